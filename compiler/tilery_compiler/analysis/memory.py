@@ -1,0 +1,91 @@
+"""Which arguments a pointer comes from, and so which accesses may meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Effect, Function, Op, Promise, Value
+from tilery_compiler.ir.types import Pointer
+
+
+class MemoryAnalysis:
+    def __init__(self, function: Function) -> None:
+        self._function = function
+        self._pointers = frozenset(filter(_is_pointer, function.params))
+        self._shared = frozenset(
+            param
+            for param in self._pointers
+            if not function.promises.get(param, Promise()).distinct
+        )
+        self._inputs: dict[Value, list[Value]] = {}
+        for op in function.body.walk():
+            for value, inputs in _flows(op):
+                if _is_pointer(value):
+                    self._inputs[value] = list(filter(_is_pointer, inputs))
+        self._origins: dict[Value, frozenset[Value | None]] = {}
+
+    def origins(self, pointer: Value) -> frozenset[Value | None]:
+        """The parameters from which `pointer` may derive. None stands for an integer."""
+        if pointer not in self._origins:
+            found: set[Value | None] = set()
+            seen, work = {pointer}, [pointer]
+            while work:
+                value = work.pop()
+                inputs = self._inputs.get(value)
+                if not inputs:
+                    found.add(value if value in self._pointers else None)
+                    continue
+                work += (new for new in inputs if new not in seen)
+                seen.update(inputs)
+            self._origins[pointer] = frozenset(found)
+        return self._origins[pointer]
+
+    def may_alias(self, first: Value, second: Value) -> bool:
+        """Whether a write through one pointer may change what the other reads."""
+        one, other = self.origins(first), self.origins(second)
+        if None in one or None in other or one & other:
+            return True
+        return bool(one & self._shared and other & self._shared)
+
+    def disturbs(self, op: Op, pointer: Value) -> bool:
+        """Whether an access through `pointer` must stay on its side of `op` itself."""
+        if op.kind.effect is Effect.WRITE:
+            return self.may_alias(op.args[0], pointer)
+        return op.kind.effect is Effect.ORDERED
+
+    def written(self) -> frozenset[Value]:
+        """The parameters through which the kernel may write.
+
+        A pointer made from an integer counts for the parameters that were turned into integers.
+        """
+        everything = list(self._function.body.walk())
+        found = {o for op in everything if op.kind in ops.WRITERS for o in self.origins(op.args[0])}
+        if None in found:
+            for op in everything:
+                if (
+                    op.kind is ops.BITCAST
+                    and _is_pointer(op.args[0])
+                    and not _is_pointer(op.result)
+                ):
+                    found |= self.origins(op.args[0])
+        return self._pointers & found
+
+
+def _is_pointer(value: Value) -> bool:
+    return isinstance(value.element, Pointer)
+
+
+def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
+    """Each value that `op` defines, with the values that it is made from."""
+    if op.kind in ops.LOOPS:
+        for first, param, following, result in ops.carried(op):
+            yield param, [first, following]
+            yield result, [param]
+    elif op.kind in (ops.IF, ops.CALL):
+        for place, result in enumerate(op.results):
+            yield result, [region.results[place] for region in op.regions]
+    else:
+        inner = [result for region in op.regions for result in region.results]
+        for value in (*op.results, *(param for region in op.regions for param in region.params)):
+            yield value, [*op.args, *inner]

@@ -1,0 +1,162 @@
+"""The nodes of the IR.
+
+A function is one block of ops. An op may hold regions, blocks that see every value defined before
+the op; what a region defines leaves it only through the region's `results`.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from tilery_compiler.diagnostics import Span
+from tilery_compiler.ir.types import Array, DType, Element, Pointer, Shape, Type
+
+Number: TypeAlias = bool | int | float
+
+
+class InvalidIR(Exception):
+    """An op breaks its typing rule. Front ends check first, so users see this only for saved IR."""
+
+
+class Effect(enum.IntEnum):
+    """What an op does beside giving results. Pure ops never trap, so they may be speculated."""
+
+    PURE = 0
+    READ = 1
+    #: Writes through its first operand.
+    WRITE = 2
+    #: Keeps its place among all accesses; an atomic also writes through its first operand.
+    ORDERED = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OpDef:
+    """All that the compiler knows about one kind of op."""
+
+    name: str
+    doc: str
+    #: The result types of an op, given its operands, attributes and regions. Raises `InvalidIR`.
+    infer: Callable[[Op], Sequence[Type]]
+    #: The result, given the op and its operands as arrays. None if it takes memory or regions.
+    evaluate: Callable[[Op, Sequence[Array]], Array] | None = None
+    effect: Effect = Effect.PURE
+    #: Each lane of the result depends on the same lane of the operands alone.
+    elementwise: bool = False
+    commutative: bool = False
+    #: The value that leaves the other operand as it is.
+    identity: Callable[[DType], Number] | None = None
+    #: Roughly the machine instructions that a vector of lanes takes.
+    cost: int = 1
+    #: The LLVM instruction or intrinsic, by the operands' kind, where one has just this meaning.
+    llvm: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        assert self.name not in OP_DEFS, f"{self.name} is defined twice"
+        OP_DEFS[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+OP_DEFS: dict[str, OpDef] = {}
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Value:
+    """A result of `op`, or a parameter of a block. `name` is the user's, for display only."""
+
+    type: Type
+    op: Op | None = None
+    name: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name or (self.op.kind if self.op else 'parameter')}: {self.type}>"
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def element(self) -> Element:
+        return self.type.element
+
+    @property
+    def dtype(self) -> DType:
+        """The element type of a value that is known to hold numbers."""
+        assert isinstance(self.type.element, DType), f"{self} holds pointers"
+        return self.type.element
+
+    @property
+    def pointee(self) -> DType:
+        assert isinstance(self.type.element, Pointer), f"{self} holds numbers"
+        return self.type.element.pointee
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    kind: OpDef
+    args: list[Value]
+    #: Numbers, strings, element types, and tuples of integers.
+    attrs: dict[str, Any]
+    span: Span = field(repr=False)
+    regions: list[Block] = field(default_factory=list, repr=False)
+    results: list[Value] = field(default_factory=list)
+
+    @property
+    def result(self) -> Value:
+        (result,) = self.results
+        return result
+
+    def walk(self) -> Iterator[Op]:
+        """This op, then those within it."""
+        yield self
+        for region in self.regions:
+            yield from region.walk()
+
+    @property
+    def effect(self) -> Effect:
+        """The strongest effect of this op and those within it."""
+        return max(op.kind.effect for op in self.walk()) if self.regions else self.kind.effect
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    params: list[Value] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Op]:
+        """Every op at any depth, in program order."""
+        for op in self.ops:
+            yield op
+            for region in op.regions:
+                yield from region.walk()
+
+
+@dataclass(frozen=True)
+class Promise:
+    """What every launch guarantees about one argument."""
+
+    #: Divides an integer, or a pointer's address in bytes.
+    multiple_of: int = 1
+    low: int | None = None
+    high: int | None = None
+    #: The memory behind this pointer is not written through another argument, and if it is
+    #: written through this one, no other argument reaches it.
+    distinct: bool = False
+
+
+@dataclass(eq=False)
+class Function:
+    """A kernel: what one program of the grid does. Its parameters are scalars."""
+
+    name: str
+    body: Block
+    promises: dict[Value, Promise] = field(default_factory=dict)
+
+    @property
+    def params(self) -> list[Value]:
+        return self.body.params

@@ -1,0 +1,89 @@
+"""The arithmetic of the IR on NumPy arrays, where NumPy's own differs or is undefined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tilery_compiler.ir.types import BOOL, F8E4M3, F8E5M2, F64, Array, DType
+
+LARGEST_8_BIT = {F8E4M3: 448.0, F8E5M2: 57344.0}
+
+
+def cast(x: Array, source: DType, target: DType) -> Array:
+    if target is BOOL:
+        return np.asarray(x != 0)
+    if not target.is_float:
+        return (
+            _saturate(x.astype(np.float64), target) if source.is_float else x.astype(target.numpy)
+        )
+    if not target.is_narrow_float:
+        return x.astype(target.numpy)
+    single = _round_to_odd(x, source)
+    if target in LARGEST_8_BIT:
+        largest = np.float32(LARGEST_8_BIT[target])
+        keep = np.isinf(single) & (target is F8E5M2)
+        single = np.where(keep, single, np.clip(single, -largest, largest))
+    return np.asarray(single).astype(target.numpy)
+
+
+def _round_to_odd(x: Array, source: DType) -> Array:
+    """`x` in f32, odd if inexact, so that a second rounding gives what a single one would."""
+    if source.is_float and source is not F64:
+        return x.astype(np.float32)
+    wide = x.astype(np.float64)
+    single = wide.astype(np.float32)
+    bits = single.view(np.uint32) - (np.abs(single) > np.abs(wide)).astype(np.uint32)
+    inexact = (single != wide) & ~np.isnan(wide)
+    return np.asarray(bits | inexact.astype(np.uint32)).view(np.float32)
+
+
+def _saturate(x: Array, target: DType) -> Array:
+    low, high = (target.numpy.type(limit) for limit in target.limits)
+    inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(target.numpy)
+    return np.where(x >= float(high), high, np.where(x <= float(low), low, inside))
+
+
+def remainder(x: Array, y: Array) -> Array:
+    return np.where(y == 0, x, np.fmod(x, y))
+
+
+def quotient(x: Array, y: Array) -> Array:
+    return np.asarray((x - remainder(x, y)) // y)
+
+
+def exactly(function: Callable[..., int]) -> Callable[..., Array]:
+    """Applies `function(bits, *lanes)` to Python's unbounded integers, lane by lane."""
+
+    def apply(*args: Array) -> Array:
+        lanes = np.frompyfunc(function, 1 + len(args), 1)
+        exact = lanes(8 * args[0].itemsize, *(arg.astype(object) for arg in args))
+        return np.asarray(exact, dtype=args[0].dtype)
+
+    return apply
+
+
+def fused_multiply_add(x: Array, y: Array, z: Array) -> Array:
+    """`x * y + z` in f64, such that rounding it to the operands' type rounds once."""
+    if x.dtype == np.float64:
+        return np.asarray(np.frompyfunc(_exact_multiply_add, 3, 1)(x, y, z), dtype=np.float64)
+    product, addend = x.astype(np.float64) * y, z.astype(np.float64)
+    total = np.asarray(product + addend)
+    share = total - product
+    lost = (product - (total - share)) + (addend - share)
+    to_odd = np.isfinite(total) & (lost != 0) & (total.view(np.uint64) % 2 == 0)
+    return np.where(to_odd, np.nextafter(total, np.copysign(np.inf, lost)), total)
+
+
+def _exact_multiply_add(x: float, y: float, z: float) -> float:
+    if not (np.isfinite(x) and np.isfinite(y)) or x == 0 or y == 0:
+        return x * y + z
+    if not np.isfinite(z):
+        return z
+    (a, b), (c, d), (e, f) = x.as_integer_ratio(), y.as_integer_ratio(), z.as_integer_ratio()
+    numerator = a * c * f + e * b * d
+    try:
+        return numerator / (b * d * f)
+    except OverflowError:
+        return np.inf if numerator > 0 else -np.inf

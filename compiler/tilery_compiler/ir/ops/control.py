@@ -1,0 +1,71 @@
+"""Structured control flow. A region always runs to its end: front ends turn exits into flags.
+
+A loop's last operands are the first values of what it carries. They are its region's last
+parameters; the region's last results are their next values, and the op's results the final ones.
+"""
+
+from __future__ import annotations
+
+from tilery_compiler.ir.core import Op, OpDef, Value
+from tilery_compiler.ir.rules import INTEGERS, alike, attribute, regions, require, types
+from tilery_compiler.ir.types import BOOL, Type
+
+
+def _call(op: Op) -> list[Type]:
+    (body,) = regions(op, 1)
+    attribute(op, "name", str)
+    require(not op.args and not body.params, "its region uses outer values directly")
+    return types(body.results)
+
+
+def _if(op: Op) -> list[Type]:
+    then, otherwise = regions(op, 2)
+    require(types(op.args) == [Type(BOOL)], "needs a scalar bool")
+    require(not then.params and not otherwise.params, "its regions take no parameters")
+    require(types(then.results) == types(otherwise.results), "its regions give different types")
+    return types(then.results)
+
+
+def _for(op: Op) -> list[Type]:
+    (body,) = regions(op, 1)
+    require(len(op.args) >= 3, "needs a start, a stop and a step")
+    index, carried = alike(types(op.args[:3]), INTEGERS), types(op.args[3:])
+    require(not index.shape, "needs scalar bounds")
+    require(
+        types(body.params) == [index, *carried], "its region takes the index and what it carries"
+    )
+    require(types(body.results) == carried, "its region gives what it carries")
+    return carried
+
+
+def _while(op: Op) -> list[Type]:
+    (body,), state = regions(op, 1), types(op.args)
+    require(state[:1] == [Type(BOOL)], "needs a scalar bool")
+    require(types(body.params) == state[1:], "its region takes what it carries")
+    require(types(body.results) == state, "its region gives a bool and what it carries")
+    return state[1:]
+
+
+CALL = OpDef("call", "Runs its region once: the body of the helper `name` at one call.", _call)
+IF = OpDef("if", "Runs its first region if the operand is true, otherwise its second.", _if)
+FOR = OpDef(
+    "for",
+    "Runs its region for each index of Python's range(start, stop, step). "
+    "The index never wraps, and a step of 0 makes no trips.",
+    _for,
+)
+WHILE = OpDef(
+    "while",
+    "Runs its region if the first operand is true, and again while the region's first result is.",
+    _while,
+)
+
+LOOPS = (FOR, WHILE)
+
+
+def carried(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
+    """For each value that a loop carries: its first value, parameter, next value and result."""
+    (body,), count = loop.regions, len(loop.results)
+    lists = (loop.args, body.params, body.results)
+    first, params, following = (values[len(values) - count :] for values in lists)
+    return list(zip(first, params, following, loop.results, strict=True))

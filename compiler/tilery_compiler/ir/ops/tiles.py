@@ -1,0 +1,214 @@
+"""Ops that make values, rearrange the lanes of tiles, or combine them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilery_compiler.ir.core import Number, Op, OpDef
+from tilery_compiler.ir.rules import (
+    INTEGERS,
+    NUMBERS,
+    alike,
+    attribute,
+    axis_attribute,
+    choice,
+    operands,
+    regions,
+    require,
+    shape_attribute,
+    types,
+    with_size,
+)
+from tilery_compiler.ir.types import F32, F64, I32, I64, Array, DType, Type
+
+# Making values
+
+
+def _const(op: Op) -> list[Type]:
+    operands(op, 0)
+    dtype, value = attribute(op, "type", DType), attribute(op, "value", Number)
+    if dtype.is_float:
+        require(isinstance(value, float), "needs a float")
+    else:
+        require(isinstance(value, int) and dtype.wrap(value) == value, "does not fit its type")
+    return [Type(dtype)]
+
+
+def _iota(op: Op) -> list[Type]:
+    operands(op, 0)
+    require(attribute(op, "size", int) > 0, "a tile has at least one lane")
+    return [Type(I32, (op.attrs["size"],))]
+
+
+def _grid_query(op: Op) -> list[Type]:
+    operands(op, 0)
+    choice(op, "axis", range(3))
+    return [Type(I32)]
+
+
+CONST = OpDef(
+    "const", "The scalar `value`, which the element type `type` holds exactly.",
+    _const, lambda op, _: np.array(op.attrs["value"], op.result.dtype.numpy), cost=0,
+)  # fmt: skip
+IOTA = OpDef(
+    "iota",
+    "0, 1, ... `size` - 1.",
+    _iota,
+    lambda op, _: np.arange(op.attrs["size"], dtype=np.int32),
+)
+PROGRAM_ID = OpDef("program_id", "This program's place along the grid's `axis`.", _grid_query)
+NUM_PROGRAMS = OpDef("num_programs", "The size of the grid along `axis`.", _grid_query)
+
+# Rearranging
+
+
+def _broadcast(op: Op) -> list[Type]:
+    (source,), shape = operands(op, 1), shape_attribute(op)
+    require(len(source.shape) in (0, len(shape)), "needs a scalar, or a tile of the same rank")
+    stretches = all(old in (1, new) for old, new in zip(source.shape, shape, strict=False))
+    require(stretches, "can only stretch axes of size 1")
+    return [Type(source.element, shape)]
+
+
+def _reshape(op: Op) -> list[Type]:
+    (source,) = operands(op, 1)
+    result = Type(source.element, shape_attribute(op))
+    require(result.count == source.count, "changes the number of lanes")
+    return [result]
+
+
+def _permute(op: Op) -> list[Type]:
+    (source,), order = operands(op, 1), attribute(op, "order", tuple)
+    require(sorted(order) == list(range(len(source.shape))), "needs each axis once")
+    return [Type(source.element, tuple(source.shape[axis] for axis in order))]
+
+
+def slice_lanes(op: Op) -> range:
+    """The places along its axis that a `slice` takes."""
+    start, step, size = (attribute(op, name, int) for name in ("start", "step", "size"))
+    require(step != 0 and size > 0, "takes no lanes")
+    return range(start, start + step * size, step)
+
+
+def _slice(op: Op) -> list[Type]:
+    (source,) = operands(op, 1)
+    axis, lanes = axis_attribute(op, len(source.shape)), slice_lanes(op)
+    inside = range(source.shape[axis])
+    require(lanes[0] in inside and lanes[-1] in inside, "reaches outside the tile")
+    return [Type(source.element, with_size(source.shape, axis, op.attrs["size"]))]
+
+
+def _agree_off_axis(op: Op) -> tuple[Type, Type, int]:
+    first, second = operands(op, 2)
+    require(len(first.shape) == len(second.shape), "operands differ in rank")
+    axis = axis_attribute(op, len(first.shape))
+    agree = with_size(first.shape, axis, 1) == with_size(second.shape, axis, 1)
+    require(agree, "operands differ in size on another axis")
+    return first, second, axis
+
+
+def _concat(op: Op) -> list[Type]:
+    first, second, axis = _agree_off_axis(op)
+    require(first.element == second.element, "operands differ in element type")
+    size = first.shape[axis] + second.shape[axis]
+    return [Type(first.element, with_size(first.shape, axis, size))]
+
+
+def _gather(op: Op) -> list[Type]:
+    source, index, _ = _agree_off_axis(op)
+    require(index.element.kind in INTEGERS, "needs integer indices")
+    return [Type(source.element, index.shape)]
+
+
+def _evaluate_gather(op: Op, args: Sequence[Array]) -> Array:
+    source, index, axis = args[0], args[1].astype(np.int64), op.attrs["axis"]
+    inside = (index >= 0) & (index < source.shape[axis])
+    taken = np.take_along_axis(source, np.where(inside, index, 0), axis)
+    return np.where(inside, taken, np.zeros_like(taken))
+
+
+BROADCAST = OpDef(
+    "broadcast", "A scalar, or a tile's axes of size 1, repeated to fill `shape`.",
+    _broadcast, lambda op, args: np.broadcast_to(args[0], op.result.shape), cost=0,
+)  # fmt: skip
+RESHAPE = OpDef(
+    "reshape", "The same lanes, in row-major order, with another `shape`.",
+    _reshape, lambda op, args: args[0].reshape(op.result.shape), cost=0,
+)  # fmt: skip
+PERMUTE = OpDef(
+    "permute", "Axis i of the result is axis `order[i]` of the operand.",
+    _permute, lambda op, args: args[0].transpose(op.attrs["order"]), cost=0,
+)  # fmt: skip
+SLICE = OpDef(
+    "slice", "`size` places along `axis`, from `start` and `step` apart. The step may be negative.",
+    _slice, lambda op, args: np.take(args[0], slice_lanes(op), op.attrs["axis"]),
+)  # fmt: skip
+CONCAT = OpDef(
+    "concat", "Two tiles, end to end along `axis`.",
+    _concat, lambda op, args: np.concatenate(args, op.attrs["axis"]),
+)  # fmt: skip
+GATHER = OpDef(
+    "gather", "Lanes of a tile, picked along `axis` by a tile of indices. One outside it gives 0.",
+    _gather, _evaluate_gather, cost=16,
+)  # fmt: skip
+
+# Combining
+
+
+def _scan(op: Op) -> list[Type]:
+    (combine,), tiles = regions(op, 1), types(op.args)
+    require(tiles and all(tile.shape == tiles[0].shape for tile in tiles), "needs tiles of a shape")
+    axis_attribute(op, len(tiles[0].shape))
+    lanes = [Type(tile.element) for tile in tiles]
+    require(types(combine.params) == lanes * 2, "its region takes each operand's lane twice over")
+    require(types(combine.results) == lanes, "its region gives one lane for each operand")
+    return tiles
+
+
+def _reduce(op: Op) -> list[Type]:
+    tiles = _scan(op)
+    axis, shape = op.attrs["axis"], tiles[0].shape
+    return [Type(tile.element, shape[:axis] + shape[axis + 1 :]) for tile in tiles]
+
+
+def _dot(op: Op) -> list[Type]:
+    a, b, total = operands(op, 3)
+    alike([Type(a.element), Type(b.element)], NUMBERS)
+    choice(op, "precision", DOT_PRECISIONS)
+    require(len(a.shape) == len(b.shape) >= 2, "needs matrices, or batches of them")
+    require(a.shape[:-2] == b.shape[:-2] and a.shape[-1] == b.shape[-2], "shapes do not match")
+    require(total.shape == (*a.shape[:-1], b.shape[-1]), "the accumulator has the wrong shape")
+    wide_enough = total.element.bits >= a.element.bits
+    allowed = (F32, F64) if a.element.kind == "float" else (I32, I64)
+    require(total.element in allowed and wide_enough, "the accumulator has the wrong type")
+    return [total]
+
+
+def _evaluate_dot(op: Op, args: Sequence[Array]) -> Array:
+    a, b, total = (arg.astype(np.float64 if op.result.dtype.is_float else np.int64) for arg in args)
+    return np.asarray(a @ b + total).astype(op.result.dtype.numpy)
+
+
+DOT_PRECISIONS = ("ieee", "tf32", "tf32x3")
+
+REDUCE = OpDef(
+    "reduce",
+    "Removes `axis` from tiles by combining their lanes, in any order. The region takes one lane "
+    "of each tile, then another of each, and is associative and commutative.",
+    _reduce,
+)
+SCAN = OpDef(
+    "scan",
+    "Each lane combined with all before it along `axis`. The region is as for `reduce`, takes the "
+    "earlier lanes first, and need not be commutative.",
+    _scan,
+)
+DOT = OpDef(
+    "dot",
+    "a @ b + accumulator over the last two axes, in the accumulator's type: f32, f64, i32 or i64. "
+    "`precision` says how coarsely f32 operands may be read.",
+    _dot,
+    _evaluate_dot,
+)

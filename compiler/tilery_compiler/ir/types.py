@@ -1,0 +1,123 @@
+"""The types of IR values: an element (a number or a pointer) and a shape, `()` for a scalar."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Shape: TypeAlias = tuple[int, ...]
+Array: TypeAlias = npt.NDArray[Any]
+Kind: TypeAlias = Literal["bool", "signed", "unsigned", "float"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DType:
+    """A kind of number. Each exists once, so they compare by identity."""
+
+    name: str
+    kind: Kind
+    numpy: np.dtype[Any]
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> str:
+        return self.name.upper()
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes in memory."""
+        return self.numpy.itemsize
+
+    @cached_property
+    def bits(self) -> int:
+        return 1 if self.kind == "bool" else 8 * self.size
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("signed", "unsigned")
+
+    @property
+    def is_narrow_float(self) -> bool:
+        """Whether arithmetic is done in f32 and rounded back."""
+        return self.is_float and self.bits < 32
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        """The lowest and highest value of an integer or a bool."""
+        assert not self.is_float
+        low = -(1 << (self.bits - 1)) if self.kind == "signed" else 0
+        return low, low + (1 << self.bits) - 1
+
+    def wrap(self, number: int) -> int:
+        """The value of this integer type that has the same low bits as `number`."""
+        low = self.limits[0]
+        return (number - low) % (1 << self.bits) + low
+
+
+BOOL = DType("bool", "bool", np.dtype(np.bool_))
+I8 = DType("i8", "signed", np.dtype(np.int8))
+I16 = DType("i16", "signed", np.dtype(np.int16))
+I32 = DType("i32", "signed", np.dtype(np.int32))
+I64 = DType("i64", "signed", np.dtype(np.int64))
+U8 = DType("u8", "unsigned", np.dtype(np.uint8))
+U16 = DType("u16", "unsigned", np.dtype(np.uint16))
+U32 = DType("u32", "unsigned", np.dtype(np.uint32))
+U64 = DType("u64", "unsigned", np.dtype(np.uint64))
+F8E4M3 = DType("f8e4m3", "float", np.dtype(ml_dtypes.float8_e4m3fn))
+F8E5M2 = DType("f8e5m2", "float", np.dtype(ml_dtypes.float8_e5m2))
+F16 = DType("f16", "float", np.dtype(np.float16))
+BF16 = DType("bf16", "float", np.dtype(ml_dtypes.bfloat16))
+F32 = DType("f32", "float", np.dtype(np.float32))
+F64 = DType("f64", "float", np.dtype(np.float64))
+
+DTYPES = {
+    dtype.name: dtype
+    for dtype in (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F8E4M3, F8E5M2, F16, BF16, F32, F64)
+}
+
+
+def integer_type(bits: int, *, signed: bool) -> DType:
+    return DTYPES[f"{'i' if signed else 'u'}{bits}"]
+
+
+@dataclass(frozen=True, repr=False)
+class Pointer:
+    """The 64-bit address of a `pointee`."""
+
+    pointee: DType
+
+    kind = "pointer"
+    numpy = U64.numpy
+    size = 8
+    bits = 64
+
+    def __repr__(self) -> str:
+        return f"*{self.pointee}"
+
+
+Element: TypeAlias = DType | Pointer
+
+
+@dataclass(frozen=True, repr=False, slots=True)
+class Type:
+    element: Element
+    shape: Shape = ()
+
+    def __repr__(self) -> str:
+        return f"{self.element}{list(self.shape) if self.shape else ''}"
+
+    @property
+    def count(self) -> int:
+        """The number of lanes."""
+        return math.prod(self.shape)

@@ -1,0 +1,1 @@
+"""Tilery: a tile-kernel language and compiler."""

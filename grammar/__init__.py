@@ -1,0 +1,1 @@
+"""The lark grammar of kernels, spec expressions and parameter types (data only)."""

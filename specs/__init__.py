@@ -1,0 +1,1 @@
+"""The spec schema and the kernel library (data only)."""
