@@ -1,0 +1,489 @@
+"""Writes one LLVM function as text.
+
+A `Reg` is a scalar or a vector. Operations accept any mix of vectors, scalars and Python numbers,
+so the same code serves every width:
+
+    with e.loop(0, count, 16, hoist=True) as i:
+        x = e.load(e.address(source, i, 4), "float", 16)
+        e.store(e.address(target, i, 4), x * (scale + 1.0))
+
+Pure instructions are folded, written once, and placed outside every `hoist` loop on which they do
+not depend (`scale + 1.0` above), so LLVM's own optimiser has little left to do.
+"""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
+_FLOATS = ("half", "bfloat", "float", "double")
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul,
+    "and": operator.and_, "or": operator.or_, "xor": operator.xor,
+    "icmp eq": operator.eq, "icmp ne": operator.ne,
+    "icmp slt": operator.lt, "icmp sle": operator.le,
+    "llvm.smin": min, "llvm.smax": max,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the machine does in an instruction. For the rest LLVM would call a library."""
+
+    fma: bool
+    #: floor, ceil, trunc and rint.
+    rounding: bool
+    #: Conversions between f16 and f32.
+    half: bool
+    #: `llvm.ldexp` on vectors.
+    ldexp: bool
+
+
+@dataclass(eq=False)
+class _Scope:
+    """The lines of a loop, a branch or the function. They join the parent's when it closes."""
+
+    depth: int
+    #: The outermost scope into which pure instructions may move from here.
+    floor: int
+    lines: list[str] = field(default_factory=list)
+    is_open: bool = True
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Reg:
+    """An LLVM value. On integers, `>>` and the comparisons are signed."""
+
+    emitter: Emitter
+    text: str
+    element: str
+    #: 0 for a scalar.
+    lanes: int
+    scope: _Scope
+    #: The number in every lane of a constant: signed for integers, 0 or 1 for `i1`.
+    number: int | float | None = None
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+    @property
+    def type(self) -> str:
+        return type_text(self.element, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in _FLOATS
+
+    @property
+    def bits(self) -> int:
+        return bit_width(self.element)
+
+    def _either(self, integer: str, floating: str, *operands: Operand) -> Reg:
+        return self.emitter.binary(floating if self.is_float else integer, *operands)
+
+    def __add__(self, other: Operand) -> Reg:
+        return self._either("add", "fadd", self, other)
+
+    def __sub__(self, other: Operand) -> Reg:
+        return self._either("sub", "fsub", self, other)
+
+    def __rsub__(self, other: Operand) -> Reg:
+        return self._either("sub", "fsub", other, self)
+
+    def __mul__(self, other: Operand) -> Reg:
+        return self._either("mul", "fmul", self, other)
+
+    def __truediv__(self, other: Operand) -> Reg:
+        return self.emitter.binary("fdiv", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Reg:
+        return self.emitter.binary("fdiv", other, self)
+
+    def __and__(self, other: Operand) -> Reg:
+        return self.emitter.binary("and", self, other)
+
+    def __or__(self, other: Operand) -> Reg:
+        return self.emitter.binary("or", self, other)
+
+    def __xor__(self, other: Operand) -> Reg:
+        return self.emitter.binary("xor", self, other)
+
+    def __lshift__(self, other: Operand) -> Reg:
+        return self.emitter.binary("shl", self, other)
+
+    def __rshift__(self, other: Operand) -> Reg:
+        return self.emitter.binary("ashr", self, other)
+
+    def __neg__(self) -> Reg:
+        if self.is_float:
+            return self.emitter.pure(f"fneg {self}", self.element, self.lanes, self)
+        return 0 - self
+
+    def __invert__(self) -> Reg:
+        return self ^ -1
+
+    def __lt__(self, other: Operand) -> Reg:
+        return self._either("icmp slt", "fcmp olt", self, other)
+
+    def __le__(self, other: Operand) -> Reg:
+        return self._either("icmp sle", "fcmp ole", self, other)
+
+    def __gt__(self, other: Operand) -> Reg:
+        return self._either("icmp slt", "fcmp olt", other, self)
+
+    def __ge__(self, other: Operand) -> Reg:
+        return self._either("icmp sle", "fcmp ole", other, self)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a Reg has no truth value while compiling")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def eq(self, other: Operand) -> Reg:
+        return self._either("icmp eq", "fcmp oeq", self, other)
+
+    def ne(self, other: Operand) -> Reg:
+        return self._either("icmp ne", "fcmp une", self, other)
+
+    def below(self, other: Operand) -> Reg:
+        """Unsigned `<`."""
+        return self.emitter.binary("icmp ult", self, other)
+
+    def lshr(self, other: Operand) -> Reg:
+        return self.emitter.binary("lshr", self, other)
+
+    def to(self, instruction: str, element: str) -> Reg:
+        """A conversion such as `sext`, `sitofp` or `bitcast`, lane by lane."""
+        if element == self.element:
+            return self
+        if self.number is not None and instruction in ("sext", "trunc") and self.bits > 1:
+            return self.emitter.const(self.number, element, self.lanes)
+        text = f"{instruction} {self} to {type_text(element, self.lanes)}"
+        return self.emitter.pure(text, element, self.lanes, self)
+
+    def resized(self, element: str, *, signed: bool) -> Reg:
+        """An integer at another width."""
+        widen = "sext" if signed else "zext"
+        return self.to(widen if bit_width(element) > self.bits else "trunc", element)
+
+
+Operand: TypeAlias = Reg | int | float
+
+
+def type_text(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+def bit_width(element: str) -> int:
+    return _BITS.get(element) or int(element[1:])
+
+
+class Variable:
+    """A mutable local, which LLVM turns back into registers."""
+
+    def __init__(self, emitter: Emitter, first: Reg) -> None:
+        self._emitter = emitter
+        self._like = first
+        self._slot = emitter.allocate(first.type)
+        self.set(first)
+
+    def get(self) -> Reg:
+        like = self._like
+        return self._emitter.effect(f"load {like.type}, {self._slot}", like.element, like.lanes)
+
+    def set(self, value: Operand) -> None:
+        self._emitter.line(f"store {self._emitter.match(self._like, value)[1]}, {self._slot}")
+
+
+class Emitter:
+    def __init__(self, features: Features) -> None:
+        self.features = features
+        self._names = itertools.count()
+        self._scopes = [_Scope(0, 0)]
+        self._allocations: list[str] = []
+        self._written: dict[str, Reg] = {}
+
+    def finish(self, header: str, last_line: str) -> str:
+        """The function's text, given all that stands before its opening brace."""
+        (scope,) = self._scopes
+        lines = [*self._allocations, *scope.lines, last_line]
+        body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
+        return f"{header} {{\nentry:\n{body}\n}}\n"
+
+    # Values
+
+    def named(self, text: str, element: str, lanes: int = 0) -> Reg:
+        """A value that is visible everywhere: a parameter, a global or a literal."""
+        return Reg(self, text, element, lanes, self._scopes[0])
+
+    def const(self, number: int | float, element: str, lanes: int = 0) -> Reg:
+        if element == "ptr":
+            assert number == 0
+            text = "null"
+        elif element in _FLOATS:
+            number = float(number)
+            if element == "float":
+                (number,) = struct.unpack("f", struct.pack("f", number))
+            text = f"0x{struct.pack('>d', number).hex().upper()}"
+        else:
+            bits = bit_width(element)
+            low = -(1 << (bits - 1)) if bits > 1 else 0
+            number = (int(number) - low) % (1 << bits) + low
+            text = str(number)
+        text = f"splat ({element} {text})" if lanes else text
+        return Reg(self, text, element, lanes, self._scopes[0], number)
+
+    def vector(self, numbers: Sequence[int | float], element: str) -> Reg:
+        items = ", ".join(str(self.const(number, element)) for number in numbers)
+        return self.named(f"<{items}>", element, len(numbers))
+
+    def splat(self, value: Reg, lanes: int) -> Reg:
+        if value.lanes == lanes:
+            return value
+        assert not value.lanes, f"{value} does not have {lanes} lanes"
+        if value.number is not None:
+            return self.const(value.number, value.element, lanes)
+        text = f"insertelement <1 x {value.element}> poison, {value}, i64 0"
+        return self.shuffle(self.pure(text, value.element, 1, value), [0] * lanes)
+
+    def match(self, *operands: Operand) -> list[Reg]:
+        """`operands` at one width, with numbers in the type of the first `Reg`."""
+        regs = [operand for operand in operands if isinstance(operand, Reg)]
+        element, lanes = regs[0].element, max(reg.lanes for reg in regs)
+        return [
+            self.splat(operand, lanes)
+            if isinstance(operand, Reg)
+            else self.const(operand, element, lanes)
+            for operand in operands
+        ]
+
+    # Instructions
+
+    def line(self, text: str) -> None:
+        """An instruction without a result, written here."""
+        self._scopes[-1].lines.append(text)
+
+    def effect(self, text: str, element: str, lanes: int = 0) -> Reg:
+        """An instruction with a result, written here."""
+        return self._define(self._scopes[-1], text, element, lanes)
+
+    def pure(self, text: str, element: str, lanes: int, *operands: Reg) -> Reg:
+        """An instruction that cannot trap and whose result depends on `operands` alone."""
+        known = self._written.get(text)
+        if known is None or not known.scope.is_open:
+            known = self._written[text] = self.movable(text, element, lanes, *operands)
+        return known
+
+    def movable(self, text: str, element: str, lanes: int, *operands: Reg) -> Reg:
+        """An instruction that may leave `hoist` loops, such as a load of what they do not write."""
+        depth = max((self._scopes[-1].floor, *(operand.scope.depth for operand in operands)))
+        return self._define(self._scopes[depth], text, element, lanes)
+
+    def _define(self, scope: _Scope, text: str, element: str, lanes: int) -> Reg:
+        name = f"%v{next(self._names)}"
+        scope.lines.append(f"{name} = {text}")
+        return Reg(self, name, element, lanes, scope)
+
+    def binary(self, instruction: str, *operands: Operand) -> Reg:
+        """A two-operand instruction, comparison or intrinsic."""
+        x, y = self.match(*operands)
+        element = "i1" if " " in instruction else x.element
+        if instruction in _FOLDS and (folded := self._fold(instruction, x, y, element)) is not None:
+            return folded
+        if instruction.startswith("llvm."):
+            return self.intrinsic(instruction, x, y)
+        return self.pure(f"{instruction} {x}, {y.text}", element, x.lanes, x, y)
+
+    def _fold(self, instruction: str, x: Reg, y: Reg, element: str) -> Reg | None:
+        if x.number is not None and y.number is not None:
+            return self.const(_FOLDS[instruction](int(x.number), int(y.number)), element, x.lanes)
+        if x.number is not None and instruction != "sub":
+            x, y = y, x
+        ones = 1 if x.element == "i1" else -1
+        neutral = {"add": 0, "sub": 0, "or": 0, "xor": 0, "mul": 1, "and": ones}
+        absorbing = {"mul": 0, "and": 0, "or": ones}
+        if y.number is not None and y.number == neutral.get(instruction):
+            return x
+        if y.number is not None and y.number == absorbing.get(instruction):
+            return y
+        return x if x is y and instruction.startswith("llvm.") else None
+
+    def intrinsic(self, name: str, *operands: Operand, element: str = "", flag: str = "") -> Reg:
+        """A pure lane-by-lane intrinsic, named without type suffixes, with any last literal `flag`."""
+        regs = self.match(*operands)
+        element, lanes = element or regs[0].element, regs[0].lanes
+        listed = ", ".join(filter(None, [*map(str, regs), flag]))
+        return self.pure(
+            f"call {type_text(element, lanes)} @{name}({listed})", element, lanes, *regs
+        )
+
+    def min(self, x: Operand, y: Operand) -> Reg:
+        """Of signed integers."""
+        return self.binary("llvm.smin", x, y)
+
+    def max(self, x: Operand, y: Operand) -> Reg:
+        """Of signed integers."""
+        return self.binary("llvm.smax", x, y)
+
+    def multiply_add(self, x: Operand, y: Operand, z: Operand) -> Reg:
+        """`x * y + z`, rounded once where the machine has the instruction."""
+        x, y, z = self.match(x, y, z)
+        return (
+            self.intrinsic("llvm.fma", x, y, z) if x.is_float and self.features.fma else x * y + z
+        )
+
+    def select(self, condition: Reg, yes: Operand, no: Operand) -> Reg:
+        """At least one of `yes` and `no` is a `Reg`."""
+        yes, no = self.match(yes, no)
+        lanes = max(condition.lanes, yes.lanes)
+        yes, no = self.splat(yes, lanes), self.splat(no, lanes)
+        if condition.number is not None or yes.text == no.text:
+            return no if condition.number == 0 else yes
+        return self.pure(f"select {condition}, {yes}, {no}", yes.element, lanes, condition, yes, no)
+
+    def shuffle(self, first: Reg, picks: Sequence[int], second: Reg | None = None) -> Reg:
+        """The lanes `picks` of two vectors laid end to end."""
+        second = first if second is None else second
+        text = f"shufflevector {first}, {second}, {self.vector(picks, 'i32')}"
+        return self.pure(text, first.element, len(picks), first, second)
+
+    def lane(self, value: Reg, index: Reg | int) -> Reg:
+        if value.number is not None:
+            return self.const(value.number, value.element)
+        if not value.lanes:
+            return value
+        index = index if isinstance(index, Reg) else self.const(index, "i64")
+        return self.pure(f"extractelement {value}, {index}", value.element, 0, value, index)
+
+    def with_lane(self, vector: Reg, index: Reg, value: Reg) -> Reg:
+        text = f"insertelement {vector}, {value}, {index}"
+        return self.pure(text, vector.element, vector.lanes, vector, value, index)
+
+    def any(self, mask: Reg) -> Reg:
+        if not mask.lanes or mask.number is not None:
+            return self.lane(mask, 0)
+        return self.pure(f"call i1 @llvm.vector.reduce.or({mask})", "i1", 0, mask)
+
+    # Memory
+
+    def allocate(self, type_: str) -> Reg:
+        """Room on the stack, for the whole call."""
+        name = f"%v{next(self._names)}"
+        self._allocations.append(f"{name} = alloca {type_}")
+        return self.named(name, "ptr")
+
+    def address(self, base: Reg, count: Reg | int, size: int = 1) -> Reg:
+        """`base` moved by `count` items of `size` bytes. Either may be a vector."""
+        count = count if isinstance(count, Reg) else self.const(count, "i64")
+        if count.number == 0 and not count.lanes:
+            return base
+        text = f"getelementptr [{size} x i8], {base}, {count}"
+        return self.pure(text, "ptr", max(base.lanes, count.lanes), base, count)
+
+    def load(self, pointer: Reg, element: str, lanes: int = 0, *, movable: bool = False) -> Reg:
+        text = f"load {type_text(element, lanes)}, {pointer}, align {bit_width(element) // 8}"
+        if movable:
+            return self.movable(text, element, lanes, pointer)
+        return self.effect(text, element, lanes)
+
+    def store(self, pointer: Reg, value: Reg) -> None:
+        self.line(f"store {value}, {pointer}, align {value.bits // 8}")
+
+    # Control flow
+
+    def _label(self) -> str:
+        return f"b{next(self._names)}"
+
+    @contextmanager
+    def _nested(self, *, hoist: bool) -> Iterator[list[str]]:
+        depth = len(self._scopes)
+        scope = _Scope(depth, self._scopes[-1].floor if hoist else depth)
+        self._scopes.append(scope)
+        yield scope.lines
+        scope.is_open = False
+        self._scopes.pop()
+        self._scopes[-1].lines += scope.lines
+
+    @contextmanager
+    def section(self) -> Iterator[None]:
+        """Straight-line code out of which nothing moves."""
+        with self._nested(hoist=False):
+            yield
+
+    @contextmanager
+    def when(self, condition: Reg, *, rarely: bool = False) -> Iterator[None]:
+        if condition.number == 1:
+            yield
+            return
+        if rarely:
+            condition = self.intrinsic("llvm.expect", condition, 0)
+        body, end = self._label(), self._label()
+        with self._nested(hoist=False) as lines:
+            lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
+            yield
+            lines += [f"br label %{end}", f"{end}:"]
+
+    def choose(self, condition: Reg, yes: Callable[[], Reg], no: Callable[[], Reg]) -> Reg:
+        """Like `select` on a scalar condition, but computes only the side that is taken."""
+        if condition.number is not None:
+            return yes() if condition.number else no()
+        first, second, end = self._label(), self._label(), self._label()
+        incoming = []
+        with self._nested(hoist=False):
+            self.line(f"br {condition}, label %{first}, label %{second}")
+            for start, side in ((first, yes), (second, no)):
+                with self._nested(hoist=False) as lines:
+                    lines.append(f"{start}:")
+                    value, last = side(), self._label()
+                    lines += [f"br label %{last}", f"{last}:", f"br label %{end}"]
+                    incoming.append(f"[{value.text}, %{last}]")
+            self.line(f"{end}:")
+        return self.effect(f"phi {value.type} {', '.join(incoming)}", value.element, value.lanes)
+
+    @contextmanager
+    def loop(
+        self, start: Reg | int, stop: Reg | int, step: int = 1, *, hoist: bool = False
+    ) -> Iterator[Reg]:
+        """A 64-bit index over `range(start, stop, step)`, for a positive step."""
+        _, start, stop = self.match(self.const(0, "i64"), start, stop)
+        known = start.number is not None and stop.number is not None
+        if known and len(range(int(start.number or 0), int(stop.number or 0), step)) == 1:
+            yield start
+            return
+        enter, body, latch, end = (self._label() for _ in range(4))
+        guard, following = start < stop, f"%v{next(self._names)}"
+        with self._nested(hoist=hoist) as lines:
+            lines += [f"br {guard}, label %{enter}, label %{end}", f"{enter}:"]
+            lines += [f"br label %{body}", f"{body}:"]
+            index = self.effect(f"phi i64 [{start.text}, %{enter}], [{following}, %{latch}]", "i64")
+            yield index
+            lines += [f"br label %{latch}", f"{latch}:", f"{following} = add nsw {index}, {step}"]
+            again = self.effect(f"icmp slt i64 {following}, {stop.text}", "i1")
+            lines += [f"br {again}, label %{body}, label %{end}", f"{end}:"]
+
+    @contextmanager
+    def repeat(self, *, hoist: bool = False) -> Iterator[Callable[[Reg], None]]:
+        """An endless loop. What it gives leaves the loop unless its argument is true."""
+        head, end = self._label(), self._label()
+
+        def go_on_if(condition: Reg) -> None:
+            rest = self._label()
+            self.line(f"br {condition}, label %{rest}, label %{end}")
+            self.line(f"{rest}:")
+
+        with self._nested(hoist=hoist) as lines:
+            lines += [f"br label %{head}", f"{head}:"]
+            yield go_on_if
+            lines += [f"br label %{head}", f"{end}:"]
+
+    def leave(self, last_line: str) -> None:
+        """Ends the current block with a `ret`; what follows in this scope is never reached."""
+        self.line(last_line)
+        self.line(f"{self._label()}:")

@@ -1,0 +1,36 @@
+"""How elements are held in LLVM.
+
+Narrow floats travel as their bits, since LLVM would call a library for `half` and `bfloat`.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilery_compiler.ir.core import Number
+from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element, Pointer
+from tilery_compiler.llvm.emitter import Emitter, Reg
+
+
+def register_type(element: Element) -> str:
+    if isinstance(element, Pointer):
+        return "ptr"
+    return "float" if element is F32 else "double" if element is F64 else f"i{element.bits}"
+
+
+def memory_type(element: Element) -> str:
+    return "i8" if element is BOOL else register_type(element)
+
+
+def to_memory(value: Reg) -> Reg:
+    return value.to("zext", "i8") if value.element == "i1" else value
+
+
+def from_memory(value: Reg, element: Element) -> Reg:
+    return value.ne(0) if element is BOOL else value
+
+
+def literal(e: Emitter, number: Number, dtype: DType) -> Reg:
+    if dtype.is_narrow_float:
+        number = int(np.array(number, dtype.numpy).view(f"u{dtype.size}"))
+    return e.const(number, register_type(dtype))
