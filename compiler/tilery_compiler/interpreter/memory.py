@@ -1,0 +1,181 @@
+"""Loads, stores and atomics on real addresses, each checked before it is touched.
+
+A pointer may reach only the arguments from which it derives. One made from an integer may reach
+whatever the process has mapped, since a table of pointers can name arrays that are not arguments.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.diagnostics import KernelError
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import Block, Op, OpDef, Value
+from tilery_compiler.ir.types import BOOL, Array, DType
+
+_UPDATES = {kind.name: kind for kind in (ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)}
+
+
+class Cells:
+    """The elements at `addresses`, which are known to be valid."""
+
+    def __init__(self, addresses: Array, dtype: DType) -> None:
+        self.dtype = dtype
+        first, last = (int(addresses.min()), int(addresses.max())) if addresses.size else (1, 1)
+        self._offsets = (addresses - first).astype(np.intp)
+        # An element starts at every byte, because a cast pointer need not be aligned.
+        stretch = _Stretch(first, last - first + 1, f"u{dtype.size}")
+        self._bits = np.asarray(stretch)
+
+    def read(self, lanes: Array | slice = slice(None)) -> Array:
+        bits = self._bits[self._offsets[lanes]]
+        return bits != 0 if self.dtype is BOOL else bits.view(self.dtype.numpy)
+
+    def write(self, values: Array, lanes: Array | slice = slice(None)) -> None:
+        self._bits[self._offsets[lanes]] = _bits(values)
+
+    def rounds(self) -> Iterator[Array]:
+        """Splits the lanes into groups without a repeated address, earlier lanes first."""
+        waiting = np.arange(self._offsets.size)
+        while waiting.size:
+            _, firsts = np.unique(self._offsets[waiting], return_index=True)
+            yield waiting[firsts]
+            waiting = np.delete(waiting, firsts)
+
+
+class _Stretch:
+    """Shows NumPy `count` overlapping elements, one byte apart."""
+
+    def __init__(self, address: int, count: int, dtype: str) -> None:
+        self.__array_interface__: dict[str, Any] = {
+            "version": 3,
+            "data": (address, False),
+            "shape": (count,),
+            "strides": (1,),
+            "typestr": np.dtype(dtype).str,
+        }
+
+
+class AddressSpace:
+    """The memory of one launch. `origins` gives the parameters from which a pointer derives."""
+
+    def __init__(
+        self, memories: Mapping[Value, Memory], origins: Callable[[Value], Collection[Value | None]]
+    ) -> None:
+        self._memories = memories
+        self._origins = origins
+
+    def reach(self, op: Op, pointers: Array, mask: Array, place: Grid) -> Cells:
+        """The cells of the active lanes of the access `op`. Raises `KernelError` for a bad one."""
+        addresses, dtype, origins = pointers[mask], op.args[0].pointee, self._origins(op.args[0])
+        reachable = {p: memory for p, memory in self._memories.items() if p in origins}
+        valid = np.zeros(addresses.shape, bool)
+        for memory in reachable.values():
+            valid |= (addresses >= memory.start) & (addresses <= memory.stop - dtype.size)
+        if None in origins:
+            valid[~valid] = _mapped(addresses[~valid], dtype.size, write=op.kind in ops.WRITERS)
+        if valid.all():
+            return Cells(addresses, dtype)
+        bad = int(np.argmin(valid))
+        lane = f", lane {np.argwhere(mask)[bad].tolist()}," if mask.ndim else ""
+        target = _describe(int(addresses[bad]), dtype, {} if None in origins else reachable)
+        raise KernelError(
+            "out-of-bounds",
+            f"`{op.kind}` in program {place}{lane} reaches {target}",
+            op.span,
+            help="check the offsets, and mask off the lanes that lie outside the array",
+        )
+
+
+def _describe(address: int, dtype: DType, memories: Mapping[Value, Memory]) -> str:
+    if not memories:
+        return f"the address {address:#x}, which this process may not access in that way"
+    param = min(memories, key=lambda param: abs(address - memories[param].address))
+    base, start, stop = memories[param]
+    distance = (address - base + 2**63) % 2**64 - 2**63
+    index, first, last = (n // dtype.size for n in (distance, start - base, stop - base - 1))
+    extent = f"spans elements {first} to {last}" if start < stop else "is empty"
+    name = f"`{param.name}`" if param.name else "an argument"
+    return f"element {index} of {name}, which {extent}"
+
+
+def _mapped(addresses: Array, size: int, *, write: bool) -> Array:
+    """Whether the process may access `size` bytes at each address."""
+    ends = np.concatenate([addresses, addresses + (size - 1)])
+    _, firsts, pages = np.unique(ends // mmap.PAGESIZE, return_index=True, return_inverse=True)
+    allowed = np.array([_probe(int(address), write) for address in ends[firsts]], bool)
+    return np.asarray(allowed[pages].reshape(2, -1).all(axis=0))
+
+
+def _probe(address: int, write: bool) -> bool:
+    """Passes one byte through a pipe: the system refuses a bad address, where we would crash."""
+    byte = memoryview((ctypes.c_char * 1).from_address(address))
+    reader, writer = os.pipe()
+    with open(reader, "rb", buffering=0) as source, open(writer, "wb", buffering=0) as sink:
+        try:
+            return bool(address and sink.write(byte) and (not write or source.readinto(byte)))
+        except OSError:
+            return False
+
+
+def _bits(values: Array) -> Array:
+    return values.view(f"u{values.itemsize}")
+
+
+def _load(op: Op, cells: Cells, mask: Array, other: Array) -> list[Array]:
+    result = other.copy()
+    result[mask] = cells.read()
+    return [result]
+
+
+def _store(op: Op, cells: Cells, mask: Array, values: Array) -> list[Array]:
+    cells.write(values[mask])
+    return []
+
+
+def _atomic(op: Op, cells: Cells, mask: Array, *data: Array) -> list[Array]:
+    operands = [values[mask] for values in data]
+    seen = np.empty_like(operands[0])
+    for lanes in cells.rounds():
+        seen[lanes] = old = cells.read(lanes)
+        cells.write(_updated(op, old, *(values[lanes] for values in operands)), lanes)
+    result = np.zeros(mask.shape, seen.dtype)
+    result[mask] = seen
+    return [result]
+
+
+def _updated(op: Op, old: Array, *operands: Array) -> Array:
+    if op.kind is ops.ATOMIC_CAS:
+        expected, new = operands
+        return np.where(_bits(old) == _bits(expected), new, old)
+    (value,), update, dtype = operands, op.attrs["update"], op.result.dtype
+    if update == "exchange":
+        return value
+    if dtype.is_float and update in ("min", "max"):
+        return np.where((_rank(value) < _rank(old)) == (update == "min"), value, old)
+    (step,) = Builder(Block(), op.span).combiner(_UPDATES[update], dtype).ops
+    assert step.kind.evaluate
+    return step.kind.evaluate(step, [old, value])
+
+
+def _rank(floats: Array) -> Array:
+    """Integers that order `floats` by sign and magnitude."""
+    signed = floats.view(f"i{floats.itemsize}")
+    return np.where(signed < 0, signed ^ np.iinfo(signed.dtype).max, signed)
+
+
+#: Each takes the op, its active cells, its mask and its other operands.
+ACCESSES: dict[OpDef, Callable[..., list[Array]]] = {
+    ops.LOAD: _load,
+    ops.STORE: _store,
+    ops.ATOMIC: _atomic,
+    ops.ATOMIC_CAS: _atomic,
+}

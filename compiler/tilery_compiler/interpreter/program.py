@@ -1,0 +1,147 @@
+"""Executes ops. Every value is a NumPy array of its type and shape, and is never written to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.backend import Argument, Grid, Memory, assertion_failure, show
+from tilery_compiler.interpreter import combining
+from tilery_compiler.interpreter.memory import ACCESSES, AddressSpace
+from tilery_compiler.ir import numerics, ops
+from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.types import F64, Array
+
+#: Called after each op outside the regions of `reduce` and `scan`. The op's operands and results,
+#: and all else in scope, are in `program.values`.
+Observer: TypeAlias = Callable[["Program", Op], None]
+
+_Handler: TypeAlias = Callable[["Program", Op, list[Array]], Sequence[Array]]
+
+
+class Interpreter:
+    def __init__(self, function: Function, observe: Observer | None = None) -> None:
+        self._function = function
+        self._observe = observe
+        self._origins = MemoryAnalysis(function).origins
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        given = dict(zip(self._function.params, arguments, strict=True))
+        memories = {param: arg for param, arg in given.items() if isinstance(arg, Memory)}
+        space = AddressSpace(memories, self._origins)
+        with np.errstate(all="ignore"):
+            params = [_scalar(param, argument) for param, argument in given.items()]
+            for place in _places(grid):
+                Program(place, grid, space, self._observe).run(self._function.body, params)
+
+
+def _places(grid: Grid) -> Iterator[Grid]:
+    width, height, depth = grid
+    for number in range(width * height * depth):
+        yield number % width, number // width % height, number // (width * height)
+
+
+def _scalar(param: Value, argument: Argument) -> Array:
+    if isinstance(argument, Memory):
+        return np.array(argument.address, np.uint64)
+    if param.element.kind == "float":
+        return numerics.cast(np.array(argument, np.float64), F64, param.dtype)
+    return np.array(argument, param.element.numpy)
+
+
+class Program:
+    """One run of a kernel's body, at `place` in the grid."""
+
+    def __init__(
+        self, place: Grid, grid: Grid, space: AddressSpace, observe: Observer | None
+    ) -> None:
+        self.place = place
+        self.grid = grid
+        self.space = space
+        self.values: dict[Value, Array] = {}
+        self._observe = observe
+
+    def run(self, block: Block, params: Sequence[Array] = ()) -> list[Array]:
+        values = self.values
+        values.update(zip(block.params, params, strict=True))
+        for op in block.ops:
+            args = [values[arg] for arg in op.args]
+            if op.kind.evaluate:
+                values[op.result] = np.asarray(op.kind.evaluate(op, args))
+            else:
+                results = _HANDLERS[op.kind](self, op, args)
+                values.update(zip(op.results, map(np.asarray, results), strict=True))
+            if self._observe:
+                self._observe(self, op)
+        return [values[result] for result in block.results]
+
+    def combiner(self, op: Op) -> combining.Combine:
+        """The region of a `reduce` or `scan`, as a function of whole arrays of lanes."""
+        unobserved = Program(self.place, self.grid, self.space, None)
+        unobserved.values = self.values
+        (region,) = op.regions
+        return combining.over_lanes(region, lambda params: unobserved.run(region, params))
+
+
+def _if(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    (condition,), (then, otherwise) = args, op.regions
+    if not condition.ndim:
+        return program.run(then if condition else otherwise)
+    # A combiner is running on many lanes at once. It is pure, so both sides may run.
+    sides = zip(program.run(then), program.run(otherwise), strict=True)
+    return [np.where(condition, first, second) for first, second in sides]
+
+
+def _for(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    (start, stop, step), carried = map(int, args[:3]), args[3:]
+    for index in range(start, stop, step) if step else ():
+        carried = program.run(op.regions[0], [np.array(index, args[0].dtype), *carried])
+    return carried
+
+
+def _while(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    again, *carried = args
+    while again:
+        again, *carried = program.run(op.regions[0], carried)
+    return carried
+
+
+def _assert(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    if not args[0]:
+        raise assertion_failure(op.attrs["message"], op.span, program.place)
+    return []
+
+
+def _print(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    show(op.attrs["prefix"], args, program.place, hex=op.attrs["hex"])
+    return []
+
+
+def _access(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    pointers, mask, *data = args
+    cells = program.space.reach(op, pointers, mask, program.place)
+    return ACCESSES[op.kind](op, cells, mask, *data)
+
+
+#: The ops that have no `evaluate`.
+_HANDLERS: dict[OpDef, _Handler] = {
+    ops.PROGRAM_ID: lambda program, op, _: [np.array(program.place[op.attrs["axis"]], np.int32)],
+    ops.NUM_PROGRAMS: lambda program, op, _: [np.array(program.grid[op.attrs["axis"]], np.int32)],
+    ops.CALL: lambda program, op, _: program.run(op.regions[0]),
+    ops.IF: _if,
+    ops.FOR: _for,
+    ops.WHILE: _while,
+    ops.REDUCE: lambda program, op, args: combining.reduce(
+        args, op.attrs["axis"], program.combiner(op)
+    ),
+    ops.SCAN: lambda program, op, args: combining.scan(
+        args, op.attrs["axis"], program.combiner(op)
+    ),
+    ops.BARRIER: lambda *_: [],
+    ops.ASSERT: _assert,
+    ops.PRINT: _print,
+    **dict.fromkeys(ACCESSES, _access),
+}
