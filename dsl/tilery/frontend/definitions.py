@@ -1,0 +1,36 @@
+"""A kernel or a helper as lowering sees it, whichever language it was written in."""
+
+from __future__ import annotations
+
+import ast
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Literal
+
+from tilery.frontend.nodes import span_of
+from tilery_compiler.diagnostics import Span
+
+
+class Definition(ABC):
+    #: The languages differ in a few defaults: see `docs/language.md`.
+    language: Literal["tile", "python"]
+
+    @property
+    @abstractmethod
+    def node(self) -> ast.FunctionDef: ...
+
+    @abstractmethod
+    def lookup(self, name: str) -> object:
+        """What a name that the body does not assign stands for. Raises KeyError."""
+
+    @abstractmethod
+    def visible_names(self) -> Iterable[str]:
+        """The names that `lookup` knows, for hints."""
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def span(self) -> Span:
+        return span_of(self.node)

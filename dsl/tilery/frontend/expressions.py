@@ -1,0 +1,182 @@
+"""The expressions of specs and signatures, computed at each call with Python's arithmetic.
+
+grid = parse_expression("cdiv(N, BLOCK)", span)
+grid.evaluate({"N": 1000, "BLOCK": 64})
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from tilery.frontend.constant_arithmetic import OPERATORS, cdiv, next_power_of_2
+from tilery.frontend.nodes import placed, span_of, text_at
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery_compiler.diagnostics import (
+    CallError,
+    CompileError,
+    Span,
+    SpecError,
+    TileryError,
+    did_you_mean,
+)
+
+Values: TypeAlias = Mapping[str, Any]
+_Compiled: TypeAlias = Callable[[Values], Any]
+
+#: Each function, and how many arguments it takes; None is two or more.
+_FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
+    "abs": (abs, 1),
+    "cdiv": (cdiv, 2),
+    "ceil": (math.ceil, 1),
+    "floor": (math.floor, 1),
+    "log2": (math.log2, 1),
+    "max": (max, None),
+    "min": (min, None),
+    "next_power_of_2": (next_power_of_2, 1),
+    "sqrt": (math.sqrt, 1),
+}
+FUNCTION_NAMES = (*_FUNCTIONS, "where")
+
+
+def parse_expression(text: str, span: Span) -> Expression:
+    """Parses an expression that a spec holds at `span`. Raises `SpecError`."""
+    try:
+        return Expression(parse_fragment(text, "formula", span), text)
+    except CompileError as error:
+        raise as_spec_error(error) from None
+
+
+def parse_fragment(text: str, start: str, span: Span) -> Any:
+    from tilery.frontend import parsing, tile_syntax
+
+    return tile_syntax.parse(text, start, parsing.locate_within(span, text))
+
+
+def as_spec_error(error: TileryError) -> SpecError:
+    found = error.diagnostic
+    return SpecError(found.code, found.message, found.span, labels=found.labels, help=found.help)
+
+
+class Expression:
+    """A parsed expression. Names of types, such as `f16`, stand for their `DType`."""
+
+    def __init__(self, node: ast.expr, text: str | None = None) -> None:
+        self.node = node
+        self.span = span_of(node)
+        self.text = " ".join((text or text_at(self.span)).split())
+        #: The values and the functions that the caller must supply, each with its first use.
+        self.names: dict[str, Span] = {}
+        self.functions: dict[str, Span] = {}
+        self._compute = self._compile(node)
+
+    @classmethod
+    def of_name(cls, name: str, span: Span) -> Expression:
+        return cls(placed(ast.Name(name, ast.Load()), span), name)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def evaluate(self, values: Values) -> Any:
+        """The value, given the names and functions. Raises `CallError`."""
+        try:
+            return self._compute(values)
+        except KeyError as error:
+            name = error.args[0]
+            span = self.names.get(name) or self.functions.get(name) or self.span
+            raise CallError("unknown-name", f"`{name}` has no value here", span) from None
+        except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+            shown = {n: values[n] for n in self.names if n in values}
+            labels = {
+                self.names[name]: f"{name} = {value!r}"
+                for name, value in shown.items()
+                if isinstance(value, int | float | str | None)
+            }
+            message = f"cannot compute `{self.text}`: {error}"
+            raise CallError("bad-expression", message, self.span, labels=labels) from None
+
+    def check_names(
+        self,
+        names: Collection[str],
+        functions: Collection[str] = (),
+        error: type[TileryError] = SpecError,
+    ) -> None:
+        """Refuses a name or a function that the caller will not supply."""
+        checks = (
+            ("name", self.names, [*names, "true", "false", "none"]),
+            ("function", self.functions, [*functions, *FUNCTION_NAMES]),
+        )
+        for what, used, known in checks:
+            for name, span in used.items():
+                if name not in known:
+                    hint = did_you_mean(name, known) or f"known here: {', '.join(known)}"
+                    raise error(f"unknown-{what}", f"unknown {what} `{name}`", span, help=hint)
+
+    def _compile(self, node: ast.expr) -> _Compiled:
+        match node:
+            case ast.Constant(value):
+                return lambda _: value
+            case ast.Name(name) if name in DTYPES_BY_NAME:
+                return lambda _: DTYPES_BY_NAME[name]
+            case ast.Name(name):
+                self.names.setdefault(name, span_of(node))
+                return lambda values: values[name]
+            case ast.UnaryOp(op, operand):
+                return _applied(OPERATORS[type(op)][1], self._compile_all([operand]))
+            case ast.BinOp(left, op, right):
+                return _applied(OPERATORS[type(op)][1], self._compile_all([left, right]))
+            case ast.BoolOp(op, operands):
+                return _short_circuit(isinstance(op, ast.Or), self._compile_all(operands))
+            case ast.Compare(first, comparisons, rest):
+                sides = self._compile_all([first, *rest])
+                tests = [
+                    _applied(OPERATORS[type(op)][1], sides[place : place + 2])
+                    for place, op in enumerate(comparisons)
+                ]
+                return _short_circuit(False, tests)
+            case ast.Tuple(items) | ast.List(items):
+                return _applied(lambda *values: values, self._compile_all(items))
+            case ast.Call(ast.Name() as function, arguments, []):
+                return self._compile_call(function, self._compile_all(arguments))
+        hint = "it may hold numbers, names, operators, and calls such as `cdiv(N, 8)`"
+        message = "this has no meaning outside a kernel's body"
+        raise CompileError("bad-expression", message, span_of(node), help=hint)
+
+    def _compile_all(self, nodes: Sequence[ast.expr]) -> list[_Compiled]:
+        return list(map(self._compile, nodes))
+
+    def _compile_call(self, function: ast.Name, arguments: list[_Compiled]) -> _Compiled:
+        name = function.id
+        if name not in FUNCTION_NAMES:
+            self.functions.setdefault(name, span_of(function))
+            return lambda values: values[name](*[argument(values) for argument in arguments])
+        count = 3 if name == "where" else _FUNCTIONS[name][1]
+        if len(arguments) != (count or max(2, len(arguments))):
+            takes = f"{count or 'two or more'} argument{'' if count == 1 else 's'}"
+            message = f"`{name}` takes {takes}, not {len(arguments)}"
+            raise CompileError("bad-call", message, span_of(function))
+        if name == "where":
+            condition, then, otherwise = arguments
+            return lambda values: then(values) if condition(values) else otherwise(values)
+        return _applied(_FUNCTIONS[name][0], arguments)
+
+
+def _applied(function: Callable[..., Any], arguments: Sequence[_Compiled]) -> _Compiled:
+    if len(arguments) == 2:
+        first, second = arguments
+        return lambda values: function(first(values), second(values))
+    return lambda values: function(*[argument(values) for argument in arguments])
+
+
+def _short_circuit(stop_at: bool, operands: Sequence[_Compiled]) -> _Compiled:
+    *leading, last = operands
+
+    def compute(values: Values) -> Any:
+        for operand in leading:
+            if bool(result := operand(values)) is stop_at:
+                return result
+        return last(values)
+
+    return compute if leading else last

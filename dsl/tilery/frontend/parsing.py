@@ -1,0 +1,171 @@
+"""Parses text with the grammar. Importing this module imports lark, so do it on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from importlib import resources
+
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+
+from tilery.frontend import limits
+from tilery_compiler.diagnostics import CompileError, Source, Span
+
+#: Gives the span of (line, column, length) in the parsed text.
+Locate = Callable[[int, int, int], Span]
+
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_PYTHON_HABITS = {
+    "def": "a kernel starts with `kernel`, and a helper with `fn`",
+    "elif": "write `else if`",
+    "let": "a variable needs no declaration: write `name = value`",
+    "var": "a variable needs no declaration: write `name = value`",
+}
+_CHARACTER_HINTS = {
+    ";": "write one statement a line, with no `;`",
+    "!": "write `not` for negation",
+    "?": "there is no conditional expression: use `where(condition, a, b)`",
+    '"': "a string must end on the line where it starts",
+    "'": "a string must end on the line where it starts",
+    "\\": "a line continues by itself inside ( ) and [ ]",
+}
+
+
+@cache
+def _parser() -> Lark:
+    grammar = resources.files("tilery_grammar").joinpath("tilery.lark").read_text("utf-8")
+    starts = ["file", "formula", "declaration"]
+    return Lark(grammar, parser="lalr", lexer="basic", start=starts, propagate_positions=True)
+
+
+def keywords() -> frozenset[str]:
+    """The words that the grammar spells out, for highlighters."""
+    spellings = (terminal.pattern.value for terminal in _parser().terminals)
+    return frozenset(filter(str.isalpha, spellings))
+
+
+def tokens(text: str) -> Iterator[Token]:
+    """Every token, comments and spaces included, for tools that must keep them."""
+    return _parser().lex(text, dont_ignore=True)
+
+
+def locate_in_file(source: Source) -> Locate:
+    return partial(Span, source)
+
+
+def locate_within(span: Span, text: str) -> Locate:
+    """Places parts of a `text` that another file holds at `span`, perhaps quoted or folded."""
+    start = (span.source.line(span.line) or "").find(text, span.column - 1)
+    if start < 0:
+        return lambda *_: span
+    return lambda _, column, length: Span(span.source, span.line, start + column, length)
+
+
+def parse(text: str, start: str, locate: Locate) -> Tree[Token]:
+    parser = _parser().parse_interactive(start=start)
+    fed: list[Token] = []
+    brackets: list[Token] = []
+    try:
+        for token in _significant(text, brackets, keep_lines=start == "file"):
+            parser.feed_token(token)
+            fed.append(token)
+        tree: Tree[Token] = parser.feed_eof()
+    except UnexpectedCharacters as error:
+        shown = f"`{error.char}`" if error.char.isprintable() else f"U+{ord(error.char):04X}"
+        span = locate(error.line, error.column, 1)
+        hint = _CHARACTER_HINTS.get(error.char)
+        raise CompileError("syntax", f"unexpected character {shown}", span, help=hint) from None
+    except UnexpectedToken as error:
+        raise _unexpected(error.token, parser.accepts(), fed, brackets, locate) from None
+    _check_depth(tree, locate)
+    return tree
+
+
+def _significant(text: str, brackets: list[Token], *, keep_lines: bool) -> Iterator[Token]:
+    """The tokens without the line ends that end nothing. `brackets` holds those still open."""
+    line_end: Token | None = None
+    previous = ""
+    for token in _parser().lex(text):
+        if token.type == "_NEWLINE":
+            if keep_lines and (not brackets or brackets[-1] == "{"):
+                line_end = line_end or token
+            continue
+        if line_end and token != "{" and (previous, token) != ("}", "else"):
+            yield line_end
+        yield token
+        line_end, previous = None, token
+        if token in _CLOSERS:
+            brackets.append(token)
+        elif token in _CLOSERS.values():
+            brackets.pop()
+
+
+def token_span(token: Token, locate: Locate) -> Span:
+    return locate(token.line or 1, token.column or 1, len(token))
+
+
+def _unexpected(
+    token: Token, accepted: set[str], fed: list[Token], brackets: list[Token], locate: Locate
+) -> CompileError:
+    found = {"$END": "the end of the text", "_NEWLINE": "the end of the line"}.get(token.type)
+    span = token_span(token, locate)
+    if token.type == "$END" and fed:
+        span = locate(fed[-1].end_line or 1, fed[-1].end_column or 1, 1)
+    labels = {}
+    if brackets and (brackets[-1].line != span.line or found):
+        opener = brackets[-1]
+        if opener != "{" or token.type == "$END":
+            labels[token_span(opener, locate)] = f"this `{opener}` is still open"
+    message = f"expected {_expectation(accepted)}, but found {found or f'`{token}`'}"
+    return CompileError("syntax", message, span, labels=labels, help=_hint(token, accepted, fed))
+
+
+def _expectation(accepted: set[str]) -> str:
+    if "IMPORT" in accepted:
+        return "`kernel`, `fn`, `const` or `import`"
+    if "NUMBER" in accepted:
+        return "a statement" if "WHILE" in accepted else "a value"
+    if "NAME" in accepted:
+        return "a name"
+    words = {"$END": "the end", "_NEWLINE": "the end of the line", "STRING": "a string"}
+    words |= {"LPAR": "`(`", "COLON": "`:`", "IN": "`in`", "EQUAL": "`=`"}
+    if "PLUS" in accepted:
+        words = {"PLUS": "an operator", "$END": "the end", "_NEWLINE": "the end of the line"}
+    words |= {"COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`"}
+    if "_NEWLINE" in accepted:
+        accepted = accepted - {"$END", "COMMA"}
+    *others, last = [word for name, word in words.items() if name in accepted] or ["something else"]
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def _hint(token: Token, accepted: set[str], fed: list[Token]) -> str | None:
+    line = [t for t in (*fed[-64:], token) if t.line == token.line and t != "}"]
+    if line and line[0] in _PYTHON_HABITS:
+        return _PYTHON_HABITS[line[0]]
+    if token == "if" and "PLUS" in accepted:
+        return _CHARACTER_HINTS["?"]
+    if token in keywords() and "NAME" in accepted:
+        return f"`{token}` is a keyword, so it cannot be a name"
+    if token == ":" and "LBRACE" in accepted:
+        return "a block stands between `{` and `}`"
+    if token == "=" and "LBRACE" in accepted:
+        return "write `==` to compare"
+    if token == "//" and "PLUS" not in accepted:
+        return "a comment starts with `#`"
+    if token in ("&", "|") and fed and fed[-1] == token:
+        return "write `and` or `or`"
+    if token in (",", ")") and "COLON" in accepted:
+        return "a kernel's parameter needs a type, as in `x: f32[N]`, or `const` before it"
+    if token.type == "_NEWLINE" and "NUMBER" in accepted:
+        return "to continue on the next line, put the expression in parentheses"
+    return None
+
+
+def _check_depth(tree: Tree[Token], locate: Locate) -> None:
+    level = [tree]
+    for _ in range(limits.SYNTAX_DEPTH):
+        level = [child for node in level for child in node.children if isinstance(child, Tree)]
+        if not level:
+            return
+    span = locate(level[0].meta.line, level[0].meta.column, 1)
+    raise limits.exceeded("the nesting", limits.SYNTAX_DEPTH, span, "name some of the parts")

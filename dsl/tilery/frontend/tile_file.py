@@ -1,0 +1,129 @@
+"""Loads a `.tile` file, with the files that it imports."""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilery.frontend import limits
+from tilery.frontend.definitions import Definition
+from tilery.frontend.nodes import span_of
+from tilery.frontend.signature import Parameter, Signature
+from tilery.frontend.sources import read_source, source_from_text
+from tilery_compiler.diagnostics import CompileError, Source, Span
+
+
+@dataclass(eq=False)
+class TileFile:
+    source: Source
+    kernels: dict[str, TileKernel] = field(default_factory=dict)
+    #: The helpers and constants that the file defines or imports.
+    names: dict[str, TileHelper | TileConstant] = field(default_factory=dict)
+    #: This file and all that it imports, directly or not.
+    sources: list[Source] = field(default_factory=list)
+
+
+class TileHelper(Definition):
+    language = "tile"
+
+    def __init__(self, node: ast.FunctionDef, file: TileFile) -> None:
+        self._node = node
+        self.file = file
+
+    def __repr__(self) -> str:
+        return f"<{self.name} at {self.span}>"
+
+    @property
+    def node(self) -> ast.FunctionDef:
+        return self._node
+
+    def lookup(self, name: str) -> object:
+        from tilery.frontend.tile_names import tile_names
+
+        return self.file.names[name] if name in self.file.names else tile_names()[name]
+
+    def visible_names(self) -> Iterable[str]:
+        from tilery.frontend.tile_names import tile_names
+
+        return [*self.file.names, *tile_names()]
+
+
+class TileConstant(TileHelper):
+    """A file's `const NAME = value`: a helper without parameters that is called by naming it."""
+
+
+class TileKernel(TileHelper):
+    def __init__(self, node: ast.FunctionDef, file: TileFile, signature: Signature) -> None:
+        super().__init__(node, file)
+        self.signature = signature
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:
+        return self.signature.parameters
+
+
+def load_tile_file(path: str | os.PathLike[str], span: Span | None = None) -> TileFile:
+    """Parses a file and checks its signatures. `span` is the place that names the file."""
+    return _Loader().load(read_source(path, span))
+
+
+def load_tile_text(text: str, name: str = "<text>") -> TileFile:
+    """As `load_tile_file`, for a file called `name` that holds `text`."""
+    return _Loader().load(source_from_text(name, text))
+
+
+class _Loader:
+    def __init__(self) -> None:
+        self._loaded: dict[str, TileFile] = {}
+        #: The names of the files that are being loaded, by their real paths.
+        self._chain: dict[str, str] = {}
+
+    def load(self, source: Source) -> TileFile:
+        from tilery.frontend import parsing, tile_syntax
+
+        key = os.path.realpath(source.name)
+        self._chain[key] = source.name
+        file = TileFile(source, sources=[source])
+        for item in tile_syntax.parse(source.text, "file", parsing.locate_in_file(source)):
+            match item:
+                case tile_syntax.Include(path, span):
+                    imported = self._import(str(Path(source.name).parent / path), span)
+                    file.sources += [s for s in imported.sources if s not in file.sources]
+                    for definition in imported.names.values():
+                        _define(file, definition, span)
+                case tile_syntax.KernelSyntax(function, parameters):
+                    _define(file, TileKernel(function, file, Signature(parameters)))
+                case ast.AnnAssign(ast.Name() as name, _, ast.expr() as value):
+                    _define(file, TileConstant(tile_syntax.returning(name, value), file))
+                case _:
+                    _define(file, TileHelper(item, file))
+        del self._chain[key]
+        self._loaded[key] = file
+        return file
+
+    def _import(self, path: str, span: Span) -> TileFile:
+        source = read_source(path, span)
+        key = os.path.realpath(path)
+        if key in self._chain:
+            message = f"these files import each other: {' -> '.join([*self._chain.values(), path])}"
+            hint = "move what they share into a file of its own"
+            raise CompileError("import-cycle", message, span, help=hint)
+        if len(self._chain) >= limits.IMPORT_DEPTH:
+            raise limits.exceeded("the depth of imports", limits.IMPORT_DEPTH, span)
+        return self._loaded.get(key) or self.load(source)
+
+
+def _define(file: TileFile, definition: TileHelper, span: Span | None = None) -> None:
+    name = definition.name
+    earlier = file.names.get(name) or file.kernels.get(name)
+    if earlier is not None and earlier is not definition:
+        labels = {span_of(earlier.node): "first defined here"}
+        message = f"`{name}` is defined twice"
+        raise CompileError("duplicate-name", message, span or definition.span, labels=labels)
+    if isinstance(definition, TileKernel):
+        file.kernels[name] = definition
+    else:
+        file.names[name] = definition
