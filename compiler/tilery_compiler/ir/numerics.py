@@ -32,6 +32,10 @@ def _round_to_odd(x: Array, source: DType) -> Array:
     """`x` in f32, odd if inexact, so that a second rounding gives what a single one would."""
     if source.is_float and source is not F64:
         return x.astype(np.float32)
+    if source.is_integer and source.bits == 64:
+        # Even f64 is too short for these: let one bit stand for the low eleven.
+        sticky = np.where(x & 0x7FF, x >> 11 | 1, x >> 11) << 11
+        x = np.where(np.abs(x.astype(np.float64)) < 2**53, x, sticky)
     wide = x.astype(np.float64)
     single = wide.astype(np.float32)
     bits = single.view(np.uint32) - (np.abs(single) > np.abs(wide)).astype(np.uint32)
@@ -43,6 +47,15 @@ def _saturate(x: Array, target: DType) -> Array:
     low, high = (target.numpy.type(limit) for limit in target.limits)
     inside = np.where((x > float(low)) & (x < float(high)), x, 0).astype(target.numpy)
     return np.where(x >= float(high), high, np.where(x <= float(low), low, inside))
+
+
+def minimum(x: Array, y: Array) -> Array:
+    """Unlike `np.fmin`, passes over a signalling NaN as it does a quiet one."""
+    return np.where((x < y) | (y != y), x, y)
+
+
+def maximum(x: Array, y: Array) -> Array:
+    return np.where((x > y) | (y != y), x, y)
 
 
 def remainder(x: Array, y: Array) -> Array:

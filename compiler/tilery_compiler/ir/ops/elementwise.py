@@ -89,13 +89,15 @@ FMA = _lanewise(
 NEG = _lanewise("neg", "Negation.", NUMBERS, np.negative, 1, llvm=_llvm(floating="fneg"))
 ABS = _lanewise("abs", "Magnitude.", NUMBERS, np.abs, 1, llvm=_llvm(floating="llvm.fabs"))
 MIN = _lanewise(
-    "min", "The lesser; NaN only if both are. Either zero may stand for the other.", DATA, np.fmin,
-    commutative=True, identity=lambda dtype: math.nan if dtype.is_float else dtype.limits[1],
+    "min", "The lesser; NaN only if both are. Either zero may stand for the other.", DATA,
+    numerics.minimum, commutative=True,
+    identity=lambda dtype: math.nan if dtype.is_float else dtype.limits[1],
     llvm=_llvm("llvm.smin", "llvm.umin", "llvm.minnum"),
 )  # fmt: skip
 MAX = _lanewise(
-    "max", "The greater; NaN only if both are. Either zero may stand for the other.", DATA, np.fmax,
-    commutative=True, identity=lambda dtype: math.nan if dtype.is_float else dtype.limits[0],
+    "max", "The greater; NaN only if both are. Either zero may stand for the other.", DATA,
+    numerics.maximum, commutative=True,
+    identity=lambda dtype: math.nan if dtype.is_float else dtype.limits[0],
     llvm=_llvm("llvm.smax", "llvm.umax", "llvm.maxnum"),
 )  # fmt: skip
 
