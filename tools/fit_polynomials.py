@@ -143,7 +143,8 @@ def compiler_constants():
 def write(path, lines):
     header = (
         '"""Written by tools/fit_polynomials.py.\n\n'
-        'Tables are keyed by the float\'s width in bits, and polynomials start at their constant term.\n"""\n'
+        "Tables are keyed by the float's width in bits. "
+        'Polynomials start at their constant term.\n"""\n'
     )
     (ROOT / path).write_text("\n".join([header, *lines]))
     subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", ROOT / path], check=True)

@@ -46,8 +46,10 @@ def alike(operands: Sequence[Type], kinds: Collection[str]) -> Type:
 
 
 def attribute(op: Op, name: str, kind: Any) -> Any:
-    require(isinstance(op.attrs.get(name), kind), f"lacks a valid `{name}`")
-    return op.attrs[name]
+    value = op.attrs.get(name)
+    valid = type(value) is int if kind is int else isinstance(value, kind)
+    require(valid, f"lacks a valid `{name}`")
+    return value
 
 
 def choice(op: Op, name: str, allowed: Collection[object]) -> Any:

@@ -17,20 +17,31 @@ class InvalidOp(InvalidIR):
     def __init__(self, op: Op, problem: str) -> None:
         super().__init__(f"{op.span}: {problem}")
         self.op = op
-        self.problem = problem
 
 
 def verify(function: Function) -> None:
     """Raises `InvalidIR` at the first broken invariant."""
-    require(not any(param.shape for param in function.params), "a kernel takes only scalars")
     require(not function.body.results, "a kernel gives no results")
-    for param, promise in function.promises.items():
-        require(param in function.params, f"a promise is about {param}, which is no parameter")
-        _check_promise(param, promise)
+    require(set(function.promises) <= set(function.params), "a promise is about no parameter")
+    for param in function.params:
+        check_parameter(param, function.promises.get(param, Promise()))
     _Verifier().block(function.body)
 
 
-def _check_promise(param: Value, promise: Promise) -> None:
+def check_op(op: Op) -> None:
+    """The rules that concern one op, whatever surrounds it."""
+    for name, value in op.attrs.items():
+        if not _is_attribute(value):
+            raise InvalidIR(f"the attribute `{name}` cannot be {value!r}")
+    expected = list(result_types(op))
+    if types(op.results) != expected:
+        raise InvalidIR(f"`{op.kind}` gives {expected}, not {types(op.results)}")
+    if op.kind in (ops.REDUCE, ops.SCAN):
+        require(op.effect is Effect.PURE, f"the region of `{op.kind}` must be pure")
+
+
+def check_parameter(param: Value, promise: Promise) -> None:
+    require(not param.shape, "a kernel takes only scalars")
     is_pointer, is_integer = param.element.kind == "pointer", param.element.kind in INTEGERS
     bounds = [bound for bound in (promise.low, promise.high) if bound is not None]
     holds = (
@@ -65,16 +76,9 @@ class _Verifier:
         require(op not in self._placed, f"this `{op.kind}` is in the function twice")
         self._placed.add(op)
         self._use(op.args, f"`{op.kind}` uses")
-        for name, value in op.attrs.items():
-            if not _is_attribute(value):
-                raise InvalidIR(f"the attribute `{name}` cannot be {value!r}")
         for region in op.regions:
             self.block(region)
-        expected = list(result_types(op))
-        if types(op.results) != expected:
-            raise InvalidIR(f"`{op.kind}` gives {expected}, not {types(op.results)}")
-        if op.kind in (ops.REDUCE, ops.SCAN):
-            require(op.effect is Effect.PURE, f"the region of `{op.kind}` must be pure")
+        check_op(op)
         self._define(op.results, op)
 
     def _use(self, values: Iterable[Value], user: str) -> None:

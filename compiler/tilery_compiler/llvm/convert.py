@@ -6,6 +6,7 @@ Floats narrower than f32 are held as their bits, and every cast to or from them 
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -72,7 +73,7 @@ def _widen(bits: Reg, source: DType) -> Reg:
         return _widen(bits.to("zext", "i16") << 8, F16)
     if source is F16 and e.features.half:
         return bits.to("bitcast", "half").to("fpext", "float")
-    info, signed = ml_dtypes.finfo(source.numpy), bits.to("sext", "i32")
+    info, signed = _finfo(source), bits.to("sext", "i32")
     size = signed & ((1 << (source.bits - 1)) - 1)
     moved = size << (23 - info.nmant)
     normal = moved + ((126 + info.minexp) << 23)
@@ -95,7 +96,7 @@ def _narrow(x: Reg, target: DType) -> Reg:
 
 
 def _narrow_magnitude(size: Reg, target: DType) -> Reg:
-    e, info = size.emitter, ml_dtypes.finfo(target.numpy)
+    e, info = size.emitter, _finfo(target)
     normal = _drop_bits(to_bits(size) - ((126 + info.minexp) << 23), 23 - info.nmant)
     # The last place of this sum is the target's smallest step, so the addition does the rounding.
     shifter = e.const(float(info.smallest_subnormal) * 2**23, "float")
@@ -110,6 +111,10 @@ def _narrow_magnitude(size: Reg, target: DType) -> Reg:
 def _drop_bits(bits: Reg, count: int) -> Reg:
     """A right shift that rounds to nearest, ties to even."""
     return (bits + ((1 << (count - 1)) - 1) + (bits.lshr(count) & 1)).lshr(count)
+
+
+def _finfo(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
 
 
 def _encode(number: float, dtype: DType) -> int:

@@ -32,7 +32,8 @@ BOUNDS = {
 }
 ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 LOOPS = [
-    ("x86-64", 0), ("x86-64", 4), ("x86-64-v3", 8), ("x86-64-v4", 16), (None, 0), (None, 1), (None, 4),
+    ("x86-64", 0), ("x86-64", 4), ("x86-64-v3", 8), ("x86-64-v4", 16),
+    (None, 0), (None, 1), (None, 4),
 ]  # fmt: skip
 EXACT = {"exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
 
@@ -170,5 +171,5 @@ def test_no_machine_needs_a_library(model, dtype):
         return [math.fma(x, x, x), *(getattr(math, name)(x) for name in (*BOUNDS, *ROUNDINGS))]
 
     machine, results = machine_for(model), [dtype] * (1 + len(BOUNDS) + len(ROUNDINGS))
-    for lanes in (0, machine.lanes):
+    for lanes in (0, 1, machine.lanes):
         assert not library_calls(loop_text(everything, [dtype], results, machine, lanes), machine)

@@ -31,6 +31,9 @@ def _const(op: Op) -> list[Type]:
     dtype, value = attribute(op, "type", DType), attribute(op, "value", Number)
     if dtype.is_float:
         require(isinstance(value, float), "needs a float")
+        with np.errstate(over="ignore"):
+            held = float(dtype.numpy.type(value))
+        require(held == value or value != value, f"its type cannot hold {value}, but holds {held}")
     else:
         require(isinstance(value, int) and dtype.wrap(value) == value, "does not fit its type")
     return [Type(dtype)]
@@ -44,7 +47,7 @@ def _iota(op: Op) -> list[Type]:
 
 def _grid_query(op: Op) -> list[Type]:
     operands(op, 0)
-    choice(op, "axis", range(3))
+    axis_attribute(op, 3)
     return [Type(I32)]
 
 

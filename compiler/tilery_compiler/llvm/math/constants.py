@@ -1,6 +1,6 @@
 """Written by tools/fit_polynomials.py.
 
-Tables are keyed by the float's width in bits, and polynomials start at their constant term.
+Tables are keyed by the float's width in bits. Polynomials start at their constant term.
 """
 
 #: exp(r) = 1 + r + r^2 P(r), for |r| <= ln(2) / 2.

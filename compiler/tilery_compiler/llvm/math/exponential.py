@@ -46,7 +46,7 @@ class _Power:
         e, bias, fraction = x.emitter, BIAS[x.bits], FRACTION_BITS[x.bits]
         lowest = -(bias + fraction + 1) * unit
         self._vanishes = x < lowest
-        self._uses_ldexp = e.features.ldexp and x.lanes * x.bits in (128, 256, 512, 1024, 2048)
+        self._uses_ldexp = e.features.ldexp
         self.x = at_most(x if self._uses_ldexp else at_least(x, lowest), (bias + 2) * unit)
         # The sum's low bits hold `whole` and two biases: one for each factor in `times`.
         offset = e.const(shifter(x) + 2 * bias, x.element)

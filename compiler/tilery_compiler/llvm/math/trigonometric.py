@@ -1,4 +1,4 @@
-"""Sine and cosine. An angle is first reduced to whole quarter turns and a rest within about pi/4."""
+"""Sine and cosine. An angle is first split into quarter turns and a rest within about pi/4."""
 
 from __future__ import annotations
 

@@ -1,0 +1,20 @@
+"""Kernels written as IR text, and launches of them on NumPy arrays."""
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tilery_compiler.backend import Memory
+from tilery_compiler.diagnostics import Source
+from tilery_compiler.ir.parser import parse_function
+
+
+def kernel(params, body):
+    """The first line of `body` is line 3 of `test.ir`."""
+    return parse_function(Source("test.ir", f"tilery-ir 1\nkernel k({params}) {{\n{body}\n}}\n"))
+
+
+def arguments(*values):
+    return [
+        Memory(value.ctypes.data, *byte_bounds(value)) if isinstance(value, np.ndarray) else value
+        for value in values
+    ]
