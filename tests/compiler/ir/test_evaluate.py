@@ -16,7 +16,22 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Value
 from tilery_compiler.ir.types import (
-    BF16, BOOL, DTYPES, F8E4M3, F8E5M2, F16, F32, F64, I8, I32, I64, U8, U32, U64, Pointer, Type,
+    BF16,
+    BOOL,
+    DTYPES,
+    F8E4M3,
+    F8E5M2,
+    F16,
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    U8,
+    U32,
+    U64,
+    Pointer,
+    Type,
 )  # fmt: skip
 
 INTEGERS = [dtype for dtype in DTYPES.values() if dtype.is_integer]

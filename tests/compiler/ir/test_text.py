@@ -2,6 +2,7 @@ import math
 import random
 import re
 import struct
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,7 @@ from support.ir_text import kernel
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import OP_DEFS, Block, Function, Promise
+from tilery_compiler.ir.core import OP_DEFS, Block, Function, OpDef, Promise
 from tilery_compiler.ir.parser import parse_function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.ir.types import F64
@@ -62,6 +63,14 @@ def test_saved_text_prints_back_as_it_was():
     function = parse(VERSION_1)
     verify(function)
     assert print_function(function) == VERSION_1
+
+
+def test_the_manual_shows_valid_text_and_every_op():
+    manual = (Path(__file__).parents[3] / "docs" / "ir.md").read_text(encoding="utf-8")
+    example = manual.split("```\n")[1]
+    assert print_function(parse(example)) == example
+    listed = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
+    assert {kind.name for kind in vars(ops).values() if isinstance(kind, OpDef)} <= listed
 
 
 def test_names_promises_and_positions_are_read():

@@ -22,13 +22,13 @@ from tilery_compiler.llvm import math
 
 #: The bounds of docs/numerics.md in ulp: with fused multiply-add, and without.
 BOUNDS = {
-    "exp": (1.1, 1.4),
-    "exp2": (1.1, 1.4),
-    "log": (1.3, 1.4),
-    "log2": (1.5, 2.0),
+    "exp": (1.0, 1.3),
+    "exp2": (1.0, 1.3),
+    "log": (1.0, 1.0),
+    "log2": (1.1, 2.0),
     "sin": (2.0, 2.0),
     "cos": (2.0, 2.0),
-    "erf": (1.2, 1.5),
+    "erf": (1.0, 1.3),
 }
 ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 LOOPS = [
