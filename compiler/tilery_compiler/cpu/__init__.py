@@ -1,1 +1,42 @@
-"""The CPU back end."""
+"""The CPU back end: fused loops of native vectors, with the grid spread over threads.
+
+prepare.py   IR passes; hints.py records what the access analysis proves
+plan.py      which tiles are kept in scratch; the others are computed where they are used
+codegen.py   scalars and control flow; fusion.py, nest.py and lanes.py write the loops over tiles
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+
+from tilery_compiler.backend import Stage
+from tilery_compiler.cpu.codegen import generate
+from tilery_compiler.cpu.executable import CpuExecutable
+from tilery_compiler.cpu.machine import machine_for
+from tilery_compiler.cpu.prepare import prepare
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.llvm import jit
+
+
+class CpuBackend:
+    loads = "object"
+
+    def __init__(self, model: str | None) -> None:
+        self._model, self.machine = model, machine_for(model)
+
+    @property
+    def stages(self) -> Mapping[str, Stage]:
+        machine = self.machine
+        return {
+            "cpu": Stage("optimized", partial(prepare, machine=machine)),
+            "llvm": Stage("cpu", partial(generate, machine=machine)),
+            "asm": Stage("llvm", partial(jit.assembly, processor=machine.processor)),
+            "object": Stage("llvm", partial(jit.machine_code, processor=machine.processor)),
+        }
+
+    def load(self, artifact: bytes) -> CpuExecutable:
+        if not self.machine.runs_here:
+            message = f"this machine cannot run code for `cpu:{self._model}`"
+            raise CallError("wrong-machine", message, help="use the target `cpu`, or only compile")
+        return CpuExecutable(artifact)

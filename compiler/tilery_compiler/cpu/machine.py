@@ -38,7 +38,7 @@ class Machine:
 
     @property
     def dot_block(self) -> tuple[int, int]:
-        """Rows and vectors of accumulators that leave registers for one row of B and a lane of A."""
+        """Rows and vectors of accumulators, leaving registers for a row of B and a lane of A."""
         if not self.is_x86:
             return 4, 4
         if self.registers == 32:

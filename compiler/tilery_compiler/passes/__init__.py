@@ -1,7 +1,48 @@
-"""The passes that every target shares."""
+"""The passes that every target shares. A pass changes a function in place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from tilery_compiler.ir.core import Function
+from tilery_compiler.ir.rewrite import clone
+from tilery_compiler.ir.verifier import verify
+from tilery_compiler.passes.branches import speculate_branches
+from tilery_compiler.passes.common import merge_common
+from tilery_compiler.passes.dead import remove_dead
+from tilery_compiler.passes.fold import fold
+from tilery_compiler.passes.fuse import accumulate_in_dot
+from tilery_compiler.passes.hoist import hoist_invariants
+from tilery_compiler.passes.inline import inline
+from tilery_compiler.passes.offsets import carry_offsets
+
+Pass: TypeAlias = Callable[[Function], None]
+
+#: What a pass that builds new ops leaves to be done.
+CLEAN_UP: Sequence[Pass] = (remove_dead, hoist_invariants, merge_common)
+
+PIPELINE: Sequence[Pass] = (
+    inline,
+    fold,
+    inline,  # branches and loops that folding has decided
+    speculate_branches,
+    carry_offsets,  # after folding, which shows the steps that are uniform
+    fold,
+    *CLEAN_UP,
+    accumulate_in_dot,  # after cleaning up, since it counts uses
+    remove_dead,
+)
+
+
+def run_passes(function: Function, passes: Sequence[Pass]) -> Function:
+    """A copy of `function` after `passes`."""
+    function = clone(function)
+    for run in passes:
+        run(function)
+    verify(function)
+    return function
 
 
 def optimize(function: Function) -> Function:
-    return function
+    return run_passes(function, PIPELINE)

@@ -1,0 +1,233 @@
+"""A builder that adds, in place of each op, the simplest thing with the same value.
+
+It leaves a normal form on which the access analysis relies: constants stand on the right, and
+work is done before a broadcast rather than after it, so a uniform tile is `broadcast(scalar)`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from tilery_compiler.analysis.ranges import RangeAnalysis
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import Builder, common_shape, constant
+from tilery_compiler.ir.core import Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.rewrite import builder_position
+from tilery_compiler.ir.shapes import axis_origins
+from tilery_compiler.ir.types import BOOL, DType, Shape
+
+
+class Simplifier(Builder):
+    def __init__(self, function: Function) -> None:
+        super().__init__(*builder_position(function))
+        self.facts = RangeAnalysis(function)
+
+    def append(self, op: Op) -> list[Value]:
+        if op.kind.effect is Effect.PURE and not op.regions and op.kind is not ops.CONST:
+            if op.kind.commutative and constant(op.args[0]) is not None:
+                op.args.reverse()
+            general = _ELEMENTWISE_RULES if op.kind.elementwise else ()
+            for simplify in (*general, *_RULES[op.kind]):
+                if (simpler := simplify(op, self)) is not None:
+                    return [simpler]
+        return super().append(op)
+
+
+def unbroadcast(value: Value) -> Value:
+    """The smallest tile, or the scalar, that `value` repeats."""
+    while value.op is not None and value.op.kind is ops.BROADCAST:
+        value = value.op.args[0]
+    return value
+
+
+def made_by(value: Value, *kinds: OpDef) -> Op | None:
+    return value.op if value.op is not None and value.op.kind in kinds else None
+
+
+Rule: TypeAlias = Callable[[Op, Simplifier], Value | None]
+_RULES: defaultdict[OpDef, list[Rule]] = defaultdict(list)
+
+
+def rule(*kinds: OpDef) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        for kind in kinds:
+            _RULES[kind].append(function)
+        return function
+
+    return register
+
+
+def _is_exact(value: Value) -> bool:
+    return value.element.kind in ("bool", "signed", "unsigned")
+
+
+# Every elementwise op
+
+
+def _known_from_ranges(op: Op, b: Simplifier) -> Value | None:
+    result = op.result
+    number = b.facts(result).constant if _is_exact(result) else None
+    return None if number is None else b.const(number, result.dtype, result.shape)
+
+
+def _constant_operands(op: Op, b: Simplifier) -> Value | None:
+    numbers = [constant(arg) for arg in op.args]
+    # An approximated function must give one answer whether or not its argument was a constant.
+    if None in numbers or not isinstance(op.result.element, DType) or op.kind in _APPROXIMATED:
+        return None
+    assert op.kind.evaluate is not None
+    arrays = [np.array([n], arg.dtype.numpy) for n, arg in zip(numbers, op.args, strict=True)]
+    with np.errstate(all="ignore"):
+        number = op.kind.evaluate(op, arrays).item()
+    # A constant cannot hold the payload of a NaN.
+    return None if math.isnan(number) else b.const(number, op.result.dtype, op.result.shape)
+
+
+def _work_before_broadcast(op: Op, b: Simplifier) -> Value | None:
+    sources = [unbroadcast(arg) for arg in op.args]
+    if common_shape(*(source.shape for source in sources)) == op.result.shape:
+        return None
+    return b.broadcast(b.apply(op.kind, *sources, **op.attrs), op.result.shape)
+
+
+def _identity_operand(op: Op, b: Simplifier) -> Value | None:
+    if op.kind.identity is None or (number := constant(op.args[1])) is None:
+        return None
+    identity = op.kind.identity(op.result.dtype)
+    same = number == identity and math.copysign(1, number) == math.copysign(1, identity)
+    return op.args[0] if same else None
+
+
+_APPROXIMATED = (ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF)
+_ELEMENTWISE_RULES = (
+    _known_from_ranges,
+    _constant_operands,
+    _identity_operand,
+    _work_before_broadcast,
+)
+
+# Integers and bools
+
+
+@rule(ops.SUB, ops.SHL, ops.SHR, ops.OFFSET)
+def by_zero(op: Op, b: Simplifier) -> Value | None:
+    return op.args[0] if _is_exact(op.args[1]) and constant(op.args[1]) == 0 else None
+
+
+@rule(ops.QUOT, ops.DIV)
+def by_one(op: Op, b: Simplifier) -> Value | None:
+    return op.args[0] if constant(op.args[1]) == 1 else None
+
+
+@rule(ops.AND, ops.OR, ops.MIN, ops.MAX)
+def with_itself(op: Op, b: Simplifier) -> Value | None:
+    return op.args[0] if op.args[0] is op.args[1] else None
+
+
+@rule(ops.OR)
+def or_true(op: Op, b: Simplifier) -> Value | None:
+    return op.args[1] if constant(op.args[1]) is True else None
+
+
+@rule(ops.REM)
+def remainder_of_smaller(op: Op, b: Simplifier) -> Value | None:
+    x, y = map(b.facts, op.args)
+    return op.args[0] if x.low >= 0 and x.high < y.low else None
+
+
+@rule(ops.MIN, ops.MAX)
+def ordered_operands(op: Op, b: Simplifier) -> Value | None:
+    if _is_exact(op.result):
+        for lesser, greater in (op.args, op.args[::-1]):
+            if b.facts(lesser).high <= b.facts(greater).low:
+                return lesser if op.kind is ops.MIN else greater
+    return None
+
+
+@rule(ops.NOT)
+def negated_comparison(op: Op, b: Simplifier) -> Value | None:
+    if twice := made_by(op.args[0], ops.NOT):
+        return twice.args[0]
+    comparison = made_by(op.args[0], ops.LT, ops.LE)
+    # With a NaN, `not x < y` is true and `y <= x` is false.
+    if comparison is None or not _is_exact(comparison.args[0]):
+        return None
+    return b.emit(ops.LE if comparison.kind is ops.LT else ops.LT, *comparison.args[::-1])
+
+
+@rule(ops.SELECT)
+def known_choice(op: Op, b: Simplifier) -> Value | None:
+    condition, yes, no = op.args
+    if yes is no or constant(condition) is not None:
+        return no if constant(condition) is False else yes
+    if op.result.element is BOOL and (constant(yes), constant(no)) == (True, False):
+        return condition
+    return None
+
+
+@rule(ops.CAST, ops.BITCAST)
+def to_same_type(op: Op, b: Simplifier) -> Value | None:
+    return op.args[0] if op.args[0].type == op.result.type else None
+
+
+# Shapes
+
+
+@rule(ops.BROADCAST, ops.RESHAPE)
+def to_same_shape(op: Op, b: Simplifier) -> Value | None:
+    return op.args[0] if op.args[0].type == op.result.type else None
+
+
+@rule(ops.BROADCAST, ops.RESHAPE)
+def twice_over(op: Op, b: Simplifier) -> Value | None:
+    inner = made_by(op.args[0], op.kind)
+    return b.emit(op.kind, inner.args[0], **op.attrs) if inner else None
+
+
+@rule(ops.RESHAPE, ops.PERMUTE, ops.SLICE)
+def rearranged_scalar(op: Op, b: Simplifier) -> Value | None:
+    source = unbroadcast(op.args[0])
+    return None if source.shape else b.broadcast(source, op.result.shape)
+
+
+@rule(ops.PERMUTE)
+def permuted_again(op: Op, b: Simplifier) -> Value | None:
+    inner = made_by(op.args[0], ops.PERMUTE)
+    if inner is None:
+        return None
+    return b.permute(inner.args[0], [inner.attrs["order"][axis] for axis in op.attrs["order"]])
+
+
+@rule(ops.PERMUTE)
+def moves_only_unit_axes(op: Op, b: Simplifier) -> Value | None:
+    moved = [axis for axis in op.attrs["order"] if op.args[0].shape[axis] > 1]
+    return b.reshape(op.args[0], op.result.shape) if moved == sorted(moved) else None
+
+
+@rule(ops.PERMUTE, ops.RESHAPE)
+def rearrange_before_broadcast(op: Op, b: Simplifier) -> Value | None:
+    (tile,), shape = op.args, op.result.shape
+    source = unbroadcast(tile)
+    if source is tile:
+        return None
+    if op.kind is ops.PERMUTE:
+        return b.broadcast(b.permute(source, op.attrs["order"]), shape)
+    if axis_origins(op) is None:
+        return None
+    return b.broadcast(reshape_within(b, source, tile.shape, shape), shape)
+
+
+def reshape_within(b: Builder, part: Value, old: Shape, new: Shape) -> Value:
+    """For `part`, which broadcasts to `old`, the same lanes such that they broadcast to `new`.
+
+    The two shapes differ only in axes of size 1.
+    """
+    if not part.shape:
+        return part
+    sizes = iter(size for size, whole in zip(part.shape, old, strict=True) if whole > 1)
+    return b.reshape(part, tuple(next(sizes) if whole > 1 else 1 for whole in new))

@@ -1,0 +1,251 @@
+"""Writes a kernel's LLVM module: scalars and control flow here, tiles through sinks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilery_compiler.cpu.combine import combines_vectors, combining_sink
+from tilery_compiler.cpu.dot import emit_dot
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.fusion import Fuser
+from tilery_compiler.cpu.lanes import Lanes, Place
+from tilery_compiler.cpu.layout import Buffer
+from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, Manifest, Slot, span_to_json
+from tilery_compiler.cpu.nest import loops_over
+from tilery_compiler.cpu.plan import Plan, is_lanewise
+from tilery_compiler.cpu.sinks import Atomic, Copy, Keep, Store
+from tilery_compiler.cpu.transpose import emit_transpose
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
+
+
+def generate(function: Function, machine: Machine) -> str:
+    return _Kernel(function, machine).module()
+
+
+class _Kernel:
+    def __init__(self, function: Function, machine: Machine) -> None:
+        self.function, self.e = function, Emitter(machine.features)
+        self.plan = Plan(function, machine.lanes)
+        self.frame = Frame(self.e, machine, self.plan, self.e.named("%scratch", "ptr"))
+        self.fuser = Fuser(self.frame)
+        self.manifest = Manifest([str(param.element) for param in function.params])
+        self.grid = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
+
+    def module(self) -> str:
+        e = self.e
+        arguments = [
+            from_memory(self._read_slot(slot, memory_type(param.element)), param.element)
+            for slot, param in enumerate(self.function.params, Slot.ARGUMENTS)
+        ]
+        with e.loop(e.named("%begin", "i64"), e.named("%end", "i64")) as self.program:
+            self._run_region(self.function.body, arguments)
+        self.manifest.scratch_bytes = self.plan.scratch.size
+        self.manifest.work = _estimate_work(self.function, self.frame.machine.lanes)
+        bits = 32 * self.frame.machine.lanes
+        header = (
+            f"define void @{ENTRY_SYMBOL}(ptr %record, ptr noalias align 64 %scratch, i64 %begin, "
+            f'i64 %end) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        )
+        return f"{self.manifest.to_llvm()}\n{e.finish(header, 'ret void')}"
+
+    def _slot(self, slot: int) -> Reg:
+        return self.e.address(self.e.named("%record", "ptr"), slot, 8)
+
+    def _read_slot(self, slot: int, element: str) -> Reg:
+        return self.e.load(self._slot(slot), element)
+
+    # Ops
+
+    def _run_region(self, block: Block, arguments: Sequence[Reg]) -> list[Reg]:
+        """Takes the scalars among the parameters, and gives those among the results."""
+        scalars = self.frame.scalars
+        scalars.update(zip(_scalars(block.params), arguments, strict=True))
+        for op in block.ops:
+            # A region may be emitted again, and what it defined last time is then out of reach.
+            for result in op.results:
+                scalars.pop(result, None)
+            self._emit(op)
+        self.fuser.flush()
+        return [scalars[result] for result in _scalars(block.results)]
+
+    def _emit(self, op: Op) -> None:
+        frame, kind = self.frame, op.kind
+        if kind is ops.CONST:
+            frame.scalars[op.result] = literal(self.e, op.attrs["value"], op.result.dtype)
+        elif kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
+            frame.scalars[op.result] = self._grid_query(op).to("trunc", "i32")
+        elif is_lanewise(op) and not op.result.shape:
+            self._scalar(op)
+        elif is_lanewise(op):
+            if not self.plan.is_lazy(op.result):
+                self.fuser.add(Keep(frame, op))
+        elif kind is ops.RESHAPE:
+            self.fuser.add(Copy(frame, op.args[0], self.plan.buffers[op.result]))
+        elif kind is ops.STORE:
+            self.fuser.add(Store(frame, op))
+        elif kind in (ops.REDUCE, ops.SCAN) and combines_vectors(op):
+            self.fuser.add(combining_sink(frame, op, self._run_region))
+        else:
+            self.fuser.flush()
+            self._emit_alone(op)
+            self.fuser.flush()
+
+    def _emit_alone(self, op: Op) -> None:
+        match op.kind:
+            case ops.DOT:
+                emit_dot(self.frame, op)
+            case ops.PERMUTE:
+                emit_transpose(self.frame, op)
+            case ops.ATOMIC | ops.ATOMIC_CAS:
+                self.fuser.add(Atomic(self.frame, op))
+            case ops.REDUCE | ops.SCAN:
+                self.fuser.add(combining_sink(self.frame, op, self._run_region))
+            case ops.BARRIER:
+                self.e.line('fence syncscope("singlethread") seq_cst')
+            case ops.IF:
+                self._branch(op)
+            case ops.FOR | ops.WHILE:
+                self._loop(op)
+            case ops.ASSERT:
+                self._assert(op)
+            case ops.PRINT:
+                self._print(op)
+            case _:
+                raise AssertionError(f"`{op.kind}` should not reach the code generator")
+
+    def _scalar(self, op: Op) -> None:
+        if op.kind is ops.LOAD or not all(arg in self.frame.scalars for arg in op.args):
+            self.fuser.flush()
+        if op.attrs.get("volatile"):
+            self.e.line('fence syncscope("singlethread") seq_cst')
+        self.frame.scalars[op.result] = Lanes(self.frame).define(op.result, Place(()))
+
+    def _grid_query(self, op: Op) -> Reg:
+        e, axis, place = self.e, int(op.attrs["axis"]), self.program
+        if op.kind is ops.NUM_PROGRAMS:
+            return self.grid[axis]
+        for size in self.grid[:axis]:
+            place = e.binary("udiv", place, size)
+        return e.binary("urem", place, self.grid[axis])
+
+    # Control flow. Scalars cross it in variables, and tiles in their buffers.
+
+    def _variables(self, values: Sequence[Value]) -> list[Variable]:
+        zeros = (self.e.const(0, register_type(value.element)) for value in _scalars(values))
+        return [Variable(self.e, zero) for zero in zeros]
+
+    def _hand_over(
+        self, sources: Sequence[Value], targets: Sequence[Value], variables: Sequence[Variable]
+    ) -> None:
+        """Assigns all `targets` at once."""
+        buffers = self.plan.buffers
+        for variable, source in zip(variables, _scalars(sources), strict=True):
+            variable.set(self.frame.scalars[source])
+        pairs = zip(sources, targets, strict=True)
+        moves = [(s, buffers[t]) for s, t in pairs if t.shape and buffers.get(s) != buffers[t]]
+        overwritten = {buffer for _, buffer in moves}
+        detours = []
+        for source, buffer in sorted(
+            moves, key=lambda move: buffers.get(move[0]) not in overwritten
+        ):
+            if buffers.get(source) in overwritten:
+                detours.append((self.plan.scratch.fresh(source.type), buffer))
+                buffer = detours[-1][0]
+            self.fuser.add(Copy(self.frame, source, buffer))
+        self.fuser.flush()
+        for spare, buffer in detours:
+            self._copy_buffer(spare, buffer)
+
+    def _copy_buffer(self, source: Buffer, target: Buffer) -> None:
+        with loops_over(self.e, source.type.shape) as index:
+            self.frame.write(target, index, self.frame.read(source, index, 0, movable=False))
+
+    def _receive(self, results: Sequence[Value], variables: Sequence[Variable]) -> None:
+        self.frame.scalars.update(zip(_scalars(results), map(Variable.get, variables), strict=True))
+
+    def _branch(self, op: Op) -> None:
+        condition, variables = self.frame.scalars[op.args[0]], self._variables(op.results)
+        for region, taken in zip(op.regions, (condition, ~condition), strict=True):
+            if region.ops or region.results:
+                with self.e.when(taken):
+                    self._run_region(region, [])
+                    self._hand_over(region.results, op.results, variables)
+        self._receive(op.results, variables)
+
+    def _loop(self, op: Op) -> None:
+        e, (body,), carried = self.e, op.regions, ops.carried(op)
+        variables = self._variables(op.results)
+        self._hand_over([first for first, _, _, _ in carried], op.results, variables)
+
+        def trip(*index: Reg) -> list[Reg]:
+            results = self._run_region(body, [*index, *map(Variable.get, variables)])
+            self._hand_over([following for _, _, following, _ in carried], op.results, variables)
+            return results
+
+        if op.kind is ops.FOR:
+            start, stop, step = (self.frame.scalars[arg] for arg in op.args[:3])
+            signed = op.args[0].element.kind == "signed"
+            with e.loop(0, _trip_count(start, stop, step, signed=signed)) as count:
+                trip(start + count.to("trunc", start.element) * step)
+        else:
+            with e.when(self.frame.scalars[op.args[0]]), e.repeat() as go_on_if:
+                go_on_if(trip()[0])
+        self._receive(op.results, variables)
+
+    # Reports to the host
+
+    def _assert(self, op: Op) -> None:
+        e, assertions = self.e, self.manifest.assertions
+        assertions.append({"message": op.attrs["message"], "span": span_to_json(op.span)})
+        with e.when(~self.frame.scalars[op.args[0]], rarely=True):
+            claim = f"cmpxchg {self._slot(Slot.FAILURE)}, i64 0, i64 {len(assertions)}"
+            outcome = e.effect(f"{claim} monotonic monotonic", "{i64, i1}")
+            with e.when(e.effect(f"extractvalue {outcome}, 1", "i1")):
+                e.store(self._slot(Slot.FAILED_PROGRAM), self.program)
+            e.leave("ret void")
+
+    def _print(self, op: Op) -> None:
+        tiles = []
+        for value in op.args:
+            buffer = (
+                self.plan.buffers[value] if value.shape else self.plan.scratch.fresh(value.type)
+            )
+            if not value.shape:
+                self.frame.write(buffer, (), self.frame.scalars[value])
+            strides = [stride * value.element.size for stride in buffer.strides]
+            tiles.append([value.element.numpy.name, value.shape, buffer.offset, strides])
+        number, callback = len(self.manifest.prints), self._read_slot(Slot.PRINT, "ptr")
+        self.manifest.prints.append({**op.attrs, "tiles": tiles})
+        self.e.line(
+            f"call void {callback.text}(i64 {number}, {self.program}, {self.frame.scratch})"
+        )
+
+
+def _scalars(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if not value.shape]
+
+
+def _trip_count(start: Reg, stop: Reg, step: Reg, *, signed: bool) -> Reg:
+    """The length of the range, computed so that nothing overflows."""
+    e = start.emitter
+    start, stop, step = (bound.resized("i64", signed=signed) for bound in (start, stop, step))
+    falling = step < 0 if signed else e.const(0, "i1")
+    low, high = e.select(falling, stop, start), e.select(falling, start, stop)
+    runs = (low < high if signed else low.below(high)) & step.ne(0)
+    size = e.select(step.eq(0), 1, e.select(falling, -step, step))
+    return e.select(runs, e.binary("udiv", high - low - 1, size) + 1, 0)
+
+
+def _estimate_work(function: Function, lanes: int) -> int | None:
+    work = 0
+    for op in function.body.walk():
+        if op.kind in ops.LOOPS:
+            return None
+        count = max((value.type.count for value in (*op.results, *op.args)), default=1)
+        depth = op.args[0].shape[-1] if op.kind is ops.DOT else 1
+        work += op.kind.cost * depth * -(-count // lanes)
+    return work

@@ -1,0 +1,182 @@
+"""The sinks that combine lanes: reductions and scans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.lanes import Lanes, Place
+from tilery_compiler.cpu.layout import vector_axis
+from tilery_compiler.cpu.nest import Sink
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Block, Op
+from tilery_compiler.ir.rewrite import inputs
+from tilery_compiler.llvm.elementwise import elementwise
+from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.types import literal, register_type
+
+#: One lane or vector for each operand.
+Group: TypeAlias = list[Reg]
+#: Emits a region for scalar arguments, and gives its results.
+RunRegion: TypeAlias = Callable[[Block, Sequence[Reg]], Group]
+
+
+def combining_sink(frame: Frame, op: Op, run_region: RunRegion) -> Sink:
+    along_rows = op.attrs["axis"] == vector_axis(op.args[0].shape)
+    if not along_rows:
+        return _AcrossRows(frame, op, run_region)
+    return (_ReduceRows if op.kind is ops.REDUCE else _ScanRows)(frame, op, run_region)
+
+
+def combines_vectors(op: Op) -> bool:
+    """Whether the region is straight-line arithmetic, which works on vectors as it stands."""
+    return all(inner.kind.elementwise or inner.kind is ops.CONST for inner in op.regions[0].ops)
+
+
+class _Combining(Sink):
+    def __init__(self, frame: Frame, op: Op, run_region: RunRegion) -> None:
+        self.frame, self.e, self.op, self._run_region = frame, frame.e, op, run_region
+        self.shape, self.roots = op.args[0].shape, [op]
+        self.reads = frame.plan.reads(inputs(op))
+        self.reads.cost += sum(inner.kind.cost for inner in op.regions[0].walk())
+        self.yields = [frame.plan.buffers.get(result, result) for result in op.results]
+
+    def operands(self, lanes: Lanes, place: Place) -> Group:
+        return [lanes.whole(arg, place) for arg in self.op.args]
+
+    def zeros(self, width: int) -> Group:
+        return [self.e.const(0, register_type(arg.element), width) for arg in self.op.args]
+
+    def choose(self, condition: Reg, yes: Group, no: Group) -> Group:
+        return [self.e.select(condition, *pair) for pair in zip(yes, no, strict=True)]
+
+    def combine(self, earlier: Group, later: Group, needed: Reg | None = None) -> Group:
+        """Lanes where `needed` is false hold anything, and give anything."""
+        e, (region,), args = self.e, self.op.regions, [*earlier, *later]
+        width = max(arg.lanes for arg in args)
+        if not combines_vectors(self.op):
+            return self._lane_by_lane(args, width, e.const(1, "i1") if needed is None else needed)
+        known = self.frame.scalars | dict(zip(region.params, args, strict=True))
+        for op in region.ops:
+            if op.kind is ops.CONST:
+                known[op.result] = literal(e, op.attrs["value"], op.result.dtype)
+            else:
+                known[op.result] = elementwise(e, op, [known[arg] for arg in op.args])
+        return [e.splat(known[result], width) for result in region.results]
+
+    def _lane_by_lane(self, args: Group, width: int, needed: Reg) -> Group:
+        """For a region with loops, which might not end on lanes that hold anything."""
+        e = self.e
+        totals = [Variable(e, zero) for zero in self.zeros(width)]
+        with e.loop(0, width) as lane, e.when(e.lane(needed, lane)):
+            results = self._run_region(self.op.regions[0], [e.lane(arg, lane) for arg in args])
+            for total, result in zip(totals, results, strict=True):
+                total.set(e.with_lane(total.get(), lane, result))
+        return [total.get() for total in totals]
+
+
+class _AcrossRows(_Combining):
+    """Along an outer axis, each row is combined with the running result in the buffer."""
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        frame, axis, index = self.frame, self.op.attrs["axis"], place.index
+        before, after, position = index[:axis], index[axis + 1 :], index[axis]
+        if self.op.kind is ops.REDUCE:
+            source = target = (*before, *after)
+        else:
+            source, target = (*before, self.e.max(position - 1, 0), *after), index
+        buffers = [frame.plan.buffers[result] for result in self.op.results]
+        row, continues = self.operands(lanes, place), position.ne(0)
+        earlier = [frame.read(buffer, source, lanes.width, movable=False) for buffer in buffers]
+        totals = self.choose(continues, self.combine(earlier, row, continues & lanes.live), row)
+        for buffer, total in zip(buffers, totals, strict=True):
+            frame.write(buffer, target, total)
+
+
+class _ReduceRows(_Combining):
+    """Keeps a vector of partial results for each unrolled copy, and folds them at the row's end.
+
+    The last member of a partial result says which of its lanes hold anything yet. Where the region
+    has a known identity, they all do from the start.
+    """
+
+    def begin_row(self, width: int, copies: int) -> None:
+        e, self._width, self._identity = self.e, width, self._find_identity()
+        if self._identity is None:
+            first = [*self.zeros(width), e.const(0, "i1", width)]
+        else:
+            first = [e.splat(self._identity, width)]
+        self._partials = [[Variable(e, part) for part in first] for _ in range(copies)]
+
+    def _find_identity(self) -> Reg | None:
+        (region,) = self.op.regions
+        if len(region.ops) != 1 or len(region.results) != 1:
+            return None
+        (op,) = region.ops
+        if op.kind.identity is None or set(op.args) != set(region.params):
+            return None
+        dtype = op.result.dtype
+        return (
+            literal(self.e, op.kind.identity(dtype), dtype)
+            if op.results == region.results
+            else None
+        )
+
+    def _merge(self, first: Group, second: Group) -> Group:
+        if self._identity is not None:
+            return self.combine(first, second)
+        (*x, has_x), (*y, has_y) = first, second
+        both = self.combine(x, y, has_x & has_y)
+        return [*self.choose(has_x, self.choose(has_y, both, x), y), has_x | has_y]
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        new = self.operands(lanes, place)
+        if self._identity is None:
+            new.append(self.e.splat(lanes.live, lanes.width))
+        else:
+            new = self.choose(lanes.live, new, [self._identity])
+        partial = self._partials[copy]
+        merged = self._merge([variable.get() for variable in partial], new)
+        for variable, value in zip(partial, merged, strict=True):
+            variable.set(value)
+
+    def end_row(self, row: Place) -> None:
+        e, width, axis = self.e, self._width, self.op.attrs["axis"]
+        groups = [[variable.get() for variable in partial] for partial in self._partials]
+        while len(groups) > 1:
+            groups = [*groups[2:], self._merge(groups[0], groups[1])]
+        (total,) = groups
+        while width := width // 2:
+            low, high = ([e.shuffle(v, range(s, s + width)) for v in total] for s in (0, width))
+            total = self._merge(low, high)
+        for result, vector in zip(self.op.results, total, strict=False):
+            if result.shape:
+                index = row.index[:axis] + row.index[axis + 1 :]
+                self.frame.write(self.frame.plan.buffers[result], index, e.lane(vector, 0))
+            else:
+                self.frame.scalars[result] = e.lane(vector, 0)
+
+
+class _ScanRows(_Combining):
+    """Scans each vector in log(width) steps, then adds what came before it."""
+
+    def begin_row(self, width: int, copies: int) -> None:
+        self._carried = [Variable(self.e, zero) for zero in self.zeros(width)]
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        e, width, totals = self.e, lanes.width, self.operands(lanes, place)
+        for distance in (1 << power for power in range(width.bit_length() - 1)):
+            shifted = [e.shuffle(v, [max(i - distance, 0) for i in range(width)]) for v in totals]
+            reaches = e.vector([i >= distance for i in range(width)], "i1")
+            totals = self.choose(
+                reaches, self.combine(shifted, totals, reaches & lanes.live), totals
+            )
+        continues = place.index[self.op.attrs["axis"]].ne(0)
+        earlier = [variable.get() for variable in self._carried]
+        totals = self.choose(
+            continues, self.combine(earlier, totals, continues & lanes.live), totals
+        )
+        for result, variable, total in zip(self.op.results, self._carried, totals, strict=True):
+            self.frame.write(self.frame.plan.buffers[result], place.index, total)
+            variable.set(e.shuffle(total, [width - 1] * width))

@@ -1,0 +1,118 @@
+"""A compiled kernel, loaded into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from ctypes import CFUNCTYPE, c_int64, c_void_p
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tilery_compiler.backend import Argument, Grid, assertion_failure, show
+from tilery_compiler.cpu import pool
+from tilery_compiler.cpu.layout import CACHE_LINE, round_up
+from tilery_compiler.cpu.manifest import (
+    ENTRY_SYMBOL,
+    MANIFEST_SYMBOL,
+    Manifest,
+    Slot,
+    span_from_json,
+)
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.types import DTYPES, DType
+from tilery_compiler.llvm import jit
+
+#: With fewer instructions than this in all, handing work to other threads takes longer than it.
+_SMALL_LAUNCH = 60_000
+
+_Entry = CFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)
+_Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
+
+
+class _Scratch(threading.local):
+    """The scratch for all threads of a launch belongs to its caller, and only grows."""
+
+    size = address = 0
+
+    def reserve(self, size: int) -> int:
+        if size > self.size:
+            self._memory = np.zeros(size + CACHE_LINE, np.uint8)
+            self.size, self.address = size, round_up(self._memory.ctypes.data, CACHE_LINE)
+        return self.address
+
+
+_scratch = _Scratch()
+
+
+class CpuExecutable:
+    def __init__(self, code: bytes) -> None:
+        self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
+        self._manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
+        self._address = self._library[ENTRY_SYMBOL]
+        self._run = _Entry(self._address)
+        dtypes = [DTYPES.get(name) for name in self._manifest.parameters]
+        self._format = struct.Struct(f"={Slot.ARGUMENTS}q{''.join(map(_slot_format, dtypes))}")
+        self._record = c_int64 * (Slot.ARGUMENTS + len(dtypes))
+        self._conversions = [(i, f) for i, dtype in enumerate(dtypes) if (f := _conversion(dtype))]
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        manifest, programs = self._manifest, grid[0] * grid[1] * grid[2]
+        if programs == 0:
+            return
+        if programs >= 2**63:
+            raise CallError("grid-limit", f"the grid {grid} has 2**63 programs or more")
+        values = list(arguments)
+        for place, convert in self._conversions:
+            values[place] = convert(values[place])
+        printer = self._printer(grid) if manifest.prints else None
+        callback = ctypes.cast(printer, c_void_p).value if printer else 0
+        record = self._record.from_buffer_copy(self._format.pack(*grid, 0, 0, callback, *values))
+
+        is_small = manifest.work is not None and manifest.work * programs < _SMALL_LAUNCH
+        threads = 1 if programs == 1 or is_small else pool.thread_count()
+        size = manifest.scratch_bytes
+        scratch, address = _scratch.reserve(size * threads), ctypes.addressof(record)
+        if threads == 1 or not pool.run_in_parallel(
+            pool.Job(self._address, address, scratch, size, programs, threads)
+        ):
+            self._run(address, scratch, 0, programs)
+
+        if record[Slot.FAILURE]:
+            failed = manifest.assertions[record[Slot.FAILURE] - 1]
+            program = _coordinates(record[Slot.FAILED_PROGRAM], grid)
+            raise assertion_failure(failed["message"], span_from_json(failed["span"]), program)
+
+    def _printer(self, grid: Grid) -> Any:
+        def print_tiles(number: int, program: int, scratch: int) -> None:
+            line = self._manifest.prints[number]
+            memory = (ctypes.c_char * self._manifest.scratch_bytes).from_address(scratch)
+            tiles = [
+                np.ndarray(shape, dtype, memoryview(memory), offset, strides)
+                for dtype, shape, offset, strides in line["tiles"]
+            ]
+            show(line["prefix"], tiles, _coordinates(program, grid), hex=line["hex"])
+
+        return _Print(print_tiles)
+
+
+def _coordinates(program: int, grid: Grid) -> Grid:
+    return program % grid[0], program // grid[0] % grid[1], program // (grid[0] * grid[1])
+
+
+def _slot_format(dtype: DType | None) -> str:
+    """Integers take their whole slot: every machine here keeps the low bytes first."""
+    if dtype is None or not dtype.is_float:
+        return "q" if dtype and dtype.kind == "signed" else "Q"
+    return "8s"
+
+
+def _conversion(dtype: DType | None) -> Callable[[Any], Any] | None:
+    if dtype is None:
+        return attrgetter("address")
+    if dtype.is_float:
+        return lambda number: dtype.numpy.type(number).tobytes()
+    return None

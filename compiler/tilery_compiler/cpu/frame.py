@@ -1,0 +1,43 @@
+"""What the parts of the code generator share while they write one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilery_compiler.cpu.layout import Buffer
+from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.plan import Plan
+from tilery_compiler.ir.core import Value
+from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+
+
+@dataclass
+class Frame:
+    e: Emitter
+    machine: Machine
+    plan: Plan
+    scratch: Reg
+    #: The scalars computed so far.
+    scalars: dict[Value, Reg] = field(default_factory=dict)
+
+    def address(self, buffer: Buffer, index: Sequence[Reg]) -> Reg:
+        """Of one element, or of a vector of them if a part of `index` is a vector."""
+        pointer = self.e.address(self.scratch, buffer.offset)
+        for place, stride in zip(index, buffer.strides, strict=True):
+            pointer = self.e.address(pointer, place, stride * buffer.type.element.size)
+        return pointer
+
+    def read(
+        self, buffer: Buffer, index: Sequence[Reg], lanes: int, *, movable: bool = True
+    ) -> Reg:
+        """Neighbouring lanes. Unless `movable`, the running loops may be writing them."""
+        element = buffer.type.element
+        pointer = self.address(buffer, index)
+        return from_memory(
+            self.e.load(pointer, memory_type(element), lanes, movable=movable), element
+        )
+
+    def write(self, buffer: Buffer, index: Sequence[Reg], value: Reg) -> None:
+        self.e.store(self.address(buffer, index), to_memory(value))

@@ -1,0 +1,147 @@
+"""Writes what the access analysis finds into the IR, where the loops that run it can read it.
+
+A hint is its first operand, unchanged, with a claim about each of its rows: the lines along the
+vector axis. The interpreter checks the claim, so a wrong analysis cannot pass a test unseen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilery_compiler.analysis.access import AccessAnalysis, varies
+from tilery_compiler.analysis.simplify import Simplifier, made_by
+from tilery_compiler.cpu.layout import row_shape, vector_axis
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Function, Op, OpDef, Value
+from tilery_compiler.ir.rewrite import rewrite
+from tilery_compiler.ir.rules import operands, require
+from tilery_compiler.ir.shapes import long_axes
+from tilery_compiler.ir.types import BOOL, I64, Array, Type
+
+
+def _contiguous(op: Op) -> list[Type]:
+    pointers, sure, starts = operands(op, 3)
+    rows = row_shape(pointers.shape)
+    require(
+        [sure, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
+    )
+    return [pointers]
+
+
+def _run(op: Op) -> list[Type]:
+    mask, sure, low, high, rest = operands(op, 5)
+    rows = row_shape(mask.shape)
+    require([sure, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
+    require(mask == rest == Type(BOOL, mask.shape), "needs masks")
+    return [mask]
+
+
+def _places(tile: Array) -> Array:
+    return np.indices(tile.shape, sparse=True)[long_axes(tile.shape)[-1]]
+
+
+def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
+    pointers, sure, starts = args
+    claimed = starts + _places(pointers).astype(np.uint64) * op.result.pointee.size
+    assert np.all((pointers == claimed) | ~sure), f"{op.span}: the rows are not contiguous"
+    return pointers
+
+
+def _check_run(op: Op, args: Sequence[Array]) -> Array:
+    mask, sure, low, high, rest = args
+    claimed = (low <= _places(mask)) & (_places(mask) < high) & rest
+    assert np.all((mask == claimed) | ~sure), f"{op.span}: the mask is not that run"
+    return mask
+
+
+CONTIGUOUS = OpDef(
+    "cpu.contiguous",
+    "Takes pointers, `sure` and `starts`. Where sure, a row counts up from its start.",
+    _contiguous,
+    _check_contiguous,
+    cost=0,
+)
+RUN = OpDef(
+    "cpu.run",
+    "Takes a mask, `sure`, `low`, `high` and `rest`. Where sure, a row is `rest` from low up to "
+    "high, and false elsewhere.",
+    _run,
+    _check_run,
+    cost=0,
+)
+HINTS = (CONTIGUOUS, RUN)
+
+
+def describe_accesses(function: Function) -> None:
+    b = Simplifier(function)
+    rewrite(function, b, _Describer(b).visit)
+
+
+class _Describer:
+    def __init__(self, b: Simplifier) -> None:
+        self._b = b
+        self._analysis = AccessAnalysis(b)
+
+    def visit(self, op: Op) -> list[Value] | None:
+        if op.kind not in (ops.LOAD, ops.STORE, ops.SELECT) or not long_axes(op.args[0].shape):
+            return None
+        if op.kind is ops.SELECT:
+            op.args[0] = self._with_run(op.args[0], even_if_uniform=False)
+            return None
+        order = self._order_in_memory(op.args[0])
+        turned: dict[Value, Value] = {}
+        pointers, mask = (self._turn(arg, order, turned) for arg in op.args[:2])
+        args = [self._with_starts(pointers), self._with_run(mask, even_if_uniform=True)]
+        results = self._b.op(op.kind, [*args, self._b.permute(op.args[2], order)], **op.attrs)
+        return [self._b.permute(result, order) for result in results]
+
+    def _order_in_memory(self, pointers: Value) -> list[int]:
+        """Swaps the vector axis with one that is contiguous, if that helps."""
+        order, axes = list(range(len(pointers.shape))), long_axes(pointers.shape)
+        for axis in reversed(axes):
+            stride = self._analysis.affine(pointers, axis).stride_along(axis)
+            if stride is not None and constant(stride) == 1:
+                order[axis], order[axes[-1]] = axes[-1], axis
+                break
+        return order
+
+    def _turn(self, value: Value, order: list[int], done: dict[Value, Value]) -> Value:
+        """Permutes index arithmetic by doing it again on permuted operands, which is free."""
+        op = value.op
+        if order == sorted(order) or op is None or not op.kind.elementwise or len(done) > 64:
+            return self._b.permute(value, order)
+        if value not in done:
+            done[value] = value  # counts toward the limit while its operands are turned
+            args = [self._turn(arg, order, done) for arg in op.args]
+            done[value] = self._b.emit(op.kind, *args, **op.attrs)
+        return done[value]
+
+    def _with_starts(self, pointers: Value) -> Value:
+        b, shape, axis = self._b, pointers.shape, vector_axis(pointers.shape)
+        assert axis is not None
+        form = self._analysis.affine(pointers, axis)
+        if (stride := form.stride_along(axis)) is None:
+            return pointers
+        sure = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, 1))
+        if constant(sure) is False:
+            return pointers
+        rows = (sure, self._analysis.line_starts(form, shape, axis))
+        return b.emit(CONTIGUOUS, pointers, *(b.broadcast(part, row_shape(shape)) for part in rows))
+
+    def _with_run(self, mask: Value, *, even_if_uniform: bool) -> Value:
+        b, shape, axis = self._b, mask.shape, vector_axis(mask.shape)
+        assert axis is not None
+        if constant(mask) is not None or made_by(mask, RUN):
+            return mask
+        if not even_if_uniform and not varies(mask, axis):
+            return mask
+        run = self._analysis.bounds(mask, axis)
+        if (constant(run.low), constant(run.high)) == (0, shape[axis]) and constant(
+            run.rest
+        ) is None:
+            return mask
+        rows = (b.broadcast(part, row_shape(shape)) for part in (run.guard, run.low, run.high))
+        return b.emit(RUN, mask, *rows, b.broadcast(run.rest, shape))

@@ -1,0 +1,231 @@
+"""Computes one vector of a tile, by computing the same lanes of the lazy tiles that it needs.
+
+A result is a scalar wherever its lanes are all alike, and the emitter hoists those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.cpu import vectors
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.hints import CONTIGUOUS, HINTS, RUN
+from tilery_compiler.cpu.layout import vector_axis
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.shapes import axis_origins
+from tilery_compiler.ir.types import Shape
+from tilery_compiler.llvm.elementwise import elementwise
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """The lane at `index` or, if there is an `axis`, the vector that starts there."""
+
+    index: tuple[Reg, ...]
+    axis: int | None = None
+
+    def moved(self, axis: int, position: Reg) -> Place:
+        return Place((*self.index[:axis], position, *self.index[axis + 1 :]), self.axis)
+
+    @property
+    def row(self) -> Place:
+        """The same row, in a tile that has one lane for each."""
+        assert self.axis is not None
+        zero = self.index[self.axis].emitter.const(0, "i64")
+        return Place(self.moved(self.axis, zero).index)
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return self.axis, *(position.text for position in self.index)
+
+
+#: A hint at one row.
+RowHint: TypeAlias = tuple[Op, tuple[object, ...]]
+
+
+def operand_place(op: Op, place: Place, zero: Reg) -> Place:
+    """Where in its operand an op that moves whole axes finds `place`."""
+    origins = axis_origins(op)
+    assert origins is not None
+    index = [zero] * len(op.args[0].shape)
+    for position, origin in zip(place.index, origins, strict=True):
+        if origin is not None:
+            index[origin] = position
+    return Place(tuple(index), None if place.axis is None else origins[place.axis])
+
+
+def hints_met(
+    frame: Frame, roots: Sequence[Op | Value], place: Place
+) -> Iterator[tuple[Op, Place]]:
+    """The hints along the row at `place`, in lazy tiles and in the operands of ops."""
+    zero, seen = frame.e.const(0, "i64"), set()
+    work = [(root, place) for root in roots]
+    while work:
+        item, at = work.pop()
+        op = item if isinstance(item, Op) else item.op if frame.plan.is_lazy(item) else None
+        if op is None or at.axis is None or (op, at.key) in seen:
+            continue
+        seen.add((op, at.key))
+        if op.kind in HINTS:
+            yield op, at
+            work += [(arg, at) for arg in op.args[4:]]
+        elif axis_origins(op) is not None:
+            work.append((op.args[0], operand_place(op, at, zero)))
+        else:
+            work += [(arg, at) for arg in op.args]
+
+
+class Lanes:
+    """One step of a loop: `width` lanes, of which `live` lie inside the tile.
+
+    `assumed` holds the hints that the loop has checked for this step: a contiguous row, or a run
+    that covers all of the step (True) or none of it (False).
+    """
+
+    def __init__(
+        self,
+        frame: Frame,
+        width: int = 0,
+        live: Reg | None = None,
+        assumed: Mapping[RowHint, bool] | None = None,
+    ) -> None:
+        self.frame, self.e, self.width = frame, frame.e, width
+        self.live = self.e.const(1, "i1") if live is None else live
+        self._assumed = assumed or {}
+        self._known: dict[tuple[Value, tuple[object, ...]], Reg] = {}
+
+    def get(self, value: Value, place: Place) -> Reg:
+        if not value.shape:
+            return self.frame.scalars[value]
+        known = self._known.get((value, place.key))
+        if known is not None and known.scope.is_open:
+            return known
+        if self.frame.plan.is_lazy(value):
+            return self.define(value, place)
+        buffer = self.frame.plan.buffers[value]
+        return self._remember(
+            value, place, self.frame.read(buffer, place.index, self._count(place))
+        )
+
+    def whole(self, value: Value, place: Place) -> Reg:
+        """As `get`, but never narrowed to a scalar."""
+        return self.e.splat(self.get(value, place), self._count(place))
+
+    def define(self, value: Value, place: Place) -> Reg:
+        """Computes `value` from its operands, even if it is kept."""
+        assert value.op is not None
+        return self._remember(value, place, self._compute(value.op, place))
+
+    def mask(self, value: Value, place: Place) -> Reg:
+        mask = self.get(value, place)
+        return mask if place.axis is None else mask & self.live
+
+    def access(self, pointers: Value, place: Place, use: Callable[[Reg], Reg]) -> Reg:
+        """Calls `use` with the first lane's address if they are contiguous, else with them all."""
+        hint = made_by(pointers, CONTIGUOUS)
+        if hint is None or place.axis is None:
+            return use(self.whole(pointers, place))
+        sure = self.get(hint.args[1], place.row)
+        if (hint, place.row.key) in self._assumed:
+            sure = self.e.const(1, "i1")
+        start = self.get(hint.args[2], place.row)
+        first = self.e.address(start, place.index[place.axis], pointers.pointee.size)
+        return self.e.choose(sure, lambda: use(first), lambda: use(self.whole(hint.args[0], place)))
+
+    def positions(self, place: Place, axis: int, element: str = "i64") -> Reg:
+        """Each lane's place along an axis."""
+        first = place.index[axis].to("trunc", element)
+        return first + self.e.vector(range(self.width), element) if axis == place.axis else first
+
+    def _count(self, place: Place) -> int:
+        return 0 if place.axis is None else self.width
+
+    def _remember(self, value: Value, place: Place, result: Reg) -> Reg:
+        self._known[value, place.key] = result
+        return result
+
+    def _compute(self, op: Op, place: Place) -> Reg:
+        kind = op.kind
+        if kind is ops.SELECT and (taken := self.get(op.args[0], place).number) is not None:
+            return self.get(op.args[1 if taken else 2], place)
+        if kind.elementwise:
+            return elementwise(self.e, op, [self.get(arg, place) for arg in op.args])
+        if kind is ops.IOTA:
+            return self.positions(place, 0, "i32")
+        if kind is ops.LOAD:
+            return self._load(op, place)
+        if kind is RUN and place.axis is not None:
+            return self._run(op, place)
+        if kind in HINTS:
+            return self.get(op.args[0], place)
+        if kind is ops.SLICE:
+            return self._slice(op, place)
+        if kind is ops.GATHER:
+            return self._gather(op, place)
+        return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
+
+    def _load(self, op: Op, place: Place) -> Reg:
+        mask = self.mask(op.args[1], place)
+        if mask.number == 0:
+            return self.get(op.args[2], place)
+        if mask.number == 1:
+            other = self.e.const(0, memory_type(op.result.element))
+        else:
+            other = to_memory(self.get(op.args[2], place))
+        count = self._count(place)
+        loaded = self.access(op.args[0], place, lambda at: vectors.load(at, mask, other, count))
+        return from_memory(loaded, op.result.element)
+
+    def _run(self, op: Op, place: Place) -> Reg:
+        assert place.axis is not None
+        covers = self._assumed.get((op, place.row.key))
+        if covers is not None:
+            return self.get(op.args[4], place) if covers else self.e.const(0, "i1")
+        if self.get(op.args[1], place.row).number != 1:
+            return self.get(op.args[0], place)
+        low, high = (self.get(arg, place.row).to("trunc", "i32") for arg in op.args[2:4])
+        positions = self.positions(place, place.axis, "i32")
+        inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
+        return inside & self.get(op.args[4], place)
+
+    def _slice(self, op: Op, place: Place) -> Reg:
+        axis, start, step = (op.attrs[name] for name in ("axis", "start", "step"))
+        source = op.args[0]
+        first = place.moved(axis, place.index[axis] * step + start)
+        if _stays_a_vector(place, source.shape) and (axis != place.axis or step == 1):
+            return self.get(source, first)
+        if axis == place.axis and step == -1:
+            backward = self.get(source, place.moved(axis, first.index[axis] - (self.width - 1)))
+            return self.e.shuffle(backward, range(self.width)[::-1])
+        return self._pick(
+            source, place, axis, self.positions(place, axis) * step + start, self.live
+        )
+
+    def _gather(self, op: Op, place: Place) -> Reg:
+        (source, indices), axis = op.args, op.attrs["axis"]
+        index = self.get(indices, place).resized("i64", signed=indices.element.kind == "signed")
+        inside = index.below(source.shape[axis])
+        if not index.lanes and axis != place.axis and _stays_a_vector(place, source.shape):
+            row = self.get(source, place.moved(axis, self.e.select(inside, index, 0)))
+            return self.e.select(inside, row, 0)
+        return self._pick(source, place, axis, index, inside & self.live)
+
+    def _pick(self, source: Value, place: Place, axis: int, position: Reg, mask: Reg) -> Reg:
+        """The lanes of a kept tile that have `position` along `axis`, one by one."""
+        index = [self.positions(place, other) for other in range(len(place.index))]
+        index[axis] = position
+        pointers = self.frame.address(self.frame.plan.buffers[source], index)
+        zero = self.e.const(0, memory_type(source.element))
+        picked = vectors.load(self.e.splat(pointers, self.width), mask, zero, self.width)
+        return from_memory(picked, source.element)
+
+
+def _stays_a_vector(place: Place, shape: Shape) -> bool:
+    """Whether the lanes at `place` are neighbours in a tile of this shape too."""
+    return place.axis is None or place.axis == vector_axis(shape)

@@ -1,0 +1,88 @@
+"""How a tile is cut into vectors, and how it lies in a thread's scratch memory.
+
+Vectors run along a tile's last axis that is longer than 1. Rows are padded to whole vectors, so
+scratch is read and written without masks; the lanes past a row's end hold anything.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilery_compiler.ir.shapes import long_axes
+from tilery_compiler.ir.types import Shape, Type
+
+CACHE_LINE = 64
+#: Room around each buffer, since a vector may start at its last lane or end at its first.
+_SLACK = 128
+
+
+def vector_axis(shape: Shape) -> int | None:
+    return next(reversed(long_axes(shape)), None)
+
+
+def row_shape(shape: Shape) -> Shape:
+    """The shape with one lane for each row."""
+    axis = vector_axis(shape)
+    return tuple(1 if other == axis else size for other, size in enumerate(shape))
+
+
+def vector_width(shape: Shape, lanes: int) -> int:
+    """The lanes that loops over this shape take at a time; 0 means that they take scalars."""
+    axis = vector_axis(shape)
+    return 0 if axis is None else min(lanes, 1 << (shape[axis] - 1).bit_length())
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def row_major(shape: Sequence[int]) -> Shape:
+    strides = [1] * len(shape)
+    for axis in reversed(range(len(shape) - 1)):
+        strides[axis] = strides[axis + 1] * shape[axis + 1]
+    return tuple(strides)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    type: Type
+    #: In bytes, from the start of scratch.
+    offset: int
+    #: In elements.
+    strides: Shape
+
+
+class Scratch:
+    """Hands out buffers. A freed one goes only to a tile of the same type and layout."""
+
+    def __init__(self, lanes: int) -> None:
+        self.size = _SLACK
+        self._lanes = lanes
+        self._free: defaultdict[tuple[Type, Shape], list[Buffer]] = defaultdict(list)
+
+    def take(self, tile: Type, *, padded: bool = True) -> Buffer:
+        free = self._free[tile, row_major(self._sizes(tile, padded))]
+        return free.pop() if free else self.fresh(tile, padded=padded)
+
+    def fresh(self, tile: Type, *, padded: bool = True) -> Buffer:
+        """A buffer that nothing has used before."""
+        sizes = self._sizes(tile, padded)
+        buffer = Buffer(tile, self.size, row_major(sizes))
+        self.size += round_up(math.prod(sizes) * tile.element.size, CACHE_LINE) + _SLACK
+        return buffer
+
+    def give_back(self, buffer: Buffer) -> None:
+        self._free[buffer.type, buffer.strides].append(buffer)
+
+    def _sizes(self, tile: Type, padded: bool) -> list[int]:
+        sizes, axis = list(tile.shape), vector_axis(tile.shape)
+        if padded and axis is not None:
+            sizes[axis] = round_up(sizes[axis], vector_width(tile.shape, self._lanes))
+            row_bytes = sizes[axis] * tile.element.size
+            # With rows a power of two apart, a column would fall in a few sets of the cache.
+            if tile.count > tile.shape[axis] and row_bytes >= 512 and row_bytes % 256 == 0:
+                sizes[axis] += CACHE_LINE // tile.element.size
+        return sizes

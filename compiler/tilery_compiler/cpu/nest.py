@@ -1,0 +1,154 @@
+"""One nest of loops over a shape, which feeds each vector to some sinks.
+
+The runs of a row's masks become loop bounds. They cut it into parts, each with its own code:
+
+    | edge | full: unrolled, no masks | edge: masks | empty: every run is false |
+
+The edge code assumes nothing, so it also takes any row whose hints are not sure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.hints import RUN
+from tilery_compiler.cpu.lanes import Lanes, Place, RowHint, hints_met
+from tilery_compiler.cpu.layout import Buffer, vector_axis, vector_width
+from tilery_compiler.cpu.plan import Reads
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.types import Shape
+from tilery_compiler.llvm.emitter import Emitter, Reg
+
+
+class Sink:
+    """Something done with every vector of tiles of one shape."""
+
+    shape: Shape
+    #: What it evaluates: tiles, or ops whose operands it takes.
+    roots: Sequence[Op | Value]
+    reads: Reads
+    #: Buffers that it fills in step with the loops, for which later sinks need not wait.
+    fills: Sequence[Buffer] = ()
+    #: Buffers and scalars that are ready only after the nest.
+    yields: Sequence[Buffer | Value] = ()
+    #: The pointers through which it writes.
+    target: Value | None = None
+    #: A run outside which it does nothing.
+    limit: Op | None = None
+
+    def begin_row(self, width: int, copies: int) -> None:
+        """Before each row, in which `step` is unrolled `copies` times."""
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        raise NotImplementedError
+
+    def end_row(self, row: Place) -> None:
+        """After each row."""
+
+
+@contextmanager
+def loops_over(e: Emitter, sizes: Sequence[int]) -> Iterator[tuple[Reg, ...]]:
+    with ExitStack() as stack:
+        yield tuple(stack.enter_context(e.loop(0, size, hoist=True)) for size in sizes)
+
+
+def run_nest(frame: Frame, sinks: Sequence[Sink]) -> None:
+    shape = sinks[0].shape
+    axis = vector_axis(shape)
+    with loops_over(frame.e, [1 if a == axis else size for a, size in enumerate(shape)]) as index:
+        if axis is None:
+            lanes = Lanes(frame)
+            for sink in sinks:
+                sink.step(lanes, Place(index), 0)
+        else:
+            _Row(frame, sinks, Place(index, axis), axis).emit()
+
+
+class _Row:
+    def __init__(self, frame: Frame, sinks: Sequence[Sink], place: Place, axis: int) -> None:
+        self.frame, self.e, self.sinks, self.place, self.axis = frame, frame.e, sinks, place, axis
+        shape = sinks[0].shape
+        self.size, self.width = shape[axis], vector_width(shape, frame.machine.lanes)
+        cost = sum(sink.reads.cost for sink in sinks)
+        self.copies = 4 if cost <= 24 else 2 if cost <= 96 else 1
+        while self.copies > 1 and self.copies * self.width > self.size:
+            self.copies //= 2
+        self.stride = self.copies * self.width
+        self.hints = list(hints_met(frame, [root for s in sinks for root in s.roots], place))
+
+    def emit(self) -> None:
+        e = self.e
+        full_start, full_stop, edge_stop, has_empty_part = self._bounds()
+        for sink in self.sinks:
+            sink.begin_row(self.width, self.copies)
+        holding = {(op, at.row.key): True for op, at in self.hints}
+        # Two turns of one loop take the edges before and after, so that their code exists once.
+        with e.loop(int(full_start.number == 0), 2, hoist=True) as turn:
+            before = turn.eq(0)
+            self._part(full_start, e.select(before, 0, full_stop), self.copies, holding, whole=True)
+            start = e.select(before, 0, full_stop)
+            self._part(start, e.select(before, e.min(full_start, edge_stop), edge_stop), 1, {})
+        if has_empty_part:
+            failing = {(op, at.row.key): False for op, at in self.hints if op.kind is RUN}
+            copies = self.copies if self.size % self.stride == 0 else 1
+            self._part(edge_stop, e.const(self.size, "i64"), copies, failing)
+        for sink in self.sinks:
+            sink.end_row(self.place.row)
+
+    def _bounds(self) -> tuple[Reg, Reg, Reg, bool]:
+        e, lanes = self.e, Lanes(self.frame)
+        zero, size = e.const(0, "i64"), e.const(self.size, "i64")
+        low, high = zero, size
+        ends: dict[RowHint, Reg] = {}
+        for op, at in self.hints:
+            sure = lanes.get(op.args[1], at.row)
+            if op.kind is RUN:
+                run_low, run_high = (lanes.get(arg, at.row) for arg in op.args[2:4])
+                low, high = (
+                    e.max(low, run_low) if low is not zero else run_low,
+                    e.min(high, run_high),
+                )
+                ends[op, at.row.key] = e.select(sure, run_high, size)
+            high = e.select(sure, high, 0)
+        limits = [ends.get((s.limit, self.place.row.key)) if s.limit else None for s in self.sinks]
+        if all(limit is not None for limit in limits):
+            edge_stop, has_empty_part = reduce(e.max, [x for x in limits if x is not None]), False
+        elif ends:
+            edge_stop, has_empty_part = (
+                e.min(self._round_up(reduce(e.max, ends.values())), size),
+                True,
+            )
+        else:
+            edge_stop, has_empty_part = size, False
+        full_start = self._round_up(low)
+        full_stop = high & -self.stride
+        if full_start.number != 0:
+            full_stop = e.max(full_start, full_stop)
+        return full_start, full_stop, edge_stop, has_empty_part
+
+    def _round_up(self, position: Reg) -> Reg:
+        return (position + (self.stride - 1)) & -self.stride
+
+    def _part(
+        self,
+        start: Reg,
+        stop: Reg,
+        copies: int,
+        assumed: Mapping[RowHint, bool],
+        *,
+        whole: bool = False,
+    ) -> None:
+        e = self.e
+        if (start >= stop).number or (whole and self.size < self.stride):
+            return
+        with e.loop(start, stop, copies * self.width, hoist=True) as position:
+            for copy in range(copies):
+                place = self.place.moved(self.axis, position + copy * self.width)
+                lanes = Lanes(self.frame, self.width, assumed=assumed)
+                if not whole and self.size % self.width:
+                    lanes.live = lanes.positions(place, self.axis, "i32") < self.size
+                for sink in self.sinks:
+                    sink.step(lanes, place, copy)

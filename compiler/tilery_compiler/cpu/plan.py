@@ -1,0 +1,229 @@
+"""Decides which tiles exist in memory, and where.
+
+Most tiles never do. They are *lazy*: each loop that needs one computes it a vector at a time, which
+fuses chains of ops for free. A tile is *kept* in scratch if an op needs it whole, if it is dear and
+would be computed more than once, or if it is loaded from memory that may change before its use.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.cpu.hints import CONTIGUOUS, HINTS
+from tilery_compiler.cpu.layout import Buffer, Scratch, vector_axis
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.rewrite import inputs, use_counts
+from tilery_compiler.ir.shapes import axis_origins
+
+#: Up to this many instructions a vector, computing again is about as quick as storing and loading.
+_CHEAP = 6
+_GATHER_COST = 24
+#: Lazy tiles are evaluated by recursion, so a longer chain is cut.
+_LONGEST_CHAIN = 48
+
+
+def is_lanewise(op: Op) -> bool:
+    """Whether any vector of the result can be computed by itself."""
+    if op.kind in (ops.BROADCAST, ops.RESHAPE, ops.PERMUTE):
+        origins, axis = axis_origins(op), vector_axis(op.result.shape)
+        if origins is None or op.kind is not ops.PERMUTE or axis is None:
+            return origins is not None
+        return origins[axis] == vector_axis(op.args[0].shape)
+    return op.kind.elementwise or op.kind in (*HINTS, ops.IOTA, ops.LOAD, ops.SLICE, ops.GATHER)
+
+
+@dataclass
+class Reads:
+    """What computing some values a vector at a time would touch."""
+
+    #: Kept tiles that are read at the very lanes that are being computed.
+    in_step: set[Value] = field(default_factory=set)
+    #: Other kept tiles, and scalars.
+    elsewhere: set[Value] = field(default_factory=set)
+    pointers: set[Value] = field(default_factory=set)
+    cost: int = 0
+
+
+@dataclass
+class _Demand:
+    """Who evaluates a tile if it stays lazy."""
+
+    users: set[Op] = field(default_factory=set)
+    #: Whether a user does so more than once, under a broadcast or in a loop.
+    repeated: bool = False
+    #: The last position at which it happens.
+    until: int = 0
+
+
+class Plan:
+    def __init__(self, function: Function, lanes: int) -> None:
+        self.memory = MemoryAnalysis(function)
+        self.scratch = Scratch(lanes)
+        self.buffers: dict[Value, Buffer] = {}
+        self._kept: set[Value] = set()
+        self._start: dict[Op, int] = {}
+        self._end: dict[Op, int] = {}
+        self._loops: dict[Op | Value, tuple[Op, ...]] = {}
+        self._clock = 0
+        self._number(function.body, ())
+        self._writers = [op for op in self._start if op.kind.effect > Effect.READ]
+        self._demands: defaultdict[Value, _Demand] = defaultdict(_Demand)
+        self._choose_kept(function)
+        self._assign_buffers()
+
+    def is_lazy(self, value: Value) -> bool:
+        return bool(value.shape) and value not in self._kept
+
+    def reads(self, values: Iterable[Value], *, defining: Value | None = None) -> Reads:
+        """For `values`, of which `defining` is computed even though it is kept."""
+        found, work = Reads(), [(value, True) for value in values]
+        seen = set(work)
+        while work:
+            value, in_step = work.pop()
+            if value.op is None or not (self.is_lazy(value) or value is defining):
+                (found.in_step if in_step and value.shape else found.elsewhere).add(value)
+                continue
+            op = value.op
+            found.cost += _own_cost(op) if in_step else 0
+            if op.kind is ops.LOAD:
+                found.pointers.add(op.args[0])
+            keeps_lanes = op.kind.elementwise or op.kind in (ops.LOAD, *HINTS)
+            for arg in op.args:
+                item = arg, in_step and keeps_lanes and arg.shape == value.shape
+                if item not in seen:
+                    seen.add(item)
+                    work.append(item)
+        return found
+
+    def _number(self, block: Block, loops: tuple[Op, ...]) -> None:
+        self._loops.update(dict.fromkeys(block.params, loops))
+        for op in block.ops:
+            self._clock = self._start[op] = self._clock + 1
+            self._loops.update(dict.fromkeys((op, *op.results), loops))
+            for region in op.regions:
+                self._number(region, (*loops, op) if op.kind in ops.LOOPS else loops)
+            self._clock = self._end[op] = self._clock + bool(op.regions)
+
+    # Which tiles are kept
+
+    def _choose_kept(self, function: Function) -> None:
+        costs = self._estimate_costs(function)
+        for op in reversed(self._start):
+            demand = _Demand({op}, False, self._start[op])
+            if op.results and self.is_lazy(op.results[0]):
+                wanted = self._demands[op.result]
+                again = len(wanted.users) > 1 or wanted.repeated
+                if (again and costs[op.result] > _CHEAP) or self._may_go_stale(op, wanted):
+                    self._kept.add(op.result)
+                else:
+                    stretches = op.kind is ops.BROADCAST and bool(wanted.users)
+                    demand = _Demand(wanted.users, wanted.repeated or stretches, wanted.until)
+            for place, arg in enumerate(op.args):
+                # The operand of a hint is needed only where the hint fails.
+                rarely = op.kind in HINTS and place == 0
+                self._ask(arg, _Demand(until=demand.until) if rarely else demand, self._loops[op])
+
+    def _estimate_costs(self, function: Function) -> dict[Value, int]:
+        """Also keeps what must be kept whatever it costs, and asks for what regions hand on."""
+        uses = use_counts(function)
+        costs: dict[Value, int] = {}
+        chains: dict[Value, int] = {}
+        for op in self._start:
+            self._kept.update(value for value in _needed_whole(op) if value.shape)
+            for region in op.regions:
+                inside = (*self._loops[op], op) if op.kind in ops.LOOPS else self._loops[op]
+                for value in inputs(op) if op.kind in (ops.REDUCE, ops.SCAN) else region.results:
+                    self._ask(value, _Demand({op}, False, self._end[op]), inside)
+            if op.results and op.results[0].shape and is_lanewise(op):
+                lazy = [arg for arg in set(op.args) if self.is_lazy(arg)]
+                chains[op.result] = 1 + max((chains[arg] for arg in lazy), default=0)
+                if chains[op.result] > _LONGEST_CHAIN:
+                    self._kept.add(op.result)
+                # An operand that is dear and shared will be kept itself.
+                counted = [a for a in lazy if uses[a] == 1 or costs[a] <= _CHEAP]
+                below = 0 if op.kind in HINTS else sum(costs[arg] for arg in counted)
+                costs[op.result] = _own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
+        return costs
+
+    def _ask(self, value: Value, demand: _Demand, loops: tuple[Op, ...]) -> None:
+        total, entered = self._demands[value], loops[len(self._loops[value]) :]
+        if len(total.users) < 2:
+            total.users |= demand.users
+        total.repeated |= demand.repeated or bool(entered and demand.users)
+        total.until = max(total.until, demand.until, self._end[entered[0]] if entered else 0)
+
+    def _may_go_stale(self, op: Op, wanted: _Demand) -> bool:
+        if op.kind is not ops.LOAD:
+            return False
+        first, last = (
+            bisect_right(self._writers, position, key=self._start.__getitem__)
+            for position in (self._start[op], wanted.until)
+        )
+        between = self._writers[first:last]
+        return any(self.memory.disturbs(writer, op.args[0]) for writer in between)
+
+    # Where they are kept
+
+    def _assign_buffers(self) -> None:
+        expiring: defaultdict[int, list[Buffer]] = defaultdict(list)
+        now = 0
+        for op, start in self._start.items():
+            for position in range(now, start):
+                for buffer in expiring.pop(position, ()):
+                    self.scratch.give_back(buffer)
+            now = start
+            for result in op.results:
+                if result in self._kept and result not in self.buffers:
+                    padded = op.kind is not ops.RESHAPE or is_lanewise(op)
+                    self.buffers[result] = self.scratch.take(result.type, padded=padded)
+                    until = max(self._end[op], self._demands[result].until)
+                    expiring[until].append(self.buffers[result])
+            if op.kind in ops.LOOPS:
+                for _, param, following, result in ops.carried(op):
+                    if param.shape:
+                        self.buffers[param] = self.buffers[result]
+                        if self._can_overwrite(param, following, op.regions[0]):
+                            self.buffers[following] = self.buffers[param]
+
+    def _can_overwrite(self, param: Value, following: Value, body: Block) -> bool:
+        """Whether the next value of a carried tile can be made in the place of the present one."""
+        op = following.op
+        if op is None or op not in body.ops or following in self.buffers:
+            return False
+        if self._demands[param].until > self._start[op]:
+            return False
+        if op.kind in ops.LOOPS:
+            return any(first is param and r is following for first, _, _, r in ops.carried(op))
+        if op.kind is ops.DOT:
+            return param not in op.args[:2]
+        return (
+            is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
+        )
+
+
+def _own_cost(op: Op) -> int:
+    if op.kind is ops.LOAD and not made_by(op.args[0], CONTIGUOUS):
+        return _GATHER_COST
+    return op.kind.cost
+
+
+def _needed_whole(op: Op) -> Iterator[Value]:
+    if not is_lanewise(op) or op.attrs.get("volatile"):
+        yield from op.results
+    for region in op.regions:
+        yield from region.params
+        if op.kind in ops.LOOPS:
+            yield from region.results
+    if op.kind is ops.DOT:
+        yield from op.args if constant(op.args[2]) is None else op.args[:2]
+    elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
+        yield op.args[0]
+    elif op.kind is ops.PRINT:
+        yield from op.args

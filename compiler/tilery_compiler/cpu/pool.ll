@@ -1,0 +1,140 @@
+; Spreads a launch over threads. pool.py mirrors these structures, and explains the protocol.
+
+%job = type { ptr, ptr, ptr, i64, i64, i64, i64 }  ; run, record, scratch, its size, programs, threads, next
+%pool = type { ptr, i64, i64, i64, ptr }           ; job, epoch, inside, worker count, workers
+%worker = type { ptr, i64, i64, ptr }              ; pool, number, asleep, lock
+
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i32 @sched_yield()
+
+; Takes programs in order until none is left. Chunks shrink, so that threads finish together.
+define void @drain(ptr %job, i64 %thread) nounwind {
+entry:
+  %fields = load %job, ptr %job
+  %run = extractvalue %job %fields, 0
+  %record = extractvalue %job %fields, 1
+  %all_scratch = extractvalue %job %fields, 2
+  %size = extractvalue %job %fields, 3
+  %programs = extractvalue %job %fields, 4
+  %threads = extractvalue %job %fields, 5
+  %next = getelementptr %job, ptr %job, i32 0, i32 6
+  %offset = mul i64 %thread, %size
+  %scratch = getelementptr i8, ptr %all_scratch, i64 %offset
+  %shares = mul i64 %threads, 4
+  br label %look
+look:
+  %begin = load atomic i64, ptr %next monotonic, align 8
+  %left = sub i64 %programs, %begin
+  %none_left = icmp eq i64 %left, 0
+  br i1 %none_left, label %done, label %claim
+claim:
+  %share = udiv i64 %left, %shares
+  %count = call i64 @llvm.umax(i64 %share, i64 1)
+  %end = add i64 %begin, %count
+  %outcome = cmpxchg ptr %next, i64 %begin, i64 %end monotonic monotonic
+  %won = extractvalue { i64, i1 } %outcome, 1
+  br i1 %won, label %work, label %look
+work:
+  call void %run(ptr %record, ptr %scratch, i64 %begin, i64 %end)
+  br label %look
+done:
+  ret void
+}
+
+; What each thread of an OpenMP team runs. The argument holds a job and omp_get_thread_num.
+define void @drain_in_team(ptr %pair) nounwind {
+  %fields = load { ptr, ptr }, ptr %pair
+  %job = extractvalue { ptr, ptr } %fields, 0
+  %thread_number = extractvalue { ptr, ptr } %fields, 1
+  %number = call i32 %thread_number()
+  %thread = zext i32 %number to i64
+  call void @drain(ptr %job, i64 %thread)
+  ret void
+}
+
+define void @launch(ptr %pool, ptr %job) nounwind {
+entry:
+  %epoch = getelementptr %pool, ptr %pool, i32 0, i32 1
+  %inside = getelementptr %pool, ptr %pool, i32 0, i32 2
+  %fields = load %pool, ptr %pool
+  %count = extractvalue %pool %fields, 3
+  %workers = extractvalue %pool %fields, 4
+  store atomic ptr %job, ptr %pool seq_cst, align 8
+  %last_epoch = atomicrmw add ptr %epoch, i64 1 seq_cst
+  br label %each
+each:
+  %index = phi i64 [ 0, %entry ], [ %following, %awake ]
+  %asleep = getelementptr %worker, ptr %workers, i64 %index, i32 2
+  %was_asleep = atomicrmw xchg ptr %asleep, i64 0 seq_cst
+  %must_wake = trunc i64 %was_asleep to i1
+  br i1 %must_wake, label %wake, label %awake
+wake:
+  %lock_field = getelementptr %worker, ptr %workers, i64 %index, i32 3
+  %lock = load ptr, ptr %lock_field
+  call void @PyThread_release_lock(ptr %lock)
+  br label %awake
+awake:
+  %following = add i64 %index, 1
+  %more = icmp ult i64 %following, %count
+  br i1 %more, label %each, label %work
+work:
+  call void @drain(ptr %job, i64 0)
+  store atomic ptr null, ptr %pool seq_cst, align 8
+  br label %wait
+wait:
+  %busy = load atomic i64, ptr %inside seq_cst, align 8
+  %finished = icmp eq i64 %busy, 0
+  br i1 %finished, label %done, label %yield
+yield:
+  %ignored = call i32 @sched_yield()
+  br label %wait
+done:
+  ret void
+}
+
+define void @serve(ptr %self) nounwind {
+entry:
+  %fields = load %worker, ptr %self
+  %pool = extractvalue %worker %fields, 0
+  %number = extractvalue %worker %fields, 1
+  %lock = extractvalue %worker %fields, 3
+  %asleep = getelementptr %worker, ptr %self, i32 0, i32 2
+  %epoch = getelementptr %pool, ptr %pool, i32 0, i32 1
+  %inside = getelementptr %pool, ptr %pool, i32 0, i32 2
+  br label %join
+join:
+  %seen = load atomic i64, ptr %epoch seq_cst, align 8
+  %others = atomicrmw add ptr %inside, i64 1 seq_cst
+  %job = load atomic ptr, ptr %pool seq_cst, align 8
+  %too_late = icmp eq ptr %job, null
+  br i1 %too_late, label %leave, label %work
+work:
+  call void @drain(ptr %job, i64 %number)
+  br label %leave
+leave:
+  %all = atomicrmw sub ptr %inside, i64 1 seq_cst
+  br label %spin
+spin:  ; A few hundred microseconds: launches often come in bursts, and waking takes tens.
+  %turns = phi i64 [ 0, %leave ], [ %turned, %yield ]
+  %now = load atomic i64, ptr %epoch seq_cst, align 8
+  %news = icmp ne i64 %now, %seen
+  br i1 %news, label %join, label %yield
+yield:
+  %ignored = call i32 @sched_yield()
+  %turned = add i64 %turns, 1
+  %patient = icmp ult i64 %turned, 500
+  br i1 %patient, label %spin, label %doze
+doze:
+  store atomic i64 1, ptr %asleep seq_cst, align 8
+  %latest = load atomic i64, ptr %epoch seq_cst, align 8
+  %just_missed = icmp ne i64 %latest, %seen
+  br i1 %just_missed, label %retract, label %sleep
+retract:  ; If the caller saw the flag first, it releases the lock, and that must be consumed.
+  %still_set = atomicrmw xchg ptr %asleep, i64 0 seq_cst
+  %unseen = trunc i64 %still_set to i1
+  br i1 %unseen, label %join, label %sleep
+sleep:
+  %acquired = call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %join
+}

@@ -1,0 +1,81 @@
+"""The sinks that move lanes: into scratch, out to memory, and through atomics."""
+
+from __future__ import annotations
+
+from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.cpu import vectors
+from tilery_compiler.cpu.atomics import atomic
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.hints import RUN
+from tilery_compiler.cpu.lanes import Lanes, Place
+from tilery_compiler.cpu.layout import Buffer, row_major
+from tilery_compiler.cpu.nest import Sink
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+
+
+class Keep(Sink):
+    """Computes a kept tile."""
+
+    def __init__(self, frame: Frame, op: Op) -> None:
+        self._value = op.result
+        self.shape, self.roots, self.fills = op.result.shape, [op], [frame.plan.buffers[op.result]]
+        self.reads = frame.plan.reads([op.result], defining=op.result)
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        vector = lanes.e.splat(lanes.define(self._value, place), lanes.width)
+        lanes.frame.write(self.fills[0], place.index, vector)
+
+
+class Copy(Sink):
+    """Puts a tile in a buffer. An unpadded buffer may have another shape."""
+
+    def __init__(self, frame: Frame, value: Value, buffer: Buffer) -> None:
+        self._value, self._view = value, buffer
+        if buffer.type != value.type:
+            self._view = Buffer(value.type, buffer.offset, row_major(value.shape))
+        self.shape, self.roots, self.yields = value.shape, [value], [buffer]
+        self.reads = frame.plan.reads([value])
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        lanes.frame.write(self._view, place.index, lanes.whole(self._value, place))
+
+
+class Store(Sink):
+    def __init__(self, frame: Frame, op: Op) -> None:
+        self._pointers, self._mask, self._value = op.args
+        self.shape, self.roots, self.target = self._value.shape, [op], self._pointers
+        self.reads, self.limit = frame.plan.reads(op.args), made_by(self._mask, RUN)
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        mask = lanes.mask(self._mask, place)
+        if mask.number == 0:
+            return
+        value = to_memory(lanes.get(self._value, place))
+
+        def store(pointer: Reg) -> Reg:
+            vectors.store(pointer, mask, value, lanes.width)
+            return mask
+
+        lanes.access(self._pointers, place, store)
+
+
+class Atomic(Sink):
+    def __init__(self, frame: Frame, op: Op) -> None:
+        self._op = op
+        self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
+        self.reads = frame.plan.reads(op.args)
+
+    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+        e, op, result = lanes.e, self._op, self._op.result
+        pointers, mask = lanes.get(op.args[0], place), lanes.mask(op.args[1], place)
+        values = [to_memory(lanes.get(arg, place)) for arg in op.args[2:]]
+        old = Variable(e, e.const(0, memory_type(result.element), lanes.width))
+        with e.loop(0, lanes.width or 1) as lane, e.when(e.lane(mask, lane)):
+            seen = atomic(op, e.lane(pointers, lane), *(e.lane(value, lane) for value in values))
+            old.set(e.with_lane(old.get(), lane, seen) if lanes.width else seen)
+        if result.shape:
+            lanes.frame.write(lanes.frame.plan.buffers[result], place.index, old.get())
+        else:
+            lanes.frame.scalars[result] = from_memory(old.get(), result.element)

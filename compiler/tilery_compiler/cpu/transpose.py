@@ -1,0 +1,52 @@
+"""A permutation that changes the vector axis, in square blocks that are turned in registers."""
+
+from __future__ import annotations
+
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.layout import round_up, vector_axis, vector_width
+from tilery_compiler.cpu.nest import loops_over
+from tilery_compiler.ir.core import Op
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.types import memory_type, to_memory
+
+
+def emit_transpose(frame: Frame, op: Op) -> None:
+    e, order, shape = frame.e, op.attrs["order"], op.result.shape
+    source, target = (frame.plan.buffers[value] for value in (op.args[0], op.result))
+    # In the result's axes: the source's vectors run down, and the result's run across.
+    down, across = order.index(vector_axis(source.type.shape)), vector_axis(shape)
+    assert across is not None
+    lanes = frame.machine.lanes * 4 // max(4, op.result.element.size)
+    side = min(vector_width(tile.type.shape, lanes) for tile in (source, target))
+    steps = [side if axis in (down, across) else 1 for axis in range(len(shape))]
+    counts = [round_up(size, step) // step for size, step in zip(shape, steps, strict=True)]
+    with loops_over(e, counts) as block:
+        corner = [place * step for place, step in zip(block, steps, strict=True)]
+
+        def line(axis: int, distance: int) -> list[Reg]:
+            """A line of the block, or the tile's last one in place of those past its edge."""
+            place = corner[axis] + distance
+            place = e.min(place, shape[axis] - 1) if shape[axis] % side else place
+            return [*corner[:axis], place, *corner[axis + 1 :]]
+
+        vectors = []
+        for distance in range(side):
+            index = line(across, distance)
+            pointer = frame.address(source, [index[order.index(a)] for a in range(len(order))])
+            vectors.append(e.load(pointer, memory_type(op.result.element), side))
+        turned = _turn(vectors)
+        # Backward, so that the true last line is written after those that stand in for it.
+        for distance in reversed(range(side)):
+            e.store(frame.address(target, line(down, distance)), to_memory(turned[distance]))
+
+
+def _turn(rows: list[Reg]) -> list[Reg]:
+    """Swaps the off-diagonal quarters of the block, then of each quarter, and so on."""
+    e, side, rows = rows[0].emitter, len(rows), list(rows)
+    for half in (side >> level for level in range(1, side.bit_length())):
+        upper = [side + lane - half if lane & half else lane for lane in range(side)]
+        lower = [side + lane if lane & half else lane + half for lane in range(side)]
+        for top in (row for row in range(side) if not row & half):
+            x, y = rows[top], rows[top + half]
+            rows[top], rows[top + half] = e.shuffle(x, upper, y), e.shuffle(x, lower, y)
+    return rows

@@ -1,0 +1,37 @@
+"""Masked access to memory, for scalars and vectors alike."""
+
+from __future__ import annotations
+
+from tilery_compiler.llvm.emitter import Reg
+
+
+def load(pointer: Reg, mask: Reg, other: Reg, lanes: int) -> Reg:
+    """`lanes` values from a vector of pointers, or from one pointer onward."""
+    e = pointer.emitter
+    if mask.number == 0:
+        return other
+    if mask.number == 1 and not pointer.lanes:
+        return e.load(pointer, other.element, lanes, movable=True)
+    if not lanes:
+        return e.choose(mask, lambda: e.load(pointer, other.element), lambda: other)
+    mask, other = e.splat(mask, lanes), e.splat(other, lanes)
+    name = "llvm.masked.gather" if pointer.lanes else "llvm.masked.load"
+    text = f"call {other.type} @{name}({_aligned(pointer, other)}, {mask}, {other})"
+    return e.effect(text, other.element, lanes)
+
+
+def store(pointer: Reg, mask: Reg, value: Reg, lanes: int) -> None:
+    e = pointer.emitter
+    value = e.splat(value, lanes)
+    if not mask.lanes and not pointer.lanes:
+        with e.when(mask):
+            e.store(pointer, value)
+    elif mask.number == 1 and not pointer.lanes:
+        e.store(pointer, value)
+    else:
+        name = "llvm.masked.scatter" if pointer.lanes else "llvm.masked.store"
+        e.line(f"call void @{name}({value}, {_aligned(pointer, value)}, {e.splat(mask, lanes)})")
+
+
+def _aligned(pointer: Reg, value: Reg) -> str:
+    return f"{pointer.type} align {value.bits // 8} {pointer.text}"

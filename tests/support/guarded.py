@@ -1,0 +1,22 @@
+"""Arrays beside memory that cannot be touched, so that a stray access kills the test."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+
+def guarded(array, *, at_start=False):
+    """A copy of `array` that ends, or starts, at an inaccessible page."""
+    page = mmap.PAGESIZE
+    inner = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for start in (0, page + inner):
+        assert _protect(memory.ctypes.data + start, page, 0) == 0
+    first = page if at_start else page + inner - array.nbytes
+    copy = memory[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
