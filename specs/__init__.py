@@ -1,1 +1,1 @@
-"""The spec schema and the kernel library (data only)."""
+"""The spec schema and the kernel library (data, and references that tests load by path)."""

@@ -1,0 +1,1 @@
+"""Reads YAML specs: positions, structure, then meaning."""

@@ -1,0 +1,170 @@
+"""Checks that the names in a spec mean something, and agree with its kernels."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from tilery.frontend.expressions import Expression
+from tilery.frontend.signature import Parameter
+from tilery.specfile.document import Node
+from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, is_array, names_in
+from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean
+
+Findings = Iterator[Diagnostic]
+
+
+def meaning_findings(spec: Spec, root: Node) -> list[Diagnostic]:
+    findings = [*_check_signature(spec, root)]
+    arrays = {p.name: p.access for p in spec.signature.parameters if is_array(p)}
+    for step, node in zip(spec.steps, root.listed("steps") or [root], strict=True):
+        findings += _check_arguments(spec, step, node, arrays)
+        for device in DEVICES:
+            findings += _check_launch(spec, step, node.value["launch"], device, arrays)
+    findings += _check_testing(spec, Node(root.entries("test"), root.span))
+    return list({(found.span, found.message): found for found in findings}.values())
+
+
+def _check_signature(spec: Spec, root: Node) -> Findings:
+    variables = spec.signature.type_variables
+    yield from _check_keys(root.entries("types"), variables, "type variable")
+    for name in (name for name in variables if name not in spec.types):
+        message = f"the spec does not say which types `{name}` may take"
+        hint = f"add `types: {{{name}: [f32, f16, bf16]}}`"
+        yield Diagnostic("spec-missing-types", message, variables[name], help=hint)
+    for parameter in (p for p in spec.signature.parameters if p.kind == "pointer"):
+        message = f"`{parameter.name}` is a raw pointer, so its shape is not known"
+        hint = "give the op's arrays under `params`, and pass them on under `bind`"
+        yield Diagnostic("spec-raw-pointer", message, parameter.span, help=hint)
+    for device in DEVICES:
+        yield from _check_names(spec.require, [*names_in(spec.signature), *spec.constants(device)])
+
+
+def _check_arguments(spec: Spec, step: Step, node: Node, arrays: dict[str, str]) -> Findings:
+    """Also adds the step's scratch to `arrays`, which holds the access that each array allows."""
+    yield from _check_keys(node.entries("bind"), names_in(step.kernel.signature), "parameter")
+    for parameter in step.kernel.parameters:
+        if is_array(parameter):
+            yield from _check_array(step, parameter, arrays)
+        elif parameter.kind == "scalar" and not parameter.default:
+            given = [*step.bind, *names_in(spec.signature), *step.launches["cpu"].constants]
+            if parameter.name not in given:
+                yield _unbound(parameter, given)
+
+
+def _check_array(step: Step, parameter: Parameter, arrays: dict[str, str]) -> Findings:
+    formula, name = step.bind.get(parameter.name), step.array_for(parameter)
+    span = formula.span if formula else parameter.span
+    if formula and not isinstance(formula.node, ast.Name):
+        if not (parameter.optional and formula.text == "none"):
+            yield Diagnostic("spec-bind", f"`{parameter.name}` needs the name of an array", span)
+    elif name and name in arrays:
+        if arrays[name] == "in" and parameter.access != "in":
+            message = f"the kernel `{step.kernel.name}` writes `{name}`, which is an input"
+            hint = "declare it `out` or `inout` under `params`"
+            yield Diagnostic("spec-writes-input", message, span, help=hint)
+    elif name and parameter.access == "out":
+        arrays[name] = "inout"
+    elif formula:
+        close = did_you_mean(formula.text, arrays)
+        yield Diagnostic("unknown-name", f"there is no array `{formula}`", span, help=close)
+    elif not parameter.optional:
+        yield _unbound(parameter, arrays)
+
+
+def _unbound(parameter: Parameter, candidates: Iterable[str]) -> Diagnostic:
+    hint = f"give `{parameter.name}` a value under `bind`"
+    if close := did_you_mean(parameter.name, candidates):
+        hint += f"; {close}"
+    message = f"nothing in the spec is passed to `{parameter.name}`"
+    return Diagnostic("spec-unbound", message, parameter.span, help=hint)
+
+
+def _check_launch(
+    spec: Spec, step: Step, node: Node, device: str, arrays: Collection[str]
+) -> Findings:
+    launch, signature = step.launches[device], step.kernel.signature
+    declared = [*names_in(spec.signature), *names_in(signature)]
+    known = [*declared, *arrays, *launch.constants]
+    yield from _check_names([*launch.grid, *launch.options.values()], known)
+    for found in _check_names(launch.constants.values(), known):
+        quoted = "text needs two pairs of quotes, as in '\"relu\"'"
+        yield replace(found, help=f"{found.help}\nhelp: {quoted}") if _no_guess(found) else found
+    values = (formula for name, formula in step.bind.items() if not _takes_array(step, name))
+    yield from _check_names(values, known, functions=["stride"])
+
+    override = Node(node.entries(device), node.span)
+    constants = node.entries("constants") | override.entries("constants")
+    yield from _check_constants(spec, step, launch, constants, declared)
+    for tune in filter(None, (node.get("tune"), override.get("tune"))):
+        keys = {key.value: key for key in tune.listed("key")}
+        yield from _check_keys(keys, known, "size")
+        tunable = [p.name for p in signature.parameters if p.kind == "const"]
+        tunable += (*launch.constants, *OPTIONS)
+        yield from _check_keys(tune.entries("space"), tunable, "constant")
+
+
+def _no_guess(found: Diagnostic) -> bool:
+    return found.code == "unknown-name" and not (found.help or "").startswith("did you mean")
+
+
+def _takes_array(step: Step, name: str) -> bool:
+    parameter = step.kernel.signature.by_name.get(name)
+    return parameter is not None and is_array(parameter)
+
+
+def _check_constants(
+    spec: Spec, step: Step, launch: Launch, nodes: Mapping[str, Node], declared: list[str]
+) -> Findings:
+    formulas = [*spec.require, *step.bind.values()]
+    for other in step.launches.values():
+        formulas += (*other.grid, *other.constants.values(), *other.options.values())
+    used = {name for formula in formulas for name in formula.names}
+    inputs = [p for p in step.kernel.parameters if p.access != "out" and not p.optional]
+    given = {axis.name for parameter in inputs for axis in parameter.shape}
+    for name, node in nodes.items():
+        if name in given or _takes_array(step, name):
+            message = f"`{name}` comes with the arguments, so it cannot be a constant"
+            yield Diagnostic("spec-constant", message, node.key)
+        elif name not in declared and name not in used:
+            message = f"nothing uses the constant `{name}`"
+            yield Diagnostic("spec-unused", message, node.key, help=did_you_mean(name, declared))
+    try:
+        TopologicalSorter({name: e.names for name, e in launch.constants.items()}).prepare()
+    except CycleError as error:
+        circle = error.args[1]
+        message = f"constants are defined in a circle: {' -> '.join(reversed(circle))}"
+        yield Diagnostic("spec-circle", message, nodes[circle[0]].key)
+
+
+def _check_testing(spec: Spec, node: Node) -> Findings:
+    test, keywords = spec.test, spec.keywords
+    for case, formulas in zip(node.listed("cases"), test.cases, strict=True):
+        yield from _check_keys(case.value or {}, keywords, "size, type, scalar or constant")
+        yield from _check_names(formulas.values(), formulas)
+    inputs = [p.name for p in spec.signature.parameters if is_array(p) and p.access != "out"]
+    yield from _check_keys(node.entries("ranges"), inputs, "input array")
+    ends = [end for pair in test.ranges.values() for end in pair]
+    known = [*names_in(spec.signature), *spec.constants("cpu")]
+    yield from _check_names([*ends, *test.rtol.values(), *test.atol.values()], known)
+
+
+def _check_keys(entries: Mapping[str, Node], known: Collection[str], what: str) -> Findings:
+    for name, node in entries.items():
+        if name not in known:
+            hint = did_you_mean(name, known) or f"known here: {', '.join(known) or 'none'}"
+            message = f"there is no {what} `{name}`"
+            yield Diagnostic("unknown-name", message, node.key or node.span, help=hint)
+
+
+def _check_names(
+    formulas: Iterable[Expression], known: Iterable[str], functions: Collection[str] = ()
+) -> Findings:
+    names = dict.fromkeys(known)
+    for formula in formulas:
+        try:
+            formula.check_names(names, functions)
+        except SpecError as error:
+            yield error.diagnostic

@@ -1,0 +1,164 @@
+"""Turns a spec's file into a `Spec`.
+
+The checks come in rounds: YAML, structure, expressions and kernels, then names. A round reports
+all that it finds, and the next one runs only if it finds nothing.
+"""
+
+from __future__ import annotations
+
+import ast
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tilery.frontend.expressions import Expression, parse_expression
+from tilery.frontend.nodes import placed
+from tilery.frontend.signature import Parameter, Signature, parse_parameter
+from tilery.frontend.sources import read_source
+from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.specfile.document import Node, parse_document
+from tilery.specfile.meaning import meaning_findings
+from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing
+from tilery.specfile.schema import structure_findings
+from tilery_compiler.diagnostics import Diagnostic, Span, SpecError, TileryError, did_you_mean
+from tilery_compiler.ir.types import DType
+
+
+def load_spec(path: str | os.PathLike[str]) -> Spec:
+    """Raises the first finding."""
+    reader = _Reader()
+    spec = reader.read(Path(path))
+    if spec is None:
+        raise reader.errors[0]
+    return spec
+
+
+def check_spec(path: str | os.PathLike[str]) -> list[Diagnostic]:
+    """Every finding, short of compiling the kernels."""
+    reader = _Reader()
+    reader.read(Path(path))
+    return [error.diagnostic for error in reader.errors]
+
+
+def kernel_named(file: TileFile, name: str, span: Span | None = None) -> TileKernel:
+    if name not in file.kernels:
+        known = f"it has {', '.join(file.kernels) or 'none'}"
+        hint = did_you_mean(name, file.kernels) or f"{known}; name one with `kernel:`"
+        message = f"`{file.source.name}` has no kernel `{name}`"
+        raise SpecError("unknown-kernel", message, span, help=hint)
+    return file.kernels[name]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.errors: list[TileryError] = []
+
+    def read(self, path: Path) -> Spec | None:
+        with self._recorded():
+            root = parse_document(read_source(path, error=SpecError))
+            self._report(structure_findings(root))
+            spec = None if self.errors else self._spec(root, path.parent)
+            if spec:
+                self._report(meaning_findings(spec, root))
+            return None if self.errors else spec
+        return None
+
+    def _report(self, findings: list[Diagnostic]) -> None:
+        for found in findings:
+            error = SpecError(
+                found.code, found.message, found.span, labels=found.labels, help=found.help
+            )
+            self.errors.append(error)
+
+    @contextmanager
+    def _recorded(self) -> Iterator[None]:
+        try:
+            yield
+        except TileryError as error:
+            if all(error.diagnostic != known.diagnostic for known in self.errors):
+                self.errors.append(error)
+
+    def _spec(self, root: Node, folder: Path) -> Spec | None:
+        file = self._source(root.value["source"], folder)
+        found = [self._step(node, file) for node in root.listed("steps") or [root]]
+        steps = tuple(filter(None, found))
+        require = tuple(map(self._expression, root.listed("require")))
+        test = self._testing(root)
+        parameters = self._parameters(root.entries("params"))
+        if self.errors:
+            return None
+        has_params = root.get("params") is not None
+        signature = Signature(parameters, SpecError) if has_params else steps[0].kernel.signature
+        types = {
+            name: tuple(DTYPES_BY_NAME[node.value] for node in root.value["types"].listed(name))
+            for name in root.entries("types")
+        }
+        doc = root.get("doc")
+        text = (doc.value or "").strip() if doc else ""
+        return Spec(root.value["name"].value, signature, steps, text, types, require, test)
+
+    def _source(self, node: Node, folder: Path) -> TileFile | None:
+        with self._recorded():
+            if node.value.lower().endswith(".py"):
+                message = "this release compiles only `.tile` sources"
+                raise SpecError("unsupported-source", message, node.span)
+            # A spec written on Windows should work elsewhere.
+            return load_tile_file(folder / node.value.replace("\\", "/"), node.span)
+        return None
+
+    def _step(self, node: Node, file: TileFile | None) -> Step | None:
+        launches = {device: self._launch(node.value["launch"], device) for device in DEVICES}
+        bind = self._formulas(node.entries("bind"))
+        name = node.get("kernel") or node.value["name"]
+        with self._recorded():
+            return Step(kernel_named(file, name.value, name.span), launches, bind) if file else None
+        return None
+
+    def _launch(self, node: Node, device: str) -> Launch:
+        override = Node(node.entries(device), node.span)
+        settings = node.value | override.value
+        return Launch(
+            tuple(map(self._expression, override.listed("grid") or node.listed("grid"))),
+            self._formulas(node.entries("constants") | override.entries("constants")),
+            self._formulas({name: settings[name] for name in OPTIONS if name in settings}),
+        )
+
+    def _parameters(self, entries: Mapping[str, Node]) -> list[Parameter]:
+        parameters = []
+        for name, node in entries.items():
+            with self._recorded():
+                parameters.append(parse_parameter(name, node.value, node.span))
+        return parameters
+
+    def _testing(self, root: Node) -> Testing:
+        node = Node(root.entries("test"), root.span)
+        reference = node.get("reference")
+        return Testing(
+            reference.value if reference else None,
+            reference.span if reference else None,
+            tuple(self._formulas(case.value or {}) for case in node.listed("cases")),
+            {
+                name: (self._expression(ends.value[0]), self._expression(ends.value[1]))
+                for name, ends in node.entries("ranges").items()
+            },
+            self._tolerance(node.get("rtol")),
+            self._tolerance(node.get("atol")),
+        )
+
+    def _tolerance(self, node: Node | None) -> dict[DType | None, Expression]:
+        if node is None:
+            return {}
+        if isinstance(node.value, dict):
+            return {DTYPES_BY_NAME[name]: e for name, e in self._formulas(node.value).items()}
+        return {None: self._expression(node)}
+
+    def _formulas(self, entries: Mapping[str, Node]) -> dict[str, Expression]:
+        return {name: self._expression(node) for name, node in entries.items()}
+
+    def _expression(self, node: Node) -> Expression:
+        if isinstance(node.value, str):
+            with self._recorded():
+                return parse_expression(node.value, node.span)
+        return Expression(placed(ast.Constant(node.value), node.span), str(node.value).lower())

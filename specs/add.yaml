@@ -1,0 +1,17 @@
+version: 1
+name: add
+doc: The sum of two arrays of one shape, element by element.
+source: add.tile
+types:
+  T: [f32, f16, bf16, f64, i32, i64]
+launch:
+  grid:
+    - cdiv(N, BLOCK)
+  constants: {BLOCK: 1024}
+  cpu:
+    constants: {BLOCK: 16384}
+test:
+  reference: numpy:add
+  cases:
+    - {N: 4000000}
+    - {N: 16385, T: i32}

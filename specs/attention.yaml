@@ -1,0 +1,23 @@
+version: 1
+name: attention
+doc: >
+  Scaled dot-product attention on arrays of [..., heads, positions, features], with grouped heads
+  and an optional bias. With CAUSAL, query i sees the keys up to i + offset.
+source: attention.tile
+types:
+  T: [f32, f16, bf16]
+require:
+  - H == G or (G > 0 and H % G == 0)
+launch:
+  grid:
+    - cdiv(S, BM)
+    - H
+    - B
+  constants: {BM: 64, BN: 64}
+  cpu:
+    constants: {BM: 128, BN: 128}
+test:
+  reference: references.py:attention
+  cases:
+    - {B: 1, H: 8, G: 8, S: 1024, L: 1024, D: 64, E: 64, bias: none, CAUSAL: true}
+    - {B: 2, H: 4, G: 2, S: 131, L: 157, D: 24, E: 40}
