@@ -1,0 +1,50 @@
+"""The `tilery` command. Each subcommand has a file, and imports the compiler only when it runs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import tilery
+from tilery.cli.compile import compile_command
+from tilery.cli.run import run_command
+from tilery.cli.schema import schema_command
+from tilery_compiler.diagnostics import TileryError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("run")(run_command)
+app.command("compile")(compile_command)
+app.command("schema")(schema_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tilery {tilery.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Runs and compiles tile kernels. Exit status: 0 fine, 1 failure, 2 wrong usage."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="tilery")
+    except TileryError as error:
+        print(error, file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,104 @@
+"""The arguments that several commands share. A wrong one is a usage error."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilery.runtime.targets import current_target
+from tilery.specfile.library import library_specs
+from tilery_compiler.diagnostics import Source, Span, TileryError, did_you_mean
+
+if TYPE_CHECKING:
+    from tilery.specfile.model import Formulas, Spec
+
+Assignments = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[NAME=VALUE]...",
+        help="Inputs (x=in.npy), sizes (N=1000), types (T=f16), scalars and constants.",
+    ),
+]
+Target = Annotated[
+    str | None,
+    typer.Option("--target", "-t", help="cpu or interpreter. [default: TILERY_TARGET, else cpu]"),
+]
+Case = Annotated[
+    int | None,
+    typer.Option(min=1, help="Which of the spec's test cases gives the rest. [default: 1]"),
+]
+
+
+def usage_error(message: str, hint: str | None = None) -> typer.BadParameter:
+    return typer.BadParameter(f"{message}; {hint}" if hint else message)
+
+
+def find_file(name: str) -> Path:
+    """A path, or the spec of a library kernel."""
+    library = library_specs()
+    if Path(name).is_file():
+        return Path(name)
+    if name in library:
+        return library[name]
+    hint = did_you_mean(name, library) or f"the library has {', '.join(library)}"
+    raise usage_error(f"`{name}` is neither a file nor a library kernel", hint)
+
+
+def chosen_target(name: str | None) -> str:
+    from tilery_compiler.driver import backend_for
+
+    name = name or current_target()
+    try:
+        backend_for(name)
+    except TileryError as error:
+        raise usage_error(error.diagnostic.message, error.diagnostic.help) from None
+    return name
+
+
+def chosen_case(spec: Spec, number: int | None) -> Formulas:
+    cases = spec.test.cases
+    if number and number > len(cases):
+        raise usage_error(f"there is no test case {number}", f"`{spec.name}` has {len(cases)}")
+    return cases[(number or 1) - 1] if cases else {}
+
+
+def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
+    """Values by name, with arrays read from their files and converted to the types asked for."""
+    from tilery.cli.files import load_array
+    from tilery.runtime.values import as_dtype
+    from tilery.specfile.model import is_array
+
+    texts: dict[str, str] = {}
+    for assignment in assignments or []:
+        name, _, text = assignment.partition("=")
+        if not text:
+            raise usage_error(f"`{assignment}` is not of the form NAME=VALUE")
+        if name not in spec.keywords:
+            hint = did_you_mean(name, spec.keywords) or f"it takes {', '.join(spec.keywords)}"
+            raise usage_error(f"`{spec.name}` takes no `{name}`", hint)
+        if name in texts:
+            raise usage_error(f"`{name}` is given twice")
+        texts[name] = text
+    arrays = {p.name: p for p in spec.signature.parameters if is_array(p) and p.name in texts}
+    given = {name: _value(name, text) for name, text in texts.items() if name not in arrays}
+    for name, parameter in arrays.items():
+        variable = parameter.element if isinstance(parameter.element, str) else ""
+        dtype = as_dtype(variable, given[variable], None) if variable in given else None
+        is_absent = parameter.optional and texts[name].lower() == "none"
+        given[name] = None if is_absent else load_array(Path(texts[name]).expanduser(), dtype)
+    return given
+
+
+def _value(name: str, text: str) -> object:
+    """An expression without names, such as `2**20` or `f16`; a lone word is text."""
+    from tilery.frontend.expressions import parse_expression
+
+    if text in ("True", "False", "None"):
+        text = text.lower()
+    try:
+        expression = parse_expression(text, Span(Source(name, text), 1, 1))
+        return text if list(expression.names) == [text] else expression.evaluate({})
+    except TileryError as error:
+        raise usage_error(f"`{name}={text}` has no value", error.diagnostic.message) from None

@@ -1,0 +1,122 @@
+"""`tilery compile`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilery.cli import arguments
+from tilery.runtime.targets import device_of
+from tilery_compiler.diagnostics import CallError, did_you_mean
+
+if TYPE_CHECKING:
+    from tilery.specfile.model import Spec
+    from tilery_compiler.driver import Compilation
+
+_SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def compile_command(
+    file: Annotated[
+        str, typer.Argument(help="A spec, a library kernel's name, a .tile file, or saved IR.")
+    ],
+    assignments: arguments.Assignments = None,
+    target: arguments.Target = None,
+    emit: Annotated[str, typer.Option(metavar="STAGE", help="The stage to show.")] = "optimized",
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", dir_okay=False, help="Save it in this file.")
+    ] = None,
+    kernel: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
+    case: arguments.Case = None,
+) -> None:
+    """Show or save a stage of a kernel's compilation, for any target."""
+    from tilery.cli.files import replacing
+
+    path, target = arguments.find_file(file), arguments.chosen_target(target)
+    if output and output.exists() and output.samefile(path):
+        raise arguments.usage_error(f"the output would replace `{path}`")
+    if path.suffix.lower() in (".tile", *_SPEC_SUFFIXES):
+        spec = _spec_of(path, kernel)
+        compilations = _from_spec(spec, target, assignments, case, kernel)
+    elif assignments or kernel or case:
+        raise arguments.usage_error("saved IR is one kernel, with its types and constants settled")
+    else:
+        compilations = [_from_saved_ir(path, target)]
+
+    if emit not in (stages := compilations[0].stage_names):
+        raise arguments.usage_error(
+            f"`{target}` has no stage `{emit}`", f"it has {', '.join(stages)}"
+        )
+    texts = [compilation.text(emit) for compilation in compilations]
+    is_binary = isinstance(texts[0], bytes)
+    if len(texts) > 1 and (output or is_binary):
+        raise arguments.usage_error("the op launches several kernels", "choose one with --kernel")
+    if is_binary and not output and sys.stdout.isatty():
+        raise arguments.usage_error(f"the stage `{emit}` is not text", "save it with -o")
+    data = b"\n".join(text if isinstance(text, bytes) else text.encode() for text in texts)
+    if output:
+        with replacing(output) as saved:
+            saved.write(data)
+    else:
+        sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+
+
+def _spec_of(path: Path, name: str | None) -> Spec:
+    from tilery.frontend.tile_file import load_tile_file
+    from tilery.specfile.model import Spec
+    from tilery.specfile.reader import load_spec
+
+    if path.suffix.lower() in _SPEC_SUFFIXES:
+        spec = load_spec(path)
+        _check_kernel(name, [step.kernel.name for step in spec.steps], path)
+        return spec
+    kernels = load_tile_file(path).kernels
+    _check_kernel(name, list(kernels), path)
+    if name is None and len(kernels) != 1:
+        hint = f"choose from {', '.join(kernels)} with --kernel" if kernels else None
+        raise arguments.usage_error(f"`{path}` has {len(kernels)} kernels", hint)
+    return Spec.of_kernel(kernels[name or next(iter(kernels))])
+
+
+def _check_kernel(name: str | None, known: list[str], path: Path) -> None:
+    if name is not None and name not in known:
+        hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+        raise arguments.usage_error(f"`{path}` has no kernel `{name}`", hint)
+
+
+def _from_spec(
+    spec: Spec, target: str, assignments: list[str] | None, case: int | None, kernel: str | None
+) -> list[Compilation]:
+    """What a call would compile. It is planned from layouts alone, so no array is made."""
+    from tilery.runtime.arrays import NUMPY
+    from tilery.runtime.plan import PlannedLaunch
+    from tilery.runtime.planner import plan_call
+    from tilery.runtime.samples import Sample
+    from tilery.runtime.scope import View
+    from tilery.runtime.variants import Variants
+
+    given = arguments.parse_assignments(spec, assignments)
+    sample = Sample(spec, device_of(target), given, arguments.chosen_case(spec, case))
+    layouts = {name: NUMPY.layout(name, array) for name, array in sample.arrays.items()}
+    layouts |= {parameter.name: sample.layout(parameter) for parameter in sample.random}
+    views = {name: View(name, slot, layouts[name]) for slot, name in enumerate(layouts)}
+    variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
+    plan = plan_call(spec, variants, target, views | sample.values)
+    wanted = [v for definition, v in variants.items() if kernel in (None, definition.name)]
+    launches = (a for a in plan.actions if isinstance(a, PlannedLaunch) and a.variants in wanted)
+    compilations = list(dict.fromkeys(launch.variant().compilation for launch in launches))
+    if not compilations:
+        raise CallError("nothing-to-compile", "with these sizes, no kernel is launched")
+    return compilations
+
+
+def _from_saved_ir(path: Path, target: str) -> Compilation:
+    from tilery.frontend.sources import read_source
+    from tilery_compiler.driver import FIRST_STAGE, Compilation
+    from tilery_compiler.ir.parser import parse_function
+
+    return Compilation(target, {FIRST_STAGE: parse_function(read_source(path))})

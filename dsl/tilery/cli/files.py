@@ -1,0 +1,71 @@
+"""Reads and writes the files that commands are given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from tilery.runtime.reference import widened
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.types import BF16, F16, Array, DType
+
+
+def load_array(path: Path, dtype: DType | None) -> Array:
+    """A `.npy` file, converted to `dtype` if one is given."""
+    try:
+        with path.open("rb") as file:
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise CallError("unreadable-file", f"cannot read `{path}`: {_reason(error)}") from None
+    except Exception as error:  # A damaged header can raise whatever parsing Python can.
+        message = f"`{path}` is not a .npy file of numbers: {error}"
+        raise CallError("unreadable-file", message, help="write it with `numpy.save`") from None
+    if array.dtype.kind == "V" and array.dtype.names is None:
+        # NumPy saves the types of ml_dtypes as bare bytes.
+        if dtype is None or dtype.numpy.isbuiltin == 1 or dtype.size != array.itemsize:
+            message = f"`{path}` does not say what type its {array.itemsize}-byte elements have"
+            raise CallError("argument-dtype", message, help=f"name it, as in `T={BF16}`")
+        return array.view(dtype.numpy)
+    if dtype is None or array.dtype.kind not in "biuf":
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy)
+    is_kept = np.isfinite(converted) == np.isfinite(array) if dtype.is_float else converted == array
+    if not is_kept.all():
+        raise CallError("argument-range", f"`{path}` holds values that {dtype} cannot")
+    return converted
+
+
+def save_array(path: Path, array: Array) -> None:
+    """bf16 and fp8 are saved as f32, since `.npy` has no name for them."""
+    with replacing(path) as file:
+        np.save(file, array if array.dtype == F16.numpy else widened(array))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete."""
+    is_device = path.exists() and not path.is_file()
+    final = path if is_device else path.resolve()
+    draft = final if is_device else final.with_name(f".{final.name}.{os.getpid()}")
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                yield file
+            if not is_device:
+                draft.replace(final)
+        finally:
+            if not is_device:
+                draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise CallError("unwritable-file", f"cannot write `{path}`: {_reason(error)}") from None
+
+
+def _reason(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()

@@ -1,0 +1,158 @@
+"""`tilery run`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilery.cli import arguments
+from tilery.runtime import targets
+from tilery_compiler.diagnostics import CallError
+
+if TYPE_CHECKING:
+    from tilery.runtime.samples import Sample
+    from tilery.specfile.model import Spec
+    from tilery_compiler.ir.types import Array
+
+#: Given fresh copies of what it changes, a call gives the arrays that it wrote, by name.
+Prepare = Callable[[], Callable[[], dict[str, "Array"]]]
+
+_SECONDS_TIMED = 0.5
+_MOST_RUNS = 50
+
+
+def run_command(
+    spec_name: Annotated[
+        str, typer.Argument(metavar="SPEC", help="A spec's path, or a library kernel's name.")
+    ],
+    assignments: arguments.Assignments = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", file_okay=False, help="Save each output here as NAME.npy."),
+    ] = None,
+    target: arguments.Target = None,
+    case: arguments.Case = None,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the random inputs.")] = 0,
+) -> None:
+    """Run an op on given or random inputs, and compare it with its reference."""
+    import numpy as np
+
+    from tilery.cli.files import save_array
+    from tilery.specfile.reader import load_spec
+
+    path, target = arguments.find_file(spec_name), arguments.chosen_target(target)
+    if path.suffix.lower() == ".tile":
+        raise arguments.usage_error(f"`{path}` has no grid", "run the spec that names it")
+    spec = load_spec(path)
+    sample = _sample(spec, target, assignments, case)
+    arrays = sample.make_arrays(np.random.default_rng(seed))
+    print(f"{spec.name} on {target}")
+    for name, array in arrays.items():
+        _row(name, _described(array), "random" if name in sample.random_names else "given")
+    if values := {n: v for n, v in sample.values.items() if n not in spec.signature.sizes}:
+        _row("with", " ".join(f"{name}={value}" for name, value in values.items()))
+
+    with targets.target(target):
+        outputs, seconds = _timed(_op_call(spec, arrays, sample.values))
+    if output:
+        for name, array in outputs.items():
+            save_array(output / f"{name}.npy", array)
+    try:
+        is_right = _report(spec, sample, arrays, outputs, seconds)
+    finally:
+        for name in outputs if output else ():
+            _row("saved", str(Path(output or "", f"{name}.npy")))
+    if not is_right:
+        raise typer.Exit(1)
+
+
+def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | None) -> Sample:
+    from tilery.runtime.samples import Sample
+
+    given = arguments.parse_assignments(spec, assignments)
+    try:
+        return Sample(spec, targets.device_of(target), given, arguments.chosen_case(spec, case))
+    except CallError as error:
+        found = error.diagnostic
+        if found.code != "argument-dtype" or found.help or not spec.types:
+            raise
+        example = " ".join(f"{name}={types[0]}" for name, types in spec.types.items())
+        hint = f"to convert the files, name a type, as in `{example}`"
+        raise CallError(
+            found.code, found.message, found.span, labels=found.labels, help=hint
+        ) from None
+
+
+def _op_call(spec: Spec, arrays: Mapping[str, Array], values: Mapping[str, Any]) -> Prepare:
+    from tilery.runtime.op import Op
+
+    op, parameters = Op(spec), spec.signature.parameters
+    returned = [p.name for p in parameters if p.access == "out"]
+
+    def prepare() -> Callable[[], dict[str, Array]]:
+        changed = [p.name for p in parameters if p.access != "in" and p.name in arrays]
+        copies = {name: arrays[name].copy() for name in changed}
+
+        def call() -> dict[str, Array]:
+            result = op(**{**arrays, **copies, **values})
+            results = zip(returned, result if isinstance(result, tuple) else [result], strict=False)
+            return copies | {name: array for name, array in results if array is not None}
+
+        return call
+
+    return prepare
+
+
+def _timed(prepare: Prepare) -> tuple[dict[str, Array], float]:
+    """The results of a first call, which may compile, and the best time of those after it."""
+    results = prepare()()
+    times: list[float] = []
+    while len(times) < _MOST_RUNS and sum(times) < _SECONDS_TIMED:
+        call = prepare()
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return results, min(times)
+
+
+def _report(
+    spec: Spec,
+    sample: Sample,
+    arrays: Mapping[str, Array],
+    outputs: Mapping[str, Array],
+    seconds: float,
+) -> bool:
+    from tilery.runtime.reference import Reference, compare
+
+    if spec.test.reference is None:
+        for name, array in outputs.items():
+            _row(name, _described(array), "not checked: the spec has no `test.reference`")
+        _row("time", _duration(seconds))
+        return True
+    reference = Reference(spec)
+    expected, reference_seconds = _timed(lambda: reference.prepare(arrays, sample.scope))
+    comparisons = {n: compare(spec, sample.scope, a, expected[n]) for n, a in outputs.items()}
+    for name, found in comparisons.items():
+        verdict = f"WRONG: {found.fault}" if found.fault else "matches the reference"
+        _row(name, _described(outputs[name]), f"largest error {found.largest_error:.2g}, {verdict}")
+    ratio = f"{reference_seconds / seconds:.2f}x the speed of {reference.name}"
+    _row("time", _duration(seconds), f"{ratio} ({_duration(reference_seconds)})")
+    return not any(found.fault for found in comparisons.values())
+
+
+def _row(name: str, what: str, remark: str = "") -> None:
+    print(f"  {name:<7} {what:<22} {remark}".rstrip())
+
+
+def _described(array: Array) -> str:
+    from tilery.runtime.arrays import NUMPY
+
+    return str(NUMPY.layout("", array))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1e6:.0f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"

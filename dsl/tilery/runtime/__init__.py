@@ -1,0 +1,1 @@
+"""Checks calls, compiles what they need, and launches it."""

@@ -1,0 +1,158 @@
+"""Calls a spec's reference, and judges an op's results by it."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.runtime.values import float_info
+from tilery.specfile.model import Spec
+from tilery_compiler.diagnostics import SpecError
+from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Array, DType
+
+_USUAL_RTOL = {F64: 1e-10, F32: 1e-4, F16: 2e-3, BF16: 1.6e-2, F8E4M3: 0.125, F8E5M2: 0.25}
+
+
+class Reference:
+    """Importing it runs the code that the spec names."""
+
+    def __init__(self, spec: Spec) -> None:
+        assert spec.test.reference and spec.test.reference_span
+        self._spec, self.name, self._span = spec, spec.test.reference, spec.test.reference_span
+        place, _, path = self.name.rpartition(":")
+        try:
+            found: Any = _import(place, Path(self._span.source.name).parent)
+            for attribute in path.split("."):
+                found = getattr(found, attribute)
+        except Exception as error:
+            raise self._failure("cannot be loaded", error) from error
+        self._function: Callable[..., Any] = found
+
+    def prepare(
+        self, arrays: Mapping[str, Array], values: Mapping[str, Any]
+    ) -> Callable[[], dict[str, Array]]:
+        """A call on copies of `arrays`, with narrow floats as f32. It gives the outputs by name."""
+        signature = self._spec.signature
+        copies = {name: widened(array).copy() for name, array in arrays.items()}
+        known = {name: values[name] for name in self._wanted() if name in values}
+        args = [copies[n] if n in copies else values[n] for n in self._spec.positional]
+        kwargs = {n: v.numpy if isinstance(v, DType) else v for n, v in known.items()}
+        written = [
+            p
+            for p in signature.parameters
+            if p.access != "in" and (p.name in copies or not p.optional)
+        ]
+
+        def call() -> dict[str, Array]:
+            try:
+                result = self._function(*args, **kwargs)
+            except Exception as error:
+                inputs = ", ".join(self._spec.positional)
+                hint = f"it is called with ({inputs}); `test.ranges` limits random inputs"
+                raise self._failure("failed", error, hint) from error
+            results = () if result is None else result if isinstance(result, tuple) else (result,)
+            names = [p.name for p in written if len(results) == len(written) or p.access == "out"]
+            if len(names) != len(results):
+                message = f"`{self.name}` must return {', '.join(names)}, but gave {len(results)}"
+                raise SpecError("spec-reference", f"{message} values", self._span)
+            outputs = copies | dict(zip(names, map(np.asarray, results), strict=True))
+            return {p.name: outputs[p.name] for p in written}
+
+        return call
+
+    def _wanted(self) -> list[str]:
+        """The parameters of the function beyond the op's inputs."""
+        try:
+            parameters = inspect.signature(self._function).parameters.values()
+        except (TypeError, ValueError):
+            return []
+        return [
+            p.name
+            for place, p in enumerate(parameters)
+            if p.kind is p.KEYWORD_ONLY or place >= len(self._spec.positional)
+            if p.name not in self._spec.signature.by_name
+            or self._spec.signature.by_name[p.name].kind == "const"
+        ]
+
+    def _failure(self, what: str, error: Exception, hint: str | None = None) -> SpecError:
+        message = f"the reference `{self.name}` {what}: {type(error).__name__}: {error}"
+        return SpecError("spec-reference", message, self._span, help=hint)
+
+
+def _import(place: str, folder: Path) -> ModuleType:
+    if not place.endswith(".py"):
+        return importlib.import_module(place)
+    path = folder / place.replace("\\", "/")
+    found = importlib.util.spec_from_file_location(f"_tilery_reference_{path.stem}", path)
+    assert found and found.loader
+    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    return module
+
+
+def widened(array: Array) -> Array:
+    """Narrow floats as f32, which holds them exactly and which all of NumPy takes."""
+    dtype = DTYPES_BY_NAME.get(array.dtype.name)
+    return array.astype(np.float32) if dtype and dtype.is_narrow_float else array
+
+
+@dataclass(frozen=True)
+class Comparison:
+    largest_error: float
+    #: How the output is wrong, if it is.
+    fault: str | None
+
+
+def compare(spec: Spec, values: Mapping[str, Any], actual: Array, expected: Array) -> Comparison:
+    """An element is right if it is within `atol + rtol * abs(expected)`, or both are NaN."""
+    if actual.shape != expected.shape or not np.can_cast(expected.dtype, np.float64):
+        fault = f"the reference gives {expected.dtype}{list(expected.shape)}"
+        return Comparison(np.nan, fault)
+    dtype = DTYPES_BY_NAME[actual.dtype.name]
+    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    with np.errstate(all="ignore"):
+        rounded = expected.astype(dtype.numpy) if dtype.is_float else expected
+        same = (actual == rounded) | (np.isnan(got) & np.isnan(wanted))
+        errors = np.where(same & ~np.isfinite(got), 0, np.abs(got - wanted))
+        rtol, atol = _tolerances(spec, values, dtype, wanted)
+        close = np.isfinite(wanted) & (errors <= atol + rtol * np.abs(wanted))
+    # Without a tolerance `close` is not asked, since f64 cannot tell all integers apart.
+    wrong = ~(same | close) if rtol or atol else ~same
+    return Comparison(float(errors.max(initial=0)), _fault(wrong, actual, expected))
+
+
+def _tolerances(
+    spec: Spec, values: Mapping[str, Any], dtype: DType, expected: Array
+) -> Sequence[float]:
+    def stated(formulas: Mapping[DType | None, Any], usual: float) -> float:
+        formula = formulas.get(dtype) or formulas.get(None)
+        tolerance = formula.evaluate(values) if formula else usual
+        if not isinstance(tolerance, int | float):
+            raise SpecError("spec-value", "a tolerance must be a number", formula and formula.span)
+        return tolerance
+
+    rtol = stated(spec.test.rtol, _USUAL_RTOL.get(dtype, 0))
+    finite = expected[np.isfinite(expected)]
+    typical = float(np.hypot.reduce(finite, initial=0)) / max(finite.size, 1) ** 0.5
+    spacing = float(float_info(dtype).smallest_subnormal) if dtype.is_float else 0
+    return rtol, stated(spec.test.atol, rtol * typical + spacing)
+
+
+def _fault(wrong: Array, actual: Array, expected: Array) -> str | None:
+    if not wrong.any():
+        return None
+    first = np.unravel_index(wrong.argmax(), wrong.shape)
+    return (
+        f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements differ; "
+        f"{list(map(int, first))} is {actual[first]!s}, not {expected[first]!s}"
+    )

@@ -1,0 +1,36 @@
+"""Which target runs a call on host arrays."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_chosen: ContextVar[str | None] = ContextVar("target", default=None)
+
+
+@contextmanager
+def target(name: str) -> Iterator[None]:
+    """Runs the calls within on the target `name`, in this thread or task alone."""
+    from tilery_compiler.driver import backend_for
+
+    backend_for(str(name))
+    token = _chosen.set(name)
+    try:
+        yield
+    finally:
+        _chosen.reset(token)
+
+
+def current_target() -> str:
+    return (
+        _chosen.get()
+        or os.environ.get("TILERY_TARGET")
+        or ("interpreter" if os.environ.get("TRITON_INTERPRET") == "1" else "cpu")
+    )
+
+
+def device_of(target: str) -> str:
+    """The section of a spec's `launch` that applies. The interpreter runs what the CPU would."""
+    return "cuda" if target.startswith(("cuda", "sim")) else "cpu"

@@ -1,0 +1,127 @@
+"""Checks the arguments that are not arrays: scalars, sizes, types, constants and grids."""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery_compiler.backend import MAX_GRID, Grid
+from tilery_compiler.diagnostics import CallError, Span
+from tilery_compiler.ir.core import Number
+from tilery_compiler.ir.types import BOOL, DTYPES, DType
+
+MAX_SIZE = 2**60
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it."""
+    if type(value) is int and value.bit_length() > 128:
+        return f"an integer of {value.bit_length()} bits"
+    return reprlib.repr(value)
+
+
+def float_info(dtype: DType) -> Any:
+    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call, unused-ignore]
+
+
+def _python_value(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+def scalar_converter(name: str, dtype: DType, span: Span | None) -> Callable[[Any], Number]:
+    """A function that gives a value as the number that a kernel gets, or refuses it."""
+    convert: Callable[[Any], Number]
+    accepted: tuple[type[int | float], ...]
+    if dtype.is_float:
+        largest = float(float_info(dtype).max)
+        low, high, accepted, convert = -largest, largest, (int, float), float
+    else:
+        low, high = dtype.limits
+        accepted, convert = (int,), bool if dtype is BOOL else int
+
+    def converted(value: Any) -> Number:
+        number = value if isinstance(value, accepted) else _python_value(value)
+        if not isinstance(number, accepted):
+            needs = "a number" if dtype.is_float else "a bool" if dtype is BOOL else "an integer"
+            message = f"`{name}` must be {needs} ({dtype}), but it is {shown(value)}"
+            raise CallError("argument-kind", message, span)
+        if low <= number <= high or (isinstance(number, float) and not math.isfinite(number)):
+            return convert(number)
+        message = f"`{name}` is {shown(number)}, which {dtype} cannot hold"
+        raise CallError("argument-range", message, span, help=f"its range is {low} to {high}")
+
+    return converted
+
+
+def as_size(what: str, value: Any, span: Span | None, limit: int = MAX_SIZE) -> int:
+    try:
+        size = operator.index(value)
+    except TypeError:
+        hint = "divide with `//` or `cdiv`" if isinstance(value, float) else None
+        message = f"{what} must be an integer, but it is {shown(value)}"
+        raise CallError("bad-size", message, span, help=hint) from None
+    if not 0 <= size <= limit:
+        message = f"{what} must be from 0 to {limit:,}, but it is {shown(size)}"
+        raise CallError("bad-size", message, span)
+    return size
+
+
+def as_grid(extents: Any, spans: Sequence[Span] = ()) -> Grid:
+    if not isinstance(extents, tuple | list) or not 1 <= len(extents) <= 3:
+        message = f"a grid must be a tuple of one to three integers, but it is {shown(extents)}"
+        raise CallError("bad-grid", message)
+    grid = [1, 1, 1]
+    for axis, extent in enumerate(extents):
+        if type(extent) is not int or not 0 <= extent <= MAX_GRID:
+            span = spans[axis] if spans else None
+            extent = as_size(f"axis {axis} of the grid", extent, span, MAX_GRID)
+        grid[axis] = extent
+    x, y, z = grid
+    if x * y * z > MAX_SIZE:
+        raise CallError("bad-grid", f"the grid {(x, y, z)} has more than {MAX_SIZE:,} programs")
+    return x, y, z
+
+
+def _dtype_of(value: Any) -> DType | None:
+    """The element type that one of ours, NumPy's or PyTorch's stands for."""
+    if isinstance(value, DType):
+        return value
+    if isinstance(value, np.dtype):
+        return DTYPES_BY_NAME.get(value.name)
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return DTYPES_BY_NAME.get(value.__name__)
+    is_torch = (type(value).__module__, type(value).__name__) == ("torch", "dtype")
+    return DTYPES_BY_NAME.get(str(value).removeprefix("torch.")) if is_torch else None
+
+
+def as_dtype(name: str, value: Any, span: Span | None) -> DType:
+    dtype = DTYPES_BY_NAME.get(value) if isinstance(value, str) else _dtype_of(value)
+    if dtype is None:
+        message = f"`{name}` must be an element type, but it is {shown(value)}"
+        raise CallError("argument-kind", message, span, help=f"the types are {' '.join(DTYPES)}")
+    return dtype
+
+
+def as_constant(name: str, value: Any, span: Span | None = None) -> object:
+    """A compile-time value in the one form that the compiler knows, whose `repr` identifies it."""
+    value = _python_value(value)
+    for plain in (bool, int, float, str):
+        if isinstance(value, plain):
+            return plain(value)
+    if isinstance(value, tuple | list):
+        return tuple(as_constant(name, item, span) for item in value)
+    if value is None or (dtype := _dtype_of(value)) is not None:
+        return None if value is None else dtype
+    message = f"`{name}` is {shown(value)}, which cannot be a compile-time value"
+    hint = "pass a number, a bool, text, None, an element type, or a tuple of them"
+    raise CallError("argument-kind", message, span, help=hint)
