@@ -9,7 +9,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from tilery.frontend.constant_arithmetic import cdiv, next_power_of_2
+from tilery.language.constant_arithmetic import cdiv, next_power_of_2
 from tilery.runtime.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 

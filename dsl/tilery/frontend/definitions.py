@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from tilery.frontend.nodes import span_of
@@ -26,6 +26,10 @@ class Definition(ABC):
     @abstractmethod
     def visible_names(self) -> Iterable[str]:
         """The names that `lookup` knows, for hints."""
+
+    def defaults(self) -> Mapping[str, object]:
+        """The defaults that were computed when the function was defined."""
+        return {}
 
     @property
     def name(self) -> str:

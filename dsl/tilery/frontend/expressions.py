@@ -11,9 +11,9 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from tilery.frontend.constant_arithmetic import OPERATORS, cdiv, next_power_of_2
 from tilery.frontend.nodes import placed, span_of, text_at
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.language.constant_arithmetic import OPERATORS, cdiv, next_power_of_2
 from tilery_compiler.diagnostics import (
     CallError,
     CompileError,
@@ -66,7 +66,7 @@ class Expression:
     def __init__(self, node: ast.expr, text: str | None = None) -> None:
         self.node = node
         self.span = span_of(node)
-        self.text = " ".join((text or text_at(self.span)).split())
+        self.text = " ".join((text or _text_of(node)).split())
         #: The values and the functions that the caller must supply, each with its first use.
         self.names: dict[str, Span] = {}
         self.functions: dict[str, Span] = {}
@@ -161,6 +161,14 @@ class Expression:
             condition, then, otherwise = arguments
             return lambda values: then(values) if condition(values) else otherwise(values)
         return _applied(_FUNCTIONS[name][0], arguments)
+
+
+def _text_of(node: ast.expr) -> str:
+    """The source of a node, unless it is spread over lines or its exact place is unknown."""
+    span = span_of(node)
+    text, parts = text_at(span), {span_of(n) for n in ast.walk(node) if isinstance(n, ast.expr)}
+    is_placed = len(parts) > 1 or isinstance(node, ast.Constant | ast.Name)
+    return text if is_placed and len(text) == span.length else ast.unparse(node)
 
 
 def _applied(function: Callable[..., Any], arguments: Sequence[_Compiled]) -> _Compiled:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import resources
+from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
-from tilery.frontend import limits
+from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError, Source, Span
 
 #: Gives the span of (line, column, length) in the parsed text.
@@ -62,7 +63,7 @@ def locate_within(span: Span, text: str) -> Locate:
 
 
 def parse(text: str, start: str, locate: Locate) -> Tree[Token]:
-    parser = _parser().parse_interactive(start=start)
+    parser: Any = _parser().parse_interactive(start=start)
     fed: list[Token] = []
     brackets: list[Token] = []
     try:
@@ -133,6 +134,7 @@ def _expectation(accepted: set[str]) -> str:
         words = {"PLUS": "an operator", "$END": "the end", "_NEWLINE": "the end of the line"}
     words |= {"COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`"}
     if "_NEWLINE" in accepted:
+        words["RBRACE"] = "`}`"
         accepted = accepted - {"$END", "COMMA"}
     *others, last = [word for name, word in words.items() if name in accepted] or ["something else"]
     return f"{', '.join(others)} or {last}" if others else last

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tilery.frontend import limits
 from tilery.frontend.expressions import Expression, as_spec_error, parse_fragment
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError, Span, TileryError, did_you_mean
 from tilery_compiler.ir.types import DTYPES, DType
 
@@ -75,9 +75,10 @@ def element_named(name: str, span: Span) -> DType | str:
 def parse_parameter(name: str, text: str, span: Span) -> Parameter:
     """An entry of a spec's `params`, such as `out T[M, N]`, `f32 = 1e-5` or `const = 64`."""
     try:
-        return replace(parse_fragment(text, "declaration", span), name=name, span=span)
+        nameless: Parameter = parse_fragment(text, "declaration", span)
     except CompileError as error:
         raise as_spec_error(error) from None
+    return replace(nameless, name=name, span=span)
 
 
 class Signature:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 
-from tilery.frontend import limits
+from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError, Source, Span, TileryError
 
 # UTF-32 comes first, since its little-endian mark starts with UTF-16's.

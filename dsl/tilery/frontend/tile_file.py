@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tilery.frontend import limits
 from tilery.frontend.definitions import Definition
 from tilery.frontend.nodes import span_of
 from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.sources import read_source, source_from_text
+from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError, Source, Span
 
 

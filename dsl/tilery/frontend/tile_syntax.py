@@ -11,11 +11,12 @@ from typing import Any
 
 from lark import Token, Tree
 
-from tilery.frontend import limits, parsing
-from tilery.frontend.constant_arithmetic import OPERATORS
+from tilery.frontend import parsing
 from tilery.frontend.expressions import Expression
 from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
 from tilery.frontend.signature import Dimension, Parameter, element_named
+from tilery.language import limits
+from tilery.language.constant_arithmetic import OPERATORS
 from tilery_compiler.diagnostics import CompileError, Span
 
 _LITERALS = {"true": True, "false": False, "none": None, "inf": math.inf, "nan": math.nan}

@@ -1,14 +1,10 @@
-"""The one lowering, from the syntax tree of either language to tile IR."""
+"""The one lowering, from the syntax tree of either language to tile IR.
 
-from __future__ import annotations
+It runs the kernel's source at compile time. Compile-time values are plain Python values; run-time
+ones are `tensor`s, and an operation on those appends ops through `tilery.language`, which alone
+decides types and shapes. What is here decides scopes and control flow.
+"""
 
-from tilery.frontend.definitions import Definition
-from tilery.frontend.specialization import Specialization
-from tilery_compiler.ir.core import Function
+from tilery.frontend.lowering.kernel import lower
 
-
-def lower(kernel: Definition, specialization: Specialization) -> Function:
-    """The IR of a kernel for one specialisation. Raises `CompileError`."""
-    from tilery.frontend.lowering.kernel import lower_kernel
-
-    return lower_kernel(kernel, specialization)
+__all__ = ["lower"]

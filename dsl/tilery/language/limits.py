@@ -7,7 +7,7 @@ from tilery_compiler.diagnostics import CompileError, Span
 FILE_BYTES = 4 * 2**20
 SYNTAX_DEPTH = 150
 IMPORT_DEPTH = 32
-CALL_DEPTH = 32
+CALL_DEPTH = 64
 #: Run-time branches, loops and calls, one inside another.
 REGION_DEPTH = 100
 #: Ops made, statements and calls lowered, and trips unrolled, in one kernel.

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from tilery.frontend import limits
+from tilery.language import limits
 
 
 def _require_bits(bits: int) -> None:

@@ -1,0 +1,47 @@
+"""What a lowering read from Python, so that a runtime can tell when its result is out of date."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilery.frontend.definitions import Definition
+from tilery.language.constants import plain
+
+
+class Read(NamedTuple):
+    """A global, a closure's variable or an attribute: its value then, and how to get it now."""
+
+    name: str
+    value: object
+    read: Callable[[], object]
+
+    def is_current(self) -> bool:
+        try:
+            return same_constant(plain(self.read()), self.value)
+        except (AttributeError, LookupError):
+            return False
+
+
+@dataclass
+class Dependencies:
+    #: By the identity of their owner, and their name.
+    reads: dict[tuple[int, str], Read] = field(default_factory=dict)
+    #: The kernel and each helper that it called, with the syntax tree that was lowered.
+    definitions: dict[Definition, ast.FunctionDef] = field(default_factory=dict)
+
+    def changed(self) -> list[str]:
+        """The names of the values and functions that are no longer as they were."""
+        values = [read.name for read in self.reads.values() if not read.is_current()]
+        return values + [f.name for f, node in self.definitions.items() if f.node is not node]
+
+
+def same_constant(x: object, y: object) -> bool:
+    """Whether two compile-time values compile alike: 1 is not 1.0, nor 0.0 -0.0, and NaN is NaN."""
+    if x is y or type(x) is not type(y):
+        return x is y
+    if isinstance(x, tuple) and isinstance(y, tuple):
+        return len(x) == len(y) and all(map(same_constant, x, y))
+    return repr(x) == repr(y) if isinstance(x, float) else (x == y) is True

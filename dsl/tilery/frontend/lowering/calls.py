@@ -1,0 +1,213 @@
+"""Calls: of helpers, which are lowered in place, of built-ins, and of Python at compile time."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from types import MethodType
+from typing import Any
+
+from tilery import language
+from tilery.frontend.definitions import Definition
+from tilery.frontend.lowering.branches import reach, scope
+from tilery.frontend.lowering.names import Closure
+from tilery.frontend.lowering.state import FLAGS, RESULT, Frame, Lowering
+from tilery.frontend.python_source import PythonFunction
+from tilery.language import dtypes, limits
+from tilery.language.constants import constexpr, plain
+from tilery.language.context import builtin
+from tilery.language.values import describe, is_runtime, leaves, map_tensors, tensor
+from tilery_compiler.diagnostics import did_you_mean
+from tilery_compiler.ir import ops
+
+Keywords = Mapping[str, Any]
+
+
+def _extreme(on_constants: Any, on_tensors: Any) -> Callable[..., Any]:
+    def choose(*values: Any, **keywords: Any) -> Any:
+        if not is_runtime(values):
+            return on_constants(*values)
+        items = values[0] if len(values) == 1 else values
+        return reduce(partial(on_tensors, **keywords), items)
+
+    choose.__name__ = on_constants.__name__
+    return builtin(choose)
+
+
+@builtin
+def _isinstance(value: object, classes: Any) -> bool:
+    asked = classes if isinstance(classes, tuple) else (classes,)
+    return isinstance(value, classes) or (constexpr in asked and not is_runtime(value))
+
+
+#: Python's built-ins that mean something else, or more, in a kernel.
+_STAND_INS: dict[object, Any] = {
+    abs: language.abs,
+    isinstance: _isinstance,
+    max: _extreme(max, language.maximum),
+    min: _extreme(min, language.minimum),
+    print: language.device_print,
+    range: language.range,
+}
+#: Python's callables that only hold or inspect their arguments, and so may take run-time values.
+_STRUCTURAL = (
+    *(partial, enumerate, getattr, hasattr, len, list, reversed, slice),
+    *(builtins.sum, tuple, type, zip),
+)
+
+
+def call(low: Lowering, function: Any, arguments: Sequence[Any], keywords: Keywords) -> Any:
+    low.builder.step()
+    if isinstance(function, partial):
+        bound = {name: plain(value) for name, value in function.keywords.items()}
+        first = plain(function.args)
+        return call(low, plain(function.func), (*first, *arguments), {**bound, **keywords})
+    if isinstance(function, MethodType):
+        return call(low, function.__func__, (function.__self__, *arguments), keywords)
+    if isinstance(function, Definition):
+        return _call_helper(low, function, arguments, keywords)
+    if isinstance(function, dtypes.dtype):
+        if len(arguments) != 1:
+            raise low.error("bad-call", f"a cast takes one value, not {len(arguments)}")
+        return call(low, language.cast, (*arguments, function), keywords)
+    if not callable(function):
+        hint = "a variable hides the function of the same name, if there is one"
+        raise low.error("bad-call", f"{describe(function)} cannot be called", hint)
+    function = next((new for old, new in _STAND_INS.items() if old is function), function)
+    if hasattr(function, "is_builtin"):
+        return _call_builtin(low, function, arguments, keywords)
+    return _call_python(low, function, arguments, keywords)
+
+
+def _call_builtin(
+    low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
+) -> Any:
+    with low.running_python(f"`{function.__name__}`"):
+        try:
+            return function(*arguments, **keywords)
+        except TypeError:
+            _explain_misfit(low, function, arguments, keywords)
+            raise
+
+
+def _explain_misfit(
+    low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
+) -> None:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as problem:
+        names = list(signature.parameters)
+        unknown = next((keyword for keyword in keywords if keyword not in names), None)
+        message = f"`{function.__name__}` has no parameter `{unknown}`"
+        if unknown is None:
+            message = f"wrong call of `{function.__name__}`: {problem}".replace("'", "`")
+        hint = did_you_mean(unknown or "", names) or f"it takes ({', '.join(names)})"
+        raise low.error("bad-call", message, hint) from None
+
+
+def _call_python(
+    low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
+) -> Any:
+    name = getattr(function, "__name__", type(function).__name__)
+    is_record = isinstance(function, type) and issubclass(function, tuple)
+    if is_runtime((*arguments, *keywords.values())) and not (is_record or function in _STRUCTURAL):
+        if inspect.isfunction(function):
+            return _call_helper(low, PythonFunction(function), arguments, keywords)
+        hint = "use the function of `tilery.language`; `x.to(dtype)` converts"
+        raise low.error("not-constant", f"`{name}` takes only compile-time values", hint)
+    with low.running_python(f"`{name}`", (Exception,)):
+        result = function(*arguments, **keywords)
+        return plain(tuple(result) if isinstance(result, Iterator) else result)
+
+
+def _call_helper(
+    low: Lowering, helper: Definition, arguments: Sequence[Any], keywords: Keywords
+) -> Any:
+    if len(low.frames) > limits.CALL_DEPTH:
+        hint = "helpers are inlined, so a recursion must end on compile-time values"
+        what = f"the depth of calls at `{helper.name}`"
+        raise limits.exceeded(what, limits.CALL_DEPTH, low.builder.span, hint)
+    given = _bind(low, helper, arguments, keywords)
+    low.frames.append(Frame(helper, low.builder.span))
+    with low.region() as body:
+        result = run_frame(low, given)
+    low.frames.pop()
+    if not body.ops:
+        return result
+    if any(isinstance(leaf, Closure) or callable(leaf) for leaf in leaves(result)):
+        # The result may hold values of the helper's, which could not leave a region unseen.
+        low.builder.block.ops += body.ops
+        return result
+    body.results = [leaf.handle for leaf in leaves(result) if isinstance(leaf, tensor)]
+    results = iter(low.builder.op(ops.CALL, regions=[body], name=helper.name))
+    return map_tensors(lambda leaf: tensor(next(results), widens=leaf.widens), result)
+
+
+def run_frame(low: Lowering, given: Mapping[str, Any]) -> Any:
+    """Lowers the body of the innermost frame, whose other parameters take their defaults."""
+    frame = low.frame
+    definition, node = frame.definition, frame.definition.node
+    if not isinstance(definition, Closure):
+        low.dependencies.definitions[definition] = node
+    frame.variables |= given
+    with low.at(node):
+        for name, default in default_nodes(node.args).items():
+            if name not in given:
+                computed = definition.defaults()
+                value = plain(computed[name]) if name in computed else low.evaluate(default)
+                frame.variables[name] = value
+        with scope(low, ()):
+            low.execute(node.body)
+            if reach(low):
+                finish(low, None)
+    return frame.variables[RESULT]
+
+
+def finish(low: Lowering, result: object) -> None:
+    low.frame.variables |= {**dict.fromkeys(FLAGS, True), RESULT: result}
+
+
+def default_nodes(parameters: ast.arguments) -> dict[str, ast.expr]:
+    positional = [*parameters.posonlyargs, *parameters.args]
+    pairs = [
+        *zip(
+            positional[len(positional) - len(parameters.defaults) :],
+            parameters.defaults,
+            strict=True,
+        ),
+        *zip(parameters.kwonlyargs, parameters.kw_defaults, strict=True),
+    ]
+    return {parameter.arg: default for parameter, default in pairs if default is not None}
+
+
+def _bind(
+    low: Lowering, helper: Definition, arguments: Sequence[Any], keywords: Keywords
+) -> dict[str, Any]:
+    parameters = helper.node.args
+    positional = [parameter.arg for parameter in (*parameters.posonlyargs, *parameters.args)]
+    names = positional + [parameter.arg for parameter in parameters.kwonlyargs]
+    usage = f"it is defined at {helper.span} and takes ({', '.join(names)})"
+    given = dict(zip(positional, arguments, strict=False))
+    if parameters.vararg:
+        given[parameters.vararg.arg] = tuple(arguments[len(positional) :])
+    elif len(arguments) > len(positional):
+        message = f"too many arguments for `{helper.name}`: {len(arguments)}, for {len(positional)}"
+        raise low.error("bad-call", message, usage)
+    if parameters.kwarg:
+        given[parameters.kwarg.arg] = {k: v for k, v in keywords.items() if k not in names}
+    for name, value in keywords.items():
+        if name in names and name in given:
+            raise low.error("bad-call", f"`{name}` is given twice", usage)
+        if name in names:
+            given[name] = value
+        elif not parameters.kwarg:
+            message = f"`{helper.name}` has no parameter `{name}`"
+            raise low.error("bad-call", message, did_you_mean(name, names) or usage)
+    optional = default_nodes(parameters)
+    if missing := [name for name in names if name not in given and name not in optional]:
+        raise low.error("bad-call", f"`{helper.name}` needs a value for `{missing[0]}`", usage)
+    return given

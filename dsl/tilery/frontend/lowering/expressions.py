@@ -1,0 +1,278 @@
+"""Expressions. Python's rules hold among compile-time values, and the language's otherwise."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from tilery.frontend.lowering import calls, names
+from tilery.frontend.lowering.branches import CHOICE, branch
+from tilery.frontend.lowering.state import Lowering
+from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
+from tilery.language import arguments
+from tilery.language.constant_arithmetic import OPERATORS
+from tilery.language.constants import plain
+from tilery.language.operators import operate
+from tilery.language.places import Array, Place
+from tilery.language.ranges import Range
+from tilery.language.semantic import convert, of_kind
+from tilery.language.shapes import item
+from tilery.language.values import Aggregate, describe, is_number, tensor
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir import rules
+from tilery_compiler.ir.types import BOOL
+
+#: A value, with the node that it came from.
+Located: TypeAlias = tuple[ast.AST, Any]
+
+
+def evaluate(low: Lowering, node: ast.expr) -> Any:
+    match node:
+        case ast.Constant(value):
+            return value
+        case ast.Name():
+            return names.lookup(low, node)
+        case ast.Attribute(owner, name):
+            subject = located(low, owner)
+            with low.at(node, subject):
+                return names.attribute(low, subject[1], name)
+        case ast.UnaryOp(op, operand):
+            return apply(low, node, op, located(low, operand))
+        case ast.BinOp(left, op, right):
+            return apply(low, node, op, located(low, left), located(low, right))
+        case ast.BoolOp(op, values):
+            return _connect(low, node, op, (located(low, value) for value in values))
+        case ast.Compare():
+            return _connect(low, node, ast.And(), _comparisons(low, node))
+        case ast.Tuple(items) | ast.List(items):
+            return tuple(value for _, value in _spread(low, items))
+        case ast.Slice(lower, upper, step):
+            return slice(*(part and evaluate(low, part) for part in (lower, upper, step)))
+        case ast.Subscript() | PaddedRead():
+            return _read(low, node)
+        case ast.Call():
+            return _call(low, node)
+    return _evaluate_python_only(low, node)
+
+
+def _evaluate_python_only(low: Lowering, node: ast.expr) -> Any:
+    match node:
+        case ast.IfExp():
+            return _choose(low, node)
+        case ast.Lambda(parameters, value):
+            body: list[ast.stmt] = [placed(ast.Return(value), span_of(value))]
+            function = ast.FunctionDef("lambda", parameters, body, [], None)
+            return closure(low, placed(function, span_of(node)))
+        case ast.NamedExpr(target, source):
+            with low.at(node):
+                names.assign(low, target, evaluate(low, source))
+            return low.frame.variables[target.id]
+        case ast.ListComp(value, clauses) | ast.GeneratorExp(value, clauses):
+            outer, low.frame.variables = low.frame.variables, dict(low.frame.variables)
+            items = tuple(_comprehend(low, value, clauses))
+            low.frame.variables = outer
+            return items
+        case ast.JoinedStr(parts):
+            return "".join(evaluate(low, part) for part in parts)
+        case ast.FormattedValue(source, conversion, spec):
+            shown = evaluate(low, source)
+            with low.at(node), low.running_python("this text"):
+                shown = repr(shown) if conversion == ord("r") else shown
+                return format(shown, evaluate(low, spec) if spec else "")
+    raise unsupported(low, node)
+
+
+def unsupported(low: Lowering, node: ast.AST) -> CompileError:
+    message = f"Python's `{type(node).__name__}` cannot be used here in a kernel"
+    return low.error_at(node, "unsupported", message)
+
+
+def located(low: Lowering, node: ast.expr) -> Located:
+    return node, evaluate(low, node)
+
+
+def closure(low: Lowering, function: ast.FunctionDef) -> names.Closure:
+    defaults = calls.default_nodes(function.args).items()
+    return names.Closure(function, low.frame, {n: evaluate(low, value) for n, value in defaults})
+
+
+def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
+    symbol, on_constants = OPERATORS[type(op)]
+    values = [value for _, value in operands]
+    is_runtime = any(isinstance(value, tensor | Aggregate) for value in values)
+    # A tile never equals None or a string.
+    is_foreign = any(value is None or isinstance(value, str) for value in values)
+    with low.at(node, *operands), low.running_python(f"this `{symbol}`"):
+        if is_runtime and is_foreign and symbol in ("==", "!="):
+            return symbol == "!="
+        if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
+            return operate(symbol, *values)
+        return plain(on_constants(*values))
+
+
+def _comparisons(low: Lowering, node: ast.Compare) -> Iterator[Located]:
+    left = located(low, node.left)
+    for op, comparator in zip(node.ops, node.comparators, strict=True):
+        right = located(low, comparator)
+        yield node, apply(low, node, op, left, right)
+        left = right
+
+
+def _connect(low: Lowering, node: ast.AST, op: ast.boolop, operands: Iterable[Located]) -> Any:
+    """`and` or `or`. A compile-time operand can end it early; run-time ones combine by lane."""
+    symbol, decisive = ("or", True) if isinstance(op, ast.Or) else ("and", False)
+    runtime: list[Located] = []
+    value = None
+    for source, value in operands:
+        if isinstance(value, tensor):
+            runtime.append((source, value))
+        elif _truth(low, source, value) is decisive:
+            return value
+    if not runtime:
+        return value
+    with low.at(node, *runtime):
+        result = runtime[0][1]
+        for _, other in runtime[1:]:
+            result = operate(symbol, result, other)
+        return result
+
+
+def _truth(low: Lowering, node: ast.AST, value: object) -> bool:
+    with low.at(node, (node, value)), low.running_python("this condition"):
+        if isinstance(value, Array):
+            hint = f"`{value.name} is not none` tells whether an optional array was given"
+            raise low.error("bad-condition", "an array is neither true nor false", hint)
+        return bool(value)
+
+
+def condition_of(low: Lowering, node: ast.expr) -> bool | tensor:
+    """A condition as a Python bool, or as a run-time scalar one."""
+    value = evaluate(low, node)
+    if not isinstance(value, tensor):
+        return _truth(low, node, value)
+    with low.at(node, (node, value)):
+        if value.numel != 1:
+            hint = "`where` chooses lane by lane; `max(condition)` tells whether any lane is true"
+            message = f"a condition must be a scalar, not {describe(value)}"
+            raise low.error("bad-condition", message, hint)
+        hint = "`is not none` tells whether an optional pointer was given"
+        return convert(item(of_kind(value, rules.DATA, "a condition", hint)), BOOL)
+
+
+def _choose(low: Lowering, node: ast.IfExp) -> Any:
+    condition = condition_of(low, node.test)
+    if isinstance(condition, bool):
+        return evaluate(low, node.body if condition else node.orelse)
+
+    def give(value: ast.expr) -> None:
+        chosen = evaluate(low, value)
+        low.frame.variables[CHOICE] = chosen
+
+    with low.at(node):
+        branch(low, condition, lambda: give(node.body), lambda: give(node.orelse))
+    return low.frame.variables.pop(CHOICE)
+
+
+def items_of(low: Lowering, node: ast.expr, value: object) -> Iterable[Any]:
+    """The items of a sequence whose length is known at compile time."""
+    with low.at(node, (node, value)):
+        if isinstance(value, tuple | range | Range):
+            return iter(value)
+        hint = "a loop runs over `range(...)`, `static_range(...)` or a tuple"
+        raise low.error("bad-type", f"cannot iterate over {describe(value)}", hint)
+
+
+def _comprehend(
+    low: Lowering, value: ast.expr, clauses: Sequence[ast.comprehension]
+) -> Iterator[Any]:
+    if not clauses:
+        yield evaluate(low, value)
+        return
+    clause = clauses[0]
+    for each in items_of(low, clause.iter, evaluate(low, clause.iter)):
+        low.builder.step()
+        names.bind(low, clause.target, each)
+        if all(_truth(low, test, evaluate(low, test)) for test in clause.ifs):
+            yield from _comprehend(low, value, clauses[1:])
+
+
+def _spread(low: Lowering, nodes: Sequence[ast.expr]) -> list[Located]:
+    values: list[Located] = []
+    for node in nodes:
+        if isinstance(node, ast.Starred):
+            values += [(node, v) for v in items_of(low, node.value, evaluate(low, node.value))]
+        else:
+            values.append(located(low, node))
+    return values
+
+
+def index_nodes(node: ast.Subscript) -> list[ast.expr]:
+    return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
+
+
+def place(low: Lowering, node: ast.Subscript, array: Array) -> Place:
+    nodes = index_nodes(node)
+    indices = _spread(low, [index for index in nodes if not isinstance(index, MaskIndex)])
+    masks = [located(low, index.value) for index in nodes if isinstance(index, MaskIndex)]
+    with low.at(node, (node.value, array), *indices, *masks):
+        return array.at([index for _, index in indices], *(mask for _, mask in masks))
+
+
+def _read(low: Lowering, node: ast.Subscript | PaddedRead) -> Any:
+    subscript = node.read if isinstance(node, PaddedRead) else node
+    subject = evaluate(low, subscript.value)
+    if isinstance(subject, Array):
+        elements = place(low, subscript, subject)
+        padding = [located(low, node.padding)] if isinstance(node, PaddedRead) else []
+        with low.at(subscript, *padding):
+            return elements.read(*(value for _, value in padding))
+    if isinstance(node, PaddedRead):
+        message = f"`else` needs an array read on its left, but this is {describe(subject)}"
+        raise low.error_at(subscript.value, "else-without-read", message, "use `where`")
+    return _part(low, node, subject)
+
+
+def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
+    """A subscript of anything but an array."""
+    for index in index_nodes(node):
+        if isinstance(index, MaskIndex):
+            raise low.error_at(index, "bad-index", "only an array is indexed with a `mask`")
+    index = evaluate(low, node.slice)
+    with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
+        if isinstance(subject, tensor):
+            return subject[index]
+        if subject is None or is_number(subject):
+            hint = "test an optional array with `is not none` first" if subject is None else None
+            raise low.error("bad-index", f"{describe(subject)} cannot be indexed", hint)
+        return plain(subject[arguments.known(index, "an index into a tuple")])
+
+
+def _call(low: Lowering, node: ast.Call) -> Any:
+    function = evaluate(low, node.func)
+    takes_place = hasattr(function, "takes_place")
+
+    def pointer(argument: ast.expr) -> Located:
+        if not (takes_place and isinstance(argument, ast.Subscript)):
+            return located(low, argument)
+        subject = evaluate(low, argument.value)
+        return argument, (place if isinstance(subject, Array) else _part)(low, argument, subject)
+
+    if takes_place and node.args and not isinstance(node.args[0], ast.Starred):
+        positional = [pointer(node.args[0]), *_spread(low, node.args[1:])]
+    else:
+        positional = _spread(low, node.args)
+    named: dict[str, Located] = {}
+    for keyword in node.keywords:
+        source, value = (
+            pointer(keyword.value) if keyword.arg == "pointer" else located(low, keyword.value)
+        )
+        if keyword.arg is None and not isinstance(value, dict):
+            raise low.error_at(source, "bad-call", f"cannot spread {describe(value)} with `**`")
+        given = value if keyword.arg is None else {keyword.arg: value}
+        named |= {name: (source, plain(each)) for name, each in given.items()}
+    receiver = getattr(function, "__self__", None)
+    subjects = [(node.func.value, receiver)] if isinstance(node.func, ast.Attribute) else []
+    with low.at(node, *subjects, *positional, *named.values()):
+        keywords = {name: value for name, (_, value) in named.items()}
+        return calls.call(low, function, [value for _, value in positional], keywords)

@@ -1,0 +1,115 @@
+"""Lowers a whole kernel: its parameters from a specialisation, then its body."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilery.frontend.definitions import Definition
+from tilery.frontend.dependencies import Dependencies
+from tilery.frontend.lowering import calls, expressions, statements
+from tilery.frontend.lowering.state import Lowering
+from tilery.frontend.specialization import Runtime, Shaped, Specialization
+from tilery.frontend.tile_file import TileKernel
+from tilery.language.constants import like_tuple, plain
+from tilery.language.places import Array
+from tilery.language.values import is_runtime, tensor
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir.core import Function, Value
+from tilery_compiler.ir.types import Type
+
+
+class _Walker(Lowering):
+    def evaluate(self, node: ast.expr) -> Any:
+        return expressions.evaluate(self, node)
+
+    def execute(self, body: Sequence[ast.stmt]) -> None:
+        statements.execute(self, body)
+
+    def call(self, function: object, arguments: Sequence[object]) -> Any:
+        return calls.call(self, function, arguments, {})
+
+
+def lower(
+    kernel: Definition,
+    specialization: Specialization,
+    *,
+    dependencies: Dependencies | None = None,
+    debug: bool = False,
+) -> Function:
+    """The IR of a kernel for one specialisation. Raises `CompileError`.
+
+    What it reads from Python is added to `dependencies`. `debug` checks Python's asserts.
+    """
+    low = _Walker(kernel, dependencies or Dependencies(), debug)
+    function = Function(kernel.name, low.builder.block)
+    variables = _Parameters(function, kernel, specialization).variables()
+    low.frame.constants = {name for name, value in variables.items() if not is_runtime(value)}
+    try:
+        with low.active():
+            calls.run_frame(low, variables)
+    except RecursionError:
+        message = "the nesting of calls and expressions is over the limit of Python's stack"
+        hint = "helpers are inlined, so a recursion must end on compile-time values"
+        raise CompileError("limit", message, low.frame.caller or kernel.span, help=hint) from None
+    return function
+
+
+@dataclass
+class _Parameters:
+    """Gives `function` its parameters, in the order of the specialisation's run-time leaves."""
+
+    function: Function
+    kernel: Definition
+    specialization: Specialization
+
+    def variables(self) -> dict[str, Any]:
+        for name in self._required():
+            if name not in self.specialization:
+                message = f"`{self.kernel.name}` cannot be compiled without a value for `{name}`"
+                raise CompileError("missing-argument", message, self.kernel.span)
+        entries = {name: self._declare(name, e) for name, e in self.specialization.items()}
+        # An array may come before the entries of its sizes.
+        return {name: self._with_sizes(value, entries) for name, value in entries.items()}
+
+    def _required(self) -> list[str]:
+        if isinstance(self.kernel, TileKernel):
+            return list(self.kernel.signature.by_name)
+        declared = self.kernel.node.args
+        names = [p.arg for p in (*declared.posonlyargs, *declared.args, *declared.kwonlyargs)]
+        return [name for name in names if name not in calls.default_nodes(declared)]
+
+    def _declare(self, name: str, entry: object) -> Any:
+        match entry:
+            case Runtime(element, promise):
+                value = Value(Type(element), name=name)
+                self.function.params.append(value)
+                self.function.promises[value] = promise
+                return tensor(value)
+            case Shaped(pointer, sizes, strides):
+                return Array(
+                    self._declare(name, pointer),
+                    self._declare(f"{name}_size", sizes),
+                    self._declare(f"{name}_stride", strides),
+                    self._access(name),
+                    name,
+                )
+            case tuple():
+                return like_tuple(
+                    entry, [self._declare(f"{name}{i}", e) for i, e in enumerate(entry)]
+                )
+        return plain(entry)
+
+    def _access(self, name: str) -> str:
+        if isinstance(self.kernel, TileKernel):
+            return self.kernel.signature.by_name[name].access
+        return "inout"
+
+    @staticmethod
+    def _with_sizes(value: Any, entries: dict[str, Any]) -> Any:
+        if not isinstance(value, Array):
+            return value
+        sizes = tuple(entries[size] if isinstance(size, str) else size for size in value.shape)
+        return value.with_parts((value.base, sizes, value.strides))

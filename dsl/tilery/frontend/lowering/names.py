@@ -1,0 +1,183 @@
+"""Looking names and attributes up, and binding names."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+from tilery.frontend.definitions import Definition
+from tilery.frontend.dependencies import Read
+from tilery.frontend.lowering.merging import is_integer_scalar
+from tilery.frontend.lowering.state import Frame, Lowering, Variables
+from tilery.frontend.nodes import walk_own
+from tilery.frontend.tile_file import TileConstant
+from tilery.language import dtypes
+from tilery.language.constants import like_tuple, plain
+from tilery.language.places import Array
+from tilery.language.semantic import to_tensor
+from tilery.language.values import Aggregate, describe, is_number, is_runtime, tensor
+from tilery_compiler.diagnostics import CompileError, did_you_mean
+
+#: The values whose attributes a `.tile` file can use, so that it can reach no other Python object.
+_OPEN_TO_TILE_FILES = (tensor, Aggregate, dtypes.dtype, SimpleNamespace)
+
+
+@dataclass(eq=False)
+class Closure(Definition):
+    """A function or a lambda within a Python kernel. It sees the variables of its `frame`."""
+
+    function: ast.FunctionDef
+    frame: Frame
+    computed_defaults: Mapping[str, object]
+    language = "python"
+
+    @property
+    def node(self) -> ast.FunctionDef:
+        return self.function
+
+    def lookup(self, name: str) -> object:
+        return self.frame.variables[name]
+
+    def visible_names(self) -> Iterable[str]:
+        return [*self.frame.variables, *self.frame.definition.visible_names()]
+
+    def defaults(self) -> Mapping[str, object]:
+        return self.computed_defaults
+
+
+def lookup(low: Lowering, node: ast.Name) -> Any:
+    name, frame = node.id, low.frame
+    while name not in frame.variables and isinstance(frame.definition, Closure):
+        frame = frame.definition.frame
+    if name in frame.variables:
+        return frame.variables[name]
+    try:
+        value = _read(low, frame.definition, name, partial(frame.definition.lookup, name))
+    except KeyError:
+        raise _unknown_name(low, node) from None
+    if name in low.frame.vanished and not (callable(value) or isinstance(value, Definition)):
+        raise _unknown_name(low, node)
+    if isinstance(value, TileConstant):
+        with low.at(node):
+            return require_constant(low, name, low.call(value, []))
+    return value
+
+
+def _read(low: Lowering, owner: object, name: str, read: Callable[[], object]) -> Any:
+    value = plain(read())
+    if not low.in_tile_source:
+        low.dependencies.reads[id(owner), name] = Read(name, value, read)
+    return value
+
+
+def _unknown_name(low: Lowering, node: ast.Name) -> CompileError:
+    name, frame = node.id, low.frame
+    if name in frame.vanished:
+        message = f"`{name}` has no value here: {frame.vanished[name]}"
+        return low.error_at(node, "unknown-name", message, "set a variable for it beforehand")
+    literals = ("true", "false", "none", "inf", "nan") if low.in_tile_source else ()
+    visible = [*frame.variables, *frame.definition.visible_names(), *literals]
+    hint = did_you_mean(name, filter(str.isidentifier, visible))
+    if low.in_tile_source and name in ("tl", "math"):
+        hint = "built-in functions have no prefix in a `.tile` file"
+    return low.error_at(node, "unknown-name", f"unknown name `{name}`", hint)
+
+
+def attribute(low: Lowering, owner: Any, name: str) -> Any:
+    is_ours = isinstance(owner, tensor | Aggregate | dtypes.dtype)
+    known = [other for other in dir(owner) if not other.startswith("_")]
+    if low.in_tile_source and not isinstance(owner, _OPEN_TO_TILE_FILES):
+        known = []
+    if name in known or not (is_ours or low.in_tile_source):
+        with low.running_python(f"`.{name}`"):
+            if hasattr(owner, name):
+                read = partial(getattr, owner, name)
+                return (
+                    plain(read()) if is_ours or is_runtime(owner) else _read(low, owner, name, read)
+                )
+    if name == "value" and not is_runtime(owner):
+        return owner  # It was a `constexpr` before lowering unwrapped it.
+    if is_number(owner) and name in dir(tensor.__new__(tensor)):
+        return attribute(low, to_tensor(owner), name)
+    subject = getattr(owner, "__name__", None)
+    message = f"{f'`{subject}`' if subject else describe(owner)} has no attribute `{name}`"
+    raise low.error("unknown-attribute", message, did_you_mean(name, known))
+
+
+def require_constant(low: Lowering, name: str, value: object) -> Any:
+    if is_runtime(value):
+        hint = "a constant is computed from literals and other constants; a variable needs no mark"
+        raise low.error("not-constant", f"the constant `{name}` cannot be {describe(value)}", hint)
+    return value
+
+
+def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = False) -> None:
+    """Sets a variable. A number becomes a run-time scalar, unless it is to `keep_constant`."""
+    name, frame = node.id, low.frame
+    old = frame.variables.get(name)
+    if not keep_constant:
+        if low.in_tile_source and name in frame.constants and name in frame.variables:
+            hint = "give the new value another name"
+            raise low.error_at(node, "bad-assignment", f"`{name}` is a constant", hint)
+        frame.constants.discard(name)
+        value = _as_variable(value)
+    if isinstance(old, Array) and old.name == name and old.access != "in":
+        message, hint = (
+            f"`{name}` is an array that is written",
+            f"to store, write `{name}[i] = ...`",
+        )
+        if not isinstance(value, Array):
+            raise low.error_at(node, "bad-assignment", message, hint)
+    if isinstance(value, tensor):
+        value.handle.name = value.handle.name or name
+        if isinstance(old, tensor) and old.widens and is_integer_scalar(value):
+            value = tensor(value.handle, widens=True)
+    frame.variables[name] = value
+
+
+def _as_variable(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return like_tuple(value, [_as_variable(item) for item in value])
+    return to_tensor(value) if is_number(value) else value
+
+
+def unpack(low: Lowering, targets: Sequence[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:
+    """Each target of `a, b, *c = value`, with its part."""
+    stars = [place for place, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if isinstance(value, tuple) and stars and len(value) >= len(targets) - 1:
+        start, stop = stars[0], len(value) - (len(targets) - stars[0] - 1)
+        value = (*value[:start], value[start:stop], *value[stop:])
+    if not isinstance(value, tuple) or len(value) != len(targets):
+        raise low.error(
+            "bad-unpacking", f"cannot unpack {describe(value)} into {len(targets)} names"
+        )
+    bare = (target.value if isinstance(target, ast.Starred) else target for target in targets)
+    return list(zip(bare, value, strict=True))
+
+
+def bind(low: Lowering, target: ast.expr, value: Any) -> None:
+    """Sets the names of an unrolled loop or a comprehension. Numbers stay compile-time values."""
+    if isinstance(target, ast.Name):
+        assign(low, target, value, keep_constant=True)
+    elif isinstance(target, ast.Tuple | ast.List):
+        for part in unpack(low, target.elts, value):
+            bind(low, *part)
+    else:
+        raise low.error_at(target, "unsupported", "a loop's index must be a name")
+
+
+def assigned_in(nodes: Iterable[ast.AST], variables: Variables) -> list[str]:
+    """The variables that some statements may set, in the order of their first mention."""
+    found: dict[str, None] = {}
+    for node in (part for root in nodes for part in walk_own(root)):
+        match node:
+            case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
+                found[name] = None
+            case ast.Subscript(ast.Name(name), _, ast.Store()):
+                if isinstance(variables.get(name), tuple):
+                    found[name] = None
+    return list(found)

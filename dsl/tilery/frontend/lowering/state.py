@@ -1,0 +1,178 @@
+"""The state of one lowering."""
+
+from __future__ import annotations
+
+import ast
+from abc import abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+from tilery.frontend.definitions import Definition
+from tilery.frontend.dependencies import Dependencies
+from tilery.frontend.nodes import span_of
+from tilery.language import limits
+from tilery.language.context import Context
+from tilery.language.values import Aggregate, tensor, type_text
+from tilery_compiler.diagnostics import CompileError, Span, TileryError
+from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import Block, Op, Value
+
+Variables: TypeAlias = dict[str, Any]
+
+# Exits are hidden variables. Each flag is a bool, known now or at run time, and implies those
+# before it: `continue` sets the first, `break` two, and `return` all.
+SKIP, LEAVE, RETURNED = FLAGS = ("$skip", "$leave", "$returned")
+RESULT = "$result"
+
+#: What Python raises for a wrong argument.
+_MISUSE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(eq=False)
+class Path:
+    """One way through a branch: its ops, and the variables at its end."""
+
+    block: Block
+    variables: Variables
+
+
+@dataclass(eq=False)
+class Fork:
+    """An `if` whose op is not made yet. If one path has exited, the other is `open`."""
+
+    condition: tensor
+    span: Span
+    outer: Block
+    paths: tuple[Path, Path]
+    open: Path | None = None
+
+
+@dataclass(eq=False)
+class Frame:
+    """One call of a kernel or a helper."""
+
+    definition: Definition
+    caller: Span | None
+    variables: Variables = field(default_factory=lambda: dict.fromkeys(FLAGS, False))
+    #: The names that were declared `const`.
+    constants: set[str] = field(default_factory=set)
+    #: Why each name that a branch or a loop set is not there after it.
+    vanished: dict[str, str] = field(default_factory=dict)
+    #: The open forks of the innermost scope, outermost first.
+    forks: list[Fork] = field(default_factory=list)
+    #: The variables that `break` and `continue` hand on; None outside loops.
+    loop_variables: Collection[str] | None = None
+
+
+class _LimitedBuilder(Builder):
+    steps = 0
+
+    def step(self) -> None:
+        self.steps += 1
+        if self.steps > limits.LOWERING_STEPS:
+            hint = "a loop over `range` is not unrolled, as one over `static_range` is"
+            raise limits.exceeded("the unrolled code", limits.LOWERING_STEPS, self.span, hint)
+
+    def append(self, op: Op) -> list[Value]:
+        self.step()
+        for result in op.results:
+            if len(result.shape) > limits.TILE_RANK:
+                raise limits.exceeded("the rank of this tile", limits.TILE_RANK, op.span)
+            if result.type.count > limits.TILE_ELEMENTS:
+                what, hint = f"the number of lanes of {result.type}", "loop over smaller tiles"
+                raise limits.exceeded(what, limits.TILE_ELEMENTS, op.span, hint)
+        return super().append(op)
+
+
+class Lowering(Context):
+    """The modules of this package are functions on this state, and recurse through its methods."""
+
+    builder: _LimitedBuilder
+
+    def __init__(self, kernel: Definition, dependencies: Dependencies, debug: bool) -> None:
+        self.builder = _LimitedBuilder(Block(), kernel.span)
+        self.dependencies = dependencies
+        self.debug = debug
+        self.frames = [Frame(kernel, None)]
+        #: How many regions lie around the present place.
+        self.depth = 0
+        self._operands: Sequence[tuple[ast.AST, object]] = ()
+
+    @abstractmethod
+    def evaluate(self, node: ast.expr) -> Any: ...
+
+    @abstractmethod
+    def execute(self, body: Sequence[ast.stmt]) -> None: ...
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    @property
+    def in_tile_source(self) -> bool:
+        return self.frame.definition.language == "tile"
+
+    def span(self, node: ast.AST) -> Span:
+        span, caller = span_of(node), self.frame.caller
+        return span if caller is None else replace(span, caller=caller)
+
+    def error(self, code: str, message: str, help: str | None = None) -> CompileError:
+        labels = {
+            self.span(node): type_text(value)
+            for node, value in self._operands
+            if isinstance(value, tensor | Aggregate | tuple)
+        }
+        return CompileError(code, message, self.builder.span, labels=labels, help=help)
+
+    def error_at(
+        self, node: ast.AST, code: str, message: str, help: str | None = None
+    ) -> CompileError:
+        return CompileError(code, message, self.span(node), help=help)
+
+    @contextmanager
+    def at(self, node: ast.AST, *operands: tuple[ast.AST, object]) -> Iterator[None]:
+        """Places the ops made within, and any error, at `node`. Each operand has its node."""
+        outer = self.builder.span, self._operands
+        self.builder.span, self._operands = self.span(node), operands
+        try:
+            yield
+        finally:
+            self.builder.span, self._operands = outer
+
+    @contextmanager
+    def running_python(
+        self, what: str, blamed: tuple[type[Exception], ...] = _MISUSE
+    ) -> Iterator[None]:
+        """Reports what Python raises within as a mistake in the present operation."""
+        try:
+            yield
+        except TileryError as error:
+            found = error.diagnostic
+            if found.span is not None:
+                raise
+            raise self.error(found.code, found.message, found.help) from None
+        except RecursionError:
+            raise
+        except blamed as error:
+            raise self.error("bad-constant", f"cannot compute {what}: {error}") from error
+
+    def descend(self, block: Block) -> None:
+        """Goes on inside a region."""
+        self.builder.block = block
+        self.depth += 1
+        if self.depth > limits.REGION_DEPTH:
+            what = "the nesting of branches, loops and calls"
+            raise limits.exceeded(what, limits.REGION_DEPTH, self.builder.span)
+
+    def ascend(self, outer: Block) -> None:
+        self.builder.block = outer
+        self.depth -= 1
+
+    @contextmanager
+    def region(self) -> Iterator[Block]:
+        outer, block = self.builder.block, Block()
+        self.descend(block)
+        yield block
+        self.ascend(outer)

@@ -1,0 +1,83 @@
+"""Atomic accesses. Those that update memory give the old value of each lane."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tilery.language import arguments
+from tilery.language.context import access, builder, error
+from tilery.language.places import Place, place_of
+from tilery.language.values import Operand, tensor
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import OpDef
+from tilery_compiler.ir.types import BOOL
+
+
+def _ordered(
+    kind: OpDef,
+    place: Place,
+    values: list[Operand],
+    mask: Operand,
+    sem: Any,
+    scope: Any,
+    **attrs: str,
+) -> tensor:
+    order = arguments.choice("acq_rel" if sem is None else sem, ops.ATOMIC_ORDERS, "`sem`")
+    among = arguments.choice("gpu" if scope is None else scope, ops.ATOMIC_SCOPES, "`scope`")
+    place.require_writable()
+    operands = place.widened(mask, *values).masked(mask).operands(*values)
+    return tensor(builder().emit(kind, *operands, order=order, scope=among, **attrs))
+
+
+def update(name: str, place: Place, value: Operand, mask: Operand, sem: Any, scope: Any) -> tensor:
+    if name in ("and", "or", "xor") and place.pointee.is_float:
+        raise error("bad-type", f"`atomic_{name}` needs integers or bools, not {place.pointee}")
+    name = "xor" if name == "add" and place.pointee is BOOL else name
+    return _ordered(ops.ATOMIC, place, [value], mask, sem, scope, update=name)
+
+
+def _updater(spelling: str, name: str, doc: str) -> Callable[..., tensor]:
+    def function(
+        pointer: Operand, val: Operand, mask: Operand = None, sem: Any = None, scope: Any = None
+    ) -> tensor:
+        return update(name, place_of(pointer, f"`{spelling}`"), val, mask, sem, scope)
+
+    function.__name__ = function.__qualname__ = spelling
+    function.__doc__ = doc
+    return access(function)
+
+
+atomic_add = _updater("atomic_add", "add", "Adds `val` to memory.")
+atomic_min = _updater("atomic_min", "min", "Keeps the lesser of memory and `val`.")
+atomic_max = _updater("atomic_max", "max", "Keeps the greater of memory and `val`.")
+atomic_and = _updater("atomic_and", "and", "Applies `& val` to memory.")
+atomic_or = _updater("atomic_or", "or", "Applies `| val` to memory.")
+atomic_xor = _updater("atomic_xor", "xor", "Applies `^ val` to memory.")
+atomic_xchg = _updater("atomic_xchg", "exchange", "Replaces memory with `val`.")
+
+
+@access
+def atomic_cas(
+    pointer: Operand, cmp: Operand, val: Operand, sem: Any = None, scope: Any = None
+) -> tensor:
+    """Replaces memory with `val` where it has the bits of `cmp`."""
+    return _ordered(ops.ATOMIC_CAS, place_of(pointer, "`atomic_cas`"), [cmp, val], None, sem, scope)
+
+
+@access
+def atomic_store(
+    pointer: Operand, val: Operand, mask: Operand = None, sem: Any = None, scope: Any = None
+) -> None:
+    """Writes `val`, by default with release ordering."""
+    atomic_xchg(pointer, val, mask, "release" if sem is None else sem, scope)
+
+
+@access
+def atomic_load(
+    pointer: Operand, mask: Operand = None, sem: Any = None, scope: Any = None
+) -> tensor:
+    """Reads memory, by default with acquire ordering. The memory must be writable."""
+    place, order = place_of(pointer, "`atomic_load`"), "acquire" if sem is None else sem
+    # Swapping zero for zero changes nothing.
+    return _ordered(ops.ATOMIC_CAS, place, [0, 0], mask, order, scope)

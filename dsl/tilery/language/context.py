@@ -1,0 +1,84 @@
+"""What a built-in function sees of the lowering that calls it.
+
+A built-in is a Python function that appends ops when it is called. Most are composed from others
+with ordinary operators, just as a kernel would be.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from tilery_compiler.diagnostics import CallError, CompileError
+from tilery_compiler.ir.builder import Builder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Context(ABC):
+    builder: Builder
+    #: Whether Python's `assert` and `device_assert` are checked.
+    debug: bool
+
+    @property
+    @abstractmethod
+    def in_tile_source(self) -> bool:
+        """Whether the call stands in a `.tile` file rather than in Python."""
+
+    @abstractmethod
+    def call(self, function: object, arguments: Sequence[object]) -> Any:
+        """Calls anything that a kernel can call."""
+
+    @abstractmethod
+    def error(self, code: str, message: str, help: str | None = None) -> CompileError:
+        """An error at the present operation, whose operands are labelled with their types."""
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+
+_active: ContextVar[Context] = ContextVar("lowering")
+
+
+def current() -> Context:
+    if (context := _active.get(None)) is None:
+        raise CallError("outside-kernel", "`tilery.language` functions work only inside a kernel")
+    return context
+
+
+def builder() -> Builder:
+    return current().builder
+
+
+def error(code: str, message: str, help: str | None = None) -> CompileError:
+    return current().error(code, message, help)
+
+
+#: The built-ins that are also methods of their first argument.
+METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def builtin(function: Function) -> Function:
+    """Lets kernels call a Python function with run-time values."""
+    function.__dict__["is_builtin"] = True
+    return function
+
+
+def method(function: Function) -> Function:
+    """A built-in that can also be written `x.name(...)`."""
+    METHODS[function.__name__] = function
+    return builtin(function)
+
+
+def access(function: Function) -> Function:
+    """A method whose `pointer` may be an array's elements, `x[i]`, which are then not read."""
+    function.__dict__["takes_place"] = True
+    return method(function)

@@ -1,0 +1,72 @@
+"""Printing, assertions, and Triton's hints, which are accepted and change nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilery.language import arguments
+from tilery.language.context import builder, builtin, current, error
+from tilery.language.reductions import fold
+from tilery.language.semantic import convert, to_tensor
+from tilery.language.values import Operand, tensor
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.types import BOOL
+
+
+@builtin
+def static_assert(cond: Any, msg: Any = "") -> None:
+    """Stops the compile unless a compile-time condition holds."""
+    if not arguments.known(cond, "the condition of `static_assert`"):
+        raise error("static-assert", f"assertion failed: {msg}" if msg else "assertion failed")
+
+
+@builtin
+def static_print(*values: Any, sep: Any = " ", end: Any = "\n") -> None:
+    """Prints compile-time values, and the types of run-time ones, while compiling."""
+    print(*values, sep=arguments.text(sep, "`sep`"), end=arguments.text(end, "`end`"))
+
+
+@builtin
+def device_assert(cond: Operand, msg: Any = "", mask: Operand = None) -> None:
+    """Fails the launch unless every lane is true. Python kernels check it only in debug mode."""
+    message = arguments.text(msg, "the message")
+    if current().debug or current().in_tile_source:
+        holds = convert(cond, BOOL) if mask is None else convert(cond, BOOL) | ~convert(mask, BOOL)
+        builder().op(ops.ASSERT, [fold(ops.AND, holds).handle], message=message)
+
+
+@builtin
+def device_print(prefix: Any, *args: Operand, hex: Any = False) -> None:
+    """Prints a line for each program while the kernel runs."""
+    values = [to_tensor(value).handle for value in args]
+    text = arguments.text(prefix, "the first argument")
+    builder().op(ops.PRINT, values, prefix=text, hex=arguments.flag(hex, "`hex`"))
+
+
+@builtin
+def multiple_of(input: Operand, values: Any) -> Operand:
+    """A hint: gives `input`."""
+    return input
+
+
+@builtin
+def max_contiguous(input: Operand, values: Any) -> Operand:
+    """A hint: gives `input`."""
+    return input
+
+
+@builtin
+def max_constancy(input: Operand, values: Any) -> Operand:
+    """A hint: gives `input`."""
+    return input
+
+
+@builtin
+def assume(cond: Operand) -> None:
+    """A hint: does nothing."""
+
+
+@builtin
+def condition(arg1: Operand, disable_licm: Any = False) -> tensor | bool:
+    """A hint on the condition of a `while`: gives the condition."""
+    return arg1 if isinstance(arg1, bool) else to_tensor(arg1)

@@ -1,0 +1,175 @@
+"""Types as kernels see them, with Triton's names and queries."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir import types as ir
+
+_TRITON_NAMES = {
+    ir.BOOL: "int1",
+    **{t: t.numpy.name for t in ir.DTYPES.values() if t.is_integer},
+    ir.F8E4M3: "fp8e4nv",
+    ir.F8E5M2: "fp8e5",
+    ir.F16: "fp16",
+    ir.BF16: "bf16",
+    ir.F32: "fp32",
+    ir.F64: "fp64",
+}
+_FRACTION_BITS = {ir.F8E4M3: 3, ir.F8E5M2: 2, ir.F16: 10, ir.BF16: 7, ir.F32: 23, ir.F64: 52}
+_BY_TRITON_NAME = {name: element for element, name in _TRITON_NAMES.items()}
+
+
+def _is(*elements: ir.DType) -> Callable[[dtype], bool]:
+    return lambda self: not self.is_block() and self.element in elements
+
+
+def _of_kind(*kinds: str) -> Callable[[dtype], bool]:
+    return lambda self: not self.is_block() and self.element.kind in kinds
+
+
+class dtype:
+    """The type of a number; its subclasses are those of pointers and tiles."""
+
+    class SIGNEDNESS(enum.Enum):
+        SIGNED = 0
+        UNSIGNED = 1
+
+    def __init__(self, name: str) -> None:
+        if name not in _BY_TRITON_NAME:
+            hint = f"the types are {', '.join(_BY_TRITON_NAME)}"
+            raise CallError("unknown-type", f"unknown type `{name}`", help=hint)
+        self.name = name
+        self.element: ir.Element = _BY_TRITON_NAME[name]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"tilery.language.{self.name.replace('fp', 'float').replace('bf', 'bfloat')}"
+
+    def __eq__(self, other: object) -> bool:
+        return self.name == other.name if isinstance(other, dtype) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def scalar(self) -> dtype:
+        return self
+
+    @property
+    def primitive_bitwidth(self) -> int:
+        return self.element.bits
+
+    @property
+    def itemsize(self) -> int:
+        return self.element.size
+
+    @property
+    def int_bitwidth(self) -> int:
+        return self._integer().bits
+
+    @property
+    def int_signedness(self) -> SIGNEDNESS:
+        return self.SIGNEDNESS.SIGNED if self.is_int_signed() else self.SIGNEDNESS.UNSIGNED
+
+    @property
+    def fp_mantissa_width(self) -> int:
+        return _FRACTION_BITS[self._float()]
+
+    @property
+    def exponent_bias(self) -> int:
+        return (1 << (self._float().bits - self.fp_mantissa_width - 2)) - 1
+
+    def get_int_min_value(self) -> int:
+        return self._integer().limits[0]
+
+    def get_int_max_value(self) -> int:
+        return self._integer().limits[1]
+
+    def _float(self) -> ir.DType:
+        if isinstance(self.element, ir.Pointer) or not self.element.is_float:
+            raise AttributeError(f"{self.element} is not a float type")
+        return self.element
+
+    def _integer(self) -> ir.DType:
+        if isinstance(self.element, ir.Pointer) or self.element.is_float:
+            raise AttributeError(f"{self.element} is not an integer type")
+        return self.element
+
+    def is_block(self) -> bool:
+        return False
+
+    def is_const(self) -> bool:
+        return False
+
+    is_ptr = _of_kind("pointer")
+    is_floating = _of_kind("float")
+    is_int = _of_kind("bool", "signed", "unsigned")
+    is_int_signed = _of_kind("signed")
+    is_int_unsigned = _of_kind("bool", "unsigned")
+    is_standard_floating = _is(ir.F16, ir.BF16, ir.F32, ir.F64)
+    is_bool = is_int1 = _is(ir.BOOL)
+    is_int8, is_int16, is_int32, is_int64 = _is(ir.I8), _is(ir.I16), _is(ir.I32), _is(ir.I64)
+    is_uint8, is_uint16, is_uint32, is_uint64 = _is(ir.U8), _is(ir.U16), _is(ir.U32), _is(ir.U64)
+    is_fp16, is_bf16, is_fp32, is_fp64 = _is(ir.F16), _is(ir.BF16), _is(ir.F32), _is(ir.F64)
+    is_fp8, is_fp8e4nv, is_fp8e5 = _is(ir.F8E4M3, ir.F8E5M2), _is(ir.F8E4M3), _is(ir.F8E5M2)
+    # Types that Triton has and we do not.
+    is_void = is_fp8e4b8 = is_fp8e4b15 = is_fp8e5b16 = _is()
+
+
+class pointer_type(dtype):
+    def __init__(self, element_ty: dtype, address_space: int = 1, const: bool = False) -> None:
+        if type(element_ty) is not dtype or not isinstance(element_ty.element, ir.DType):
+            raise TypeError("a pointer points at numbers")
+        self.name = f"pointer<{element_ty}>"
+        self.element = ir.Pointer(element_ty.element)
+        self.element_ty = element_ty
+
+    __repr__ = dtype.__str__
+
+
+class block_type(dtype):
+    def __init__(self, element_ty: dtype, shape: Sequence[int]) -> None:
+        self.shape = tuple(shape)
+        self.numel = math.prod(shape)
+        self.name = f"<{self.shape}, {element_ty}>"
+        self.element = element_ty.element
+        self.element_ty = element_ty
+
+    __repr__ = dtype.__str__
+
+    @property
+    def scalar(self) -> dtype:
+        return self.element_ty
+
+    def is_block(self) -> bool:
+        return True
+
+    def get_block_shapes(self) -> tuple[int, ...]:
+        return self.shape
+
+
+_DTYPES = {element: dtype(name) for element, name in _TRITON_NAMES.items()}
+
+
+def dtype_of(element: ir.Element) -> dtype:
+    if isinstance(element, ir.Pointer):
+        return pointer_type(_DTYPES[element.pointee])
+    return _DTYPES[element]
+
+
+def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
+    return int1 if bitwidth == 1 else dtype(f"{'' if signed else 'u'}int{bitwidth}")
+
+
+int1 = dtype_of(ir.BOOL)
+int8, int16, int32, int64 = map(dtype_of, (ir.I8, ir.I16, ir.I32, ir.I64))
+uint8, uint16, uint32, uint64 = map(dtype_of, (ir.U8, ir.U16, ir.U32, ir.U64))
+float8e4nv, float8e5 = map(dtype_of, (ir.F8E4M3, ir.F8E5M2))
+float16, bfloat16, float32, float64 = map(dtype_of, (ir.F16, ir.BF16, ir.F32, ir.F64))
+pi32_t = pointer_type(int32)

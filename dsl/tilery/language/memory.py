@@ -1,0 +1,70 @@
+"""Loads and stores through pointers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilery.language import arguments
+from tilery.language.blocks import BlockPointer
+from tilery.language.context import access, builder, builtin, error
+from tilery.language.places import Place, place_of
+from tilery.language.values import Operand, tensor
+from tilery_compiler.ir import ops
+
+_CACHE_MODIFIERS = ("", ".ca", ".cg", ".cv", ".wb", ".cs", ".wt", None)
+_EVICTION_POLICIES = ("", "evict_first", "evict_last", "evict_normal", None)
+
+
+def _check_hints(cache_modifier: object, eviction_policy: object) -> None:
+    arguments.choice(cache_modifier, _CACHE_MODIFIERS, "`cache_modifier`")
+    arguments.choice(eviction_policy, _EVICTION_POLICIES, "`eviction_policy`")
+
+
+def _place(
+    what: str, pointer: Operand, mask: Operand, value: Operand, boundary_check: Any
+) -> Place:
+    if isinstance(pointer, BlockPointer):
+        return pointer.elements(boundary_check).masked(mask)
+    if boundary_check:
+        raise error("bad-argument", "`boundary_check` needs a block pointer", "give a `mask`")
+    place = place_of(pointer, what)
+    return (place.widened(mask, value) if place.pointers.shape else place).masked(mask)
+
+
+@access
+def load(
+    pointer: Operand,
+    mask: Operand = None,
+    other: Operand = None,
+    boundary_check: Any = (),
+    padding_option: Any = "",
+    cache_modifier: Any = "",
+    eviction_policy: Any = "",
+    volatile: Any = False,
+) -> tensor:
+    """Reads through pointers. Lanes that `mask` switches off give `other`, or else 0."""
+    _check_hints(cache_modifier, eviction_policy)
+    place = _place("`load`", pointer, mask, other, boundary_check)
+    if other is None:
+        other = pointer.padding(padding_option) if isinstance(pointer, BlockPointer) else 0
+    return place.read(other, volatile=arguments.flag(volatile, "`volatile`"))
+
+
+@access
+def store(
+    pointer: Operand,
+    value: Operand,
+    mask: Operand = None,
+    boundary_check: Any = (),
+    cache_modifier: Any = "",
+    eviction_policy: Any = "",
+) -> None:
+    """Writes through pointers, but not in lanes that `mask` switches off."""
+    _check_hints(cache_modifier, eviction_policy)
+    _place("`store`", pointer, mask, value, boundary_check).write(value)
+
+
+@builtin
+def debug_barrier() -> None:
+    """Finishes this program's earlier accesses before its later ones begin."""
+    builder().op(ops.BARRIER)

@@ -1,0 +1,149 @@
+"""What each operator means when an operand is known only at run time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from tilery.language.context import error
+from tilery.language.semantic import as_bool, convert, lanewise, of_kind, to_tensor, unify, where
+from tilery.language.values import Operand, tensor
+from tilery_compiler.ir import ops, rules
+from tilery_compiler.ir.types import BOOL, F32, I32, I64, U64, Pointer, integer_type
+
+_RING = {"+": ops.ADD, "-": ops.SUB, "*": ops.MUL}
+_RING_OF_BOOLS = {"+": ops.XOR, "-": ops.XOR, "*": ops.AND}
+_BITWISE = {"&": ops.AND, "|": ops.OR, "^": ops.XOR, "and": ops.AND, "or": ops.OR}
+_COMPARISONS = {"==": ops.EQ, "!=": ops.NE, "<": ops.LT, "<=": ops.LE, ">": ops.LT, ">=": ops.LE}
+_LARGEST_EXPONENT = 1024
+
+
+def operate(symbol: str, *operands: Operand) -> tensor:
+    if len(operands) == 1:
+        return _unary(symbol, *operands)
+    return _BINARY[symbol](symbol, *operands)
+
+
+def _is_pointer(x: Operand) -> bool:
+    return isinstance(x, tensor) and isinstance(x.element, Pointer)
+
+
+def _unary(symbol: str, x: Operand) -> tensor:
+    if symbol == "not":
+        return lanewise(ops.NOT, as_bool(x, "`not`"))
+    if symbol == "~":
+        return lanewise(ops.NOT, of_kind(x, rules.BITS, "`~`"))
+    value = of_kind(x, rules.DATA, f"`{symbol}`")
+    return value if symbol == "+" or value.element is BOOL else lanewise(ops.NEG, value)
+
+
+def _ring(symbol: str, x: Operand, y: Operand) -> tensor:
+    if symbol != "*" and _is_pointer(x):
+        return _moved(x, y, back=symbol == "-")
+    if symbol == "+" and _is_pointer(y):
+        return _moved(y, x, back=False)
+    x, y = unify(x, y, what=f"`{symbol}`")
+    return lanewise((_RING_OF_BOOLS if x.element is BOOL else _RING)[symbol], x, y)
+
+
+def _moved(pointer: tensor, count: Operand, *, back: bool) -> tensor:
+    count = of_kind(count, rules.BITS, "a pointer's offset")
+    if back:
+        count = -convert(count, I64)
+    return lanewise(ops.OFFSET, pointer, convert(count, I32) if count.element is BOOL else count)
+
+
+def _divide(_: str, x: Operand, y: Operand) -> tensor:
+    x, y = unify(x, y, what="`/`", dividing=True)
+    if x.element.kind != "float":
+        x, y = convert(x, F32), convert(y, F32)
+    return lanewise(ops.DIV, x, y)
+
+
+def _quotient(_: str, x: Operand, y: Operand) -> tensor:
+    x, y = unify(x, y, what="`//`", dividing=True)
+    of_kind(x, rules.BITS, "`//`", "for floats, write `floor(x / y)`")
+    return lanewise(ops.AND if x.element is BOOL else ops.QUOT, x, y)
+
+
+def _remainder(_: str, x: Operand, y: Operand) -> tensor:
+    x, y = unify(x, y, what="`%`", dividing=True)
+    if x.element.kind == "float":
+        return _float_remainder(x, y)
+    return lanewise(ops.AND, x, ~y) if x.element is BOOL else lanewise(ops.REM, x, y)
+
+
+def _float_remainder(x: tensor, y: tensor) -> tensor:
+    """Exact while the quotient is an integer that the type can hold."""
+    size, step = lanewise(ops.ABS, x), lanewise(ops.ABS, y)
+    whole = lanewise(ops.TRUNC, lanewise(ops.DIV, size, step, exact=True))
+    rest = lanewise(ops.FMA, -whole, step, size)
+    # The division may have rounded up to the next integer.
+    rest = where(rest < 0, rest + step, rest)
+    return where((step == math.inf) & (size < step), x, where(x < 0, -rest, rest))
+
+
+def _power(_: str, x: Operand, exponent: Operand) -> tensor:
+    if not isinstance(exponent, int) or not 0 <= exponent <= _LARGEST_EXPONENT:
+        message = f"`**` needs a compile-time integer exponent from 0 to {_LARGEST_EXPONENT}"
+        raise error("bad-type", message, "for other powers, write `exp(y * log(x))`")
+    base = power = of_kind(x, rules.NUMBERS, "`**`")
+    if exponent == 0:
+        return where(base == base, convert(1, base.element), 1)
+    for bit in f"{exponent:b}"[1:]:
+        power = power * power * base if bit == "1" else power * power
+    return power
+
+
+def _matrix_product(_: str, x: Operand, y: Operand) -> tensor:
+    from tilery.language.matrices import dot
+
+    return dot(x, y)
+
+
+def _bitwise(symbol: str, x: Operand, y: Operand) -> tensor:
+    x, y = unify(x, y, what=f"`{symbol}`")
+    hint = "it binds tighter than a comparison, so write `(a < b) & (c < d)`"
+    return lanewise(_BITWISE[symbol], of_kind(x, rules.BITS, f"`{symbol}`", hint), y)
+
+
+def _logical(symbol: str, x: Operand, y: Operand) -> tensor:
+    return lanewise(_BITWISE[symbol], as_bool(x, f"`{symbol}`"), as_bool(y, f"`{symbol}`"))
+
+
+def _shift(symbol: str, x: Operand, y: Operand) -> tensor:
+    signed = to_tensor(x if isinstance(x, tensor) else y).element.kind == "signed"
+    x, y = unify(x, y, what=f"`{symbol}`")
+    common = of_kind(x, rules.BITS, f"`{symbol}`").element
+    if common is BOOL:
+        return lanewise(ops.AND, x, ~y)
+    if symbol == "<<":
+        return lanewise(ops.SHL, x, y)
+    # The sign is shifted in exactly if the shifted value had one before it was promoted.
+    shifted = integer_type(common.bits, signed=signed)
+    return convert(lanewise(ops.SHR, convert(x, shifted), convert(y, shifted)), common)
+
+
+def _compare(symbol: str, x: Operand, y: Operand) -> tensor:
+    x, y = unify(*(convert(v, U64) if _is_pointer(v) else v for v in (x, y)), what=f"`{symbol}`")
+    joint = (y, x) if symbol in (">", ">=") else (x, y)
+    return lanewise(_COMPARISONS[symbol], *joint)
+
+
+def _membership(symbol: str, *_: Operand) -> tensor:
+    raise error("not-constant", f"`{symbol}` needs compile-time values", "use `==` and `or`")
+
+
+_BINARY: dict[str, Callable[[str, Operand, Operand], tensor]] = {
+    **dict.fromkeys(_RING, _ring),
+    **dict.fromkeys(("&", "|", "^"), _bitwise),
+    **dict.fromkeys(("and", "or"), _logical),
+    **dict.fromkeys(("<<", ">>"), _shift),
+    **dict.fromkeys(_COMPARISONS, _compare),
+    **dict.fromkeys(("in", "not in"), _membership),
+    "/": _divide,
+    "//": _quotient,
+    "%": _remainder,
+    "**": _power,
+    "@": _matrix_product,
+}

@@ -1,0 +1,186 @@
+"""Run-time values: `tensor`, and the base of values that are made of several tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from types import MethodType
+from typing import Any, ClassVar, NoReturn, Self, TypeAlias
+
+from tilery.language import dtypes
+from tilery.language.constants import like_tuple
+from tilery.language.context import METHODS, builtin, error
+from tilery_compiler.ir.core import Value
+from tilery_compiler.ir.types import Element, Shape
+
+#: A tensor or a Python number, or whatever a kernel wrongly passed for one.
+Operand: TypeAlias = Any
+
+
+def _operator(symbol: str, order: int = 1) -> Callable[..., tensor]:
+    def apply(*operands: Operand) -> tensor:
+        from tilery.language.operators import operate
+
+        return operate(symbol, *operands[::order])
+
+    return apply
+
+
+class tensor:
+    """A scalar or a tile. One that `widens` is an integer variable that began as a literal."""
+
+    __slots__ = ("handle", "widens")
+
+    def __init__(self, handle: Value, *, widens: bool = False) -> None:
+        self.handle = handle
+        self.widens = widens
+
+    def __repr__(self) -> str:
+        return str(self.handle.type)
+
+    @property
+    def element(self) -> Element:
+        return self.handle.element
+
+    @property
+    def shape(self) -> Shape:
+        return self.handle.shape
+
+    @property
+    def numel(self) -> int:
+        return self.handle.type.count
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return dtypes.dtype_of(self.element)
+
+    @property
+    def type(self) -> dtypes.dtype:
+        return dtypes.block_type(self.dtype, self.shape) if self.shape else self.dtype
+
+    @property
+    def T(self) -> tensor:
+        transposed: tensor = self.trans()
+        return transposed
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in METHODS:
+            raise AttributeError(name)
+        return MethodType(METHODS[name], self)
+
+    def __dir__(self) -> list[str]:
+        return [*METHODS, "to", "shape", "numel", "dtype", "type", "T"]
+
+    @builtin
+    def to(self, dtype: Any, fp_downcast_rounding: Any = None, bitcast: Any = False) -> tensor:
+        converted: tensor = self.cast(dtype, fp_downcast_rounding, bitcast)
+        return converted
+
+    def __getitem__(self, index: Any) -> tensor:
+        from tilery.language.shapes import subscript
+
+        return subscript(self, index if isinstance(index, tuple) else (index,))
+
+    def __bool__(self) -> NoReturn:
+        raise error("not-constant", f"this needs a compile-time value, not {describe(self)}")
+
+    def __iter__(self) -> NoReturn:
+        raise error("bad-type", f"cannot iterate over {describe(self)}")
+
+    __hash__ = object.__hash__
+    __add__, __radd__ = _operator("+"), _operator("+", -1)
+    __sub__, __rsub__ = _operator("-"), _operator("-", -1)
+    __mul__, __rmul__ = _operator("*"), _operator("*", -1)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", -1)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", -1)
+    __mod__, __rmod__ = _operator("%"), _operator("%", -1)
+    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", -1)
+    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", -1)
+    __and__, __rand__ = _operator("&"), _operator("&", -1)
+    __or__, __ror__ = _operator("|"), _operator("|", -1)
+    __xor__, __rxor__ = _operator("^"), _operator("^", -1)
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
+    __eq__: Any = _operator("==")
+    __ne__: Any = _operator("!=")
+    __neg__, __invert__ = _operator("-"), _operator("~")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Aggregate:
+    """A record whose `varying` fields hold tensors, and so can be carried by loops and branches."""
+
+    varying: ClassVar[tuple[str, ...]]
+
+    def __dir__(self) -> list[str]:
+        """What kernels may use."""
+        data = ("shape", "strides", "dtype", "type", "block_shape", "block_type")
+        methods = (n for n in dir(type(self)) if hasattr(getattr(type(self), n), "is_builtin"))
+        return [*(name for name in data if hasattr(self, name)), *methods]
+
+    def parts(self) -> tuple[Any, ...]:
+        return tuple(getattr(self, name) for name in self.varying)
+
+    def with_parts(self, parts: tuple[Any, ...]) -> Self:
+        return dataclasses.replace(self, **dict(zip(self.varying, parts, strict=True)))
+
+    def fixed(self) -> tuple[Any, ...]:
+        """What must be the same on every path."""
+        names = (f.name for f in dataclasses.fields(self) if f.compare)
+        return tuple(getattr(self, name) for name in names if name not in self.varying)
+
+
+def leaves(value: object) -> Iterator[Any]:
+    """What a value is made of, through tuples and aggregates."""
+    if isinstance(value, tuple | Aggregate):
+        for part in value if isinstance(value, tuple) else value.parts():
+            yield from leaves(part)
+    else:
+        yield value
+
+
+def with_leaves(value: Any, new: Iterator[Any]) -> Any:
+    """A value like `value`, made of the next items of `new`."""
+    if isinstance(value, tuple):
+        return like_tuple(value, [with_leaves(part, new) for part in value])
+    if isinstance(value, Aggregate):
+        return value.with_parts(with_leaves(value.parts(), new))
+    return next(new)
+
+
+def map_tensors(function: Callable[[tensor], tensor], value: Any) -> Any:
+    mapped = [function(leaf) if isinstance(leaf, tensor) else leaf for leaf in leaves(value)]
+    return with_leaves(value, iter(mapped))
+
+
+def is_runtime(value: object) -> bool:
+    return any(isinstance(leaf, tensor) for leaf in leaves(value))
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, int | float)
+
+
+def type_text(value: object) -> str:
+    """A value's type as labels show it. A compile-time value shows itself."""
+    match value:
+        case tuple():
+            more = ", ..." if len(value) > 8 else ""
+            return f"({', '.join(map(type_text, value[:8]))}{more})"
+        case dtypes.dtype():
+            return f"the type {value.element}"
+        case tensor() | Aggregate() | str() | int() | float() | None:
+            text = repr(value)
+            return text if len(text) <= 80 else f"{text[:77]}..."
+    return f"a {type(value).__name__}" if not callable(value) else "a function"
+
+
+def describe(value: object) -> str:
+    """A phrase for a value, for use within a message."""
+    match value:
+        case tensor():
+            return f"a tile {value}" if value.shape else f"a run-time {value}"
+        case tuple():
+            return f"the tuple {type_text(value)}"
+        case str() | int() | float() | None:
+            return f"`{type_text(value)}`"
+    return type_text(value)
