@@ -9,12 +9,12 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from tilery.language.constant_arithmetic import cdiv, next_power_of_2
 from tilery.runtime.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 
 if TYPE_CHECKING:
     from tilery import ops
+    from tilery.language.constant_arithmetic import cdiv, next_power_of_2
     from tilery.runtime.op import Op
 
     __version__: str
@@ -48,16 +48,22 @@ def load(path: str | os.PathLike[str]) -> Any:
     return Op(load_spec(path))
 
 
+_HOMES = {
+    "Op": "tilery.runtime.op",
+    "cdiv": "tilery.language.constant_arithmetic",
+    "next_power_of_2": "tilery.language.constant_arithmetic",
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name == "ops":
             return importlib.import_module("tilery.ops")
-        if name == "Op":
-            return importlib.import_module("tilery.runtime.op").Op
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("tilery")
-        raise AttributeError(f"module 'tilery' has no attribute {name!r}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tilery' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(importlib.import_module(_HOMES[name]), name))
 
     def __dir__() -> list[str]:
         return __all__

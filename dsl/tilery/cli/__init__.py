@@ -12,7 +12,7 @@ import tilery
 from tilery.cli.compile import compile_command
 from tilery.cli.run import run_command
 from tilery.cli.schema import schema_command
-from tilery_compiler.diagnostics import TileryError
+from tilery_compiler.diagnostics import Diagnostic, TileryError
 
 app = typer.Typer(
     add_completion=False,
@@ -47,4 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         app(arguments, prog_name="tilery")
     except TileryError as error:
         print(error, file=sys.stderr)
+        sys.exit(1)
+    except MemoryError:
+        print(Diagnostic("out-of-memory", "there is not enough memory"), file=sys.stderr)
         sys.exit(1)

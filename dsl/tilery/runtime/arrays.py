@@ -79,7 +79,9 @@ class NumPyKind(ArrayKind):
 
     def layout(self, name: str, handle: Any) -> Layout:
         dtype = _dtype_named(name, handle.dtype.name)
-        strides = tuple(stride // dtype.size for stride in handle.strides)
+        strides = tuple(
+            abs(step) // dtype.size * (-1 if step < 0 else 1) for step in handle.strides
+        )
         native = handle.dtype.isnative and handle.flags.aligned
         return Layout(dtype, handle.shape, strides, handle.flags.writeable, native)
 

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from tilery.frontend.signature import Parameter
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.runtime.values import float_info
 from tilery.specfile.model import Spec
@@ -44,9 +45,14 @@ class Reference:
         """A call on copies of `arrays`, with narrow floats as f32. It gives the outputs by name."""
         signature = self._spec.signature
         copies = {name: widened(array).copy() for name, array in arrays.items()}
-        known = {name: values[name] for name in self._wanted() if name in values}
-        args = [copies[n] if n in copies else values[n] for n in self._spec.positional]
-        kwargs = {n: v.numpy if isinstance(v, DType) else v for n, v in known.items()}
+        positional, keywords = self._parameters()
+
+        def argument(name: str) -> object:
+            value = copies[name] if name in copies else values[name]
+            return value.numpy if isinstance(value, DType) else value
+
+        args = list(map(argument, positional))
+        kwargs = {name: argument(name) for name in keywords if name in values}
         written = [
             p
             for p in signature.parameters
@@ -57,7 +63,7 @@ class Reference:
             try:
                 result = self._function(*args, **kwargs)
             except Exception as error:
-                inputs = ", ".join(self._spec.positional)
+                inputs = ", ".join([*positional, *kwargs])
                 hint = f"it is called with ({inputs}); `test.ranges` limits random inputs"
                 raise self._failure("failed", error, hint) from error
             results = () if result is None else result if isinstance(result, tuple) else (result,)
@@ -70,23 +76,30 @@ class Reference:
 
         return call
 
-    def _wanted(self) -> list[str]:
-        """The parameters of the function beyond the op's inputs."""
+    def _parameters(self) -> tuple[list[str], list[str]]:
+        """What the function gets by position, and the further names that it asks for."""
+        inputs, declared = list(self._spec.positional), self._spec.signature.by_name
         try:
-            parameters = inspect.signature(self._function).parameters.values()
+            parameters = list(inspect.signature(self._function).parameters.values())
         except (TypeError, ValueError):
-            return []
-        return [
-            p.name
-            for place, p in enumerate(parameters)
-            if p.kind is p.KEYWORD_ONLY or place >= len(self._spec.positional)
-            if p.name not in self._spec.signature.by_name
-            or self._spec.signature.by_name[p.name].kind == "const"
-        ]
+            return inputs, []
+        keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        places = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        inputs = [name for name in inputs if name not in keywords]
+        if all(p.kind is not p.VAR_POSITIONAL for p in parameters):
+            while len(inputs) > len(places) and _has_default(declared[inputs[-1]]):
+                inputs.pop()
+        outputs = [name for name in declared if declared[name].access == "out"]
+        further = (*places[len(inputs) :], *keywords)
+        return inputs, [name for name in further if name not in inputs + outputs]
 
     def _failure(self, what: str, error: Exception, hint: str | None = None) -> SpecError:
         message = f"the reference `{self.name}` {what}: {type(error).__name__}: {error}"
         return SpecError("spec-reference", message, self._span, help=hint)
+
+
+def _has_default(parameter: Parameter) -> bool:
+    return parameter.optional or parameter.default is not None
 
 
 def _import(place: str, folder: Path) -> ModuleType:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,16 +14,17 @@ from tilery.frontend.signature import Parameter
 from tilery.runtime.arrays import NUMPY
 from tilery.runtime.binding import Binding
 from tilery.runtime.layout import Layout
-from tilery.runtime.plan import out_of_memory
 from tilery.runtime.scope import Scope, View
 from tilery.specfile.model import Formulas, Spec, is_array
-from tilery_compiler.diagnostics import SpecError
+from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import BOOL, F32, Array
 
 #: What a size is when nothing gives it, by the highest rank among the arrays.
 _USUAL_SIZES = {1: 100_000, 2: 256, 3: 32, 4: 16}
 _USUAL_SCALARS = {"bool": True, "float": 0.5, "signed": 2, "unsigned": 2}
 _USUAL_INTEGERS = (0, 9)
+#: Roughly what it takes to draw an element, copy it for the reference, and compare it in f64.
+_BYTES_PER_ELEMENT = 32
 
 
 class Sample:
@@ -85,12 +88,12 @@ class Sample:
         arrays = dict(self.arrays)
         for parameter in self.random:
             layout = self.layout(parameter)
-            try:
-                arrays[parameter.name] = NUMPY.empty(layout.shape, layout.dtype)[0]
-                if not layout.is_empty:
-                    arrays[parameter.name][...] = self._draw(parameter.name, layout, rng)
-            except MemoryError:
-                raise out_of_memory(parameter.name, layout) from None
+            # Allocating would succeed, and the system would then kill the process.
+            if math.prod(filter(None, layout.shape)) * _BYTES_PER_ELEMENT > _physical_memory():
+                message = f"there is no memory for `{parameter.name}` as a random {layout}"
+                raise CallError("out-of-memory", message, help="give smaller sizes")
+            drawn = () if layout.is_empty else self._draw(parameter.name, layout, rng)
+            arrays[parameter.name] = np.asarray(drawn, layout.dtype.numpy).reshape(layout.shape)
         return arrays
 
     def _draw(self, name: str, layout: Layout, rng: np.random.Generator) -> Any:
@@ -107,3 +110,9 @@ class Sample:
         except (OverflowError, TypeError, ValueError):
             message = f"[{low}, {high}] is no range for `{name}`, which holds {dtype}"
             raise SpecError("spec-range", message, ends[0].span if ends else None) from None
+
+
+def _physical_memory() -> float:
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
