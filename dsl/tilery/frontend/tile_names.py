@@ -40,6 +40,7 @@ def tile_names() -> Mapping[str, object]:
         # The way to those of its functions whose names are taken.
         "libdevice": SimpleNamespace(**libdevice),
         "PropagateNan": SimpleNamespace(**language.PropagateNan.__members__),
+        "None": None,
         "len": len,
         "next_power_of_2": next_power_of_2,
         "pointer_type": language.pointer_type,
