@@ -32,7 +32,7 @@ from tilery_compiler.ir.types import (
     U64,
     Pointer,
     Type,
-)  # fmt: skip
+)
 
 INTEGERS = [dtype for dtype in DTYPES.values() if dtype.is_integer]
 #: Significant bits, the exponent of the smallest subnormal, and the largest value.

@@ -1,3 +1,5 @@
+import ctypes
+import ctypes.util
 import itertools
 from functools import cache
 from math import erf
@@ -110,6 +112,27 @@ def test_exact_results_are_exact(model, dtype):
     assert run("exp", [0, -np.inf, -2000, -1e30]) == [1, 0, 0, 0]
     assert run("erf", [7, np.inf, -1e30]) == [1, 1, -1]
     assert run("cos", [0]) == [1]
+
+
+@each_type
+@pytest.mark.parametrize("model", ["x86-64", "x86-64-v3", "x86-64-v4"])
+def test_exp_reaches_zero_without_the_slow_path_of_an_underflow(model, dtype):
+    machine, c, underflow = (
+        runnable_machine(model),
+        ctypes.CDLL(ctypes.util.find_library("m")),
+        0x10,
+    )
+    run, info = compiled("exp", dtype, machine, machine.lanes), np.finfo(dtype.numpy)
+
+    def underflows(x):
+        x = np.array(x, dtype.numpy)
+        c.feclearexcept(underflow)
+        run(x)
+        return bool(c.fetestexcept(underflow))
+
+    assert underflows([np.log(float(info.smallest_normal)) - 5])
+    vanishing = np.log(float(info.smallest_subnormal)) - 2
+    assert not underflows([-np.inf, info.min, *np.linspace(vanishing, 30 * vanishing, 5000)])
 
 
 @each_type
