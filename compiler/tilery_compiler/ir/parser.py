@@ -31,7 +31,7 @@ _TOKEN_KINDS = {
     "position": r"@\d{1,9}:\d{1,9}:\d{1,9}\+\d{1,9}\b",
     "float": r"(?:nan:0x[0-9a-f]{16}|nan|-?inf|-?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+))\b",
     "integer": r"-?\d{1,20}\b",
-    "name": BARE_NAME,
+    "name": rf"{BARE_NAME}(?:\.{BARE_NAME})*",
     "string": _STRING,
     "symbol": r"[][(){},:=*]",
     "unknown": r"\w+|.",

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.ir_text import kernel
+from tilery_compiler.cpu import hints
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
@@ -90,6 +91,15 @@ def test_twins_print_alike_without_debug_info():
     expected = "tilery-ir 1\n\nkernel k(\n    %0: f32,\n) {\n    %1: f32 = neg %0\n}\n"
     assert print_function(one, debug_info=False) == expected
     assert print_function(other, debug_info=False) == expected
+
+
+def test_a_back_ends_own_ops_can_be_read():
+    body = """%ps = broadcast %p shape=[4]
+    %sure = broadcast %on shape=[1]
+    %start = broadcast %p shape=[1]
+    %hinted = cpu.contiguous %ps, %sure, %start"""
+    function = parse(print_function(kernel("%p: *f32, %on: bool", body)))
+    assert function.body.ops[-1].kind is hints.CONTIGUOUS
 
 
 def test_an_op_without_a_position_points_into_the_text():
