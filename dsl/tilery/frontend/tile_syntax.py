@@ -19,7 +19,7 @@ from tilery.language import limits
 from tilery.language.constant_arithmetic import OPERATORS
 from tilery_compiler.diagnostics import CompileError, Span
 
-_LITERALS = {"true": True, "false": False, "none": None, "inf": math.inf, "nan": math.nan}
+_LITERALS: dict[str, Any] = {"true": True, "false": False, "none": None, "None": None, "...": ..., "inf": math.inf, "nan": math.nan}
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 
@@ -261,7 +261,7 @@ class _Converter:
     _variable = _group = _formula
 
     def _literal(self, _: Span, word: Token) -> ast.expr:
-        return ast.Constant(_LITERALS.get(word, ...))
+        return ast.Constant(_LITERALS[word])
 
     def _number(self, span: Span, digits: Token) -> ast.expr:
         if len(digits) > limits.INTEGER_BITS // 4:

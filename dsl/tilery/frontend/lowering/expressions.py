@@ -64,10 +64,6 @@ def _evaluate_python_only(low: Lowering, node: ast.expr) -> Any:
             body: list[ast.stmt] = [placed(ast.Return(value), span_of(value))]
             function = ast.FunctionDef("lambda", parameters, body, [], None)
             return closure(low, placed(function, span_of(node)))
-        case ast.NamedExpr(target, source):
-            with low.at(node):
-                names.assign(low, target, evaluate(low, source))
-            return low.frame.variables[target.id]
         case ast.ListComp(value, clauses) | ast.GeneratorExp(value, clauses):
             outer, low.frame.variables = low.frame.variables, dict(low.frame.variables)
             items = tuple(_comprehend(low, value, clauses))
