@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, OpDef
-from tilery_compiler.ir.types import BOOL, F32, DType, Element
+from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element
 from tilery_compiler.llvm import math
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.llvm.math.fused import unrounded_fma
 from tilery_compiler.llvm.types import register_type
 
 
@@ -33,7 +34,10 @@ def arithmetic(
     """An op whose operands all have the type `element`."""
     args = e.match(*args)
     if isinstance(element, DType) and element.is_narrow_float:
-        result = arithmetic(e, kind, F32, [cast(arg, element, F32) for arg in args])
+        singles = [cast(arg, element, F32) for arg in args]
+        if kind is ops.FMA:  # the only op for which rounding to f32 first could change the result
+            return cast(unrounded_fma(*singles), F64, element)
+        result = arithmetic(e, kind, F32, singles)
         return result if gives_bool else cast(result, F32, element)
     if element.kind == "float" and kind in _FLOAT_FUNCTIONS:
         return _FLOAT_FUNCTIONS[kind](*args)

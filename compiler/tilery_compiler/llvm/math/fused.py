@@ -16,17 +16,20 @@ def fma(x: Reg, y: Reg, z: Reg) -> Reg:
     x, y, z = e.match(x, y, z)
     if e.features.fma:
         return e.intrinsic("llvm.fma", x, y, z)
-    return _fuse_floats(x, y, z) if x.bits == 32 else _fuse_doubles(x, y, z)
+    return unrounded_fma(x, y, z).to("fptrunc", "float") if x.bits == 32 else _fuse_doubles(x, y, z)
 
 
-def _fuse_floats(x: Reg, y: Reg, z: Reg) -> Reg:
-    """As doubles the product is exact, and Knuth's two-sum gives what the addition loses."""
+def unrounded_fma(x: Reg, y: Reg, z: Reg) -> Reg:
+    """For floats, a double that rounds to any narrower type as the exact result would.
+
+    As doubles the product is exact, and Knuth's two-sum gives what the addition loses.
+    """
     x, y, z = (value.to("fpext", "double") for value in (x, y, z))
     product = x * y
     total = product + z
     share = total - product
     lost = (product - (total - share)) + (z - share)
-    return round_to_odd(total, lost).to("fptrunc", "float")
+    return round_to_odd(total, lost)
 
 
 def _fuse_doubles(x: Reg, y: Reg, z: Reg) -> Reg:

@@ -1,0 +1,96 @@
+"""Speed is guarded by the shape of the generated code, not by timing it."""
+
+import re
+
+import pytest
+
+from support.lowered import all_of, stage
+from tilery_compiler.cpu.machine import MODELS
+from tilery_compiler.cpu.plan import Plan
+from tilery_compiler.ir import ops
+
+SOFTMAX = """
+    c = arange({})
+    v = load(x + program_id(0) * pitch + c, mask=c < n, other=-inf)
+    e = exp(v - max(v))
+    store(y + program_id(0) * pitch + c, e / sum(e), mask=c < n)"""
+
+MATMUL = """
+    r = arange(96)
+    k = arange(32)
+    a = x + i64(r)[:, None] * pitch + k[None, :]
+    b = x + i64(k)[:, None] * pitch + r[None, :]
+    acc = zeros([96, 96], f32)
+    for i in range(0, n, 32) {
+        acc += dot(load(a, mask=k[None, :] < n - i), load(b, mask=k[:, None] < n - i))
+        a += 32
+        b += 32 * pitch
+    }
+    store(y + r[:, None] * 96 + r[None, :], acc)"""
+
+
+def kept(body, **options):
+    return sorted(value.name or "" for value in Plan(stage("cpu", body, **options), 8).buffers)
+
+
+def test_a_chain_of_ops_keeps_nothing():
+    body = "c = arange(4096)\nv = exp(load(x + c))\nstore(y + c, v * v + sqrt(v))"
+    assert kept(body) == []
+
+
+def test_only_what_is_dear_and_used_twice_is_kept():
+    assert kept(SOFTMAX.format(1024)) == ["e"]
+
+
+def test_a_load_is_kept_only_if_a_store_may_overlap_it():
+    body = "c = arange(64)\nv = load(x + c)\nstore(y + c, v)"
+    assert (kept(body), kept(body, distinct=False)) == ([], ["v"])
+
+
+def test_a_dot_accumulates_in_place():
+    function = stage("cpu", MATMUL)
+    (dot,), buffers = all_of(function.body, ops.DOT), Plan(function, 8).buffers
+    assert buffers[dot.result] == buffers[dot.args[2]]
+    assert len(set(buffers.values())) == 3
+
+
+@pytest.mark.parametrize("body", [SOFTMAX.format(1024), MATMUL], ids=["softmax", "matmul"])
+def test_nothing_is_gathered_or_called(body):
+    assert not re.search("gather|scatter", stage("llvm", body))
+    for model in MODELS:
+        assert not re.search(r"\s(callq?|bl)\s", stage("asm", body, target=f"cpu:{model}"))
+
+
+def test_masks_become_loop_bounds():
+    code = stage("llvm", "c = arange(1024)\nstore(y + c, load(x + c, mask=c < n), mask=c < n)")
+    assert (code.count("load <8 x float>"), code.count("@llvm.masked.load")) == (4, 1)
+
+
+def test_a_transposed_access_is_turned_in_registers():
+    body = (
+        "r = i64(arange(64))\nstore(y + r[:, None] + r[None, :] * n, load(x + r[:, None] * n + r))"
+    )
+    assert not re.search("gather|scatter", stage("llvm", body))
+
+
+def test_code_and_stack_do_not_grow_with_the_tile():
+    small, large = (stage("llvm", SOFTMAX.format(size)) for size in (1024, 2**20))
+    assert small.count("\n") == large.count("\n")
+    assert max(map(int, re.findall(r"<(\d+) x", large))) == 8
+
+
+@pytest.mark.parametrize(
+    ("model", "product", "count"),
+    [
+        ("x86-64", r"mulps.*xmm", 8),
+        ("x86-64-v3", r"vfmadd231ps.*ymm", 12),
+        ("x86-64-v4", r"vfmadd231ps.*zmm", 24),
+        ("aarch64", r"fmla\s+v\d+\.4s", 16),
+    ],
+)
+def test_the_register_block_suits_the_machine(model, product, count):
+    blocks = re.split(r"\n\.?LBB\w+:", stage("asm", MATMUL, target=f"cpu:{model}"))
+    loop = max(blocks, key=lambda block: len(re.findall(product, block)))
+    body = re.split(r"\n\s+(?:j[a-z]+|b\.[a-z]+)\s", loop)[0]
+    assert len(re.findall(product, body)) in (2 * count, 4 * count)
+    assert not re.search(r"mm\d+, -?\d*\(%rsp\)|str\s+q\d+, \[sp", body), "accumulators spill"

@@ -1,0 +1,263 @@
+"""Every op, for every type that it takes, on the CPU against the interpreter.
+
+Each test puts many ops in one kernel, since compiling takes longer than running.
+"""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from support.guarded import guarded
+from support.ir_text import arguments, kernel
+from support.lanewise import runnable_machine
+from support.numbers import assert_same_bits, edge_values, random_bits
+from tilery_compiler.diagnostics import KernelError, Source, Span
+from tilery_compiler.driver import Compilation
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import OP_DEFS, Block, Function, InvalidIR, Promise, Value
+from tilery_compiler.ir.types import BOOL, DTYPES, F32, F64, I32, I64, Pointer, Type, integer_type
+
+APPROXIMATED = {ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF}
+every_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+
+
+@pytest.fixture(params=[None, "x86-64-v3", "x86-64"], ids=["host", "avx2", "sse2"])
+def cpu(request):
+    runnable_machine(request.param)
+    return f"cpu:{request.param}" if request.param else "cpu"
+
+
+class Case:
+    """A kernel under construction, with the arrays that it reads and writes."""
+
+    def __init__(self):
+        self.function = Function("case", Block())
+        self.b = Builder(self.function.body, Span(Source("case"), 1, 1))
+        self.arrays, self.checks = [], []
+
+    def pointers(self, array, dtype):
+        b, base = self.b, Value(Type(Pointer(dtype)))
+        self.function.params.append(base)
+        self.function.promises[base] = Promise(distinct=True)
+        self.arrays.append(array)
+        places = b.reshape(b.iota(array.size), array.shape)
+        return b.apply(ops.OFFSET, base, places), b.const(True, BOOL, array.shape)
+
+    def input(self, array, dtype):
+        return self.b.emit(
+            ops.LOAD, *self.pointers(array, dtype), self.b.const(0, dtype, array.shape)
+        )
+
+    def output(self, value, compare=assert_same_bits):
+        self.checks.append((len(self.arrays), value.op.kind, compare))
+        array = np.zeros(value.shape, value.element.numpy)
+        self.b.op(ops.STORE, [*self.pointers(array, value.element), value])
+
+    def check(self, target):
+        results = []
+        for name in (target, "interpreter"):
+            results.append([guarded(array) for array in self.arrays])
+            launch = Compilation(name, {"tile": self.function}).executable.launch
+            launch((1, 1, 1), arguments(*results[-1]))
+        assert self.checks
+        for place, kind, compare in self.checks:
+            try:
+                compare(*(np.atleast_1d(arrays[place]) for arrays in results))
+            except AssertionError as error:
+                raise AssertionError(f"`{kind}`: {error}") from None
+
+
+def same_value(actual, expected):
+    np.testing.assert_array_equal(actual.astype(np.float64), expected.astype(np.float64))
+
+
+def within_two_places(actual, expected):
+    far = (
+        np.abs(np.subtract(*(x.view(f"i{x.itemsize}").astype(object) for x in (actual, expected))))
+        > 2
+    )
+    assert_same_bits(actual[far], expected[far])
+
+
+def small(rng, dtype, shape):
+    """Values whose sums and products are exact."""
+    return rng.integers(0, 2 if dtype is BOOL else 4, shape).astype(dtype.numpy)
+
+
+def with_any_arity(b, kind, operands):
+    for count in (1, 2, 3):
+        try:
+            return b.emit(kind, *operands[:count])
+        except InvalidIR:
+            continue
+    return None
+
+
+@every_dtype
+def test_elementwise_ops(dtype, cpu, rng):
+    case, edges = Case(), edge_values(dtype)
+    pairs = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
+    columns = [*pairs, rng.permutation(pairs[0])]
+    tiles = [case.input(np.concatenate([c, random_bits(rng, dtype, 201)]), dtype) for c in columns]
+    for kind in OP_DEFS.values():
+        if kind.elementwise and (result := with_any_arity(case.b, kind, tiles)):
+            compare = (
+                same_value if kind in (ops.MIN, ops.MAX) and dtype.is_float else assert_same_bits
+            )
+            case.output(result, within_two_places if kind in APPROXIMATED else compare)
+    case.output(case.b.emit(ops.SELECT, case.b.emit(ops.LT, *tiles[1:]), *tiles[:2]))
+    for target in DTYPES.values():
+        case.output(case.b.emit(ops.CAST, tiles[0], to=target))
+    if dtype is not BOOL:
+        case.output(case.b.emit(ops.BITCAST, tiles[0], to=integer_type(dtype.bits, signed=False)))
+    case.check(cpu)
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_division_by_a_scalar_is_within_two_places(dtype, rng):
+    case = Case()
+    tile = case.input(np.concatenate([edge_values(dtype), random_bits(rng, dtype, 500)]), dtype)
+    huge = float(np.finfo(dtype.numpy).max)
+    for divisor in (*edge_values(dtype)[:15], -huge / 3, -7):
+        scalar = case.input(np.array(divisor, dtype.numpy), dtype)
+        case.output(case.b.apply(ops.DIV, tile, scalar), within_two_places)
+    case.check("cpu")
+
+
+@every_dtype
+def test_rearranging_ops(dtype, cpu, rng):
+    case, shape = Case(), (2, 11, 19)
+    b, tile = case.b, case.input(random_bits(rng, dtype, 418).reshape(shape), dtype)
+    indices = case.input(rng.integers(-2, 21, shape, np.int32), I32)
+    case.output(b.permute(tile, (2, 0, 1)))
+    case.output(b.permute(tile, (1, 0, 2)))
+    case.output(b.reshape(tile, (19, 22)))
+    for axis in (1, 2):
+        case.output(b.emit(ops.GATHER, tile, indices, axis=axis))
+        case.output(b.emit(ops.SLICE, tile, axis=axis, start=10, step=-1, size=9))
+    case.output(b.emit(ops.SLICE, tile, axis=2, start=3, step=1, size=1))
+    case.output(b.emit(ops.CONCAT, tile, tile, axis=2))
+    case.check(cpu)
+
+
+@every_dtype
+def test_reductions_and_scans(dtype, cpu, rng):
+    case = Case()
+    kinds = [ops.MAX] if dtype.bits <= 8 else [ops.ADD, ops.MIN]
+    tile = case.input(small(rng, dtype, (7, 69)), dtype)
+    for op, kind, axis in itertools.product((ops.REDUCE, ops.SCAN), kinds, (0, 1)):
+        case.output(case.b.op(op, [tile], [case.b.combiner(kind, dtype)], axis=axis)[0])
+    case.check(cpu)
+
+
+def test_extremes_skip_nan_unless_all_lanes_are_nan(cpu):
+    case, rows = Case(), np.full((3, 37), np.nan, np.float32)
+    rows[1, 20], rows[2, :36] = -np.inf, np.arange(36)
+    for kind, axis in itertools.product((ops.MIN, ops.MAX), (0, 1)):
+        region = case.b.combiner(kind, F32)
+        case.output(case.b.op(ops.REDUCE, [case.input(rows, F32)], [region], axis=axis)[0])
+    case.check(cpu)
+
+
+def test_a_combiner_with_a_loop_runs_lane_by_lane(cpu, rng):
+    case = Case()
+    b, tile = case.b, case.input(rng.integers(1, 9, (5, 21), np.int32) * 6, I32)
+    for op, axis in itertools.product((ops.REDUCE, ops.SCAN), (0, 1)):
+        with b.inside(Block([Value(Type(I32)), Value(Type(I32))])) as gcd:
+            with b.inside(Block([Value(Type(I32)), Value(Type(I32))])) as step:
+                rest = b.emit(ops.REM, *step.params)
+                step.results = [b.apply(ops.NE, rest, 0), step.params[1], rest]
+            gcd.results = b.op(ops.WHILE, [b.const(True, BOOL), *gcd.params], [step])[:1]
+        case.output(b.op(op, [tile], [gcd], axis=axis)[0])
+    case.check(cpu)
+
+
+@pytest.mark.parametrize("dtype", [d for d in DTYPES.values() if d is not BOOL], ids=str)
+def test_dot(dtype, cpu, rng):
+    case = Case()
+    total = (F64 if dtype is F64 else F32) if dtype.is_float else I64 if dtype.bits == 64 else I32
+    for batch, m, k, n in [((), 13, 7, 83), ((2,), 1, 6, 3), ((), 5, 1, 1)]:
+        x, y = (case.input(small(rng, dtype, (*batch, *s)), dtype) for s in ((m, k), (k, n)))
+        start = case.input(small(rng, total, (*batch, m, n)), total)
+        case.output(case.b.emit(ops.DOT, x, y, start, precision="ieee"))
+    case.check(cpu)
+
+
+@every_dtype
+def test_atomics(dtype, rng):
+    case, edges = Case(), edge_values(dtype)
+    old, new = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
+    b, values = case.b, case.input(np.ascontiguousarray(new), dtype)
+    mask = case.input(rng.random(old.size) < 0.8, BOOL)
+    attempts = [(ops.ATOMIC, [values], {"update": update}) for update in ops.ATOMIC_UPDATES]
+    for kind, args, attrs in [
+        *attempts,
+        (ops.ATOMIC_CAS, [values, b.const(1, dtype, new.shape)], {}),
+    ]:
+        pointers, _ = case.pointers(np.ascontiguousarray(old), dtype)
+        case.checks.append((len(case.arrays) - 1, kind, assert_same_bits))
+        try:
+            case.output(b.emit(kind, pointers, mask, *args, order="acq_rel", scope="gpu", **attrs))
+        except InvalidIR:
+            assert dtype.is_float or dtype is BOOL
+    b.op(ops.BARRIER)
+    case.check("cpu")
+
+
+@pytest.mark.parametrize("name", ["i8", "u8", "i32", "i64", "u64"])
+def test_loops_count_as_range_does_at_the_limits_of_their_type(name):
+    function = kernel(
+        f"%out: *{name}, %start: {name}, %stop: {name}, %step: {name}",
+        f"""%yes: bool = const type=bool value=true
+        %one: i32 = const type=i32 value=1
+        %end: *{name} = for %start, %stop, %step, %out (%i: {name}, %p: *{name}) {{
+            store %p, %yes, %i
+            %q: *{name} = offset %p, %one
+            yield %q
+        }}""",
+    )
+    launch, (low, high) = (
+        Compilation("cpu", {"tile": function}).executable.launch,
+        DTYPES[name].limits,
+    )
+    ranges = [(high - 5, high, 2), (low, high, high), (3, 9, 0), (9, 3, 1), (low, low + 1, 7)]
+    for bounds in ranges + [(low + 5, low, -2), (high, low, low), (3, 9, -1)] * (low < 0):
+        out, expected = (
+            np.full(8, 42, DTYPES[name].numpy),
+            list(range(*bounds)) if bounds[2] else [],
+        )
+        launch((1, 1, 1), arguments(out, *bounds))
+        assert out.tolist() == expected + [42] * (8 - len(expected))
+
+
+def test_programs_know_their_place_and_print_it(capsys):
+    queries = itertools.product(("program_id", "num_programs"), range(3))
+    lines = [f"%{name}{axis}: i32 = {name} axis={axis}" for name, axis in queries]
+    names = ", ".join(line.partition(":")[0] for line in lines)
+    lines += ["%t: i32[6] = iota size=6", "%m: i32[2, 3] = reshape %t shape=[2, 3]"]
+    function = kernel(
+        "", "\n".join([*lines, f'print {names}, %m hex=false prefix="at \\"\\u00e9"'])
+    )
+    printed = []
+    for target in ("cpu", "interpreter"):
+        Compilation(target, {"tile": function}).executable.launch((2, 3, 2), [])
+        printed.append(sorted(capsys.readouterr().out.splitlines()))
+    assert printed[0] == printed[1]
+    assert 'program (1, 2, 0): at "é 1 2 0 2 3 2 [[0, 1, 2],' in printed[0]
+
+
+def test_a_failed_assertion_names_its_program_and_place():
+    function = kernel(
+        "%bad: i32",
+        """%row: i32 = program_id axis=1
+        %fine: bool = ne %row, %bad
+        assert %fine message="a \\"bad\\" row\"""",
+    )
+    launch = Compilation("cpu", {"tile": function}).executable.launch
+    launch((1, 50, 1), [50])
+    with pytest.raises(
+        KernelError, match=r'program \(0, 7, 0\): a "bad" row\n.*test.ir:5:9\n5 \| +assert'
+    ):
+        launch((1, 50, 1), [7])

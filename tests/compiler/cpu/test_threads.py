@@ -1,0 +1,106 @@
+import os
+import subprocess
+import sys
+import textwrap
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.ir_text import arguments
+from support.lowered import lowered
+from tilery_compiler.cpu import pool
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.driver import Compilation
+
+#: Each program adds its number to its own element, through a large tile in scratch.
+COUNT = """
+    p = (program_id(2) * num_programs(1) + program_id(1)) * num_programs(0) + program_id(0)
+    for i in range(n) {
+        atomic_add(ids + p, i32(max(cumsum(full([5000], p, i64)))) // 5000)
+    }"""
+
+#: Ends only if `n` programs run at the same time.
+MEET = "atomic_add(ids, 1)\nwhile atomic_add(ids, 0) < n {\n}"
+
+
+def launcher(body):
+    launch = Compilation("cpu", {"tile": lowered(body)}).executable.launch
+
+    def run(grid, n):
+        floats, ids = np.zeros(1, np.float32), np.zeros(np.prod(grid), np.int32)
+        launch(grid, arguments(floats, floats.copy(), ids, n, 0))
+        return ids.tolist()
+
+    return run
+
+
+def in_a_new_process(script, threads):
+    start = "from test_threads import *\n"
+    paths = os.pathsep.join(str(Path(__file__).parents[up]) for up in (0, 2))
+    settings = {**os.environ, "TILERY_NUM_THREADS": str(threads), "PYTHONPATH": paths}
+    command = [sys.executable, "-c", start + textwrap.dedent(script)]
+    subprocess.run(command, env=settings, check=True, timeout=120)
+
+
+def test_every_program_runs_once_also_from_many_callers():
+    run, grids = launcher(COUNT), [(1, 1, 1), (2, 1, 1), (7, 3, 5), (0, 4, 1), (301, 1, 1)] * 20
+    with ThreadPoolExecutor(4) as callers:
+        for grid, counts in zip(grids, callers.map(lambda grid: run(grid, 2), grids), strict=True):
+            assert counts == list(range(0, 2 * np.prod(grid), 2))
+
+
+@pytest.mark.parametrize("first", ["", "import torch; torch.ones(10**6).exp()"])
+def test_threads_run_together_after_sleeping_and_after_a_fork(first):
+    script = f"""
+        {first}
+        import time
+        meet = launcher(MEET)
+        for pause in (0, 0, 0.05, 0):
+            time.sleep(pause)
+            assert meet((3, 1, 1), 3)[0] == 3
+        if (child := os.fork()) == 0:
+            os._exit(meet((3, 1, 1), 3)[0])
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+    """
+    in_a_new_process(script, threads=3)
+
+
+def test_python_runs_during_a_launch():
+    script = """
+        import threading
+        ids, floats = np.zeros(1, np.int32), np.zeros(1, np.float32)
+        launch = Compilation("cpu", {"tile": lowered(MEET)}).executable.launch
+        def join_in():
+            while not ids[0]:
+                pass
+            ids[0] = 2
+        threading.Thread(target=join_in).start()
+        launch((1, 1, 1), arguments(floats, floats.copy(), ids, 2, 0))
+    """
+    in_a_new_process(script, threads=1)
+
+
+@pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5", "99999"])
+def test_a_bad_thread_count_is_named(setting, monkeypatch):
+    monkeypatch.setenv("TILERY_NUM_THREADS", setting)
+    with pytest.raises(CallError, match=f"TILERY_NUM_THREADS is `{setting}`"):
+        pool.thread_count.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, None),
+        ({"cpu.max": "max 100000"}, None),
+        ({"cpu.max": "250000 100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+    ],
+)
+def test_container_limits(files, cores, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert pool.container_limit(tmp_path) == cores
