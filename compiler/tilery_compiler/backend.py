@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from tilery_compiler.diagnostics import KernelError, Span
+from tilery_compiler.diagnostics import CallError, KernelError, Span
 from tilery_compiler.ir.core import Function, Number
 from tilery_compiler.ir.types import Array
 
@@ -41,23 +42,64 @@ class Executable(Protocol):
 
 
 @dataclass(frozen=True)
+class Options:
+    """How to compile, with Triton's names. A target ignores those that none of its stages takes."""
+
+    num_warps: int = 4
+    num_stages: int = 3
+    maxnreg: int | None = None
+    enable_fp_fusion: bool = True
+    #: Modules of LLVM bitcode or text, whose functions a kernel may call.
+    extern_libs: tuple[bytes, ...] = ()
+
+
+@dataclass(frozen=True)
 class Stage:
     """One step of a compile: `run` makes this stage's artifact from that of the stage `source`."""
 
     source: str
-    run: Callable[[Any], Artifact]
+    run: Callable[..., Artifact]
+    #: The fields of `Options` that `run` takes, by keyword.
+    options: tuple[str, ...] = ()
+    #: What the artifact is: `Function`, `str` or `bytes`.
+    holds: type = Function
+    #: How the name of a file that holds it ends.
+    suffix: str = ""
 
 
-class Backend(Protocol):
+class Backend(ABC):
+    #: The stage whose artifact `load` and `metadata` take. On a cache hit, no other is made.
+    loads: str
+    #: Whether code gains from knowing that addresses and integers are multiples of 16.
+    uses_divisibility = False
+
     @property
+    @abstractmethod
     def stages(self) -> Mapping[str, Stage]:
         """The stages after the shared ones, in order."""
 
     @property
-    def loads(self) -> str:
-        """The stage whose artifact `load` takes."""
+    def identity(self) -> str:
+        """What its code depends on, beside the target's name: a processor, a tool's version."""
+        return ""
 
-    def load(self, artifact: Any) -> Executable: ...
+    @abstractmethod
+    def load(self, artifact: Any) -> Executable:
+        """Raises `OutOfResources` if the kernel does not fit the device."""
+
+    def metadata(self, artifact: Any) -> Mapping[str, object]:
+        """Facts for users, such as `shared`: the bytes of shared memory that a program takes."""
+        return {}
+
+
+class OutOfResources(CallError):
+    """A kernel needs more of something, such as "shared memory", than its device has."""
+
+    def __init__(self, required: int, limit: int, name: str) -> None:
+        message = f"the kernel needs {required:,} of {name}, but the limit is {limit:,}"
+        super().__init__("out-of-resources", message, help="use smaller tiles or fewer stages")
+        self.required, self.limit, self.name = required, limit, name
+        self.args = (required, limit, name)
 
 
 def assertion_failure(message: str, span: Span, program: Sequence[int]) -> KernelError:

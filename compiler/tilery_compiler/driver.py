@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache, cached_property
 
-from tilery_compiler.backend import Artifact, Backend, Executable, Stage
+from tilery_compiler.backend import Artifact, Backend, Executable, Options, Stage
 from tilery_compiler.diagnostics import CallError, did_you_mean
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.printer import print_function
@@ -41,8 +41,10 @@ def backend_for(target: str) -> Backend:
 class Compilation:
     """One kernel on its way to one target, starting from the `given` artifacts."""
 
-    def __init__(self, target: str, given: Mapping[str, Artifact]) -> None:
-        self.target = target
+    def __init__(
+        self, target: str, given: Mapping[str, Artifact], options: Options | None = None
+    ) -> None:
+        self.target, self.options = target, options or Options()
         self._backend = backend_for(target)
         self._stages = {**_SHARED_STAGES, **self._backend.stages}
         self._artifacts = dict(given)
@@ -58,7 +60,8 @@ class Compilation:
                 hint = f"its stages are {', '.join(self.stage_names)}"
                 raise CallError("unknown-stage", message, help=hint)
             step = self._stages[stage]
-            self._artifacts[stage] = step.run(self.artifact(step.source))
+            options = {name: getattr(self.options, name) for name in step.options}
+            self._artifacts[stage] = step.run(self.artifact(step.source), **options)
         return self._artifacts[stage]
 
     def text(self, stage: str) -> str | bytes:
@@ -69,3 +72,7 @@ class Compilation:
     @cached_property
     def executable(self) -> Executable:
         return self._backend.load(self.artifact(self._backend.loads))
+
+    @cached_property
+    def metadata(self) -> Mapping[str, object]:
+        return self._backend.metadata(self.artifact(self._backend.loads))

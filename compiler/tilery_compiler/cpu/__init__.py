@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from tilery_compiler.backend import Stage
+from tilery_compiler.backend import Backend, Stage
 from tilery_compiler.cpu.codegen import generate
 from tilery_compiler.cpu.executable import CpuExecutable
 from tilery_compiler.cpu.machine import machine_for
@@ -19,7 +19,7 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     loads = "object"
 
     def __init__(self, model: str | None) -> None:
@@ -27,13 +27,19 @@ class CpuBackend:
 
     @property
     def stages(self) -> Mapping[str, Stage]:
-        machine = self.machine
+        machine, processor = self.machine, self.machine.processor
+        assembly = partial(jit.assembly, processor=processor)
+        machine_code = partial(jit.machine_code, processor=processor)
         return {
             "cpu": Stage("optimized", partial(prepare, machine=machine)),
-            "llvm": Stage("cpu", partial(generate, machine=machine)),
-            "asm": Stage("llvm", partial(jit.assembly, processor=machine.processor)),
-            "object": Stage("llvm", partial(jit.machine_code, processor=machine.processor)),
+            "llvm": Stage("cpu", partial(generate, machine=machine), holds=str, suffix=".ll"),
+            "asm": Stage("llvm", assembly, holds=str, suffix=".s"),
+            "object": Stage("llvm", machine_code, holds=bytes, suffix=".o"),
         }
+
+    @property
+    def identity(self) -> str:
+        return repr(self.machine)
 
     def load(self, artifact: bytes) -> CpuExecutable:
         if not self.machine.runs_here:

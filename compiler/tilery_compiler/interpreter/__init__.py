@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tilery_compiler.backend import Stage
+from tilery_compiler.backend import Backend, Stage
 from tilery_compiler.interpreter.program import Interpreter, Observer, Program
 from tilery_compiler.ir.core import Function
 
 __all__ = ["Interpreter", "InterpreterBackend", "Observer", "Program"]
 
 
-class InterpreterBackend:
+class InterpreterBackend(Backend):
     #: The unoptimised IR, so that no pass can make the oracle wrong.
     loads = "tile"
 
