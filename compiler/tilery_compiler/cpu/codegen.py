@@ -11,7 +11,7 @@ from tilery_compiler.cpu.fusion import Fuser
 from tilery_compiler.cpu.lanes import Lanes, Place
 from tilery_compiler.cpu.layout import Buffer
 from tilery_compiler.cpu.machine import Machine
-from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, Manifest, Slot, span_to_json
+from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, Manifest, Slot
 from tilery_compiler.cpu.nest import loops_over
 from tilery_compiler.cpu.plan import Plan, is_lanewise
 from tilery_compiler.cpu.sinks import Atomic, Copy, Keep, Store
@@ -199,17 +199,16 @@ class _Kernel:
     # Reports to the host
 
     def _assert(self, op: Op) -> None:
-        e, assertions = self.e, self.manifest.assertions
-        assertions.append({"message": op.attrs["message"], "span": span_to_json(op.span)})
+        e, number = self.e, self.manifest.add_assertion(op)
         with e.when(~self.frame.scalars[op.args[0]], rarely=True):
-            claim = f"cmpxchg {self._slot(Slot.FAILURE)}, i64 0, i64 {len(assertions)}"
+            claim = f"cmpxchg {self._slot(Slot.FAILURE)}, i64 0, i64 {number}"
             outcome = e.effect(f"{claim} monotonic monotonic", "{i64, i1}")
             with e.when(e.effect(f"extractvalue {outcome}, 1", "i1")):
                 e.store(self._slot(Slot.FAILED_PROGRAM), self.program)
             e.leave("ret void")
 
     def _print(self, op: Op) -> None:
-        tiles = []
+        places = []
         for value in op.args:
             buffer = (
                 self.plan.buffers[value] if value.shape else self.plan.scratch.fresh(value.type)
@@ -217,9 +216,8 @@ class _Kernel:
             if not value.shape:
                 self.frame.write(buffer, (), self.frame.scalars[value])
             strides = [stride * value.element.size for stride in buffer.strides]
-            tiles.append([value.element.numpy.name, value.shape, buffer.offset, strides])
-        number, callback = len(self.manifest.prints), self._read_slot(Slot.PRINT, "ptr")
-        self.manifest.prints.append({**op.attrs, "tiles": tiles})
+            places.append((buffer.offset, strides))
+        number, callback = self.manifest.add_print(op, places), self._read_slot(Slot.PRINT, "ptr")
         self.e.line(
             f"call void {callback.text}(i64 {number}, {self.program}, {self.frame.scratch})"
         )

@@ -12,16 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from tilery_compiler.backend import Argument, Grid, assertion_failure, show
+from tilery_compiler.backend import Argument, Grid
 from tilery_compiler.cpu import pool
 from tilery_compiler.cpu.layout import CACHE_LINE, round_up
-from tilery_compiler.cpu.manifest import (
-    ENTRY_SYMBOL,
-    MANIFEST_SYMBOL,
-    Manifest,
-    Slot,
-    span_from_json,
-)
+from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest, Slot
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DTYPES, DType
 from tilery_compiler.llvm import jit
@@ -82,19 +76,13 @@ class CpuExecutable:
             self._run(address, scratch, 0, programs)
 
         if record[Slot.FAILURE]:
-            failed = manifest.assertions[record[Slot.FAILURE] - 1]
             program = _coordinates(record[Slot.FAILED_PROGRAM], grid)
-            raise assertion_failure(failed["message"], span_from_json(failed["span"]), program)
+            raise manifest.failure(record[Slot.FAILURE], program)
 
     def _printer(self, grid: Grid) -> Any:
         def print_tiles(number: int, program: int, scratch: int) -> None:
-            line = self._manifest.prints[number]
             memory = (ctypes.c_char * self._manifest.scratch_bytes).from_address(scratch)
-            tiles = [
-                np.ndarray(shape, dtype, memoryview(memory), offset, strides)
-                for dtype, shape, offset, strides in line["tiles"]
-            ]
-            show(line["prefix"], tiles, _coordinates(program, grid), hex=line["hex"])
+            self._manifest.show(number, memoryview(memory), _coordinates(program, grid))
 
         return _Print(print_tiles)
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import enum
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass
 
-from tilery_compiler.diagnostics import Source, Span
+from tilery_compiler.reports import Reports
 
 #: `void run(i64 *record, void *scratch, i64 begin, i64 end)` runs a range of programs, numbered
 #: with the grid's first axis fastest.
@@ -19,7 +18,7 @@ class Slot(enum.IntEnum):
     """The 8-byte slots of a launch's record. Each argument starts its slot."""
 
     GRID = 0
-    #: 0, or one more than the number of the first assertion that failed.
+    #: 0, or the number of the first assertion that failed.
     FAILURE = 3
     FAILED_PROGRAM = 4
     #: `void print(i64 number, i64 program, void *scratch)`
@@ -28,16 +27,12 @@ class Slot(enum.IntEnum):
 
 
 @dataclass
-class Manifest:
+class Manifest(Reports):
     #: Element types by name.
     parameters: list[str]
     scratch_bytes: int = 0
     #: Roughly the instructions that a program takes, or None if it has loops.
     work: int | None = None
-    #: Each has a `message` and a `span`.
-    assertions: list[dict[str, Any]] = field(default_factory=list)
-    #: Each has a `prefix`, `hex`, and `tiles`: NumPy's dtype name, shape, offset and strides.
-    prints: list[dict[str, Any]] = field(default_factory=list)
 
     def to_llvm(self) -> str:
         text = json.dumps(asdict(self))
@@ -47,14 +42,3 @@ class Manifest:
     @classmethod
     def from_json(cls, text: bytes) -> Manifest:
         return cls(**json.loads(text))
-
-
-def span_to_json(span: Span) -> list[list[Any]]:
-    chain = (span, *span.callers())
-    return [[s.source.name, s.source.line(s.line), s.line, s.column, s.length] for s in chain]
-
-
-def span_from_json(chain: list[list[Any]]) -> Span:
-    (name, text, line, column, length), *callers = chain
-    source = Source(name, "" if text is None else "\n" * (line - 1) + text)
-    return Span(source, line, column, length, span_from_json(callers) if callers else None)

@@ -1,0 +1,1 @@
+"""What the code generator for NVIDIA GPUs and those who run its PTX agree on."""

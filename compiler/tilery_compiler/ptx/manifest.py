@@ -1,0 +1,109 @@
+"""What a launch must know about a kernel. It travels inside the PTX, as a comment of JSON.
+
+    manifest = Manifest.from_ptx(text)
+    parameters = manifest.encode(arguments, report_address)
+    ...  # run `entry` with `threads` threads a program and `shared_bytes` of dynamic shared memory
+    manifest.deliver(report)
+
+A kernel that asserts or prints takes one more parameter, last: the address of its *report*,
+`report_bytes` of global memory that is aligned to 16 and whose first `HEADER.size` bytes are zero.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+import struct
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+
+from tilery_compiler.backend import Argument, Memory
+from tilery_compiler.diagnostics import CompileError, Source, Span
+from tilery_compiler.ir.types import DTYPES
+from tilery_compiler.reports import Reports
+
+#: Starts a report: the number of the first assertion that failed or 0, its program's three
+#: coordinates, and the bytes of lines that prints have asked for, which may be more than fit.
+HEADER = struct.Struct("<I3iQ8x")
+FAILURE_OFFSET, ASKED_OFFSET = 0, 16
+#: Starts a line: the number of its print and its program's coordinates. The tiles follow.
+LINE = struct.Struct("<I3i")
+#: The room for the lines of one launch.
+PRINT_BYTES = 4 << 20
+
+_MARK = "// tilery-manifest "
+
+
+@dataclass
+class Manifest(Reports):
+    entry: str
+    #: Element types by name, such as `i32` and `*f16`.
+    parameters: list[str]
+    threads: int
+    shared_bytes: int = 0
+    #: The length of each print's line.
+    line_bytes: list[int] = field(default_factory=list)
+    #: The text of the lines that `.loc` names, by file name and then line number.
+    sources: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def to_comment(self) -> str:
+        return f"{_MARK}{json.dumps(asdict(self))}\n"
+
+    @classmethod
+    def from_ptx(cls, text: str) -> Manifest:
+        found = re.search(f"^{_MARK}(.*)$", text, re.MULTILINE)
+        try:
+            return cls(**json.loads(found[1] if found else ""))
+        except (ValueError, TypeError):
+            message = f"this PTX has no valid `{_MARK.strip()}` line, so it cannot be launched"
+            hint = "make it with `tilery compile --emit ptx`, and keep that line"
+            raise CompileError("ptx-manifest", message, help=hint) from None
+
+    def span(self, file: str, line: int, column: int) -> Span:
+        """The place that a `.loc` names."""
+        text = self.sources.get(file, {}).get(str(line))
+        return Span(Source(file, "" if text is None else "\n" * (line - 1) + text), line, column)
+
+    @property
+    def report_bytes(self) -> int:
+        """0 if the kernel takes no report."""
+        if self.prints:
+            return HEADER.size + PRINT_BYTES
+        return HEADER.size if self.assertions else 0
+
+    def encode(self, arguments: Sequence[Argument], report_address: int = 0) -> list[bytes]:
+        """The bytes of each parameter of the entry."""
+        encoded = [_encode(*pair) for pair in zip(self.parameters, arguments, strict=True)]
+        return [*encoded, report_address.to_bytes(8, "little")] if self.report_bytes else encoded
+
+    def deliver(self, report: bytes | memoryview) -> None:
+        """Shows what a finished launch printed, then raises `KernelError` if an assertion failed.
+
+        The first `used_bytes` of the report are enough.
+        """
+        failed, x, y, z, asked = HEADER.unpack_from(report)
+        lines, start = memoryview(report)[HEADER.size : used_bytes(report)], 0
+        # The first line that did not fit leaves its number, if there is room for that.
+        while start + LINE.size <= len(lines):
+            number, *program = LINE.unpack_from(lines, start)
+            if start + self.line_bytes[number] > len(lines):
+                break
+            self.show(number, lines[start:], program)
+            start += self.line_bytes[number]
+        if asked > start:
+            sys.stderr.write(f"a launch prints up to {PRINT_BYTES >> 20} MiB; the rest was lost\n")
+        if failed:
+            raise self.failure(failed, (x, y, z))
+
+
+def used_bytes(header: bytes | memoryview) -> int:
+    """How much of a report is worth reading, given its header."""
+    asked: int = HEADER.unpack_from(header)[-1]
+    return HEADER.size + min(asked, PRINT_BYTES)
+
+
+def _encode(name: str, argument: Argument) -> bytes:
+    if isinstance(argument, Memory):
+        return argument.address.to_bytes(8, "little")
+    return bytes(DTYPES[name].numpy.type(argument).tobytes())
