@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from tilery.frontend.nodes import span_of
+from tilery.language.context import current
 from tilery_compiler.diagnostics import Span
 
 
@@ -26,6 +27,10 @@ class Definition(ABC):
     @abstractmethod
     def visible_names(self) -> Iterable[str]:
         """The names that `lookup` knows, for hints."""
+
+    def __call__(self, *arguments: object, **keywords: object) -> Any:
+        """Lets Python that runs while a kernel compiles call a helper. Raises at other times."""
+        return current().call(self, arguments, keywords)
 
     def defaults(self) -> Mapping[str, object]:
         """The defaults that were computed when the function was defined."""

@@ -105,13 +105,14 @@ class Expression:
     ) -> None:
         """Refuses a name or a function that the caller will not supply."""
         checks = (
-            ("name", self.names, [*names, "true", "false", "none"]),
+            ("name", self.names, [*names]),
             ("function", self.functions, [*functions, *FUNCTION_NAMES]),
         )
         for what, used, known in checks:
             for name, span in used.items():
                 if name not in known:
-                    hint = did_you_mean(name, known) or f"known here: {', '.join(known)}"
+                    hint = did_you_mean(name, known) or did_you_mean(name, ("true", "false"))
+                    hint = hint or f"known here: {', '.join(known) or 'nothing'}"
                     raise error(f"unknown-{what}", f"unknown {what} `{name}`", span, help=hint)
 
     def _compile(self, node: ast.expr) -> _Compiled:

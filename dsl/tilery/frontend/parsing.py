@@ -142,8 +142,9 @@ def _expectation(accepted: set[str]) -> str:
 
 def _hint(token: Token, accepted: set[str], fed: list[Token]) -> str | None:
     line = [t for t in (*fed[-64:], token) if t.line == token.line and t != "}"]
-    if line and line[0] in _PYTHON_HABITS:
-        return _PYTHON_HABITS[line[0]]
+    for word in (token, *line[:1]):
+        if word in _PYTHON_HABITS:
+            return _PYTHON_HABITS[word]
     if token == "if" and "PLUS" in accepted:
         return _CHARACTER_HINTS["?"]
     if token in keywords() and "NAME" in accepted:

@@ -38,6 +38,14 @@ class Shaped:
     strides: tuple[Runtime, ...]
 
 
+@dataclass(frozen=True)
+class Descriptor(Shaped):
+    """A tensor descriptor that was made on the host. Its sizes and strides are i64."""
+
+    block_shape: tuple[int, ...]
+    padding: str = "zero"
+
+
 def runtime_leaves(entries: Iterable[object]) -> Iterator[Runtime]:
     for entry in entries:
         if isinstance(entry, Runtime):

@@ -19,7 +19,15 @@ from tilery.language import limits
 from tilery.language.constant_arithmetic import OPERATORS
 from tilery_compiler.diagnostics import CompileError, Span
 
-_LITERALS: dict[str, Any] = {"true": True, "false": False, "none": None, "None": None, "...": ..., "inf": math.inf, "nan": math.nan}
+_LITERALS: dict[str, Any] = {
+    "true": True,
+    "false": False,
+    "none": None,
+    "None": None,
+    "...": ...,
+    "inf": math.inf,
+    "nan": math.nan,
+}
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\", '"': '"', "'": "'"}
 
 

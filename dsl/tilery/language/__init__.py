@@ -1,5 +1,7 @@
 """The built-in functions and types of kernels: `import tilery.language as tl`."""
 
+from builtins import slice, tuple
+
 from tilery.language.atomics import (
     atomic_add,
     atomic_and,
@@ -20,7 +22,7 @@ from tilery.language.blocks import (
     store_tensor_descriptor,
     tensor_descriptor,
 )
-from tilery.language.constants import constexpr
+from tilery.language.constants import const, constexpr
 from tilery.language.creation import arange, cast, full, num_programs, program_id, zeros, zeros_like
 from tilery.language.debugging import (
     assume,
@@ -54,6 +56,7 @@ from tilery.language.dtypes import (
     uint32,
     uint64,
 )
+from tilery.language.mapping import map_elementwise
 from tilery.language.math import (
     PropagateNan,
     abs,
@@ -83,7 +86,7 @@ from tilery.language.math import (
     swizzle2d,
     umulhi,
 )
-from tilery.language.matrices import dot
+from tilery.language.matrices import dot, dot_scaled
 from tilery.language.memory import debug_barrier, load, store
 from tilery.language.random import (
     pair_uniform_to_normal,
@@ -166,6 +169,7 @@ __all__ = [
     "ceil",
     "clamp",
     "condition",
+    "const",
     "constexpr",
     "cos",
     "cumprod",
@@ -175,6 +179,7 @@ __all__ = [
     "device_print",
     "div_rn",
     "dot",
+    "dot_scaled",
     "dtype",
     "erf",
     "exp",
@@ -205,6 +210,7 @@ __all__ = [
     "log2",
     "make_block_ptr",
     "make_tensor_descriptor",
+    "map_elementwise",
     "max",
     "max_constancy",
     "max_contiguous",
@@ -235,6 +241,7 @@ __all__ = [
     "rsqrt",
     "sigmoid",
     "sin",
+    "slice",
     "softmax",
     "sort",
     "split",
@@ -254,6 +261,7 @@ __all__ = [
     "to_tensor",
     "topk",
     "trans",
+    "tuple",
     "uint8",
     "uint16",
     "uint32",

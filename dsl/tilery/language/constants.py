@@ -87,3 +87,7 @@ def plain(value: Any) -> Any:
         case np.generic():
             return value.item()
     return value
+
+
+class const:
+    """Annotates a pointer parameter that is only read. It changes nothing."""

@@ -7,7 +7,7 @@ with ordinary operators, just as a kernel would be.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -29,7 +29,9 @@ class Context(ABC):
         """Whether the call stands in a `.tile` file rather than in Python."""
 
     @abstractmethod
-    def call(self, function: object, arguments: Sequence[object]) -> Any:
+    def call(
+        self, function: object, arguments: Sequence[object], keywords: Mapping[str, object]
+    ) -> Any:
         """Calls anything that a kernel can call."""
 
     @abstractmethod
@@ -50,7 +52,8 @@ _active: ContextVar[Context] = ContextVar("lowering")
 
 def current() -> Context:
     if (context := _active.get(None)) is None:
-        raise CallError("outside-kernel", "`tilery.language` functions work only inside a kernel")
+        hint = "a kernel is launched with `kernel[grid](...)`"
+        raise CallError("outside-kernel", "this can be called only inside a kernel", help=hint)
     return context
 
 

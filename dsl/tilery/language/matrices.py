@@ -1,16 +1,32 @@
-"""The matrix product."""
+"""Matrix products."""
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from tilery.language import arguments
 from tilery.language.context import builder, builtin, current, error
-from tilery.language.semantic import convert, of_kind, stretch, to_tensor
+from tilery.language.semantic import convert, of_kind, reinterpret, stretch, to_tensor, where
+from tilery.language.shapes import interleave, reshape, trans
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.types import BF16, F16, F32, F64, I32, I64, DType, Shape
+from tilery_compiler.ir.types import (
+    BF16,
+    F8E4M3,
+    F8E5M2,
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    U8,
+    U16,
+    DType,
+    Shape,
+)
 
+_SCALED_FORMATS = {"e4m3": F8E4M3, "e5m2": F8E5M2, "bf16": BF16, "fp16": F16}
 # A precision that we lack is served by a finer one.
 _PRECISIONS = {name: name for name in ops.DOT_PRECISIONS} | {"bf16x3": "tf32x3", "bf16x6": "ieee"}
 
@@ -80,3 +96,51 @@ def _precision(input_precision: Any, allow_tf32: Any) -> str:
     if allow_tf32 is None:
         return "ieee" if current().in_tile_source else "tf32"
     return "tf32" if arguments.flag(allow_tf32, "`allow_tf32`") else "ieee"
+
+
+@builtin
+def dot_scaled(
+    lhs: Operand,
+    lhs_scale: Operand,
+    lhs_format: Any,
+    rhs: Operand,
+    rhs_scale: Operand,
+    rhs_format: Any,
+    acc: Operand = None,
+    fast_math: Any = False,
+    lhs_k_pack: Any = True,
+    rhs_k_pack: Any = True,
+    out_dtype: Any = None,
+) -> tensor:
+    """The f32 product of matrices in microscaling formats: groups along K share a scale."""
+    left = _decoded(to_tensor(lhs), lhs_scale, lhs_format, lhs_k_pack)
+    right = _decoded(trans(rhs), rhs_scale, rhs_format, rhs_k_pack)
+    return dot(left, trans(right), acc, "ieee")
+
+
+def _decoded(rows: tensor, scale: Operand, format: object, packed_along_k: object) -> tensor:
+    """An operand with K last, in f32."""
+    name = arguments.choice(format, ("e2m1", *_SCALED_FORMATS), "the format")
+    if name != "e2m1":
+        values = convert(reinterpret(rows, _SCALED_FORMATS[name]), F32)
+    elif arguments.flag(packed_along_k, "`k_pack`"):
+        values = _unpacked_e2m1(rows)
+    else:
+        values = trans(_unpacked_e2m1(trans(rows)))
+    if scale is None:
+        return values
+    factors = to_tensor(scale)
+    if factors.element.kind != "float":
+        exponent = convert(reinterpret(factors, U8), I32)
+        power = where(exponent == 0, 2.0**-127, reinterpret(exponent << 23, F32))
+        factors = where(exponent == 255, math.nan, power)
+    groups = reshape(values, *factors.shape, -1)
+    return reshape(groups * convert(factors, F32)[..., None], values.shape)
+
+
+def _unpacked_e2m1(pairs: tensor) -> tensor:
+    """Two 4-bit floats a byte, the low half first."""
+    byte = convert(reinterpret(pairs, U8), U16)
+    codes = interleave(byte & 15, byte >> 4)
+    # The same bits at the foot of an f16's exponent are the number divided by 2**14.
+    return convert(reinterpret((codes & 8) << 12 | (codes & 7) << 9, F16), F32) * 2.0**14

@@ -39,7 +39,7 @@ def _one_op(kind: OpDef, x: tensor) -> _Region:
 def _users_region(function: object, tiles: Sequence[tensor]) -> Block:
     lanes = [Type(tile.element) for tile in tiles]
     with builder().inside(Block([Value(lane) for lane in lanes * 2])) as region:
-        returned = current().call(function, [tensor(lane) for lane in region.params])
+        returned = current().call(function, [tensor(lane) for lane in region.params], {})
         results = returned if isinstance(returned, tuple) else (returned,)
         for result, lane in zip(results, lanes, strict=False):
             value = convert(result, lane.element) if is_number(result) else result

@@ -61,6 +61,8 @@ _STRUCTURAL = (
 
 def call(low: Lowering, function: Any, arguments: Sequence[Any], keywords: Keywords) -> Any:
     low.builder.step()
+    if hasattr(function, "is_builtin"):
+        return _call_builtin(low, function, arguments, keywords)
     if isinstance(function, partial):
         bound = {name: plain(value) for name, value in function.keywords.items()}
         first = plain(function.args)
@@ -76,16 +78,20 @@ def call(low: Lowering, function: Any, arguments: Sequence[Any], keywords: Keywo
     if not callable(function):
         hint = "a variable hides the function of the same name, if there is one"
         raise low.error("bad-call", f"{describe(function)} cannot be called", hint)
-    function = next((new for old, new in _STAND_INS.items() if old is function), function)
-    if hasattr(function, "is_builtin"):
-        return _call_builtin(low, function, arguments, keywords)
+    for original, stand_in in _STAND_INS.items():
+        if function is original:
+            return _call_builtin(low, stand_in, arguments, keywords)
     return _call_python(low, function, arguments, keywords)
+
+
+def _name_of(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _call_builtin(
     low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
 ) -> Any:
-    with low.running_python(f"`{function.__name__}`"):
+    with low.running_python(f"`{_name_of(function)}`"):
         try:
             return function(*arguments, **keywords)
         except TypeError:
@@ -102,9 +108,9 @@ def _explain_misfit(
     except TypeError as problem:
         names = list(signature.parameters)
         unknown = next((keyword for keyword in keywords if keyword not in names), None)
-        message = f"`{function.__name__}` has no parameter `{unknown}`"
+        message = f"`{_name_of(function)}` has no parameter `{unknown}`"
         if unknown is None:
-            message = f"wrong call of `{function.__name__}`: {problem}".replace("'", "`")
+            message = f"wrong call of `{_name_of(function)}`: {problem}".replace("'", "`")
         hint = did_you_mean(unknown or "", names) or f"it takes ({', '.join(names)})"
         raise low.error("bad-call", message, hint) from None
 
@@ -112,7 +118,7 @@ def _explain_misfit(
 def _call_python(
     low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
 ) -> Any:
-    name = getattr(function, "__name__", type(function).__name__)
+    name = _name_of(function)
     is_record = isinstance(function, type) and issubclass(function, tuple)
     if is_runtime((*arguments, *keywords.values())) and not (is_record or function in _STRUCTURAL):
         if inspect.isfunction(function):
@@ -138,7 +144,7 @@ def _call_helper(
     low.frames.pop()
     if not body.ops:
         return result
-    if any(isinstance(leaf, Closure) or callable(leaf) for leaf in leaves(result)):
+    if any(map(callable, leaves(result))):
         # The result may hold values of the helper's, which could not leave a region unseen.
         low.builder.block.ops += body.ops
         return result

@@ -11,8 +11,9 @@ from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies
 from tilery.frontend.lowering import calls, expressions, statements
 from tilery.frontend.lowering.state import Lowering
-from tilery.frontend.specialization import Runtime, Shaped, Specialization
+from tilery.frontend.specialization import Descriptor, Runtime, Shaped, Specialization
 from tilery.frontend.tile_file import TileKernel
+from tilery.language.blocks import tensor_descriptor
 from tilery.language.constants import like_tuple, plain
 from tilery.language.places import Array
 from tilery.language.values import is_runtime, tensor
@@ -28,8 +29,8 @@ class _Walker(Lowering):
     def execute(self, body: Sequence[ast.stmt]) -> None:
         statements.execute(self, body)
 
-    def call(self, function: object, arguments: Sequence[object]) -> Any:
-        return calls.call(self, function, arguments, {})
+    def call(self, function: object, arguments: Sequence[object], keywords: calls.Keywords) -> Any:
+        return calls.call(self, function, arguments, keywords)
 
 
 def lower(
@@ -89,13 +90,11 @@ class _Parameters:
                 self.function.promises[value] = promise
                 return tensor(value)
             case Shaped(pointer, sizes, strides):
-                return Array(
-                    self._declare(name, pointer),
-                    self._declare(f"{name}_size", sizes),
-                    self._declare(f"{name}_stride", strides),
-                    self._access(name),
-                    name,
-                )
+                parts = (pointer, ""), (sizes, "_size"), (strides, "_stride")
+                base, shape, steps = (self._declare(name + end, part) for part, end in parts)
+                if isinstance(entry, Descriptor):
+                    return tensor_descriptor(base, shape, steps, entry.block_shape, entry.padding)
+                return Array(base, shape, steps, self._access(name), name)
             case tuple():
                 return like_tuple(
                     entry, [self._declare(f"{name}{i}", e) for i, e in enumerate(entry)]

@@ -265,7 +265,7 @@ def _stoppable_trip(low: Lowering, node: ast.For) -> Iterator[None]:
     known = {*frame.variables, RESULT}
     with _inside_loop(low, known), scope(low):
         yield
-        may_stop = frame.forks or any(isinstance(frame.variables[f], tensor) for f in FLAGS)
+        may_stop = bool(frame.forks) or any(isinstance(frame.variables[f], tensor) for f in FLAGS)
     for name in frame.variables.keys() - known if may_stop else ():
         frame.vanished[name] = f"the loop on line {low.builder.span.line} may stop before it is set"
         del frame.variables[name]

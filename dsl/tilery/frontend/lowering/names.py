@@ -59,11 +59,11 @@ def lookup(low: Lowering, node: ast.Name) -> Any:
         value = _read(low, frame.definition, name, partial(frame.definition.lookup, name))
     except KeyError:
         raise _unknown_name(low, node) from None
-    if name in low.frame.vanished and not (callable(value) or isinstance(value, Definition)):
+    if name in low.frame.vanished and not callable(value):
         raise _unknown_name(low, node)
     if isinstance(value, TileConstant):
         with low.at(node):
-            return require_constant(low, name, low.call(value, []))
+            return require_constant(low, name, low.call(value, [], {}))
     return value
 
 
