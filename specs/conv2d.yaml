@@ -1,0 +1,27 @@
+version: 1
+name: conv2d
+doc: >
+  Two-dimensional cross-correlation of [..., channels, height, width], as in PyTorch, with an
+  optional bias and zero padding.
+source: conv2d.tile
+types:
+  T: [f32, f16, bf16]
+require:
+  - stride > 0 and dilation > 0 and padding >= 0
+  - R > 0 and S > 0
+launch:
+  grid:
+    - B * P
+    - cdiv(Q, BQ)
+    - cdiv(F, BF)
+  constants: {BF: 64, BQ: 32, BC: 32}
+  cpu:
+    constants:
+      BF: min(next_power_of_2(F), 128)
+      BQ: min(next_power_of_2(Q), 128)
+      BC: min(next_power_of_2(C), 128)
+test:
+  reference: references.py:conv2d
+  cases:
+    - {B: 4, C: 64, H: 56, W: 56, F: 64, R: 3, S: 3, padding: 1}
+    - {B: 2, C: 3, H: 17, W: 23, F: 5, R: 2, S: 3, stride: 2, padding: 3, dilation: 2, bias: none}

@@ -1,0 +1,19 @@
+version: 1
+name: cross_entropy
+doc: The loss of each row of logits, in float32. A label outside 0 to N - 1 gives 0.
+source: cross_entropy.tile
+types:
+  T: [f32, f16, bf16]
+  I: [i64, i32]
+launch:
+  grid:
+    - M
+  constants:
+    BLOCK: min(next_power_of_2(N), 4096)
+test:
+  reference: references.py:cross_entropy
+  cases:
+    - {M: 256, N: 32000}
+  ranges:
+    logits: [-8, 8]
+    labels: [-1, N]

@@ -1,0 +1,25 @@
+version: 1
+name: embedding
+doc: The table's row for each id. An id outside the table gives zeros.
+source: embedding.tile
+types:
+  T: [f32, f16, bf16]
+  I: [i64, i32]
+launch:
+  grid:
+    - cdiv(M, BM)
+    - cdiv(D, BD)
+  constants:
+    TILE: 1024
+    BD: min(next_power_of_2(D), TILE)
+    BM: TILE // BD
+  cpu:
+    constants: {TILE: 8192}
+test:
+  reference: references.py:embedding
+  cases:
+    - {M: 4096, V: 8000, D: 768}
+  ranges:
+    ids: [-1, V]
+  rtol: 0
+  atol: 0

@@ -1,0 +1,19 @@
+version: 1
+name: gelu
+doc: The Gaussian error linear unit. APPROXIMATE picks the form with tanh that GPT-2 uses.
+source: gelu.tile
+types:
+  T: [f32, f16, bf16]
+launch:
+  grid:
+    - cdiv(N, BLOCK)
+  constants: {BLOCK: 1024}
+  cpu:
+    constants: {BLOCK: 8192}
+test:
+  reference: references.py:gelu
+  cases:
+    - {N: 1000000}
+    - {N: 8193, APPROXIMATE: true}
+  ranges:
+    x: [-6, 6]

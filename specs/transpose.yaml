@@ -1,0 +1,19 @@
+version: 1
+name: transpose
+doc: A contiguous copy with the last two axes swapped.
+source: transpose.tile
+types:
+  T: [f32, f16, bf16, f64, i8, u8, i32, i64]
+launch:
+  grid:
+    - B * cdiv(M, BM)
+    - cdiv(N, BN)
+  constants: {BM: 32, BN: 32}
+  cpu:
+    constants: {BM: 128, BN: 128}
+test:
+  reference: numpy:matrix_transpose
+  cases:
+    - {B: 1, M: 3000, N: 2000}
+  rtol: 0
+  atol: 0
