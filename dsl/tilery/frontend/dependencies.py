@@ -12,7 +12,7 @@ from tilery.language.constants import plain
 
 
 class Read(NamedTuple):
-    """A global, a closure's variable or an attribute: its value then, and how to get it now."""
+    """A global, an attribute, an item or a function's result: as it was, and how to get it now."""
 
     name: str
     value: object
@@ -21,7 +21,7 @@ class Read(NamedTuple):
     def is_current(self) -> bool:
         try:
             return same_constant(plain(self.read()), self.value)
-        except (AttributeError, LookupError):
+        except Exception:  # Lowering again will show the user why.
             return False
 
 

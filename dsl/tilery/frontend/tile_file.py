@@ -41,9 +41,9 @@ class TileHelper(Definition):
         return self._node
 
     def lookup(self, name: str) -> object:
-        from tilery.frontend.tile_names import tile_names
+        from tilery.frontend.tile_names import tile_name
 
-        return self.file.names[name] if name in self.file.names else tile_names()[name]
+        return self.file.names[name] if name in self.file.names else tile_name(name)
 
     def visible_names(self) -> Iterable[str]:
         from tilery.frontend.tile_names import tile_names

@@ -11,7 +11,7 @@ CALL_DEPTH = 64
 #: Run-time branches, loops and calls, one inside another.
 REGION_DEPTH = 100
 #: Ops made, statements and calls lowered, and trips unrolled, in one kernel.
-LOWERING_STEPS = 500_000
+LOWERING_STEPS = 200_000
 TILE_RANK = 32
 TILE_ELEMENTS = 2**22
 INTEGER_BITS = 4096

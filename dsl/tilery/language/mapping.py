@@ -17,7 +17,10 @@ from tilery_compiler.ir.types import Shape, Type
 @builtin
 def map_elementwise(scalar_fn: Any, *args: Operand, pack: Any = 1) -> Any:
     """A function of scalars, which may branch, applied to `pack` lanes of each tile at a time."""
-    tiles, (group,) = [to_tensor(arg) for arg in args], arguments.shape(pack)
+    tiles, (group,) = (
+        [to_tensor(arg) for arg in args],
+        arguments.shape(arguments.integer(pack, "`pack`")),
+    )
     shape = joint_shape(*tiles)
     tiles = [stretch(tile, shape) for tile in tiles]
     inputs = tiles

@@ -162,6 +162,9 @@ def reduce_or(input: Operand, axis: Any = None, keep_dims: Any = False) -> tenso
 
 
 def _extreme(kind: OpDef, input: Operand, axis: object, indexed: object, keep_dims: object) -> Any:
+    if is_number(input) and is_number(axis):
+        # A number has no axis, so this can only mean what it does in Python and in specs.
+        return (builtins.max if kind is ops.MAX else builtins.min)(input, axis)
     x = of_kind(input, rules.DATA, f"`{kind}`")
     if axis is not None and (not x.shape or not isinstance(axis, int | tuple)):
         message = f"`{kind}` reduces a tile along an axis, and {describe(axis)} is no axis of {x}"
@@ -218,7 +221,7 @@ def argmax(
     input: Operand, axis: Any = None, tie_break_left: Any = True, keep_dims: Any = False
 ) -> Any:
     """The first index of the greatest value, skipping NaN."""
-    return _extreme(ops.MAX, input, axis, True, keep_dims)[1]
+    return _extreme(ops.MAX, to_tensor(input), axis, True, keep_dims)[1]
 
 
 @method
@@ -226,7 +229,7 @@ def argmin(
     input: Operand, axis: Any = None, tie_break_left: Any = True, keep_dims: Any = False
 ) -> Any:
     """The first index of the least value, skipping NaN."""
-    return _extreme(ops.MIN, input, axis, True, keep_dims)[1]
+    return _extreme(ops.MIN, to_tensor(input), axis, True, keep_dims)[1]
 
 
 @method
@@ -242,7 +245,8 @@ def softmax(
 @method
 def histogram(input: Operand, num_bins: Any, mask: Operand = None) -> tensor:
     """How many lanes hold each of 0 to `num_bins - 1`. Other values are not counted."""
-    x, (count,) = of_kind(input, rules.INTEGERS, "`histogram`"), arguments.shape(num_bins)
+    x = of_kind(input, rules.INTEGERS, "`histogram`")
+    (count,) = arguments.shape(arguments.integer(num_bins, "`num_bins`"))
     counted = stretch(convert(True if mask is None else mask, BOOL), x.shape)
     values, counted = ravel(x)[None, :], ravel(counted)[None, :]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection
 from functools import reduce
 from typing import Any
@@ -81,6 +82,8 @@ def convert(x: Operand, to: Element) -> tensor:
     """The cast of a tensor or a number. A number goes straight to the type, keeping its digits."""
     b = builder()
     if is_number(x) and isinstance(to, DType):
+        if isinstance(x, int) and abs(x) > sys.float_info.max:
+            raise error("out-of-range", f"{describe(x)} does not fit in any type")
         if isinstance(x, float) and not to.is_float:
             x = numerics.cast(np.array(x), F64, to).item()
         return tensor(b.const(x, to))

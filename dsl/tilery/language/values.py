@@ -68,8 +68,12 @@ class tensor:
             raise AttributeError(name)
         return MethodType(METHODS[name], self)
 
-    def __dir__(self) -> list[str]:
+    @staticmethod
+    def attribute_names() -> list[str]:
+        """What kernels may use."""
         return [*METHODS, "to", "shape", "numel", "dtype", "type", "T"]
+
+    __dir__ = attribute_names
 
     @builtin
     def to(self, dtype: Any, fp_downcast_rounding: Any = None, bitcast: Any = False) -> tensor:
@@ -164,7 +168,7 @@ def type_text(value: object) -> str:
     """A value's type as labels show it. A compile-time value shows itself."""
     match value:
         case tuple():
-            more = ", ..." if len(value) > 8 else ""
+            more = ", ..." if len(value) > 8 else "," * (len(value) == 1)
             return f"({', '.join(map(type_text, value[:8]))}{more})"
         case dtypes.dtype():
             return f"the type {value.element}"

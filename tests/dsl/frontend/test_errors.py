@@ -94,6 +94,8 @@ def error_in(body):
         ("a = §B // 0", "bad-constant", "by zero"),
         ("a = §9 ** 9 ** 9", "bad-constant", "limit"),
         ("a = §zeros([4096, 4096], f32)", "limit", "4,194,304"),
+        ("§y[0] = 2 ** 2000", "out-of-range", "any type"),
+        ("a = ()\nfor j in static_range(99) { a = §a, a }", "limit", "tuple"),
         ("§break", "outside-loop", "break"),
         ("§return v", "bad-return", "cannot return"),
         ('§assert B > 8, "small"', "static-assert", "small"),

@@ -171,6 +171,23 @@ def test_changes_to_what_a_lowering_read_are_noticed():
     assert stored(scope["kernel"], 1) == [6]
 
 
+def test_changes_behind_a_compile_time_call_or_an_item_are_noticed():
+    table = {"a": 1, "b": 2}
+
+    def first():
+        return table["a"]
+
+    @jit
+    def kernel(out):
+        tl.store(out, first() + table["b"])
+
+    dependencies = Dependencies()
+    lower(kernel, {"out": Runtime(Pointer(F32))}, dependencies=dependencies)
+    assert dependencies.changed() == []
+    table.update(a=3, b=4)
+    assert dependencies.changed() == ["first()", "['b']"]
+
+
 def test_annotations():
     @jit
     def kernel(a: tl.constexpr, b: "tl.constexpr", c: tl.int64, d: "tl.float16", e: int, f):

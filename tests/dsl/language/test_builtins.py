@@ -30,6 +30,7 @@ A = np.random.default_rng(0).integers(-9, 9, (2, 3, 5), np.int32)
         "interleave(a, -a)": np.stack([A, -A], -1).reshape(2, 3, 10),
         "gather(a, abs(a) % 3, 1)": np.take_along_axis(A, abs(A) % 3, 1),
         "arange(-2, 3) + full([2, 1], 7, i32) + zeros_like(a[0, 0])": np.int32([range(5, 10)] * 2),
+        "arange(min(9, max(2, cdiv(5, 2))))": np.int32([0, 1, 2]),
         "where(a > 0, a, 0)": np.maximum(A, 0),
         "clamp(a, -2, 3)": A.clip(-2, 3),
         "cdiv(abs(a), 4)": -(-abs(A) // 4),

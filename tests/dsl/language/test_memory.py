@@ -92,6 +92,12 @@ def test_atomics_give_the_old_value(call, after):
     assert memory.tolist() == [after, 12]
 
 
+def test_an_array_read_may_be_the_value_of_a_pointers_method():
+    out = np.zeros(1, np.float32)
+    run("kernel k(x: f32[N], p: *f32) { p.store(x[2]) }", x=X[0], p=out)
+    assert out[0] == 3
+
+
 def test_pointer_arithmetic():
     text = """kernel k(p: *f32, q: *i32) {
         i = arange(4)

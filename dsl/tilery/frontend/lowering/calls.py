@@ -125,9 +125,16 @@ def _call_python(
             return _call_helper(low, PythonFunction(function), arguments, keywords)
         hint = "use the function of `tilery.language`; `x.to(dtype)` converts"
         raise low.error("not-constant", f"`{name}` takes only compile-time values", hint)
-    with low.running_python(f"`{name}`", (Exception,)):
+
+    def compute() -> object:
         result = function(*arguments, **keywords)
-        return plain(tuple(result) if isinstance(result, Iterator) else result)
+        return tuple(result) if isinstance(result, Iterator) else result
+
+    with low.running_python(f"`{name}`", (Exception,)):
+        if inspect.isfunction(function) and not str(function.__module__).startswith("tilery."):
+            # We cannot see what it reads, so its result is what is watched.
+            return low.read_from_python(compute, f"{name}()", compute)
+        return plain(compute())
 
 
 def _call_helper(

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Iterator, Sequence
+from types import MethodType
 from typing import Any, TypeAlias
 
 from tilery.frontend.lowering import calls, names
 from tilery.frontend.lowering.branches import CHOICE, branch
 from tilery.frontend.lowering.state import Lowering
 from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
-from tilery.language import arguments
+from tilery.language import arguments, limits
 from tilery.language.constant_arithmetic import OPERATORS
 from tilery.language.constants import plain
 from tilery.language.operators import operate
@@ -46,7 +47,7 @@ def evaluate(low: Lowering, node: ast.expr) -> Any:
         case ast.Compare():
             return _connect(low, node, ast.And(), _comparisons(low, node))
         case ast.Tuple(items) | ast.List(items):
-            return tuple(value for _, value in _spread(low, items))
+            return _bounded(low, node, tuple(value for _, value in _spread(low, items)))
         case ast.Slice(lower, upper, step):
             return slice(*(part and evaluate(low, part) for part in (lower, upper, step)))
         case ast.Subscript() | PaddedRead():
@@ -84,6 +85,18 @@ def unsupported(low: Lowering, node: ast.AST) -> CompileError:
     return low.error_at(node, "unsupported", message)
 
 
+def _bounded(low: Lowering, node: ast.AST, value: Any) -> Any:
+    """Refuses a tuple of too many items at all depths, since `a = (a, a)` doubles them."""
+    pending, count = [value], 0
+    while pending:
+        if isinstance(part := pending.pop(), tuple):
+            pending += part
+            count += len(part)
+            if count > limits.SEQUENCE_LENGTH:
+                raise limits.exceeded("this tuple's size", limits.SEQUENCE_LENGTH, low.span(node))
+    return value
+
+
 def located(low: Lowering, node: ast.expr) -> Located:
     return node, evaluate(low, node)
 
@@ -104,7 +117,7 @@ def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
             return symbol == "!="
         if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
             return operate(symbol, *values)
-        return plain(on_constants(*values))
+        return plain(_bounded(low, node, on_constants(*values)))
 
 
 def _comparisons(low: Lowering, node: ast.Compare) -> Iterator[Located]:
@@ -241,12 +254,15 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
         if subject is None or is_number(subject):
             hint = "test an optional array with `is not none` first" if subject is None else None
             raise low.error("bad-index", f"{describe(subject)} cannot be indexed", hint)
-        return plain(subject[arguments.known(index, "an index into a tuple")])
+        key = arguments.known(index, "an index into a tuple")
+        if isinstance(subject, tuple):
+            return subject[key]
+        return low.read_from_python(subject, f"[{key!r}]", lambda: subject[key])
 
 
 def _call(low: Lowering, node: ast.Call) -> Any:
     function = evaluate(low, node.func)
-    takes_place = hasattr(function, "takes_place")
+    takes_place = hasattr(function, "takes_place") and not isinstance(function, MethodType)
 
     def pointer(argument: ast.expr) -> Located:
         if not (takes_place and isinstance(argument, ast.Subscript)):

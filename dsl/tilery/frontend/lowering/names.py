@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from tilery.frontend.definitions import Definition
-from tilery.frontend.dependencies import Read
 from tilery.frontend.lowering.merging import is_integer_scalar
 from tilery.frontend.lowering.state import Frame, Lowering, Variables
 from tilery.frontend.nodes import walk_own
@@ -56,7 +55,7 @@ def lookup(low: Lowering, node: ast.Name) -> Any:
     if name in frame.variables:
         return frame.variables[name]
     try:
-        value = _read(low, frame.definition, name, partial(frame.definition.lookup, name))
+        value = low.read_from_python(frame.definition, name, partial(frame.definition.lookup, name))
     except KeyError:
         raise _unknown_name(low, node) from None
     if name in low.frame.vanished and not callable(value):
@@ -64,13 +63,6 @@ def lookup(low: Lowering, node: ast.Name) -> Any:
     if isinstance(value, TileConstant):
         with low.at(node):
             return require_constant(low, name, low.call(value, [], {}))
-    return value
-
-
-def _read(low: Lowering, owner: object, name: str, read: Callable[[], object]) -> Any:
-    value = plain(read())
-    if not low.in_tile_source:
-        low.dependencies.reads[id(owner), name] = Read(name, value, read)
     return value
 
 
@@ -89,19 +81,16 @@ def _unknown_name(low: Lowering, node: ast.Name) -> CompileError:
 
 def attribute(low: Lowering, owner: Any, name: str) -> Any:
     is_ours = isinstance(owner, tensor | Aggregate | dtypes.dtype)
-    known = [other for other in dir(owner) if not other.startswith("_")]
-    if low.in_tile_source and not isinstance(owner, _OPEN_TO_TILE_FILES):
-        known = []
-    if name in known or not (is_ours or low.in_tile_source):
-        with low.running_python(f"`.{name}`"):
-            if hasattr(owner, name):
-                read = partial(getattr, owner, name)
-                return (
-                    plain(read()) if is_ours or is_runtime(owner) else _read(low, owner, name, read)
-                )
+    is_closed = low.in_tile_source and not isinstance(owner, _OPEN_TO_TILE_FILES)
+    known = [] if is_closed else [other for other in dir(owner) if not other.startswith("_")]
+    with low.running_python(f"`.{name}`"):
+        if (name in known or not (is_ours or low.in_tile_source)) and hasattr(owner, name):
+            if is_ours or isinstance(owner, tuple):
+                return plain(getattr(owner, name))
+            return low.read_from_python(owner, name, partial(getattr, owner, name))
     if name == "value" and not is_runtime(owner):
         return owner  # It was a `constexpr` before lowering unwrapped it.
-    if is_number(owner) and name in dir(tensor.__new__(tensor)):
+    if is_number(owner) and name in tensor.attribute_names():
         return attribute(low, to_tensor(owner), name)
     subject = getattr(owner, "__name__", None)
     message = f"{f'`{subject}`' if subject else describe(owner)} has no attribute `{name}`"

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tilery.frontend.definitions import Definition
-from tilery.frontend.dependencies import Dependencies
+from tilery.frontend.dependencies import Dependencies, Read
 from tilery.frontend.nodes import span_of
 from tilery.language import limits
+from tilery.language.constants import plain
 from tilery.language.context import Context
-from tilery.language.values import Aggregate, tensor, type_text
+from tilery.language.values import Aggregate, is_runtime, tensor, type_text
 from tilery_compiler.diagnostics import CompileError, Span, TileryError
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Op, Value
@@ -157,6 +158,13 @@ class Lowering(Context):
             raise
         except blamed as error:
             raise self.error("bad-constant", f"cannot compute {what}: {error}") from error
+
+    def read_from_python(self, owner: object, name: str, read: Callable[[], object]) -> Any:
+        """A value that may be different at a later launch."""
+        value = plain(read())
+        if not (self.in_tile_source or is_runtime(value)):
+            self.dependencies.reads[id(owner), name] = Read(name, value, read)
+        return value
 
     def descend(self, block: Block) -> None:
         """Goes on inside a region."""
