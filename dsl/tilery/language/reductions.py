@@ -162,7 +162,7 @@ def reduce_or(input: Operand, axis: Any = None, keep_dims: Any = False) -> tenso
 
 
 def _extreme(kind: OpDef, input: Operand, axis: object, indexed: object, keep_dims: object) -> Any:
-    if is_number(input) and is_number(axis):
+    if is_number(input) and isinstance(axis, int | float):
         # A number has no axis, so this can only mean what it does in Python and in specs.
         return (builtins.max if kind is ops.MAX else builtins.min)(input, axis)
     x = of_kind(input, rules.DATA, f"`{kind}`")
