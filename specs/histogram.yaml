@@ -15,4 +15,6 @@ test:
   cases:
     - {N: 1000000, BINS: 256}
   ranges:
-    x: [where(I == u8, 0, -2), where(I == u8, 255, BINS + 1)]
+    x:
+      - where(I == u8, 0, -2)
+      - where(I == u8, 255, BINS + 1)

@@ -9,9 +9,12 @@ from typing import Annotated
 import typer
 
 import tilery
+from tilery.cli.bench import bench_command
 from tilery.cli.compile import compile_command
+from tilery.cli.fmt import fmt_command
 from tilery.cli.run import run_command
 from tilery.cli.schema import schema_command
+from tilery.cli.tune import tune_command
 from tilery_compiler.diagnostics import Diagnostic, TileryError
 
 app = typer.Typer(
@@ -23,6 +26,9 @@ app = typer.Typer(
 )
 app.command("run")(run_command)
 app.command("compile")(compile_command)
+app.command("tune")(tune_command)
+app.command("bench")(bench_command)
+app.command("fmt")(fmt_command)
 app.command("schema")(schema_command)
 
 

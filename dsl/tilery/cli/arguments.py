@@ -14,6 +14,9 @@ from tilery_compiler.diagnostics import Source, Span, TileryError, did_you_mean
 if TYPE_CHECKING:
     from tilery.specfile.model import Formulas, Spec
 
+SpecName = Annotated[
+    str, typer.Argument(metavar="SPEC", help="A spec's path, or a library kernel's name.")
+]
 Assignments = Annotated[
     list[str] | None,
     typer.Argument(
@@ -44,6 +47,24 @@ def find_file(name: str) -> Path:
         return library[name]
     hint = did_you_mean(name, library) or f"the library has {', '.join(library)}"
     raise usage_error(f"`{name}` is neither a file nor a library kernel", hint)
+
+
+def find_spec(name: str) -> Path:
+    path = find_file(name)
+    if path.suffix.lower() in (".tile", ".py"):
+        raise usage_error(f"`{path}` has no grid", "give the spec that names it")
+    return path
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def timed_target(name: str | None) -> str:
+    name = chosen_target(name)
+    if name.startswith(("interpreter", "sim")):
+        raise usage_error(f"times on `{name}` say nothing about a device", "use cpu or cuda")
+    return name
 
 
 def chosen_target(name: str | None) -> str:

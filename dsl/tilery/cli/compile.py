@@ -33,7 +33,7 @@ def compile_command(
     case: arguments.Case = None,
 ) -> None:
     """Show or save a stage of a kernel's compilation, for any target."""
-    from tilery.cli.files import replacing
+    from tilery.files import replacing
 
     path, target = arguments.find_file(file), arguments.chosen_target(target)
     if output and output.exists() and output.samefile(path):

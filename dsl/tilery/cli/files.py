@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
+from tilery.files import reason, replacing
 from tilery.runtime.reference import widened
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import BF16, F16, Array, DType
@@ -21,7 +18,7 @@ def load_array(path: Path, dtype: DType | None) -> Array:
         with path.open("rb") as file:
             array: Array = np.lib.format.read_array(file, allow_pickle=False)
     except OSError as error:
-        raise CallError("unreadable-file", f"cannot read `{path}`: {_reason(error)}") from None
+        raise CallError("unreadable-file", f"cannot read `{path}`: {reason(error)}") from None
     except Exception as error:  # A damaged header can raise whatever parsing Python can.
         message = f"`{path}` is not a .npy file of numbers: {error}"
         raise CallError("unreadable-file", message, help="write it with `numpy.save`") from None
@@ -45,27 +42,3 @@ def save_array(path: Path, array: Array) -> None:
     """bf16 and fp8 are saved as f32, since `.npy` has no name for them."""
     with replacing(path) as file:
         np.save(file, array if array.dtype == F16.numpy else widened(array))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    is_device = path.exists() and not path.is_file()
-    final = path if is_device else path.resolve()
-    draft = final if is_device else final.with_name(f".{final.name}.{os.getpid()}")
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                yield file
-            if not is_device:
-                draft.replace(final)
-        finally:
-            if not is_device:
-                draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise CallError("unwritable-file", f"cannot write `{path}`: {_reason(error)}") from None
-
-
-def _reason(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()

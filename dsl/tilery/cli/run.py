@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -18,17 +17,9 @@ if TYPE_CHECKING:
     from tilery.specfile.model import Spec
     from tilery_compiler.ir.types import Array
 
-#: Given fresh copies of what it changes, a call gives the arrays that it wrote, by name.
-Prepare = Callable[[], Callable[[], dict[str, "Array"]]]
-
-_SECONDS_TIMED = 0.5
-_MOST_RUNS = 50
-
 
 def run_command(
-    spec_name: Annotated[
-        str, typer.Argument(metavar="SPEC", help="A spec's path, or a library kernel's name.")
-    ],
+    spec_name: arguments.SpecName,
     assignments: arguments.Assignments = None,
     output: Annotated[
         Path | None,
@@ -43,10 +34,9 @@ def run_command(
 
     from tilery.cli.files import save_array
     from tilery.specfile.reader import load_spec
+    from tilery.tuning.timing import op_call, timed
 
-    path, target = arguments.find_file(spec_name), arguments.chosen_target(target)
-    if path.suffix.lower() == ".tile":
-        raise arguments.usage_error(f"`{path}` has no grid", "run the spec that names it")
+    path, target = arguments.find_spec(spec_name), arguments.chosen_target(target)
     spec = load_spec(path)
     sample = _sample(spec, target, assignments, case)
     arrays = sample.make_arrays(np.random.default_rng(seed))
@@ -57,7 +47,7 @@ def run_command(
         _row("with", " ".join(f"{name}={value}" for name, value in values.items()))
 
     with targets.target(target):
-        outputs, seconds = _timed(_op_call(spec, arrays, sample.values))
+        outputs, seconds = timed(op_call(spec, arrays, sample.values))
     if output:
         for name, array in outputs.items():
             save_array(output / f"{name}.npy", array)
@@ -87,38 +77,6 @@ def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | 
         ) from None
 
 
-def _op_call(spec: Spec, arrays: Mapping[str, Array], values: Mapping[str, Any]) -> Prepare:
-    from tilery.runtime.op import Op
-
-    op, parameters = Op(spec), spec.signature.parameters
-    returned = [p.name for p in parameters if p.access == "out"]
-
-    def prepare() -> Callable[[], dict[str, Array]]:
-        changed = [p.name for p in parameters if p.access != "in" and p.name in arrays]
-        copies = {name: arrays[name].copy() for name in changed}
-
-        def call() -> dict[str, Array]:
-            result = op(**{**arrays, **copies, **values})
-            results = zip(returned, result if isinstance(result, tuple) else [result], strict=False)
-            return copies | {name: array for name, array in results if array is not None}
-
-        return call
-
-    return prepare
-
-
-def _timed(prepare: Prepare) -> tuple[dict[str, Array], float]:
-    """The results of a first call, which may compile, and the best time of those after it."""
-    results = prepare()()
-    times: list[float] = []
-    while len(times) < _MOST_RUNS and sum(times) < _SECONDS_TIMED:
-        call = prepare()
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return results, min(times)
-
-
 def _report(
     spec: Spec,
     sample: Sample,
@@ -127,20 +85,21 @@ def _report(
     seconds: float,
 ) -> bool:
     from tilery.runtime.reference import Reference, compare
+    from tilery.tuning.timing import duration, timed
 
     if spec.test.reference is None:
         for name, array in outputs.items():
             _row(name, _described(array), "not checked: the spec has no `test.reference`")
-        _row("time", _duration(seconds))
+        _row("time", duration(seconds))
         return True
     reference = Reference(spec)
-    expected, reference_seconds = _timed(lambda: reference.prepare(arrays, sample.scope))
+    expected, reference_seconds = timed(lambda: reference.prepare(arrays, sample.scope))
     comparisons = {n: compare(spec, sample.scope, a, expected[n]) for n, a in outputs.items()}
     for name, found in comparisons.items():
         verdict = f"WRONG: {found.fault}" if found.fault else "matches the reference"
         _row(name, _described(outputs[name]), f"largest error {found.largest_error:.2g}, {verdict}")
     ratio = f"{reference_seconds / seconds:.2f}x the speed of {reference.name}"
-    _row("time", _duration(seconds), f"{ratio} ({_duration(reference_seconds)})")
+    _row("time", duration(seconds), f"{ratio} ({duration(reference_seconds)})")
     return not any(found.fault for found in comparisons.values())
 
 
@@ -152,7 +111,3 @@ def _described(array: Array) -> str:
     from tilery.runtime.arrays import NUMPY
 
     return str(NUMPY.layout("", array))
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.0f} us" if seconds < 1e-3 else f"{seconds * 1e3:,.2f} ms"

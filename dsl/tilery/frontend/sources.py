@@ -30,7 +30,7 @@ def read_source(
         raise error("unreadable-file", f"cannot read `{name}`: {reason.lower()}", span) from None
     if len(data) > limits.FILE_BYTES:
         raise error("limit", f"`{name}` is over the limit of {limits.FILE_BYTES:,} bytes", span)
-    encoding = _encoding(data)
+    encoding = encoding_of(data)
     try:
         return source_from_text(name, data.decode(encoding))
     except UnicodeDecodeError as problem:
@@ -45,7 +45,7 @@ def source_from_text(name: str, text: str) -> Source:
     return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 
-def _encoding(data: bytes) -> str:
+def encoding_of(data: bytes) -> str:
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):
             return encoding

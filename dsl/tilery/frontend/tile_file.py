@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,9 @@ from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.sources import read_source, source_from_text
 from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError, Source, Span
+
+#: Gives the text of a file, given its path and the place that names it.
+Read = Callable[[str, Span | None], Source]
 
 
 @dataclass(eq=False)
@@ -65,18 +68,21 @@ class TileKernel(TileHelper):
         return self.signature.parameters
 
 
-def load_tile_file(path: str | os.PathLike[str], span: Span | None = None) -> TileFile:
+def load_tile_file(
+    path: str | os.PathLike[str], span: Span | None = None, read: Read = read_source
+) -> TileFile:
     """Parses a file and checks its signatures. `span` is the place that names the file."""
-    return _Loader().load(read_source(path, span))
+    return _Loader(read).load(read(os.fspath(path), span))
 
 
 def load_tile_text(text: str, name: str = "<text>") -> TileFile:
     """As `load_tile_file`, for a file called `name` that holds `text`."""
-    return _Loader().load(source_from_text(name, text))
+    return _Loader(read_source).load(source_from_text(name, text))
 
 
 class _Loader:
-    def __init__(self) -> None:
+    def __init__(self, read: Read) -> None:
+        self._read = read
         self._loaded: dict[str, TileFile] = {}
         #: The names of the files that are being loaded, by their real paths.
         self._chain: dict[str, str] = {}
@@ -105,7 +111,7 @@ class _Loader:
         return file
 
     def _import(self, path: str, span: Span) -> TileFile:
-        source = read_source(path, span)
+        source = self._read(path, span)
         key = os.path.realpath(path)
         if key in self._chain:
             message = f"these files import each other: {' -> '.join([*self._chain.values(), path])}"

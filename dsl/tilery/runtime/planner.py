@@ -10,25 +10,30 @@ from itertools import combinations
 from typing import Any
 
 from tilery.frontend.expressions import Expression
+from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter
-from tilery.frontend.tile_file import TileKernel
 from tilery.runtime.binding import Binding
+from tilery.runtime.inspection import Inspected
 from tilery.runtime.layout import Layout
+from tilery.runtime.options import as_options
 from tilery.runtime.plan import Allocation, Copy, Fill, Plan, PlannedLaunch
-from tilery.runtime.scope import View
+from tilery.runtime.scope import Scalar, View
 from tilery.runtime.specializer import Specializer
-from tilery.runtime.targets import device_of
+from tilery.runtime.targets import checks, device_of
+from tilery.runtime.tuned import with_tuning
 from tilery.runtime.values import as_grid, scalar_converter, shown
 from tilery.runtime.variants import Variants
-from tilery.specfile.model import Spec, Step, is_array, names_in
+from tilery.specfile.model import Launch, Spec, Step, is_array, names_in
+from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import Shape
 
 
 def plan_call(
-    spec: Spec, variants: Mapping[TileKernel, Variants], target: str, given: Mapping[str, Any]
+    spec: Spec, variants: Mapping[AnyKernel, Variants], target: str, given: Mapping[str, Any]
 ) -> Plan:
     """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values."""
+    spec = with_tuning(spec, target, given)
     packed: frozenset[str] = frozenset()
     while True:
         try:
@@ -49,7 +54,7 @@ class _Planner:
     def __init__(
         self,
         spec: Spec,
-        variants: Mapping[TileKernel, Variants],
+        variants: Mapping[AnyKernel, Variants],
         target: str,
         given: Mapping[str, Any],
         packed: frozenset[str],
@@ -59,7 +64,10 @@ class _Planner:
         self._device = device_of(target)
         self.plan = Plan()
 
-        op = Binding(spec.name, spec.signature, given, spec.types)
+        known = spec.keywords
+        op = Binding(
+            spec.name, spec.signature, {n: given[n] for n in given if n in known}, spec.types
+        )
         self._scope = op.scope
         arrays = list(filter(is_array, spec.signature.parameters))
         for parameter in arrays:
@@ -151,7 +159,7 @@ class _Planner:
         binding.settle()
 
         views = {parameter.name: binding.scope[parameter.name] for parameter in arrays}
-        specializer = Specializer(binding, views)
+        specializer = Specializer(binding, views, self._variants[kernel], self._target)
         for parameter in arrays:
             if parameter.kind == "pointer" and not self._spec.is_bare and views[parameter.name]:
                 _check_strides_known(views[parameter.name], strides_passed)
@@ -159,9 +167,24 @@ class _Planner:
         extents = [extent.evaluate(binding.scope) for extent in launch.grid] or [1]
         grid = as_grid(extents, [extent.span for extent in launch.grid])
         if 0 not in grid:
-            planned = specializer.launch(self._variants[kernel], self._target, grid)
+            planned = specializer.launch(kernel, self._options(launch, binding), grid)
             self._note_writes(planned, binding, views)
+            if checks(self._target):
+                planned.inspected = [self._inspected(p.place, views[p.name]) for p in planned.pointers]
             self.plan.actions.append(planned)
+
+    def _inspected(self, place: int, view: View) -> Inspected:
+        declared = self._spec.signature.by_name.get(view.name)
+        is_filled = any(isinstance(a, Fill) and a.slot == view.slot for a in self.plan.actions)
+        is_output = declared is None or (declared.access == "out" and declared.kind == "array")
+        is_blank = is_output and not is_filled and self._target == "interpreter"
+        return Inspected(place, view.slot, view.layout, is_blank)
+
+    def _options(self, launch: Launch, binding: Binding) -> Options:
+        """The caller's, then the spec's. An array or a scalar of such a name is no option."""
+        given = {n: v for n, v in self._given.items() if not isinstance(v, View | Scalar)}
+        stated = {n: e.evaluate(binding.scope) for n, e in launch.options.items() if n not in given}
+        return as_options(stated | given)
 
     def _define_step_names(self, step: Step, binding: Binding) -> set[tuple[int, int]]:
         """Returns a set that gathers the slot and the axis of each stride that `bind` passes on."""

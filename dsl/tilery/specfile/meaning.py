@@ -6,6 +6,7 @@ import ast
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Parameter
@@ -98,12 +99,16 @@ def _check_launch(
     override = Node(node.entries(device), node.span)
     constants = node.entries("constants") | override.entries("constants")
     yield from _check_constants(spec, step, launch, constants, declared)
-    for tune in filter(None, (node.get("tune"), override.get("tune"))):
-        keys = {key.value: key for key in tune.listed("key")}
-        yield from _check_keys(keys, known, "size")
+    if launch.tune:
+        tune = override.get("tune") or node.value["tune"]
         tunable = [p.name for p in signature.parameters if p.kind == "const"]
-        tunable += (*launch.constants, *OPTIONS)
+        tunable = [
+            name for name in (*tunable, *launch.constants, *OPTIONS) if name not in step.bind
+        ]
         yield from _check_keys(tune.entries("space"), tunable, "constant")
+        yield from _check_names((v for values in launch.tune.space.values() for v in values), known)
+        settled = [*names_in(spec.signature), *spec.constants(device)]
+        yield from _check_names(launch.tune.key, (n for n in settled if n not in launch.tune.space))
 
 
 def _no_guess(found: Diagnostic) -> bool:
@@ -121,6 +126,8 @@ def _check_constants(
     formulas = [*spec.require, *step.bind.values()]
     for other in step.launches.values():
         formulas += (*other.grid, *other.constants.values(), *other.options.values())
+        if other.tune:
+            formulas += (*other.tune.key, *chain(*other.tune.space.values()))
     used = {name for formula in formulas for name in formula.names}
     inputs = [p for p in step.kernel.parameters if p.access != "out" and not p.optional]
     given = {axis.name for parameter in inputs for axis in parameter.shape}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tilery.frontend.expressions import Expression
+from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter, Signature
-from tilery.frontend.tile_file import TileKernel
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import DType
 
@@ -20,17 +20,43 @@ Formulas: TypeAlias = Mapping[str, Expression]
 
 
 @dataclass(frozen=True)
+class Winner:
+    """An entry of a tuning file: the fastest settings of a step, for some types and a key."""
+
+    step: int
+    types: Mapping[str, str]
+    #: Values by the text of their expression.
+    key: Mapping[str, object]
+    #: The text of each value. Empty if the spec's own settings won.
+    settings: Mapping[str, str]
+    #: Those of the call that was timed.
+    sizes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Tune:
+    key: tuple[Expression, ...]
+    space: Mapping[str, tuple[Expression, ...]]
+
+    def settings_of(self, winner: Winner) -> Formulas:
+        """Those of a winner's settings that the space offers."""
+        offered = ((name, value) for name, values in self.space.items() for value in values)
+        return {name: value for name, value in offered if winner.settings.get(name) == value.text}
+
+
+@dataclass(frozen=True)
 class Launch:
     """The settings for one device, with its overrides applied."""
 
     grid: tuple[Expression, ...] = ()
     constants: Formulas = field(default_factory=dict)
     options: Formulas = field(default_factory=dict)
+    tune: Tune | None = None
 
 
 @dataclass(frozen=True)
 class Step:
-    kernel: TileKernel
+    kernel: AnyKernel
     #: By device.
     launches: Mapping[str, Launch]
     bind: Formulas = field(default_factory=dict)
@@ -64,9 +90,11 @@ class Spec:
     test: Testing = field(default_factory=Testing)
     #: Made from a kernel alone, so each call gives the grid and every array.
     is_bare: bool = False
+    #: By model of device, such as `cpu-znver3`.
+    tunings: Mapping[str, tuple[Winner, ...]] = field(default_factory=dict)
 
     @classmethod
-    def of_kernel(cls, kernel: TileKernel) -> Spec:
+    def of_kernel(cls, kernel: AnyKernel) -> Spec:
         step = Step(kernel, dict.fromkeys(DEVICES, Launch()))
         return cls(kernel.name, kernel.signature, (step,), is_bare=True)
 
@@ -92,6 +120,29 @@ class Spec:
     def constants(self, device: str) -> Formulas:
         """The constants that the op's own shapes and conditions may use."""
         return self.steps[0].launches[device].constants if len(self.steps) == 1 else {}
+
+    def tune_of(self, winner: Winner, device: str) -> Tune | None:
+        """The tuning that a winner came from; None if that has changed since."""
+        steps = dict(enumerate(self.steps))
+        tune = steps[winner.step].launches[device].tune if winner.step in steps else None
+        if tune is None or winner.key.keys() != {formula.text for formula in tune.key}:
+            return None
+        is_whole = tune.settings_of(winner).keys() == winner.settings.keys() == tune.space.keys()
+        return tune if is_whole or not winner.settings else None
+
+    def with_settings(self, number: int, device: str, settings: Formulas) -> Spec:
+        """With other constants and options for one of the steps."""
+        steps = list(self.steps)
+        launch = steps[number].launches[device]
+        options = {name: value for name, value in settings.items() if name in OPTIONS}
+        constants = {name: value for name, value in settings.items() if name not in OPTIONS}
+        launch = replace(
+            launch,
+            constants={**launch.constants, **constants},
+            options={**launch.options, **options},
+        )
+        steps[number] = replace(steps[number], launches={**steps[number].launches, device: launch})
+        return replace(self, steps=tuple(steps))
 
 
 def names_in(signature: Signature) -> list[str]:

@@ -1,7 +1,7 @@
 """Turns a spec's file into a `Spec`.
 
 The checks come in rounds: YAML, structure, expressions and kernels, then names. A round reports
-all that it finds, and the next one runs only if it finds nothing.
+all that it finds, and the next one runs on what can be made of the rest.
 """
 
 from __future__ import annotations
@@ -10,36 +10,31 @@ import ast
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tilery.frontend.expressions import Expression, parse_expression
 from tilery.frontend.nodes import placed
 from tilery.frontend.signature import Parameter, Signature, parse_parameter
-from tilery.frontend.sources import read_source
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.specfile.document import Node, parse_document
 from tilery.specfile.meaning import meaning_findings
-from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing
-from tilery.specfile.schema import structure_findings
+from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing, Tune
+from tilery.specfile.origins import Origin
+from tilery.specfile.schema import check_structure
+from tilery.specfile.tuned import parse_tuning, tuning_sources
 from tilery_compiler.diagnostics import Diagnostic, Span, SpecError, TileryError, did_you_mean
 from tilery_compiler.ir.types import DType
 
 
-def load_spec(path: str | os.PathLike[str]) -> Spec:
+def load_spec(path: str | os.PathLike[str], origin: Origin | None = None) -> Spec:
     """Raises the first finding."""
-    reader = _Reader()
+    reader = SpecReader(origin)
     spec = reader.read(Path(path))
     if spec is None:
         raise reader.errors[0]
     return spec
-
-
-def check_spec(path: str | os.PathLike[str]) -> list[Diagnostic]:
-    """Every finding, short of compiling the kernels."""
-    reader = _Reader()
-    reader.read(Path(path))
-    return [error.diagnostic for error in reader.errors]
 
 
 def kernel_named(file: TileFile, name: str, span: Span | None = None) -> TileKernel:
@@ -51,18 +46,28 @@ def kernel_named(file: TileFile, name: str, span: Span | None = None) -> TileKer
     return file.kernels[name]
 
 
-class _Reader:
-    def __init__(self) -> None:
+class SpecReader:
+    """Reads one spec, and gathers every finding short of compiling its kernels."""
+
+    def __init__(self, origin: Origin | None = None) -> None:
+        self._origin = origin or Origin()
         self.errors: list[TileryError] = []
 
     def read(self, path: Path) -> Spec | None:
+        """None if there are errors."""
         with self._recorded():
-            root = parse_document(read_source(path, error=SpecError))
-            self._report(structure_findings(root))
-            spec = None if self.errors else self._spec(root, path.parent)
-            if spec:
-                self._report(meaning_findings(spec, root))
-            return None if self.errors else spec
+            document = parse_document(self._origin.read(path, None, SpecError))
+            root, findings = check_structure(document)
+            self._report(findings)
+            if root is None or (spec := self._spec(root, path.parent)) is None:
+                return None
+            findings = meaning_findings(spec, root)
+            # What could not be read may be what uses a name.
+            self._report([f for f in findings if f.code != "spec-unused" or not self.errors])
+            tunings = {}
+            if any(launch.tune for step in spec.steps for launch in step.launches.values()):
+                tunings = {m: parse_tuning(s) for m, s in tuning_sources(path, self._origin)}
+            return None if self.errors else replace(spec, tunings=tunings)
         return None
 
     def _report(self, findings: list[Diagnostic]) -> None:
@@ -87,7 +92,7 @@ class _Reader:
         require = tuple(map(self._expression, root.listed("require")))
         test = self._testing(root)
         parameters = self._parameters(root.entries("params"))
-        if self.errors:
+        if len(steps) < len(found) or len(parameters) < len(root.entries("params")):
             return None
         has_params = root.get("params") is not None
         signature = Signature(parameters, SpecError) if has_params else steps[0].kernel.signature
@@ -105,7 +110,9 @@ class _Reader:
                 message = "this release compiles only `.tile` sources"
                 raise SpecError("unsupported-source", message, node.span)
             # A spec written on Windows should work elsewhere.
-            return load_tile_file(folder / node.value.replace("\\", "/"), node.span)
+            return load_tile_file(
+                folder / node.value.replace("\\", "/"), node.span, self._origin.read
+            )
         return None
 
     def _step(self, node: Node, file: TileFile | None) -> Step | None:
@@ -123,6 +130,17 @@ class _Reader:
             tuple(map(self._expression, override.listed("grid") or node.listed("grid"))),
             self._formulas(node.entries("constants") | override.entries("constants")),
             self._formulas({name: settings[name] for name in OPTIONS if name in settings}),
+            self._tune(settings["tune"]) if "tune" in settings else None,
+        )
+
+    def _tune(self, node: Node) -> Tune:
+        space = node.value["space"]
+        return Tune(
+            tuple(map(self._expression, node.listed("key"))),
+            {
+                name: tuple(map(self._expression, space.listed(name) or [values]))
+                for name, values in node.entries("space").items()
+            },
         )
 
     def _parameters(self, entries: Mapping[str, Node]) -> list[Parameter]:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import json
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import cache, partial
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
@@ -36,20 +38,63 @@ def _validator() -> Validator:
     return Draft202012Validator(json.loads(schema_text()))
 
 
-def structure_findings(root: Node) -> list[Diagnostic]:
-    """Everything that the schema refuses: unknown keys first, since they explain missing ones."""
+def check_structure(root: Node) -> tuple[Node | None, list[Diagnostic]]:
+    """Everything that the schema refuses, and the tree mended so that checking can go on.
+
+    The tree is None if a fault lies where other parts of the spec depend on it.
+    """
     found: dict[tuple[object, str], Diagnostic] = {}
-    for error in _validator().iter_errors(root.plain()):
-        for finding in _findings(error, root):
+    errors = list(_validator().iter_errors(root.plain()))
+    while True:
+        # Unknown keys go first: one that is misspelt also explains the key that is missing.
+        unknown = [error for error in errors if error.validator == "additionalProperties"]
+        for finding in (f for error in unknown or errors for f in _findings(error, root)):
             found.setdefault((finding.span, finding.message), finding)
+        mendable = unknown or list(filter(_is_apart, errors))
+        if not mendable:
+            break
+        for error in sorted(mendable, key=lambda error: -len(error.absolute_path)):
+            root = _mended(root, error)
+        errors = list(_validator().iter_errors(root.plain()))
 
     def order(finding: Diagnostic) -> tuple[object, ...]:
         assert finding.span
-        causes = ("spec-version", "spec-unknown-key")
-        rank = causes.index(finding.code) if finding.code in causes else len(causes)
-        return rank, finding.span.line, finding.span.column
+        return finding.code != "spec-version", finding.span.line, finding.span.column
 
-    return sorted(found.values(), key=order)
+    return None if errors else root, sorted(found.values(), key=order)
+
+
+def _is_apart(error: ValidationError) -> bool:
+    path = list(error.absolute_path)
+    is_type = path[:1] == ["types"] and error.validator == "enum"
+    return is_type or path[:1] in (["doc"], ["test"], ["require"])
+
+
+def _mended(root: Node, error: ValidationError) -> Node:
+    path = list(error.absolute_path)
+    if error.validator == "additionalProperties":
+        schema: Any = error.schema
+        return _edited(root, path, partial(_with_known_keys, known=schema["properties"]))
+    if path[0] == "types":
+        return _edited(root, path, lambda node: replace(node, value="f32"))
+    return replace(root, value={key: node for key, node in root.value.items() if key != path[0]})
+
+
+def _edited(node: Node, path: list[Any], change: Callable[[Node], Node]) -> Node:
+    if not path:
+        return change(node)
+    value = node.value.copy()
+    value[path[0]] = _edited(value[path[0]], path[1:], change)
+    return replace(node, value=value)
+
+
+def _with_known_keys(node: Node, known: Collection[str]) -> Node:
+    """An unknown key stands for the absent one that it is close to, or is left out."""
+    entries = {key: child for key, child in node.value.items() if key in known}
+    for key, child in node.value.items():
+        if close := difflib.get_close_matches(key.lower(), known, n=1):
+            entries.setdefault(close[0], child)
+    return replace(node, value=entries)
 
 
 def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:

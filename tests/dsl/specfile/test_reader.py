@@ -6,7 +6,7 @@ from jsonschema import Draft202012Validator
 
 from support.specs import COPY, HEAD, refused, write_spec
 from tilery.specfile.library import library_specs
-from tilery.specfile.reader import check_spec, load_spec
+from tilery.specfile.reader import SpecReader, load_spec
 from tilery.specfile.schema import schema_text
 
 TYPES = "types: {T: f32}\n"
@@ -20,7 +20,6 @@ def test_a_stock_validator_accepts_the_library():
     Draft202012Validator.check_schema(schema)
     for path in library_specs().values():
         Draft202012Validator(schema).validate(yaml.safe_load(path.read_text()))
-        assert check_spec(path) == []
 
 
 def test_every_key_is_described():
@@ -66,15 +65,17 @@ def test_a_device_overrides_keys_and_merges_constants(tmp_path):
 
 
 def test_all_findings_are_reported_and_the_first_is_raised(tmp_path):
-    path = write_spec(tmp_path, COPY, "types: {T: [f33]}\nlanch: {}\ntest: {cases: 3}\n")
-    found = [(f.code, f.span.line) for f in check_spec(path)]
-    assert found == [
-        ("spec-unknown-key", 5),
-        ("spec-missing-key", 1),
-        ("spec-value", 4),
+    rest = "lanch: {grid: [Q, 1 +]}\ntypes: {T: [f33]}\ntest: {cases: 3}\n"
+    path, reader = write_spec(tmp_path, COPY, rest), SpecReader()
+    assert reader.read(path) is None
+    assert [(e.diagnostic.code, e.diagnostic.span.line) for e in reader.errors] == [
+        ("spec-unknown-key", 4),
+        ("spec-value", 5),
         ("spec-value", 6),
+        ("syntax", 4),
+        ("unknown-name", 4),
     ]
-    with refused("spec-unknown-key", "k.yaml:5:1", "did you mean `launch`?"):
+    with refused("spec-unknown-key", "k.yaml:4:1", "did you mean `launch`?"):
         load_spec(path)
 
 

@@ -1,0 +1,108 @@
+"""`tilery tune`."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilery.cli import arguments
+from tilery.runtime.targets import device_of
+from tilery_compiler.diagnostics import SpecError
+
+if TYPE_CHECKING:
+    from tilery.specfile.model import Spec, Winner
+    from tilery.tuning.search import Search, Trial
+
+
+def tune_command(
+    spec_name: arguments.SpecName,
+    assignments: arguments.Assignments = None,
+    budget: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to search, in all.")
+    ] = 60,
+    target: arguments.Target = None,
+    case: Annotated[
+        int | None, typer.Option(min=1, help="Only this test case. [default: each of them]")
+    ] = None,
+) -> None:
+    """Search a spec's tune.space, and keep the fastest settings in a file beside it."""
+    from tilery.runtime.tuned import model_of
+    from tilery.specfile.reader import load_spec
+    from tilery.specfile.tuned import tuning_path
+    from tilery.tuning.search import Search
+
+    path, target = arguments.find_spec(spec_name), arguments.timed_target(target)
+    spec, device = replace(load_spec(path), tunings={}), device_of(target)
+    tunes = {n: tune for n, step in enumerate(spec.steps) if (tune := step.launches[device].tune)}
+    if not tunes:
+        hint = "add, under `launch`, such as `tune: {key: [N], space: {BLOCK: [256, 1024]}}`"
+        raise SpecError("nothing-to-tune", f"`{path}` has no `tune` for {device}", help=hint)
+    given = arguments.parse_assignments(spec, assignments)
+    if fixed := [name for tune in tunes.values() for name in tune.space if name in given]:
+        raise arguments.usage_error(f"`{fixed[0]}` is being tuned, so it cannot be given")
+    is_one = case or not spec.test.cases or given.keys() - spec.types.keys()
+    cases = [arguments.chosen_case(spec, case)] if is_one else spec.test.cases
+
+    deadline, left = time.monotonic() + budget, len(cases) * len(tunes)
+    done = []
+    for formulas in cases:
+        best = spec
+        for step in tunes:
+            search = Search(best, step, target, given, formulas)
+            if (slot := _slot(search.entry({}))) not in done:
+                done.append(slot)
+                winner = _run(search, (deadline - time.monotonic()) / left)
+                _keep(path, model_of(target), spec, device, search.entry(winner.settings))
+                best = best.with_settings(step, device, winner.settings)
+            left -= 1
+    print(f"saved {tuning_path(path, model_of(target))}")
+
+
+def _slot(entry: Winner) -> tuple[object, ...]:
+    return entry.step, entry.types, entry.key
+
+
+def _run(search: Search, seconds: float) -> Trial:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from tilery.tuning.timing import duration
+
+    entry = search.entry({})
+    kernel = search.spec.steps[search.step].kernel.name
+    print(kernel, *(f"{name}={value}" for name, value in {**entry.types, **entry.sizes}.items()))
+    console = Console(stderr=True)
+    # Drawing only between trials keeps another thread from disturbing them.
+    with Progress(
+        console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
+    ) as progress:
+        task = progress.add_task("  tuning", total=search.count)
+        winner = search.run(seconds, lambda _: progress.update(task, advance=1, refresh=True))
+
+    trials, own = search.trials, search.trials[0]
+    print(f"  tried    {len(trials) - 1} of {search.count - 1} candidates")
+    refused = [(trial, *trial.refusal) for trial in trials if trial.refusal]
+    for code, count in Counter(code for _, code, _ in refused).items():
+        first, message = next((trial, text) for trial, kind, text in refused if kind == code)
+        print(f"  rejected {count} for {code}, such as {first}: {message}")
+    gain = f", {own.seconds / winner.seconds:.2f}x the speed of {own}"
+    remark = "" if winner is own or own.refusal else gain
+    print(f"  best     {winner}: {duration(winner.seconds)}{remark}")
+    return winner
+
+
+def _keep(path: Path, model: str, spec: Spec, device: str, entry: Winner) -> None:
+    """Saves after each search, so that stopping early keeps what has been found."""
+    from tilery.files import publish
+    from tilery.frontend.sources import read_source
+    from tilery.specfile.tuned import parse_tuning, tuning_path, tuning_text
+
+    file = tuning_path(path, model)
+    earlier = parse_tuning(read_source(file)) if file.exists() else ()
+    kept = [old for old in earlier if _slot(old) != _slot(entry) and spec.tune_of(old, device)]
+    publish(file, tuning_text([*kept, entry]))

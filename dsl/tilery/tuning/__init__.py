@@ -1,0 +1,1 @@
+"""Times ops, and searches a spec's `tune.space` for the fastest settings."""

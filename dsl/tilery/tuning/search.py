@@ -1,0 +1,153 @@
+"""The search of one step's `tune.space`, for one call."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tilery.runtime import targets
+from tilery.runtime.reference import Reference, compare
+from tilery.runtime.samples import Sample
+from tilery.runtime.tuned import key_of
+from tilery.specfile.model import Formulas, Spec, Winner
+from tilery.tuning.timing import Prepare, op_call, timed
+from tilery_compiler.diagnostics import CallError, SpecError, TileryError
+from tilery_compiler.ir.types import Array
+
+MOST_CANDIDATES = 100_000
+_SECONDS_EACH = 0.1
+#: The fastest few are timed again in turns, since the machine's speed drifts during a search.
+_FINALISTS, _FINAL_ROUNDS = 3, 3
+#: Less than this is taken for noise, and the spec's own settings stay.
+_LEAST_GAIN = 1.02
+
+
+@dataclass
+class Trial:
+    #: Empty for the spec's own.
+    settings: Formulas
+    seconds: float = math.inf
+    #: Why it cannot win, as a code and a message.
+    refusal: tuple[str, str] | None = None
+    call: Prepare | None = None
+
+    def __str__(self) -> str:
+        settings = " ".join(f"{name}={value}" for name, value in self.settings.items())
+        return settings or "the spec's own settings"
+
+
+@dataclass
+class Search:
+    spec: Spec
+    step: int
+    target: str
+    #: NumPy arrays and values, and the test case that supplies the rest.
+    given: Mapping[str, Any]
+    case: Formulas
+    trials: list[Trial] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._device = targets.device_of(self.target)
+        tune = self.spec.steps[self.step].launches[self._device].tune
+        assert tune
+        self._tune = tune
+        count = math.prod(map(len, tune.space.values()))
+        if count > MOST_CANDIDATES:
+            message = f"`tune.space` has {count:,} candidates; the limit is {MOST_CANDIDATES:,}"
+            raise SpecError("limit", message, next(iter(tune.space.values()))[0].span)
+        rng = np.random.default_rng(0)
+        choices = list(itertools.product(*tune.space.values()))
+        self._untried = [
+            dict(zip(tune.space, choices[i], strict=True)) for i in rng.permutation(count)
+        ]
+        self.count = count + 1
+        # The first candidate fills in, should the spec have no values of its own.
+        case = {name: value for name, value in self.case.items() if name not in tune.space}
+        self.sample = Sample(self._with(self._untried[0]), self._device, self.given, case)
+        self._arrays = self.sample.make_arrays(rng)
+        self._expected: Mapping[str, Array] | None = None
+
+    def _with(self, settings: Formulas) -> Spec:
+        return self.spec.with_settings(self.step, self._device, settings)
+
+    def entry(self, settings: Formulas) -> Winner:
+        scope = self.sample.scope
+        return Winner(
+            self.step,
+            {name: str(scope[name]) for name in self.spec.types},
+            key_of(self._tune, scope),
+            {name: value.text for name, value in settings.items()},
+            {name: scope[name] for name in self.spec.signature.sizes},
+        )
+
+    def run(self, seconds: float, on_trial: Callable[[Trial], None]) -> Trial:
+        """The winner. The spec's own settings and one candidate are tried, whatever the time."""
+        deadline = time.monotonic() + seconds
+        if self.spec.test.reference:
+            self._expected = Reference(self.spec).prepare(self._arrays, self.sample.scope)()
+        with targets.target(self.target):
+            on_trial(self._try({}))
+            while self._untried and (len(self.trials) < 2 or time.monotonic() < deadline):
+                on_trial(self._try(self._next()))
+            return self._final()
+
+    def _ranking(self) -> list[Trial]:
+        return sorted((t for t in self.trials if not t.refusal), key=lambda trial: trial.seconds)
+
+    def _next(self) -> Formulas:
+        """The candidate closest to the best so far: time may not last for all of them."""
+        best = next((trial.settings for trial in self._ranking() if trial.settings), None)
+        own = self.spec.steps[self.step].launches[self._device].constants
+        texts = {name: value.text for name, value in (best or own).items()}
+        distances = [sum(v.text != texts.get(n) for n, v in c.items()) for c in self._untried]
+        return self._untried.pop(distances.index(min(distances)))
+
+    def _try(self, settings: Formulas) -> Trial:
+        self.trials.append(trial := Trial(settings))
+        call = op_call(self._with(settings), self._arrays, self.sample.values)
+        try:
+            # A new array may hold an earlier candidate's results where this one writes nothing.
+            outputs = call({name: _poison(array) for name, array in call()().items()})()
+            if fault := self._fault(outputs):
+                trial.refusal = "wrong-result", fault
+            else:
+                trial.call, trial.seconds = call, timed(call, _SECONDS_EACH)[1]
+        except TileryError as error:
+            trial.refusal = error.diagnostic.code, error.diagnostic.message
+        return trial
+
+    def _fault(self, outputs: Mapping[str, Array]) -> str | None:
+        self._expected = self._expected or outputs
+        for name, array in outputs.items():
+            if fault := compare(self.spec, self.sample.scope, array, self._expected[name]).fault:
+                return f"`{name}` is wrong: {fault}"
+        return None
+
+    def _final(self) -> Trial:
+        own, ranking = self.trials[0], self._ranking()
+        if not ranking:
+            hint = "\nhelp: ".join(f"{t}: {t.refusal[1]}" for t in self.trials[:3] if t.refusal)
+            message = f"none of the {len(self.trials)} settings tried gives the right results"
+            raise CallError("tuning-failed", message, help=hint)
+        finalists = [t for place, t in enumerate(ranking) if place < _FINALISTS or t is own]
+        rounds = [
+            [timed(trial.call, _SECONDS_EACH / 2)[1] for trial in finalists if trial.call]
+            for _ in range(_FINAL_ROUNDS)
+        ]
+        for trial, times in zip(finalists, zip(*rounds, strict=True), strict=True):
+            trial.seconds = min(times)
+        best = min(finalists, key=lambda trial: trial.seconds)
+        return best if best.seconds * _LEAST_GAIN < own.seconds else own
+
+
+def _poison(array: Array) -> Array:
+    """An array like this one with every bit set: NaN, for floats."""
+    poisoned = np.empty_like(array)
+    poisoned.reshape(-1).view(np.uint8).fill(1 if array.dtype == np.bool_ else 0xFF)
+    return poisoned
