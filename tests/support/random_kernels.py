@@ -66,10 +66,13 @@ class RandomKernel:
         places = b.apply(ops.ADD, b.reshape(b.iota(count), value.shape), self.written)
         self.written += count
         pointers = b.apply(ops.OFFSET, self.out, places)
-        b.op(ops.STORE, [pointers, b.const(True, BOOL, value.shape), b.cast(value, I64)])
+        mask = (
+            self.mask(value.shape) if self.rng.random() < 0.3 else b.const(True, BOOL, value.shape)
+        )
+        b.op(ops.STORE, [pointers, mask, b.cast(value, I64)])
 
-    def load(self):
-        shape = self.shape()
+    def load(self, shape=None):
+        shape = shape or self.shape()
         index, other = self.index(shape), self.operand(shape, I32)
         base = self.rng.choice([self.x, self.y])
         return self.b.emit(ops.LOAD, *self.access(base, index), other)
@@ -145,7 +148,7 @@ class RandomKernel:
         m, n, k = (rng.choice([1, *self.sides, *self.sides]) for _ in range(3))
         dtype, batch = rng.choice([I32, F32]), rng.choice([(), (), (2,)])
         shapes = [(*batch, m, k), (*batch, k, n), (*batch, m, n)]
-        args = [self.operand(shape, I32) for shape in shapes]
+        args = [self.load(s) if rng.random() < 0.4 else self.operand(s, I32) for s in shapes]
         if dtype is F32:
             args = [b.cast(b.apply(ops.AND, arg, 31), F32) for arg in args]
         return b.cast(b.emit(ops.DOT, *args, precision="ieee"), I32)

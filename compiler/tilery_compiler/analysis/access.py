@@ -124,6 +124,18 @@ class AccessAnalysis:
             return replace(whole, rest=mask)
         return found
 
+    def reach(self, mask: Value, axis: int) -> Value:
+        """A scalar place along `axis` from which on the whole mask is false."""
+        b, op = self._b, mask.op
+        if op is not None and op.kind is ops.AND:
+            return b.apply(ops.MIN, *(self.reach(arg, axis) for arg in op.args))
+        origins = axis_origins(op) if op else None
+        if op is not None and origins is not None and (origin := origins[axis]) is not None:
+            return self.reach(op.args[0], origin)
+        run, size = self.bounds(mask, axis), b.const(mask.shape[axis], I64)
+        reach = unbroadcast(b.apply(ops.SELECT, run.guard, run.high, size))
+        return size if reach.shape else reach
+
     # Affine forms, by op
 
     def _derive(self, op: Op, axis: int | None) -> Affine | None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilery_compiler.cpu import ops as cpu_ops
 from tilery_compiler.cpu.combine import combines_vectors, combining_sink
-from tilery_compiler.cpu.dot import emit_dot
+from tilery_compiler.cpu.dot import emit_product
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.fusion import Fuser
 from tilery_compiler.cpu.lanes import Lanes, Place
@@ -14,7 +15,7 @@ from tilery_compiler.cpu.machine import Machine
 from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, Manifest, Slot
 from tilery_compiler.cpu.nest import loops_over
 from tilery_compiler.cpu.plan import Plan, is_lanewise
-from tilery_compiler.cpu.sinks import Atomic, Copy, Keep, Store
+from tilery_compiler.cpu.sinks import Atomic, Copy, Keep, Store, borrow
 from tilery_compiler.cpu.transpose import emit_transpose
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -29,7 +30,7 @@ def generate(function: Function, machine: Machine) -> str:
 class _Kernel:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.function, self.e = function, Emitter(machine.features)
-        self.plan = Plan(function, machine.lanes)
+        self.plan = Plan(function, machine)
         self.frame = Frame(self.e, machine, self.plan, self.e.named("%scratch", "ptr"))
         self.fuser = Fuser(self.frame)
         self.manifest = Manifest([str(param.element) for param in function.params])
@@ -80,9 +81,10 @@ class _Kernel:
             frame.scalars[op.result] = self._grid_query(op).to("trunc", "i32")
         elif is_lanewise(op) and not op.result.shape:
             self._scalar(op)
-        elif is_lanewise(op):
-            if not self.plan.is_lazy(op.result):
-                self.fuser.add(Keep(frame, op))
+        elif is_lanewise(op) and self.plan.is_lazy(op.result):
+            pass
+        elif is_lanewise(op) and self.plan.buffers[op.result].table is None:
+            self.fuser.add(Keep(frame, op))
         elif kind is ops.RESHAPE:
             self.fuser.add(Copy(frame, op.args[0], self.plan.buffers[op.result]))
         elif kind is ops.STORE:
@@ -96,8 +98,10 @@ class _Kernel:
 
     def _emit_alone(self, op: Op) -> None:
         match op.kind:
-            case ops.DOT:
-                emit_dot(self.frame, op)
+            case cpu_ops.PRODUCT:
+                emit_product(self.frame, op)
+            case ops.LOAD:
+                borrow(self.frame, op)
             case ops.PERMUTE:
                 emit_transpose(self.frame, op)
             case ops.ATOMIC | ops.ATOMIC_CAS:
@@ -216,7 +220,7 @@ class _Kernel:
             if not value.shape:
                 self.frame.write(buffer, (), self.frame.scalars[value])
             strides = [stride * value.element.size for stride in buffer.strides]
-            places.append((buffer.offset, strides))
+            places.append((value.shape, buffer.offset, strides))
         number, callback = self.manifest.add_print(op, places), self._read_slot(Slot.PRINT, "ptr")
         self.e.line(
             f"call void {callback.text}(i64 {number}, {self.program}, {self.frame.scratch})"
@@ -244,6 +248,6 @@ def _estimate_work(function: Function, lanes: int) -> int | None:
         if op.kind in ops.LOOPS:
             return None
         count = max((value.type.count for value in (*op.results, *op.args)), default=1)
-        depth = op.args[0].shape[-1] if op.kind is ops.DOT else 1
+        depth = op.args[0].shape[-1] if op.kind is cpu_ops.PRODUCT else 1
         work += op.kind.cost * depth * -(-count // lanes)
     return work

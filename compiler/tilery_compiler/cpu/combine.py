@@ -110,18 +110,11 @@ class _ReduceRows(_Combining):
         self._partials = [[Variable(e, part) for part in first] for _ in range(copies)]
 
     def _find_identity(self) -> Reg | None:
-        (region,) = self.op.regions
-        if len(region.ops) != 1 or len(region.results) != 1:
+        kind = ops.combining_op(self.op)
+        if kind is None or kind.identity is None:
             return None
-        (op,) = region.ops
-        if op.kind.identity is None or set(op.args) != set(region.params):
-            return None
-        dtype = op.result.dtype
-        return (
-            literal(self.e, op.kind.identity(dtype), dtype)
-            if op.results == region.results
-            else None
-        )
+        dtype = self.op.args[0].dtype
+        return literal(self.e, kind.identity(dtype), dtype)
 
     def _merge(self, first: Group, second: Group) -> Group:
         if self._identity is not None:

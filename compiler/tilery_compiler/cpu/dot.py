@@ -7,74 +7,123 @@ A panel of B then stays in the first-level cache while the rows of A pass by it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tilery_compiler.cpu import vectors
 from tilery_compiler.cpu.frame import Frame
-from tilery_compiler.cpu.layout import Buffer, round_up, vector_width
+from tilery_compiler.cpu.lanes import Lanes, Place
+from tilery_compiler.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.cpu.nest import loops_over
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import literal
 
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
+#: Steps along the inner dimension between two small bursts of prefetches.
+_STRETCH = 16
+_LONGEST_BURST = 16
 
 
-def emit_dot(frame: Frame, op: Op) -> None:
-    e, (*batch, rows, columns) = frame.e, op.result.shape
-    native = frame.machine.lanes * 4 // op.result.element.size
-    width = vector_width((columns,), native)
-    vectors = round_up(columns, width or 1) // (width or 1)
-    block_rows, block_vectors = frame.machine.dot_block
-    if vectors < block_vectors:
-        block_rows = min(block_rows * block_vectors // vectors, _MOST_ROWS)
-    with e.section(), loops_over(e, batch) as outer:
-        for vector, across in _blocks(e, vectors, block_vectors):
-            for row, down in _blocks(e, rows, block_rows):
-                row_places = [row + i for i in range(down)]
-                column_places = [(vector + j) * (width or 1) for j in range(across)]
-                _multiply_block(frame, op, outer, row_places, column_places, width)
+def emit_product(frame: Frame, op: Op) -> None:
+    _Product(frame, op).emit()
 
 
-def _blocks(e: Emitter, size: int, block: int) -> Iterator[tuple[Reg, int]]:
-    """Inside a loop, the start and size of whole blocks; then those of what is left."""
+class _Product:
+    def __init__(self, frame: Frame, op: Op) -> None:
+        self.frame, self.e, self.op = frame, frame.e, op
+        *self.batch, self.rows, columns = op.result.shape
+        self.depth = op.args[0].shape[-1]
+        self.width = vector_width((columns,), frame.machine.lanes * 4 // op.result.element.size)
+        self.step = self.width or 1
+        self.vectors = math.ceil(columns / self.step)
+        self.block_rows, self.block_vectors = frame.machine.dot_block
+        if self.vectors < self.block_vectors:
+            self.block_rows = min(self.block_rows * self.block_vectors // self.vectors, _MOST_ROWS)
+        self.stretch = max(n for n in range(1, _STRETCH + 1) if self.depth % n == 0)
+        self.stretches_done = Variable(self.e, self.e.const(0, "i64"))
+
+    def emit(self) -> None:
+        e, (rows, columns) = self.e, (self.frame.scalars[arg] for arg in self.op.args[3:5])
+        vectors = (columns + (self.step - 1)).lshr(self.step.bit_length() - 1)
+        with e.section(), loops_over(e, self.batch) as outer:
+            for vector, across in _blocks(e, self.vectors, self.block_vectors, vectors):
+                for row, down in _blocks(e, self.rows, self.block_rows, rows):
+                    places = [(vector + j) * self.step for j in range(across)]
+                    self._block(outer, [row + i for i in range(down)], places)
+
+    def _block(self, outer: Sequence[Reg], rows: Sequence[Reg], columns: Sequence[Reg]) -> None:
+        e, frame, width = self.e, self.frame, self.width
+        a, b, start = self.op.args[:3]
+
+        def read(tile: Value, row: Reg, column: Reg, lanes: int) -> Reg:
+            if (number := constant(tile)) is not None:
+                return e.splat(literal(e, number, tile.dtype), lanes)
+            return frame.read(frame.plan.buffers[tile], (*outer, row, column), lanes, movable=False)
+
+        totals = [[Variable(e, read(start, i, j, width)) for j in columns] for i in rows]
+        unroll = math.gcd(self.stretch, 4 if len(rows) * len(columns) <= 12 else 2)
+        with e.loop(0, self.depth, self.stretch, hoist=True) as stretch:
+            self._prefetch_upcoming()
+            if constant(start) is None and self.depth > self.stretch:
+                # The next block's first values, a row in each stretch.
+                below = rows[-1] + 1 + _divide(stretch, self.stretch)[0]
+                address = frame.address(frame.plan.buffers[start], (*outer, below, columns[0]))
+                vectors.prefetch(address, len(columns) * self.step * start.element.size, level=1)
+            with e.loop(stretch, stretch + self.stretch, unroll, hoist=True) as first:
+                for k in (first + step for step in range(unroll)):
+                    b_row = [read(b, k, column, width) for column in columns]
+                    for row, line in zip(rows, totals, strict=True):
+                        a_lane = read(a, row, k, 0)
+                        for b_vector, total in zip(b_row, line, strict=True):
+                            total.set(e.multiply_add(a_lane, b_vector, total.get()))
+        result = frame.plan.buffers[self.op.result]
+        for row, line in zip(rows, totals, strict=True):
+            for column, total in zip(columns, line, strict=True):
+                frame.write(result, (*outer, row, column), total.get())
+
+    def _prefetch_upcoming(self) -> None:
+        """One stretch's share of the lines of each upcoming tile."""
+        e, op = self.e, self.op
+        blocks = math.ceil(self.rows / self.block_rows) * math.ceil(
+            self.vectors / self.block_vectors
+        )
+        stretches = math.prod(self.batch) * blocks * self.depth // self.stretch
+        done = self.stretches_done.get()
+        self.stretches_done.set(done + 1)
+        for width, starts, ends in zip(
+            op.attrs["widths"], op.args[5::2], op.args[6::2], strict=True
+        ):
+            size = starts.pointee.size
+            per_row = math.ceil(width * size / CACHE_LINE)
+            burst = min(math.ceil(starts.type.count * per_row / stretches), per_row, _LONGEST_BURST)
+            bursts_per_row = math.ceil(per_row / burst)
+            with e.when(done < starts.type.count * bursts_per_row):
+                row, part = _divide(done, bursts_per_row)
+                index = []
+                for extent in reversed(starts.shape):
+                    row, position = _divide(row, extent)
+                    index.append(position)
+                lanes, place = Lanes(self.frame), Place(tuple(reversed(index)))
+                offset = part * (burst * CACHE_LINE)
+                with e.when(offset < lanes.get(ends, place) * size):
+                    vectors.prefetch(
+                        e.address(lanes.get(starts, place), offset), burst * CACHE_LINE
+                    )
+
+
+def _divide(number: Reg, divisor: int) -> tuple[Reg, Reg]:
+    e = number.emitter
+    return e.binary("udiv", number, divisor), e.binary("urem", number, divisor)
+
+
+def _blocks(e: Emitter, size: int, block: int, needed: Reg) -> Iterator[tuple[Reg, int]]:
+    """In a loop, the start and size of whole blocks; then of what is left. Up to `needed`."""
     whole = size - size % block
     if whole:
-        with e.loop(0, whole, block) as start:
+        with e.loop(0, e.min(needed, whole), block) as start:
             yield start, block
     if whole < size:
-        yield e.const(whole, "i64"), size - whole
-
-
-def _multiply_block(
-    frame: Frame, op: Op, outer: tuple[Reg, ...], rows: list[Reg], columns: list[Reg], width: int
-) -> None:
-    e, buffers, zero = frame.e, frame.plan.buffers, frame.e.const(0, "i64")
-    a, b, result = (buffers[value] for value in (*op.args[:2], op.result))
-
-    def read(buffer: Buffer, row: Reg, column: Reg, lanes: int) -> Reg:
-        return frame.read(buffer, (*outer, row, column), lanes, movable=False)
-
-    def first(row: Reg, column: Reg) -> Reg:
-        number = constant(op.args[2])
-        if number is None:
-            return read(buffers[op.args[2]], row, column, width)
-        return e.splat(literal(e, number, op.result.dtype), width)
-
-    totals = [[Variable(e, first(row, column)) for column in columns] for row in rows]
-    depth = a.type.shape[-1]
-    unroll = math.gcd(depth, 4 if len(rows) * len(columns) <= 12 else 2)
-    with e.loop(zero, depth, unroll, hoist=True) as start:
-        sums = [[total.get() for total in line] for line in totals]
-        for k in (start + step for step in range(unroll)):
-            b_row = [read(b, k, column, width) for column in columns]
-            for row, line in zip(rows, sums, strict=True):
-                a_lane = read(a, row, k, 0)
-                line[:] = [e.multiply_add(a_lane, *pair) for pair in zip(b_row, line, strict=True)]
-        for variables, line in zip(totals, sums, strict=True):
-            for total, value in zip(variables, line, strict=True):
-                total.set(value)
-    for row, variables in zip(rows, totals, strict=True):
-        for column, total in zip(columns, variables, strict=True):
-            frame.write(result, (*outer, row, column), total.get())
+        with e.when(needed > whole):
+            yield e.const(whole, "i64"), size - whole

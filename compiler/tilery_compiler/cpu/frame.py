@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tilery_compiler.cpu.layout import Buffer
+from tilery_compiler.cpu.layout import Buffer, vector_axis
 from tilery_compiler.cpu.machine import Machine
 from tilery_compiler.cpu.plan import Plan
 from tilery_compiler.ir.core import Value
@@ -24,7 +24,11 @@ class Frame:
 
     def address(self, buffer: Buffer, index: Sequence[Reg]) -> Reg:
         """Of one element, or of a vector of them if a part of `index` is a vector."""
-        pointer = self.e.address(self.scratch, buffer.offset)
+        pointer, axis = self.e.address(self.scratch, buffer.offset), vector_axis(buffer.type.shape)
+        if buffer.table is not None and axis is not None:
+            row = [*index[:axis], self.e.const(0, "i64"), *index[axis + 1 :]]
+            start = self.read(buffer.table, row, 0)
+            return self.e.address(start, index[axis], buffer.type.element.size)
         for place, stride in zip(index, buffer.strides, strict=True):
             pointer = self.e.address(pointer, place, stride * buffer.type.element.size)
         return pointer

@@ -1,78 +1,16 @@
-"""Writes what the access analysis finds into the IR, where the loops that run it can read it.
-
-A hint is its first operand, unchanged, with a claim about each of its rows: the lines along the
-vector axis. The interpreter checks the claim, so a wrong analysis cannot pass a test unseen.
-"""
+"""Writes what the access analysis finds into the IR, as hints for the loops that will run it."""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
-
-import numpy as np
 
 from tilery_compiler.analysis.access import AccessAnalysis, varies
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.cpu.layout import row_shape, vector_axis
+from tilery_compiler.cpu.ops import CONTIGUOUS, RUN
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.rules import operands, require
 from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import BOOL, I64, Array, Type
-
-
-def _contiguous(op: Op) -> list[Type]:
-    pointers, sure, starts = operands(op, 3)
-    rows = row_shape(pointers.shape)
-    require(
-        [sure, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
-    )
-    return [pointers]
-
-
-def _run(op: Op) -> list[Type]:
-    mask, sure, low, high, rest = operands(op, 5)
-    rows = row_shape(mask.shape)
-    require([sure, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
-    require(mask == rest == Type(BOOL, mask.shape), "needs masks")
-    return [mask]
-
-
-def _places(tile: Array) -> Array:
-    return np.indices(tile.shape, sparse=True)[long_axes(tile.shape)[-1]]
-
-
-def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
-    pointers, sure, starts = args
-    claimed = starts + _places(pointers).astype(np.uint64) * op.result.pointee.size
-    assert np.all((pointers == claimed) | ~sure), f"{op.span}: the rows are not contiguous"
-    return pointers
-
-
-def _check_run(op: Op, args: Sequence[Array]) -> Array:
-    mask, sure, low, high, rest = args
-    claimed = (low <= _places(mask)) & (_places(mask) < high) & rest
-    assert np.all((mask == claimed) | ~sure), f"{op.span}: the mask is not that run"
-    return mask
-
-
-CONTIGUOUS = OpDef(
-    "cpu.contiguous",
-    "Takes pointers, `sure` and `starts`. Where sure, a row counts up from its start.",
-    _contiguous,
-    _check_contiguous,
-    cost=0,
-)
-RUN = OpDef(
-    "cpu.run",
-    "Takes a mask, `sure`, `low`, `high` and `rest`. Where sure, a row is `rest` from low up to "
-    "high, and false elsewhere.",
-    _run,
-    _check_run,
-    cost=0,
-)
-HINTS = (CONTIGUOUS, RUN)
 
 
 def describe_accesses(function: Function) -> None:

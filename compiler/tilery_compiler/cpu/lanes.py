@@ -5,6 +5,7 @@ A result is a scalar wherever its lanes are all alike, and the emitter hoists th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,11 +13,11 @@ from typing import TypeAlias
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.cpu import vectors
 from tilery_compiler.cpu.frame import Frame
-from tilery_compiler.cpu.hints import CONTIGUOUS, HINTS, RUN
 from tilery_compiler.cpu.layout import vector_axis
+from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, RUN
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.shapes import axis_origins
+from tilery_compiler.ir.shapes import axis_origins, long_axes
 from tilery_compiler.ir.types import Shape
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
@@ -75,6 +76,8 @@ def hints_met(
         if op.kind in HINTS:
             yield op, at
             work += [(arg, at) for arg in op.args[4:]]
+        elif op.kind is PREFETCHING:
+            work.append((op.args[0], at))
         elif axis_origins(op) is not None:
             work.append((op.args[0], operand_place(op, at, zero)))
         else:
@@ -138,6 +141,24 @@ class Lanes:
         first = self.e.address(start, place.index[place.axis], pointers.pointee.size)
         return self.e.choose(sure, lambda: use(first), lambda: use(self.whole(hint.args[0], place)))
 
+    def look_ahead(self, pointers: Value, place: Place) -> None:
+        """Prefetches what the loops will reach a little later."""
+        hint = made_by(pointers, CONTIGUOUS)
+        if hint is None or place.axis is None:
+            return
+        e, shape, size, row = self.e, pointers.shape, pointers.pointee.size, place.row
+        *outer, _ = long_axes(shape)
+        position, row_bytes = place.index[place.axis], shape[place.axis] * size
+        if outer and row_bytes <= 2 * vectors.AHEAD:
+            below = row.index[outer[-1]] + math.ceil(vectors.AHEAD / row_bytes)
+            row = row.moved(outer[-1], e.min(below, shape[outer[-1]] - 1))
+        elif row_bytes >= vectors.AHEAD:
+            position += vectors.AHEAD // size
+        else:
+            return
+        ahead = e.address(self.get(hint.args[2], row), position, size)
+        vectors.prefetch(ahead, self.width * size, level=1)
+
     def positions(self, place: Place, axis: int, element: str = "i64") -> Reg:
         """Each lane's place along an axis."""
         first = place.index[axis].to("trunc", element)
@@ -164,6 +185,8 @@ class Lanes:
             return self._run(op, place)
         if kind in HINTS:
             return self.get(op.args[0], place)
+        if kind is PREFETCHING:
+            return self._prefetching(op, place)
         if kind is ops.SLICE:
             return self._slice(op, place)
         if kind is ops.GATHER:
@@ -176,6 +199,7 @@ class Lanes:
             return self.get(op.args[2], place)
         if mask.number == 1:
             other = self.e.const(0, memory_type(op.result.element))
+            self.look_ahead(op.args[0], place)
         else:
             other = to_memory(self.get(op.args[2], place))
         count = self._count(place)
@@ -193,6 +217,14 @@ class Lanes:
         positions = self.positions(place, place.axis, "i32")
         inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
         return inside & self.get(op.args[4], place)
+
+    def _prefetching(self, op: Op, place: Place) -> Reg:
+        assert place.axis is not None
+        for starts in op.args[1:] if all(self._assumed.values()) else ():
+            size = starts.pointee.size
+            first = self.e.address(self.get(starts, place.row), place.index[place.axis], size)
+            vectors.prefetch(first, self.width * size)
+        return self.get(op.args[0], place)
 
     def _slice(self, op: Op, place: Place) -> Reg:
         axis, start, step = (op.attrs[name] for name in ("axis", "start", "step"))

@@ -53,6 +53,8 @@ class Buffer:
     offset: int
     #: In elements.
     strides: Shape
+    #: For a borrowed tile, the address of each row: in this buffer, or where it was loaded from.
+    table: Buffer | None = None
 
 
 class Scratch:

@@ -14,9 +14,9 @@ from contextlib import ExitStack, contextmanager
 from functools import reduce
 
 from tilery_compiler.cpu.frame import Frame
-from tilery_compiler.cpu.hints import RUN
 from tilery_compiler.cpu.lanes import Lanes, Place, RowHint, hints_met
-from tilery_compiler.cpu.layout import Buffer, vector_axis, vector_width
+from tilery_compiler.cpu.layout import Buffer, row_shape, vector_axis, vector_width
+from tilery_compiler.cpu.ops import RUN
 from tilery_compiler.cpu.plan import Reads
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Shape
@@ -57,14 +57,17 @@ def loops_over(e: Emitter, sizes: Sequence[int]) -> Iterator[tuple[Reg, ...]]:
 
 def run_nest(frame: Frame, sinks: Sequence[Sink]) -> None:
     shape = sinks[0].shape
-    axis = vector_axis(shape)
-    with loops_over(frame.e, [1 if a == axis else size for a, size in enumerate(shape)]) as index:
-        if axis is None:
-            lanes = Lanes(frame)
-            for sink in sinks:
-                sink.step(lanes, Place(index), 0)
-        else:
-            _Row(frame, sinks, Place(index, axis), axis).emit()
+    with loops_over(frame.e, row_shape(shape)) as index:
+        run_row(frame, sinks, Place(index, vector_axis(shape)))
+
+
+def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
+    if place.axis is None:
+        lanes = Lanes(frame)
+        for sink in sinks:
+            sink.step(lanes, place, 0)
+    else:
+        _Row(frame, sinks, place, place.axis).emit()
 
 
 class _Row:

@@ -3,6 +3,7 @@
 Most tiles never do. They are *lazy*: each loop that needs one computes it a vector at a time, which
 fuses chains of ops for free. A tile is *kept* in scratch if an op needs it whole, if it is dear and
 would be computed more than once, or if it is loaded from memory that may change before its use.
+A loaded tile that is needed whole but hardly reused is *borrowed*: only partial rows are copied.
 """
 
 from __future__ import annotations
@@ -10,23 +11,28 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import made_by
-from tilery_compiler.cpu.hints import CONTIGUOUS, HINTS
-from tilery_compiler.cpu.layout import Buffer, Scratch, vector_axis
+from tilery_compiler.cpu.layout import Buffer, Scratch, row_shape, vector_axis, vector_width
+from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, PRODUCT, RUN
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.shapes import axis_origins
+from tilery_compiler.ir.types import Pointer, Type
 
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
 _CHEAP = 6
 _GATHER_COST = 24
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
+#: Like elementwise ops, these take the same lanes of their operands as they give.
+_IN_STEP = (ops.LOAD, PREFETCHING, *HINTS)
 
 
 def is_lanewise(op: Op) -> bool:
@@ -36,7 +42,7 @@ def is_lanewise(op: Op) -> bool:
         if origins is None or op.kind is not ops.PERMUTE or axis is None:
             return origins is not None
         return origins[axis] == vector_axis(op.args[0].shape)
-    return op.kind.elementwise or op.kind in (*HINTS, ops.IOTA, ops.LOAD, ops.SLICE, ops.GATHER)
+    return op.kind.elementwise or op.kind in (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER)
 
 
 @dataclass
@@ -63,9 +69,10 @@ class _Demand:
 
 
 class Plan:
-    def __init__(self, function: Function, lanes: int) -> None:
+    def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
-        self.scratch = Scratch(lanes)
+        self.scratch = Scratch(machine.lanes)
+        self._machine = machine
         self.buffers: dict[Value, Buffer] = {}
         self._kept: set[Value] = set()
         self._start: dict[Op, int] = {}
@@ -94,7 +101,7 @@ class Plan:
             found.cost += _own_cost(op) if in_step else 0
             if op.kind is ops.LOAD:
                 found.pointers.add(op.args[0])
-            keeps_lanes = op.kind.elementwise or op.kind in (ops.LOAD, *HINTS)
+            keeps_lanes = op.kind.elementwise or op.kind in _IN_STEP
             for arg in op.args:
                 item = arg, in_step and keeps_lanes and arg.shape == value.shape
                 if item not in seen:
@@ -173,7 +180,7 @@ class Plan:
 
     def _assign_buffers(self) -> None:
         expiring: defaultdict[int, list[Buffer]] = defaultdict(list)
-        now = 0
+        now, wanting_copies = 0, {arg for op in self._start for arg in self._wants_copies(op)}
         for op, start in self._start.items():
             for position in range(now, start):
                 for buffer in expiring.pop(position, ()):
@@ -182,15 +189,41 @@ class Plan:
             for result in op.results:
                 if result in self._kept and result not in self.buffers:
                     padded = op.kind is not ops.RESHAPE or is_lanewise(op)
-                    self.buffers[result] = self.scratch.take(result.type, padded=padded)
-                    until = max(self._end[op], self._demands[result].until)
-                    expiring[until].append(self.buffers[result])
+                    buffer = self.buffers[result] = self.scratch.take(result.type, padded=padded)
+                    expired = expiring[max(self._end[op], self._demands[result].until)]
+                    expired.append(buffer)
+                    if result not in wanting_copies and self._can_borrow(op):
+                        rows = Type(Pointer(result.dtype), row_shape(result.shape))
+                        expired.append(self.scratch.take(rows))
+                        self.buffers[result] = replace(buffer, table=expired[-1])
             if op.kind in ops.LOOPS:
                 for _, param, following, result in ops.carried(op):
                     if param.shape:
                         self.buffers[param] = self.buffers[result]
                         if self._can_overwrite(param, following, op.regions[0]):
                             self.buffers[following] = self.buffers[param]
+
+    def _wants_copies(self, op: Op) -> list[Value]:
+        """The operands that `op` cannot take from borrowed rows, or not as quickly."""
+        if op.kind is PRODUCT:
+            # Rows in memory may crowd into a few sets of the cache, which hurts if they are reread.
+            (rows, columns), (down, across) = op.result.shape[-2:], self._machine.dot_block
+            rereads = [columns > 2 * across * self._machine.lanes, rows > down]
+            return [*compress(op.args, rereads), *op.args[2:]]
+        if op.kind is ops.PERMUTE and not is_lanewise(op):
+            return []
+        return [*op.args, *(result for region in op.regions for result in region.results)]
+
+    def _can_borrow(self, op: Op) -> bool:
+        if op.kind is not ops.LOAD or not made_by(op.args[0], CONTIGUOUS):
+            return False
+        shape, run = op.result.shape, made_by(op.args[1], RUN)
+        # A vector must not reach past the end of a borrowed row.
+        is_even = shape[-1] > 1 and shape[-1] % vector_width(shape, self._machine.lanes) == 0
+        is_plain = constant(run.args[4] if run else op.args[1]) is True and not op.attrs.get(
+            "volatile"
+        )
+        return is_even and is_plain and not self._may_go_stale(op, self._demands[op.result])
 
     def _can_overwrite(self, param: Value, following: Value, body: Block) -> bool:
         """Whether the next value of a carried tile can be made in the place of the present one."""
@@ -201,7 +234,7 @@ class Plan:
             return False
         if op.kind in ops.LOOPS:
             return any(first is param and r is following for first, _, _, r in ops.carried(op))
-        if op.kind is ops.DOT:
+        if op.kind is PRODUCT:
             return param not in op.args[:2]
         return (
             is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
@@ -221,8 +254,8 @@ def _needed_whole(op: Op) -> Iterator[Value]:
         yield from region.params
         if op.kind in ops.LOOPS:
             yield from region.results
-    if op.kind is ops.DOT:
-        yield from op.args if constant(op.args[2]) is None else op.args[:2]
+    if op.kind is PRODUCT:
+        yield from op.args[:3] if constant(op.args[2]) is None else op.args[:2]
     elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
         yield op.args[0]
     elif op.kind is ops.PRINT:

@@ -9,18 +9,22 @@ import numpy as np
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.cpu.hints import describe_accesses
 from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.prefetch import prefetch
+from tilery_compiler.cpu.trim import trim_products
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import F32, F64
 from tilery_compiler.passes import CLEAN_UP, run_passes
+from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fuse import fuse_multiply_add
 
 
 def prepare(function: Function, machine: Machine) -> Function:
     fusion = [fuse_multiply_add] if machine.features.fma else []
-    return run_passes(function, [expand, *fusion, describe_accesses, *CLEAN_UP])
+    passes = [expand, *fusion, trim_products, describe_accesses, remove_dead, prefetch, *CLEAN_UP]
+    return run_passes(function, passes)
 
 
 def expand(function: Function) -> None:

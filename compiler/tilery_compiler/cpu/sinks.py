@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.cpu import vectors
 from tilery_compiler.cpu.atomics import atomic
 from tilery_compiler.cpu.frame import Frame
-from tilery_compiler.cpu.hints import RUN
 from tilery_compiler.cpu.lanes import Lanes, Place
 from tilery_compiler.cpu.layout import Buffer, row_major
-from tilery_compiler.cpu.nest import Sink
+from tilery_compiler.cpu.nest import Sink, loops_over, run_row
+from tilery_compiler.cpu.ops import RUN
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+
+#: A larger buffer has left the first-level cache by the time that it is filled again.
+_FIRST_LEVEL_BYTES = 16 * 1024
 
 
 class Keep(Sink):
@@ -20,12 +25,33 @@ class Keep(Sink):
 
     def __init__(self, frame: Frame, op: Op) -> None:
         self._value = op.result
-        self.shape, self.roots, self.fills = op.result.shape, [op], [frame.plan.buffers[op.result]]
+        self.shape, self.roots = op.result.shape, [op]
+        self.fills = [replace(frame.plan.buffers[op.result], table=None)]
         self.reads = frame.plan.reads([op.result], defining=op.result)
 
     def step(self, lanes: Lanes, place: Place, copy: int) -> None:
         vector = lanes.e.splat(lanes.define(self._value, place), lanes.width)
-        lanes.frame.write(self.fills[0], place.index, vector)
+        (buffer,), frame = self.fills, lanes.frame
+        if buffer.type.count * buffer.type.element.size > _FIRST_LEVEL_BYTES:
+            ahead = lanes.e.address(frame.address(buffer, place.index), vectors.AHEAD)
+            vectors.prefetch(ahead, lanes.width * buffer.type.element.size, level=1)
+        frame.write(buffer, place.index, vector)
+
+
+def borrow(frame: Frame, load: Op) -> None:
+    """Notes where each row of a loaded tile lies, and copies only those that are not whole."""
+    e, keep, table = frame.e, Keep(frame, load), frame.plan.buffers[load.result].table
+    hint, run = load.args[0].op, made_by(load.args[1], RUN)
+    assert hint is not None and table is not None
+    with loops_over(e, table.type.shape) as index:
+        lanes, row = Lanes(frame), Place(index)
+        is_whole, start = (lanes.get(arg, row) for arg in hint.args[1:])
+        if run is not None:
+            sure, low, high = (lanes.get(arg, row) for arg in run.args[1:4])
+            is_whole &= sure & (high - low).eq(keep.shape[-1])
+        frame.write(table, index, e.select(is_whole, start, frame.address(keep.fills[0], index)))
+        with e.when(~is_whole):
+            run_row(frame, [keep], Place(index, len(index) - 1))
 
 
 class Copy(Sink):
@@ -59,6 +85,8 @@ class Store(Sink):
             return mask
 
         lanes.access(self._pointers, place, store)
+        if mask.number == 1:
+            lanes.look_ahead(self._pointers, place)
 
 
 class Atomic(Sink):

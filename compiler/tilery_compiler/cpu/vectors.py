@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from tilery_compiler.cpu.layout import CACHE_LINE
 from tilery_compiler.llvm.emitter import Reg
+
+#: Loops prefetch this many bytes ahead. The hardware's own prefetching stops at each page and is
+#: slow to start on a new row, and stores would otherwise fetch their lines one after another.
+AHEAD = 2048
 
 
 def load(pointer: Reg, mask: Reg, other: Reg, lanes: int) -> Reg:
@@ -31,6 +36,15 @@ def store(pointer: Reg, mask: Reg, value: Reg, lanes: int) -> None:
     else:
         name = "llvm.masked.scatter" if pointer.lanes else "llvm.masked.store"
         e.line(f"call void @{name}({value}, {_aligned(pointer, value)}, {e.splat(mask, lanes)})")
+
+
+def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
+    """Asks for `size` bytes to be brought into a level of the cache. Any address will do."""
+    e = pointer.emitter
+    for offset in range(0, size, CACHE_LINE):
+        e.line(
+            f"call void @llvm.prefetch({e.address(pointer, offset)}, i32 0, i32 {4 - level}, i32 1)"
+        )
 
 
 def _aligned(pointer: Reg, value: Reg) -> str:

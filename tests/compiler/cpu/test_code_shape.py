@@ -5,9 +5,12 @@ import re
 import pytest
 
 from support.lowered import all_of, stage
-from tilery_compiler.cpu.machine import MODELS
+from tilery_compiler.cpu.machine import MODELS, machine_for
+from tilery_compiler.cpu.ops import PREFETCHING, PRODUCT
 from tilery_compiler.cpu.plan import Plan
-from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+
+AVX2 = machine_for("x86-64-v3")
 
 SOFTMAX = """
     c = arange({})
@@ -30,7 +33,7 @@ MATMUL = """
 
 
 def kept(body, **options):
-    return sorted(value.name or "" for value in Plan(stage("cpu", body, **options), 8).buffers)
+    return sorted(value.name or "" for value in Plan(stage("cpu", body, **options), AVX2).buffers)
 
 
 def test_a_chain_of_ops_keeps_nothing():
@@ -49,7 +52,7 @@ def test_a_load_is_kept_only_if_a_store_may_overlap_it():
 
 def test_a_dot_accumulates_in_place():
     function = stage("cpu", MATMUL)
-    (dot,), buffers = all_of(function.body, ops.DOT), Plan(function, 8).buffers
+    (dot,), buffers = all_of(function.body, PRODUCT), Plan(function, AVX2).buffers
     assert buffers[dot.result] == buffers[dot.args[2]]
     assert len(set(buffers.values())) == 3
 
@@ -59,6 +62,30 @@ def test_nothing_is_gathered_or_called(body):
     assert not re.search("gather|scatter", stage("llvm", body))
     for model in MODELS:
         assert not re.search(r"\s(callq?|bl)\s", stage("asm", body, target=f"cpu:{model}"))
+
+
+def test_a_dot_skips_what_is_never_stored():
+    masked = MATMUL.replace("acc)", "acc, mask=(r < 10)[:, None] & (r < 70)[None, :])")
+    for body, needed in ((masked, [10, 70]), (masked.replace(", acc,", ", trans(acc),"), [96, 96])):
+        (dot,) = all_of(stage("cpu", body).body, PRODUCT)
+        assert list(map(constant, dot.args[3:5])) == needed
+
+
+def test_what_is_needed_next_is_prefetched_during_the_arithmetic():
+    (dot,) = all_of(stage("cpu", MATMUL).body, PRODUCT)
+    assert dot.attrs["widths"] == (32, 96)
+    (prefetching,) = all_of(stage("cpu", SOFTMAX.format(1024)).body, PREFETCHING)
+    assert [arg.name for arg in prefetching.args] == ["e", None, None]
+
+
+def test_an_operand_that_is_read_once_is_not_copied():
+    body = """
+        c = i64(arange(64))
+        b = load(x + c[:, None] * pitch + c[None, :])
+        store(y + c[None, :], sum(dot(full([{}, 64], 2.0, f32), b), 0, keep_dims=true))"""
+    for rows, is_borrowed in ((4, True), (64, False)):
+        buffers = Plan(stage("cpu", body.format(rows)), AVX2).buffers
+        assert any(buffer.table for buffer in buffers.values()) == is_borrowed
 
 
 def test_masks_become_loop_bounds():
@@ -75,7 +102,7 @@ def test_a_transposed_access_is_turned_in_registers():
 
 def test_code_and_stack_do_not_grow_with_the_tile():
     small, large = (stage("llvm", SOFTMAX.format(size)) for size in (1024, 2**20))
-    assert small.count("\n") == large.count("\n")
+    assert large.count("\n") <= small.count("\n")
     assert max(map(int, re.findall(r"<(\d+) x", large))) == 8
 
 

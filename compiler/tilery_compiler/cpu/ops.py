@@ -1,0 +1,107 @@
+"""The ops that only the CPU back end has. They add what its passes have found to ordinary ones.
+
+A row is a line along the vector axis. The interpreter checks what these ops claim, so a wrong
+analysis cannot pass a test unseen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tilery_compiler.cpu.layout import row_shape
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op, OpDef
+from tilery_compiler.ir.rules import operands, require, types
+from tilery_compiler.ir.shapes import long_axes
+from tilery_compiler.ir.types import BOOL, I64, Array, Type
+
+
+def _contiguous(op: Op) -> list[Type]:
+    pointers, sure, starts = operands(op, 3)
+    rows = row_shape(pointers.shape)
+    require(
+        [sure, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
+    )
+    return [pointers]
+
+
+def _run(op: Op) -> list[Type]:
+    mask, sure, low, high, rest = operands(op, 5)
+    rows = row_shape(mask.shape)
+    require([sure, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
+    require(mask == rest == Type(BOOL, mask.shape), "needs masks")
+    return [mask]
+
+
+def _places(tile: Array) -> Array:
+    return np.indices(tile.shape, sparse=True)[long_axes(tile.shape)[-1]]
+
+
+def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
+    pointers, sure, starts = args
+    claimed = starts + _places(pointers).astype(np.uint64) * op.result.pointee.size
+    assert np.all((pointers == claimed) | ~sure), f"{op.span}: the rows are not contiguous"
+    return pointers
+
+
+def _check_run(op: Op, args: Sequence[Array]) -> Array:
+    mask, sure, low, high, rest = args
+    claimed = (low <= _places(mask)) & (_places(mask) < high) & rest
+    assert np.all((mask == claimed) | ~sure), f"{op.span}: the mask is not that run"
+    return mask
+
+
+CONTIGUOUS = OpDef(
+    "cpu.contiguous",
+    "Takes pointers, `sure` and `starts`. Where sure, a row counts up from its start.",
+    _contiguous,
+    _check_contiguous,
+    cost=0,
+)
+RUN = OpDef(
+    "cpu.run",
+    "Takes a mask, `sure`, `low`, `high` and `rest`. Where sure, a row is `rest` from low up to "
+    "high, and false elsewhere.",
+    _run,
+    _check_run,
+    cost=0,
+)
+#: Each is its first operand, unchanged, with a claim about its rows.
+HINTS = (CONTIGUOUS, RUN)
+
+
+def _prefetching(op: Op) -> list[Type]:
+    tile, *rows = types(op.args)
+    require(all(row.shape == row_shape(tile.shape) for row in rows), "needs each row's start")
+    return [tile]
+
+
+def _product(op: Op) -> list[Type]:
+    require(types(op.args[3:5]) == [Type(I64)] * 2, "needs counts of rows and columns")
+    require(len(op.args[5:]) == 2 * len(op.attrs["widths"]), "needs starts and ends")
+    return list(ops.DOT.infer(replace(op, args=op.args[:3])))
+
+
+def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
+    assert ops.DOT.evaluate is not None
+    result = ops.DOT.evaluate(op, args[:3])
+    result[..., args[3] :, :] = result[..., args[4] :] = -12345
+    return result
+
+
+PREFETCHING = OpDef(
+    "cpu.prefetching",
+    "Its first operand. Computing it also prefetches rows as long, which start at the others.",
+    _prefetching,
+    lambda _, args: args[0],
+)
+PRODUCT = OpDef(
+    "cpu.product",
+    "A `dot` of which only so many rows and columns are used; the other lanes hold anything. Then "
+    "come the starts and ends of rows to prefetch meanwhile, for tiles of the given `widths`.",
+    _product,
+    _evaluate_product,
+)
