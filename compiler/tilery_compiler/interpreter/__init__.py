@@ -1,10 +1,16 @@
-"""Runs the IR on NumPy, one program after another. It is the oracle for every other back end."""
+"""Runs the IR on NumPy, one program after another: every back end's oracle, and the debugger.
+
+program.py   executes ops; memory.py makes the accesses, and refuses those that would be unsafe
+faults.py    what else is wrong with an access, found with races.py and overflow.py
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 
-from tilery_compiler.backend import Backend, Stage
+from tilery_compiler.backend import Argument, Backend, Grid, Stage
+from tilery_compiler.diagnostics import CallError
 from tilery_compiler.interpreter.program import Interpreter, Observer, Program
 from tilery_compiler.ir.core import Function
 
@@ -19,5 +25,24 @@ class InterpreterBackend(Backend):
     def stages(self) -> Mapping[str, Stage]:
         return {}
 
-    def load(self, artifact: Function) -> Interpreter:
-        return Interpreter(artifact)
+    def load(self, artifact: Function) -> Debugger:
+        return Debugger(artifact)
+
+
+class Debugger:
+    """The interpreter as users get it, set up by the environment at each launch."""
+
+    def __init__(self, function: Function) -> None:
+        self._interpreter = Interpreter(function)
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        seed = os.environ.get("TILERY_SEED") or "0"
+        if seed != "none" and not seed.isdecimal():
+            hint = "give a whole number, or `none` for the grid's own order"
+            raise CallError("bad-setting", f"TILERY_SEED cannot be `{seed}`", help=hint)
+        self._interpreter.launch(
+            grid,
+            arguments,
+            seed=None if seed == "none" else int(seed),
+            strict=os.environ.get("TILERY_CHECK") != "0",
+        )

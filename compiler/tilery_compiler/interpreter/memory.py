@@ -9,13 +9,16 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilery_compiler.backend import Grid, Memory
 from tilery_compiler.diagnostics import KernelError
+from tilery_compiler.interpreter import faults
+from tilery_compiler.interpreter.overflow import Wrapped
+from tilery_compiler.interpreter.races import RaceDetector
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Op, OpDef, Value
@@ -42,6 +45,10 @@ class Cells:
     def write(self, values: Array, lanes: Array | slice = slice(None)) -> None:
         self._bits[self._offsets[lanes]] = _bits(values)
 
+    def hold(self, values: Array) -> Array:
+        """Whether each already has the bits of its value."""
+        return np.asarray(self._bits[self._offsets] == _bits(values))
+
     def rounds(self) -> Iterator[Array]:
         """Splits the lanes into groups without a repeated address, earlier lanes first."""
         waiting = np.arange(self._offsets.size)
@@ -65,46 +72,58 @@ class _Stretch:
 
 
 class AddressSpace:
-    """The memory of one launch. `origins` gives the parameters from which a pointer derives."""
+    """The memory of one launch. `origins` gives the parameters from which a pointer derives.
+
+    With `races`, it looks for every fault that it knows. Without, it only keeps the process safe.
+    """
 
     def __init__(
-        self, memories: Mapping[Value, Memory], origins: Callable[[Value], Collection[Value | None]]
+        self,
+        memories: Mapping[Value, Memory],
+        origins: Callable[[Value], Collection[Value | None]],
+        races: RaceDetector | None,
     ) -> None:
-        self._memories = memories
+        self.memories = memories
         self._origins = origins
+        self._races = races
 
-    def reach(self, op: Op, pointers: Array, mask: Array, place: Grid) -> Cells:
+    def reach(self, op: Op, args: Sequence[Array], place: Grid, wrapped: Wrapped | None) -> Cells:
         """The cells of the active lanes of the access `op`. Raises `KernelError` for a bad one."""
-        addresses, dtype, origins = pointers[mask], op.args[0].pointee, self._origins(op.args[0])
-        reachable = {p: memory for p, memory in self._memories.items() if p in origins}
-        valid = np.zeros(addresses.shape, bool)
-        for memory in reachable.values():
-            valid |= (addresses >= memory.start) & (addresses <= memory.stop - dtype.size)
-        if None in origins:
-            valid[~valid] = _mapped(addresses[~valid], dtype.size, write=op.kind in ops.WRITERS)
-        if valid.all():
-            return Cells(addresses, dtype)
-        bad = int(np.argmin(valid))
-        lane = f", lane {np.argwhere(mask)[bad].tolist()}," if mask.ndim else ""
-        target = _describe(int(addresses[bad]), dtype, {} if None in origins else reachable)
-        raise KernelError(
-            "out-of-bounds",
-            f"`{op.kind}` in program {place}{lane} reaches {target}",
-            op.span,
-            help="check the offsets, and mask off the lanes that lie outside the array",
-        )
+        (pointers, mask, *data), origins = args, self._origins(op.args[0])
+        reachable = {
+            param.name or f"pointer {number}": memory
+            for number, (param, memory) in enumerate(self.memories.items())
+            if param in origins
+        }
+        access = faults.Access(op, place, pointers, mask, reachable)
+        if wrapped:
+            faults.check_overflow(access, wrapped)
+        if self._races and None not in origins:
+            faults.check_views(access)
+        else:
+            _check_safe(access, may_be_anywhere=None in origins)
+        cells = Cells(access.addresses, op.args[0].pointee)
+        if self._races:
+            if race := self._races.access(op, access.addresses, lambda: cells.hold(data[0][mask])):
+                raise faults.race_error(access, race)
+            faults.check_written(access)
+        return cells
 
 
-def _describe(address: int, dtype: DType, memories: Mapping[Value, Memory]) -> str:
-    if not memories:
-        return f"the address {address:#x}, which this process may not access in that way"
-    param = min(memories, key=lambda param: abs(address - memories[param].address))
-    base, start, stop = memories[param]
-    distance = (address - base + 2**63) % 2**64 - 2**63
-    index, first, last = (n // dtype.size for n in (distance, start - base, stop - base - 1))
-    extent = f"spans elements {first} to {last}" if start < stop else "is empty"
-    name = f"`{param.name}`" if param.name else "an argument"
-    return f"element {index} of {name}, which {extent}"
+def _check_safe(access: faults.Access, *, may_be_anywhere: bool) -> None:
+    op, addresses = access.op, access.addresses
+    valid = np.zeros(addresses.shape, bool)
+    for memory in access.memories.values():
+        valid |= (addresses >= memory.start) & (addresses <= memory.stop - access.size)
+    if may_be_anywhere:
+        valid[~valid] = _mapped(addresses[~valid], access.size, write=op.kind in ops.WRITERS)
+    if valid.all():
+        return
+    bad = int(np.argmin(valid))
+    if not may_be_anywhere:
+        raise access.outside(bad)
+    target = f"the address {int(addresses[bad]):#x}, which this process may not access in that way"
+    raise KernelError("out-of-bounds", f"{access.name(bad)} reaches {target}", op.span)
 
 
 def _mapped(addresses: Array, size: int, *, write: bool) -> Array:

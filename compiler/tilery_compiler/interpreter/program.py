@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -9,8 +11,10 @@ import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.backend import Argument, Grid, Memory, assertion_failure, show
-from tilery_compiler.interpreter import combining
+from tilery_compiler.interpreter import breakpoints, combining
 from tilery_compiler.interpreter.memory import ACCESSES, AddressSpace
+from tilery_compiler.interpreter.overflow import Overflows
+from tilery_compiler.interpreter.races import RaceDetector, Sharing
 from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F64, Array
@@ -26,22 +30,47 @@ class Interpreter:
     def __init__(self, function: Function, observe: Observer | None = None) -> None:
         self._function = function
         self._observe = observe
-        self._origins = MemoryAnalysis(function).origins
+        analysis = MemoryAnalysis(function)
+        self._origins = analysis.origins
+        self._sharing = Sharing.of(function, analysis)
 
-    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+    def launch(
+        self,
+        grid: Grid,
+        arguments: Sequence[Argument],
+        *,
+        seed: int | None = None,
+        strict: bool = False,
+    ) -> None:
+        """`seed` shuffles the programs. `strict` also refuses what is safe but surely a mistake."""
         given = dict(zip(self._function.params, arguments, strict=True))
         memories = {param: arg for param, arg in given.items() if isinstance(arg, Memory)}
-        space = AddressSpace(memories, self._origins)
+        races = RaceDetector(self._sharing, memories) if strict else None
+        space = AddressSpace(memories, self._origins, races)
+        # A program that waits for an earlier one would wait for ever if it ran first.
+        order = _order(math.prod(grid), None if self._sharing.waits else seed)
+        width, height, _ = grid
         with np.errstate(all="ignore"):
             params = [_scalar(param, argument) for param, argument in given.items()]
-            for place in _places(grid):
-                Program(place, grid, space, self._observe).run(self._function.body, params)
+            for number in order:
+                place = number % width, number // width % height, number // (width * height)
+                program = Program(place, grid, space, self._observe)
+                if races:
+                    races.begin(place)
+                    program.overflows = Overflows()
+                program.run(self._function.body, params)
 
 
-def _places(grid: Grid) -> Iterator[Grid]:
-    width, height, depth = grid
-    for number in range(width * height * depth):
-        yield number % width, number // width % height, number // (width * height)
+def _order(count: int, seed: int | None) -> Iterator[int]:
+    """Shuffles as it goes, so that a huge grid whose first program fails costs nothing."""
+    if seed is None:
+        yield from range(count)
+        return
+    rng, moved = random.Random(seed), dict[int, int]()
+    for done in range(count):
+        pick = rng.randrange(done, count)
+        yield moved.get(pick, pick)
+        moved[pick] = moved.pop(done, done)
 
 
 def _scalar(param: Value, argument: Argument) -> Array:
@@ -62,6 +91,7 @@ class Program:
         self.grid = grid
         self.space = space
         self.values: dict[Value, Array] = {}
+        self.overflows: Overflows | None = None
         self._observe = observe
 
     def run(self, block: Block, params: Sequence[Array] = ()) -> list[Array]:
@@ -70,7 +100,9 @@ class Program:
         for op in block.ops:
             args = [values[arg] for arg in op.args]
             if op.kind.evaluate:
-                values[op.result] = np.asarray(op.kind.evaluate(op, args))
+                values[op.result] = result = np.asarray(op.kind.evaluate(op, args))
+                if self.overflows:
+                    self.overflows.follow(op, args, result)
             else:
                 results = _HANDLERS[op.kind](self, op, args)
                 values.update(zip(op.results, map(np.asarray, results), strict=True))
@@ -120,10 +152,15 @@ def _print(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
     return []
 
 
+def _breakpoint(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+    breakpoints.stop(op, args, program.place, program.space.memories)
+    return []
+
+
 def _access(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
-    pointers, mask, *data = args
-    cells = program.space.reach(op, pointers, mask, program.place)
-    return ACCESSES[op.kind](op, cells, mask, *data)
+    wrapped = program.overflows.of(args[0]) if program.overflows else None
+    cells = program.space.reach(op, args, program.place, wrapped)
+    return ACCESSES[op.kind](op, cells, *args[1:])
 
 
 #: The ops that have no `evaluate`.
@@ -143,5 +180,6 @@ _HANDLERS: dict[OpDef, _Handler] = {
     ops.BARRIER: lambda *_: [],
     ops.ASSERT: _assert,
     ops.PRINT: _print,
+    ops.BREAKPOINT: _breakpoint,
     **dict.fromkeys(ACCESSES, _access),
 }

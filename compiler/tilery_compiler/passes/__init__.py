@@ -9,6 +9,7 @@ from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.rewrite import clone
 from tilery_compiler.ir.verifier import verify
 from tilery_compiler.passes.branches import speculate_branches
+from tilery_compiler.passes.breakpoints import refuse_breakpoints
 from tilery_compiler.passes.common import merge_common
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fold import fold
@@ -23,6 +24,7 @@ Pass: TypeAlias = Callable[[Function], None]
 CLEAN_UP: Sequence[Pass] = (remove_dead, hoist_invariants, merge_common)
 
 PIPELINE: Sequence[Pass] = (
+    refuse_breakpoints,
     inline,
     fold,
     inline,  # branches and loops that folding has decided

@@ -24,7 +24,8 @@ _CORE: dict[str, object] = {
     "len": len,
     "next_power_of_2": next_power_of_2,
     "pointer_type": language.pointer_type,
-    "print": language.device_print,
+    "print": print,
+        "breakpoint": breakpoint,
 }
 
 

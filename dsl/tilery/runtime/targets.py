@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from tilery_compiler.checking import CHECKED
+
 _chosen: ContextVar[str | None] = ContextVar("target", default=None)
 
 
@@ -29,6 +31,17 @@ def current_target() -> str:
         or os.environ.get("TILERY_TARGET")
         or ("interpreter" if os.environ.get("TRITON_INTERPRET") == "1" else "cpu")
     )
+
+
+def launch_target() -> str:
+    """The current target, with the bounds checks that TILERY_CHECK=1 adds to compiled code."""
+    name = current_target()
+    return name + CHECKED if os.environ.get("TILERY_CHECK") == "1" and not checks(name) else name
+
+
+def checks(target: str) -> bool:
+    """Whether it checks each access against the arrays that were passed."""
+    return target == "interpreter" or target.endswith(CHECKED)
 
 
 def device_of(target: str) -> str:

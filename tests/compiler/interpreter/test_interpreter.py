@@ -84,7 +84,8 @@ def test_while_swaps_what_it_carries(a, b, gcd):
     assert values_seen(kernel("%a: i32, %b: i32", body), a, b)["gcd"] == [gcd]
 
 
-def test_assert_and_print(capsys):
+def test_assert_and_print(capsys, monkeypatch):
+    monkeypatch.setenv("TILERY_SEED", "none")
     body = """%id = program_id axis=0
     %ok = lt %id, %n
     assert %ok message="too far"

@@ -43,7 +43,8 @@ def test_an_empty_grid_runs_nothing(kernels):
     assert not y.any()
 
 
-def test_a_raw_pointer_reaches_its_whole_allocation(kernels):
+def test_a_raw_pointer_reaches_its_whole_allocation(kernels, monkeypatch):
+    monkeypatch.setenv("TILERY_CHECK", "0")
     whole, y = np.arange(10, dtype=np.int32), np.zeros(4, np.int32)
     for step in (1, -2, 0, 1):
         kernels.gather[(1,)](whole[6:7], y, step)
@@ -52,7 +53,8 @@ def test_a_raw_pointer_reaches_its_whole_allocation(kernels):
     assert_array_equal(y, [9, 10, 11, 12])
 
 
-def test_views_of_one_allocation_may_alias(kernels):
+def test_views_of_one_allocation_may_alias(kernels, monkeypatch):
+    monkeypatch.setenv("TILERY_CHECK", "0")
     whole = np.zeros(4, np.int32)
     kernels.count[(1,)](whole[:1], whole[1:])
     assert whole.tolist() == [0, 1, 1, 2]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 from tilery_compiler.ir.core import Effect, Op, OpDef
 from tilery_compiler.ir.rules import attribute, choice, operands, regions, require
 from tilery_compiler.ir.types import BOOL, Pointer, Type
@@ -58,6 +60,17 @@ def _print(op: Op) -> list[Type]:
     return []
 
 
+def _breakpoint(op: Op) -> list[Type]:
+    regions(op, 0)
+    require(len(attribute(op, "names", str).split()) == len(op.args), "needs a name for each")
+    try:
+        constants = json.loads(attribute(op, "constants", str))
+    except ValueError:
+        constants = None
+    require(isinstance(constants, dict), "needs `constants` as a JSON object")
+    return []
+
+
 LOAD = OpDef(
     "load",
     "Takes pointers, a mask, and the values of masked-off lanes. "
@@ -102,6 +115,13 @@ PRINT = OpDef(
     "print",
     "Shows `prefix` and any operands, in hexadecimal if `hex`.",
     _print,
+    effect=Effect.ORDERED,
+)
+BREAKPOINT = OpDef(
+    "breakpoint",
+    "Stops in Python's debugger, with its operands under `names`, and `constants` from JSON. "
+    "Only the interpreter runs it.",
+    _breakpoint,
     effect=Effect.ORDERED,
 )
 

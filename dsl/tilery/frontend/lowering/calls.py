@@ -12,6 +12,7 @@ from typing import Any
 
 from tilery import language
 from tilery.frontend.definitions import Definition
+from tilery.frontend.lowering import debugging
 from tilery.frontend.lowering.branches import reach, scope
 from tilery.frontend.lowering.names import Closure
 from tilery.frontend.lowering.state import FLAGS, RESULT, Frame, Lowering
@@ -46,10 +47,11 @@ def _isinstance(value: object, classes: Any) -> bool:
 #: Python's built-ins that mean something else, or more, in a kernel.
 _STAND_INS: dict[object, Any] = {
     abs: language.abs,
+    breakpoint: debugging.breakpoint,
     isinstance: _isinstance,
     max: _extreme(max, language.maximum),
     min: _extreme(min, language.minimum),
-    print: language.device_print,
+    print: debugging.print,
     range: language.range,
 }
 #: Python's callables that only hold or inspect their arguments, and so may take run-time values.

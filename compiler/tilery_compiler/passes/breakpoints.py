@@ -1,0 +1,15 @@
+"""Compiled code has no frames to stop in."""
+
+from __future__ import annotations
+
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Function
+
+
+def refuse_breakpoints(function: Function) -> None:
+    for op in function.body.walk():
+        if op.kind is ops.BREAKPOINT:
+            hint = 'set TILERY_TARGET=interpreter, or use `with tilery.target("interpreter"):`'
+            message = "`breakpoint()` works only under the interpreter"
+            raise CompileError("breakpoint", message, op.span, help=hint)
