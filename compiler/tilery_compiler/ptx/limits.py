@@ -1,0 +1,15 @@
+"""What no NVIDIA GPU can launch."""
+
+from __future__ import annotations
+
+from tilery_compiler.backend import MAX_GRID, Grid
+from tilery_compiler.diagnostics import CallError
+
+GRID_LIMITS = (MAX_GRID, 65535, 65535)
+
+
+def check_grid(grid: Grid) -> None:
+    for axis, (size, limit) in enumerate(zip(grid, GRID_LIMITS, strict=True)):
+        if size > limit:
+            message = f"the grid has {size:,} programs along axis {axis}; a GPU takes {limit:,}"
+            raise CallError("grid-limit", message, help="make the longest axis the first")

@@ -1,0 +1,91 @@
+"""Which accesses each warp knows to be over: a vector clock for every warp of a batch.
+
+Time counts memory accesses. Barriers tell warps about each other's past.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tilery_compiler.ir.types import Array
+from tilery_compiler.simulator.syntax import Instruction
+
+WARP = 32
+
+
+class Clocks:
+    def __init__(self, threads: int, blocks: int) -> None:
+        self._warps = warps = threads // WARP
+        #: Numbers past a block's threads stand for all of them at once, and for its copy engine.
+        self.everyone, self.copy_engine = threads, threads + WARP
+        #: For each warp of the batch, how much it knows of each warp of its block and of those two.
+        self._known = np.zeros((blocks * warps, warps + 2), np.int32)
+        self._proxy_fences = np.zeros((blocks, warps + 2), np.int32)
+        self._instructions: list[Instruction | None] = [None]
+        #: The instruction that is running.
+        self.instruction: Instruction | None = None
+        #: Every thread knows that everything up to this time is over.
+        self.settled = 0
+
+    @property
+    def now(self) -> int:
+        return len(self._instructions) - 1
+
+    def tick(self, started: int | None = None) -> int:
+        """The time of a new access, or of the end of one that `started` earlier."""
+        self._instructions.append(self._instructions[started] if started else self.instruction)
+        return self.now
+
+    def instruction_at(self, time: int) -> Instruction | None:
+        return self._instructions[time]
+
+    def seen(self, threads: Array, others: Array) -> Array:
+        """Up to when each thread knows the past of another, numbered within their block."""
+        return np.asarray(self._known[threads // WARP, others // WARP])
+
+    def seen_by_warp(self, threads: Array) -> Array:
+        return self._known.take(threads // WARP, axis=0)[:, : self._warps]
+
+    def seen_in_own_warp(self, threads: Array) -> Array:
+        return self.seen(threads, threads % self.everyone)
+
+    def join_warps(self, warps: Array) -> None:
+        """The lanes of each of these warps learn of each other."""
+        self._known[warps, warps % self._warps] = self.now
+
+    def join_blocks(self, present: Array) -> None:
+        """In each block, the warps that are `present` learn all that any of them knows."""
+        self.join_warps(np.flatnonzero(present))
+        present = present.reshape(-1, self._warps, 1)
+        known = self._known.reshape(len(present), self._warps, -1)
+        pooled = (known * present).max(axis=1, keepdims=True)
+        pooled[present.all(axis=(1, 2)), :, self._warps] = self.now
+        np.copyto(known, pooled, where=present)
+        if present.all():
+            self.settled = self.now
+
+    def release(self, warp: int) -> Array:
+        """What a warp passes on by arriving at an mbarrier."""
+        known: Array = self._known[warp].copy()
+        known[warp % self._warps] = self.now
+        return known
+
+    def acquire(self, warps: Array, known: Array) -> None:
+        self._known[warps] = np.maximum(self._known[warps], known)
+
+    def fence_proxy(self, threads: Array) -> None:
+        self._proxy_fences[threads // self.everyone, threads % self.everyone // WARP] = self.now
+
+    def lacks_proxy_fence(self, readers: Array, writers: Array, written: Array) -> Array:
+        """Where neither the writer's warp nor the reader's has fenced since an ordinary store."""
+        blocks, local = np.divmod(readers, self.everyone)
+        fences = self._proxy_fences
+        lacks: Array = written > np.maximum(
+            fences[blocks, writers // WARP], fences[blocks, local // WARP]
+        )
+        for time in np.unique(written[lacks]):
+            # Compilers put no fence between `cp.async` and `wgmma`, so copies need none here.
+            instruction = self._instructions[time]
+            if instruction and instruction.opcode.startswith("cp."):
+                lacks &= written != time
+        return lacks

@@ -1,0 +1,55 @@
+"""PTX that we compiled, run on host arrays as a driver would run it on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilery_compiler.backend import Argument, Grid, Memory
+from tilery_compiler.diagnostics import Span
+from tilery_compiler.ptx.limits import check_grid
+from tilery_compiler.ptx.manifest import Manifest
+from tilery_compiler.simulator.kernel import Kernel
+from tilery_compiler.simulator.memory import Region, aligned_zeros
+from tilery_compiler.simulator.parser import parse
+from tilery_compiler.simulator.syntax import Location
+
+
+class SimulatedExecutable:
+    def __init__(self, ptx: str) -> None:
+        self._manifest, self._module = Manifest.from_ptx(ptx), parse(ptx)
+        self._kernel = Kernel(self._module, self._manifest.entry, self._locate)
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        if 0 in grid:
+            return
+        check_grid(grid)
+        manifest = self._manifest
+        regions = [
+            Region(argument.start, argument.stop, f"argument {place + 1}", argument.address)
+            for place, argument in enumerate(arguments)
+            if isinstance(argument, Memory)
+        ]
+        report = aligned_zeros(manifest.report_bytes, 16)
+        if report.size:
+            regions.append(Region.of(report, "the launch's report"))
+        with np.errstate(all="ignore"):
+            parameters = manifest.encode(arguments, report.ctypes.data)
+        try:
+            self._kernel.launch(
+                grid,
+                parameters,
+                regions,
+                threads=manifest.threads,
+                shared_bytes=manifest.shared_bytes,
+            )
+        finally:
+            if report.size:
+                manifest.deliver(report.data)
+
+    def _locate(self, location: Location) -> Span | None:
+        name = self._module.files.get(location.file)
+        if name is None:
+            return None
+        return self._manifest.span(name, location.line, max(1, location.column))

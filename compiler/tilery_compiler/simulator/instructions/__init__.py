@@ -1,0 +1,17 @@
+"""What each instruction does, one module for each family. Importing a module enters its forms."""
+
+from tilery_compiler.simulator.instructions import (  # noqa: F401
+    accesses,
+    atomics,
+    control,
+    conversions,
+    copies,
+    floats,
+    integers,
+    matrices,
+    moves,
+    warps,
+)
+from tilery_compiler.simulator.instructions.forms import meaning_of
+
+__all__ = ["meaning_of"]

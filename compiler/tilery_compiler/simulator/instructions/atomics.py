@@ -1,0 +1,107 @@
+"""`atom` and `red`. Threads that share an address take their turns in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tilery_compiler.ir.types import Array
+from tilery_compiler.simulator.faults import BadPtx
+from tilery_compiler.simulator.instructions.accesses import count
+from tilery_compiler.simulator.instructions.floats import extreme
+from tilery_compiler.simulator.instructions.forms import SCOPE, SHARED, Meaning, Run, form
+from tilery_compiler.simulator.instructions.rounding import canonical, flushed
+from tilery_compiler.simulator.machine import Machine
+from tilery_compiler.simulator.memory import ITEMS
+from tilery_compiler.simulator.operands import Operands, interleave, scatter
+from tilery_compiler.simulator.syntax import TYPES
+
+_Update = Callable[..., Array]
+_INTEGER_UPDATES: dict[str, _Update] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+}
+_REST = f"global|{SHARED}? relaxed|acquire|release|acq_rel? {SCOPE}?"
+
+
+def _update(name: str, type: str, space: str) -> _Update:
+    if type[0] in "su" or type in ("b16", "b32", "b64"):
+        return _INTEGER_UPDATES[name]
+    if name != "add":
+        return lambda old, value: canonical(extreme(name, False, old, value))
+    if type == "f32" and space == "global":
+        return lambda old, value: canonical(flushed(flushed(old) + flushed(value)))
+    return lambda old, value: canonical(old + value)
+
+
+def _turns(positions: Array) -> Iterator[Array]:
+    """Splits threads into groups without a repeated position, earlier threads first."""
+    order = np.argsort(positions, kind="stable")
+    ordered = positions[order]
+    ranks = np.arange(order.size) - np.searchsorted(ordered, ordered)
+    by_rank = order[np.argsort(ranks, kind="stable")]
+    yield from np.split(by_rank, np.cumsum(np.bincount(ranks))[:-1])
+
+
+@form(f"atom|red add|min|max|inc|dec u32|s32|u64|s64 {_REST}")
+@form(f"atom|red and|or|xor|exch|cas b16|b32|b64 {_REST}")
+def _scalar(name: str, update: str, type: str, space: str, *_: str) -> Meaning:
+    return _atomic(name, update, type, 1, space)
+
+
+@form(f"atom|red add f32|f64 {_REST}")
+@form(f"atom|red add noftz f16|f16x2 {_REST}")
+@form(f"atom|red add noftz bf16|bf16x2 {_REST}", since="sm_90")
+def _float(name: str, type: str, space: str, *_: str) -> Meaning:
+    return _atomic(name, "add", type, 1, space)
+
+
+@form(f"atom|red add|min|max v2|v4|v8 f32|f16|f16x2|bf16|bf16x2 {_REST} noftz?", since="sm_90")
+def _vector(name: str, update: str, vector: str, type: str, space: str, *_: str) -> Meaning:
+    return _atomic(name, update, type, int(vector[1:]), space)
+
+
+def _atomic(name: str, update_name: str, type: str, elements: int, space_name: str) -> Meaning:
+    size, element = elements * TYPES[type].size, TYPES[type].element
+    if size not in ITEMS:
+        raise BadPtx("an access has at most 16 bytes")
+
+    def bind(operands: Operands) -> Run:
+        given = operands.take(2 + (name == "atom") + (update_name == "cas"))
+        results = operands.parts(given[0], elements) if name == "atom" else ()
+        target, *sources = given[name == "atom" :]
+        writers, address = [operands.writer(r, type) for r in results], operands.address(target)
+        bits = f"b{8 * TYPES[type].size}"
+        reads = [[operands.reader(p, bits) for p in operands.parts(s, elements)] for s in sources]
+
+        def run(machine: Machine) -> None:
+            threads, (space, addresses) = (
+                machine.threads,
+                machine.resolve(space_name, address(machine)),
+            )
+            items, positions = space.locate_atomic(threads, addresses, size)
+            values = [interleave([machine.pick(r(machine)) for r in parts]) for parts in reads]
+            update, seen = _update(update_name, type, space.name), items[positions]
+            before = seen.tobytes()
+            for turn in _turns(positions):
+                seen[turn] = old = items[positions[turn]]
+                new = (value.view(items.dtype)[turn].view(element) for value in values)
+                items[positions[turn]] = update(old.view(element), *new).view(items.dtype)
+            if writers:
+                scatter(machine, writers, machine.spread(seen))
+            count(machine, space, "atomic", threads, addresses, size)
+            machine.changes += items[positions].tobytes() != before
+            machine.polled |= bool(writers)
+
+        return run
+
+    return bind
