@@ -4,12 +4,25 @@ doc: How many elements hold each of 0 to BINS - 1. Other values are not counted.
 source: histogram.tile
 types:
   I: [i64, i32, u8]
-launch:
-  grid:
-    - cdiv(N, BLOCK)
-  constants: {BLOCK: 1024}
-  cpu:
-    constants: {BLOCK: 8192}
+params:
+  x: I[...N]
+  counts: out i64[BINS]
+steps:
+  - kernel: count_parts
+    launch:
+      grid: [P]
+      constants:
+        BLOCK: 1024
+        # No more rows than the elements pay for.
+        P: min(cdiv(N, max(BLOCK, BINS)), PROGRAMS)
+        PROGRAMS: 256
+      cpu:
+        constants: {BLOCK: 4096, PROGRAMS: 32}
+  - kernel: add_parts
+    launch:
+      grid:
+        - cdiv(BINS, BLOCK)
+      constants: {BLOCK: 256}
 test:
   reference: references.py:histogram
   cases:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -50,7 +50,9 @@ class Options:
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
     #: Modules of LLVM bitcode or text, whose functions a kernel may call.
-    extern_libs: tuple[bytes, ...] = ()
+    extern_libs: tuple[bytes, ...] = field(default=(), repr=False)
+    #: Whether the front end keeps Python's `assert` and `device_assert`.
+    debug: bool = False
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,10 @@ class Diagnostic:
     help: str | None = None
 
     def __str__(self) -> str:
-        lines = [f"error[{self.code}]: {self.message}"]
+        return self.render("error")
+
+    def render(self, severity: str) -> str:
+        lines = [f"{severity}[{self.code}]: {self.message}"]
         marks = {self.span: ""} if self.span else {}
         lines += _excerpts({**marks, **self.labels})
         if self.span:

@@ -7,10 +7,16 @@ compilation.executable.launch(grid, arguments)
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache, cached_property
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
+from pathlib import Path
 
 from tilery_compiler.backend import Artifact, Backend, Executable, Options, Stage
+from tilery_compiler.cache import code_digest, current_cache, digest
+from tilery_compiler.checking import CHECKED
 from tilery_compiler.diagnostics import CallError, did_you_mean
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.printer import print_function
@@ -24,6 +30,10 @@ _SHARED_STAGES = {"optimized": Stage(FIRST_STAGE, optimize)}
 @cache
 def backend_for(target: str) -> Backend:
     """The back end for a name such as `interpreter`, `cpu` or `cpu:x86-64-v3`."""
+    if target.endswith(CHECKED) and not target.startswith("interpreter"):
+        from tilery_compiler.checking.native import CheckedBackend
+
+        return CheckedBackend(backend_for(target.removesuffix(CHECKED)), after="optimized")
     family, _, model = target.partition(":")
     if target == "interpreter":
         from tilery_compiler.interpreter import InterpreterBackend
@@ -33,46 +43,155 @@ def backend_for(target: str) -> Backend:
         from tilery_compiler.cpu import CpuBackend
 
         return CpuBackend(model or None)
-    known = ("cpu", "interpreter")
-    hint = did_you_mean(target, known) or f"the targets are {' and '.join(known)}"
+    if family == "sim" and model:
+        from tilery_compiler.cuda import CudaBackend
+        from tilery_compiler.simulator.executable import SimulatedExecutable
+
+        return CudaBackend(model, SimulatedExecutable)
+    known = ("cpu", "interpreter", "cuda", "sim:sm_80", "sim:sm_90")
+    hint = did_you_mean(target, known) or f"the targets are {', '.join(known)}"
     raise CallError("unknown-target", f"there is no target `{target}`", help=hint)
 
 
+def stages_of(target: str) -> dict[str, Stage]:
+    """Every stage after the first, in order."""
+    return {**_SHARED_STAGES, **backend_for(target).stages}
+
+
+def options_for(target: str, options: Options) -> Options:
+    """With the options that mean nothing on `target` at their defaults."""
+    taken = {"debug"}.union(*(stage.options for stage in stages_of(target).values()))
+    return Options(**{name: getattr(options, name) for name in taken})
+
+
+def setting_digest(target: str, options: Options) -> str:
+    """Stands for all that code depends on, beside its kernel."""
+    from llvmlite import __version__
+
+    tools = code_digest(), __version__, backend_for(target).identity
+    return digest(*tools, target, repr(options), *options.extern_libs)
+
+
 class Compilation:
-    """One kernel on its way to one target, starting from the `given` artifacts."""
+    """One kernel on its way to one target, starting from the one artifact that is `given`.
+
+    That may be a function that makes it. Given a `version`, which joins the key, what the back end
+    loads is kept on disk; a caller who knows its `key` gets it without the first being made.
+    """
 
     def __init__(
-        self, target: str, given: Mapping[str, Artifact], options: Options | None = None
+        self,
+        target: str,
+        given: Mapping[str, Artifact | Callable[[], Artifact]],
+        options: Options | None = None,
+        *,
+        version: str | None = None,
+        key: str | None = None,
     ) -> None:
-        self.target, self.options = target, options or Options()
-        self._backend = backend_for(target)
-        self._stages = {**_SHARED_STAGES, **self._backend.stages}
-        self._artifacts = dict(given)
+        self.target, self.options = target, options_for(target, options or Options())
+        self._backend, self._stages = backend_for(target), stages_of(target)
+        ((self._start, self._given),) = given.items()
+        self._artifacts: dict[str, Artifact] = {}
+        self._dump_folder = os.environ.get("TILERY_DUMP_DIR")
+        self._version, self._former_key = version, key
+        #: How long each stage that has been made took.
+        self.seconds: dict[str, float] = {}
 
     @property
     def stage_names(self) -> list[str]:
-        return [FIRST_STAGE, *self._stages]
+        """The stages that can be had."""
+        names = [self._start]
+        for name, stage in self._stages.items():
+            if stage.source in names:
+                names.append(name)
+        return names
+
+    @cached_property
+    def key(self) -> str:
+        """Stands for all that the code depends on."""
+        first = self.artifact(self._start)
+        # Messages quote the source, which the IR's text only points to.
+        spans = (op.span for op in first.body.walk()) if isinstance(first, Function) else ()
+        sources = dict.fromkeys(s.source for span in spans for s in (span, *span.callers()))
+        return digest(
+            *(setting_digest(self.target, self.options), self._version or ""),
+            *(self._start, self.text(self._start), *(source.text for source in sources)),
+        )
+
+    @property
+    def known_key(self) -> str:
+        return self._former_key or self.key
 
     def artifact(self, stage: str) -> Artifact:
         if stage not in self._artifacts:
-            if stage not in self._stages:
+            if stage not in self.stage_names:
                 message = f"the stage `{stage}` cannot be made for the target `{self.target}`"
                 hint = f"its stages are {', '.join(self.stage_names)}"
                 raise CallError("unknown-stage", message, help=hint)
-            step = self._stages[stage]
-            options = {name: getattr(self.options, name) for name in step.options}
-            self._artifacts[stage] = step.run(self.artifact(step.source), **options)
+            is_kept = self._version is not None and stage == self._backend.loads != self._start
+            self._artifacts[stage] = self._fetch(stage) if is_kept else self._make(stage)
+            if self._dump_folder:
+                self._dump(stage, Path(self._dump_folder))
         return self._artifacts[stage]
 
     def text(self, stage: str) -> str | bytes:
         """A stage as it is shown or saved. Only machine code is bytes."""
-        artifact = self.artifact(stage)
-        return print_function(artifact) if isinstance(artifact, Function) else artifact
+        return _as_text(self.artifact(stage))
+
+    @property
+    def loadable(self) -> Artifact:
+        """Compiles all that a launch needs, without loading it."""
+        return self.artifact(self._backend.loads)
 
     @cached_property
     def executable(self) -> Executable:
-        return self._backend.load(self.artifact(self._backend.loads))
+        return self._backend.load(self.loadable)
 
     @cached_property
     def metadata(self) -> Mapping[str, object]:
-        return self._backend.metadata(self.artifact(self._backend.loads))
+        return self._backend.metadata(self.loadable)
+
+    def _make(self, stage: str) -> Artifact:
+        if stage == self._start:
+            if not callable(self._given):
+                return self._given
+            run = self._given
+        else:
+            step = self._stages[stage]
+            options = {name: getattr(self.options, name) for name in step.options}
+            run = partial(step.run, self.artifact(step.source), **options)
+        start = time.perf_counter()
+        made = run()
+        self.seconds[stage] = time.perf_counter() - start
+        return made
+
+    def _fetch(self, stage: str) -> Artifact:
+        disk, holds = current_cache(), self._stages[stage].holds
+        if holds is Function or self._dump_folder:
+            return self._make(stage)
+        if (data := disk.get(self.known_key)) is not None:
+            return data.decode() if holds is str else data
+        made = self._make(stage)
+        disk.put(self.key, _as_bytes(made))
+        return made
+
+    def _dump(self, stage: str, folder: Path) -> None:
+        first = self.artifact(self._start)
+        name = first.name if isinstance(first, Function) else "kernel"
+        suffix = self._stages[stage].suffix if stage in self._stages else ""
+        path = folder / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)}-{self.key[:12]}"
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            (path / f"{stage}{suffix or '.ir'}").write_bytes(_as_bytes(self._artifacts[stage]))
+        except OSError as error:
+            message = f"cannot write in TILERY_DUMP_DIR, `{folder}`: {error.strerror}"
+            raise CallError("unwritable-file", message) from None
+
+
+def _as_text(artifact: Artifact) -> str | bytes:
+    return print_function(artifact) if isinstance(artifact, Function) else artifact
+
+
+def _as_bytes(artifact: Artifact) -> bytes:
+    text = _as_text(artifact)
+    return text.encode() if isinstance(text, str) else text

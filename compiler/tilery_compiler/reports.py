@@ -32,13 +32,13 @@ class Reports:
         failed = self.assertions[number - 1]
         return assertion_failure(failed["message"], _span_from_json(failed["span"]), program)
 
-    def add_print(self, op: Op, places: Iterable[tuple[int, Sequence[int]]]) -> int:
-        """Its number. `places` has the offset and strides, in bytes, of each operand."""
+    def add_print(self, op: Op, places: Iterable[tuple[Sequence[int], int, Sequence[int]]]) -> int:
+        """Its number. `places` has each operand's shape, and its offset and strides in bytes."""
         tiles = [
-            [value.element.numpy.name, list(value.shape), offset, list(strides)]
-            for value, (offset, strides) in zip(op.args, places, strict=True)
+            [value.element.numpy.name, list(shape), offset, list(strides)]
+            for value, (shape, offset, strides) in zip(op.args, places, strict=True)
         ]
-        self.prints.append({**op.attrs, "tiles": tiles})
+        self.prints.append({"prefix": op.attrs["prefix"], "hex": op.attrs["hex"], "tiles": tiles})
         return len(self.prints) - 1
 
     def show(self, number: int, memory: memoryview, program: Sequence[int]) -> None:

@@ -42,6 +42,17 @@ def publish(path: Path, content: str | bytes) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
+def require_replaceable(path: Path, mark: str, tool: str) -> None:
+    """Refuses a file that a tool did not write itself, which is one that lacks the tool's mark."""
+    try:
+        is_ours = not os.path.lexists(path) or mark.encode() in path.read_bytes()
+    except OSError:
+        is_ours = False
+    if not is_ours:
+        message = f"`{path}` was not written by `{tool}`, so it will not be replaced"
+        raise CallError("foreign-file", message, help="move it, or write to another folder")
+
+
 def reason(error: OSError) -> str:
     return (error.strerror or str(error)).lower()
 

@@ -3,6 +3,7 @@
 prepare.py   IR passes; hints.py records what the access analysis proves
 plan.py      which tiles are kept in scratch; the others are computed where they are used
 codegen.py   scalars and control flow; fusion.py, nest.py and lanes.py write the loops over tiles
+pool.py      threads, and through launch_code.py the choice of when to use them
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from functools import partial
 from tilery_compiler.backend import Backend, Stage
 from tilery_compiler.cpu.codegen import generate
 from tilery_compiler.cpu.executable import CpuExecutable
+from tilery_compiler.cpu.explain import explain
 from tilery_compiler.cpu.machine import machine_for
 from tilery_compiler.cpu.prepare import prepare
 from tilery_compiler.diagnostics import CallError
@@ -32,6 +34,9 @@ class CpuBackend(Backend):
         machine_code = partial(jit.machine_code, processor=processor)
         return {
             "cpu": Stage("optimized", partial(prepare, machine=machine)),
+            "explanation": Stage(
+                "cpu", partial(explain, machine=machine), holds=str, suffix=".txt"
+            ),
             "llvm": Stage("cpu", partial(generate, machine=machine), holds=str, suffix=".ll"),
             "asm": Stage("llvm", assembly, holds=str, suffix=".s"),
             "object": Stage("llvm", machine_code, holds=bytes, suffix=".o"),

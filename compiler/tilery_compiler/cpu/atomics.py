@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op
-from tilery_compiler.llvm.elementwise import arithmetic
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.atomics import retry, updated
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.floats import to_bits
 
 
 def atomic(op: Op, pointer: Reg, *values: Reg) -> Reg:
@@ -15,36 +16,22 @@ def atomic(op: Op, pointer: Reg, *values: Reg) -> Reg:
     e, dtype, value = pointer.emitter, op.result.dtype, values[-1]
     order = "monotonic" if op.attrs["order"] == "relaxed" else op.attrs["order"]
     if op.kind is ops.ATOMIC_CAS:
-        old = _compare_and_swap(pointer, _bits(values[0]), _bits(value), order)
+        old = _compare_and_swap(pointer, to_bits(values[0]), to_bits(value), order)
         return old.to("bitcast", value.element)
     update = op.attrs["update"]
-    if dtype.is_float and update == "add":
-        return _retry(
-            pointer, value, order, lambda old: arithmetic(e, ops.ADD, dtype, [old, value])
+    if dtype.is_float and update != "exchange":
+        integer = f"i{value.bits}"
+        first = f"load atomic {integer}, {pointer} monotonic, align {value.bits // 8}"
+        old = retry(
+            e.effect(first, integer),
+            lambda seen: to_bits(updated(op, seen.to("bitcast", value.element), value)),
+            partial(_compare_and_swap, pointer, order=order),
         )
-    if dtype.is_float and update in ("min", "max"):
-
-        def extreme(old: Reg) -> Reg:
-            is_less = _rank(value) < _rank(old)
-            return (
-                e.select(is_less, value, old) if update == "min" else e.select(is_less, old, value)
-            )
-
-        return _retry(pointer, value, order, extreme)
+        return old.to("bitcast", value.element)
     if update in ("min", "max") and dtype.kind != "signed":
         update = f"u{update}"
     name = "xchg" if update == "exchange" else update
     return e.effect(f"atomicrmw {name} {pointer}, {value} {order}", value.element)
-
-
-def _bits(value: Reg) -> Reg:
-    return value.to("bitcast", f"i{value.bits}")
-
-
-def _rank(value: Reg) -> Reg:
-    """A signed integer that orders floats by sign and magnitude."""
-    bits = _bits(value)
-    return bits ^ (bits >> (bits.bits - 1)).lshr(1)
 
 
 def _compare_and_swap(pointer: Reg, expected: Reg, new: Reg, order: str) -> Reg:
@@ -52,15 +39,3 @@ def _compare_and_swap(pointer: Reg, expected: Reg, new: Reg, order: str) -> Reg:
     pair = f"{{{new.element}, i1}}"
     outcome = e.effect(f"cmpxchg {pointer}, {expected}, {new} {order} {on_failure}", pair)
     return e.effect(f"extractvalue {outcome}, 0", new.element)
-
-
-def _retry(pointer: Reg, like: Reg, order: str, update: Callable[[Reg], Reg]) -> Reg:
-    e, integer = pointer.emitter, f"i{like.bits}"
-    first = f"load atomic {integer}, {pointer} monotonic, align {like.bits // 8}"
-    seen = Variable(e, e.effect(first, integer))
-    with e.repeat() as go_on_if:
-        expected = seen.get()
-        new = _bits(update(expected.to("bitcast", like.element)))
-        seen.set(_compare_and_swap(pointer, expected, new, order))
-        go_on_if(seen.get().ne(expected))
-    return seen.get().to("bitcast", like.element)

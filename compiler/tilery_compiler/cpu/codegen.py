@@ -42,10 +42,22 @@ class _Kernel:
             from_memory(self._read_slot(slot, memory_type(param.element)), param.element)
             for slot, param in enumerate(self.function.params, Slot.ARGUMENTS)
         ]
-        with e.loop(e.named("%begin", "i64"), e.named("%end", "i64")) as self.program:
+        begin = rest = e.named("%begin", "i64")
+        places = []
+        for size in self.grid:
+            places.append(Variable(e, e.binary("urem", rest, size)))
+            rest = e.binary("udiv", rest, size)
+        with e.loop(begin, e.named("%end", "i64")) as self.program:
+            self.place = [variable.get() for variable in places]
             self._run_region(self.function.body, arguments)
+            carries = e.const(1, "i1")
+            for variable, place, size in zip(places, self.place, self.grid, strict=True):
+                following = place + carries.to("zext", "i64")
+                carries = following.eq(size)
+                variable.set(e.select(carries, 0, following))
         self.manifest.scratch_bytes = self.plan.scratch.size
         self.manifest.work = _estimate_work(self.function, self.frame.machine.lanes)
+        self.manifest.may_wait = any(map(_may_wait, self.function.body.walk()))
         bits = 32 * self.frame.machine.lanes
         header = (
             f"define void @{ENTRY_SYMBOL}(ptr %record, ptr noalias align 64 %scratch, i64 %begin, "
@@ -78,7 +90,8 @@ class _Kernel:
         if kind is ops.CONST:
             frame.scalars[op.result] = literal(self.e, op.attrs["value"], op.result.dtype)
         elif kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
-            frame.scalars[op.result] = self._grid_query(op).to("trunc", "i32")
+            answers = self.place if kind is ops.PROGRAM_ID else self.grid
+            frame.scalars[op.result] = answers[op.attrs["axis"]].to("trunc", "i32")
         elif is_lanewise(op) and not op.result.shape:
             self._scalar(op)
         elif is_lanewise(op) and self.plan.is_lazy(op.result):
@@ -127,14 +140,6 @@ class _Kernel:
         if op.attrs.get("volatile"):
             self.e.line('fence syncscope("singlethread") seq_cst')
         self.frame.scalars[op.result] = Lanes(self.frame).define(op.result, Place(()))
-
-    def _grid_query(self, op: Op) -> Reg:
-        e, axis, place = self.e, int(op.attrs["axis"]), self.program
-        if op.kind is ops.NUM_PROGRAMS:
-            return self.grid[axis]
-        for size in self.grid[:axis]:
-            place = e.binary("udiv", place, size)
-        return e.binary("urem", place, self.grid[axis])
 
     # Control flow. Scalars cross it in variables, and tiles in their buffers.
 
@@ -240,6 +245,13 @@ def _trip_count(start: Reg, stop: Reg, step: Reg, *, signed: bool) -> Reg:
     runs = (low < high if signed else low.below(high)) & step.ne(0)
     size = e.select(step.eq(0), 1, e.select(falling, -step, step))
     return e.select(runs, e.binary("udiv", high - low - 1, size) + 1, 0)
+
+
+def _may_wait(op: Op) -> bool:
+    return op.kind is ops.WHILE and any(
+        inner.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or inner.attrs.get("volatile")
+        for inner in op.walk()
+    )
 
 
 def _estimate_work(function: Function, lanes: int) -> int | None:

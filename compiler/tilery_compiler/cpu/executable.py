@@ -4,50 +4,28 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, c_int64, c_void_p
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
 from tilery_compiler.backend import Argument, Grid
-from tilery_compiler.cpu import pool
-from tilery_compiler.cpu.layout import CACHE_LINE, round_up
+from tilery_compiler.cpu.launch_code import Kernel
 from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest, Slot
+from tilery_compiler.cpu.pool import the_pool
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DTYPES, DType
 from tilery_compiler.llvm import jit
 
-#: With fewer instructions than this in all, handing work to other threads takes longer than it.
-_SMALL_LAUNCH = 60_000
-
-_Entry = CFUNCTYPE(None, c_void_p, c_void_p, c_int64, c_int64)
 _Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
-
-
-class _Scratch(threading.local):
-    """The scratch for all threads of a launch belongs to its caller, and only grows."""
-
-    size = address = 0
-
-    def reserve(self, size: int) -> int:
-        if size > self.size:
-            self._memory = np.zeros(size + CACHE_LINE, np.uint8)
-            self.size, self.address = size, round_up(self._memory.ctypes.data, CACHE_LINE)
-        return self.address
-
-
-_scratch = _Scratch()
 
 
 class CpuExecutable:
     def __init__(self, code: bytes) -> None:
         self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
         self._manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
-        self._address = self._library[ENTRY_SYMBOL]
-        self._run = _Entry(self._address)
+        entry, manifest = self._library[ENTRY_SYMBOL], self._manifest
+        self.kernel = Kernel(entry, manifest.scratch_bytes, manifest.may_wait)
         dtypes = [DTYPES.get(name) for name in self._manifest.parameters]
         self._format = struct.Struct(f"={Slot.ARGUMENTS}q{''.join(map(_slot_format, dtypes))}")
         self._record = c_int64 * (Slot.ARGUMENTS + len(dtypes))
@@ -65,16 +43,7 @@ class CpuExecutable:
         printer = self._printer(grid) if manifest.prints else None
         callback = ctypes.cast(printer, c_void_p).value if printer else 0
         record = self._record.from_buffer_copy(self._format.pack(*grid, 0, 0, callback, *values))
-
-        is_small = manifest.work is not None and manifest.work * programs < _SMALL_LAUNCH
-        threads = 1 if programs == 1 or is_small else pool.thread_count()
-        size = manifest.scratch_bytes
-        scratch, address = _scratch.reserve(size * threads), ctypes.addressof(record)
-        if threads == 1 or not pool.run_in_parallel(
-            pool.Job(self._address, address, scratch, size, programs, threads)
-        ):
-            self._run(address, scratch, 0, programs)
-
+        the_pool().launch(self.kernel, ctypes.addressof(record), programs)
         if record[Slot.FAILURE]:
             program = _coordinates(record[Slot.FAILED_PROGRAM], grid)
             raise manifest.failure(record[Slot.FAILURE], program)

@@ -33,6 +33,8 @@ class Manifest(Reports):
     scratch_bytes: int = 0
     #: Roughly the instructions that a program takes, or None if it has loops.
     work: int | None = None
+    #: Whether a program may wait for another, so that they had better run side by side.
+    may_wait: bool = False
 
     def to_llvm(self) -> str:
         text = json.dumps(asdict(self))

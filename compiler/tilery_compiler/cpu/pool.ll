@@ -1,4 +1,4 @@
-; Spreads a launch over threads. pool.py mirrors these structures, and explains the protocol.
+; Spreads a launch over threads. pool.py explains the protocol; it and launch_code.py mirror these.
 
 %job = type { ptr, ptr, ptr, i64, i64, i64, i64 }  ; run, record, scratch, its size, programs, threads, next
 %pool = type { ptr, i64, i64, i64, ptr }           ; job, epoch, inside, worker count, workers
@@ -42,7 +42,20 @@ done:
   ret void
 }
 
-; What each thread of an OpenMP team runs. The argument holds a job and omp_get_thread_num.
+; `openmp` holds GOMP_parallel and omp_get_thread_num.
+define void @launch_in_team(ptr %openmp, ptr %job) nounwind {
+  %functions = load { ptr, ptr }, ptr %openmp
+  %parallel = extractvalue { ptr, ptr } %functions, 0
+  %with_job = insertvalue { ptr, ptr } %functions, ptr %job, 0
+  %pair = alloca { ptr, ptr }
+  store { ptr, ptr } %with_job, ptr %pair
+  %threads_field = getelementptr %job, ptr %job, i32 0, i32 5
+  %threads = load i32, ptr %threads_field
+  call void %parallel(ptr @drain_in_team, ptr %pair, i32 %threads, i32 0)
+  ret void
+}
+
+; `pair` holds a job and omp_get_thread_num.
 define void @drain_in_team(ptr %pair) nounwind {
   %fields = load { ptr, ptr }, ptr %pair
   %job = extractvalue { ptr, ptr } %fields, 0

@@ -13,29 +13,18 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable
-from ctypes import CFUNCTYPE, c_int, c_int64, c_uint, c_void_p
+from ctypes import CFUNCTYPE, c_int, c_int64, c_void_p
 from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from tilery_compiler.cpu import launch_code
+from tilery_compiler.cpu.launch_code import Kernel, Spreader, Status, Threads
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.llvm import jit
+from tilery_compiler.llvm.host import cached_library
 
 _MOST_THREADS = 1024
-
-
-class Job(ctypes.Structure):
-    _fields_ = (
-        ("run", c_void_p),
-        ("record", c_void_p),
-        ("scratch", c_void_p),
-        ("scratch_bytes", c_int64),
-        ("programs", c_int64),
-        ("threads", c_int64),
-        ("next", c_int64),
-    )
 
 
 class _Worker(ctypes.Structure):
@@ -78,30 +67,10 @@ def container_limit(cgroup: Path) -> int | None:
     return None
 
 
-def run_in_parallel(job: Job) -> bool:
-    """Runs the job, unless the threads are busy with another caller's."""
-    if not _turn.acquire(blocking=False):
-        return False
-    try:
-        team = _openmp_team() if "torch" in sys.modules and not _forked else None
-        (team or _own_pool())(job)
-    finally:
-        _turn.release()
-    return True
-
-
 def _immortal(value: Any) -> Any:
     """Workers never stop, so what they use must outlast even the interpreter's shutdown."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     return value
-
-
-@cache
-def _library() -> jit.Library:
-    text = resources.files(__package__).joinpath("pool.ll").read_text()
-    code = jit.machine_code(text, jit.host())
-    library: jit.Library = _immortal(jit.Library(code, ["drain_in_team", "launch", "serve"]))
-    return library
 
 
 def _python(name: str, result: Any, *parameters: Any) -> Any:
@@ -109,23 +78,63 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
     return CFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
-@cache
-def _own_pool() -> Callable[[Job], None]:
-    workers = _immortal((_Worker * (thread_count() - 1))())
-    shared = _immortal(_Shared(count=len(workers), workers=ctypes.addressof(workers)))
-    address = ctypes.addressof(shared)
-    for number, worker in enumerate(workers, 1):
-        worker.pool, worker.number = address, number
-        worker.lock = _python("PyThread_allocate_lock", c_void_p)()
-        _python("PyThread_acquire_lock", c_int, c_void_p, c_int)(worker.lock, 1)
+class Pool:
+    def __init__(self) -> None:
+        text = resources.files(__package__).joinpath("pool.ll").read_text() + launch_code.module()
+        self._library = cached_library(text, ["tilery_launch", "launch", "launch_in_team", "serve"])
+        self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
+        libc.pthread_key_create(ctypes.byref(key), libc.free)
+        self._threads.scratch_key = key.value
+        #: `Status tilery_launch(threads, kernel, record, programs)`, and its first argument.
+        self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
+        self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
+        self._may_use_openmp, self._lock = True, threading.Lock()
+        os.register_at_fork(after_in_child=self._forget_threads)
+
+    def launch(self, kernel: Kernel, record: int, programs: int) -> None:
+        if self._may_use_openmp and "torch" in sys.modules:
+            self._may_use_openmp = False
+            if team := _openmp_team():
+                self._spread_by("launch_in_team", team)
+        while status := self._launch(self.threads, ctypes.addressof(kernel), record, programs):
+            if status == Status.NO_MEMORY:
+                message = f"there is no memory for tiles of {kernel.scratch_bytes:,} bytes a thread"
+                raise CallError("out-of-memory", message, help="use smaller tiles")
+            with self._lock:
+                if not self._threads.spreader:
+                    self._spread_by("launch", self._start_workers())
+
+    def _spread_by(self, function: str, context: Any) -> None:
+        """A launch in another thread must see both the old settings or both the new."""
+        spreader = _immortal(
+            Spreader(self._library[function], ctypes.addressof(_immortal(context)))
+        )
+        self._threads.spreader = ctypes.addressof(spreader)
+
+    def _start_workers(self) -> _Shared:
+        workers = _immortal((_Worker * (self._threads.count - 1))())
+        shared = _Shared(count=len(workers), workers=ctypes.addressof(workers))
         start = _python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
-        start(_library()["serve"], ctypes.addressof(worker))
-    launch = CFUNCTYPE(None, c_void_p, c_void_p)(_library()["launch"])
-    return lambda job: launch(address, ctypes.addressof(job))
+        for number, worker in enumerate(workers, 1):
+            worker.pool, worker.number = ctypes.addressof(shared), number
+            worker.lock = _python("PyThread_allocate_lock", c_void_p)()
+            _python("PyThread_acquire_lock", c_int, c_void_p, c_int)(worker.lock, 1)
+            start(self._library["serve"], ctypes.addressof(worker))
+        return shared
+
+    def _forget_threads(self) -> None:
+        self._threads.spreader, self._threads.busy = None, 0
+        self._may_use_openmp, self._lock = False, threading.Lock()
 
 
 @cache
-def _openmp_team() -> Callable[[Job], None] | None:
+def the_pool() -> Pool:
+    pool: Pool = _immortal(Pool())
+    return pool
+
+
+def _openmp_team() -> ctypes.Array[c_void_p] | None:
+    """The two functions of PyTorch's OpenMP library that a launch needs, if it may use them."""
     if sys.platform != "linux" or os.environ.get("TILERY_OPENMP") == "0":
         return None
     try:
@@ -137,22 +146,5 @@ def _openmp_team() -> Callable[[Job], None] | None:
     forked_without_exec = 0x40
     if flags & forked_without_exec:
         return None
-    parallel = CFUNCTYPE(None, c_void_p, c_void_p, c_uint, c_uint)(("GOMP_parallel", openmp))
-    thread_number = ctypes.cast(openmp.omp_get_thread_num, c_void_p).value
-    drain = _library()["drain_in_team"]
-
-    def run(job: Job) -> None:
-        parallel(drain, (c_void_p * 2)(ctypes.addressof(job), thread_number), job.threads, 0)
-
-    return run
-
-
-def _forget_threads() -> None:
-    global _turn, _forked
-    _turn, _forked = threading.Lock(), True
-    _own_pool.cache_clear()
-
-
-_turn = threading.Lock()
-_forked = False
-os.register_at_fork(after_in_child=_forget_threads)
+    functions = (openmp.GOMP_parallel, openmp.omp_get_thread_num)
+    return (c_void_p * 2)(*(ctypes.cast(function, c_void_p) for function in functions))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
+from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.cpu.hints import describe_accesses
 from tilery_compiler.cpu.machine import Machine
 from tilery_compiler.cpu.prefetch import prefetch
@@ -14,33 +14,23 @@ from tilery_compiler.cpu.trim import trim_products
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Op, OpDef, Value
-from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import F32, F64
 from tilery_compiler.passes import CLEAN_UP, run_passes
 from tilery_compiler.passes.dead import remove_dead
+from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.passes.fuse import fuse_multiply_add
 
 
 def prepare(function: Function, machine: Machine) -> Function:
     fusion = [fuse_multiply_add] if machine.features.fma else []
-    passes = [expand, *fusion, trim_products, describe_accesses, remove_dead, prefetch, *CLEAN_UP]
-    return run_passes(function, passes)
-
-
-def expand(function: Function) -> None:
-    """Replaces some ops by others that are quicker here, or that spare the generator a case."""
-    b = Simplifier(function)
-    rewrite(function, b, lambda op: _EXPANSIONS[op.kind](op, b) if op.kind in _EXPANSIONS else None)
+    passes = [*fusion, trim_products, describe_accesses, remove_dead, prefetch, *CLEAN_UP]
+    return run_passes(function, [partial(expand, expansions=_EXPANSIONS), *passes])
 
 
 def _multiply_by_reciprocal(op: Op, b: Builder) -> list[Value] | None:
     tile, divisor = op.args[0], unbroadcast(op.args[1])
-    if (
-        divisor.shape
-        or tile.type.count < 4
-        or tile.dtype not in (F32, F64)
-        or op.attrs.get("exact")
-    ):
+    is_uniform = not divisor.shape and tile.type.count > 1
+    if not is_uniform or tile.dtype not in (F32, F64) or op.attrs.get("exact"):
         return None
     # The reciprocal of a divisor at either end of the range would overflow or lose digits.
     tiny, size = float(np.finfo(tile.dtype.numpy).tiny), b.emit(ops.ABS, divisor)
@@ -51,36 +41,25 @@ def _multiply_by_reciprocal(op: Op, b: Builder) -> list[Value] | None:
     return [b.apply(ops.MUL, b.apply(ops.MUL, tile, reciprocal), scale)]
 
 
-def _widen_dot_operands(op: Op, b: Builder) -> None:
-    op.args[:2] = [b.cast(arg, op.result.dtype) for arg in op.args[:2]]
+def _widen_dot(op: Op, b: Builder) -> list[Value]:
+    (x, y, total), dtype = op.args, op.result.dtype
+    # Machines multiply floats faster than integers, and these sums are too small to be rounded.
+    if x.dtype.is_integer and x.shape[-1] * max(map(abs, x.dtype.limits)) ** 2 <= 2**24:
+        floats = b.cast(x, F32), b.cast(y, F32), b.const(0, F32, total.shape)
+        return [b.apply(ops.ADD, total, b.cast(b.emit(ops.DOT, *floats, **op.attrs), dtype))]
+    turned = made_by(y, ops.PERMUTE)
+    if turned and x.shape[:-1] == (1,):
+        # For one row, sums along the rows of the operand cost less than turning it.
+        terms = b.apply(ops.MUL, b.cast(turned.args[0], dtype), b.cast(x, dtype))
+        (sums,) = b.op(ops.REDUCE, [terms], [b.combiner(ops.ADD, dtype)], axis=1)
+        return [b.apply(ops.ADD, total, sums)]
+    return [b.emit(ops.DOT, b.cast(x, dtype), b.cast(y, dtype), total, **op.attrs)]
 
 
-def _concat_by_gather(op: Op, b: Builder) -> list[Value]:
-    (first, second), axis, shape = op.args, op.attrs["axis"], op.result.shape
-    places = b.lane_index(shape, axis)
-
-    def stretched(tile: Value, start: int) -> Value:
-        if tile.shape[axis] == 1:
-            return tile
-        index = b.broadcast(b.apply(ops.SUB, places, start), shape)
-        return b.emit(ops.GATHER, tile, index, axis=axis)
-
-    is_first = b.apply(ops.LT, places, first.shape[axis])
-    return [
-        b.apply(ops.SELECT, is_first, stretched(first, 0), stretched(second, first.shape[axis]))
-    ]
-
-
-def _nothing_to_combine(op: Op, b: Builder) -> list[Value] | None:
-    if op.args[0].shape[op.attrs["axis"]] > 1:
-        return None
-    return [b.reshape(arg, result.shape) for arg, result in zip(op.args, op.results, strict=True)]
-
-
-_EXPANSIONS: dict[OpDef, Callable[[Op, Builder], list[Value] | None]] = {
+_EXPANSIONS: dict[OpDef, Expansion] = {
     ops.DIV: _multiply_by_reciprocal,
-    ops.DOT: _widen_dot_operands,
-    ops.CONCAT: _concat_by_gather,
-    ops.REDUCE: _nothing_to_combine,
-    ops.SCAN: _nothing_to_combine,
+    ops.DOT: _widen_dot,
+    ops.CONCAT: concat_by_gather,
+    ops.REDUCE: nothing_to_combine,
+    ops.SCAN: nothing_to_combine,
 }

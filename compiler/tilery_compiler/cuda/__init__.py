@@ -1,1 +1,54 @@
-"""The back end for NVIDIA GPUs."""
+"""The back end for NVIDIA GPUs: a program is a block of threads, which share out each tile.
+
+prepare.py   IR passes: padding.py, assign.py (layouts), allocate.py and barriers.py
+layout.py    the one layout type; coalescing.py, products.py and swizzle.py choose layouts
+codegen.py   one thread's code; combine.py, dot.py, atomics.py and shared.py write its parts
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from tilery_compiler.backend import Backend, Executable, OutOfResources, Stage
+from tilery_compiler.cuda.assemble import to_cubin, to_ptx
+from tilery_compiler.cuda.chip import chip_for
+from tilery_compiler.cuda.codegen import generate
+from tilery_compiler.cuda.prepare import prepare
+from tilery_compiler.ptx.manifest import Manifest
+
+
+class CudaBackend(Backend):
+    """Compiles for a model such as `sm_80`. `loader` makes PTX run, on a GPU or simulated."""
+
+    loads = "ptx"
+    uses_divisibility = True
+
+    def __init__(self, model: str, loader: Callable[[str], Executable]) -> None:
+        self.chip, self._loader = chip_for(model), loader
+
+    @property
+    def stages(self) -> Mapping[str, Stage]:
+        chip = self.chip
+        llvm = partial(generate, chip=chip)
+        return {
+            "cuda": Stage("optimized", prepare, ("num_warps", "enable_fp_fusion")),
+            "llvm": Stage("cuda", llvm, ("num_warps", "maxnreg"), holds=str, suffix=".ll"),
+            "ptx": Stage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
+            "cubin": Stage(
+                "ptx", lambda ptx: to_cubin(ptx, chip).code, holds=bytes, suffix=".cubin"
+            ),
+        }
+
+    @property
+    def identity(self) -> str:
+        return repr(self.chip)
+
+    def load(self, artifact: str) -> Executable:
+        if (needed := Manifest.from_ptx(artifact).shared_bytes) > self.chip.shared_bytes:
+            raise OutOfResources(needed, self.chip.shared_bytes, "shared memory")
+        return self._loader(artifact)
+
+    def metadata(self, artifact: str) -> Mapping[str, object]:
+        manifest = Manifest.from_ptx(artifact)
+        return {"entry": manifest.entry, "shared": manifest.shared_bytes}

@@ -87,6 +87,8 @@ def _narrow(x: Reg, target: DType) -> Reg:
     e, element = x.emitter, register_type(target)
     if target is F16 and e.features.half:
         return x.to("fptrunc", "half").to("bitcast", element)
+    if target is BF16 and e.features.bfloat:
+        return x.to("fptrunc", "bfloat").to("bitcast", element)
     if target is BF16:
         result = _drop_bits(to_bits(x), 16)
     else:

@@ -22,7 +22,7 @@ def elementwise(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
         count = args[1].resized("i64", signed=op.args[1].element.kind == "signed")
         return e.address(args[0], count, op.result.pointee.size)
     if op.kind is ops.BITCAST:
-        return _bitcast(args[0], register_type(target))
+        return bitcast(args[0], register_type(target))
     if op.kind is ops.CAST:
         return cast(args[0], op.args[0].dtype, op.result.dtype)
     return arithmetic(e, op.kind, source, args, gives_bool=target is BOOL)
@@ -49,7 +49,7 @@ def arithmetic(
     return -args[0] if kind is ops.NEG else e.intrinsic(spelling, *args)
 
 
-def _bitcast(x: Reg, element: str) -> Reg:
+def bitcast(x: Reg, element: str) -> Reg:
     if x.element == "ptr" and element != "ptr":
         x = x.to("ptrtoint", "i64")
     if element == "ptr" and x.element != "ptr":

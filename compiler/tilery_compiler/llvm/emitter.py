@@ -43,6 +43,8 @@ class Features:
     half: bool
     #: `llvm.ldexp` on vectors.
     ldexp: bool
+    #: Rounding f32 to bf16, subnormals included.
+    bfloat: bool = False
 
 
 @dataclass(eq=False)
@@ -209,6 +211,8 @@ class Emitter:
         self._scopes = [_Scope(0, 0)]
         self._allocations: list[str] = []
         self._written: dict[str, Reg] = {}
+        #: Follows each new instruction: its source position, as metadata.
+        self.suffix = ""
 
     def finish(self, header: str, last_line: str) -> str:
         """The function's text, given all that stands before its opening brace."""
@@ -268,7 +272,7 @@ class Emitter:
 
     def line(self, text: str) -> None:
         """An instruction without a result, written here."""
-        self._scopes[-1].lines.append(text)
+        self._scopes[-1].lines.append(text if text.endswith(":") else text + self.suffix)
 
     def effect(self, text: str, element: str, lanes: int = 0) -> Reg:
         """An instruction with a result, written here."""
@@ -288,7 +292,7 @@ class Emitter:
 
     def _define(self, scope: _Scope, text: str, element: str, lanes: int) -> Reg:
         name = f"%v{next(self._names)}"
-        scope.lines.append(f"{name} = {text}")
+        scope.lines.append(f"{name} = {text}{self.suffix}")
         return Reg(self, name, element, lanes, scope)
 
     def binary(self, instruction: str, *operands: Operand) -> Reg:
@@ -366,6 +370,13 @@ class Emitter:
         text = f"insertelement {vector}, {value}, {index}"
         return self.pure(text, vector.element, vector.lanes, vector, value, index)
 
+    def gather(self, scalars: Sequence[Reg]) -> Reg:
+        """A vector of them."""
+        vector = self.named("poison", scalars[0].element, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            vector = self.with_lane(vector, self.const(lane, "i64"), scalar)
+        return vector
+
     def any(self, mask: Reg) -> Reg:
         if not mask.lanes or mask.number is not None:
             return self.lane(mask, 0)
@@ -429,6 +440,16 @@ class Emitter:
             lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
             yield
             lines += [f"br label %{end}", f"{end}:"]
+
+    def branch(self, condition: Reg, yes: Callable[[], None], no: Callable[[], None]) -> None:
+        first, second, end = self._label(), self._label(), self._label()
+        self.line(f"br {condition}, label %{first}, label %{second}")
+        for start, side in ((first, yes), (second, no)):
+            with self._nested(hoist=False) as lines:
+                lines.append(f"{start}:")
+                side()
+                lines.append(f"br label %{end}")
+        self.line(f"{end}:")
 
     def choose(self, condition: Reg, yes: Callable[[], Reg], no: Callable[[], Reg]) -> Reg:
         """Like `select` on a scalar condition, but computes only the side that is taken."""

@@ -42,23 +42,43 @@ def _target_machine(processor: Processor) -> Any:
     )
 
 
-def _prepare(text: str, processor: Processor) -> Any:
-    """The emitter has already folded, merged and hoisted; a full pipeline only doubles the time."""
+def _parse(text: str, processor: Processor) -> Any:
     machine = _target_machine(processor)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
     module.verify()
+    return module
+
+
+def _prepare(text: str, processor: Processor) -> Any:
+    """The emitter has already folded, merged and hoisted; a full pipeline only doubles the time."""
+    module = _parse(text, processor)
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_loop_rotate_pass()
     passes.add_aggressive_dce_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+    passes.run(module, pass_builder(processor))
     return module
+
+
+def pass_builder(processor: Processor) -> Any:
+    options = llvm.create_pipeline_tuning_options(2)
+    return llvm.create_pass_builder(_target_machine(processor), options)
 
 
 def assembly(text: str, processor: Processor) -> str:
     return str(_target_machine(processor).emit_assembly(_prepare(text, processor)))
+
+
+def optimized_assembly(text: str, processor: Processor) -> str:
+    """For code that is written a lane at a time, and so leaves more to be simplified."""
+    module, machine = _parse(text, processor), _target_machine(processor)
+    options = llvm.create_pipeline_tuning_options(2)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return str(machine.emit_assembly(module))
 
 
 def machine_code(text: str, processor: Processor) -> bytes:

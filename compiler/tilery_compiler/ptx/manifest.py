@@ -17,6 +17,7 @@ import struct
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from urllib.parse import quote, unquote
 
 from tilery_compiler.backend import Argument, Memory
 from tilery_compiler.diagnostics import CompileError, Source, Span
@@ -60,10 +61,18 @@ class Manifest(Reports):
             hint = "make it with `tilery compile --emit ptx`, and keep that line"
             raise CompileError("ptx-manifest", message, help=hint) from None
 
+    def add_line(self, span: Span) -> str:
+        """Keeps the text of a line, and gives the name of its file as `.file` may spell it."""
+        file = quote(span.source.name, safe="/:<>", errors="replace")
+        if (text := span.source.line(span.line)) is not None:
+            self.sources.setdefault(file, {})[str(span.line)] = text
+        return file
+
     def span(self, file: str, line: int, column: int) -> Span:
         """The place that a `.loc` names."""
         text = self.sources.get(file, {}).get(str(line))
-        return Span(Source(file, "" if text is None else "\n" * (line - 1) + text), line, column)
+        source = Source(unquote(file), "" if text is None else "\n" * (line - 1) + text)
+        return Span(source, line, column)
 
     @property
     def report_bytes(self) -> int:

@@ -10,10 +10,14 @@ import typer
 
 import tilery
 from tilery.cli.bench import bench_command
+from tilery.cli.bindgen import bindgen_command
+from tilery.cli.check import check_command
 from tilery.cli.compile import compile_command
+from tilery.cli.export import export_command
 from tilery.cli.fmt import fmt_command
 from tilery.cli.run import run_command
 from tilery.cli.schema import schema_command
+from tilery.cli.test import testing_command
 from tilery.cli.tune import tune_command
 from tilery_compiler.diagnostics import Diagnostic, TileryError
 
@@ -25,9 +29,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("run")(run_command)
+app.command("check")(check_command)
+app.command("bindgen")(bindgen_command)
+app.command("test")(testing_command)
 app.command("compile")(compile_command)
 app.command("tune")(tune_command)
 app.command("bench")(bench_command)
+app.command("export")(export_command)
 app.command("fmt")(fmt_command)
 app.command("schema")(schema_command)
 

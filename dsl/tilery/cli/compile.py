@@ -31,10 +31,14 @@ def compile_command(
     ] = None,
     kernel: Annotated[str | None, typer.Option(help="Which kernel, if there are several.")] = None,
     case: arguments.Case = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say which lines are slow on the CPU, and why.")
+    ] = False,
 ) -> None:
     """Show or save a stage of a kernel's compilation, for any target."""
     from tilery.files import replacing
 
+    emit = "explanation" if explain else emit
     path, target = arguments.find_file(file), arguments.chosen_target(target)
     if output and output.exists() and output.samefile(path):
         raise arguments.usage_error(f"the output would replace `{path}`")

@@ -27,7 +27,7 @@ Values: TypeAlias = Mapping[str, Any]
 _Compiled: TypeAlias = Callable[[Values], Any]
 
 #: Each function, and how many arguments it takes; None is two or more.
-_FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
+FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
     "abs": (abs, 1),
     "cdiv": (cdiv, 2),
     "ceil": (math.ceil, 1),
@@ -38,7 +38,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], int | None]] = {
     "next_power_of_2": (next_power_of_2, 1),
     "sqrt": (math.sqrt, 1),
 }
-FUNCTION_NAMES = (*_FUNCTIONS, "where")
+FUNCTION_NAMES = (*FUNCTIONS, "where")
 
 
 def parse_expression(text: str, span: Span) -> Expression:
@@ -153,7 +153,7 @@ class Expression:
         if name not in FUNCTION_NAMES:
             self.functions.setdefault(name, span_of(function))
             return lambda values: values[name](*[argument(values) for argument in arguments])
-        count = 3 if name == "where" else _FUNCTIONS[name][1]
+        count = 3 if name == "where" else FUNCTIONS[name][1]
         if len(arguments) != (count or max(2, len(arguments))):
             takes = f"{count or 'two or more'} argument{'' if count == 1 else 's'}"
             message = f"`{name}` takes {takes}, not {len(arguments)}"
@@ -161,7 +161,7 @@ class Expression:
         if name == "where":
             condition, then, otherwise = arguments
             return lambda values: then(values) if condition(values) else otherwise(values)
-        return _applied(_FUNCTIONS[name][0], arguments)
+        return _applied(FUNCTIONS[name][0], arguments)
 
 
 def _text_of(node: ast.expr) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -41,6 +42,15 @@ class PythonFunction(Definition):
     @property
     def name(self) -> str:
         return self._function.__name__
+
+    @property
+    def text(self) -> str:
+        """The source as it was read, with its decorators."""
+        return self._text
+
+    @property
+    def place(self) -> str:
+        return f"{self._function.__code__.co_filename}:{self._first_line}"
 
     @property
     def src(self) -> str:
@@ -82,9 +92,19 @@ class PythonFunction(Definition):
             written = constexpr if word == "constexpr" else getattr(dtypes, word, None)
         return written if written is constexpr or isinstance(written, dtypes.dtype) else None
 
-    def _parse(self) -> ast.FunctionDef:
+    def parameter_span(self, name: str) -> Span:
+        """Where a parameter is declared, found without parsing."""
+        found = re.search(rf"\bdef\b[^(]*\((?:#.*+|[^#])*?\b({re.escape(name)})\b", self._text)
+        lines = self._text[: found.start(1) if found else 0].split("\n")
+        line = self._first_line + len(lines) - 1
+        return Span(self._source(), line, len(lines[-1]) + 1, len(name))
+
+    def _source(self) -> Source:
         padded = "\n" * (self._first_line - 1) + self._text
-        source = Source(self._function.__code__.co_filename, padded)
+        return Source(self._function.__code__.co_filename, padded)
+
+    def _parse(self) -> ast.FunctionDef:
+        source = self._source()
         # An indented definition parses, with its columns intact, as the body of an `if`.
         header = "if 1:\n" if self._text[:1] in (" ", "\t") else ""
         shift = self._first_line - 1 - header.count("\n")

@@ -37,7 +37,8 @@ class Parameter:
     name: str
     span: Span
     kind: Literal["array", "pointer", "scalar", "const"]
-    #: A type, or the name of a type variable. A constant has none.
+    #: A type, or the name of a type variable. A constant has none, nor has a parameter of a Python
+    #: kernel that takes the type of its argument.
     element: DType | str | None = None
     shape: tuple[Dimension, ...] = ()
     #: "in", "out" or "inout".
@@ -56,6 +57,8 @@ class Parameter:
     def __str__(self) -> str:
         mode = "" if self.access == "in" else f"{self.access} "
         head = f"{mode}{self.name}: {self.type_text}" if self.element else f"const {self.name}"
+        if self.element is None and self.kind != "const":
+            head = self.name
         default = "none" if self.optional else self.default
         return f"{head} = {default}" if default else head
 

@@ -25,7 +25,7 @@ _CORE: dict[str, object] = {
     "next_power_of_2": next_power_of_2,
     "pointer_type": language.pointer_type,
     "print": print,
-        "breakpoint": breakpoint,
+    "breakpoint": breakpoint,
 }
 
 

@@ -57,6 +57,10 @@ def current() -> Context:
     return context
 
 
+def is_lowering() -> bool:
+    return _active.get(None) is not None
+
+
 def builder() -> Builder:
     return current().builder
 

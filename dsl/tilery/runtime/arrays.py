@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,12 @@ class ArrayKind(ABC):
     @abstractmethod
     def allocation(self, handle: Any) -> tuple[int, int]:
         """The start and stop of the memory of which the array is a view."""
+
+    def snapshot(self, handle: Any) -> Callable[[], object]:
+        """A function that gives all of the array's allocation the bytes that it has now."""
+        start, stop = self.allocation(handle)
+        saved = bytes((ctypes.c_char * (stop - start)).from_address(start)) if start else b""
+        return partial(ctypes.memmove, start, saved, len(saved))
 
     def export(self, handle: Any, like: Any) -> Any:
         """What the caller gets for an output, having passed the array `like`."""
@@ -208,6 +214,8 @@ _DLPACK = DLPackKind()
 @lru_cache(maxsize=256)
 def kind_of(cls: type) -> ArrayKind | None:
     """None if values of this class are not arrays."""
+    if isinstance(own := getattr(cls, "array_kind", None), ArrayKind):
+        return own
     if issubclass(cls, np.ndarray):
         masked = sys.modules.get("numpy.ma")
         return MaskedKind() if masked and issubclass(cls, masked.MaskedArray) else NUMPY

@@ -6,16 +6,24 @@ Ops, their steps and bare kernels all go through this. It sees layouts, never me
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from tilery.frontend.signature import Dimension, Parameter, Signature
 from tilery.runtime.layout import Layout
 from tilery.runtime.scope import Scalar, Scope, View
-from tilery.runtime.values import as_constant, as_dtype, as_size, scalar_converter, shown
+from tilery.runtime.values import (
+    as_constant,
+    as_dtype,
+    as_size,
+    natural_type,
+    scalar_converter,
+    shown,
+)
 from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, Span
+from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DType, Shape
 
 
@@ -105,6 +113,17 @@ class Binding:
             raise CallError("argument-dtype", message, origin.span if origin else span)
         return dtype
 
+    def scalar_type(self, parameter: Parameter) -> tuple[DType, Callable[[Any], Number]]:
+        """With its converter. One that is not declared is that of the argument."""
+        name, span = parameter.name, parameter.span
+        if parameter.element is not None:
+            dtype = self.dtype(parameter.element)
+        elif isinstance(entry := self.scope.entry(name), Scalar):
+            dtype = entry.dtype or natural_type(entry.value)
+        else:
+            dtype = natural_type(entry)
+        return dtype, scalar_converter(name, dtype, span, overflows=parameter.element is None)
+
     def shape(self, parameter: Parameter) -> Shape:
         """An array's shape as the kernel sees it."""
         return tuple(
@@ -178,6 +197,8 @@ class Binding:
 
     def _bind_type(self, parameter: Parameter) -> None:
         actual, element = self.passed[parameter.name].layout.dtype, parameter.element
+        if element is None:
+            return
         if isinstance(element, str) and element not in self.scope:
             self.scope.set(element, actual)
             self._origins[element] = parameter
@@ -231,9 +252,9 @@ class Binding:
 
     def _check_scalar(self, parameter: Parameter) -> None:
         if parameter.kind == "scalar":
-            dtype, entry = self.dtype(parameter.element), self.scope.entry(parameter.name)
-            value = entry.value if isinstance(entry, Scalar) else entry
-            scalar_converter(parameter.name, dtype, parameter.span)(value)
+            dtype, convert = self.scalar_type(parameter)
+            entry = self.scope.entry(parameter.name)
+            convert(entry.value if isinstance(entry, Scalar) else entry)
             if isinstance(entry, Scalar) and entry.dtype is None:
                 entry.dtype = dtype
 

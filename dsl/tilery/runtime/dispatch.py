@@ -1,19 +1,25 @@
-"""The path of every call: look at the arguments, find their plan, and run it."""
+"""The path of every call: look at the arguments, find their plan, and run it.
+
+A plan is found by the target, the names of the arguments, and for each of them: an array's key
+from `ArrayKind.open`, the `facts` of a scalar that no expression reads, or else its `identity`.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-from tilery.frontend.tile_file import TileKernel
+from tilery.frontend.python_kernel import AnyKernel
 from tilery.runtime.arrays import kind_of
+from tilery.runtime.options import ACCEPTED_OPTIONS
 from tilery.runtime.plan import Frame, Plan
 from tilery.runtime.planner import plan_call
-from tilery.runtime.scope import Scalar, View, is_one
-from tilery.runtime.targets import current_target
-from tilery.runtime.values import as_constant
-from tilery.runtime.variants import Variants
+from tilery.runtime.scope import Scalar, View
+from tilery.runtime.targets import launch_target
+from tilery.runtime.values import facts, identity
+from tilery.runtime.variants import Variants, explain, is_explaining
 from tilery.specfile.model import Spec
 from tilery_compiler.diagnostics import CallError, did_you_mean
 
@@ -22,34 +28,61 @@ PLANS_KEPT = 1024
 
 
 class Dispatcher:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, variants: Variants | None = None) -> None:
+        """`variants` are those of a bare kernel, if they are not to be made anew."""
         self.spec = spec
-        self.variants: dict[TileKernel, Variants] = {
-            step.kernel: Variants(step.kernel) for step in spec.steps
-        }
         self._positional = spec.positional
         self._scalars = frozenset(p.name for p in spec.signature.parameters if p.kind == "scalar")
         #: The scalars that no plan has read so far. Their values stay out of the plans' keys.
         self._unread = self._scalars
-        self._plans: dict[Hashable, Plan] = {}
         self._lock = threading.Lock()
+        kernels = (step.kernel for step in spec.steps)
+        self._start({k: Variants(k) if variants is None else variants for k in kernels})
+
+    def _start(self, variants: dict[AnyKernel, Variants]) -> None:
+        self.variants = variants
+        self._watched = [v for v in variants.values() if v.kernel.language == "python"]
+        self._uses_divisibility: dict[str, bool] = {}
+        self._plans: dict[Hashable, Plan] = {}
 
     def prepare(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None = None
     ) -> tuple[tuple[str, ...], tuple[Any, ...], Frame, Plan]:
         """The names and values of the arguments by slot, the call's frame, and its plan."""
-        if len(args) > len(self._positional):
-            raise self._too_many(len(args))
-        names = (*self._positional[: len(args)], *kwargs)
-        values = (*args, *kwargs.values())
-        target = current_target()
+        self.refresh()
+        names, values = self._slots(args, kwargs)
+        target = target or launch_target()
         frame, key = self._open(target, names, values)
         plan = self._plans.get(key) or self._make_plan(target, names, values, frame)
         return names, values, frame, plan
 
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names, values = Dispatcher._slots(self, args, kwargs)
+        self.check_names(names)
+        return dict(zip(names, values, strict=True))
+
+    def refresh(self) -> None:
+        """Starts again if something that a Python kernel was compiled from has changed."""
+        for variants in self._watched:
+            if changed := variants.watch.changed():
+                if is_explaining():
+                    explain(variants.kernel.name, f"`{changed}` has changed")
+                self._start({k: Variants(v.kernel, v.policy) for k, v in self.variants.items()})
+                return
+
+    def _slots(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+        if len(args) > len(self._positional):
+            raise self._too_many(len(args))
+        return (*self._positional[: len(args)], *kwargs), (*args, *kwargs.values())
+
     def _open(
         self, target: str, names: tuple[str, ...], values: Sequence[Any]
     ) -> tuple[Frame, Hashable]:
+        if (divisible := self._uses_divisibility.get(target)) is None:
+            divisible = any(v.uses_divisibility(target) for v in self.variants.values())
+            self._uses_divisibility[target] = divisible
         kinds, handles, addresses = [], [], []
         key: list[Hashable] = [target, names]
         part: Hashable
@@ -57,10 +90,13 @@ class Dispatcher:
             address, cls = 0, value.__class__
             if kind := kind_of(cls):
                 value, address, part = kind.open(name, value)
+                if divisible and address & 15:
+                    part = "misaligned", part
             elif name in self._unread:
-                part = "one" if is_one(value) else "any"
+                part = facts(value, divisible)
             else:
-                part = value if cls is int else _identity(name, value)
+                # The tuple keeps an exact integer apart from the facts that older plans have for it.
+                part = (value,) if cls is int else identity(value)
             kinds.append(kind)
             handles.append(value)
             addresses.append(address)
@@ -70,9 +106,10 @@ class Dispatcher:
     def _make_plan(
         self, target: str, names: tuple[str, ...], values: Sequence[Any], frame: Frame
     ) -> Plan:
+        plans = self._plans  # Taken first, so that a plan from old variants stays with them.
         self.check_names(names)
         given: dict[str, Any] = {}
-        for slot, (name, kind, handle) in enumerate(zip(names, *frame[:2], strict=True)):
+        for slot, (name, kind, handle, address) in enumerate(zip(names, *frame, strict=True)):
             if kind is None:
                 given[name] = Scalar(slot, handle) if name in self._scalars else handle
             elif kind.needs_gradient(handle) and not self.spec.is_bare:
@@ -80,19 +117,23 @@ class Dispatcher:
                 hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
                 raise CallError("no-gradient", message, help=hint)
             else:
-                given[name] = View(name, slot, kind.layout(name, handle))
-        plan = plan_call(self.spec, self.variants, target, given)
+                layout = replace(kind.layout(name, handle), aligned=address % 16 == 0)
+                given[name] = View(name, slot, layout)
+        plan = self._plan(target, given)
         with self._lock:
             self._unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
-            if len(self._plans) >= PLANS_KEPT:
-                del self._plans[next(iter(self._plans))]
-            self._plans[self._open(target, names, values)[1]] = plan
+            if len(plans) >= PLANS_KEPT:
+                del plans[next(iter(plans))]
+            plans[self._open(target, names, values)[1]] = plan
         return plan
+
+    def _plan(self, target: str, given: dict[str, Any]) -> Plan:
+        return plan_call(self.spec, self.variants, target, given)
 
     def check_names(self, names: Sequence[str]) -> None:
         spec, known = self.spec, self.spec.keywords
         for place, name in enumerate(names):
-            if name not in known:
+            if name not in known and name not in ACCEPTED_OPTIONS:
                 hint = did_you_mean(name, known) or f"it takes {', '.join(known)}"
                 raise CallError("unknown-argument", f"`{spec.name}` takes no `{name}`", help=hint)
             if name in names[:place]:
@@ -104,11 +145,3 @@ class Dispatcher:
         message = f"`{self.spec.name}` takes {names} by position, but it got {count} arguments"
         hint = None if self.spec.is_bare else "pass outputs and constants by keyword"
         return CallError("too-many-arguments", message, help=hint)
-
-
-def _identity(name: str, value: object) -> str | None:
-    """Tells 1, 1.0 and True apart. What is no constant gets None, and planning refuses it."""
-    try:
-        return repr(as_constant(name, value))
-    except CallError:
-        return None

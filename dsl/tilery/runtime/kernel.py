@@ -1,46 +1,259 @@
-"""Kernels without a spec, launched as `kernel[grid](...)`."""
+"""Kernels without a spec, in either language, launched as `kernel[grid](...)`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, TypeAlias
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from types import SimpleNamespace
+from typing import Any
 
-from tilery.frontend.tile_file import TileFile, TileKernel
+from tilery.frontend.specialization import Specialization, runtime_leaves
+from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
 from tilery.runtime.arrays import NUMPY
+from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, LaunchFacts, Pinned
 from tilery.runtime.dispatch import Dispatcher
-from tilery.runtime.values import as_grid
-from tilery.specfile.model import Spec
+from tilery.runtime.layout import Layout
+from tilery.runtime.plan import Plan
+from tilery.runtime.targets import current_target, device_of
+from tilery.runtime.values import as_dtype, as_grid, dtype_of
+from tilery.runtime.variants import Policy, Variant, Variants, describe_variant
+from tilery.runtime.wrappers import MockTensor, Placeholder
+from tilery.specfile.model import Spec, is_array
+from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, did_you_mean
 
-GridLike: TypeAlias = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
+
+class KernelInterface:
+    """Whatever has `run` can be launched as `kernel[grid](...)`."""
+
+    arg_names: list[str]
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
+        return partial(self.run, grid=grid, warmup=False)
+
+    def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
+        """Compiles without launching. An element type or a `MockTensor` may stand for an array."""
+        return self.run(*args, grid=grid, warmup=True, **kwargs)
 
 
-class Kernel:
+class Vetoed(Exception):
+    """`JITFunction.cache_hook` has refused a compile."""
+
+
+class Kernel(KernelInterface):
     """Takes every parameter, outputs too, by position or by keyword.
 
     A grid that is a function gets a dict of the arguments, sizes and constants.
     """
 
+    __name__: str
+    launch_metadata: Callable[..., Mapping[str, Any]] | None = None
+    _policy = Policy()
+
+    @abstractmethod
+    def _new_dispatcher(self, pinned: Variant | None) -> Dispatcher: ...
+
+    @abstractmethod
+    def _mocked(self, named: dict[str, Any], target: str) -> dict[str, Any]:
+        """The arguments of a `warmup`, with placeholders for what stands for arrays."""
+
+    @cached_property
+    def _dispatcher(self) -> Dispatcher:
+        return self._new_dispatcher(None)
+
+    @property
+    def _variants(self) -> Variants:
+        self._dispatcher.refresh()
+        (variants,) = self._dispatcher.variants.values()
+        return variants
+
+    def _new_variants(self, definition: Any, pinned: Variant | None) -> Variants:
+        variants = Variants(definition, replace(self._policy, approve=self._approve))
+        return variants if pinned is None else Pinned(variants, pinned)
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        """Returns the `CompiledKernel`, or None if `cache_hook` refused to compile it."""
+        if warmup:
+            return self._compile(args, kwargs, current_target())
+        return self._launch(self._dispatcher, None, grid, args, kwargs)
+
+    def _launch(
+        self,
+        dispatcher: Dispatcher,
+        target: str | None,
+        grid: GridLike,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> CompiledKernel | None:
+        try:
+            _, _, frame, plan = dispatcher.prepare(args, kwargs, target)
+            if callable(grid):
+                grid = grid(self._named(plan, args, kwargs))
+            extents = as_grid(grid)
+            if CompiledKernel.launch_enter_hook or CompiledKernel.launch_exit_hook:
+                with self._announced(plan, extents, args, kwargs):
+                    variant = plan.run(frame, NUMPY, extents)
+            else:
+                variant = plan.run(frame, NUMPY, extents)
+        except Vetoed:
+            return None
+        assert variant
+        return plan.compiled.get(variant) or self._compiled(plan, variant)
+
+    def _compile(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str
+    ) -> CompiledKernel | None:
+        named = self._mocked(self._dispatcher.by_name(args, kwargs), target)
+        try:
+            _, values, frame, plan = self._dispatcher.prepare((), named, target)
+            (launch,) = plan.launches
+            is_real = not (plan.allocations or any(isinstance(v, Placeholder) for v in values))
+            variant = launch.prepare(frame)[0] if is_real else launch.variant()
+        except Vetoed:
+            return None
+        _ = variant.compilation.loadable
+        return plan.compiled.get(variant) or self._compiled(plan, variant)
+
+    def _named(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        return {**plan.known, **dict(zip(self.arg_names, args, strict=False)), **kwargs}
+
+    def _compiled(self, plan: Plan, variant: Variant) -> CompiledKernel:
+        (launch,) = plan.launches
+        compiled = CompiledKernel(self.__name__, variant, launch.options, self._launcher_of)
+        compiled._written = [p.name for p in launch.pointers if p.place in variant.written]
+        plan.compiled[variant] = compiled
+        return compiled
+
+    def _launcher_of(self, variant: Variant) -> Launcher:
+        """Takes all arguments, or all but the constants, which are fixed in any case."""
+        dispatcher, entries = self._new_dispatcher(variant), variant.specialization
+        fixed = {name: e for name, e in entries.items() if not any(runtime_leaves([e]))}
+        declared = dispatcher.spec.signature.parameters
+        undeclared = [parameter.name for parameter in declared if parameter.kind != "const"]
+        lists = ([name for name in self.arg_names if name not in fixed], undeclared)
+
+        def launch(grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+            names = next((n for n in lists if len(n) == len(args)), None)
+            if names is None:
+                named = dispatcher.by_name(args, kwargs)
+            else:
+                named = dict(zip(names, args, strict=True)) | kwargs
+            named |= {name: self._as_argument(name, value) for name, value in fixed.items()}
+            return self._launch(dispatcher, variant.compilation.target, grid, (), named)
+
+        return launch
+
+    def _as_argument(self, name: str, constant: object) -> object:
+        return constant
+
+    def _approve(self, specialization: Specialization, target: str, options: Options) -> None:
+        from tilery.runtime.jit import JITFunction
+
+        if hook := JITFunction.cache_hook:
+            key = ", ".join(
+                map("=".join, describe_variant(specialization, target, options).items())
+            )
+            kernel = SimpleNamespace(name=self.__name__, module=self.__module__, jit_function=self)
+            details = {"key": key, "target": target, "specialization": specialization}
+            if hook(
+                key=key,
+                repr=f"{self.__name__}[{key}]",
+                fn=kernel,
+                compile=details | vars(options),
+                is_manual_warmup=False,
+                already_compiled=False,
+            ):
+                raise Vetoed
+
+    @contextmanager
+    def _announced(
+        self, plan: Plan, grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[None]:
+        def compute() -> dict[str, Any]:
+            facts = {"name": self.__name__, "grid": grid, "stream": kwargs.get("stream")}
+            if self.launch_metadata is None:
+                return facts
+            metadata = self._compiled(plan, plan.launches[0].variant()).metadata
+            return {
+                **facts,
+                **self.launch_metadata(grid, metadata, self._named(plan, args, kwargs)),
+            }
+
+        facts = LaunchFacts(compute)
+        if CompiledKernel.launch_enter_hook:
+            CompiledKernel.launch_enter_hook(facts)
+        try:
+            yield
+        finally:
+            if CompiledKernel.launch_exit_hook:
+                CompiledKernel.launch_exit_hook(facts)
+
+
+def placeholder(name: str, value: Any) -> Any:
+    """A `MockTensor` or an element type as an array without memory. Anything else is kept."""
+    if isinstance(value, MockTensor):
+        shape = (1,) if value.shape is None else tuple(value.shape)
+        return Placeholder(Layout.contiguous(as_dtype(name, value.dtype, None), shape))
+    return placeholder(name, MockTensor(value)) if dtype_of(value) else value
+
+
+class TileFileKernel(Kernel):
     def __init__(self, kernel: TileKernel) -> None:
-        self.__name__ = kernel.name
-        self._dispatcher = Dispatcher(Spec.of_kernel(kernel))
+        self._kernel, self.__name__ = kernel, kernel.name
+        self.arg_names = list(kernel.signature.by_name)
 
     def __repr__(self) -> str:
-        return f"<kernel {self.__name__}{self._dispatcher.spec.signature}>"
+        return f"<kernel {self.__name__}{self._kernel.signature}>"
 
-    def __getitem__(self, grid: GridLike) -> Callable[..., None]:
-        return partial(self._launch, grid)
+    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
+        # Not through `run`, since a parameter may be called `grid`.
+        return lambda *args, **kwargs: self._launch(self._dispatcher, None, grid, args, kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         message = f"the kernel `{self.__name__}` was called without a grid"
         raise CallError("bad-grid", message, help=f"write `{self.__name__}[grid](...)`")
 
-    def _launch(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> None:
-        names, values, frame, plan = self._dispatcher.prepare(args, kwargs)
-        if callable(grid):
-            grid = grid(plan.known | dict(zip(names, values, strict=True)))
-        plan.run(frame, NUMPY, as_grid(grid))
+    def _new_dispatcher(self, pinned: Variant | None) -> Dispatcher:
+        return Dispatcher(Spec.of_kernel(self._kernel), self._new_variants(self._kernel, pinned))
+
+    def _mocked(self, named: dict[str, Any], target: str) -> dict[str, Any]:
+        """An array that is only a type, or is left out, gets the shape that a sample would."""
+        from tilery.runtime.samples import Sample
+
+        spec = self._dispatcher.spec
+        arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
+        unshaped = {}
+        for name in (name for name in arrays if name in named):
+            value = named[name]
+            if isinstance(value, MockTensor) and value.shape is None:
+                value = value.dtype
+            if dtype := dtype_of(value):
+                unshaped[name] = dtype
+        named = {n: placeholder(n, v) if n in arrays else v for n, v in named.items()}
+        absent = [name for name, p in arrays.items() if name not in named and not p.optional]
+        if not (unshaped or absent):
+            return named
+        values = {name: v for name, v in named.items() if name in spec.keywords}
+        values |= {name: named.get(name) is not None for name in arrays}
+        for name, dtype in unshaped.items():
+            if isinstance(variable := arrays[name].element, str):
+                values.setdefault(variable, dtype)
+        sample = Sample(spec, device_of(target), values, {})
+        layouts = {name: sample.layout(arrays[name]) for name in (*unshaped, *absent)}
+        return {
+            **sample.values,
+            **named,
+            **{
+                name: Placeholder(replace(layout, dtype=unshaped.get(name, layout.dtype)))
+                for name, layout in layouts.items()
+            },
+        }
 
 
 class UnknownKernel(CallError, AttributeError):
@@ -48,16 +261,17 @@ class UnknownKernel(CallError, AttributeError):
 
 
 class KernelFile:
-    """The kernels of a `.tile` file, as attributes."""
+    """The kernels of a `.tile` file as attributes, and its helpers, which Python kernels call."""
 
     def __init__(self, file: TileFile) -> None:
-        self.__file__ = file.source.name
-        vars(self).update({name: Kernel(kernel) for name, kernel in file.kernels.items()})
+        self.__file__, self.__tile_file__ = file.source.name, file
+        vars(self).update({n: f for n, f in file.names.items() if not isinstance(f, TileConstant)})
+        vars(self).update({name: TileFileKernel(kernel) for name, kernel in file.kernels.items()})
 
     def __repr__(self) -> str:
         return f"<kernels of {self.__file__}>"
 
     def __getattr__(self, name: str) -> Kernel:
-        known = [key for key, value in vars(self).items() if isinstance(value, Kernel)]
+        known = [key for key in vars(self) if not key.startswith("__")]
         hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
         raise UnknownKernel("unknown-kernel", f"the file has no kernel `{name}`", help=hint)

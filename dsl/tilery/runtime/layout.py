@@ -18,6 +18,8 @@ class Layout:
     writable: bool = True
     #: Aligned and in this machine's byte order. If not, `strides` is only good for finding overlap.
     native: bool = True
+    #: Its address is a multiple of 16, as that of a new array is.
+    aligned: bool = True
 
     @classmethod
     def contiguous(cls, dtype: DType, shape: Shape) -> Layout:

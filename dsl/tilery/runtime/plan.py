@@ -6,15 +6,16 @@ A call's arguments and the arrays made for it are numbered; these numbers are th
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tilery.frontend.specialization import Shaped
+from tilery.frontend.specialization import Shaped, Specialization
 from tilery.runtime.arrays import NUMPY, ArrayKind
+from tilery.runtime.inspection import Inspected, describe
 from tilery.runtime.layout import Layout
 from tilery.runtime.variants import Variant, Variants
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import Grid, Memory, Options
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Number
 
@@ -57,8 +58,11 @@ class PointerArgument(NamedTuple):
 class PlannedLaunch:
     variants: Variants
     target: str
+    options: Options
     #: Promises that no arguments overlap.
-    specialization: Mapping[str, object]
+    specialization: Specialization
+    #: Puts the entries for the parts of a Python kernel's tuples together.
+    arrange: Callable[[Specialization], Specialization]
     #: With zeros where `pointers` and `scalars` go.
     arguments: list[Any]
     pointers: Sequence[PointerArgument]
@@ -67,13 +71,16 @@ class PlannedLaunch:
     grid: Grid
     #: The pointers that may overlap in a way that matters.
     rivals: Sequence[tuple[PointerArgument, PointerArgument]] = ()
+    #: Empty unless the target checks accesses.
+    inspected: Sequence[Inspected] = ()
     _by_overlap: dict[tuple[str, ...], Variant] = field(default_factory=dict)
 
     def variant(self, overlapping: tuple[str, ...] = ()) -> Variant:
         if (variant := self._by_overlap.get(overlapping)) is None:
             entries = dict(self.specialization)
             entries |= {name: _not_distinct(entries[name]) for name in overlapping}
-            variant = self._by_overlap[overlapping] = self.variants.get(entries, self.target)
+            variant = self.variants.get(self.arrange(entries), self.target, self.options)
+            self._by_overlap[overlapping] = variant
         return variant
 
     def prepare(self, frame: Frame) -> tuple[Variant, list[Any]]:
@@ -123,10 +130,20 @@ class Plan:
     first_array: int | None = None
     #: The sizes, types, constants and defaults, for a grid that is a function.
     known: dict[str, Any] = field(default_factory=dict)
+    #: What the launch of a bare kernel returns.
+    compiled: dict[Variant, Any] = field(default_factory=dict)
 
-    def run(self, frame: Frame, result_kind: ArrayKind, grid: Grid | None = None) -> None:
-        """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first."""
+    @property
+    def launches(self) -> list[PlannedLaunch]:
+        return [action for action in self.actions if isinstance(action, PlannedLaunch)]
+
+    def run(self, frame: Frame, result_kind: ArrayKind, grid: Grid | None = None) -> Variant | None:
+        """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first.
+
+        Returns the variant that it launched last.
+        """
         kinds, handles, addresses = frame
+        variant = None
         for name, layout, is_result in self.allocations:
             kind = result_kind if is_result else NUMPY
             try:
@@ -137,6 +154,7 @@ class Plan:
             handles.append(handle)
             addresses.append(address)
         work: list[tuple[Callable[..., None], Any, Any]] = []
+        written: dict[int, Any] = {}
         for action in self.actions:
             if isinstance(action, Fill):
                 work.append(
@@ -144,6 +162,8 @@ class Plan:
                 )
             else:
                 variant, arguments = action.prepare(frame)
+                if action.inspected:
+                    describe(arguments, action.inspected, written)
                 work.append((variant.executable.launch, grid or action.grid, arguments))
         for source, slot, shape in self.copies:
             handles[slot][...] = kinds[source].as_numpy(handles[source]).reshape(shape)
@@ -153,6 +173,7 @@ class Plan:
             if slot in self.written:
                 original = kinds[source].as_numpy(handles[source])
                 original[...] = handles[slot].reshape(original.shape)
+        return variant
 
 
 def _fill(array: Any, value: Number) -> None:

@@ -170,7 +170,9 @@ class _Planner:
             planned = specializer.launch(kernel, self._options(launch, binding), grid)
             self._note_writes(planned, binding, views)
             if checks(self._target):
-                planned.inspected = [self._inspected(p.place, views[p.name]) for p in planned.pointers]
+                planned.inspected = [
+                    self._inspected(p.place, views[p.name]) for p in planned.pointers
+                ]
             self.plan.actions.append(planned)
 
     def _inspected(self, place: int, view: View) -> Inspected:

@@ -126,8 +126,13 @@ class Comparison:
     fault: str | None
 
 
-def compare(spec: Spec, values: Mapping[str, Any], actual: Array, expected: Array) -> Comparison:
-    """An element is right if it is within `atol + rtol * abs(expected)`, or both are NaN."""
+def compare(
+    spec: Spec, values: Mapping[str, Any], actual: Array, expected: Array, like: Array | None = None
+) -> Comparison:
+    """An element is right if it is within `atol + rtol * abs(expected)`, or both are NaN.
+
+    Unless the spec states `atol`, it goes by the magnitude of `like`, or else of `expected`.
+    """
     if actual.shape != expected.shape or not np.can_cast(expected.dtype, np.float64):
         fault = f"the reference gives {expected.dtype}{list(expected.shape)}"
         return Comparison(np.nan, fault)
@@ -137,7 +142,7 @@ def compare(spec: Spec, values: Mapping[str, Any], actual: Array, expected: Arra
         rounded = expected.astype(dtype.numpy) if dtype.is_float else expected
         same = (actual == rounded) | (np.isnan(got) & np.isnan(wanted))
         errors = np.where(same & ~np.isfinite(got), 0, np.abs(got - wanted))
-        rtol, atol = _tolerances(spec, values, dtype, wanted)
+        rtol, atol = _tolerances(spec, values, dtype, wanted if like is None else like)
         close = np.isfinite(wanted) & (errors <= atol + rtol * np.abs(wanted))
     # Without a tolerance `close` is not asked, since f64 cannot tell all integers apart.
     wrong = ~(same | close) if rtol or atol else ~same
@@ -155,7 +160,7 @@ def _tolerances(
         return tolerance
 
     rtol = stated(spec.test.rtol, _USUAL_RTOL.get(dtype, 0))
-    finite = expected[np.isfinite(expected)]
+    finite = expected[np.isfinite(expected)].astype(np.float64)
     typical = float(np.hypot.reduce(finite, initial=0)) / max(finite.size, 1) ** 0.5
     spacing = float(float_info(dtype).smallest_subnormal) if dtype.is_float else 0
     return rtol, stated(spec.test.atol, rtol * typical + spacing)

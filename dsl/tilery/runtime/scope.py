@@ -30,7 +30,7 @@ class View:
 
 @dataclass
 class Scalar:
-    """A caller's scalar. Until an expression reads it, a plan holds for other values too."""
+    """A caller's scalar. Until an expression reads it, a plan holds for all with its `facts`."""
 
     slot: int
     value: Any
@@ -41,11 +41,6 @@ class Scalar:
         self.is_read = True
         number: Number = self.value
         return number
-
-
-def is_one(value: object) -> bool:
-    """The one thing that a plan knows about a scalar that it has not read."""
-    return type(value) is int and value == 1
 
 
 class Scope(Mapping[str, Any]):

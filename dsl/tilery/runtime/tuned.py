@@ -24,8 +24,11 @@ def model_of(target: str) -> str:
 
 def key_of(tune: Tune, scope: Mapping[str, Any]) -> dict[str, object]:
     """The values of a tuning's key, as a tuning file holds them."""
-    values = {formula.text: formula.evaluate(scope) for formula in tune.key}
-    return {text: v if isinstance(v, int | float) else str(v) for text, v in values.items()}
+    return {formula.text: as_stored(formula.evaluate(scope)) for formula in tune.key}
+
+
+def as_stored(value: object) -> object:
+    return value if isinstance(value, int | float) else str(value)
 
 
 def with_tuning(spec: Spec, target: str, given: Mapping[str, Any]) -> Spec:

@@ -6,17 +6,19 @@ import enum
 import math
 import operator
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.language import dtypes
+from tilery.language.constants import constexpr
 from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
-from tilery_compiler.ir.types import BOOL, DTYPES, DType
+from tilery_compiler.ir.types import BOOL, DTYPES, F32, I32, I64, U64, DType
 
 MAX_SIZE = 2**60
 
@@ -38,8 +40,77 @@ def _python_value(value: Any) -> Any:
     return value.value if isinstance(value, enum.Enum) else value
 
 
-def scalar_converter(name: str, dtype: DType, span: Span | None) -> Callable[[Any], Number]:
-    """A function that gives a value as the number that a kernel gets, or refuses it."""
+def identity(value: Any) -> Hashable:
+    """Equal for values that compile alike: 1 is not 1.0 or True, nor 0.0 -0.0, and NaN is NaN."""
+    cls = value.__class__
+    if isinstance(value, float | np.floating):
+        return cls, repr(value)
+    if isinstance(value, tuple | list):
+        return cls, *map(identity, value)
+    if cls is constexpr:
+        return cls, identity(value.value)
+    if isinstance(value, dict):
+        return cls, *map(identity, value.items())
+    if cls.__hash__ is None:
+        return cls, identity(vars(value)) if hasattr(value, "__dict__") else _Itself(value)
+    try:
+        hash(value)
+    except TypeError:
+        return _Itself(value)
+    return cls, value
+
+
+class _Itself:
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Itself) and self._value is other._value
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(_python_value(value), int | float)
+
+
+def is_one(value: object) -> bool:
+    return type(value) is int and value == 1
+
+
+def divisor_of(value: object) -> int:
+    """The divisor that code may be specialised on."""
+    return 1 if type(value) is not int or value & 7 else 8 if value & 8 else 16
+
+
+def natural_type(value: Any) -> DType:
+    """The type that Triton gives a scalar argument."""
+    number = _python_value(value)
+    if isinstance(number, bool) or not isinstance(number, int):
+        return BOOL if isinstance(number, bool) else F32
+    return I32 if -(2**31) <= number < 2**31 else I64 if number < 2**63 else U64
+
+
+def facts(value: Any, with_divisors: bool) -> Hashable:
+    """All that a plan may know about a scalar that no expression reads."""
+    cls = value.__class__
+    if cls is int and -(2**31) <= value < 2**31:
+        return -1 if value == 1 else divisor_of(value) if with_divisors else 1
+    if cls is float:
+        return 0
+    if not is_scalar(value):
+        return identity(value)
+    return natural_type(value).name, with_divisors and divisor_of(value)
+
+
+def scalar_converter(
+    name: str, dtype: DType, span: Span | None, *, overflows: bool = False
+) -> Callable[[Any], Number]:
+    """A function that gives a value as the number that a kernel gets, or refuses it.
+
+    If it `overflows`, a float that is too large is rounded to the type, as in Triton.
+    """
     convert: Callable[[Any], Number]
     accepted: tuple[type[int | float], ...]
     if dtype.is_float:
@@ -57,6 +128,9 @@ def scalar_converter(name: str, dtype: DType, span: Span | None) -> Callable[[An
             raise CallError("argument-kind", message, span)
         if low <= number <= high or (isinstance(number, float) and not math.isfinite(number)):
             return convert(number)
+        if overflows and isinstance(number, float):
+            with np.errstate(over="ignore"):
+                return float(dtype.numpy.type(number))
         message = f"`{name}` is {shown(number)}, which {dtype} cannot hold"
         raise CallError("argument-range", message, span, help=f"its range is {low} to {high}")
 
@@ -92,10 +166,12 @@ def as_grid(extents: Any, spans: Sequence[Span] = ()) -> Grid:
     return x, y, z
 
 
-def _dtype_of(value: Any) -> DType | None:
+def dtype_of(value: Any) -> DType | None:
     """The element type that one of ours, NumPy's or PyTorch's stands for."""
     if isinstance(value, DType):
         return value
+    if isinstance(value, dtypes.dtype):
+        return DTYPES_BY_NAME.get(str(value.element))
     if isinstance(value, np.dtype):
         return DTYPES_BY_NAME.get(value.name)
     if isinstance(value, type) and issubclass(value, np.generic):
@@ -105,7 +181,7 @@ def _dtype_of(value: Any) -> DType | None:
 
 
 def as_dtype(name: str, value: Any, span: Span | None) -> DType:
-    dtype = DTYPES_BY_NAME.get(value) if isinstance(value, str) else _dtype_of(value)
+    dtype = DTYPES_BY_NAME.get(value) if isinstance(value, str) else dtype_of(value)
     if dtype is None:
         message = f"`{name}` must be an element type, but it is {shown(value)}"
         raise CallError("argument-kind", message, span, help=f"the types are {' '.join(DTYPES)}")
@@ -114,13 +190,13 @@ def as_dtype(name: str, value: Any, span: Span | None) -> DType:
 
 def as_constant(name: str, value: Any, span: Span | None = None) -> object:
     """A compile-time value in the one form that the compiler knows, whose `repr` identifies it."""
-    value = _python_value(value)
+    value = _python_value(value.value if isinstance(value, constexpr) else value)
     for plain in (bool, int, float, str):
         if isinstance(value, plain):
             return plain(value)
     if isinstance(value, tuple | list):
         return tuple(as_constant(name, item, span) for item in value)
-    if value is None or (dtype := _dtype_of(value)) is not None:
+    if value is None or (dtype := dtype_of(value)) is not None:
         return None if value is None else dtype
     message = f"`{name}` is {shown(value)}, which cannot be a compile-time value"
     hint = "pass a number, a bool, text, None, an element type, or a tuple of them"

@@ -52,6 +52,8 @@ class SpecReader:
     def __init__(self, origin: Origin | None = None) -> None:
         self._origin = origin or Origin()
         self.errors: list[TileryError] = []
+        #: Those that the spec names, even if it has errors.
+        self.kernels: list[object] = []
 
     def read(self, path: Path) -> Spec | None:
         """None if there are errors."""
@@ -89,6 +91,7 @@ class SpecReader:
         file = self._source(root.value["source"], folder)
         found = [self._step(node, file) for node in root.listed("steps") or [root]]
         steps = tuple(filter(None, found))
+        self.kernels += (step.kernel for step in steps)
         require = tuple(map(self._expression, root.listed("require")))
         test = self._testing(root)
         parameters = self._parameters(root.entries("params"))

@@ -121,3 +121,29 @@ def test_the_register_block_suits_the_machine(model, product, count):
     body = re.split(r"\n\s+(?:j[a-z]+|b\.[a-z]+)\s", loop)[0]
     assert len(re.findall(product, body)) in (2 * count, 4 * count)
     assert not re.search(r"mm\d+, -?\d*\(%rsp\)|str\s+q\d+, \[sp", body), "accumulators spill"
+
+
+@pytest.mark.parametrize(
+    ("statement", "note"),
+    [
+        ("store(y + c, load(x + c, mask=c < n))", None),
+        ("store(y + c, load(x + load(ids + c)))", "[gather]: along axis 0 the addresses depend on"),
+        ("store(y + c * c, 1.0)", "[scatter]: along axis 0 the addresses are not evenly spaced"),
+        ("store(y + c * 2, 1.0)", "[scatter]: along axis 0 the addresses are 2 elements apart"),
+        ("store(y + c * pitch, 1.0)", "[possible-scatter]: the stride along axis 0 is not known"),
+        ("store(y + c, load(x + c % n))", "[possible-gather]: rows are contiguous unless"),
+        ("store(y + c, 1.0, mask=c != n)", "[lane-mask]: the mask is more than a range"),
+        ("store(y + c, 1.0, mask=load(x + c) > 0)", "[lane-mask]: the mask depends on loaded"),
+        ("atomic_add(y + c, 1.0)", "[scalar-loop]: atomics"),
+        ("store(ids + c, i64(c) // n)", "[scalar-loop]: 64-bit"),
+        ("store(y + c[:, None] * 2 + arange(2)[None, :], 1.0)", "[short-rows]: rows of 2"),
+    ],
+)
+def test_the_explanation_names_line_and_cause(statement, note):
+    text = stage("explanation", f"c = arange(64)\n{statement}")
+    if note is None:
+        assert text.startswith("Every access is contiguous")
+    else:
+        assert text.startswith(f"note{note}")
+        assert text.count("note[") == 1
+        assert f"4 | {statement}" in text

@@ -182,6 +182,15 @@ def test_dot(dtype, cpu, rng):
         x, y = (case.input(small(rng, dtype, (*batch, *s)), dtype) for s in ((m, k), (k, n)))
         start = case.input(small(rng, total, (*batch, m, n)), total)
         case.output(case.b.emit(ops.DOT, x, y, start, precision="ieee"))
+    row, turned = (case.input(small(rng, dtype, (rows, 37)), dtype) for rows in (1, 5))
+    start = case.input(small(rng, total, (1, 5)), total)
+    case.output(case.b.emit(ops.DOT, row, case.b.permute(turned, (1, 0)), start, precision="ieee"))
+    for depth in (258, 259, 1024, 1027) if dtype.is_integer else ():
+        extreme = max(dtype.limits, key=lambda limit: (limit % 2, abs(limit)))
+        x, y = (
+            case.input(np.full(s, extreme, dtype.numpy), dtype) for s in ((2, depth), (depth, 2))
+        )
+        case.output(case.b.emit(ops.DOT, x, y, case.b.const(1, total, (2, 2)), precision="ieee"))
     case.check(cpu)
 
 

@@ -67,6 +67,12 @@ def test_threads_run_together_after_sleeping_and_after_a_fork(first):
     in_a_new_process(script, threads=3)
 
 
+def test_a_launch_that_turns_out_small_or_large_still_runs_each_program_once():
+    run = launcher(COUNT)
+    for n in (0, 0, 30, 0, 1, 0, 0, 30):
+        assert run((40, 1, 1), n) == [n * program for program in range(40)]
+
+
 def test_python_runs_during_a_launch():
     script = """
         import threading

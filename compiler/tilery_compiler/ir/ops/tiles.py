@@ -176,6 +176,16 @@ def _reduce(op: Op) -> list[Type]:
     return [Type(tile.element, shape[:axis] + shape[axis + 1 :]) for tile in tiles]
 
 
+def combining_op(op: Op) -> OpDef | None:
+    """The binary op that is all that the region of a `reduce` or `scan` does, if there is one."""
+    (region,) = op.regions
+    if len(region.ops) != 1 or len(region.results) != 1:
+        return None
+    (inner,) = region.ops
+    is_all = inner.results == region.results and inner.args in (region.params, region.params[::-1])
+    return inner.kind if is_all else None
+
+
 def _dot(op: Op) -> list[Type]:
     a, b, total = operands(op, 3)
     alike([Type(a.element), Type(b.element)], NUMBERS)

@@ -1,0 +1,1 @@
+"""Tilery beside its peers. docs/performance.md gives the method and the current figures."""

@@ -1,0 +1,55 @@
+"""Runs the CPU benchmarks, and prints their tables as Markdown."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.progress import track
+from rich.table import Table
+
+from benchmarks import overheads, peaks, throughput, workloads
+from benchmarks.timing import keep_freed_memory
+from tilery_compiler.cpu.pool import thread_count
+from tilery_compiler.llvm import jit
+
+GROUPS = {"main": workloads.MAIN, "narrow": workloads.NARROW, "skinny": workloads.SKINNY}
+
+
+def main(
+    only: Annotated[
+        list[str] | None,
+        typer.Argument(help="Any of main, narrow, skinny, overheads, or the name of a workload."),
+    ] = None,
+    rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 7,
+    plot: Annotated[str | None, typer.Option(help="Where to save a chart.")] = None,
+) -> None:
+    wanted = set(only or [*GROUPS, "overheads"])
+    if unknown := wanted - {*GROUPS, "overheads", *(w.name for w in workloads.MAIN)}:
+        raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}")
+    keep_freed_memory()
+    console, progress = Console(width=200), Console(stderr=True)
+    flops, bandwidth = peaks.flops_per_second(), peaks.bytes_per_second()
+    peak = f"{flops / 1e9:.0f} GFLOP/s by FMA, {bandwidth / 1e9:.1f} GB/s by copy"
+    console.print(f"{jit.host().cpu}, {thread_count()} threads: {peak}")
+    everything = []
+    for group, members in GROUPS.items():
+        chosen = [w for w in members if group in wanted or (group == "main" and w.name in wanted)]
+        if chosen:
+            steps = track(chosen, group, console=progress, transient=True, auto_refresh=False)
+            results = [throughput.measure(w, rounds, all_peers=group == "main") for w in steps]
+            console.print(throughput.table(results, flops, bandwidth, Table(box=box.MARKDOWN)))
+            everything += results
+    if "overheads" in wanted:
+        table = Table("What", "Takes", "Beside", box=box.MARKDOWN)
+        for row in overheads.measure(rounds):
+            table.add_row(*(cell.replace("[", r"\[") for cell in row))
+        console.print(table)
+    if plot and everything:
+        throughput.plot(everything, plot)
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,148 @@
+"""How many neighbouring lanes can be moved by one aligned access, whatever the launch.
+
+`access.py` describes whole lines of a tile, under guards that are tested at run time. A GPU thread
+holds only a few neighbours and cannot afford the test. It needs none: an offset that counts up from
+a multiple of 4 cannot wrap within 4 lanes, and `offset < n` is the same for all of them if 4 divides
+`n`. So this asks, of every *group* of `width` lanes along an axis, what the range analysis proves.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from tilery_compiler.analysis.ranges import RangeAnalysis
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.shapes import axis_origins
+from tilery_compiler.ir.types import Pointer
+
+#: How far a question follows definitions.
+_DEPTH = 100
+#: Stands for the factors of two in 0.
+_MOST = 2**64
+
+
+class Group(NamedTuple):
+    """Each lane of a group is the one before it plus `step`, wrapping. Pointers count bytes."""
+
+    step: int
+    #: A power of two that divides the group's first lane.
+    multiple: int
+
+    def stays_within(self, width: int) -> bool:
+        """Whether the lanes count up by one between two multiples of `width`."""
+        return self.step == 1 and self.multiple >= width
+
+
+class AlignmentAnalysis:
+    def __init__(self, facts: RangeAnalysis) -> None:
+        self._facts = facts
+        self._known: dict[tuple[Value, int, int], Group | None] = {}
+        self._depth = 0
+
+    def width(self, pointers: Value, mask: Value, axis: int, most_bytes: int) -> int:
+        """The most lanes that are side by side in memory, aligned to their size and masked alike."""
+        size = pointers.pointee.size
+        width = math.gcd(most_bytes // size, pointers.shape[axis])
+        while width > 1:
+            group, on = self.group(pointers, axis, width), self.group(mask, axis, width)
+            if group and on and (group.step, on.step) == (size, 0):
+                if group.multiple >= width * size:
+                    break
+            width //= 2
+        return width
+
+    def group(self, value: Value, axis: int | None, width: int) -> Group | None:
+        """`width` is a power of two that divides the axis. Along no axis, nothing changes."""
+        if axis is None or value.shape[axis] == 1:
+            return self._uniform(value)
+        key = (value, axis, width)
+        if key not in self._known:
+            found = None
+            if value.op is not None and self._depth < _DEPTH:
+                self._depth += 1
+                found = self._derive(value.op, value, axis, width)
+                self._depth -= 1
+            self._known[key] = found
+        return self._known[key]
+
+    def _uniform(self, value: Value) -> Group:
+        if value.element.kind == "float":
+            return Group(0, 1)
+        natural = value.pointee.size if isinstance(value.element, Pointer) else 1
+        return Group(0, max(natural, _twos(self._facts(value).multiple)))
+
+    def _derive(self, op: Op, value: Value, axis: int, width: int) -> Group | None:
+        if op.kind is ops.IOTA:
+            return Group(1, width)
+        if (origins := axis_origins(op)) is not None:
+            return self.group(op.args[0], origins[axis], width)
+        if op.kind is ops.RESHAPE:
+            (source,), step = op.args, math.prod(value.shape[axis + 1 :])
+            for origin, size in enumerate(source.shape):
+                if math.prod(source.shape[origin + 1 :]) == step and size % width == 0:
+                    return self.group(source, origin, width)
+        if not op.kind.elementwise and op.kind is not ops.LOAD:
+            return None
+        groups = [group for arg in op.args if (group := self.group(arg, axis, width))]
+        if len(groups) < len(op.args) or op.attrs.get("volatile"):
+            return None
+        if not any(group.step for group in groups):
+            return self._uniform(value)
+        if op.kind in (ops.LT, ops.LE, ops.QUOT, ops.REM, ops.SHR, ops.AND):
+            return self._cut(op, groups, width)
+        return self._moved(op, groups, width)
+
+    def _moved(self, op: Op, groups: list[Group], width: int) -> Group | None:
+        """Ops that keep a steady step."""
+        x, y = groups[0], groups[-1]
+        number = constant(op.args[-1])
+        match op.kind:
+            case ops.ADD | ops.SUB | ops.OFFSET:
+                size = op.result.pointee.size if op.kind is ops.OFFSET else 1
+                if op.kind is ops.OFFSET and not _widens_whole(op.args[1], y, 64, width):
+                    return None
+                step = x.step + y.step * (-1 if op.kind is ops.SUB else size)
+                return Group(step, min(x.multiple, y.multiple * size))
+            case ops.MUL if number is not None:
+                return Group(x.step * int(number), x.multiple * y.multiple)
+            case ops.SHL if number is not None and 0 <= number < op.result.dtype.bits:
+                return Group(x.step << int(number), x.multiple << int(number))
+            case ops.CAST if op.result.dtype.is_integer:
+                return x if _widens_whole(op.args[0], x, op.result.dtype.bits, width) else None
+            case ops.SELECT if x.step == 0 and groups[1].step == y.step:
+                return Group(y.step, min(groups[1].multiple, y.multiple))
+        return None
+
+    def _cut(self, op: Op, groups: list[Group], width: int) -> Group | None:
+        """Ops whose result jumps only where the counting operand reaches a multiple of `width`."""
+        x, y = groups[::-1] if op.kind is ops.LE else groups
+        if not x.stays_within(width) or y.step:
+            return None
+        number = constant(op.args[1])
+        if op.kind is ops.SHR:
+            is_uniform = number is not None and number >= width.bit_length() - 1
+        else:
+            is_uniform = y.multiple >= width
+        if op.kind is ops.AND and number is not None and (int(number) + 1) % width == 0:
+            return x
+        # Division rounds toward zero, so below zero it jumps one lane later.
+        if not is_uniform or (op.kind in (ops.QUOT, ops.REM) and self._facts(op.args[0]).low < 0):
+            return None
+        if op.kind is ops.REM:
+            return Group(1, min(x.multiple, y.multiple))
+        return self._uniform(op.result)
+
+
+def _twos(multiple: int) -> int:
+    return multiple & -multiple or _MOST
+
+
+def _widens_whole(source: Value, group: Group, bits: int, width: int) -> bool:
+    """Whether the step survives a change to `bits` bits, because the group does not wrap."""
+    reach = group.step * (width - 1)
+    return bits <= source.dtype.bits or 0 <= reach < min(
+        group.multiple, 2 ** (source.dtype.bits - 1)
+    )

@@ -1,0 +1,88 @@
+"""Tells users, by source line, where a kernel leaves the quick path and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilery_compiler.analysis.access import AccessAnalysis
+from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
+from tilery_compiler.cpu.combine import combines_vectors
+from tilery_compiler.cpu.layout import vector_axis
+from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.ops import CONTIGUOUS, RUN
+from tilery_compiler.diagnostics import Diagnostic
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.rewrite import clone, inputs
+
+
+def explain(function: Function, machine: Machine) -> str:
+    function = clone(function)
+    analysis = AccessAnalysis(Simplifier(function))
+    notes = dict.fromkeys(
+        Diagnostic(code, message, op.span).render("note")
+        for op in list(function.body.walk())
+        for code, message in _findings(op, analysis, machine)
+    )
+    quick = "Every access is contiguous, every mask is a loop bound, and every loop is vectorised."
+    return "\n\n".join(notes or [quick]) + "\n"
+
+
+def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[tuple[str, str]]:
+    shape = op.args[0].shape if op.args else ()
+    if (axis := vector_axis(shape)) is None:
+        return
+    if op.kind in (ops.LOAD, ops.STORE):
+        yield from _addresses(op, axis, analysis)
+        yield from _mask(op.args[1])
+        if shape[axis] < machine.lanes < op.args[0].type.count:
+            yield "short-rows", f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
+    elif op.kind in (ops.ATOMIC, ops.ATOMIC_CAS):
+        yield "scalar-loop", "atomics take one lane at a time"
+    elif op.kind in (ops.REDUCE, ops.SCAN) and not combines_vectors(op):
+        yield "scalar-loop", "a combine function with loops or tiles takes one lane at a time"
+    elif op.kind in (ops.QUOT, ops.REM) and op.result.element.bits == 64:
+        yield "scalar-loop", "64-bit integers are divided one lane at a time; 32-bit ones are not"
+    elif op.kind is ops.GATHER and vector_axis(unbroadcast(op.args[1]).shape) == axis:
+        yield "gather", "the lanes of a tile are picked one by one"
+
+
+def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[str, str]]:
+    code = "gather" if op.kind is ops.LOAD else "scatter"
+    hint = made_by(op.args[0], CONTIGUOUS)
+    if hint is not None and constant(hint.args[1]) is True:
+        return
+    pointers = hint.args[0] if hint else op.args[0]
+    stride = analysis.affine(pointers, axis).stride_along(axis)
+    if stride is None:
+        cause = "depend on loaded values" if _is_loaded(pointers) else "are not evenly spaced"
+        yield code, f"along axis {axis} the addresses {cause}"
+    elif (step := constant(stride)) is None:
+        yield f"possible-{code}", f"the stride along axis {axis} is not known; only 1 is contiguous"
+    elif step != 1:
+        yield code, f"along axis {axis} the addresses are {step} elements apart"
+    else:
+        yield (
+            f"possible-{code}",
+            "rows are contiguous unless an index wraps, overflows or is clamped",
+        )
+
+
+def _mask(mask: Value) -> Iterator[tuple[str, str]]:
+    run = made_by(mask, RUN)
+    rest = run.args[4] if run else mask
+    if constant(rest) is None:
+        cause = "depends on loaded values" if _is_loaded(rest) else "is more than a range of lanes"
+        yield "lane-mask", f"the mask {cause}, so it is applied to every vector"
+
+
+def _is_loaded(tile: Value) -> bool:
+    work, seen = [tile], {tile}
+    for value in work:
+        if value.shape and value.op is not None:
+            if value.op.kind is ops.LOAD:
+                return True
+            work += (arg for arg in inputs(value.op) if arg not in seen)
+            seen.update(work)
+    return False

@@ -1,0 +1,61 @@
+"""Makes one object file of a launcher, its kernels and their threads. It exports one symbol."""
+
+from __future__ import annotations
+
+import re
+from importlib import resources
+
+import llvmlite.binding as llvm
+
+from tilery_compiler.cpu.export.launcher import Launch, Launcher, Linked, generate
+from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.llvm import jit
+
+#: In every object file and header, so that a later export knows what it may replace.
+MARK = "Written by tilery export."
+
+
+def object_file(launcher: Launcher, machine: Machine) -> bytes:
+    launches = [action for action in launcher.actions if isinstance(action, Launch)]
+    texts = dict.fromkeys(text for launch in launches for text in launch.variants)
+    kernels = {text: Linked(f"kernel{n}", _manifest(text)) for n, text in enumerate(texts)}
+    if any(kernel.manifest.prints for kernel in kernels.values()):
+        message = "a kernel that prints needs Python to show its tiles"
+        raise CallError("not-exportable", message, help="take out its `print`")
+    context = llvm.create_context()
+    module = llvm.parse_assembly(generate(launcher, kernels, machine) + _marked(), context)
+    for name in ("export/threads.ll", "pool.ll"):
+        text = resources.files("tilery_compiler.cpu").joinpath(name).read_text()
+        module.link_in(llvm.parse_assembly(text, context))
+    for text, (symbol, _) in kernels.items():
+        kernel = llvm.parse_assembly(text, context)
+        _hide_all_but(kernel, ENTRY_SYMBOL)
+        kernel.get_function(ENTRY_SYMBOL).name = symbol
+        module.link_in(kernel)
+    _hide_all_but(module, launcher.symbol)
+    # Dropping what is unused also drops the pool's calls of Python.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.run(module, jit.pass_builder(machine.processor))
+    return jit.machine_code(str(module), machine.processor)
+
+
+def _marked() -> str:
+    return (
+        f'@mark = internal constant [{len(MARK)} x i8] c"{MARK}"\n'
+        '@llvm.compiler.used = appending global [1 x ptr] [ptr @mark], section "llvm.metadata"\n'
+    )
+
+
+def _hide_all_but(module: llvm.ModuleRef, symbol: str) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not (value.is_declaration or value.name == symbol or value.name.startswith("llvm.")):
+            value.linkage = "internal"
+
+
+def _manifest(text: str) -> Manifest:
+    found = re.search(rf'^@{MANIFEST_SYMBOL} = .*? c"(.*)\\00"', text, re.MULTILINE)
+    assert found
+    return Manifest.from_json(found[1].replace("\\22", '"').replace("\\5C", "\\").encode())

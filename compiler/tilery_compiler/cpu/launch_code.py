@@ -1,0 +1,162 @@
+"""The native code between a launch and its programs: it finds scratch, and chooses who runs them.
+
+Handing programs to other threads takes microseconds, so a launch that is small stays on its
+caller's. Small is judged by how long the kernel's programs took last time, and checked on the first
+few, since the arguments may have changed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import time
+from ctypes import c_int64, c_void_p
+
+from tilery_compiler.cpu.layout import CACHE_LINE
+from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.host import Fields, HostEmitter
+
+_SMALL_NANOSECONDS = 20_000
+
+
+class Status(enum.IntEnum):
+    """Unless it is `DONE`, nothing has run."""
+
+    DONE = 0
+    NO_THREADS = 1
+    NO_MEMORY = 2
+
+
+class Kernel(ctypes.Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("scratch_bytes", c_int64),
+        ("may_wait", c_int64),
+        # For one program, when it was last timed; 0 before that.
+        ("nanoseconds", c_int64),
+    )
+
+
+class Job(ctypes.Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("record", c_void_p),
+        ("scratch", c_void_p),
+        ("scratch_bytes", c_int64),
+        ("programs", c_int64),
+        ("threads", c_int64),
+        ("next", c_int64),
+    )
+
+
+class Spreader(ctypes.Structure):
+    """`spread(context, job)` runs a job on all threads."""
+
+    _fields_ = (("spread", c_void_p), ("context", c_void_p))
+
+
+class Threads(ctypes.Structure):
+    """One for the process. `spreader` is null until threads exist."""
+
+    _fields_ = (
+        ("count", c_int64),
+        ("spreader", c_void_p),
+        ("busy", c_int64),
+        ("scratch_key", c_int64),
+    )
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (("kernel", c_void_p), ("record", c_void_p))
+
+
+def module() -> str:
+    timed, launch = HostEmitter(), HostEmitter()
+    functions = _run_timed(timed), _launch(launch)
+    return "".join((*(timed.declarations | launch.declarations).values(), *functions))
+
+
+def _run_timed(e: HostEmitter) -> str:
+    """Stands in for a kernel's entry point, and notes how long a program took."""
+    call, begin, end = Fields(_Call, e.named("%call", "ptr")), *_integers(e, "%begin", "%end")
+    kernel, start = Fields(Kernel, call["kernel"]), _now(e)
+    e.call(kernel["run"], "void", call["record"], e.named("%scratch", "ptr"), begin, end)
+    each = e.binary("udiv", _now(e) - start, end - begin) + 1
+    e.line(f"store atomic {each}, {kernel.at('nanoseconds')} monotonic, align 8")
+    return e.finish(
+        "define void @run_timed(ptr %call, ptr %scratch, i64 %begin, i64 %end)", "ret void"
+    )
+
+
+def _launch(e: HostEmitter) -> str:
+    threads, kernel = (
+        Fields(Threads, e.named("%threads", "ptr")),
+        Fields(Kernel, e.named("%kernel", "ptr")),
+    )
+    record, (programs,) = e.named("%record", "ptr"), _integers(e, "%programs")
+    is_alone = programs.eq(1) | threads["count"].eq(1)
+    spreader = Fields(Spreader, threads["spreader"])
+    with e.when(~is_alone & spreader.base.eq(0)):
+        e.leave(f"ret i64 {Status.NO_THREADS}")
+    scratch = _scratch(
+        e, threads, kernel["scratch_bytes"] * e.select(is_alone, 1, threads["count"])
+    )
+    with e.when(is_alone):
+        e.call(kernel["run"], "void", record, scratch, 0, programs)
+        e.leave(f"ret i64 {Status.DONE}")
+
+    call, run, done = (
+        Fields.on_stack(e, _Call),
+        e.named("@run_timed", "ptr"),
+        Variable(e, programs * 0),
+    )
+    call["kernel"], call["record"] = kernel.base, record
+
+    def is_small() -> Reg:
+        each = e.effect(f"load atomic i64, {kernel.at('nanoseconds')} monotonic, align 8", "i64")
+        is_quick = each <= e.binary("udiv", _SMALL_NANOSECONDS, programs)
+        return each.ne(0) & is_quick & kernel["may_wait"].eq(0)
+
+    with e.when(is_small()):
+        done.set(e.max(programs.lshr(3), 1))
+        e.call(run, "void", call.base, scratch, 0, done.get())
+    with e.when(~is_small()):
+        was_busy = e.effect(f"atomicrmw xchg {threads.at('busy')}, i64 1 acquire", "i64")
+        with e.when(was_busy.eq(0)):
+            job = Fields.on_stack(e, Job)
+            job["run"], job["record"], job["next"] = run, call.base, done.get()
+            job["scratch"], job["scratch_bytes"] = scratch, kernel["scratch_bytes"]
+            job["programs"], job["threads"] = programs, threads["count"]
+            e.call(spreader["spread"], "void", spreader["context"], job.base)
+            e.line(f"store atomic i64 0, {threads.at('busy')} release, align 8")
+            e.leave(f"ret i64 {Status.DONE}")
+    e.call(run, "void", call.base, scratch, done.get(), programs)
+    header = "define i64 @tilery_launch(ptr %threads, ptr %kernel, ptr %record, i64 %programs)"
+    return e.finish(header, f"ret i64 {Status.DONE}")
+
+
+def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
+    """The scratch of all threads belongs to the caller, and only grows. It starts with its size."""
+    key = threads["scratch_key"]
+    block = Variable(e, e.c("pthread_getspecific", "ptr")(key))
+    held = e.choose(block.get().eq(0), lambda: size * 0, lambda: e.load(block.get(), "i64"))
+    with e.when(held < size, rarely=True):
+        e.c("free", "void")(block.get())
+        block.set(e.c("calloc", "ptr")(size + 2 * CACHE_LINE, 1))
+        e.c("pthread_setspecific", "i32")(key, block.get())
+        with e.when(block.get().eq(0)):
+            e.leave(f"ret i64 {Status.NO_MEMORY}")
+        e.store(block.get(), size)
+    return ((block.get().to("ptrtoint", "i64") + (2 * CACHE_LINE - 1)) & -CACHE_LINE).to(
+        "inttoptr", "ptr"
+    )
+
+
+def _now(e: HostEmitter) -> Reg:
+    moment = e.allocate("[2 x i64]")
+    e.c("clock_gettime", "i32")(time.CLOCK_MONOTONIC, moment)
+    return e.load(moment, "i64") * 10**9 + e.load(e.address(moment, 8), "i64")
+
+
+def _integers(e: HostEmitter, *names: str) -> list[Reg]:
+    return [e.named(name, "i64") for name in names]

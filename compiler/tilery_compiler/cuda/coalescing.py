@@ -1,0 +1,75 @@
+"""Which layouts suit a load, a store or an atomic."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tilery_compiler.analysis.access import AccessAnalysis
+from tilery_compiler.analysis.alignment import AlignmentAnalysis
+from tilery_compiler.analysis.simplify import Simplifier
+from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, log2
+from tilery_compiler.cuda.swizzle import VECTOR_BYTES
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Block, Function, Op
+from tilery_compiler.ir.shapes import long_axes
+
+ACCESSES = (ops.LOAD, *ops.WRITERS)
+#: Global memory is moved in pieces of this size.
+_SECTOR_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Access:
+    op: Op
+    #: The axis along which addresses count up by one element, if there is one.
+    axis: int | None
+    #: How many lanes along it one instruction may move.
+    width: int
+
+    def best(self, warps: int) -> Layout:
+        return blocked(
+            self.op.args[0].shape, warps, -1 if self.axis is None else self.axis, self.width
+        )
+
+    def width_in(self, layout: Layout) -> int:
+        return 1 if self.axis is None else min(self.width, layout.run(self.axis))
+
+    def accepts(self, layout: Layout) -> bool:
+        """Whether working in `layout` is likely to be quicker than converting to the best one."""
+        if self.axis is None or (self.op.kind is ops.LOAD and layout.has_copies):
+            return True
+        costs = zip(self._costs(layout), self._costs(self.best(layout.warps)), strict=True)
+        return all(cost <= 2 * least for cost, least in costs)
+
+    def _costs(self, layout: Layout) -> tuple[int, int]:
+        """A warp's instructions, and the sectors that they touch."""
+        assert self.axis is not None
+        in_sector = log2(_SECTOR_BYTES // self.op.args[0].pointee.size)
+        near = (0, *axis_bits(layout.shape, self.axis)[:in_sector])
+        instructions = len(layout.places) // self.width_in(layout)
+        return instructions, instructions << sum(basis not in near for basis in layout.lane)
+
+
+def describe_accesses(function: Function) -> dict[Op, Access]:
+    """Of the accesses to tiles."""
+    b = Simplifier(function)
+    b.block = Block()  # only what folds to a constant is of use, so the analysis's ops are dropped
+    strides, alignment = AccessAnalysis(b), AlignmentAnalysis(b.facts)
+
+    def describe(op: Op) -> Access:
+        pointers, mask = op.args[:2]
+        axes = long_axes(pointers.shape)[::-1]
+        most = VECTOR_BYTES if op.kind in (ops.LOAD, ops.STORE) else pointers.pointee.size
+        for axis in axes:
+            if (width := alignment.width(pointers, mask, axis, most)) > 1:
+                return Access(op, axis, width)
+        for axis in axes:
+            stride = strides.affine(pointers, axis).stride_along(axis)
+            if stride is not None and constant(stride) == 1:
+                return Access(op, axis, 1)
+        return Access(op, None, 1)
+
+    return {
+        op: describe(op) for op in function.body.walk() if op.kind in ACCESSES and op.args[0].shape
+    }

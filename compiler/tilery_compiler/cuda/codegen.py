@@ -1,0 +1,282 @@
+"""Writes a kernel's LLVM module: the code of one thread, with its share of each tile in registers.
+
+Scalars are the same in all of a program's threads, so they all take the same branches.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.cuda import reporting, shared
+from tilery_compiler.cuda.allocate import extent
+from tilery_compiler.cuda.arithmetic import lanewise
+from tilery_compiler.cuda.atomics import atomic
+from tilery_compiler.cuda.chip import Chip
+from tilery_compiler.cuda.combine import Combiner
+from tilery_compiler.cuda.dot import Dot
+from tilery_compiler.cuda.exchange import exchange_of
+from tilery_compiler.cuda.layout import WARP_SIZE, axis_bits, combinations, follow, log2, union
+from tilery_compiler.cuda.lines import Lines
+from tilery_compiler.cuda.ops import CONVERT, Layouts
+from tilery_compiler.cuda.products import Product
+from tilery_compiler.cuda.thread import Thread, Tile, zero
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.rewrite import builder_position
+from tilery_compiler.ir.shapes import axis_origins
+from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.types import from_memory, literal, memory_type
+from tilery_compiler.ptx.manifest import Manifest
+
+
+def generate(function: Function, chip: Chip, num_warps: int, maxnreg: int | None) -> str:
+    return _Kernel(function, chip, Layouts(function, num_warps)).module(maxnreg)
+
+
+class _Kernel:
+    def __init__(self, function: Function, chip: Chip, layouts: Layouts) -> None:
+        self.function, self.layouts, self.e = function, layouts, Emitter(chip.features)
+        self.manifest = Manifest(
+            entry=f"tilery_{re.sub('[^A-Za-z0-9_]', '_', function.name)}_kernel",
+            parameters=[str(param.element) for param in function.params],
+            threads=WARP_SIZE * layouts.warps,
+            shared_bytes=max((extent(op, layouts).stop for op in function.body.walk()), default=0),
+        )
+        self.lines = Lines(self.manifest, builder_position(function)[1])
+        self.thread = Thread(self.e)
+        self.reporter = reporting.Reporter(self.thread, self.manifest)
+        self.memory = MemoryAnalysis(function)
+        self.tiles: dict[Value, Tile] = {}
+        self.buffers: dict[Value, shared.Buffer] = {}
+
+    def module(self, maxnreg: int | None) -> str:
+        e, manifest, params = self.e, self.manifest, self.function.params
+        given = [e.named(f"%p{n}", memory_type(param.element)) for n, param in enumerate(params)]
+        scalars = [from_memory(reg, p.element) for reg, p in zip(given, params, strict=True)]
+        self._run_on_scalars(self.function.body, scalars)
+        given += [e.named(reporting.PARAMETER, "ptr")] if manifest.report_bytes else []
+        limit = f' "nvvm.maxnreg"="{maxnreg}"' if maxnreg else ""
+        header = (
+            f"define ptx_kernel void @{manifest.entry}({', '.join(map(str, given))}) nounwind "
+            f'"nvvm.reqntid"="{manifest.threads}"{limit} {self.lines.subprogram}'
+        )
+        body = e.finish(header, "ret void")
+        return f"; {manifest.to_comment()}{shared.DECLARATION}\n{body}\n{self.lines}"
+
+    def _run_region(self, block: Block, arguments: Sequence[Tile]) -> list[Tile]:
+        self.tiles.update(zip(block.params, arguments, strict=True))
+        outer = self.e.suffix
+        for op in block.ops:
+            emit = _Kernel._elementwise if op.kind.elementwise else _EMITTERS.get(op.kind)
+            if emit is None:
+                raise CompileError("ir-invalid", f"a GPU has no code for `{op.kind}`", op.span)
+            self.e.suffix = self.lines.suffix(op.span)
+            self.tiles.update(zip(op.results, emit(self, op) or (), strict=False))
+        self.e.suffix = outer
+        return [self.tiles[result] for result in block.results]
+
+    def _run_on_scalars(self, block: Block, arguments: Sequence[Reg]) -> list[Reg]:
+        return [tile[0] for tile in self._run_region(block, [{0: each} for each in arguments])]
+
+    def _operands(self, op: Op) -> list[Tile]:
+        return [self.tiles[arg] for arg in op.args]
+
+    def _exchanged(self, op: Op, tile: Tile) -> Tile:
+        """Unchanged if the op has no scratch."""
+        if "shared" not in op.attrs or (plan := exchange_of(op, self.layouts)) is None:
+            return tile
+        return shared.exchange(self.thread, plan, op.attrs["shared"], [tile])[0]
+
+    # Values
+
+    def _const(self, op: Op) -> list[Tile]:
+        return [{0: literal(self.e, op.attrs["value"], op.result.dtype)}]
+
+    def _grid_query(self, op: Op) -> list[Tile]:
+        name = "ctaid" if op.kind is ops.PROGRAM_ID else "nctaid"
+        return [{0: self.thread.special(f"{name}.{'xyz'[op.attrs['axis']]}")}]
+
+    def _iota(self, op: Op) -> list[Tile]:
+        layout = self.layouts[op.result]
+        return [{place: self.thread.apply(layout.threads) | place for place in layout.places}]
+
+    def _elementwise(self, op: Op) -> list[Tile]:
+        tiles, places = self._operands(op), self.layouts[op.result].places
+        results = lanewise(self.e, op, [[tile[place] for tile in tiles] for place in places])
+        return [dict(zip(places, results, strict=True))]
+
+    def _rearrange(self, op: Op) -> list[Tile]:
+        """The layouts are such that no lane moves."""
+        (source,), layout, origins = op.args, self.layouts[op.result], axis_origins(op)
+        if op.kind is ops.RESHAPE or origins is None:
+            return [self.tiles[source]]
+        back = [origins.index(a) if a in origins else None for a in range(len(source.shape))]
+        places = combinations(follow(layout.shape, source.shape, back, b) for b in layout.register)
+        return [dict(zip(layout.places, map(self.tiles[source].__getitem__, places), strict=True))]
+
+    def _convert(self, op: Op) -> list[Tile]:
+        (source,), layout = op.args, self.layouts[op.result]
+        if not layout.is_shared:
+            return [self._exchanged(op, self.tiles[source])]
+        start = shared.shared_address(self.thread, op.attrs["shared"])
+        self.buffers[op.result] = shared.Buffer(self.thread, start, layout, source.element)
+        self.buffers[op.result].write(self.layouts[source], self.tiles[source])
+        return []
+
+    def _gather(self, op: Op) -> list[Tile]:
+        (source, index), axis, layout = op.args, op.attrs["axis"], self.layouts[op.result]
+        others = [None if each == axis else each for each in range(len(source.shape))]
+        step = (*axis_bits(source.shape, axis), 0)[0]
+        line = self.thread.apply(layout.following(source.shape, others).threads)
+        result = {}
+        for place, along in self.tiles[index].items():
+            wide = along.resized(f"i{max(32, along.bits)}", signed=index.dtype.kind == "signed")
+            offset = line + wide.to("trunc", "i32") * step
+            offset += follow(layout.shape, source.shape, others, place)
+            result[place] = self.buffers[source].pick(offset, wide.below(source.shape[axis]))
+        return [result]
+
+    def _combine(self, op: Op) -> list[Tile]:
+        layout, plan = self.layouts[op.args[0]], exchange_of(op, self.layouts)
+        combiner = Combiner(self.thread, op, plan, lambda g: self._run_on_scalars(op.regions[0], g))
+        if op.kind is ops.SCAN:
+            return combiner.scan(layout, self._operands(op))
+        places = self.layouts[op.results[0]].places
+        tiles = combiner.reduce(layout, self._operands(op))
+        return [
+            dict(zip(places, map(tile.__getitem__, sorted(tile)), strict=True)) for tile in tiles
+        ]
+
+    def _dot(self, op: Op) -> list[Tile]:
+        operands = [self.buffers.get(arg) or self.tiles[arg] for arg in op.args[:2]]
+        dot = Dot(self.thread, Product(op), self.layouts[op.result])
+        return [dot.emit(operands, self.tiles[op.args[2]])]
+
+    # Global memory
+
+    def _runs(self, op: Op) -> Iterator[tuple[Reg, Reg, list[int]]]:
+        """The address, the mask and the places of each instruction of an access."""
+        layout, (pointers, mask) = self.layouts[op.args[0]], self._operands(op)[:2]
+        bits = (
+            axis_bits(layout.shape, op.attrs.get("axis", 0))[: log2(op.attrs["width"])]
+            if "width" in op.attrs
+            else ()
+        )
+        is_plain_load = op.kind is ops.LOAD and not op.attrs.get("volatile")
+        takes_part = self.e.const(1, "i1") if is_plain_load else self.thread.is_owner(layout)
+        for first in layout.places:
+            if not first & union(bits):
+                yield (
+                    pointers[first],
+                    mask[first] & takes_part,
+                    [first | p for p in combinations(bits)],
+                )
+
+    def _load(self, op: Op) -> list[Tile]:
+        name, others, tile = "ld.global", self.tiles[op.args[2]], {}
+        if op.attrs.get("volatile"):
+            name = "ld.volatile.global"
+        elif self._is_never_written(op.args[0]):
+            name = "ld.global.nc"
+        for address, mask, places in self._runs(op):
+            values = self.thread.load(name, address, [others[place] for place in places], mask)
+            tile.update(zip(places, values, strict=True))
+        return [self._exchanged(op, tile)]
+
+    def _is_never_written(self, pointers: Value) -> bool:
+        writers = (op for op in self.function.body.walk() if op.kind in ops.WRITERS)
+        return not any(self.memory.may_alias(op.args[0], pointers) for op in writers)
+
+    def _store(self, op: Op) -> None:
+        values = self.tiles[op.args[2]]
+        for address, mask, places in self._runs(op):
+            self.thread.store("st.global", address, [values[place] for place in places], mask)
+
+    def _atomic(self, op: Op) -> list[Tile]:
+        tiles = self._operands(op)[2:]
+        old = {
+            place: atomic(self.thread, op, address, mask, *(tile[place] for tile in tiles))
+            for address, mask, (place,) in self._runs(op)
+        }
+        return [self._exchanged(op, old)]
+
+    def _barrier(self, op: Op) -> None:
+        self.thread.barrier()
+
+    def _assert(self, op: Op) -> None:
+        self.reporter.check(op, self.tiles[op.args[0]][0])
+
+    def _print(self, op: Op) -> None:
+        tiles = [(self.layouts[arg], self.tiles[arg]) for arg in op.args]
+        self.reporter.print(op, tiles, lambda value: self._exchanged(op, {0: value})[0])
+
+    # Control flow
+
+    def _variables(self, values: Sequence[Value]) -> list[dict[int, Variable]]:
+        return [
+            {place: Variable(self.e, zero(self.e, v.element)) for place in self.layouts[v].places}
+            for v in values
+        ]
+
+    def _branch(self, op: Op) -> list[Tile]:
+        condition, variables = self.tiles[op.args[0]][0], self._variables(op.results)
+        then, otherwise = (
+            lambda region=region: _assign(variables, self._run_region(region, []))
+            for region in op.regions
+        )
+        self.e.branch(condition, then, otherwise)
+        return _current(variables)
+
+    def _loop(self, op: Op) -> list[Tile]:
+        e, (body,), variables = self.e, op.regions, self._variables(op.results)
+        controls = [tile[0] for tile in self._operands(op)[: len(op.args) - len(variables)]]
+        _assign(variables, self._operands(op)[len(controls) :])
+        if op.kind is ops.WHILE:
+            with e.when(controls[0]), e.repeat(hoist=True) as go_on_if:
+                again, *following = self._run_region(body, _current(variables))
+                _assign(variables, following)
+                go_on_if(again[0])
+            return _current(variables)
+        (start, stop, step), signed = controls, op.args[0].element.kind == "signed"
+        falling, index = step < 0 if signed else e.const(0, "i1"), Variable(e, start)
+        runs = e.select(falling, stop < start, start < stop) if signed else start.below(stop)
+        with e.when(runs & step.ne(0)), e.repeat(hoist=True) as go_on_if:
+            now = index.get()
+            _assign(variables, self._run_region(body, [{0: now}, *_current(variables)]))
+            index.set(now + step)
+            # Unlike the next index, the distance that is left cannot wrap.
+            go_on_if(e.select(falling, (-step).below(now - stop), step.below(stop - now)))
+        return _current(variables)
+
+
+def _assign(variables: Sequence[dict[int, Variable]], tiles: Sequence[Tile]) -> None:
+    for each, tile in zip(variables, tiles, strict=True):
+        for place, variable in each.items():
+            variable.set(tile[place])
+
+
+def _current(variables: Sequence[dict[int, Variable]]) -> list[Tile]:
+    return [{place: variable.get() for place, variable in each.items()} for each in variables]
+
+
+_EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
+    ops.CONST: _Kernel._const,
+    ops.IOTA: _Kernel._iota,
+    **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _Kernel._grid_query),
+    **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _Kernel._rearrange),
+    CONVERT: _Kernel._convert,
+    ops.GATHER: _Kernel._gather,
+    **dict.fromkeys((ops.REDUCE, ops.SCAN), _Kernel._combine),
+    ops.DOT: _Kernel._dot,
+    ops.LOAD: _Kernel._load,
+    ops.STORE: _Kernel._store,
+    **dict.fromkeys((ops.ATOMIC, ops.ATOMIC_CAS), _Kernel._atomic),
+    ops.BARRIER: _Kernel._barrier,
+    ops.ASSERT: _Kernel._assert,
+    ops.PRINT: _Kernel._print,
+    ops.IF: _Kernel._branch,
+    **dict.fromkeys(ops.LOOPS, _Kernel._loop),
+}

@@ -1,0 +1,94 @@
+"""The code of a `dot`, in the layouts of `products.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tilery_compiler.cuda.layout import Layout, axis_bits, combinations, follow, log2
+from tilery_compiler.cuda.products import Product
+from tilery_compiler.cuda.shared import Buffer
+from tilery_compiler.cuda.thread import Thread, Tile, listed, pack
+from tilery_compiler.llvm.convert import cast
+from tilery_compiler.llvm.emitter import Reg, Variable
+
+#: The most multiply-adds that are written out. More go in a loop.
+_UNROLLED = 512
+
+
+class Dot:
+    def __init__(self, thread: Thread, product: Product, layout: Layout) -> None:
+        self._thread, self._product, self._layout = thread, product, layout
+        self._fragments = [product.fragment(side, layout) for side in (0, 1)]
+        #: For each of the accumulator's places, that of its row in A and that of its column in B.
+        self._sources = [
+            {
+                place: follow(layout.shape, fragment.shape, product.origins(side), place)
+                for place in layout.places
+            }
+            for side, fragment in enumerate(self._fragments)
+        ]
+
+    def emit(self, operands: Sequence[Tile | Buffer], total: Tile) -> Tile:
+        product = self._product
+        if not product.mma and product.depth * len(total) > _UNROLLED:
+            return self._in_a_loop([each for each in operands if isinstance(each, Buffer)], total)
+        for depth in range(0, product.depth, product.step):
+            parts = map(partial(self._part, depth), (0, 1), operands)
+            total = (self._mma if product.mma else self._multiply_add)(*parts, total)
+        return total
+
+    def _part(self, depth: int, side: int, operand: Tile | Buffer) -> Tile:
+        fragment, origin = self._fragments[side], depth * self._unit(side)
+        if isinstance(operand, Buffer):
+            return operand.read(fragment, origin)
+        return {place: operand[origin ^ place] for place in fragment.places}
+
+    def _unit(self, side: int) -> int:
+        """How far apart the places of neighbours along K are."""
+        return self._layout.shape[-1] if side else 1
+
+    def _in_a_loop(self, operands: Sequence[Buffer], total: Tile) -> Tile:
+        e, product = self._thread.e, self._product
+        variables = {place: Variable(e, value) for place, value in total.items()}
+        with e.loop(0, product.depth // product.step, hoist=True) as trip:
+            number, parts = trip.to("trunc", "i32"), []
+            for side, buffer in enumerate(operands):
+                shift = e.const(0, "i32")
+                for bit, basis in enumerate(product.depth_bits(side)[log2(product.step) :]):
+                    shift ^= (number.lshr(bit) & 1) * (
+                        buffer.layout.offset_of(basis) * product.size
+                    )
+                parts.append(buffer.read(self._fragments[side], shift=shift))
+            total = {place: variable.get() for place, variable in variables.items()}
+            for place, value in self._multiply_add(parts[0], parts[1], total).items():
+                variables[place].set(value)
+        return {place: variable.get() for place, variable in variables.items()}
+
+    def _multiply_add(self, a: Tile, b: Tile, total: Tile) -> Tile:
+        op, (rows, columns), total = self._product.op, self._sources, dict(total)
+        a, b = (
+            {p: cast(x, op.args[0].dtype, op.result.dtype) for p, x in t.items()} for t in (a, b)
+        )
+        for depth in range(self._product.step):
+            for place, value in total.items():
+                x, y = a[rows[place] + depth], b[columns[place] + depth * self._unit(1)]
+                total[place] = self._thread.e.multiply_add(x, y, value)
+        return total
+
+    def _mma(self, a: Tile, b: Tile, total: Tile) -> Tile:
+        shape, packed = self._layout.shape, log2(4 // self._product.size)
+        own = (axis_bits(shape, -1)[0], axis_bits(shape, -2)[3])
+        operands = ", ".join(listed(*part) for part in ((0, 4), (4, 4), (8, 2), (10, 4)))
+        text, result = f"mma.sync.aligned.{self._product.mma} {operands}", {}
+        for first in combinations(bit for bit in self._layout.register if bit not in own):
+            inputs: list[Reg] = []
+            for side, tile in enumerate((a, b)):
+                within = combinations(self._fragments[side].register[: packed + 2 - side])
+                inputs += pack([tile[self._sources[side][first] ^ place] for place in within])
+            places = [first ^ place for place in combinations(own)]
+            old = [total[place] for place in places]
+            result.update(
+                zip(places, self._thread.instruction(text, inputs + old, old), strict=True)
+            )
+        return result

@@ -1,0 +1,62 @@
+"""For code that runs beside Python: calls of C functions, and the fields of ctypes structures."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tilery_compiler.cache import current_cache, digest
+from tilery_compiler.llvm import jit
+from tilery_compiler.llvm.emitter import Emitter, Features, Reg
+
+
+class HostEmitter(Emitter):
+    def __init__(self) -> None:
+        super().__init__(Features(fma=False, rounding=False, half=False, ldexp=False))
+        #: For the module, of the C functions that were called.
+        self.declarations: dict[str, str] = {}
+
+    def c(self, name: str, result: str) -> Callable[..., Reg]:
+        """A function of this process, to be called with `Reg`s, and numbers for `i64`s."""
+        self.declarations[name] = f"declare void @{name}()\n"
+        return partial(self.call, self.named(f"@{name}", "ptr"), result)
+
+    def call(self, function: Reg, result: str, *args: Reg | int) -> Reg:
+        listed = ", ".join(f"i64 {arg}" if isinstance(arg, int) else str(arg) for arg in args)
+        if result == "void":
+            self.line(f"call void {function.text}({listed})")
+            return self.const(0, "ptr")
+        return self.effect(f"call {result} {function.text}({listed})", result)
+
+    def pointer(self, address: int) -> Reg:
+        return self.named(f"inttoptr (i64 {address} to ptr)", "ptr")
+
+
+class Fields:
+    """The 8-byte fields of a ctypes structure that lies at `base`."""
+
+    def __init__(self, structure: type[ctypes.Structure], base: Reg) -> None:
+        self._structure, self.base = structure, base
+
+    @classmethod
+    def on_stack(cls, e: Emitter, structure: type[ctypes.Structure]) -> Fields:
+        return cls(structure, e.allocate(f"[{ctypes.sizeof(structure) // 8} x i64]"))
+
+    def at(self, name: str) -> Reg:
+        return self.base.emitter.address(self.base, getattr(self._structure, name).offset)
+
+    def __getitem__(self, name: str) -> Reg:
+        kind = next(field[1] for field in self._structure._fields_ if field[0] == name)
+        return self.base.emitter.load(self.at(name), "ptr" if kind is ctypes.c_void_p else "i64")
+
+    def __setitem__(self, name: str, value: Reg | int) -> None:
+        e = self.base.emitter
+        e.store(self.at(name), e.const(value, "i64") if isinstance(value, int) else value)
+
+
+def cached_library(text: str, exports: Sequence[str]) -> jit.Library:
+    key, cache = digest(text, repr(jit.host())), current_cache()
+    if (code := cache.get(key)) is None:
+        cache.put(key, code := jit.machine_code(text, jit.host()))
+    return jit.Library(code, exports)

@@ -1,0 +1,64 @@
+"""Compares a folder with the bindings of some specs, and brings it up to date."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tilery.bindings.interface import check_names
+from tilery.bindings.writer import MARK, module_text, package_text
+from tilery.files import publish, reason, require_replaceable
+from tilery.specfile.document import parse_document
+from tilery.specfile.origins import Origin, Recording
+from tilery.specfile.reader import load_spec
+from tilery_compiler.diagnostics import CallError, Span, SpecError
+
+
+def package_files(paths: Sequence[Path]) -> dict[str, str]:
+    """Texts by file name. `__init__.py` comes last, so it never imports what is not yet written."""
+    files: dict[str, str] = {}
+    names: dict[str, tuple[str, Span]] = {}
+    for path in paths:
+        spec = load_spec(path)
+        span = parse_document(Origin().read(path)).value["name"].span
+        check_names(spec, span)
+        # Some file systems do not tell cases apart.
+        if (earlier := names.setdefault(spec.name.casefold(), (spec.name, span))[1]) is not span:
+            message = f"two specs would have the module `_{spec.name}.py`"
+            labels, hint = {earlier: "the first"}, "rename one, or give it a package of its own"
+            raise SpecError("duplicate-name", message, span, labels=labels, help=hint)
+        load_spec(path.name, recording := Recording(path.parent))
+        files[f"_{spec.name}.py"] = module_text(spec, path.name, recording.texts)
+    return files | {"__init__.py": package_text([name for name, _ in names.values()])}
+
+
+def differences(folder: Path, files: dict[str, str]) -> dict[Path, str]:
+    """Each file that is `missing`, `stale` or `obsolete`. Raises if one in the way is not ours."""
+    found = {}
+    for name, text in files.items():
+        require_replaceable(path := folder / name, MARK, "tilery bindgen")
+        if (present := _text_of(path)) != text:
+            found[path] = "missing" if present is None else "stale"
+    for path in sorted(folder.glob("_*.py")):
+        if path.name not in files and (_text_of(path) or "").startswith(MARK):
+            found[path] = "obsolete"
+    return found
+
+
+def update(changes: dict[Path, str], files: dict[str, str]) -> None:
+    for path, change in changes.items():
+        if change != "obsolete":
+            publish(path, files[path.name])
+            continue
+        try:
+            path.unlink()
+        except OSError as error:
+            raise CallError("unwritable-file", f"cannot remove `{path}`: {reason(error)}") from None
+
+
+def _text_of(path: Path) -> str | None:
+    """With any line ends, since version control may change them."""
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError:
+        return None

@@ -1,0 +1,1 @@
+"""`tilery check`: finds every mistake in specs and kernels that shows without running them."""

@@ -1,0 +1,153 @@
+"""Compiles kernels as calls would, and reports what fails. Nothing is loaded or run."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilery.frontend.nodes import text_at
+from tilery.frontend.tile_file import TileKernel
+from tilery.runtime.dry_run import plan_sample
+from tilery.runtime.plan import PlannedLaunch
+from tilery.runtime.samples import Sample
+from tilery.runtime.targets import device_of
+from tilery.runtime.variants import Variants
+from tilery.specfile.model import Formulas, Spec
+from tilery_compiler.diagnostics import CompileError, Diagnostic, TileryError
+from tilery_compiler.driver import backend_for
+from tilery_compiler.ir.types import F32, I32
+
+#: For a spec without test cases, in case `require` refuses the usual sizes.
+_OTHER_SIZES = (64, 16, 4, 3, 1, 96)
+_NEEDS_OTHER_VALUES = ("requirement", "missing-argument", "bad-size", "limit")
+#: For a kernel without a spec: a type for its type variables, and a value for its constants.
+_GUESSES = ((F32, 16), (I32, 16), (F32, 1))
+
+
+class _Compiler:
+    def __init__(self, spec: Spec, target: str) -> None:
+        self._spec, self._target = spec, target
+        self._variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
+        self.findings: list[Diagnostic] = []
+        #: The outputs that some call has had, and those that some call writes.
+        self._outputs: set[str] = set()
+        self._written: set[str] = set()
+
+    def compile(self, given: Mapping[str, Any], case: Formulas) -> set[Variants]:
+        """The kernels that the call launches. Raises what planning or compiling it does."""
+        spec, target = self._spec, self._target
+        sample = Sample(spec, device_of(target), given, case)
+        plan, views = plan_sample(spec, sample, self._variants, target)
+        launches = [action for action in plan.actions if isinstance(action, PlannedLaunch)]
+        for launch in launches:
+            launch.variant().compilation.artifact(backend_for(target).loads)
+        made = (p.name for p in spec.signature.parameters if p.access == "out")
+        slots = {name: view.slot for name, view in views.items()}
+        slots |= {name: n for name, n in zip(made, plan.results, strict=True) if n is not None}
+        if launches:
+            self._outputs |= {name for name in slots if spec.signature.by_name[name].access != "in"}
+            self._written |= {name for name, slot in slots.items() if slot in plan.written}
+        return {launch.variants for launch in launches}
+
+    def attempt(self, given: Mapping[str, Any], case: Formulas) -> set[Variants] | Diagnostic:
+        try:
+            return self.compile(given, case)
+        except TileryError as error:
+            values = ", ".join(f"{name} = {value}" for name, value in {**case, **given}.items())
+            note = f"found on `{self._target}`" + (values and f", with {values}")
+            found = error.diagnostic
+            return replace(found, help=f"{found.help}\nnote: {note}" if found.help else note)
+
+    def check_cases(self) -> Sequence[tuple[Mapping[str, Any], Formulas]]:
+        """Compiles each test case as it stands. Gives the calls that `require` allows."""
+        calls: list[tuple[Mapping[str, Any], Formulas]] = [({}, c) for c in self._spec.test.cases]
+        if calls:
+            results = [self.attempt(*call) for call in calls]
+            self.findings += (found for found in results if isinstance(found, Diagnostic))
+            return calls
+        axes = (axis for p in self._spec.signature.parameters for axis in p.shape)
+        derived = {axis.name for axis in axes if axis.expression}
+        free = [name for name in self._spec.signature.sizes if name not in derived]
+        for sizes in ({}, *(dict.fromkeys(free, size) for size in _OTHER_SIZES)):
+            found = self.attempt(sizes, {})
+            if not isinstance(found, Diagnostic) or found.code not in _NEEDS_OTHER_VALUES:
+                return [(sizes, {})]
+        hint = "add values that a call may have under `test.cases`"
+        message = f"there is no call to compile: {found.message}"
+        self.findings.append(Diagnostic("spec-needs-case", message, found.span, help=hint))
+        return []
+
+    def check_types(self, calls: Sequence[tuple[Mapping[str, Any], Formulas]]) -> None:
+        """Compiles each kernel for each combination of types that `require` allows."""
+        types = self._spec.types
+        for combination in itertools.product(*types.values()):
+            launched: set[Variants] = set()
+            for given, case in calls:
+                found = self.attempt({**given, **dict(zip(types, combination, strict=True))}, case)
+                if isinstance(found, set):
+                    launched |= found
+                elif found.code != "requirement":
+                    self.findings.append(found)
+                    break
+                if len(launched) == len(self._variants):
+                    break
+
+    def check_absence(self, given: Mapping[str, Any], case: Formulas) -> None:
+        """Compiles a call with all of its optional inputs, and one with none."""
+        optional = [p.name for p in self._spec.signature.parameters if p.optional]
+        case = {name: formula for name, formula in case.items() if name not in optional}
+        for absent in ({}, dict.fromkeys(optional)) if optional else ():
+            found = self.attempt({**given, **absent}, case)
+            if isinstance(found, Diagnostic) and found.code not in ("requirement", "static-assert"):
+                self.findings.append(found)
+
+    def unwritten(self) -> Iterator[Diagnostic]:
+        for name in sorted(self._outputs - self._written):
+            parameter = self._spec.signature.by_name[name]
+            hint = f"write it, or drop `{parameter.access}` if it is only read"
+            message = f"nothing writes the output `{name}`"
+            yield Diagnostic("unwritten-output", message, parameter.span, help=hint)
+
+
+def compile_spec(spec: Spec, targets: Sequence[str]) -> Iterator[Diagnostic]:
+    for target in targets:
+        compiler = _Compiler(spec, target)
+        if calls := compiler.check_cases():
+            compiler.check_types(calls)
+            compiler.check_absence(*calls[0])
+        yield from compiler.findings or compiler.unwritten()
+
+
+def compile_kernel(kernel: TileKernel, targets: Sequence[str]) -> Iterator[Diagnostic]:
+    """With no spec to give types and constants, reports only what no guess at them gets past."""
+    signature = kernel.signature
+    constants = [p.name for p in kernel.parameters if p.kind == "const" and not p.default]
+    constants += signature.const_sizes
+    guessed = {*constants, *signature.type_variables}
+    for target in targets:
+        compiler, failures = _Compiler(Spec.of_kernel(kernel), target), []
+        for dtype, value in _GUESSES:
+            given = dict.fromkeys(signature.type_variables, dtype) | dict.fromkeys(constants, value)
+            try:
+                compiler.compile(given, {})
+            except TileryError as error:
+                failures.append(error)
+                continue
+            if not constants or value == 1 or not any(compiler.unwritten()):
+                yield from compiler.unwritten()
+                break
+        else:
+            places = {error.diagnostic.span for error in failures}
+            if len(failures) == len(_GUESSES) and len(places) == 1:
+                yield from _unless_guessed(failures[0], guessed)
+
+
+def _unless_guessed(error: TileryError, guessed: set[str]) -> Iterator[Diagnostic]:
+    found = error.diagnostic
+    words = re.findall(r"\w+", text_at(found.span)) if found.span else []
+    is_blamed = found.code == "static-assert" or guessed.intersection(words)
+    if isinstance(error, CompileError) and not (guessed and is_blamed):
+        yield found

@@ -1,0 +1,89 @@
+"""Mistakes that do not stop an op from loading: unused names, a lost reference, stale tuning."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+
+from tilery.frontend.expressions import Expression
+from tilery.frontend.signature import Signature
+from tilery.frontend.tile_file import TileKernel
+from tilery.specfile.model import Spec, Step, is_array
+from tilery.specfile.tuned import tuning_path
+from tilery_compiler.diagnostics import Diagnostic, Source, Span, did_you_mean
+
+
+def spec_lints(spec: Spec, path: Path) -> Iterator[Diagnostic]:
+    yield from unused_parameters(spec)
+    yield from _check_reference(spec, path.parent)
+    for model, winners in spec.tunings.items():
+        if not all(spec.tune_of(winner, model.partition("-")[0]) for winner in winners):
+            span = Span(Source(str(tuning_path(path, model))), 1, 1)
+            message = f"`tune` in `{path}` has changed since this was written, so it is not used"
+            hint = "run `tilery tune` on that device again, or delete the file"
+            yield Diagnostic("tuning-stale", message, span, help=hint)
+
+
+def unused_parameters(spec: Spec) -> Iterator[Diagnostic]:
+    """A parameter counts as used if a body or an expression names it, or a size that only it has."""
+    for_op = {name for formula in spec.require for name in formula.names}
+    for step in spec.steps:
+        used = {name for formula in _formulas_of(step) for name in formula.names}
+        if isinstance(step.kernel, TileKernel):
+            body = {node.id for node in ast.walk(step.kernel.node) if isinstance(node, ast.Name)}
+            yield from _unused(step.kernel.signature, used | body | for_op, spec.is_bare)
+        signature = step.kernel.signature
+        for_op |= used | {*signature.by_name, *signature.sizes, *signature.type_variables}
+    if spec.signature is not spec.steps[0].kernel.signature:
+        yield from _unused(spec.signature, for_op, False)
+
+
+def _formulas_of(step: Step) -> Iterator[Expression]:
+    yield from step.bind.values()
+    for launch in step.launches.values():
+        yield from (*launch.grid, *launch.constants.values(), *launch.options.values())
+
+
+def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Diagnostic]:
+    formulas = [axis.expression for p in signature.parameters for axis in p.shape]
+    formulas += (p.default for p in signature.parameters)
+    used = used | {name for formula in formulas if formula for name in formula.names}
+    for parameter in signature.parameters:
+        others = (p for p in signature.parameters if p.access != "out" and p is not parameter)
+        given = {name for p in others for name in (p.element, *(axis.name for axis in p.shape))}
+        own = {parameter.element, *(axis.name for axis in parameter.shape)} - given
+        gives_a_name = is_array(parameter) and any(isinstance(name, str) for name in own)
+        # An output has its own finding, and a grid that is a function may use a constant.
+        is_exempt = parameter.access != "in" or (is_bare and parameter.kind == "const")
+        if not (parameter.name in used or parameter.name[0] == "_" or gives_a_name or is_exempt):
+            hint = f"remove it, or call it `_{parameter.name}`"
+            message = f"nothing uses the parameter `{parameter.name}`"
+            yield Diagnostic("unused-parameter", message, parameter.span, help=hint)
+
+
+def _check_reference(spec: Spec, folder: Path) -> Iterator[Diagnostic]:
+    """Parses the file, and runs none of it. A module is not looked for: it need not be installed."""
+    place, _, path = (spec.test.reference or "").rpartition(":")
+    if not place.endswith(".py"):
+        return
+    span, file = spec.test.reference_span, folder / place.replace("\\", "/")
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, RecursionError, SyntaxError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        yield Diagnostic("spec-reference", f"cannot read `{file}`: {cause}", span)
+        return
+    names, name = set(_names_defined(tree)), path.partition(".")[0]
+    if not names & {name, "*", "__getattr__"}:
+        hint = did_you_mean(name, sorted(names))
+        yield Diagnostic("spec-reference", f"`{file}` defines no `{name}`", span, help=hint)
+
+
+def _names_defined(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        match node:
+            case ast.FunctionDef(name) | ast.ClassDef(name) | ast.Name(name, ast.Store()):
+                yield name
+            case ast.alias(name, other):
+                yield other or name.partition(".")[0]

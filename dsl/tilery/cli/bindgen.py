@@ -1,0 +1,45 @@
+"""`tilery bindgen`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilery.cli import arguments
+
+
+def bindgen_command(
+    names: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="SPEC...", help="Specs, folders of them, or library kernels' names."
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", file_okay=False, help="The package's folder.")
+    ],
+    check: Annotated[
+        bool, typer.Option("--check", help="Change nothing; fail if the package is out of date.")
+    ] = False,
+) -> None:
+    """Write a typed Python package with one function for each spec."""
+    from tilery.bindings.package import differences, package_files, update
+    from tilery.specfile.discovery import specs_under
+
+    paths = specs_under([Path(n) if Path(n).is_dir() else arguments.find_spec(n) for n in names])
+    if not paths:
+        raise arguments.usage_error(f"there is no spec in {', '.join(names)}")
+    files = package_files(paths)
+    changes = differences(output, files)
+    if not check:
+        update(changes, files)
+    for path, change in changes.items():
+        done = "removed" if change == "obsolete" else "wrote"
+        print(f"{path} is {change}" if check else f"{done} {path}")
+    if not changes:
+        print(f"{output} is up to date")
+    elif check:
+        print("run the same command without --check")
+        raise typer.Exit(1)

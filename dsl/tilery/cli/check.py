@@ -1,0 +1,46 @@
+"""`tilery check`."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilery.cli import arguments
+
+
+class Format(enum.StrEnum):
+    text = "text"
+    json = "json"
+    github = "github"
+    sarif = "sarif"
+
+
+def check_command(
+    names: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Specs, .tile files, and folders.")
+    ],
+    targets: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", help="Compile for this target. Repeatable. [default: cpu]"),
+    ] = None,
+    form: Annotated[Format, typer.Option("--format", help="How to print findings.")] = Format.text,
+) -> None:
+    """Validate specs and .tile files and compile them, without running anything."""
+    from tilery.checking.checker import check_paths
+    from tilery.checking.formats import FORMATS
+
+    paths = [Path(name) if Path(name).is_dir() else arguments.find_file(name) for name in names]
+    report = check_paths(paths, [arguments.chosen_target(name) for name in targets or ["cpu"]])
+    if not report.specs + report.tile_files:
+        raise arguments.usage_error(f"there is no spec or .tile file in {', '.join(names)}")
+    print(FORMATS[form](report.findings), end="")
+    counts = {"spec": report.specs, ".tile file": report.tile_files}
+    checked = " and ".join(arguments.counted(n, noun) for noun, n in counts.items() if n)
+    summary = f"{arguments.counted(len(report.findings), 'finding')} in {checked}"
+    print(summary, file=sys.stdout if form is Format.text else sys.stderr)
+    if report.findings:
+        raise typer.Exit(1)

@@ -1,0 +1,80 @@
+"""`tilery export`."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilery.cli import arguments
+
+if TYPE_CHECKING:
+    from tilery.specfile.model import Spec
+
+
+def export_command(
+    spec_name: arguments.SpecName,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME=VALUE]...",
+            help="Fixes types (T=f16), sizes, scalars and constants; bias=none leaves out an array.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", file_okay=False, help="The folder to write to.")
+    ] = Path(),
+    target: Annotated[
+        str, typer.Option("--target", "-t", help="cpu (this machine), or such as cpu:x86-64-v3.")
+    ] = "cpu",
+    name: Annotated[
+        str | None, typer.Option(help="Writes NAME.o and NAME.h, with the function tilery_NAME.")
+    ] = None,
+    alias: Annotated[
+        list[str] | None, typer.Option(metavar="A=B", help="Lets two arrays overlap. Repeatable.")
+    ] = None,
+    case: arguments.Case = None,
+) -> None:
+    """Write an object file and a C header, for programs without Python."""
+    from tilery.export.header import header_text
+    from tilery.export.planner import Export
+    from tilery.files import publish, require_replaceable
+    from tilery.specfile.model import is_array
+    from tilery.specfile.reader import load_spec
+    from tilery_compiler.cpu.export.linking import MARK, object_file
+    from tilery_compiler.cpu.machine import machine_for
+
+    family, _, model = target.partition(":")
+    if family != "cpu":
+        raise arguments.usage_error(f"cannot export for `{target}`", "use cpu or cpu:MODEL")
+    target = arguments.chosen_target(target)
+    spec = load_spec(arguments.find_spec(spec_name))
+    name = name or spec.name
+    if not re.fullmatch(r"\w+", name, re.ASCII):
+        raise arguments.usage_error(f"`{name}` cannot be in a C name", "give another with --name")
+    given = arguments.parse_assignments(spec, assignments)
+    for parameter in filter(is_array, spec.signature.parameters):
+        if given.get(parameter.name) is not None:
+            raise arguments.usage_error(f"the array `{parameter.name}` comes with each call")
+    header, code = output / f"{name}.h", output / f"{name}.o"
+    for path in (header, code):
+        require_replaceable(path, MARK, "tilery export")
+
+    aliases = [_pair(spec, text) for text in alias or ()]
+    formulas = arguments.chosen_case(spec, case)
+    export = Export(spec, target, f"tilery_{name}", given, formulas, aliases)
+    publish(code, object_file(export.launcher, machine_for(model or None)))
+    publish(header, header_text(export))
+    print(export.launcher.symbol, f"for {target}", *(f"{n}={v}" for n, v in export.fixed.items()))
+    print(f"saved {header} and {code}")
+
+
+def _pair(spec: Spec, text: str) -> frozenset[str]:
+    arrays = [p.name for p in spec.signature.parameters if p.kind == "array"]
+    pair = frozenset(text.split("="))
+    if len(pair) != 2 or not pair.issubset(arrays):
+        hint = f"name two of {', '.join(arrays)}, as in A=B"
+        raise arguments.usage_error(f"`{text}` is no pair of arrays", hint)
+    return pair

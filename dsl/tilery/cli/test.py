@@ -1,0 +1,131 @@
+"""`tilery test`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilery.cli import arguments
+from tilery_compiler.diagnostics import TileryError
+
+if TYPE_CHECKING:
+    from tilery.specfile.model import Spec
+    from tilery.spectest.session import Budget
+
+
+def testing_command(
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="PATH... [NAME=VALUE]...",
+            help="Specs, folders and library kernels; then what to hold fixed, such as N=5, "
+            "T=f16, x=transposed or bias=none.",
+        ),
+    ],
+    targets: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", help="Run on this target too. Repeatable. [default: cpu]"),
+    ] = None,
+    trials: Annotated[int, typer.Option(min=1, help="The most trials for a spec.")] = 60,
+    seconds: Annotated[float, typer.Option(min=0, help="Start no trial of a spec after this.")] = 8,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the trials and their inputs.")] = 0,
+    verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print each trial.")] = False,
+) -> None:
+    """Try specs on many sizes, types and strides, and shrink what fails."""
+    from tilery.spectest.session import Budget
+
+    assignments = [word for word in words if re.match(r"\w+=", word) and not Path(word).exists()]
+    specs = _specs([word for word in words if word not in assignments])
+    chosen = list(dict.fromkeys(arguments.chosen_target(name) for name in targets or [""]))
+    tester = _Tester(chosen, assignments, Budget(trials, seconds), seed, verbose)
+    failed = [name for name, path in specs.items() if not tester.passes(name, path)]
+    if len(specs) > 1:
+        print(f"{len(specs) - len(failed)} of {len(specs)} specs passed")
+    if failed:
+        raise typer.Exit(1)
+
+
+def _specs(names: Sequence[str]) -> dict[str, Path]:
+    """By the word that names each in a command."""
+    from tilery.specfile.discovery import specs_under
+
+    specs: dict[str, Path] = {}
+    for name in names:
+        if Path(name).is_dir():
+            specs |= {str(path): path for path in specs_under([Path(name)])}
+        else:
+            specs[name] = arguments.find_spec(name)
+    if not specs:
+        raise arguments.usage_error(f"there is no spec in {', '.join(names) or 'the arguments'}")
+    return specs
+
+
+@dataclass(frozen=True)
+class _Tester:
+    targets: Sequence[str]
+    assignments: Sequence[str]
+    budget: Budget
+    seed: int
+    verbose: bool
+
+    def passes(self, name: str, path: Path) -> bool:
+        from tilery.specfile.reader import load_spec
+        from tilery.spectest.session import try_spec
+
+        start = time.monotonic()
+        try:
+            spec = load_spec(path)
+            pins = _pins(spec, self.assignments)
+            outcome = try_spec(spec, self.targets, pins, self.budget, self.seed, self._show)
+        except TileryError as error:
+            print(f"{name}: FAILED\n{error}\n", flush=True)
+            return False
+        if failure := outcome.failure:
+            words = ["tilery", "test", name, *_as_words(failure.trial), "--trials", "1"]
+            words += (word for t in self.targets if self.targets != ["cpu"] for word in ("-t", t))
+            words += ["--seed", str(self.seed)] if self.seed else []
+            print(f"{name}: FAILED on {failure.target}\n{failure.diagnostic}")
+            print(f"to repeat: {shlex.join(words)}\n", flush=True)
+            return False
+        places = ", ".join(dict.fromkeys(["interpreter", *self.targets]))
+        remark = "" if spec.test.reference else ", with no `test.reference` to check the results"
+        passed, took = arguments.counted(outcome.passed, "trial"), time.monotonic() - start
+        print(f"{name}: {passed} passed on {places} in {took:.1f} s{remark}", flush=True)
+        return True
+
+    def _show(self, trial: Mapping[str, Any]) -> None:
+        if self.verbose:
+            print(f"  {shlex.join(_as_words(trial))}", flush=True)
+
+
+def _pins(spec: Spec, assignments: Sequence[str]) -> dict[str, Any]:
+    from tilery.specfile.model import is_array
+    from tilery.spectest.arrangements import arrangements_of
+
+    pins: dict[str, Any] = {}
+    for word in assignments:
+        name, _, text = word.partition("=")
+        if (parameter := spec.signature.by_name.get(name)) and is_array(parameter):
+            allowed = (*arrangements_of(parameter), *["none"] * parameter.optional)
+            if text not in allowed:
+                hint = f"`{name}` can be {', '.join(allowed)}"
+                raise arguments.usage_error(f"`{text}` is no arrangement in memory", hint)
+            pins[name] = None if text == "none" else text
+    others = [word for word in assignments if word.partition("=")[0] not in pins]
+    return arguments.parse_assignments(spec, others) | pins
+
+
+def _as_words(trial: Mapping[str, Any]) -> list[str]:
+    def text(value: object) -> str:
+        if isinstance(value, bool | None):
+            return str(value).lower()
+        return repr(value) if isinstance(value, str) and not value.isidentifier() else str(value)
+
+    return [f"{name}={text(value)}" for name, value in trial.items()]

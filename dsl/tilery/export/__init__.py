@@ -1,0 +1,6 @@
+"""`tilery export`: a spec as a C function.
+
+A call from Python is planned for its own shapes. Here one plan must serve every shape, so sizes
+and strides are terms (symbols.py, arrays.py), and what Python would refuse becomes a check in the
+function (planner.py). variants.py compiles the kernels, and header.py describes the result.
+"""

@@ -1,0 +1,195 @@
+"""Compiles a step's kernel for each form that an exported function may need.
+
+A constant such as `next_power_of_2(N)` has many values. They are found by trying sizes; the
+function computes the formula at each call, and runs the kernel compiled for the result.
+"""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilery.export.arrays import Array
+from tilery.export.binding import Binding
+from tilery.export.symbols import PIN_HINT, all_of, equal, evaluate, inputs_of, negated
+from tilery.frontend.python_kernel import AnyKernel, PythonKernel
+from tilery.frontend.signature import Parameter
+from tilery.frontend.specialization import Runtime, Shaped
+from tilery.runtime.values import MAX_SIZE, as_constant
+from tilery.runtime.variants import Variants
+from tilery.specfile.model import is_array
+from tilery_compiler.cpu.export.terms import Term
+from tilery_compiler.diagnostics import CallError, CompileError, SpecError
+from tilery_compiler.ir.core import Promise
+from tilery_compiler.ir.types import I64, DType, Pointer
+
+MOST_VARIANTS = 64
+#: A larger constant is only compiled for the sizes of a test case, or of a tuned call.
+LARGEST_CONSTANT = 2**16
+_SIZES_TRIED = (0, *(2**n for n in range(21)), *(2**n for n in range(22, 41, 2)))
+_MOST_TRIES = 4096
+_ONE = Promise(low=1, high=1)
+
+
+class StepVariants:
+    """Each set of constants is compiled twice: for last strides of 1, and for any strides."""
+
+    def __init__(
+        self, kernel: AnyKernel, binding: Binding, may_overlap: Callable[[str, str], bool]
+    ) -> None:
+        self._kernel, self._binding, self._may_overlap = kernel, binding, may_overlap
+        self._variants, signature = Variants(kernel), kernel.signature
+        arrays = {p.name: binding.scope[p.name] for p in signature.parameters if is_array(p)}
+        self._arrays: dict[str, Array] = {name: array for name, array in arrays.items() if array}
+        spans = {p.name: p.span for p in signature.parameters if p.kind == "const"}
+        self._spans = spans | {
+            n: s for n, s in signature.sizes.items() if n in signature.const_sizes
+        }
+        self._constants = {name: binding.value(name, span) for name, span in self._spans.items()}
+        self._varying = {n: v for n, v in self._constants.items() if isinstance(v, Term)}
+        self._scalars = {
+            p.name: self._scalar(p) for p in signature.parameters if p.kind == "scalar"
+        }
+        self.arguments: list[Any] = []
+        self._specialization(self._constants, unit=False)
+        last_strides = {
+            s for a in self._arrays.values() for s in a.strides[-1:] if isinstance(s, Term)
+        }
+        self._last_strides = list(dict.fromkeys(x for x in self.arguments if x in last_strides))
+        #: What has been compiled, for each constant that varies.
+        self.values: dict[str, list[object]] = {name: [] for name in self._varying}
+
+    def _scalar(self, parameter: Parameter) -> tuple[Any, DType]:
+        binding, name = self._binding, parameter.name
+        value, dtype = binding.value(name, parameter.span), binding.dtype(parameter)
+        return binding.number(name, value, dtype, parameter.span), dtype
+
+    def compile(
+        self, target: str, sizes: Mapping[str, Any], known_sizes: Sequence[Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        """The LLVM text of each variant, with the condition on which it runs."""
+        compiled: dict[str, Any] = {}
+        refusals = []
+        has_unit_strides = all_of(equal(stride, 1) for stride in self._last_strides)
+        forms = [(True, has_unit_strides), (False, negated(has_unit_strides))]
+        for values in self._choices(sizes, known_sizes):
+            matches = all_of(equal(self._varying[name], value) for name, value in values.items())
+            try:
+                for unit, condition in forms[: 1 + bool(self._last_strides)]:
+                    text = self._text(self._constants | values, unit, target)
+                    # The comment keeps apart two variants that compile to the same code.
+                    compiled[f"; {values} {unit}\n{text}"] = all_of([matches, condition])
+            except CompileError as error:
+                refusals.append(error)
+                continue
+            for name, value in values.items():
+                self.values[name] = sorted({*self.values[name], value})  # type: ignore[type-var]
+        if not compiled:
+            message = f"no size gives `{self._kernel.name}` constants that can be compiled"
+            raise refusals[-1] if refusals else CallError("not-exportable", message, help=PIN_HINT)
+        return compiled
+
+    def _choices(
+        self, sizes: Mapping[str, Any], known_sizes: Sequence[Mapping[str, Any]]
+    ) -> list[dict[str, Any]]:
+        free = self._sizes_used(sizes)
+        known = [[s[name] for name in free] for s in known_sizes if all(name in s for name in free)]
+        found: dict[str, dict[str, Any]] = {}
+        for place, numbers in enumerate(itertools.chain(known, _tries(len(free)))):
+            inputs = dict(zip(free.values(), numbers, strict=True))
+            try:
+                values = {name: evaluate(term, inputs) for name, term in self._varying.items()}
+            except (ArithmeticError, TypeError, ValueError):
+                continue
+            if place < len(known) or all(abs(v) <= LARGEST_CONSTANT for v in values.values()):
+                found.setdefault(repr(values), values)
+        if len(found) > MOST_VARIANTS:
+            message = (
+                f"the constants of `{self._kernel.name}` ({', '.join(self._varying)}) depend on "
+                f"{', '.join(free)} in {len(found)} ways, and the limit is {MOST_VARIANTS}"
+            )
+            raise CallError("not-exportable", message, self._kernel.span, help=PIN_HINT)
+        return list(found.values())
+
+    def _sizes_used(self, sizes: Mapping[str, Any]) -> dict[str, Term]:
+        """Those of the op's sizes that constants depend on, which is all that they may."""
+        derived = {
+            s for s in sizes.values() if isinstance(s, Term) and s.operator not in ("load", "where")
+        }
+        names = {s: name for name, s in sizes.items() if isinstance(s, Term) and s not in derived}
+        used = set()
+        for name, term in self._varying.items():
+            sources = set(inputs_of(term, names))
+            if sources - names.keys() or (term in names and name in self._binding.signature.sizes):
+                message = f"`{name}` must be known to compile, but it comes with each call"
+                hint = f"fix it, or what it depends on, as in `{name}=64` on the command line"
+                raise CallError("not-exportable", message, self._spans[name], help=hint)
+            used |= sources
+        return {name: term for term, name in names.items() if term in used}
+
+    def _text(self, constants: Mapping[str, Any], unit: bool, target: str) -> str:
+        entries, kernel = self._specialization(constants, unit=unit), self._kernel
+        variant = self._variants.get(
+            kernel.arrange(entries) if isinstance(kernel, PythonKernel) else entries, target
+        )
+        for name, array in self._arrays.items():
+            if self._places[name] in variant.written and not array.is_output:
+                message = f"the kernel `{kernel.name}` writes `{array.name}`, which is an input"
+                raise SpecError("spec-writes-input", message, kernel.signature.by_name[name].span)
+        return str(variant.compilation.text("llvm"))
+
+    def _specialization(self, constants: Mapping[str, Any], *, unit: bool) -> dict[str, object]:
+        """Also lays out `arguments`, which are the same for every variant."""
+        self.arguments, signature = [], self._kernel.signature
+        self._places: dict[str, int] = {}
+        entries: dict[str, object] = {}
+        for parameter in signature.parameters:
+            name = parameter.name
+            if parameter.kind == "const":
+                entries[name] = (
+                    constants[name] if name in self._varying else as_constant(name, constants[name])
+                )
+            elif parameter.kind == "scalar":
+                entries[name] = self._runtime(*self._scalars[name], Promise(), unit)
+            else:
+                entries[name] = self._array(parameter, unit) if name in self._arrays else None
+        for name in signature.sizes:
+            size = self._binding.scope[name]
+            entries[name] = constants[name] if name in constants else self._size(size)
+        return entries | {name: self._binding.scope[name] for name in signature.type_variables}
+
+    def _runtime(self, value: Any, dtype: DType, promise: Promise, unit: bool = False) -> Runtime:
+        self.arguments.append(value)
+        if unit and isinstance(value, Term) and value in self._last_strides:
+            promise = _ONE
+        elif type(value) is int and dtype.is_integer:
+            promise = replace(promise, low=value, high=value)
+        return Runtime(dtype, promise)
+
+    def _size(self, size: Any) -> Runtime:
+        return self._runtime(size, I64, Promise(low=0, high=MAX_SIZE))
+
+    def _array(self, parameter: Parameter, unit: bool) -> Runtime | Shaped:
+        array = self._arrays[parameter.name]
+        others = (other for name, other in self._arrays.items() if name != parameter.name)
+        distinct = not any(self._may_overlap(array.name, other.name) for other in others)
+        self._places[parameter.name] = len(self.arguments)
+        self.arguments.append(array.address)
+        pointer = Runtime(Pointer(array.dtype), Promise(distinct=distinct))
+        if parameter.kind == "pointer":
+            return pointer
+        axes = zip(parameter.shape, array.shape, strict=True)
+        sizes = tuple(axis.name or self._size(size) for axis, size in axes)
+        return Shaped(
+            pointer, sizes, tuple(self._runtime(s, I64, Promise(), unit) for s in array.strides)
+        )
+
+
+def _tries(count: int) -> Iterator[Sequence[int]]:
+    if len(_SIZES_TRIED) ** count <= _MOST_TRIES:
+        return itertools.product(_SIZES_TRIED, repeat=count)
+    rng = random.Random(0)
+    return (rng.choices(_SIZES_TRIED, k=count) for _ in range(_MOST_TRIES))

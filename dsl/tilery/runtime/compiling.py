@@ -1,0 +1,249 @@
+"""`tilery.compile`: one variant for any target, from types alone or from a saved stage."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tilery.frontend.sources import read_source
+from tilery.frontend.specialization import Descriptor, Runtime, Specialization
+from tilery.frontend.tile_file import load_tile_file, load_tile_text
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.language import dtypes
+from tilery.language.constants import like_tuple, plain
+from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
+from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.jit import JITFunction
+from tilery.runtime.kernel import Kernel, TileFileKernel, Vetoed
+from tilery.runtime.options import ACCEPTED_OPTIONS, as_options
+from tilery.runtime.targets import current_target
+from tilery.runtime.values import as_dtype, as_size, shown
+from tilery.runtime.variants import Variant, Variants, written_by
+from tilery.specfile.model import Spec, is_array, names_in
+from tilery_compiler.backend import Argument, Artifact, Memory, Options
+from tilery_compiler.diagnostics import CallError, did_you_mean
+from tilery_compiler.driver import FIRST_STAGE, Compilation, stages_of
+from tilery_compiler.ir.core import Function, Promise
+from tilery_compiler.ir.parser import parse_function
+from tilery_compiler.ir.types import BOOL, DTYPES, I64, DType, Pointer
+
+_TYPES = {**DTYPES_BY_NAME, "i1": BOOL, "u1": BOOL}
+_TYPES |= {dtypes.dtype_of(dtype).name: dtype for dtype in DTYPES.values()}
+
+
+@dataclass(frozen=True)
+class GPUTarget:
+    """Triton's way to name a target: `GPUTarget("cuda", 80, 32)` is `cuda:sm_80`."""
+
+    backend: str
+    arch: int | str
+    warp_size: int = 32
+
+    def __str__(self) -> str:
+        model = f"sm_{self.arch}" if self.arch and isinstance(self.arch, int) else self.arch
+        return f"{self.backend}:{model}" if model else self.backend
+
+
+class ASTSource:
+    """A kernel with the types of its parameters, its constants, and what divides its arguments.
+
+    Each mapping is by a parameter's name, its place, or a tuple of places that leads into a tuple.
+    """
+
+    def __init__(
+        self,
+        fn: Kernel,
+        signature: Mapping[Any, Any] | None = None,
+        constexprs: Mapping[Any, Any] | None = None,
+        attrs: Mapping[Any, Any] | None = None,
+    ) -> None:
+        if not isinstance(fn, Kernel):
+            message = f"`ASTSource` takes a kernel, but it got {shown(fn)}"
+            raise CallError("argument-kind", message, help="under `autotune`, the kernel is `.fn`")
+        self.fn, self.name = fn, fn.__name__
+        self.signature, self.constants, self.attrs = signature or {}, constexprs or {}, attrs or {}
+
+    def _by_path(self, entries: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+        """With each key as a parameter's name, followed by places."""
+        names = self.fn.arg_names
+        known = names_in(self.fn._dispatcher.spec.signature)
+        for key, value in entries.items():
+            first, *rest = key if isinstance(key, tuple) and key else (key,)
+            name = names[first] if isinstance(first, int) and 0 <= first < len(names) else first
+            if name not in known:
+                hint = did_you_mean(str(name), known) or f"it takes {', '.join(known)}"
+                raise CallError("unknown-argument", f"`{self.name}` takes no `{name}`", help=hint)
+            yield (name, *rest), value
+
+
+def compile(
+    src: ASTSource | Kernel | str | os.PathLike[str],
+    target: GPUTarget | str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> CompiledKernel | None:
+    """Gives None only if `JITFunction.cache_hook` refuses."""
+    name, options = current_target() if target is None else str(target), dict(options or {})
+    for option in options.keys() - ACCEPTED_OPTIONS:
+        hint = did_you_mean(option, ACCEPTED_OPTIONS)
+        raise CallError("bad-option", f"there is no option `{option}`", help=hint)
+    if isinstance(src, str | os.PathLike):
+        if Path(src).suffix.lower() != ".tile":
+            return _from_saved_stage(Path(src), name, as_options(options))
+        src = _only_kernel(src)
+    source = src if isinstance(src, ASTSource) else ASTSource(src)
+    if isinstance(source.fn, JITFunction):
+        return _from_python(source, source.fn, name, as_options(options))
+    return source.fn._compile((), options | _tile_arguments(source), name)
+
+
+def _only_kernel(path: str | os.PathLike[str]) -> Kernel:
+    kernels = list(load_tile_file(path).kernels.values())
+    if len(kernels) != 1:
+        hint = "pass one of them: `tilery.load(path).NAME`"
+        raise CallError("unknown-kernel", f"`{path}` has {len(kernels)} kernels", help=hint)
+    return TileFileKernel(kernels[0])
+
+
+def _dtype(name: str, written: Any) -> DType:
+    if isinstance(written, str):
+        written = _TYPES.get(written.removeprefix("*").removeprefix("k"), written)
+    return as_dtype(name, getattr(written, "element_ty", written), None)
+
+
+def _tile_arguments(source: ASTSource) -> dict[str, Any]:
+    declared = source.fn._dispatcher.spec.signature.by_name
+    named = {name: value for (name, *_), value in source._by_path(source.constants)}
+    for (name, *_), written in source._by_path(source.signature):
+        if written != "constexpr" and (name not in declared or is_array(declared[name])):
+            named[name] = _dtype(name, written)
+    return named
+
+
+def _from_python(
+    source: ASTSource, kernel: JITFunction, target: str, options: Options
+) -> CompiledKernel | None:
+    types, constants, attrs = (
+        dict(source._by_path(part)) for part in (source.signature, source.constants, source.attrs)
+    )
+
+    def entry(path: tuple[Any, ...], written: Any) -> object:
+        name = path[0]
+        if path in constants:
+            return plain(constants[path])
+        if isinstance(written, tuple):
+            return like_tuple(written, [entry((*path, i), w) for i, w in enumerate(written)])
+        if written in (None, "constexpr"):
+            param = kernel.params[kernel.arg_names.index(name)]
+            if len(path) == 1 and param.has_default:
+                return plain(param.default)
+            hint = "give its type in `signature`, or its value in `constexprs`"
+            raise CallError("missing-argument", f"`{source.name}` needs `{name}`", help=hint)
+        if found := re.fullmatch(r"tensordesc<(\w+)\[([\d, ]+)\]>", str(written)):
+            block = tuple(map(int, re.findall(r"\d+", found[2])))
+            axes = (Runtime(I64),) * len(block)
+            return Descriptor(Runtime(Pointer(_dtype(name, found[1]))), axes, axes, block)
+        dtype, is_pointer = _dtype(name, written), str(written).startswith(("*", "pointer"))
+        divisor = dict(attrs.get(path, ())).get("tt.divisibility", 1)
+        divisor = as_size("a divisibility", divisor, None) if is_pointer or dtype.is_integer else 1
+        return Runtime(Pointer(dtype) if is_pointer else dtype, Promise(max(divisor, 1)))
+
+    entries = {name: entry((name,), types.get((name,))) for name in kernel.arg_names}
+    try:
+        variant = kernel._variants.get(entries, target, options)
+    except Vetoed:
+        return None
+    _ = variant.compilation.loadable
+    return CompiledKernel(source.name, variant, options, kernel._launcher_of)
+
+
+def resume(
+    path: Path, target: str, options: Options | None = None, stage: str | None = None
+) -> Compilation:
+    """From a saved stage. Unless it is named, the end of the file's name tells which."""
+    stages = stages_of(target)
+    ends = {s.suffix or f".{name}.ir": name for name, s in stages.items()}
+    matches = [end for end in ends if f".{path.name.lower()}".endswith(end)]
+    stage = stage or ends.get(max(matches, key=len, default=""), FIRST_STAGE)
+    holds = stages[stage].holds if stage in stages else Function
+    artifact: Artifact
+    if holds is bytes:
+        try:
+            artifact = path.read_bytes()
+        except OSError as error:
+            raise CallError("unreadable-file", f"cannot read `{path}`: {error.strerror}") from None
+    else:
+        source = read_source(path)
+        artifact = source.text if holds is str else parse_function(source)
+    return Compilation(target, {stage: artifact}, options, version="")
+
+
+def _from_saved_stage(path: Path, target: str, options: Options) -> CompiledKernel:
+    compilation = resume(path, target, options)
+    _ = compilation.loadable
+    first = compilation.artifact(compilation.stage_names[0])
+    if isinstance(first, Function):
+        name, written = first.name, written_by(first)
+        types = [str(param.element) for param in first.params]
+        promises = [first.promises.get(param, Promise()) for param in first.params]
+    else:
+        metadata: Mapping[str, Any] = compilation.metadata
+        name, types, promises = path.stem, metadata["parameters"], []
+        written = frozenset(place for place, text in enumerate(types) if text.startswith("*"))
+    variant = Variant({}, compilation, written)
+    return CompiledKernel(name, variant, options, partial(_saved_launcher, name, types, promises))
+
+
+class _Saved(Variants):
+    """There is no source from which another variant could be made."""
+
+    def __init__(self, kernel: Any, variant: Variant) -> None:
+        super().__init__(kernel)
+        self._variant = variant
+
+    def get(
+        self, specialization: Specialization, target: str, options: Options | None = None
+    ) -> Variant:
+        return self._variant
+
+
+def _saved_launcher(
+    name: str, types: Sequence[str], promises: Sequence[Promise], variant: Variant
+) -> Launcher:
+    """Launches it as a `.tile` kernel that has the same parameters."""
+    parameters = ", ".join(f"argument{place}: {text}" for place, text in enumerate(types))
+    (stub,) = load_tile_text(f"kernel saved({parameters}) {{}}", name).kernels.values()
+    kernel, target = TileFileKernel(stub), variant.compilation.target
+    kernel.__name__ = name
+    dispatcher = Dispatcher(Spec.of_kernel(stub), _Saved(stub, variant))
+
+    def launch(grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+        _, _, frame, plan = dispatcher.prepare(args, kwargs, target)
+        arguments = [] if plan.allocations else plan.launches[0].prepare(frame)[1]
+        for place, promise in enumerate(promises):
+            if not (arguments and _is_kept(promise, place, arguments, variant.written)):
+                message = f"`{name}` was saved for other arguments: argument {place} must keep"
+                hint = "compile it from its source, or take the promise out of the file"
+                raise CallError("broken-promise", f"{message} {promise}", help=hint)
+        return kernel._launch(dispatcher, target, grid, args, kwargs)
+
+    return launch
+
+
+def _is_kept(
+    promise: Promise, place: int, arguments: Sequence[Argument], written: frozenset[int]
+) -> bool:
+    argument = arguments[place]
+    if not isinstance(argument, Memory):
+        number = argument if isinstance(argument, int) else 0
+        return implies(Promise(abs(number), number, number), promise)
+    overlaps = any(
+        isinstance(other, Memory) and argument.start < other.stop and other.start < argument.stop
+        for index, other in enumerate(arguments)
+        if index != place and written & {index, place}
+    )
+    return implies(Promise(argument.address, distinct=not overlaps), promise)

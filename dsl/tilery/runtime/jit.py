@@ -1,0 +1,121 @@
+"""Kernels and helpers written in Python."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from types import MethodType
+from typing import Any, ClassVar, overload
+
+from tilery.frontend.python_kernel import declared_parameters
+from tilery.frontend.python_source import PythonFunction
+from tilery.frontend.specialization import Descriptor, Runtime
+from tilery.language.constants import constexpr, like_tuple
+from tilery.language.context import is_lowering
+from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.kernel import Kernel, placeholder
+from tilery.runtime.python_dispatch import PythonDispatcher
+from tilery.runtime.variants import Policy, Variant
+from tilery.runtime.wrappers import TensorDescriptor
+from tilery_compiler.cache import digest
+from tilery_compiler.ir.types import DType, Pointer
+
+
+class JITFunction(PythonFunction, Kernel):
+    """A function that can be launched as a kernel, or called from one."""
+
+    #: Called before each compile of a kernel. If it returns True, nothing is compiled or launched.
+    cache_hook: ClassVar[Callable[..., object] | None] = None
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        version: object = None,
+        do_not_specialize: Iterable[int | str] | None = None,
+        do_not_specialize_on_alignment: Iterable[int | str] | None = None,
+        debug: bool | None = None,
+        noinline: bool | None = None,
+        repr: Callable[..., str] | None = None,
+        launch_metadata: Callable[..., Mapping[str, Any]] | None = None,
+    ) -> None:
+        super().__init__(fn)
+        functools.update_wrapper(self, fn, updated=())
+        self.version, self.debug, self.launch_metadata = version, debug, launch_metadata
+        self.do_not_specialize = list(do_not_specialize or ())
+        self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
+        self.params = declared_parameters(
+            self, self.do_not_specialize, self.do_not_specialize_on_alignment
+        )
+        self.arg_names = [param.name for param in self.params]
+        self.constexprs = [param.num for param in self.params if param.is_constexpr]
+        self.pre_run_hooks: list[Callable[..., object]] = []
+        self._policy = Policy(
+            "" if version is None else str(version),
+            frozenset(p.name for p in self.params if p.do_not_specialize),
+            frozenset(p.name for p in self.params if p.do_not_specialize_on_alignment),
+            bool(debug),
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        """A method is bound only within a kernel, so that a class may also just hold a kernel."""
+        is_method = instance is not None and self.arg_names[:1] == ["self"] and is_lowering()
+        return MethodType(self, instance) if is_method else self
+
+    @property
+    def cache_key(self) -> str:
+        """Stands for its own source."""
+        return digest(self.text, self._policy.version)
+
+    def _unsafe_update_src(self, new_src: str) -> None:
+        self.src = new_src
+
+    def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
+        self.pre_run_hooks.append(hook)
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        if warmup:
+            return super().run(*args, grid=grid, warmup=True, **kwargs)
+        return self._launch(self._dispatcher, None, grid, args, kwargs)
+
+    def _new_dispatcher(self, pinned: Variant | None) -> Dispatcher:
+        entries = pinned.specialization.items() if pinned else ()
+        types = dict(pair for name, entry in entries for pair in _leaf_types(name, entry))
+        return PythonDispatcher(self, self.params, self._new_variants(self, pinned), types)
+
+    def _mocked(self, named: dict[str, Any], target: str) -> dict[str, Any]:
+        constants = {param.name for param in self.params if param.is_constexpr}
+        return {n: v if n in constants else _mocked(n, v) for n, v in named.items()}
+
+    def _as_argument(self, name: str, constant: object) -> object:
+        return constexpr(constant)
+
+
+def _mocked(name: str, value: Any) -> Any:
+    if isinstance(value, tuple):
+        return like_tuple(value, [_mocked(name, part) for part in value])
+    if isinstance(value, TensorDescriptor):
+        return replace(value, base=_mocked(name, value.base))
+    return placeholder(name, value)
+
+
+def _leaf_types(name: str, entry: object) -> Iterator[tuple[str, DType]]:
+    match entry:
+        case Runtime(element):
+            yield name, element.pointee if isinstance(element, Pointer) else element
+        case Descriptor(pointer):
+            yield from _leaf_types(f"{name}.base", pointer)
+        case tuple():
+            for place, part in enumerate(entry):
+                yield from _leaf_types(f"{name}[{place}]", part)
+
+
+@overload
+def jit(fn: Callable[..., Any], **settings: Any) -> JITFunction: ...
+@overload
+def jit(fn: None = None, **settings: Any) -> Callable[[Callable[..., Any]], JITFunction]: ...
+def jit(fn: Callable[..., Any] | None = None, **settings: Any) -> Any:
+    """Makes a kernel or a helper of a Python function. `settings` are those of `JITFunction`."""
+    return functools.partial(JITFunction, **settings) if fn is None else JITFunction(fn, **settings)

@@ -1,0 +1,156 @@
+"""Calls of a Python kernel, whose arguments decide its signature.
+
+The arrays and scalars within a tuple or a descriptor get slots of their own, after the arguments.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tilery.frontend.python_kernel import (
+    KernelParam,
+    Leaf,
+    PythonKernel,
+    literal,
+    require_launchable,
+)
+from tilery.frontend.python_source import PythonFunction
+from tilery.frontend.signature import Parameter
+from tilery.frontend.specialization import Descriptor
+from tilery.language import dtypes
+from tilery.language.constants import constexpr, like_tuple, plain
+from tilery.runtime.arrays import kind_of
+from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.plan import Plan
+from tilery.runtime.planner import plan_call
+from tilery.runtime.scope import Scalar, View
+from tilery.runtime.specializer import root_of
+from tilery.runtime.values import as_size, is_scalar, shown
+from tilery.runtime.variants import Variants
+from tilery.runtime.wrappers import TensorDescriptor
+from tilery.specfile.model import Spec
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.types import I64, DType
+
+
+class PythonDispatcher(Dispatcher):
+    """`types` fixes the types of scalars and of what pointers point at, by the name of the leaf."""
+
+    def __init__(
+        self,
+        function: PythonFunction,
+        params: Sequence[KernelParam],
+        variants: Variants,
+        types: Mapping[str, DType] | None = None,
+    ) -> None:
+        require_launchable(function)
+        self._function, self._types = function, types or {}
+        self._params = {param.name: param for param in params}
+        self._spans = {name: function.parameter_span(name) for name in self._params}
+        declared = [
+            Parameter(p.name, self._spans[p.name], "const" if p.is_constexpr else "scalar")
+            for p in params
+        ]
+        super().__init__(Spec.of_kernel(PythonKernel(function, declared, {})), variants)
+
+    def _slots(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+        names, values = super()._slots(args, kwargs)
+        if not any(map(_has_parts, map(type, values))):
+            return names, values
+        leaves: dict[str, Any] = {}
+        forms = [
+            unpack(name, value, leaves)
+            if name in self._scalars and _has_parts(type(value))
+            else value
+            for name, value in zip(names, values, strict=True)
+        ]
+        if not self._unread.issuperset(leaves):
+            with self._lock:
+                self._unread = self._scalars = self._scalars.union(leaves)
+        return (*names, *leaves), (*forms, *leaves.values())
+
+    def check_names(self, names: Sequence[str]) -> None:
+        super().check_names([n for n in names if root_of(n) == n or n not in self._scalars])
+
+    def _plan(self, target: str, given: dict[str, Any]) -> Plan:
+        parameters: list[Parameter] = []
+        forms = {name: self._form(p, given, parameters) for name, p in self._params.items()}
+        kernel = PythonKernel(self._function, parameters, forms)
+        (variants,) = self.variants.values()
+        plan = plan_call(Spec.of_kernel(kernel), {kernel: variants}, target, given)
+        plan.known = {name: p.default for name, p in self._params.items() if p.has_default}
+        return plan
+
+    def _form(self, param: KernelParam, given: dict[str, Any], found: list[Parameter]) -> object:
+        """Adds the argument's run-time parts to `found`."""
+        name, span = param.name, self._spans[param.name]
+        if name not in given and not param.has_default:
+            message = f"`{self.spec.name}` needs the argument `{name}`"
+            hint = f"the parameters are {self.spec.signature}"
+            raise CallError("missing-argument", message, span, help=hint)
+        entry = given.get(name, param.default)
+        value = entry.value if isinstance(entry, Scalar) else entry
+        if param.is_constexpr:
+            if isinstance(value, View):
+                message = f"`{name}` is a compile-time parameter, but it is {value}"
+                raise CallError("argument-kind", message, span, help="pass `.item()` of it")
+            return plain(value)
+
+        def visit(form: Any, element: DType | None = None) -> object:
+            match form:
+                case Leaf(leaf):
+                    is_pointer = isinstance(given.get(leaf), View)
+                    element = self._types.get(leaf, None if is_pointer else element)
+                    default = None if leaf in given else literal(value, span)
+                    kind: Any = "pointer" if is_pointer else "scalar"
+                    found.append(Parameter(leaf, span, kind, element, default=default))
+                case Descriptor(pointer, sizes, strides):
+                    visit(pointer), visit((*sizes, *strides), I64)
+                case tuple():
+                    return like_tuple(form, [visit(part, element) for part in form])
+                case None | str() | constexpr() | dtypes.dtype():
+                    return plain(form)
+                case _ if not (callable(form) or (name not in given and is_scalar(form))):
+                    message = f"`{name}` cannot be passed to a kernel: it holds {shown(form)}"
+                    hint = "pass an array, a number, None or a tuple, or annotate it `tl.constexpr`"
+                    raise CallError("argument-kind", message, span, help=hint)
+            return form
+
+        is_leaf = isinstance(value, View) or is_scalar(value)
+        return visit(Leaf(name) if is_leaf else value, param.element)
+
+
+@lru_cache(maxsize=256)
+def _has_parts(cls: type) -> bool:
+    return issubclass(cls, tuple | list | TensorDescriptor)
+
+
+def unpack(name: str, value: Any, leaves: dict[str, Any]) -> Any:
+    """The form of an argument. Adds its arrays and scalars to `leaves`."""
+    if isinstance(value, tuple | list):
+        parts = [unpack(f"{name}[{place}]", part, leaves) for place, part in enumerate(value)]
+        return like_tuple(value, parts) if isinstance(value, tuple) else tuple(parts)
+    if isinstance(value, TensorDescriptor):
+        return _unpack_descriptor(name, value, leaves)
+    if kind_of(value.__class__) or is_scalar(value):
+        leaves[name] = value
+        return Leaf(name)
+    return value
+
+
+def _unpack_descriptor(name: str, value: TensorDescriptor, leaves: dict[str, Any]) -> Descriptor:
+    block = tuple(as_size(f"`{name}.block_shape`", size, None) for size in value.block_shape)
+    is_whole = len(value.shape) == len(value.strides) == len(block) > 0 and all(block)
+    if not (is_whole and kind_of(value.base.__class__) and value.padding in ("zero", "nan")):
+        message = f"`{name}` is not a valid tensor descriptor"
+        hint = "it takes an array; a size, a stride and a block size an axis; and `zero` or `nan`"
+        raise CallError("argument-kind", message, help=hint)
+    base, shape, strides = (
+        unpack(f"{name}.{part}", getattr(value, part), leaves)
+        for part in ("base", "shape", "strides")
+    )
+    return Descriptor(base, shape, strides, block, value.padding)

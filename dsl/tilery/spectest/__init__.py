@@ -1,0 +1,10 @@
+"""`tilery test`: tries a spec on calls that are made up from the spec alone.
+
+A trial is a mapping like the command's NAME=VALUE arguments: sizes, types, scalars, constants, and
+for an array the name of an arrangement in memory, or None to leave it out.
+
+arrangements.py   arrays with given values and awkward strides
+runner.py         runs one trial and judges it
+trials.py         chooses the trials; shrinking.py simplifies one that failed
+session.py        puts them together
+"""
