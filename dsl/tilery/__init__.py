@@ -13,25 +13,52 @@ from tilery.runtime.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 
 if TYPE_CHECKING:
-    from tilery import ops
+    from tilery import language, ops, testing
     from tilery.language.constant_arithmetic import cdiv, next_power_of_2
+    from tilery.language.constants import constexpr_function
+    from tilery.runtime.autotuning import Config, autotune, heuristics
+    from tilery.runtime.compiled import CompiledKernel
+    from tilery.runtime.compiling import ASTSource, GPUTarget, compile
+    from tilery.runtime.jit import JITFunction, jit
+    from tilery.runtime.kernel import KernelInterface
     from tilery.runtime.op import Op
+    from tilery.runtime.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
+    from tilery_compiler.backend import OutOfResources
 
     __version__: str
 
 __all__ = [
+    "ASTSource",
     "CallError",
     "CompileError",
+    "CompiledKernel",
+    "Config",
+    "GPUTarget",
+    "JITFunction",
     "KernelError",
+    "KernelInterface",
+    "MockTensor",
     "Op",
+    "OutOfResources",
     "SpecError",
+    "TensorDescriptor",
+    "TensorWrapper",
     "TileryError",
     "__version__",
+    "autotune",
     "cdiv",
+    "compile",
+    "constexpr_function",
+    "heuristics",
+    "jit",
+    "language",
     "load",
     "next_power_of_2",
     "ops",
+    "reinterpret",
+    "set_allocator",
     "target",
+    "testing",
 ]
 
 
@@ -48,17 +75,38 @@ def load(path: str | os.PathLike[str]) -> Any:
     return Op(load_spec(path))
 
 
+def set_allocator(allocator: object) -> None:
+    """Accepted as Triton's: Tilery's tensor descriptors need no memory of their own."""
+
+
+_MODULES = ("language", "ops", "testing")
 _HOMES = {
-    "Op": "tilery.runtime.op",
     "cdiv": "tilery.language.constant_arithmetic",
     "next_power_of_2": "tilery.language.constant_arithmetic",
+    "constexpr_function": "tilery.language.constants",
+    "Config": "tilery.runtime.autotuning",
+    "autotune": "tilery.runtime.autotuning",
+    "heuristics": "tilery.runtime.autotuning",
+    "CompiledKernel": "tilery.runtime.compiled",
+    "ASTSource": "tilery.runtime.compiling",
+    "GPUTarget": "tilery.runtime.compiling",
+    "compile": "tilery.runtime.compiling",
+    "JITFunction": "tilery.runtime.jit",
+    "jit": "tilery.runtime.jit",
+    "KernelInterface": "tilery.runtime.kernel",
+    "Op": "tilery.runtime.op",
+    "MockTensor": "tilery.runtime.wrappers",
+    "TensorDescriptor": "tilery.runtime.wrappers",
+    "TensorWrapper": "tilery.runtime.wrappers",
+    "reinterpret": "tilery.runtime.wrappers",
+    "OutOfResources": "tilery_compiler.backend",
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "ops":
-            return importlib.import_module("tilery.ops")
+        if name in _MODULES:
+            return importlib.import_module(f"tilery.{name}")
         if name == "__version__":
             return importlib.import_module("importlib.metadata").version("tilery")
         if name not in _HOMES:
