@@ -16,6 +16,7 @@ test: $(DEV)/installed
 	$(DEV)/bin/pytest -q -n auto
 
 benchmark: $(DEV)/installed
+	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"
 	$(DEV)/bin/python -m benchmarks
 
 clean:
