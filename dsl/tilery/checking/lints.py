@@ -26,7 +26,7 @@ def spec_lints(spec: Spec, path: Path) -> Iterator[Diagnostic]:
 
 
 def unused_parameters(spec: Spec) -> Iterator[Diagnostic]:
-    """A parameter counts as used if a body or an expression names it, or a size that only it has."""
+    """A parameter is used if a body or an expression names it, or a size that only it has."""
     for_op = {name for formula in spec.require for name in formula.names}
     for step in spec.steps:
         used = {name for formula in _formulas_of(step) for name in formula.names}
@@ -63,7 +63,7 @@ def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Dia
 
 
 def _check_reference(spec: Spec, folder: Path) -> Iterator[Diagnostic]:
-    """Parses the file, and runs none of it. A module is not looked for: it need not be installed."""
+    """Parses the file, and runs none of it. A module need not be installed here."""
     place, _, path = (spec.test.reference or "").rpartition(":")
     if not place.endswith(".py"):
         return

@@ -20,7 +20,7 @@ def export_command(
         list[str] | None,
         typer.Argument(
             metavar="[NAME=VALUE]...",
-            help="Fixes types (T=f16), sizes, scalars and constants; bias=none leaves out an array.",
+            help="Fixes types (T=f16), sizes, scalars and constants; bias=none omits an array.",
         ),
     ] = None,
     output: Annotated[

@@ -70,7 +70,7 @@ class Array:
         return replace(self, shape=shape, strides=strides), any_of([self.is_empty, all_of(walks)])
 
     def broadcast(self, shape: Sequence[Any]) -> Array:
-        """With axes of size 1 stretched. A stride that is never stepped along gets the usual value."""
+        """With axes of size 1 stretched. A stride that is never used gets the usual value."""
         strides = [
             where(size <= 1, int(axis == len(shape) - 1), where(equal(own, size), stride, 0))
             for axis, (size, (own, stride)) in enumerate(zip(shape, self._axes, strict=True))

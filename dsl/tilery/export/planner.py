@@ -27,7 +27,7 @@ from tilery_compiler.ir.types import F32, DType
 
 
 class Export:
-    """`given` fixes types, sizes, scalars and constants, and leaves out arrays that it maps to None.
+    """`given` fixes types, sizes, scalars and constants, and omits arrays that it maps to None.
 
     `case` supplies what must be known to compile, and has no other source.
     """
@@ -223,7 +223,7 @@ class Export:
         return binding.seen(parameter, scratch)
 
     def _check_strides_known(self, array: Array, strides_passed: set[tuple[str, int]]) -> None:
-        """A raw pointer's array must be contiguous from the first axis whose stride is not passed."""
+        """A raw pointer's array is contiguous from the first axis whose stride is not passed."""
         for axis, size in enumerate(array.shape):
             if (array.name, axis) not in strides_passed:
                 self.contiguous[array.name] = min(axis, self.contiguous.get(array.name, axis))

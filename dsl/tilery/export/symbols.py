@@ -1,4 +1,4 @@
-"""Computes a spec's expressions as far as is possible while exporting, and leaves the rest terms."""
+"""Computes a spec's expressions as far as it can while exporting, and leaves the rest terms."""
 
 from __future__ import annotations
 
