@@ -71,10 +71,13 @@ class _Compiler:
         axes = (axis for p in self._spec.signature.parameters for axis in p.shape)
         derived = {axis.name for axis in axes if axis.expression}
         free = [name for name in self._spec.signature.sizes if name not in derived]
+        refusals = []
         for sizes in ({}, *(dict.fromkeys(free, size) for size in _OTHER_SIZES)):
             found = self.attempt(sizes, {})
             if not isinstance(found, Diagnostic) or found.code not in _NEEDS_OTHER_VALUES:
                 return [(sizes, {})]
+            refusals.append(found)
+        found = refusals[0]
         hint = "add values that a call may have under `test.cases`"
         message = f"there is no call to compile: {found.message}"
         self.findings.append(Diagnostic("spec-needs-case", message, found.span, help=hint))

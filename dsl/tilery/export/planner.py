@@ -84,7 +84,8 @@ class Export:
         for parameter in self.spec.signature.parameters:
             if parameter.kind == "const" or parameter.name in self.fixed:
                 continue
-            dtype = self.fixed[e] if isinstance(e := parameter.element, str) else e
+            element = parameter.element
+            dtype = element if isinstance(element, DType) else self.fixed[str(element)]
             if is_array(parameter):
                 self._arrays[parameter.name] = self._declare_array(parameter, dtype)
             else:

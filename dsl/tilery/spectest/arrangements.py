@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ def arranged(array: Array, arrangement: str) -> Array:
     if arrangement not in _CUTS or not array.ndim:
         return array.copy(order="F" if arrangement == "transposed" else "C")
     shape, cuts = _CUTS[arrangement](array.shape)
-    view = filled(shape, array.dtype, 0xFF)[..., *cuts]
+    index: Any = (..., *cuts)
+    view: Array = filled(shape, array.dtype, 0xFF)[index]
     view[...] = array
     return view
 
