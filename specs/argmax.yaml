@@ -15,6 +15,7 @@ test:
   reference: references.py:argmax
   cases:
     - {M: 256, N: 32000}
+    - {M: 3, N: 2051}
   ranges:
     # Mostly negative, so that padding with zeros would show.
     x: [-8, 1 / N]

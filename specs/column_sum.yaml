@@ -33,3 +33,4 @@ test:
   reference: references.py:column_sum
   cases:
     - {M: 4000, N: 3000}
+    - {M: 131, N: 257}

@@ -14,6 +14,7 @@ test:
   reference: references.py:cross_entropy
   cases:
     - {M: 256, N: 32000}
+    - {M: 5, N: 4099, I: i32}
   ranges:
     logits: [-8, 8]
     labels: [-1, N]

@@ -19,6 +19,7 @@ test:
   reference: references.py:embedding
   cases:
     - {M: 4096, V: 8000, D: 768}
+    - {M: 37, V: 11, D: 131, I: i32}
   ranges:
     ids: [-1, V]
   rtol: 0

@@ -27,6 +27,7 @@ test:
   reference: references.py:histogram
   cases:
     - {N: 1000000, BINS: 256}
+    - {N: 4099, BINS: 300, I: i32}
   ranges:
     x:
       - where(I == u8, 0, -2)

@@ -13,6 +13,7 @@ test:
   reference: references.py:matmul_int8
   cases:
     - {M: 512, N: 512, K: 512}
+    - {M: 67, N: 131, K: 259}
   ranges:
     a: [-128, 127]
     b: [-128, 127]

@@ -19,5 +19,5 @@ test:
     - {B: 8, H: 32, G: 8, D: 128, E: 128, P: 512, S: 16, W: 64}
     - {B: 3, H: 6, G: 2, D: 24, E: 40, P: 11, S: 13, W: 7}
   ranges:
-    table: [0, max(P - 1, 0)]
-    lengths: [0, where(P > 0, W * S, 0)]
+    table: [0, "max(P - 1, 0)"]
+    lengths: [0, "where(P > 0, W * S, 0)"]

@@ -17,3 +17,4 @@ test:
   reference: references.py:row_sum
   cases:
     - {M: 4000, N: 3000}
+    - {M: 131, N: 37}

@@ -18,5 +18,6 @@ test:
   reference: references.py:swiglu
   cases:
     - {M: 512, N: 2816}
+    - {M: 37, N: 131}
   ranges:
     gate: [-8, 8]

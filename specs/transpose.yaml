@@ -15,5 +15,6 @@ test:
   reference: numpy:matrix_transpose
   cases:
     - {B: 1, M: 3000, N: 2000}
+    - {B: 2, M: 131, N: 37}
   rtol: 0
   atol: 0

@@ -11,7 +11,7 @@ from itertools import chain
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Parameter
 from tilery.specfile.document import Node
-from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, is_array, names_in
+from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
 from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean
 
 Findings = Iterator[Diagnostic]
@@ -24,6 +24,8 @@ def meaning_findings(spec: Spec, root: Node) -> list[Diagnostic]:
         findings += _check_arguments(spec, step, node, arrays)
         for device in DEVICES:
             findings += _check_launch(spec, step, node.value["launch"], device, arrays)
+    if spec.backward:
+        findings += _check_backward(spec, spec.backward, root.value["backward"])
     findings += _check_testing(spec, Node(root.entries("test"), root.span))
     return list({(found.span, found.message): found for found in findings}.values())
 
@@ -144,6 +146,25 @@ def _check_constants(
         circle = error.args[1]
         message = f"constants are defined in a circle: {' -> '.join(reversed(circle))}"
         yield Diagnostic("spec-circle", message, nodes[circle[0]].key)
+
+
+def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:
+    arrays = list(filter(is_array, spec.signature.parameters))
+    wanted = [GRADIENT + array.name for array in arrays if array.access != "out"]
+    given = [GRADIENT + array.name for array in arrays if array.access != "in"]
+    for parameter in backward.signature.parameters:
+        name = parameter.name
+        if parameter.access != "in":
+            known, message = wanted, f"writes `{name}`, which is the gradient of no input"
+        elif parameter.default or parameter.optional or name in backward.launch_names:
+            continue
+        else:
+            known = [*given, *spec.saved_for_backward]
+            message = f"takes `{name}`, which `{spec.name}` does not hand on"
+        if name not in known:
+            hint = did_you_mean(name, known) or f"known here: {', '.join(known) or 'none'}"
+            message, labels = f"the backward op {message}", {parameter.span: "declared here"}
+            yield Diagnostic("spec-backward", message, node.span, labels=labels, help=hint)
 
 
 def _check_testing(spec: Spec, node: Node) -> Findings:

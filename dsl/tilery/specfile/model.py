@@ -15,6 +15,8 @@ from tilery_compiler.ir.types import DType
 DEVICES = ("cpu", "cuda")
 #: Settings of a launch that are not the kernel's parameters.
 OPTIONS = ("num_warps", "num_stages")
+#: What a backward spec puts before the name of an array, for its gradient.
+GRADIENT = "grad_"
 
 Formulas: TypeAlias = Mapping[str, Expression]
 
@@ -92,6 +94,8 @@ class Spec:
     is_bare: bool = False
     #: By model of device, such as `cpu-znver3`.
     tunings: Mapping[str, tuple[Winner, ...]] = field(default_factory=dict)
+    #: The op that computes the gradients of the inputs.
+    backward: Spec | None = None
 
     @classmethod
     def of_kernel(cls, kernel: AnyKernel) -> Spec:
@@ -116,6 +120,24 @@ class Spec:
             names += (name for name in constants if name not in step.bind)
             names += (name for launch in step.launches.values() for name in launch.constants)
         return list(dict.fromkeys([*names, *OPTIONS]))
+
+    @property
+    def launch_names(self) -> set[str]:
+        """The constants that a launch gives a value, on any device."""
+        return {n for s in self.steps for launch in s.launches.values() for n in launch.constants}
+
+    @property
+    def saved_for_backward(self) -> tuple[str, ...]:
+        """The arguments, outputs, sizes, types and constants that `backward` takes by name.
+
+        It gets no constant that this op tunes, and none for which it has a value of its own.
+        """
+        if self.backward is None:
+            return ()
+        launches = [launch for step in self.steps for launch in step.launches.values()]
+        tuned = {name for launch in launches if launch.tune for name in launch.tune.space}
+        offered = set(names_in(self.signature)) - tuned - self.backward.launch_names
+        return tuple(name for name in names_in(self.backward.signature) if name in offered)
 
     def constants(self, device: str) -> Formulas:
         """The constants that the op's own shapes and conditions may use."""

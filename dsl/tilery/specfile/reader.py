@@ -46,23 +46,32 @@ def kernel_named(file: TileFile, name: str, span: Span | None = None) -> TileKer
     return file.kernels[name]
 
 
+def _beside(folder: Path, node: Node) -> Path:
+    # A spec written on Windows should work elsewhere.
+    return folder / str(node.value).replace("\\", "/")
+
+
 class SpecReader:
     """Reads one spec, and gathers every finding short of compiling its kernels."""
 
-    def __init__(self, origin: Origin | None = None) -> None:
+    def __init__(self, origin: Origin | None = None, forwards: tuple[str, ...] = ()) -> None:
         self._origin = origin or Origin()
+        #: The specs whose `backward` led here.
+        self._forwards = forwards
         self.errors: list[TileryError] = []
         #: Those that the spec names, even if it has errors.
         self.kernels: list[object] = []
 
-    def read(self, path: Path) -> Spec | None:
+    def read(self, path: Path, named_at: Span | None = None) -> Spec | None:
         """None if there are errors."""
         with self._recorded():
-            document = parse_document(self._origin.read(path, None, SpecError))
+            document = parse_document(self._origin.read(path, named_at, SpecError))
             root, findings = check_structure(document)
             self._report(findings)
             if root is None or (spec := self._spec(root, path.parent)) is None:
                 return None
+            if backward := root.get("backward"):
+                spec = replace(spec, backward=self._backward(backward, path))
             findings = meaning_findings(spec, root)
             # What could not be read may be what uses a name.
             self._report([f for f in findings if f.code != "spec-unused" or not self.errors])
@@ -107,15 +116,24 @@ class SpecReader:
         text = (doc.value or "").strip() if doc else ""
         return Spec(root.value["name"].value, signature, steps, text, types, require, test)
 
+    def _backward(self, node: Node, forward: Path) -> Spec | None:
+        path = _beside(forward.parent, node)
+        forwards = (*self._forwards, os.path.normpath(forward))
+        if os.path.normpath(path) in forwards:
+            message = f"`backward` leads in a circle back to `{path.name}`"
+            self._report([Diagnostic("spec-circle", message, node.span)])
+            return None
+        reader = SpecReader(self._origin, forwards)
+        spec = reader.read(path, node.span)
+        self.errors += reader.errors
+        return spec
+
     def _source(self, node: Node, folder: Path) -> TileFile | None:
         with self._recorded():
             if node.value.lower().endswith(".py"):
                 message = "this release compiles only `.tile` sources"
                 raise SpecError("unsupported-source", message, node.span)
-            # A spec written on Windows should work elsewhere.
-            return load_tile_file(
-                folder / node.value.replace("\\", "/"), node.span, self._origin.read
-            )
+            return load_tile_file(_beside(folder, node), node.span, self._origin.read)
         return None
 
     def _step(self, node: Node, file: TileFile | None) -> Step | None:

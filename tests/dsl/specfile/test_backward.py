@@ -1,0 +1,60 @@
+import pytest
+
+from support.specs import refused, write_spec
+from tilery.specfile.origins import Embedded, Recording
+from tilery.specfile.reader import load_spec
+
+FORWARD = """
+kernel k(x: f32[N], scale: f32, out y: f32[N], const ODD = false, const BLOCK, const WIDTH) {
+    y[arange(BLOCK)] = x[arange(BLOCK)] * scale
+}
+"""
+REST = """
+    launch: {grid: 1, constants: {BLOCK: 8, WIDTH: 4}, tune: {space: {WIDTH: [4, 8]}}}
+    backward: back/back.yaml
+"""
+BACK = "version: 1\nname: back\nsource: back.tile\nlaunch: {grid: 1, constants: {BLOCK: 2}}\n"
+
+
+def write_pair(folder, parameters, spec=BACK):
+    (folder / "back").mkdir()
+    (folder / "back/back.tile").write_text(f"kernel back({parameters}, const BLOCK) {{}}")
+    (folder / "back/back.yaml").write_text(spec)
+    return write_spec(folder, FORWARD, REST)
+
+
+def test_the_backward_op_takes_what_it_names_and_does_not_set(tmp_path):
+    parameters = "grad_y: f32[N], y: f32[N], scale: f32, out grad_x: f32[N], const ODD"
+    spec = load_spec(write_pair(tmp_path, parameters))
+    assert spec.backward.name == "back"
+    assert spec.saved_for_backward == ("y", "scale", "ODD", "N")
+
+
+def test_bindings_hold_the_backward_spec(tmp_path):
+    write_pair(tmp_path, "grad_y: f32[N], out grad_x: f32[N]")
+    load_spec("k.yaml", recording := Recording(tmp_path))
+    assert load_spec("k.yaml", Embedded(recording.texts)).backward.name == "back"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [
+        ("grad_z: f32[N], out grad_x: f32[N]", "did you mean `grad_y`"),
+        ("grad_y: f32[N], out dx: f32[N]", "writes `dx`"),
+        ("grad_y: f32[N], inout x: f32[N]", "writes `x`"),
+        ("grad_y: f32[N], out grad_x: f32[N], const WIDTH", "takes `WIDTH`"),
+    ],
+)
+def test_a_backward_op_that_does_not_fit(tmp_path, parameters, words):
+    with refused("spec-backward", "k.yaml:5", words):
+        load_spec(write_pair(tmp_path, parameters))
+
+
+def test_a_missing_file_is_reported_where_it_is_named(tmp_path):
+    with refused("unreadable-file", "k.yaml:5"):
+        load_spec(write_spec(tmp_path, FORWARD, REST))
+
+
+def test_a_circle_of_backward_specs(tmp_path):
+    with refused("spec-circle", "back.yaml:5"):
+        load_spec(write_pair(tmp_path, "out grad_x: f32[N]", BACK + "backward: ../k.yaml"))
