@@ -11,6 +11,7 @@ import typer
 import tilery
 from tilery.cli.bench import bench_command
 from tilery.cli.bindgen import bindgen_command
+from tilery.cli.cache import cache_command
 from tilery.cli.check import check_command
 from tilery.cli.compile import compile_command
 from tilery.cli.export import export_command
@@ -38,6 +39,7 @@ app.command("bench")(bench_command)
 app.command("export")(export_command)
 app.command("fmt")(fmt_command)
 app.command("schema")(schema_command)
+app.command("cache")(cache_command)
 
 
 def _show_version(wanted: bool) -> None:
