@@ -8,8 +8,9 @@ from tilery_compiler.diagnostics import CallError
 GRID_LIMITS = (MAX_GRID, 65535, 65535)
 
 
-def check_grid(grid: Grid) -> None:
-    for axis, (size, limit) in enumerate(zip(grid, GRID_LIMITS, strict=True)):
+def check_grid(grid: Grid, cluster: int = 1) -> None:
+    limits = (GRID_LIMITS[0] // cluster, *GRID_LIMITS[1:])
+    for axis, (size, limit) in enumerate(zip(grid, limits, strict=True)):
         if size > limit:
             message = f"the grid has {size:,} programs along axis {axis}; a GPU takes {limit:,}"
             raise CallError("grid-limit", message, help="make the longest axis the first")

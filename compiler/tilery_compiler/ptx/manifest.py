@@ -1,10 +1,11 @@
 """What a launch must know about a kernel. It travels inside the PTX, as a comment of JSON.
 
     manifest = Manifest.from_ptx(text)
-    parameters = manifest.encode(arguments, report_address)
-    ...  # run `entry` with `threads` threads a program and `shared_bytes` of dynamic shared memory
+    parameters = manifest.encode(arguments, report_address, encode_map)
+    ...  # run `entry` on `blocks(grid)`, each with `threads` and `shared_bytes` of dynamic memory
     manifest.deliver(report)
 
+Tensor maps follow the kernel's own parameters.
 A kernel that asserts or prints takes one more parameter, last: the address of its *report*,
 `report_bytes` of global memory that is aligned to 16 and whose first `HEADER.size` bytes are zero.
 """
@@ -15,13 +16,18 @@ import json
 import re
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 from urllib.parse import quote, unquote
 
-from tilery_compiler.backend import Argument, Memory
+import numpy as np
+
+from tilery_compiler.backend import Argument, Grid, Memory
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.ir.types import DTYPES
+from tilery_compiler.ptx.limits import check_grid
+from tilery_compiler.ptx.tensor_maps import TensorMap
 from tilery_compiler.reports import Reports
 
 #: Starts a report: the number of the first assertion that failed or 0, its program's three
@@ -43,6 +49,10 @@ class Manifest(Reports):
     parameters: list[str]
     threads: int
     shared_bytes: int = 0
+    #: The blocks that run each program. They follow one another along the grid's first axis.
+    cluster: int = 1
+    #: The recipes that `tensor_maps.py` describes.
+    tensor_maps: list[dict[str, Any]] = field(default_factory=list)
     #: The length of each print's line.
     line_bytes: list[int] = field(default_factory=list)
     #: The text of the lines that `.loc` names, by file name and then line number.
@@ -81,9 +91,22 @@ class Manifest(Reports):
             return HEADER.size + PRINT_BYTES
         return HEADER.size if self.assertions else 0
 
-    def encode(self, arguments: Sequence[Argument], report_address: int = 0) -> list[bytes]:
+    def blocks(self, grid: Grid) -> Grid:
+        """The grid of blocks that runs a grid of programs."""
+        check_grid(grid, self.cluster)
+        return grid[0] * self.cluster, grid[1], grid[2]
+
+    def encode(
+        self,
+        arguments: Sequence[Argument],
+        report_address: int,
+        encode_map: Callable[[TensorMap], bytes],
+    ) -> list[bytes]:
         """The bytes of each parameter of the entry."""
-        encoded = [_encode(*pair) for pair in zip(self.parameters, arguments, strict=True)]
+        with np.errstate(over="ignore"):
+            encoded = [_encode(*pair) for pair in zip(self.parameters, arguments, strict=True)]
+        for recipe in self.tensor_maps:
+            encoded.append(encode_map(TensorMap.from_recipe(recipe, self.parameters, arguments)))
         return [*encoded, report_address.to_bytes(8, "little")] if self.report_bytes else encoded
 
     def deliver(self, report: bytes | memoryview) -> None:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from tilery_compiler.backend import Argument, Grid, Memory
 from tilery_compiler.diagnostics import Span
-from tilery_compiler.ptx.limits import check_grid
 from tilery_compiler.ptx.manifest import Manifest
 from tilery_compiler.simulator.kernel import Kernel
 from tilery_compiler.simulator.memory import Region, aligned_zeros
 from tilery_compiler.simulator.parser import parse
 from tilery_compiler.simulator.syntax import Location
+from tilery_compiler.simulator.tensor_maps import pack_map
 
 
 class SimulatedExecutable:
@@ -24,7 +22,6 @@ class SimulatedExecutable:
     def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
         if 0 in grid:
             return
-        check_grid(grid)
         manifest = self._manifest
         regions = [
             Region(argument.start, argument.stop, f"argument {place + 1}", argument.address)
@@ -34,11 +31,10 @@ class SimulatedExecutable:
         report = aligned_zeros(manifest.report_bytes, 16)
         if report.size:
             regions.append(Region.of(report, "the launch's report"))
-        with np.errstate(all="ignore"):
-            parameters = manifest.encode(arguments, report.ctypes.data)
+        parameters = manifest.encode(arguments, report.ctypes.data, pack_map)
         try:
             self._kernel.launch(
-                grid,
+                manifest.blocks(grid),
                 parameters,
                 regions,
                 threads=manifest.threads,

@@ -7,7 +7,7 @@ threads of a pass need one, and take as many as the most words that they ask of 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -21,6 +21,7 @@ from tilery_compiler.simulator.clocks import WARP
 from tilery_compiler.simulator.syntax import Instruction
 
 _SECTOR, _BANKS, _WORD = 32, 32, 4
+_ACCESSES_SHOWN = 3
 
 
 @dataclass
@@ -65,6 +66,32 @@ class Profile:
                 total.add(cost)
         return total
 
+    def rows(self) -> Iterator[tuple[str, str, str]]:
+        """A title, a figure and a remark for each space, and for its most wasteful accesses."""
+        for space, (title, unit) in _WORDS.items():
+            if not (total := self.total(space)).taken:
+                continue
+            remark = f"{total.taken:,} {unit}, of which {total.needed:,} are needed"
+            yield space, title(total), remark
+            wasteful = [
+                (access, cost)
+                for access, cost in self.costs.items()
+                if access.space == space and cost.taken > cost.needed
+            ]
+            wasteful.sort(key=lambda item: item[1].needed - item[1].taken)
+            for access, cost in wasteful[:_ACCESSES_SHOWN]:
+                figure = f"{cost.taken / cost.needed:.2f}x the {unit}"
+                yield "", figure, f"{access.size}-byte {access.verb} at {access.span}"
+
+
+def _conflicts(cost: Cost) -> str:
+    return f"{f'{extra:,}' if (extra := cost.taken - cost.needed) else 'no'} bank conflicts"
+
+
+_WORDS: dict[str, tuple[Callable[[Cost], str], str]] = {
+    "global": (lambda cost: f"{100 * cost.needed // cost.taken}% coalesced", "sectors"),
+    "shared": (_conflicts, "passes"),
+}
 
 current_profile: ContextVar[Profile | None] = ContextVar("profile", default=None)
 

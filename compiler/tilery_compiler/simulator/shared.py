@@ -178,7 +178,7 @@ class SharedMemory(Buffer):
         if racing.any():
             raise self._fault(
                 ("shared-race", "writes {}, which another thread may still be reading"),
-                (racing.any(axis=1), cells, threads, (times * racing).max(axis=1)),
+                (np.asarray(racing.any(axis=1)), cells, threads, (times * racing).max(axis=1)),
                 _BARRIER_HINT,
             )
 

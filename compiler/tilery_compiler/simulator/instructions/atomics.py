@@ -28,7 +28,7 @@ _INTEGER_UPDATES: dict[str, _Update] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": lambda old, expected, new: np.asarray(np.where(old == expected, new, old)),
 }
 _REST = f"global|{SHARED}? relaxed|acquire|release|acq_rel? {SCOPE}?"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilery_compiler.ir import numerics
@@ -16,6 +15,7 @@ from tilery_compiler.simulator.instructions.rounding import (
     IR_TYPES,
     bits_of,
     canonical,
+    float_facts,
     flushed,
     rounded,
     saturated,
@@ -85,7 +85,7 @@ def _to_integer(x: Array, dtype: np.dtype[Any]) -> Array:
 def _narrowed(x: Array, type: str, mode: str, relu: str, satfinite: str) -> Array:
     dtype = TYPES[type].element
     if satfinite:
-        largest = x.dtype.type(ml_dtypes.finfo(dtype).max)
+        largest = x.dtype.type(float_facts(dtype).max)
         x = np.clip(x, -largest, largest)
     if relu:
         x = np.where(x <= 0, x.dtype.type(0), x)

@@ -72,9 +72,16 @@ def _high_product(a: Array, b: Array) -> Array:
     return np.asarray(a1 * b1 + (middle >> 32) + (a0 * b1 + (middle & 0xFFFF_FFFF) >> 32))
 
 
+_PRODUCTS: dict[str, Callable[[Array, Array], Array]] = {
+    "lo": np.multiply,
+    "hi": _high_product,
+    "wide": _wide_product,
+}
+
+
 @form(f"mul|mad lo|hi {INTEGER}")
 def _multiply(name: str, part: str, type: str) -> Meaning:
-    product = {"lo": np.multiply, "hi": _high_product, "wide": _wide_product}[part]
+    product = _PRODUCTS[part]
     result = f"{type[0]}{2 * int(type[1:])}" if part == "wide" else type
     if name == "mul":
         return lanewise(product, result, type, type)
@@ -155,7 +162,7 @@ def _extract_field(type: str) -> Meaning:
         if type[0] == "u":
             return np.asarray(field)
         top = mask & ~(_low_bits(length & 255) >> _ONE).astype(a.dtype)
-        return np.where(field & top, field | ~mask, field)
+        return np.asarray(np.where(field & top, field | ~mask, field))
 
     return lanewise(extract, type, type, "u32", "u32")
 

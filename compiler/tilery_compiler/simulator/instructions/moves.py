@@ -54,7 +54,10 @@ def _move(type: str) -> Meaning:
 
 @form(f"selp {_ANY}")
 def _select(type: str) -> Meaning:
-    return lanewise(lambda a, b, choice: np.where(choice, a, b), type, type, type, "pred")
+    def select(a: Array, b: Array, choice: Array) -> Array:
+        return np.where(choice, a, b)
+
+    return lanewise(select, type, type, type, "pred")
 
 
 @form(f"cvta to? global|{SHARED}|local|const|param u64")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import ml_dtypes
@@ -13,6 +14,7 @@ from tilery_compiler.ir.types import DTYPES, F64, Array
 #: The IR's type for each of NumPy's.
 IR_TYPES = {dtype.numpy: dtype for dtype in DTYPES.values()}
 _SMALLEST_F32 = 2.0**-126
+float_facts: Callable[[np.dtype[Any]], Any] = ml_dtypes.finfo
 
 
 def bits_of(x: Array) -> Array:
@@ -28,13 +30,13 @@ def canonical(x: Array) -> Array:
 
 def flushed(x: Array) -> Array:
     """With zeros of the same sign for subnormal numbers."""
-    is_tiny = np.abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal
+    is_tiny = np.abs(x) < float_facts(x.dtype).smallest_normal
     return np.where(is_tiny, x * x.dtype.type(0), x)
 
 
 def saturated(x: Array) -> Array:
     zero, one = x.dtype.type(0), x.dtype.type(1)
-    return np.where(x > zero, np.minimum(x, one), zero)
+    return np.asarray(np.where(x > zero, np.minimum(x, one), zero))
 
 
 def rounded(x: Array, dtype: np.dtype[Any], mode: str) -> Array:
@@ -43,11 +45,11 @@ def rounded(x: Array, dtype: np.dtype[Any], mode: str) -> Array:
     if mode in ("", "rn"):
         return nearest
     exact, near = x.astype(F64.numpy), nearest.astype(F64.numpy)
-    away = {"rz": False, "rp": exact > 0, "rm": exact < 0}[mode]
+    away = (exact > 0) & (mode == "rp") | (exact < 0) & (mode == "rm")
     # Floats of one sign are ordered as their bits are.
     step_out, step_in = np.abs(near) < np.abs(exact), np.abs(near) > np.abs(exact)
     bits = bits_of(nearest)
-    return np.where(away, bits + step_out, bits - step_in).view(dtype)
+    return np.asarray(np.where(away, bits + step_out, bits - step_in)).view(dtype)
 
 
 def multiply_add(a: Array, b: Array, c: Array) -> Array:
@@ -84,7 +86,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _quick_f64(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
-    """Splits the product exactly, and adds the small terms rounding to odd. Extremes are in doubt."""
+    """Splits the product exactly, and rounds the small terms to odd. Extremes are in doubt."""
     (a1, a0), (b1, b0), product = _halves(a), _halves(b), a * b
     error = a0 * b0 - (((product - a1 * b1) - a0 * b1) - a1 * b0)
     head, tail = _two_sum(c, product)

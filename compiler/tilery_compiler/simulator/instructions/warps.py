@@ -174,7 +174,7 @@ def _elect() -> Meaning:
         write_lane, write_chosen = operands.writer(lane, "b32"), operands.writer(is_chosen, "pred")
 
         def run(machine: Machine, named: Reader) -> None:
-            lanes = named(machine) & _ballot(machine.mask)
+            lanes: Array = named(machine) & _ballot(machine.mask)
             leader = np.bitwise_count((lanes & -lanes) - 1).astype(np.uint32)
             write_lane(machine, leader)
             write_chosen(machine, leader == machine.all_threads % WARP)

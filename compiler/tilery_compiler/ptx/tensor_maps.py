@@ -1,0 +1,78 @@
+"""Tensor maps: the 128 bytes that tell the copy engine about an array and the boxes cut from it.
+
+A manifest holds a recipe for each, which a launch completes with its arguments:
+
+    {"base": 0, "sizes": ["3", "2"], "strides": ["4"], "box": [64, 128], "swizzle": 128}
+
+Axes go from the innermost, whose stride is 1 and is left out. `base` is the place of a pointer
+parameter. A size or a stride counts elements: it is a number, or as text a parameter's place.
+No map can be empty, so a size below 1 becomes 1: the kernel must then stay outside the array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tilery_compiler.backend import Argument, Memory
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.types import DTYPES, DType
+
+MAP_BYTES, MAP_ALIGNMENT = 128, 64
+
+
+class TensorMap(NamedTuple):
+    address: int
+    element: DType
+    sizes: tuple[int, ...]
+    #: In bytes, from the second axis on.
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    #: The bytes of a swizzled row: 32, 64 or 128, or else 0.
+    swizzle: int = 0
+    #: Whether elements outside the array are read as NaN, and not as 0.
+    pads_with_nan: bool = False
+
+    @classmethod
+    def from_recipe(
+        cls, recipe: Mapping[str, Any], parameters: Sequence[str], arguments: Sequence[Argument]
+    ) -> TensorMap:
+        def number(term: int | str) -> int:
+            value = arguments[int(term)] if isinstance(term, str) else term
+            assert not isinstance(value, Memory)
+            return int(value)
+
+        base = arguments[recipe["base"]]
+        assert isinstance(base, Memory)
+        element = DTYPES[parameters[recipe["base"]].removeprefix("*")]
+        made = cls(
+            base.address,
+            element,
+            tuple(max(1, number(size)) for size in recipe["sizes"]),
+            tuple(number(stride) * element.size for stride in recipe["strides"]),
+            tuple(recipe["box"]),
+            recipe.get("swizzle", 0),
+            recipe.get("pads_with_nan", False),
+        )
+        if reason := made.flaw():
+            message = f"argument {recipe['base'] + 1} cannot have a tensor descriptor: {reason}"
+            raise CallError("tensor-descriptor", message)
+        return made
+
+    def flaw(self) -> str | None:
+        """Which of the driver's rules it breaks, if any."""
+        row = self.box[0] * self.element.size
+        rules = {
+            "it needs 1 to 5 axes": 1 <= len(self.sizes) <= 5,
+            "its address is not a multiple of 16": self.address % 16 == 0,
+            "its sizes must be from 1 to 2**32": all(1 <= size <= 2**32 for size in self.sizes),
+            "its strides must be multiples of 16 bytes, from 0 and below 2**40": all(
+                stride % 16 == 0 and 0 <= stride < 2**40 for stride in self.strides
+            ),
+            "a box has 1 to 256 elements along each axis": all(1 <= n <= 256 for n in self.box),
+            "the rows of a box must be multiples of 16 bytes": row % 16 == 0,
+            "the rows of a box are wider than its swizzle": row <= (self.swizzle or row),
+            "only floats can be padded with NaN": not self.pads_with_nan
+            or (self.element.is_float and self.element.size > 1),
+        }
+        return next((reason for reason, holds in rules.items() if not holds), None)
