@@ -38,7 +38,7 @@ def digest(*parts: str | bytes) -> str:
 @cache
 def code_digest(package: Path = Path(__file__).parent) -> str:
     """Stands for all the code in a package's folder, by default the compiler's."""
-    files = []
+    files: list[Path] = []
     for folder, folders, names in os.walk(package):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         files += (Path(folder, n) for n in sorted(names) if n.endswith((".py", ".ll", ".lark")))

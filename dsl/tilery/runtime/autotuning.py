@@ -115,7 +115,7 @@ class _Trials:
 
     def save(self, names: Iterable[str]) -> None:
         for name in (name for name in names if name not in self.restorers):
-            if kind_of(self.arrays.get(name).__class__):
+            if name in self.arrays and kind_of(self.arrays[name].__class__):
                 kind, handle = opened(name, self.arrays[name])
                 if kind.layout(name, handle).writable:
                     self.restorers[name] = kind.snapshot(handle)
@@ -352,12 +352,14 @@ def autotune(
     configs: Sequence[Config],
     key: Sequence[str],
     prune_configs_by: Mapping[str, Any] | None = None,
-    *args: Any,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
     **settings: Any,
 ) -> Callable[[Any], Autotuner]:
     """Decorates a kernel. The other arguments are those of `Autotuner`."""
+    settings["prune_configs_by"] = prune_configs_by
     return lambda fn: Autotuner(
-        fn, fn.arg_names, configs, key, *args, prune_configs_by=prune_configs_by, **settings
+        fn, fn.arg_names, configs, key, reset_to_zero, restore_value, **settings
     )
 
 

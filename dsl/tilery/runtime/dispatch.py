@@ -95,7 +95,7 @@ class Dispatcher:
             elif name in self._unread:
                 part = facts(value, divisible)
             else:
-                # The tuple keeps an exact integer apart from the facts that older plans have for it.
+                # The tuple keeps an exact integer apart from the facts that older plans have.
                 part = (value,) if cls is int else identity(value)
             kinds.append(kind)
             handles.append(value)

@@ -56,7 +56,7 @@ class Watch:
                 now, then = read.read(), read.value
             except Exception:  # Lowering again will show the user why.
                 return read.name
-            is_same = now is then or (now.__class__ is constexpr and now.value is then)  # type: ignore[attr-defined]
+            is_same = now is then or (now.__class__ is constexpr and now.value is then)
             if not (is_same or read.is_current()):
                 return read.name
         return None

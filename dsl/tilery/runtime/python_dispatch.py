@@ -64,7 +64,7 @@ class PythonDispatcher(Dispatcher):
         leaves: dict[str, Any] = {}
         forms = [
             unpack(name, value, leaves)
-            if name in self._scalars and _has_parts(type(value))
+            if name in self._scalars and _has_parts(value.__class__)
             else value
             for name, value in zip(names, values, strict=True)
         ]

@@ -18,10 +18,12 @@ from tilery.runtime.values import MAX_SIZE, as_constant, divisor_of, is_one
 from tilery.runtime.variants import Variants
 from tilery_compiler.backend import Grid, Options
 from tilery_compiler.ir.core import Number, Promise
-from tilery_compiler.ir.types import I64, Pointer
+from tilery_compiler.ir.types import I64, DType, Pointer
 
 _ANY = Promise()
 _ONE = Promise(low=1, high=1)
+#: Code that is specialised on divisors also learns which integers can be 32-bit indices.
+_LARGEST_INDEX = 2**31 - 1
 
 
 class Specializer:
@@ -89,7 +91,8 @@ class Specializer:
         return Shaped(pointer, tuple(sizes), tuple(strides))
 
     def _size(self, size: int) -> Runtime:
-        return self._integer(size, Promise(self._divisor("", size), 0, MAX_SIZE))
+        high = _LARGEST_INDEX if self._is_index(size) else MAX_SIZE
+        return self._integer(size, Promise(self._divisor("", size), 0, high))
 
     def _integer(self, value: int, promise: Promise) -> Runtime:
         self._arguments.append(value)
@@ -105,12 +108,21 @@ class Specializer:
             value = scope[parameter.name]
         self._arguments.append(convert(value))
         may_be_stride = self._has_raw_pointers and dtype.is_integer
-        return Runtime(dtype, self._promise(parameter.name, value) if may_be_stride else _ANY)
+        return Runtime(
+            dtype, self._promise(parameter.name, value, dtype) if may_be_stride else _ANY
+        )
 
-    def _promise(self, name: str, value: object) -> Promise:
+    def _promise(self, name: str, value: object, dtype: DType = I64) -> Promise:
         if not self._specializes(name):
             return _ANY
-        return _ONE if is_one(value) else Promise(self._divisor(name, value))
+        if is_one(value):
+            return _ONE
+        if self._is_index(value):
+            return Promise(self._divisor(name, value), 0, min(_LARGEST_INDEX, dtype.limits[1]))
+        return Promise(self._divisor(name, value))
+
+    def _is_index(self, value: object) -> bool:
+        return self._uses_divisibility and type(value) is int and 0 <= value <= _LARGEST_INDEX
 
     def _specializes(self, name: str) -> bool:
         return root_of(name) not in self._variants.policy.unspecialized

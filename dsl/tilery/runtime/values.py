@@ -96,7 +96,9 @@ def facts(value: Any, with_divisors: bool) -> Hashable:
     """All that a plan may know about a scalar that no expression reads."""
     cls = value.__class__
     if cls is int and -(2**31) <= value < 2**31:
-        return -1 if value == 1 else divisor_of(value) if with_divisors else 1
+        if value == 1 or not with_divisors:
+            return 2 if value == 1 else 1
+        return -divisor_of(value) if value < 0 else divisor_of(value)
     if cls is float:
         return 0
     if not is_scalar(value):

@@ -200,6 +200,7 @@ def _facts_of(name: str, entry: Any) -> Iterator[tuple[str, str]]:
                 yield from _facts_of(f"{name}[{place}]", part)
         case Runtime(element, Promise(multiple_of, low, high, distinct)):
             notes = [f"equal to {low}"] if low is not None and low == high else []
+            notes += [f"from {low} to {high}"] if low is not None and low != high else []
             notes += [f"a multiple of {multiple_of}"] if multiple_of > 1 else []
             notes += ["may overlap"] if element.kind == "pointer" and not distinct else []
             yield name, f"{element} ({', '.join(notes)})" if notes else str(element)

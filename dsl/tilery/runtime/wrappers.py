@@ -48,7 +48,9 @@ class _Retyped(ArrayKind):
     def as_numpy(self, handle: Any) -> Array:
         dtype, kind, base = handle
         array: Array = kind.as_numpy(base)
-        return (array if array.itemsize == dtype.size else array.reshape(-1)).view(dtype.numpy)
+        array = array if array.itemsize == dtype.size else array.reshape(-1)
+        retyped: Array = array.view(dtype.numpy)
+        return retyped
 
     def allocation(self, handle: Any) -> tuple[int, int]:
         bounds: tuple[int, int] = handle[1].allocation(handle[2])

@@ -33,7 +33,7 @@ def kernels(tmp_path_factory):
 def test_grids(kernels, grid):
     x = np.arange(21.0).reshape(3, 7)
     y = np.zeros_like(x)
-    assert kernels.k[grid](x, y, BLOCK=4, num_warps=4) is None
+    assert kernels.k[grid](x, y, BLOCK=4, num_warps=4).name == "k"
     assert_array_equal(y, x)
 
 
