@@ -1,6 +1,8 @@
 """The built-in functions and types of kernels: `import tilery.language as tl`."""
 
+import importlib
 from builtins import slice, tuple
+from typing import TYPE_CHECKING
 
 from tilery.language.atomics import (
     atomic_add,
@@ -275,3 +277,14 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+#: Modules that are imported on first use, and Triton's older name for one of them.
+_MODULES = {name: name for name in ("core", "extra", "standard", "target_info")}
+_MODULES["libdevice"] = "extra.libdevice"
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{_MODULES[name]}")

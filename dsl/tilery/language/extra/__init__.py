@@ -1,5 +1,5 @@
 """Functions beyond the core language, under the module names that Triton gives them."""
 
-from tilery.language.extra import libdevice
+from tilery.language.extra import cuda, libdevice
 
-__all__ = ["libdevice"]
+__all__ = ["cuda", "libdevice"]

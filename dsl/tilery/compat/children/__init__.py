@@ -1,0 +1,1 @@
+"""A folder for PYTHONPATH, with which `import triton` gives Tilery in any process."""
