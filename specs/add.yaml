@@ -5,11 +5,9 @@ source: add.tile
 types:
   T: [f32, f16, bf16, f64, i32, i64]
 launch:
-  grid:
-    - cdiv(N, BLOCK)
-  constants: {BLOCK: 1024}
-  cpu:
-    constants: {BLOCK: 16384}
+  heuristic:
+    kind: pointwise
+    blocks: {BLOCK: N}
 test:
   reference: numpy:add
   cases:

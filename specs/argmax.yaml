@@ -7,10 +7,11 @@ types:
 require:
   - N > 0
 launch:
-  grid:
-    - M
-  constants:
-    BLOCK: min(next_power_of_2(N), 2048)
+  heuristic:
+    kind: reduction
+    hint: inner
+    batch: M
+    reduce: {BLOCK: N}
 test:
   reference: references.py:argmax
   cases:

@@ -9,13 +9,12 @@ types:
 require:
   - H == G or (G > 0 and H % G == 0)
 launch:
-  grid:
-    - cdiv(S, BM)
-    - H
-    - B
-  constants: {BM: 64, BN: 64}
-  cpu:
-    constants: {BM: 128, BN: 128}
+  heuristic:
+    kind: template
+    blocks: {BM: S}
+    reduce: {BN: L}
+    batch: [H, B]
+    width: D + E
 test:
   reference: references.py:attention
   cases:

@@ -10,25 +10,19 @@ params:
 steps:
   - kernel: sum_bands
     launch:
-      grid:
-        - cdiv(N, BN)
-        - P
-      constants:
-        BM: 16
-        BN: min(next_power_of_2(N), 128)
-        P: min(cdiv(M, 8 * BM), 128)
-      cpu:
-        constants:
-          BM: 8
-          BN: min(next_power_of_2(N), 4096)
-          P: min(cdiv(M, 8 * BM), 32)
+      heuristic:
+        kind: reduction
+        hint: outer
+        blocks: {BN: N}
+        reduce: {BM: M}
+        splits: P
   - kernel: sum_parts
     launch:
-      grid:
-        - cdiv(N, BN)
-      constants: {BM: 16, BN: 64}
-      cpu:
-        constants: {BM: 8, BN: 1024}
+      heuristic:
+        kind: reduction
+        hint: tiny_outer
+        blocks: {BN: N}
+        reduce: {BM: P}
 test:
   reference: references.py:column_sum
   cases:

@@ -10,14 +10,18 @@ require:
   - stride > 0 and dilation > 0 and padding >= 0
   - R > 0 and S > 0
 launch:
+  heuristic:
+    kind: template
+    blocks: {BF: F, BQ: Q}
+    reduce: {BC: C}
+    batch: [B, P]
   grid:
     - B * P
     - cdiv(Q, BQ)
     - cdiv(F, BF)
-  constants: {BF: 64, BQ: 32, BC: 32}
   cpu:
+    # Images often have three channels, and short rows.
     constants:
-      BF: min(next_power_of_2(F), 128)
       BQ: min(next_power_of_2(Q), 128)
       BC: min(next_power_of_2(C), 128)
 test:

@@ -6,10 +6,11 @@ types:
   T: [f32, f16, bf16]
   I: [i64, i32]
 launch:
-  grid:
-    - M
-  constants:
-    BLOCK: min(next_power_of_2(N), 4096)
+  heuristic:
+    kind: reduction
+    hint: inner
+    batch: M
+    reduce: {BLOCK: N}
 test:
   reference: references.py:cross_entropy
   cases:

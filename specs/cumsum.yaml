@@ -10,20 +10,21 @@ params:
 steps:
   - kernel: total_chunks
     launch:
+      heuristic:
+        kind: split_scan
+        batch: M
+        reduce: {BLOCK: N}
+        splits: CHUNKS
       grid: [M, P]
       constants:
         A: where(T == f16 or T == bf16, f32, T)
-        BLOCK: min(next_power_of_2(N), 2048)
-        # Rows are split only if they are long, and too few to fill the device.
-        P: max(min(N // (4 * BLOCK), PROGRAMS // M) - 1, 0)
-        PROGRAMS: 512
-      cpu:
-        constants: {PROGRAMS: 16}
+        P: CHUNKS - 1
   - kernel: scan_chunks
     launch:
-      grid: [M, P + 1]
-      constants:
-        BLOCK: min(next_power_of_2(N), 2048)
+      heuristic:
+        kind: split_scan
+        batch: [M, P + 1]
+        reduce: {BLOCK: N}
 test:
   reference: references.py:cumsum
   cases:

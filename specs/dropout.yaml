@@ -7,11 +7,9 @@ types:
 require:
   - 0 <= p <= 1
 launch:
-  grid:
-    - cdiv(N, BLOCK)
-  constants: {BLOCK: 1024}
-  cpu:
-    constants: {BLOCK: 4096}
+  heuristic:
+    kind: pointwise
+    blocks: {BLOCK: N}
 test:
   reference: references.py:dropout
   cases:

@@ -6,15 +6,9 @@ types:
   T: [f32, f16, bf16]
   I: [i64, i32]
 launch:
-  grid:
-    - cdiv(M, BM)
-    - cdiv(D, BD)
-  constants:
-    TILE: 1024
-    BD: min(next_power_of_2(D), TILE)
-    BM: TILE // BD
-  cpu:
-    constants: {TILE: 8192}
+  heuristic:
+    kind: pointwise
+    blocks: {BM: M, BD: D}
 test:
   reference: references.py:embedding
   cases:

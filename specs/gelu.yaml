@@ -5,11 +5,9 @@ source: gelu.tile
 types:
   T: [f32, f16, bf16]
 launch:
-  grid:
-    - cdiv(N, BLOCK)
-  constants: {BLOCK: 1024}
-  cpu:
-    constants: {BLOCK: 8192}
+  heuristic:
+    kind: pointwise
+    blocks: {BLOCK: N}
 test:
   reference: references.py:gelu
   cases:

@@ -10,19 +10,22 @@ params:
 steps:
   - kernel: count_parts
     launch:
+      heuristic:
+        kind: reduction
+        reduce: {BLOCK: N}
+        splits: SPLITS
       grid: [P]
       constants:
-        BLOCK: 1024
         # No more rows than the elements pay for.
-        P: min(cdiv(N, max(BLOCK, BINS)), PROGRAMS)
-        PROGRAMS: 256
-      cpu:
-        constants: {BLOCK: 4096, PROGRAMS: 32}
+        P: min(cdiv(N, max(BINS, 1)), SPLITS)
   - kernel: add_parts
     launch:
-      grid:
-        - cdiv(BINS, BLOCK)
-      constants: {BLOCK: 256}
+      heuristic:
+        kind: pointwise
+        one_per_thread: true
+        blocks: {BLOCK: BINS}
+      cpu:
+        constants: {BLOCK: 256}
 test:
   reference: references.py:histogram
   cases:

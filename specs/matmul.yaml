@@ -5,12 +5,10 @@ source: matmul.tile
 types:
   T: [f32, f16, bf16]
 launch:
-  grid:
-    - cdiv(M, BM)
-    - cdiv(N, BN)
-  constants: {BM: 64, BN: 64, BK: 32}
-  cpu:
-    constants: {BM: 256, BN: 256, BK: 128}
+  heuristic:
+    kind: template
+    blocks: {BM: M, BN: N}
+    reduce: {BK: K}
 test:
   reference: numpy:matmul
   cases:

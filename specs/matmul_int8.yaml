@@ -3,12 +3,10 @@ name: matmul_int8
 doc: The exact product of int8 matrices, as int32. Leading axes of `a` count as rows.
 source: matmul_int8.tile
 launch:
-  grid:
-    - cdiv(M, BM)
-    - cdiv(N, BN)
-  constants: {BM: 64, BN: 64, BK: 64}
-  cpu:
-    constants: {BM: 256, BN: 256, BK: 128}
+  heuristic:
+    kind: template
+    blocks: {BM: M, BN: N}
+    reduce: {BK: K}
 test:
   reference: references.py:matmul_int8
   cases:

@@ -13,6 +13,13 @@ require:
 launch:
   grid: [B, G]
   constants: {R: H // G, BN: 64}
+  tune:
+    key: [H // G, D, S]
+    space: {BN: [16, 32, 64, 128, 256], num_warps: [2, 4, 8]}
+  cpu:
+    tune:
+      key: [H // G, D, S]
+      space: {BN: [16, 32, 64, 128, 256]}
 test:
   reference: references.py:paged_attention
   cases:

@@ -5,10 +5,11 @@ source: rms_norm.tile
 types:
   T: [f32, f16, bf16]
 launch:
-  grid:
-    - M
-  constants:
-    BLOCK: min(next_power_of_2(N), 4096)
+  heuristic:
+    kind: reduction
+    hint: inner
+    batch: M
+    reduce: {BLOCK: N}
 test:
   reference: references.py:rms_norm
   cases:

@@ -10,13 +10,11 @@ types:
 require:
   - D % 2 == 0
 launch:
-  grid:
-    - cdiv(S, BLOCK)
-    - H
-    - B
-  constants: {BLOCK: 16}
-  cpu:
-    constants: {BLOCK: 64}
+  heuristic:
+    kind: pointwise
+    blocks: {BLOCK: S}
+    batch: [H, B]
+    width: D
 test:
   reference: references.py:rope
   cases:

@@ -5,14 +5,11 @@ source: row_sum.tile
 types:
   T: [f32, f16, bf16]
 launch:
-  grid:
-    - cdiv(M, BM)
-  constants:
-    TILE: 2048
-    BN: min(next_power_of_2(N), TILE)
-    BM: TILE // BN
-  cpu:
-    constants: {TILE: 8192}
+  heuristic:
+    kind: reduction
+    hint: inner
+    blocks: {BM: M}
+    reduce: {BN: N}
 test:
   reference: references.py:row_sum
   cases:

@@ -2,13 +2,15 @@ version: 1
 name: softmax
 doc: Softmax over the last axis, of any length, computed in float32.
 source: softmax.tile
+backward: softmax_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:
-  grid:
-    - M
-  constants:
-    BLOCK: min(next_power_of_2(N), 8192)
+  heuristic:
+    kind: persistent_reduction
+    hint: or_loop
+    batch: M
+    reduce: {BLOCK: N}
 test:
   reference: references.py:softmax
   cases:

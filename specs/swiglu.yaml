@@ -5,15 +5,9 @@ source: swiglu.tile
 types:
   T: [f32, f16, bf16]
 launch:
-  grid:
-    - cdiv(M, BM)
-    - cdiv(N, BN)
-  constants:
-    TILE: 1024
-    BN: min(next_power_of_2(N), TILE)
-    BM: TILE // BN
-  cpu:
-    constants: {TILE: 8192}
+  heuristic:
+    kind: pointwise
+    blocks: {BM: M, BN: N}
 test:
   reference: references.py:swiglu
   cases:

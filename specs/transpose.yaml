@@ -5,12 +5,14 @@ source: transpose.tile
 types:
   T: [f32, f16, bf16, f64, i8, u8, i32, i64]
 launch:
+  heuristic:
+    kind: pointwise
+    hint: square
+    blocks: {BM: M, BN: N}
+    batch: B
   grid:
     - B * cdiv(M, BM)
     - cdiv(N, BN)
-  constants: {BM: 32, BN: 32}
-  cpu:
-    constants: {BM: 128, BN: 128}
 test:
   reference: numpy:matrix_transpose
   cases:

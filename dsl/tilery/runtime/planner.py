@@ -17,10 +17,10 @@ from tilery.runtime.inspection import Inspected
 from tilery.runtime.layout import Layout
 from tilery.runtime.options import as_options
 from tilery.runtime.plan import Allocation, Copy, Fill, Plan, PlannedLaunch
-from tilery.runtime.scope import Scalar, View
+from tilery.runtime.scope import Scalar, Scope, View
 from tilery.runtime.specializer import Specializer
 from tilery.runtime.targets import checks, device_of
-from tilery.runtime.tuned import with_tuning
+from tilery.runtime.tuned import fitted, with_tuning
 from tilery.runtime.values import as_grid, scalar_converter, shown
 from tilery.runtime.variants import Variants
 from tilery.specfile.model import Launch, Spec, Step, is_array, names_in
@@ -33,7 +33,7 @@ def plan_call(
     spec: Spec, variants: Mapping[AnyKernel, Variants], target: str, given: Mapping[str, Any]
 ) -> Plan:
     """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values."""
-    spec = with_tuning(spec, target, given)
+    spec = with_tuning(fitted(spec, target), target, given)
     packed: frozenset[str] = frozenset()
     while True:
         try:
@@ -78,7 +78,7 @@ class _Planner:
         op.scope.define_all(spec.constants(self._device))
         op.settle()
         for condition in spec.require:
-            self._require(condition)
+            self._require(condition, op.scope)
 
         views = {parameter.name: op.scope[parameter.name] for parameter in arrays}
         if spec.signature is not spec.steps[0].kernel.signature:
@@ -89,9 +89,9 @@ class _Planner:
                 self._plan_step(step)
         self._finish(op, views)
 
-    def _require(self, condition: Expression) -> None:
-        if not condition.evaluate(self._scope):
-            values = ", ".join(f"{name} = {shown(self._scope[name])}" for name in condition.names)
+    def _require(self, condition: Expression, scope: Scope) -> None:
+        if not condition.evaluate(scope):
+            values = ", ".join(f"{name} = {shown(scope[name])}" for name in condition.names)
             message = f"`{self._spec.name}` requires `{condition}`" + (values and f", but {values}")
             raise CallError("requirement", message, condition.span)
 
@@ -157,6 +157,8 @@ class _Planner:
         binding = Binding(kernel.name, kernel.signature, sources, {})
         strides_passed = self._define_step_names(step, binding)
         binding.settle()
+        for condition in launch.require:
+            self._require(condition, binding.scope)
 
         views = {parameter.name: binding.scope[parameter.name] for parameter in arrays}
         specializer = Specializer(binding, views, self._variants[kernel], self._target)

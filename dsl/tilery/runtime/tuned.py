@@ -1,4 +1,4 @@
-"""Gives a call the settings that `tilery tune` found for it. Nothing here measures."""
+"""Gives a call the settings that heuristics advise and `tilery tune` found. Nothing measures."""
 
 from __future__ import annotations
 
@@ -9,17 +9,19 @@ from tilery.runtime.binding import Binding
 from tilery.runtime.scope import Scope
 from tilery.runtime.targets import device_of
 from tilery.specfile.model import Spec, Tune, is_array
+from tilery.tiling.devices import DeviceProperties
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.driver import backend_for
 
 
 def model_of(target: str) -> str:
     """The name under which a target's tuning is kept, such as `cpu-znver3` or `cuda-sm_90`."""
-    device, model = device_of(target), target.partition(":")[2]
-    if not model:
-        backend: Any = backend_for(device)
-        model = backend.machine.processor.cpu if device == "cpu" else backend.identity.split()[0]
-    return f"{device}-{model}"
+    device = DeviceProperties.of(target)
+    return f"{device.kind}-{device.model}"
+
+
+def fitted(spec: Spec, target: str) -> Spec:
+    """The spec with its heuristics' choices for the device that `target` stands for."""
+    return spec.fitted(DeviceProperties.of(target)) if spec.advised_names else spec
 
 
 def key_of(tune: Tune, scope: Mapping[str, Any]) -> dict[str, object]:

@@ -91,6 +91,9 @@ def _check_launch(
     launch, signature = step.launches[device], step.kernel.signature
     declared = [*names_in(spec.signature), *names_in(signature)]
     known = [*declared, *arrays, *launch.constants]
+    if launch.advised and (findings := list(_check_heuristic(spec, step, node, launch, known))):
+        yield from findings
+        return
     yield from _check_names([*launch.grid, *launch.options.values()], known)
     for found in _check_names(launch.constants.values(), known):
         quoted = "text needs two pairs of quotes, as in '\"relu\"'"
@@ -101,7 +104,7 @@ def _check_launch(
     override = Node(node.entries(device), node.span)
     constants = node.entries("constants") | override.entries("constants")
     yield from _check_constants(spec, step, launch, constants, declared)
-    if launch.tune:
+    if launch.tune and not (launch.advised and launch.advised.tunes):
         tune = override.get("tune") or node.value["tune"]
         tunable = [p.name for p in signature.parameters if p.kind == "const"]
         tunable = [
@@ -111,6 +114,48 @@ def _check_launch(
         yield from _check_names((v for values in launch.tune.space.values() for v in values), known)
         settled = [*names_in(spec.signature), *spec.constants(device)]
         yield from _check_names(launch.tune.key, (n for n in settled if n not in launch.tune.space))
+
+
+def _check_heuristic(
+    spec: Spec, step: Step, node: Node, launch: Launch, known: list[str]
+) -> Findings:
+    assert launch.advised
+    heuristic, entry = launch.advised.heuristic, node.value["heuristic"]
+    chosen = entry.entries("blocks") | entry.entries("reduce")
+    own = {*chosen, heuristic.splits}
+    yield from _check_names(heuristic.sizes, (name for name in known if name not in own))
+    constants = [p.name for p in step.kernel.parameters if p.kind == "const"]
+    yield from _check_keys(chosen, [n for n in constants if n not in step.bind], "constant")
+    if (splits := heuristic.splits) and (
+        splits in _given_sizes(step) or _takes_array(step, splits)
+    ):
+        message = f"`{splits}` comes with the arguments, so it cannot count the splits"
+        yield Diagnostic("spec-constant", message, entry.value["splits"].span)
+    if len(launch.grid) > 3:
+        message = f"the heuristic needs a grid of {len(launch.grid)} axes, and the limit is 3"
+        hint = "give a `grid` that merges some of them"
+        yield Diagnostic("spec-heuristic", message, heuristic.span, help=hint)
+    shaped = spec.signature.parameters if len(spec.steps) == 1 else ()
+    for axis in (axis for parameter in shaped for axis in parameter.shape):
+        names = axis.expression.names if axis.expression else [str(axis.name)]
+        if name := next((n for n in names if _depends(n, launch.advised.names, launch)), None):
+            message = f"the op's shapes use `{name}`, so they would differ from device to device"
+            hint = "give it a value under `constants`, or make the array scratch between `steps`"
+            yield Diagnostic("spec-heuristic", message, axis.span, help=hint)
+
+
+def _depends(name: str, sources: Collection[str], launch: Launch) -> bool:
+    pending, seen = [name], set()
+    while pending:
+        if (name := pending.pop()) not in seen:
+            seen.add(name)
+            pending += launch.constants[name].names if name in launch.constants else ()
+    return not seen.isdisjoint(sources)
+
+
+def _given_sizes(step: Step) -> set[str | None]:
+    inputs = [p for p in step.kernel.parameters if p.access != "out" and not p.optional]
+    return {axis.name for parameter in inputs for axis in parameter.shape}
 
 
 def _no_guess(found: Diagnostic) -> bool:
@@ -131,10 +176,8 @@ def _check_constants(
         if other.tune:
             formulas += (*other.tune.key, *chain(*other.tune.space.values()))
     used = {name for formula in formulas for name in formula.names}
-    inputs = [p for p in step.kernel.parameters if p.access != "out" and not p.optional]
-    given = {axis.name for parameter in inputs for axis in parameter.shape}
     for name, node in nodes.items():
-        if name in given or _takes_array(step, name):
+        if name in _given_sizes(step) or _takes_array(step, name):
             message = f"`{name}` comes with the arguments, so it cannot be a constant"
             yield Diagnostic("spec-constant", message, node.key)
         elif name not in declared and name not in used:
@@ -145,7 +188,8 @@ def _check_constants(
     except CycleError as error:
         circle = error.args[1]
         message = f"constants are defined in a circle: {' -> '.join(reversed(circle))}"
-        yield Diagnostic("spec-circle", message, nodes[circle[0]].key)
+        stated = (nodes[name].key for name in circle if name in nodes)
+        yield Diagnostic("spec-circle", message, next(stated, launch.constants[circle[0]].span))
 
 
 def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:

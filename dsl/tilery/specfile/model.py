@@ -9,6 +9,8 @@ from typing import TypeAlias
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter, Signature
+from tilery.tiling.devices import DeviceProperties
+from tilery.tiling.heuristic import Heuristic
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import DType
 
@@ -39,11 +41,25 @@ class Winner:
 class Tune:
     key: tuple[Expression, ...]
     space: Mapping[str, tuple[Expression, ...]]
+    #: A candidate that fails one of these is not worth trying.
+    conditions: tuple[Expression, ...] = ()
 
     def settings_of(self, winner: Winner) -> Formulas:
         """Those of a winner's settings that the space offers."""
         offered = ((name, value) for name, values in self.space.items() for value in values)
         return {name: value for name, value in offered if winner.settings.get(name) == value.text}
+
+
+@dataclass(frozen=True)
+class Advised:
+    """The part of a launch that its spec leaves to a heuristic."""
+
+    heuristic: Heuristic
+    device: str
+    #: Of constants and options.
+    names: frozenset[str]
+    #: Whether the launch's `tune` is the heuristic's.
+    tunes: bool
 
 
 @dataclass(frozen=True)
@@ -54,6 +70,32 @@ class Launch:
     constants: Formulas = field(default_factory=dict)
     options: Formulas = field(default_factory=dict)
     tune: Tune | None = None
+    #: Conditions on the step's own names.
+    require: tuple[Expression, ...] = ()
+    #: Where some of the above came from.
+    advised: Advised | None = None
+
+    def with_settings(self, settings: Formulas) -> Launch:
+        """With other constants and options, which no heuristic will change."""
+        options = {name: value for name, value in settings.items() if name in OPTIONS}
+        constants = {name: value for name, value in settings.items() if name not in OPTIONS}
+        advised = self.advised and replace(self.advised, names=self.advised.names - {*settings})
+        return replace(
+            self,
+            constants={**self.constants, **constants},
+            options={**self.options, **options},
+            advised=advised,
+        )
+
+    def fitted(self, device: DeviceProperties) -> Launch:
+        """With what the heuristic advises for this device, where the spec leaves it the choice."""
+        if (advised := self.advised) is None or advised.device != device.kind:
+            return self
+        advice, tune = advised.heuristic.advice(device), self.tune
+        settings = {n: value for n, value in advice.settings.items() if n in advised.names}
+        if tune and advised.tunes:
+            tune = replace(tune, conditions=advice.conditions)
+        return replace(self.with_settings(settings), tune=tune, advised=advised)
 
 
 @dataclass(frozen=True)
@@ -136,7 +178,8 @@ class Spec:
             return ()
         launches = [launch for step in self.steps for launch in step.launches.values()]
         tuned = {name for launch in launches if launch.tune for name in launch.tune.space}
-        offered = set(names_in(self.signature)) - tuned - self.backward.launch_names
+        offered = set(names_in(self.signature)) - tuned - self.advised_names
+        offered -= self.backward.launch_names
         return tuple(name for name in names_in(self.backward.signature) if name in offered)
 
     def constants(self, device: str) -> Formulas:
@@ -155,15 +198,22 @@ class Spec:
     def with_settings(self, number: int, device: str, settings: Formulas) -> Spec:
         """With other constants and options for one of the steps."""
         steps = list(self.steps)
-        launch = steps[number].launches[device]
-        options = {name: value for name, value in settings.items() if name in OPTIONS}
-        constants = {name: value for name, value in settings.items() if name not in OPTIONS}
-        launch = replace(
-            launch,
-            constants={**launch.constants, **constants},
-            options={**launch.options, **options},
-        )
+        launch = steps[number].launches[device].with_settings(settings)
         steps[number] = replace(steps[number], launches={**steps[number].launches, device: launch})
+        return replace(self, steps=tuple(steps))
+
+    @property
+    def advised_names(self) -> set[str]:
+        """The constants and options that a heuristic chooses, on any device."""
+        launches = (launch for step in self.steps for launch in step.launches.values())
+        return {name for launch in launches if launch.advised for name in launch.advised.names}
+
+    def fitted(self, device: DeviceProperties) -> Spec:
+        """A spec is read for a typical device of each kind. This one is for `device`."""
+        steps = (
+            replace(step, launches={n: x.fitted(device) for n, x in step.launches.items()})
+            for step in self.steps
+        )
         return replace(self, steps=tuple(steps))
 
 

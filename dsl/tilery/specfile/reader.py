@@ -19,11 +19,13 @@ from tilery.frontend.signature import Parameter, Signature, parse_parameter
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.specfile.document import Node, parse_document
+from tilery.specfile.heuristics import heuristic_findings, with_heuristic
 from tilery.specfile.meaning import meaning_findings
 from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing, Tune
 from tilery.specfile.origins import Origin
 from tilery.specfile.schema import check_structure
 from tilery.specfile.tuned import parse_tuning, tuning_sources
+from tilery.tiling.heuristic import Heuristic
 from tilery_compiler.diagnostics import Diagnostic, Span, SpecError, TileryError, did_you_mean
 from tilery_compiler.ir.types import DType
 
@@ -108,6 +110,10 @@ class SpecReader:
             return None
         has_params = root.get("params") is not None
         signature = Signature(parameters, SpecError) if has_params else steps[0].kernel.signature
+        nodes = (node.value["launch"].get("heuristic") for node in root.listed("steps") or [root])
+        found = [self._advised(s, node, signature) for s, node in zip(steps, nodes, strict=True)]
+        if len(steps := tuple(filter(None, found))) < len(found):
+            return None
         types = {
             name: tuple(DTYPES_BY_NAME[node.value] for node in root.value["types"].listed(name))
             for name in root.entries("types")
@@ -153,6 +159,27 @@ class SpecReader:
             self._formulas({name: settings[name] for name in OPTIONS if name in settings}),
             self._tune(settings["tune"]) if "tune" in settings else None,
         )
+
+    def _advised(self, step: Step, node: Node | None, op: Signature) -> Step | None:
+        if node is None:
+            return step
+        if findings := list(heuristic_findings(node)):
+            self._report(findings)
+            return None
+        plain = ("kind", "hint", "splits", "one_per_thread")
+        known = len(self.errors)
+        heuristic = Heuristic(
+            span=node.key or node.span,
+            blocks=self._formulas(node.entries("blocks")),
+            reduce=self._formulas(node.entries("reduce")),
+            batch=tuple(map(self._expression, node.listed("batch"))),
+            width=self._expression(width) if (width := node.get("width")) else None,
+            **{key: node.value[key].value for key in plain if key in node.value},
+        )
+        if len(self.errors) > known:
+            return None
+        launches = {d: with_heuristic(x, heuristic, d, op) for d, x in step.launches.items()}
+        return replace(step, launches=launches)
 
     def _tune(self, node: Node) -> Tune:
         space = node.value["space"]

@@ -6,15 +6,18 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from tilery.frontend.expressions import Expression
 from tilery.runtime import targets
 from tilery.runtime.reference import Reference, compare
 from tilery.runtime.samples import Sample
-from tilery.runtime.tuned import key_of
+from tilery.runtime.scope import Scope
+from tilery.runtime.tuned import fitted, key_of
 from tilery.specfile.model import Formulas, Spec, Winner
 from tilery.tuning.timing import Prepare, op_call, timed
 from tilery_compiler.diagnostics import CallError, SpecError, TileryError
@@ -53,6 +56,7 @@ class Search:
     trials: list[Trial] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.spec = fitted(self.spec, self.target)
         self._device = targets.device_of(self.target)
         tune = self.spec.steps[self.step].launches[self._device].tune
         assert tune
@@ -63,18 +67,49 @@ class Search:
             raise SpecError("limit", message, next(iter(tune.space.values()))[0].span)
         rng = np.random.default_rng(0)
         choices = list(itertools.product(*tune.space.values()))
-        self._untried = [
+        candidates = [
             dict(zip(tune.space, choices[i], strict=True)) for i in rng.permutation(count)
         ]
-        self.count = count + 1
-        # The first candidate fills in, should the spec have no values of its own.
+        # A candidate fills in, should the spec have no values of its own.
+        launch = self.spec.steps[self.step].launches[self._device]
+        absent = {n: value for n, value in candidates[0].items() if n not in launch.constants}
         case = {name: value for name, value in self.case.items() if name not in tune.space}
-        self.sample = Sample(self._with(self._untried[0]), self._device, self.given, case)
+        self.sample = Sample(self._with(absent), self._device, self.given, case)
+        self._untried = list(filter(self._is_worth_trying, candidates))
+        self.count = len(self._untried) + 1
         self._arrays = self.sample.make_arrays(rng)
         self._expected: Mapping[str, Array] | None = None
 
     def _with(self, settings: Formulas) -> Spec:
         return self.spec.with_settings(self.step, self._device, settings)
+
+    def _scope(self, settings: Formulas) -> Scope:
+        """The step's names, as far as the op and the constants up to this step give them."""
+        scope = Scope()
+        scope.define_all(settings)
+        for step in self.spec.steps[self.step :: -1]:
+            launch = step.launches[self._device]
+            formulas = {**launch.constants, **launch.options}
+            scope.define_all({n: f for n, f in formulas.items() if n not in self.sample.values})
+        scope.inherit(self.sample.scope)
+        return scope
+
+    def _is_worth_trying(self, settings: Formulas) -> bool:
+        scope = self._scope(settings)
+        for condition in (*self.spec.require, *self._tune.conditions):
+            # One that needs more than this scope has is left to the call.
+            with suppress(CallError):
+                if not condition.evaluate(scope):
+                    return False
+        return True
+
+    def values_of(self, trial: Trial) -> dict[str, object]:
+        """What the names of the space come to, where that can be told."""
+        scope, values = self._scope(trial.settings), {}
+        for name in (name for name in self._tune.space if name in scope):
+            with suppress(CallError):
+                values[name] = scope[name]
+        return values
 
     def entry(self, settings: Formulas) -> Winner:
         scope = self.sample.scope
@@ -102,10 +137,14 @@ class Search:
 
     def _next(self) -> Formulas:
         """The candidate closest to the best so far: time may not last for all of them."""
-        best = next((trial.settings for trial in self._ranking() if trial.settings), None)
-        own = self.spec.steps[self.step].launches[self._device].constants
-        texts = {name: value.text for name, value in (best or own).items()}
-        distances = [sum(v.text != texts.get(n) for n, v in c.items()) for c in self._untried]
+        best = self.values_of((self._ranking() or self.trials)[0])
+        scope = self._scope({})
+        apart = {
+            value: _distance(value, best.get(name), scope)
+            for name, values in self._tune.space.items()
+            for value in values
+        }
+        distances = [sum(apart[value] for value in each.values()) for each in self._untried]
         return self._untried.pop(distances.index(min(distances)))
 
     def _try(self, settings: Formulas) -> Trial:
@@ -144,6 +183,17 @@ class Search:
             trial.seconds = min(times)
         best = min(finalists, key=lambda trial: trial.seconds)
         return best if best.seconds * _LEAST_GAIN < own.seconds else own
+
+
+def _distance(formula: Expression, other: object, scope: Scope) -> float:
+    """In doublings, between sizes; any other two values are equal or one apart."""
+    try:
+        value = formula.evaluate(scope)
+    except CallError:
+        return 1
+    if type(value) is int and type(other) is int and min(value, other) > 0:
+        return abs(math.log2(value / other))
+    return float(value != other)
 
 
 def _poison(array: Array) -> Array:

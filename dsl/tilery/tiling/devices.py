@@ -1,0 +1,107 @@
+"""What the heuristics know about a processor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceProperties:
+    """A CPU or a GPU. Sizes are in bytes, and what the other kind has is 0."""
+
+    kind: Literal["cpu", "cuda"]
+    #: The name under which tuning is kept, such as `znver3` or `sm_90`.
+    model: str
+
+    #: As many as a launch may use.
+    cores: int = 0
+    vector_bytes: int = 0
+    #: The data caches nearest to one core.
+    l1_bytes: int = 0
+    l2_bytes: int = 0
+
+    multiprocessors: int = 0
+    #: Such as 90.
+    capability: int = 0
+    registers_per_multiprocessor: int = 0
+    threads_per_multiprocessor: int = 0
+    warp_size: int = 0
+    #: The most that one program may have.
+    shared_bytes: int = 0
+
+    @staticmethod
+    def of(target: str) -> DeviceProperties:
+        """Those of this machine for `cpu` and `cuda`; of a typical one, if a model is named."""
+        return _properties_of(target)
+
+
+def _gpu(capability: int, multiprocessors: int, threads: int, shared: int) -> DeviceProperties:
+    return DeviceProperties(
+        kind="cuda",
+        model=f"sm_{capability}",
+        multiprocessors=multiprocessors,
+        capability=capability,
+        registers_per_multiprocessor=1 << 16,
+        threads_per_multiprocessor=threads,
+        warp_size=32,
+        shared_bytes=shared,
+    )
+
+
+#: What a spec is fitted to as it is read, which is the same on every machine.
+TYPICAL = {
+    "cpu": DeviceProperties(
+        kind="cpu",
+        model="x86-64-v3",
+        cores=8,
+        vector_bytes=32,
+        l1_bytes=32 << 10,
+        l2_bytes=512 << 10,
+    ),
+    "cuda": _gpu(80, 108, 2048, 163 << 10),
+}
+#: Multiprocessors and their threads in the A100, RTX 3090, RTX 4090 and H100 SXM.
+_BEST_KNOWN_GPUS = {80: (108, 2048), 86: (82, 1536), 89: (128, 1536), 90: (132, 2048)}
+
+
+@cache
+def _properties_of(target: str) -> DeviceProperties:
+    from tilery_compiler.checking import CHECKED
+    from tilery_compiler.driver import backend_for
+
+    target = target.removesuffix(CHECKED)
+    backend: Any = backend_for("cpu" if target == "interpreter" else target)
+    if chip := getattr(backend, "chip", None):
+        count, threads = _BEST_KNOWN_GPUS[max(c for c in _BEST_KNOWN_GPUS if c <= chip.capability)]
+        count = getattr(backend, "multiprocessors", None) or count
+        return _gpu(chip.capability, count, threads, chip.shared_bytes)
+    typical = replace(TYPICAL["cpu"], vector_bytes=4 * backend.machine.lanes)
+    if model := target.partition(":")[2]:
+        return replace(typical, model=model)
+
+    from tilery_compiler.cpu.pool import thread_count
+
+    caches = data_caches(Path("/sys/devices/system/cpu/cpu0/cache"))
+    return replace(
+        typical,
+        model=backend.machine.processor.cpu,
+        cores=thread_count(),
+        l1_bytes=caches.get(1) or typical.l1_bytes,
+        l2_bytes=caches.get(2) or typical.l2_bytes,
+    )
+
+
+def data_caches(folder: Path) -> dict[int, int]:
+    """Sizes by level, as far as Linux describes them in `folder`."""
+    sizes = {}
+    for entry in folder.glob("index*"):
+        try:
+            kind, level, size = ((entry / n).read_text().strip() for n in ("type", "level", "size"))
+            if kind != "Instruction":
+                sizes[int(level)] = int(size.removesuffix("K")) << 10
+        except (OSError, ValueError):
+            continue
+    return sizes
