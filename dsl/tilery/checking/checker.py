@@ -13,7 +13,9 @@ from tilery.files import files_under
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.tile_file import TileKernel, load_tile_file
 from tilery.specfile.discovery import specs_under
+from tilery.specfile.document import parse_document
 from tilery.specfile.model import Spec
+from tilery.specfile.origins import Origin
 from tilery.specfile.reader import SpecReader
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
 
@@ -45,6 +47,7 @@ class _Checker:
         self.findings: dict[tuple[str, int, int, str, str], Diagnostic] = {}
         #: The kernels that have been looked at, by file and name.
         self._seen: set[tuple[str, str]] = set()
+        self._seen_specs: set[str] = set()
 
     def _add(self, findings: Iterable[Diagnostic], path: Path) -> None:
         for found in findings:
@@ -59,12 +62,21 @@ class _Checker:
         spec = reader.read(path)
         self._add((error.diagnostic for error in reader.errors), path)
         if spec:
-            self._seen.update(_identity(step.kernel) for step in spec.steps)
-            self._add(spec_lints(spec, path), path)
-            self._add(compile_spec(spec, self._targets), path)
+            self._check_op(spec, path)
         # Without a sound spec, its kernels can still be checked alone.
         for kernel in reader.kernels:
             self._check_kernel(kernel, path)
+
+    def _check_op(self, spec: Spec, path: Path) -> None:
+        if os.path.realpath(path) in self._seen_specs:
+            return
+        self._seen_specs.add(os.path.realpath(path))
+        self._seen.update(_identity(step.kernel) for step in spec.steps)
+        self._add(spec_lints(spec, path), path)
+        self._add(compile_spec(spec, self._targets), path)
+        if spec.backward:
+            named = parse_document(Origin().read(path)).value["backward"].value
+            self._check_op(spec.backward, path.parent / named.replace("\\", "/"))
 
     def check_tile_file(self, path: Path) -> None:
         try:

@@ -8,15 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tilery.frontend.nodes import text_at
 from tilery.frontend.tile_file import TileKernel
 from tilery.runtime.dry_run import plan_sample
 from tilery.runtime.plan import PlannedLaunch
-from tilery.runtime.samples import Sample
+from tilery.runtime.samples import Sample, backward_sample
 from tilery.runtime.targets import device_of
 from tilery.runtime.variants import Variants
-from tilery.specfile.model import Formulas, Spec
-from tilery_compiler.diagnostics import CompileError, Diagnostic, TileryError
+from tilery.specfile.model import Formulas, Spec, is_array
+from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
 from tilery_compiler.driver import backend_for
 from tilery_compiler.ir.types import F32, I32
 
@@ -44,6 +46,8 @@ class _Compiler:
         launches = [action for action in plan.actions if isinstance(action, PlannedLaunch)]
         for launch in launches:
             launch.variant().compilation.artifact(backend_for(target).loads)
+        if spec.backward:
+            _match_backward(spec, sample)
         made = (p.name for p in spec.signature.parameters if p.access == "out")
         slots = {name: view.slot for name, view in views.items()}
         slots |= {name: n for name, n in zip(made, plan.results, strict=True) if n is not None}
@@ -113,6 +117,22 @@ class _Compiler:
             hint = f"write it, or drop `{parameter.access}` if it is only read"
             message = f"nothing writes the output `{name}`"
             yield Diagnostic("unwritten-output", message, parameter.span, help=hint)
+
+
+def _match_backward(spec: Spec, sample: Sample) -> None:
+    """Raises if `backward` cannot take what this call hands on."""
+    arrays = {}
+    for parameter in filter(is_array, spec.signature.parameters):
+        if sample.scope[parameter.name] or parameter.access == "out" or not parameter.optional:
+            layout = sample.layout(parameter)
+            arrays[parameter.name] = np.broadcast_to(np.zeros((), layout.dtype.numpy), layout.shape)
+    outputs = {n: array for n, array in arrays.items() if spec.signature.by_name[n].access != "in"}
+    try:
+        backward_sample(spec, sample, arrays, outputs)
+    except CallError as error:
+        found = error.diagnostic
+        message = f"the backward op cannot take what `{spec.name}` hands on: {found.message}"
+        raise SpecError("spec-backward", message, found.span, labels=found.labels) from None
 
 
 def compile_spec(spec: Spec, targets: Sequence[str]) -> Iterator[Diagnostic]:

@@ -96,6 +96,8 @@ class _Tester:
             return False
         places = ", ".join(dict.fromkeys(["interpreter", *self.targets]))
         remark = "" if spec.test.reference else ", with no `test.reference` to check the results"
+        if spec.backward:
+            remark += f"; {outcome.gradients} checked `backward` by finite differences"
         passed, took = arguments.counted(outcome.passed, "trial"), time.monotonic() - start
         print(f"{name}: {passed} passed on {places} in {took:.1f} s{remark}", flush=True)
         return True
@@ -128,4 +130,4 @@ def _as_words(trial: Mapping[str, Any]) -> list[str]:
             return str(value).lower()
         return repr(value) if isinstance(value, str) and not value.isidentifier() else str(value)
 
-    return [f"{name}={text(value)}" for name, value in trial.items()]
+    return [f"{name}={text(value)}" for name, value in sorted(trial.items())]

@@ -149,21 +149,28 @@ def compare(
     return Comparison(float(errors.max(initial=0)), _fault(wrong, actual, expected))
 
 
+def relative_tolerance(spec: Spec, values: Mapping[str, Any], dtype: DType) -> float:
+    return _stated(spec.test.rtol, values, dtype, _USUAL_RTOL.get(dtype, 0))
+
+
+def _stated(
+    formulas: Mapping[DType | None, Any], values: Mapping[str, Any], dtype: DType, usual: float
+) -> float:
+    formula = formulas.get(dtype) or formulas.get(None)
+    tolerance = formula.evaluate(values) if formula else usual
+    if not isinstance(tolerance, int | float):
+        raise SpecError("spec-value", "a tolerance must be a number", formula and formula.span)
+    return tolerance
+
+
 def _tolerances(
     spec: Spec, values: Mapping[str, Any], dtype: DType, expected: Array
 ) -> Sequence[float]:
-    def stated(formulas: Mapping[DType | None, Any], usual: float) -> float:
-        formula = formulas.get(dtype) or formulas.get(None)
-        tolerance = formula.evaluate(values) if formula else usual
-        if not isinstance(tolerance, int | float):
-            raise SpecError("spec-value", "a tolerance must be a number", formula and formula.span)
-        return tolerance
-
-    rtol = stated(spec.test.rtol, _USUAL_RTOL.get(dtype, 0))
+    rtol = relative_tolerance(spec, values, dtype)
     finite = expected[np.isfinite(expected)].astype(np.float64)
     typical = float(np.hypot.reduce(finite, initial=0)) / max(finite.size, 1) ** 0.5
     spacing = float(float_info(dtype).smallest_subnormal) if dtype.is_float else 0
-    return rtol, stated(spec.test.atol, rtol * typical + spacing)
+    return rtol, _stated(spec.test.atol, values, dtype, rtol * typical + spacing)
 
 
 def _fault(wrong: Array, actual: Array, expected: Array) -> str | None:

@@ -15,7 +15,7 @@ from tilery.runtime.arrays import NUMPY
 from tilery.runtime.binding import Binding
 from tilery.runtime.layout import Layout
 from tilery.runtime.scope import Scope, View
-from tilery.specfile.model import Formulas, Spec, is_array
+from tilery.specfile.model import GRADIENT, Formulas, Spec, is_array
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import BOOL, F32, Array
 
@@ -31,7 +31,7 @@ class Sample:
     """`given` holds NumPy arrays and values. With arrays, `case` only supplies what is missing."""
 
     def __init__(self, spec: Spec, device: str, given: Mapping[str, Any], case: Formulas) -> None:
-        self._spec, signature = spec, spec.signature
+        self._spec, self.device, signature = spec, device, spec.signature
         self.arrays = {name: a for name, a in given.items() if isinstance(a, np.ndarray)}
         from_case = Scope()
         for name, value in given.items():
@@ -110,6 +110,34 @@ class Sample:
         except (OverflowError, TypeError, ValueError):
             message = f"[{low}, {high}] is no range for `{name}`, which holds {dtype}"
             raise SpecError("spec-range", message, ends[0].span if ends else None) from None
+
+
+def backward_sample(
+    spec: Spec, forward: Sample, arrays: Mapping[str, Array], gradients: Mapping[str, Array]
+) -> Sample:
+    """The call of `spec.backward` after one that left `arrays`. `gradients` is by output.
+
+    Raises if the two ops disagree on a type or a shape.
+    """
+    assert spec.backward
+    ours, theirs = spec.signature.by_name, spec.backward.signature.by_name
+    given: dict[str, Any] = {
+        GRADIENT + name: array
+        for name, array in gradients.items()
+        if GRADIENT + name in theirs and theirs[GRADIENT + name].access != "out"
+    }
+    for name in spec.saved_for_backward:
+        is_memory = name in ours and is_array(ours[name])
+        given[name] = arrays.get(name) if is_memory else forward.scope[name]
+    sample = Sample(spec.backward, forward.device, given, {})
+    for parameter in (p for p in theirs.values() if p.access != "in"):
+        if (name := parameter.name.removeprefix(GRADIENT)) in arrays:
+            shape, needed = sample.layout(parameter).shape, forward.layout(ours[name]).shape
+            if shape not in (needed, arrays[name].shape):
+                message = f"`{parameter.name}` is {list(shape)}, but `{name}` is {list(needed)}"
+                labels = {ours[name].span: "the input"}
+                raise SpecError("spec-backward", message, parameter.span, labels=labels)
+    return sample
 
 
 def _physical_memory() -> float:

@@ -9,7 +9,8 @@ from itertools import islice
 
 from tilery.runtime.targets import device_of
 from tilery.specfile.model import Spec
-from tilery.spectest.runner import Failure, Runner, Trial
+from tilery.spectest.calls import Trial
+from tilery.spectest.runner import Failure, Runner
 from tilery.spectest.shrinking import shrink
 from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import SpecError, TileryError
@@ -28,6 +29,8 @@ class Budget:
 @dataclass
 class Outcome:
     passed: int = 0
+    #: How many of those had a gradient checked.
+    gradients: int = 0
     failure: Failure | None = None
 
 
@@ -60,6 +63,7 @@ def try_spec(
             outcome.passed += 1
             if time.monotonic() > deadline:
                 break
+        outcome.gradients += runner.gradients
         if outcome.passed == before:
             raise refusal or _nothing_allowed(spec)
     return outcome

@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from tilery.spectest.runner import Failure, Runner, Trial
+from tilery.spectest.calls import Trial
+from tilery.spectest.runner import Failure, Runner
 from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import TileryError
 

@@ -14,7 +14,7 @@ from tilery.frontend.expressions import Expression
 from tilery.runtime.scope import Scope
 from tilery.specfile.model import Formulas
 from tilery.spectest.arrangements import CONTIGUOUS, arrangements_of
-from tilery.spectest.runner import MOST_ELEMENTS, NOT_ALLOWED, Runner, Trial
+from tilery.spectest.calls import MOST_ELEMENTS, NOT_ALLOWED, Caller, Trial
 from tilery_compiler.diagnostics import TileryError
 from tilery_compiler.ir.types import BOOL
 
@@ -34,12 +34,12 @@ class Trials:
     The first trial is the plainest: the first types, contiguous arrays and the defaults.
     """
 
-    def __init__(self, runner: Runner, pins: Trial, seed: int) -> None:
-        self._runner, self._pins, self._rng = runner, pins, random.Random(seed)
-        self._spec = spec = runner.spec
+    def __init__(self, caller: Caller, pins: Trial, seed: int) -> None:
+        self._caller, self._pins, self._rng = caller, pins, random.Random(seed)
+        self._spec = spec = caller.spec
         axes = [axis for parameter in spec.signature.parameters for axis in parameter.shape]
         computed = {axis.name for axis in axes if axis.expression} | {
-            *spec.constants(runner.device)
+            *spec.constants(caller.device)
         }
         #: Those that a trial chooses.
         self.sizes = [name for name in spec.signature.sizes if name not in {*computed, *pins}]
@@ -66,19 +66,19 @@ class Trials:
             yield self._complete({}, types | settings) or self._complete({}, types | self._like(0))
         for number, focus in enumerate(chain(self._foci(), [{}] * _CASES_AFTER)):
             if first and number == _CASES_AFTER - 1:
-                yield from ({**case, **self._pins} for case in self.cases)
+                yield from filter(self._is_feasible, ({**c, **self._pins} for c in self.cases))
             yield self._complete(focus, self._variation(number + 1 if first else None))
 
     # What to try
 
     def _tile_sizes(self) -> Iterator[int]:
-        steps, device = self._spec.steps, self._runner.device
+        steps, device = self._spec.steps, self._caller.device
         yield from _literals(e for step in steps for e in step.launches[device].constants.values())
         constants = {p.name for step in steps for p in step.kernel.parameters if p.kind == "const"}
         for case in self.cases or [{}]:
             with suppress(TileryError, MemoryError):
-                for launch in self._runner.plan(
-                    self._runner.sample({**case, **self._pins})
+                for launch in self._caller.plan(
+                    self._caller.sample({**case, **self._pins})
                 ).launches:
                     values = (launch.specialization.get(name) for name in constants)
                     yield from (value for value in values if type(value) is int)
@@ -114,7 +114,7 @@ class Trials:
         for parameter in signature.parameters:
             default = parameter.default.text if parameter.default else ""
             is_flag = default in ("true", "false") or parameter.element is BOOL
-            if parameter.name in self._runner.arrays:
+            if parameter.name in self._caller.arrays:
                 if parameter.optional and rng.random() < 0.3:
                     chosen[parameter.name] = None
                 elif (how := rng.choice(arrangements_of(parameter))) != CONTIGUOUS:
@@ -131,7 +131,7 @@ class Trials:
 
     def _required(self, case: Trial) -> dict[str, Any]:
         parameters = (p for p in self._spec.signature.parameters if not p.default)
-        names = (p.name for p in parameters if p.name not in self._runner.arrays)
+        names = (p.name for p in parameters if p.name not in self._caller.arrays)
         return {name: case[name] for name in names if name in case}
 
     # What the spec allows
@@ -153,10 +153,10 @@ class Trials:
         """Changes sizes until `require` holds. Those in `focus` go last, and not far."""
         for attempt in range(_REPAIRS):
             try:
-                sample = self._runner.sample(trial)
+                sample = self._caller.sample(trial)
                 broken = next((c for c in self._spec.require if not c.evaluate(sample.scope)), None)
                 if broken is None:
-                    self._runner.elements(sample)
+                    self._caller.elements(sample)
                     return True
                 numbers = [*_literals([broken]), *(sample.scope[name] for name in broken.names)]
             except TileryError as error:
@@ -179,13 +179,20 @@ class Trials:
         power = 1 << max(size - 1, 0).bit_length()
         return [*multiples * 4, *nearby, *in_cases, power, 1, 2, 3]
 
+    def _is_feasible(self, case: Trial) -> bool:
+        """A case that is meant for timing would take minutes on the interpreter or simulator."""
+        caller = self._caller
+        with suppress(TileryError):
+            return bool(caller.compiled) or not caller.is_large(caller.sample(case))
+        return True
+
     def _is_quick(self, trial: Trial) -> bool:
-        runner = self._runner
+        caller = self._caller
         try:
-            sample = runner.sample(trial)
+            sample = caller.sample(trial)
             return (
-                runner.elements(sample) <= MOST_ELEMENTS
-                and runner.programs(sample) <= _FEW_PROGRAMS
+                caller.elements(sample) <= MOST_ELEMENTS
+                and caller.programs(sample) <= _FEW_PROGRAMS
             )
         except TileryError as error:
             return error.diagnostic.code not in NOT_ALLOWED

@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from support.specs import COPY, write_spec
-from tilery.cli import main
 from tilery.specfile.library import library_specs
 
 REST = (
@@ -17,30 +16,15 @@ REST = (
 )
 
 
-@pytest.fixture
-def tilery(capsys, tmp_path, monkeypatch):
-    """Runs a command line in an empty folder. Checks its status, and gives all that it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(line, status=0):
-        with pytest.raises(SystemExit) as stopped:
-            main(line.split())
-        text = "".join(capsys.readouterr())
-        assert stopped.value.code == status, text
-        return text
-
-    return run
-
-
 def with_reference(folder, body, more="", kernel=COPY, rest=REST):
     (folder / "r.py").write_text(f"import numpy as np\n{body}\n")
     write_spec(folder, kernel, f"{rest}test:\n  reference: r.py:f\n{more}")
 
 
-def test_run_on_a_file_saves_the_output(tilery, target, rng):
+def test_run_on_a_file_saves_the_output(command, target, rng):
     x = rng.standard_normal((2, 3, 5)).astype(np.float32)
     np.save("x.npy", x)
-    text = tilery("run softmax x=x.npy -o out")
+    text = command("run softmax x=x.npy -o out")
     assert f"softmax on {target}" in text
     assert "matches the reference" in text
     assert_allclose(np.load("out/y.npy"), np.exp(x) / np.exp(x).sum(-1, keepdims=True), rtol=1e-5)
@@ -48,39 +32,39 @@ def test_run_on_a_file_saves_the_output(tilery, target, rng):
 
 
 @pytest.mark.parametrize("name", library_specs())
-def test_the_library_matches_its_references(tilery, name):
-    assert "matches the reference" in tilery(f"run {name} --case 2")
+def test_the_library_matches_its_references(command, name):
+    assert "matches the reference" in command(f"run {name} --case 2")
 
 
-def test_assignments_override_the_case(tilery):
-    text = tilery("run attention S=5 L=2**3 T=bf16 scale=.5 CAUSAL=False -t interpreter")
+def test_assignments_override_the_case(command):
+    text = command("run attention S=5 L=2**3 T=bf16 scale=.5 CAUSAL=False -t interpreter")
     assert "bf16[1, 8, 8, 64]" in text
     assert "CAUSAL=False" in text
     assert "bias" not in text
 
 
-def test_files_leave_optional_arrays_and_defaults_alone(tilery):
+def test_files_leave_optional_arrays_and_defaults_alone(command):
     np.save("x.npy", np.float32([[1, 3]]))
-    tilery("run layer_norm x=x.npy -o . --case 2")
+    command("run layer_norm x=x.npy -o . --case 2")
     assert_allclose(np.load("y.npy"), [[-1, 1]], rtol=1e-4)
 
 
-def test_run_without_inputs_cases_or_reference(tilery, tmp_path):
+def test_run_without_inputs_cases_or_reference(command, tmp_path):
     write_spec(tmp_path, COPY, REST)
-    text = tilery("run k.yaml")
+    text = command("run k.yaml")
     assert "f32[256, 256]" in text
     assert "not checked" in text
 
 
-def test_types_of_files(tilery, tmp_path):
+def test_types_of_files(command, tmp_path):
     write_spec(tmp_path, COPY, REST)
     np.save("x.npy", [[0.5, 3.0]])
-    assert "`T=f32`" in tilery("run k.yaml x=x.npy", 1)
-    assert "values that i64 cannot" in tilery("run k.yaml x=x.npy T=i64", 1)
+    assert "`T=f32`" in command("run k.yaml x=x.npy", 1)
+    assert "values that i64 cannot" in command("run k.yaml x=x.npy T=i64", 1)
     np.save("b.npy", np.array([[0.5, 3.0]], ml_dtypes.bfloat16))
-    assert "`T=bf16`" in tilery("run k.yaml x=b.npy", 1)
+    assert "`T=bf16`" in command("run k.yaml x=b.npy", 1)
     for name in "xb":
-        tilery(f"run k.yaml x={name}.npy T=bf16 -o {name}")
+        command(f"run k.yaml x={name}.npy T=bf16 -o {name}")
         assert_array_equal(np.load(f"{name}/y.npy"), np.float32([[0.5, 3]]), strict=True)
 
 
@@ -102,23 +86,23 @@ def test_types_of_files(tilery, tmp_path):
         ("x", "  ranges: {x: [1, -1]}", 1, "no range"),
     ],
 )
-def test_judging_results(tilery, tmp_path, result, more, status, words):
+def test_judging_results(command, tmp_path, result, more, status, words):
     with_reference(tmp_path, f"def f(x, N): return {result}", more)
-    assert words in tilery("run k.yaml M=2 N=3 -t interpreter", status)
+    assert words in command("run k.yaml M=2 N=3 -t interpreter", status)
 
 
-def test_large_integers_are_compared_exactly(tilery, tmp_path):
+def test_large_integers_are_compared_exactly(command, tmp_path):
     with_reference(tmp_path, "def f(x): return x + 1")
     np.save("x.npy", [[2**60]])
-    assert "WRONG" in tilery("run k.yaml x=x.npy -t interpreter", 1)
+    assert "WRONG" in command("run k.yaml x=x.npy -t interpreter", 1)
 
 
 @pytest.mark.parametrize("body", ["return y + a", "y += a"])
-def test_an_inout_array_is_changed_once(tilery, tmp_path, body):
+def test_an_inout_array_is_changed_once(command, tmp_path, body):
     kernel = "kernel k(inout y: f32[N], a: f32) { y[program_id(0)] += a }"
     with_reference(tmp_path, f"def f(y, a): {body}", kernel=kernel, rest="launch: {grid: N}\n")
     np.save("in.npy", np.float32([1, 2]))
-    tilery("run k.yaml y=in.npy a=2 -o out")
+    command("run k.yaml y=in.npy a=2 -o out")
     assert np.load("out/y.npy").tolist() == [3, 4]
 
 
@@ -126,24 +110,24 @@ def test_an_inout_array_is_changed_once(tilery, tmp_path, body):
     "function",
     ["f(x, a): return x * a + 3", "f(x, *, C, a): return x * a + C", "f(x): return x * 2 + 3"],
 )
-def test_a_reference_gets_what_it_asks_for(tilery, tmp_path, function):
+def test_a_reference_gets_what_it_asks_for(command, tmp_path, function):
     kernel = "kernel k(x: f32[], out y: f32[], a: f32 = 2, const C = 3) { y[] = x[] * a + C }"
     with_reference(tmp_path, f"def {function}", kernel=kernel, rest="launch: {grid: 1}\n")
-    assert "matches" in tilery("run k.yaml -t interpreter")
+    assert "matches" in command("run k.yaml -t interpreter")
 
 
-def test_compile_from_a_spec_a_kernel_and_saved_ir(tilery, tmp_path):
+def test_compile_from_a_spec_a_kernel_and_saved_ir(command, tmp_path):
     write_spec(tmp_path, COPY, REST)
-    text = tilery("compile k.yaml T=bf16 --emit tile")
+    text = command("compile k.yaml T=bf16 --emit tile")
     assert "bf16" in text
-    assert tilery("compile k.tile T=bf16 BLOCK=256 --emit tile") == text
-    tilery("compile k.yaml T=bf16 --emit tile -o k.ir")
+    assert command("compile k.tile T=bf16 BLOCK=256 --emit tile") == text
+    command("compile k.yaml T=bf16 --emit tile -o k.ir")
     assert Path("k.ir").read_text() == text
-    assert tilery("compile k.ir") == tilery("compile k.yaml T=bf16")
+    assert command("compile k.ir") == command("compile k.yaml T=bf16")
 
 
-def test_compile_for_another_machine(tilery):
-    assert "zmm" in tilery("compile add --target cpu:x86-64-v4 --emit asm")
+def test_compile_for_another_machine(command):
+    assert "zmm" in command("compile add --target cpu:x86-64-v4 --emit asm")
 
 
 @pytest.mark.parametrize(
@@ -171,9 +155,9 @@ def test_compile_for_another_machine(tilery):
         ("compile k.yaml M=0", 1, "no kernel is launched"),
     ],
 )
-def test_mistakes(tilery, tmp_path, line, status, words):
+def test_mistakes(command, tmp_path, line, status, words):
     write_spec(tmp_path, COPY, REST)
-    assert words in tilery(line, status)
+    assert words in command(line, status)
 
 
 def test_schema_through_python_m():
@@ -181,11 +165,11 @@ def test_schema_through_python_m():
     assert "launch" in json.loads(text)["properties"]
 
 
-def test_version(tilery):
-    assert tilery("--version").startswith("tilery 0.")
+def test_version(command):
+    assert command("--version").startswith("tilery 0.")
 
 
-def test_compile_picks_among_kernels_and_steps(tilery, tmp_path):
+def test_compile_picks_among_kernels_and_steps(command, tmp_path):
     kernels = "kernel one(p: *f32, n: i32) { store(p, n) }\nkernel two(out y: f32[]) { y[] = 2 }"
     rest = """
         params:
@@ -195,7 +179,7 @@ def test_compile_picks_among_kernels_and_steps(tilery, tmp_path):
           - {kernel: two, launch: {grid: 1}}
     """
     write_spec(tmp_path, kernels, rest)
-    assert tilery("compile k.yaml").count("\nkernel ") == 2
+    assert command("compile k.yaml").count("\nkernel ") == 2
     for file in ("k.tile", "k.yaml"):
-        assert "--kernel" in tilery(f"compile {file} -o k.ir", 2)
-        assert "kernel two" not in tilery(f"compile {file} --kernel one")
+        assert "--kernel" in command(f"compile {file} -o k.ir", 2)
+        assert "kernel two" not in command(f"compile {file} --kernel one")
