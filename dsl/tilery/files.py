@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -42,10 +43,12 @@ def publish(path: Path, content: str | bytes) -> None:
         file.write(content.encode() if isinstance(content, str) else content)
 
 
-def require_replaceable(path: Path, mark: str, tool: str) -> None:
-    """Refuses a file that a tool did not write itself, which is one that lacks the tool's mark."""
+def require_replaceable(path: Path, mark: str, tool: str, *, anywhere: bool = False) -> None:
+    """Refuses a file that a tool did not write, which is one that does not start with its mark."""
     try:
-        is_ours = not os.path.lexists(path) or mark.encode() in path.read_bytes()
+        data = path.read_bytes() if os.path.lexists(path) else mark.encode()
+        place = data.removeprefix(codecs.BOM_UTF8).find(mark.encode())
+        is_ours = place >= 0 if anywhere else place == 0
     except OSError:
         is_ours = False
     if not is_ours:

@@ -20,7 +20,8 @@ def package_text(names: Sequence[str]) -> str:
     imports = "".join(f"from ._{name} import {name}\n" for name in names)
     listed = "".join(f'    "{name}",\n' for name in sorted(names, key=_as_in_all))
     # Projects sort imports in many ways, so no one order would suit every linter's settings.
-    return f'{MARK}\n# ruff: noqa: I001\n"""Tilery ops."""\n\n{imports}\n__all__ = [\n{listed}]\n'
+    head = f'{MARK}\n# ruff: noqa: I001, RUF100\n"""Tilery ops."""'
+    return f"{head}\n\n{imports}\n__all__ = [\n{listed}]\n"
 
 
 def _natural(name: str) -> list[tuple[int, str]]:

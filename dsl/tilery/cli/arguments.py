@@ -26,7 +26,11 @@ Assignments = Annotated[
 ]
 Target = Annotated[
     str | None,
-    typer.Option("--target", "-t", help="cpu or interpreter. [default: TILERY_TARGET, else cpu]"),
+    typer.Option(
+        "--target",
+        "-t",
+        help="cpu, interpreter, cuda, sim:sm_80 or sim:sm_90. [default: TILERY_TARGET, else cpu]",
+    ),
 ]
 Case = Annotated[
     int | None,

@@ -59,8 +59,8 @@ def export_command(
         if given.get(parameter.name) is not None:
             raise arguments.usage_error(f"the array `{parameter.name}` comes with each call")
     header, code = output / f"{name}.h", output / f"{name}.o"
-    for path in (header, code):
-        require_replaceable(path, MARK, "tilery export")
+    require_replaceable(header, f"/* {MARK}", "tilery export")
+    require_replaceable(code, MARK, "tilery export", anywhere=True)
 
     aliases = [_pair(spec, text) for text in alias or ()]
     formulas = arguments.chosen_case(spec, case)

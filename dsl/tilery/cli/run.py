@@ -15,6 +15,7 @@ from tilery_compiler.diagnostics import CallError
 if TYPE_CHECKING:
     from tilery.runtime.samples import Sample
     from tilery.specfile.model import Spec
+    from tilery.tuning.timing import Prepare
     from tilery_compiler.ir.types import Array
 
 
@@ -47,7 +48,8 @@ def run_command(
         _row("with", " ".join(f"{name}={value}" for name, value in values.items()))
 
     with targets.target(target):
-        outputs, seconds = timed(op_call(spec, arrays, sample.values))
+        prepare = op_call(spec, arrays, sample.values)
+        outputs, seconds = _simulated(prepare) if target.startswith("sim") else timed(prepare)
     if output:
         for name, array in outputs.items():
             save_array(output / f"{name}.npy", array)
@@ -77,12 +79,23 @@ def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | 
         ) from None
 
 
+def _simulated(prepare: Prepare) -> tuple[dict[str, Array], None]:
+    """The simulator's time says nothing about a GPU, but its count of memory traffic does."""
+    from tilery_compiler.simulator.profile import profiling
+
+    with profiling() as profile:
+        outputs = prepare()()
+    for row in profile.rows():
+        _row(*row)
+    return outputs, None
+
+
 def _report(
     spec: Spec,
     sample: Sample,
     arrays: Mapping[str, Array],
     outputs: Mapping[str, Array],
-    seconds: float,
+    seconds: float | None,
 ) -> bool:
     from tilery.runtime.reference import Reference, compare
     from tilery.tuning.timing import duration, timed
@@ -90,16 +103,18 @@ def _report(
     if spec.test.reference is None:
         for name, array in outputs.items():
             _row(name, _described(array), "not checked: the spec has no `test.reference`")
-        _row("time", duration(seconds))
+        if seconds is not None:
+            _row("time", duration(seconds))
         return True
     reference = Reference(spec)
-    expected, reference_seconds = timed(lambda: reference.prepare(arrays, sample.scope))
+    expected, usual = timed(lambda: reference.prepare(arrays, sample.scope))
     comparisons = {n: compare(spec, sample.scope, a, expected[n]) for n, a in outputs.items()}
     for name, found in comparisons.items():
         verdict = f"WRONG: {found.fault}" if found.fault else "matches the reference"
         _row(name, _described(outputs[name]), f"largest error {found.largest_error:.2g}, {verdict}")
-    ratio = f"{reference_seconds / seconds:.2f}x the speed of {reference.name}"
-    _row("time", duration(seconds), f"{ratio} ({duration(reference_seconds)})")
+    if seconds is not None:
+        ratio = f"{usual / seconds:.2f}x the speed of {reference.name}"
+        _row("time", duration(seconds), f"{ratio} ({duration(usual)})")
     return not any(found.fault for found in comparisons.values())
 
 
