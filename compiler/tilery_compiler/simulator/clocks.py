@@ -1,6 +1,7 @@
 """Which accesses each warp knows to be over: a vector clock for every warp of a batch.
 
-Time counts memory accesses. Barriers tell warps about each other's past.
+Time counts memory accesses. Barriers tell warps about each other's past. A block that is
+launched alone is a cluster of one.
 """
 
 from __future__ import annotations
@@ -14,13 +15,14 @@ WARP = 32
 
 
 class Clocks:
-    def __init__(self, threads: int, blocks: int) -> None:
-        self._warps = warps = threads // WARP
-        #: Numbers past a block's threads stand for all of them at once, and for its copy engine.
-        self.everyone, self.copy_engine = threads, threads + WARP
-        #: For each warp of the batch, how much it knows of each warp of its block and of those two.
-        self._known = np.zeros((blocks * warps, warps + 2), np.int32)
-        self._proxy_fences = np.zeros((blocks, warps + 2), np.int32)
+    def __init__(self, threads: int, cluster: int, blocks: int) -> None:
+        self._block_warps = threads // WARP
+        self._warps = warps = cluster * self._block_warps
+        #: Numbers past a cluster's threads stand for all of them at once, and for its copy engine.
+        self.everyone, self.copy_engine = warps * WARP, (warps + 1) * WARP
+        #: For each warp of the batch, what it knows of each warp of its cluster and of those two.
+        self._known = np.zeros((blocks * self._block_warps, warps + 2), np.int32)
+        self._proxy_fences = np.zeros((blocks // cluster, warps + 2), np.int32)
         self._instructions: list[Instruction | None] = [None]
         #: The instruction that is running.
         self.instruction: Instruction | None = None
@@ -40,7 +42,7 @@ class Clocks:
         return self._instructions[time]
 
     def seen(self, threads: Array, others: Array) -> Array:
-        """Up to when each thread knows the past of another, numbered within their block."""
+        """Up to when each thread knows the past of another, numbered within their cluster."""
         return np.asarray(self._known[threads // WARP, others // WARP])
 
     def seen_by_warp(self, threads: Array) -> Array:
@@ -56,21 +58,27 @@ class Clocks:
     def join_blocks(self, present: Array) -> None:
         """In each block, the warps that are `present` learn all that any of them knows."""
         self.join_warps(np.flatnonzero(present))
-        present = present.reshape(-1, self._warps, 1)
-        known = self._known.reshape(len(present), self._warps, -1)
+        present = present.reshape(-1, self._block_warps, 1)
+        known = self._known.reshape(len(present), self._block_warps, -1)
         pooled = (known * present).max(axis=1, keepdims=True)
         pooled[present.all(axis=(1, 2)), :, self._warps] = self.now
         np.copyto(known, pooled, where=present)
-        if present.all():
+        if self._warps == self._block_warps and present.all():
             self.settled = self.now
 
-    def release(self, warp: int) -> Array:
-        """What a warp passes on by arriving at an mbarrier."""
-        known: Array = self._known[warp].copy()
-        known[warp % self._warps] = self.now
+    def release(self, warps: Array) -> Array:
+        """What some warps of one cluster pass on by arriving at a barrier."""
+        known: Array = self._known[warps].max(axis=0)
+        known[warps % self._warps] = self.now
         return known
 
-    def acquire(self, warps: Array, known: Array) -> None:
+    def release_copies(self) -> Array:
+        """What the copy engine passes on when a copy has landed."""
+        known = np.zeros(self._warps + 2, np.int32)
+        known[-1] = self.now
+        return known
+
+    def acquire(self, warps: Array, known: Array | int) -> None:
         self._known[warps] = np.maximum(self._known[warps], known)
 
     def fence_proxy(self, threads: Array) -> None:
@@ -86,6 +94,6 @@ class Clocks:
         for time in np.unique(written[lacks]):
             # Compilers put no fence between `cp.async` and `wgmma`, so copies need none here.
             instruction = self._instructions[time]
-            if instruction and instruction.opcode.startswith("cp."):
+            if instruction and instruction.name == "cp":
                 lacks &= written != time
         return lacks

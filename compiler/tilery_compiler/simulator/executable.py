@@ -38,6 +38,7 @@ class SimulatedExecutable:
                 parameters,
                 regions,
                 threads=manifest.threads,
+                cluster=manifest.cluster,
                 shared_bytes=manifest.shared_bytes,
             )
         finally:

@@ -14,10 +14,11 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.simulator.clocks import WARP
 from tilery_compiler.simulator.faults import BadPtx, Fault
 from tilery_compiler.simulator.instructions import meaning_of
-from tilery_compiler.simulator.instructions.forms import Gated, Jump
+from tilery_compiler.simulator.instructions.forms import Gated, Jump, Run
+from tilery_compiler.simulator.instructions.warpgroups import add_aliases, minding_products
 from tilery_compiler.simulator.machine import Launch, Machine
 from tilery_compiler.simulator.memory import GlobalMemory, Region, aligned_zeros
-from tilery_compiler.simulator.operands import Operands, RegisterFile
+from tilery_compiler.simulator.operands import Operands, Reader, RegisterFile
 from tilery_compiler.simulator.parser import ptx_span
 from tilery_compiler.simulator.profile import Access, Cost, current_profile
 from tilery_compiler.simulator.scheduler import Scheduler, Segment
@@ -72,6 +73,7 @@ class Kernel:
         regions: Iterable[Region],
         *,
         threads: int | None = None,
+        cluster: int | None = None,
         shared_bytes: int = 0,
         also_valid: Callable[[Array, int], Array] | None = None,
     ) -> None:
@@ -80,6 +82,7 @@ class Kernel:
         launch = Launch(
             grid,
             self._block_size(threads),
+            self._cluster_size(cluster, grid),
             self.static_shared_bytes + shared_bytes,
             self._local_bytes,
             self._pack(parameters),
@@ -88,7 +91,8 @@ class Kernel:
             current_profile.get(),
         )
         thread_bytes = 4 * len(self._file.dtypes) + self._local_bytes + 1
-        step = max(1, min(_BATCH_THREADS, _BATCH_BYTES // thread_bytes) // launch.threads)
+        width = min(_BATCH_THREADS, _BATCH_BYTES // thread_bytes)
+        step = max(1, width // (launch.threads * launch.cluster)) * launch.cluster
         blocks = range(math.prod(grid))
         with np.errstate(all="ignore"):
             for first in blocks[::step]:
@@ -119,6 +123,14 @@ class Kernel:
             raise CallError("block-size", f"`{self.entry.name}` cannot run with {count} threads")
         return count
 
+    def _cluster_size(self, blocks: int | None, grid: Grid) -> int:
+        required = self.entry.required_cluster
+        count = blocks or required or 1
+        if grid[0] % count or required not in (None, count):
+            message = f"`{self.entry.name}` cannot run {grid[0]} blocks in clusters of {count}"
+            raise CallError("cluster-size", message)
+        return count
+
     def _pack(self, values: Sequence[bytes]) -> bytes:
         declared = self.entry.parameters
         sizes = [parameter.size for parameter in declared]
@@ -137,14 +149,11 @@ class Kernel:
         labelled = {position for scope in scopes for position in scope.labels.values()}
         segments: list[Segment] = []
         starts: dict[int, int] = {}
-        for position, instruction in enumerate(instructions):
-            operands = Operands(instruction, self._file)
-            try:
-                action = meaning_of(instruction.opcode, self._module.target)(operands)
-                guard = operands.reader(instruction.guard, "pred") if instruction.guard else None
-            except BadPtx as error:
-                span = ptx_span(self._module.text, instruction.line)
-                raise CompileError("ptx-instruction", str(error), span) from None
+        # All are bound first, since only then is it known which registers products borrow.
+        bound = [self._bind(instruction) for instruction in instructions]
+        add_aliases([operands for operands, _, _ in bound])
+        for position, (operands, guard, action) in enumerate(bound):
+            instruction = operands.instruction
             gate = action.gate if isinstance(action, Gated) else None
             if not segments or gate or position in labelled or segments[-1].target is not None:
                 starts[position] = len(segments)
@@ -154,11 +163,21 @@ class Kernel:
                 segments[-1].condition = guard
             else:
                 run = action.run if isinstance(action, Gated) else action
-                segments[-1].steps.append((instruction, guard, run))
+                segments[-1].steps.append((instruction, guard, minding_products(operands, run)))
         starts[len(instructions)] = len(segments)
         for segment in segments:
             segment.target = None if segment.target is None else starts[segment.target]
         return segments
+
+    def _bind(self, instruction: Instruction) -> tuple[Operands, Reader | None, Run | Gated | Jump]:
+        operands = Operands(instruction, self._file)
+        try:
+            action = meaning_of(instruction.opcode, self._module.target)(operands)
+            guard = operands.reader(instruction.guard, "pred") if instruction.guard else None
+        except BadPtx as error:
+            span = ptx_span(self._module.text, instruction.line)
+            raise CompileError("ptx-instruction", str(error), span) from None
+        return operands, guard, action
 
     def _run(self, machine: Machine) -> None:
         self._file.fill(machine)
@@ -171,7 +190,7 @@ class Kernel:
         instruction = machine.clocks.instruction
         assert instruction
         thread = int(machine.threads[0] if fault.thread is None else fault.thread)
-        who = f"thread {thread % machine.launch.threads} of program {machine.program(thread)}"
+        who = f"thread {thread % machine.clocks.everyone} of program {machine.program(thread)}"
         span = self.span(instruction)
         labels = {span: _quote(instruction)}
         if fault.earlier:

@@ -17,9 +17,20 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.simulator.clocks import WARP, Clocks
 from tilery_compiler.simulator.memory import WINDOWS, Buffer, GlobalMemory, Space
 from tilery_compiler.simulator.profile import Profile
-from tilery_compiler.simulator.shared import SharedMemory
+from tilery_compiler.simulator.shared import SharedMemory, across_cluster
 
-T = TypeVar("T")
+
+class Unit:
+    """State that only some instructions need, made when it is first asked for."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def finish(self) -> None:
+        """Called once every thread has exited."""
+
+
+U = TypeVar("U", bound=Unit)
 
 
 @dataclass(frozen=True)
@@ -27,6 +38,8 @@ class Launch:
     grid: Grid
     #: In a block, which has one axis.
     threads: int
+    #: The blocks of a cluster, which follow one another along the grid's first axis.
+    cluster: int
     shared_bytes: int
     local_bytes: int
     parameters: bytes
@@ -40,7 +53,7 @@ class Machine:
         self.launch, self.blocks = launch, blocks
         self.size = size = launch.threads * len(blocks)
         self.registers: list[Array] = []
-        self.clocks = Clocks(launch.threads, len(blocks))
+        self.clocks = Clocks(launch.threads, launch.cluster, len(blocks))
         self.shared = SharedMemory(launch.shared_bytes, launch.threads, len(blocks), self.clocks)
         self.spaces: dict[str, Space] = {
             "global": launch.memory,
@@ -60,14 +73,18 @@ class Machine:
         self.polled = False
         #: Counts changes to memory that such a loop might see.
         self.changes = 0
-        self._units: dict[Any, Any] = {}
+        self._units: dict[type[Unit], Any] = {}
 
-    def unit(self, make: Callable[[Machine], T]) -> T:
-        """State that only some instructions need, made when it is first asked for."""
-        if make not in self._units:
-            self._units[make] = make(self)
-        unit: T = self._units[make]
+    def unit(self, kind: type[U]) -> U:
+        if kind not in self._units:
+            self._units[kind] = kind(self)
+        unit: U = self._units[kind]
         return unit
+
+    def finish(self) -> None:
+        for unit in self._units.values():
+            unit.finish()
+        self.shared.check_visitors()
 
     @property
     def mask(self) -> Array:
@@ -92,6 +109,8 @@ class Machine:
 
     def resolve(self, space: str, addresses: Array) -> tuple[Space, Array]:
         """The space that is named, or else the one into which generic addresses point."""
+        if space == "shared::cluster":
+            return self.shared, across_cluster(addresses)
         if space:
             return self.spaces[space], addresses
         for name, window in WINDOWS.items():
@@ -99,23 +118,35 @@ class Machine:
                 return self.spaces[name], addresses - window
         return self.launch.memory, addresses
 
-    def program(self, thread: Any) -> tuple[Any, Any, Any]:
+    def block(self, thread: Any) -> tuple[Any, Any, Any]:
         """The place in the grid of a thread's block, or of those of an array of threads."""
         width, height, _ = self.launch.grid
         block = self.blocks.start + thread // self.launch.threads
         return block % width, block // width % height, block // (width * height)
+
+    def program(self, thread: Any) -> tuple[Any, Any, Any]:
+        """The same for its cluster, which is the block itself in most launches."""
+        x, y, z = self.block(thread)
+        return x // self.launch.cluster, y, z
 
 
 def _special_registers() -> dict[str, Callable[[Machine], Array | int]]:
     def lane_bit(machine: Machine) -> Array:
         return 1 << machine.all_threads % WARP
 
+    def rank(machine: Machine) -> Array:
+        return machine.all_threads // machine.launch.threads % machine.launch.cluster
+
     def along(axis: int) -> dict[str, Callable[[Machine], Array | int]]:
         return {
             "%tid": lambda m: 0 if axis else m.all_threads % m.launch.threads,
             "%ntid": lambda m: 1 if axis else m.launch.threads,
-            "%ctaid": lambda m: m.program(m.all_threads)[axis],
+            "%ctaid": lambda m: m.block(m.all_threads)[axis],
             "%nctaid": lambda m: m.launch.grid[axis],
+            "%clusterid": lambda m: m.program(m.all_threads)[axis],
+            "%nclusterid": lambda m: m.launch.grid[axis] // (1 if axis else m.launch.cluster),
+            "%cluster_ctaid": lambda m: 0 if axis else rank(m),
+            "%cluster_nctaid": lambda m: 1 if axis else m.launch.cluster,
         }
 
     return {
@@ -126,6 +157,8 @@ def _special_registers() -> dict[str, Callable[[Machine], Array | int]]:
         "%lanemask_le": lambda m: 2 * lane_bit(m) - 1,
         "%lanemask_gt": lambda m: -2 * lane_bit(m),
         "%lanemask_ge": lambda m: -lane_bit(m),
+        "%cluster_ctarank": rank,
+        "%cluster_nctarank": lambda m: m.launch.cluster,
         "WARP_SZ": lambda m: WARP,
         **{f"{name}.{'xyz'[axis]}": f for axis in range(3) for name, f in along(axis).items()},
     }

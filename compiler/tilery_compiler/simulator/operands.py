@@ -6,7 +6,7 @@ every read is alike.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +36,8 @@ class RegisterFile:
         self.symbols = symbols
         self.slots: dict[Hashable, int] = {}
         self.dtypes: list[np.dtype[Any]] = []
+        #: The slots that some asynchronous instruction keeps until its wait.
+        self.borrowed: set[int] = set()
         self._initial: dict[int, Callable[[Machine], Array | int]] = {}
 
     def slot(
@@ -63,7 +65,10 @@ class Operands:
     """The operands of one instruction. Types are given by their PTX names."""
 
     def __init__(self, instruction: Instruction, file: RegisterFile) -> None:
-        self.instruction, self._file = instruction, file
+        self.instruction, self._file, self.borrowed = instruction, file, file.borrowed
+        #: The slots for which readers and writers have been made.
+        self.read: set[int] = set()
+        self.written: set[int] = set()
 
     def take(self, count: int, optional: int = 0) -> list[Operand]:
         operands = self.instruction.operands
@@ -99,6 +104,11 @@ class Operands:
                 return self._file.slot((scope, name), _storage(TYPES[type_name]))
         return None
 
+    def borrow(self, names: Iterable[str]) -> frozenset[int]:
+        slots = frozenset(slot for slot in map(self.register, names) if slot is not None)
+        self.borrowed |= slots
+        return slots
+
     def reader(self, operand: Operand, type_name: str, *, wider: bool = False) -> Reader:
         """With `wider`, the register may be wider than the type, and its low bits are read."""
         type, parts = TYPES[type_name], self.parts(operand)
@@ -122,6 +132,7 @@ class Operands:
         if (slot := self.register(parts[0])) is None:
             raise BadPtx(f"`{parts[0]}` is not a register")
         bits = self._file.dtypes[slot]
+        self.written.add(slot)
 
         def write(machine: Machine, value: Array) -> None:
             value = value.view(bits)
@@ -147,6 +158,7 @@ class Operands:
 
     def _source(self, name: str, type: Type) -> int:
         if (slot := self.register(name)) is not None:
+            self.read.add(slot)
             return slot
         if name in SPECIAL_REGISTERS:
             return self._file.slot((name, type.size), _storage(type), SPECIAL_REGISTERS[name])

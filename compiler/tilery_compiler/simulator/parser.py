@@ -170,7 +170,9 @@ class _Parser:
                 self._entry.required_threads = math.prod(sizes)
             elif directive == "maxntid":
                 self._entry.most_threads = math.prod(sizes)
-            elif directive not in ("minnctapersm", "maxnreg"):
+            elif directive == "reqnctapercluster" and sizes and math.prod(sizes) == sizes[0]:
+                self._entry.required_cluster = sizes[0]
+            elif directive not in ("minnctapersm", "maxnreg", "explicitcluster"):
                 raise BadPtx(f"the directive `.{directive}` is not simulated")
         self._location = None
         self._open()

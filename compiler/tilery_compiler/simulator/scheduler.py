@@ -57,6 +57,7 @@ class Scheduler:
                 self._alive -= int(np.count_nonzero(threads))
             else:
                 self._enter(place, threads)
+        self._machine.finish()
 
     def _enter(self, place: int, threads: Array) -> None:
         segment, machine = self._segments[place], self._machine
@@ -126,5 +127,8 @@ class Scheduler:
         self._machine.clocks.instruction = segment.first
         if segment.gate and not self._polling:
             return Fault(*segment.gate.failure, thread)
+        if any(step[0].name == "mbarrier" for step in segment.steps):
+            hint = "check the count of its arrivals, the bytes that it expects, and the parity"
+            return Fault("deadlock", "waits for ever at an mbarrier", thread, help=hint)
         hint = "a program may wait for earlier ones, but later ones need not have started"
         return Fault("deadlock", "loops for ever, waiting for memory to change", thread, help=hint)

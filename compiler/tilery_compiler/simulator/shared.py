@@ -19,6 +19,22 @@ from tilery_compiler.simulator.memory import ITEMS, Buffer
 _SEVERAL = -1
 _BARRIER_HINT = "a barrier must stand between the two accesses"
 _WAIT_HINT = "wait for the asynchronous instruction first"
+#: `mapa` puts a block's rank, plus 1, above an address. Only `shared::cluster` accesses move it on
+#: to where `SharedMemory` looks for it, so others fall outside.
+_MAPPED_BIT, _RANK_BIT = 24, 40
+
+
+def in_block(addresses: Array, ranks: Array) -> Array:
+    return np.asarray(addresses % (1 << _MAPPED_BIT) | ranks + 1 << _MAPPED_BIT)
+
+
+def across_cluster(addresses: Array) -> Array:
+    return np.asarray(addresses % (1 << _MAPPED_BIT) | addresses >> _MAPPED_BIT << _RANK_BIT)
+
+
+def swizzled(addresses: Array, row_bytes: int) -> Array:
+    """Where TMA and `wgmma` put pieces of 16 bytes, in rows of this width."""
+    return np.asarray(addresses ^ addresses >> 3 & row_bytes - 16)
 
 
 class SharedMemory(Buffer):
@@ -26,9 +42,10 @@ class SharedMemory(Buffer):
 
     def __init__(self, size: int, threads: int, blocks: int, clocks: Clocks) -> None:
         super().__init__("shared", size, threads, blocks)
-        self._clocks, self._threads, self._cell = clocks, threads, 16
-        cells, warps = self.bytes.size // self._cell, threads // WARP
-        #: The time of the last write, 0 if there was none, and the writer's number in its block.
+        self._clocks, self._threads, self._cell = clocks, clocks.everyone, 16
+        self._cluster = clocks.everyone // threads
+        cells, warps = self.bytes.size // self._cell, clocks.everyone // WARP
+        #: The time of the last write, 0 if there was none, and the writer's number in its cluster.
         self._written = np.zeros(cells, np.int32)
         self._writer = np.zeros(cells, np.int16)
         #: The same for each warp's last read.
@@ -38,6 +55,29 @@ class SharedMemory(Buffer):
         self._arriving = np.zeros(cells, np.bool_)
         self._borrowers = np.zeros(cells, np.int32)
         self._last_write = self._last_read = 0
+
+    def offsets(self, threads: Array, addresses: Array, size: int) -> Array:
+        if self._cluster == 1 and addresses[0] >> _RANK_BIT == 0:
+            return super().offsets(threads, addresses, size)
+        marks, own = addresses >> _RANK_BIT, threads // self._sharers % self._cluster
+        is_mapped = (marks > 0) & (marks <= self._cluster)
+        offsets = super().offsets(threads, addresses - (marks * is_mapped << _RANK_BIT), size)
+        return np.asarray(offsets + (marks - 1 - own) * is_mapped * self.pitch)
+
+    def check_visitors(self) -> None:
+        """At the end: a block must have outlived the reads of its memory by the others."""
+        if self._cluster == 1 or not self.size:
+            return
+        blocks, warps = self.bytes.size // self.pitch, np.arange(self._read.shape[1])
+        last = self._read.reshape(blocks, -1, warps.size).max(axis=1)
+        known = self._clocks.seen_by_warp(np.arange(0, blocks * self._sharers, WARP))
+        is_late = last > known.reshape(blocks, -1, warps.size).max(axis=1)
+        is_late &= warps * WARP // self._sharers != np.arange(blocks)[:, None] % self._cluster
+        for block, warp in np.argwhere(is_late):
+            self._clocks.instruction = self._clocks.instruction_at(last[block, warp])
+            thread = block // self._cluster * self._threads + warp * WARP
+            message = "reads the shared memory of a block that may have exited"
+            raise Fault("shared-race", message, thread, help="end with the cluster's barrier")
 
     def load(self, threads: Array, addresses: Array, size: int) -> Array:
         offsets = self.offsets(threads, addresses, size)

@@ -99,6 +99,11 @@ class Instruction:
     line: int
     location: Location | None
 
+    @property
+    def name(self) -> str:
+        """The opcode without its modifiers."""
+        return self.opcode.partition(".")[0]
+
 
 @dataclass
 class Variable:
@@ -117,6 +122,8 @@ class Entry:
     #: What `.reqntid` asks for, and what `.maxntid` allows.
     required_threads: int | None = None
     most_threads: int = 1024
+    #: The blocks along the first axis that `.reqnctapercluster` asks for.
+    required_cluster: int | None = None
     variables: list[Variable] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
 

@@ -3,13 +3,17 @@
 from tilery_compiler.simulator.instructions import (  # noqa: F401
     accesses,
     atomics,
+    clusters,
     control,
     conversions,
     copies,
     floats,
     integers,
     matrices,
+    mbarriers,
     moves,
+    tensors,
+    warpgroups,
     warps,
 )
 from tilery_compiler.simulator.instructions.forms import meaning_of

@@ -20,6 +20,7 @@ from tilery_compiler.simulator.operands import Operands, interleave, scatter
 from tilery_compiler.simulator.syntax import TYPES
 
 _TYPE = f"{BITS}|{INTEGER}|b8|u8|s8|f32|f64"
+_WRITABLE = f"global|{SHARED}|shared::cluster|local"
 _EVICTION = "|".join(
     f"L1::{policy}" for policy in ("evict_normal", "evict_first", "evict_last", "no_allocate")
 )
@@ -43,7 +44,7 @@ def _shape(vector: str, type: str) -> tuple[int, int]:
 
 
 @form(
-    f"ld global|{SHARED}|local|const|param? v2|v4? {_TYPE} weak|volatile|relaxed|acquire? "
+    f"ld {_WRITABLE}|const|param? v2|v4? {_TYPE} weak|volatile|relaxed|acquire? "
     f"L2::cache_hint? {SCOPE}? ca|cg|cs|lu|cv? nc? {_EVICTION}? {PREFETCH}?"
 )
 def _load(space_name: str, vector: str, type: str, order: str, hint: str, *_: str) -> Meaning:
@@ -69,7 +70,7 @@ def _load(space_name: str, vector: str, type: str, order: str, hint: str, *_: st
 
 
 @form(
-    f"st global|{SHARED}|local? v2|v4? {_TYPE} L2::cache_hint? weak|volatile|relaxed|release? "
+    f"st {_WRITABLE}? v2|v4? {_TYPE} L2::cache_hint? weak|volatile|relaxed|release? "
     f"{SCOPE}? wb|cg|cs|wt? {_EVICTION}?"
 )
 def _store(space_name: str, vector: str, type: str, hint: str, *_: str) -> Meaning:

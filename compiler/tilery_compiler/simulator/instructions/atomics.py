@@ -30,15 +30,15 @@ _INTEGER_UPDATES: dict[str, _Update] = {
     "exch": lambda old, new: new,
     "cas": lambda old, expected, new: np.asarray(np.where(old == expected, new, old)),
 }
-_REST = f"global|{SHARED}? relaxed|acquire|release|acq_rel? {SCOPE}?"
+_REST = f"global|{SHARED}|shared::cluster? relaxed|acquire|release|acq_rel? {SCOPE}?"
 
 
-def _update(name: str, type: str, space: str) -> _Update:
-    if type[0] in "su" or type in ("b16", "b32", "b64"):
+def update_for(name: str, *, is_float: bool, flushes: bool = False) -> _Update:
+    if not is_float:
         return _INTEGER_UPDATES[name]
     if name != "add":
         return lambda old, value: canonical(extreme(name, False, old, value))
-    if type == "f32" and space == "global":
+    if flushes:
         return lambda old, value: canonical(flushed(flushed(old) + flushed(value)))
     return lambda old, value: canonical(old + value)
 
@@ -90,7 +90,9 @@ def _atomic(name: str, update_name: str, type: str, elements: int, space_name: s
             )
             items, positions = space.locate_atomic(threads, addresses, size)
             values = [interleave([machine.pick(r(machine)) for r in parts]) for parts in reads]
-            update, seen = _update(update_name, type, space.name), items[positions]
+            flushes = type == "f32" and space.name == "global"
+            update = update_for(update_name, is_float=element.kind not in "iu", flushes=flushes)
+            seen = items[positions]
             before = seen.tobytes()
             for turn in _turns(positions):
                 seen[turn] = old = items[positions[turn]]

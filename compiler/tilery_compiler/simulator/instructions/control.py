@@ -42,6 +42,7 @@ def _trap() -> Meaning:
 
 
 @form("membar cta|gl|sys")
+@form("fence mbarrier_init release cluster", since="sm_90")
 @form(f"fence sc|acq_rel|acquire|release? {SCOPE}")
 def _fence(*_: str) -> Meaning:
     return without_operands(lambda machine: None)

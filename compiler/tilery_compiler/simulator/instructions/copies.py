@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,43 +17,56 @@ from tilery_compiler.simulator.instructions.forms import (
     form,
     without_operands,
 )
-from tilery_compiler.simulator.machine import Machine
+from tilery_compiler.simulator.machine import Machine, Unit
 from tilery_compiler.simulator.memory import ITEMS
 from tilery_compiler.simulator.operands import Operands
+from tilery_compiler.simulator.syntax import Instruction
 
 
-class Groups:
+@dataclass
+class _Work:
+    threads: Array
+    #: For each of the threads: the number of its group, and whether it has yet to wait for it.
+    groups: Array
+    is_open: Array
+    end: Callable[[Array], None]
+    instruction: Instruction | None
+
+
+class Groups(Unit):
     """Asynchronous work, which each thread commits in groups and waits for, oldest first."""
 
     def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+        super().__init__(machine)
         self._committed = np.zeros(machine.size, np.int64)
-        self._open: list[tuple[Array, Array, Array, Callable[[Array], None]]] = []
+        self._open: list[_Work] = []
 
-    def start(self, threads: Array, finish: Callable[[Array], None]) -> None:
-        """`finish` gets a mask over `threads`: those for which the work has just ended."""
-        self._open.append((threads, self._committed[threads], np.ones(threads.size, bool), finish))
+    def start(self, threads: Array, end: Callable[[Array], None]) -> None:
+        """`end` gets a mask over `threads`: those for which the work has just ended."""
+        groups, instruction = self._committed[threads], self._machine.clocks.instruction
+        self._open.append(_Work(threads, groups, np.ones(threads.size, bool), end, instruction))
 
     def commit(self) -> None:
         self._committed += self._machine.mask
 
     def wait(self, newest: int) -> None:
         """Ends the active threads' work, but for their `newest` groups."""
-        limit = np.where(self._machine.mask, self._committed - newest, 0)
-        for threads, groups, is_open, finish in self._open:
-            if (ending := is_open & (groups < limit[threads])).any():
-                finish(ending)
-                is_open &= ~ending
-        self._open = [work for work in self._open if work[2].any()]
+        self._end_before(np.where(self._machine.mask, self._committed - newest, 0))
 
+    def end_all(self) -> None:
+        self._end_before(self._committed + 1)
 
-def commit(kind: type[Groups]) -> Run:
-    return lambda machine: machine.unit(kind).commit()
+    def refuse_open(self, message: str) -> None:
+        for work in self._open:
+            self._machine.clocks.instruction = work.instruction
+            raise Fault("missing-wait", message, work.threads[work.is_open.argmax()])
 
-
-def wait(kind: type[Groups], operands: Operands) -> Run:
-    newest = operands.number(operands.take(1)[0])
-    return lambda machine: machine.unit(kind).wait(newest)
+    def _end_before(self, groups: Array) -> None:
+        for work in self._open:
+            if (ending := work.is_open & (work.groups < groups[work.threads])).any():
+                work.end(ending)
+                work.is_open &= ~ending
+        self._open = [work for work in self._open if work.is_open.any()]
 
 
 class _Copies(Groups):
@@ -98,12 +112,16 @@ def _copy(cache: str, *_: str) -> Meaning:
 
 @form("cp async commit_group")
 def _commit() -> Meaning:
-    return without_operands(commit(_Copies))
+    return without_operands(lambda machine: machine.unit(_Copies).commit())
 
 
 @form("cp async wait_group")
 def _wait() -> Meaning:
-    return lambda operands: wait(_Copies, operands)
+    def bind(operands: Operands) -> Run:
+        newest = operands.number(operands.take(1)[0])
+        return lambda machine: machine.unit(_Copies).wait(newest)
+
+    return bind
 
 
 @form("cp async wait_all")

@@ -18,6 +18,7 @@ from tilery_compiler.simulator.instructions.forms import (
     form,
     lanewise,
 )
+from tilery_compiler.simulator.machine import Machine, Unit
 from tilery_compiler.simulator.operands import Operands, interleave
 from tilery_compiler.simulator.syntax import TYPES
 
@@ -91,6 +92,49 @@ def _multiply(name: str, part: str, type: str) -> Meaning:
 @form("mul|mad wide s16|u16|s32|u32")
 def _multiply_wide(name: str, type: str) -> Meaning:
     return _multiply(name, "wide", type)
+
+
+class _Carry(Unit):
+    def __init__(self, machine: Machine) -> None:
+        super().__init__(machine)
+        self.bits = np.zeros(machine.size, np.uint32)
+
+
+@form("add|sub cc u32|s32|u64|s64")
+def _start_chain(name: str, type: str) -> Meaning:
+    return _chain(name, "", "cc", type)
+
+
+@form("addc|subc cc? u32|s32|u64|s64")
+def _continue_chain(name: str, sets: str, type: str) -> Meaning:
+    return _chain(name, "", sets, type)
+
+
+@form("mad|madc lo|hi cc? u32|s32|u64|s64")
+def _chain(name: str, part: str, sets: str, type: str) -> Meaning:
+    """Sums that take a carry if their name ends in `c`, and leave one if they have `.cc`."""
+    bits = f"b{type[1:]}"
+
+    def bind(operands: Operands) -> Run:
+        result, *factors, last = operands.take(4 if part else 3)
+        write, read_last = operands.writer(result, bits), operands.reader(last, bits)
+        reads = [operands.reader(factor, type) for factor in factors]
+
+        def run(machine: Machine) -> None:
+            carry, b, values = machine.unit(_Carry), read_last(machine), [r(machine) for r in reads]
+            a = (_PRODUCTS[part](*values) if part else values[0]).view(b.dtype)
+            c = carry.bits * name.endswith("c")
+            if name.startswith("sub"):
+                total, is_carried = a - b - c, (a < b) | (a - b < c)
+            else:
+                total, is_carried = a + b + c, (a + b < a) | (a + b + c < c)
+            if sets:
+                carry.bits = np.where(machine.mask, is_carried, carry.bits)
+            write(machine, total)
+
+        return run
+
+    return bind
 
 
 @form("dp4a s32|u32 s32|u32")
