@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -13,9 +13,10 @@ from tilery.export.arrays import Array, packed_strides
 from tilery.export.binding import Binding, define_all, derived_sizes
 from tilery.export.symbols import PIN_HINT, all_of, any_of, apply, compute, equal, negated, where
 from tilery.export.variants import StepVariants
+from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Parameter
 from tilery.runtime.scope import Scope
-from tilery.runtime.tuned import as_stored, model_of
+from tilery.runtime.tuned import as_stored, fitted, model_of
 from tilery.runtime.values import MAX_SIZE, as_dtype
 from tilery.specfile.model import Formulas, Spec, Step, Tune, Winner, is_array
 from tilery_compiler.backend import MAX_GRID
@@ -41,6 +42,7 @@ class Export:
         case: Formulas,
         aliases: Collection[frozenset[str]] = (),
     ) -> None:
+        spec = fitted(spec, target)
         self.spec, self.target, self.aliases = spec, target, aliases
         self.launcher = Launcher(symbol)
         self.fixed = _fixed_values(spec, given, case)
@@ -62,11 +64,7 @@ class Export:
         if len(spec.steps) == 1:
             self._define_constants(0, op.scope)
         op.settle()
-        for condition in spec.require:
-            if not isinstance(holds := compute(condition, op.scope), Term) and not holds:
-                message = f"`{spec.name}` requires `{condition}`, which no call could meet"
-                raise CallError("requirement", message, condition.span)
-            self._check(holds, Status.REQUIRE)
+        self._require(spec.require, op.scope)
         outputs = [array.is_empty for array in self._arrays.values() if array.is_output]
         self._check(negated(all_of(outputs or [False])), Status.OK)
         if spec.signature is not spec.steps[0].kernel.signature:
@@ -78,6 +76,13 @@ class Export:
     def _check(self, condition: Any, status: Status) -> None:
         if isinstance(condition, Term) or not condition:
             self.launcher.checks.append((condition, status))
+
+    def _require(self, conditions: Iterable[Expression], scope: Scope) -> None:
+        for condition in conditions:
+            if not isinstance(holds := compute(condition, scope), Term) and not holds:
+                message = f"`{self.spec.name}` requires `{condition}`, which no call could meet"
+                raise CallError("requirement", message, condition.span)
+            self._check(holds, Status.REQUIRE)
 
     def _declare_parameters(self) -> Binding:
         values = dict(self.fixed)
@@ -196,6 +201,7 @@ class Export:
         self._define_constants(number, scope)
         scope.inherit(outer)
         binding.settle()
+        self._require(step.launches["cpu"].require, scope)
         self._plan_fills(binding, scope)
 
         variants = StepVariants(kernel, binding, self.may_overlap)

@@ -1,0 +1,184 @@
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from support.exported import described, link, needs_cc
+from support.specs import write_spec
+from tilery.runtime.tuned import model_of
+from tilery.specfile.model import Winner
+from tilery.specfile.tuned import tuning_path, tuning_text
+
+AFFINE = """
+kernel k(x: T[M, N], b: T[N|1] = none, a: i8, out y: T[M, N], const B) {
+    assert a != 13
+    cols = program_id(1) * B + arange(B)
+    v = x[program_id(0), cols] * a
+    if b is not none { v += b[cols] }
+    y[program_id(0), cols] = v
+}
+"""
+REST = """
+doc: "Ends no comment */ #error ??/"
+types: {T: [f32, f16]}
+require: M != 7
+launch: {grid: [M, cdiv(N, B)], constants: {B: where(N > 8, 64, 4)}}
+"""
+PROGRAM = """
+#include <stdio.h>
+#include "k.h"
+
+enum { M = 300, N = 1001 };
+static float x[M * N + 1], y[M * N];
+
+int main(void) {
+    for (int i = 0; i < M * N; i++) x[i + 1] = (float)(i % 1000);
+    struct tilery_k_x transposed = {x, 1, {M, N}, {1, M}};
+    struct tilery_k_y result = {y, 0, {M, N}, {N, 1}};
+    int status = tilery_k(&transposed, -3, &result, 4), wrong = 0;
+    for (int i = 0; i < M * N; i++) wrong += y[i] != -3 * x[1 + i / N + i % N * M];
+    result.shape[1] = 5;
+    printf("%d %d %d", status, wrong, tilery_k(&transposed, 1, &result, 0) == TILERY_ERROR_SHAPE);
+}
+"""
+STRICT = "-Wall -Wextra -Werror -pedantic"
+CROSS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
+
+
+def needs(*programs):
+    return pytest.mark.skipif(not all(map(shutil.which, programs)), reason=f"needs {programs}")
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler", "runner"),
+    [
+        pytest.param("cpu", f"cc -std=c99 {STRICT}", [], marks=needs_cc),
+        pytest.param("cpu", f"c++ {STRICT}", [], marks=needs("c++")),
+        pytest.param("cpu:aarch64", f"{CROSS[0]} -static", [CROSS[1]], marks=needs(*CROSS)),
+    ],
+)
+def test_a_c_program_links_and_runs_it(command, tmp_path, target, compiler, runner):
+    write_spec(tmp_path, AFFINE, REST)
+    command(f"export k.yaml b=none --target {target}")
+    Path("main.c").write_text(PROGRAM)
+    subprocess.run([*compiler.split(), "main.c", "k.o", "-pthread", "-lm"], check=True)
+    assert subprocess.check_output([*runner, "./a.out"], text=True) == "0 0 1"
+
+
+@needs_cc
+def test_any_strides_are_taken_and_each_wrong_call_has_its_status(command, tmp_path, rng):
+    write_spec(tmp_path, AFFINE, REST)
+    command("export k.yaml -o out")
+    k = link("out/k")
+    for n in (0, 1, 5, 70):
+        x = rng.standard_normal((6, 2 * n), np.float32)
+        for view, b in [(x[:3, :n], x[0, :n]), (x[::-2, ::2], np.float32([4]))]:
+            y = np.zeros((n, 3), np.float32).T
+            assert k(x=view, b=b, a=2, y=y) == "OK"
+            assert_array_equal(y, 2 * view + b)
+
+    x, y = np.ones((2, 3), np.float32), np.zeros((2, 3), np.float32)
+    address, *rest = described(x)
+    calls = [
+        ("NULL", {"x": None}),
+        ("NULL", {"x": [0, *rest]}),
+        ("ALIGNMENT", {"x": [address + 1, *rest]}),
+        ("SHAPE", {"x": [address, 0, -2, 3, 3, 1]}),
+        ("SHAPE", {"b": x[0, :2]}),
+        ("STRIDES", {"y": np.broadcast_to(y[0], y.shape)}),
+        ("STRIDES", {"x": [address, 0, 2, 3, 2**62, 1]}),
+        ("ALIAS", {"b": y[1]}),
+        ("REQUIRE", {"x": np.ones((7, 3), np.float32), "y": np.zeros((7, 3), np.float32)}),
+        ("ASSERTION", {"a": 13}),
+    ]
+    for status, change in calls:
+        assert k(**{"x": x, "b": x[0], "a": 1, "y": y, **change}) == status
+        assert not y.any()
+
+
+@needs_cc
+def test_arrays_may_overlap_where_that_was_asked_for(command, tmp_path):
+    write_spec(tmp_path, AFFINE, REST)
+    command("export k.yaml T=f16 b=none a=3 --alias x=y --name triple")
+    assert "It may overlap y." in Path("triple.h").read_text()
+    x = np.ones((2, 3), np.float16)
+    assert link("triple")(x=x, y=x) == "OK"
+    assert (x == 3).all()
+
+
+@needs_cc
+def test_steps_scratch_fills_and_sizes_that_were_not_compiled(command, tmp_path):
+    kernels = """
+        kernel part(x: f32[N], out parts: f32[P = cdiv(N, 32)]) {
+            parts[program_id(0)] = sum(x[program_id(0) * 32 + arange(32)])
+        }
+        kernel finish(parts: f32[P], inout total: f32[], const B) {
+            static_assert(B < 100)
+            total[] += sum(parts[arange(B)])
+        }
+    """
+    rest = """
+        params: {x: "f32[N]", total: "out f32[] = 100"}
+        steps:
+          - {kernel: part, launch: {grid: P}}
+          - {kernel: finish, launch: {grid: 1, constants: {B: where(P > 64, 128, 64)}}}
+    """
+    write_spec(tmp_path, kernels, rest)
+    command("export k.yaml")
+    k, x, total = link("k"), np.ones(3000, np.float32), np.zeros((), np.float32)
+    assert (k(x=x, total=total), total) == ("NOT_COMPILED", 0)
+    assert (k(x=x[:1000], total=total), total) == ("OK", 1100)
+
+
+@needs_cc
+def test_a_library_kernel_with_a_heuristic(command, rng):
+    command("export matmul M=50 N=70")
+    a, b = rng.standard_normal((50, 33), np.float32), rng.standard_normal((33, 70), np.float32)
+    c = np.zeros((50, 70), np.float32)
+    assert link("matmul")(a=a, b=b, c=c) == "OK"
+    assert_allclose(c, a @ b, atol=1e-4)
+
+
+@needs_cc
+def test_tuned_constants_are_used_for_their_key(command, tmp_path):
+    kernel = "kernel k(x: f32[N], out y: i32[], const B) { y[] = B }"
+    rest = "launch: {grid: 1, constants: {B: 1}, tune: {key: N, space: {B: [2, 3]}}}"
+    path = write_spec(tmp_path, kernel, rest)
+    winner = Winner(0, {}, {"N": 5}, {"B": "3"}, {"N": 5})
+    tuning_path(path, model_of("cpu")).write_text(tuning_text([winner]))
+    command("export k.yaml")
+    k, y = link("k"), np.zeros((), np.int32)
+    for n, used in [(5, 3), (6, 1)]:
+        assert (k(x=np.zeros(n, np.float32), y=y), y) == ("OK", used)
+
+
+@pytest.mark.parametrize("name", ["k.h", "k.o"])
+def test_only_its_own_files_are_replaced(command, tmp_path, name):
+    write_spec(tmp_path, "kernel k(out y: f32[]) { y[] = 1 }", "launch: {grid: 1}")
+    command("export k.yaml")
+    first = Path(name).read_bytes()
+    command("export k.yaml")
+    assert Path(name).read_bytes() == first
+    Path(name).write_text("mine")
+    assert "foreign-file" in command("export k.yaml", 1)
+    assert Path(name).read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("-t cuda", 2, "use cpu"),
+        ("-t cpu:z80", 2, "cpu:aarch64"),
+        ("--name a-b", 2, "C name"),
+        ("--alias x=z", 2, "no pair"),
+        ("T=i8", 1, "f32, f16"),
+        ("M=7", 1, "no call could meet"),
+    ],
+)
+def test_mistakes(command, tmp_path, words, status, message):
+    write_spec(tmp_path, AFFINE, REST)
+    assert message in command(f"export k.yaml {words}", status)
+    assert not list(Path().glob("*.[ho]"))
