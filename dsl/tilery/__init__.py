@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from tilery import language, ops, testing
     from tilery.language.constant_arithmetic import cdiv, next_power_of_2
     from tilery.language.constants import constexpr_function
+    from tilery.language.context import must_use_result
+    from tilery.language.records import aggregate
     from tilery.runtime.autotuning import Config, autotune, heuristics
     from tilery.runtime.compiled import CompiledKernel
     from tilery.runtime.compiling import ASTSource, GPUTarget, compile
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from tilery.runtime.kernel import KernelInterface
     from tilery.runtime.op import Op
     from tilery.runtime.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
+    from tilery.tiling.devices import DeviceProperties
     from tilery_compiler.backend import OutOfResources
 
     __version__: str
@@ -33,6 +36,7 @@ __all__ = [
     "CompileError",
     "CompiledKernel",
     "Config",
+    "DeviceProperties",
     "GPUTarget",
     "JITFunction",
     "KernelError",
@@ -45,6 +49,7 @@ __all__ = [
     "TensorWrapper",
     "TileryError",
     "__version__",
+    "aggregate",
     "autotune",
     "cdiv",
     "compile",
@@ -53,6 +58,7 @@ __all__ = [
     "jit",
     "language",
     "load",
+    "must_use_result",
     "next_power_of_2",
     "ops",
     "reinterpret",
@@ -84,6 +90,8 @@ _HOMES = {
     "cdiv": "tilery.language.constant_arithmetic",
     "next_power_of_2": "tilery.language.constant_arithmetic",
     "constexpr_function": "tilery.language.constants",
+    "must_use_result": "tilery.language.context",
+    "aggregate": "tilery.language.records",
     "Config": "tilery.runtime.autotuning",
     "autotune": "tilery.runtime.autotuning",
     "heuristics": "tilery.runtime.autotuning",
@@ -99,6 +107,7 @@ _HOMES = {
     "TensorDescriptor": "tilery.runtime.wrappers",
     "TensorWrapper": "tilery.runtime.wrappers",
     "reinterpret": "tilery.runtime.wrappers",
+    "DeviceProperties": "tilery.tiling.devices",
     "OutOfResources": "tilery_compiler.backend",
 }
 

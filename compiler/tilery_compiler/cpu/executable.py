@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, c_int64, c_void_p
@@ -10,7 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from tilery_compiler.backend import Argument, Grid
-from tilery_compiler.cpu.launch_code import Kernel
+from tilery_compiler.cpu.launch_code import Kernel, Status
 from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest, Slot
 from tilery_compiler.cpu.pool import the_pool
 from tilery_compiler.diagnostics import CallError
@@ -23,35 +24,52 @@ _Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
 class CpuExecutable:
     def __init__(self, code: bytes) -> None:
         self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
-        self._manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
-        entry, manifest = self._library[ENTRY_SYMBOL], self._manifest
+        self.manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
+        entry, manifest = self._library[ENTRY_SYMBOL], self.manifest
         self.kernel = Kernel(entry, manifest.scratch_bytes, manifest.may_wait)
-        dtypes = [DTYPES.get(name) for name in self._manifest.parameters]
+        self.address = ctypes.addressof(self.kernel)
+        #: None for a pointer.
+        self.parameters = dtypes = [DTYPES.get(name) for name in manifest.parameters]
         self._format = struct.Struct(f"={Slot.ARGUMENTS}q{''.join(map(_slot_format, dtypes))}")
         self._record = c_int64 * (Slot.ARGUMENTS + len(dtypes))
         self._conversions = [(i, f) for i, dtype in enumerate(dtypes) if (f := _conversion(dtype))]
 
     def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
-        manifest, programs = self._manifest, grid[0] * grid[1] * grid[2]
+        programs = math.prod(grid)
         if programs == 0:
             return
         if programs >= 2**63:
             raise CallError("grid-limit", f"the grid {grid} has 2**63 programs or more")
+        record = self._record.from_buffer_copy(self.record(grid, arguments))
+        if self.manifest.prints:
+            printer = self._printer(grid)
+            record[Slot.PRINT] = ctypes.cast(printer, c_void_p).value or 0
+        the_pool().launch(self.kernel, ctypes.addressof(record), programs)
+        self._check(record)
+
+    def record(self, grid: Grid, arguments: Sequence[Argument]) -> bytes:
+        """A launch's record, laid out as `Slot` says."""
         values = list(arguments)
         for place, convert in self._conversions:
             values[place] = convert(values[place])
-        printer = self._printer(grid) if manifest.prints else None
-        callback = ctypes.cast(printer, c_void_p).value if printer else 0
-        record = self._record.from_buffer_copy(self._format.pack(*grid, 0, 0, callback, *values))
-        the_pool().launch(self.kernel, ctypes.addressof(record), programs)
+        return self._format.pack(*grid, 0, 0, 0, *values)
+
+    def conclude(self, address: int, status: int) -> None:
+        """For native code that called `tilery_launch` itself, with the record at `address`."""
+        record = self._record.from_address(address)
+        if status != Status.DONE:
+            the_pool().launch(self.kernel, address, math.prod(record[: Slot.FAILURE]))
+        self._check(record)
+
+    def _check(self, record: Any) -> None:
         if record[Slot.FAILURE]:
-            program = _coordinates(record[Slot.FAILED_PROGRAM], grid)
-            raise manifest.failure(record[Slot.FAILURE], program)
+            program = _coordinates(record[Slot.FAILED_PROGRAM], record[: Slot.FAILURE])
+            raise self.manifest.failure(record[Slot.FAILURE], program)
 
     def _printer(self, grid: Grid) -> Any:
         def print_tiles(number: int, program: int, scratch: int) -> None:
-            memory = (ctypes.c_char * self._manifest.scratch_bytes).from_address(scratch)
-            self._manifest.show(number, memoryview(memory), _coordinates(program, grid))
+            memory = (ctypes.c_char * self.manifest.scratch_bytes).from_address(scratch)
+            self.manifest.show(number, memoryview(memory), _coordinates(program, grid))
 
         return _Print(print_tiles)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -174,7 +175,10 @@ class TorchKind(ArrayKind):
             tensor = self._torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
         except RuntimeError:
             raise MemoryError from None
-        return tensor, tensor.data_ptr()
+        address, size = tensor.data_ptr(), tensor.nbytes
+        if size >= HUGE_BYTES and sys.platform == "linux":
+            _ask_for_huge_pages(address, size)
+        return tensor, address
 
     def as_numpy(self, handle: Any) -> Array:
         # `Tensor.numpy` refuses bf16, and leaves the tensor unable to be resized.
@@ -195,6 +199,17 @@ class TorchKind(ArrayKind):
 
     def note_written(self, handle: Any) -> None:
         self._torch.autograd.graph.increment_version(handle)
+
+
+#: From this size on, page faults in a new array cost more than most kernels that fill it.
+HUGE_BYTES = 4 << 20
+
+
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """As NumPy does for its own arrays."""
+    skipped = -address % mmap.PAGESIZE
+    start, length = ctypes.c_size_t(address + skipped), ctypes.c_size_t(size - skipped)
+    ctypes.pythonapi.madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 @lru_cache

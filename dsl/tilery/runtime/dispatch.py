@@ -9,7 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.runtime.arrays import kind_of
@@ -27,6 +27,15 @@ from tilery_compiler.diagnostics import CallError, did_you_mean
 PLANS_KEPT = 1024
 
 
+class Call(NamedTuple):
+    """`names` and `values` are the arguments, by slot."""
+
+    names: tuple[str, ...]
+    values: tuple[Any, ...]
+    frame: Frame
+    plan: Plan
+
+
 class Dispatcher:
     def __init__(self, spec: Spec, variants: Variants | None = None) -> None:
         """`variants` are those of a bare kernel, if they are not to be made anew."""
@@ -34,7 +43,7 @@ class Dispatcher:
         self._positional = spec.positional
         self._scalars = frozenset(p.name for p in spec.signature.parameters if p.kind == "scalar")
         #: The scalars that no plan has read so far. Their values stay out of the plans' keys.
-        self._unread = self._scalars
+        self.unread = self._scalars
         self._lock = threading.Lock()
         kernels = (step.kernel for step in spec.steps)
         self._start({k: Variants(k) if variants is None else variants for k in kernels})
@@ -47,14 +56,13 @@ class Dispatcher:
 
     def prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None = None
-    ) -> tuple[tuple[str, ...], tuple[Any, ...], Frame, Plan]:
-        """The names and values of the arguments by slot, the call's frame, and its plan."""
+    ) -> Call:
         self.refresh()
         names, values = self._slots(args, kwargs)
         target = target or launch_target()
         frame, key = self._open(target, names, values)
         plan = self._plans.get(key) or self._make_plan(target, names, values, frame)
-        return names, values, frame, plan
+        return Call(names, values, frame, plan)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names, values = Dispatcher._slots(self, args, kwargs)
@@ -92,7 +100,7 @@ class Dispatcher:
                 value, address, part = kind.open(name, value)
                 if divisible and address & 15:
                     part = "misaligned", part
-            elif name in self._unread:
+            elif name in self.unread:
                 part = facts(value, divisible)
             else:
                 # The tuple keeps an exact integer apart from the facts that older plans have.
@@ -121,7 +129,7 @@ class Dispatcher:
                 given[name] = View(name, slot, layout)
         plan = self._plan(target, given)
         with self._lock:
-            self._unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
+            self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:
                 del plans[next(iter(plans))]
             plans[self._open(target, names, values)[1]] = plan

@@ -44,10 +44,14 @@ class Watch:
         fixed = {id(read.value) for read in reads.values() if _is_our_module(read.value)}
         new = {key: read for key, read in reads.items() if key[0] not in fixed}
         for function in (f for f in functions if isinstance(f, PythonFunction)):
-            read = Read(function.name, function.text, partial(getattr, function, "text"))
+            read = Read(function.name, function.text, partial(getattr, function, "_text"))
             new[id(function), "def"] = read
         # The first value stands, since older code was made from it. Launches read without a lock.
         self._reads = new | self._reads
+
+    @property
+    def reads(self) -> Iterable[Read]:
+        return self._reads.values()
 
     def changed(self) -> str | None:
         """The name of something that is no longer as it was."""

@@ -73,13 +73,6 @@ class JITFunction(PythonFunction, Kernel):
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
-    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
-        for hook in self.pre_run_hooks:
-            hook(*args, **kwargs)
-        if warmup:
-            return super().run(*args, grid=grid, warmup=True, **kwargs)
-        return self._launch(self._dispatcher, None, grid, args, kwargs)
-
     def _new_dispatcher(self, pinned: Variant | None) -> Dispatcher:
         entries = pinned.specialization.items() if pinned else ()
         types = dict(pair for name, entry in entries for pair in _leaf_types(name, entry))

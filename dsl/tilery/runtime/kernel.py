@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,6 +17,8 @@ from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, LaunchFa
 from tilery.runtime.dispatch import Dispatcher
 from tilery.runtime.layout import Layout
 from tilery.runtime.plan import Plan
+from tilery.runtime.shortcuts.guards import Observations
+from tilery.runtime.shortcuts.store import Shortcuts
 from tilery.runtime.targets import current_target, device_of
 from tilery.runtime.values import as_dtype, as_grid, dtype_of
 from tilery.runtime.variants import Policy, Variant, Variants, describe_variant
@@ -54,6 +56,7 @@ class Kernel(KernelInterface):
 
     __name__: str
     launch_metadata: Callable[..., Mapping[str, Any]] | None = None
+    pre_run_hooks: Sequence[Callable[..., object]] = ()
     _policy = Policy()
 
     @abstractmethod
@@ -77,11 +80,40 @@ class Kernel(KernelInterface):
         variants = Variants(definition, replace(self._policy, approve=self._approve))
         return variants if pinned is None else Pinned(variants, pinned)
 
+    @cached_property
+    def _shortcuts(self) -> Shortcuts:
+        return Shortcuts(self._dispatcher, self._missed, self._allows_shortcuts)
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
+        return partial(self._shortcuts.call, grid)
+
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         """Returns the `CompiledKernel`, or None if `cache_hook` refused to compile it."""
+        if not (warmup or self._is_run_replaced()):
+            return self._shortcuts.call(grid, *args, **kwargs)
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
         if warmup:
             return self._compile(args, kwargs, current_target())
         return self._launch(self._dispatcher, None, grid, args, kwargs)
+
+    def _is_run_replaced(self) -> bool:
+        """Tools wrap `run` to see every launch."""
+        return getattr(self.run, "__func__", None) is not _RUN
+
+    def _missed(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_run_replaced():
+            return self.run(*args, grid=grid, warmup=False, **kwargs)
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        return self._launch(self._dispatcher, None, grid, args, kwargs, self._shortcuts)
+
+    def _allows_shortcuts(self, seen: Observations) -> bool:
+        seen.attribute(type(self), "run")
+        seen.item(vars(self), "run")
+        seen.item(vars(self), "pre_run_hooks")
+        hooks = [seen.attribute(CompiledKernel, f"launch_{at}_hook") for at in ("enter", "exit")]
+        return not (any(hooks) or seen.call(self.pre_run_hooks.__len__) or self._is_run_replaced())
 
     def _launch(
         self,
@@ -90,12 +122,11 @@ class Kernel(KernelInterface):
         grid: GridLike,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
+        shortcuts: Shortcuts | None = None,
     ) -> CompiledKernel | None:
         try:
-            _, _, frame, plan = dispatcher.prepare(args, kwargs, target)
-            if callable(grid):
-                grid = grid(self._named(plan, args, kwargs))
-            extents = as_grid(grid)
+            _, _, frame, plan = call = dispatcher.prepare(args, kwargs, target)
+            extents = as_grid(grid(self._named(plan, args, kwargs)) if callable(grid) else grid)
             if CompiledKernel.launch_enter_hook or CompiledKernel.launch_exit_hook:
                 with self._announced(plan, extents, args, kwargs):
                     variant = plan.run(frame, NUMPY, extents)
@@ -104,7 +135,10 @@ class Kernel(KernelInterface):
         except Vetoed:
             return None
         assert variant
-        return plan.compiled.get(variant) or self._compiled(plan, variant)
+        compiled = plan.compiled.get(variant) or self._compiled(plan, variant)
+        if shortcuts is not None:
+            shortcuts.learn(call, (grid, *args), kwargs, compiled)
+        return compiled
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str
@@ -195,6 +229,9 @@ class Kernel(KernelInterface):
                 CompiledKernel.launch_exit_hook(facts)
 
 
+_RUN = Kernel.run
+
+
 def placeholder(name: str, value: Any) -> Any:
     """A `MockTensor` or an element type as an array without memory. Anything else is kept."""
     if isinstance(value, MockTensor):
@@ -210,10 +247,6 @@ class TileFileKernel(Kernel):
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self._kernel.signature}>"
-
-    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
-        # Not through `run`, since a parameter may be called `grid`.
-        return lambda *args, **kwargs: self._launch(self._dispatcher, None, grid, args, kwargs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         message = f"the kernel `{self.__name__}` was called without a grid"

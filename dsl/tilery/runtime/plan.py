@@ -132,6 +132,8 @@ class Plan:
     known: dict[str, Any] = field(default_factory=dict)
     #: What the launch of a bare kernel returns.
     compiled: dict[Variant, Any] = field(default_factory=dict)
+    #: How often Python has run it.
+    runs: int = 0
 
     @property
     def launches(self) -> list[PlannedLaunch]:

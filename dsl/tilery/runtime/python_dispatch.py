@@ -68,9 +68,9 @@ class PythonDispatcher(Dispatcher):
             else value
             for name, value in zip(names, values, strict=True)
         ]
-        if not self._unread.issuperset(leaves):
+        if not self.unread.issuperset(leaves):
             with self._lock:
-                self._unread = self._scalars = self._scalars.union(leaves)
+                self.unread = self._scalars = self._scalars.union(leaves)
         return (*names, *leaves), (*forms, *leaves.values())
 
     def check_names(self, names: Sequence[str]) -> None:

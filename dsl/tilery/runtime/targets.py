@@ -9,7 +9,9 @@ from contextvars import ContextVar
 
 from tilery_compiler.checking import CHECKED
 
-_chosen: ContextVar[str | None] = ContextVar("target", default=None)
+chosen: ContextVar[str | None] = ContextVar("target", default=None)
+#: The variables of the environment that `launch_target` reads.
+SETTINGS = ("TILERY_TARGET", "TRITON_INTERPRET", "TILERY_CHECK")
 
 
 @contextmanager
@@ -18,16 +20,16 @@ def target(name: str) -> Iterator[None]:
     from tilery_compiler.driver import backend_for
 
     backend_for(str(name))
-    token = _chosen.set(name)
+    token = chosen.set(name)
     try:
         yield
     finally:
-        _chosen.reset(token)
+        chosen.reset(token)
 
 
 def current_target() -> str:
     return (
-        _chosen.get()
+        chosen.get()
         or os.environ.get("TILERY_TARGET")
         or ("interpreter" if os.environ.get("TRITON_INTERPRET") == "1" else "cpu")
     )

@@ -1,0 +1,283 @@
+"""Writes the code that sums a call up in words. Calls with the same words have the same plan.
+
+That takes the keywords; each array's type, layout, alignment and overlap with those before it; the
+facts of an unread scalar; the value of any other number; and the address of anything else.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from ctypes import c_int32, c_int64, c_uint8, c_uint16, c_void_p
+from functools import reduce
+
+from tilery.runtime.shortcuts.objects import HEADER, Frame, ObjectEmitter, Record, Struct
+from tilery.runtime.shortcuts.records import MOST_SLOTS, MOST_WORDS, Table, Torch
+from tilery_compiler.llvm.emitter import Reg, Variable
+
+_DLPACK_CPU = 1
+#: The most words that an argument takes, beside those of its shape, strides and overlaps.
+_WORDS_AN_ARGUMENT = 6
+
+
+class _Tag(enum.IntEnum):
+    """Starts each part, so that no two calls read alike."""
+
+    OBJECT = 0
+    INTEGER = 1
+    FLOAT = 2
+    UNREAD_INTEGER = 3
+    UNREAD_FLOAT = 4
+    NUMPY = 5
+    TORCH = 6
+    OVERLAP = 7
+
+
+class _NumPyArray(ctypes.Structure):
+    _fields_ = (
+        HEADER,
+        ("data", c_int64),
+        ("rank", c_int32),
+        ("shape", c_void_p),
+        ("strides", c_void_p),
+        ("base", c_void_p),
+        ("dtype", c_void_p),
+        ("flags", c_int32),
+    )
+
+
+class _NumPyDType(ctypes.Structure):
+    _fields_ = (HEADER, ("other", c_int64 * 3), ("itemsize", c_int64))
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_int64),
+        ("device_type", c_int32),
+        ("device", c_int32),
+        ("rank", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", c_void_p),
+        ("strides", c_void_p),
+        ("byte_offset", c_int64),
+    )
+
+
+class Opened(ctypes.Structure):
+    """An array of either library. A stride counts `unit` bytes."""
+
+    _fields_ = (
+        *((name, c_int64) for name in ("tag", "address", "dtype", "flags", "itemsize", "unit")),
+        ("rank", c_int64),
+        ("shape", c_void_p),
+        ("strides", c_void_p),
+    )
+
+
+class _Reach(ctypes.Structure):
+    """Bytes from `start` up to `stop`."""
+
+    _fields_ = (("start", c_int64), ("stop", c_int64))
+
+
+def _open(e: ObjectEmitter) -> str:
+    """False if it is no array that can be read here. Like the rest, it may leave an exception."""
+    table, value, result = e.parameters("table", "value", "result")
+    known, opened, cls = Record(e, Table, table), Struct(Opened, result), e.type_of(value)
+    with e.when(cls.eq(known["ndarray"])):
+        array = Struct(_NumPyArray, value)
+        opened["tag"], opened["address"], opened["unit"] = _Tag.NUMPY, array["data"], 1
+        opened["itemsize"] = Struct(_NumPyDType, array["dtype"])["itemsize"]
+        for name in ("dtype", "flags", "rank", "shape", "strides"):
+            opened[name] = array[name]
+        e.leave("ret i1 true")
+    torch, tensor = Record(e, Torch, known["torch"]), Struct.on_stack(e, _DLTensor)
+    e.leave_if(cls.ne(torch["tensor"]) & cls.ne(torch["parameter"]), e.no)
+    describe = torch["describe"].to("inttoptr", "ptr")
+    e.leave_if(e.call(describe, "i32", value, tensor.base).ne(0), e.no)
+    e.leave_if(tensor["device_type"].ne(_DLPACK_CPU), e.no)
+    opened["tag"], opened["flags"] = _Tag.TORCH, 0
+    opened["address"] = tensor["data"] + tensor["byte_offset"]
+    opened["dtype"] = tensor["code"] | tensor["bits"] << 8 | tensor["lanes"] << 16
+    opened["itemsize"] = opened["unit"] = tensor["bits"] >> 3
+    for name in ("rank", "shape", "strides"):
+        opened[name] = tensor[name]
+    return e.finish("define i1 @open_array(ptr %table, ptr %value, ptr %result)", "ret i1 true")
+
+
+def _extent(e: ObjectEmitter) -> str:
+    """The bytes of an opened array's elements, as `Layout.extent` has them."""
+    array, result = e.parameters("array", "result")
+    opened, reach = Struct(Opened, array), Struct(_Reach, result)
+    address = opened["address"]
+    reach["start"], reach["stop"] = address, address + opened["itemsize"]
+    with e.loop(0, opened["rank"]) as axis:
+        size = e.word(opened["shape"], axis)
+        with e.when(size.eq(0)):
+            reach["start"] = reach["stop"] = address
+            e.leave("ret void")
+        distance = (size - 1) * e.word(opened["strides"], axis) * opened["unit"]
+        reach["start"] += e.min(distance, 0)
+        reach["stop"] += e.max(distance, 0)
+    return e.finish("define void @extent(ptr %array, ptr %result)", "ret void")
+
+
+def _allocation(e: ObjectEmitter) -> str:
+    """As `ArrayKind.allocation`."""
+    table, value, result = e.parameters("table", "value", "result")
+    known, reach = Record(e, Table, table), Struct(_Reach, result)
+    with e.when(e.type_of(value).eq(known["ndarray"])):
+        owner, opened = Variable(e, value), Struct.on_stack(e, Opened)
+        with e.repeat() as go_on_if:
+            base = Struct(_NumPyArray, owner.get())["base"]
+            go_on_if(base.ne(0))
+            go_on_if(e.c("PyType_IsSubtype", "i32")(e.type_of(base), known["ndarray"]).ne(0))
+            owner.set(base)
+        e.leave_if(~e.function("open_array", "i1", table, owner.get(), opened.base), e.no)
+        e.function("extent", "void", opened.base, result)
+        e.leave("ret i1 true")
+    torch = Record(e, Torch, known["torch"])
+    storage = e.invoke(torch["storage"], value)
+    e.leave_if(storage.eq(0), e.no)
+    numbers = []
+    for name in ("storage_address", "storage_bytes"):
+        number = e.invoke(torch[name], storage)
+        with e.when(number.eq(0), rarely=True):
+            e.release(storage)
+            e.leave("ret i1 false")
+        numbers.append(e.integer(number))
+        e.release(number)
+    e.release(storage)
+    reach["start"], reach["stop"] = numbers[0], numbers[0] + numbers[1]
+    return e.finish("define i1 @allocation(ptr %table, ptr %value, ptr %result)", "ret i1 true")
+
+
+class _Words:
+    """Appends to a frame's words. Their count lies at `count`."""
+
+    def __init__(self, e: ObjectEmitter, frame: Struct, count: Reg) -> None:
+        self._e, self._frame, self._count = e, frame, count
+
+    def require_room(self, more: Reg | int, otherwise: Reg) -> None:
+        self._e.leave_if(self._e.load(self._count, "i64") + more > MOST_WORDS, otherwise)
+
+    def add(self, *values: Reg | int) -> None:
+        e, count = self._e, self._e.load(self._count, "i64")
+        for place, value in enumerate(values):
+            word = e.const(value, "i64") if isinstance(value, int) else value
+            e.set_word(self._frame["words"], count + place, word)
+        e.store(self._count, count + len(values))
+
+
+def _bits(*flags: Reg) -> Reg:
+    return reduce(Reg.__or__, (flag.to("zext", "i64") << bit for bit, flag in enumerate(flags)))
+
+
+def _array_words(e: ObjectEmitter) -> str:
+    """Describes the array in a slot, and notes its address, and what a kernel may reach by it."""
+    table, base, count, result = e.parameters("table", "frame", "count", "result")
+    known, frame, slot = Record(e, Table, table), Struct(Frame, base), e.named("%slot", "i64")
+    value, opened = e.word(frame["objects"], slot, "ptr"), Struct.on_stack(e, Opened)
+    e.leave_if(~e.function("open_array", "i1", table, value, opened.base), e.no)
+    words, address, rank = _Words(e, frame, count), opened["address"], opened["rank"]
+    e.set_word(frame["addresses"], slot, address)
+    words.require_room(_WORDS_AN_ARGUMENT + 2 * rank, e.no)
+    words.add(opened["tag"], opened["dtype"], opened["flags"], rank)
+    words.add(address & 15 | _bits(address.eq(0)) << 4)
+    with e.loop(0, rank) as axis:
+        words.add(e.word(opened["shape"], axis), e.word(opened["strides"], axis))
+    reach, whole = Struct(_Reach, result), Struct.on_stack(e, _Reach)
+    e.function("extent", "void", opened.base, result)
+
+    with e.when(opened["tag"].eq(_Tag.TORCH)):
+        torch, false = Record(e, Torch, known["torch"]), e.symbol("_Py_FalseStruct")
+        e.leave_if(e.release(e.invoke(torch["is_neg"], value)).ne(false), e.no)
+        with e.when(known["is_bare"].eq(0)):
+            wanted = e.release(e.c("PyObject_GetAttr", "ptr")(value, torch["requires_grad"]))
+            e.leave_if(wanted.eq(0), e.no)
+            with e.when(wanted.ne(false)):
+                e.leave_if(e.release(e.invoke(torch["is_grad_enabled"])).ne(false), e.no)
+    with e.when(known["is_raw"].ne(0)):
+        e.leave_if(~e.function("allocation", "i1", table, value, whole.base), e.no)
+        is_empty = reach["start"].eq(reach["stop"])
+        for name, outer in (("start", e.min), ("stop", e.max)):
+            reach[name] = e.select(is_empty, whole[name], outer(reach[name], whole[name]))
+    header = "define i1 @array_words(ptr %table, ptr %frame, i64 %slot, ptr %count, ptr %result)"
+    return e.finish(header, "ret i1 true")
+
+
+def _fingerprint(e: ObjectEmitter) -> str:
+    """New bytes, or null. It takes a vectorcall's arguments, and puts them in the frame."""
+    table, base, args, keywords = e.parameters("table", "frame", "args", "keywords")
+    known, frame, null = Record(e, Table, table), Struct(Frame, base), e.const(0, "ptr")
+    torch, first = Record(e, Torch, known["torch"]), known["is_bare"]
+    positional = e.named("%given", "i64") - first
+    passed = positional + e.choose(keywords.eq(0), lambda: first * 0, lambda: e.length(keywords))
+    e.leave_if(e.length(known["positional"]).below(positional) | (passed > MOST_SLOTS), null)
+    frame["passed"] = frame["slots"] = passed
+    count, reaches = e.allocate("i64"), e.allocate(f"[{2 * MOST_SLOTS} x i64]")
+    e.store(count, e.const(0, "i64"))
+    words = _Words(e, frame, count)
+    words.add(positional, passed)
+    with e.loop(positional, passed) as slot:
+        words.add(e.item(keywords, slot - positional))
+
+    def is_unread(slot: Reg) -> Reg:
+        name = e.choose(
+            slot < positional,
+            lambda: e.item(known["positional"], slot),
+            lambda: e.item(keywords, slot - positional),
+        )
+        return e.c("PySet_Contains", "i32")(known["unread"], name) > 0
+
+    def reach_at(slot: Reg) -> Struct:
+        return Struct(_Reach, e.address(reaches, slot, ctypes.sizeof(_Reach)))
+
+    def array(slot: Reg) -> None:
+        mine = reach_at(slot)
+        e.leave_if(~e.function("array_words", "i1", table, base, slot, count, mine.base), null)
+        with e.loop(0, slot) as earlier:
+            other = reach_at(earlier)
+            with e.when((mine["start"] < other["stop"]) & (other["start"] < mine["stop"])):
+                words.require_room(2, null)
+                words.add(_Tag.OVERLAP, earlier)
+
+    def single(slot: Reg, value: Reg) -> None:
+        is_integer, is_float = e.has_type(value, "Long"), e.has_type(value, "Float")
+        with e.when(is_integer):
+            number, fits = e.checked_integer(value)
+            e.leave_if(~fits, null)
+            is_small = (number + 2**31).below(2**32)
+            facts = _bits(
+                number.eq(1), is_small, number < 0, *((number & m).eq(0) for m in (7, 15))
+            )
+            e.branch(
+                is_unread(slot),
+                lambda: words.add(_Tag.UNREAD_INTEGER, facts),
+                lambda: words.add(_Tag.INTEGER, number),
+            )
+        with e.when(is_float):
+            e.branch(
+                is_unread(slot),
+                lambda: words.add(_Tag.UNREAD_FLOAT),
+                lambda: words.add(_Tag.FLOAT, e.c("PyFloat_AsDouble", "double")(value)),
+            )
+        with e.when(~(is_integer | is_float)):
+            words.add(_Tag.OBJECT, value)
+
+    with e.loop(0, passed) as slot:
+        value = e.word(args, first + slot, "ptr")
+        e.set_word(frame["objects"], slot, value)
+        reach_at(slot)["start"] = reach_at(slot)["stop"] = 0
+        words.require_room(_WORDS_AN_ARGUMENT, null)
+        cls = e.type_of(value)
+        is_array = cls.eq(known["ndarray"]) | cls.eq(torch["tensor"]) | cls.eq(torch["parameter"])
+        e.branch(is_array, lambda: array(slot), lambda: single(slot, value))
+    result = e.c("PyBytes_FromStringAndSize", "ptr")(frame["words"], e.load(count, "i64") * 8)
+    header = "define ptr @fingerprint(ptr %table, ptr %frame, ptr %args, i64 %given, ptr %keywords)"
+    return e.finish(header, f"ret {result}")
+
+
+FUNCTIONS = (_open, _extent, _allocation, _array_words, _fingerprint)

@@ -1,0 +1,124 @@
+"""Turns a call that Python has just run into a `Shortcut`."""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import FunctionType, NoneType
+from typing import Any
+
+import numpy as np
+
+from tilery.frontend.definitions import Definition
+from tilery.runtime.arrays import HUGE_BYTES, NUMPY, ArrayKind
+from tilery.runtime.dispatch import Call
+from tilery.runtime.layout import Layout
+from tilery.runtime.plan import Fill, PlannedLaunch
+from tilery.runtime.shortcuts.records import (
+    MOST_SLOTS,
+    MOST_WORDS,
+    Callback,
+    Conversion,
+    Pointer,
+    Scalar,
+    Shortcut,
+    Step,
+    Table,
+)
+from tilery.runtime.values import dtype_of
+from tilery_compiler.cpu.executable import CpuExecutable
+from tilery_compiler.cpu.manifest import Slot
+from tilery_compiler.cpu.pool import the_pool
+from tilery_compiler.ir.types import F32, F64, DType
+
+#: What cannot change, so that its address tells all about it.
+_FIXED = (NoneType, bool, str, enum.Enum, FunctionType, Definition)
+
+
+class Unrecordable(Exception):
+    """The call has a part that only Python can do."""
+
+
+def record(call: Call, table: Table, result: object) -> Shortcut:
+    """`result` is what a bare kernel returned. An op's results are among the slots."""
+    names, values, (kinds, _, _), plan = call
+    if plan.copies or len(kinds) > MOST_SLOTS or not all(_is_known(v, table) for v in values):
+        raise Unrecordable
+    words, pointers, steps, fills = b"", [], [], []
+    scalars: list[Scalar] = []
+    for action in plan.actions:
+        if isinstance(action, Fill):
+            fills.append(Callback(action.slot, partial(_fill, kinds[action.slot], action.value)))
+            continue
+        variant, arguments = action.prepare(call.frame)
+        executable, start = variant.executable, len(words) // 8
+        if not isinstance(executable, CpuExecutable) or executable.manifest.prints:
+            raise Unrecordable
+        if any(pointer.is_raw != table.is_raw for pointer in action.pointers):
+            raise Unrecordable
+        words += executable.record(action.grid, arguments)
+        pointers += [Pointer(start + Slot.ARGUMENTS + p.place, p.slot) for p in action.pointers]
+        scalars += _scalars(call, table, action, executable, start + Slot.ARGUMENTS)
+        addresses = the_pool().entry, the_pool().threads, executable.address
+        steps.append(Step(tuple(fills), start, *addresses, executable.conclude))
+        fills = []
+    if len(words) > 8 * MOST_WORDS:
+        raise Unrecordable
+    made = zip(kinds[len(values) :], plan.allocations, strict=True)
+    noted = [s for s in plan.written if s < len(values) and kinds[s] is not NUMPY]
+    after = [] if table.is_bare else [Callback(s, kinds[s].note_written) for s in noted]
+    return Shortcut(
+        tuple(_maker(kind, allocation.layout) for kind, allocation in made),
+        words,
+        tuple(pointers),
+        tuple(scalars),
+        tuple(steps),
+        (*fills, *after),
+        () if table.is_bare else tuple(-1 if slot is None else slot for slot in plan.results),
+        result,
+        plan.known,
+        names,
+        tuple(v.dtype if kind else v for kind, v in zip(kinds, values, strict=False)),
+    )
+
+
+def _is_known(value: object, table: Table) -> bool:
+    """Whether the fingerprint tells enough about it."""
+    if type(value) in (int, float, table.ndarray, table.torch.tensor, table.torch.parameter):
+        return True
+    return isinstance(value, _FIXED) or dtype_of(value) is not None
+
+
+def _scalars(
+    call: Call, table: Table, launch: PlannedLaunch, executable: CpuExecutable, first: int
+) -> Iterator[Scalar]:
+    """Those that the fingerprint leaves open. The others are in the launch record already."""
+    for place, slot, _ in launch.scalars:
+        if call.names[slot] in table.unread and type(call.values[slot]) in (int, float):
+            dtype = executable.parameters[place]
+            assert isinstance(dtype, DType)
+            if dtype in (F32, F64):
+                conversion = Conversion.SINGLE if dtype is F32 else Conversion.DOUBLE
+                yield Scalar(first + place, slot, conversion)
+            elif dtype.is_float:
+                raise Unrecordable
+            else:
+                low, high = dtype.limits
+                yield Scalar(first + place, slot, Conversion.INTEGER, low, min(high, 2**63 - 1))
+
+
+def _fill(kind: ArrayKind, value: object, array: Any) -> None:
+    kind.as_numpy(array)[...] = value
+
+
+def _maker(kind: ArrayKind, layout: Layout) -> Callable[[], object]:
+    if kind is NUMPY:
+        return partial(np.empty, layout.shape, layout.dtype.numpy)
+    torch = sys.modules["torch"]
+    # What PyTorch's own compiler calls: `torch.empty` spends longer on its arguments alone.
+    quick = getattr(sys.modules.get("torch._C._dynamo.guards"), "_empty_strided_cpu", None)
+    if quick and 0 < layout.extent[1] < HUGE_BYTES:
+        return partial(quick, layout.shape, layout.strides, getattr(torch, layout.dtype.numpy.name))
+    return lambda: kind.empty(layout.shape, layout.dtype)[0]

@@ -1,0 +1,120 @@
+"""What the native code reads. Being tuples, records keep alive all that they refer to."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+#: Calls with more arguments and new arrays, or more words of launch records, stay in Python.
+MOST_SLOTS = 128
+MOST_WORDS = 1024
+
+
+class Guard(NamedTuple):
+    """Holds while `expected` itself is found. The tuple of `Guards` that it is in tells where."""
+
+    owner: Any
+    key: object
+    expected: object
+
+
+class Guards(NamedTuple):
+    #: `owner.get(key)` of a dict.
+    items: tuple[Guard, ...]
+    #: `getattr(owner, key)`.
+    attributes: tuple[Guard, ...]
+    #: `owner()`.
+    calls: tuple[Guard, ...]
+
+
+class Torch(NamedTuple):
+    """How to read a tensor. The two classes are None until PyTorch is imported."""
+
+    tensor: type | None = None
+    parameter: type | None = None
+    #: The address of DLPack's `int dltensor_from_py_object_no_sync(object, DLTensor *out)`.
+    describe: int = 0
+    is_neg: Any = None
+    requires_grad: str = "requires_grad"
+    is_grad_enabled: Any = None
+    storage: Any = None
+    storage_address: Any = None
+    storage_bytes: Any = None
+
+
+class Table(NamedTuple):
+    """The shortcuts of one kernel or op, and how their fingerprints are taken."""
+
+    shortcuts: dict[bytes, Shortcut]
+    guards: Guards
+    #: 1 for a bare kernel, whose first argument is its grid and which ignores autograd.
+    is_bare: int
+    #: 1 if pointers reach all of their arrays' allocations.
+    is_raw: int
+    positional: tuple[str, ...]
+    #: The scalars whose values no plan depends on.
+    unread: frozenset[str]
+    ndarray: type
+    torch: Torch
+    as_grid: Callable[[Any], tuple[int, int, int]]
+
+
+class Pointer(NamedTuple):
+    """The word of the launch records that takes the address of the array in `slot`."""
+
+    word: int
+    slot: int
+
+
+class Conversion(enum.IntEnum):
+    INTEGER = 0
+    SINGLE = 1
+    DOUBLE = 2
+
+
+class Scalar(NamedTuple):
+    word: int
+    slot: int
+    conversion: int
+    #: The range of an integer.
+    low: int = 0
+    high: int = 0
+
+
+class Callback(NamedTuple):
+    """Python that is called with the array in `slot`."""
+
+    slot: int
+    function: Callable[[Any], object]
+
+
+class Step(NamedTuple):
+    before: tuple[Callback, ...]
+    #: Where its launch record starts.
+    word: int
+    #: The addresses of `tilery_launch` and of its first two arguments.
+    launch: int
+    threads: int
+    kernel: int
+    #: Called with the record's address and the status, unless the launch simply succeeded.
+    conclude: Callable[[int, int], None]
+
+
+class Shortcut(NamedTuple):
+    #: Each gives a new array, which takes the next slot after the arguments.
+    makers: tuple[Callable[[], object], ...]
+    #: The launch records of all steps, which `pointers`, `scalars` and a bare kernel's grid alter.
+    words: bytes
+    pointers: tuple[Pointer, ...]
+    scalars: tuple[Scalar, ...]
+    steps: tuple[Step, ...]
+    after: tuple[Callback, ...]
+    #: The slots of what is returned, with -1 for None. If there are none, `result` is returned.
+    results: tuple[int, ...]
+    result: object
+    #: A grid that is a function gets `known`, and the arguments under `names`.
+    known: dict[str, Any]
+    names: tuple[str, ...]
+    #: What the fingerprint knows by address, which no other object may come to have.
+    kept: tuple[object, ...]

@@ -1,0 +1,299 @@
+"""Calls that native code repeats must do just what Python would have done."""
+
+import gc
+import os
+import pickle
+import sys
+import threading
+import weakref
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_array_equal
+
+import tilery
+import tilery.language as tl
+from support.specs import refused
+from tilery.runtime.plan import Plan
+
+
+@pytest.fixture(autouse=True)
+def python_runs(monkeypatch):
+    """The targets of the calls that Python has run."""
+    monkeypatch.setenv("TILERY_TARGET", "cpu")
+    runs, run = [], Plan.run
+
+    def counted(plan, *args):
+        runs.extend(launch.target for launch in plan.launches[:1])
+        return run(plan, *args)
+
+    monkeypatch.setattr(Plan, "run", counted)
+    return runs
+
+
+@pytest.fixture
+def settle(python_runs):
+    def repeat(call):
+        call(), call()
+        python_runs.clear()
+        result = call()
+        assert not python_runs
+        return result
+
+    return repeat
+
+
+@pytest.fixture(params=[np.array, torch.tensor])
+def array(request):
+    return lambda values, dtype=np.float32: request.param(np.array(values, dtype))
+
+
+def scale(x, y, factor, step=1, COUNT: tl.constexpr = 4):
+    i = tl.program_id(0) * COUNT + tl.arange(0, COUNT)
+    tl.store(y + i, tl.load(x + i * step) * factor)
+
+
+def put(y, value):
+    tl.store(y, value)
+
+
+def test_a_repeat_sees_new_arrays_scalars_and_grids(settle, python_runs, array):
+    kernel = tilery.jit(scale)
+    first = kernel[(1,)](array([0] * 8), array([0] * 8), 2.0, step=2, COUNT=2)
+    assert (
+        settle(lambda: kernel[(1,)](array([0] * 8), array([0] * 8), 2.0, step=2, COUNT=2)) is first
+    )
+    for grid in ((2,), [np.int64(2), 1], lambda a: (len(a["x"]) // a["COUNT"] // a["step"],)):
+        x, y = array(range(8)), array([-1] * 8)
+        kernel[grid](x, y, 0.5, step=2, COUNT=2)
+        kernel.run(y, x, 0.5, step=2, COUNT=2, grid=(2, 0))
+        assert y.tolist() == [0, 1, 2, 3, -1, -1, -1, -1]
+    assert not python_runs
+
+
+def test_each_scalar_arrives_as_python_would_pass_it():
+    kernel = tilery.jit(put)
+    numbers = [0, 1, -1, 16, 2**31 - 1, 2**31, -(2**31) - 1, 2**63, True, False, np.int8(3)]
+    for dtype, values in (
+        (np.int64, numbers),
+        (np.float64, [*numbers, 0.1, -0.0, 1e300, -np.inf, np.nan, 1e-45, np.float64(0.3)]),
+    ):
+        got, expected = np.zeros((2, len(values), 1), dtype)
+        for _ in range(4):
+            for value, y in zip(values, got, strict=True):
+                kernel[(1,)](y, value)
+        with tilery.target("interpreter"):
+            for value, y in zip(values, expected, strict=True):
+                kernel[(1,)](y, value)
+        assert got.tobytes() == expected.tobytes()
+
+
+def test_constants_that_are_equal_but_differ():
+    @tilery.jit
+    def kernel(y, C: tl.constexpr):
+        tl.store(y, 1 / (tl.full((), 1, tl.float32) * C) + isinstance(C, bool))
+
+    y = np.zeros(1, np.float32)
+    for value, expected in [(0.0, np.inf), (-0.0, -np.inf), (1, 1), (True, 2), (2, 0.5)] * 4:
+        kernel[(1,)](y, value)
+        assert y[0] == expected
+
+
+def test_overlap_is_seen_at_every_call(settle, array):
+    @tilery.jit
+    def count(source, target):
+        for i in range(3):
+            tl.store(target + i, tl.load(source + 2) + 1)
+
+    apart = settle(lambda: count[(1,)](array([0] * 8)[:1], array([0] * 8)[4:7]))
+    for _ in range(3):
+        whole = array([0] * 8)
+        assert count[(1,)](whole[:1], whole[4:7]) is not apart
+        count[(1,)](whole[:1], whole[1:4])
+        assert whole.tolist() == [0, 1, 1, 2, 1, 1, 1, 0]
+
+
+def test_mistakes_are_still_explained(settle):
+    @tilery.jit
+    def kernel(y, value: tl.int8):
+        tl.device_assert(value != 5, "five")
+        tl.store(y, value)
+
+    y = np.zeros(1, np.int8)
+    settle(lambda: kernel[(1,)](y, 3, debug=True))
+    with refused("argument-range", "`value`"):
+        kernel[(1,)](y, 131, debug=True)
+    with refused("assertion", "five", "(0, 0, 0)"):
+        kernel[(1,)](y, 5, debug=True)
+    for grid in (None, (), (1,) * 4, (2**31 - 1,) * 3, lambda _: 1):
+        with refused("bad-grid"):
+            kernel[grid](y, 7, debug=True)
+    for grid in ((-1,), (2**31,), (2**70,), (1.0,)):
+        with refused("bad-size"):
+            kernel[grid](y, 7, debug=True)
+    with pytest.raises(ZeroDivisionError):
+        kernel[lambda _: 1 / 0](y, 7, debug=True)
+    with refused("too-many-arguments"):
+        kernel[(1,)](y, 7, 7)
+    y.flags.writeable = False
+    with refused("argument-read-only"):
+        kernel[(1,)](y, 7, debug=True)
+    assert y[0] == 3
+
+
+def test_tensors_that_are_not_plain_memory(settle):
+    kernel, x, y = tilery.jit(scale), torch.ones(4), torch.zeros(4)
+    settle(lambda: kernel[(1,)](x, y, 2.0))
+    freed = torch.ones(4)
+    freed.untyped_storage().resize_(0)
+    for odd in (x._neg_view(), x.to_sparse(), freed):
+        with refused("argument-kind", "`x`"):
+            kernel[(1,)](odd, y, 3.0)
+    assert y.tolist() == [2] * 4
+
+
+def test_the_target_and_the_checks_are_followed(settle, python_runs, monkeypatch):
+    kernel, y = tilery.jit(put), np.zeros(1, np.int32)
+    monkeypatch.delenv("TILERY_TARGET")
+    monkeypatch.delenv("TILERY_CHECK", raising=False)
+    for name, value, target in (
+        ("TILERY_TARGET", "interpreter", "interpreter"),
+        ("TRITON_INTERPRET", "1", "interpreter"),
+        ("TILERY_CHECK", "1", "cpu+check"),
+    ):
+        settle(lambda: kernel[(1,)](y, 3))
+        with monkeypatch.context() as patch:
+            patch.setenv(name, value)
+            for _ in range(3):
+                kernel[(1,)](y, 3)
+        assert python_runs == [target] * 3
+    settle(lambda: kernel[(1,)](y, 3))
+    with tilery.target("interpreter"):
+        kernel[(1,)](y, 3)
+    assert python_runs == ["interpreter"]
+
+
+def test_hooks_that_come_later_see_every_launch(settle, monkeypatch):
+    kernel, y, seen = tilery.jit(put), np.zeros(1, np.int32), []
+
+    def note(*args, **kwargs):
+        seen.append(1)
+
+    def run(*args, **kwargs):
+        note()
+        return original(*args, **kwargs)
+
+    original = tilery.JITFunction.run
+    for owner, name, value in (
+        (tilery.CompiledKernel, "launch_enter_hook", note),
+        (tilery.CompiledKernel, "launch_exit_hook", note),
+        (tilery.JITFunction, "run", run),
+        (kernel, "pre_run_hooks", [note]),
+    ):
+        settle(launch := lambda: kernel[(1,)](y, 3))
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, value)
+            launch(), launch(), launch()
+    settle(launch)
+    kernel.add_pre_run_hook(note)
+    launch(), launch(), launch()
+    assert len(seen) == 15
+
+
+GLOBAL, WRAPPED, LISTED, SETTINGS = 1, tl.constexpr(10), [100], SimpleNamespace(value=1000)
+
+
+def test_whatever_it_was_compiled_from_is_watched(settle, monkeypatch):
+    cell = 10_000
+
+    @tilery.jit
+    def helper():
+        return 100_000
+
+    @tilery.jit
+    def kernel(y):
+        tl.store(y, GLOBAL + WRAPPED + LISTED[0] + SETTINGS.value + cell + helper() + abs(0))
+
+    def result():
+        launch(y)
+        return y[0]
+
+    def rebind():
+        nonlocal cell
+        cell = 20_000
+
+    y, launch = np.zeros(1, np.int32), kernel[(1,)]
+    monkeypatch.setitem(globals(), "LISTED", [100])
+    for change, expected in (
+        (lambda: monkeypatch.setitem(globals(), "GLOBAL", 2), 111_112),
+        (lambda: monkeypatch.setattr(WRAPPED, "value", 20), 111_122),
+        (lambda: LISTED.insert(0, 200), 111_222),
+        (lambda: monkeypatch.setattr(SETTINGS, "value", 2000), 112_222),
+        (rebind, 122_222),
+        (lambda: setattr(helper, "src", "def helper():\n    return 200_000"), 222_222),
+        (lambda: monkeypatch.setitem(globals(), "abs", lambda _: 1), 222_223),
+    ):
+        settle(result)
+        change()
+        assert result() == expected
+
+
+def test_nothing_is_kept_or_lost(settle, array):
+    kernel, x, y = tilery.jit(scale), array([1] * 4), array([0] * 4)
+
+    def grid(_):
+        return extents
+
+    extents = (int("1"),)
+    compiled = settle(lambda: kernel[grid](x, y, 2.0))
+    watched = x, y, grid, extents, compiled
+    gc.collect()
+    before = list(map(sys.getrefcount, watched)), sys.getallocatedblocks()
+    for _ in range(2000):
+        kernel[grid](x, y, 2.0)
+    assert list(map(sys.getrefcount, watched)) == before[0]
+    assert sys.getallocatedblocks() - before[1] < 100
+    other = array([1] * 5)
+    settle(lambda held=other: kernel[grid](held, y, 2.0))
+    reference, other = weakref.ref(other), None
+    assert reference() is None
+
+
+def test_dtypes_and_keywords_that_are_made_anew():
+    kernel = tilery.jit(scale)
+    for dtype in [np.float32, np.int32, np.float64] * 30:
+        x, y = pickle.loads(pickle.dumps(np.arange(4, dtype=dtype))), np.zeros(4, dtype)
+        kernel[(1,)](x, y, **{"".join(["fac", "tor"]): 3})
+        assert y.tolist() == [0, 3, 6, 9]
+
+
+def test_threads_that_launch_while_the_table_changes():
+    kernel, wrong = tilery.jit(scale), []
+
+    def work(factor):
+        for size in range(4, 200):
+            x, y = np.ones(size // 4 * 4, np.float32), np.zeros(size // 4 * 4, np.float32)
+            kernel[(size // 4,)](x, y, factor)
+            wrong.extend(y[y != factor])
+
+    threads = [threading.Thread(target=work, args=(float(n),)) for n in range(1, 5)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not wrong
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_child_starts_threads_of_its_own(settle):
+    kernel, x, y = tilery.jit(scale), np.ones(64, np.float32), np.zeros(64, np.float32)
+    settle(lambda: kernel[(16,)](x, y, 2.0))
+    if (child := os.fork()) == 0:
+        try:
+            kernel[(16,)](x, y, 3.0)
+        finally:
+            os._exit(0 if (y == 3).all() else 1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_array_equal(y, 2)
