@@ -23,6 +23,7 @@ from tilery.specfile.heuristics import heuristic_findings, with_heuristic
 from tilery.specfile.meaning import meaning_findings
 from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing, Tune
 from tilery.specfile.origins import Origin
+from tilery.specfile.python_files import PythonFile
 from tilery.specfile.schema import check_structure
 from tilery.specfile.tuned import parse_tuning, tuning_sources
 from tilery.tiling.heuristic import Heuristic
@@ -100,12 +101,17 @@ class SpecReader:
 
     def _spec(self, root: Node, folder: Path) -> Spec | None:
         file = self._source(root.value["source"], folder)
-        found = [self._step(node, file) for node in root.listed("steps") or [root]]
+        parameters = self._parameters(root.entries("params"))
+        if isinstance(file, PythonFile) and root.get("params") is None:
+            message = "a Python kernel has raw pointers, so its spec needs the key `params`"
+            hint = "give the op's arrays under `params`, and pass them on under `bind`"
+            raise SpecError("spec-missing-key", message, root.value["source"].span, help=hint)
+        op = {parameter.name: parameter for parameter in parameters}
+        found = [self._step(node, file, op) for node in root.listed("steps") or [root]]
         steps = tuple(filter(None, found))
         self.kernels += (step.kernel for step in steps)
         require = tuple(map(self._expression, root.listed("require")))
         test = self._testing(root)
-        parameters = self._parameters(root.entries("params"))
         if len(steps) < len(found) or len(parameters) < len(root.entries("params")):
             return None
         has_params = root.get("params") is not None
@@ -134,19 +140,22 @@ class SpecReader:
         self.errors += reader.errors
         return spec
 
-    def _source(self, node: Node, folder: Path) -> TileFile | None:
+    def _source(self, node: Node, folder: Path) -> TileFile | PythonFile | None:
         with self._recorded():
             if node.value.lower().endswith(".py"):
-                message = "this release compiles only `.tile` sources"
-                raise SpecError("unsupported-source", message, node.span)
+                return PythonFile(self._origin.read(_beside(folder, node), node.span))
             return load_tile_file(_beside(folder, node), node.span, self._origin.read)
         return None
 
-    def _step(self, node: Node, file: TileFile | None) -> Step | None:
+    def _step(
+        self, node: Node, file: TileFile | PythonFile | None, op: Mapping[str, Parameter]
+    ) -> Step | None:
         launches = {device: self._launch(node.value["launch"], device) for device in DEVICES}
         bind = self._formulas(node.entries("bind"))
         name = node.get("kernel") or node.value["name"]
         with self._recorded():
+            if isinstance(file, PythonFile):
+                return Step(file.kernel(name.value, name.span, bind, op), launches, bind)
             return Step(kernel_named(file, name.value, name.span), launches, bind) if file else None
         return None
 

@@ -132,7 +132,7 @@ def test_mistakes(tmp_path, kernel, rest, code, words):
         ("- 1", "spec-value"),
         ("version: 2\nnew: 1", "spec-version"),
         (HEAD.replace("k.tile", "absent.tile") + LAUNCH, "unreadable-file"),
-        (HEAD.replace("k.tile", "k.py") + LAUNCH, "unsupported-source"),
+        (HEAD.replace("k.tile", "k.py") + LAUNCH, "unreadable-file"),
     ],
 )
 def test_files_that_are_no_spec_of_ours(tmp_path, text, code):
