@@ -52,7 +52,7 @@ class CpuRules:
             return choice | {
                 a.name: ladder(a.size, 16, 64, 2 * side) for a in problem.blocks[-2:-1]
             }
-        tile = ladder(problem.elements // (4 * self._cores), self._l1 // 2, 2 * self._l1)
+        tile = ladder(problem.elements // (8 * self._cores), *powers(self._l1 // 2, 2 * self._l1))
         if len(problem.blocks) > 1:
             length = ladder(last.size, *powers(4, self._l1 // 2, 4))
             return problem.fill(tile // problem.width, length)
@@ -105,15 +105,14 @@ class CpuRules:
         area = problem.batch * rows.size * columns.size // self._cores
         smaller = where(area >= largest**2 // 4, largest // 2, largest // 4)
         side = where(area >= 2 * largest**2, largest, smaller)
-        height = least(ladder(rows.size, 1, 4, 8, 32, largest // 2, largest), side)
+        height = least(ladder(rows.size, 1, 4, 8, *powers(32, largest)), side)
         # With few rows, the time goes to reading the right operand: follow its contiguous axis.
         length: Number
         if problem.hint == "transposed":
             is_skinny, length, run = rows.size <= 32, 16, ladder(inner.size, 32, 128, 512)
         else:
-            length = ladder(
-                columns.size // most(self._cores // problem.batch, 1), 64, 256, self._l1 // 8
-            )
+            share = columns.size // most(self._cores // problem.batch, 1)
+            length = ladder(share, 64, *powers(256, self._l1 // 8))
             is_skinny, run = rows.size <= 8, _STREAMS
         return {
             rows.name: height,

@@ -79,19 +79,20 @@ class Search:
         self.count = len(self._untried) + 1
         self._arrays = self.sample.make_arrays(rng)
         self._expected: Mapping[str, Array] | None = None
+        self._accepted: Mapping[str, Array] = {}
 
     def _with(self, settings: Formulas) -> Spec:
         return self.spec.with_settings(self.step, self._device, settings)
 
     def _scope(self, settings: Formulas) -> Scope:
         """The step's names, as far as the op and the constants up to this step give them."""
-        scope = Scope()
-        scope.define_all(settings)
-        for step in self.spec.steps[self.step :: -1]:
-            launch = step.launches[self._device]
+        scope = self.sample.scope
+        for number, step in enumerate(self.spec.steps[: self.step + 1]):
+            launch, earlier, scope = step.launches[self._device], scope, Scope()
             formulas = {**launch.constants, **launch.options}
+            formulas |= settings if number == self.step else {}
             scope.define_all({n: f for n, f in formulas.items() if n not in self.sample.values})
-        scope.inherit(self.sample.scope)
+            scope.inherit(earlier)
         return scope
 
     def _is_worth_trying(self, settings: Formulas) -> bool:
@@ -164,8 +165,12 @@ class Search:
     def _fault(self, outputs: Mapping[str, Array]) -> str | None:
         self._expected = self._expected or outputs
         for name, array in outputs.items():
+            # Many candidates agree exactly, which is far quicker to see.
+            if name in self._accepted and np.array_equal(array, self._accepted[name]):
+                continue
             if fault := compare(self.spec, self.sample.scope, array, self._expected[name]).fault:
                 return f"`{name}` is wrong: {fault}"
+        self._accepted = outputs
         return None
 
     def _final(self) -> Trial:
