@@ -7,20 +7,9 @@ from typing import Any
 
 from tilery.runtime.compiling import GPUTarget
 from tilery.runtime.jit import JITFunction
-from tilery.runtime.targets import current_target, device_of
+from tilery.runtime.targets import current_target
 from tilery.runtime.variants import front_end_digest
-
-#: The CPU has no such memory, so it answers as a large GPU does and no configuration is pruned.
-_SHARED_BYTES = 227 << 10
-_REGISTERS = 1 << 16
-_WARP_SIZE = 32
-
-
-def _capability() -> int | None:
-    """That of the GPU which the current target names, if it is one."""
-    target = current_target()
-    model = "".join(filter(str.isdigit, target))
-    return int(model or 80) if device_of(target) == "cuda" else None
+from tilery.tiling.devices import DeviceProperties
 
 
 class Driver:
@@ -28,8 +17,8 @@ class Driver:
         self.utils = self
 
     def get_current_target(self) -> GPUTarget:
-        capability = _capability()
-        return GPUTarget("cuda", capability) if capability else GPUTarget("cpu", 0)
+        found = DeviceProperties.of(current_target())
+        return GPUTarget(found.kind, found.capability)
 
     def get_current_device(self) -> int:
         return 0
@@ -48,15 +37,14 @@ class Driver:
         return do_bench
 
     def get_device_properties(self, device: object = None) -> dict[str, int]:
-        from tilery_compiler.cpu.pool import thread_count
-        from tilery_compiler.cuda.chip import Chip
-
-        capability = _capability()
+        found = DeviceProperties.of(current_target())
+        # What a CPU lacks it claims as a large GPU has it, so that no configuration is pruned.
+        gpu = found if found.kind == "cuda" else DeviceProperties.of("sim:sm_90")
         return {
-            "multiprocessor_count": thread_count(),
-            "max_shared_mem": Chip(capability).shared_bytes if capability else _SHARED_BYTES,
-            "max_num_regs": _REGISTERS,
-            "warpSize": _WARP_SIZE,
+            "multiprocessor_count": found.multiprocessors or found.cores,
+            "max_shared_mem": gpu.shared_bytes,
+            "max_num_regs": gpu.registers_per_multiprocessor,
+            "warpSize": gpu.warp_size,
         }
 
 

@@ -1,4 +1,4 @@
-"""Triton's settings, for code that reads or sets them. Each is an environment variable or a hook."""
+"""Triton's settings, for code that reads or sets them: environment variables and hooks."""
 
 from __future__ import annotations
 

@@ -17,8 +17,12 @@ def next_power_of_2(n: object) -> int:
     return constant_arithmetic.next_power_of_2(arguments.integer(n, "the argument"))
 
 
+#: Names that are far more often a misspelt index than a Bessel function.
+_ONLY_PREFIXED = ("j0", "j1", "jn", "y0", "y1", "yn")
+_ONLY_IN_PYTHON = ("aggregate_replace", "inline_asm_elementwise")
+_EXPORTS = {n: getattr(language, n) for n in language.__all__ if n not in _ONLY_IN_PYTHON}
 _CORE: dict[str, object] = {
-    **{name: value for name, value in vars(language).items() if hasattr(value, "is_builtin")},
+    **{name: value for name, value in _EXPORTS.items() if hasattr(value, "is_builtin")},
     **DTYPES_BY_NAME,
     "PropagateNan": SimpleNamespace(**language.PropagateNan.__members__),
     "len": len,
@@ -39,5 +43,6 @@ def tile_names() -> Mapping[str, object]:
     from tilery.language.extra import libdevice
 
     functions = {name: getattr(libdevice, name) for name in libdevice.__all__}
+    bare = {name: function for name, function in functions.items() if name not in _ONLY_PREFIXED}
     # `libdevice.NAME` reaches those whose names are taken.
-    return {**functions, **_CORE, "libdevice": SimpleNamespace(**functions)}
+    return {**bare, **_CORE, "libdevice": SimpleNamespace(**functions)}

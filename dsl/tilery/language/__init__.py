@@ -12,6 +12,7 @@ from tilery.language.atomics import (
     atomic_max,
     atomic_min,
     atomic_or,
+    atomic_poll,
     atomic_store,
     atomic_xchg,
     atomic_xor,
@@ -24,13 +25,14 @@ from tilery.language.blocks import (
     store_tensor_descriptor,
     tensor_descriptor,
 )
-from tilery.language.constants import const, constexpr
+from tilery.language.constants import const, constexpr, constexpr_type, tuple_type
 from tilery.language.creation import arange, cast, full, num_programs, program_id, zeros, zeros_like
 from tilery.language.debugging import (
     assume,
     condition,
     device_assert,
     device_print,
+    expect_zero,
     max_constancy,
     max_contiguous,
     multiple_of,
@@ -41,8 +43,11 @@ from tilery.language.dtypes import (
     bfloat16,
     block_type,
     dtype,
+    float8e4b8,
+    float8e4b15,
     float8e4nv,
     float8e5,
+    float8e5b16,
     float16,
     float32,
     float64,
@@ -53,11 +58,14 @@ from tilery.language.dtypes import (
     int64,
     pi32_t,
     pointer_type,
+    str_to_ty,
     uint8,
     uint16,
     uint32,
     uint64,
+    void,
 )
+from tilery.language.limits import TILE_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from tilery.language.mapping import map_elementwise
 from tilery.language.math import (
     PropagateNan,
@@ -103,6 +111,7 @@ from tilery.language.random import (
     uint_to_uniform_float,
 )
 from tilery.language.ranges import range, static_range
+from tilery.language.records import aggregate_replace
 from tilery.language.reductions import (
     argmax,
     argmin,
@@ -139,12 +148,15 @@ from tilery.language.shapes import (
 )
 from tilery.language.sorting import bitonic_merge, sort, topk
 from tilery.language.values import tensor
+from tilery.language.vendor import inline_asm_elementwise
 
 __all__ = [
+    "TRITON_MAX_TENSOR_NUMEL",
     "PropagateNan",
     "abs",
     "add",
     "advance",
+    "aggregate_replace",
     "arange",
     "argmax",
     "argmin",
@@ -157,6 +169,7 @@ __all__ = [
     "atomic_max",
     "atomic_min",
     "atomic_or",
+    "atomic_poll",
     "atomic_store",
     "atomic_xchg",
     "atomic_xor",
@@ -173,6 +186,7 @@ __all__ = [
     "condition",
     "const",
     "constexpr",
+    "constexpr_type",
     "cos",
     "cumprod",
     "cumsum",
@@ -187,10 +201,14 @@ __all__ = [
     "exp",
     "exp2",
     "expand_dims",
+    "expect_zero",
     "fdiv",
     "flip",
+    "float8e4b8",
+    "float8e4b15",
     "float8e4nv",
     "float8e5",
+    "float8e5b16",
     "float16",
     "float32",
     "float64",
@@ -199,6 +217,7 @@ __all__ = [
     "full",
     "gather",
     "histogram",
+    "inline_asm_elementwise",
     "int1",
     "int8",
     "int16",
@@ -255,6 +274,7 @@ __all__ = [
     "static_range",
     "store",
     "store_tensor_descriptor",
+    "str_to_ty",
     "sub",
     "sum",
     "swizzle2d",
@@ -264,6 +284,7 @@ __all__ = [
     "topk",
     "trans",
     "tuple",
+    "tuple_type",
     "uint8",
     "uint16",
     "uint32",
@@ -272,11 +293,14 @@ __all__ = [
     "umulhi",
     "unsqueeze",
     "view",
+    "void",
     "where",
     "xor_sum",
     "zeros",
     "zeros_like",
 ]
+
+_experimental_make_tensor_descriptor = make_tensor_descriptor
 
 #: Modules that are imported on first use, and Triton's older name for one of them.
 _MODULES = {name: name for name in ("core", "extra", "standard", "target_info")}

@@ -8,10 +8,16 @@ from typing import Any
 from tilery.language import arguments
 from tilery.language.context import access, builder, error
 from tilery.language.places import Place, place_of
+from tilery.language.ranges import repeat
+from tilery.language.reductions import fold
+from tilery.language.semantic import convert, of_kind, stretch, to_tensor
 from tilery.language.values import Operand, tensor
-from tilery_compiler.ir import ops
+from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import OpDef
-from tilery_compiler.ir.types import BOOL
+from tilery_compiler.ir.types import BOOL, I64
+
+#: What one poll counts for, since kernels have no clock.
+_POLL_NANOSECONDS = 16
 
 
 def _ordered(
@@ -81,3 +87,28 @@ def atomic_load(
     place, order = place_of(pointer, "`atomic_load`"), "acquire" if sem is None else sem
     # Swapping zero for zero changes nothing.
     return _ordered(ops.ATOMIC_CAS, place, [0, 0], mask, order, scope)
+
+
+@access
+def atomic_poll(
+    pointer: Operand,
+    expected_value: Operand,
+    sem: Any = None,
+    scope: Any = None,
+    timeout_ns: Operand = None,
+) -> tensor:
+    """Waits until memory holds `expected_value`. Gives false for lanes that ran out of time."""
+    place = place_of(pointer, "`atomic_poll`")
+    order = arguments.choice(sem, (None, "acquire", "relaxed"), "`sem`")
+    wanted = place.fit(convert(expected_value, place.pointee), "the value")
+    if isinstance(timeout_ns, int) and timeout_ns < 0:
+        raise error("bad-argument", "`timeout_ns` cannot be negative")
+    budget, cost = (1, 0) if timeout_ns is None else (timeout_ns, _POLL_NANOSECONDS)
+    time = convert(of_kind(budget, rules.INTEGERS, "`timeout_ns`"), I64)
+
+    def poll(waiting: tensor, left: tensor) -> list[tensor]:
+        waiting &= atomic_load(place, waiting, order, scope) != wanted
+        return [fold(ops.OR, waiting) & (left > 0), waiting, left - cost]
+
+    lanes = stretch(to_tensor(True) if place.mask is None else place.mask, wanted.shape)
+    return lanes & ~repeat(to_tensor(True), [lanes, time], poll)[0]

@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
-from tilery.language.context import Function
 from tilery.language.dtypes import dtype_of
 from tilery_compiler.ir.types import DType
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class constexpr_type:
+    """The `.type` of a compile-time value."""
+
+    value: Any
+
+
+@dataclass
+class tuple_type:
+    """The `.type` of a tuple."""
+
+    types: Sequence[Any]
+    fields: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        self.types, self.fields = tuple(self.types), tuple(self.fields or ()) or None
 
 
 class constexpr:
@@ -43,6 +63,16 @@ class constexpr:
     def __iter__(self) -> Iterator[Any]:
         yield from self.value
 
+    @property
+    def type(self) -> constexpr_type:
+        return constexpr_type(self.value)
+
+    def logical_and(self, other: Any) -> constexpr:
+        return constexpr(self.value and other)
+
+    def logical_or(self, other: Any) -> constexpr:
+        return constexpr(self.value or other)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.value(*args, **kwargs)
 
@@ -64,6 +94,7 @@ _forward_operators()
 
 def constexpr_function(function: Function) -> Function:
     """Marks a Python function that kernels call, on compile-time values, while they compile."""
+    function.__dict__["is_constexpr_function"] = True
     return function
 
 
@@ -73,8 +104,13 @@ def like_tuple(model: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
     return made
 
 
+_WRAPPED = (constexpr, tuple, list, DType, np.generic)
+
+
 def plain(value: Any) -> Any:
     """A value from Python in the form that lowering holds."""
+    if not isinstance(value, _WRAPPED):
+        return value
     match value:
         case constexpr():
             return plain(value.value)
@@ -84,9 +120,7 @@ def plain(value: Any) -> Any:
             return tuple(map(plain, value))
         case DType():
             return dtype_of(value)
-        case np.generic():
-            return value.item()
-    return value
+    return value.item()
 
 
 class const:

@@ -10,12 +10,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import partial, wraps
+from typing import Any, cast
 
+from tilery.language.constants import Function, plain
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.ir.builder import Builder
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+_HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
 
 
 class Context(ABC):
@@ -75,14 +77,29 @@ METHODS: dict[str, Callable[..., Any]] = {}
 
 def builtin(function: Function) -> Function:
     """Lets kernels call a Python function with run-time values."""
-    function.__dict__["is_builtin"] = True
+
+    @wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        # Users' Python may call it too, with lists, `constexpr`s and Triton's hidden keywords.
+        named = {k: plain(v) for k, v in keywords.items() if k not in _HIDDEN_KEYWORDS}
+        return function(*map(plain, arguments), **named)
+
+    call.__dict__["is_builtin"] = True
+    return cast(Function, call)
+
+
+def must_use_result(function: Any, advice: str = "") -> Any:
+    """Makes it an error to call a function and drop its result. It may be given `advice` first."""
+    if isinstance(function, str):
+        return partial(must_use_result, advice=function)
+    function.unused_result_advice = advice
     return function
 
 
 def method(function: Function) -> Function:
     """A built-in that can also be written `x.name(...)`."""
-    METHODS[function.__name__] = function
-    return builtin(function)
+    METHODS[function.__name__] = made = builtin(function)
+    return made
 
 
 def access(function: Function) -> Function:

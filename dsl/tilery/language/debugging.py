@@ -21,9 +21,12 @@ def static_assert(cond: Any, msg: Any = "") -> None:
 
 
 @builtin
-def static_print(*values: Any, sep: Any = " ", end: Any = "\n") -> None:
+def static_print(
+    *values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: Any = False
+) -> None:
     """Prints compile-time values, and the types of run-time ones, while compiling."""
-    print(*values, sep=arguments.text(sep, "`sep`"), end=arguments.text(end, "`end`"))
+    sep, end = arguments.text(sep, "`sep`"), arguments.text(end, "`end`")
+    print(*values, sep=sep, end=end, file=file, flush=arguments.flag(flush, "`flush`"))
 
 
 @builtin
@@ -63,7 +66,17 @@ def max_constancy(input: Operand, values: Any) -> Operand:
 
 @builtin
 def assume(cond: Operand) -> None:
-    """A hint: does nothing."""
+    """Claims that a condition holds. It is checked in debug mode."""
+    if current().debug:
+        device_assert(cond, "an assumption is false")
+
+
+@builtin
+def expect_zero(x: Operand, mask: Operand) -> Operand:
+    """Gives `x`, and claims that it is 0 in the lanes of `mask`. It is checked in debug mode."""
+    if current().debug:
+        device_assert(to_tensor(x) == 0, "a lane that was expected to be 0 is not", mask)
+    return x
 
 
 @builtin

@@ -2,38 +2,38 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tilery.language import arguments
 from tilery.language.context import builder, builtin, current, error
-from tilery.language.semantic import joint_shape, stretch, to_tensor
+from tilery.language.ranges import is_before, repeat
+from tilery.language.reductions import fold
+from tilery.language.semantic import joint_shape, stretch, to_tensor, where
 from tilery.language.shapes import cat, reshape
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Value
+from tilery_compiler.ir.core import Block, Op, Value
 from tilery_compiler.ir.types import Shape, Type
 
 
 @builtin
 def map_elementwise(scalar_fn: Any, *args: Operand, pack: Any = 1) -> Any:
-    """A function of scalars, which may branch, applied to `pack` lanes of each tile at a time."""
-    tiles, (group,) = (
-        [to_tensor(arg) for arg in args],
-        arguments.shape(arguments.integer(pack, "`pack`")),
-    )
+    """A function of scalars, which may branch, loop and load, applied to `pack` lanes at a time."""
+    (group,) = arguments.shape(arguments.integer(pack, "`pack`"))
+    tiles = [to_tensor(arg) for arg in args]
     shape = joint_shape(*tiles)
-    tiles = [stretch(tile, shape) for tile in tiles]
-    inputs = tiles
+    inputs = [stretch(tile, shape) for tile in tiles]
     if group > 1:
-        inputs = [reshape(x, -1, group)[:, i, None] for x in tiles for i in range(group)]
+        inputs = [reshape(x, -1, group)[:, i, None] for x in inputs for i in range(group)]
     with builder().inside(Block([Value(Type(x.element)) for x in inputs])) as body:
         returned = current().call(scalar_fn, [tensor(lane) for lane in body.params], {})
         results = returned if isinstance(returned, tuple) else (returned,)
         body.results = [to_tensor(result).handle for result in results]
     if not inputs or len(results) % group or any(result.shape for result in body.results):
         raise error("bad-call", f"the function must map scalars to groups of {group} scalars")
-    given = dict(zip(body.params, (x.handle for x in inputs), strict=True))
-    lanes = [tensor(value) for value in _on_tiles(body, given, inputs[0].shape)]
+    lanes = _Lanes(inputs[0].shape).run(body, inputs, to_tensor(True))
     outputs = []
     for first in range(0, len(lanes), group):
         packed = lanes[first]
@@ -43,23 +43,63 @@ def map_elementwise(scalar_fn: Any, *args: Operand, pack: Any = 1) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _on_tiles(block: Block, tiles: dict[Value, Value], shape: Shape) -> list[Value]:
-    """Both sides of a branch are computed, which is safe since pure ops never trap."""
-    b = builder()
+@dataclass
+class _Lanes:
+    """All lanes take every path, since pure ops never trap. Only `active` ones load or loop."""
 
-    def tile(scalar: Value) -> Value:
-        return b.broadcast(tiles.get(scalar, scalar), shape)
+    shape: Shape
+    tiles: dict[Value, tensor] = field(default_factory=dict)
 
-    for op in block.ops:
-        inner = [_on_tiles(r, tiles, shape) for r in op.regions if op.kind in (ops.IF, ops.CALL)]
-        if op.kind is ops.IF:
-            pairs = zip(*inner, strict=True)
-            results = [b.emit(ops.SELECT, tile(op.args[0]), *pair) for pair in pairs]
-        elif op.kind is ops.CALL:
-            (results,) = inner
-        elif op.kind.elementwise or op.kind is ops.CONST:
-            results = b.op(op.kind, list(map(tile, op.args)), **op.attrs)
-        else:
-            raise error("unsupported", f"a function for `map_elementwise` cannot use `{op.kind}`")
-        tiles.update(zip(op.results, results, strict=True))
-    return list(map(tile, block.results))
+    def run(self, block: Block, inputs: Sequence[tensor], active: tensor) -> list[tensor]:
+        self.tiles.update(zip(block.params, inputs, strict=True))
+        for op in block.ops:
+            self.tiles.update(zip(op.results, self._op(op, active), strict=True))
+        return self._of(block.results)
+
+    def _of(self, scalars: Sequence[Value]) -> list[tensor]:
+        return [stretch(self.tiles.get(x, tensor(x)), self.shape) for x in scalars]
+
+    def _op(self, op: Op, active: tensor) -> Sequence[tensor]:
+        if any(value.shape for value in (*op.args, *op.results)):
+            raise error("unsupported", "a function for `map_elementwise` cannot use tiles")
+        args = self._of(op.args)
+        match op.kind:
+            case ops.CALL:
+                return self.run(op.regions[0], [], active)
+            case ops.IF:
+                then = self.run(op.regions[0], [], active & args[0])
+                otherwise = self.run(op.regions[1], [], active & ~args[0])
+                return [where(args[0], *pair) for pair in zip(then, otherwise, strict=True)]
+            case ops.WHILE:
+                return self._loop(
+                    active & args[0], args[1:], lambda *state: self.run(op.regions[0], *state)
+                )
+            case ops.FOR:
+                start, stop, step, *carried = args
+
+                def trip(state: Sequence[tensor], running: tensor) -> list[tensor]:
+                    index, following = state[0], state[0] + step
+                    again = is_before(following, stop, step) & is_before(index, following, step)
+                    return [again, following, *self.run(op.regions[0], state, running)]
+
+                return self._loop(active & is_before(start, stop, step), [start, *carried], trip)[
+                    1:
+                ]
+            case ops.LOAD:
+                args[1] &= active
+            case kind if args and not kind.elementwise:
+                raise error("unsupported", f"a function for `map_elementwise` cannot use `{kind}`")
+        return list(map(tensor, builder().op(op.kind, [x.handle for x in args], **op.attrs)))
+
+    @staticmethod
+    def _loop(
+        running: tensor,
+        first: Sequence[tensor],
+        trip: Callable[[Sequence[tensor], tensor], list[tensor]],
+    ) -> list[tensor]:
+        def step(running: tensor, *state: tensor) -> list[tensor]:
+            again, *following = trip(state, running)
+            kept = [where(running, new, old) for new, old in zip(following, state, strict=True)]
+            return [fold(ops.OR, running & again), running & again, *kept]
+
+        return repeat(fold(ops.OR, running), [running, *first], step)[1:]

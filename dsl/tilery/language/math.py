@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import enum
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -174,3 +175,10 @@ def swizzle2d(
     first_row = place // group_size * size_g
     rows, within = minimum(size_i - first_row, size_g), place % group_size
     return first_row + within % rows, within // rows
+
+
+def __getattr__(name: str) -> Any:
+    """Triton once kept the functions of `libdevice` here, and kernels still ask for them."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(importlib.import_module("tilery.language.extra.libdevice"), name)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 
 from tilery.language.context import error
-from tilery.language.semantic import as_bool, convert, lanewise, of_kind, to_tensor, unify, where
+from tilery.language.semantic import convert, lanewise, of_kind, to_tensor, unify, where
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.types import BOOL, F32, I32, I64, U64, Pointer, integer_type
@@ -30,7 +30,7 @@ def _is_pointer(x: Operand) -> bool:
 
 def _unary(symbol: str, x: Operand) -> tensor:
     if symbol == "not":
-        return lanewise(ops.NOT, as_bool(x, "`not`"))
+        return lanewise(ops.NOT, convert(of_kind(x, rules.DATA, "`not`"), BOOL))
     if symbol == "~":
         return lanewise(ops.NOT, of_kind(x, rules.BITS, "`~`"))
     value = of_kind(x, rules.DATA, f"`{symbol}`")
@@ -85,8 +85,11 @@ def _float_remainder(x: tensor, y: tensor) -> tensor:
 
 def _power(_: str, x: Operand, exponent: Operand) -> tensor:
     if not isinstance(exponent, int) or not 0 <= exponent <= _LARGEST_EXPONENT:
-        message = f"`**` needs a compile-time integer exponent from 0 to {_LARGEST_EXPONENT}"
-        raise error("bad-type", message, "for other powers, write `exp(y * log(x))`")
+        from tilery.language.extra import libdevice
+
+        x, y = unify(x, exponent, what="`**`")
+        hint = f"an integer's exponent must be a compile-time one from 0 to {_LARGEST_EXPONENT}"
+        return convert(libdevice.pow(of_kind(x, rules.FLOATS, "this `**`", hint), y), x.element)
     base = power = of_kind(x, rules.NUMBERS, "`**`")
     if exponent == 0:
         return where(base == base, convert(1, base.element), 1)
@@ -108,7 +111,10 @@ def _bitwise(symbol: str, x: Operand, y: Operand) -> tensor:
 
 
 def _logical(symbol: str, x: Operand, y: Operand) -> tensor:
-    return lanewise(_BITWISE[symbol], as_bool(x, f"`{symbol}`"), as_bool(y, f"`{symbol}`"))
+    x, y = unify(x, y, what=f"`{symbol}`")
+    if x.element is BOOL:
+        return lanewise(_BITWISE[symbol], x, y)
+    return where(x, y, x) if symbol == "and" else where(x, x, y)
 
 
 def _shift(symbol: str, x: Operand, y: Operand) -> tensor:

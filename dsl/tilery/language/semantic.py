@@ -173,10 +173,6 @@ def lanewise(kind: OpDef, *operands: tensor, **attrs: Any) -> tensor:
     return tensor(builder().apply(kind, *(x.handle for x in operands), **attrs))
 
 
-def as_bool(x: Operand, what: str) -> tensor:
-    return of_kind(x, ("bool",), what, "compare it, as in `x != 0`")
-
-
 @builtin
 def where(condition: Operand, x: Operand, y: Operand) -> tensor:
     """`x` where the condition holds, otherwise `y`. Both are always computed."""

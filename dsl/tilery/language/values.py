@@ -8,7 +8,7 @@ from types import MethodType
 from typing import Any, ClassVar, NoReturn, Self, TypeAlias
 
 from tilery.language import dtypes
-from tilery.language.constants import like_tuple
+from tilery.language.constants import constexpr_type, like_tuple, plain, tuple_type
 from tilery.language.context import METHODS, builtin, error
 from tilery_compiler.ir.core import Value
 from tilery_compiler.ir.types import Element, Shape
@@ -21,7 +21,7 @@ def _operator(symbol: str, order: int = 1) -> Callable[..., tensor]:
     def apply(*operands: Operand) -> tensor:
         from tilery.language.operators import operate
 
-        return operate(symbol, *operands[::order])
+        return operate(symbol, *map(plain, operands[::order]))
 
     return apply
 
@@ -103,6 +103,7 @@ class tensor:
     __and__, __rand__ = _operator("&"), _operator("&", -1)
     __or__, __ror__ = _operator("|"), _operator("|", -1)
     __xor__, __rxor__ = _operator("^"), _operator("^", -1)
+    __pow__, __rpow__ = _operator("**"), _operator("**", -1)
     __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
     __eq__: Any = _operator("==")
     __ne__: Any = _operator("!=")
@@ -133,11 +134,19 @@ class Aggregate:
         return tuple(getattr(self, name) for name in names if name not in self.varying)
 
 
+class Table(dict[Any, Any]):
+    """A dict that a kernel made. Its keys are compile-time values, and it is never changed."""
+
+
 def leaves(value: object) -> Iterator[Any]:
-    """What a value is made of, through tuples and aggregates."""
-    if isinstance(value, tuple | Aggregate):
-        for part in value if isinstance(value, tuple) else value.parts():
+    """What a value is made of, through tuples, dicts and aggregates."""
+    if isinstance(value, tuple):
+        for part in value:
             yield from leaves(part)
+    elif isinstance(value, Aggregate):
+        yield from leaves(value.parts())
+    elif isinstance(value, Table):
+        yield from leaves(tuple(value.values()))
     else:
         yield value
 
@@ -148,6 +157,8 @@ def with_leaves(value: Any, new: Iterator[Any]) -> Any:
         return like_tuple(value, [with_leaves(part, new) for part in value])
     if isinstance(value, Aggregate):
         return value.with_parts(with_leaves(value.parts(), new))
+    if isinstance(value, Table):
+        return Table({key: with_leaves(part, new) for key, part in value.items()})
     return next(new)
 
 
@@ -158,6 +169,13 @@ def map_tensors(function: Callable[[tensor], tensor], value: Any) -> Any:
 
 def is_runtime(value: object) -> bool:
     return any(isinstance(leaf, tensor) for leaf in leaves(value))
+
+
+def type_of(value: Any) -> object:
+    """The `.type` of any value."""
+    if isinstance(value, tuple):
+        return tuple_type([type_of(part) for part in value], getattr(value, "_fields", None))
+    return value.type if isinstance(value, tensor) else constexpr_type(value)
 
 
 def is_number(value: object) -> bool:

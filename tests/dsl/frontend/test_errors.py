@@ -75,7 +75,7 @@ def error_in(body):
         ("a = §x + 1", "bad-type", "an array f32["),
         ("a = §v // 2", "bad-type", "floor"),
         ("a = §exp(i)", "bad-type", "needs floats"),
-        ("a = §i and i", "bad-type", "!= 0"),
+        ("a = §i ** i", "bad-type", "compile-time"),
         ("a = §u32(i) // i", "bad-type", "unsigned"),
         ("a = §i8(i) < 300", "out-of-range", "does not fit in i8"),
         ("a = §arange(n)", "not-constant", "`const`"),

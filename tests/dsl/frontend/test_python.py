@@ -214,7 +214,7 @@ def test_errors_point_into_the_users_file():
 
 
 @pytest.mark.parametrize(
-    "statement", ["with out: pass", "del out", "x = {1: 2}", "out.x = 1", "x = float(out)"]
+    "statement", ["with out: pass", "del out", "x = {1: 2}.pop(1)", "out.x = 1", "x = float(out)"]
 )
 def test_unsupported_python_is_refused(statement):
     with pytest.raises(CompileError, match=re.escape(f"3 |     {statement}")):

@@ -6,6 +6,7 @@ A float op may carry `exact=true`, which forbids approximating it or fusing it w
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -203,6 +204,14 @@ def _offset(op: Op) -> list[Type]:
     return [pointer]
 
 
+def _extern(op: Op) -> list[Type]:
+    given, symbol = operands(op, len(op.args)), attribute(op, "symbol", str)
+    require(re.fullmatch(r"[\w.$]+", symbol, re.ASCII), "needs the name of a function")
+    require(all(isinstance(each.element, DType) for each in given), "needs numbers")
+    require(len({each.shape for each in given}) == 1, "needs operands of one shape")
+    return [Type(attribute(op, "to", DType), given[0].shape)]
+
+
 SELECT = OpDef(
     "select", "The second operand where the first is true, otherwise the third.",
     _select, lambda _, args: np.where(args[0], args[1], args[2]), elementwise=True,
@@ -224,4 +233,8 @@ OFFSET = OpDef(
     _offset,
     lambda op, args: np.asarray(args[0] + args[1].astype(np.uint64) * op.result.pointee.size),
     elementwise=True,
+)  # fmt: skip
+EXTERN = OpDef(
+    "extern", "The function `symbol` of a linked library, which gives the type `to` and is pure.",
+    _extern, elementwise=True, cost=20,
 )  # fmt: skip

@@ -21,6 +21,7 @@ from tilery.frontend.lowering.state import (
     RESULT,
     RETURNED,
     SKIP,
+    UNSET,
     Fork,
     Lowering,
     Path,
@@ -158,6 +159,8 @@ def _blocks(fork: Fork) -> tuple[Block, Block]:
 def _align_variable(low: Lowering, fork: Fork, name: str) -> tuple[Any, Any] | None:
     then, otherwise = fork.paths
     needed = [path for path in fork.paths if _is_needed(low, name, path.variables)]
+    if name == RESULT and len(needed) == 2:
+        needed = [path for path in needed if path.variables.get(name) is not UNSET] or needed
     if not needed or any(name not in path.variables for path in needed):
         return None
     if name in then.variables and name in otherwise.variables:

@@ -5,26 +5,30 @@ from __future__ import annotations
 import ast
 import builtins
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from functools import partial, reduce
 from types import MethodType
 from typing import Any
 
 from tilery import language
 from tilery.frontend.definitions import Definition
+from tilery.frontend.dependencies import Read, same_constant
 from tilery.frontend.lowering import debugging
 from tilery.frontend.lowering.branches import reach, scope
-from tilery.frontend.lowering.names import Closure
-from tilery.frontend.lowering.state import FLAGS, RESULT, Frame, Lowering
+from tilery.frontend.lowering.names import Closure, attribute
+from tilery.frontend.lowering.state import FLAGS, RESULT, UNSET, Frame, Lowering
 from tilery.frontend.python_source import PythonFunction
 from tilery.language import dtypes, limits
 from tilery.language.constants import constexpr, plain
-from tilery.language.context import builtin
-from tilery.language.values import describe, is_runtime, leaves, map_tensors, tensor
+from tilery.language.context import builtin, current
+from tilery.language.records import Record
+from tilery.language.values import Table, describe, is_runtime, leaves, map_tensors, tensor
 from tilery_compiler.diagnostics import did_you_mean
 from tilery_compiler.ir import ops
 
 Keywords = Mapping[str, Any]
+#: Compile-time values that hold no others.
+_DATA = (int, float, str, type(None), dtypes.dtype)
 
 
 def _extreme(on_constants: Any, on_tensors: Any) -> Callable[..., Any]:
@@ -38,6 +42,30 @@ def _extreme(on_constants: Any, on_tensors: Any) -> Callable[..., Any]:
     return builtin(choose)
 
 
+def _conversion(on_constants: type, dtype: dtypes.dtype) -> Callable[..., Any]:
+    def convert(*values: Any) -> Any:
+        if not (len(values) == 1 and isinstance(x := values[0], tensor)):
+            return on_constants(*values)
+        return x if x.dtype.kind() is dtype.kind() else x.to(dtype)
+
+    convert.__name__ = on_constants.__name__
+    return builtin(convert)
+
+
+@builtin
+def _getattr(owner: object, name: Any, *default: object) -> Any:
+    low = current()
+    assert isinstance(low, Lowering)
+    if default and not _hasattr(owner, name):
+        return default[0]
+    return attribute(low, owner, name)
+
+
+@builtin
+def _hasattr(owner: object, name: Any) -> bool:
+    return hasattr(owner, name) or (name == "value" and not is_runtime(owner))
+
+
 @builtin
 def _isinstance(value: object, classes: Any) -> bool:
     asked = classes if isinstance(classes, tuple) else (classes,)
@@ -47,7 +75,13 @@ def _isinstance(value: object, classes: Any) -> bool:
 #: Python's built-ins that mean something else, or more, in a kernel.
 _STAND_INS: dict[object, Any] = {
     abs: language.abs,
+    bool: _conversion(bool, dtypes.int1),
     breakpoint: debugging.breakpoint,
+    dict: builtin(lambda *items, **named: Table(*items, **named)),
+    float: _conversion(float, dtypes.float32),
+    getattr: _getattr,
+    hasattr: _hasattr,
+    int: _conversion(int, dtypes.int32),
     isinstance: _isinstance,
     max: _extreme(max, language.maximum),
     min: _extreme(min, language.minimum),
@@ -56,7 +90,7 @@ _STAND_INS: dict[object, Any] = {
 }
 #: Python's callables that only hold or inspect their arguments, and so may take run-time values.
 _STRUCTURAL = (
-    *(partial, enumerate, getattr, hasattr, len, list, reversed, slice),
+    *(constexpr, partial, enumerate, len, list, reversed, slice),
     *(builtins.sum, tuple, type, zip),
 )
 
@@ -121,8 +155,9 @@ def _call_python(
     low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
 ) -> Any:
     name = _name_of(function)
-    is_record = isinstance(function, type) and issubclass(function, tuple)
-    if is_runtime((*arguments, *keywords.values())) and not (is_record or function in _STRUCTURAL):
+    holder = getattr(function, "__self__", None)
+    has_tensors = is_runtime((*arguments, *keywords.values()))
+    if has_tensors and not (_takes_tensors(function) or isinstance(holder, Table)):
         if inspect.isfunction(function):
             return _call_helper(low, PythonFunction(function), arguments, keywords)
         hint = "use the function of `tilery.language`; `x.to(dtype)` converts"
@@ -130,13 +165,36 @@ def _call_python(
 
     def compute() -> object:
         result = function(*arguments, **keywords)
-        return tuple(result) if isinstance(result, Iterator) else result
+        return (
+            tuple(result)
+            if isinstance(result, Iterator | ItemsView | KeysView | ValuesView)
+            else result
+        )
 
     with low.running_python(f"`{name}`", (Exception,)):
-        if inspect.isfunction(function) and not str(function.__module__).startswith("tilery."):
+        is_users = inspect.isfunction(function) and not str(function.__module__).startswith(
+            "tilery."
+        )
+        if (is_users or type(holder) is dict) and not has_tensors:
             # We cannot see what it reads, so its result is what is watched.
-            return low.read_from_python(compute, f"{name}()", compute)
+            return _watched(low, name, compute)
         return plain(compute())
+
+
+def _watched(low: Lowering, name: str, compute: Callable[[], object]) -> Any:
+    """Unless it made ops or a new object, such as a class, which no later call would equal."""
+    steps, result = low.builder.steps, plain(compute())
+    is_data = all(isinstance(leaf, _DATA) for leaf in leaves(result))
+    if low.builder.steps == steps and (is_data or same_constant(plain(compute()), result)):
+        low.dependencies.reads[id(compute), name] = Read(f"{name}()", result, compute)
+    return result
+
+
+def _takes_tensors(function: object) -> bool:
+    if isinstance(function, type) and issubclass(function, tuple | Record):
+        return True
+    is_replace = getattr(function, "__name__", None) == "_replace"
+    return is_replace or function in _STRUCTURAL or hasattr(function, "is_constexpr_function")
 
 
 def _call_helper(
@@ -153,7 +211,7 @@ def _call_helper(
     low.frames.pop()
     if not body.ops:
         return result
-    if any(map(callable, leaves(result))):
+    if not all(isinstance(leaf, (tensor, *_DATA)) for leaf in leaves(result)):
         # The result may hold values of the helper's, which could not leave a region unseen.
         low.builder.block.ops += body.ops
         return result
@@ -178,8 +236,8 @@ def run_frame(low: Lowering, given: Mapping[str, Any]) -> Any:
         with scope(low, ()):
             low.execute(node.body)
             if reach(low):
-                finish(low, None)
-    return frame.variables[RESULT]
+                finish(low, UNSET if definition.language == "python" else None)
+    return None if frame.variables[RESULT] is UNSET else frame.variables[RESULT]
 
 
 def finish(low: Lowering, result: object) -> None:
@@ -213,7 +271,7 @@ def _bind(
         message = f"too many arguments for `{helper.name}`: {len(arguments)}, for {len(positional)}"
         raise low.error("bad-call", message, usage)
     if parameters.kwarg:
-        given[parameters.kwarg.arg] = {k: v for k, v in keywords.items() if k not in names}
+        given[parameters.kwarg.arg] = Table({k: v for k, v in keywords.items() if k not in names})
     for name, value in keywords.items():
         if name in names and name in given:
             raise low.error("bad-call", f"`{name}` is given twice", usage)

@@ -17,9 +17,18 @@ from tilery.language.constants import plain
 from tilery.language.operators import operate
 from tilery.language.places import Array, Place
 from tilery.language.ranges import Range
+from tilery.language.records import Record
 from tilery.language.semantic import convert, of_kind
 from tilery.language.shapes import item
-from tilery.language.values import Aggregate, describe, is_number, tensor
+from tilery.language.values import (
+    Aggregate,
+    Table,
+    describe,
+    is_number,
+    leaves,
+    tensor,
+    with_leaves,
+)
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import rules
 from tilery_compiler.ir.types import BOOL
@@ -53,7 +62,7 @@ def evaluate(low: Lowering, node: ast.expr) -> Any:
         case ast.Subscript() | PaddedRead():
             return _read(low, node)
         case ast.Call():
-            return _call(low, node)
+            return call(low, node)
     return _evaluate_python_only(low, node)
 
 
@@ -65,11 +74,23 @@ def _evaluate_python_only(low: Lowering, node: ast.expr) -> Any:
             body: list[ast.stmt] = [placed(ast.Return(value), span_of(value))]
             function = ast.FunctionDef("lambda", parameters, body, [], None)
             return closure(low, placed(function, span_of(node)))
+        case ast.NamedExpr(target, value):
+            named = evaluate(low, value)
+            with low.at(node):
+                names.assign(low, target, named)
+            return low.frame.variables[target.id]
         case ast.ListComp(value, clauses) | ast.GeneratorExp(value, clauses):
-            outer, low.frame.variables = low.frame.variables, dict(low.frame.variables)
-            items = tuple(_comprehend(low, value, clauses))
-            low.frame.variables = outer
-            return items
+            return tuple(evaluate(low, value) for _ in _comprehension(low, clauses))
+        case ast.Set(items):
+            return frozenset(key_of(low, each) for each in items)
+        case ast.Dict(keys, values):
+            table = Table()
+            for key, value in zip(keys, values, strict=True):
+                table.update({key_of(low, key): evaluate(low, value)} if key else _dict(low, value))
+            return table
+        case ast.DictComp(key, value, clauses):
+            trips = _comprehension(low, clauses)
+            return Table({key_of(low, key): evaluate(low, value) for _ in trips})
         case ast.JoinedStr(parts):
             return "".join(evaluate(low, part) for part in parts)
         case ast.FormattedValue(source, conversion, spec):
@@ -109,7 +130,9 @@ def closure(low: Lowering, function: ast.FunctionDef) -> names.Closure:
 def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
     symbol, on_constants = OPERATORS[type(op)]
     values = [value for _, value in operands]
+    # A record has whatever operators its class defines.
     is_runtime = any(isinstance(value, tensor | Aggregate) for value in values)
+    is_runtime &= not isinstance(values[0], Record)
     # A tile never equals None or a string.
     is_foreign = any(value is None or isinstance(value, str) for value in values)
     with low.at(node, *operands), low.running_python(f"this `{symbol}`"):
@@ -186,24 +209,56 @@ def _choose(low: Lowering, node: ast.IfExp) -> Any:
 def items_of(low: Lowering, node: ast.expr, value: object) -> Iterable[Any]:
     """The items of a sequence whose length is known at compile time."""
     with low.at(node, (node, value)):
-        if isinstance(value, tuple | range | Range):
+        if isinstance(value, tuple | range | Range | str | Table):
             return iter(value)
+        if isinstance(value, dict):
+            return iter(_contents(low, value, dict.keys))
         hint = "a loop runs over `range(...)`, `static_range(...)` or a tuple"
         raise low.error("bad-type", f"cannot iterate over {describe(value)}", hint)
 
 
-def _comprehend(
-    low: Lowering, value: ast.expr, clauses: Sequence[ast.comprehension]
-) -> Iterator[Any]:
+def key_of(low: Lowering, node: ast.expr) -> Any:
+    key = evaluate(low, node)
+    with low.at(node, (node, key)), low.running_python("this key"):
+        hash(key := _known(key, "a key"))
+    return key
+
+
+def _known(key: Any, what: str) -> Any:
+    if isinstance(key, slice):
+        return slice(*_known((key.start, key.stop, key.step), what))
+    return with_leaves(key, iter([arguments.known(leaf, what) for leaf in leaves(key)]))
+
+
+def _dict(low: Lowering, node: ast.expr) -> dict[Any, Any]:
+    """What `**` spreads."""
+    if not isinstance(value := evaluate(low, node), dict):
+        raise low.error_at(node, "bad-call", f"cannot spread {describe(value)} with `**`")
+    return value if isinstance(value, Table) else dict(_contents(low, value, dict.items))
+
+
+def _contents(low: Lowering, host: dict[Any, Any], view: Any) -> tuple[Any, ...]:
+    return tuple(low.read_from_python(host, view.__name__, lambda: tuple(view(host))))
+
+
+def _comprehension(low: Lowering, clauses: Sequence[ast.comprehension]) -> Iterator[None]:
+    """Pauses at each item, with its names set."""
+    own = names.assigned_in([clause.target for clause in clauses], {})
+    hidden = {name: value for name, value in low.frame.variables.items() if name in own}
+    yield from _comprehend(low, clauses)
+    low.frame.variables = {n: v for n, v in low.frame.variables.items() if n not in own} | hidden
+
+
+def _comprehend(low: Lowering, clauses: Sequence[ast.comprehension]) -> Iterator[None]:
     if not clauses:
-        yield evaluate(low, value)
+        yield
         return
     clause = clauses[0]
     for each in items_of(low, clause.iter, evaluate(low, clause.iter)):
         low.builder.step()
         names.bind(low, clause.target, each)
         if all(_truth(low, test, evaluate(low, test)) for test in clause.ifs):
-            yield from _comprehend(low, value, clauses[1:])
+            yield from _comprehend(low, clauses[1:])
 
 
 def _spread(low: Lowering, nodes: Sequence[ast.expr]) -> list[Located]:
@@ -249,19 +304,22 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
             raise low.error_at(index, "bad-index", "only an array is indexed with a `mask`")
     index = evaluate(low, node.slice)
     with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
-        if isinstance(subject, tensor):
-            return subject[index]
+        if isinstance(subject, tensor | Record):
+            return plain(subject[index])  # type: ignore[index]
         if subject is None or is_number(subject):
             hint = "test an optional array with `is not none` first" if subject is None else None
             raise low.error("bad-index", f"{describe(subject)} cannot be indexed", hint)
-        key = arguments.known(index, "an index into a tuple")
-        if isinstance(subject, tuple):
+        key = _known(index, "an index into a tuple")
+        if isinstance(subject, tuple | str | Table):
             return subject[key]
         return low.read_from_python(subject, f"[{key!r}]", lambda: subject[key])
 
 
-def _call(low: Lowering, node: ast.Call) -> Any:
+def call(low: Lowering, node: ast.Call, *, is_used: bool = True) -> Any:
     function = evaluate(low, node.func)
+    if not is_used and (advice := getattr(function, "unused_result_advice", None)) is not None:
+        message = f"the result of `{ast.unparse(node.func)}` is not used"
+        raise low.error_at(node, "unused-result", message, advice or None)
     takes_place = hasattr(function, "takes_place") and not isinstance(function, MethodType)
 
     def pointer(argument: ast.expr) -> Located:
@@ -276,13 +334,13 @@ def _call(low: Lowering, node: ast.Call) -> Any:
         positional = _spread(low, node.args)
     named: dict[str, Located] = {}
     for keyword in node.keywords:
-        source, value = (
-            pointer(keyword.value) if keyword.arg == "pointer" else located(low, keyword.value)
-        )
-        if keyword.arg is None and not isinstance(value, dict):
-            raise low.error_at(source, "bad-call", f"cannot spread {describe(value)} with `**`")
-        given = value if keyword.arg is None else {keyword.arg: value}
-        named |= {name: (source, plain(each)) for name, each in given.items()}
+        source = keyword.value
+        if keyword.arg is None:
+            named |= {name: (source, value) for name, value in _dict(low, source).items()}
+        else:
+            named[keyword.arg] = (
+                pointer(source) if keyword.arg == "pointer" else located(low, source)
+            )
     receiver = getattr(function, "__self__", None)
     subjects = [(node.func.value, receiver)] if isinstance(node.func, ast.Attribute) else []
     with low.at(node, *subjects, *positional, *named.values()):

@@ -21,8 +21,8 @@ from tilery.frontend.lowering.state import (
     Lowering,
     Variables,
 )
-from tilery.language.ranges import Range
-from tilery.language.semantic import convert, to_tensor, where
+from tilery.language.ranges import Range, is_before
+from tilery.language.semantic import convert, to_tensor
 from tilery.language.values import leaves, map_tensors, tensor, type_text, with_leaves
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
@@ -55,21 +55,15 @@ def lower_for(low: Lowering, node: ast.For) -> None:
         _emit(low, body, ops.FOR, bounds, [index.handle], [])
     else:
         # The `for` op cannot stop early, so the index becomes a value that a `while` carries.
-        first = _is_before(over.start, over.stop, over.step)
+        first = is_before(over.start, over.stop, over.step)
         with low.builder.inside(body.block):
             following = index + over.step
-            again = _is_before(following, over.stop, over.step) & ~to_tensor(body.after[LEAVE])
+            again = is_before(following, over.stop, over.step) & ~to_tensor(body.after[LEAVE])
             if constant(over.step.handle) not in (1, -1):
-                again &= _is_before(index, following, over.step)  # It has not wrapped.
+                again &= is_before(index, following, over.step)  # It has not wrapped.
         heads, tails = [first.handle, bounds[0]], [again.handle, following.handle]
         _emit(low, body, ops.WHILE, heads, [index.handle], tails)
     low.frame.vanished[name] = f"it is the index of the loop on line {low.builder.span.line}"
-
-
-def _is_before(x: tensor, y: tensor, step: tensor) -> tensor:
-    if known := constant(step.handle):
-        return x < y if known > 0 else y < x
-    return where(step > 0, x < y, (step < 0) & (y < x))
 
 
 def lower_while(low: Lowering, node: ast.While) -> None:

@@ -8,7 +8,7 @@ from tilery.frontend.dependencies import same_constant
 from tilery.frontend.lowering.state import Lowering
 from tilery.language.constants import like_tuple
 from tilery.language.semantic import convert, fits, stretch, to_tensor
-from tilery.language.values import Aggregate, is_number, map_tensors, tensor
+from tilery.language.values import Aggregate, Table, is_number, is_runtime, map_tensors, tensor
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block
@@ -32,7 +32,10 @@ def align(low: Lowering, x: Any, y: Any, blocks: tuple[Block, Block]) -> tuple[A
     if isinstance(x, Aggregate) and type(x) is type(y) and x.fixed() == y.fixed():
         first, second = align(low, x.parts(), y.parts(), blocks)
         return x.with_parts(first), y.with_parts(second)
-    if not isinstance(x, tensor) and same_constant(x, y):
+    if isinstance(x, Table) and isinstance(y, Table) and x.keys() == y.keys():
+        sides = align(low, tuple(x.values()), tuple(y[key] for key in x), blocks)
+        return Table(zip(x, sides[0], strict=True)), Table(zip(x, sides[1], strict=True))
+    if not is_runtime(x) and same_constant(x, y):
         return x, x
     if not all(isinstance(value, tensor) or is_number(value) for value in (x, y)):
         raise Mismatch
@@ -83,7 +86,7 @@ def mismatch_hint(low: Lowering, x: object, y: object) -> str:
     if not (isinstance(x, tensor) and isinstance(y, tensor)):
         return "only numbers, tiles and pointers can depend on a run-time condition"
     if x.shape != y.shape and y.shape:
-        prefix, dtype = ("", y.element) if low.in_tile_source else ("tl.", repr(y.dtype))
-        start = f"{prefix}zeros({list(y.shape)}, {str(dtype).replace('tilery.language', 'tl')})"
+        prefix, dtype = ("", y.element) if low.in_tile_source else ("tl.", y.dtype.codegen_name())
+        start = f"{prefix}zeros({list(y.shape)}, {prefix}{dtype})"
         return f"give it one type and shape throughout, for instance by starting from `{start}`"
     return "give it one type and shape throughout: nothing is promoted here, so cast one side"

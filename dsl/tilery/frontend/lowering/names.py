@@ -18,11 +18,20 @@ from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
 from tilery.language.places import Array
 from tilery.language.semantic import to_tensor
-from tilery.language.values import Aggregate, describe, is_number, is_runtime, tensor
+from tilery.language.values import (
+    Aggregate,
+    Table,
+    describe,
+    is_number,
+    is_runtime,
+    tensor,
+    type_of,
+)
 from tilery_compiler.diagnostics import CompileError, did_you_mean
 
 #: The values whose attributes a `.tile` file can use, so that it can reach no other Python object.
 _OPEN_TO_TILE_FILES = (tensor, Aggregate, dtypes.dtype, SimpleNamespace)
+_READING_A_DICT = ("get", "items", "keys", "values")
 
 
 @dataclass(eq=False)
@@ -81,20 +90,31 @@ def _unknown_name(low: Lowering, node: ast.Name) -> CompileError:
 
 def attribute(low: Lowering, owner: Any, name: str) -> Any:
     is_ours = isinstance(owner, tensor | Aggregate | dtypes.dtype)
+    if type(owner) in (dict, Table) and name not in _READING_A_DICT:
+        raise low.error(
+            "unsupported", f"a kernel cannot use `.{name}` of a dict", "it is read-only"
+        )
     is_closed = low.in_tile_source and not isinstance(owner, _OPEN_TO_TILE_FILES)
     known = [] if is_closed else [other for other in dir(owner) if not other.startswith("_")]
     with low.running_python(f"`.{name}`"):
         if (name in known or not (is_ours or low.in_tile_source)) and hasattr(owner, name):
-            if is_ours or isinstance(owner, tuple):
+            if is_ours or isinstance(owner, tuple | str) or type(owner) in (dict, Table):
                 return plain(getattr(owner, name))
             return low.read_from_python(owner, name, partial(getattr, owner, name))
     if name == "value" and not is_runtime(owner):
         return owner  # It was a `constexpr` before lowering unwrapped it.
+    if isinstance(owner, tuple) and name == "values" and not is_closed:
+        return owner
+    if name == "type" and not (is_ours and is_runtime(owner)) and not is_closed:
+        return type_of(owner)
     if is_number(owner) and name in tensor.attribute_names():
         return attribute(low, to_tensor(owner), name)
     subject = getattr(owner, "__name__", None)
     message = f"{f'`{subject}`' if subject else describe(owner)} has no attribute `{name}`"
-    raise low.error("unknown-attribute", message, did_you_mean(name, known))
+    hint = did_you_mean(name, known)
+    if isinstance(owner, tuple) and hasattr(list, name):
+        hint = "a list in a kernel is a tuple: make a longer one with `items += (item,)`"
+    raise low.error("unknown-attribute", message, hint)
 
 
 def require_constant(low: Lowering, name: str, value: object) -> Any:
@@ -108,7 +128,9 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
     """Sets a variable. A number becomes a run-time scalar, unless it is to `keep_constant`."""
     name, frame = node.id, low.frame
     old = frame.variables.get(name)
-    if not keep_constant:
+    if name in frame.announced:
+        frame.announced.remove(name)
+    elif not keep_constant:
         if low.in_tile_source and name in frame.constants and name in frame.variables:
             hint = "give the new value another name"
             raise low.error_at(node, "bad-assignment", f"`{name}` is a constant", hint)
@@ -141,9 +163,8 @@ def unpack(low: Lowering, targets: Sequence[ast.expr], value: Any) -> list[tuple
         start, stop = stars[0], len(value) - (len(targets) - stars[0] - 1)
         value = (*value[:start], value[start:stop], *value[stop:])
     if not isinstance(value, tuple) or len(value) != len(targets):
-        raise low.error(
-            "bad-unpacking", f"cannot unpack {describe(value)} into {len(targets)} names"
-        )
+        message = f"cannot unpack {describe(value)} into {len(targets)} names"
+        raise low.error("bad-unpacking", message)
     bare = (target.value if isinstance(target, ast.Starred) else target for target in targets)
     return list(zip(bare, value, strict=True))
 
@@ -167,6 +188,6 @@ def assigned_in(nodes: Iterable[ast.AST], variables: Variables) -> list[str]:
             case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
                 found[name] = None
             case ast.Subscript(ast.Name(name), _, ast.Store()):
-                if isinstance(variables.get(name), tuple):
+                if isinstance(variables.get(name), tuple | Table):
                     found[name] = None
     return list(found)

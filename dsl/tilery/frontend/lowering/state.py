@@ -26,6 +26,8 @@ Variables: TypeAlias = dict[str, Any]
 # before it: `continue` sets the first, `break` two, and `return` all.
 SKIP, LEAVE, RETURNED = FLAGS = ("$skip", "$leave", "$returned")
 RESULT = "$result"
+#: The result on a path that runs off the end of a Python helper. Triton leaves it undefined.
+UNSET = object()
 
 #: What Python raises for a wrong argument.
 _MISUSE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
@@ -59,6 +61,8 @@ class Frame:
     variables: Variables = field(default_factory=lambda: dict.fromkeys(FLAGS, False))
     #: The names that were declared `const`.
     constants: set[str] = field(default_factory=set)
+    #: The names that a bare `name: tl.constexpr` has declared, and that are still to be set.
+    announced: set[str] = field(default_factory=set)
     #: Why each name that a branch or a loop set is not there after it.
     vanished: dict[str, str] = field(default_factory=dict)
     #: The open forks of the innermost scope, outermost first.

@@ -15,7 +15,7 @@ from tilery.frontend.nodes import text_at
 from tilery.language import arguments
 from tilery.language.constants import like_tuple
 from tilery.language.places import Array
-from tilery.language.values import describe, tensor
+from tilery.language.values import Table, describe, tensor
 
 
 def execute(low: Lowering, statements: Sequence[ast.stmt]) -> None:
@@ -29,6 +29,8 @@ def execute(low: Lowering, statements: Sequence[ast.stmt]) -> None:
 
 def _execute_one(low: Lowering, node: ast.stmt) -> None:
     match node:
+        case ast.Expr(ast.Call() as call):
+            expressions.call(low, call, is_used=False)
         case ast.Expr(value):
             evaluate(low, value)
         case ast.Assign(targets, value):
@@ -83,6 +85,9 @@ def _store_item(low: Lowering, target: ast.Subscript, subject: Any, source: Loca
         elements = expressions.place(low, target, subject)
         with low.at(target, source):
             elements.write(source[1])
+    elif isinstance(subject, Table) and isinstance(target.value, ast.Name):
+        changed = Table(subject | {expressions.key_of(low, target.slice): source[1]})
+        names.assign(low, target.value, changed)
     elif isinstance(subject, tuple) and isinstance(target.value, ast.Name):
         index, items = evaluate(low, target.slice), list(subject)
         with low.at(target), low.running_python("this item"):
@@ -97,10 +102,12 @@ def _store_item(low: Lowering, target: ast.Subscript, subject: Any, source: Loca
 
 
 def _declare(low: Lowering, node: ast.AnnAssign) -> None:
+    is_constant = ast.unparse(node.annotation).strip("'").rpartition(".")[2] == "constexpr"
     if node.value is None:
+        if is_constant:
+            low.frame.announced.add(ast.unparse(node.target))
         return
     source = located(low, node.value)
-    is_constant = ast.unparse(node.annotation).strip("'").rpartition(".")[2] == "constexpr"
     if not (is_constant and isinstance(node.target, ast.Name)):
         _store(low, node.target, source)
         return
