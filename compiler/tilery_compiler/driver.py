@@ -10,14 +10,17 @@ from __future__ import annotations
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from tilery_compiler.backend import Artifact, Backend, Executable, Options, Stage
 from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.checking import CHECKED
-from tilery_compiler.diagnostics import CallError, did_you_mean
+from tilery_compiler.diagnostics import CallError, CompileError, did_you_mean
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.passes import optimize
@@ -48,6 +51,12 @@ def backend_for(target: str) -> Backend:
         from tilery_compiler.simulator.executable import SimulatedExecutable
 
         return CudaBackend(model, SimulatedExecutable)
+    if family == "cuda":
+        from tilery_compiler.cuda import CudaBackend
+        from tilery_compiler.gpu.device import device_numbered
+        from tilery_compiler.gpu.executable import GpuExecutable
+
+        return CudaBackend(model or device_numbered(0).model, GpuExecutable)
     known = ("cpu", "interpreter", "cuda", "sim:sm_80", "sim:sm_90")
     hint = did_you_mean(target, known) or f"the targets are {', '.join(known)}"
     raise CallError("unknown-target", f"there is no target `{target}`", help=hint)
@@ -55,12 +64,31 @@ def backend_for(target: str) -> Backend:
 
 def stages_of(target: str) -> dict[str, Stage]:
     """Every stage after the first, in order."""
-    return {**_SHARED_STAGES, **backend_for(target).stages}
+    stages = {**_SHARED_STAGES, **backend_for(target).stages}
+    if llvm := stages.get("llvm"):
+        run = partial(_with_libraries, llvm.run, target)
+        stages["llvm"] = replace(llvm, run=run, options=(*llvm.options, "extern_libs"))
+    return stages
+
+
+def _with_libraries(
+    generate: Callable[..., Any],
+    target: str,
+    function: Function,
+    extern_libs: Sequence[bytes],
+    **options: Any,
+) -> str:
+    from tilery_compiler.llvm.extern import calls_in, link
+
+    machine = getattr(backend_for(target.removesuffix(CHECKED)), "machine", None)
+    triple = machine.processor.triple if machine else "nvptx64"
+    return link(generate(function, **options), calls_in(function), extern_libs, triple)
 
 
 def options_for(target: str, options: Options) -> Options:
     """With the options that mean nothing on `target` at their defaults."""
-    taken = {"debug"}.union(*(stage.options for stage in stages_of(target).values()))
+    taken = {"debug", *backend_for(target).load_options}
+    taken.update(*(stage.options for stage in stages_of(target).values()))
     return Options(**{name: getattr(options, name) for name in taken})
 
 
@@ -77,6 +105,7 @@ class Compilation:
 
     That may be a function that makes it. Given a `version`, which joins the key, what the back end
     loads is kept on disk; a caller who knows its `key` gets it without the first being made.
+    `origin` names the user's file that it was read from, which is then blamed for what LLVM refuses.
     """
 
     def __init__(
@@ -87,13 +116,14 @@ class Compilation:
         *,
         version: str | None = None,
         key: str | None = None,
+        origin: str | None = None,
     ) -> None:
         self.target, self.options = target, options_for(target, options or Options())
         self._backend, self._stages = backend_for(target), stages_of(target)
         ((self._start, self._given),) = given.items()
         self._artifacts: dict[str, Artifact] = {}
         self._dump_folder = os.environ.get("TILERY_DUMP_DIR")
-        self._version, self._former_key = version, key
+        self._version, self._former_key, self._origin = version, key, origin
         #: How long each stage that has been made took.
         self.seconds: dict[str, float] = {}
 
@@ -145,11 +175,21 @@ class Compilation:
 
     @cached_property
     def executable(self) -> Executable:
-        return self._backend.load(self.loadable)
+        with self._blaming_origin():
+            return self._backend.load(self.loadable, **self._taken(self._backend.load_options))
+
+    @property
+    def parameters(self) -> list[str]:
+        """Their types, such as `*f32`, as the code that is loaded records them."""
+        names = self.metadata.get("parameters")
+        return list(getattr(self.executable, "manifest").parameters if names is None else names)
 
     @cached_property
     def metadata(self) -> Mapping[str, object]:
         return self._backend.metadata(self.loadable)
+
+    def _taken(self, names: Sequence[str]) -> dict[str, Any]:
+        return {name: getattr(self.options, name) for name in names}
 
     def _make(self, stage: str) -> Artifact:
         if stage == self._start:
@@ -158,12 +198,22 @@ class Compilation:
             run = self._given
         else:
             step = self._stages[stage]
-            options = {name: getattr(self.options, name) for name in step.options}
-            run = partial(step.run, self.artifact(step.source), **options)
+            run = partial(step.run, self.artifact(step.source), **self._taken(step.options))
         start = time.perf_counter()
-        made = run()
+        with self._blaming_origin():
+            made = run()
         self.seconds[stage] = time.perf_counter() - start
         return made
+
+    @contextmanager
+    def _blaming_origin(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            if self._origin is None or isinstance(self._given, Function):
+                raise
+            message = f"`{self._origin}` is not a valid `{self._start}` stage: {error}"
+            raise CompileError("bad-stage", message.strip()) from None
 
     def _fetch(self, stage: str) -> Artifact:
         disk, holds = current_cache(), self._stages[stage].holds

@@ -75,9 +75,8 @@ class Kernel:
         threads: int | None = None,
         cluster: int | None = None,
         shared_bytes: int = 0,
-        also_valid: Callable[[Array, int], Array] | None = None,
     ) -> None:
-        """Runs every block. Global memory is as `GlobalMemory` takes it. Raises `KernelError`."""
+        """Runs a grid of blocks, which may reach `regions` alone. Raises `KernelError`."""
         own = [Region.of(held, f"`{name}`") for name, held in self.globals.items()]
         launch = Launch(
             grid,
@@ -87,7 +86,7 @@ class Kernel:
             self._local_bytes,
             self._pack(parameters),
             self._constants,
-            GlobalMemory([*regions, *own], also_valid),
+            GlobalMemory([*regions, *own]),
             current_profile.get(),
         )
         thread_bytes = 4 * len(self._file.dtypes) + self._local_bytes + 1

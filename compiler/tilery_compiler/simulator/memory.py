@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -115,15 +115,12 @@ class Buffer(Space):
 
 
 class GlobalMemory(Space):
-    """The host's own memory, within `regions` and wherever `also_valid(addresses, size)` says."""
+    """The host's own memory, within `regions`."""
 
     name = "global"
 
-    def __init__(
-        self, regions: Iterable[Region], also_valid: Callable[[Array, int], Array] | None = None
-    ) -> None:
+    def __init__(self, regions: Iterable[Region]) -> None:
         self._regions = sorted(regions)
-        self._also_valid = also_valid
         self._starts = [region.start for region in self._regions]
         #: How far the regions up to each one reach, since they may overlap.
         self._reach = [0, *np.maximum.accumulate([r.stop for r in self._regions]).tolist()]
@@ -133,15 +130,22 @@ class GlobalMemory(Space):
         low, high = int(addresses.min()), int(addresses.max())
         if low < 0 or high + size > self._reach[bisect_right(self._starts, low)]:
             self._check_each(threads, addresses, size)
-        items = np.asarray(_HostItems(low, (high - low) // size + 1, ITEMS[size]))
-        return items, (addresses - low) // size
+        return _host_items(addresses, size, low, high)
+
+    def locate_atomic(self, threads: Array, addresses: Array, size: int) -> tuple[Array, Array]:
+        if size != 2:
+            return self.locate(threads, addresses, size)
+        # No atomic is narrower, so one on a byte must carry the byte's neighbour along.
+        self.check_alignment(threads, addresses, size)
+        self._check_each(threads, addresses + self._is_valid(addresses + 1, 1), 1)
+        return _host_items(addresses, size, int(addresses.min()), int(addresses.max()))
+
+    def _is_valid(self, addresses: Array, size: int) -> Array:
+        reach = np.array(self._reach)[np.searchsorted(self._starts, addresses, side="right")]
+        return np.asarray((addresses >= 0) & (addresses <= reach - size))
 
     def _check_each(self, threads: Array, addresses: Array, size: int) -> None:
-        reach = np.array(self._reach)[np.searchsorted(self._starts, addresses, side="right")]
-        valid = (addresses >= 0) & (addresses <= reach - size)
-        if self._also_valid and not valid.all():
-            valid[~valid] = self._also_valid(addresses[~valid], size)
-        if not valid.all():
+        if not (valid := self._is_valid(addresses, size)).all():
             bad = valid.argmin()
             raise Fault(
                 "out-of-bounds",
@@ -158,6 +162,11 @@ class GlobalMemory(Space):
         )
         extent = f"spans bytes {start - origin} to {stop - origin - 1}"
         return f"byte {address - origin} of {name}, which {extent if start < stop else 'is empty'}"
+
+
+def _host_items(addresses: Array, size: int, low: int, high: int) -> tuple[Array, Array]:
+    items = np.asarray(_HostItems(low, (high - low) // size + 1, ITEMS[size]))
+    return items, (addresses - low) // size
 
 
 class _HostItems:

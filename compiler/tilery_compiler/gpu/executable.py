@@ -1,0 +1,131 @@
+"""PTX that we compiled, on a GPU. The driver assembles it for each device at its first use."""
+
+from __future__ import annotations
+
+import ctypes
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from tilery_compiler.backend import Argument, Grid, OutOfResources
+from tilery_compiler.diagnostics import CallError, CompileError, TileryError
+from tilery_compiler.gpu.api import bindings, call
+from tilery_compiler.gpu.device import Device, device_numbered
+from tilery_compiler.gpu.staging import Staging
+from tilery_compiler.gpu.stream import Buffer, Stream
+from tilery_compiler.gpu.tensor_maps import encode_map
+from tilery_compiler.ptx.manifest import HEADER, Manifest, used_bytes
+
+#: What a kernel may use without asking for it.
+_USUAL_SHARED_BYTES, _USUAL_CLUSTER = 48 << 10, 8
+_LOG_BYTES = 4096
+
+
+class GpuExecutable:
+    def __init__(self, ptx: str) -> None:
+        self._ptx, self._manifest = ptx, Manifest.from_ptx(ptx)
+        self._functions: dict[Device, Any] = {}
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        """On host arrays, which are copied to the first device and back."""
+        if 0 in grid:
+            return
+        stream = Stream(device_numbered(0))
+        staging = Staging(stream, arguments)
+        enqueue = self.prepare(stream, grid, staging.arguments)
+        try:
+            enqueue()
+        finally:
+            staging.copy_back()
+
+    def prepare(
+        self, stream: Stream, grid: Grid, arguments: Sequence[Argument]
+    ) -> Callable[[], None]:
+        """Refuses what it must, and gives a function that puts the launch on the stream.
+
+        That waits for the kernel only if it asserts or prints.
+        """
+        if 0 in grid:
+            return lambda: None
+        manifest, device = self._manifest, stream.device
+        blocks, function = manifest.blocks(grid), self._functions.get(device) or self._load(device)
+        report = Buffer(device, manifest.report_bytes) if manifest.report_bytes else None
+        address = report.address if report else 0
+        parameters = manifest.encode(arguments, address, partial(encode_map, device))
+        launch = partial(self._enqueue, function, stream, blocks, parameters)
+        return partial(self._run_with_report, launch, stream, report) if report else launch
+
+    def _run_with_report(self, launch: Callable[[], None], stream: Stream, report: Buffer) -> None:
+        stream.clear(report.address, HEADER.size)
+        launch()
+        header = stream.download(report.address, HEADER.size)
+        size = used_bytes(header.data)
+        whole = stream.download(report.address, size) if size > HEADER.size else header
+        self._manifest.deliver(whole.data)
+
+    def _enqueue(
+        self, function: Any, stream: Stream, blocks: Grid, parameters: list[bytes]
+    ) -> None:
+        manifest, table = self._manifest, (ctypes.c_char_p * len(parameters))(*parameters)
+        pointers = ctypes.addressof(table) if parameters else 0
+        if manifest.cluster > 1:
+            config = _cluster_launch(manifest, blocks, stream)
+            stream.device.call("cuLaunchKernelEx", config, function, pointers, 0)
+        else:
+            shape = *blocks, manifest.threads, 1, 1, manifest.shared_bytes
+            stream.device.call("cuLaunchKernel", function, *shape, stream.handle, pointers, 0)
+
+    def _load(self, device: Device) -> Any:
+        manifest, attributes = self._manifest, bindings().CUfunction_attribute
+        if manifest.shared_bytes > device.shared_bytes:
+            raise OutOfResources(manifest.shared_bytes, device.shared_bytes, "shared memory")
+        with device.current():
+            module = _assemble(self._ptx, device)
+            weakref.finalize(self, _unload, device, module).atexit = False
+            function = call("cuModuleGetFunction", module, manifest.entry.encode())
+            most = call(
+                "cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function
+            )
+            if manifest.threads > most:
+                raise OutOfResources(manifest.threads, most, "threads")
+            if manifest.shared_bytes > _USUAL_SHARED_BYTES:
+                attribute = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                call("cuFuncSetAttribute", function, attribute, manifest.shared_bytes)
+            if manifest.cluster > _USUAL_CLUSTER:
+                attribute = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+                call("cuFuncSetAttribute", function, attribute, 1)
+        self._functions[device] = function
+        return function
+
+
+def _assemble(ptx: str, device: Device) -> Any:
+    names, log = bindings().CUjit_option, bytearray(_LOG_BYTES)
+    options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+    try:
+        return call("cuModuleLoadDataEx", ptx.encode() + b"\0", 2, options, [log, len(log)])
+    except CallError as error:
+        if not (said := log.partition(b"\0")[0].decode(errors="replace").strip()):
+            raise
+        message = f"the driver refused the PTX for {device.name} ({device.model}): {said}"
+        raise CompileError("assembler", message, help=error.diagnostic.help) from None
+
+
+def _unload(device: Device, module: Any) -> None:
+    with suppress(TileryError), device.current():
+        call("cuCtxSynchronize")
+        call("cuModuleUnload", module)
+
+
+def _cluster_launch(manifest: Manifest, blocks: Grid, stream: Stream) -> Any:
+    driver = bindings()
+    attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    cluster = attribute.value.clusterDim
+    cluster.x, cluster.y, cluster.z = manifest.cluster, 1, 1
+    config.gridDimX, config.gridDimY, config.gridDimZ = blocks
+    config.blockDimX, config.blockDimY, config.blockDimZ = manifest.threads, 1, 1
+    config.sharedMemBytes, config.hStream = manifest.shared_bytes, stream.handle
+    config.attrs, config.numAttrs = [attribute], 1
+    return config
