@@ -1,44 +1,95 @@
 """Runs the examples of the users' pages, in order, in an empty folder.
 
-A block whose first line is `# NAME.EXT` is saved as that file. Other Python blocks are run. In a
-console block each `$` line is run, and must print the lines after it, where `...` is any text.
+A block whose first line is a comment with a file's name is saved as that file. Other Python blocks
+are run. In a console block each `$` line is run, and must print the lines after it, where `...` is
+any text. It must fail if they show a failure. `sh` and `text` blocks are not run.
 """
 
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
-from tilery.cli import main
+from support.specs import COPY, write_spec
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
+PAGES = ["tutorial", "specs", "python", "commands", "checking", "testing", "bindings", "export"]
 
 
-def check_session(session, capsys):
-    for command, shown in re.findall(r"^\$ tilery (.*)\n((?:[^$].*\n)*)", session, re.M):
-        with pytest.raises(SystemExit) as stopped:
-            main(shlex.split(command))
-        printed = "".join(capsys.readouterr())
-        assert stopped.value.code == ("WRONG" in shown), printed
-        for line in shown.splitlines():
-            pattern = ".*".join(map(re.escape, line.split("...")))
+def blocks_of(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
+
+
+def check_session(session, command):
+    for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M):
+        program, _, words = line.partition(" ")
+        if program == "tilery":
+            printed = command(words, int("WRONG" in shown or "error[" in shown))
+        elif program == "cc" and not shutil.which(program):
+            pytest.skip("needs a C compiler")
+        else:
+            printed = subprocess.check_output(shlex.split(line), text=True)
+        for expected in shown.splitlines():
+            pattern = ".*".join(map(re.escape, expected.split("...")))
             assert re.search(f"^{pattern}$", printed, re.M), printed
 
 
-@pytest.mark.parametrize("page", ["tutorial", "specs", "python", "commands"])
-def test_examples(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture
+def importable(tmp_path, monkeypatch):
+    """Lets a page import what it has written, and forgets that afterwards."""
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    written = {path.stem for path in tmp_path.iterdir()}
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] in written and str(tmp_path) in repr(module):
+            del sys.modules[name]
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
+def test_examples(page, command, importable, monkeypatch):
     monkeypatch.setenv("TILERY_TARGET", "cpu")
-    text = (DOCS / f"{page}.md").read_text(encoding="utf-8")
-    blocks = re.findall(r"^```(\w*)\n(.*?)^```", text, re.M | re.S)
-    assert blocks
+    assert blocks_of(page)
     names = {}
-    for language, code in blocks:
-        if file := re.match(r"# (\w+\.\w+)\n", code):
+    for language, code in blocks_of(page):
+        if file := re.match(r"(?:#|//) ([\w-]+\.\w+)\n", code):
             Path(file[1]).write_text(code, encoding="utf-8")
         elif language == "python":
-            exec(code, names)
+            # Kernels are compiled from their source, which has to be in a file.
+            (path := Path(f"example_{len(names)}_{len(code)}.py").resolve()).write_text(
+                code, "utf-8"
+            )
+            exec(compile(code, path, "exec"), names)
+        elif language == "console":
+            check_session(code, command)
         else:
-            assert language == "console"
-            check_session(code, capsys)
+            assert language in ("sh", "text"), f"this example is neither saved nor run:\n{code}"
+
+
+def test_the_recipe_for_ci(command, tmp_path):
+    (tmp_path / "kernels").mkdir()
+    rest = "types: {T: [f32]}\nlaunch: {grid: [M, cdiv(N, BLOCK)], constants: {BLOCK: 128}}"
+    write_spec(tmp_path / "kernels", COPY.lstrip(), rest)
+    command("bindgen kernels -o ops")
+    [recipe] = [code for _, code in blocks_of("docs/checking.md") if "runs-on" in code]
+    lines = [step.get("run", "") for step in yaml.safe_load(recipe)["jobs"]["kernels"]["steps"]]
+    lines = [line.removeprefix("tilery ") for line in lines if line.startswith("tilery ")]
+    assert len(lines) == 4
+    for line in lines:
+        command(line)
+
+
+def test_links_lead_to_files_and_headings():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        text = re.sub(r"^```.*?^```|`[^`\n]*`", "x", page.read_text("utf-8"), flags=re.M | re.S)
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
+            target = page.parent / file if file else page
+            assert target.exists(), f"{page.name} links to {file}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
