@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from tilery.runtime.op import Op
+from tilery.runtime.op import Op, load_op
 from tilery.specfile.library import library_specs
-from tilery.specfile.reader import load_spec
 from tilery_compiler.diagnostics import did_you_mean
 
 
@@ -13,7 +12,7 @@ def __getattr__(name: str) -> Op:
     if name not in specs:
         hint = did_you_mean(name, specs) or f"it has {', '.join(specs)}"
         raise AttributeError(f"the library has no op `{name}`: {hint}")
-    op: Op = globals().setdefault(name, Op(load_spec(specs[name])))
+    op: Op = globals().setdefault(name, load_op(specs[name]))
     return op
 
 

@@ -7,7 +7,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tilery.runtime.tracing import is_tracing
+
+if TYPE_CHECKING:
+    from tilery.runtime.op import Op
 
 __all__ = ["Array", "DType", "embedded"]
 
@@ -19,20 +24,27 @@ DType: TypeAlias = Any
 
 def embedded(spec: str, files: Mapping[str, str]) -> Callable[..., Any]:
     """The op of the spec `files[spec]`, loaded at its first call. A keyword of None is left out."""
-    op: Callable[..., Any] | None = None
-    lock = threading.Lock()
+    return _Embedded(spec, files)
 
-    def load() -> Callable[..., Any]:
-        from tilery.runtime.op import Op
+
+class _Embedded:
+    def __init__(self, spec: str, files: Mapping[str, str]) -> None:
+        self._spec, self._files, self._lock = spec, files, threading.Lock()
+        self._op: Op | None = None
+
+    def load(self) -> Op:
+        from tilery.runtime.op import load_op
         from tilery.specfile.origins import Embedded
-        from tilery.specfile.reader import load_spec
 
-        nonlocal op
-        with lock:
-            op = op or Op(load_spec(spec, Embedded(files)))
-            return op
+        with self._lock:
+            self._op = self._op or load_op(self._spec, Embedded(self._files))
+            return self._op
 
-    def call(**arguments: Any) -> Any:
-        return (op or load())(**{name: v for name, v in arguments.items() if v is not None})
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
+        given = {name: value for name, value in keywords.items() if value is not None}
+        if is_tracing():
+            # `torch.compile` cannot trace the reading of a spec.
+            from tilery.pytorch.capture import call_op
 
-    return call
+            return call_op(self, inputs, given)
+        return (self._op or self.load())(*inputs, **given)

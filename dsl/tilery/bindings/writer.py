@@ -70,7 +70,9 @@ def _function(spec: Spec, arguments: Sequence[Argument]) -> Iterator[str]:
     result = returned(spec)
     yield from _call_lines("", f"def {spec.name}", declared, f" -> {result}:")
     yield from _docstring(spec, arguments)
-    passed = [f"{argument.name}={argument.name}" for argument in arguments]
+    passed = [
+        a.name if a.is_positional and not a.default else f"{a.name}={a.name}" for a in arguments
+    ]
     if result == "None":
         yield from _call_lines(_INDENT, "_call", passed)
     elif result.startswith("tuple"):

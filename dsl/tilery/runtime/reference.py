@@ -103,9 +103,16 @@ def _has_default(parameter: Parameter) -> bool:
 
 
 def _import(place: str, folder: Path) -> ModuleType:
-    if not place.endswith(".py"):
-        return importlib.import_module(place)
+    """As in a script, imports also look in the folder of the file, or else of the spec."""
     path = folder / place.replace("\\", "/")
+    sys.path.append(beside := str(path.absolute().parent))
+    try:
+        return _run_file(path) if place.endswith(".py") else importlib.import_module(place)
+    finally:
+        del sys.path[max(n for n, entry in enumerate(sys.path) if entry == beside)]
+
+
+def _run_file(path: Path) -> ModuleType:
     found = importlib.util.spec_from_file_location(f"_tilery_reference_{path.stem}", path)
     assert found and found.loader
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)

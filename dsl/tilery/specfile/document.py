@@ -108,6 +108,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: Source) -> SpecError:
         "cannot start any token": "put quotes around the value",
     }
     hint = next((hint for symptom, hint in hints.items() if symptom in problem), None)
+    if (source.line(span.line) or "").lstrip().startswith("```"):
+        hint = "delete the lines that start with ```, which are Markdown"
     return SpecError("yaml-syntax", f"this is not YAML: {problem}", span, help=hint)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from support.gradients import write_pair
 from support.specs import write_spec
 from tilery import TileryError
 from tilery.specfile.library import library_specs
@@ -76,6 +77,18 @@ def test_results_and_names_that_no_input_gives(command, tmp_path, imported):
     assert (y.tolist(), y.dtype, z, c) == ([3], np.int8, 5, 7)
     with pytest.raises(TileryError, match="needs the argument"):
         imported().k(N=1, T="f32")
+
+
+def test_bindings_carry_the_backward_op_through_autograd_and_compile(command, specs, imported):
+    torch = pytest.importorskip("torch")
+    write_pair(specs, "v * v", "2 * v")
+    command("bindgen specs/k.yaml -o generated")
+    shutil.rmtree(specs)
+    k = imported().k
+    for function in (torch.compile(lambda x: k(x), fullgraph=True, backend="aot_eager"), k):
+        x = torch.tensor(X, requires_grad=True)
+        function(x).sum().backward()
+        assert x.grad.tolist() == [2, 4, 6]
 
 
 def test_text_stays_text(command, specs, imported):

@@ -91,6 +91,22 @@ def test_judging_results(command, tmp_path, result, more, status, words):
     assert words in command("run k.yaml M=2 N=3 -t interpreter", status)
 
 
+def test_a_reference_may_import_its_neighbours(command, tmp_path):
+    (folder := tmp_path / "elsewhere").mkdir()
+    (folder / "neighbour_of_reference.py").write_text("def f(x): return x\n")
+    with_reference(folder, "from neighbour_of_reference import f")
+    before = list(sys.path)
+    assert "matches" in command("run elsewhere/k.yaml M=2 N=3 -t interpreter")
+    assert sys.path == before
+
+
+def test_the_simulator_reports_traffic_and_no_time(command):
+    text = command("run add N=1000 -t sim:sm_80")
+    assert "matches the reference" in text
+    assert "sectors" in text
+    assert "  time" not in text
+
+
 def test_large_integers_are_compared_exactly(command, tmp_path):
     with_reference(tmp_path, "def f(x): return x + 1")
     np.save("x.npy", [[2**60]])

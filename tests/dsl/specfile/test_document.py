@@ -76,6 +76,7 @@ def chain(link, count):
         ("a: 010", "yaml-ambiguous", ["0o"]),
         ("p: {x: T[M, N]}", "yaml-syntax", ['{x: "T[M, N]"}']),
         ("a:\n\tb: 1", "yaml-syntax", ["s.yaml:2:1", "not tabs"]),
+        ("```yaml\na: 1\n```", "yaml-syntax", ["s.yaml:1:1", "Markdown"]),
         ("doc: this: that", "yaml-syntax", ["quotes"]),
         ("a: 1\nb:2\nc: 3", "yaml-syntax", ["s.yaml:2:1", "space after the colon"]),
         ("a: 1\nb: \x00", "yaml-syntax", ["s.yaml:2:4", "U+0000"]),
