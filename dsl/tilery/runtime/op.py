@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+import importlib
+import os
+import uuid
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path, PurePath
 from typing import Any
 
 from tilery.runtime.arrays import NUMPY
 from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.tracing import is_tracing, needs_operator
+from tilery.specfile.library import library_specs
 from tilery.specfile.model import Spec
+from tilery.specfile.origins import Embedded, Origin
+from tilery.specfile.reader import load_spec
+from tilery_compiler.cache import digest
+from tilery_compiler.diagnostics import CallError, Source
 
 
 class Op:
@@ -15,15 +27,25 @@ class Op:
     Returns its `out` arrays: one, a tuple of several, or None.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, path: Path | None = None, texts: Mapping[str, str] = {}) -> None:
+        """`path` and `texts` are what `load_op` read the spec from."""
         self.__name__ = spec.name
         self.__doc__ = f"{spec.name}{spec.signature}\n\n{spec.doc}".rstrip()
         self._dispatcher = Dispatcher(spec)
+        self._path, self._texts = path, texts
 
     def __repr__(self) -> str:
         return f"<Op {self.__name__}{self._dispatcher.spec.signature}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing() or needs_operator((*args, *kwargs.values())):
+            from tilery.pytorch.capture import call_op
+
+            return call_op(self, args, kwargs)
+        return self._run(args, kwargs)
+
+    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The call itself, unseen by PyTorch's dispatcher."""
         _, values, frame, plan = self._dispatcher.prepare(args, kwargs)
         kinds, handles, _ = frame
         kind, like = NUMPY, None
@@ -43,3 +65,54 @@ class Op:
             for slot in plan.results
         ]
         return results[0] if len(results) == 1 else tuple(results) or None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One of the library's is pickled by its name, and any other with its files."""
+        if self._path is None:
+            raise CallError("unpicklable", f"`{self.__name__}` was not loaded from a file")
+        if self._is_in_library:
+            return _library_op, (self._path.stem,)
+        return load_op, (str(self._path), Embedded(self._texts))
+
+    def __deepcopy__(self, memo: object) -> Op:
+        return self
+
+    @property
+    def _is_in_library(self) -> bool:
+        return self._path in library_specs().values()
+
+    @cached_property
+    def _unique_name(self) -> str:
+        """No different op has it, and an op from the same files has it in every process."""
+        if self._path is None:
+            return f"{self.__name__}_{uuid.uuid4().hex}"
+        if self._is_in_library:
+            return self.__name__
+        texts = [text for name, text in self._texts.items() if not name.endswith(".json")]
+        # What a Python file imports is not among the texts, so its place stands for that.
+        places = [os.path.abspath(name) for name in self._texts if name.endswith(".py")]
+        return f"{self.__name__}_{digest(*texts, *places)[:12]}"
+
+
+def load_op(path: str | os.PathLike[str], origin: Origin | None = None) -> Op:
+    keeping = _Keeping(origin or Origin())
+    return Op(load_spec(path, keeping), Path(path), keeping.texts)
+
+
+def _library_op(name: str) -> Op:
+    op: Op = getattr(importlib.import_module("tilery.ops"), name)
+    return op
+
+
+class _Keeping(Origin):
+    def __init__(self, origin: Origin) -> None:
+        self._origin = origin
+        self.texts: dict[str, str] = {}
+
+    def read(self, path: str | PurePath, *args: Any, **kwargs: Any) -> Source:
+        source = self._origin.read(path, *args, **kwargs)
+        self.texts[PurePath(path).as_posix()] = source.text
+        return source
+
+    def names_in(self, folder: PurePath) -> list[str]:
+        return self._origin.names_in(folder)

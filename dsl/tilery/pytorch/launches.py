@@ -1,0 +1,210 @@
+"""`kernel[grid](...)` in a graph: one operator, `tilery::launch`, serves every kernel.
+
+A grid may close over symbolic sizes, so it is computed while tracing, for each config that an
+autotuner might choose. Tuning itself waits until the graph runs, when there is memory to time.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+
+from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
+from tilery.pytorch.schema import disguised, specialized
+from tilery.pytorch.shapes import Shapes, UnknownSize, example_of
+from tilery.runtime.autotuning import Autotuner, Heuristics
+from tilery.runtime.kernel import Kernel
+from tilery.runtime.wrappers import TensorDescriptor, TensorWrapper
+from tilery.specfile.model import is_array
+from tilery_compiler.diagnostics import CallError, CompileError
+
+Named = dict[str, Any]
+
+
+def launch(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> None:
+    """`torch.compile` traces this, down to `_record`."""
+    if not _has_tensors((*args, *kwargs.values())):
+        kernel.run(*args, grid=grid, warmup=False, **kwargs)
+        return
+    named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
+    token, choices, grids = token_of(kernel), _choices(kernel, named), []
+    for config, computed in choices:
+        extents = grid
+        if callable(grid):
+            given = {**named, **config, **computed}
+            extents = grid({**_known(token, given), **given})
+        grids.append(extents)
+    _record(token, flattened((args, kwargs)), flattened(choices), flattened(grids))
+
+
+def _has_tensors(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return any(_has_tensors(part) for part in value)
+    is_wrapped = isinstance(value, TensorDescriptor | TensorWrapper)
+    return _has_tensors(value.base) if is_wrapped else isinstance(value, torch.Tensor)
+
+
+def _choices(kernel: Any, named: Named) -> list[tuple[Named, Named]]:
+    """What the kernel's decorators may add to a call: a config, and what heuristics make of it."""
+    if isinstance(kernel, Autotuner):
+        return [
+            ({**config.kwargs, **inner}, computed)
+            for config in kernel.configs
+            for inner, computed in _choices(kernel.fn, {**config.all_kwargs(), **named})
+        ]
+    if isinstance(kernel, Heuristics):
+        values: Named = {}
+        for name, choose in kernel.values.items():
+            values[name] = choose({**named, **values})
+        inner = _choices(kernel.fn, {**named, **values})
+        return [(config, {**values, **computed}) for config, computed in inner]
+    return [({}, {})]
+
+
+def _known(token: str, given: Named) -> Named:
+    """What a grid may read beside the arguments: defaults, and the sizes of a `.tile` kernel."""
+    defaults, sizes = _declared(token)
+    values = _sizes(token, flattened(given)).shape[1:] if sizes else ()
+    return {**dict(defaults), **dict(zip(sizes, values, strict=True))}
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _declared(token: str) -> tuple[tuple[tuple[str, Any], ...], tuple[str, ...]]:
+    kernel = _innermost(object_of(token))
+    signature = kernel._dispatcher.spec.signature
+    fixed = (p for p in signature.parameters if p.default and not (is_array(p) or p.default.names))
+    defaults = {p.name: p.default.evaluate({}) for p in fixed if p.default}
+    defaults |= {p.name: p.default for p in getattr(kernel, "params", ()) if p.has_default}
+    numbers = tuple(pair for pair in defaults.items() if isinstance(pair[1], int | float))
+    return numbers, tuple(signature.sizes)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _sizes(token: str, given: Any) -> torch.Tensor:
+    """As the shape of a tensor without elements, which is how symbols can be returned."""
+    spec = _innermost(object_of(token))._dispatcher.spec
+    scope = Shapes(spec, {n: v for n, v in rebuilt(given).items() if v is not None}).scope
+    return torch.empty([0, *(scope[name] for name in spec.signature.sizes)])
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _record(token: str, arguments: Any, choices: Any, grids: Any) -> None:
+    tensors: list[torch.Tensor] = []
+    numbers: list[Any] = []
+
+    def hole(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            tensors.append(leaf)
+            return "tensor", len(tensors) - 1
+        if isinstance(leaf, torch.SymInt | torch.SymFloat):
+            numbers.append(leaf)
+            return "number", len(numbers) - 1
+        return specialized(leaf)
+
+    call, choices = with_leaves(arguments, hole), rebuilt(choices)
+    written = _written(object_of(token), call, tensors, numbers, choices)
+    configs = flattened([config for config, _ in choices])
+    form = json.dumps([token, call, configs, with_leaves(grids, hole), written])
+    # As outside a graph, a raw launch is no concern of autograd's.
+    tensors = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
+    read = [tensor for place, tensor in enumerate(tensors) if place not in written]
+    _launch(read, [tensors[place] for place in written], _exchanged(numbers), form)
+
+
+def _exchanged(numbers: Sequence[Any]) -> list[Any]:
+    return [disguised(n) if isinstance(n, int | torch.SymInt) else n for n in numbers]
+
+
+def _layers(kernel: Any) -> Iterator[Any]:
+    yield kernel
+    if isinstance(kernel, Autotuner | Heuristics):
+        yield from _layers(kernel.fn)
+
+
+def _innermost(kernel: Any) -> Kernel:
+    *_, last = _layers(kernel)
+    if not isinstance(last, Kernel):
+        message = f"PyTorch cannot trace a launch through a `{type(last).__name__}`"
+        raise CallError("untraceable", message, help="call it under `torch.compiler.disable`")
+    return last
+
+
+def _written(
+    kernel: Any,
+    call: Any,
+    tensors: Sequence[torch.Tensor],
+    numbers: Sequence[Any],
+    choices: Sequence[tuple[Named, Named]],
+) -> list[int]:
+    """The places of the tensors that any choice may write, and of those in the same memory."""
+    dispatcher = _innermost(kernel)._dispatcher
+    try:
+        examples = [example_of("a tensor", tensor) for tensor in tensors]
+        args, kwargs = rebuilt(call, tensor=examples.__getitem__, number=numbers.__getitem__)
+        named, declared = dispatcher.by_name(args, kwargs), dispatcher.spec.signature.by_name
+        names = [name for layer in _layers(kernel) for name in getattr(layer, "reset_to_zero", ())]
+        names += (name for name, parameter in declared.items() if parameter.access != "in")
+        found = [named.get(name) for name in names]
+        found += _stored_to(dispatcher, [config | named | computed for config, computed in choices])
+    except UnknownSize:
+        return list(range(len(tensors)))
+    arrays = {id(array.base if isinstance(array, TensorWrapper) else array) for array in found}
+    bases = [id(tensor if tensor._base is None else tensor._base) for tensor in tensors]
+    changed = {base for base, example in zip(bases, examples, strict=True) if id(example) in arrays}
+    return [place for place, base in enumerate(bases) if base in changed]
+
+
+def _stored_to(dispatcher: Any, calls: Sequence[Named]) -> list[Any]:
+    """The arrays that the IR of any of the calls writes. An autotuner skips those that fail."""
+    constants = {p.name for p in dispatcher.spec.signature.parameters if p.kind == "const"}
+    arrays, errors = [], []
+    for named in calls:
+        # A constant may decide what is written, so the graph must hold for its value alone.
+        settle = {n: specialized if n in constants else partial(example_of, n) for n in named}
+        settled = {n: rebuilt(with_leaves(flattened(v), settle[n])) for n, v in named.items()}
+        try:
+            _, values, _, plan = dispatcher.prepare((), settled)
+            arrays += [values[slot] for slot in plan.written if slot < len(values)]
+        except CompileError as error:
+            errors.append(error)
+    if len(errors) == len(calls):
+        raise errors[0]
+    return arrays
+
+
+@torch.library.custom_op(
+    "tilery::launch",
+    mutates_args=["written"],
+    schema="(Tensor[] read, Tensor(a!)[] written, Scalar[] numbers, str form) -> ()",
+)
+def _launch(
+    read: Sequence[torch.Tensor], written: Sequence[torch.Tensor], numbers: Sequence[Any], form: str
+) -> None:
+    token, call, configs, grids, places = _parsed(form)
+    tensors = list(read)
+    for place, tensor in zip(places, written, strict=True):
+        tensors.insert(place, tensor)
+    fill = partial(rebuilt, tensor=tensors.__getitem__, number=_exchanged(numbers).__getitem__)
+    args, kwargs = fill(call)
+    kernel = object_of(token)
+    kernel.run(*args, grid=partial(_grid_for, configs, fill(grids)), warmup=False, **kwargs)
+
+
+@lru_cache(maxsize=4096)
+def _parsed(form: str) -> tuple[Any, ...]:
+    token, call, configs, grids, places = json.loads(form)
+    return token, call, rebuilt(configs), grids, places
+
+
+def _grid_for(configs: Sequence[Named], grids: Sequence[Any], named: Named) -> Any:
+    for config, grid in zip(configs, grids, strict=True):
+        if all(named.get(name) == value for name, value in config.items()):
+            return grid
+    if all(grid == grids[0] for grid in grids):
+        return grids[0]
+    message = "pruning made a new config, for which the traced graph holds no grid"
+    raise CallError("bad-grid", message, help="list it among the kernel's `configs`")

@@ -1,0 +1,125 @@
+"""Registers ops with `torch.library`, and calls them there.
+
+A schema says which arguments are written, so an op has one operator for each set of outputs that a
+caller passes: `tilery::softmax` allocates `y`, and `tilery::softmax_out_y` takes it.
+"""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
+from tilery.pytorch.schema import Schema
+from tilery.pytorch.shapes import Shapes, UnknownSize, example_of, require_one_device
+from tilery.runtime.op import Op
+from tilery_compiler.diagnostics import CallError, did_you_mean
+
+_lock = threading.RLock()
+#: Never emptied: PyTorch keeps an operator for good, and any graph may name it.
+_by_name: dict[str, Operators] = {}
+
+
+def operators_of(op: Op, name: str | None = None) -> Operators:
+    name = name or op._unique_name
+    with _lock:
+        if name not in _by_name:
+            _by_name[name] = Operators(op, name)
+        return _by_name[name]
+
+
+def operators_named(name: str) -> Operators:
+    return _by_name[name]
+
+
+class Operators:
+    """Those of one op."""
+
+    def __init__(self, op: Op, name: str) -> None:
+        self.op, self.name, self.spec = op, name, op._dispatcher.spec
+        self.outputs = [p.name for p in self.spec.signature.parameters if p.access == "out"]
+        self._variants: dict[tuple[str, ...], Operator] = {}
+
+    def variant(self, passed: Collection[str]) -> Operator:
+        for name in (name for name in passed if name not in self.outputs):
+            message, hint = f"`{self.spec.name}` has no output `{name}`", self.outputs
+            raise CallError("unknown-argument", message, help=did_you_mean(name, hint))
+        key = tuple(name for name in self.outputs if name in passed)
+        with _lock:
+            if key not in self._variants:
+                self._variants[key] = Operator(self, key)
+            return self._variants[key]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """As the op itself."""
+        if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
+            return self.op._run(args, kwargs)
+        results = self.outputs_of(self.op._dispatcher.by_name(args, kwargs))
+        return _as_returned(list(results.values()))
+
+    def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]:
+        named = {name: _as_tensor(value) for name, value in named.items()}
+        named = {n: v for n, v in named.items() if v is not None or n not in self.outputs}
+        operator = self.variant([name for name in self.outputs if name in named])
+        schema = operator.schema
+        present = {*schema.required, *(n for n in schema.arrays if named.get(n) is not None)}
+        if not all(isinstance(named.get(name), torch.Tensor) for name in present):
+            self.rehearse(named)
+        refuse_lost_gradients(self.spec, named, [n for n in schema.mutated if n in present])
+        results = operator.overload(*schema.pack(named))
+        results = (results,) if len(schema.returned) == 1 else results or ()
+        named |= zip(schema.returned, results, strict=True)
+        return {name: named.get(name) for name in self.outputs}
+
+    def rehearse(self, named: Mapping[str, Any]) -> None:
+        """Raises what the call would, without running it."""
+        require_one_device(named)
+        with suppress(UnknownSize):
+            self.op._dispatcher.prepare((), {n: example_of(n, v) for n, v in named.items()})
+
+
+class Operator:
+    def __init__(self, family: Operators, passed: tuple[str, ...]) -> None:
+        self._family, spec = family, family.spec
+        self.schema = schema = Schema(spec, passed)
+        name = "_".join([family.name, *(f"out_{schema.spelling(output)}" for output in passed)])
+        name = re.sub(r"[^\x00-\x7f]", lambda found: f"u{ord(found[0]):x}", name)
+        definition = torch.library.custom_op(
+            f"tilery::{name}",
+            self._run,
+            mutates_args=[schema.spelling(name) for name in schema.mutated],
+            schema=str(schema),
+        )
+        definition.register_fake(self._fake)
+        if spec.backward and schema.returned and not schema.mutated:
+            backward = operators_of(Op(spec.backward), f"{family.name}_backward")
+            gradient = Gradient(spec, schema, backward.outputs_of)
+            definition.register_autograd(gradient.backward, setup_context=gradient.setup_context)
+        self.overload: torch._ops.OpOverload = getattr(torch.ops.tilery, name).default
+
+    def _run(self, *arguments: Any) -> Any:
+        outputs = self._family.outputs
+        with torch.no_grad():
+            results = self._family.op._run((), self.schema.unpack(arguments))
+        named = dict(zip(outputs, (results,) if len(outputs) == 1 else results or (), strict=True))
+        return _as_returned([_as_tensor(named[name]) for name in self.schema.returned])
+
+    def _fake(self, *arguments: Any) -> Any:
+        named = self.schema.unpack(arguments)
+        self._family.rehearse(named)
+        shapes = Shapes(self._family.spec, named)
+        return _as_returned(list(map(shapes.empty, self.schema.returned)))
+
+
+def _as_tensor(value: Any) -> Any:
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+
+
+def _as_returned(results: list[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
