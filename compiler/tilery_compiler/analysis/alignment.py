@@ -2,7 +2,7 @@
 
 `access.py` describes whole lines of a tile, under guards that are tested at run time. A GPU thread
 holds only a few neighbours and cannot afford the test. It needs none: an offset that counts up from
-a multiple of 4 cannot wrap within 4 lanes, and `offset < n` is the same for all of them if 4 divides
+a multiple of 4 cannot wrap within 4 lanes, and `offset < n` is the same for them all if 4 divides
 `n`. So this asks, of every *group* of `width` lanes along an axis, what the range analysis proves.
 """
 
@@ -43,14 +43,14 @@ class AlignmentAnalysis:
         self._depth = 0
 
     def width(self, pointers: Value, mask: Value, axis: int, most_bytes: int) -> int:
-        """The most lanes that are side by side in memory, aligned to their size and masked alike."""
+        """The most lanes that are side by side in memory, aligned as a whole and masked alike."""
         size = pointers.pointee.size
         width = math.gcd(most_bytes // size, pointers.shape[axis])
         while width > 1:
             group, on = self.group(pointers, axis, width), self.group(mask, axis, width)
-            if group and on and (group.step, on.step) == (size, 0):
-                if group.multiple >= width * size:
-                    break
+            is_aligned = group and group.step == size and group.multiple >= width * size
+            if is_aligned and on and not on.step:
+                break
             width //= 2
         return width
 

@@ -32,7 +32,11 @@ class CudaBackend(Backend):
         chip = self.chip
         llvm = partial(generate, chip=chip)
         return {
-            "cuda": Stage("optimized", prepare, ("num_warps", "enable_fp_fusion")),
+            "cuda": Stage(
+                "optimized",
+                partial(prepare, chip=chip),
+                ("num_warps", "num_stages", "enable_fp_fusion"),
+            ),
             "llvm": Stage("cuda", llvm, ("num_warps", "maxnreg"), holds=str, suffix=".ll"),
             "ptx": Stage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
             "cubin": Stage(

@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tilery_compiler.cuda.exchange import exchange_of, is_done_by_owners
-from tilery_compiler.cuda.ops import Layouts
+from tilery_compiler.cuda.ops import SLOT, Layouts
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import use_counts
 
-_ALIGNMENT = 128
+#: The copy engine and warpgroups swizzle whole addresses, in a pattern of this length.
+ALIGNMENT = 1024
 #: Reusing memory takes a barrier, so small pieces get their own until they come to this much.
 _SPARE_BYTES = 2048
 
@@ -31,7 +32,8 @@ def shared_size(op: Op, layouts: Layouts) -> int:
         and op.kind not in (ops.IF, *ops.LOOPS)
         and layouts[op.result].is_shared
     ):
-        return op.result.type.count * op.result.element.size
+        slots: int = 0 if op.kind is SLOT else op.attrs.get("slots", 1)
+        return slots * op.result.type.count * op.result.element.size
     plan = exchange_of(op, layouts)
     return plan.starts[-1] if plan else 0
 
@@ -43,6 +45,10 @@ def extent(op: Op, layouts: Layouts) -> range:
     return range(op.attrs["shared"], op.attrs["shared"] + shared_size(op, layouts))
 
 
+def shared_bytes(function: Function, layouts: Layouts) -> int:
+    return max((extent(op, layouts).stop for op in function.body.walk()), default=0)
+
+
 def allocate(function: Function, warps: int) -> None:
     pieces = _Lifetimes(function, Layouts(function, warps)).pieces
     spare, end = _SPARE_BYTES, max((piece.last for piece in pieces), default=0)
@@ -51,7 +57,7 @@ def allocate(function: Function, warps: int) -> None:
             piece.first, piece.last = 0, end
     placed: list[tuple[int, _Piece]] = []
     for piece in sorted(pieces, key=lambda piece: -piece.size):
-        start, alignment = 0, min(_ALIGNMENT, 1 << (piece.size - 1).bit_length())
+        start, alignment = 0, min(ALIGNMENT, 1 << (piece.size - 1).bit_length())
         for taken, other in sorted(placed, key=lambda pair: pair[0]):
             at_once = other.first <= piece.last and piece.first <= other.last
             if at_once and taken < start + piece.size:
@@ -81,6 +87,8 @@ class _Lifetimes:
                 if piece.first < start:
                     piece.last = self._now
             used |= inner
+            if op.kind is SLOT:
+                self._holding[op.result] = self._holding[op.args[0]]
             is_needless = is_done_by_owners(op) and not self._uses[op.result]
             if not is_needless and (size := shared_size(op, self._layouts)):
                 self.pieces.append(_Piece(op, size, start, self._now))

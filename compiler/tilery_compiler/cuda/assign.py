@@ -16,8 +16,9 @@ from collections.abc import Iterator, Sequence
 
 from tilery_compiler.cuda.coalescing import describe_accesses
 from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, row_major
-from tilery_compiler.cuda.ops import CONVERT
+from tilery_compiler.cuda.ops import CONVERT, STORE_BOX
 from tilery_compiler.cuda.products import Product
+from tilery_compiler.cuda.swizzle import banded
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -76,6 +77,10 @@ class _Choices:
             yield None, op.args, self.needs(op, self.working[op])
         elif op.kind is ops.PRINT:
             yield None, op.args, list(map(self.home, op.args))
+        elif op.kind is STORE_BOX:
+            tile, *coordinates = op.args
+            shared = banded(tile.shape, op.attrs["axis"], tile.element.size)
+            yield None, op.args, [shared, *[None] * len(coordinates)]
 
     def needs(self, op: Op, layout: Layout) -> list[Layout | None]:
         """The layout of each operand of an op that works in `layout`. A scalar has none."""
@@ -85,11 +90,8 @@ class _Choices:
                 return [None]
             case ops.BROADCAST if first:
                 return [layout.before_broadcast(first.shape)]
-            case ops.RESHAPE if first:
-                return [layout.reshaped(first.shape)]
-            case ops.PERMUTE:
-                order = op.attrs["order"]
-                return [layout.permuted([order.index(axis) for axis in range(len(order))])]
+            case ops.RESHAPE | ops.PERMUTE:
+                return [layout.before(op)]
             case ops.GATHER if first:
                 return [row_major(first.shape), layout]
             case ops.DOT:
@@ -103,7 +105,7 @@ class _Choices:
         if op.kind in _CONTROL:
             for values in _handed_on(op):
                 self._join(values)
-        elif op.kind is ops.PRINT or not any(value.shape for value in (*op.args, *op.results)):
+        elif op.kind in (ops.PRINT, STORE_BOX) or not any(v.shape for v in (*op.args, *op.results)):
             return
         elif self._is_recomputed(op):
             self.wanted[op.result] = {}
@@ -155,8 +157,7 @@ class _Choices:
                 self.working[op] = _for_scan(op, self.warps)
                 yield op, self.working[op]
         options = [
-            (a.op.args[0].type.count, a.width, a.axis is not None, a)
-            for a in self.accesses.values()
+            (math.prod(a.shape), a.width, a.axis is not None, a) for a in self.accesses.values()
         ]
         others = [(math.prod(_shape(member)), 0, False, member) for member in self._families]
         for *_, each in sorted([*options, *others], key=lambda option: option[:3], reverse=True):
@@ -173,17 +174,14 @@ class _Choices:
                 for each in self._families[member]:
                     self._homes[each] = layout
                     queue += self._consequences(each, layout)
-            elif isinstance(member, Value) and member.op and member in self.wanted:
-                if layout not in self.wanted[member]:
-                    self.wanted[member][layout] = None
-                    queue += self._of_operands(member.op, layout)
+            elif isinstance(member, Value) and layout not in self.wanted.get(member, [layout]):
+                assert member.op is not None
+                self.wanted[member][layout] = None
+                queue += self._of_operands(member.op, layout)
 
     def _consequences(self, member: Op | Value, layout: Layout) -> list[tuple[Op | Value, Layout]]:
         offers: list[tuple[Op | Value, Layout]] = [
-            (op, layout.permuted(op.attrs["order"]))
-            if op.kind is ops.PERMUTE
-            else (op, layout.reshaped(op.result.shape))
-            for op in self._rearranged.get(member, ())
+            (op, layout.after(op)) for op in self._rearranged.get(member, ())
         ]
         if isinstance(member, Value):
             return offers

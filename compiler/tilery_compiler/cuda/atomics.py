@@ -47,7 +47,7 @@ def _instruction(thread: Thread, op: Op, pointer: Reg, name: str, mask: Reg, *va
 
 
 def _within_16_bits(thread: Thread, op: Op, pointer: Reg, values: tuple[Reg, ...]) -> Reg:
-    """The narrowest compare-and-swap has 16 bits, so a byte's neighbour is written back as it is."""
+    """The narrowest compare-and-swap has 16 bits, so a byte's neighbour is written back too."""
     e, element, address = thread.e, values[0].element, pointer.to("ptrtoint", "i64")
     shift = (address & 1).to("trunc", "i16") << 3 if element == "i8" else e.const(0, "i16")
 

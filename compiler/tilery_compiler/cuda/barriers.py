@@ -6,16 +6,15 @@ though different threads make them. The analysis follows the accesses since the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.cuda import ops as gpu
 from tilery_compiler.cuda.allocate import extent
 from tilery_compiler.cuda.coalescing import ACCESSES
-from tilery_compiler.cuda.ops import Layouts
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op
+from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 
 
@@ -27,21 +26,41 @@ class _Shared(NamedTuple):
 #: An op stands for its access to global memory.
 _Access: TypeAlias = _Shared | Op
 
+#: Their first operand is pointers.
+_GLOBAL = (*ACCESSES, gpu.COPY)
+
 
 def place_barriers(function: Function, warps: int) -> None:
-    hazards = _Hazards(function, Layouts(function, warps))
+    layouts = gpu.Layouts(function, warps)
+    hazards = _Hazards(function, layouts)
     hazards.follow(function.body, frozenset())
     b = Builder(*builder_position(function))
+    asynchronous = [
+        extent(gpu.owner(arg), layouts)
+        for op in function.body.walk()
+        if op.kind in (gpu.COPY_BOX, gpu.STORE_BOX) or op.attrs.get("unit") == "wgmma"
+        for arg in op.args
+        if layouts[arg].is_shared
+    ]
 
-    def visit(op: Op) -> None:
+    def visit(op: Op) -> list[Value]:
         if op in hazards.waiting:
             b.op(ops.BARRIER)
+        results = b.append(op)
+        # Warpgroups and the copy engine see a thread's writes only after that thread's fence.
+        if any(_overlap(own, other) for own in hazards.written(op) for other in asynchronous):
+            b.op(gpu.FENCE)
+        return results
 
     rewrite(function, b, visit)
 
 
+def _overlap(one: range, other: range) -> bool:
+    return one.start < other.stop and other.start < one.stop
+
+
 class _Hazards:
-    def __init__(self, function: Function, layouts: Layouts) -> None:
+    def __init__(self, function: Function, layouts: gpu.Layouts) -> None:
         #: The ops that need a barrier before them.
         self.waiting: set[Op] = set()
         self._layouts, self._memory = layouts, MemoryAnalysis(function)
@@ -60,33 +79,51 @@ class _Hazards:
                 pending = self._step(op, pending)
         return pending
 
+    def written(self, op: Op) -> list[range]:
+        """The shared memory that threads have written when `op` ends."""
+        if op.kind in (gpu.WAIT, gpu.DISCARD):
+            return self._operands(op)
+        owns = "shared" in op.attrs and op.kind is not gpu.RING
+        return [extent(op, self._layouts)] if owns else []
+
+    def _operands(self, op: Op) -> list[range]:
+        tiles = (arg for arg in op.args if self._layouts[arg].is_shared)
+        return [extent(gpu.owner(tile), self._layouts) for tile in tiles]
+
     def _step(self, op: Op, pending: frozenset[_Access]) -> frozenset[_Access]:
-        accesses = frozenset(self._accesses(op))
-        if any(self._conflict(earlier, later) for later in accesses for earlier in pending):
+        begun, left = self._accesses(op)
+        if any(self._conflict(earlier, later) for later in begun for earlier in pending):
             self.waiting.add(op)
         if op in self.waiting or op.kind is ops.BARRIER:
             pending = frozenset()
         if "shared" in op.attrs and not (op.results and self._layouts[op.results[0]].is_shared):
             # An exchange has a barrier between its writes and its reads.
             return frozenset([_Shared(extent(op, self._layouts), writes=False)])
-        return pending | accesses
+        return pending.union(left)
 
-    def _accesses(self, op: Op) -> Iterator[_Access]:
-        if op.kind in ACCESSES:
-            yield op
-        if "shared" in op.attrs:
-            yield _Shared(extent(op, self._layouts), writes=True)
-        for arg in op.args:
-            if arg.op and self._layouts[arg].is_shared:
-                yield _Shared(extent(arg.op, self._layouts), writes=False)
+    def _accesses(self, op: Op) -> tuple[list[_Access], list[_Access]]:
+        """Those that must follow earlier ones, and those that later ones must follow.
+
+        A copy to a ring is among the first when it starts, and among the second at its wait. After
+        the wait for a box, every thread knows that all of it has arrived.
+        """
+        own: list[_Access] = [op] if op.kind in _GLOBAL else []
+        own += (_Shared(each, writes=True) for each in self.written(op))
+        operands = self._operands(op)
+        if op.kind is gpu.WAIT:
+            return [], own
+        if op.kind is gpu.SLOT:
+            return [], []
+        filled = [operands.pop()] if op.kind in (gpu.COPY, gpu.COPY_BOX) else []
+        own += (_Shared(each, writes=False) for each in operands)
+        return [*own, *(_Shared(each, writes=True) for each in filled)], own
 
     def _conflict(self, first: _Access, second: _Access) -> bool:
         if isinstance(first, Op) and isinstance(second, Op):
             return self._must_follow(first, second)
         if isinstance(first, Op) or isinstance(second, Op):
             return False
-        one, other = first.addresses, second.addresses
-        return (first.writes or second.writes) and one.start < other.stop and other.start < one.stop
+        return (first.writes or second.writes) and _overlap(first.addresses, second.addresses)
 
     def _must_follow(self, first: Op, second: Op) -> bool:
         # One thread acquires or releases on behalf of them all.
@@ -94,7 +131,8 @@ class _Hazards:
             return True
         if second.attrs.get("order") in ("release", "acq_rel"):
             return True
-        if first.kind is second.kind is ops.LOAD or self._commute(first, second):
+        only_read = first.kind not in ops.WRITERS and second.kind not in ops.WRITERS
+        if only_read or self._commute(first, second):
             return False
         return self._memory.may_alias(first.args[0], second.args[0])
 

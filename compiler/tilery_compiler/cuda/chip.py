@@ -9,9 +9,12 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm.emitter import Features
 from tilery_compiler.llvm.jit import Processor
 
-#: By compute capability: the oldest PTX that has it, and the most shared memory for one program.
-_KNOWN = {80: (70, 163 << 10), 86: (71, 99 << 10), 89: (78, 99 << 10), 90: (78, 227 << 10)}
-MODELS = tuple(f"sm_{capability}" for capability in _KNOWN)
+#: By compute capability: the oldest PTX that has all that we use of it.
+_PTX_VERSIONS = {80: 70, 86: 71, 89: 78, 90: 80}
+_PTX_VERSION_FOR_FP8 = 84
+#: The most shared memory for one program, from each capability on.
+_SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}
+MODELS = tuple(f"sm_{capability}" for capability in _PTX_VERSIONS)
 
 
 @dataclass(frozen=True)
@@ -22,23 +25,35 @@ class Chip:
     features = Features(fma=True, rounding=True, half=True, ldexp=False, bfloat=True)
 
     @property
-    def _known(self) -> int:
-        return max(known for known in _KNOWN if known <= self.capability)
+    def has_fp8(self) -> bool:
+        return self.capability >= 89
 
     @property
-    def processor(self) -> Processor:
-        version, _ = _KNOWN[self._known]
-        return Processor("nvptx64-nvidia-cuda", f"sm_{self._known}", f"+ptx{version}")
+    def has_copy_engine(self) -> bool:
+        """TMA, and clusters with it."""
+        return self.capability >= 90
+
+    @property
+    def has_warpgroups(self) -> bool:
+        """`wgmma`, which later chips dropped."""
+        return self.capability == 90
 
     @property
     def shared_bytes(self) -> int:
-        return _KNOWN[self._known][1]
+        return _SHARED_KIB[max(each for each in _SHARED_KIB if each <= self.capability)] << 10
+
+    def processor(self, *, uses_fp8: bool) -> Processor:
+        """Drivers refuse PTX that is newer than they are, so it is no newer than it must be."""
+        known = max(each for each in _PTX_VERSIONS if each <= self.capability)
+        version = _PTX_VERSION_FOR_FP8 if uses_fp8 else _PTX_VERSIONS[known]
+        name = f"sm_{known}{'a' * self.has_warpgroups}"
+        return Processor("nvptx64-nvidia-cuda", name, f"+ptx{version}")
 
 
 def chip_for(model: str) -> Chip:
     """The chip with a name such as `sm_80`."""
     found = re.fullmatch(r"sm_([0-9]{2,3})a?", model)
-    if found is None or int(found[1]) < min(_KNOWN):
+    if found is None or int(found[1]) < min(_PTX_VERSIONS):
         hint = f"the models are {', '.join(MODELS)} and later ones"
         raise CallError("unknown-target", f"there is no code for the GPU `{model}`", help=hint)
     return Chip(int(found[1]))

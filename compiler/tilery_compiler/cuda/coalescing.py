@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.alignment import AlignmentAnalysis
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, log2
+from tilery_compiler.cuda.ops import LOAD_BOX
 from tilery_compiler.cuda.swizzle import VECTOR_BYTES
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op
 from tilery_compiler.ir.shapes import long_axes
+from tilery_compiler.ir.types import Shape
 
 ACCESSES = (ops.LOAD, *ops.WRITERS)
+#: The narrowest asynchronous copy.
+LEAST_COPY_BYTES = 4
 #: Global memory is moved in pieces of this size.
 _SECTOR_BYTES = 32
 
@@ -22,21 +27,25 @@ _SECTOR_BYTES = 32
 @dataclass(frozen=True)
 class Access:
     op: Op
+    shape: Shape
+    #: The bytes of an element.
+    size: int
     #: The axis along which addresses count up by one element, if there is one.
     axis: int | None
     #: How many lanes along it one instruction may move.
     width: int
 
     def best(self, warps: int) -> Layout:
-        return blocked(
-            self.op.args[0].shape, warps, -1 if self.axis is None else self.axis, self.width
-        )
+        return blocked(self.shape, warps, -1 if self.axis is None else self.axis, self.width)
 
     def width_in(self, layout: Layout) -> int:
         return 1 if self.axis is None else min(self.width, layout.run(self.axis))
 
     def accepts(self, layout: Layout) -> bool:
         """Whether working in `layout` is likely to be quicker than converting to the best one."""
+        is_copied = self.op.attrs.get("ahead") and self.width * self.size >= LEAST_COPY_BYTES
+        if is_copied or self.op.kind is LOAD_BOX:
+            return False  # it passes through shared memory, from which any layout is read alike
         if self.axis is None or (self.op.kind is ops.LOAD and layout.has_copies):
             return True
         costs = zip(self._costs(layout), self._costs(self.best(layout.warps)), strict=True)
@@ -45,7 +54,7 @@ class Access:
     def _costs(self, layout: Layout) -> tuple[int, int]:
         """A warp's instructions, and the sectors that they touch."""
         assert self.axis is not None
-        in_sector = log2(_SECTOR_BYTES // self.op.args[0].pointee.size)
+        in_sector = log2(_SECTOR_BYTES // self.size)
         near = (0, *axis_bits(layout.shape, self.axis)[:in_sector])
         instructions = len(layout.places) // self.width_in(layout)
         return instructions, instructions << sum(basis not in near for basis in layout.lane)
@@ -58,18 +67,24 @@ def describe_accesses(function: Function) -> dict[Op, Access]:
     strides, alignment = AccessAnalysis(b), AlignmentAnalysis(b.facts)
 
     def describe(op: Op) -> Access:
+        if op.kind is LOAD_BOX:
+            size = op.result.element.size
+            return Access(op, op.result.shape, size, op.attrs["axis"], VECTOR_BYTES // size)
         pointers, mask = op.args[:2]
+        access = partial(Access, op, pointers.shape, pointers.pointee.size)
         axes = long_axes(pointers.shape)[::-1]
         most = VECTOR_BYTES if op.kind in (ops.LOAD, ops.STORE) else pointers.pointee.size
         for axis in axes:
             if (width := alignment.width(pointers, mask, axis, most)) > 1:
-                return Access(op, axis, width)
+                return access(axis, width)
         for axis in axes:
             stride = strides.affine(pointers, axis).stride_along(axis)
             if stride is not None and constant(stride) == 1:
-                return Access(op, axis, 1)
-        return Access(op, None, 1)
+                return access(axis, 1)
+        return access(None, 1)
 
     return {
-        op: describe(op) for op in function.body.walk() if op.kind in ACCESSES and op.args[0].shape
+        op: describe(op)
+        for op in function.body.walk()
+        if op.kind is LOAD_BOX or (op.kind in ACCESSES and op.args[0].shape)
     }

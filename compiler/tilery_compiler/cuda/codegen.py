@@ -7,23 +7,27 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.cuda import ops as gpu
 from tilery_compiler.cuda import reporting, shared
-from tilery_compiler.cuda.allocate import extent
+from tilery_compiler.cuda.allocate import shared_bytes
 from tilery_compiler.cuda.arithmetic import lanewise
 from tilery_compiler.cuda.atomics import atomic
 from tilery_compiler.cuda.chip import Chip
 from tilery_compiler.cuda.combine import Combiner
+from tilery_compiler.cuda.copies import CopyEngine, copy_run
 from tilery_compiler.cuda.dot import Dot
 from tilery_compiler.cuda.exchange import exchange_of
 from tilery_compiler.cuda.layout import WARP_SIZE, axis_bits, combinations, follow, log2, union
 from tilery_compiler.cuda.lines import Lines
-from tilery_compiler.cuda.ops import CONVERT, Layouts
 from tilery_compiler.cuda.products import Product
-from tilery_compiler.cuda.thread import Thread, Tile, zero
+from tilery_compiler.cuda.thread import Address, Thread, Tile, zero
+from tilery_compiler.cuda.warpgroup import WarpgroupDot, finish
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.shapes import axis_origins
@@ -33,21 +37,23 @@ from tilery_compiler.ptx.manifest import Manifest
 
 
 def generate(function: Function, chip: Chip, num_warps: int, maxnreg: int | None) -> str:
-    return _Kernel(function, chip, Layouts(function, num_warps)).module(maxnreg)
+    return _Kernel(function, chip, gpu.Layouts(function, num_warps)).module(maxnreg)
 
 
 class _Kernel:
-    def __init__(self, function: Function, chip: Chip, layouts: Layouts) -> None:
+    def __init__(self, function: Function, chip: Chip, layouts: gpu.Layouts) -> None:
         self.function, self.layouts, self.e = function, layouts, Emitter(chip.features)
+        self.chip = chip
         self.manifest = Manifest(
             entry=f"tilery_{re.sub('[^A-Za-z0-9_]', '_', function.name)}_kernel",
             parameters=[str(param.element) for param in function.params],
             threads=WARP_SIZE * layouts.warps,
-            shared_bytes=max((extent(op, layouts).stop for op in function.body.walk()), default=0),
+            shared_bytes=shared_bytes(function, layouts),
         )
         self.lines = Lines(self.manifest, builder_position(function)[1])
         self.thread = Thread(self.e)
         self.reporter = reporting.Reporter(self.thread, self.manifest)
+        self.engine = CopyEngine(self.thread, self.manifest)
         self.memory = MemoryAnalysis(function)
         self.tiles: dict[Value, Tile] = {}
         self.buffers: dict[Value, shared.Buffer] = {}
@@ -57,10 +63,11 @@ class _Kernel:
         given = [e.named(f"%p{n}", memory_type(param.element)) for n, param in enumerate(params)]
         scalars = [from_memory(reg, p.element) for reg, p in zip(given, params, strict=True)]
         self._run_on_scalars(self.function.body, scalars)
-        given += [e.named(reporting.PARAMETER, "ptr")] if manifest.report_bytes else []
+        listing = [*map(str, given), *self.engine.parameters]
+        listing += [f"ptr {reporting.PARAMETER}"] if manifest.report_bytes else []
         limit = f' "nvvm.maxnreg"="{maxnreg}"' if maxnreg else ""
         header = (
-            f"define ptx_kernel void @{manifest.entry}({', '.join(map(str, given))}) nounwind "
+            f"define ptx_kernel void @{manifest.entry}({', '.join(listing)}) nounwind "
             f'"nvvm.reqntid"="{manifest.threads}"{limit} {self.lines.subprogram}'
         )
         body = e.finish(header, "ret void")
@@ -105,7 +112,9 @@ class _Kernel:
 
     def _elementwise(self, op: Op) -> list[Tile]:
         tiles, places = self._operands(op), self.layouts[op.result].places
-        results = lanewise(self.e, op, [[tile[place] for tile in tiles] for place in places])
+        results = lanewise(
+            self.e, self.chip, op, [[tile[place] for tile in tiles] for place in places]
+        )
         return [dict(zip(places, results, strict=True))]
 
     def _rearrange(self, op: Op) -> list[Tile]:
@@ -119,10 +128,11 @@ class _Kernel:
 
     def _convert(self, op: Op) -> list[Tile]:
         (source,), layout = op.args, self.layouts[op.result]
+        if source in self.buffers:
+            return [self.buffers[source].read(layout)]
         if not layout.is_shared:
             return [self._exchanged(op, self.tiles[source])]
-        start = shared.shared_address(self.thread, op.attrs["shared"])
-        self.buffers[op.result] = shared.Buffer(self.thread, start, layout, source.element)
+        self._allot(op)
         self.buffers[op.result].write(self.layouts[source], self.tiles[source])
         return []
 
@@ -152,37 +162,89 @@ class _Kernel:
 
     def _dot(self, op: Op) -> list[Tile]:
         operands = [self.buffers.get(arg) or self.tiles[arg] for arg in op.args[:2]]
-        dot = Dot(self.thread, Product(op), self.layouts[op.result])
-        return [dot.emit(operands, self.tiles[op.args[2]])]
+        product, layout, total = Product(op), self.layouts[op.result], self.tiles[op.args[2]]
+        if product.unit == "wgmma":
+            dot = WarpgroupDot(self.thread, product, layout)
+            return [dot.emit(operands, total, is_zero=constant(op.args[2]) == 0)]
+        return [Dot(self.thread, product, layout).emit(operands, total)]
+
+    def _finish(self, op: Op) -> list[Tile]:
+        total = self.tiles[op.args[0]] if op.results else {}
+        return [finish(self.thread, op.attrs["pending"], total)]
+
+    # Rings and asynchronous copies
+
+    def _scalars(self, values: Sequence[Value]) -> list[Reg]:
+        return [self.tiles[value][0] for value in values]
+
+    def _slot_of(self, ring: Value, number: Value) -> shared.Buffer:
+        return self.buffers[ring].slot(self.tiles[number][0])
+
+    def _allot(self, op: Op) -> None:
+        start, layout = (
+            shared.shared_address(self.thread, op.attrs["shared"]),
+            self.layouts[op.result],
+        )
+        self.buffers[op.result] = shared.Buffer(self.thread, start, layout, op.result.element)
+
+    def _slot(self, op: Op) -> None:
+        self.buffers[op.result] = replace(self._slot_of(*op.args), layout=self.layouts[op.result])
+
+    def _copy(self, op: Op) -> None:
+        pointers, _, ring, number, exists = op.args
+        buffer, side = self._slot_of(ring, number), self.layouts[pointers]
+        for address, mask, places in self._runs(op):
+            copy_run(buffer, side, places, address, mask, self.tiles[exists][0])
+
+    def _plain(self, op: Op) -> None:
+        self.thread.instruction(_PLAIN[op.kind].format(**op.attrs), [])
+
+    def _signals(self, op: Op) -> None:
+        self._allot(op)
+        self.engine.open_signals(self.buffers[op.result], op.attrs["slots"], op.attrs["count"])
+
+    def _discard(self, op: Op) -> None:
+        (signals,) = op.args
+        self.engine.discard_signals(self.buffers[signals], gpu.owner(signals).attrs["slots"])
+
+    def _wait_signal(self, op: Op) -> None:
+        self.engine.wait(self._slot_of(*op.args[:2]), self.tiles[op.args[2]][0])
+
+    def _copy_box(self, op: Op) -> None:
+        signal, tile = (self._slot_of(ring, op.args[2]) for ring in op.args[:2])
+        exists, *corner = self._scalars(op.args[3:])
+        self.engine.load(op, tile, signal, corner, exists)
+
+    def _store_box(self, op: Op) -> None:
+        self.engine.store(op, self.buffers[op.args[0]], self._scalars(op.args[1:]))
 
     # Global memory
 
     def _runs(self, op: Op) -> Iterator[tuple[Reg, Reg, list[int]]]:
         """The address, the mask and the places of each instruction of an access."""
-        layout, (pointers, mask) = self.layouts[op.args[0]], self._operands(op)[:2]
-        bits = (
-            axis_bits(layout.shape, op.attrs.get("axis", 0))[: log2(op.attrs["width"])]
-            if "width" in op.attrs
-            else ()
+        layout, (pointers, mask) = (
+            self.layouts[op.args[0]],
+            map(self.tiles.__getitem__, op.args[:2]),
         )
-        is_plain_load = op.kind is ops.LOAD and not op.attrs.get("volatile")
-        takes_part = self.e.const(1, "i1") if is_plain_load else self.thread.is_owner(layout)
+        width = op.attrs.get("width", 1)
+        bits = axis_bits(layout.shape, op.attrs["axis"])[: log2(width)] if width > 1 else ()
+        is_once = op.kind in ops.WRITERS or op.attrs.get("volatile")
+        takes_part = self.thread.is_owner(layout) if is_once else self.e.const(1, "i1")
         for first in layout.places:
             if not first & union(bits):
-                yield (
-                    pointers[first],
-                    mask[first] & takes_part,
-                    [first | p for p in combinations(bits)],
-                )
+                places = [first | place for place in combinations(bits)]
+                yield pointers[first], mask[first] & takes_part, places
 
     def _load(self, op: Op) -> list[Tile]:
-        name, others, tile = "ld.global", self.tiles[op.args[2]], {}
+        name, others, tile = "ld.global", self.tiles[op.args[2]], Tile()
         if op.attrs.get("volatile"):
             name = "ld.volatile.global"
         elif self._is_never_written(op.args[0]):
             name = "ld.global.nc"
         for address, mask, places in self._runs(op):
-            values = self.thread.load(name, address, [others[place] for place in places], mask)
+            values = self.thread.load(
+                name, Address(address), [others[place] for place in places], mask
+            )
             tile.update(zip(places, values, strict=True))
         return [self._exchanged(op, tile)]
 
@@ -193,7 +255,9 @@ class _Kernel:
     def _store(self, op: Op) -> None:
         values = self.tiles[op.args[2]]
         for address, mask, places in self._runs(op):
-            self.thread.store("st.global", address, [values[place] for place in places], mask)
+            self.thread.store(
+                "st.global", Address(address), [values[place] for place in places], mask
+            )
 
     def _atomic(self, op: Op) -> list[Tile]:
         tiles = self._operands(op)[2:]
@@ -262,12 +326,27 @@ def _current(variables: Sequence[dict[int, Variable]]) -> list[Tile]:
     return [{place: variable.get() for place, variable in each.items()} for each in variables]
 
 
+_PLAIN = {
+    gpu.COMMIT: "cp.async.commit_group",
+    gpu.WAIT: "cp.async.wait_group {pending}",
+    gpu.FENCE: "fence.proxy.async.shared::cta",
+}
 _EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
     ops.CONST: _Kernel._const,
     ops.IOTA: _Kernel._iota,
     **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _Kernel._grid_query),
     **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _Kernel._rearrange),
-    CONVERT: _Kernel._convert,
+    gpu.CONVERT: _Kernel._convert,
+    gpu.FINISH: _Kernel._finish,
+    gpu.RING: _Kernel._allot,
+    gpu.SLOT: _Kernel._slot,
+    gpu.COPY: _Kernel._copy,
+    **dict.fromkeys(_PLAIN, _Kernel._plain),
+    gpu.SIGNALS: _Kernel._signals,
+    gpu.DISCARD: _Kernel._discard,
+    gpu.WAIT_SIGNAL: _Kernel._wait_signal,
+    gpu.COPY_BOX: _Kernel._copy_box,
+    gpu.STORE_BOX: _Kernel._store_box,
     ops.GATHER: _Kernel._gather,
     **dict.fromkeys((ops.REDUCE, ops.SCAN), _Kernel._combine),
     ops.DOT: _Kernel._dot,

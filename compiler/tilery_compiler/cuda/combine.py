@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TypeAlias
 
 from tilery_compiler.cuda.exchange import Exchange
@@ -75,7 +76,7 @@ class Combiner:
         run = combinations(bit for bit in self._along if bit in layout.register)
         lines = [place for place in groups if not place & union(self._along)]
         for line in lines:
-            for before, place in zip(run, run[1:], strict=False):
+            for before, place in pairwise(run):
                 groups[line | place] = self._region(groups[line | before] + groups[line | place])
 
         lanes = [1 << bit for bit, basis in enumerate(layout.lane) if basis in self._along]
@@ -92,9 +93,9 @@ class Combiner:
             last = (thread.number | union(lanes)) & 31
             totals = {line: self._shuffle("idx", total, last) for line, total in totals.items()}
             earlier, has_earlier = self._earlier_warps(self._plan, totals)
-            for line, before in earlier.items():
-                own = carries.get(line, before)
-                both = self._choose(has_carry, self._region(before + own), before)
+            for line, others in earlier.items():
+                own = carries.get(line, others)
+                both = self._choose(has_carry, self._region(others + own), others)
                 carries[line] = self._choose(has_earlier, both, own)
             has_carry |= has_earlier
         for line, carry in carries.items():

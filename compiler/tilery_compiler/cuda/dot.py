@@ -1,11 +1,11 @@
-"""The code of a `dot`, in the layouts of `products.py`."""
+"""The code of a `dot` by multiply-adds or by `mma`, in the layouts of `products.py`."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
 
-from tilery_compiler.cuda.layout import Layout, axis_bits, combinations, follow, log2
+from tilery_compiler.cuda.layout import Layout, combinations, follow, log2
 from tilery_compiler.cuda.products import Product
 from tilery_compiler.cuda.shared import Buffer
 from tilery_compiler.cuda.thread import Thread, Tile, listed, pack
@@ -31,11 +31,11 @@ class Dot:
 
     def emit(self, operands: Sequence[Tile | Buffer], total: Tile) -> Tile:
         product = self._product
-        if not product.mma and product.depth * len(total) > _UNROLLED:
+        if product.unit == "fma" and product.depth * len(total) > _UNROLLED:
             return self._in_a_loop([each for each in operands if isinstance(each, Buffer)], total)
         for depth in range(0, product.depth, product.step):
-            parts = map(partial(self._part, depth), (0, 1), operands)
-            total = (self._mma if product.mma else self._multiply_add)(*parts, total)
+            a, b = map(partial(self._part, depth), (0, 1), operands)
+            total = (self._mma if product.unit == "mma" else self._multiply_add)(a, b, total)
         return total
 
     def _part(self, depth: int, side: int, operand: Tile | Buffer) -> Tile:
@@ -77,10 +77,12 @@ class Dot:
         return total
 
     def _mma(self, a: Tile, b: Tile, total: Tile) -> Tile:
-        shape, packed = self._layout.shape, log2(4 // self._product.size)
-        own = (axis_bits(shape, -1)[0], axis_bits(shape, -2)[3])
+        product, packed = self._product, log2(4 // self._product.size)
+        rows, columns = (product.outer_bits(side, product.op.result) for side in (0, 1))
+        own, (narrow, wide) = (columns[0], rows[3]), product.types
+        name = f"mma.sync.aligned.m16n8k{product.step}.row.col.{wide}.{narrow}.{narrow}.{wide}"
         operands = ", ".join(listed(*part) for part in ((0, 4), (4, 4), (8, 2), (10, 4)))
-        text, result = f"mma.sync.aligned.{self._product.mma} {operands}", {}
+        text, result = f"{name} {operands}", Tile()
         for first in combinations(bit for bit in self._layout.register if bit not in own):
             inputs: list[Reg] = []
             for side, tile in enumerate((a, b)):

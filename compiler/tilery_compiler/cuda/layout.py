@@ -23,6 +23,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import TypeAlias
 
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op
 from tilery_compiler.ir.types import Shape
 
 Bases: TypeAlias = tuple[int, ...]
@@ -129,6 +131,18 @@ class Layout:
 
     def without_axis(self, axis: int) -> Layout:
         return self.permuted([other for other in range(len(self.shape)) if other != axis])
+
+    def after(self, op: Op) -> Layout:
+        """For the result of an op that takes a tile in this layout and only rearranges it."""
+        if op.kind is ops.PERMUTE:
+            return self.permuted(op.attrs["order"])
+        return self.reshaped(op.result.shape)
+
+    def before(self, op: Op) -> Layout:
+        """The reverse of `after`."""
+        if op.kind is ops.PERMUTE:
+            return self.permuted(sorted(range(len(self.shape)), key=op.attrs["order"].__getitem__))
+        return self.reshaped(op.args[0].shape)
 
     def _mapped(self, shape: Shape, move: Callable[[int], int]) -> Layout:
         register, lane, warp, offset = (tuple(map(move, getattr(self, part))) for part in _PARTS)

@@ -11,8 +11,18 @@ from functools import lru_cache
 from tilery_compiler.cuda.layout import Layout
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
-from tilery_compiler.ir.rules import operands
+from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.rules import attribute, operands, shape_attribute, types
+from tilery_compiler.ir.types import I32, DType, Type
+
+
+def _declared_tile(op: Op) -> list[Type]:
+    return [Type(attribute(op, "type", DType), shape_attribute(op))]
+
+
+def _action(name: str, doc: str) -> OpDef:
+    return OpDef(f"cuda.{name}", doc, lambda _: [], effect=Effect.ORDERED)
+
 
 CONVERT = OpDef(
     "cuda.convert",
@@ -20,6 +30,60 @@ CONVERT = OpDef(
     lambda op: operands(op, 1),
     lambda _, args: args[0],
 )
+RANK = OpDef(
+    "cuda.rank", "This block's place among the `count` of its program.", lambda _: [Type(I32)]
+)
+
+# Boxes: windows onto an array, which the copy engine moves. `map` is the recipe of a tensor map.
+
+LOAD_BOX = OpDef(
+    "cuda.load_box",
+    "Takes the coordinates of a box, innermost first. The tile's `axis` is the innermost.",
+    _declared_tile,
+    effect=Effect.READ,
+)
+STORE_BOX = _action("store_box", "Takes a tile in shared memory, and the coordinates of a box.")
+
+# Rings: tiles in shared memory that asynchronous copies fill in turn.
+
+RING = OpDef("cuda.ring", "Room for `slots` tiles.", _declared_tile, effect=Effect.ORDERED)
+SLOT = OpDef(
+    "cuda.slot",
+    "Takes a ring and a number. Gives that tile where it lies, seen with any shape and layout.",
+    _declared_tile,
+    effect=Effect.READ,
+)
+COPY = _action(
+    "copy", "Takes pointers, a mask, a ring, a slot's number, and whether to start a copy at all."
+)
+COMMIT = _action("commit", "Makes a group of the copies since the last one.")
+WAIT = _action("wait", "Takes rings. Waits for this thread's groups, but the `pending` newest.")
+SIGNALS = OpDef(
+    "cuda.signals",
+    "A ring of barriers in memory. Each changes its phase whenever `count` boxes have arrived.",
+    _declared_tile,
+    effect=Effect.ORDERED,
+)
+COPY_BOX = _action(
+    "copy_box", "Takes signals, a ring, a slot's number, whether to start at all, and coordinates."
+)
+WAIT_SIGNAL = _action("wait_signal", "Takes signals, a number and a phase. Waits for its end.")
+DISCARD = _action("discard", "Takes signals, and makes them ordinary memory again.")
+FINISH = OpDef(
+    "cuda.finish",
+    "Waits for the dots that have `in_flight=true`, but the `pending` newest. Takes what they read "
+    "in shared memory. With a `layout`, it first takes an accumulator, and gives it back.",
+    lambda op: types(op.args[: "layout" in op.attrs]),
+    effect=Effect.ORDERED,
+)
+FENCE = _action("fence", "Lets asynchronous units see this thread's writes to shared memory.")
+
+
+def owner(tile: Value) -> Op:
+    """The op to which a tile's shared memory is allotted."""
+    assert tile.op is not None
+    return owner(tile.op.args[0]) if tile.op.kind is SLOT else tile.op
+
 
 _parse = lru_cache(maxsize=1024)(Layout.parse)
 

@@ -1,33 +1,102 @@
-"""The layouts of a `dot`, on tensor cores or by multiply-adds.
+"""Which unit does a `dot`, and in which layouts.
 
-Either way the accumulator stays in registers, and the product goes along K a *step* at a time. For
-each step a thread reads a *fragment* of each operand: the rows and columns that it accumulates.
+    fma     multiply-adds, for any types and sizes
+    mma     tensor cores, a warp at a time, on operands in registers
+    wgmma   tensor cores, four warps at a time, on operands in shared memory
+
+The accumulator stays in registers, and the product goes along K a *step* at a time. For each step a
+thread needs a *fragment* of each operand: the rows and columns that it accumulates.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tilery_compiler.cuda import swizzle
-from tilery_compiler.cuda.layout import LANE_BITS, Bases, Layout, axis_bits, log2
-from tilery_compiler.ir.core import Op
-from tilery_compiler.ir.types import BF16, F16, F32, I8, I32, U8, Shape
+from tilery_compiler.cuda.chip import Chip
+from tilery_compiler.cuda.coalescing import Access, describe_accesses
+from tilery_compiler.cuda.layout import Bases, Layout, axis_bits, log2
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32, U8
 
-#: By the types of the operands and the accumulator.
-_MMA = {
-    (F16, F32): "m16n8k16.row.col.f32.f16.f16.f32",
-    (BF16, F32): "m16n8k16.row.col.f32.bf16.bf16.f32",
-    (F32, F32): "m16n8k8.row.col.f32.tf32.tf32.f32",
-    (I8, I32): "m16n8k32.row.col.s32.s8.s8.s32",
-    (U8, I32): "m16n8k32.row.col.s32.u8.u8.s32",
+#: The names in PTX, by the types of the operands and the accumulator.
+_TYPES = {
+    (F16, F32): ("f16", "f32"),
+    (BF16, F32): ("bf16", "f32"),
+    (F32, F32): ("tf32", "f32"),
+    (F8E4M3, F32): ("e4m3", "f32"),
+    (F8E5M2, F32): ("e5m2", "f32"),
+    (I8, I32): ("s8", "s32"),
+    (U8, I32): ("u8", "s32"),
 }
 _MMA_ROWS, _MMA_COLUMNS, _MMA_STEP_BYTES = 16, 8, 32
 _FMA_STEP = 4
+#: A warpgroup takes this many rows at once, and is given no fewer columns unless it has them all.
+_GROUP_SIDE = 64
+_GROUP_WARPS = 4
+
+
+def fits_tensor_cores(op: Op) -> bool:
+    a, (rows, columns) = op.args[0], op.result.shape[-2:]
+    return (
+        (a.dtype, op.result.dtype) in _TYPES
+        and (a.dtype is not F32 or op.attrs["precision"] == "tf32")
+        and rows >= _MMA_ROWS
+        and columns >= _MMA_COLUMNS
+        and a.shape[-1] * a.dtype.size >= _MMA_STEP_BYTES
+    )
+
+
+def choose_units(function: Function, chip: Chip, warps: int) -> None:
+    """Gives each dot its `unit`, and `paired` as `Product.outer_bits` takes it."""
+    dots = [op for op in function.body.walk() if op.kind is ops.DOT]
+    accesses = describe_accesses(function) if dots else {}
+    for op in dots:
+        _choose_unit(op, chip, warps, accesses)
+
+
+def _choose_unit(op: Op, chip: Chip, warps: int, accesses: Mapping[Op, Access]) -> None:
+    if not fits_tensor_cores(op):
+        op.attrs["unit"] = "fma"
+        return
+    shape, size = op.result.shape, op.args[0].dtype.size
+    across = [s for s in (0, 1) if _contiguous_axis(op.args[s], accesses) == len(shape) - 2 + s]
+    parts = math.prod(shape[:-1]) // _GROUP_SIDE * max(1, shape[-1] // _GROUP_SIDE)
+    fills_groups = shape[-2] >= _GROUP_SIDE and parts >= warps // _GROUP_WARPS > 0
+    # Warpgroups transpose only 16-bit elements.
+    if chip.has_warpgroups and fills_groups and (size == 2 or not across):
+        op.attrs["unit"] = "wgmma"
+        return
+    op.attrs["unit"] = "mma"
+    if size == 1:
+        op.attrs["paired"] = tuple(s for s in across if shape[s - 2] >= swizzle.VECTOR_BYTES)
+
+
+def _contiguous_axis(tile: Value, accesses: Mapping[Op, Access]) -> int | None:
+    """That of the load from which a tile comes."""
+    order = list(range(len(tile.shape)))
+    while (op := tile.op) is not None and (op.kind.elementwise or op.kind is ops.PERMUTE):
+        if op.kind is ops.PERMUTE:
+            order = [op.attrs["order"][axis] for axis in order]
+        tile = op.args[op.kind is ops.SELECT]
+    axis = accesses[op].axis if op and op in accesses else None
+    return None if axis is None else order.index(axis)
 
 
 @dataclass(frozen=True)
 class Product:
     op: Op
+
+    @property
+    def unit(self) -> str:
+        return str(self.op.attrs.get("unit", "fma"))
+
+    @property
+    def types(self) -> tuple[str, str]:
+        return _TYPES[self.op.args[0].dtype, self.op.result.dtype]
 
     @property
     def depth(self) -> int:
@@ -39,27 +108,40 @@ class Product:
         return self.op.args[0].dtype.size
 
     @property
-    def mma(self) -> str | None:
-        """The shape and types of the tensor cores' instruction, if they can do this product."""
-        dtype, (rows, columns) = self.op.args[0].dtype, self.op.result.shape[-2:]
-        is_allowed = dtype is not F32 or self.op.attrs["precision"] == "tf32"
-        fills = rows >= _MMA_ROWS and columns >= _MMA_COLUMNS
-        fills = fills and self.depth * self.size >= _MMA_STEP_BYTES
-        return _MMA.get((dtype, self.op.result.dtype)) if is_allowed and fills else None
-
-    @property
     def step(self) -> int:
-        return _MMA_STEP_BYTES // self.size if self.mma else min(_FMA_STEP, self.depth)
+        return min(_FMA_STEP, self.depth) if self.unit == "fma" else _MMA_STEP_BYTES // self.size
+
+    def depth_bits(self, side: int) -> Bases:
+        """The bits along K of a place in the left operand (side 0) or the right."""
+        return axis_bits(self.op.args[side].shape, -1 - side)
+
+    def outer_bits(self, side: int, tile: Value) -> Bases:
+        """The bits along M (side 0) or N of a place in `tile`, as the instruction counts them.
+
+        `ldmatrix` transposes bytes only in pairs. So where it must, a thread takes two neighbouring
+        rows or columns, which count as if they were eight apart.
+        """
+        bits = axis_bits(tile.shape, side - 2)
+        is_paired = side in self.op.attrs.get("paired", ())
+        return (*bits[1:4], bits[0], *bits[4:]) if is_paired else bits
+
+    def origins(self, side: int) -> list[int | None]:
+        """For each axis of an operand, that of the accumulator."""
+        axes: list[int | None] = list(range(len(self.op.result.shape)))
+        axes[-1 - side] = None
+        return axes
 
     def accumulator(self, warps: int, *, whole_rows: bool) -> Layout:
         """With `whole_rows`, a row stays in one warp if it can, for a reduction or another dot."""
         shape = self.op.result.shape
-        rows, columns = axis_bits(shape, -2), axis_bits(shape, -1)
+        rows, columns = (self.outer_bits(side, self.op.result) for side in (0, 1))
         batch = [bit for axis in range(len(shape) - 2) for bit in axis_bits(shape, axis)]
-        if self.mma:
-            lanes = [*columns[1:3], *rows[:3]]
-            rows, columns = rows[4:], columns[3:]
-            spare, least = [], 1
+        if self.unit == "wgmma":
+            threads = [*columns[1:3], *rows[:3], *rows[4:], *batch, *columns[:2:-1]]
+            return Layout.over_threads(shape, threads, warps)
+        if self.unit == "mma":
+            lanes, spare = [*columns[1:3], *rows[:3]], [bit for bit in columns[3:] if bit == 1]
+            rows, columns, least = rows[4:], columns[3 + len(spare) :], 1 - len(spare)
         else:
             # Four neighbours along a row are read, and stored, at once.
             spare, columns = list(reversed(columns[:2])), columns[2:]
@@ -71,39 +153,29 @@ class Product:
         shared_out = [bit for _, bit in sorted(left, key=lambda pair: -pair[0])]
         return Layout.over_threads(shape, [*lanes, *batch, *shared_out, *spare], warps)
 
-    def depth_bits(self, side: int) -> Bases:
-        """The bits along K of a place in the left operand (side 0) or the right."""
-        return axis_bits(self.op.args[side].shape, -1 - side)
-
-    def origins(self, side: int) -> list[int | None]:
-        """For each axis of an operand, that of the accumulator."""
-        axes: list[int | None] = list(range(len(self.op.result.shape)))
-        axes[-1 - side] = None
-        return axes
-
     def fragment(self, side: int, accumulator: Layout) -> Layout:
         """What the threads hold of an operand in the first step, in the instruction's order."""
-        shape: Shape = self.op.args[side].shape
-        layout, depth = accumulator.following(shape, self.origins(side)), self.depth_bits(side)
-        if not self.mma:
+        operand, depth = self.op.args[side], self.depth_bits(side)
+        layout = accumulator.following(operand.shape, self.origins(side))
+        if self.unit == "fma":
             return replace(layout, register=(*depth[: log2(self.step)], *layout.register))
-        packed = log2(4 // self.size)
-        outer = axis_bits(shape, side - 2)
+        packed, outer = log2(4 // self.size), self.outer_bits(side, operand)
         first = (*depth[:packed], *(() if side else outer[3:4]), depth[packed + 2])
         lanes = (*depth[packed : packed + 2], *outer[:3])
         rest = (bit for bit in layout.register if bit not in (*first, *lanes))
-        assert len(lanes) == LANE_BITS
         return replace(layout, register=(*first, *rest), lane=lanes)
 
     def operand(self, side: int, accumulator: Layout, home: Layout) -> Layout:
         """Where an operand that is made in the layout `home` should be."""
-        fragment = self.fragment(side, accumulator)
-        if self.mma and fragment.threads == home.threads:
+        fragment, shape, size = self.fragment(side, accumulator), home.shape, self.size
+        takes_registers = self.unit == "mma" or (self.unit, side, size) == ("wgmma", 0, 2)
+        if takes_registers and fragment.threads == home.threads:
             return home
         # Rows of shared memory run the way in which the threads of `home` do.
-        axis = max(
-            (-1, -2), key=lambda a: (home.run(a) > 1, home.lane[0] in axis_bits(home.shape, a))
-        )
-        vector = axis_bits(home.shape, axis)[: log2(swizzle.VECTOR_BYTES // self.size)]
-        matrices = swizzle.as_matrices(fragment, vector, self.size)
-        return swizzle.around_vector(vector, home, matrices[0] if matrices else fragment, self.size)
+        axis = max((-1, -2), key=lambda a: (home.run(a) > 1, home.lane[0] in axis_bits(shape, a)))
+        if self.unit != "fma":
+            if (size == 2 or axis == -1 - side) and (banded := swizzle.banded(shape, axis, size)):
+                return banded
+            if self.unit == "wgmma" and (banded := swizzle.banded(shape, -1 - side, size)):
+                return banded
+        return swizzle.between(home, fragment, axis, size)

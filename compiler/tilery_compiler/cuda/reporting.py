@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from tilery_compiler.cuda.layout import Layout
-from tilery_compiler.cuda.thread import Thread, Tile
+from tilery_compiler.cuda.thread import Address, Thread, Tile
 from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.ptx import manifest as report
@@ -36,12 +36,10 @@ class Reporter:
         e = self._thread.e
         number = e.const(self._manifest.add_assertion(op), "i32")
         with e.when(~holds, rarely=True):
-            is_first = self._update("cas.b32", report.FAILURE_OFFSET, e.const(0, "i32"), number).eq(
-                0
-            )
+            earlier = self._update("cas.b32", report.FAILURE_OFFSET, e.const(0, "i32"), number)
             for slot, coordinate in enumerate(self._program(), 1):
-                address = e.address(self._report, report.FAILURE_OFFSET + 4 * slot)
-                self._thread.store("st.global", address, [coordinate], is_first)
+                address = Address(self._report, report.FAILURE_OFFSET + 4 * slot)
+                self._thread.store("st.global", address, [coordinate], earlier.eq(0))
             e.leave("ret void")
 
     def print(
@@ -63,13 +61,11 @@ class Reporter:
         used = tell_all(self._update("add.u64", report.ASKED_OFFSET, e.const(length, "i64")))
         line = e.address(self._report, used + report.HEADER.size)
         has_room = thread.number.eq(0) & (used < report.PRINT_BYTES)
-        thread.store("st.global", line, [number, *self._program()], has_room)
+        thread.store("st.global", Address(line), [number, *self._program()], has_room)
         for arg, start, (layout, tile) in zip(op.args, starts, tiles, strict=True):
             writes = thread.is_owner(layout) & (used <= report.PRINT_BYTES - length)
             first = e.address(
                 e.address(line, start), thread.apply(layout.threads), arg.element.size
             )
             for place, value in tile.items():
-                thread.store(
-                    "st.global", e.address(first, place, arg.element.size), [value], writes
-                )
+                thread.store("st.global", Address(first, place * arg.element.size), [value], writes)

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilery_compiler.cuda import swizzle
+from tilery_compiler.cuda.allocate import ALIGNMENT
 from tilery_compiler.cuda.exchange import Exchange
 from tilery_compiler.cuda.layout import Layout, combinations, log2, union
-from tilery_compiler.cuda.thread import Thread, Tile, listed, unpack, zero
+from tilery_compiler.cuda.thread import Address, Thread, Tile, listed, unpack, zero
 from tilery_compiler.ir.types import Element
 from tilery_compiler.llvm.emitter import Reg
 
 SYMBOL = "tilery_shared"
-DECLARATION = f"@{SYMBOL} = external addrspace(3) global [0 x i8], align 128\n"
+DECLARATION = f"@{SYMBOL} = external addrspace(3) global [0 x i8], align {ALIGNMENT}\n"
 
 
 def shared_address(thread: Thread, offset: int) -> Reg:
@@ -29,6 +30,14 @@ class Buffer:
     layout: Layout
     element: Element
 
+    @property
+    def size(self) -> int:
+        return self.element.size << len(self.layout.offset)
+
+    def slot(self, number: Reg) -> Buffer:
+        """A tile of the ring that starts here."""
+        return replace(self, start=self.start + number * self.size)
+
     def write(self, side: Layout, tile: Tile) -> None:
         is_owner = self.thread.is_owner(side)
         for address, places in self.vectors(side):
@@ -39,10 +48,9 @@ class Buffer:
         blank, size = zero(self.thread.e, self.element), self.element.size
         vector = self.layout.offset[: log2(swizzle.VECTOR_BYTES // size)]
         if shift is None and (matrices := swizzle.as_matrices(side, vector, size)):
-            rows, transposed = matrices
-            others = (*rows.threads, *rows.register[len(vector) :], origin)
+            others = (*matrices.rows.threads, *matrices.rows.register[len(vector) :], origin)
             if union(map(self.layout.offset_of, others)) % (1 << len(vector)) == 0:
-                return self._read_matrices(side, rows, origin, transposed=transposed)
+                return self._read_matrices(matrices, origin)
         tile: Tile = {}
         for address, places in self.vectors(side, origin, shift):
             values = self.thread.load("ld.shared", address, [blank] * len(places), None)
@@ -51,7 +59,7 @@ class Buffer:
 
     def vectors(
         self, side: Layout, origin: int = 0, shift: Reg | None = None
-    ) -> Iterator[tuple[Reg, list[int]]]:
+    ) -> Iterator[tuple[Address, list[int]]]:
         """The address of each run that a thread can move at once, and the places in it."""
         layout = self.layout
         bits = swizzle.vector_bits(layout, side, self.element.size)
@@ -60,35 +68,35 @@ class Buffer:
         ordered = sorted(zip((offset ^ moved for offset in offsets), side.places, strict=True))
         for first in range(0, len(ordered), 1 << bits):
             run = ordered[first : first + (1 << bits)]
-            yield self._address(side, run[0][0], shift), [place for _, place in run]
+            yield self.address(side, run[0][0], shift), [place for _, place in run]
 
-    def _address(self, side: Layout, offset: int, shift: Reg | None = None) -> Reg:
+    def address(self, side: Layout, offset: int, shift: Reg | None = None) -> Address:
+        """Where this thread has the lane that thread 0 has at `offset`."""
         size = self.element.size
         bases = [self.layout.offset_of(basis) * size for basis in side.threads]
         if shift is not None:
-            return self.start + (self.thread.apply(bases) ^ offset * size ^ shift)
-        # Where no thread sets a bit, XOR is a sum, which the instruction does for nothing.
+            return Address(self.start + (self.thread.apply(bases) ^ offset * size ^ shift))
+        # Where no thread sets a bit, XOR is a sum.
         mixed = offset * size & union(bases)
-        return self.start + (self.thread.apply(bases) ^ mixed) + (offset * size - mixed)
+        return Address(self.start + (self.thread.apply(bases) ^ mixed), offset * size - mixed)
 
-    def _read_matrices(self, side: Layout, rows: Layout, origin: int, *, transposed: bool) -> Tile:
-        e, size = self.thread.e, self.element.size
-        packed = log2(4 // size)
-        places = combinations(side.register[: packed + 2])
+    def _read_matrices(self, matrices: swizzle.Matrices, origin: int) -> Tile:
+        e, packed = self.thread.e, log2(4 // self.element.size)
+        places = combinations(matrices.register[: packed + 2])
         count = len(places) >> packed
-        name = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
-        text = f"{name} {{{listed(0, count).strip('{}')}}}, [${count}]"
+        name = f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * matrices.transposed}.shared.b16"
         tile: Tile = {}
-        for first in combinations(side.register[packed + 2 :]):
-            address = self._address(rows, self.layout.offset_of(first ^ origin))
-            words = self.thread.instruction(text, [address], [e.const(0, "i32")] * count)
+        for first in combinations(matrices.register[packed + 2 :]):
+            address = self.address(matrices.rows, self.layout.offset_of(first ^ origin))
+            text = f"{name} {{{listed(0, count).strip('{}')}}}, {address.operand(count)}"
+            words = self.thread.instruction(text, [address.base], [e.const(0, "i32")] * count)
             values = unpack(words, zero(e, self.element), len(places))
             tile.update(zip((first ^ place for place in places), values, strict=True))
         return tile
 
     def pick(self, offset: Reg, when: Reg) -> Reg:
         """The element at a run-time offset, or else zero."""
-        address = self.start + offset * self.element.size
+        address = Address(self.start + offset * self.element.size)
         return self.thread.load("ld.shared", address, [zero(self.thread.e, self.element)], when)[0]
 
 

@@ -14,8 +14,19 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
-from tilery_compiler.cuda.layout import LANE_BITS, Bases, Layout, combinations, leading, log2, union
+from tilery_compiler.cuda.layout import (
+    LANE_BITS,
+    Bases,
+    Layout,
+    axis_bits,
+    combinations,
+    leading,
+    log2,
+    union,
+)
+from tilery_compiler.ir.types import Shape
 
 VECTOR_BYTES = 16
 _ROW_BYTES = 128
@@ -42,9 +53,38 @@ def for_exchange(writer: Layout, reader: Layout, size: int, ignored: int = 0) ->
     return min(options, key=lambda each: _cost(each, writer, size) + _cost(each, reader, size))
 
 
-def around_vector(vector: Bases, writer: Layout, reader: Layout, size: int) -> Layout:
-    """A layout in which the bits `vector` are the lowest, and nothing else reorders them."""
-    return _arranged(vector, writer, reader, size, rigid=True)
+def between(writer: Layout, reader: Layout, axis: int, size: int) -> Layout:
+    """A layout in which 16 bytes along `axis` stay side by side and in order."""
+    vector = axis_bits(writer.shape, axis)[: log2(VECTOR_BYTES // size)]
+    matrices = as_matrices(reader, vector, size)
+    return _arranged(vector, writer, matrices.rows if matrices else reader, size, rigid=True)
+
+
+def band_bytes(shape: Shape, axis: int, size: int) -> int:
+    return min(_ROW_BYTES, shape[axis] * size)
+
+
+def banded(shape: Shape, axis: int, size: int) -> Layout | None:
+    """The layout that warpgroups read and the copy engine writes, if the tile is large enough.
+
+    The tile is cut along `axis` into bands of 32, 64 or 128 bytes, which are stored row by row. In
+    a byte's offset, bits 7 and up then flip as many of the bits 4 and up as lie within a row.
+    """
+    width, axis = band_bytes(shape, axis, size), axis % len(shape)
+    along, count = axis_bits(shape, axis), log2(width // size)
+    rows = [bit for a in reversed(range(len(shape))) if a != axis for bit in axis_bits(shape, a)]
+    if width < 2 * VECTOR_BYTES or len(rows) < 3:
+        return None
+    bits = [*along[:count], *rows, *along[count:]]
+    for flipped in range(log2(VECTOR_BYTES // size), count):
+        bits[flipped + 3] ^= bits[flipped]
+    return Layout(shape, offset=tuple(bits))
+
+
+def keeps_whole(shared: Layout, vector: Bases) -> bool:
+    """Whether the lanes that differ only in the bits `vector` are side by side and in order."""
+    count = len(vector)
+    return shared.offset[:count] == vector and not union(shared.offset[count:]) & union(vector)
 
 
 def vector_bits(shared: Layout, side: Layout, size: int) -> int:
@@ -104,19 +144,30 @@ def _arranged(vector: Bases, writer: Layout, reader: Layout, size: int, *, rigid
     return Layout(writer.shape, offset=tuple(bit ^ partners.get(bit, 0) for bit in order))
 
 
-def as_matrices(side: Layout, vector: Bases, size: int) -> tuple[Layout, bool] | None:
-    """Whether `ldmatrix` can fill `side` from rows of 16 bytes whose bits are `vector`.
+class Matrices(NamedTuple):
+    """How `ldmatrix` fills a thread's registers."""
 
-    If so, gives the rows that the lanes point at, and whether the matrices are transposed. A 32-bit
-    register gets the first of `side.register`, and an instruction the next two as well.
-    """
+    #: The register bits: those within a word, then two that count an instruction's words.
+    register: Bases
+    #: The rows of 16 bytes that the lanes point at.
+    rows: Layout
+    transposed: bool
+
+
+def as_matrices(side: Layout, vector: Bases, size: int) -> Matrices | None:
+    """None unless `ldmatrix` can fill `side` from rows of 16 bytes whose bits are `vector`."""
     if size > _WORD_BYTES or len(vector) != log2(VECTOR_BYTES // size) or 0 in side.lane:
         return None
-    packed = log2(_WORD_BYTES // size)
-    within, across = side.register[:packed], side.register[packed:]
-    quad, group = (*within, *side.lane[:2]), side.lane[2:]
-    transposed = size == 2 and vector == group and len(within) == packed
-    if vector != quad and not transposed:
+    quad, group = side.lane[:2], side.lane[2:]
+    transposed = size < _WORD_BYTES and vector[-3:] == group
+    within = vector[:-3] if transposed else vector[:-2]
+    across = tuple(bit for bit in side.register if bit not in within)
+    if len(within) + len(across) > len(side.register):
         return None
-    lanes = (*(quad if transposed else group), *across[:2], 0, 0)[:LANE_BITS]
-    return replace(side, register=(*vector, *across[2:]), lane=lanes), transposed
+    if transposed and across:
+        within, across, group = (*within, across[0]), across[1:], (across[0], *quad)
+    elif vector[-2:] != quad:
+        return None
+    lanes = (*group, *across[:2], 0, 0)[:LANE_BITS]
+    rows = replace(side, register=(*vector, *across[2:]), lane=lanes)
+    return Matrices((*within, *across), rows, transposed)

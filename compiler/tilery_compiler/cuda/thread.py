@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tilery_compiler.cuda.layout import WARP_SIZE, Layout, log2
 from tilery_compiler.ir.types import Element
@@ -26,6 +26,16 @@ _CONSTRAINTS = {
     "double": "d",
 }
 _WHOLE_WARP = -1
+
+
+class Address(NamedTuple):
+    """The instruction adds `offset` for nothing. LLVM would spend a register on the sum."""
+
+    base: Reg
+    offset: int = 0
+
+    def operand(self, number: int) -> str:
+        return f"[${number}+{self.offset}]" if self.offset else f"[${number}]"
 
 
 class Thread:
@@ -60,19 +70,21 @@ class Thread:
         outputs: Sequence[Reg] = (),
         *,
         when: Reg | None = None,
+        updates: bool = False,
     ) -> list[Reg]:
         """PTX that keeps its place. `$0`, `$1`, ... name the outputs and then the inputs.
 
-        The results have the types of `outputs`, and their values too unless `when` holds.
+        The results have the types of `outputs`, and their values too unless `when` holds. With
+        `updates`, the instruction finds those values in its outputs.
         """
         e, operands = self.e, list(inputs)
         if when is not None and when.number == 0:
             return list(outputs)
-        ties: list[str] = []
         if when is not None and when.number is None:
             text = f"@${len(outputs) + len(operands)} {text}"
             operands.append(when)
-            ties = [str(place) for place in range(len(outputs))]
+            updates = True
+        ties = [str(place) for place in range(len(outputs))] if updates else []
         constraints = [f"={_CONSTRAINTS[output.element]}" for output in outputs]
         constraints += [*(_CONSTRAINTS[operand.element] for operand in operands), *ties]
         listed = ", ".join(map(str, [*operands, *outputs[: len(ties)]]))
@@ -89,22 +101,30 @@ class Thread:
             for place, output in enumerate(outputs)
         ]
 
-    def load(self, name: str, address: Reg, others: Sequence[Reg], when: Reg | None) -> list[Reg]:
+    def load(
+        self, name: str, address: Address, others: Sequence[Reg], when: Reg | None
+    ) -> list[Reg]:
         """Neighbours in memory, by one instruction such as `ld.global`; or else `others`."""
         words, count = pack(others), len(others)
-        text = f"{name}{_suffix(others, words)} {listed(0, len(words))}, [${len(words)}]"
-        return unpack(self.instruction(text, [address], words, when=when), others[0], count)
+        text = (
+            f"{name}{_suffix(others, words)} {listed(0, len(words))}, {address.operand(len(words))}"
+        )
+        return unpack(self.instruction(text, [address.base], words, when=when), others[0], count)
 
-    def store(self, name: str, address: Reg, values: Sequence[Reg], when: Reg | None) -> None:
+    def store(self, name: str, address: Address, values: Sequence[Reg], when: Reg | None) -> None:
         words = pack(values)
-        text = f"{name}{_suffix(values, words)} [$0], {listed(1, len(words))}"
-        self.instruction(text, [address, *words], when=when)
+        text = f"{name}{_suffix(values, words)} {address.operand(0)}, {listed(1, len(words))}"
+        self.instruction(text, [address.base, *words], when=when)
+
+    def uniform(self, value: Reg) -> Reg:
+        """Tells the assembler that a whole warp has one `value`, which then takes one register."""
+        return self.shuffle("idx", value, 0)
 
     def barrier(self) -> None:
         self.e.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
 
     def shuffle(self, mode: str, value: Reg, lane: Reg | int) -> Reg:
-        """`value` in another lane: this one XOR `lane` (bfly), less `lane` (up), or `lane` (idx)."""
+        """`value` in the lane that is this one XOR `lane` (bfly), less it (up), or it (idx)."""
         e = self.e
         bits = bitcast(value, f"i{value.bits}")
         whole = bits.to("zext", "i64" if value.bits == 64 else "i32")
@@ -116,6 +136,15 @@ class Thread:
             moved = e.effect(f"call i32 @llvm.nvvm.shfl.sync.{mode}.i32({operands})", "i32")
             total |= moved.to("zext", whole.element) << shift
         return bitcast(total.to("trunc", bits.element), value.element)
+
+
+def computed(text: str, element: str, *inputs: Reg) -> Reg:
+    """PTX that only computes `$0` from its inputs, and so may be moved, merged or dropped."""
+    constraints = ",".join(
+        [f"={_CONSTRAINTS[element]}", *(_CONSTRAINTS[x.element] for x in inputs)]
+    )
+    call = f'call {element} asm "{text};", "{constraints}"({", ".join(map(str, inputs))})'
+    return inputs[0].emitter.pure(f"{call} memory(none) nounwind willreturn", element, 0, *inputs)
 
 
 def zero(e: Emitter, element: Element) -> Reg:

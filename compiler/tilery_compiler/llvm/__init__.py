@@ -1,1 +1,1 @@
-"""What the back ends that go through LLVM share: writing its IR, and the meaning of each op in it."""
+"""What the back ends that go through LLVM share: writing its IR, and each op's meaning in it."""

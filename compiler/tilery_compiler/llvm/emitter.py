@@ -320,7 +320,7 @@ class Emitter:
         return x if x is y and instruction.startswith("llvm.") else None
 
     def intrinsic(self, name: str, *operands: Operand, element: str = "", flag: str = "") -> Reg:
-        """A pure lane-by-lane intrinsic, named without type suffixes, with any last literal `flag`."""
+        """A pure lanewise intrinsic, named without type suffixes, with any last literal `flag`."""
         regs = self.match(*operands)
         element, lanes = element or regs[0].element, regs[0].lanes
         listed = ", ".join(filter(None, [*map(str, regs), flag]))

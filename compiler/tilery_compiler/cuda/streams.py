@@ -1,0 +1,91 @@
+"""Finds the loads that may be made some trips ahead of their loop, and marks them `ahead=true`.
+
+They are those that feed a dot, that nothing in the loop disturbs, and whose addresses can be worked
+out without the loop's products. `pipeline.py` moves them, once tiles have layouts.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Effect, Function, Op, Value
+
+#: Keeps the distance of some trips within any index that has 32 bits.
+_LONGEST_STEP = 2**24
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The part of a loop that computes some values, in this trip and all later ones."""
+
+    ops: list[Op]
+    #: The first value, the parameter and the next value of what it needs carried.
+    carried: list[tuple[Value, Value, Value]]
+
+
+def slice_for(loop: Op, values: Iterable[Value]) -> Slice:
+    (body,), work, needed = loop.regions, list(values), set[Value]()
+    inside, nexts = set(body.ops), {each[1]: each[2] for each in ops.carried(loop)}
+    while work:
+        if (value := work.pop()) not in needed:
+            needed.add(value)
+            work += [nexts[value]] if value in nexts else []
+            work += value.op.args if value.op in inside and value.op else []
+    return Slice(
+        [op for op in body.ops if not needed.isdisjoint(op.results)],
+        [each[:3] for each in ops.carried(loop) if each[1] in needed],
+    )
+
+
+def reads_zeros_outside(load: Op) -> bool:
+    """That is all that asynchronous copies can fill in."""
+    other = constant(load.args[2])
+    return other == 0 and math.copysign(1, other) > 0 and not load.attrs.get("volatile")
+
+
+def mark_streams(function: Function) -> None:
+    memory = MemoryAnalysis(function)
+    for loop in function.body.walk():
+        if loop.kind is ops.FOR and _is_regular(loop):
+            for load in _feeding_dots(loop):
+                needed = slice_for(loop, load.args[:2]).ops
+                movable = (_may_run_early(op, loop, memory) for op in (load, *needed))
+                if reads_zeros_outside(load) and all(movable):
+                    load.attrs["ahead"] = True
+
+
+def _is_regular(loop: Op) -> bool:
+    inner = (op for op in loop.regions[0].walk() if op.kind in ops.LOOPS)
+    is_innermost = not any(each.kind is ops.DOT for op in inner for each in op.walk())
+    step = constant(loop.args[2]) or 0
+    return is_innermost and 0 < step <= _LONGEST_STEP and loop.args[2].dtype.bits >= 32
+
+
+def _feeding_dots(loop: Op) -> list[Op]:
+    (body,), feeding = loop.regions, set[Value]()
+    for op in reversed(list(body.walk())):
+        is_lanewise = op.kind.elementwise or op.kind in (ops.PERMUTE, ops.RESHAPE)
+        if op.kind is ops.DOT:
+            feeding.update(op.args[:2])
+        elif is_lanewise and op.result in feeding:
+            feeding.update(op.args)
+    return [op for op in body.ops if op.kind is ops.LOAD and op.result in feeding]
+
+
+def _may_run_early(op: Op, loop: Op, memory: MemoryAnalysis) -> bool:
+    if op.kind is not ops.LOAD:
+        return op.kind.effect is Effect.PURE and not op.regions and op.kind not in _TOO_DEAR
+    return not op.attrs.get("volatile") and not any(
+        memory.may_alias(other.args[0], op.args[0])
+        if other.attrs.get("order") == "relaxed"
+        else memory.disturbs(other, op.args[0])
+        for other in loop.walk()
+    )
+
+
+_TOO_DEAR = (ops.DOT, ops.GATHER)
