@@ -12,7 +12,7 @@ from itertools import combinations
 
 from tilery.tiling.devices import DeviceProperties
 from tilery.tiling.formulas import Number, clamp, ladder, least, most, where
-from tilery.tiling.problem import LARGEST_TILE, Choice, Problem, power_within, powers
+from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, Choice, Problem, power_within, powers
 
 #: Narrower types are widened to f32 as they are read.
 _ELEMENT_BYTES = 4
@@ -20,6 +20,8 @@ _ELEMENT_BYTES = 4
 _STREAMS = 8
 #: Fewer elements than this take less time than handing them to another core.
 _LEAST_WORK = 1 << 14
+#: Rounding errors grow with the number of terms that are added one after another.
+_LONGEST_SUM = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,9 @@ class CpuRules:
         problem, last = self.problem, self.problem.blocks[-1]
         if problem.hint == "square":
             side = power_within(math.isqrt(self._l2 // 8))
-            choice = problem.fill(side, ladder(last.size, 16, side))
-            return choice | {
-                a.name: ladder(a.size, 16, 64, 2 * side) for a in problem.blocks[-2:-1]
-            }
+            *outer, rows, columns = problem.blocks
+            sides = {axis.name: ladder(axis.size, 16, 64, side) for axis in (rows, columns)}
+            return {axis.name: 1 for axis in outer} | sides
         tile = ladder(problem.elements // (8 * self._cores), *powers(self._l1 // 2, 2 * self._l1))
         if len(problem.blocks) > 1:
             length = ladder(last.size, *powers(4, self._l1 // 2, 4))
@@ -65,17 +66,21 @@ class CpuRules:
         if problem.hint == "inner" or not problem.blocks:
             return self._rows(clamp(axis.size, 2 * self._lanes, self._l1 // 8))
         (kept,) = problem.blocks
+        # Adding one row at a time needs no partial sums, but short rows do not pay for the loop.
         if problem.hint == "outer":
-            return {kept.name: clamp(kept.size, self._lanes, self._l1 // 2), axis.name: _STREAMS}
+            across = clamp(kept.size, self._lanes, self._l1 // 2)
+            return {kept.name: across, axis.name: where(kept.block <= 16, _STREAMS, 1)}
         if problem.hint == "tiny_outer":
-            across = ladder(kept.size, 64, self._l1 // 8)
-            return {kept.name: across, axis.name: ladder(axis.size, 1, _STREAMS)}
+            return {kept.name: ladder(kept.size, 64, self._l1 // 8), axis.name: 1}
         return {kept.name: ladder(kept.size, 4, 16, 64), axis.name: ladder(axis.size, 16, 64)}
 
     def persistent_reduction(self) -> Choice:
         (axis,) = self.problem.reduce
-        limit = self._l2 // 4 if self.problem.hint == "or_loop" else LARGEST_TILE
-        return self._rows(clamp(axis.size, self._lanes, limit))
+        whole = clamp(axis.size, self._lanes, LARGEST_TILE)
+        if self.problem.hint == "or_loop":
+            fits = axis.size <= min(self._l2 // 2, LARGEST_TILE)
+            return self._rows(where(fits, whole, self._l1 // 4))
+        return self._rows(whole)
 
     def split_scan(self) -> Choice:
         (axis,) = self.problem.reduce
@@ -105,25 +110,30 @@ class CpuRules:
         area = problem.batch * rows.size * columns.size // self._cores
         smaller = where(area >= largest**2 // 4, largest // 2, largest // 4)
         side = where(area >= 2 * largest**2, largest, smaller)
-        height = least(ladder(rows.size, 1, 4, 8, *powers(32, largest)), side)
         # With few rows, the time goes to reading the right operand: follow its contiguous axis.
         length: Number
         if problem.hint == "transposed":
-            is_skinny, length, run = rows.size <= 32, 16, ladder(inner.size, 32, 128, 512)
+            is_skinny, length, run = rows.size <= 32, 16, ladder(inner.size, 32, 128, 256)
+            heights = powers(4, largest)
         else:
             share = columns.size // most(self._cores // problem.batch, 1)
             length = ladder(share, 64, *powers(256, self._l1 // 8))
             is_skinny, run = rows.size <= 8, _STREAMS
+            heights = (4, 8, *powers(32, largest))
         return {
-            rows.name: height,
+            rows.name: least(ladder(rows.size, 1, *heights), side),
             columns.name: where(is_skinny, length, where(columns.size <= 16, 16, side)),
             inner.name: where(is_skinny, run, depth),
         }
 
     def splits(self, kind: str) -> Number:
+        problem, (axis,) = self.problem, self.problem.reduce
         # A scan that is split reads its input twice, so only idle cores make that worthwhile.
         wanted = self._cores if kind == "split_scan" else 4 * self._cores
-        return self.problem.splits(wanted, _LEAST_WORK)
+        splits = problem.splits(wanted, _LEAST_WORK)
+        if problem.hint == "outer":
+            return clamp(axis.size // (axis.block * _LONGEST_SUM), splits, MOST_SPLITS)
+        return splits
 
     def candidates(self, kind: str) -> dict[str, tuple[int, ...]]:
         problem = self.problem

@@ -105,3 +105,8 @@ def test_the_shape_of_a_result_may_not_depend_on_the_device(tmp_path):
     kernel = PROBE.replace("i64[4]", "i64[P]")
     with refused("spec-heuristic", "k.tile:2", "`P`"):
         load(tmp_path, kernel, POINTWISE, "constants: {P: 2 * BM}")
+
+
+def test_a_tall_sum_is_split_enough_to_stay_accurate():
+    x = np.broadcast_to(np.float32(0.1), (1_000_000, 24))
+    assert_allclose(ops.column_sum(x), np.full(24, 1e5), rtol=1e-4)
