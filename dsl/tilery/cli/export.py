@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilery.cli import arguments
+from tilery_compiler.diagnostics import CallError
 
 if TYPE_CHECKING:
     from tilery.specfile.model import Spec
@@ -39,7 +40,8 @@ def export_command(
 ) -> None:
     """Write an object file and a C header, for programs without Python."""
     from tilery.export.header import header_text
-    from tilery.export.planner import Export
+    from tilery.export.planner import Export, as_advised_for
+    from tilery.export.variants import TOO_MANY
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
     from tilery.specfile.reader import load_spec
@@ -64,7 +66,17 @@ def export_command(
 
     aliases = [_pair(spec, text) for text in alias or ()]
     formulas = arguments.chosen_case(spec, case)
-    export = Export(spec, target, f"tilery_{name}", given, formulas, aliases)
+    try:
+        export = Export(spec, target, f"tilery_{name}", given, formulas, aliases)
+    except CallError as error:
+        # Any of a heuristic's choices is right for every size, if not the fastest.
+        is_many = error.diagnostic.code == TOO_MANY
+        if not (settings := is_many and as_advised_for(spec, target, given, formulas)):
+            raise
+        chosen = " ".join(f"{name}={value}" for name, value in settings.items())
+        print(f"the heuristic has too many choices, so those for the test case are used: {chosen}")
+        spec = spec.with_settings(0, "cpu", settings)
+        export = Export(spec, target, f"tilery_{name}", given, formulas, aliases)
     publish(code, object_file(export.launcher, machine_for(model or None)))
     publish(header, header_text(export))
     print(export.launcher.symbol, f"for {target}", *(f"{n}={v}" for n, v in export.fixed.items()))

@@ -13,8 +13,9 @@ from tilery.export.arrays import Array, packed_strides
 from tilery.export.binding import Binding, define_all, derived_sizes
 from tilery.export.symbols import PIN_HINT, all_of, any_of, apply, compute, equal, negated, where
 from tilery.export.variants import StepVariants
-from tilery.frontend.expressions import Expression
+from tilery.frontend.expressions import Expression, parse_expression
 from tilery.frontend.signature import Parameter
+from tilery.runtime.samples import Sample
 from tilery.runtime.scope import Scope
 from tilery.runtime.tuned import as_stored, fitted, model_of
 from tilery.runtime.values import MAX_SIZE, as_dtype
@@ -248,6 +249,14 @@ class Export:
     def _known_sizes(self) -> list[Mapping[str, Any]]:
         """The sizes of the calls that were tuned, and of the test cases."""
         return [*(w.sizes for w in self.winners), *map(_values_of, self.spec.test.cases)]
+
+
+def as_advised_for(spec: Spec, target: str, given: Mapping[str, Any], case: Formulas) -> Formulas:
+    """The constants that the heuristic of an op of one launch chooses for one call."""
+    spec = fitted(spec, target)
+    scope, formulas = Sample(spec, "cpu", given, case).scope, spec.constants("cpu")
+    advised = (name for name in formulas if name in spec.advised_names and name not in given)
+    return {name: parse_expression(str(scope[name]), formulas[name].span) for name in advised}
 
 
 def _values_of(case: Formulas) -> Scope:

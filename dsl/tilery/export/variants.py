@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 import random
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -26,7 +27,7 @@ from tilery_compiler.diagnostics import CallError, CompileError, SpecError
 from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import I64, DType, Pointer
 
-MOST_VARIANTS = 64
+MOST_VARIANTS, TOO_MANY = 64, "too-many-variants"
 #: A larger constant is only compiled for the sizes of a test case, or of a tuned call.
 LARGEST_CONSTANT = 2**16
 _SIZES_TRIED = (0, *(2**n for n in range(21)), *(2**n for n in range(22, 41, 2)))
@@ -96,30 +97,40 @@ class StepVariants:
         self, sizes: Mapping[str, Any], known_sizes: Sequence[Mapping[str, Any]]
     ) -> list[dict[str, Any]]:
         free = self._sizes_used(sizes)
-        known = [[s[name] for name in free] for s in known_sizes if all(name in s for name in free)]
+        names = list(free.values())
+        known = [[s[name] for name in names] for s in known_sizes if all(n in s for n in names)]
         found: dict[str, dict[str, Any]] = {}
-        for place, numbers in enumerate(itertools.chain(known, _tries(len(free)))):
-            inputs = dict(zip(free.values(), numbers, strict=True))
+        pending = deque([*known, *_tries(len(free))])
+        for place in itertools.count():
+            if not pending or len(found) > MOST_VARIANTS:
+                break
+            numbers = pending.popleft()
+            inputs = dict(zip(free, numbers, strict=True))
             try:
                 values = {name: evaluate(term, inputs) for name, term in self._varying.items()}
             except (ArithmeticError, TypeError, ValueError):
                 continue
-            if place < len(known) or all(abs(v) <= LARGEST_CONSTANT for v in values.values()):
-                found.setdefault(repr(values), values)
+            is_small = all(abs(value) <= LARGEST_CONSTANT for value in values.values())
+            if repr(values) not in found and (is_small or place < len(known)):
+                found[repr(values)] = values
+                # Random tries miss the rare combinations, which border on others.
+                pending += _neighbours(numbers)
         if len(found) > MOST_VARIANTS:
             message = (
                 f"the constants of `{self._kernel.name}` ({', '.join(self._varying)}) depend on "
-                f"{', '.join(free)} in {len(found)} ways, and the limit is {MOST_VARIANTS}"
+                f"{', '.join(names)} in more than {MOST_VARIANTS} ways"
             )
-            raise CallError("not-exportable", message, self._kernel.span, help=PIN_HINT)
+            raise CallError(TOO_MANY, message, self._kernel.span, help=PIN_HINT)
         return list(found.values())
 
-    def _sizes_used(self, sizes: Mapping[str, Any]) -> dict[str, Term]:
+    def _sizes_used(self, sizes: Mapping[str, Any]) -> dict[Term, str]:
         """Those of the op's sizes that constants depend on, which is all that they may."""
-        derived = {
-            s for s in sizes.values() if isinstance(s, Term) and s.operator not in ("load", "where")
-        }
-        names = {s: name for name, s in sizes.items() if isinstance(s, Term) and s not in derived}
+        terms = {s: name for name, s in sizes.items() if isinstance(s, Term)}
+        names = {s: name for s, name in terms.items() if s.operator in ("load", "where")}
+        given, scope = set(names), self._binding.scope
+        terms |= {scope[name]: name for name in self._kernel.signature.sizes}
+        # A derived size that needs a scalar, such as a stride, is tried as if it were given.
+        names |= {s: name for s, name in terms.items() if set(inputs_of(s, given)) - given}
         used = set()
         for name, term in self._varying.items():
             sources = set(inputs_of(term, names))
@@ -128,7 +139,7 @@ class StepVariants:
                 hint = f"fix it, or what it depends on, as in `{name}=64` on the command line"
                 raise CallError("not-exportable", message, self._spans[name], help=hint)
             used |= sources
-        return {name: term for term, name in names.items() if term in used}
+        return {term: name for term, name in names.items() if term in used}
 
     def _text(self, constants: Mapping[str, Any], unit: bool, target: str) -> str:
         entries, kernel = self._specialization(constants, unit=unit), self._kernel
@@ -193,3 +204,8 @@ def _tries(count: int) -> Iterator[Sequence[int]]:
         return itertools.product(_SIZES_TRIED, repeat=count)
     rng = random.Random(0)
     return (rng.choices(_SIZES_TRIED, k=count) for _ in range(_MOST_TRIES))
+
+
+def _neighbours(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
+    for place, size in itertools.product(range(len(sizes)), _SIZES_TRIED):
+        yield [*sizes[:place], size, *sizes[place + 1 :]]

@@ -134,12 +134,26 @@ def test_steps_scratch_fills_and_sizes_that_were_not_compiled(command, tmp_path)
 
 
 @needs_cc
-def test_a_library_kernel_with_a_heuristic(command, rng):
-    command("export matmul M=50 N=70")
+@pytest.mark.parametrize(("words", "most"), [("M=50 N=70", 64), ("--case 2", 2)])
+def test_a_heuristic_s_choices_are_compiled_unless_too_many(command, rng, monkeypatch, words, most):
+    monkeypatch.setattr("tilery.export.variants.MOST_VARIANTS", most)
+    assert ("too many choices" in command(f"export matmul {words}")) == (most == 2)
     a, b = rng.standard_normal((50, 33), np.float32), rng.standard_normal((33, 70), np.float32)
     c = np.zeros((50, 70), np.float32)
     assert link("matmul")(a=a, b=b, c=c) == "OK"
     assert_allclose(c, a @ b, atol=1e-4)
+
+
+@needs_cc
+def test_constants_may_depend_on_derived_sizes_and_in_rare_ways(command, tmp_path):
+    kernel = """kernel k(x: i8[A, C, D, E], step: i32, out y: i32[P = E // step], const B) {
+        y[0] = B
+    }"""
+    formula = "where(A == 2, 1 + (C == 2) * (1 + (D == 2) * (1 + (P == 2))), 0)"
+    write_spec(tmp_path, kernel, f"launch: {{grid: 1, constants: {{B: {formula}}}}}")
+    command("export k.yaml")
+    x, y = np.zeros((2, 2, 2, 6), np.int8), np.zeros(2, np.int32)
+    assert (link("k")(x=x, step=3, y=y), y[0]) == ("OK", 4)
 
 
 @needs_cc
