@@ -72,6 +72,8 @@ class Stage:
 class Backend(ABC):
     #: The stage whose artifact `load` and `metadata` take. On a cache hit, no other is made.
     loads: str
+    #: The fields of `Options` that `load` takes, by keyword.
+    load_options: tuple[str, ...] = ()
     #: Whether code gains from knowing that addresses and integers are multiples of 16.
     uses_divisibility = False
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import os
 import re
 import time
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -105,7 +106,7 @@ class Compilation:
 
     That may be a function that makes it. Given a `version`, which joins the key, what the back end
     loads is kept on disk; a caller who knows its `key` gets it without the first being made.
-    `origin` names the user's file that it was read from, which is then blamed for what LLVM refuses.
+    `origin` names the file that it was read from, which is then blamed for what LLVM refuses.
     """
 
     def __init__(
@@ -178,12 +179,6 @@ class Compilation:
         with self._blaming_origin():
             return self._backend.load(self.loadable, **self._taken(self._backend.load_options))
 
-    @property
-    def parameters(self) -> list[str]:
-        """Their types, such as `*f32`, as the code that is loaded records them."""
-        names = self.metadata.get("parameters")
-        return list(getattr(self.executable, "manifest").parameters if names is None else names)
-
     @cached_property
     def metadata(self) -> Mapping[str, object]:
         return self._backend.metadata(self.loadable)
@@ -212,6 +207,8 @@ class Compilation:
         except RuntimeError as error:
             if self._origin is None or isinstance(self._given, Function):
                 raise
+            # Left to the collector, LLVM's context might be freed before its module.
+            traceback.clear_frames(error.__traceback__)
             message = f"`{self._origin}` is not a valid `{self._start}` stage: {error}"
             raise CompileError("bad-stage", message.strip()) from None
 

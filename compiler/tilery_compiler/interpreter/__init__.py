@@ -20,20 +20,21 @@ __all__ = ["Interpreter", "InterpreterBackend", "Observer", "Program"]
 class InterpreterBackend(Backend):
     #: The unoptimised IR, so that no pass can make the oracle wrong.
     loads = "tile"
+    load_options = ("extern_libs",)
 
     @property
     def stages(self) -> Mapping[str, Stage]:
         return {}
 
-    def load(self, artifact: Function) -> Debugger:
-        return Debugger(artifact)
+    def load(self, artifact: Function, extern_libs: Sequence[bytes] = ()) -> Debugger:
+        return Debugger(Interpreter(artifact, extern_libs=extern_libs))
 
 
 class Debugger:
     """The interpreter as users get it, set up by the environment at each launch."""
 
-    def __init__(self, function: Function) -> None:
-        self._interpreter = Interpreter(function)
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
 
     def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
         seed = os.environ.get("TILERY_SEED") or "0"

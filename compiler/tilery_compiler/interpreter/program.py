@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -24,11 +24,19 @@ from tilery_compiler.ir.types import F64, Array
 Observer: TypeAlias = Callable[["Program", Op], None]
 
 _Handler: TypeAlias = Callable[["Program", Op, list[Array]], Sequence[Array]]
+_Externs: TypeAlias = Mapping[Op, Callable[[Sequence[Array]], Array]]
 
 
 class Interpreter:
-    def __init__(self, function: Function, observe: Observer | None = None) -> None:
+    def __init__(
+        self, function: Function, observe: Observer | None = None, extern_libs: Sequence[bytes] = ()
+    ) -> None:
         self._function = function
+        self._externs: _Externs = {}
+        if calls := [op for op in function.body.walk() if op.kind is ops.EXTERN]:
+            from tilery_compiler.interpreter.extern import ExternCall
+
+            self._externs = {op: ExternCall(op, extern_libs) for op in calls}
         self._observe = observe
         analysis = MemoryAnalysis(function)
         self._origins = analysis.origins
@@ -54,7 +62,7 @@ class Interpreter:
             params = [_scalar(param, argument) for param, argument in given.items()]
             for number in order:
                 place = number % width, number // width % height, number // (width * height)
-                program = Program(place, grid, space, self._observe)
+                program = Program(place, grid, space, self._externs, self._observe)
                 if races:
                     races.begin(place)
                     program.overflows = Overflows()
@@ -85,11 +93,17 @@ class Program:
     """One run of a kernel's body, at `place` in the grid."""
 
     def __init__(
-        self, place: Grid, grid: Grid, space: AddressSpace, observe: Observer | None
+        self,
+        place: Grid,
+        grid: Grid,
+        space: AddressSpace,
+        externs: _Externs,
+        observe: Observer | None,
     ) -> None:
         self.place = place
         self.grid = grid
         self.space = space
+        self.externs = externs
         self.values: dict[Value, Array] = {}
         self.overflows: Overflows | None = None
         self._observe = observe
@@ -112,7 +126,7 @@ class Program:
 
     def combiner(self, op: Op) -> combining.Combine:
         """The region of a `reduce` or `scan`, as a function of whole arrays of lanes."""
-        unobserved = Program(self.place, self.grid, self.space, None)
+        unobserved = Program(self.place, self.grid, self.space, self.externs, None)
         unobserved.values = self.values
         (region,) = op.regions
         return combining.over_lanes(region, lambda params: unobserved.run(region, params))
@@ -168,6 +182,7 @@ _HANDLERS: dict[OpDef, _Handler] = {
     ops.PROGRAM_ID: lambda program, op, _: [np.array(program.place[op.attrs["axis"]], np.int32)],
     ops.NUM_PROGRAMS: lambda program, op, _: [np.array(program.grid[op.attrs["axis"]], np.int32)],
     ops.CALL: lambda program, op, _: program.run(op.regions[0]),
+    ops.EXTERN: lambda program, op, args: [program.externs[op](args)],
     ops.IF: _if,
     ops.FOR: _for,
     ops.WHILE: _while,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, OpDef
 from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element
-from tilery_compiler.llvm import math
+from tilery_compiler.llvm import extern, math
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.math.fused import unrounded_fma
@@ -18,6 +18,8 @@ def elementwise(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
     source, target = op.args[0].element, op.result.element
     if op.kind is ops.SELECT:
         return e.select(*args)
+    if op.kind is ops.EXTERN:
+        return extern.call(e, op, args)
     if op.kind is ops.OFFSET:
         count = args[1].resized("i64", signed=op.args[1].element.kind == "signed")
         return e.address(args[0], count, op.result.pointee.size)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -59,6 +60,9 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Findings quote source, which the locale may not be able to spell.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tilery")
     except TileryError as error:

@@ -21,7 +21,7 @@ _SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 
 def compile_command(
     file: Annotated[
-        str, typer.Argument(help="A spec, a library kernel's name, a .tile file, or saved IR.")
+        str, typer.Argument(help="A spec, a library kernel's name, a .tile file, or a saved stage.")
     ],
     assignments: arguments.Assignments = None,
     target: arguments.Target = None,
@@ -37,6 +37,7 @@ def compile_command(
 ) -> None:
     """Show or save a stage of a kernel's compilation, for any target."""
     from tilery.files import replacing
+    from tilery.runtime.saved import resume
 
     emit = "explanation" if explain else emit
     path, target = arguments.find_file(file), arguments.chosen_target(target)
@@ -46,9 +47,11 @@ def compile_command(
         spec = _spec_of(path, kernel)
         compilations = _from_spec(spec, target, assignments, case, kernel)
     elif assignments or kernel or case:
-        raise arguments.usage_error("saved IR is one kernel, with its types and constants settled")
+        raise arguments.usage_error(
+            "a saved stage is one kernel, with its types and constants settled"
+        )
     else:
-        compilations = [_from_saved_ir(path, target)]
+        compilations = [resume(path, target)]
 
     if emit not in (stages := compilations[0].stage_names):
         raise arguments.usage_error(
@@ -96,31 +99,17 @@ def _from_spec(
     spec: Spec, target: str, assignments: list[str] | None, case: int | None, kernel: str | None
 ) -> list[Compilation]:
     """What a call would compile. It is planned from layouts alone, so no array is made."""
-    from tilery.runtime.arrays import NUMPY
-    from tilery.runtime.plan import PlannedLaunch
-    from tilery.runtime.planner import plan_call
+    from tilery.runtime.dry_run import plan_sample
     from tilery.runtime.samples import Sample
-    from tilery.runtime.scope import View
     from tilery.runtime.variants import Variants
 
     given = arguments.parse_assignments(spec, assignments)
     sample = Sample(spec, device_of(target), given, arguments.chosen_case(spec, case))
-    layouts = {name: NUMPY.layout(name, array) for name, array in sample.arrays.items()}
-    layouts |= {parameter.name: sample.layout(parameter) for parameter in sample.random}
-    views = {name: View(name, slot, layouts[name]) for slot, name in enumerate(layouts)}
     variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
-    plan = plan_call(spec, variants, target, views | sample.values)
+    plan, _ = plan_sample(spec, sample, variants, target)
     wanted = [v for definition, v in variants.items() if kernel in (None, definition.name)]
-    launches = (a for a in plan.actions if isinstance(a, PlannedLaunch) and a.variants in wanted)
+    launches = (launch for launch in plan.launches if launch.variants in wanted)
     compilations = list(dict.fromkeys(launch.variant().compilation for launch in launches))
     if not compilations:
         raise CallError("nothing-to-compile", "with these sizes, no kernel is launched")
     return compilations
-
-
-def _from_saved_ir(path: Path, target: str) -> Compilation:
-    from tilery.frontend.sources import read_source
-    from tilery_compiler.driver import FIRST_STAGE, Compilation
-    from tilery_compiler.ir.parser import parse_function
-
-    return Compilation(target, {FIRST_STAGE: parse_function(read_source(path))})

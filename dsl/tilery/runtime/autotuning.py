@@ -1,37 +1,34 @@
-"""`autotune` and `heuristics`: kernels whose constants are chosen at the launch."""
+"""`autotune` and `heuristics`: kernels whose constants are chosen at the launch.
+
+Libraries subclass `Autotuner`, so its attributes and `_bench` have Triton's names.
+"""
 
 from __future__ import annotations
 
 import json
+import math
 import os
 import sys
 import time
-import warnings
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilery.runtime.arrays import kind_of
-from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.kernel import KernelInterface
-from tilery.runtime.python_dispatch import unpack
-from tilery.runtime.targets import current_target
-from tilery.runtime.values import float_info, identity
+from tilery.runtime.targets import launch_target
+from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, each_that_fits
+from tilery.runtime.values import identity
 from tilery.runtime.wrappers import opened
-from tilery_compiler.backend import OutOfResources
 from tilery_compiler.cache import current_cache, digest
-from tilery_compiler.diagnostics import CallError, CompileError, TileryError, did_you_mean
-from tilery_compiler.ir.types import Array
+from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
 
-Named: TypeAlias = dict[str, Any]
 Hook: TypeAlias = Callable[..., object]
 
-#: The default timer runs a candidate for this long, and at least twice.
-SECONDS_PER_CANDIDATE = 0.05
-_QUANTILES = (0.5, 0.2, 0.8)
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
 
 @dataclass(eq=False)
@@ -47,9 +44,8 @@ class Config:
     ir_override: str | None = None
 
     def all_kwargs(self) -> dict[str, Any]:
-        names = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
-        options = {name: getattr(self, name) for name in names}
-        return {name: value for name, value in options.items() if value is not None} | self.kwargs
+        options = vars(self)
+        return {name: options[name] for name in _OPTIONS if options[name] is not None} | self.kwargs
 
     def __str__(self) -> str:
         return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
@@ -81,91 +77,10 @@ class Heuristics(_Decorated):
         self.values = values
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        named = self._by_name(args, kwargs)
         for name, choose in self.values.items():
-            kwargs[name] = choose(self._by_name(args, kwargs))
+            kwargs[name] = named[name] = choose(named)
         return self.fn.run(*args, grid=grid, warmup=warmup, **kwargs)
-
-
-@dataclass
-class _Trials:
-    """Runs of one call with different configs, each on the arguments as they came."""
-
-    tuner: Autotuner
-    grid: Any
-    args: tuple[Any, ...]
-    kwargs: Named
-    restorers: dict[str, Callable[[], object]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.named = self.tuner._by_name(self.args, self.kwargs)
-        self.arrays: Named = {}
-        for name, value in self.named.items():
-            unpack(name, value, self.arrays)
-
-    def compile(self, config: Config) -> CompiledKernel | None:
-        """Also saves what the kernel writes, before anything has."""
-        self.save([*self.tuner.restore_value, *self.tuner.reset_to_zero])
-        if config.pre_hook:
-            # It may change what compiles, such as a descriptor's block, or write to any array.
-            self.save(self.arrays)
-            config.pre_hook(self.named | config.all_kwargs())
-        compiled: CompiledKernel | None = self._run(config, warmup=True)
-        self.save(getattr(compiled, "_written", self.arrays))
-        return compiled
-
-    def save(self, names: Iterable[str]) -> None:
-        for name in (name for name in names if name not in self.restorers):
-            if name in self.arrays and kind_of(self.arrays[name].__class__):
-                kind, handle = opened(name, self.arrays[name])
-                if kind.layout(name, handle).writable:
-                    self.restorers[name] = kind.snapshot(handle)
-
-    def restore(self) -> None:
-        # Of arrays that share memory, the one that was saved first has the oldest bytes.
-        for restore in reversed(self.restorers.values()):
-            restore()
-
-    def view(self, name: str) -> Array:
-        kind, handle = opened(name, self.arrays[name])
-        return kind.as_numpy(handle)
-
-    def reset(self, named: Named, *, reset_only: bool = False) -> None:
-        if self.tuner.pre_hook:
-            self.tuner.pre_hook(named, **({"reset_only": True} if reset_only else {}))
-        for name in (name for name in self.tuner.reset_to_zero if name in self.arrays):
-            self.view(name)[...] = 0
-
-    def launch(self, config: Config) -> float:
-        """Gives the seconds of the launch alone."""
-        named, problem = self.named | config.all_kwargs(), None
-        self.restore()
-        if config.pre_hook:
-            config.pre_hook(named)
-        self.reset(named)
-        start = time.perf_counter()
-        try:
-            self._run(config, warmup=False)
-            return time.perf_counter() - start
-        except Exception as error:
-            problem = error
-            raise
-        finally:
-            if self.tuner.post_hook:
-                self.tuner.post_hook(named, exception=problem)
-
-    def milliseconds(self, config: Config) -> float:
-        if self.tuner.do_bench:
-            timed = self.tuner.do_bench(partial(self.launch, config), quantiles=_QUANTILES)
-            return float(np.ravel(timed)[0])
-        stop = time.perf_counter() + SECONDS_PER_CANDIDATE
-        times = [self.launch(config), self.launch(config)]
-        while time.perf_counter() < stop:
-            times.append(self.launch(config))
-        return 1000 * float(np.median(times[1:]))
-
-    def _run(self, config: Config, *, warmup: bool) -> Any:
-        kwargs = config.all_kwargs() | self.kwargs
-        return self.tuner.fn.run(*self.args, grid=self.grid, warmup=warmup, **kwargs)
 
 
 class Autotuner(_Decorated):
@@ -190,18 +105,24 @@ class Autotuner(_Decorated):
     ) -> None:
         super().__init__(fn, arg_names)
         self.configs, self.keys = list(configs) or [Config({})], list(key)
-        self.reset_to_zero, self.restore_value = (
-            list(reset_to_zero or ()),
-            list(restore_value or ()),
-        )
-        self.pre_hook, self.post_hook, self.do_bench = pre_hook, post_hook, do_bench
-        self._pruning = prune_configs_by or {}
+        self.reset_to_zero = list(reset_to_zero or ())
+        self.restore_value = list(restore_value or ())
+        self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
+        self.pre_hook: Hook = pre_hook or self._zero
+        self.post_hook: Hook = post_hook or (lambda named, exception: None)
+        pruning = prune_configs_by or {}
+        self.early_config_prune = pruning.get("early_config_prune")
+        self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
+        self.do_bench = do_bench
         self.cache_results = do_bench is None if cache_results is None else cache_results
         #: The winner for each key.
         self.cache: dict[Hashable, Config] = {}
         self.best_config: Config | None = None
-        #: The milliseconds of each candidate, in the latest search.
-        self.configs_timings: dict[Config, float] = {}
+        #: Of the latest search: each candidate's milliseconds, as `_bench` gives, and its seconds.
+        self.configs_timings: dict[Config, list[float]] = {}
+        self.bench_time = 0.0
+        #: The positional arguments by name, which `prune_configs` passes on.
+        self.nargs: Named | None = None
         for name in (*self.reset_to_zero, *self.restore_value):
             if name not in self.arg_names:
                 message = f"`{self.__name__}` has no parameter `{name}`"
@@ -214,7 +135,7 @@ class Autotuner(_Decorated):
             if key in self.cache:
                 config = self.cache[key]
             elif not warmup:
-                config = self.cache[key] = self._choose(_Trials(self, grid, args, kwargs), key)
+                config = self.cache[key] = self._choose(key, grid, args, kwargs)
         self._refuse_conflicts(config, named)
         self.best_config, chosen = config, config.all_kwargs()
         if config.pre_hook and not warmup:
@@ -222,130 +143,106 @@ class Autotuner(_Decorated):
         return self.fn.run(*args, grid=grid, warmup=warmup, **(chosen | kwargs))
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
-        """Compiles every candidate."""
-        configs = self._candidates(args, kwargs)
-        return [self.fn.warmup(*args, grid=grid, **(c.all_kwargs() | kwargs)) for c in configs]
+        """Compiles every candidate that fits."""
+        compiled = each_that_fits(
+            self._pruned(self._by_name(args, {}), kwargs),
+            lambda config: self.fn.warmup(*args, grid=grid, **(config.all_kwargs() | kwargs)),
+        )
+        return list(compiled.values())
+
+    def prune_configs(self, kwargs: Named) -> list[Config]:
+        return self._pruned(self.nargs or {}, kwargs)
+
+    def _bench(self, *args: Any, config: Config, grid: Any, **kwargs: Any) -> list[float]:
+        """The median milliseconds of a config, with two more quantiles. Infinite if it is unfit."""
+        kwargs.pop("warmup", None)
+        try:
+            with Trials(self, grid, args, kwargs) as trials:
+                return trials.timings([config])[config]
+        except TileryError as error:
+            if error.diagnostic.code not in UNFIT:
+                raise
+            return [math.inf] * len(QUANTILES)
+
+    def _zero(self, named: Named, reset_only: bool = False) -> None:
+        for name in (name for name in self.reset_to_zero if named.get(name) is not None):
+            kind, handle = opened(name, named[name])
+            kind.as_numpy(handle)[...] = 0
+
+    def _reset(self, named: Named, **settings: bool) -> None:
+        if self.pre_hook != self._zero:
+            self.pre_hook(named, **settings)
+        self._zero(named)
 
     def _key(self, named: Named) -> Hashable:
-        def part(value: Any) -> Hashable:
-            return identity(value) if kind_of(value.__class__) is None else tuple(value.shape)
-
-        types = (getattr(value, "dtype", None) for value in named.values())
-        values = (part(named[name]) for name in self.keys if name in named)
-        return current_target(), *values, *(dtype for dtype in types if dtype is not None)
+        """As Triton's: the values of `key`, and the arrays' types. Other targets add their name."""
+        values = [_key_part(named[name]) for name in self.keys if name in named]
+        types = [_type_name(value.dtype) for value in named.values() if hasattr(value, "dtype")]
+        return (*values, *types) if (name := launch_target()) == "cpu" else (*values, *types, name)
 
     def _refuse_conflicts(self, config: Config, named: Named) -> None:
-        for name in (name for name in config.kwargs if name in named):
+        if not named.keys().isdisjoint(config.kwargs):
+            name = min(named.keys() & config.kwargs)
             message = f"`{name}` is given by the call and by a config of `{self.__name__}`"
             raise CallError("repeated-argument", message, help="leave it out of one")
 
-    def _candidates(self, args: Sequence[Any], kwargs: Named) -> list[Config]:
-        configs, positional = self.configs, self._by_name(args, {})
-        if prune := self._pruning.get("early_config_prune"):
-            configs = list(prune(configs, positional, **kwargs))
-        if model := self._pruning.get("perf_model"):
-            count = self._pruning.get("top_k") or 1.0
+    def _pruned(self, positional: Named, kwargs: Named) -> list[Config]:
+        configs = self.configs
+        if self.early_config_prune:
+            configs = list(self.early_config_prune(configs, positional, **kwargs))
+        if self.perf_model:
+            count = self.configs_top_k or 1.0
             count = max(1, int(count * len(self.configs))) if isinstance(count, float) else count
-            estimates = [model(**(positional | c.all_kwargs() | kwargs)) for c in configs]
+            estimates = [self.perf_model(**(positional | c.all_kwargs() | kwargs)) for c in configs]
             configs = [configs[i] for i in np.argsort(estimates, kind="stable")[:count]]
         if not configs:
             raise CallError("no-config", f"pruning leaves `{self.__name__}` no config")
         return configs
 
-    def _choose(self, trials: _Trials, key: Hashable) -> Config:
-        configs = self._candidates(trials.args, trials.kwargs)
+    def _choose(self, key: Hashable, grid: Any, args: Sequence[Any], kwargs: Named) -> Config:
+        named, start = self._by_name(args, kwargs), time.perf_counter()
+        self.nargs = self._by_name(args, {})
+        configs = self.prune_configs(kwargs)
+        self.nargs = None
         for config in configs:
-            self._refuse_conflicts(config, trials.named)
-        try:
-            if current_target() == "interpreter":
-                winner = self._compare(trials, configs)
+            self._refuse_conflicts(config, named)
+        with Trials(self, grid, args, kwargs) as trials:
+            if launch_target() == "interpreter":
+                winner = trials.compare(configs)  # Its times would mean nothing.
             else:
                 winner = self._remembered(trials, configs, key) if configs[1:] else configs[0]
-        finally:
-            trials.restore()
-        trials.reset(trials.named | winner.all_kwargs(), reset_only=True)
+        self.bench_time = time.perf_counter() - start
+        self._reset(named | winner.all_kwargs(), reset_only=True)
         if "1" in map(os.environ.get, ("TILERY_EXPLAIN", "TRITON_PRINT_AUTOTUNING")):
             sys.stderr.write(f"tilery: `{self.__name__}` is tuned to {winner}\n")
         return winner
 
-    def _remembered(self, trials: _Trials, configs: list[Config], key: Hashable) -> Config:
+    def _remembered(self, trials: Trials, configs: list[Config], key: Hashable) -> Config:
         if not self.cache_results:
             return self._fastest(trials, configs)
         # The hash of one candidate stands for the source, its helpers and the machine.
-        compiled = next(iter(self._each(configs, trials.compile, only_first=True).values()))
+        (compiled,) = each_that_fits(configs, trials.compile, only_first=True).values()
         threads = os.environ.get("TILERY_NUM_THREADS", ""), str(os.cpu_count())
-        code = getattr(compiled, "hash", "")
-        disk, name = (
-            current_cache(),
-            digest("winner", code, *threads, repr(key), *map(str, configs)),
-        )
+        code, disk = getattr(compiled, "hash", ""), current_cache()
+        name = digest("winner", code, *threads, repr(key), *map(str, configs))
         if data := disk.get(name):
             return configs[int(json.loads(data))]
         winner = self._fastest(trials, configs)
         disk.put(name, json.dumps(configs.index(winner)).encode())
         return winner
 
-    def _fastest(self, trials: _Trials, configs: list[Config]) -> Config:
-        by_code: dict[Hashable, float] = {}
-
-        def measure(config: Config) -> float:
-            code = getattr(trials.compile(config), "hash", None)
-            if code is None or self.do_bench:
-                return trials.milliseconds(config)
-            # Configs that differ only in options that the target ignores are one candidate.
-            same = code, identity(config.kwargs), config.pre_hook
-            if same not in by_code:
-                by_code[same] = trials.milliseconds(config)
-            return by_code[same]
-
-        self.configs_timings = timings = self._each(configs, measure)
+    def _fastest(self, trials: Trials, configs: list[Config]) -> Config:
+        self.configs_timings = timings = trials.timings(configs)
         return min(timings, key=timings.__getitem__)
 
-    def _compare(self, trials: _Trials, configs: list[Config]) -> Config:
-        """The interpreter's times mean nothing, so it checks that the configs agree."""
-        expected: dict[str, tuple[Config, Array]] = {}
 
-        def check(config: Config) -> None:
-            written = getattr(trials.compile(config), "_written", ())
-            trials.launch(config)
-            for name in (name for name in written if name in trials.arrays):
-                first, values = expected.setdefault(name, (config, trials.view(name).copy()))
-                if not _agree(trials.view(name), values):
-                    message = f"`{self.__name__}` gives another `{name}` with ({config})"
-                    warnings.warn(f"{message} than with ({first})", RuntimeWarning, stacklevel=2)
-
-        return next(iter(self._each(configs, check)))
-
-    @staticmethod
-    def _each(
-        configs: list[Config], attempt: Callable[[Config], Any], *, only_first: bool = False
-    ) -> dict[Config, Any]:
-        """The results for the configs that fit. If none does, raises the first one's error."""
-        results: dict[Config, Any] = {}
-        refusals: list[TileryError] = []
-        for config in configs:
-            try:
-                results[config] = attempt(config)
-            except (OutOfResources, CompileError) as error:
-                if error.diagnostic.code not in ("out-of-resources", "static-assert", "limit"):
-                    raise
-                refusals.append(error)
-            if results and only_first:
-                break
-        if not results:
-            raise refusals[0]
-        return results
+def _key_part(value: Any) -> Hashable:
+    if value is None or isinstance(value, int | str):
+        return value
+    return identity(value) if kind_of(value.__class__) is None else tuple(value.shape)
 
 
-def _agree(actual: Array, expected: Array) -> bool:
-    """Floats may differ as sums in another order do."""
-    dtype = opened("", expected)[0].layout("", expected).dtype
-    if not dtype.is_float:
-        return bool(np.array_equal(actual, expected))
-    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
-    tolerance = float(float_info(dtype).eps) ** 0.5
-    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    return bool(np.allclose(actual, expected, 0, tolerance * scale, equal_nan=True))
+_type_name = lru_cache(maxsize=64)(str)
 
 
 def autotune(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
 
@@ -15,11 +15,11 @@ from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.core import Promise
 
 GridLike: TypeAlias = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
-#: Takes a grid, and the arguments by position and by keyword.
-Launcher: TypeAlias = Callable[[GridLike, tuple[Any, ...], dict[str, Any]], object]
+#: Takes a grid, and gives the function that takes the arguments.
+Launcher: TypeAlias = Callable[[GridLike], Callable[..., None]]
 
 #: Triton's names for our stages.
-_STAGE_ALIASES = {"source": "tile", "ttir": "optimized", "ttgir": "gpu", "llir": "llvm"}
+_STAGE_ALIASES = {"source": "tile", "ttir": "optimized", "ttgir": "cuda", "llir": "llvm"}
 
 
 class CompiledKernel:
@@ -41,10 +41,7 @@ class CompiledKernel:
         return f"<{self.name} compiled for {self._variant.compilation.target}>"
 
     def __getitem__(self, grid: GridLike) -> Callable[..., None]:
-        return partial(self._launch, grid)
-
-    def _launch(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> None:
-        self._launcher(grid, args, kwargs)
+        return self._launcher(grid)
 
     @cached_property
     def _launcher(self) -> Launcher:

@@ -4,32 +4,27 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilery.frontend.sources import read_source
-from tilery.frontend.specialization import Descriptor, Runtime, Specialization
-from tilery.frontend.tile_file import load_tile_file, load_tile_text
+from tilery.frontend.specialization import Descriptor, Runtime
+from tilery.frontend.tile_file import load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
-from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
-from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.jit import JITFunction
 from tilery.runtime.kernel import Kernel, TileFileKernel, Vetoed
 from tilery.runtime.options import ACCEPTED_OPTIONS, as_options
+from tilery.runtime.saved import from_saved_stage
 from tilery.runtime.targets import current_target
 from tilery.runtime.values import as_dtype, as_size, shown
-from tilery.runtime.variants import Variant, Variants, written_by
-from tilery.specfile.model import Spec, is_array, names_in
-from tilery_compiler.backend import Argument, Artifact, Memory, Options
+from tilery.specfile.model import is_array, names_in
+from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, did_you_mean
-from tilery_compiler.driver import FIRST_STAGE, Compilation, stages_of
-from tilery_compiler.ir.core import Function, Promise
-from tilery_compiler.ir.parser import parse_function
+from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import BOOL, DTYPES, I64, DType, Pointer
 
 _TYPES = {**DTYPES_BY_NAME, "i1": BOOL, "u1": BOOL}
@@ -93,7 +88,7 @@ def compile(
         raise CallError("bad-option", f"there is no option `{option}`", help=hint)
     if isinstance(src, str | os.PathLike):
         if Path(src).suffix.lower() != ".tile":
-            return _from_saved_stage(Path(src), name, as_options(options))
+            return from_saved_stage(Path(src), name, as_options(options))
         src = _only_kernel(src)
     source = src if isinstance(src, ASTSource) else ASTSource(src)
     if isinstance(source.fn, JITFunction):
@@ -158,92 +153,4 @@ def _from_python(
     except Vetoed:
         return None
     _ = variant.compilation.loadable
-    return CompiledKernel(source.name, variant, options, kernel._launcher_of)
-
-
-def resume(
-    path: Path, target: str, options: Options | None = None, stage: str | None = None
-) -> Compilation:
-    """From a saved stage. Unless it is named, the end of the file's name tells which."""
-    stages = stages_of(target)
-    ends = {s.suffix or f".{name}.ir": name for name, s in stages.items()}
-    matches = [end for end in ends if f".{path.name.lower()}".endswith(end)]
-    stage = stage or ends.get(max(matches, key=len, default=""), FIRST_STAGE)
-    holds = stages[stage].holds if stage in stages else Function
-    artifact: Artifact
-    if holds is bytes:
-        try:
-            artifact = path.read_bytes()
-        except OSError as error:
-            raise CallError("unreadable-file", f"cannot read `{path}`: {error.strerror}") from None
-    else:
-        source = read_source(path)
-        artifact = source.text if holds is str else parse_function(source)
-    return Compilation(target, {stage: artifact}, options, version="")
-
-
-def _from_saved_stage(path: Path, target: str, options: Options) -> CompiledKernel:
-    compilation = resume(path, target, options)
-    _ = compilation.loadable
-    first = compilation.artifact(compilation.stage_names[0])
-    if isinstance(first, Function):
-        name, written = first.name, written_by(first)
-        types = [str(param.element) for param in first.params]
-        promises = [first.promises.get(param, Promise()) for param in first.params]
-    else:
-        metadata: Mapping[str, Any] = compilation.metadata
-        name, types, promises = path.stem, metadata["parameters"], []
-        written = frozenset(place for place, text in enumerate(types) if text.startswith("*"))
-    variant = Variant({}, compilation, written)
-    return CompiledKernel(name, variant, options, partial(_saved_launcher, name, types, promises))
-
-
-class _Saved(Variants):
-    """There is no source from which another variant could be made."""
-
-    def __init__(self, kernel: Any, variant: Variant) -> None:
-        super().__init__(kernel)
-        self._variant = variant
-
-    def get(
-        self, specialization: Specialization, target: str, options: Options | None = None
-    ) -> Variant:
-        return self._variant
-
-
-def _saved_launcher(
-    name: str, types: Sequence[str], promises: Sequence[Promise], variant: Variant
-) -> Launcher:
-    """Launches it as a `.tile` kernel that has the same parameters."""
-    parameters = ", ".join(f"argument{place}: {text}" for place, text in enumerate(types))
-    (stub,) = load_tile_text(f"kernel saved({parameters}) {{}}", name).kernels.values()
-    kernel, target = TileFileKernel(stub), variant.compilation.target
-    kernel.__name__ = name
-    dispatcher = Dispatcher(Spec.of_kernel(stub), _Saved(stub, variant))
-
-    def launch(grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-        _, _, frame, plan = dispatcher.prepare(args, kwargs, target)
-        arguments = [] if plan.allocations else plan.launches[0].prepare(frame)[1]
-        for place, promise in enumerate(promises):
-            if not (arguments and _is_kept(promise, place, arguments, variant.written)):
-                message = f"`{name}` was saved for other arguments: argument {place} must keep"
-                hint = "compile it from its source, or take the promise out of the file"
-                raise CallError("broken-promise", f"{message} {promise}", help=hint)
-        return kernel._launch(dispatcher, target, grid, args, kwargs)
-
-    return launch
-
-
-def _is_kept(
-    promise: Promise, place: int, arguments: Sequence[Argument], written: frozenset[int]
-) -> bool:
-    argument = arguments[place]
-    if not isinstance(argument, Memory):
-        number = argument if isinstance(argument, int) else 0
-        return implies(Promise(abs(number), number, number), promise)
-    overlaps = any(
-        isinstance(other, Memory) and argument.start < other.stop and other.start < argument.stop
-        for index, other in enumerate(arguments)
-        if index != place and written & {index, place}
-    )
-    return implies(Promise(argument.address, distinct=not overlaps), promise)
+    return CompiledKernel(kernel._name_of(variant), variant, options, kernel._launcher_of)

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from types import MethodType
+from types import MethodType, SimpleNamespace
 from typing import Any, ClassVar, overload
 
 from tilery.frontend.python_kernel import declared_parameters
 from tilery.frontend.python_source import PythonFunction
-from tilery.frontend.specialization import Descriptor, Runtime
+from tilery.frontend.specialization import Descriptor, Runtime, runtime_leaves
 from tilery.language.constants import constexpr, like_tuple
 from tilery.language.context import is_lowering
+from tilery.language.dtypes import dtype_of
 from tilery.runtime.dispatch import Dispatcher
 from tilery.runtime.kernel import Kernel, placeholder
 from tilery.runtime.python_dispatch import PythonDispatcher
@@ -42,6 +44,8 @@ class JITFunction(PythonFunction, Kernel):
         super().__init__(fn)
         functools.update_wrapper(self, fn, updated=())
         self.version, self.debug, self.launch_metadata = version, debug, launch_metadata
+        self.module, self.signature, self._repr = fn.__module__, inspect.signature(fn), repr
+        self.starting_line_number = self._first_line
         self.do_not_specialize = list(do_not_specialize or ())
         self.do_not_specialize_on_alignment = list(do_not_specialize_on_alignment or ())
         self.params = declared_parameters(
@@ -73,6 +77,14 @@ class JITFunction(PythonFunction, Kernel):
     def add_pre_run_hook(self, hook: Callable[..., object]) -> None:
         self.pre_run_hooks.append(hook)
 
+    def _name_of(self, variant: Variant) -> str:
+        if self._repr is None:
+            return self.__name__
+        entries = variant.specialization
+        signature = {name: _spelling(entry) for name, entry in entries.items()}
+        constants = {name: entries[name] for name in entries if signature[name] == "constexpr"}
+        return self._repr(SimpleNamespace(signature=signature, constants=constants))
+
     def _new_dispatcher(self, pinned: Variant | None) -> Dispatcher:
         entries = pinned.specialization.items() if pinned else ()
         types = dict(pair for name, entry in entries for pair in _leaf_types(name, entry))
@@ -92,6 +104,20 @@ def _mocked(name: str, value: Any) -> Any:
     if isinstance(value, TensorDescriptor):
         return replace(value, base=_mocked(name, value.base))
     return placeholder(name, value)
+
+
+def _spelling(entry: object) -> object:
+    """As in the signature of an `ASTSource`."""
+    match entry:
+        case Runtime(Pointer(pointee)):
+            return f"*{_spelling(Runtime(pointee))}"
+        case Runtime(DType() as dtype):
+            return dtype_of(dtype).name if dtype.is_float else str(dtype).replace("bool", "u1")
+        case Descriptor(pointer, block_shape=block):
+            return f"tensordesc<{str(_spelling(pointer))[1:]}{list(block)}>"
+        case tuple() if any(runtime_leaves(entry)):
+            return tuple(map(_spelling, entry))
+    return "constexpr"
 
 
 def _leaf_types(name: str, entry: object) -> Iterator[tuple[str, DType]]:

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilery.frontend.specialization import Specialization, runtime_leaves
 from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
 from tilery.runtime.arrays import NUMPY
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, LaunchFacts, Pinned
-from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.dispatch import Call, Dispatcher
 from tilery.runtime.layout import Layout
 from tilery.runtime.plan import Plan
 from tilery.runtime.shortcuts.guards import Observations
@@ -46,6 +46,11 @@ class KernelInterface:
 
 class Vetoed(Exception):
     """`JITFunction.cache_hook` has refused a compile."""
+
+
+class Launched(NamedTuple):
+    call: Call
+    compiled: CompiledKernel
 
 
 class Kernel(KernelInterface):
@@ -95,7 +100,8 @@ class Kernel(KernelInterface):
             hook(*args, **kwargs)
         if warmup:
             return self._compile(args, kwargs, current_target())
-        return self._launch(self._dispatcher, None, grid, args, kwargs)
+        launched = self._launch(self._dispatcher, None, grid, args, kwargs)
+        return launched and launched.compiled
 
     def _is_run_replaced(self) -> bool:
         """Tools wrap `run` to see every launch."""
@@ -106,14 +112,16 @@ class Kernel(KernelInterface):
             return self.run(*args, grid=grid, warmup=False, **kwargs)
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        return self._launch(self._dispatcher, None, grid, args, kwargs, self._shortcuts)
+        if launched := self._launch(self._dispatcher, None, grid, args, kwargs):
+            self._shortcuts.learn(launched.call, (grid, *args), kwargs, launched.compiled)
+        return launched and launched.compiled
 
     def _allows_shortcuts(self, seen: Observations) -> bool:
         seen.attribute(type(self), "run")
         seen.item(vars(self), "run")
         seen.item(vars(self), "pre_run_hooks")
-        hooks = [seen.attribute(CompiledKernel, f"launch_{at}_hook") for at in ("enter", "exit")]
-        return not (any(hooks) or seen.call(self.pre_run_hooks.__len__) or self._is_run_replaced())
+        is_plain = not (seen.call(self.pre_run_hooks.__len__) or self._is_run_replaced())
+        return is_plain and _has_no_hooks(seen)
 
     def _launch(
         self,
@@ -122,8 +130,7 @@ class Kernel(KernelInterface):
         grid: GridLike,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        shortcuts: Shortcuts | None = None,
-    ) -> CompiledKernel | None:
+    ) -> Launched | None:
         try:
             _, _, frame, plan = call = dispatcher.prepare(args, kwargs, target)
             extents = as_grid(grid(self._named(plan, args, kwargs)) if callable(grid) else grid)
@@ -135,10 +142,7 @@ class Kernel(KernelInterface):
         except Vetoed:
             return None
         assert variant
-        compiled = plan.compiled.get(variant) or self._compiled(plan, variant)
-        if shortcuts is not None:
-            shortcuts.learn(call, (grid, *args), kwargs, compiled)
-        return compiled
+        return Launched(call, plan.compiled.get(variant) or self._compiled(plan, variant))
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str
@@ -159,7 +163,9 @@ class Kernel(KernelInterface):
 
     def _compiled(self, plan: Plan, variant: Variant) -> CompiledKernel:
         (launch,) = plan.launches
-        compiled = CompiledKernel(self.__name__, variant, launch.options, self._launcher_of)
+        compiled = CompiledKernel(
+            self._name_of(variant), variant, launch.options, self._launcher_of
+        )
         compiled._written = [p.name for p in launch.pointers if p.place in variant.written]
         plan.compiled[variant] = compiled
         return compiled
@@ -172,16 +178,23 @@ class Kernel(KernelInterface):
         undeclared = [parameter.name for parameter in declared if parameter.kind != "const"]
         lists = ([name for name in self.arg_names if name not in fixed], undeclared)
 
-        def launch(grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
-            names = next((n for n in lists if len(n) == len(args)), None)
+        def launch(grid: GridLike, /, *args: Any, **kwargs: Any) -> None:
+            fitting = (n for n in lists if len(n) == len(args) and kwargs.keys().isdisjoint(n))
+            names = next(fitting, None)
             if names is None:
                 named = dispatcher.by_name(args, kwargs)
             else:
                 named = dict(zip(names, args, strict=True)) | kwargs
             named |= {name: self._as_argument(name, value) for name, value in fixed.items()}
-            return self._launch(dispatcher, variant.compilation.target, grid, (), named)
+            launched = self._launch(dispatcher, variant.compilation.target, grid, (), named)
+            if launched:
+                shortcuts.learn(launched.call, (grid, *args), kwargs)
 
-        return launch
+        shortcuts = Shortcuts(dispatcher, launch, _has_no_hooks)
+        return lambda grid: partial(shortcuts.call, grid)
+
+    def _name_of(self, variant: Variant) -> str:
+        return self.__name__
 
     def _as_argument(self, name: str, constant: object) -> object:
         return constant
@@ -230,6 +243,10 @@ class Kernel(KernelInterface):
 
 
 _RUN = Kernel.run
+
+
+def _has_no_hooks(seen: Observations) -> bool:
+    return not any(seen.attribute(CompiledKernel, f"launch_{at}_hook") for at in ("enter", "exit"))
 
 
 def placeholder(name: str, value: Any) -> Any:

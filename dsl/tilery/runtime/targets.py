@@ -27,6 +27,14 @@ def target(name: str) -> Iterator[None]:
         chosen.reset(token)
 
 
+def encoded_environment() -> dict[bytes, bytes] | None:
+    """The dict behind `os.environ`, in which a name is found without running any Python."""
+    return getattr(os.environ, "_data", None) if os.name == "posix" else None
+
+
+_ENCODED_SETTINGS = frozenset(name.encode() for name in SETTINGS)
+
+
 def current_target() -> str:
     return (
         chosen.get()
@@ -37,6 +45,8 @@ def current_target() -> str:
 
 def launch_target() -> str:
     """The current target, with the bounds checks that TILERY_CHECK=1 adds to compiled code."""
+    if (encoded := encoded_environment()) and encoded.keys().isdisjoint(_ENCODED_SETTINGS):
+        return chosen.get() or "cpu"
     name = current_target()
     return name + CHECKED if os.environ.get("TILERY_CHECK") == "1" and not checks(name) else name
 

@@ -23,6 +23,10 @@ from tilery_compiler.ir.types import BOOL, DTYPES, F32, I32, I64, U64, DType
 MAX_SIZE = 2**60
 
 
+class OutOfRange(CallError, OverflowError):
+    """Also the error that Triton raises for an integer beyond 64 bits."""
+
+
 def shown(value: object) -> str:
     """A value as a message quotes it."""
     if type(value) is int and value.bit_length() > 128:
@@ -134,7 +138,7 @@ def scalar_converter(
             with np.errstate(over="ignore"):
                 return float(dtype.numpy.type(number))
         message = f"`{name}` is {shown(number)}, which {dtype} cannot hold"
-        raise CallError("argument-range", message, span, help=f"its range is {low} to {high}")
+        raise OutOfRange("argument-range", message, span, help=f"its range is {low} to {high}")
 
     return converted
 

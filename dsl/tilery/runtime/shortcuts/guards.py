@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import builtins
 import inspect
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -43,9 +42,7 @@ class Observations:
 
     def target(self) -> None:
         self.call(targets.chosen.get)
-        # Each lookup in `os.environ` runs Python, which ends in this dict of bytes.
-        encoded = getattr(os.environ, "_data", None) if os.name == "posix" else None
-        if encoded is None:
+        if (encoded := targets.encoded_environment()) is None:
             self.call(lambda: targets.launch_target() == "cpu")
         else:
             for name in targets.SETTINGS:

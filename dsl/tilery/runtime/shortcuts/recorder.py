@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tilery.frontend.definitions import Definition
-from tilery.runtime.arrays import HUGE_BYTES, NUMPY, ArrayKind
+from tilery.runtime.arrays import HUGE_BYTES, NUMPY, ArrayKind, kind_of
 from tilery.runtime.dispatch import Call
 from tilery.runtime.layout import Layout
 from tilery.runtime.plan import Fill, PlannedLaunch
@@ -41,10 +41,13 @@ class Unrecordable(Exception):
     """The call has a part that only Python can do."""
 
 
-def record(call: Call, table: Table, result: object) -> Shortcut:
-    """`result` is what a bare kernel returned. An op's results are among the slots."""
+def record(call: Call, given: tuple[Any, ...], table: Table, result: object) -> Shortcut:
+    """`given` is what the caller passed, to which only constants may have been added since.
+
+    `result` is what a bare kernel returned. An op's results are among the slots.
+    """
     names, values, (kinds, _, _), plan = call
-    if plan.copies or len(kinds) > MOST_SLOTS or not all(_is_known(v, table) for v in values):
+    if plan.copies or len(kinds) > MOST_SLOTS or not all(_is_known(v, table) for v in given):
         raise Unrecordable
     words, pointers, steps, fills = b"", [], [], []
     scalars: list[Scalar] = []
@@ -78,9 +81,9 @@ def record(call: Call, table: Table, result: object) -> Shortcut:
         (*fills, *after),
         () if table.is_bare else tuple(-1 if slot is None else slot for slot in plan.results),
         result,
-        plan.known,
+        plan.known | dict(zip(names[len(given) :], values[len(given) :], strict=True)),
         names,
-        tuple(v.dtype if kind else v for kind, v in zip(kinds, values, strict=False)),
+        tuple(v.dtype if kind_of(v.__class__) else v for v in given),
     )
 
 

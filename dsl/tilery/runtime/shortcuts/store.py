@@ -34,8 +34,8 @@ class Shortcuts:
         self.call: Callable[..., Any] = self._call_early
         #: The `self` of the builtins, once there are any.
         self._held: list[Any] = []
-        #: What the shortcuts in the table were recorded under.
-        self._basis: tuple[object, ...] = (None, None)
+        #: Those that the shortcuts in the table were recorded from.
+        self._variants: object = None
 
     def __len__(self) -> int:
         return len(self._held[0].shortcuts) if self._held else 0
@@ -51,14 +51,16 @@ class Shortcuts:
         plan = call.plan
         plan.runs += 1
         is_due = plan.runs < _PATIENCE or plan.runs % _PATIENCE == 0
-        if not is_due or launch_target() != "cpu":
+        if not is_due or launch_target() != "cpu" or any(a.target != "cpu" for a in plan.launches):
             return
         from tilery.runtime.shortcuts import native, recorder
 
         # Loaded on the first run all the same, so that no later one stops to compile it.
         if not (native.load() and plan.runs > 1 and (guards := self._guards(call))):
             return
-        table = self._table(guards, native.torch_access(sys.modules.get("torch")))
+        given = args[self._dispatcher.spec.is_bare :]
+        torch = native.torch_access(sys.modules.get("torch"))
+        table = self._table(guards, torch, call.names[: len(given)])
         if not self._held:
             held = [table, self._slow]
             self.call, self._held = native.builtin("call", held), held
@@ -66,7 +68,7 @@ class Shortcuts:
         key = native.builtin("identify", [table])(*args, **kwargs)
         if key is not None and key not in table.shortcuts:
             try:
-                shortcut = recorder.record(call, table, result)
+                shortcut = recorder.record(call, (*given, *kwargs.values()), table, result)
             except recorder.Unrecordable:
                 return
             if len(table.shortcuts) >= PLANS_KEPT:
@@ -89,18 +91,22 @@ class Shortcuts:
         is_allowed = self._observe(seen) and launch_target() == "cpu"
         return seen.guards if is_current and is_allowed else None
 
-    def _table(self, guards: Guards, torch: Torch) -> Table:
-        dispatcher = self._dispatcher
-        basis = variants, unread = dispatcher.variants, dispatcher.unread
-        is_same = self._held and self._basis[0] is variants and self._basis[1] == unread
-        shortcuts: dict[bytes, Shortcut] = self._held[0].shortcuts if is_same else {}
-        self._basis, spec = basis, dispatcher.spec
+    def _table(self, guards: Guards, torch: Torch, positional: tuple[str, ...]) -> Table:
+        """With the shortcuts of the last one, if their fingerprints still mean the same."""
+        spec, variants = self._dispatcher.spec, self._dispatcher.variants
+        unread = self._dispatcher.unread
+        shortcuts: dict[bytes, Shortcut] = {}
+        if self._held and self._variants is variants and (last := self._held[0]).unread == unread:
+            shorter, longer = sorted((last.positional, positional), key=len)
+            if longer[: len(shorter)] == shorter:
+                shortcuts, positional = last.shortcuts, longer
+        self._variants = variants
         is_raw = any(
             variants[step.kernel].kernel.language == "python"
             or any(parameter.kind == "pointer" for parameter in step.kernel.parameters)
             for step in spec.steps
         )
         return Table(
-            *(shortcuts, guards, spec.is_bare, is_raw, tuple(spec.positional), unread),
+            *(shortcuts, guards, spec.is_bare, is_raw, positional, unread),
             *(np.ndarray, torch, as_grid),
         )

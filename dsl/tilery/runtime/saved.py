@@ -1,0 +1,140 @@
+"""Kernels that start from a file which holds one stage of a compile."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tilery.frontend.sources import read_source
+from tilery.frontend.specialization import Specialization
+from tilery.frontend.tile_file import load_tile_text
+from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
+from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.kernel import TileFileKernel
+from tilery.runtime.variants import Variant, Variants, written_by
+from tilery.specfile.model import Spec
+from tilery_compiler.backend import Argument, Artifact, Memory, Options
+from tilery_compiler.cpu.executable import CpuExecutable
+from tilery_compiler.diagnostics import CallError, CompileError
+from tilery_compiler.driver import FIRST_STAGE, Compilation, stages_of
+from tilery_compiler.ir.core import Function, Promise
+from tilery_compiler.ir.parser import parse_function
+from tilery_compiler.ptx.manifest import Manifest
+
+#: Triton's ends of file names, for the stages that `CompiledKernel.asm` also has under them.
+_TRITON_SUFFIXES = {".ttgir": "cuda", ".llir": "llvm"}
+#: Of the files that hold no IR, for any target.
+_CODE_SUFFIXES = (".ll", ".s", ".o", ".ptx", ".cubin", *_TRITON_SUFFIXES)
+
+
+def resume(path: Path, target: str, options: Options | None = None) -> Compilation:
+    """The end of the file's name tells its stage: `.ll`, `.ptx`, `.cuda.ir` and the like."""
+    stages = stages_of(target)
+    ends = {s.suffix or f".{name}.ir": name for name, s in stages.items()} | _TRITON_SUFFIXES
+    matches = (
+        n for end, n in ends.items() if f".{path.name.lower()}".endswith(end) and n in stages
+    )
+    stage = next(matches, FIRST_STAGE)
+    if stage == FIRST_STAGE and path.suffix.lower() in _CODE_SUFFIXES:
+        message = f"`{target}` has no stage that is kept in a `{path.suffix}` file"
+        raise CallError("unknown-stage", message, help="name the target that it was made for")
+    holds = stages[stage].holds if stage in stages else Function
+    artifact: Artifact
+    if holds is bytes:
+        try:
+            artifact = path.read_bytes()
+        except OSError as error:
+            raise CallError("unreadable-file", f"cannot read `{path}`: {error.strerror}") from None
+    elif holds is str:
+        artifact = read_source(path).text
+    else:
+        artifact = parse_function(read_source(path))
+        _refuse_foreign_ops(artifact, stage)
+    return Compilation(target, {stage: artifact}, options, version="", origin=str(path))
+
+
+def _refuse_foreign_ops(function: Function, stage: str) -> None:
+    """A back end's own ops, such as `cpu.run`, exist only in the stage that has its name."""
+    for op in function.body.walk():
+        owner, is_dotted, _ = op.kind.name.partition(".")
+        if is_dotted and owner != stage:
+            message = f"`{op.kind}` is an op of the stage `{owner}`, but this is read as `{stage}`"
+            hint = f"end the file's name in `.{owner}.ir`, and compile it for a `{owner}` target"
+            raise CompileError("wrong-stage", message, op.span, help=hint)
+
+
+def from_saved_stage(path: Path, target: str, options: Options) -> CompiledKernel:
+    compilation = resume(path, target, options)
+    _ = compilation.loadable
+    first = compilation.artifact(compilation.stage_names[0])
+    if isinstance(first, Function):
+        variant = Variant({}, compilation, written_by(first))
+        promises = [first.promises.get(param, Promise()) for param in first.params]
+        types = [str(param.element) for param in first.params]
+        launcher = partial(_saved_launcher, first.name, types, promises)
+        return CompiledKernel(first.name, variant, options, launcher)
+
+    def from_code(variant: Variant) -> Launcher:
+        """Code keeps its parameters' types, but not what it writes or was promised."""
+        code, executable = compilation.loadable, compilation.executable
+        if isinstance(executable, CpuExecutable):
+            types = executable.manifest.parameters
+        else:
+            types = Manifest.from_ptx(str(code)).parameters
+        variant.written = frozenset(i for i, text in enumerate(types) if text.startswith("*"))
+        return _saved_launcher(path.stem, types, (), variant)
+
+    return CompiledKernel(path.stem, Variant({}, compilation, frozenset()), options, from_code)
+
+
+class _Saved(Variants):
+    """There is no source from which another variant could be made."""
+
+    def __init__(self, kernel: Any, variant: Variant) -> None:
+        super().__init__(kernel)
+        self._variant = variant
+
+    def get(
+        self, specialization: Specialization, target: str, options: Options | None = None
+    ) -> Variant:
+        return self._variant
+
+
+def _saved_launcher(
+    name: str, types: Sequence[str], promises: Sequence[Promise], variant: Variant
+) -> Launcher:
+    """Launches it as a `.tile` kernel that has the same parameters."""
+    parameters = ", ".join(f"argument{place}: {text}" for place, text in enumerate(types))
+    (stub,) = load_tile_text(f"kernel saved({parameters}) {{}}", name).kernels.values()
+    kernel, target = TileFileKernel(stub), variant.compilation.target
+    kernel.__name__ = name
+    dispatcher = Dispatcher(Spec.of_kernel(stub), _Saved(stub, variant))
+
+    def launch(grid: GridLike, /, *args: Any, **kwargs: Any) -> None:
+        _, _, frame, plan = dispatcher.prepare(args, kwargs, target)
+        arguments = [] if plan.allocations else plan.launches[0].prepare(frame)[1]
+        for place, promise in enumerate(promises):
+            if not (arguments and _is_kept(promise, place, arguments, variant.written)):
+                message = f"`{name}` was saved for other arguments: argument {place} must keep"
+                hint = "compile it from its source, or take the promise out of the file"
+                raise CallError("broken-promise", f"{message} {promise}", help=hint)
+        kernel._launch(dispatcher, target, grid, args, kwargs)
+
+    return partial(partial, launch)
+
+
+def _is_kept(
+    promise: Promise, place: int, arguments: Sequence[Argument], written: frozenset[int]
+) -> bool:
+    argument = arguments[place]
+    if not isinstance(argument, Memory):
+        number = argument if isinstance(argument, int) else 0
+        return implies(Promise(abs(number), number, number), promise)
+    overlaps = any(
+        isinstance(other, Memory) and argument.start < other.stop and other.start < argument.stop
+        for index, other in enumerate(arguments)
+        if index != place and written & {index, place}
+    )
+    return implies(Promise(argument.address, distinct=not overlaps), promise)
