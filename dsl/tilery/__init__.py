@@ -75,10 +75,9 @@ def load(path: str | os.PathLike[str]) -> Any:
         from tilery.runtime.kernel import KernelFile
 
         return KernelFile(load_tile_file(path))
-    from tilery.runtime.op import Op
-    from tilery.specfile.reader import load_spec
+    from tilery.runtime.op import load_op
 
-    return Op(load_spec(path))
+    return load_op(path)
 
 
 def set_allocator(allocator: object) -> None:

@@ -285,7 +285,13 @@ class _Parser(_Reader):
         return op
 
     def _give_results(self, op: Op, definitions: list[_Definition]) -> None:
-        inferred = result_types(op)
+        try:
+            inferred = result_types(op)
+        except (AttributeError, LookupError, TypeError, ValueError, AssertionError):
+            # A back end's rules are written for its own passes, which give them the right form.
+            if "." not in op.kind.name:
+                raise
+            raise InvalidIR(f"`{op.kind}` lacks operands or attributes that it needs") from None
         if len(inferred) != len(definitions):
             raise InvalidIR(f"`{op.kind}` gives {len(inferred)} results, not {len(definitions)}")
         for (label, written), type_ in zip(definitions, inferred, strict=True):

@@ -14,6 +14,7 @@ from tilery_compiler.passes.common import merge_common
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fold import fold
 from tilery_compiler.passes.fuse import accumulate_in_dot
+from tilery_compiler.passes.hints import apply_hints, has_hints
 from tilery_compiler.passes.hoist import hoist_invariants
 from tilery_compiler.passes.inline import inline
 from tilery_compiler.passes.offsets import carry_offsets
@@ -23,14 +24,27 @@ Pass: TypeAlias = Callable[[Function], None]
 #: What a pass that builds new ops leaves to be done.
 CLEAN_UP: Sequence[Pass] = (remove_dead, hoist_invariants, merge_common)
 
-PIPELINE: Sequence[Pass] = (
-    refuse_breakpoints,
+_SIMPLIFY: Sequence[Pass] = (
     inline,
     fold,
     inline,  # branches and loops that folding has decided
     speculate_branches,
     carry_offsets,  # after folding, which shows the steps that are uniform
     fold,
+)
+
+
+def _use_hints(function: Function) -> None:
+    """What the hints stood in the way of is simplified once they have gone."""
+    if has_hints(function):
+        for run in (apply_hints, *_SIMPLIFY):
+            run(function)
+
+
+PIPELINE: Sequence[Pass] = (
+    refuse_breakpoints,
+    *_SIMPLIFY,
+    _use_hints,
     *CLEAN_UP,
     accumulate_in_dot,  # after cleaning up, since it counts uses
     remove_dead,

@@ -44,6 +44,10 @@ class PythonFunction(Definition):
         return self._function.__name__
 
     @property
+    def __globals__(self) -> dict[str, Any]:
+        return self._function.__globals__
+
+    @property
     def text(self) -> str:
         """The source as it was read, with its decorators."""
         return self._text

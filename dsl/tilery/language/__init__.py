@@ -28,14 +28,8 @@ from tilery.language.blocks import (
 from tilery.language.constants import const, constexpr, constexpr_type, tuple_type
 from tilery.language.creation import arange, cast, full, num_programs, program_id, zeros, zeros_like
 from tilery.language.debugging import (
-    assume,
-    condition,
     device_assert,
     device_print,
-    expect_zero,
-    max_constancy,
-    max_contiguous,
-    multiple_of,
     static_assert,
     static_print,
 )
@@ -64,6 +58,14 @@ from tilery.language.dtypes import (
     uint32,
     uint64,
     void,
+)
+from tilery.language.hints import (
+    assume,
+    condition,
+    expect_zero,
+    max_constancy,
+    max_contiguous,
+    multiple_of,
 )
 from tilery.language.limits import TILE_ELEMENTS as TRITON_MAX_TENSOR_NUMEL
 from tilery.language.mapping import map_elementwise

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 from tilery.language import arguments, dtypes
 from tilery.language.atomics import update
-from tilery.language.context import builder, builtin, error
+from tilery.language.context import builder, builtin, current, error
 from tilery.language.places import Place, Strided, outer_product
 from tilery.language.semantic import convert, of_kind
 from tilery.language.shapes import item
 from tilery.language.values import Operand, describe, is_number, tensor
 from tilery_compiler.ir import rules
-from tilery_compiler.ir.types import I64, Shape
+from tilery_compiler.ir.types import I32, I64, Shape
 
 _View: TypeAlias = tuple[tensor, tuple[tensor, ...], tuple[tensor, ...]]
 _PADDINGS = {"": 0, "zero": 0, "nan": math.nan, None: 0}
@@ -124,6 +124,11 @@ class tensor_descriptor(_Windowed):
 
     def __repr__(self) -> str:
         return f"a descriptor of blocks {self.dtype.element}{list(self.block_shape)}"
+
+    def attribute(self, name: str) -> Any:
+        if name == "shape" and not current().in_tile_source:
+            return tuple(convert(size, I32) for size in self.shape)  # as in Triton
+        return super().attribute(name)
 
     @property
     def block_type(self) -> dtypes.block_type:

@@ -1,4 +1,4 @@
-"""Printing, assertions, and Triton's hints, which are accepted and change nothing."""
+"""Printing and assertions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tilery.language import arguments
 from tilery.language.context import builder, builtin, current, error
 from tilery.language.reductions import fold
 from tilery.language.semantic import convert, to_tensor
-from tilery.language.values import Operand, tensor
+from tilery.language.values import Operand
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.types import BOOL
 
@@ -44,42 +44,3 @@ def device_print(prefix: Any, *args: Operand, hex: Any = False) -> None:
     values = [to_tensor(value).handle for value in args]
     text = arguments.text(prefix, "the first argument")
     builder().op(ops.PRINT, values, prefix=text, hex=arguments.flag(hex, "`hex`"))
-
-
-@builtin
-def multiple_of(input: Operand, values: Any) -> Operand:
-    """A hint: gives `input`."""
-    return input
-
-
-@builtin
-def max_contiguous(input: Operand, values: Any) -> Operand:
-    """A hint: gives `input`."""
-    return input
-
-
-@builtin
-def max_constancy(input: Operand, values: Any) -> Operand:
-    """A hint: gives `input`."""
-    return input
-
-
-@builtin
-def assume(cond: Operand) -> None:
-    """Claims that a condition holds. It is checked in debug mode."""
-    if current().debug:
-        device_assert(cond, "an assumption is false")
-
-
-@builtin
-def expect_zero(x: Operand, mask: Operand) -> Operand:
-    """Gives `x`, and claims that it is 0 in the lanes of `mask`. It is checked in debug mode."""
-    if current().debug:
-        device_assert(to_tensor(x) == 0, "a lane that was expected to be 0 is not", mask)
-    return x
-
-
-@builtin
-def condition(arg1: Operand, disable_licm: Any = False) -> tensor | bool:
-    """A hint on the condition of a `while`: gives the condition."""
-    return arg1 if isinstance(arg1, bool) else to_tensor(arg1)

@@ -85,6 +85,8 @@ class _Lanes:
                 return self._loop(active & is_before(start, stop, step), [start, *carried], trip)[
                     1:
                 ]
+            case ops.HINT:
+                return args
             case ops.LOAD:
                 args[1] &= active
             case kind if args and not kind.elementwise:

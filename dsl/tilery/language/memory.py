@@ -43,6 +43,9 @@ def load(
     volatile: Any = False,
 ) -> tensor:
     """Reads through pointers. Lanes that `mask` switches off give `other`, or else 0."""
+    if isinstance(boundary_check, str):  # Triton 3.9 has its hints in these places.
+        hints = boundary_check, padding_option or eviction_policy, bool(cache_modifier or volatile)
+        return load(pointer, mask, other, (), "", *hints)
     _check_hints(cache_modifier, eviction_policy)
     place = _place("`load`", pointer, mask, other, boundary_check)
     if other is None:
@@ -60,8 +63,10 @@ def store(
     eviction_policy: Any = "",
 ) -> None:
     """Writes through pointers, but not in lanes that `mask` switches off."""
+    if isinstance(boundary_check, str):  # as in `load`
+        return store(pointer, value, mask, (), boundary_check, cache_modifier or eviction_policy)
     _check_hints(cache_modifier, eviction_policy)
-    _place("`store`", pointer, mask, value, boundary_check).write(value)
+    return _place("`store`", pointer, mask, value, boundary_check).write(value)
 
 
 @builtin

@@ -8,10 +8,11 @@ from typing import Any
 
 from tilery.language import arguments
 from tilery.language.context import builder, builtin, error, method
-from tilery.language.semantic import joint_shape, of_kind, stretch, to_tensor, unify
+from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor, unify, where
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.types import Shape
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.types import I64, Shape
 
 
 def reshaped(x: tensor, shape: Sequence[int]) -> tensor:
@@ -35,6 +36,8 @@ def without(shape: Shape, axis: int) -> Shape:
 def reshape(input: Operand, *sizes: Any, shape: Any = None, can_reorder: Any = False) -> tensor:
     """The same lanes, in row-major order, with another shape. One size may be -1."""
     x = to_tensor(input)
+    if len(sizes) == 2 and isinstance(sizes[0], tuple) and isinstance(sizes[1], bool):
+        sizes = sizes[:1]  # `can_reorder`, by position
     new = arguments.integers(arguments.spread(sizes) if shape is None else shape, "a tile's size")
     if new.count(-1) == 1 and (rest := -math.prod(new)) > 0 and x.numel % rest == 0:
         new = tuple(x.numel // rest if size == -1 else size for size in new)
@@ -181,7 +184,7 @@ def gather(src: Operand, index: Operand, axis: Any) -> tensor:
 
 
 def subscript(x: tensor, indices: tuple[Any, ...]) -> tensor:
-    """NumPy's basic indexing, with compile-time indices."""
+    """NumPy's basic indexing. Slices need compile-time bounds."""
     if not x.shape:
         # As in Triton, so that code written for a tile also takes a scalar.
         indices = tuple(i for i in indices if not (isinstance(i, slice) and _is_whole(i)))
@@ -198,10 +201,22 @@ def subscript(x: tensor, indices: tuple[Any, ...]) -> tensor:
             shape += x.shape[axis : axis + spare]
             axis += spare
         else:
-            x = take(x, axis, _lanes(index, x.shape[axis]))
+            is_runtime = isinstance(index, tensor) and (
+                index.shape or constant(index.handle) is None
+            )
+            x = _pick(x, axis, index) if is_runtime else take(x, axis, _lanes(index, x.shape[axis]))
             shape += [x.shape[axis]] if isinstance(index, slice) else []
             axis += 1
     return reshaped(x, (*shape, *x.shape[axis:]))
+
+
+def _pick(x: tensor, axis: int, index: tensor) -> tensor:
+    """One place along an axis, counted from the end if negative. One outside it gives 0."""
+    if index.shape:
+        raise error("bad-index", "a tile cannot index a tile", "`gather` picks lanes by index")
+    place = convert(of_kind(index, rules.INTEGERS, "an index into a tile"), I64)
+    place = where(place < 0, place + x.shape[axis], place)
+    return gather(x, stretch(place, rules.with_size(x.shape, axis, 1)), axis)
 
 
 def _is_whole(index: slice) -> bool:
@@ -215,8 +230,6 @@ def _lanes(index: object, size: int) -> range:
         if bounds[2] == 0 or not (lanes := range(size)[slice(*bounds)]):
             raise error("bad-index", f"this slice takes no lanes of an axis of size {size}")
         return lanes
-    if isinstance(index, tensor) and index.shape:
-        raise error("bad-index", "a tile cannot index a tile", "`gather` picks lanes by index")
     place = arguments.integer(index, "an index into a tile")
     if not -size <= place < size:
         raise error("bad-index", f"the index {place} is outside an axis of size {size}")

@@ -122,6 +122,10 @@ class Aggregate:
         methods = (n for n in dir(type(self)) if hasattr(getattr(type(self), n), "is_builtin"))
         return [*(name for name in data if hasattr(self, name)), *methods]
 
+    def attribute(self, name: str) -> Any:
+        """An attribute as kernels see it."""
+        return getattr(self, name)
+
     def parts(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in self.varying)
 

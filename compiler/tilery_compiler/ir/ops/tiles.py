@@ -8,6 +8,7 @@ import numpy as np
 
 from tilery_compiler.ir.core import Number, Op, OpDef
 from tilery_compiler.ir.rules import (
+    BITS,
     INTEGERS,
     NUMBERS,
     alike,
@@ -224,4 +225,28 @@ DOT = OpDef(
     "`precision` says how coarsely f32 operands may be read.",
     _dot,
     _evaluate_dot,
+)
+
+# Hints
+
+#: What a `hint` claims, each with a number for every axis, or one for a scalar.
+CLAIMS = ("multiple", "contiguous", "constant")
+
+
+def _hint(op: Op) -> list[Type]:
+    hinted = alike(operands(op, 1), (*BITS, "pointer"))
+    for claim in (attribute(op, name, tuple) for name in CLAIMS):
+        require(len(claim) == max(len(hinted.shape), 1), "needs a claim for each axis")
+        require(min(claim) > 0, "needs positive claims")
+    return [hinted]
+
+
+HINT = OpDef(
+    "hint",
+    "Its operand. Along each axis, runs of `contiguous` lanes count up by one element and runs of "
+    "`constant` lanes are equal, and `multiple` divides the first of each run (for pointers, in "
+    "bytes). The shared passes replace it with `widths` on the loads and stores that it helps.",
+    _hint,
+    lambda _, args: args[0],
+    cost=0,
 )

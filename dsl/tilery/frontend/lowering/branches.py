@@ -27,7 +27,7 @@ from tilery.frontend.lowering.state import (
     Path,
     Variables,
 )
-from tilery.language.values import leaves, tensor, type_text, with_leaves
+from tilery.language.values import is_number, leaves, tensor, type_text, with_leaves
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block
@@ -160,7 +160,7 @@ def _align_variable(low: Lowering, fork: Fork, name: str) -> tuple[Any, Any] | N
     then, otherwise = fork.paths
     needed = [path for path in fork.paths if _is_needed(low, name, path.variables)]
     if name == RESULT and len(needed) == 2:
-        needed = [path for path in needed if path.variables.get(name) is not UNSET] or needed
+        _zero_unset_result(low, *needed)
     if not needed or any(name not in path.variables for path in needed):
         return None
     if name in then.variables and name in otherwise.variables:
@@ -174,6 +174,15 @@ def _align_variable(low: Lowering, fork: Fork, name: str) -> tuple[Any, Any] | N
     with low.builder.inside((otherwise if needed[0] is then else then).block):
         filler = placeholder(value)
     return (value, filler) if needed[0] is then else (filler, value)
+
+
+def _zero_unset_result(low: Lowering, *paths: Path) -> None:
+    for path, other in (paths, paths[::-1]):
+        if path.variables[RESULT] is UNSET:
+            with low.builder.inside(path.block):
+                model = placeholder(other.variables[RESULT])
+            zeros = (type(leaf)() if is_number(leaf) else leaf for leaf in leaves(model))
+            path.variables[RESULT] = with_leaves(model, zeros)
 
 
 def _is_needed(low: Lowering, name: str, variables: Variables) -> bool:

@@ -98,6 +98,8 @@ def attribute(low: Lowering, owner: Any, name: str) -> Any:
     known = [] if is_closed else [other for other in dir(owner) if not other.startswith("_")]
     with low.running_python(f"`.{name}`"):
         if (name in known or not (is_ours or low.in_tile_source)) and hasattr(owner, name):
+            if isinstance(owner, Aggregate):
+                return plain(owner.attribute(name))
             if is_ours or isinstance(owner, tuple | str) or type(owner) in (dict, Table):
                 return plain(getattr(owner, name))
             return low.read_from_python(owner, name, partial(getattr, owner, name))

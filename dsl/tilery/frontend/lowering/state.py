@@ -26,7 +26,7 @@ Variables: TypeAlias = dict[str, Any]
 # before it: `continue` sets the first, `break` two, and `return` all.
 SKIP, LEAVE, RETURNED = FLAGS = ("$skip", "$leave", "$returned")
 RESULT = "$result"
-#: The result on a path that runs off the end of a Python helper. Triton leaves it undefined.
+#: The result on a path that runs off the end of a Python helper. Beside a value, it is 0.
 UNSET = object()
 
 #: What Python raises for a wrong argument.
