@@ -34,6 +34,9 @@ _SHARED_STAGES = {"optimized": Stage(FIRST_STAGE, optimize)}
 @cache
 def backend_for(target: str) -> Backend:
     """The back end for a name such as `interpreter`, `cpu` or `cpu:x86-64-v3`."""
+    if target.endswith(CHECKED) and target.startswith("cuda"):
+        hint = "the targets `sim:sm_80` and `sim:sm_90` check the same kernel's accesses"
+        raise CallError("unknown-target", "TILERY_CHECK=1 does not work on a GPU", help=hint)
     if target.endswith(CHECKED) and not target.startswith("interpreter"):
         from tilery_compiler.checking.native import CheckedBackend
 

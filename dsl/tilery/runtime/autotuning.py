@@ -12,14 +12,16 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilery.runtime.arrays import kind_of
-from tilery.runtime.kernel import KernelInterface
+from tilery.runtime.compiled import GridLike
+from tilery.runtime.kernel import KernelInterface, traced_launch
 from tilery.runtime.targets import launch_target
+from tilery.runtime.tracing import is_tracing
 from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, each_that_fits
 from tilery.runtime.values import identity
 from tilery.runtime.wrappers import opened
@@ -64,6 +66,11 @@ class _Decorated(KernelInterface):
         while hasattr(self.base_fn, "fn"):
             self.base_fn = self.base_fn.fn
         self.__name__ = getattr(self.base_fn, "__name__", "kernel")
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
+        if is_tracing():
+            return traced_launch(self, grid)
+        return partial(self.run, grid=grid, warmup=False)
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
         return dict(zip(self.arg_names, args, strict=False), **kwargs)

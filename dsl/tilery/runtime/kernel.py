@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from tilery.frontend.specialization import Specialization, runtime_leaves
@@ -18,8 +18,9 @@ from tilery.runtime.dispatch import Call, Dispatcher
 from tilery.runtime.layout import Layout
 from tilery.runtime.plan import Plan
 from tilery.runtime.shortcuts.guards import Observations
-from tilery.runtime.shortcuts.store import Shortcuts
+from tilery.runtime.shortcuts.store import Entry, Shortcuts, is_under_dynamo
 from tilery.runtime.targets import current_target, device_of
+from tilery.runtime.tracing import is_tracing
 from tilery.runtime.values import as_dtype, as_grid, dtype_of
 from tilery.runtime.variants import Policy, Variant, Variants, describe_variant
 from tilery.runtime.wrappers import MockTensor, Placeholder
@@ -42,6 +43,13 @@ class KernelInterface:
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Compiles without launching. An element type or a `MockTensor` may stand for an array."""
         return self.run(*args, grid=grid, warmup=True, **kwargs)
+
+
+def traced_launch(kernel: KernelInterface, grid: GridLike) -> Callable[..., Any]:
+    """What `kernel[grid]` is while PyTorch records operations."""
+    from tilery.pytorch.launches import launch
+
+    return partial(launch, kernel, grid)
 
 
 class Vetoed(Exception):
@@ -87,29 +95,42 @@ class Kernel(KernelInterface):
 
     @cached_property
     def _shortcuts(self) -> Shortcuts:
-        return Shortcuts(self._dispatcher, self._missed, self._allows_shortcuts)
+        return Shortcuts(self._dispatcher, self._allows_shortcuts)
+
+    @cached_property
+    def _indexed(self) -> Entry:
+        return self._shortcuts.entry(self._launch_indexed)
+
+    @cached_property
+    def _direct(self) -> Entry:
+        return self._shortcuts.entry(self._launch_directly)
 
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
-        return partial(self._shortcuts.call, grid)
+        if is_under_dynamo():
+            return traced_launch(self, grid)
+        # A bound method is the cheapest way to put the grid first, but cannot hold None.
+        return MethodType(self._indexed.call, () if grid is None else grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         """Returns the `CompiledKernel`, or None if `cache_hook` refused to compile it."""
-        if not (warmup or self._is_run_replaced()):
-            return self._shortcuts.call(grid, *args, **kwargs)
+        if not warmup:
+            return self._direct.call(grid, *args, **kwargs)
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        if warmup:
-            return self._compile(args, kwargs, current_target())
-        launched = self._launch(self._dispatcher, None, grid, args, kwargs)
-        return launched and launched.compiled
+        return self._compile(args, kwargs, current_target())
 
     def _is_run_replaced(self) -> bool:
         """Tools wrap `run` to see every launch."""
         return getattr(self.run, "__func__", None) is not _RUN
 
-    def _missed(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
+    def _launch_indexed(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            return traced_launch(self, grid)(*args, **kwargs)
         if self._is_run_replaced():
             return self.run(*args, grid=grid, warmup=False, **kwargs)
+        return self._launch_directly(grid, *args, **kwargs)
+
+    def _launch_directly(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
         if launched := self._launch(self._dispatcher, None, grid, args, kwargs):
@@ -190,8 +211,9 @@ class Kernel(KernelInterface):
             if launched:
                 shortcuts.learn(launched.call, (grid, *args), kwargs)
 
-        shortcuts = Shortcuts(dispatcher, launch, _has_no_hooks)
-        return lambda grid: partial(shortcuts.call, grid)
+        shortcuts = Shortcuts(dispatcher, _has_no_hooks)
+        entry = shortcuts.entry(launch)
+        return lambda grid: partial(entry.call, grid)
 
     def _name_of(self, variant: Variant) -> str:
         return self.__name__

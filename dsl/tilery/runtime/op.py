@@ -12,6 +12,7 @@ from typing import Any
 
 from tilery.runtime.arrays import NUMPY
 from tilery.runtime.dispatch import Dispatcher
+from tilery.runtime.shortcuts.store import Shortcuts, is_under_dynamo
 from tilery.runtime.tracing import is_tracing, needs_operator
 from tilery.specfile.library import library_specs
 from tilery.specfile.model import Spec
@@ -33,25 +34,36 @@ class Op:
         self.__doc__ = f"{spec.name}{spec.signature}\n\n{spec.doc}".rstrip()
         self._dispatcher = Dispatcher(spec)
         self._path, self._texts = path, texts
+        self._shortcuts = Shortcuts(self._dispatcher)
+        self._called, self._direct = map(self._shortcuts.entry, (self._call, self._run_planned))
 
     def __repr__(self) -> str:
         return f"<Op {self.__name__}{self._dispatcher.spec.signature}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_under_dynamo():
+            return self._call(*args, **kwargs)
+        return self._called.call(*args, **kwargs)
+
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing() or needs_operator((*args, *kwargs.values())):
             from tilery.pytorch.capture import call_op
 
             return call_op(self, args, kwargs)
-        return self._run(args, kwargs)
+        return self._run_planned(*args, **kwargs)
 
     def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call itself, unseen by PyTorch's dispatcher."""
-        _, values, frame, plan = self._dispatcher.prepare(args, kwargs)
+        return self._direct.call(*args, **kwargs)
+
+    def _run_planned(self, /, *args: Any, **kwargs: Any) -> Any:
+        _, values, frame, plan = call = self._dispatcher.prepare(args, kwargs)
         kinds, handles, _ = frame
         kind, like = NUMPY, None
         if plan.first_array is not None:
             kind, like = kinds[plan.first_array], values[plan.first_array]
         plan.run(frame, kind)
+        self._shortcuts.learn(call, args, kwargs)
         passed = len(values)
         for slot in plan.written:
             if slot < passed:

@@ -6,16 +6,18 @@ import pickle
 import sys
 import threading
 import weakref
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_array_equal
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilery
 import tilery.language as tl
-from support.specs import refused
+from support.specs import refused, write_spec
 from tilery.runtime.plan import Plan
 
 
@@ -297,3 +299,64 @@ def test_a_forked_child_starts_threads_of_its_own(settle):
             os._exit(0 if (y == 3).all() else 1)
     assert os.waitpid(child, 0)[1] == 0
     assert_array_equal(y, 2)
+
+
+STEPS = """
+kernel bins(x: T[N], out counts: i32[4], weight: i32) {
+    i = arange(64)
+    atomic_add(counts[i32(x[i]), mask=i < N], weight)
+}
+kernel spread(counts: i32[4], out y: T[L], out top: i32[], shift: f32) {
+    y[arange(8)] = counts[arange(8)] + shift
+    top[] = max(counts[arange(4)])
+}
+"""
+SPEC = """
+types: {T: [f32]}
+params:
+  x: T[N]
+  weight: i32
+  extra: i32
+  shift: f32
+  y: out T[L = 4 + extra]
+  top: out i32[]
+steps:
+  - {kernel: bins, launch: {grid: [1]}}
+  - {kernel: spread, launch: {grid: [1]}}
+"""
+
+
+def test_an_op_with_steps_fills_and_a_scalar_that_gives_a_size(tmp_path, settle, array):
+    filled = STEPS.replace("out counts: i32[4],", "out counts: i32[4] = 0,")
+    op, x = tilery.load(write_spec(tmp_path, filled, SPEC)), array([0, 1, 1, 3])
+    for weight, extra in ((2, 0), (3, 0), (3, 2), (5, 3)):
+        y, top = settle(partial(op, x, weight, extra, 0.5))
+        assert type(y) is type(top) is type(x)
+        assert y.tolist() == [weight * n + 0.5 for n in (1, 2, 0, 1, *[0] * extra)]
+        assert top.tolist() == 2 * weight
+    reference, y = weakref.ref(y), None
+    assert reference() is None
+
+
+def test_an_op_follows_layouts_and_outputs(settle, array):
+    whole, add = array(np.arange(16).reshape(4, 4)), tilery.ops.add
+    for x in (whole, whole.T, whole[::2], whole[:2], whole[:0]):
+        for _ in range(3):
+            assert add(x, x).tolist() == (2 * x).tolist()
+    output = array(np.zeros((4, 4)))
+    assert settle(lambda: add(whole, whole, z=output)) is output
+    assert output.tolist() == (2 * whole).tolist()
+
+
+def test_an_op_keeps_its_place_in_pytorch(settle):
+    x, z, add = torch.ones(4), torch.zeros(4), tilery.ops.add
+    settle(lambda: add(x, x, z=z))
+    assert z._version == 3
+    softmax, leaf = tilery.ops.softmax, torch.nn.Parameter(torch.ones(4))
+    with torch.no_grad():
+        assert not settle(lambda: softmax(leaf)).requires_grad
+    assert softmax(leaf).requires_grad
+    settle(lambda: add(x, x))
+    assert torch.vmap(add)(*torch.ones(2, 3, 4)).tolist() == [[2] * 4] * 3
+    assert add(x.to("meta"), x.to("meta")).is_meta
+    assert make_fx(lambda v: add(v, v))(x)(3 * x).tolist() == [6] * 4

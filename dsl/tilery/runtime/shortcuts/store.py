@@ -12,37 +12,59 @@ from tilery.runtime.dispatch import PLANS_KEPT, Call, Dispatcher
 from tilery.runtime.shortcuts.guards import Observations
 from tilery.runtime.shortcuts.records import Guards, Shortcut, Table, Torch
 from tilery.runtime.targets import launch_target
+from tilery.runtime.tracing import is_tracing
 from tilery.runtime.values import as_grid
 
 #: Where recording keeps being of no use, a plan tries it only once in this many runs.
 _PATIENCE = 64
 
 
-class Shortcuts:
-    """`call` stands for `slow`, which must run the call in Python and then tell `learn`.
+def is_under_dynamo() -> bool:
+    """`torch.compile` traces `is_tracing` in its place, and so never comes to the builtin."""
+    return False
 
-    `observe` notes what else `slow` depends on, and says whether it now allows a shortcut.
-    """
 
-    def __init__(
-        self,
-        dispatcher: Dispatcher,
-        slow: Callable[..., Any],
-        observe: Callable[[Observations], bool] = lambda _: True,
-    ) -> None:
-        self._dispatcher, self._slow, self._observe = dispatcher, slow, observe
+vars(is_under_dynamo)["_torchdynamo_inline"] = is_tracing
+
+
+class Entry:
+    """`call` replays a shortcut if there is one, and otherwise is `slow`."""
+
+    def __init__(self, slow: Callable[..., Any]) -> None:
         self.call: Callable[..., Any] = self._call_early
-        #: The `self` of the builtins, once there are any.
-        self._held: list[Any] = []
-        #: Those that the shortcuts in the table were recorded from.
-        self._variants: object = None
-
-    def __len__(self) -> int:
-        return len(self._held[0].shortcuts) if self._held else 0
+        #: The `self` of the builtin: the table, once there is one, and `slow`.
+        self.held: list[Any] = [None, slow]
 
     def _call_early(self, /, *args: Any, **kwargs: Any) -> Any:
         """A caller may keep it, and then gains from the builtin too."""
-        return (self.call if self._held else self._slow)(*args, **kwargs)
+        return (self.held[1] if self.held[0] is None else self.call)(*args, **kwargs)
+
+    def use(self, table: Table) -> None:
+        from tilery.runtime.shortcuts.native import builtin
+
+        if self.held[0] is None:
+            held = [table, self.held[1]]
+            self.call, self.held = builtin("call", held), held
+        self.held[0] = table
+
+
+class Shortcuts:
+    """`observe` notes what else a call depends on, and says whether that now allows a shortcut."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, observe: Callable[[Observations], bool] = lambda _: True
+    ) -> None:
+        self._dispatcher, self._observe = dispatcher, observe
+        self._entries: list[Entry] = []
+        #: The latest table, and the variants that its shortcuts were recorded from.
+        self._latest: tuple[Table, object] | None = None
+
+    def entry(self, slow: Callable[..., Any]) -> Entry:
+        """`slow` runs a call in Python, and then tells `learn`."""
+        self._entries.append(entry := Entry(slow))
+        if self._latest:
+            entry.use(self._latest[0])
+        return entry
 
     def learn(
         self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], result: object = None
@@ -61,10 +83,8 @@ class Shortcuts:
         given = args[self._dispatcher.spec.is_bare :]
         torch = native.torch_access(sys.modules.get("torch"))
         table = self._table(guards, torch, call.names[: len(given)])
-        if not self._held:
-            held = [table, self._slow]
-            self.call, self._held = native.builtin("call", held), held
-        self._held[0] = table
+        for entry in self._entries:
+            entry.use(table)
         key = native.builtin("identify", [table])(*args, **kwargs)
         if key is not None and key not in table.shortcuts:
             try:
@@ -80,7 +100,9 @@ class Shortcuts:
         seen, variants = Observations(), list(self._dispatcher.variants.values())
         seen.target()
         # The pool hands its work to PyTorch's threads once there are any.
-        seen.item(sys.modules, "torch")
+        if torch := seen.item(sys.modules, "torch"):
+            seen.item(vars(torch.compiler), "_is_compiling_flag")
+            seen.call(torch._C._len_torch_dispatch_stack)
         try:
             for read in (read for each in variants for read in each.watch.reads):
                 seen.read(read)
@@ -88,7 +110,7 @@ class Shortcuts:
             return None
         is_current = all(launch.variants in variants for launch in call.plan.launches)
         is_current &= not any(each.watch.changed() for each in variants)
-        is_allowed = self._observe(seen) and launch_target() == "cpu"
+        is_allowed = self._observe(seen) and launch_target() == "cpu" and not is_tracing()
         return seen.guards if is_current and is_allowed else None
 
     def _table(self, guards: Guards, torch: Torch, positional: tuple[str, ...]) -> Table:
@@ -96,17 +118,19 @@ class Shortcuts:
         spec, variants = self._dispatcher.spec, self._dispatcher.variants
         unread = self._dispatcher.unread
         shortcuts: dict[bytes, Shortcut] = {}
-        if self._held and self._variants is variants and (last := self._held[0]).unread == unread:
+        last, recorded_from = self._latest or (None, None)
+        if last and recorded_from is variants and last.unread == unread:
             shorter, longer = sorted((last.positional, positional), key=len)
             if longer[: len(shorter)] == shorter:
                 shortcuts, positional = last.shortcuts, longer
-        self._variants = variants
         is_raw = any(
             variants[step.kernel].kernel.language == "python"
             or any(parameter.kind == "pointer" for parameter in step.kernel.parameters)
             for step in spec.steps
         )
-        return Table(
+        table = Table(
             *(shortcuts, guards, spec.is_bare, is_raw, positional, unread),
             *(np.ndarray, torch, as_grid),
         )
+        self._latest = table, variants
+        return table
