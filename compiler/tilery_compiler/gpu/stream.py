@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from tilery_compiler.ir.types import Array
 
 #: The handle of the legacy default stream.
 DEFAULT = 1
+_SWEEPS = 8
 
 
 class Buffer:
@@ -31,6 +33,11 @@ def _free(device: Device, address: int) -> None:
     with suppress(TileryError), device.current():
         call("cuCtxSynchronize")
         call("cuMemFree", address)
+
+
+@cache
+def _sweeper(device: Device) -> Buffer:
+    return Buffer(device, 2 * device.cache_bytes)
 
 
 class Stream(NamedTuple):
@@ -68,8 +75,13 @@ class Stream(NamedTuple):
             call("cuStreamWaitEvent", self.handle, event, 0)
 
     def seconds(self, enqueue: Callable[[], object]) -> float:
-        """How long the device takes over the work that `enqueue` puts on this stream."""
+        """How long the device takes over the work that `enqueue` puts on this stream.
+
+        First the device empties its cache, which also keeps it busy while `enqueue` runs.
+        """
         with self._event("DEFAULT") as start, self._event("DEFAULT") as stop:
+            for _ in range(_SWEEPS):
+                self.clear(_sweeper(self.device).address, 2 * self.device.cache_bytes)
             call("cuEventRecord", start, self.handle)
             enqueue()
             call("cuEventRecord", stop, self.handle)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
@@ -16,11 +17,14 @@ from numpy.lib.array_utils import byte_bounds
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.runtime.layout import Layout
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DTYPES, Array, DType, Shape
 
 
 class ArrayKind(ABC):
     """`open` and `empty` give a handle, which keeps the memory alive; the others take one."""
+
+    is_on_device = False
 
     @abstractmethod
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
@@ -47,6 +51,15 @@ class ArrayKind(ABC):
         saved = bytes((ctypes.c_char * (stop - start)).from_address(start)) if start else b""
         return partial(ctypes.memmove, start, saved, len(saved))
 
+    def fill(self, handle: Any, value: Number) -> None:
+        self.as_numpy(handle)[...] = value
+
+    def seconds(self, handle: Any, run: Callable[[], object]) -> float:
+        """How long the work takes that `run` does on the array."""
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
     def export(self, handle: Any, like: Any) -> Any:
         """What the caller gets for an output, having passed the array `like`."""
         return handle
@@ -59,7 +72,7 @@ class ArrayKind(ABC):
         """Tells the array's library that it has been changed in place."""
 
 
-def _dtype_named(name: str, type_name: str) -> DType:
+def dtype_named(name: str, type_name: str) -> DType:
     if type_name not in DTYPES_BY_NAME:
         message = f"`{name}` holds {type_name}, which kernels cannot use"
         raise CallError("argument-dtype", message, help=f"the types are {' '.join(DTYPES)}")
@@ -85,7 +98,7 @@ class NumPyKind(ArrayKind):
         )
 
     def layout(self, name: str, handle: Any) -> Layout:
-        dtype = _dtype_named(name, handle.dtype.name)
+        dtype = dtype_named(name, handle.dtype.name)
         strides = tuple(
             abs(step) // dtype.size * (-1 if step < 0 else 1) for step in handle.strides
         )
@@ -126,7 +139,7 @@ class DLPackKind(NumPyKind):
 
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
         if not hasattr(value, "__dlpack__") or value.__dlpack_device__()[0] not in (1, 3):
-            raise _not_on_host(name)  # DLPack's 1 and 3 are plain and pinned host memory.
+            raise NotOnHost(name)  # DLPack's 1 and 3 are plain and pinned host memory.
         try:
             return super().open(name, np.from_dlpack(value))
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -148,7 +161,7 @@ class TorchKind(ArrayKind):
 
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
         if not value.is_cpu:
-            raise _not_on_host(name)
+            raise NotOnHost(name)
         try:
             address, shape, strides = value.data_ptr(), value.shape, value.stride()
             is_plain = (address or not value.numel()) and not value.is_neg()
@@ -166,7 +179,7 @@ class TorchKind(ArrayKind):
         )
 
     def layout(self, name: str, handle: Any) -> Layout:
-        dtype = _dtype_named(name, str(handle.dtype).removeprefix("torch."))
+        dtype = dtype_named(name, str(handle.dtype).removeprefix("torch."))
         native = handle.data_ptr() % dtype.size == 0
         return Layout(dtype, tuple(handle.shape), handle.stride(), native=native)
 
@@ -217,9 +230,13 @@ def _torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.numpy.name)
 
 
-def _not_on_host(name: str) -> CallError:
-    message = f"`{name}` is not in the host's memory, and this release has no other target"
-    return CallError("argument-device", message, help="copy it to the CPU first")
+class NotOnHost(CallError):
+    """Sends a call to `devices`. It reaches the caller if the array is on no GPU either."""
+
+    def __init__(self, name: str) -> None:
+        message = f"`{name}` is neither in the host's memory nor on an NVIDIA GPU"
+        super().__init__("argument-device", message, help="copy it to the CPU first")
+        self.args = (name,)
 
 
 NUMPY = NumPyKind()

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilery.frontend.python_kernel import AnyKernel
-from tilery.runtime.arrays import kind_of
+from tilery.runtime.arrays import NotOnHost, kind_of
 from tilery.runtime.options import ACCEPTED_OPTIONS
 from tilery.runtime.plan import Frame, Plan
 from tilery.runtime.planner import plan_call
@@ -60,8 +60,21 @@ class Dispatcher:
         self.refresh()
         names, values = self._slots(args, kwargs)
         target = target or launch_target()
-        frame, key = self._open(target, names, values)
-        plan = self._plans.get(key) or self._make_plan(target, names, values, frame)
+        try:
+            frame, key = self._open(target, names, values)
+        except NotOnHost:
+            pass
+        else:
+            plan = self._plans.get(key) or self._make_plan(target, names, values, frame)
+            return Call(names, values, frame, plan)
+        return self._prepare_on_device(names, values)
+
+    def _prepare_on_device(self, names: tuple[str, ...], values: tuple[Any, ...]) -> Call:
+        from tilery.runtime.devices.sources import views_of
+
+        target, views = views_of(names, values)
+        frame, key = self._open(target, names, views)
+        plan = self._plans.get(key) or self._make_plan(target, names, views, frame)
         return Call(names, values, frame, plan)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -128,6 +141,10 @@ class Dispatcher:
                 layout = replace(kind.layout(name, handle), aligned=address % 16 == 0)
                 given[name] = View(name, slot, layout)
         plan = self._plan(target, given)
+        if any(kind and kind.is_on_device for kind in frame.kinds):
+            from tilery.runtime.devices.plan import DevicePlan
+
+            plan = DevicePlan(**vars(plan))
         with self._lock:
             self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:

@@ -151,7 +151,7 @@ class Plan:
             try:
                 handle, address = kind.empty(layout.shape, layout.dtype)
             except MemoryError:
-                raise _out_of_memory(name, layout) from None
+                raise out_of_memory(name, layout) from None
             kinds.append(kind)
             handles.append(handle)
             addresses.append(address)
@@ -182,7 +182,7 @@ def _fill(array: Any, value: Number) -> None:
     array[...] = value
 
 
-def _out_of_memory(name: str, layout: Layout) -> CallError:
+def out_of_memory(name: str, layout: Layout) -> CallError:
     size = math.prod(layout.shape) * layout.dtype.size
     message = f"there is no memory for `{name}`: {layout} takes {size:,} bytes"
     return CallError("out-of-memory", message)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
-from tilery.runtime.arrays import NUMPY, ArrayKind, kind_of
+from tilery.runtime.arrays import NUMPY, ArrayKind, NotOnHost, kind_of
 from tilery.runtime.layout import Layout
 from tilery.runtime.values import as_dtype, shown
 from tilery_compiler.diagnostics import CallError
@@ -17,7 +17,14 @@ def opened(name: str, array: Any) -> tuple[ArrayKind, Any]:
     """An array's kind and handle."""
     if (kind := kind_of(array.__class__)) is None:
         raise CallError("argument-kind", f"`{name}` must be an array, but it is {shown(array)}")
-    return kind, kind.open(name, array)[0]
+    try:
+        return kind, kind.open(name, array)[0]
+    except NotOnHost:
+        from tilery.runtime.devices.sources import view_of
+
+        if (view := view_of(name, array)) is None:
+            raise
+        return view.array_kind, view
 
 
 class _Retyped(ArrayKind):

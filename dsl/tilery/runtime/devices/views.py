@@ -1,0 +1,152 @@
+"""An array on a GPU as a call sees it, and the one that a call gives to a user of no library."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from tilery.runtime.arrays import NUMPY, ArrayKind, NotOnHost
+from tilery.runtime.layout import Layout
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.gpu.device import device_numbered
+from tilery_compiler.gpu.stream import Buffer, Stream
+from tilery_compiler.ir.core import Number
+from tilery_compiler.ir.types import Array, DType, Shape
+
+
+class _DeviceKind(ArrayKind):
+    """A handle is a `DeviceView`."""
+
+    is_on_device = True
+
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        if not isinstance(value, DeviceView):
+            raise NotOnHost(name)
+        return value, value.address, (self, value.layout, value.needs_gradient())
+
+    def layout(self, name: str, handle: DeviceView) -> Layout:
+        return handle.layout
+
+    def empty(self, shape: Shape, dtype: DType) -> NoReturn:
+        raise AssertionError("a device array is made like another, by `DeviceView.new`")
+
+    def as_numpy(self, handle: DeviceView) -> Array:
+        """A copy, which therefore cannot be written."""
+        layout, (start, stop) = handle.layout, handle.layout.extent
+        data = handle.stream.download(handle.address + start, stop - start)
+        data.flags.writeable = False
+        strides = [stride * layout.dtype.size for stride in layout.strides]
+        return np.ndarray(layout.shape, layout.dtype.numpy, data, -start, strides)
+
+    def allocation(self, handle: DeviceView) -> tuple[int, int]:
+        return handle.allocation()
+
+    def snapshot(self, handle: DeviceView) -> Callable[[], object]:
+        (start, stop), stream = handle.allocation(), handle.stream
+        saved = Buffer(stream.device, stop - start)
+        stream.copy(saved.address, start, stop - start)
+        return lambda: stream.copy(start, saved.address, stop - start)
+
+    def fill(self, handle: DeviceView, value: Number) -> None:
+        from tilery.runtime.devices.moves import fill
+
+        fill(handle, value)
+
+    def seconds(self, handle: DeviceView, run: Callable[[], object]) -> float:
+        return handle.stream.seconds(run)
+
+    def export(self, handle: DeviceView, like: Any) -> Any:
+        return handle.export(like)
+
+    def needs_gradient(self, handle: DeviceView) -> bool:
+        return handle.needs_gradient()
+
+    def note_written(self, handle: DeviceView) -> None:
+        handle.note_written()
+
+
+DEVICE = _DeviceKind()
+
+
+@dataclass(eq=False)
+class DeviceView:
+    array_kind: ClassVar[ArrayKind] = DEVICE
+
+    address: int
+    layout: Layout
+    #: The array is ready for work on this stream.
+    stream: Stream
+    #: Whether its library will go on using that stream. If not, a call must finish before it ends.
+    keeps_stream: bool
+    #: Keeps the memory alive.
+    owner: object
+
+    def new(self, layout: Layout, stream: Stream) -> DeviceView:
+        """A contiguous array of the same library."""
+        buffer = Buffer(stream.device, layout.extent[1])
+        return DeviceView(buffer.address, layout, stream, True, buffer)
+
+    def allocation(self) -> tuple[int, int]:
+        return self.stream.device.allocation(self.address) if self.address else (0, 0)
+
+    def export(self, like: Any) -> Any:
+        """As an array of the library of `like`, if that has `asarray`."""
+        namespace = getattr(like, "__array_namespace__", None)
+        library = namespace() if namespace else sys.modules[type(like).__module__.partition(".")[0]]
+        array = DeviceArray(self)
+        return library.asarray(array) if hasattr(library, "asarray") else array
+
+    def needs_gradient(self) -> bool:
+        return False
+
+    def note_written(self) -> None:
+        pass
+
+    def laid_out(self, **changes: Any) -> DeviceView:
+        return replace(self, layout=replace(self.layout, **changes))
+
+
+class DeviceArray:
+    """An array on a GPU, which other libraries take through `__cuda_array_interface__`."""
+
+    def __init__(self, view: DeviceView) -> None:
+        self._view = view
+        self.shape, self.dtype = view.layout.shape, view.layout.dtype.numpy
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self._view.layout} on {self._view.stream.device}>"
+
+    @classmethod
+    def from_numpy(cls, values: Any, device: int = 0) -> DeviceArray:
+        """A contiguous copy on the GPU with this number."""
+        array = np.asarray(values)
+        array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        layout = Layout.contiguous(NUMPY.layout("values", array).dtype, array.shape)
+        stream = Stream(device_numbered(device))
+        buffer = Buffer(stream.device, array.nbytes)
+        stream.upload(buffer.address, array.ctypes.data, array.nbytes)
+        stream.finish()
+        return cls(DeviceView(buffer.address, layout, stream, True, buffer))
+
+    def numpy(self) -> Array:
+        """A copy on the host, made once the work on the array has finished."""
+        return DEVICE.as_numpy(self._view).copy()
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise CallError("argument-device", f"{self} is not on the host", help="call `.numpy()`")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        view = self._view
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (0 if view.layout.is_empty else view.address, False),
+            "strides": tuple(stride * self.dtype.itemsize for stride in view.layout.strides),
+            "stream": view.stream.handle,
+        }
