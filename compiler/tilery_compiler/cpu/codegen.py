@@ -59,9 +59,11 @@ class _Kernel:
         self.manifest.work = _estimate_work(self.function, self.frame.machine.lanes)
         self.manifest.may_wait = any(map(_may_wait, self.function.body.walk()))
         bits = 32 * self.frame.machine.lanes
+        # On an unaligned stack, a spilled vector may straddle two pages and halve the speed.
         header = (
             f"define void @{ENTRY_SYMBOL}(ptr %record, ptr noalias align 64 %scratch, i64 %begin, "
-            f'i64 %end) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+            f'i64 %end) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" '
+            "alignstack(64)"
         )
         return f"{self.manifest.to_llvm()}\n{e.finish(header, 'ret void')}"
 

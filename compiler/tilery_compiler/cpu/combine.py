@@ -48,6 +48,10 @@ class _Combining(Sink):
     def zeros(self, width: int) -> Group:
         return [self.e.const(0, register_type(arg.element), width) for arg in self.op.args]
 
+    def split(self, group: Group, width: int) -> list[Group]:
+        starts = range(0, group[0].lanes, width)
+        return [[self.e.shuffle(v, range(s, s + width)) for v in group] for s in starts]
+
     def choose(self, condition: Reg, yes: Group, no: Group) -> Group:
         return [self.e.select(condition, *pair) for pair in zip(yes, no, strict=True)]
 
@@ -79,7 +83,7 @@ class _Combining(Sink):
 class _AcrossRows(_Combining):
     """Along an outer axis, each row is combined with the running result in the buffer."""
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         frame, axis, index = self.frame, self.op.attrs["axis"], place.index
         before, after, position = index[:axis], index[axis + 1 :], index[axis]
         if self.op.kind is ops.REDUCE:
@@ -95,19 +99,23 @@ class _AcrossRows(_Combining):
 
 
 class _ReduceRows(_Combining):
-    """Keeps a vector of partial results for each unrolled copy, and folds them at the row's end.
+    """Keeps a vector of partial results for each width of step, and folds them at the row's end.
 
     The last member of a partial result says which of its lanes hold anything yet. Where the region
     has a known identity, they all do from the start.
     """
 
-    def begin_row(self, width: int, copies: int) -> None:
-        e, self._width, self._identity = self.e, width, self._find_identity()
+    def begin_row(self, width: int, stride: int) -> None:
+        self._stride, self._identity = stride, self._find_identity()
+        self._partials = {
+            lanes: [Variable(self.e, part) for part in self._nothing(lanes)]
+            for lanes in dict.fromkeys((width, stride))
+        }
+
+    def _nothing(self, lanes: int) -> Group:
         if self._identity is None:
-            first = [*self.zeros(width), e.const(0, "i1", width)]
-        else:
-            first = [e.splat(self._identity, width)]
-        self._partials = [[Variable(e, part) for part in first] for _ in range(copies)]
+            return [*self.zeros(lanes), self.e.const(0, "i1", lanes)]
+        return [self.e.splat(self._identity, lanes)]
 
     def _find_identity(self) -> Reg | None:
         kind = ops.combining_op(self.op)
@@ -123,26 +131,24 @@ class _ReduceRows(_Combining):
         both = self.combine(x, y, has_x & has_y)
         return [*self.choose(has_x, self.choose(has_y, both, x), y), has_x | has_y]
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         new = self.operands(lanes, place)
         if self._identity is None:
             new.append(self.e.splat(lanes.live, lanes.width))
         else:
             new = self.choose(lanes.live, new, [self._identity])
-        partial = self._partials[copy]
+        partial = self._partials[lanes.width]
         merged = self._merge([variable.get() for variable in partial], new)
         for variable, value in zip(partial, merged, strict=True):
             variable.set(value)
 
     def end_row(self, row: Place) -> None:
-        e, width, axis = self.e, self._width, self.op.attrs["axis"]
-        groups = [[variable.get() for variable in partial] for partial in self._partials]
-        while len(groups) > 1:
-            groups = [*groups[2:], self._merge(groups[0], groups[1])]
-        (total,) = groups
+        e, width, axis = self.e, self._stride, self.op.attrs["axis"]
+        total = [variable.get() for variable in self._partials[width]]
         while width := width // 2:
-            low, high = ([e.shuffle(v, range(s, s + width)) for v in total] for s in (0, width))
-            total = self._merge(low, high)
+            total = self._merge(*self.split(total, width))
+            if width in self._partials:
+                total = self._merge(total, [variable.get() for variable in self._partials[width]])
         for result, vector in zip(self.op.results, total, strict=False):
             if result.shape:
                 index = row.index[:axis] + row.index[axis + 1 :]
@@ -154,22 +160,25 @@ class _ReduceRows(_Combining):
 class _ScanRows(_Combining):
     """Scans each vector in log(width) steps, then adds what came before it."""
 
-    def begin_row(self, width: int, copies: int) -> None:
+    def begin_row(self, width: int, stride: int) -> None:
+        self._width = width
         self._carried = [Variable(self.e, zero) for zero in self.zeros(width)]
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
-        e, width, totals = self.e, lanes.width, self.operands(lanes, place)
+    def step(self, lanes: Lanes, place: Place) -> None:
+        axis = self.op.attrs["axis"]
+        for number, vector in enumerate(self.split(self.operands(lanes, place), self._width)):
+            position = place.index[axis] + number * self._width
+            self._scan(vector, place.moved(axis, position), lanes.live)
+
+    def _scan(self, totals: Group, place: Place, live: Reg) -> None:
+        e, width = self.e, self._width
         for distance in (1 << power for power in range(width.bit_length() - 1)):
             shifted = [e.shuffle(v, [max(i - distance, 0) for i in range(width)]) for v in totals]
             reaches = e.vector([i >= distance for i in range(width)], "i1")
-            totals = self.choose(
-                reaches, self.combine(shifted, totals, reaches & lanes.live), totals
-            )
+            totals = self.choose(reaches, self.combine(shifted, totals, reaches & live), totals)
         continues = place.index[self.op.attrs["axis"]].ne(0)
         earlier = [variable.get() for variable in self._carried]
-        totals = self.choose(
-            continues, self.combine(earlier, totals, continues & lanes.live), totals
-        )
+        totals = self.choose(continues, self.combine(earlier, totals, continues & live), totals)
         for result, variable, total in zip(self.op.results, self._carried, totals, strict=True):
             self.frame.write(self.frame.plan.buffers[result], place.index, total)
             variable.set(e.shuffle(total, [width - 1] * width))

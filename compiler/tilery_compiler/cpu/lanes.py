@@ -139,7 +139,9 @@ class Lanes:
             sure = self.e.const(1, "i1")
         start = self.get(hint.args[2], place.row)
         first = self.e.address(start, place.index[place.axis], pointers.pointee.size)
-        return self.e.choose(sure, lambda: use(first), lambda: use(self.whole(hint.args[0], place)))
+        return self.e.choose(
+            ~sure, lambda: use(self.whole(hint.args[0], place)), lambda: use(first), rarely=True
+        )
 
     def look_ahead(self, pointers: Value, place: Place) -> None:
         """Prefetches what the loops will reach a little later."""

@@ -2,8 +2,9 @@
 
 The runs of a row's masks become loop bounds. They cut it into parts, each with its own code:
 
-    | edge | full: unrolled, no masks | edge: masks | empty: every run is false |
+    | edge | full: wide, no masks     | edge: masks | empty: every run is false |
 
+A wide step takes several native vectors as one, whose instructions then overlap.
 The edge code assumes nothing, so it also takes any row whose hints are not sure.
 """
 
@@ -39,10 +40,10 @@ class Sink:
     #: A run outside which it does nothing.
     limit: Op | None = None
 
-    def begin_row(self, width: int, copies: int) -> None:
-        """Before each row, in which `step` is unrolled `copies` times."""
+    def begin_row(self, width: int, stride: int) -> None:
+        """Before each row, whose steps take `width` lanes, or `stride`, a multiple of that."""
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         raise NotImplementedError
 
     def end_row(self, row: Place) -> None:
@@ -65,7 +66,7 @@ def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
     if place.axis is None:
         lanes = Lanes(frame)
         for sink in sinks:
-            sink.step(lanes, place, 0)
+            sink.step(lanes, place)
     else:
         _Row(frame, sinks, place, place.axis).emit()
 
@@ -76,7 +77,7 @@ class _Row:
         shape = sinks[0].shape
         self.size, self.width = shape[axis], vector_width(shape, frame.machine.lanes)
         cost = sum(sink.reads.cost for sink in sinks)
-        self.copies = 4 if cost <= 24 else 2 if cost <= 96 else 1
+        self.copies = 4 if cost <= 64 else 2 if cost <= 160 else 1
         while self.copies > 1 and self.copies * self.width > self.size:
             self.copies //= 2
         self.stride = self.copies * self.width
@@ -86,7 +87,7 @@ class _Row:
         e = self.e
         full_start, full_stop, edge_stop, has_empty_part = self._bounds()
         for sink in self.sinks:
-            sink.begin_row(self.width, self.copies)
+            sink.begin_row(self.width, self.stride)
         holding = {(op, at.row.key): True for op, at in self.hints}
         # Two turns of one loop take the edges before and after, so that their code exists once.
         with e.loop(int(full_start.number == 0), 2, hoist=True) as turn:
@@ -148,10 +149,9 @@ class _Row:
         if (start >= stop).number or (whole and self.size < self.stride):
             return
         with e.loop(start, stop, copies * self.width, hoist=True) as position:
-            for copy in range(copies):
-                place = self.place.moved(self.axis, position + copy * self.width)
-                lanes = Lanes(self.frame, self.width, assumed=assumed)
-                if not whole and self.size % self.width:
-                    lanes.live = lanes.positions(place, self.axis, "i32") < self.size
-                for sink in self.sinks:
-                    sink.step(lanes, place, copy)
+            place = self.place.moved(self.axis, position)
+            lanes = Lanes(self.frame, copies * self.width, assumed=assumed)
+            if not whole and self.size % self.width:
+                lanes.live = lanes.positions(place, self.axis, "i32") < self.size
+            for sink in self.sinks:
+                sink.step(lanes, place)

@@ -29,7 +29,7 @@ class Keep(Sink):
         self.fills = [replace(frame.plan.buffers[op.result], table=None)]
         self.reads = frame.plan.reads([op.result], defining=op.result)
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         vector = lanes.e.splat(lanes.define(self._value, place), lanes.width)
         (buffer,), frame = self.fills, lanes.frame
         if buffer.type.count * buffer.type.element.size > _FIRST_LEVEL_BYTES:
@@ -64,7 +64,7 @@ class Copy(Sink):
         self.shape, self.roots, self.yields = value.shape, [value], [buffer]
         self.reads = frame.plan.reads([value])
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         lanes.frame.write(self._view, place.index, lanes.whole(self._value, place))
 
 
@@ -74,7 +74,7 @@ class Store(Sink):
         self.shape, self.roots, self.target = self._value.shape, [op], self._pointers
         self.reads, self.limit = frame.plan.reads(op.args), made_by(self._mask, RUN)
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         mask = lanes.mask(self._mask, place)
         if mask.number == 0:
             return
@@ -95,7 +95,7 @@ class Atomic(Sink):
         self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
         self.reads = frame.plan.reads(op.args)
 
-    def step(self, lanes: Lanes, place: Place, copy: int) -> None:
+    def step(self, lanes: Lanes, place: Place) -> None:
         e, op, result = lanes.e, self._op, self._op.result
         pointers, mask = lanes.get(op.args[0], place), lanes.mask(op.args[1], place)
         values = [to_memory(lanes.get(arg, place)) for arg in op.args[2:]]

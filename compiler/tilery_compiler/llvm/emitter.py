@@ -187,6 +187,12 @@ def bit_width(element: str) -> int:
     return _BITS.get(element) or int(element[1:])
 
 
+def _branch(condition: Reg, yes: str, no: str, rarely: bool) -> str:
+    """The weights keep a rare side out of line, and from taking registers from the other."""
+    weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
+    return f"br {condition}, label %{yes}, label %{no}{weights}"
+
+
 class Variable:
     """A mutable local, which LLVM turns back into registers."""
 
@@ -433,11 +439,9 @@ class Emitter:
         if condition.number == 1:
             yield
             return
-        if rarely:
-            condition = self.intrinsic("llvm.expect", condition, 0)
         body, end = self._label(), self._label()
         with self._nested(hoist=False) as lines:
-            lines += [f"br {condition}, label %{body}, label %{end}", f"{body}:"]
+            lines += [_branch(condition, body, end, rarely), f"{body}:"]
             yield
             lines += [f"br label %{end}", f"{end}:"]
 
@@ -451,14 +455,16 @@ class Emitter:
                 lines.append(f"br label %{end}")
         self.line(f"{end}:")
 
-    def choose(self, condition: Reg, yes: Callable[[], Reg], no: Callable[[], Reg]) -> Reg:
+    def choose(
+        self, condition: Reg, yes: Callable[[], Reg], no: Callable[[], Reg], *, rarely: bool = False
+    ) -> Reg:
         """Like `select` on a scalar condition, but computes only the side that is taken."""
         if condition.number is not None:
             return yes() if condition.number else no()
         first, second, end = self._label(), self._label(), self._label()
         incoming = []
         with self._nested(hoist=False):
-            self.line(f"br {condition}, label %{first}, label %{second}")
+            self.line(_branch(condition, first, second, rarely))
             for start, side in ((first, yes), (second, no)):
                 with self._nested(hoist=False) as lines:
                     lines.append(f"{start}:")

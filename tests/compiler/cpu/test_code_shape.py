@@ -90,7 +90,7 @@ def test_an_operand_that_is_read_once_is_not_copied():
 
 def test_masks_become_loop_bounds():
     code = stage("llvm", "c = arange(1024)\nstore(y + c, load(x + c, mask=c < n), mask=c < n)")
-    assert (code.count("load <8 x float>"), code.count("@llvm.masked.load")) == (4, 1)
+    assert (code.count("load <32 x float>"), code.count("@llvm.masked.load")) == (1, 1)
 
 
 def test_a_transposed_access_is_turned_in_registers():
@@ -103,7 +103,7 @@ def test_a_transposed_access_is_turned_in_registers():
 def test_code_and_stack_do_not_grow_with_the_tile():
     small, large = (stage("llvm", SOFTMAX.format(size)) for size in (1024, 2**20))
     assert large.count("\n") <= small.count("\n")
-    assert max(map(int, re.findall(r"<(\d+) x", large))) == 8
+    assert max(map(int, re.findall(r"<(\d+) x", large))) == 32
 
 
 @pytest.mark.parametrize(

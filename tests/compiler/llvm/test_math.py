@@ -35,7 +35,7 @@ BOUNDS = {
 ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 LOOPS = [
     ("x86-64", 0), ("x86-64", 4), ("x86-64-v3", 8), ("x86-64-v4", 16),
-    (None, 0), (None, 1), (None, 4),
+    (None, 0), (None, 1), (None, 4), ("x86-64", 16), ("x86-64-v3", 32),
 ]  # fmt: skip
 EXACT = {"exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import TypeAlias
 
-from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.emitter import Operand, Reg
 from tilery_compiler.llvm.floats import (
     BIAS,
     FRACTION_BITS,
@@ -21,55 +23,78 @@ from tilery_compiler.llvm.math.rounding import shifter
 
 #: From here on erf rounds to 1.
 _ERF_LIMIT = {32: 4.0, 64: 6.0}
+#: A test of this many lanes at once, for results out of range, pays for a branch.
+_TESTED_LANES = 8
+
+_Rest: TypeAlias = Callable[[Reg, Reg], Reg]
 
 
 def exp(x: Reg) -> Reg:
-    e, power = x.emitter, _Power(x, math.log(2))
-    high, low = constants.LN2[x.bits]
-    rest = e.multiply_add(power.whole, -low, e.multiply_add(power.whole, -high, power.x))
-    return power.times(polynomial(rest, (1.0, 1.0, *constants.EXP[x.bits])))
+    def rest(x: Reg, whole: Reg) -> Reg:
+        e, (high, low) = x.emitter, constants.LN2[x.bits]
+        reduced = e.multiply_add(whole, -low, e.multiply_add(whole, -high, x))
+        return polynomial(reduced, (1.0, 1.0, *constants.EXP[x.bits]))
+
+    return _power(x, math.log(2), rest)
 
 
 def exp2(x: Reg) -> Reg:
-    power = _Power(x, 1.0)
-    return power.times(polynomial(power.x - power.whole, (1.0, *constants.EXP2[x.bits])))
+    return _power(x, 1.0, _rest_of_exp2)
 
 
-class _Power:
-    """2 to the power `whole`, the integer nearest to `x / unit`.
+def _rest_of_exp2(x: Reg, whole: Reg) -> Reg:
+    return polynomial(x - whole, (1.0, *constants.EXP2[x.bits]))
 
-    A product that underflows costs some processors a hundred cycles, and masked lanes make inputs
-    such as -inf common. So where the result is 0 we multiply by an exact 0 instead.
+
+def _power(x: Reg, unit: float, rest: _Rest) -> Reg:
+    """`rest(x, whole)`, which is near 1, times 2 to the power `whole`, the nearest to `x / unit`."""
+    e = x.emitter
+    if e.features.ldexp or x.lanes <= _TESTED_LANES:
+        return _any_power(x, unit, rest)
+    limit = e.const((BIAS[x.bits] - 2) * unit, x.element)
+    sizes = to_bits(magnitude(x))
+    while sizes.lanes > _TESTED_LANES:
+        half = sizes.lanes // 2
+        sizes = e.max(*(e.shuffle(sizes, range(start, start + half)) for start in (0, half)))
+    return e.choose(
+        e.any(sizes > to_bits(limit)),
+        lambda: _any_power(x, unit, rest),
+        lambda: _normal_power(x, unit, rest),
+        rarely=True,
+    )
+
+
+def _normal_power(x: Reg, unit: float, rest: _Rest) -> Reg:
+    """For a result that is a normal number, `whole` is simply added to the exponent's field."""
+    offset = shifter(x)
+    total = _in_units(x, unit, offset)
+    return from_bits(to_bits(rest(x, total - offset)) + (to_bits(total) << FRACTION_BITS[x.bits]))
+
+
+def _any_power(x: Reg, unit: float, rest: _Rest) -> Reg:
+    """A product that underflows costs some processors a hundred cycles, and masked lanes make
+    inputs such as -inf common. So where the result is 0 we multiply by an exact 0 instead.
     """
+    e, bias, fraction = x.emitter, BIAS[x.bits], FRACTION_BITS[x.bits]
+    lowest = -(bias + fraction + 1) * unit
+    clamped = at_most(x if e.features.ldexp else at_least(x, lowest), (bias + 2) * unit)
+    # The sum's low bits hold `whole` and two biases: one for each factor below.
+    offset = e.const(shifter(x) + 2 * bias, x.element)
+    total = _in_units(clamped, unit, offset)
+    if e.features.ldexp:
+        exponent = (to_bits(total) - to_bits(offset)).to("trunc", "i32")
+        value = e.select(x < lowest, 0.0, rest(clamped, exponent.to("sitofp", x.element)))
+        call = f"call {value.type} @llvm.ldexp({value}, {exponent})"
+        return e.pure(call, value.element, value.lanes, value, exponent)
+    # The power may lie outside the normal range, so it comes as two factors. `outer` is such
+    # that at the lowest `x` the other's exponent field is 0, which makes it 0.0.
+    outer = e.select(to_bits(clamped) < 0, e.const(2.0 ** -(fraction + 1), x.element), 4.0)
+    inner = from_bits((to_bits(total) << fraction) - to_bits(outer))
+    return rest(clamped, total - offset) * inner * outer
 
-    def __init__(self, x: Reg, unit: float) -> None:
-        e, bias, fraction = x.emitter, BIAS[x.bits], FRACTION_BITS[x.bits]
-        lowest = -(bias + fraction + 1) * unit
-        self._vanishes = x < lowest
-        self._uses_ldexp = e.features.ldexp
-        self.x = at_most(x if self._uses_ldexp else at_least(x, lowest), (bias + 2) * unit)
-        # The sum's low bits hold `whole` and two biases: one for each factor in `times`.
-        offset = e.const(shifter(x) + 2 * bias, x.element)
-        total = self.x + offset if unit == 1 else e.multiply_add(self.x, 1 / unit, offset)
-        self._biased = to_bits(total)
-        if self._uses_ldexp:
-            self._exponent = (self._biased - to_bits(offset)).to("trunc", "i32")
-            self.whole = self._exponent.to("sitofp", x.element)
-        else:
-            self.whole = total - offset
 
-    def times(self, value: Reg) -> Reg:
-        """`value`, which is near 1, times this power, rounded once."""
-        e, fraction = value.emitter, FRACTION_BITS[value.bits]
-        if self._uses_ldexp:
-            value = e.select(self._vanishes, 0.0, value)
-            call = f"call {value.type} @llvm.ldexp({value}, {self._exponent})"
-            return e.pure(call, value.element, value.lanes, value, self._exponent)
-        # The power may lie outside the normal range, so it comes as two factors. `outer` is such
-        # that at the lowest `x` the other's exponent field is 0, which makes it 0.0.
-        small = e.const(2.0 ** -(fraction + 1), value.element)
-        outer = e.select(to_bits(self.x) < 0, small, 4.0)
-        return value * from_bits((self._biased << fraction) - to_bits(outer)) * outer
+def _in_units(x: Reg, unit: float, offset: Operand) -> Reg:
+    return x + offset if unit == 1 else x.emitter.multiply_add(x, 1 / unit, offset)
 
 
 def log(x: Reg) -> Reg:
@@ -107,5 +132,5 @@ def erf(x: Reg) -> Reg:
     e, size = x.emitter, magnitude(x)
     near_zero = e.multiply_add(x, polynomial(x * x, constants.ERF[x.bits]), x)
     beyond_one = at_most(size, _ERF_LIMIT[x.bits]) - 1.0
-    tail = 1.0 - exp2(polynomial(beyond_one, constants.ERF_TAIL[x.bits]))
+    tail = 1.0 - _normal_power(polynomial(beyond_one, constants.ERF_TAIL[x.bits]), 1, _rest_of_exp2)
     return e.select(size > 1.0, with_sign(tail, x), near_zero)
