@@ -55,6 +55,8 @@ class _Kernel:
                 following = place + carries.to("zext", "i64")
                 carries = following.eq(size)
                 variable.set(e.select(carries, 0, following))
+        if any(op.kind is cpu_ops.STREAMED for op in self.function.body.walk()):
+            e.line("call void @llvm.x86.sse.sfence()")
         self.manifest.scratch_bytes = self.plan.scratch.size
         self.manifest.work = _estimate_work(self.function, self.frame.machine.lanes)
         self.manifest.may_wait = any(map(_may_wait, self.function.body.walk()))

@@ -12,9 +12,13 @@ from tilery_compiler.cpu.nest import Sink
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Op
 from tilery_compiler.ir.rewrite import inputs
+from tilery_compiler.ir.types import I64
+from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.types import literal, register_type
+
+_IDEMPOTENT = (ops.MIN, ops.MAX, ops.AND, ops.OR)
 
 #: One lane or vector for each operand.
 Group: TypeAlias = list[Reg]
@@ -142,6 +146,19 @@ class _ReduceRows(_Combining):
         for variable, value in zip(partial, merged, strict=True):
             variable.set(value)
 
+    def take_at_once(self, lanes: Lanes, place: Place, count: Reg) -> bool:
+        e, kind, dtype = self.e, ops.combining_op(self.op), self.op.args[0].dtype
+        if kind not in (ops.ADD, *_IDEMPOTENT) or dtype.is_narrow_float:
+            return False
+        if (lane := lanes.get(self.op.args[0], place)).lanes:
+            return False
+        if kind is ops.ADD:
+            lane *= cast(count, I64, dtype)
+        (partial,) = self._partials[lanes.width]
+        (merged,) = self.combine([partial.get()], [lane])
+        partial.set(e.with_lane(partial.get(), e.const(0, "i64"), e.lane(merged, 0)))
+        return True
+
     def end_row(self, row: Place) -> None:
         e, width, axis = self.e, self._stride, self.op.attrs["axis"]
         total = [variable.get() for variable in self._partials[width]]
@@ -160,6 +177,11 @@ class _ReduceRows(_Combining):
 class _ScanRows(_Combining):
     """Scans each vector in log(width) steps, then adds what came before it."""
 
+    def __init__(self, frame: Frame, op: Op, run_region: RunRegion) -> None:
+        super().__init__(frame, op, run_region)
+        limits = {frame.plan.flows.limit(result) for result in op.results}
+        self.limit = limits.pop() if len(limits) == 1 else None
+
     def begin_row(self, width: int, stride: int) -> None:
         self._width = width
         self._carried = [Variable(self.e, zero) for zero in self.zeros(width)]
@@ -173,12 +195,23 @@ class _ScanRows(_Combining):
     def _scan(self, totals: Group, place: Place, live: Reg) -> None:
         e, width = self.e, self._width
         for distance in (1 << power for power in range(width.bit_length() - 1)):
-            shifted = [e.shuffle(v, [max(i - distance, 0) for i in range(width)]) for v in totals]
-            reaches = e.vector([i >= distance for i in range(width)], "i1")
+            # The upper half of each group takes the lower half's total: few lanes move far.
+            picks = [i & -2 * distance | distance - 1 for i in range(width)]
+            shifted = [e.shuffle(v, picks) for v in totals]
+            reaches = e.vector([i & distance != 0 for i in range(width)], "i1")
             totals = self.choose(reaches, self.combine(shifted, totals, reaches & live), totals)
         continues = place.index[self.op.attrs["axis"]].ne(0)
         earlier = [variable.get() for variable in self._carried]
-        totals = self.choose(continues, self.combine(earlier, totals, continues & live), totals)
-        for result, variable, total in zip(self.op.results, self._carried, totals, strict=True):
+
+        def continued(group: Group, needed: Reg) -> Group:
+            return self.choose(continues, self.combine(earlier, group, continues & needed), group)
+
+        def last(vector: Reg) -> Reg:
+            return e.shuffle(vector, [width - 1] * width) if vector.lanes else vector
+
+        for result, total in zip(self.op.results, continued(totals, live), strict=True):
             self.frame.write(self.frame.plan.buffers[result], place.index, total)
-            variable.set(e.shuffle(total, [width - 1] * width))
+        # Combining again keeps the slow shuffle out of the chain from vector to vector.
+        carried = continued([*map(last, totals)], last(live))
+        for variable, total in zip(self._carried, carried, strict=True):
+            variable.set(total)

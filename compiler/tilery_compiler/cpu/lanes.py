@@ -14,7 +14,7 @@ from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.cpu import vectors
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.layout import vector_axis
-from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, RUN
+from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, RUN, STREAMED
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.shapes import axis_origins, long_axes
@@ -133,14 +133,34 @@ class Lanes:
         """Calls `use` with the first lane's address if they are contiguous, else with them all."""
         hint = made_by(pointers, CONTIGUOUS)
         if hint is None or place.axis is None:
-            return use(self.whole(pointers, place))
+            return self._probe(pointers, place, use)
         sure = self.get(hint.args[1], place.row)
         if (hint, place.row.key) in self._assumed:
             sure = self.e.const(1, "i1")
         start = self.get(hint.args[2], place.row)
         first = self.e.address(start, place.index[place.axis], pointers.pointee.size)
         return self.e.choose(
-            ~sure, lambda: use(self.whole(hint.args[0], place)), lambda: use(first), rarely=True
+            ~sure, lambda: self._probe(hint.args[0], place, use), lambda: use(first), rarely=True
+        )
+
+    def _probe(self, pointers: Value, place: Place, use: Callable[[Reg], Reg]) -> Reg:
+        """Lanes that wrap or were looked up are often neighbours, and a test costs far less than
+        a gather.
+        """
+        e, offset = self.e, made_by(pointers, ops.OFFSET)
+        if place.axis is None or offset is None or self.get(offset.args[0], place).lanes:
+            return use(self.whole(pointers, place))
+        counts = self.get(offset.args[1], place)
+        if counts.bits < 32 or not counts.lanes:
+            return use(self.whole(pointers, place))
+        first = e.lane(counts, 0)
+        is_apart = e.any(counts.ne(first + e.vector(range(self.width), counts.element)))
+        last = first + (self.width - 1)
+        wraps = last < first if offset.args[1].element.kind == "signed" else last.below(first)
+        return e.choose(
+            is_apart | wraps,
+            lambda: use(self.whole(pointers, place)),
+            lambda: use(elementwise(e, offset, [self.get(offset.args[0], place), first])),
         )
 
     def look_ahead(self, pointers: Value, place: Place) -> None:
@@ -153,7 +173,10 @@ class Lanes:
         position, row_bytes = place.index[place.axis], shape[place.axis] * size
         if outer and row_bytes <= 2 * vectors.AHEAD:
             below = row.index[outer[-1]] + math.ceil(vectors.AHEAD / row_bytes)
-            row = row.moved(outer[-1], e.min(below, shape[outer[-1]] - 1))
+            # Rows that are only computed go on past the tile's end, often into the next tile.
+            if not self.frame.plan.is_computed(hint.args[2]):
+                below = e.min(below, shape[outer[-1]] - 1)
+            row = row.moved(outer[-1], below)
         elif row_bytes >= vectors.AHEAD:
             position += vectors.AHEAD // size
         else:
@@ -185,7 +208,7 @@ class Lanes:
             return self._load(op, place)
         if kind is RUN and place.axis is not None:
             return self._run(op, place)
-        if kind in HINTS:
+        if kind in HINTS or kind is STREAMED:
             return self.get(op.args[0], place)
         if kind is PREFETCHING:
             return self._prefetching(op, place)
@@ -201,11 +224,14 @@ class Lanes:
             return self.get(op.args[2], place)
         if mask.number == 1:
             other = self.e.const(0, memory_type(op.result.element))
-            self.look_ahead(op.args[0], place)
+            if op not in self.frame.plan.followers:
+                self.look_ahead(op.args[0], place)
         else:
             other = to_memory(self.get(op.args[2], place))
         count = self._count(place)
-        loaded = self.access(op.args[0], place, lambda at: vectors.load(at, mask, other, count))
+        loaded = self.access(
+            op.args[0], place, lambda at: vectors.load(self.frame, at, mask, other, count)
+        )
         return from_memory(loaded, op.result.element)
 
     def _run(self, op: Op, place: Place) -> Reg:
@@ -256,7 +282,9 @@ class Lanes:
         index[axis] = position
         pointers = self.frame.address(self.frame.plan.buffers[source], index)
         zero = self.e.const(0, memory_type(source.element))
-        picked = vectors.load(self.e.splat(pointers, self.width), mask, zero, self.width)
+        picked = vectors.load(
+            self.frame, self.e.splat(pointers, self.width), mask, zero, self.width
+        )
         return from_memory(picked, source.element)
 
 

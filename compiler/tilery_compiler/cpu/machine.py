@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tilery_compiler.cpu.caches import host_caches
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Features
@@ -31,10 +32,16 @@ class Machine:
     lanes: int
     registers: int
     runs_here: bool = True
+    #: Outputs from this size on are stored past the caches; None for never.
+    least_streamed_bytes: int | None = None
 
     @property
     def is_x86(self) -> bool:
         return self.processor.triple.startswith("x86_64")
+
+    @property
+    def has_mask_registers(self) -> bool:
+        return self.is_x86 and self.registers == 32
 
     @property
     def dot_block(self) -> tuple[int, int]:
@@ -52,7 +59,10 @@ def machine_for(model: str | None) -> Machine:
     present = {name[1:] for name in host.features.split(",") if name.startswith("+")}
     host_is_x86 = host.triple.startswith("x86_64")
     if model is None:
-        return _x86(host, present) if host_is_x86 else _arm(host)
+        machine = _x86(host, present) if host_is_x86 else _arm(host)
+        # Intel's servers spare themselves the read before a store, so it is AMD's that gain.
+        cache = host_caches().total(3) if host.cpu.startswith("znver") else 0
+        return replace(machine, least_streamed_bytes=cache * 7 // 16 or None)
     if model == "aarch64":
         triple = "aarch64-unknown-linux-gnu" if host_is_x86 else host.triple
         return _arm(jit.Processor(triple, "generic", "+neon"), runs_here=not host_is_x86)

@@ -46,6 +46,14 @@ class Sink:
     def step(self, lanes: Lanes, place: Place) -> None:
         raise NotImplementedError
 
+    def lead(self, lanes: Lanes, row: Place) -> Reg | None:
+        """How many lanes it would have the wide steps start later. None if they must not."""
+        return None
+
+    def take_at_once(self, lanes: Lanes, place: Place, count: Reg) -> bool:
+        """Takes the row's last `count` lanes without a loop, if they are all alike and it can."""
+        return False
+
     def end_row(self, row: Place) -> None:
         """After each row."""
 
@@ -85,24 +93,43 @@ class _Row:
 
     def emit(self) -> None:
         e = self.e
-        full_start, full_stop, edge_stop, has_empty_part = self._bounds()
+        lead = self._lead()
+        full_start, full_stop, edge_stop, has_empty_part = self._bounds(lead)
         for sink in self.sinks:
             sink.begin_row(self.width, self.stride)
+        ragged_end = e.const(self.size, "i64") if self.size % self.width else None
         holding = {(op, at.row.key): True for op, at in self.hints}
         # Two turns of one loop take the edges before and after, so that their code exists once.
         with e.loop(int(full_start.number == 0), 2, hoist=True) as turn:
             before = turn.eq(0)
-            self._part(full_start, e.select(before, 0, full_stop), self.copies, holding, whole=True)
             start = e.select(before, 0, full_stop)
-            self._part(start, e.select(before, e.min(full_start, edge_stop), edge_stop), 1, {})
+            if self.size >= self.stride:
+                self._part(self.sinks, full_start, start, self.stride, holding)
+            stop = e.select(before, e.min(full_start, edge_stop), edge_stop)
+            end = stop if lead.number != 0 else ragged_end
+            self._part(self.sinks, start, stop, self.width, {}, end)
         if has_empty_part:
-            failing = {(op, at.row.key): False for op, at in self.hints if op.kind is RUN}
-            copies = self.copies if self.size % self.stride == 0 else 1
-            self._part(edge_stop, e.const(self.size, "i64"), copies, failing)
+            self._empty_part(edge_stop, ragged_end)
         for sink in self.sinks:
             sink.end_row(self.place.row)
 
-    def _bounds(self) -> tuple[Reg, Reg, Reg, bool]:
+    def _lead(self) -> Reg:
+        zero, lanes = self.e.const(0, "i64"), Lanes(self.frame)
+        leads = [sink.lead(lanes, self.place.row) for sink in self.sinks]
+        return zero if leads[0] is None or None in leads else leads[0]
+
+    def _empty_part(self, start: Reg, ragged_end: Reg | None) -> None:
+        failing = {(op, at.row.key): False for op, at in self.hints if op.kind is RUN}
+        size, row = self.e.const(self.size, "i64"), self.place.row.key
+        with self.e.when(start < size):
+            lanes = Lanes(self.frame, self.width, assumed=failing)
+            place = self.place.moved(self.axis, start)
+            busy = [sink for sink in self.sinks if (sink.limit, row) not in failing]
+            busy = [sink for sink in busy if not sink.take_at_once(lanes, place, size - start)]
+            stride = self.width if self.size % self.stride else self.stride
+            self._part(busy, start, size, stride, failing, ragged_end)
+
+    def _bounds(self, lead: Reg) -> tuple[Reg, Reg, Reg, bool]:
         e, lanes = self.e, Lanes(self.frame)
         zero, size = e.const(0, "i64"), e.const(self.size, "i64")
         low, high = zero, size
@@ -127,8 +154,8 @@ class _Row:
             )
         else:
             edge_stop, has_empty_part = size, False
-        full_start = self._round_up(low)
-        full_stop = high & -self.stride
+        full_start = self._round_up(low) + lead
+        full_stop = ((high - lead) & -self.stride) + lead
         if full_start.number != 0:
             full_stop = e.max(full_start, full_stop)
         return full_start, full_stop, edge_stop, has_empty_part
@@ -138,20 +165,20 @@ class _Row:
 
     def _part(
         self,
+        sinks: Sequence[Sink],
         start: Reg,
         stop: Reg,
-        copies: int,
+        stride: int,
         assumed: Mapping[RowHint, bool],
-        *,
-        whole: bool = False,
+        end: Reg | None = None,
     ) -> None:
-        e = self.e
-        if (start >= stop).number or (whole and self.size < self.stride):
+        """Lanes from `end` on are not live."""
+        if (start >= stop).number or not sinks:
             return
-        with e.loop(start, stop, copies * self.width, hoist=True) as position:
+        with self.e.loop(start, stop, stride, hoist=True) as position:
             place = self.place.moved(self.axis, position)
-            lanes = Lanes(self.frame, copies * self.width, assumed=assumed)
-            if not whole and self.size % self.width:
-                lanes.live = lanes.positions(place, self.axis, "i32") < self.size
-            for sink in self.sinks:
+            lanes = Lanes(self.frame, stride, assumed=assumed)
+            if end is not None:
+                lanes.live = lanes.positions(place, self.axis, "i32") < end.to("trunc", "i32")
+            for sink in sinks:
                 sink.step(lanes, place)

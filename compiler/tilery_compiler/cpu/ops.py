@@ -79,6 +79,12 @@ def _prefetching(op: Op) -> list[Type]:
     return [tile]
 
 
+def _streamed(op: Op) -> list[Type]:
+    tile, condition = operands(op, 2)
+    require(condition == Type(BOOL), "needs a scalar condition")
+    return [tile]
+
+
 def _product(op: Op) -> list[Type]:
     require(types(op.args[3:5]) == [Type(I64)] * 2, "needs counts of rows and columns")
     require(len(op.args[5:]) == 2 * len(op.attrs["widths"]), "needs starts and ends")
@@ -97,6 +103,13 @@ PREFETCHING = OpDef(
     "Its first operand. Computing it also prefetches rows as long, which start at the others.",
     _prefetching,
     lambda _, args: args[0],
+)
+STREAMED = OpDef(
+    "cpu.streamed",
+    "Its first operand, which a store may send past the caches if the second is true.",
+    _streamed,
+    lambda _, args: args[0],
+    cost=0,
 )
 PRODUCT = OpDef(
     "cpu.product",

@@ -16,9 +16,11 @@ from itertools import compress
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.cpu.flows import Flows
 from tilery_compiler.cpu.layout import Buffer, Scratch, row_shape, vector_axis, vector_width
 from tilery_compiler.cpu.machine import Machine
-from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, PRODUCT, RUN
+from tilery_compiler.cpu.neighbours import followers
+from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, PRODUCT, RUN, STREAMED
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
@@ -32,7 +34,7 @@ _GATHER_COST = 24
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
 #: Like elementwise ops, these take the same lanes of their operands as they give.
-_IN_STEP = (ops.LOAD, PREFETCHING, *HINTS)
+_IN_STEP = (ops.LOAD, PREFETCHING, STREAMED, *HINTS)
 
 
 def is_lanewise(op: Op) -> bool:
@@ -71,6 +73,7 @@ class _Demand:
 class Plan:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
+        self.flows, self.followers = Flows(function), followers(function.body)
         self.scratch = Scratch(machine.lanes)
         self._machine = machine
         self.buffers: dict[Value, Buffer] = {}
@@ -87,6 +90,11 @@ class Plan:
 
     def is_lazy(self, value: Value) -> bool:
         return bool(value.shape) and value not in self._kept
+
+    def is_computed(self, tile: Value) -> bool:
+        """Whether its lanes come from scalars and their own places alone."""
+        found = self.reads([tile])
+        return not (found.pointers or found.in_step or any(v.shape for v in found.elsewhere))
 
     def reads(self, values: Iterable[Value], *, defining: Value | None = None) -> Reads:
         """For `values`, of which `defining` is computed even though it is kept."""

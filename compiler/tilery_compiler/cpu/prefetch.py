@@ -22,6 +22,7 @@ from tilery_compiler.ir.types import BOOL, I64
 #: More would push what is in use out of the second-level cache.
 _MOST_BYTES = 256 * 1024
 _MOST_STREAMS = 4
+_SCAN_COST = 10
 
 
 def prefetch(function: Function) -> None:
@@ -69,11 +70,15 @@ def _assign(block: Block) -> dict[Op, list[Op]]:
         if products:
             host = products[number % len(products)]
         elif hosts := [op for op in combiners if op.args[0].shape == access.args[0].shape]:
-            host = max(reversed(hosts), key=lambda op: _cost(op.args[0]))
+            host = max(reversed(hosts), key=_combining_cost)
         else:
             continue
         duties[host] = [*duties.get(host, []), access][:_MOST_STREAMS]
     return duties
+
+
+def _combining_cost(op: Op) -> int:
+    return _cost(op.args[0]) + (_SCAN_COST if op.kind is ops.SCAN else 0)
 
 
 def _cost(value: Value, depth: int = 6) -> int:

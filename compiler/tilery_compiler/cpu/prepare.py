@@ -10,12 +10,13 @@ from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.cpu.hints import describe_accesses
 from tilery_compiler.cpu.machine import Machine
 from tilery_compiler.cpu.prefetch import prefetch
+from tilery_compiler.cpu.streaming import stream_large_outputs
 from tilery_compiler.cpu.trim import trim_products
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F32, F64
-from tilery_compiler.passes import CLEAN_UP, run_passes
+from tilery_compiler.passes import CLEAN_UP, Pass, run_passes
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.passes.fuse import fuse_multiply_add
@@ -23,8 +24,11 @@ from tilery_compiler.passes.fuse import fuse_multiply_add
 
 def prepare(function: Function, machine: Machine) -> Function:
     fusion = [fuse_multiply_add] if machine.features.fma else []
-    passes = [*fusion, trim_products, describe_accesses, remove_dead, prefetch, *CLEAN_UP]
-    return run_passes(function, [partial(expand, expansions=_EXPANSIONS), *passes])
+    streaming = partial(stream_large_outputs, least_bytes=machine.least_streamed_bytes)
+    passes: list[Pass] = [*fusion, trim_products, describe_accesses, streaming, remove_dead]
+    return run_passes(
+        function, [partial(expand, expansions=_EXPANSIONS), *passes, prefetch, *CLEAN_UP]
+    )
 
 
 def _multiply_by_reciprocal(op: Op, b: Builder) -> list[Value] | None:

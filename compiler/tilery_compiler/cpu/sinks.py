@@ -9,9 +9,9 @@ from tilery_compiler.cpu import vectors
 from tilery_compiler.cpu.atomics import atomic
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.lanes import Lanes, Place
-from tilery_compiler.cpu.layout import Buffer, row_major
+from tilery_compiler.cpu.layout import CACHE_LINE, Buffer, row_major, vector_axis
 from tilery_compiler.cpu.nest import Sink, loops_over, run_row
-from tilery_compiler.cpu.ops import RUN
+from tilery_compiler.cpu.ops import CONTIGUOUS, RUN, STREAMED
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
@@ -28,6 +28,11 @@ class Keep(Sink):
         self.shape, self.roots = op.result.shape, [op]
         self.fills = [replace(frame.plan.buffers[op.result], table=None)]
         self.reads = frame.plan.reads([op.result], defining=op.result)
+        self.limit = frame.plan.flows.limit(op.result)
+
+    def take_at_once(self, lanes: Lanes, place: Place, count: Reg) -> bool:
+        lanes.define(self._value, place)  # for the sinks that follow
+        return False
 
     def step(self, lanes: Lanes, place: Place) -> None:
         vector = lanes.e.splat(lanes.define(self._value, place), lanes.width)
@@ -73,20 +78,45 @@ class Store(Sink):
         self._pointers, self._mask, self._value = op.args
         self.shape, self.roots, self.target = self._value.shape, [op], self._pointers
         self.reads, self.limit = frame.plan.reads(op.args), made_by(self._mask, RUN)
+        self._streamed = made_by(self._value, STREAMED)
+
+    def lead(self, lanes: Lanes, row: Place) -> Reg | None:
+        hint, e = made_by(self._pointers, CONTIGUOUS), lanes.e
+        if self._streamed is None or hint is None:
+            return e.const(0, "i64")
+        start, size = lanes.get(hint.args[2], row), self._value.element.size
+        # The row's last lines are stored in the ordinary way, and would hold up all behind them.
+        length = self.shape[vector_axis(self.shape) or 0]
+        end = e.address(start, lanes.get(self.limit.args[3], row) if self.limit else length, size)
+        vectors.prefetch(e.address(end, -CACHE_LINE), 3 * CACHE_LINE, level=1)
+        count = vectors.bytes_to_next_line(start).lshr(size.bit_length() - 1)
+        return e.select(lanes.get(self._streamed.args[1], row), count, 0)
 
     def step(self, lanes: Lanes, place: Place) -> None:
         mask = lanes.mask(self._mask, place)
         if mask.number == 0:
             return
-        value = to_memory(lanes.get(self._value, place))
+        e, value = lanes.e, to_memory(lanes.get(self._value, place))
+        fills_lines = mask.number == 1 and lanes.width * value.bits % (8 * CACHE_LINE) == 0
+
+        def through_caches(pointer: Reg) -> None:
+            vectors.store(lanes.frame, pointer, mask, value, lanes.width)
+            if mask.number == 1 and not pointer.lanes:
+                lanes.look_ahead(self._pointers, place)
 
         def store(pointer: Reg) -> Reg:
-            vectors.store(pointer, mask, value, lanes.width)
+            if self._streamed is None or pointer.lanes or not fills_lines:
+                through_caches(pointer)
+                return mask
+            e.branch(
+                lanes.get(self._streamed.args[1], place)
+                & vectors.bytes_to_next_line(pointer).eq(0),
+                lambda: vectors.stream(pointer, e.splat(value, lanes.width)),
+                lambda: through_caches(pointer),
+            )
             return mask
 
         lanes.access(self._pointers, place, store)
-        if mask.number == 1:
-            lanes.look_ahead(self._pointers, place)
 
 
 class Atomic(Sink):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tilery_compiler.cpu import vectors
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.layout import round_up, vector_axis, vector_width
 from tilery_compiler.cpu.nest import loops_over
@@ -20,8 +21,13 @@ def emit_transpose(frame: Frame, op: Op) -> None:
     side = min(vector_width(tile.type.shape, lanes) for tile in (source, target))
     steps = [side if axis in (down, across) else 1 for axis in range(len(shape))]
     counts = [round_up(size, step) // step for size, step in zip(shape, steps, strict=True)]
-    with loops_over(e, counts) as block:
-        corner = [place * step for place, step in zip(block, steps, strict=True)]
+    # The loops follow the source, whose rows may be borrowed and so still lie in memory.
+    origins = [order.index(axis) for axis in range(len(order))]
+    with loops_over(e, [counts[axis] for axis in origins]) as block:
+        corner = [block[origin] * step for origin, step in zip(order, steps, strict=True)]
+
+        def in_source(index: list[Reg]) -> Reg:
+            return frame.address(source, [index[axis] for axis in origins])
 
         def line(axis: int, distance: int) -> list[Reg]:
             """A line of the block, or the tile's last one in place of those past its edge."""
@@ -29,12 +35,14 @@ def emit_transpose(frame: Frame, op: Op) -> None:
             place = e.min(place, shape[axis] - 1) if shape[axis] % side else place
             return [*corner[:axis], place, *corner[axis + 1 :]]
 
-        vectors = []
+        lines = []
         for distance in range(side):
             index = line(across, distance)
-            pointer = frame.address(source, [index[order.index(a)] for a in range(len(order))])
-            vectors.append(e.load(pointer, memory_type(op.result.element), side))
-        turned = _turn(vectors)
+            lines.append(e.load(in_source(index), memory_type(op.result.element), side))
+            if source.table is not None:
+                index[across] = e.min(index[across] + side, shape[across] - 1)
+                vectors.prefetch(in_source(index), 1, level=1)
+        turned = _turn(lines)
         # Backward, so that the true last line is written after those that stand in for it.
         for distance in reversed(range(side)):
             e.store(frame.address(target, line(down, distance)), to_memory(turned[distance]))

@@ -5,12 +5,12 @@ At the edge of a matrix, or with few rows in all, that is much of a tile.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from functools import partial, reduce
 
 from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.placement import Placement, Recomputer
 from tilery_compiler.analysis.simplify import Simplifier
+from tilery_compiler.cpu.flows import Flows
 from tilery_compiler.cpu.ops import PRODUCT
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
@@ -19,7 +19,7 @@ from tilery_compiler.ir.types import I64
 
 
 def trim_products(function: Function) -> None:
-    b, placement, flows = Simplifier(function), Placement(function), _Flows(function)
+    b, placement, flows = Simplifier(function), Placement(function), Flows(function)
     analysis = AccessAnalysis(b)
     fates = {op: flows.fate(op.result) for op in function.body.walk() if op.kind is ops.DOT}
 
@@ -46,45 +46,3 @@ def _defined_in(loop: Op) -> list[Value]:
     """What may differ from trip to trip, other than by being computed from these."""
     (body,) = loop.regions
     return [*body.params, *(v for op in body.walk() if op.effect for v in op.results)]
-
-
-class _Flows:
-    """Where each lane of a tile goes, for the uses that leave it in its place."""
-
-    def __init__(self, function: Function) -> None:
-        self._onward: defaultdict[Value, list[Value]] = defaultdict(list)
-        self._stores: defaultdict[Value, list[Op]] = defaultdict(list)
-        self._carriers: dict[Value, Op] = {}
-        self._escaping: set[Value] = set()
-        for op in function.body.walk():
-            self._record(op)
-
-    def _record(self, op: Op) -> None:
-        if op.kind in ops.LOOPS:
-            for first, param, following, result in ops.carried(op):
-                self._onward[first] += [param, result]
-                self._onward[following] += [param, result]
-                self._carriers[param] = op
-        elif op.kind is ops.IF:
-            for region in op.regions:
-                for value, result in zip(region.results, op.results, strict=True):
-                    self._onward[value].append(result)
-        elif op.kind is ops.STORE:
-            self._stores[op.args[2]].append(op)
-            self._escaping.update(op.args[:2])
-        else:
-            for place, arg in enumerate(op.args):
-                if op.kind.elementwise or (op.kind is ops.DOT and place == 2):
-                    self._onward[arg].append(op.result)
-                else:
-                    self._escaping.add(arg)
-
-    def fate(self, tile: Value) -> tuple[list[Op], list[Op]]:
-        """The stores that its lanes end in, and the loops that carry them. Empty if unknown."""
-        reached = [tile]
-        for value in reached:
-            reached += (new for new in dict.fromkeys(self._onward[value]) if new not in reached)
-        if not self._escaping.isdisjoint(reached):
-            return [], []
-        stores = [store for value in reached for store in self._stores[value]]
-        return stores, [self._carriers[value] for value in reached if value in self._carriers]

@@ -93,6 +93,29 @@ def test_masks_become_loop_bounds():
     assert (code.count("load <32 x float>"), code.count("@llvm.masked.load")) == (1, 1)
 
 
+def test_a_stencil_prefetches_each_row_once():
+    taps = " + ".join(f"load(x + {i} * i64(pitch) + c + {j})" for i in (0, 1) for j in range(3))
+    code = stage("llvm", f"c = i64(arange(4096))\nstore(y + c, {taps})")
+    two_rows_and_the_output, lines_in_a_step = 3, 2
+    assert code.count("@llvm.prefetch") == two_rows_and_the_output * lines_in_a_step
+
+
+@pytest.mark.parametrize(
+    "result", ["sum(v * v)", "max(v)", "cumsum(v)"], ids=["sum", "max", "scan"]
+)
+def test_the_padding_of_a_tile_gets_no_loop(result):
+    store = "store(y + c, {}, mask=c < n)".format(result)
+    code = stage("llvm", f"c = arange(4096)\nv = load(x + c, mask=c < n)\n{store}")
+    assert not re.search(r"icmp slt i64 %\w+, 4096\n\s+br .*\n.*:\n\s+br label", code)
+    padded = stage("llvm", "c = arange(4096)\nstore(y + c, load(x + c, mask=c < n))")
+    assert re.search(r"icmp slt i64 %\w+, 4096\n\s+br .*\n.*:\n\s+br label", padded)
+
+
+def test_a_gather_takes_no_branch_for_each_lane():
+    body = "c = arange(1024)\ni = load(ids + c)\nstore(y + c, load(x + i, mask=i >= 0))"
+    assert len(re.findall(r"\n\tj\w+", stage("asm", body))) < 16
+
+
 def test_a_transposed_access_is_turned_in_registers():
     body = (
         "r = i64(arange(64))\nstore(y + r[:, None] + r[None, :] * n, load(x + r[:, None] * n + r))"
