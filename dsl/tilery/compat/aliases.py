@@ -14,6 +14,15 @@ MODULES = {
     "triton.testing": "tilery.testing",
 }
 
+#: Helpers in plain Python, written on Triton's public names. An installed Triton lends them.
+BORROWED = (
+    "triton._compile_warmup_state",
+    "triton._internal_testing",
+    "triton._utils",
+    "triton.tools.mxfp",
+    "triton.tools.ragged_tma",
+)
+
 
 def _from(home: str, names: str) -> dict[str, str]:
     return {name: f"{home}:{name}" for name in names.split()}
@@ -68,6 +77,7 @@ FACADES: dict[str, dict[str, str]] = {
         **_JIT | _DRIVER,
         **_from("tilery", "jit"),
         **_from("tilery.frontend.python_kernel", "KernelParam"),
+        **_from("tilery.compat.driver", "type_canonicalisation_dict"),
     },
     "triton.tools": {},
     "triton.tools.tensor_descriptor": _from("tilery", "TensorDescriptor"),

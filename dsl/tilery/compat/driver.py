@@ -5,6 +5,8 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.language import dtypes
 from tilery.runtime.compiling import GPUTarget
 from tilery.runtime.jit import JITFunction
 from tilery.runtime.targets import current_target
@@ -55,3 +57,13 @@ class InterpretedFunction(JITFunction):
 driver = SimpleNamespace(active=Driver())
 backends: dict[str, object] = {}
 triton_key = front_end_digest
+
+
+def _spelling(dtype: dtypes.dtype) -> str:
+    return dtype.name if dtype.is_floating() else f"{dtype.name[0]}{dtype.int_bitwidth}"
+
+
+#: How a signature writes the type of each name.
+type_canonicalisation_dict = {
+    name: _spelling(dtypes.dtype_of(dtype)) for name, dtype in DTYPES_BY_NAME.items()
+}

@@ -10,10 +10,11 @@ from collections.abc import Iterator, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.metadata import Distribution, DistributionFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tilery.compat.aliases import FACADES, MODULES, TRITON_VERSION
+from tilery.compat.aliases import BORROWED, FACADES, MODULES, TRITON_VERSION
 
 
 class Facade(ModuleType):
@@ -64,7 +65,9 @@ class TritonFinder(MetaPathFinder, Loader):
     ) -> ModuleSpec | None:
         if name in FACADES or _ours(name):
             return ModuleSpec(name, self, origin=__file__, is_package=True)
-        return None
+        files = (Path(folder, *name.split(".")).with_suffix(".py") for folder in sys.path)
+        file = next(filter(Path.is_file, files), None) if name in BORROWED else None
+        return importlib.util.spec_from_file_location(name, file) if file else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return Facade(spec.name) if spec.name in FACADES else None

@@ -2,68 +2,88 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.jit import JITFunction
 
 
-def _variable(name: str, *, is_flag: bool = True) -> property:
-    def read(_: object) -> object:
-        return os.environ.get(name) == "1" if is_flag else os.environ.get(name)
+@dataclass
+class _Variable:
+    key: str
+    is_flag: bool = True
 
-    def write(_: object, value: Any) -> None:
+    def __get__(self, group: object, owner: type) -> object:
+        return os.environ.get(self.key) == "1" if self.is_flag else os.environ.get(self.key)
+
+    def __set__(self, group: object, value: object) -> None:
         if value:
-            os.environ[name] = "1" if is_flag else str(value)
+            os.environ[self.key] = "1" if self.is_flag else str(value)
         else:
-            os.environ.pop(name, None)
-
-    return property(read, write)
+            os.environ.pop(self.key, None)
 
 
 def _hook(owner: type, name: str) -> property:
     return property(lambda _: getattr(owner, name), lambda _, hook: setattr(owner, name, hook))
 
 
-class _Group:
+class base_knobs:
     """A setting that means nothing here can be set, and is None until it is."""
 
     def __getattr__(self, name: str) -> None:
         if name.startswith("_"):
             raise AttributeError(name)
 
+    @property
+    def knob_descriptors(self) -> dict[str, _Variable]:
+        return {name: v for name, v in vars(type(self)).items() if isinstance(v, _Variable)}
+
+    def copy(self) -> Self:
+        return copy.copy(self)
+
+    def reset(self) -> Self:
+        vars(self).clear()
+        return self
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Restores the settings afterwards."""
-        names = [name for name, value in vars(type(self)).items() if isinstance(value, property)]
+        names = [n for n, v in vars(type(self)).items() if isinstance(v, property | _Variable)]
         before = {name: getattr(self, name) for name in (*names, *vars(self))}
         try:
             yield
         finally:
-            vars(self).clear()
+            self.reset()
             for name, value in before.items():
                 setattr(self, name, value)
 
 
-class _Runtime(_Group):
-    interpret = _variable("TRITON_INTERPRET")
-    debug = _variable("TRITON_DEBUG")
+class _Runtime(base_knobs):
+    interpret = _Variable("TRITON_INTERPRET")
+    debug = _Variable("TRITON_DEBUG")
     jit_cache_hook = _hook(JITFunction, "cache_hook")
     launch_enter_hook = _hook(CompiledKernel, "launch_enter_hook")
     launch_exit_hook = _hook(CompiledKernel, "launch_exit_hook")
 
 
-class _Autotuning(_Group):
-    print = _variable("TRITON_PRINT_AUTOTUNING")
-    cache = _variable("TRITON_CACHE_AUTOTUNING")
+class _Autotuning(base_knobs):
+    print = _Variable("TRITON_PRINT_AUTOTUNING")
+    cache = _Variable("TRITON_CACHE_AUTOTUNING")
 
 
-class _Cache(_Group):
-    dir = _variable("TRITON_CACHE_DIR", is_flag=False)
+class _Cache(base_knobs):
+    dir = _Variable("TRITON_CACHE_DIR", is_flag=False)
 
 
 runtime, autotuning, cache = _Runtime(), _Autotuning(), _Cache()
-amd, build, compilation, language, nvidia, proton = (_Group() for _ in range(6))
+amd, build, compilation, language, nvidia, proton = (base_knobs() for _ in range(6))
+propagate_env = True
+
+
+def refresh_knobs() -> None:
+    """There is nothing to refresh: each setting is read when it is needed."""

@@ -65,7 +65,11 @@ def cdiv(x: Any, y: Any) -> Any:
 
 def next_power_of_2(n: Any) -> int:
     """The least power of two that is at least `n`."""
-    return 1 << max(operator.index(n) - 1, 0).bit_length()
+    # Only comparisons, so that `torch.compile` guards on the power and not on the size.
+    size, power = n if isinstance(n, int) else operator.index(n), 1
+    while power < size:
+        power *= 2
+    return power
 
 
 #: The spelling and the meaning of each operator.

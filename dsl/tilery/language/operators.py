@@ -30,7 +30,7 @@ def _is_pointer(x: Operand) -> bool:
 
 def _unary(symbol: str, x: Operand) -> tensor:
     if symbol == "not":
-        return lanewise(ops.NOT, convert(of_kind(x, rules.DATA, "`not`"), BOOL))
+        return lanewise(ops.NOT, convert(x, BOOL))
     if symbol == "~":
         return lanewise(ops.NOT, of_kind(x, rules.BITS, "`~`"))
     value = of_kind(x, rules.DATA, f"`{symbol}`")
@@ -111,7 +111,7 @@ def _bitwise(symbol: str, x: Operand, y: Operand) -> tensor:
 
 
 def _logical(symbol: str, x: Operand, y: Operand) -> tensor:
-    x, y = unify(x, y, what=f"`{symbol}`")
+    x, y = unify(*(convert(v, BOOL) if _is_pointer(v) else v for v in (x, y)), what=f"`{symbol}`")
     if x.element is BOOL:
         return lanewise(_BITWISE[symbol], x, y)
     return where(x, y, x) if symbol == "and" else where(x, x, y)

@@ -5,10 +5,12 @@ import subprocess
 import sys
 from functools import reduce
 
+import numpy as np
 import pytest
 
 import tilery
 import tilery.compat
+import tilery.language as tl
 from tilery.compat.aliases import FACADES, MODULES, TRITON_VERSION
 
 
@@ -134,3 +136,16 @@ print(compiled(torch.zeros(2)).tolist())
 """
     done = run("-c", code, cwd=tmp_path)
     assert done.stdout == "[1.0, 1.0]\n", done.stderr
+
+
+def test_an_installed_triton_lends_its_plain_helpers(triton):
+    ragged = pytest.importorskip("triton.tools.ragged_tma")
+
+    @tilery.jit
+    def kernel(rows, out):
+        block = ragged.load_ragged(rows, 1, 2, [0, 0])
+        tl.store(out + tl.arange(0, 4)[:, None] * 2 + tl.arange(0, 2), block)
+
+    x, out = pytest.importorskip("torch").arange(8.0).reshape(4, 2), np.ones((4, 2), np.float32)
+    kernel[(1,)](ragged.create_ragged_descriptor(x, [4, 2]), out)
+    assert out.tolist() == [[2, 3], [4, 5], [0, 0], [0, 0]]

@@ -158,14 +158,14 @@ def test_constexpr_functions_make_helpers_and_inspect_tiles(target):
 
 
 def test_a_helper_may_run_off_its_end_on_some_paths(target):
-    @tilery.jit
+    @tilery.jit  # noqa: RET503
     def sign(x):
         if x > 0:
             return 1
         if x < 0:
             return -1
 
-    @tilery.jit
+    @tilery.jit  # noqa: RET503
     def first_multiple(n, of):
         for i in range(1, n):
             if i % of == 0:

@@ -18,7 +18,7 @@ from tilery.language.operators import operate
 from tilery.language.places import Array, Place
 from tilery.language.ranges import Range
 from tilery.language.records import Record
-from tilery.language.semantic import convert, of_kind
+from tilery.language.semantic import convert
 from tilery.language.shapes import item
 from tilery.language.values import (
     Aggregate,
@@ -30,7 +30,6 @@ from tilery.language.values import (
     with_leaves,
 )
 from tilery_compiler.diagnostics import CompileError
-from tilery_compiler.ir import rules
 from tilery_compiler.ir.types import BOOL
 
 #: A value, with the node that it came from.
@@ -191,8 +190,7 @@ def condition_of(low: Lowering, node: ast.expr) -> bool | tensor:
             hint = "`where` chooses lane by lane; `max(condition)` tells whether any lane is true"
             message = f"a condition must be a scalar, not {describe(value)}"
             raise low.error("bad-condition", message, hint)
-        hint = "`is not none` tells whether an optional pointer was given"
-        return convert(item(of_kind(value, rules.DATA, "a condition", hint)), BOOL)
+        return convert(item(value), BOOL)
 
 
 def _choose(low: Lowering, node: ast.IfExp) -> Any:

@@ -1,0 +1,92 @@
+"""Writes docs/triton-names.md: each name of the installed Triton's language, and its support."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import tilery.language as tl
+
+PAGE = Path(__file__).parents[1] / "docs" / "triton-names.md"
+
+_FOREIGN_FLOAT = "It is one vendor's format. The name exists and answers queries; no value has it."
+_THREADS = "A program has no threads or multiprocessor that a portable kernel could ask about."
+_CUSTOM_FLOAT = "It is assembly for `float8e4b15`."
+#: Why a name is not supported. One that is missing here and in Tilery stops this script.
+REFUSED = {
+    "inline_asm_elementwise": "Assembly fits only one target. A call gets an error that says so.",
+    **dict.fromkeys(("float8e4b8", "float8e4b15", "float8e5b16"), _FOREIGN_FLOAT),
+    **dict.fromkeys(("num_threads", "num_warps", "smid"), _THREADS),
+    **dict.fromkeys(("convert_custom_float8_sm70", "convert_custom_float8_sm80"), _CUSTOM_FLOAT),
+    "globaltimer": "Kernels have no clock.",
+}
+#: For names whose own documentation does not say what a user of Triton needs to know.
+NOTES = {
+    "TRITON_MAX_TENSOR_NUMEL": f"It is {tl.TRITON_MAX_TENSOR_NUMEL:,} here.",
+    "PropagateNan": "For `minimum`, `maximum` and `clamp`.",
+    "atomic_poll": "Waits for a value in memory. `timeout_ns` is counted in polls of 16 ns each.",
+    "block_type": "The type of a tile.",
+    "extra": "Holds `libdevice` and `cuda`.",
+    "libdevice": "See [libdevice](libdevice.md).",
+    "math": "Also has the functions of `libdevice`, as older Tritons did.",
+    "pointer_type": "The type of a pointer.",
+    "slice": "Python's.",
+    "target_info": "Every question gets the answer that leads to a kernel's portable path.",
+    "tensor": "A scalar or a tile.",
+    "tuple": "Python's.",
+    "void": "The name exists and answers queries; no value has it.",
+}
+#: Names that older Tritons had, and that kernels still use.
+OLDER = ("advance", "make_block_ptr")
+
+
+def _row(name: str, ours: Any) -> str:
+    if name in REFUSED:
+        return f"| `{name}` | **no** | {REFUSED[name]} |"
+    value = getattr(ours, name)
+    if name in NOTES or isinstance(value, tl.dtype):
+        return f"| `{name}` | yes | {NOTES.get(name, 'A type.')} |"
+    summary = (inspect.getdoc(value) or "").partition("\n\n")[0].replace("\n", " ")
+    return f"| `{name}` | yes | {summary.replace('|', chr(92) + '|')} |"
+
+
+def _table(title: str, names: Iterable[str], ours: Any) -> list[str]:
+    rows = [_row(name, ours) for name in sorted(names, key=str.lower)]
+    return [f"## `{title}`", "", "| Name | Supported | Notes |", "|---|---|---|", *rows, ""]
+
+
+def _all_of(what: str, names: Iterable[str], ours: Iterable[str]) -> str:
+    public = {name for name in names if not name.startswith("_")}
+    missing = ", ".join(f"`{name}`" for name in sorted(public - set(ours)))
+    return f"- {what}: " + (
+        f"all {len(public)} but {missing}." if missing else f"all {len(public)}."
+    )
+
+
+def page() -> str:
+    triton = importlib.import_module("triton")
+    theirs, extra = triton.language, importlib.import_module("triton.language.extra.libdevice")
+    ours = importlib.import_module("tilery.language.extra")
+    functions = [name for name, value in vars(extra).items() if inspect.isfunction(value)]
+    methods = set(dir(theirs.tensor)) - set(OLDER)
+    lines = [
+        "# The names of `triton.language`",
+        "",
+        f"Every public name of Triton {triton.__version__}'s language, and block pointers.",
+        "[Triton kernels](triton.md) says how behaviour differs.",
+        "`python tools/triton_names.py` writes this page.",
+        "",
+        _all_of("Functions of `extra.libdevice`", functions, ours.libdevice.__all__),
+        _all_of("Methods and properties of `tensor`", methods, tl.tensor.attribute_names()),
+        "",
+        *_table("triton.language", {*theirs.__all__, *OLDER}, tl),
+        *_table("triton.language.extra.cuda", theirs.extra.cuda.__all__, ours.cuda),
+    ]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
