@@ -4,6 +4,7 @@ doc: >
   Scaled dot-product attention on arrays of [..., heads, positions, features], with grouped heads
   and an optional bias. With CAUSAL, query i sees the keys up to i + offset.
 source: attention.tile
+backward: attention_backward.yaml
 types:
   T: [f32, f16, bf16]
 require:

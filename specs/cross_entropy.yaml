@@ -2,6 +2,7 @@ version: 1
 name: cross_entropy
 doc: The loss of each row of logits, in float32. A label outside 0 to N - 1 gives 0.
 source: cross_entropy.tile
+backward: cross_entropy_backward.yaml
 types:
   T: [f32, f16, bf16]
   I: [i64, i32]

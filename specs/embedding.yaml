@@ -2,6 +2,7 @@ version: 1
 name: embedding
 doc: The table's row for each id. An id outside the table gives zeros.
 source: embedding.tile
+backward: embedding_backward.yaml
 types:
   T: [f32, f16, bf16]
   I: [i64, i32]

@@ -2,6 +2,7 @@ version: 1
 name: gelu
 doc: The Gaussian error linear unit. APPROXIMATE picks the form with tanh that GPT-2 uses.
 source: gelu.tile
+backward: gelu_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:

@@ -2,6 +2,7 @@ version: 1
 name: layer_norm
 doc: Layer normalisation over the last axis, with an optional weight and bias, computed in float32.
 source: layer_norm.tile
+backward: layer_norm_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:

@@ -2,6 +2,7 @@ version: 1
 name: linear
 doc: x @ weight.T + bias, accumulated in float32. The bias is optional.
 source: linear.tile
+backward: linear_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:

@@ -2,6 +2,7 @@ version: 1
 name: matmul
 doc: Matrix product, accumulated in float32. Leading axes of `a` count as rows.
 source: matmul.tile
+backward: matmul_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:

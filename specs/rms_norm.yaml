@@ -2,6 +2,7 @@ version: 1
 name: rms_norm
 doc: Each row over its root mean square, times an optional weight, computed in float32.
 source: rms_norm.tile
+backward: rms_norm_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:

@@ -2,6 +2,7 @@ version: 1
 name: swiglu
 doc: silu(gate) * up, element by element, computed in float32.
 source: swiglu.tile
+backward: swiglu_backward.yaml
 types:
   T: [f32, f16, bf16]
 launch:

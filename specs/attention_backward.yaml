@@ -1,0 +1,44 @@
+version: 1
+name: attention_backward
+doc: The gradients of `attention`. That of the bias goes to an array that is passed.
+source: attention_backward.tile
+types:
+  T: [f32, f16, bf16]
+params:
+  q: T[...B, H, S, const D]
+  k: T[...B, G, L, const D]
+  v: T[...B, G, L, const E]
+  o: T[...B, H, S, const E]
+  grad_o: T[...B, H, S, const E]
+  bias: T[...B|1, H|1, S|1, L] = none
+  scale: f32 = 1 / sqrt(D)
+  offset: i64 = 0
+  grad_q: out T[...B, H, S, const D]
+  grad_k: out T[...B, G, L, const D]
+  grad_v: out T[...B, G, L, const E]
+  grad_bias: out T[...B, H, S, L] = none
+  CAUSAL: const = false
+require:
+  - H == G or (G > 0 and H % G == 0)
+steps:
+  - kernel: attention_queries
+    launch:
+      heuristic:
+        kind: template
+        blocks: {BM: S}
+        reduce: {BN: L}
+        batch: [H, B]
+        width: 2 * (D + E)
+  - kernel: attention_keys
+    launch:
+      heuristic:
+        kind: template
+        blocks: {BN: L}
+        reduce: {BM: S}
+        batch: [G, B]
+        width: 2 * (D + E)
+test:
+  reference: backward_references.py:attention
+  cases:
+    - {B: 1, H: 8, G: 8, S: 1024, L: 1024, D: 64, E: 64, bias: none, grad_bias: none, CAUSAL: true}
+    - {B: 2, H: 4, G: 2, S: 131, L: 157, D: 24, E: 40}

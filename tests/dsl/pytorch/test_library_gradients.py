@@ -1,0 +1,140 @@
+"""The library's gradients against PyTorch's own in float64, on sizes that no tile divides."""
+
+from functools import partial
+
+import pytest
+
+from tilery import ops
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+
+TOLERANCES = {torch.float32: 2e-5, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+
+
+def draw(*shapes, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(s, generator=generator).to(dtype).requires_grad_() for s in shapes]
+
+
+def check(ours, theirs, inputs):
+    """Compares the gradients of the inputs that need one."""
+    exact = [x.detach().double().requires_grad_(x.requires_grad) for x in inputs]
+    result = ours(*inputs)
+    incoming = torch.randn(result.shape, generator=torch.Generator().manual_seed(1)).to(result)
+    result.backward(incoming)
+    theirs(*exact).backward(incoming.double())
+    for x, reference in zip(inputs, exact, strict=True):
+        if x.requires_grad:
+            tolerance, expected = TOLERANCES[x.dtype], reference.grad
+            typical = float(expected.square().mean().sqrt().nan_to_num())
+            assert x.grad.dtype == x.dtype
+            torch.testing.assert_close(
+                x.grad.double(), expected, rtol=tolerance, atol=tolerance * typical
+            )
+
+
+IDS = torch.tensor([[3, 0, 3, 10, 3], [7, 7, 1, 0, 3]])
+LABELS = torch.tensor([[3, -100, 1030], [0, 7, 7]])
+CASES = {
+    "add": (ops.add, torch.add, [(3, 37)] * 2),
+    "softmax": (ops.softmax, partial(F.softmax, dim=-1), [(2, 3, 1031)]),
+    "gelu": (ops.gelu, F.gelu, [(3, 331)]),
+    "gelu with tanh": (
+        partial(ops.gelu, APPROXIMATE=True),
+        partial(F.gelu, approximate="tanh"),
+        [(3, 331)],
+    ),
+    "swiglu": (ops.swiglu, lambda gate, up: F.silu(gate) * up, [(2, 5, 131)] * 2),
+    "layer_norm": (
+        partial(ops.layer_norm, eps=0.3),
+        lambda x, weight, bias: F.layer_norm(x, [1031], weight, bias, 0.3),
+        [(3, 37, 1031), 1031, 1031],
+    ),
+    "rms_norm": (
+        ops.rms_norm,
+        lambda x, weight: F.rms_norm(x, [1031], weight, 1e-6),
+        [(3, 37, 1031), 1031],
+    ),
+    "cross_entropy": (
+        lambda logits: ops.cross_entropy(logits, LABELS),
+        lambda logits: F.cross_entropy(logits.mT, LABELS, reduction="none"),
+        [(2, 3, 1031)],
+    ),
+    "embedding": (partial(ops.embedding, IDS), partial(F.embedding, IDS), [(11, 131)]),
+    "matmul": (ops.matmul, torch.matmul, [(3, 23, 131), (131, 67)]),
+    "linear": (ops.linear, F.linear, [(3, 23, 131), (67, 131), 67]),
+    "attention": (
+        partial(ops.attention, CAUSAL=True),
+        partial(F.scaled_dot_product_attention, is_causal=True),
+        [(2, 3, 141, 24)] * 3,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_float32(name):
+    ours, theirs, shapes = CASES[name]
+    check(ours, theirs, draw(*shapes))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_narrow_floats(name, monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", "interpreter")
+    ours, theirs, shapes = CASES[name]
+    check(ours, theirs, draw(*shapes, dtype=torch.float16))
+    check(ours, theirs, draw(*shapes, dtype=torch.bfloat16))
+
+
+@pytest.fixture
+def interpreted(monkeypatch):
+    """For what the kernels' logic decides, and is not worth a compile of each variant."""
+    monkeypatch.setenv("TILERY_TARGET", "interpreter")
+
+
+@pytest.mark.parametrize("name", ["linear", "layer_norm"])
+@pytest.mark.parametrize("wanted", range(3))
+def test_one_gradient_alone(name, wanted, interpreted):
+    ours, theirs, shapes = CASES[name]
+    check(ours, theirs, [x.requires_grad_(i == wanted) for i, x in enumerate(draw(*shapes))])
+
+
+def test_without_optional_arrays(interpreted):
+    check(ops.linear, F.linear, draw((5, 7), (3, 7)))
+    check(ops.layer_norm, lambda x: F.layer_norm(x, [7]), draw((5, 7)))
+    check(ops.rms_norm, lambda x: F.rms_norm(x, [7], eps=1e-6), draw((5, 7)))
+
+
+def test_an_empty_batch_gives_the_weights_zeros(interpreted):
+    check(ops.linear, F.linear, draw((0, 7), (3, 7), 3))
+    check(ops.layer_norm, lambda x, *rest: F.layer_norm(x, [7], *rest), draw((0, 7), 7, 7))
+
+
+def test_gelu_far_from_zero():
+    x = torch.tensor([-1e30, -50, 50, 1e30], requires_grad=True)
+    ops.gelu(x, APPROXIMATE=True).backward(torch.ones(4))
+    torch.testing.assert_close(x.grad, torch.tensor([0.0, 0, 1, 1]))
+
+
+def test_ids_outside_the_table_have_no_gradient():
+    (table,) = draw((3, 2))
+    ops.embedding(torch.tensor([-1, 1, 3, 1]), table).sum().backward()
+    assert table.grad.tolist() == [[0, 0], [2, 2], [0, 0]]
+
+
+@pytest.mark.parametrize("bias_shape", [(2, 4, 43, 59), (2, 1, 1, 59), (4, 43, 59)])
+def test_attention_with_grouped_heads_and_a_bias(bias_shape, interpreted):
+    inputs = draw((2, 4, 43, 6), (2, 2, 59, 6), (2, 2, 59, 10), bias_shape)
+    theirs = partial(F.scaled_dot_product_attention, scale=0.3, enable_gqa=True)
+    check(partial(ops.attention, scale=0.3), theirs, inputs)
+
+
+@pytest.mark.parametrize("offset", [97, -2])
+def test_attention_with_an_offset(offset, interpreted):
+    """With a negative one, the first queries see no key."""
+    hidden = torch.full((43, 140), -torch.inf).triu(1 + offset)
+    check(
+        partial(ops.attention, offset=offset, CAUSAL=True),
+        lambda q, k, v, bias: F.scaled_dot_product_attention(q, k, v, bias + hidden),
+        draw((1, 43, 6), (1, 140, 6), (1, 140, 6), (1, 43, 140)),
+    )
