@@ -95,6 +95,9 @@ class _Tester:
             print(f"to repeat: {shlex.join(words)}\n", flush=True)
             return False
         places = ", ".join(dict.fromkeys(["interpreter", *self.targets]))
+        if outcome.everywhere < outcome.passed and self.targets != ["interpreter"]:
+            others = ", ".join(name for name in self.targets if name != "interpreter")
+            places = f"interpreter ({outcome.everywhere} on {others})"
         remark = "" if spec.test.reference else ", with no `test.reference` to check the results"
         if spec.backward:
             remark += f"; {outcome.gradients} checked `backward` by finite differences"

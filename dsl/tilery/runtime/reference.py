@@ -53,11 +53,11 @@ class Reference:
 
         args = list(map(argument, positional))
         kwargs = {name: argument(name) for name in keywords if name in values}
-        written = [
-            p
-            for p in signature.parameters
-            if p.access != "in" and (p.name in copies or not p.optional)
-        ]
+        declared = [p for p in signature.parameters if p.access != "in"]
+        written = [p for p in declared if p.name in copies or not p.optional]
+        # It may return the outputs that were left out, and need not return `inout` arrays.
+        forms = [[p.name for p in each] for each in (written, declared)]
+        forms += [[p.name for p in each if p.access == "out"] for each in (written, declared)]
 
         def call() -> dict[str, Array]:
             try:
@@ -67,7 +67,7 @@ class Reference:
                 hint = f"it is called with ({inputs}); `test.ranges` limits random inputs"
                 raise self._failure("failed", error, hint) from error
             results = () if result is None else result if isinstance(result, tuple) else (result,)
-            names = [p.name for p in written if len(results) == len(written) or p.access == "out"]
+            names = next((form for form in forms if len(form) == len(results)), forms[2])
             if len(names) != len(results):
                 message = f"`{self.name}` must return {', '.join(names)}, but gave {len(results)}"
                 raise SpecError("spec-reference", f"{message} values", self._span)

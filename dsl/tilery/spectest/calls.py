@@ -64,11 +64,11 @@ class Caller:
     def is_large(self, sample: Sample) -> bool:
         return self.elements(sample) > MOST_ELEMENTS or self.programs(sample) > MOST_PROGRAMS
 
-    def targets_for(self, sample: Sample) -> list[str]:
+    def targets_for(self, sample: Sample, *, everywhere: bool) -> list[str]:
         """Where to run a call. The first checks its accesses."""
         if self.compiled and self.is_large(sample):
             return [name.removesuffix(CHECKED) + CHECKED for name in self.compiled]
-        return [INTERPRETER, *self.targets]
+        return [INTERPRETER, *self.targets] if everywhere else [INTERPRETER]
 
     def blanks(self, trial: Trial, sample: Sample, filler: int = 0) -> Arrays:
         """The outputs that a trial does not leave out."""

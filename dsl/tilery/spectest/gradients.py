@@ -50,12 +50,12 @@ class GradientCheck:
         #: How many elements have been checked.
         self.probes = 0
 
-    def run(self) -> Iterator[str]:
+    def run(self, *, everywhere: bool) -> Iterator[str]:
         """Yields each target before it runs anything there, and raises at the first fault."""
         arrays = {**self._inputs, **self._outputs}
         try:
             sample = backward_sample(self._forward.spec, self._sample, arrays, self._weights)
-            targets = self._backward.targets_for(sample)
+            targets = self._backward.targets_for(sample, everywhere=everywhere)
         except TileryError as error:
             # An op may have a gradient for only some of its calls.
             if error.diagnostic.code in NOT_ALLOWED:

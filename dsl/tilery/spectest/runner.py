@@ -20,6 +20,7 @@ from tilery_compiler.diagnostics import Diagnostic, KernelError, SpecError, Tile
 
 #: With fewer elements, an output's own size says too little about the rounding to expect.
 _TELLING_COUNT, _MOST_DRAWS = 256, 32
+_CANNOT_RUN_HERE = ("wrong-machine", "no-driver")
 
 
 @dataclass(frozen=True)
@@ -40,27 +41,27 @@ class Runner(Caller):
         #: How many trials have had a gradient checked.
         self.gradients = 0
 
-    def run(self, trial: Trial) -> Failure | None:
-        """Raises an error that is `NOT_ALLOWED`, and gives any other as a failure."""
+    def run(self, trial: Trial, *, everywhere: bool) -> Failure | None:
+        """Gives what is wrong with the op. Raises what is wrong with the trial or the target."""
         target = INTERPRETER
         try:
             sample = self.sample(trial)
             trial = {**trial, **sample.values}
-            for name in self._checks(trial, sample):
+            for name in self._checks(trial, sample, everywhere):
                 target = name.removesuffix(CHECKED)
         except TileryError as error:
-            if error.diagnostic.code in NOT_ALLOWED:
+            if error.diagnostic.code in (*NOT_ALLOWED, *_CANNOT_RUN_HERE):
                 raise
             return Failure(trial, target, error.diagnostic)
         return None
 
-    def _checks(self, trial: Trial, sample: Sample) -> Iterator[str]:
+    def _checks(self, trial: Trial, sample: Sample, everywhere: bool) -> Iterator[str]:
         """Yields each target before it runs anything there, and raises at the first fault."""
         oracles = {}
         if self._reference:
             oracles["the reference"] = cache(partial(self._expected, trial, sample))
         outputs: Arrays = {}
-        for target in self.targets_for(sample):
+        for target in self.targets_for(sample, everywhere=everywhere):
             yield target
             results = cache(partial(self._results, trial, sample, target))
             outputs = results(0)
@@ -71,7 +72,7 @@ class Runner(Caller):
         if self._backward:
             inputs, rng = self._inputs(trial, sample, 0), np.random.default_rng(self._seed)
             check = GradientCheck(self, self._backward, trial, sample, inputs, outputs, rng)
-            yield from check.run()
+            yield from check.run(everywhere=everywhere)
             self.gradients += check.probes > 0
 
     def _inputs(self, trial: Trial, sample: Sample, draw: int) -> Arrays:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from tilery.runtime.targets import device_of
 from tilery.specfile.model import Spec
-from tilery.spectest.calls import Trial
+from tilery.spectest.calls import NOT_ALLOWED, Trial
 from tilery.spectest.runner import Failure, Runner
 from tilery.spectest.shrinking import shrink
 from tilery.spectest.trials import Trials
@@ -20,7 +20,11 @@ _SECONDS_TO_SHRINK = 10
 
 @dataclass(frozen=True)
 class Budget:
-    """For each device. The first trial runs whatever the time."""
+    """For each device. The first trial runs whatever the time.
+
+    Compiling a trial takes far longer than interpreting it, and the interpreter finds most faults.
+    So the second half of the time is the interpreter's alone.
+    """
 
     trials: int
     seconds: float
@@ -29,7 +33,8 @@ class Budget:
 @dataclass
 class Outcome:
     passed: int = 0
-    #: How many of those had a gradient checked.
+    #: How many of those ran on the targets too, and how many had a gradient checked.
+    everywhere: int = 0
     gradients: int = 0
     failure: Failure | None = None
 
@@ -49,11 +54,13 @@ def try_spec(
         trials, refusal = Trials(runner, pins, seed), None
         for trial in islice(trials, budget.trials):
             on_trial(trial)
+            is_early = time.monotonic() < deadline - budget.seconds / 2
+            everywhere = is_early or outcome.passed == before or trial in trials.cases
             try:
-                failure = runner.run(trial)
+                failure = runner.run(trial, everywhere=everywhere)
             except TileryError as error:
                 # The spec's author meant its own cases to be allowed.
-                if trial in trials.cases:
+                if trial in trials.cases or error.diagnostic.code not in NOT_ALLOWED:
                     raise
                 refusal = error
                 continue
@@ -61,6 +68,7 @@ def try_spec(
                 outcome.failure = shrink(failure, runner, trials, pins, _SECONDS_TO_SHRINK)
                 return outcome
             outcome.passed += 1
+            outcome.everywhere += everywhere
             if time.monotonic() > deadline:
                 break
         outcome.gradients += runner.gradients

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from tilery.spectest.calls import Trial
+from tilery.spectest.calls import INTERPRETER, Trial
 from tilery.spectest.runner import Failure, Runner
 from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import TileryError
@@ -30,7 +30,7 @@ def shrink(
 
 def _failing_alike(trial: Trial, runner: Runner, failure: Failure) -> Failure | None:
     try:
-        found = runner.run(trial)
+        found = runner.run(trial, everywhere=failure.target != INTERPRETER)
     except TileryError:
         return None
     same = found and found.target == failure.target

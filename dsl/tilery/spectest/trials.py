@@ -20,6 +20,7 @@ from tilery_compiler.ir.types import BOOL
 
 _SMALL = (1, 2, 3, 5, 7, 13, 31)
 _PRIMES = (61, 97)
+_LONG = 2**17
 #: For the product of the sizes that a trial is not about, and for its programs.
 _MOST_OTHERS, _FEW_PROGRAMS = 512, 48
 #: How often the other sizes are drawn, and how often a draw is changed to meet `require`.
@@ -43,6 +44,7 @@ class Trials:
         }
         #: Those that a trial chooses.
         self.sizes = [name for name in spec.signature.sizes if name not in {*computed, *pins}]
+        self._tiled = [name for name in self.sizes if name not in spec.signature.const_sizes]
         #: The spec's own.
         self.cases = [_values(case) for case in spec.test.cases]
         #: The values of the tile sizes, and the numbers in their formulas.
@@ -72,20 +74,25 @@ class Trials:
     # What to try
 
     def _tile_sizes(self) -> Iterator[int]:
-        steps, device = self._spec.steps, self._caller.device
-        yield from _literals(e for step in steps for e in step.launches[device].constants.values())
-        constants = {p.name for step in steps for p in step.kernel.parameters if p.kind == "const"}
-        for case in self.cases or [{}]:
+        spec, caller = self._spec, self._caller
+        for step in spec.steps:
+            # The numbers in a heuristic's formulas are about the device, such as its caches.
+            formulas = step.launches[caller.device].constants
+            yield from _literals(e for n, e in formulas.items() if n not in spec.advised_names)
+        parameters = (p for step in spec.steps for p in step.kernel.parameters)
+        constants = {p.name for p in parameters if p.kind == "const"}
+        cases = self.cases or [{}]
+        # A long axis shows the largest tile that a heuristic gives it.
+        long = [{**cases[0], name: _LONG} for name in self._tiled if spec.advised_names]
+        for case in (*cases, *long):
             with suppress(TileryError, MemoryError):
-                for launch in self._caller.plan(
-                    self._caller.sample({**case, **self._pins})
-                ).launches:
+                for launch in caller.plan(caller.sample({**case, **self._pins})).launches:
                     values = (launch.specialization.get(name) for name in constants)
                     yield from (value for value in values if type(value) is int)
 
     def _foci(self) -> Iterator[dict[str, int]]:
         """Takes turns among kinds of values, so that a short run has some of each."""
-        tiled = [name for name in self.sizes if name not in self._spec.signature.const_sizes]
+        tiled = self._tiled
 
         def each(names: Iterable[str], values: Collection[int]) -> list[dict[str, int]]:
             return [{name: value} for name in names for value in values]

@@ -91,6 +91,15 @@ def test_judging_results(command, tmp_path, result, more, status, words):
     assert words in command("run k.yaml M=2 N=3 -t interpreter", status)
 
 
+@pytest.mark.parametrize("result", ["x", "None, x", "-x, x"])
+def test_a_reference_may_return_outputs_that_were_left_out(command, tmp_path, result):
+    kernel = "kernel k(x: f32[], out a: f32[] = none, out y: f32[]) { y[] = x[] }"
+    with_reference(
+        tmp_path, f"def f(x): return {result}", kernel=kernel, rest="launch: {grid: 1}\n"
+    )
+    command("test k.yaml a=none -t interpreter --trials 1")
+
+
 def test_a_reference_may_import_its_neighbours(command, tmp_path):
     (folder := tmp_path / "elsewhere").mkdir()
     (folder / "neighbour_of_reference.py").write_text("def f(x): return x\n")

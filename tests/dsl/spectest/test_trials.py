@@ -1,6 +1,9 @@
 """Plants a bug of each kind, and sees `tilery test` find it, shrink it and repeat it."""
 
+import itertools
+import platform
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -115,6 +118,38 @@ def test_a_case_too_large_to_interpret_still_has_its_bounds_checked(command, tmp
     kernel = RAW.format("i < n + (n > 500000)", "i < n")
     write_spec(tmp_path, kernel, RAW_REST)
     assert "out-of-bounds" in command("test k.yaml N=600001", 1)
+
+
+def test_a_target_that_cannot_run_here_is_no_fault_of_a_trial(command):
+    other = "cpu:x86-64" if platform.machine() in ("aarch64", "arm64") else "cpu:aarch64"
+    text = command(f"test add -t {other}", 1)
+    assert "wrong-machine" in text
+    assert "to repeat" not in text
+
+
+def test_late_trials_are_only_interpreted(command, tmp_path, monkeypatch):
+    # Each trial reads this clock twice.
+    clock = SimpleNamespace(monotonic=itertools.count().__next__)
+    monkeypatch.setattr("tilery.spectest.session.time", clock)
+    write_spec(tmp_path, COPY, "types: {T: [f32]}\n" + ROWS)
+    assert "5 trials passed on interpreter (2 on cpu)" in command("test . --seconds 9")
+
+
+def test_a_fault_of_one_target_is_found_by_the_interpreter_s_results(
+    command, tmp_path, monkeypatch
+):
+    call = Caller.call
+
+    def faulty(self, arrays, sample, target):
+        written = call(self, arrays, sample, target)
+        written["y"][:, 16:] += target == "cpu"
+        return written
+
+    monkeypatch.setattr(Caller, "call", faulty)
+    write_spec(tmp_path, COPY, "types: {T: [f32]}\n" + ROWS)
+    text = command("test . --seconds 60", 1)
+    assert "FAILED on cpu\nerror[wrong-result]: `y` disagrees with the interpreter" in text
+    assert "M=1 N=17" in text
 
 
 def test_a_folder_goes_on_after_a_broken_spec(command, tmp_path):
