@@ -26,6 +26,8 @@ WINDOWS = {
     for number, name in enumerate(("shared", "local", "const", "param"))
 }
 
+_FAR = 1 << 36
+
 #: What registers and memory hold before they are written: a NaN in every float type.
 _POISON = np.array([0x7FF7_7FF7_7FF7_7FF7], np.uint64)
 
@@ -155,11 +157,12 @@ class GlobalMemory(Space):
             )
 
     def describe(self, address: int) -> str:
-        if not self._regions:
-            return f"the address {address:#x}"
-        start, stop, name, origin = min(
-            self._regions, key=lambda region: max(region.start - address, address - region.stop + 1)
-        )
+        def distance(region: Region) -> int:
+            return max(region.start - address, address - region.stop + 1)
+
+        if not (near := [region for region in self._regions if distance(region) < _FAR]):
+            return f"the address {address:#x}, far from every array"
+        start, stop, name, origin = min(near, key=distance)
         extent = f"spans bytes {start - origin} to {stop - origin - 1}"
         return f"byte {address - origin} of {name}, which {extent if start < stop else 'is empty'}"
 
