@@ -18,7 +18,8 @@ import yaml
 from support.specs import COPY, write_spec
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["tutorial", "specs", "python", "commands", "checking", "testing", "bindings", "export"]
+PAGES = ["tutorial", "specs", "python", "commands"]
+PAGES += ["checking", "testing", "debugging", "bindings", "export"]
 
 
 def blocks_of(page):

@@ -46,7 +46,7 @@ class _Compiler:
         launches = [action for action in plan.actions if isinstance(action, PlannedLaunch)]
         for launch in launches:
             launch.variant().compilation.artifact(backend_for(target).loads)
-        if spec.backward:
+        if sample.has_gradient:
             _match_backward(spec, sample)
         made = (p.name for p in spec.signature.parameters if p.access == "out")
         slots = {name: view.slot for name, view in views.items()}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -34,7 +35,9 @@ def check_command(
     from tilery.checking.formats import FORMATS
 
     paths = [Path(name) if Path(name).is_dir() else arguments.find_file(name) for name in names]
-    report = check_paths(paths, [arguments.chosen_target(name) for name in targets or ["cpu"]])
+    # What a Python source or `static_print` prints must not get into the report.
+    with redirect_stdout(sys.stderr):
+        report = check_paths(paths, [arguments.chosen_target(name) for name in targets or ["cpu"]])
     if not report.specs + report.tile_files:
         raise arguments.usage_error(f"there is no spec or .tile file in {', '.join(names)}")
     print(FORMATS[form](report.findings), end="")

@@ -83,6 +83,13 @@ class Sample:
         dtype = self._binding.dtype(parameter.element)
         return Layout.contiguous(dtype, self._binding.outer_shape(parameter))
 
+    @property
+    def has_gradient(self) -> bool:
+        """Whether the spec has a `backward`, and this call both reads and writes floats."""
+        arrays = filter(is_array, self._spec.signature.parameters)
+        floats = {p.access for p in arrays if self._binding.dtype(p.element).is_float}
+        return bool(self._spec.backward and floats - {"in"} and floats - {"out"})
+
     def make_arrays(self, rng: np.random.Generator) -> dict[str, Array]:
         """The given arrays, and random ones for the other inputs."""
         arrays = dict(self.arrays)

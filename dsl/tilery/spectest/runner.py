@@ -69,7 +69,7 @@ class Runner(Caller):
                 self._compare(sample, outputs, source, expected)
             if target == INTERPRETER:
                 oracles["the interpreter"] = results
-        if self._backward:
+        if self._backward and sample.has_gradient:
             inputs, rng = self._inputs(trial, sample, 0), np.random.default_rng(self._seed)
             check = GradientCheck(self, self._backward, trial, sample, inputs, outputs, rng)
             yield from check.run(everywhere=everywhere)

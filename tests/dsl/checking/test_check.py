@@ -84,6 +84,11 @@ def test_the_reference_is_read_but_not_run(command, tmp_path):
     assert not Path("ran").exists()
 
 
+def test_what_a_kernel_prints_stays_out_of_the_report(command, tmp_path):
+    write_spec(tmp_path, "kernel k(out y: f32[]) { static_print(17) }", "launch: {grid: 1}")
+    assert [found["code"] for found in findings(command)] == ["unwritten-output"]
+
+
 def test_other_tools_files_are_passed_over_unless_named(command, tmp_path):
     write_spec(tmp_path, COPY, TYPES + LAUNCH)
     Path("compose.yml").write_text("version: 3\nname: web\nservices: {a: {source: x}}\n")

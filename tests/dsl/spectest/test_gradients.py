@@ -46,6 +46,12 @@ def test_wrong_gradients_are_found(command, tmp_path, derivative, types, smalles
     assert command(line, 1) == text
 
 
+def test_a_call_on_integers_needs_no_gradient(command, tmp_path):
+    write_pair(tmp_path, "v", "1", types="[f32, i32]", backward_types="[f32]")
+    command("check k.yaml -t interpreter")
+    assert "; 0 checked" in command("test k.yaml T=i32 --trials 2 -t interpreter")
+
+
 def test_the_backward_op_must_write_all_of_a_gradient(command, tmp_path):
     write_pair(tmp_path, SQUARE, "2 * v", grid="1")
     assert "of `grad_x`; the first is [16]" in command("test k.yaml -t interpreter", 1)
