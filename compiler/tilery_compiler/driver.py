@@ -14,7 +14,7 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +89,7 @@ def _with_libraries(
     return link(generate(function, **options), calls_in(function), extern_libs, triple)
 
 
+@lru_cache(maxsize=256)
 def options_for(target: str, options: Options) -> Options:
     """With the options that mean nothing on `target` at their defaults."""
     taken = {"debug", *backend_for(target).load_options}
@@ -185,6 +186,10 @@ class Compilation:
     @cached_property
     def metadata(self) -> Mapping[str, object]:
         return self._backend.metadata(self.loadable)
+
+    @cached_property
+    def usage(self) -> Mapping[str, int]:
+        return self._backend.usage(self.loadable)
 
     def _taken(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(self.options, name) for name in names}

@@ -14,6 +14,7 @@ import numpy as np
 from tilery_compiler.backend import assertion_failure, show
 from tilery_compiler.diagnostics import KernelError, Source, Span
 from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.types import numpy_dtype
 
 
 @dataclass(kw_only=True)
@@ -44,7 +45,7 @@ class Reports:
     def show(self, number: int, memory: memoryview, program: Sequence[int]) -> None:
         line = self.prints[number]
         tiles = [
-            np.ndarray(shape, dtype, memory, offset, strides)
+            np.ndarray(shape, numpy_dtype(dtype), memory, offset, strides)
             for dtype, shape, offset, strides in line["tiles"]
         ]
         show(line["prefix"], tiles, program, hex=line["hex"])

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tilery.runtime.autotuning import Config, autotune, heuristics
     from tilery.runtime.compiled import CompiledKernel
     from tilery.runtime.compiling import ASTSource, GPUTarget, compile
+    from tilery.runtime.devices.views import DeviceArray
     from tilery.runtime.jit import JITFunction, jit
     from tilery.runtime.kernel import KernelInterface
     from tilery.runtime.op import Op
@@ -36,6 +37,7 @@ __all__ = [
     "CompileError",
     "CompiledKernel",
     "Config",
+    "DeviceArray",
     "DeviceProperties",
     "GPUTarget",
     "JITFunction",
@@ -106,6 +108,7 @@ _HOMES = {
     "TensorDescriptor": "tilery.runtime.wrappers",
     "TensorWrapper": "tilery.runtime.wrappers",
     "reinterpret": "tilery.runtime.wrappers",
+    "DeviceArray": "tilery.runtime.devices.views",
     "DeviceProperties": "tilery.tiling.devices",
     "OutOfResources": "tilery_compiler.backend",
 }

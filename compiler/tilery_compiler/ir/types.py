@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import importlib
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -16,13 +17,27 @@ Array: TypeAlias = npt.NDArray[Any]
 Kind: TypeAlias = Literal["bool", "signed", "unsigned", "float"]
 
 
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """ml_dtypes takes longer to import than all else together, so it waits until it is needed."""
+    if str(name).startswith(("bfloat", "float8")):
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
+
+
+def float_info(dtype: DType) -> Any:
+    """As `np.finfo`, for any float."""
+    home = np if dtype.numpy_name in ("float16", "float32", "float64") else None
+    return (home or importlib.import_module("ml_dtypes")).finfo(dtype.numpy)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class DType:
     """A kind of number. Each exists once, so they compare by identity."""
 
     name: str
     kind: Kind
-    numpy: np.dtype[Any]
+    #: Its name in NumPy or in ml_dtypes, and in PyTorch.
+    numpy_name: str
 
     def __repr__(self) -> str:
         return self.name
@@ -31,9 +46,14 @@ class DType:
         return self.name.upper()
 
     @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return numpy_dtype(self.numpy_name)
+
+    @cached_property
     def size(self) -> int:
         """Bytes in memory."""
-        return self.numpy.itemsize
+        bits = re.search(r"\d+", self.name)
+        return max(1, int(bits[0]) // 8) if bits else self.numpy.itemsize
 
     @cached_property
     def bits(self) -> int:
@@ -65,21 +85,21 @@ class DType:
         return (number - low) % (1 << self.bits) + low
 
 
-BOOL = DType("bool", "bool", np.dtype(np.bool_))
-I8 = DType("i8", "signed", np.dtype(np.int8))
-I16 = DType("i16", "signed", np.dtype(np.int16))
-I32 = DType("i32", "signed", np.dtype(np.int32))
-I64 = DType("i64", "signed", np.dtype(np.int64))
-U8 = DType("u8", "unsigned", np.dtype(np.uint8))
-U16 = DType("u16", "unsigned", np.dtype(np.uint16))
-U32 = DType("u32", "unsigned", np.dtype(np.uint32))
-U64 = DType("u64", "unsigned", np.dtype(np.uint64))
-F8E4M3 = DType("f8e4m3", "float", np.dtype(ml_dtypes.float8_e4m3fn))
-F8E5M2 = DType("f8e5m2", "float", np.dtype(ml_dtypes.float8_e5m2))
-F16 = DType("f16", "float", np.dtype(np.float16))
-BF16 = DType("bf16", "float", np.dtype(ml_dtypes.bfloat16))
-F32 = DType("f32", "float", np.dtype(np.float32))
-F64 = DType("f64", "float", np.dtype(np.float64))
+BOOL = DType("bool", "bool", "bool")
+I8 = DType("i8", "signed", "int8")
+I16 = DType("i16", "signed", "int16")
+I32 = DType("i32", "signed", "int32")
+I64 = DType("i64", "signed", "int64")
+U8 = DType("u8", "unsigned", "uint8")
+U16 = DType("u16", "unsigned", "uint16")
+U32 = DType("u32", "unsigned", "uint32")
+U64 = DType("u64", "unsigned", "uint64")
+F8E4M3 = DType("f8e4m3", "float", "float8_e4m3fn")
+F8E5M2 = DType("f8e5m2", "float", "float8_e5m2")
+F16 = DType("f16", "float", "float16")
+BF16 = DType("bf16", "float", "bfloat16")
+F32 = DType("f32", "float", "float32")
+F64 = DType("f64", "float", "float64")
 
 DTYPES = {
     dtype.name: dtype

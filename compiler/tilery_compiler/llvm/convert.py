@@ -6,12 +6,10 @@ Floats narrower than f32 are held as their bits, and every cast to or from them 
 from __future__ import annotations
 
 import math
-from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from tilery_compiler.ir.types import BF16, BOOL, F8E5M2, F16, F32, F64, DType
+from tilery_compiler.ir.types import BF16, BOOL, F8E5M2, F16, F32, F64, DType, float_info
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.floats import from_bits, magnitude, round_to_odd, to_bits
 from tilery_compiler.llvm.types import register_type
@@ -73,7 +71,7 @@ def _widen(bits: Reg, source: DType) -> Reg:
         return _widen(bits.to("zext", "i16") << 8, F16)
     if source is F16 and e.features.half:
         return bits.to("bitcast", "half").to("fpext", "float")
-    info, signed = _finfo(source), bits.to("sext", "i32")
+    info, signed = float_info(source), bits.to("sext", "i32")
     size = signed & ((1 << (source.bits - 1)) - 1)
     moved = size << (23 - info.nmant)
     normal = moved + ((126 + info.minexp) << 23)
@@ -98,7 +96,7 @@ def _narrow(x: Reg, target: DType) -> Reg:
 
 
 def _narrow_magnitude(size: Reg, target: DType) -> Reg:
-    e, info = size.emitter, _finfo(target)
+    e, info = size.emitter, float_info(target)
     normal = _drop_bits(to_bits(size) - ((126 + info.minexp) << 23), 23 - info.nmant)
     # The last place of this sum is the target's smallest step, so the addition does the rounding.
     shifter = e.const(float(info.smallest_subnormal) * 2**23, "float")
@@ -113,10 +111,6 @@ def _narrow_magnitude(size: Reg, target: DType) -> Reg:
 def _drop_bits(bits: Reg, count: int) -> Reg:
     """A right shift that rounds to nearest, ties to even."""
     return (bits + ((1 << (count - 1)) - 1) + (bits.lshr(count) & 1)).lshr(count)
-
-
-def _finfo(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call]
 
 
 def _encode(number: float, dtype: DType) -> int:

@@ -20,6 +20,9 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DTYPES, Array, DType, Shape
 
+#: The allocation of a pointer about which nothing is known.
+ANYWHERE = (0, 2**64 - 1)
+
 
 class ArrayKind(ABC):
     """`open` and `empty` give a handle, which keeps the memory alive; the others take one."""
@@ -227,7 +230,7 @@ def _ask_for_huge_pages(address: int, size: int) -> None:
 
 @lru_cache
 def _torch_dtype(dtype: DType) -> Any:
-    return getattr(sys.modules["torch"], dtype.numpy.name)
+    return getattr(sys.modules["torch"], dtype.numpy_name)
 
 
 class NotOnHost(CallError):
@@ -256,4 +259,8 @@ def kind_of(cls: type) -> ArrayKind | None:
         return TorchKind(torch)
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
         return _DLPACK
+    if hasattr(cls, "data_ptr"):
+        from tilery.runtime.addresses import AddressKind
+
+        return AddressKind()
     return None

@@ -12,12 +12,12 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tilery.frontend.python_kernel import AnyKernel
-from tilery.runtime.arrays import NotOnHost, kind_of
+from tilery.runtime.arrays import ANYWHERE, NotOnHost, kind_of
 from tilery.runtime.options import ACCEPTED_OPTIONS
 from tilery.runtime.plan import Frame, Plan
 from tilery.runtime.planner import plan_call
 from tilery.runtime.scope import Scalar, View
-from tilery.runtime.targets import launch_target
+from tilery.runtime.targets import checks, launch_target
 from tilery.runtime.values import facts, identity
 from tilery.runtime.variants import Variants, explain, is_explaining
 from tilery.specfile.model import Spec
@@ -137,6 +137,9 @@ class Dispatcher:
                 message = f"`{name}` needs a gradient, and `{self.spec.name}` cannot give one"
                 hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
                 raise CallError("no-gradient", message, help=hint)
+            elif checks(target) and address and kind.allocation(handle) is ANYWHERE:
+                message = f"`{name}` is only an address, so `{target}` cannot check its bounds"
+                raise CallError("argument-kind", message, help="pass an array")
             else:
                 layout = replace(kind.layout(name, handle), aligned=address % 16 == 0)
                 given[name] = View(name, slot, layout)

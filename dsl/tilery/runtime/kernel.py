@@ -141,7 +141,7 @@ class Kernel(KernelInterface):
         seen.attribute(type(self), "run")
         seen.item(vars(self), "run")
         seen.item(vars(self), "pre_run_hooks")
-        is_plain = not (seen.call(self.pre_run_hooks.__len__) or self._is_run_replaced())
+        is_plain = seen.is_empty(self.pre_run_hooks) and not self._is_run_replaced()
         return is_plain and _has_no_hooks(seen)
 
     def _launch(

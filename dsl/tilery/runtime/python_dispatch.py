@@ -5,11 +5,13 @@ The arrays and scalars within a tuple or a descriptor get slots of their own, af
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from tilery.frontend.python_kernel import (
+    AnyKernel,
     KernelParam,
     Leaf,
     PythonKernel,
@@ -22,12 +24,13 @@ from tilery.frontend.specialization import Descriptor
 from tilery.language import dtypes
 from tilery.language.constants import constexpr, like_tuple, plain
 from tilery.runtime.arrays import kind_of
-from tilery.runtime.dispatch import Dispatcher
-from tilery.runtime.plan import Plan
+from tilery.runtime.dispatch import PLANS_KEPT, Dispatcher
+from tilery.runtime.plan import Plan, PointerArgument
 from tilery.runtime.planner import plan_call
 from tilery.runtime.scope import Scalar, View
 from tilery.runtime.specializer import root_of
-from tilery.runtime.values import as_size, is_scalar, shown
+from tilery.runtime.targets import checks
+from tilery.runtime.values import as_size, facts, identity, is_scalar, shown
 from tilery.runtime.variants import Variants
 from tilery.runtime.wrappers import TensorDescriptor
 from tilery.specfile.model import Spec
@@ -76,7 +79,29 @@ class PythonDispatcher(Dispatcher):
     def check_names(self, names: Sequence[str]) -> None:
         super().check_names([n for n in names if root_of(n) == n or n not in self._scalars])
 
+    def _start(self, variants: dict[AnyKernel, Variants]) -> None:
+        super()._start(variants)
+        #: A kernel sees no shapes, so one plan serves for all but the extents of its arrays.
+        self._shapeless: dict[Hashable, Plan] = {}
+
     def _plan(self, target: str, given: dict[str, Any]) -> Plan:
+        plans, key = self._shapeless, (target, *given, *map(_without_shape, given.values()))
+        if plan := plans.get(key):
+            (launch,) = plan.launches
+            pointers = [
+                PointerArgument._make((name, place, slot, *given[name].layout.extent, is_raw))
+                for name, place, slot, _, _, is_raw in launch.pointers
+            ]
+            return replace(plan, actions=[replace(launch, pointers=pointers)], runs=0)
+        plan = self._plan_anew(target, given)
+        is_read = any(isinstance(entry, Scalar) and entry.is_read for entry in given.values())
+        if not (is_read or plan.copies or checks(target)):
+            if len(plans) >= PLANS_KEPT:
+                plans.clear()
+            plans[key] = plan
+        return plan
+
+    def _plan_anew(self, target: str, given: dict[str, Any]) -> Plan:
         parameters: list[Parameter] = []
         forms = {name: self._form(p, given, parameters) for name, p in self._params.items()}
         kernel = PythonKernel(self._function, parameters, forms)
@@ -122,6 +147,12 @@ class PythonDispatcher(Dispatcher):
 
         is_leaf = isinstance(value, View) or is_scalar(value)
         return visit(Leaf(name) if is_leaf else value, param.element)
+
+
+def _without_shape(entry: object) -> Hashable:
+    if isinstance(entry, View):
+        return entry.layout.dtype, entry.layout.writable, entry.layout.native, entry.layout.aligned
+    return facts(entry.value, True) if isinstance(entry, Scalar) else identity(entry)
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,6 @@ import reprlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
@@ -19,6 +18,7 @@ from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import BOOL, DTYPES, F32, I32, I64, U64, DType
+from tilery_compiler.ir.types import float_info as float_info
 
 MAX_SIZE = 2**60
 
@@ -32,10 +32,6 @@ def shown(value: object) -> str:
     if type(value) is int and value.bit_length() > 128:
         return f"an integer of {value.bit_length()} bits"
     return reprlib.repr(value)
-
-
-def float_info(dtype: DType) -> Any:
-    return ml_dtypes.finfo(dtype.numpy)  # type: ignore[no-untyped-call, unused-ignore]
 
 
 def _python_value(value: Any) -> Any:

@@ -41,7 +41,7 @@ def test_a_gradient_is_never_dropped():
     with torch.no_grad():
         assert tilery.ops.add(x, x).tolist() == [2, 2, 2]
     with refused("no-gradient", "`x`", "no_grad"):
-        tilery.ops.add(x, x)
+        tilery.ops.row_sum(x)
 
 
 def test_tensors_that_are_not_plain_host_memory():
@@ -79,4 +79,4 @@ def test_dlpack():
     assert tilery.ops.add(x, result, z=result) is result
     assert result.array.tolist() == [0, 6, 12]
     with refused("argument-device", "`y`"):
-        tilery.ops.add(x, Foreign(x.array, device=2))
+        tilery.ops.add(x, Foreign(x.array, device=10))

@@ -152,3 +152,48 @@ def test_reinterpret():
     x, y = torch.tensor([1.0] * 4), torch.zeros(4, dtype=torch.int32)
     tilery.jit(strided)[(1,)](tilery.reinterpret(x, tl.int32), y, 1)
     assert y.tolist() == [0x3F800000] * 4
+
+
+class Address:
+    def __init__(self, tensor):
+        self.tensor, self.dtype = tensor, tensor.dtype
+
+    def data_ptr(self):
+        return self.tensor.data_ptr()
+
+
+class Reversed(Address):
+    shape = (4,)
+
+    def stride(self):
+        return (-1,)
+
+    def untyped_storage(self):
+        return self.tensor.untyped_storage()
+
+
+def test_objects_that_give_an_address(target):
+    kernel, x, y = tilery.jit(strided), torch.arange(8), torch.zeros(4, dtype=torch.int64)
+    kernel[(1,)](Reversed(x[5:]), y, -1)
+    assert y.tolist() == [5, 4, 3, 2]
+    if target == "cpu":
+        kernel[(1,)](Address(x), Address(y), 2)
+        assert y.tolist() == [0, 2, 4, 6]
+    else:
+        with refused("argument-kind", "`x` is only an address"):
+            kernel[(1,)](Address(x), y, 2)
+    elsewhere = Address(x)
+    elsewhere.device = torch.device("meta")
+    with refused("argument-device", "`x`"):
+        kernel[(1,)](elsewhere, y, 2)
+
+
+def test_other_shapes_take_the_same_plan_with_their_own_extents(monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", "sim:sm_80")
+    kernel, y = tilery.jit(strided), np.zeros(4)
+    for size in (7, 30, 9):
+        kernel[(1,)](np.arange(float(size)), y, step := (size - 1) // 3)
+        assert y.tolist() == [0, step, 2 * step, 3 * step]
+    y.flags.writeable = False
+    with refused("argument-read-only"):
+        kernel[(1,)](np.zeros(5), y, 2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilery.runtime.shortcuts import fingerprint, replay
 from tilery.runtime.shortcuts.objects import Frame, ObjectEmitter, Record, Struct
-from tilery.runtime.shortcuts.records import Guard, Guards, Table
+from tilery.runtime.shortcuts.records import Guard, Guards, Shortcut, Table
 from tilery_compiler.llvm.emitter import Reg, Variable
 
 _PARAMETERS = "(ptr %self, ptr %args, i64 %given, ptr %keywords)"
@@ -13,7 +13,7 @@ _PARAMETERS = "(ptr %self, ptr %args, i64 %given, ptr %keywords)"
 def module() -> str:
     declarations: dict[str, str] = {}
     functions = []
-    for write in (*fingerprint.FUNCTIONS, *replay.FUNCTIONS, _guards_hold, _call, _identify):
+    for write in (*fingerprint.FUNCTIONS, *replay.FUNCTIONS, _guards_hold, _find, _call, _identify):
         e = ObjectEmitter()
         functions.append(write(e))
         declarations |= e.declarations
@@ -28,9 +28,30 @@ def _guards_hold(e: ObjectEmitter) -> str:
     with e.each(guards["attributes"], Guard) as guard:
         found = e.c("PyObject_GetAttr", "ptr")(guard["owner"], guard["key"])
         e.leave_if(e.release(found).ne(guard["expected"]), e.no)
+    with e.each(guards["empty"], Guard) as guard:
+        e.leave_if(e.length(guard["owner"]).ne(0), e.no)
     with e.each(guards["calls"], Guard) as guard:
         e.leave_if(e.release(e.invoke(guard["owner"])).ne(guard["expected"]), e.no)
     return e.finish("define i1 @guards_hold(ptr %guards)", "ret i1 true")
+
+
+def _find(e: ObjectEmitter) -> str:
+    """The shortcut for a fingerprint, borrowed, or null."""
+    table, words = e.parameters("table", "words")
+    known, size = Record(e, Table, table), e.named("%size", "i64")
+    recent = e.c("PyList_GetItem", "ptr")(known["recent"], 0)
+    with e.when(recent.ne(e.none)):
+        other = Record(e, Shortcut, recent)["fingerprint"]
+        difference = e.c("memcmp", "i32")(e.contents(other), words, e.min(size, e.length(other)))
+        with e.when(difference.eq(0) & e.length(other).eq(size)):
+            e.leave(f"ret {recent}")
+    key = e.c("PyBytes_FromStringAndSize", "ptr")(words, size)
+    e.leave_if(key.eq(0), key)
+    found = e.c("PyDict_GetItemWithError", "ptr")(known["shortcuts"], key)
+    e.release(key)
+    with e.when(found.ne(0)):
+        e.c("PyList_SetItem", "i32")(known["recent"], 0, e.retain(found))
+    return e.finish("define ptr @find(ptr %table, ptr %words, i64 %size)", f"ret {found}")
 
 
 def _held(e: ObjectEmitter, index: int) -> Reg:
@@ -54,10 +75,9 @@ def _call(e: ObjectEmitter) -> str:
     table, frame = Record(e, Table, e.retain(_held(e, 0))), Struct.on_stack(e, Frame)
     result, arguments = Variable(e, replay.declined(e)), _arguments(e)
     with e.when(e.function("guards_hold", "i1", table["guards"])):
-        key = e.function("fingerprint", "ptr", table.base, frame.base, *arguments)
-        with e.when(key.ne(0)):
-            shortcut = e.retain(e.c("PyDict_GetItemWithError", "ptr")(table["shortcuts"], key))
-            e.release(key)
+        size = e.function("fingerprint", "i64", table.base, frame.base, *arguments)
+        with e.when(size.ne(0)):
+            shortcut = e.retain(e.function("find", "ptr", table.base, frame["words"], size))
             with e.when(shortcut.ne(0)):
                 is_bare = table["is_bare"].ne(0)
                 grid = e.choose(is_bare, lambda: e.word(arguments[0], 0, "ptr"), lambda: e.none)
@@ -75,9 +95,10 @@ def _call(e: ObjectEmitter) -> str:
 def _identify(e: ObjectEmitter) -> str:
     """The fingerprint of a call, or None."""
     table, frame = e.retain(_held(e, 0)), Struct.on_stack(e, Frame)
-    key = e.function("fingerprint", "ptr", table, frame.base, *_arguments(e))
+    size = e.function("fingerprint", "i64", table, frame.base, *_arguments(e))
     e.release(table)
-    with e.when(key.eq(0)):
+    with e.when(size.eq(0)):
         _forget_exception(e)
         e.leave(f"ret {e.retain(e.none)}")
+    key = e.c("PyBytes_FromStringAndSize", "ptr")(frame["words"], size)
     return e.finish(f"define ptr @identify{_PARAMETERS}", f"ret {key}")

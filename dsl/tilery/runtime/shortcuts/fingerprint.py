@@ -209,13 +209,13 @@ def _array_words(e: ObjectEmitter) -> str:
 
 
 def _fingerprint(e: ObjectEmitter) -> str:
-    """New bytes, or null. It takes a vectorcall's arguments, and puts them in the frame."""
+    """Puts a vectorcall's arguments and their words in the frame. Gives the words' bytes, or 0."""
     table, base, args, keywords = e.parameters("table", "frame", "args", "keywords")
-    known, frame, null = Record(e, Table, table), Struct(Frame, base), e.const(0, "ptr")
+    known, frame, zero = Record(e, Table, table), Struct(Frame, base), e.const(0, "i64")
     torch, first = Record(e, Torch, known["torch"]), known["is_bare"]
     positional = e.named("%given", "i64") - first
     passed = positional + e.choose(keywords.eq(0), lambda: first * 0, lambda: e.length(keywords))
-    e.leave_if(e.length(known["positional"]).below(positional) | (passed > MOST_SLOTS), null)
+    e.leave_if(e.length(known["positional"]).below(positional) | (passed > MOST_SLOTS), zero)
     frame["passed"] = frame["slots"] = passed
     count, reaches = e.allocate("i64"), e.allocate(f"[{2 * MOST_SLOTS} x i64]")
     e.store(count, e.const(0, "i64"))
@@ -237,18 +237,18 @@ def _fingerprint(e: ObjectEmitter) -> str:
 
     def array(slot: Reg) -> None:
         mine = reach_at(slot)
-        e.leave_if(~e.function("array_words", "i1", table, base, slot, count, mine.base), null)
+        e.leave_if(~e.function("array_words", "i1", table, base, slot, count, mine.base), zero)
         with e.loop(0, slot) as earlier:
             other = reach_at(earlier)
             with e.when((mine["start"] < other["stop"]) & (other["start"] < mine["stop"])):
-                words.require_room(2, null)
+                words.require_room(2, zero)
                 words.add(_Tag.OVERLAP, earlier)
 
     def single(slot: Reg, value: Reg) -> None:
         is_integer, is_float = e.has_type(value, "Long"), e.has_type(value, "Float")
         with e.when(is_integer):
             number, fits = e.checked_integer(value)
-            e.leave_if(~fits, null)
+            e.leave_if(~fits, zero)
             is_small = (number + 2**31).below(2**32)
             facts = _bits(
                 number.eq(1), is_small, number < 0, *((number & m).eq(0) for m in (7, 15))
@@ -271,12 +271,12 @@ def _fingerprint(e: ObjectEmitter) -> str:
         value = e.word(args, first + slot, "ptr")
         e.set_word(frame["objects"], slot, value)
         reach_at(slot)["start"] = reach_at(slot)["stop"] = 0
-        words.require_room(_WORDS_AN_ARGUMENT, null)
+        words.require_room(_WORDS_AN_ARGUMENT, zero)
         cls = e.type_of(value)
         is_array = cls.eq(known["ndarray"]) | cls.eq(torch["tensor"]) | cls.eq(torch["parameter"])
         e.branch(is_array, lambda: array(slot), lambda: single(slot, value))
-    result = e.c("PyBytes_FromStringAndSize", "ptr")(frame["words"], e.load(count, "i64") * 8)
-    header = "define ptr @fingerprint(ptr %table, ptr %frame, ptr %args, i64 %given, ptr %keywords)"
+    result = e.load(count, "i64") * 8
+    header = "define i64 @fingerprint(ptr %table, ptr %frame, ptr %args, i64 %given, ptr %keywords)"
     return e.finish(header, f"ret {result}")
 
 

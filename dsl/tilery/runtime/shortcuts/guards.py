@@ -22,11 +22,13 @@ class Observations:
     def __init__(self) -> None:
         self._items: dict[tuple[int, object], Guard] = {}
         self._attributes: list[Guard] = []
+        self._empty: list[Guard] = []
         self._calls: list[Guard] = []
 
     @property
     def guards(self) -> Guards:
-        return Guards(tuple(self._items.values()), tuple(self._attributes), tuple(self._calls))
+        lists = self._items.values(), self._attributes, self._empty, self._calls
+        return Guards(*map(tuple, lists))
 
     def item(self, owner: dict[Any, Any], key: object) -> Any:
         return self._items.setdefault((id(owner), key), Guard(owner, key, owner.get(key))).expected
@@ -34,6 +36,10 @@ class Observations:
     def attribute(self, owner: object, name: str) -> Any:
         self._attributes.append(Guard(owner, sys.intern(name), getattr(owner, name)))
         return self._attributes[-1].expected
+
+    def is_empty(self, sequence: object) -> bool:
+        self._empty.append(Guard(sequence, None, None))
+        return type(sequence) in (list, tuple) and not sequence
 
     def call(self, function: Callable[[], object]) -> Any:
         """For a function that gives the same object while nothing changes."""

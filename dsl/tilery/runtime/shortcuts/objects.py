@@ -67,8 +67,12 @@ class ObjectEmitter(HostEmitter):
         return self.type_of(value).eq(self.symbol(f"Py{name}_Type"))
 
     def length(self, sequence: Reg) -> Reg:
-        """Of a tuple or of bytes."""
+        """Of a tuple, a list or bytes."""
         return self.load(self.address(sequence, object.__basicsize__), "i64")
+
+    def contents(self, value: Reg) -> Reg:
+        """Of bytes."""
+        return self.address(value, bytes.__basicsize__ - 1)
 
     def item(self, items: Reg, index: Reg | int) -> Reg:
         """Of a tuple. The reference is borrowed."""

@@ -41,7 +41,9 @@ class Unrecordable(Exception):
     """The call has a part that only Python can do."""
 
 
-def record(call: Call, given: tuple[Any, ...], table: Table, result: object) -> Shortcut:
+def record(
+    key: bytes, call: Call, given: tuple[Any, ...], table: Table, result: object
+) -> Shortcut:
     """`given` is what the caller passed, to which only constants may have been added since.
 
     `result` is what a bare kernel returned. An op's results are among the slots.
@@ -53,7 +55,9 @@ def record(call: Call, given: tuple[Any, ...], table: Table, result: object) -> 
     scalars: list[Scalar] = []
     for action in plan.actions:
         if isinstance(action, Fill):
-            fills.append(Callback(action.slot, partial(_fill, kinds[action.slot], action.value)))
+            fills.append(
+                Callback(action.slot, partial(kinds[action.slot].fill, value=action.value))
+            )
             continue
         variant, arguments = action.prepare(call.frame)
         executable, start = variant.executable, len(words) // 8
@@ -73,6 +77,7 @@ def record(call: Call, given: tuple[Any, ...], table: Table, result: object) -> 
     noted = [s for s in plan.written if s < len(values) and kinds[s] is not NUMPY]
     after = [] if table.is_bare else [Callback(s, kinds[s].note_written) for s in noted]
     return Shortcut(
+        key,
         tuple(_maker(kind, allocation.layout) for kind, allocation in made),
         words,
         tuple(pointers),
@@ -112,10 +117,6 @@ def _scalars(
                 yield Scalar(first + place, slot, Conversion.INTEGER, low, min(high, 2**63 - 1))
 
 
-def _fill(kind: ArrayKind, value: object, array: Any) -> None:
-    kind.as_numpy(array)[...] = value
-
-
 def _maker(kind: ArrayKind, layout: Layout) -> Callable[[], object]:
     if kind is NUMPY:
         return partial(np.empty, layout.shape, layout.dtype.numpy)
@@ -123,5 +124,5 @@ def _maker(kind: ArrayKind, layout: Layout) -> Callable[[], object]:
     # What PyTorch's own compiler calls: `torch.empty` spends longer on its arguments alone.
     quick = getattr(sys.modules.get("torch._C._dynamo.guards"), "_empty_strided_cpu", None)
     if quick and 0 < layout.extent[1] < HUGE_BYTES:
-        return partial(quick, layout.shape, layout.strides, getattr(torch, layout.dtype.numpy.name))
+        return partial(quick, layout.shape, layout.strides, getattr(torch, layout.dtype.numpy_name))
     return lambda: kind.empty(layout.shape, layout.dtype)[0]

@@ -24,6 +24,8 @@ class Guards(NamedTuple):
     items: tuple[Guard, ...]
     #: `getattr(owner, key)`.
     attributes: tuple[Guard, ...]
+    #: `owner` is a list or a tuple, which must stay empty.
+    empty: tuple[Guard, ...]
     #: `owner()`.
     calls: tuple[Guard, ...]
 
@@ -47,6 +49,8 @@ class Table(NamedTuple):
     """The shortcuts of one kernel or op, and how their fingerprints are taken."""
 
     shortcuts: dict[bytes, Shortcut]
+    #: Holds the shortcut that was found last, or None. Comparing with it is cheaper than hashing.
+    recent: list[Shortcut | None]
     guards: Guards
     #: 1 for a bare kernel, whose first argument is its grid and which ignores autograd.
     is_bare: int
@@ -102,6 +106,7 @@ class Step(NamedTuple):
 
 
 class Shortcut(NamedTuple):
+    fingerprint: bytes
     #: Each gives a new array, which takes the next slot after the arguments.
     makers: tuple[Callable[[], object], ...]
     #: The launch records of all steps, which `pointers`, `scalars` and a bare kernel's grid alter.

@@ -33,8 +33,7 @@ def _replay(e: ObjectEmitter) -> str:
     known, recorded = Record(e, Table, table), Record(e, Shortcut, shortcut)
     frame, null = Struct(Frame, base), e.const(0, "ptr")
     words = frame["words"]
-    contents = e.c("PyBytes_AsString", "ptr")(recorded["words"])
-    e.c("memcpy", "ptr")(words, contents, e.length(recorded["words"]))
+    e.c("memcpy", "ptr")(words, e.contents(recorded["words"]), e.length(recorded["words"]))
     with e.each(recorded["scalars"], Scalar) as scalar:
         _convert(e, frame, scalar)
     with e.when(known["is_bare"].ne(0)), e.when(~e.function("read_grid", "i1", grid, words)):

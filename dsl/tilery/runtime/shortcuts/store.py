@@ -88,7 +88,7 @@ class Shortcuts:
         key = native.builtin("identify", [table])(*args, **kwargs)
         if key is not None and key not in table.shortcuts:
             try:
-                shortcut = recorder.record(call, (*given, *kwargs.values()), table, result)
+                shortcut = recorder.record(key, call, (*given, *kwargs.values()), table, result)
             except recorder.Unrecordable:
                 return
             if len(table.shortcuts) >= PLANS_KEPT:
@@ -129,7 +129,7 @@ class Shortcuts:
             for step in spec.steps
         )
         table = Table(
-            *(shortcuts, guards, spec.is_bare, is_raw, positional, unread),
+            *(shortcuts, [None], guards, spec.is_bare, is_raw, positional, unread),
             *(np.ndarray, torch, as_grid),
         )
         self._latest = table, variants
