@@ -52,6 +52,7 @@ class CpuRules:
             side = power_within(math.isqrt(self._l2 // 8))
             *outer, rows, columns = problem.blocks
             sides = {axis.name: ladder(axis.size, 16, 64, side) for axis in (rows, columns)}
+            sides[rows.name] = where(rows.size >= 8 * side, 2 * side, sides[rows.name])
             return {axis.name: 1 for axis in outer} | sides
         tile = ladder(problem.elements // (8 * self._cores), *powers(self._l1 // 2, 2 * self._l1))
         if len(problem.blocks) > 1:
@@ -117,7 +118,9 @@ class CpuRules:
             heights = powers(4, largest)
         else:
             share = columns.size // most(self._cores // problem.batch, 1)
-            length = ladder(share, 64, *powers(256, self._l1 // 8))
+            # The longest blocks need several to a core, or an odd one leaves the others idle.
+            longest = self._l1 // 8
+            length = where(share >= 4 * longest, longest, ladder(share, 64, 256, longest // 2))
             is_skinny, run = rows.size <= 8, _STREAMS
             heights = (4, 8, *powers(32, largest))
         return {
