@@ -47,6 +47,7 @@ class Options:
 
     num_warps: int = 4
     num_stages: int = 3
+    num_ctas: int = 1
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
     #: Modules of LLVM bitcode or text, whose functions a kernel may call.
@@ -93,6 +94,10 @@ class Backend(ABC):
 
     def metadata(self, artifact: Any) -> Mapping[str, object]:
         """Facts for users, such as `shared`: the bytes of shared memory that a program takes."""
+        return {}
+
+    def usage(self, artifact: Any) -> Mapping[str, int]:
+        """`n_regs` and `n_spills`, which may take an assembler's time to find out."""
         return {}
 
 

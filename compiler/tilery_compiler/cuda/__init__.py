@@ -15,6 +15,7 @@ from tilery_compiler.cuda.assemble import to_cubin, to_ptx
 from tilery_compiler.cuda.chip import chip_for
 from tilery_compiler.cuda.codegen import generate
 from tilery_compiler.cuda.prepare import prepare
+from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ptx.manifest import Manifest
 
 
@@ -30,14 +31,11 @@ class CudaBackend(Backend):
     @property
     def stages(self) -> Mapping[str, Stage]:
         chip = self.chip
-        llvm = partial(generate, chip=chip)
+        planning = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion")
+        writing = ("num_warps", "num_ctas", "maxnreg")
         return {
-            "cuda": Stage(
-                "optimized",
-                partial(prepare, chip=chip),
-                ("num_warps", "num_stages", "enable_fp_fusion"),
-            ),
-            "llvm": Stage("cuda", llvm, ("num_warps", "maxnreg"), holds=str, suffix=".ll"),
+            "cuda": Stage("optimized", partial(prepare, chip=chip), planning),
+            "llvm": Stage("cuda", partial(generate, chip=chip), writing, holds=str, suffix=".ll"),
             "ptx": Stage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
             "cubin": Stage(
                 "ptx", lambda ptx: to_cubin(ptx, chip).code, holds=bytes, suffix=".cubin"
@@ -55,4 +53,17 @@ class CudaBackend(Backend):
 
     def metadata(self, artifact: str) -> Mapping[str, object]:
         manifest = Manifest.from_ptx(artifact)
-        return {"entry": manifest.entry, "shared": manifest.shared_bytes}
+        return {
+            "entry": manifest.entry,
+            "parameters": manifest.parameters,
+            "shared": manifest.shared_bytes,
+            "num_ctas": manifest.cluster,
+            "cluster_dims": (manifest.cluster, 1, 1),
+        }
+
+    def usage(self, artifact: str) -> Mapping[str, int]:
+        try:
+            cubin = to_cubin(artifact, self.chip)
+        except CallError:  # there is no assembler
+            return {}
+        return {"n_regs": cubin.registers, "n_spills": cubin.spilled_bytes // 4}

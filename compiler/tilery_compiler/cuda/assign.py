@@ -14,7 +14,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 
-from tilery_compiler.cuda.coalescing import describe_accesses
+from tilery_compiler.cuda.coalescing import Access
 from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, row_major
 from tilery_compiler.cuda.ops import CONVERT, STORE_BOX
 from tilery_compiler.cuda.products import Product
@@ -34,7 +34,8 @@ def assign_layouts(function: Function, warps: int) -> None:
 
 class _Choices:
     def __init__(self, function: Function, warps: int) -> None:
-        self.warps, self.accesses = warps, describe_accesses(function)
+        self.warps, self._ops = warps, list(function.body.walk())
+        self.accesses = {op: access for op in self._ops if (access := Access.of(op))}
         #: The tiles that are computed again, each with the layouts in which it is wanted.
         self.wanted: dict[Value, dict[Layout, None]] = {}
         #: The layout in which an op works: that of its result, or for `reduce` of its operands.
@@ -42,7 +43,6 @@ class _Choices:
         self._families: dict[Op | Value, list[Op | Value]] = {}
         self._homes: dict[Op | Value, Layout] = {}
         self._rearranged: defaultdict[Op | Value, list[Op]] = defaultdict(list)
-        self._ops = list(function.body.walk())
         for op in self._ops:
             self._relate(op)
         seeds = list(self._seeds())
@@ -249,10 +249,8 @@ class _Rewriter:
                 values[start:] = map(self._in, values[start:], layouts)
         if op in choices.working and op.results and op.results[0].shape:
             op.attrs["layout"] = str(choices.home(op.results[0]))
-        if (access := choices.accesses.get(op)) and (
-            width := access.width_in(choices.working[op])
-        ) > 1:
-            op.attrs.update(axis=access.axis, width=width)
+        if (access := choices.accesses.get(op)) and access.axis is not None:
+            op.attrs["width"] = access.width_in(choices.working[op])
         return None
 
     def _in(self, value: Value, layout: Layout | None) -> Value:

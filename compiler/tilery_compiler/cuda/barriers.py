@@ -26,8 +26,7 @@ class _Shared(NamedTuple):
 #: An op stands for its access to global memory.
 _Access: TypeAlias = _Shared | Op
 
-#: Their first operand is pointers.
-_GLOBAL = (*ACCESSES, gpu.COPY)
+_GLOBAL = (*ACCESSES, gpu.COPY, gpu.STORE_BOX)
 
 
 def place_barriers(function: Function, warps: int) -> None:
@@ -38,14 +37,16 @@ def place_barriers(function: Function, warps: int) -> None:
     asynchronous = [
         extent(gpu.owner(arg), layouts)
         for op in function.body.walk()
-        if op.kind in (gpu.COPY_BOX, gpu.STORE_BOX) or op.attrs.get("unit") == "wgmma"
+        if gpu.is_asynchronous(op)
         for arg in op.args
         if layouts[arg].is_shared
     ]
 
     def visit(op: Op) -> list[Value]:
         if op in hazards.waiting:
-            b.op(ops.BARRIER)
+            b.op(ops.BARRIER, cluster=hazards.waiting[op])
+            if op.kind is ops.BARRIER:
+                return []
         results = b.append(op)
         # Warpgroups and the copy engine see a thread's writes only after that thread's fence.
         if any(_overlap(own, other) for own in hazards.written(op) for other in asynchronous):
@@ -61,8 +62,9 @@ def _overlap(one: range, other: range) -> bool:
 
 class _Hazards:
     def __init__(self, function: Function, layouts: gpu.Layouts) -> None:
-        #: The ops that need a barrier before them.
-        self.waiting: set[Op] = set()
+        #: The ops that need a barrier before them, and whether it must span the cluster.
+        self.waiting: dict[Op, bool] = {}
+        self._is_shared_out = any(op.attrs.get("shares") for op in function.body.ops)
         self._layouts, self._memory = layouts, MemoryAnalysis(function)
         self._uses = use_counts(function)
 
@@ -92,14 +94,21 @@ class _Hazards:
 
     def _step(self, op: Op, pending: frozenset[_Access]) -> frozenset[_Access]:
         begun, left = self._accesses(op)
-        if any(self._conflict(earlier, later) for later in begun for earlier in pending):
-            self.waiting.add(op)
-        if op in self.waiting or op.kind is ops.BARRIER:
-            pending = frozenset()
+        met = [a for a in pending if any(self._conflict(a, later) for later in begun)]
+        if met or op.kind is ops.BARRIER:
+            is_global = op.kind is ops.BARRIER or any(isinstance(access, Op) for access in met)
+            self.waiting[op] = self.waiting.get(op) or (is_global and self._is_shared_out)
+        if op in self.waiting:
+            pending = frozenset() if self.waiting[op] else self._after_barrier(pending)
         if "shared" in op.attrs and not (op.results and self._layouts[op.results[0]].is_shared):
             # An exchange has a barrier between its writes and its reads.
-            return frozenset([_Shared(extent(op, self._layouts), writes=False)])
+            scratch = _Shared(extent(op, self._layouts), writes=False)
+            return self._after_barrier(pending.union(left)) | {scratch}
         return pending.union(left)
+
+    def _after_barrier(self, pending: frozenset[_Access]) -> frozenset[_Access]:
+        """A block's barrier does not hold up the other blocks of a cluster."""
+        return frozenset(a for a in pending if isinstance(a, Op) and self._is_shared_out)
 
     def _accesses(self, op: Op) -> tuple[list[_Access], list[_Access]]:
         """Those that must follow earlier ones, and those that later ones must follow.
@@ -126,6 +135,10 @@ class _Hazards:
         return (first.writes or second.writes) and _overlap(first.addresses, second.addresses)
 
     def _must_follow(self, first: Op, second: Op) -> bool:
+        if gpu.STORE_BOX in (first.kind, second.kind):
+            # Only the same store in another trip can reach its array, in either of its forms.
+            is_repeated = first.attrs.get("is_repeated") or second.attrs.get("is_repeated")
+            return bool(is_repeated) and {first.kind, second.kind} <= {gpu.STORE_BOX, ops.STORE}
         # One thread acquires or releases on behalf of them all.
         if first.attrs.get("order") in ("acquire", "acq_rel"):
             return True

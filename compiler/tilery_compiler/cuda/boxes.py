@@ -67,7 +67,7 @@ def use_boxes(function: Function) -> None:
     }
     repeated = {inner for op in everything if op.kind in ops.LOOPS for inner in op.walk()}
     accesses = {op: op.args[0] for op in everything if op.kind in (ops.LOAD, *ops.WRITERS)}
-    synchronises = any(op.attrs.get("order", "relaxed") != "relaxed" for op in everything)
+    synchronises = any(op.attrs.get("order", "relaxed") != "relaxed" for op in accesses)
 
     def is_alone(op: Op) -> bool:
         """The engine's accesses are not ordered with those of threads."""

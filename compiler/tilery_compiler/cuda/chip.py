@@ -30,7 +30,7 @@ class Chip:
 
     @property
     def has_copy_engine(self) -> bool:
-        """TMA, and clusters with it."""
+        """TMA."""
         return self.capability >= 90
 
     @property
@@ -41,6 +41,10 @@ class Chip:
     @property
     def shared_bytes(self) -> int:
         return _SHARED_KIB[max(each for each in _SHARED_KIB if each <= self.capability)] << 10
+
+    def cluster(self, wanted: int) -> int:
+        """The blocks of a program. Older chips run it in one."""
+        return wanted if self.capability >= 90 else 1
 
     def processor(self, *, uses_fp8: bool) -> Processor:
         """Drivers refuse PTX that is newer than they are, so it is no newer than it must be."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
 from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.alignment import AlignmentAnalysis
@@ -35,6 +34,17 @@ class Access:
     #: How many lanes along it one instruction may move.
     width: int
 
+    @classmethod
+    def of(cls, op: Op) -> Access | None:
+        """None unless `op` accesses a tile."""
+        if op.kind is LOAD_BOX:
+            size = op.result.element.size
+            return cls(op, op.result.shape, size, op.attrs["axis"], VECTOR_BYTES // size)
+        if op.kind not in ACCESSES or not (pointers := op.args[0]).shape:
+            return None
+        axis, width = op.attrs.get("axis"), op.attrs.get("width", 1)
+        return cls(op, pointers.shape, pointers.pointee.size, axis, width)
+
     def best(self, warps: int) -> Layout:
         return blocked(self.shape, warps, -1 if self.axis is None else self.axis, self.width)
 
@@ -60,31 +70,29 @@ class Access:
         return instructions, instructions << sum(basis not in near for basis in layout.lane)
 
 
-def describe_accesses(function: Function) -> dict[Op, Access]:
-    """Of the accesses to tiles."""
+def describe_accesses(function: Function) -> None:
+    """Gives accesses to tiles the `axis` and `width` of an `Access`, where they have an axis.
+
+    Later passes may then rewrite addresses and masks beyond what the analyses understand.
+    """
     b = Simplifier(function)
     b.block = Block()  # only what folds to a constant is of use, so the analysis's ops are dropped
     strides, alignment = AccessAnalysis(b), AlignmentAnalysis(b.facts)
 
-    def describe(op: Op) -> Access:
-        if op.kind is LOAD_BOX:
-            size = op.result.element.size
-            return Access(op, op.result.shape, size, op.attrs["axis"], VECTOR_BYTES // size)
+    def describe(op: Op) -> dict[str, int]:
         pointers, mask = op.args[:2]
-        access = partial(Access, op, pointers.shape, pointers.pointee.size)
         axes = long_axes(pointers.shape)[::-1]
         most = VECTOR_BYTES if op.kind in (ops.LOAD, ops.STORE) else pointers.pointee.size
         for axis in axes:
-            if (width := alignment.width(pointers, mask, axis, most)) > 1:
-                return access(axis, width)
+            hinted = op.attrs["widths"][axis] if "widths" in op.attrs else 1
+            if (width := max(hinted, alignment.width(pointers, mask, axis, most))) > 1:
+                return {"axis": axis, "width": width}
         for axis in axes:
             stride = strides.affine(pointers, axis).stride_along(axis)
             if stride is not None and constant(stride) == 1:
-                return access(axis, 1)
-        return access(None, 1)
+                return {"axis": axis, "width": 1}
+        return {}
 
-    return {
-        op: describe(op)
-        for op in function.body.walk()
-        if op.kind is LOAD_BOX or (op.kind in ACCESSES and op.args[0].shape)
-    }
+    for op in function.body.walk():
+        if op.kind in ACCESSES:
+            op.attrs.update(describe(op))

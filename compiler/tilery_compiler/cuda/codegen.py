@@ -36,12 +36,15 @@ from tilery_compiler.llvm.types import from_memory, literal, memory_type
 from tilery_compiler.ptx.manifest import Manifest
 
 
-def generate(function: Function, chip: Chip, num_warps: int, maxnreg: int | None) -> str:
-    return _Kernel(function, chip, gpu.Layouts(function, num_warps)).module(maxnreg)
+def generate(
+    function: Function, chip: Chip, num_warps: int, num_ctas: int, maxnreg: int | None
+) -> str:
+    kernel = _Kernel(function, chip, gpu.Layouts(function, num_warps), chip.cluster(num_ctas))
+    return kernel.module(maxnreg)
 
 
 class _Kernel:
-    def __init__(self, function: Function, chip: Chip, layouts: gpu.Layouts) -> None:
+    def __init__(self, function: Function, chip: Chip, layouts: gpu.Layouts, blocks: int) -> None:
         self.function, self.layouts, self.e = function, layouts, Emitter(chip.features)
         self.chip = chip
         self.manifest = Manifest(
@@ -49,9 +52,10 @@ class _Kernel:
             parameters=[str(param.element) for param in function.params],
             threads=WARP_SIZE * layouts.warps,
             shared_bytes=shared_bytes(function, layouts),
+            cluster=blocks,
         )
         self.lines = Lines(self.manifest, builder_position(function)[1])
-        self.thread = Thread(self.e)
+        self.thread = Thread(self.e, knows_warp=any(map(gpu.is_asynchronous, function.body.walk())))
         self.reporter = reporting.Reporter(self.thread, self.manifest)
         self.engine = CopyEngine(self.thread, self.manifest)
         self.memory = MemoryAnalysis(function)
@@ -66,6 +70,7 @@ class _Kernel:
         listing = [*map(str, given), *self.engine.parameters]
         listing += [f"ptr {reporting.PARAMETER}"] if manifest.report_bytes else []
         limit = f' "nvvm.maxnreg"="{maxnreg}"' if maxnreg else ""
+        limit += f' "nvvm.cluster_dim"="{manifest.cluster},1,1"' if manifest.cluster > 1 else ""
         header = (
             f"define ptx_kernel void @{manifest.entry}({', '.join(listing)}) nounwind "
             f'"nvvm.reqntid"="{manifest.threads}"{limit} {self.lines.subprogram}'
@@ -103,8 +108,11 @@ class _Kernel:
         return [{0: literal(self.e, op.attrs["value"], op.result.dtype)}]
 
     def _grid_query(self, op: Op) -> list[Tile]:
-        name = "ctaid" if op.kind is ops.PROGRAM_ID else "nctaid"
+        name = f"{'n' * (op.kind is ops.NUM_PROGRAMS)}{reporting.program_register(self.manifest)}"
         return [{0: self.thread.special(f"{name}.{'xyz'[op.attrs['axis']]}")}]
+
+    def _rank(self, op: Op) -> list[Tile]:
+        return [{0: self.thread.special("cluster.ctarank")}]
 
     def _iota(self, op: Op) -> list[Tile]:
         layout = self.layouts[op.result]
@@ -268,7 +276,11 @@ class _Kernel:
         return [self._exchanged(op, old)]
 
     def _barrier(self, op: Op) -> None:
-        self.thread.barrier()
+        if op.attrs.get("cluster"):
+            for half in ("arrive", "wait"):
+                self.thread.instruction(f"barrier.cluster.{half}.aligned", [])
+        else:
+            self.thread.barrier()
 
     def _assert(self, op: Op) -> None:
         self.reporter.check(op, self.tiles[op.args[0]][0])
@@ -337,6 +349,7 @@ _EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
     **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _Kernel._grid_query),
     **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _Kernel._rearrange),
     gpu.CONVERT: _Kernel._convert,
+    gpu.RANK: _Kernel._rank,
     gpu.FINISH: _Kernel._finish,
     gpu.RING: _Kernel._allot,
     gpu.SLOT: _Kernel._slot,

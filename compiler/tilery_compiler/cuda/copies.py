@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from tilery_compiler.cuda.layout import WARP_SIZE, Layout, axis_bits
+from tilery_compiler.cuda.layout import Layout, axis_bits
 from tilery_compiler.cuda.shared import Buffer
 from tilery_compiler.cuda.swizzle import VECTOR_BYTES
 from tilery_compiler.cuda.thread import Thread, computed
@@ -42,11 +43,14 @@ class CopyEngine:
         kind = f'ptr byval([{MAP_BYTES} x i8]) align {MAP_ALIGNMENT} "nvvm.grid_constant"'
         return [f"{kind} %map{number}" for number in range(len(self._maps))]
 
-    def _is_leader(self) -> Reg:
-        """An election tells the assembler that one thread acts, so that it needs no loop."""
-        thread = self._thread
-        (is_elected,) = thread.instruction("elect.sync _|$0, -1", [], [thread.e.const(0, "i1")])
-        return is_elected & thread.uniform(thread.number).below(WARP_SIZE)
+    @contextmanager
+    def _as_leader(self, when: Reg) -> Iterator[None]:
+        """An election tells the assembler that one thread acts, so its operands are uniform."""
+        thread, e = self._thread, self._thread.e
+        with e.when(when & thread.warp.eq(0)):
+            (is_elected,) = thread.instruction("elect.sync _|$0, -1", [], [e.const(0, "i1")])
+            with e.when(is_elected):
+                yield
 
     def open_signals(self, signals: Buffer, slots: int, count: int) -> None:
         self._for_each_signal(f"init.shared::cta.b64 {{}}, {count}", signals, slots)
@@ -72,22 +76,20 @@ class CopyEngine:
         thread, rank = self._thread, len(corner)
         name = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
         expect = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {tile.size}"
-        when &= self._is_leader()
-        thread.instruction(expect, [signal.start], when=when)
-        for box, inputs in self._bands(op, tile, corner):
-            text = f"{name} [$0], {box}, [${len(inputs)}]"
-            thread.instruction(text, [*inputs, signal.start], when=when)
+        with self._as_leader(when):
+            thread.instruction(expect, [signal.start])
+            for box, inputs in self._bands(op, tile, corner):
+                thread.instruction(f"{name} [$0], {box}, [${len(inputs)}]", [*inputs, signal.start])
 
     def store(self, op: Op, tile: Buffer, corner: Sequence[Reg]) -> None:
         """Waits until the tile is read; or written, if the next trip might write there too."""
-        thread, is_leader = self._thread, self._is_leader()
+        thread, until = self._thread, "" if op.attrs["is_repeated"] else ".read"
         name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
-        for box, inputs in self._bands(op, tile, corner):
-            thread.instruction(f"{name} {box}, [$0]", inputs, when=is_leader)
-        thread.instruction("cp.async.bulk.commit_group", [])
-        thread.instruction(
-            f"cp.async.bulk.wait_group{'' if op.attrs['is_repeated'] else '.read'} 0", []
-        )
+        with self._as_leader(thread.e.const(1, "i1")):
+            for box, inputs in self._bands(op, tile, corner):
+                thread.instruction(f"{name} {box}, [$0]", inputs)
+            thread.instruction("cp.async.bulk.commit_group", [])
+            thread.instruction(f"cp.async.bulk.wait_group{until} 0", [])
 
     def _bands(
         self, op: Op, tile: Buffer, corner: Sequence[Reg]

@@ -31,7 +31,9 @@ CONVERT = OpDef(
     lambda _, args: args[0],
 )
 RANK = OpDef(
-    "cuda.rank", "This block's place among the `count` of its program.", lambda _: [Type(I32)]
+    "cuda.rank",
+    "This block's place in its cluster. Without `shares`, only the first one works.",
+    lambda _: [Type(I32)],
 )
 
 # Boxes: windows onto an array, which the copy engine moves. `map` is the recipe of a tensor map.
@@ -77,6 +79,11 @@ FINISH = OpDef(
     effect=Effect.ORDERED,
 )
 FENCE = _action("fence", "Lets asynchronous units see this thread's writes to shared memory.")
+
+
+def is_asynchronous(op: Op) -> bool:
+    """Whether the copy engine or a warpgroup does it, reaching shared memory by their own way."""
+    return op.kind in (COPY_BOX, STORE_BOX) or op.attrs.get("unit") == "wgmma"
 
 
 def owner(tile: Value) -> Op:

@@ -32,11 +32,13 @@ from tilery_compiler.ir.rewrite import builder_position, rewrite, rewrite_block,
 from tilery_compiler.ir.types import BOOL, I32, I64, DType, integer_type
 
 
-def pipeline(function: Function, warps: int, stages: int) -> None:
+def pipeline(function: Function, warps: int, fewer: int) -> None:
+    """Each loop gets `fewer` stages than it asks for."""
     b = _Builder(function, warps)
 
     def visit_loop(op: Op) -> list[Value] | None:
-        loads = list(filter(_can_run_ahead, op.regions[0].ops)) if op.kind is ops.FOR else []
+        stages = op.attrs.get("stages", 1) - fewer if op.kind is ops.FOR else 1
+        loads = list(filter(_can_run_ahead, op.regions[0].ops)) if stages > 1 else []
         return _Loop(b, op, loads, stages).rewrite() if loads else None
 
     def visit_box(op: Op) -> list[Value] | None:
@@ -48,8 +50,7 @@ def pipeline(function: Function, warps: int, stages: int) -> None:
         rings.close()
         return [rings.read(op, first)]
 
-    if stages > 1:
-        rewrite(function, b, visit_loop)
+    rewrite(function, b, visit_loop)
     rewrite(function, b, visit_box)
 
 

@@ -10,6 +10,9 @@ from tilery_compiler.cuda.assign import assign_layouts
 from tilery_compiler.cuda.barriers import place_barriers
 from tilery_compiler.cuda.boxes import use_boxes
 from tilery_compiler.cuda.chip import Chip
+from tilery_compiler.cuda.clusters import share_out
+from tilery_compiler.cuda.coalescing import describe_accesses
+from tilery_compiler.cuda.indices import narrow_indices
 from tilery_compiler.cuda.layout import WARP_SIZE
 from tilery_compiler.cuda.ops import Layouts
 from tilery_compiler.cuda.padding import pad
@@ -19,26 +22,34 @@ from tilery_compiler.cuda.streams import mark_streams
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, OpDef
-from tilery_compiler.ir.types import F8E4M3, F8E5M2, F16
+from tilery_compiler.ir.core import Function, Op, OpDef, Value
+from tilery_compiler.ir.types import F8E4M3, F8E5M2, F16, F32, I32
 from tilery_compiler.passes import CLEAN_UP, Pass, expand, run_passes
 from tilery_compiler.passes.branches import speculate_branches
+from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fold import fold
 from tilery_compiler.passes.fuse import fuse_multiply_add
 
+_TF32_BITS = -1 << 13
 _MOST_WARPS = 32
-#: More would hide no more latency.
-_MOST_STAGES = 16
+#: The largest cluster that every chip can launch.
+_MOST_BLOCKS = 8
 #: A thread has 255 registers. Far beyond that, code is slow to run and takes minutes to compile.
 _MOST_LANES_A_THREAD = 2048
 
 
 def prepare(
-    function: Function, chip: Chip, num_warps: int, num_stages: int, enable_fp_fusion: bool
+    function: Function,
+    chip: Chip,
+    num_warps: int,
+    num_stages: int,
+    num_ctas: int,
+    enable_fp_fusion: bool,
 ) -> Function:
-    if not 0 < num_warps <= _MOST_WARPS or num_warps & (num_warps - 1):
-        message = f"`num_warps` must be a power of two up to {_MOST_WARPS}, not {num_warps}"
-        raise CallError("bad-option", message)
+    _require_power_of_two("num_warps", num_warps, _MOST_WARPS)
+    _require_power_of_two("num_ctas", num_ctas, _MOST_BLOCKS)
+    blocks = chip.cluster(num_ctas)
+    sharing: list[Pass] = [partial(share_out, count=blocks), remove_dead, fold, *CLEAN_UP]
     passes: list[Pass] = [
         partial(expand.expand, expansions=_EXPANSIONS),
         *([fuse_multiply_add] if enable_fp_fusion else []),
@@ -47,26 +58,34 @@ def prepare(
         partial(expand.expand, expansions={ops.DOT: partial(_widen_8_bit_floats, chip)}),
         fold,
         *CLEAN_UP,
+        describe_accesses,
+        *(sharing if blocks > 1 else []),
         partial(_refuse_what_cannot_fit, warps=num_warps),
         partial(choose_units, chip=chip, warps=num_warps),
-        *([mark_streams] if num_stages > 1 else []),
+        partial(mark_streams, stages=num_stages),
         *([use_boxes] if chip.has_copy_engine else []),
+        narrow_indices,
         *CLEAN_UP,
         partial(assign_layouts, warps=num_warps),
         *CLEAN_UP,
     ]
     function = run_passes(function, passes)
-    staged = _staged(function, num_warps, num_stages)
+    staged = _staged(function, num_warps, fewer=0)
     # Before sm_90, Triton keeps one stage in registers. What fits there must fit here.
     is_too_large = shared_bytes(staged, Layouts(staged, num_warps)) > chip.shared_bytes
     if is_too_large and not chip.has_copy_engine:
-        return _staged(function, num_warps, num_stages - 1)
+        return _staged(function, num_warps, fewer=1)
     return staged
 
 
-def _staged(function: Function, warps: int, stages: int) -> Function:
+def _require_power_of_two(name: str, value: int, most: int) -> None:
+    if not 0 < value <= most or value & (value - 1):
+        raise CallError("bad-option", f"`{name}` must be a power of two up to {most}, not {value}")
+
+
+def _staged(function: Function, warps: int, *, fewer: int) -> Function:
     passes: list[Pass] = [
-        partial(pipeline, warps=warps, stages=min(stages, _MOST_STAGES)),
+        partial(pipeline, warps=warps, fewer=fewer),
         *CLEAN_UP,
         partial(allocate, warps=warps),
         partial(place_barriers, warps=warps),
@@ -91,7 +110,23 @@ def _widen_8_bit_floats(chip: Chip, op: Op, b: Builder) -> None:
         op.args[:2] = [b.cast(arg, F16) for arg in op.args[:2]]
 
 
+def _three_products(op: Op, b: Builder) -> list[Value] | None:
+    """tf32x3: each operand is what tensor cores see of it, plus a rest."""
+    if op.attrs["precision"] != "tf32x3" or (op.args[0].dtype, op.result.dtype) != (F32, F32):
+        return None
+    x, y = (
+        b.bitcast(b.apply(ops.AND, b.bitcast(arg, I32), _TF32_BITS), F32) for arg in op.args[:2]
+    )
+    dot = partial(b.emit, ops.DOT, precision="tf32")
+    rest = dot(b.emit(ops.SUB, op.args[0], x), y, b.const(0, F32, op.result.shape))
+    rest = dot(x, b.emit(ops.SUB, op.args[1], y), rest)
+    # The rest of an infinity is NaN. True NaNs show in the main product too.
+    rest = b.apply(ops.SELECT, b.emit(ops.EQ, rest, rest), rest, 0)
+    return [b.emit(ops.ADD, rest, dot(x, y, op.args[2]))]
+
+
 _EXPANSIONS: dict[OpDef, expand.Expansion] = {
+    ops.DOT: _three_products,
     ops.CONCAT: expand.concat_by_gather,
     ops.SLICE: expand.slice_by_gather,
     ops.REDUCE: expand.nothing_to_combine,

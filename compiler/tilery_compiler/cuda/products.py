@@ -11,12 +11,10 @@ thread needs a *fragment* of each operand: the rows and columns that it accumula
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tilery_compiler.cuda import swizzle
 from tilery_compiler.cuda.chip import Chip
-from tilery_compiler.cuda.coalescing import Access, describe_accesses
 from tilery_compiler.cuda.layout import Bases, Layout, axis_bits, log2
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
@@ -52,18 +50,17 @@ def fits_tensor_cores(op: Op) -> bool:
 
 def choose_units(function: Function, chip: Chip, warps: int) -> None:
     """Gives each dot its `unit`, and `paired` as `Product.outer_bits` takes it."""
-    dots = [op for op in function.body.walk() if op.kind is ops.DOT]
-    accesses = describe_accesses(function) if dots else {}
-    for op in dots:
-        _choose_unit(op, chip, warps, accesses)
+    for op in function.body.walk():
+        if op.kind is ops.DOT:
+            _choose_unit(op, chip, warps)
 
 
-def _choose_unit(op: Op, chip: Chip, warps: int, accesses: Mapping[Op, Access]) -> None:
+def _choose_unit(op: Op, chip: Chip, warps: int) -> None:
     if not fits_tensor_cores(op):
         op.attrs["unit"] = "fma"
         return
     shape, size = op.result.shape, op.args[0].dtype.size
-    across = [s for s in (0, 1) if _contiguous_axis(op.args[s], accesses) == len(shape) - 2 + s]
+    across = [s for s in (0, 1) if _contiguous_axis(op.args[s]) == len(shape) - 2 + s]
     parts = math.prod(shape[:-1]) // _GROUP_SIDE * max(1, shape[-1] // _GROUP_SIDE)
     fills_groups = shape[-2] >= _GROUP_SIDE and parts >= warps // _GROUP_WARPS > 0
     # Warpgroups transpose only 16-bit elements.
@@ -75,14 +72,14 @@ def _choose_unit(op: Op, chip: Chip, warps: int, accesses: Mapping[Op, Access]) 
         op.attrs["paired"] = tuple(s for s in across if shape[s - 2] >= swizzle.VECTOR_BYTES)
 
 
-def _contiguous_axis(tile: Value, accesses: Mapping[Op, Access]) -> int | None:
+def _contiguous_axis(tile: Value) -> int | None:
     """That of the load from which a tile comes."""
     order = list(range(len(tile.shape)))
     while (op := tile.op) is not None and (op.kind.elementwise or op.kind is ops.PERMUTE):
         if op.kind is ops.PERMUTE:
             order = [op.attrs["order"][axis] for axis in order]
         tile = op.args[op.kind is ops.SELECT]
-    axis = accesses[op].axis if op and op in accesses else None
+    axis = op.attrs.get("axis") if op and op.kind is ops.LOAD else None
     return None if axis is None else order.index(axis)
 
 

@@ -16,13 +16,19 @@ from tilery_compiler.ptx.manifest import Manifest
 PARAMETER = "%report"
 
 
+def program_register(manifest: Manifest) -> str:
+    return "clusterid" if manifest.cluster > 1 else "ctaid"
+
+
 class Reporter:
     def __init__(self, thread: Thread, manifest: Manifest) -> None:
         self._thread, self._manifest = thread, manifest
         self._report = thread.e.named(PARAMETER, "ptr")
 
     def _program(self) -> list[Reg]:
-        return [self._thread.special(f"ctaid.{axis}") for axis in "xyz"]
+        return [
+            self._thread.special(f"{program_register(self._manifest)}.{axis}") for axis in "xyz"
+        ]
 
     def _update(self, name: str, offset: int, *values: Reg) -> Reg:
         """An atomic by the first thread. The others get its first operand's complement."""

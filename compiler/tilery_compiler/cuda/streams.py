@@ -1,7 +1,8 @@
 """Finds the loads that may be made some trips ahead of their loop, and marks them `ahead=true`.
 
-They are those that feed a dot, that nothing in the loop disturbs, and whose addresses can be worked
-out without the loop's products. `pipeline.py` moves them, once tiles have layouts.
+They are those that feed a dot, or any in a loop that names its own stages. Nothing in the loop may
+disturb them, and their addresses must not need its products. `pipeline.py` moves them, once tiles
+have layouts.
 """
 
 from __future__ import annotations
@@ -17,6 +18,8 @@ from tilery_compiler.ir.core import Effect, Function, Op, Value
 
 #: Keeps the distance of some trips within any index that has 32 bits.
 _LONGEST_STEP = 2**24
+#: More would hide no more latency.
+_MOST_STAGES = 16
 
 
 @dataclass(frozen=True)
@@ -48,15 +51,19 @@ def reads_zeros_outside(load: Op) -> bool:
     return other == 0 and math.copysign(1, other) > 0 and not load.attrs.get("volatile")
 
 
-def mark_streams(function: Function) -> None:
+def mark_streams(function: Function, stages: int) -> None:
+    """Also gives every loop its `stages`, if its author did not."""
     memory = MemoryAnalysis(function)
     for loop in function.body.walk():
-        if loop.kind is ops.FOR and _is_regular(loop):
-            for load in _feeding_dots(loop):
-                needed = slice_for(loop, load.args[:2]).ops
-                movable = (_may_run_early(op, loop, memory) for op in (load, *needed))
-                if reads_zeros_outside(load) and all(movable):
-                    load.attrs["ahead"] = True
+        if loop.kind is not ops.FOR or not _is_regular(loop):
+            continue
+        work = loop.regions[0].ops if "stages" in loop.attrs else _feeding_dots(loop)
+        loop.attrs["stages"] = min(loop.attrs.get("stages", stages), _MOST_STAGES)
+        for load in (op for op in work if op.kind is ops.LOAD and loop.attrs["stages"] > 1):
+            needed = slice_for(loop, load.args[:2]).ops
+            movable = (_may_run_early(op, loop, memory) for op in (load, *needed))
+            if reads_zeros_outside(load) and all(movable):
+                load.attrs["ahead"] = True
 
 
 def _is_regular(loop: Op) -> bool:

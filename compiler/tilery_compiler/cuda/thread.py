@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from tilery_compiler.cuda.layout import WARP_SIZE, Layout, log2
+from tilery_compiler.cuda.layout import LANE_BITS, WARP_SIZE, Layout, log2
 from tilery_compiler.ir.types import Element
 from tilery_compiler.llvm.elementwise import bitcast
 from tilery_compiler.llvm.emitter import Emitter, Reg
@@ -39,15 +39,20 @@ class Address(NamedTuple):
 
 
 class Thread:
-    def __init__(self, e: Emitter) -> None:
+    def __init__(self, e: Emitter, *, knows_warp: bool) -> None:
         self.e = e
         self.number = self.special("tid.x")
+        self.warp = self.number.lshr(LANE_BITS)
+        if knows_warp:
+            # A shuffle shows the assembler that a whole warp has the same, for uniform registers.
+            self.warp = self.shuffle("idx", self.warp, 0)
 
     def special(self, name: str) -> Reg:
         return self.e.pure(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()", "i32", 0)
 
-    def apply(self, bases: Sequence[int]) -> Reg:
-        """The XOR of the `bases` whose bits are set in this thread's number."""
+    def apply(self, bases: Sequence[int], number: Reg | None = None) -> Reg:
+        """The XOR of the `bases` whose bits are set in a number, by default this thread's."""
+        number = self.number if number is None else number
         by_shift: defaultdict[int, int] = defaultdict(int)
         for bit, basis in enumerate(bases):
             for target in range(basis.bit_length()):
@@ -55,7 +60,7 @@ class Thread:
                     by_shift[target - bit] |= 1 << target
         total = self.e.const(0, "i32")
         for shift, mask in by_shift.items():
-            total ^= (self.number << shift if shift >= 0 else self.number.lshr(-shift)) & mask
+            total ^= (number << shift if shift >= 0 else number.lshr(-shift)) & mask
         return total
 
     def is_owner(self, layout: Layout) -> Reg:
@@ -115,10 +120,6 @@ class Thread:
         words = pack(values)
         text = f"{name}{_suffix(values, words)} {address.operand(0)}, {listed(1, len(words))}"
         self.instruction(text, [address.base, *words], when=when)
-
-    def uniform(self, value: Reg) -> Reg:
-        """Tells the assembler that a whole warp has one `value`, which then takes one register."""
-        return self.shuffle("idx", value, 0)
 
     def barrier(self) -> None:
         self.e.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilery_compiler.cuda import swizzle
-from tilery_compiler.cuda.layout import LANE_BITS, Layout, axis_bits, combinations, follow, leading
+from tilery_compiler.cuda.layout import Layout, axis_bits, combinations, follow, leading
 from tilery_compiler.cuda.products import Product
 from tilery_compiler.cuda.shared import Buffer
 from tilery_compiler.cuda.thread import Thread, Tile, computed, listed, pack
 from tilery_compiler.llvm.emitter import Reg
 
-#: The bits of a thread's number that count within its warpgroup.
-_GROUP_BITS = LANE_BITS + 2
+#: The bits of a warp's number that count within its warpgroup.
+_GROUP_BITS = 2
 #: An instruction takes up to 256 columns.
 _COLUMN_BITS = 8
-#: Descriptors count in these.
-_UNIT_BYTES = 16
+#: A descriptor's fields have 14 bits, and count units of 16 bytes.
+_FIELD, _UNIT_BITS = 0x3FFF, 4
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 
 
@@ -82,23 +82,19 @@ class WarpgroupDot:
 
     def _descriptor(self, side: int, buffer: Buffer, origin: int) -> Reg:
         thread, layout, size = self._thread, buffer.layout, self._product.size
-        band = swizzle.band_bytes(layout.shape, self._axis(buffer), size)
+        axis = self._axis(buffer)
+        band = swizzle.band_bytes(layout.shape, axis, size)
+        warps = self._layout.following(layout.shape, self._product.origins(side)).warp
+        groups = [layout.offset_of(basis) * size for basis in warps[_GROUP_BITS:]]
+        start = buffer.start + thread.apply(groups, thread.warp.lshr(_GROUP_BITS))
         # The leading offset is that between bands, and the stride that between eight rows.
-        leading_offset = (
-            size * (1 << len(layout.offset)) // (layout.shape[self._axis(buffer)] * size // band)
-        )
-        threads = self._layout.following(layout.shape, self._product.origins(side)).threads
-        groups = [layout.offset_of(basis) * size for basis in threads[_GROUP_BITS:]]
-        start = buffer.start
-        if any(groups):
-            start += thread.uniform(thread.apply([0] * _GROUP_BITS + groups))
+        between_bands = buffer.size // (layout.shape[axis] * size) * band
         # In a cluster, an address has the block's rank in its upper bits.
-        low = start.lshr(4) & 0x3FFF
-        low += (
-            layout.offset_of(origin) * size // _UNIT_BYTES
-            | (leading_offset // _UNIT_BYTES & 0x3FFF) << 16
+        low = (start.lshr(_UNIT_BITS) & _FIELD) + (
+            layout.offset_of(origin) * size >> _UNIT_BITS
+            | (between_bands >> _UNIT_BITS & _FIELD) << 16
         )
-        high = thread.e.const(8 * band // _UNIT_BYTES | _SWIZZLE_CODES[band] << 30, "i32")
+        high = thread.e.const(8 * band >> _UNIT_BITS | _SWIZZLE_CODES[band] << 30, "i32")
         return computed("mov.b64 $0, {$1, $2}", "i64", low, high)
 
 

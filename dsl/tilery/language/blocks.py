@@ -136,7 +136,8 @@ class tensor_descriptor(_Windowed):
 
     def elements(self, offsets: object) -> Place:
         rank = len(self.block_shape)
-        return self.window(_scalars(offsets, rank, "`offsets`"), range(rank))
+        window = self.window(_scalars(offsets, rank, "`offsets`"), range(rank))
+        return replace(window, is_described=True)
 
     def _rows(self, rows: Operand, column: Operand) -> Place:
         picks = of_kind(rows, rules.INTEGERS, "the row indices")

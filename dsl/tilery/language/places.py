@@ -31,6 +31,8 @@ class Place:
     mask: tensor | None = None
     #: The array that was indexed, if any.
     array: Array | None = None
+    #: Whether a tensor descriptor gave it, which asks for a GPU's copy engine.
+    is_described: bool = False
 
     @property
     def pointee(self) -> DType:
@@ -68,13 +70,17 @@ class Place:
     def _data(value: Operand) -> Operand:
         return of_kind(value, rules.DATA, "memory") if isinstance(value, tensor) else value
 
+    @property
+    def _hints(self) -> dict[str, bool]:
+        return {"descriptor": True} if self.is_described else {}
+
     def read(self, padding: Operand = 0, *, volatile: bool = False) -> tensor:
-        attrs = {"volatile": True} if volatile else {}
+        attrs = self._hints | ({"volatile": True} if volatile else {})
         return tensor(builder().emit(ops.LOAD, *self.operands(padding), **attrs))
 
     def write(self, value: Operand) -> None:
         self.require_writable()
-        builder().op(ops.STORE, self.operands(value))
+        builder().op(ops.STORE, self.operands(value), (), **self._hints)
 
     def require_writable(self) -> None:
         if self.array is not None and self.array.access == "in":

@@ -26,6 +26,8 @@ class Range:
     start: tensor
     stop: tensor
     step: tensor
+    #: How deep a GPU pipelines its loads, if the launch is not to decide.
+    stages: int | None = None
 
     def __iter__(self) -> Iterator[int]:
         return iter(static_range(self.start, self.stop, self.step))
@@ -66,7 +68,8 @@ def range(
         index = I32
     elif index.kind == "unsigned" and any(isinstance(x, int) and x < 0 for x in bounds):
         index = I64
-    return Range(*(convert(x, index) for x in bounds))
+    start, stop, by = (convert(x, index) for x in bounds)
+    return Range(start, stop, by, num_stages if type(num_stages) is int else None)
 
 
 @builtin

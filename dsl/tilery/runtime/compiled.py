@@ -65,11 +65,11 @@ class CompiledKernel:
 
     @property
     def n_regs(self) -> int:
-        return getattr(self.metadata, "n_regs", 0)
+        return self._variant.compilation.usage.get("n_regs", 0)
 
     @property
     def n_spills(self) -> int:
-        return getattr(self.metadata, "n_spills", 0)
+        return self._variant.compilation.usage.get("n_spills", 0)
 
     def _init_handles(self) -> None:
         """Loads the code now, under the name that Triton's users call for that."""

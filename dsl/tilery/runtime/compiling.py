@@ -119,6 +119,13 @@ def _tile_arguments(source: ASTSource) -> dict[str, Any]:
     return named
 
 
+def _descriptor(dtype: DType, block: tuple[int, ...]) -> Descriptor:
+    """One that keeps the rules of a GPU's copy engine, as Triton requires."""
+    size, stride = (Runtime(I64, Promise(step, 0, 2**31 - 1)) for step in (1, 16 // dtype.size))
+    strides = (*[stride] * (len(block) - 1), Runtime(I64, Promise(low=1, high=1)))
+    return Descriptor(Runtime(Pointer(dtype), Promise(16)), (size,) * len(block), strides, block)
+
+
 def _from_python(
     source: ASTSource, kernel: JITFunction, target: str, options: Options
 ) -> CompiledKernel | None:
@@ -140,8 +147,7 @@ def _from_python(
             raise CallError("missing-argument", f"`{source.name}` needs `{name}`", help=hint)
         if found := re.fullmatch(r"tensordesc<(\w+)\[([\d, ]+)\]>", str(written)):
             block = tuple(map(int, re.findall(r"\d+", found[2])))
-            axes = (Runtime(I64),) * len(block)
-            return Descriptor(Runtime(Pointer(_dtype(name, found[1]))), axes, axes, block)
+            return _descriptor(_dtype(name, found[1]), block)
         dtype, is_pointer = _dtype(name, written), str(written).startswith(("*", "pointer"))
         divisor = dict(attrs.get(path, ())).get("tt.divisibility", 1)
         divisor = as_size("a divisibility", divisor, None) if is_pointer or dtype.is_integer else 1

@@ -52,7 +52,8 @@ def lower_for(low: Lowering, node: ast.For) -> None:
     body = _lower_body(low, node, trip)
     bounds = [bound.handle for bound in (over.start, over.stop, over.step)]
     if body.after[LEAVE] is False:
-        _emit(low, body, ops.FOR, bounds, [index.handle], [])
+        hints = {} if over.stages is None else {"stages": over.stages}
+        _emit(low, body, ops.FOR, bounds, [index.handle], [], **hints)
     else:
         # The `for` op cannot stop early, so the index becomes a value that a `while` carries.
         first = is_before(over.start, over.stop, over.step)
@@ -196,6 +197,7 @@ def _emit(
     operands: list[Value],
     parameters: list[Value],
     results: list[Value],
+    **attrs: int,
 ) -> None:
     """Makes the loop's op. The lists are what stands before the carried values in each place."""
     block, variables = body.block, body.outside
@@ -219,7 +221,7 @@ def _emit(
                 block.params.append(parameter.handle)
                 block.results.append(following.handle)
     _substitute(block, finals)
-    made = low.builder.op(kind, operands, [block])
+    made = low.builder.op(kind, operands, [block], **attrs)
     for parameter, result in zip(varying, made[len(made) - len(varying) :], strict=True):
         finals[parameter], result.name = result, parameter.name
     for name, start in body.carried.items():

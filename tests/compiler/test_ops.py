@@ -1,4 +1,4 @@
-"""Every op, for every type that it takes, on the CPU against the interpreter.
+"""Every op, for every type that it takes, on CPUs and GPUs against the interpreter.
 
 Each test puts many ops in one kernel, since compiling takes longer than running.
 """
@@ -8,65 +8,29 @@ import itertools
 import numpy as np
 import pytest
 
-from support.guarded import guarded
+from support.gpu import GPUS
 from support.ir_text import arguments, kernel
 from support.lanewise import runnable_machine
 from support.numbers import assert_same_bits, edge_values, random_bits
-from tilery_compiler.diagnostics import KernelError, Source, Span
+from support.op_cases import Case
+from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import OP_DEFS, Block, Function, InvalidIR, Promise, Value
-from tilery_compiler.ir.types import BOOL, DTYPES, F32, F64, I32, I64, Pointer, Type, integer_type
+from tilery_compiler.ir.core import OP_DEFS, Block, InvalidIR, Value
+from tilery_compiler.ir.types import BOOL, DTYPES, F32, F64, I32, I64, Type, integer_type
 
 APPROXIMATED = {ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF}
 every_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 
 
-@pytest.fixture(params=[None, "x86-64-v3", "x86-64"], ids=["host", "avx2", "sse2"])
-def cpu(request):
-    runnable_machine(request.param)
-    return f"cpu:{request.param}" if request.param else "cpu"
+every_back_end = pytest.mark.parametrize("target", ["cpu", *GPUS])
 
 
-class Case:
-    """A kernel under construction, with the arrays that it reads and writes."""
-
-    def __init__(self):
-        self.function = Function("case", Block())
-        self.b = Builder(self.function.body, Span(Source("case"), 1, 1))
-        self.arrays, self.checks = [], []
-
-    def pointers(self, array, dtype):
-        b, base = self.b, Value(Type(Pointer(dtype)))
-        self.function.params.append(base)
-        self.function.promises[base] = Promise(distinct=True)
-        self.arrays.append(array)
-        places = b.reshape(b.iota(array.size), array.shape)
-        return b.apply(ops.OFFSET, base, places), b.const(True, BOOL, array.shape)
-
-    def input(self, array, dtype):
-        return self.b.emit(
-            ops.LOAD, *self.pointers(array, dtype), self.b.const(0, dtype, array.shape)
-        )
-
-    def output(self, value, compare=assert_same_bits):
-        self.checks.append((len(self.arrays), value.op.kind, compare))
-        array = np.zeros(value.shape, value.element.numpy)
-        self.b.op(ops.STORE, [*self.pointers(array, value.element), value])
-
-    def check(self, target):
-        results = []
-        for name in (target, "interpreter"):
-            results.append([guarded(array) for array in self.arrays])
-            launch = Compilation(name, {"tile": self.function}).executable.launch
-            launch((1, 1, 1), arguments(*results[-1]))
-        assert self.checks
-        for place, kind, compare in self.checks:
-            try:
-                compare(*(np.atleast_1d(arrays[place]) for arrays in results))
-            except AssertionError as error:
-                raise AssertionError(f"`{kind}`: {error}") from None
+@pytest.fixture(params=["cpu", "cpu:x86-64-v3", "cpu:x86-64", *GPUS])
+def machine(request):
+    if request.param not in GPUS:
+        runnable_machine(request.param.partition(":")[2] or None)
+    return request.param
 
 
 def same_value(actual, expected):
@@ -86,23 +50,24 @@ def small(rng, dtype, shape):
     return rng.integers(0, 2 if dtype is BOOL else 4, shape).astype(dtype.numpy)
 
 
-def with_any_arity(b, kind, operands):
+def with_any_arity(b, kind, operands, **attrs):
     for count in (1, 2, 3):
         try:
-            return b.emit(kind, *operands[:count])
+            return b.emit(kind, *operands[:count], **attrs)
         except InvalidIR:
             continue
     return None
 
 
 @every_dtype
-def test_elementwise_ops(dtype, cpu, rng):
+def test_elementwise_ops(dtype, machine, rng):
     case, edges = Case(), edge_values(dtype)
     pairs = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
     columns = [*pairs, rng.permutation(pairs[0])]
     tiles = [case.input(np.concatenate([c, random_bits(rng, dtype, 201)]), dtype) for c in columns]
+    attrs = {"exact": True} if machine in GPUS else {}  # their approximations have their own test
     for kind in OP_DEFS.values():
-        if kind.elementwise and (result := with_any_arity(case.b, kind, tiles)):
+        if kind.elementwise and (result := with_any_arity(case.b, kind, tiles, **attrs)):
             compare = (
                 same_value if kind in (ops.MIN, ops.MAX) and dtype.is_float else assert_same_bits
             )
@@ -112,7 +77,7 @@ def test_elementwise_ops(dtype, cpu, rng):
         case.output(case.b.emit(ops.CAST, tiles[0], to=target))
     if dtype is not BOOL:
         case.output(case.b.emit(ops.BITCAST, tiles[0], to=integer_type(dtype.bits, signed=False)))
-    case.check(cpu)
+    case.check(machine, num_warps=8)
 
 
 @pytest.mark.parametrize("dtype", [F32, F64], ids=str)
@@ -127,7 +92,7 @@ def test_division_by_a_scalar_is_within_two_places(dtype, rng):
 
 
 @every_dtype
-def test_rearranging_ops(dtype, cpu, rng):
+def test_rearranging_ops(dtype, machine, rng):
     case, shape = Case(), (2, 11, 19)
     b, tile = case.b, case.input(random_bits(rng, dtype, 418).reshape(shape), dtype)
     indices = case.input(rng.integers(-2, 21, shape, np.int32), I32)
@@ -139,29 +104,29 @@ def test_rearranging_ops(dtype, cpu, rng):
         case.output(b.emit(ops.SLICE, tile, axis=axis, start=10, step=-1, size=9))
     case.output(b.emit(ops.SLICE, tile, axis=2, start=3, step=1, size=1))
     case.output(b.emit(ops.CONCAT, tile, tile, axis=2))
-    case.check(cpu)
+    case.check(machine)
 
 
 @every_dtype
-def test_reductions_and_scans(dtype, cpu, rng):
+def test_reductions_and_scans(dtype, machine, rng):
     case = Case()
     kinds = [ops.MAX] if dtype.bits <= 8 else [ops.ADD, ops.MIN]
     tile = case.input(small(rng, dtype, (7, 69)), dtype)
     for op, kind, axis in itertools.product((ops.REDUCE, ops.SCAN), kinds, (0, 1)):
         case.output(case.b.op(op, [tile], [case.b.combiner(kind, dtype)], axis=axis)[0])
-    case.check(cpu)
+    case.check(machine)
 
 
-def test_extremes_skip_nan_unless_all_lanes_are_nan(cpu):
+def test_extremes_skip_nan_unless_all_lanes_are_nan(machine):
     case, rows = Case(), np.full((3, 37), np.nan, np.float32)
     rows[1, 20], rows[2, :36] = -np.inf, np.arange(36)
     for kind, axis in itertools.product((ops.MIN, ops.MAX), (0, 1)):
         region = case.b.combiner(kind, F32)
         case.output(case.b.op(ops.REDUCE, [case.input(rows, F32)], [region], axis=axis)[0])
-    case.check(cpu)
+    case.check(machine)
 
 
-def test_a_combiner_with_a_loop_runs_lane_by_lane(cpu, rng):
+def test_a_combiner_with_a_loop_runs_lane_by_lane(machine, rng):
     case = Case()
     b, tile = case.b, case.input(rng.integers(1, 9, (5, 21), np.int32) * 6, I32)
     for op, axis in itertools.product((ops.REDUCE, ops.SCAN), (0, 1)):
@@ -171,11 +136,11 @@ def test_a_combiner_with_a_loop_runs_lane_by_lane(cpu, rng):
                 step.results = [b.apply(ops.NE, rest, 0), step.params[1], rest]
             gcd.results = b.op(ops.WHILE, [b.const(True, BOOL), *gcd.params], [step])[:1]
         case.output(b.op(op, [tile], [gcd], axis=axis)[0])
-    case.check(cpu)
+    case.check(machine)
 
 
 @pytest.mark.parametrize("dtype", [d for d in DTYPES.values() if d is not BOOL], ids=str)
-def test_dot(dtype, cpu, rng):
+def test_dot(dtype, machine, rng):
     case = Case()
     total = (F64 if dtype is F64 else F32) if dtype.is_float else I64 if dtype.bits == 64 else I32
     for batch, m, k, n in [((), 13, 7, 83), ((2,), 1, 6, 3), ((), 5, 1, 1)]:
@@ -185,18 +150,22 @@ def test_dot(dtype, cpu, rng):
     row, turned = (case.input(small(rng, dtype, (rows, 37)), dtype) for rows in (1, 5))
     start = case.input(small(rng, total, (1, 5)), total)
     case.output(case.b.emit(ops.DOT, row, case.b.permute(turned, (1, 0)), start, precision="ieee"))
-    for depth in (258, 259, 1024, 1027) if dtype.is_integer else ():
+    # A CPU sums short products of integers as floats.
+    for depth in (258, 259, 1024, 1027) if dtype.is_integer and machine not in GPUS else ():
         extreme = max(dtype.limits, key=lambda limit: (limit % 2, abs(limit)))
         x, y = (
             case.input(np.full(s, extreme, dtype.numpy), dtype) for s in ((2, depth), (depth, 2))
         )
         case.output(case.b.emit(ops.DOT, x, y, case.b.const(1, total, (2, 2)), precision="ieee"))
-    case.check(cpu)
+    case.check(machine)
 
 
 @every_dtype
-def test_atomics(dtype, rng):
+@every_back_end
+def test_atomics(dtype, target, rng):
     case, edges = Case(), edge_values(dtype)
+    if target in GPUS and dtype is F32:  # the hardware's sum flushes subnormals
+        edges = edges[~((edges != 0) & (np.abs(edges) < np.finfo(np.float32).tiny))]
     old, new = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
     b, values = case.b, case.input(np.ascontiguousarray(new), dtype)
     mask = case.input(rng.random(old.size) < 0.8, BOOL)
@@ -212,11 +181,12 @@ def test_atomics(dtype, rng):
         except InvalidIR:
             assert dtype.is_float or dtype is BOOL
     b.op(ops.BARRIER)
-    case.check("cpu")
+    case.check(target)
 
 
 @pytest.mark.parametrize("name", ["i8", "u8", "i32", "i64", "u64"])
-def test_loops_count_as_range_does_at_the_limits_of_their_type(name):
+@every_back_end
+def test_loops_count_as_range_does_at_the_limits_of_their_type(name, target):
     function = kernel(
         f"%out: *{name}, %start: {name}, %stop: {name}, %step: {name}",
         f"""%yes: bool = const type=bool value=true
@@ -228,7 +198,7 @@ def test_loops_count_as_range_does_at_the_limits_of_their_type(name):
         }}""",
     )
     launch, (low, high) = (
-        Compilation("cpu", {"tile": function}).executable.launch,
+        Compilation(target, {"tile": function}).executable.launch,
         DTYPES[name].limits,
     )
     ranges = [(high - 5, high, 2), (low, high, high), (3, 9, 0), (9, 3, 1), (low, low + 1, 7)]
@@ -241,7 +211,8 @@ def test_loops_count_as_range_does_at_the_limits_of_their_type(name):
         assert out.tolist() == expected + [42] * (8 - len(expected))
 
 
-def test_programs_know_their_place_and_print_it(capsys):
+@every_back_end
+def test_programs_know_their_place_and_print_it(target, capsys):
     queries = itertools.product(("program_id", "num_programs"), range(3))
     lines = [f"%{name}{axis}: i32 = {name} axis={axis}" for name, axis in queries]
     names = ", ".join(line.partition(":")[0] for line in lines)
@@ -250,21 +221,22 @@ def test_programs_know_their_place_and_print_it(capsys):
         "", "\n".join([*lines, f'print {names}, %m hex=false prefix="at \\"\\u00e9"'])
     )
     printed = []
-    for target in ("cpu", "interpreter"):
-        Compilation(target, {"tile": function}).executable.launch((2, 3, 2), [])
+    for each in (target, "interpreter"):
+        Compilation(each, {"tile": function}).executable.launch((2, 3, 2), [])
         printed.append(sorted(capsys.readouterr().out.splitlines()))
     assert printed[0] == printed[1]
     assert 'program (1, 2, 0): at "é 1 2 0 2 3 2 [[0, 1, 2],' in printed[0]
 
 
-def test_a_failed_assertion_names_its_program_and_place():
+@every_back_end
+def test_a_failed_assertion_names_its_program_and_place(target):
     function = kernel(
         "%bad: i32",
         """%row: i32 = program_id axis=1
         %fine: bool = ne %row, %bad
         assert %fine message="a \\"bad\\" row\"""",
     )
-    launch = Compilation("cpu", {"tile": function}).executable.launch
+    launch = Compilation(target, {"tile": function}).executable.launch
     launch((1, 50, 1), [50])
     with pytest.raises(
         KernelError, match=r'program \(0, 7, 0\): a "bad" row\n.*test.ir:5:9\n5 \| +assert'
