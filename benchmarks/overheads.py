@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -18,7 +19,8 @@ import torch
 
 import tilery
 from benchmarks import numba_kernels, triton_style
-from benchmarks.timing import median_seconds
+from benchmarks.timing import Call, median_seconds
+from tilery_compiler.checking import CHECKED
 from tilery_compiler.ir.types import Array
 
 #: What is measured, the figure, and what it stands beside.
@@ -28,38 +30,43 @@ Row = tuple[str, str, str]
 def measure(rounds: int) -> Iterator[Row]:
     yield from _launches(rounds)
     yield from _compiles()
+    yield from _checks(rounds)
     yield _alternating(rounds)
     yield from _growth(rounds)
 
 
-@numba.njit
-def _numba_add(x: Array, y: Array, z: Array, count: int) -> None:
+def _add(x: Array, y: Array, z: Array, count: int) -> None:
     for i in range(count):
         z[i] = x[i] + y[i]
 
 
 def _launches(rounds: int) -> Iterator[Row]:
-    x, y, z = np.ones((3, 16), np.float32)
-    x, y, z, kernel, op = x.copy(), y.copy(), z.copy(), triton_style.add_kernel, tilery.ops.add
-    a, b = torch.ones(16), torch.ones(16)
-    seconds = median_seconds(
-        {
-            "np.add": lambda: np.add(x, y),
-            "Numba": lambda: _numba_add(x, y, z, 16),
-            "torch.add": lambda: torch.add(a, b),
-            "kernel[grid](...)": lambda: kernel[(1,)](x, y, z, 16, BLOCK=16),
-            "an Op": lambda: op(x, y),
-            "an Op on tensors": lambda: op(a, b),
-        },
-        rounds,
-    )
-    for ours, peers in (
-        ("kernel[grid](...)", ("np.add", "Numba")),
-        ("an Op", ("np.add", "Numba")),
-        ("an Op on tensors", ("torch.add",)),
-    ):
-        beside = ", ".join(f"{seconds[ours] / seconds[peer]:.1f}x {peer}" for peer in peers)
-        yield f"launch of 16 elements, {ours}", f"{seconds[ours] * 1e6:.2f} us", beside
+    x, y, z = (np.ones(16, np.float32) for _ in range(3))
+    a, b, c = (torch.ones(16) for _ in range(3))
+    kernel, op, numba_add = triton_style.add_kernel, tilery.ops.add, numba.njit(_add)
+    tuned = tilery.autotune([tilery.Config({"BLOCK": size}) for size in (16, 32)], ["n"])(kernel)
+
+    def grid(named: dict[str, int]) -> tuple[int]:
+        return (tilery.cdiv(16, named["BLOCK"]),)
+
+    peers: dict[str, Call] = {
+        "np.add": lambda: np.add(x, y),
+        "Numba": lambda: numba_add(x, y, z, 16),
+        "torch.add": lambda: torch.add(a, b),
+    }
+    ours: dict[str, Call] = {
+        "kernel[grid](...)": lambda: kernel[(1,)](x, y, z, 16, BLOCK=16),
+        "with a grid function": lambda: kernel[grid](x, y, z, 16, BLOCK=16),
+        "under autotune": lambda: tuned[(1,)](x, y, z, 16),
+        "an Op": lambda: op(x, y),
+        "kernel[grid](...) on tensors": lambda: kernel[(1,)](a, b, c, 16, BLOCK=16),
+        "an Op on tensors": lambda: op(a, b),
+    }
+    seconds = median_seconds(peers | ours, rounds)
+    for name in ours:
+        others = ("np.add", "torch.add" if name.endswith("tensors") else "Numba")
+        beside = ", ".join(f"{seconds[name] / seconds[peer]:.1f}x {peer}" for peer in others)
+        yield f"launch of 16 elements, {name}", f"{seconds[name] * 1e6:.2f} us", beside
 
 
 def _compiles() -> Iterator[Row]:
@@ -69,16 +76,43 @@ def _compiles() -> Iterator[Row]:
         for block in ("1024", "65536"):
             beside = f"{run[block] / run['Numba']:.2f}x Numba's compile"
             yield f"{name} first softmax, tile of {block}", f"{run[block] * 1e3:.0f} ms", beside
+    ours, theirs = (min(_import_seconds(name) for _ in range(3)) for name in ("tilery", "numpy"))
+    yield "import tilery", f"{ours * 1e3:.0f} ms", f"{ours / theirs:.2f}x import numpy"
+
+
+def _import_seconds(module: str) -> float:
+    script = f"from time import perf_counter as now; t = now(); import {module}; print(now() - t)"
+    return float(subprocess.check_output([sys.executable, "-c", script]))
+
+
+def _checks(rounds: int) -> Iterator[Row]:
+    rows, square = torch.randn(1024, 1000), torch.randn(512, 512)
+    calls: dict[str, Call] = {
+        "add": lambda: triton_style.add(rows, rows),
+        "softmax": lambda: triton_style.softmax(rows),
+        "transpose": lambda: triton_style.transpose(rows),
+        "matmul": lambda: triton_style.matmul(square, square),
+    }
+
+    def checked(call: Call) -> None:
+        with tilery.target(f"cpu{CHECKED}"):
+            call()
+
+    for name, call in calls.items():
+        seconds = median_seconds({"plain": call, "checked": partial(checked, call)}, rounds)
+        beside = f"{seconds['checked'] / seconds['plain']:.1f}x unchecked"
+        yield f"{name} with TILERY_CHECK=1", f"{seconds['checked'] * 1e3:.2f} ms", beside
 
 
 def first_calls() -> dict[str, float]:
     """After one other kernel of each compiler, so that neither pays for its imports."""
     x, times = np.ones((8, 1000), np.float32), {}
     tilery.ops.add(x, x)
+    softmax = tilery.ops.softmax
     numba_kernels.add(x[0], x[0])
     for name in ("1024", "65536", "Numba"):
         start = time.perf_counter()
-        numba_kernels.softmax(x) if name == "Numba" else tilery.ops.softmax(x, BLOCK=int(name))
+        numba_kernels.softmax(x) if name == "Numba" else softmax(x, BLOCK=int(name))
         times[name] = time.perf_counter() - start
     return times
 
@@ -98,19 +132,19 @@ def _alternating(rounds: int) -> Row:
 
 
 def _growth(rounds: int) -> Iterator[Row]:
-    small, large = torch.randn(16384, 1000), torch.randn(163840, 1000)
+    small, large = torch.randn(8192, 1000), torch.randn(81920, 1000)
     seconds = median_seconds(
         {"small": lambda: tilery.ops.softmax(small), "large": lambda: tilery.ops.softmax(large)},
         rounds,
     )
     beside = f"{seconds['large'] / seconds['small']:.1f}x that of a tenth the rows"
-    yield "softmax 163840x1000", f"{seconds['large'] * 1e3:.0f} ms", beside
+    yield "softmax 81920x1000", f"{seconds['large'] * 1e3:.0f} ms", beside
     grown = _in_new_process("memory_growth")["bytes"]
     yield "its peak memory beyond the arrays", f"+{grown / 1024:.0f} KB", "over a tenth the rows"
 
 
 def memory_growth() -> dict[str, float]:
-    x, y = np.ones((2, 163840, 1000), np.float32)
+    x, y = np.ones((2, 81920, 1000), np.float32)
     peaks = []
     for rows in (len(x) // 10, len(x)):
         tilery.ops.softmax(x[:rows], y=y[:rows])
