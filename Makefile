@@ -2,7 +2,7 @@ PYTHON ?= python3
 RUN := .venv/run
 DEV := .venv/dev
 
-.PHONY: run test benchmark clean
+.PHONY: run test benchmark gpu clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run softmax
@@ -13,11 +13,16 @@ test: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
+	$(DEV)/bin/tilery check specs
+	$(DEV)/bin/tilery fmt --check specs benchmarks
 	$(DEV)/bin/pytest -q -n auto
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"
 	$(DEV)/bin/python -m benchmarks
+
+gpu: $(DEV)/installed
+	$(DEV)/bin/python -m benchmarks.gpu
 
 clean:
 	rm -rf .venv build *.egg-info

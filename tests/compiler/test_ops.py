@@ -13,6 +13,7 @@ from support.ir_text import arguments, kernel
 from support.lanewise import runnable_machine
 from support.numbers import assert_same_bits, edge_values, random_bits
 from support.op_cases import Case
+from tilery_compiler.analysis.simplify import unbroadcast
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
@@ -160,15 +161,37 @@ def test_dot(dtype, machine, rng):
     case.check(machine)
 
 
+@pytest.mark.parametrize("name", ["i8", "bf16", "f32", "i64"])
+def test_small_steps_touch_nothing_beyond_their_last_lane(name, machine, rng):
+    case, dtype, count = Case(), DTYPES[name], 75
+    b = case.b
+    for step, length in itertools.product((-3, -1, 2, 3, 4), (64, 70)):
+        array = rng.integers(100, size=abs(step) * (length - 1) + 1).astype(dtype.numpy)
+        places = b.apply(
+            ops.ADD, b.apply(ops.MUL, b.iota(count), step), (step < 0) * (array.size - 1)
+        )
+        source, target = (
+            b.apply(ops.OFFSET, unbroadcast(case.pointers(array, dtype)[0].op.args[0]), places)
+            for _ in range(2)
+        )
+        case.checks.append((len(case.arrays) - 1, ops.STORE, assert_same_bits))
+        mask = b.apply(ops.LT, b.iota(count), length)
+        loaded = b.emit(ops.LOAD, source, mask, b.const(7, dtype, (count,)))
+        b.op(ops.STORE, [target, mask, b.apply(ops.ADD, loaded, loaded)])
+        case.output(loaded)
+    case.check(machine)
+
+
 @every_dtype
 @every_back_end
-def test_atomics(dtype, target, rng):
+@pytest.mark.parametrize("density", [0.8, 1], ids=["lanes", "groups"])
+def test_atomics(dtype, target, density, rng):
     case, edges = Case(), edge_values(dtype)
     if target in GPUS and dtype is F32:  # the hardware's sum flushes subnormals
         edges = edges[~((edges != 0) & (np.abs(edges) < np.finfo(np.float32).tiny))]
     old, new = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
     b, values = case.b, case.input(np.ascontiguousarray(new), dtype)
-    mask = case.input(rng.random(old.size) < 0.8, BOOL)
+    mask = case.input(rng.random(old.size) < density, BOOL)
     attempts = [(ops.ATOMIC, [values], {"update": update}) for update in ops.ATOMIC_UPDATES]
     for kind, args, attrs in [
         *attempts,

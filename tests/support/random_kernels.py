@@ -223,6 +223,8 @@ class RandomKernel:
                 return b.apply(ops.SELECT, b.apply(ops.LT, index, self.scalar()), index, 0)
             case 5:
                 return b.apply(ops.SUB, self.scalar(), b.apply(ops.SHL, index, rng.randrange(2)))
+            case 8:
+                return b.apply(ops.MUL, index, rng.choice([2, 3, 4, -3, 5]))
             case 6:
                 return b.cast(b.cast(index, rng.choice(_INTEGERS)), I32)
             case 7:

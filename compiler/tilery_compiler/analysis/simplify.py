@@ -80,7 +80,8 @@ def _constant_operands(op: Op, b: Simplifier) -> Value | None:
     # An approximated function must give one answer whether or not its argument was a constant.
     if None in numbers or not isinstance(op.result.element, DType) or op.kind in _APPROXIMATED:
         return None
-    assert op.kind.evaluate is not None
+    if op.kind.evaluate is None:
+        return None
     arrays = [np.array([n], arg.dtype.numpy) for n, arg in zip(numbers, op.args, strict=True)]
     with np.errstate(all="ignore"):
         number = op.kind.evaluate(op, arrays).item()

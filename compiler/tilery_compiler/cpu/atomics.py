@@ -1,20 +1,69 @@
-"""One lane of an atomic op. Every scope is the whole machine."""
+"""Atomic ops. Every scope is the whole machine."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 
+from tilery_compiler.cpu.frame import Frame
+from tilery_compiler.cpu.vectors import Addresses
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.atomics import retry, updated
-from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.floats import to_bits
 
 
-def atomic(op: Op, pointer: Reg, *values: Reg) -> Reg:
+def atomics(frame: Frame, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
     """Takes and gives values as they are in memory."""
-    e, dtype, value = pointer.emitter, op.result.dtype, values[-1]
-    order = "monotonic" if op.attrs["order"] == "relaxed" else op.attrs["order"]
+    e, width = frame.e, frame.machine.swapped_bytes
+
+    def lane_by_lane() -> Reg:
+        old = Variable(e, e.const(0, values[0].element, at.lanes))
+        with e.loop(0, at.lanes or 1) as lane, e.when(e.lane(mask, lane)):
+            seen = _one_lane(op, at.of_lane(lane), *(e.lane(value, lane) for value in values))
+            old.set(e.with_lane(old.get(), lane, seen) if at.lanes else seen)
+        return old.get()
+
+    def in_groups() -> Reg:
+        count, olds = width // at.size, []
+        for first in range(0, at.lanes, count):
+            group = [e.shuffle(value, range(first, first + count)) for value in values]
+            olds.append(_group(op, at.of_lane(first), *group))
+        while len(olds) > 1:
+            pairs = zip(olds[::2], olds[1::2], strict=True)
+            olds = [e.shuffle(low, range(2 * low.lanes), high) for low, high in pairs]
+        return olds[0]
+
+    if not (at.is_contiguous and 1 < at.size < width <= at.lanes * at.size):
+        return lane_by_lane()
+    is_misaligned = (at.pointer.to("ptrtoint", "i64") & (width - 1)).ne(0)
+    return e.choose(is_misaligned | e.any(~mask), lane_by_lane, in_groups)
+
+
+def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:
+    """A few neighbouring lanes in one compare-and-swap, which takes as long as for one."""
+    e, like = pointer.emitter, values[0]
+    integer = f"i{like.lanes * like.bits}"
+
+    def unpacked(bits: Reg) -> Reg:
+        return e.pure(f"bitcast {bits} to {like.type}", like.element, like.lanes, bits)
+
+    def update(seen: Reg) -> Reg:
+        new = updated(op, unpacked(seen), *values)
+        return e.pure(f"bitcast {new} to {integer}", integer, 0, new)
+
+    # A torn guess only costs another try.
+    guess = e.effect(f"load volatile {integer}, {pointer}", integer)
+    return unpacked(retry(guess, update, partial(_compare_and_swap, pointer, order=_order(op))))
+
+
+def _order(op: Op) -> str:
+    return "monotonic" if op.attrs["order"] == "relaxed" else str(op.attrs["order"])
+
+
+def _one_lane(op: Op, pointer: Reg, *values: Reg) -> Reg:
+    e, dtype, value, order = pointer.emitter, op.result.dtype, values[-1], _order(op)
     if op.kind is ops.ATOMIC_CAS:
         old = _compare_and_swap(pointer, to_bits(values[0]), to_bits(value), order)
         return old.to("bitcast", value.element)

@@ -9,7 +9,7 @@ from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.cpu.combine import combines_vectors
 from tilery_compiler.cpu.layout import vector_axis
 from tilery_compiler.cpu.machine import Machine
-from tilery_compiler.cpu.ops import CONTIGUOUS, RUN
+from tilery_compiler.cpu.ops import CONTIGUOUS, RUN, SPACED
 from tilery_compiler.diagnostics import Diagnostic
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -39,19 +39,21 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[tu
         if shape[axis] < machine.lanes < op.args[0].type.count:
             yield "short-rows", f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
     elif op.kind in (ops.ATOMIC, ops.ATOMIC_CAS):
-        yield "scalar-loop", "atomics take one lane at a time"
+        yield "scalar-loop", "atomics take one lane at a time, or 16 contiguous bytes"
     elif op.kind in (ops.REDUCE, ops.SCAN) and not combines_vectors(op):
         yield "scalar-loop", "a combine function with loops or tiles takes one lane at a time"
     elif op.kind in (ops.QUOT, ops.REM) and op.result.element.bits == 64:
-        yield "scalar-loop", "64-bit integers are divided one lane at a time; 32-bit ones are not"
+        yield "scalar-loop", "64-bit integers are divided lane by lane where the quotients differ"
     elif op.kind is ops.GATHER and vector_axis(unbroadcast(op.args[1]).shape) == axis:
         yield "gather", "the lanes of a tile are picked one by one"
 
 
 def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[str, str]]:
     code = "gather" if op.kind is ops.LOAD else "scatter"
-    hint = made_by(op.args[0], CONTIGUOUS)
-    if hint is not None and constant(hint.args[1]) is True:
+    hint = made_by(op.args[0], CONTIGUOUS, SPACED)
+    # Loads take small steps with a shuffle, but stores only a step of -1.
+    steps = hint is not None and (op.kind is ops.LOAD or abs(hint.attrs.get("step", 1)) == 1)
+    if hint is not None and steps and constant(hint.args[1]) is True:
         return
     pointers = hint.args[0] if hint else op.args[0]
     stride = analysis.affine(pointers, axis).stride_along(axis)
@@ -60,7 +62,7 @@ def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[st
         yield code, f"along axis {axis} the addresses {cause}"
     elif (step := constant(stride)) is None:
         yield f"possible-{code}", f"the stride along axis {axis} is not known; only 1 is contiguous"
-    elif step != 1:
+    elif not steps:
         yield code, f"along axis {axis} the addresses are {step} elements apart"
     else:
         yield (

@@ -5,17 +5,32 @@ from __future__ import annotations
 from tilery_compiler.analysis.access import AccessAnalysis, varies
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.cpu.layout import row_shape, vector_axis
-from tilery_compiler.cpu.ops import CONTIGUOUS, RUN
+from tilery_compiler.cpu.ops import CONTIGUOUS, RUN, SPACED
+from tilery_compiler.cpu.vectors import WIDEST_STEP
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.shapes import long_axes
+from tilery_compiler.ir.shapes import axis_origins, long_axes
+
+_DESCRIBED = (ops.LOAD, ops.STORE, ops.ATOMIC, ops.SELECT)
 
 
 def describe_accesses(function: Function) -> None:
     b = Simplifier(function)
     rewrite(function, b, _Describer(b).visit)
+
+
+def _may_jump(index: Value, axis: int, depth: int = 12) -> bool:
+    """Whether a row is contiguous only until an index wraps or is clamped."""
+    op = index.op
+    if op is None or depth == 0 or not varies(index, axis):
+        return False
+    if op.kind in (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT):
+        return True
+    if (origins := axis_origins(op)) is not None:
+        return (origin := origins[axis]) is not None and _may_jump(op.args[0], origin, depth - 1)
+    return op.kind.elementwise and any(_may_jump(arg, axis, depth - 1) for arg in op.args)
 
 
 class _Describer:
@@ -24,7 +39,7 @@ class _Describer:
         self._analysis = AccessAnalysis(b)
 
     def visit(self, op: Op) -> list[Value] | None:
-        if op.kind not in (ops.LOAD, ops.STORE, ops.SELECT) or not long_axes(op.args[0].shape):
+        if op.kind not in _DESCRIBED or not long_axes(op.args[0].shape):
             return None
         if op.kind is ops.SELECT:
             op.args[0] = self._with_run(op.args[0], even_if_uniform=False)
@@ -63,11 +78,16 @@ class _Describer:
         form = self._analysis.affine(pointers, axis)
         if (stride := form.stride_along(axis)) is None:
             return pointers
-        sure = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, 1))
+        known = int(constant(stride) or 1)
+        step = known if abs(known) <= WIDEST_STEP else 1
+        kind, attrs = (CONTIGUOUS, {}) if step == 1 else (SPACED, {"step": step})
+        if _may_jump(pointers, axis):
+            attrs["doubtful"] = True
+        sure = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, step))
         if constant(sure) is False:
             return pointers
         rows = (sure, self._analysis.line_starts(form, shape, axis))
-        return b.emit(CONTIGUOUS, pointers, *(b.broadcast(part, row_shape(shape)) for part in rows))
+        return b.emit(kind, pointers, *(b.broadcast(x, row_shape(shape)) for x in rows), **attrs)
 
     def _with_run(self, mask: Value, *, even_if_uniform: bool) -> Value:
         b, shape, axis = self._b, mask.shape, vector_axis(mask.shape)

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilery_compiler.analysis.simplify import made_by
-from tilery_compiler.cpu import vectors
+from tilery_compiler.cpu import probes, vectors
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.layout import vector_axis
-from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, RUN, STREAMED
+from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, RUN, SPACED, STREAMED
+from tilery_compiler.cpu.vectors import Addresses
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.shapes import axis_origins, long_axes
@@ -74,7 +75,8 @@ def hints_met(
             continue
         seen.add((op, at.key))
         if op.kind in HINTS:
-            yield op, at
+            if not op.attrs.get("doubtful"):
+                yield op, at
             work += [(arg, at) for arg in op.args[4:]]
         elif op.kind is PREFETCHING:
             work.append((op.args[0], at))
@@ -129,39 +131,29 @@ class Lanes:
         mask = self.get(value, place)
         return mask if place.axis is None else mask & self.live
 
-    def access(self, pointers: Value, place: Place, use: Callable[[Reg], Reg]) -> Reg:
-        """Calls `use` with the first lane's address if they are contiguous, else with them all."""
-        hint = made_by(pointers, CONTIGUOUS)
+    def access(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
+        """Calls `use` with the addresses, once for each form that they may turn out to have."""
+        e, hint, size = self.e, made_by(pointers, CONTIGUOUS, SPACED), pointers.pointee.size
         if hint is None or place.axis is None:
-            return self._probe(pointers, place, use)
-        sure = self.get(hint.args[1], place.row)
+            return self._unproven(pointers, place, use)
+        sure, step = self.get(hint.args[1], place.row), hint.attrs.get("step", 1)
         if (hint, place.row.key) in self._assumed:
-            sure = self.e.const(1, "i1")
-        start = self.get(hint.args[2], place.row)
-        first = self.e.address(start, place.index[place.axis], pointers.pointee.size)
-        return self.e.choose(
-            ~sure, lambda: self._probe(hint.args[0], place, use), lambda: use(first), rarely=True
+            sure = e.const(1, "i1")
+        first = e.address(self.get(hint.args[2], place.row), place.index[place.axis] * step, size)
+        return e.choose(
+            ~sure,
+            lambda: self._unproven(hint.args[0], place, use),
+            lambda: use(Addresses(first, self.width, size, step)),
+            rarely=not hint.attrs.get("doubtful"),
         )
 
-    def _probe(self, pointers: Value, place: Place, use: Callable[[Reg], Reg]) -> Reg:
-        """Lanes that wrap or were looked up are often neighbours, and a test costs far less than
-        a gather.
-        """
-        e, offset = self.e, made_by(pointers, ops.OFFSET)
-        if place.axis is None or offset is None or self.get(offset.args[0], place).lanes:
-            return use(self.whole(pointers, place))
-        counts = self.get(offset.args[1], place)
-        if counts.bits < 32 or not counts.lanes:
-            return use(self.whole(pointers, place))
-        first = e.lane(counts, 0)
-        is_apart = e.any(counts.ne(first + e.vector(range(self.width), counts.element)))
-        last = first + (self.width - 1)
-        wraps = last < first if offset.args[1].element.kind == "signed" else last.below(first)
-        return e.choose(
-            is_apart | wraps,
-            lambda: use(self.whole(pointers, place)),
-            lambda: use(elementwise(e, offset, [self.get(offset.args[0], place), first])),
-        )
+    def _unproven(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
+        if offset := made_by(pointers, ops.OFFSET):
+            base, counts = (self.get(arg, place) for arg in offset.args)
+            if not base.lanes and counts.lanes and counts.bits >= 32:
+                return probes.access(offset, base, counts, use)
+        each, count = self.get(pointers, place), self._count(place)
+        return use(Addresses(each, count, pointers.pointee.size, int(each.lanes == count)))
 
     def look_ahead(self, pointers: Value, place: Place) -> None:
         """Prefetches what the loops will reach a little later."""
@@ -201,7 +193,7 @@ class Lanes:
         if kind is ops.SELECT and (taken := self.get(op.args[0], place).number) is not None:
             return self.get(op.args[1 if taken else 2], place)
         if kind.elementwise:
-            return elementwise(self.e, op, [self.get(arg, place) for arg in op.args])
+            return self._elementwise(op, [self.get(arg, place) for arg in op.args])
         if kind is ops.IOTA:
             return self.positions(place, 0, "i32")
         if kind is ops.LOAD:
@@ -218,6 +210,13 @@ class Lanes:
             return self._gather(op, place)
         return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
 
+    def _elementwise(self, op: Op, args: Sequence[Reg]) -> Reg:
+        if op.kind in (ops.QUOT, ops.REM):
+            x, y = args
+            if x.lanes and x.bits >= 32 and not y.lanes and y.number is None:
+                return probes.divide(op, x, y)
+        return elementwise(self.e, op, args)
+
     def _load(self, op: Op, place: Place) -> Reg:
         mask = self.mask(op.args[1], place)
         if mask.number == 0:
@@ -228,9 +227,8 @@ class Lanes:
                 self.look_ahead(op.args[0], place)
         else:
             other = to_memory(self.get(op.args[2], place))
-        count = self._count(place)
         loaded = self.access(
-            op.args[0], place, lambda at: vectors.load(self.frame, at, mask, other, count)
+            op.args[0], place, lambda at: vectors.load(self.frame, at, mask, other)
         )
         return from_memory(loaded, op.result.element)
 
@@ -260,9 +258,11 @@ class Lanes:
         first = place.moved(axis, place.index[axis] * step + start)
         if _stays_a_vector(place, source.shape) and (axis != place.axis or step == 1):
             return self.get(source, first)
-        if axis == place.axis and step == -1:
-            backward = self.get(source, place.moved(axis, first.index[axis] - (self.width - 1)))
-            return self.e.shuffle(backward, range(self.width)[::-1])
+        if axis == place.axis and abs(step) <= vectors.WIDEST_STEP:
+            start = self.frame.address(self.frame.plan.buffers[source], first.index)
+            return self._read(
+                source, Addresses(start, self.width, source.element.size, step), self.live
+            )
         return self._pick(
             source, place, axis, self.positions(place, axis) * step + start, self.live
         )
@@ -281,11 +281,12 @@ class Lanes:
         index = [self.positions(place, other) for other in range(len(place.index))]
         index[axis] = position
         pointers = self.frame.address(self.frame.plan.buffers[source], index)
+        at = Addresses(self.e.splat(pointers, self.width), self.width, source.element.size)
+        return self._read(source, at, mask)
+
+    def _read(self, source: Value, at: Addresses, mask: Reg) -> Reg:
         zero = self.e.const(0, memory_type(source.element))
-        picked = vectors.load(
-            self.frame, self.e.splat(pointers, self.width), mask, zero, self.width
-        )
-        return from_memory(picked, source.element)
+        return from_memory(vectors.load(self.frame, at, mask, zero), source.element)
 
 
 def _stays_a_vector(place: Place, shape: Shape) -> bool:

@@ -43,6 +43,15 @@ class Machine:
     def has_mask_registers(self) -> bool:
         return self.is_x86 and self.registers == 32
 
+    def masks_loads_of(self, size: int) -> bool:
+        """Whether one instruction loads some lanes of a vector, for elements of `size` bytes."""
+        return self.has_mask_registers or (self.lanes == 8 and size >= 4)
+
+    @property
+    def swapped_bytes(self) -> int:
+        """The most that one compare-and-swap takes."""
+        return 16 if self.is_x86 and self.features.rounding else 8
+
     @property
     def dot_block(self) -> tuple[int, int]:
         """Rows and vectors of accumulators, leaving registers for a row of B and a lane of A."""

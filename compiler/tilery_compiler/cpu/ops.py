@@ -41,8 +41,8 @@ def _places(tile: Array) -> Array:
 
 
 def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
-    pointers, sure, starts = args
-    claimed = starts + _places(pointers).astype(np.uint64) * op.result.pointee.size
+    (pointers, sure, starts), step = args, op.attrs.get("step", 1) * op.result.pointee.size
+    claimed = starts + (_places(pointers) * step).astype(np.uint64)
     assert np.all((pointers == claimed) | ~sure), f"{op.span}: the rows are not contiguous"
     return pointers
 
@@ -56,10 +56,18 @@ def _check_run(op: Op, args: Sequence[Array]) -> Array:
 
 CONTIGUOUS = OpDef(
     "cpu.contiguous",
-    "Takes pointers, `sure` and `starts`. Where sure, a row counts up from its start.",
+    "Takes pointers, `sure` and `starts`. Where sure, a row counts up from its start. "
+    "If the claim is `doubtful`, the loops do not count on it.",
     _contiguous,
     _check_contiguous,
     cost=0,
+)
+SPACED = OpDef(
+    "cpu.spaced",
+    "As `cpu.contiguous`, but a row moves by a small `step` of elements, up or down.",
+    _contiguous,
+    _check_contiguous,
+    cost=2,
 )
 RUN = OpDef(
     "cpu.run",
@@ -70,7 +78,7 @@ RUN = OpDef(
     cost=0,
 )
 #: Each is its first operand, unchanged, with a claim about its rows.
-HINTS = (CONTIGUOUS, RUN)
+HINTS = (CONTIGUOUS, SPACED, RUN)
 
 
 def _prefetching(op: Op) -> list[Type]:

@@ -20,7 +20,7 @@ from tilery_compiler.cpu.flows import Flows
 from tilery_compiler.cpu.layout import Buffer, Scratch, row_shape, vector_axis, vector_width
 from tilery_compiler.cpu.machine import Machine
 from tilery_compiler.cpu.neighbours import followers
-from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, PRODUCT, RUN, STREAMED
+from tilery_compiler.cpu.ops import CONTIGUOUS, HINTS, PREFETCHING, PRODUCT, RUN, SPACED, STREAMED
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
@@ -78,6 +78,7 @@ class Plan:
         self._machine = machine
         self.buffers: dict[Value, Buffer] = {}
         self._kept: set[Value] = set()
+        self._uses = use_counts(function)
         self._start: dict[Op, int] = {}
         self._end: dict[Op, int] = {}
         self._loops: dict[Op | Value, tuple[Op, ...]] = {}
@@ -85,11 +86,14 @@ class Plan:
         self._number(function.body, ())
         self._writers = [op for op in self._start if op.kind.effect > Effect.READ]
         self._demands: defaultdict[Value, _Demand] = defaultdict(_Demand)
-        self._choose_kept(function)
+        self._choose_kept()
         self._assign_buffers()
 
     def is_lazy(self, value: Value) -> bool:
         return bool(value.shape) and value not in self._kept
+
+    def is_used(self, value: Value) -> bool:
+        return self._uses[value] > 0
 
     def is_computed(self, tile: Value) -> bool:
         """Whether its lanes come from scalars and their own places alone."""
@@ -128,8 +132,8 @@ class Plan:
 
     # Which tiles are kept
 
-    def _choose_kept(self, function: Function) -> None:
-        costs = self._estimate_costs(function)
+    def _choose_kept(self) -> None:
+        costs = self._estimate_costs()
         for op in reversed(self._start):
             demand = _Demand({op}, False, self._start[op])
             if op.results and self.is_lazy(op.results[0]):
@@ -145,9 +149,8 @@ class Plan:
                 rarely = op.kind in HINTS and place == 0
                 self._ask(arg, _Demand(until=demand.until) if rarely else demand, self._loops[op])
 
-    def _estimate_costs(self, function: Function) -> dict[Value, int]:
+    def _estimate_costs(self) -> dict[Value, int]:
         """Also keeps what must be kept whatever it costs, and asks for what regions hand on."""
-        uses = use_counts(function)
         costs: dict[Value, int] = {}
         chains: dict[Value, int] = {}
         for op in self._start:
@@ -162,7 +165,7 @@ class Plan:
                 if chains[op.result] > _LONGEST_CHAIN:
                     self._kept.add(op.result)
                 # An operand that is dear and shared will be kept itself.
-                counted = [a for a in lazy if uses[a] == 1 or costs[a] <= _CHEAP]
+                counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
                 below = 0 if op.kind in HINTS else sum(costs[arg] for arg in counted)
                 costs[op.result] = _own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs
@@ -250,7 +253,7 @@ class Plan:
 
 
 def _own_cost(op: Op) -> int:
-    if op.kind is ops.LOAD and not made_by(op.args[0], CONTIGUOUS):
+    if op.kind is ops.LOAD and not made_by(op.args[0], CONTIGUOUS, SPACED):
         return _GATHER_COST
     return op.kind.cost
 

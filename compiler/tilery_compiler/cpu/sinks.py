@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.cpu import vectors
-from tilery_compiler.cpu.atomics import atomic
+from tilery_compiler.cpu.atomics import atomics
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.lanes import Lanes, Place
 from tilery_compiler.cpu.layout import CACHE_LINE, Buffer, row_major, vector_axis
 from tilery_compiler.cpu.nest import Sink, loops_over, run_row
 from tilery_compiler.cpu.ops import CONTIGUOUS, RUN, STREAMED
+from tilery_compiler.cpu.vectors import Addresses
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.llvm.emitter import Reg, Variable
-from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.types import from_memory, to_memory
 
 #: A larger buffer has left the first-level cache by the time that it is filled again.
 _FIRST_LEVEL_BYTES = 16 * 1024
@@ -99,20 +100,20 @@ class Store(Sink):
         e, value = lanes.e, to_memory(lanes.get(self._value, place))
         fills_lines = mask.number == 1 and lanes.width * value.bits % (8 * CACHE_LINE) == 0
 
-        def through_caches(pointer: Reg) -> None:
-            vectors.store(lanes.frame, pointer, mask, value, lanes.width)
-            if mask.number == 1 and not pointer.lanes:
+        def through_caches(at: Addresses) -> None:
+            vectors.store(lanes.frame, at, mask, value)
+            if mask.number == 1 and at.is_contiguous:
                 lanes.look_ahead(self._pointers, place)
 
-        def store(pointer: Reg) -> Reg:
-            if self._streamed is None or pointer.lanes or not fills_lines:
-                through_caches(pointer)
+        def store(at: Addresses) -> Reg:
+            if self._streamed is None or not (at.is_contiguous and fills_lines):
+                through_caches(at)
                 return mask
+            is_aligned = vectors.bytes_to_next_line(at.pointer).eq(0)
             e.branch(
-                lanes.get(self._streamed.args[1], place)
-                & vectors.bytes_to_next_line(pointer).eq(0),
-                lambda: vectors.stream(pointer, e.splat(value, lanes.width)),
-                lambda: through_caches(pointer),
+                lanes.get(self._streamed.args[1], place) & is_aligned,
+                lambda: vectors.stream(at.pointer, e.splat(value, lanes.width)),
+                lambda: through_caches(at),
             )
             return mask
 
@@ -124,16 +125,15 @@ class Atomic(Sink):
         self._op = op
         self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
         self.reads = frame.plan.reads(op.args)
+        self._is_used = frame.plan.is_used(op.result)
+        self.limit = None if self._is_used else made_by(op.args[1], RUN)
 
     def step(self, lanes: Lanes, place: Place) -> None:
-        e, op, result = lanes.e, self._op, self._op.result
-        pointers, mask = lanes.get(op.args[0], place), lanes.mask(op.args[1], place)
-        values = [to_memory(lanes.get(arg, place)) for arg in op.args[2:]]
-        old = Variable(e, e.const(0, memory_type(result.element), lanes.width))
-        with e.loop(0, lanes.width or 1) as lane, e.when(e.lane(mask, lane)):
-            seen = atomic(op, e.lane(pointers, lane), *(e.lane(value, lane) for value in values))
-            old.set(e.with_lane(old.get(), lane, seen) if lanes.width else seen)
-        if result.shape:
-            lanes.frame.write(lanes.frame.plan.buffers[result], place.index, old.get())
-        else:
-            lanes.frame.scalars[result] = from_memory(old.get(), result.element)
+        frame, op, result = lanes.frame, self._op, self._op.result
+        mask = lanes.mask(op.args[1], place)
+        values = [to_memory(lanes.whole(arg, place)) for arg in op.args[2:]]
+        old = lanes.access(op.args[0], place, lambda at: atomics(frame, op, at, mask, values))
+        if not result.shape:
+            frame.scalars[result] = from_memory(old, result.element)
+        elif self._is_used:
+            frame.write(frame.plan.buffers[result], place.index, old)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.layout import CACHE_LINE
 from tilery_compiler.llvm.emitter import Reg
@@ -9,46 +11,111 @@ from tilery_compiler.llvm.emitter import Reg
 #: Loops prefetch this many bytes ahead. The hardware's own prefetching stops at each page and is
 #: slow to start on a new row, and stores would otherwise fetch their lines one after another.
 AHEAD = 2048
+#: Up to this step, it is quicker to load what lies between the lanes as well.
+WIDEST_STEP = 4
 
 
-def load(frame: Frame, pointer: Reg, mask: Reg, other: Reg, lanes: int) -> Reg:
-    """`lanes` values from a vector of pointers, or from one pointer onward."""
-    e = pointer.emitter
+@dataclass(frozen=True)
+class Addresses:
+    """Of `lanes` elements of `size` bytes: a vector of pointers, or the first and a `step`."""
+
+    pointer: Reg
+    lanes: int
+    size: int
+    step: int = 1
+
+    @property
+    def is_contiguous(self) -> bool:
+        return not self.pointer.lanes and self.step == 1
+
+    def each(self) -> Reg:
+        """A pointer for each lane."""
+        e = self.pointer.emitter
+        if self.pointer.lanes or not self.lanes:
+            return self.pointer
+        return e.address(self.pointer, e.vector(range(self.lanes), "i64"), self.step * self.size)
+
+    def of_lane(self, lane: Reg | int) -> Reg:
+        e = self.pointer.emitter
+        if self.pointer.lanes:
+            return e.lane(self.pointer, lane)
+        return e.address(self.pointer, lane * self.step, self.size)
+
+    def backward(self) -> Addresses:
+        return Addresses(self.of_lane(self.lanes - 1), self.lanes, self.size, -self.step)
+
+
+def load(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    e, lanes = frame.e, at.lanes
     if mask.number == 0:
         return other
-    if mask.number == 1 and not pointer.lanes:
-        return e.load(pointer, other.element, lanes, movable=True)
+    if mask.number == 1 and at.is_contiguous:
+        return e.load(at.pointer, other.element, lanes, movable=True)
     if not lanes:
-        return e.choose(mask, lambda: e.load(pointer, other.element), lambda: other)
+        return e.choose(mask, lambda: e.load(at.pointer, other.element), lambda: other)
     mask, other = e.splat(mask, lanes), e.splat(other, lanes)
-    if _takes_branches(frame, pointer, mask):
-        spare, everything = e.select(mask, pointer, frame.scratch), e.const(1, "i1")
-        return e.select(mask, load(frame, spare, everything, other, lanes), other)
-    name = "llvm.masked.gather" if pointer.lanes else "llvm.masked.load"
-    text = f"call {other.type} @{name}({_aligned(pointer, other)}, {mask}, {other})"
-    return e.effect(text, other.element, lanes)
+    if at.step == 0:
+        # A mask may be true only inside a loop, so this load must not be hoisted.
+        zero = e.const(0, other.element)
+        one = e.choose(e.any(mask), lambda: e.load(at.pointer, other.element), lambda: zero)
+        return e.select(mask, one, other)
+    if at.step < 0:
+        return _reversed(load(frame, at.backward(), _reversed(mask), _reversed(other)))
+    if at.step > 1:
+        return _load_with_gaps(frame, at, mask, other)
+    if at.pointer.lanes and _takes_branches(frame, mask):
+        return e.select(mask, load(frame, _diverted(frame, at, mask), _true(mask), other), other)
+    name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
+    call = f"call {other.type} @{name}({_aligned(at)}, {mask}, {other})"
+    if at.pointer.lanes or frame.machine.masks_loads_of(at.size):
+        return e.effect(call, other.element, lanes)
+    return e.choose(
+        e.any(~mask),
+        lambda: e.effect(call, other.element, lanes),
+        lambda: e.load(at.pointer, other.element, lanes),
+    )
 
 
-def store(frame: Frame, pointer: Reg, mask: Reg, value: Reg, lanes: int) -> None:
-    e = pointer.emitter
-    value = e.splat(value, lanes)
-    if not mask.lanes and not pointer.lanes:
+def _load_with_gaps(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    e, places = frame.e, range(0, at.lanes * at.step, at.step)
+    if mask.number == 1:
+        # Two halves that overlap, so that nothing is read past the last lane.
+        half, overlap = at.lanes * at.step // 2, at.step - 1
+        starts = (at.pointer, e.address(at.pointer, half - overlap, at.size))
+        low, high = (e.load(start, other.element, half, movable=True) for start in starts)
+        return e.shuffle(low, [i if i < half else i + overlap for i in places], high)
+    span = Addresses(at.pointer, places.stop, at.size)
+    zeros = e.const(0, other.element, span.lanes)
+    picks = [i // at.step if i in places else at.lanes for i in range(span.lanes)]
+    spread = e.shuffle(mask, picks, e.const(0, "i1", at.lanes))
+    call = f"call {zeros.type} @llvm.masked.load({_aligned(span)}, {spread}, {zeros})"
+    return e.select(mask, e.shuffle(e.effect(call, zeros.element, span.lanes), places), other)
+
+
+def store(frame: Frame, at: Addresses, mask: Reg, value: Reg) -> None:
+    e = frame.e
+    value = e.splat(value, at.lanes)
+    if not mask.lanes and mask.number is None:
         with e.when(mask):
-            e.store(pointer, value)
-    elif mask.number == 1 and not pointer.lanes:
-        e.store(pointer, value)
-    elif _takes_branches(frame, pointer, mask):
-        store(frame, e.select(mask, pointer, frame.scratch), e.const(1, "i1"), value, lanes)
+            store(frame, at, _true(mask), value)
+    elif mask.number == 1 and not at.pointer.lanes and at.step > 1:
+        for lane in range(at.lanes):
+            e.store(at.of_lane(lane), e.lane(value, lane))
+    elif mask.number == 1 and at.is_contiguous:
+        e.store(at.pointer, value)
+    elif at.step < 0:
+        store(frame, at.backward(), _reversed(mask), _reversed(value))
+    elif at.is_contiguous:
+        call = f"call void @llvm.masked.store({value}, {_aligned(at)}, {mask})"
+        if frame.machine.has_mask_registers:
+            e.line(call)
+        else:
+            e.branch(e.any(~mask), lambda: e.line(call), lambda: e.store(at.pointer, value))
+    elif _takes_branches(frame, mask):
+        store(frame, _diverted(frame, at, mask), _true(mask), value)
     else:
-        name = "llvm.masked.scatter" if pointer.lanes else "llvm.masked.store"
-        e.line(f"call void @{name}({value}, {_aligned(pointer, value)}, {e.splat(mask, lanes)})")
-
-
-def _takes_branches(frame: Frame, pointer: Reg, mask: Reg) -> bool:
-    """Whether LLVM would test lane after lane. Aiming idle lanes at the unused start of scratch is
-    quicker, to run and to compile.
-    """
-    return bool(pointer.lanes) and mask.number != 1 and not frame.machine.has_mask_registers
+        each, mask = Addresses(at.each(), at.lanes, at.size), e.splat(mask, at.lanes)
+        e.line(f"call void @llvm.masked.scatter({value}, {_aligned(each)}, {mask})")
 
 
 def stream(pointer: Reg, value: Reg) -> None:
@@ -69,5 +136,24 @@ def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
         )
 
 
-def _aligned(pointer: Reg, value: Reg) -> str:
-    return f"{pointer.type} align {value.bits // 8} {pointer.text}"
+def _takes_branches(frame: Frame, mask: Reg) -> bool:
+    """Whether LLVM would test lane after lane of a gather or scatter."""
+    return mask.number != 1 and not frame.machine.has_mask_registers
+
+
+def _diverted(frame: Frame, at: Addresses, mask: Reg) -> Addresses:
+    """With the idle lanes aimed at the start of scratch, which holds nothing."""
+    return Addresses(frame.e.select(mask, at.each(), frame.scratch), at.lanes, at.size)
+
+
+def _reversed(x: Reg) -> Reg:
+    is_uniform = not x.lanes or x.number is not None
+    return x if is_uniform else x.emitter.shuffle(x, range(x.lanes)[::-1])
+
+
+def _true(like: Reg) -> Reg:
+    return like.emitter.const(1, "i1")
+
+
+def _aligned(at: Addresses) -> str:
+    return f"{at.pointer.type} align {at.size} {at.pointer.text}"

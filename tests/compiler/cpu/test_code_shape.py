@@ -104,7 +104,7 @@ def test_a_stencil_prefetches_each_row_once():
     "result", ["sum(v * v)", "max(v)", "cumsum(v)"], ids=["sum", "max", "scan"]
 )
 def test_the_padding_of_a_tile_gets_no_loop(result):
-    store = "store(y + c, {}, mask=c < n)".format(result)
+    store = f"store(y + c, {result}, mask=c < n)"
     code = stage("llvm", f"c = arange(4096)\nv = load(x + c, mask=c < n)\n{store}")
     assert not re.search(r"icmp slt i64 %\w+, 4096\n\s+br .*\n.*:\n\s+br label", code)
     padded = stage("llvm", "c = arange(4096)\nstore(y + c, load(x + c, mask=c < n))")
@@ -114,6 +114,23 @@ def test_the_padding_of_a_tile_gets_no_loop(result):
 def test_a_gather_takes_no_branch_for_each_lane():
     body = "c = arange(1024)\ni = load(ids + c)\nstore(y + c, load(x + i, mask=i >= 0))"
     assert len(re.findall(r"\n\tj\w+", stage("asm", body))) < 16
+
+
+@pytest.mark.parametrize("index", ["2 * c", "n - c", "3 * c + 1"])
+def test_a_small_step_is_loaded_whole_and_shuffled(index):
+    body = f"c = i64(arange(1024))\nstore(y + c, load(x + {index}, mask=c < n))"
+    assert "gather" not in stage("llvm", body)
+
+
+def test_an_index_that_wraps_keeps_the_wide_loop_and_divides_once():
+    code = stage("llvm", "c = program_id(0) * 1024 + arange(1024)\nstore(y + c, load(x + c % n))")
+    assert code.count("load <16 x float>") == 2, "where it is proved, and where it is tested"
+    assert "udiv i64" in code
+
+
+def test_contiguous_atomics_are_swapped_together():
+    code = stage("llvm", "c = arange(1024)\natomic_add(y + c, load(x + c))")
+    assert re.search("cmpxchg ptr %\\w+, i128", code)
 
 
 def test_a_transposed_access_is_turned_in_registers():

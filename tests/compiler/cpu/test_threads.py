@@ -44,6 +44,11 @@ def in_a_new_process(script, threads):
     subprocess.run(command, env=settings, check=True, timeout=120)
 
 
+def test_atomics_in_groups_and_alone_lose_nothing_to_each_other():
+    run = launcher("atomic_add(ids + program_id(0) % 2 + arange(64), 1)")
+    assert run((20_000, 1, 1), 0)[:66] == [10_000, *[20_000] * 63, 10_000, 0]
+
+
 def test_every_program_runs_once_also_from_many_callers():
     run, grids = launcher(COUNT), [(1, 1, 1), (2, 1, 1), (7, 3, 5), (0, 4, 1), (301, 1, 1)] * 20
     with ThreadPoolExecutor(4) as callers:
