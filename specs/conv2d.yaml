@@ -16,12 +16,14 @@ launch:
     reduce: {BC: C}
     batch: [B, P]
   grid:
-    - B * P
+    - B * cdiv(P, BP)
     - cdiv(Q, BQ)
     - cdiv(F, BF)
+  constants: {BP: 1}
   cpu:
-    # Images often have three channels, and short rows.
+    # Images often have three channels, and short rows. Several rows share each read of the filters.
     constants:
+      BP: min(next_power_of_2(P), 256 // BQ)
       BQ: min(next_power_of_2(Q), 128)
       BC: min(next_power_of_2(C), 128)
 test:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, Literal
 
 
@@ -82,26 +81,14 @@ def _properties_of(target: str) -> DeviceProperties:
     if model := target.partition(":")[2]:
         return replace(typical, model=model)
 
+    from tilery_compiler.cpu.caches import host_caches
     from tilery_compiler.cpu.pool import thread_count
 
-    caches = data_caches(Path("/sys/devices/system/cpu/cpu0/cache"))
+    caches = host_caches()
     return replace(
         typical,
         model=backend.machine.processor.cpu,
         cores=thread_count(),
-        l1_bytes=caches.get(1) or typical.l1_bytes,
-        l2_bytes=caches.get(2) or typical.l2_bytes,
+        l1_bytes=caches.nearest(1) or typical.l1_bytes,
+        l2_bytes=caches.nearest(2) or typical.l2_bytes,
     )
-
-
-def data_caches(folder: Path) -> dict[int, int]:
-    """Sizes by level, as far as Linux describes them in `folder`."""
-    sizes = {}
-    for entry in folder.glob("index*"):
-        try:
-            kind, level, size = ((entry / n).read_text().strip() for n in ("type", "level", "size"))
-            if kind != "Instruction":
-                sizes[int(level)] = int(size.removesuffix("K")) << 10
-        except (OSError, ValueError):
-            continue
-    return sizes

@@ -59,7 +59,7 @@ def test_only_long_rows_that_nobody_waits_for_are_streamed(statement, is_streame
 
 def test_caches_that_cores_share_count_once(tmp_path):
     entries = [("Instruction", 1, "64K", "1"), ("Data", 1, "32K", "1"), ("Unified", 3, "8K", "0,f")]
-    for number, entry in enumerate(entries):
+    for number, entry in enumerate([*entries, ("Unified", 2, "unknown", "1")]):
         (tmp_path / f"index{number}").mkdir()
         for name, text in zip(("type", "level", "size", "shared_cpu_map"), entry, strict=True):
             (tmp_path / f"index{number}" / name).write_text(f"{text}\n")

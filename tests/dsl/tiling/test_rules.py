@@ -10,7 +10,7 @@ import pytest
 from tilery.runtime.scope import Scope
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
-from tilery.tiling.devices import TYPICAL, DeviceProperties, data_caches
+from tilery.tiling.devices import TYPICAL, DeviceProperties
 from tilery.tiling.heuristic import KINDS
 from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS
 
@@ -135,13 +135,3 @@ def test_the_properties_of_targets():
     assert DeviceProperties.of("sim:sm_80") == GPU
     hopper = DeviceProperties.of("sim:sm_90")
     assert (hopper.capability, hopper.multiprocessors, hopper.shared_bytes) == (90, 132, 227 << 10)
-
-
-def test_caches_as_linux_describes_them(tmp_path):
-    caches = ["Data 1 48K", "Instruction 1 32K", "Unified 2 2048K", "Unified 3 unknown", "Data"]
-    for number, cache in enumerate(caches):
-        (folder := tmp_path / f"index{number}").mkdir()
-        for name, text in zip(("type", "level", "size"), cache.split(), strict=False):
-            (folder / name).write_text(f"{text}\n")
-    assert data_caches(tmp_path) == {1: 48 << 10, 2: 2 << 20}
-    assert data_caches(tmp_path / "absent") == {}
