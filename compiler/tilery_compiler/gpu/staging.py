@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilery_compiler.backend import Argument, Memory
+from tilery_compiler.diagnostics import CallError
 from tilery_compiler.gpu.stream import Buffer, Stream
 
 _ALIGNMENT = 256
@@ -18,6 +19,9 @@ class Staging:
     def __init__(self, stream: Stream, arguments: Sequence[Argument]) -> None:
         self._stream = stream
         self._spans = _merged([a for a in arguments if isinstance(a, Memory)])
+        if any(start == 0 < stop for start, stop in self._spans):
+            message = "an argument is only an address, so it cannot be copied to the GPU"
+            raise CallError("argument-kind", message, help="pass an array")
         self._buffers, self._shifts = [], []
         for start, stop in self._spans:
             buffer = Buffer(stream.device, start % _ALIGNMENT + stop - start)

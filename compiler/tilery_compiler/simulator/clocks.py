@@ -43,13 +43,14 @@ class Clocks:
 
     def seen(self, threads: Array, others: Array) -> Array:
         """Up to when each thread knows the past of another, numbered within their cluster."""
-        return np.asarray(self._known[threads // WARP, others // WARP])
+        return np.asarray(self._known.take(threads // WARP * (self._warps + 2) + others // WARP))
 
     def seen_by_warp(self, threads: Array) -> Array:
         return self._known.take(threads // WARP, axis=0)[:, : self._warps]
 
     def seen_in_own_warp(self, threads: Array) -> Array:
-        return self.seen(threads, threads % self.everyone)
+        warps = np.arange(len(self._known))
+        return self._known[warps, warps % self._warps].take(threads // WARP)
 
     def join_warps(self, warps: Array) -> None:
         """The lanes of each of these warps learn of each other."""

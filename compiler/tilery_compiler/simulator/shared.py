@@ -43,6 +43,8 @@ class SharedMemory(Buffer):
     def __init__(self, size: int, threads: int, blocks: int, clocks: Clocks) -> None:
         super().__init__("shared", size, threads, blocks)
         self._clocks, self._threads, self._cell = clocks, clocks.everyone, 16
+        #: Each thread's number in its cluster.
+        self._numbers = (np.arange(threads * blocks) % self._threads).astype(np.int16)
         self._cluster = clocks.everyone // threads
         cells, warps = self.bytes.size // self._cell, clocks.everyone // WARP
         #: The time of the last write, 0 if there was none, and the writer's number in its cluster.
@@ -152,7 +154,7 @@ class SharedMemory(Buffer):
             racing &= items[cells] != new
             self._refuse_write_hazard("overwrites", racing, cells, owners)
         items[cells] = new
-        writers = owners % self._threads
+        writers = self._numbers.take(owners)
         self._note_write(cells, writers)
         if (beaten := self._writer[cells] != writers).any():
             beaten &= items[cells] != new
@@ -164,22 +166,22 @@ class SharedMemory(Buffer):
         self._writer[cells] = writers
 
     def _note_read(self, cells: Array, threads: Array) -> None:
-        readers = threads % self._threads
+        readers = self._numbers.take(threads)
         places = cells * self._read.shape[1] + readers // WARP
         times, last_readers = self._read.ravel(), self._reader.ravel()
-        is_recent = times[places] > self._clocks.seen_in_own_warp(threads)
-        joins = is_recent & (last_readers[places] != readers)
+        is_recent = times.take(places) > self._clocks.seen_in_own_warp(threads)
+        joins = is_recent & (last_readers.take(places) != readers)
         last_readers[places] = readers
-        last_readers[places[joins | (last_readers[places] != readers)]] = _SEVERAL
+        last_readers[places[joins | (last_readers.take(places) != readers)]] = _SEVERAL
         times[places] = self._last_read = self._clocks.tick()
 
     def _unseen_writes(self, cells: Array, threads: Array) -> Array:
         """Where the last write is not known to be over."""
         unseen: Array = self._arriving[cells]
         if self._last_write > self._clocks.settled:
-            writers = self._writer[cells]
-            is_later = self._written[cells] > self._clocks.seen(threads, writers)
-            unseen |= is_later & (writers != threads % self._threads)
+            writers = self._writer.take(cells)
+            is_later = self._written.take(cells) > self._clocks.seen(threads, writers)
+            unseen |= is_later & (writers != self._numbers.take(threads))
         return unseen
 
     def _check_readable(self, cells: Array, threads: Array) -> None:
@@ -214,7 +216,7 @@ class SharedMemory(Buffer):
         times = self._read.take(cells, axis=0)
         racing = times > self._clocks.seen_by_warp(threads)
         if racing.any():
-            racing &= self._reader[cells] != (threads % self._threads)[:, None]
+            racing &= self._reader[cells] != self._numbers.take(threads)[:, None]
         if racing.any():
             raise self._fault(
                 ("shared-race", "writes {}, which another thread may still be reading"),

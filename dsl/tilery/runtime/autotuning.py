@@ -17,14 +17,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilery.runtime.arrays import kind_of
+from tilery.runtime.arrays import NUMPY, kind_of
 from tilery.runtime.compiled import GridLike
 from tilery.runtime.kernel import KernelInterface, traced_launch
 from tilery.runtime.targets import launch_target
 from tilery.runtime.tracing import is_tracing
 from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, each_that_fits
 from tilery.runtime.values import identity
-from tilery.runtime.wrappers import opened
+from tilery.runtime.wrappers import TensorDescriptor, opened
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
 
@@ -174,7 +174,7 @@ class Autotuner(_Decorated):
     def _zero(self, named: Named, reset_only: bool = False) -> None:
         for name in (name for name in self.reset_to_zero if named.get(name) is not None):
             kind, handle = opened(name, named[name])
-            kind.as_numpy(handle)[...] = 0
+            kind.fill(handle, 0)
 
     def _reset(self, named: Named, **settings: bool) -> None:
         if self.pre_hook != self._zero:
@@ -185,7 +185,8 @@ class Autotuner(_Decorated):
         """As Triton's: the values of `key`, and the arrays' types. Other targets add their name."""
         values = [_key_part(named[name]) for name in self.keys if name in named]
         types = [_type_name(value.dtype) for value in named.values() if hasattr(value, "dtype")]
-        return (*values, *types) if (name := launch_target()) == "cpu" else (*values, *types, name)
+        name = _target_of(named)
+        return (*values, *types) if name == "cpu" else (*values, *types, name)
 
     def _refuse_conflicts(self, config: Config, named: Named) -> None:
         if not named.keys().isdisjoint(config.kwargs):
@@ -214,7 +215,7 @@ class Autotuner(_Decorated):
         for config in configs:
             self._refuse_conflicts(config, named)
         with Trials(self, grid, args, kwargs) as trials:
-            if launch_target() == "interpreter":
+            if _target_of(named) == "interpreter":
                 winner = trials.compare(configs)  # Its times would mean nothing.
             else:
                 winner = self._remembered(trials, configs, key) if configs[1:] else configs[0]
@@ -241,6 +242,20 @@ class Autotuner(_Decorated):
     def _fastest(self, trials: Trials, configs: list[Config]) -> Config:
         self.configs_timings = timings = trials.timings(configs)
         return min(timings, key=timings.__getitem__)
+
+
+def _target_of(named: Named) -> str:
+    """That of the first array's GPU, if it is on one."""
+    for name, value in named.items():
+        if isinstance(value, TensorDescriptor):
+            value = value.base
+        if (kind := kind_of(value.__class__)) is None:
+            continue
+        if kind is NUMPY or getattr(value, "is_cpu", False):
+            break
+        kind, handle = opened(name, value)
+        return str(handle.stream.device.target) if kind.is_on_device else launch_target()
+    return launch_target()
 
 
 def _key_part(value: Any) -> Hashable:

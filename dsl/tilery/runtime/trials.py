@@ -120,10 +120,9 @@ class Trials:
         if config.pre_hook:
             config.pre_hook(named)
         self._tuner._reset(named)
-        start = time.perf_counter()
+        kind, handle = next((opened(*array) for array in self._arrays.items()), (NUMPY, None))
         try:
-            self._run(config, warmup=False)
-            return time.perf_counter() - start
+            return kind.seconds(handle, partial(self._run, config, warmup=False))
         except Exception as error:
             problem = error
             raise

@@ -75,7 +75,8 @@ def test_faults(body, code, words):
 )
 def test_ordered_accesses_raise_no_alarm(ordering, source, flip):
     out = np.zeros(64, np.uint32)
-    body = f"""{MBARRIER.replace(", 32;", ", 64;")} {WORDS} {ordering} ld.shared.u32 %r3, [{source}];
+    start = MBARRIER.replace(", 32;", ", 64;")
+    body = f"""{start} {WORDS} {ordering} ld.shared.u32 %r3, [{source}];
         mad.wide.u32 %d0, %t, 4, %a0; st.u32 [%d0], %r3;"""
     run(body, out, blocks=3)
     np.testing.assert_array_equal(out, np.arange(64) ^ flip)

@@ -64,12 +64,14 @@ def multiply_add(a: Array, b: Array, c: Array) -> Array:
 
 def _quick_f32(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
     """Rounding twice is wrong only from the middle of two f32s, which is elsewhere if subnormal."""
-    wide = np.multiply(a, b, dtype=np.float64)
-    wide += c
+    product = np.multiply(a, b, dtype=np.float64)
+    wide = product + c
     total = wide.astype(np.float32)
     is_tie = wide.view(np.uint64) << 35 == 1 << 63
     if np.count_nonzero(is_tiny := np.abs(total) <= _SMALLEST_F32):
         is_tie |= is_tiny & (total != wide)
+    if (ties := is_tie.nonzero()[0]).size:
+        is_tie[ties] = _two_sum(product[ties], c[ties].astype(np.float64))[1] != 0
     return total, is_tie
 
 

@@ -1,0 +1,363 @@
+"""The real cuda-python calls, on a stand-in sm_90 and sm_80. `test_driver.py` runs this file."""
+
+import gc
+import mmap
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tilery
+import tilery.language as tl
+from support.device_arrays import CudaTensor, Interfaced, Packed, new_stream, on_device
+from support.specs import refused, write_spec
+from support.stand_in import state
+from tilery import ops
+from tilery.runtime.devices.views import DeviceArray
+from tilery_compiler.backend import Memory
+from tilery_compiler.gpu.device import device_numbered
+from tilery_compiler.gpu.executable import GpuExecutable
+from tilery_compiler.gpu.stream import Stream
+from tilery_compiler.ptx.manifest import Manifest
+
+X = np.arange(600, dtype=np.float32)
+
+
+@pytest.fixture(autouse=True)
+def clean_devices(monkeypatch):
+    def current_stream(number):
+        return SimpleNamespace(cuda_stream=CudaTensor.streams.get(number, 0))
+
+    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
+    CudaTensor.streams.clear()
+    state.launches.clear()
+    yield
+    assert not state.context_stack()
+    for context in state.contexts:
+        device_numbered(context.number).call("cuCtxSynchronize")
+
+
+@tilery.jit
+def shift(source, target, n, by):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
+    tl.store(target + i, tl.load(source + i, i < n) + by, i < n)
+
+
+@tilery.jit
+def talk(x):
+    tl.store(x + 1, 5)
+    tl.device_print("x is", tl.load(x))
+    tl.device_assert(tl.load(x) > 0, "x must be positive")
+
+
+def load(folder, text, spec):
+    return tilery.load(write_spec(folder, text, spec))
+
+
+def test_host_arrays_are_copied_over_and_back(rng):
+    a, b = rng.standard_normal((2, 40, 50), np.float32)
+    with tilery.target("cuda"):
+        assert_array_equal(ops.add(a[::-1, 1::2], b[:, :25]), a[::-1, 1::2] + b[:, :25])
+        assert_allclose(ops.matmul(a, b.T), a @ b.T, atol=1e-5)
+    assert {launch[0] for launch in state.launches} == {0}
+
+
+def test_copies_keep_overlap_and_alignment():
+    x = X.copy()
+    with tilery.target("cuda"):
+        shift[(1,)](x[3:], x[101:], 98, 0.5)
+    assert_array_equal(x, np.concatenate([X[:101], X[3:101] + 0.5, X[199:]]))
+
+
+def test_an_input_in_read_only_memory_is_not_copied_back():
+    zeros = np.frombuffer(mmap.mmap(-1, 4096, prot=mmap.PROT_READ), np.float32)
+    with tilery.target("cuda"):
+        assert_array_equal(ops.add(zeros[:600], X), X)
+
+
+def test_a_bare_address_cannot_be_copied():
+    bare = type("Bare", (), {"data_ptr": lambda _: X.ctypes.data, "dtype": torch.float32})()
+    with tilery.target("cuda"), refused("argument-kind", "only an address"):
+        shift[(1,)](bare, X.copy(), 10, 1.0)
+
+
+def test_memory_is_freed():
+    gc.collect()
+    before = len(state.contexts[0].memory)
+    with tilery.target("cuda"):
+        ops.add(X, X)
+    ops.add(DeviceArray.from_numpy(X), DeviceArray.from_numpy(X))
+    assert len(state.contexts[0].memory) == before
+
+
+@pytest.mark.parametrize("place", ["host", "device"])
+def test_prints_and_assertions(capsys, place):
+    x = np.int32([-4, 0]) if place == "host" else on_device(np.int32([-4, 0]))
+    with tilery.target("cuda"), pytest.raises(tilery.KernelError, match="x must be positive"):
+        talk[(1,)](x if place == "host" else Interfaced(x), debug=True)
+    assert capsys.readouterr().out == "program (0, 0, 0): x is -4\n"
+    assert x[1] == 5
+
+
+def test_bounds_checks_are_refused_rather_than_wrong(monkeypatch):
+    monkeypatch.setenv("TILERY_CHECK", "1")
+    with tilery.target("cuda"), refused("unknown-target", "TILERY_CHECK"):
+        ops.add(X, X)
+
+
+@pytest.mark.parametrize(("number", "target"), [(0, "cuda:sm_90"), (1, "cuda:sm_80")])
+def test_tensors_choose_the_device_and_run_on_its_current_stream(number, target):
+    x, stream = CudaTensor.of(on_device(X, number)), new_stream(number)
+    y = ops.add(x, x)
+    assert type(y) is CudaTensor and y.get_device() == number
+    assert (y.numpy() == 99).all(), "the call must not wait"
+    assert_array_equal(y.finished(), 2 * X)
+    CudaTensor.streams[number], version = stream.handle, y._version
+    assert shift[(3,)](x, y, 600, 1.0).metadata.target == target
+    assert ops.add(y, x, z=y) is y and y._version > version
+    assert_array_equal(y.finished(), 2 * X + 1)
+    assert [launch[:2] for launch in state.launches[1:]] == [(number, stream.handle)] * 2
+
+
+def test_a_thread_keeps_the_device_that_it_had():
+    x = DeviceArray.from_numpy(X, 1)
+
+    def work():
+        with device_numbered(0).current():
+            y = ops.add(x, x)
+            return y.numpy(), [context.number for context in state.context_stack()]
+
+    result, stack = ThreadPoolExecutor(1).submit(work).result()
+    assert_array_equal(result, 2 * X)
+    assert stack == [0]
+
+
+def test_streams_of_several_arrays_wait_for_each_other():
+    first, second, (x, y, z) = new_stream(), new_stream(), map(on_device, [X, 0 * X, 0 * X])
+    second.copy(y.ctypes.data, x.ctypes.data, x.nbytes)
+    ops.add(Interfaced(x, first), Interfaced(y, second), z=Interfaced(z, second))
+    assert not z.any(), "the call must not wait"
+    second.finish()
+    assert_array_equal(z, 2 * X)
+
+
+def test_a_call_finishes_if_an_array_names_no_stream():
+    x, y = on_device(X), on_device(X)
+    shift[(3,)](Interfaced(x, new_stream()), Interfaced(y), 600, 2.0)
+    assert_array_equal(y, X + 2)
+
+
+def test_dlpack_with_strides_an_offset_and_bf16():
+    values = np.arange(60).reshape(6, 10).astype(ml_dtypes.bfloat16)
+    tensor = torch.from_numpy(on_device(values.view(np.int16), 1)).view(torch.bfloat16)
+    x = Packed(tensor[1:, 2::3])
+    result = ops.add(x, x)
+    assert repr(result) == "<DeviceArray bf16[5, 3] on cuda:1>"
+    assert_array_equal(result.numpy(), values[1:, 2::3] * 2)
+    assert set(x.streams) == {1}
+
+
+def test_outputs_are_of_the_inputs_library(monkeypatch):
+    library = SimpleNamespace(asarray=lambda array: ("ours", array.__cuda_array_interface__, array))
+    monkeypatch.setitem(sys.modules, "library", library)
+    x = type("Array", (Interfaced,), {"__module__": "library.core"})(on_device(X), new_stream())
+    mark, interface, array = ops.add(x, x)
+    assert (mark, interface["shape"], interface["typestr"]) == ("ours", (600,), "<f4")
+    assert interface["stream"] == x.__cuda_array_interface__["stream"]
+    assert_array_equal(array.numpy(), 2 * X)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (3, 4, 5), (2, 3, 2, 2, 3, 4)])
+def test_arrays_whose_axes_do_not_merge_are_copied_on_the_device(rng, shape):
+    values = rng.standard_normal(shape, np.float32)
+    x, z = on_device(values).T[::-1], on_device(np.zeros_like(values)).T
+    ops.add(Interfaced(x), Interfaced(x), z=Interfaced(z))
+    assert_array_equal(z, 2 * x)
+
+
+def test_a_copy_may_be_broadcast(tmp_path):
+    text = "kernel k(x: *f32, out y: f32[N]) { y[arange(8)] = load(x + arange(8)) }"
+    spec = "params: {x: 'f32[A|1, 2]', y: 'out f32[2 * A]'}\nlaunch: {grid: [1]}"
+    y = load(tmp_path, text, spec)(Interfaced(on_device(X)[None, 1:4:2]), A=4)
+    assert_array_equal(y.numpy(), [1, 3] * 4)
+
+
+@pytest.mark.parametrize("value", [0, -7])
+@pytest.mark.parametrize("step", [1, 2])
+def test_outputs_are_filled(tmp_path, value, step):
+    text = f"kernel k(out y: i64[N] = {value}) {{ atomic_add(y[1], 10) }}"
+    y = on_device(np.full(8, 3))
+    load(tmp_path, text, "launch: {grid: [2]}")(y=Interfaced(y[::step]))
+    expected = np.full(8, 3)
+    expected[::step], expected[step] = value, value + 20
+    assert_array_equal(y, expected)
+
+
+def test_a_retyped_array():
+    x, y = on_device(X), on_device(np.zeros(600, np.int32))
+    shift[(3,)](tilery.reinterpret(Interfaced(x), tl.int32), Interfaced(y), 600, 1)
+    assert_array_equal(y, X.view(np.int32) + 1)
+
+
+def test_autotuning_times_on_the_device_and_restores_arrays():
+    configs = [tilery.Config({"BLOCK": block}) for block in (1024, 2048)]
+
+    @tilery.autotune(configs, key=[], reset_to_zero=["total"])
+    @tilery.jit
+    def double(x, total, BLOCK: tl.constexpr):
+        i = tl.arange(0, BLOCK)
+        tl.store(x + i, 2 * tl.load(x + i, i < 600), i < 600)
+        tl.atomic_add(total, 1)
+
+    x, total = CudaTensor.of(on_device(X)), CudaTensor.of(on_device(np.int32([9])))
+    double[(1,)](x, total)
+    assert_array_equal(x.finished(), 2 * X)
+    assert total.finished() == 1
+    double[(1,)](X.copy(), np.int32([0]))
+    assert len(double.cache) == 2
+
+
+def test_events_time_the_work_and_not_its_asking(monkeypatch):
+    stream, ticks = Stream(device_numbered(0)), []
+    clock = SimpleNamespace(perf_counter=lambda: sum(ticks))
+    monkeypatch.setattr("support.stand_in.driver.time", clock)
+
+    def enqueue():
+        ticks.append(5)
+        state.contexts[0].default_stream.work.append(lambda: ticks.append(2))
+
+    assert stream.seconds(enqueue) == 2
+
+
+class Elsewhere(Packed):
+    def __init__(self):
+        pass
+
+    def __dlpack_device__(self):
+        return 10, 0
+
+
+def test_an_array_on_another_makers_device():
+    with refused("argument-device", "`y` is neither in the host's memory nor on an NVIDIA GPU"):
+        ops.add(X, Elsewhere())
+
+
+@pytest.mark.parametrize(
+    ("other", "code", "words"),
+    [
+        (lambda: X, "argument-device", "`x` is on cuda:0, but `y` is not"),
+        (lambda: DeviceArray.from_numpy(X, 1), "argument-device", "but `y` is on cuda:1"),
+        (Elsewhere, "argument-device", "but `y` is not"),
+        (
+            lambda: Interfaced(on_device(X), stream=SimpleNamespace(handle=0)),
+            "argument-kind",
+            "stream 0",
+        ),
+        (lambda: Interfaced(on_device(X), mask=X), "argument-kind", "mask"),
+        (lambda: Interfaced(on_device(X), strides=(2,)), "argument-layout", "not aligned"),
+        (lambda: Interfaced(on_device(X), typestr="<c8"), "argument-dtype", "complex64"),
+        (lambda: Interfaced(X), "driver", "cuPointerGetAttribute"),
+    ],
+)
+def test_wrong_arrays(other, code, words):
+    with refused(code, words):
+        ops.add(DeviceArray.from_numpy(X), other())
+
+
+def test_refusals_come_before_any_work():
+    x = on_device(X)
+    with refused("grid-limit", "65,535"):
+        shift[(1, 70000)](Interfaced(x), Interfaced(x), 600, 1.0)
+    shift[(0,)](Interfaced(x), Interfaced(x), 600, 1.0)
+    huge = Interfaced(np.broadcast_to(x[:1], 1 << 30))
+    with refused("out-of-memory", "4,294,967,296 bytes"):
+        ops.add(huge, huge)
+    compiled = shift[(1,)](X, X.copy(), 200, 1.0)
+    with refused("argument-device", "compiled for `cpu`"):
+        compiled[(1,)](Interfaced(x), Interfaced(on_device(X)), 200, 1.0)
+    assert not state.launches
+
+
+def executable(body, target="sm_90", extra="", directives="", parameters=("*u32",), **facts):
+    manifest = Manifest("k", list(parameters), 32, **facts)
+    return GpuExecutable(
+        f"{manifest.to_comment()}.version 8.0\n.target {target}\n.address_size 64\n"
+        ".extern .shared .align 1024 .b8 smem[];\n"
+        f".visible .entry k(.param .u64 out{extra}) .reqntid 32 {directives} {{\n"
+        ".reg .b32 %r<9>; .reg .b64 %d<9>; .reg .pred %p<2>; ld.param.u64 %d0, [out];\n"
+        f"{body} ret; }}"
+    )
+
+
+def memory(array):
+    return Memory(array.ctypes.data, array.ctypes.data, array.ctypes.data + array.nbytes)
+
+
+def test_large_shared_memory_is_asked_for_and_limited_by_the_device():
+    body = """st.shared.u32 [smem+199996], 7; bar.sync 0;
+        ld.shared.u32 %r0, [smem+199996]; st.u32 [%d0], %r0;"""
+    kernel, out = executable(body, "sm_80", shared_bytes=200_000), np.uint32([0])
+    kernel.launch((1, 1, 1), [memory(out)])
+    assert out == 7
+    with refused("out-of-resources", "200,000 of shared memory, but the limit is 166,912"):
+        kernel.prepare(Stream(device_numbered(1)), (1, 1, 1), [memory(out)])
+
+
+def test_the_assemblers_log_is_shown():
+    with pytest.raises(tilery.CompileError, match=r"Stand-in sm_80.*sm_90a cannot be compiled"):
+        executable("", "sm_90a").prepare(Stream(device_numbered(1)), (1, 1, 1), [Memory(0, 0, 0)])
+
+
+@pytest.mark.parametrize("blocks", [2, 16])
+def test_a_program_is_a_cluster(blocks):
+    body = """mov.u32 %r0, %ctaid.x; mad.wide.u32 %d1, %r0, 4, %d0; mov.u32 %r1, %clusterid.x;
+        mov.u32 %r2, %cluster_ctarank; mad.lo.u32 %r3, %r1, 100, %r2; st.u32 [%d1], %r3;"""
+    out = np.zeros((3, blocks), np.uint32)
+    kernel = executable(body, directives=f".reqnctapercluster {blocks}, 1, 1", cluster=blocks)
+    kernel.launch((3, 1, 1), [memory(out)])
+    assert_array_equal(out, 100 * np.arange(3)[:, None] + np.arange(blocks))
+    assert state.launches == [(0, 1, (3 * blocks, 1, 1), blocks)]
+
+
+def test_tensor_maps_are_encoded_at_each_launch():
+    """Moves a box from row 1 and column 4 to the corner, through a swizzle."""
+    body = """mov.u32 %r0, %tid.x; setp.ne.u32 %p0, %r0, 0; @%p0 ret;
+        mov.u64 %d1, map; cvta.param.u64 %d1, %d1; mov.u32 %r1, 0; mov.u32 %r2, 4; mov.u32 %r3, 1;
+        mbarrier.init.shared.b64 [smem+1024], 1;
+        mbarrier.arrive.expect_tx.shared.b64 _, [smem+1024], 256;
+        cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+            [smem], [%d1, {%r2, %r3}], [smem+1024];
+        again: mbarrier.try_wait.parity.shared.b64 %p1, [smem+1024], 0; @!%p1 bra again;
+        cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%d1, {%r1, %r1}], [smem];
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    recipe = {"base": 0, "sizes": [8, "1"], "strides": ["2"], "box": [8, 8], "swizzle": 32}
+    kernel = executable(
+        body,
+        extra=", .param .u32 rows, .param .u32 stride, .param .align 64 .b8 map[128]",
+        parameters=("*f32", "i32", "i32"),
+        tensor_maps=[recipe | {"pads_with_nan": True}],
+        shared_bytes=1032,
+    )
+    for rows, stride in ((5, 8), (7, 12)):
+        x = X[: rows * stride].reshape(rows, stride).copy()
+        expected = x.copy()
+        expected[:, :8] = np.pad(x[1:, 4:8], ((0, 1), (0, 4)), constant_values=np.nan)
+        kernel.launch((1, 1, 1), [memory(x), rows, stride])
+        assert_array_equal(x, expected)
+    with refused("tensor-descriptor", "strides must be multiples of 16 bytes"):
+        kernel.launch((1, 1, 1), [memory(x), 5, 9])
+
+
+def test_a_fault_surfaces_later_and_stays():
+    x = DeviceArray.from_numpy(X[:4], 1)
+    shift[(3,)](x, x, 600, 1.0)
+    for _ in range(2):
+        with pytest.raises(tilery.KernelError, match=r"(?s)ILLEGAL_ADDRESS.*sim:sm_80"):
+            x.numpy()
+    state.contexts[1].fault = None
+    state.contexts[1].default_stream.work.clear()

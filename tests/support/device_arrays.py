@@ -1,0 +1,87 @@
+"""Arrays on the stand-in's devices, as other libraries would offer them."""
+
+import ctypes
+
+import numpy as np
+import torch
+
+from support.stand_in import state
+from tilery_compiler.gpu.device import device_numbered
+from tilery_compiler.gpu.stream import DEFAULT, Buffer, Stream
+
+
+def new_stream(device=0):
+    device = device_numbered(device)
+    return Stream(device, int(device.call("cuStreamCreate", 1)))
+
+
+def on_device(values, device=0):
+    """A NumPy array on the stand-in's memory, which shows what has been done so far."""
+    buffer = Buffer(device_numbered(device), values.nbytes)
+    memory = (ctypes.c_char * values.nbytes).from_address(buffer.address)
+    memory.buffer = buffer
+    array = np.ndarray(values.shape, values.dtype, memory)
+    array[...] = values
+    return array
+
+
+def device_of(address):
+    return next((context.number for context in state.contexts if context.holding(address)), 0)
+
+
+class Interfaced:
+    """Has `__cuda_array_interface__`."""
+
+    def __init__(self, array, stream=None, **changes):
+        self.array, interface = array, dict(array.__array_interface__)
+        interface["data"] = (array.ctypes.data if array.size else 0, not array.flags.writeable)
+        self._interface = interface | {"stream": stream and stream.handle} | changes
+
+    @property
+    def __cuda_array_interface__(self):
+        return self._interface
+
+
+class Packed:
+    """Has DLPack alone. PyTorch makes its capsule, in which the device is then changed."""
+
+    def __init__(self, tensor):
+        self._tensor, self.streams = tensor, []
+
+    def __dlpack_device__(self):
+        return 2, device_of(self._tensor.data_ptr())
+
+    def __dlpack__(self, *, stream=None):
+        self.streams.append(stream)
+        capsule = self._tensor.__dlpack__()
+        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        start = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        (ctypes.c_int32 * 2).from_address(start + 8)[:] = self.__dlpack_device__()
+        return capsule
+
+
+class CudaTensor(torch.Tensor):
+    """What a build of PyTorch without CUDA can show of a tensor on a GPU."""
+
+    is_cpu, is_cuda = False, True
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    #: The current stream of each device, by its number.
+    streams = {}  # noqa: RUF012
+    #: As PyTorch's allocator does, it keeps memory while work on it may be under way.
+    _kept = []  # noqa: RUF012
+
+    @classmethod
+    def of(cls, array):
+        cls._kept.append(array)
+        return torch.from_numpy(array).as_subclass(cls)
+
+    def get_device(self):
+        return device_of(self.data_ptr())
+
+    def new_empty(self, shape, dtype):
+        return self.of(on_device(torch.full(shape, 99, dtype=dtype).numpy(), self.get_device()))
+
+    def finished(self):
+        number = self.get_device()
+        Stream(device_numbered(number), self.streams.get(number, DEFAULT)).finish()
+        return self.detach().numpy()

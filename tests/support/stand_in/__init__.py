@@ -1,0 +1,28 @@
+"""A stand-in for NVIDIA's driver library, backed by the simulator.
+
+    python tests/support/stand_in/__init__.py COMMAND...
+
+runs a command whose cuda-python finds it. STAND_IN_GPUS lists the capabilities of its devices.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+
+def environment(folder, gpus="90,80"):
+    """Builds the library in `folder`, and gives the variables under which a process finds it."""
+    here = Path(__file__).parent
+    options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", Path(folder, "libcuda.so.1")]
+    subprocess.run(["cc", *options, here / "libcuda.c"], check=True)
+    found = {"STAND_IN_GPUS": gpus, **os.environ}
+    for name, first in {"LD_LIBRARY_PATH": folder, "PYTHONPATH": here.parents[1]}.items():
+        found[name] = os.pathsep.join(filter(None, [str(first), found.get(name)]))
+    return found
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(subprocess.run(sys.argv[1:], env=environment(folder)).returncode)
