@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import runpy
 import sys
@@ -35,7 +36,9 @@ def main(arguments: list[str]) -> None:
             runpy.run_module(module, run_name="__main__", alter_sys=True)
         case ["-c", code, *rest]:
             sys.argv = ["-c", *rest]
-            exec(compile(code, "<string>", "exec"), {"__name__": "__main__"})
+            # Kernels are compiled from their source, which they find there.
+            linecache.cache["<command>"] = (len(code), None, code.splitlines(True), "<command>")
+            exec(compile(code, "<command>", "exec"), {"__name__": "__main__"})
         case [script, *rest] if not script.startswith("-"):
             if not os.path.exists(script):
                 _refuse(f"there is no file `{script}`")

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import resources
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from tilery.language import limits
+from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CompileError, Source, Span
 
 #: Gives the span of (line, column, length) in the parsed text.
@@ -35,8 +40,15 @@ _CHARACTER_HINTS = {
 @cache
 def _parser() -> Lark:
     grammar = resources.files("tilery_grammar").joinpath("tilery.lark").read_text("utf-8")
+    # Building the tables takes twenty times as long as reading them.
+    key = digest("parser", grammar, Path(__file__).read_bytes(), lark.__version__, sys.version)
+    if saved := current_cache().get(key):
+        return Lark.load(BytesIO(saved))
     starts = ["file", "formula", "declaration"]
-    return Lark(grammar, parser="lalr", lexer="basic", start=starts, propagate_positions=True)
+    parser = Lark(grammar, parser="lalr", lexer="basic", start=starts, propagate_positions=True)
+    parser.save(tables := BytesIO())
+    current_cache().put(key, tables.getvalue())
+    return parser
 
 
 def keywords() -> frozenset[str]:

@@ -8,23 +8,20 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import ClassVar
 
-import ml_dtypes
-import numpy as np
-
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir import types as ir
 
 #: Types that Triton names for one vendor's hardware, and `void`. No value here has one of them.
-_F8E4B8 = ir.DType("fp8e4b8", "float", np.dtype(ml_dtypes.float8_e4m3fnuz))
-_F8E5B16 = ir.DType("fp8e5b16", "float", np.dtype(ml_dtypes.float8_e5m2fnuz))
-_F8E4B15 = ir.DType("fp8e4b15", "float", np.dtype(np.uint8))
-_VOID = ir.DType("void", "unsigned", np.dtype(np.void))
+_F8E4B8 = ir.DType("fp8e4b8", "float", "float8_e4m3fnuz")
+_F8E5B16 = ir.DType("fp8e5b16", "float", "float8_e5m2fnuz")
+_F8E4B15 = ir.DType("fp8e4b15", "float", "uint8")
+_VOID = ir.DType("void", "unsigned", "void")
 _FOREIGN_BIASES = {_F8E4B8: 8, _F8E5B16: 16, _F8E4B15: 15}
 FOREIGN = (*_FOREIGN_BIASES, _VOID)
 
 _TRITON_NAMES = {
     ir.BOOL: "int1",
-    **{t: t.numpy.name for t in ir.DTYPES.values() if t.is_integer},
+    **{t: t.numpy_name for t in ir.DTYPES.values() if t.is_integer},
     ir.F8E4M3: "fp8e4nv",
     ir.F8E5M2: "fp8e5",
     ir.F16: "fp16",

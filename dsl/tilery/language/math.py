@@ -181,4 +181,6 @@ def __getattr__(name: str) -> Any:
     """Triton once kept the functions of `libdevice` here, and kernels still ask for them."""
     if name.startswith("_"):
         raise AttributeError(name)
+    if name in ("max", "min"):
+        return maximum if name == "max" else minimum
     return getattr(importlib.import_module("tilery.language.extra.libdevice"), name)

@@ -65,7 +65,8 @@ def philox(
 @builtin
 def randint4x(seed: Operand, offset: Operand, n_rounds: Any = _ROUNDS) -> _Words:
     """Four random u32 for each offset."""
-    counter = of_kind(offset, rules.INTEGERS, "an offset")
+    counter = of_kind(offset, rules.DATA, "an offset")
+    counter = convert(counter, U32) if counter.element.kind == "float" else counter
     low, zero = broadcast(convert(counter, U32), convert(0, U32))
     high = counter >> 32 if counter.element.bits > 32 else zero
     return philox(seed, low, high, zero, zero, n_rounds)

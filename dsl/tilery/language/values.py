@@ -73,7 +73,8 @@ class tensor:
         """What kernels may use."""
         return [*METHODS, "to", "shape", "numel", "dtype", "type", "T"]
 
-    __dir__ = attribute_names
+    def __dir__(self) -> list[str]:
+        return self.attribute_names()
 
     @builtin
     def to(self, dtype: Any, fp_downcast_rounding: Any = None, bitcast: Any = False) -> tensor:

@@ -182,3 +182,19 @@ def test_tools_can_see_comments_and_keywords():
 def test_lark_is_imported_only_to_parse():
     script = "import sys, tilery.frontend.lowering; sys.exit('lark' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_parser_is_the_same_when_it_comes_from_the_cache():
+    text = "kernel k(x: f32[N]) {\n    y = x[0] else 1 # note\n}\n"
+    results = []
+    for _ in range(2):
+        parsing._parser.cache_clear()
+        tree = parsing.parse(text, "file", parsing.locate_in_file(Source("k.tile", text)))
+        places = [
+            (part.meta.line, part.meta.column)
+            for part in tree.iter_subtrees_topdown()
+            if not part.meta.empty
+        ]
+        results.append((tree, places, list(parsing.tokens(text)), parsing.keywords()))
+    assert parsing._parser().source_path == "<deserialized>"
+    assert results[0] == results[1]

@@ -25,6 +25,7 @@ def values(body, helpers="", **options):
     ("expression", "expected"),
     [
         ("(i and 7) + (not i)", [1, 7, 7, 7]),
+        ("i * (1 if out else 0) + (not out)", [0, 1, 2, 3]),
         ("i or 7", [7, 1, 2, 3]),
         ("2.0 ** i + float(n) ** -1.0 * 3", [2, 3, 5, 9]),
         ("int(i * 0.75) + bool(i)", [0, 1, 2, 3]),
@@ -130,3 +131,8 @@ def test_types_that_only_have_names_answer_queries():
     assert tl.void.is_void() and not tl.void.is_int()
     assert tl.str_to_ty("*i1") == tl.pointer_type(tl.int1)
     assert [tl.dtype(name).int_bitwidth for name in tl.dtype.UINT_TYPES] == [1, 8, 16, 32, 64]
+
+
+def test_an_argument_of_a_vendors_type_is_refused():
+    with pytest.raises(tilery.TileryError, match="e4b15"):
+        kernel_of("pass")[(1,)](tilery.reinterpret(np.zeros(4, np.int8), tl.float8e4b15), 3)

@@ -15,6 +15,7 @@ from tilery.frontend.specialization import Descriptor, Runtime, Shaped, Speciali
 from tilery.frontend.tile_file import TileKernel
 from tilery.language.blocks import tensor_descriptor
 from tilery.language.constants import like_tuple, plain
+from tilery.language.dtypes import FOREIGN
 from tilery.language.places import Array
 from tilery.language.values import is_runtime, tensor
 from tilery_compiler.diagnostics import CompileError
@@ -85,6 +86,9 @@ class _Parameters:
     def _declare(self, name: str, entry: object) -> Any:
         match entry:
             case Runtime(element, promise):
+                if getattr(element, "pointee", element) in FOREIGN:
+                    message = f"`{name}` cannot have the type {element}, which no target has"
+                    raise CompileError("unsupported", message, self.kernel.span)
                 value = Value(Type(element), name=name)
                 self.function.params.append(value)
                 self.function.promises[value] = promise

@@ -17,6 +17,7 @@ from tilery.frontend.tile_file import TileConstant
 from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
 from tilery.language.places import Array
+from tilery.language.records import Record
 from tilery.language.semantic import to_tensor
 from tilery.language.values import (
     Aggregate,
@@ -29,8 +30,9 @@ from tilery.language.values import (
 )
 from tilery_compiler.diagnostics import CompileError, did_you_mean
 
-#: The values whose attributes a `.tile` file can use, so that it can reach no other Python object.
-_OPEN_TO_TILE_FILES = (tensor, Aggregate, dtypes.dtype, SimpleNamespace)
+_OURS = (tensor, Aggregate, dtypes.dtype)
+#: What need not be watched for changes between launches.
+_UNCHANGING = (*_OURS, tuple, str, Table)
 _READING_A_DICT = ("get", "items", "keys", "values")
 
 
@@ -89,34 +91,38 @@ def _unknown_name(low: Lowering, node: ast.Name) -> CompileError:
 
 
 def attribute(low: Lowering, owner: Any, name: str) -> Any:
-    is_ours = isinstance(owner, tensor | Aggregate | dtypes.dtype)
-    if type(owner) in (dict, Table) and name not in _READING_A_DICT:
-        raise low.error(
-            "unsupported", f"a kernel cannot use `.{name}` of a dict", "it is read-only"
-        )
-    is_closed = low.in_tile_source and not isinstance(owner, _OPEN_TO_TILE_FILES)
-    known = [] if is_closed else [other for other in dir(owner) if not other.startswith("_")]
     with low.running_python(f"`.{name}`"):
-        if (name in known or not (is_ours or low.in_tile_source)) and hasattr(owner, name):
+        if _may_use(low, owner, name) and hasattr(owner, name):
             if isinstance(owner, Aggregate):
                 return plain(owner.attribute(name))
-            if is_ours or isinstance(owner, tuple | str) or type(owner) in (dict, Table):
+            if isinstance(owner, _UNCHANGING) or type(owner) is dict:
                 return plain(getattr(owner, name))
             return low.read_from_python(owner, name, partial(getattr, owner, name))
+    # Lowering holds as plain values what Triton wraps as a `constexpr` or its own `tuple`.
     if name == "value" and not is_runtime(owner):
-        return owner  # It was a `constexpr` before lowering unwrapped it.
-    if isinstance(owner, tuple) and name == "values" and not is_closed:
         return owner
-    if name == "type" and not (is_ours and is_runtime(owner)) and not is_closed:
+    if name == "values" and isinstance(owner, tuple):
+        return owner
+    if name == "type" and not (low.in_tile_source or isinstance(owner, Aggregate)):
         return type_of(owner)
     if is_number(owner) and name in tensor.attribute_names():
         return attribute(low, to_tensor(owner), name)
     subject = getattr(owner, "__name__", None)
     message = f"{f'`{subject}`' if subject else describe(owner)} has no attribute `{name}`"
+    known = (other for other in dir(owner) if other[0] != "_" and _may_use(low, owner, other))
     hint = did_you_mean(name, known)
-    if isinstance(owner, tuple) and hasattr(list, name):
-        hint = "a list in a kernel is a tuple: make a longer one with `items += (item,)`"
+    if isinstance(owner, tuple | dict) and (hasattr(list, name) or hasattr(dict, name)):
+        hint = "nothing changes in place: write `items += (item,)` or `table[key] = item`"
     raise low.error("unknown-attribute", message, hint)
+
+
+def _may_use(low: Lowering, owner: object, name: str) -> bool:
+    if type(owner) in (dict, Table):
+        return name in _READING_A_DICT
+    if isinstance(owner, _OURS) or (low.in_tile_source and isinstance(owner, SimpleNamespace)):
+        return isinstance(owner, Record) or (not name.startswith("_") and name in owner.__dir__())
+    # So a `.tile` file can reach no other Python object.
+    return not low.in_tile_source
 
 
 def require_constant(low: Lowering, name: str, value: object) -> Any:
