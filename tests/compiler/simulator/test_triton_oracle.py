@@ -11,6 +11,7 @@ pytest.importorskip("triton.backends.nvidia")
 
 from support import triton_kernels as kernels
 from support.triton_oracle import Described, aligned, run
+from tilery_compiler.simulator.profile import Cost, profiling
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 chips = pytest.mark.parametrize("chip", [80, 90])
@@ -164,6 +165,17 @@ def test_matmul(rng, chip, dtype, sums, settings, instruction):
     assert_array_equal(c, a @ b)
 
 
+def test_tritons_swizzles_have_no_bank_conflicts(rng):
+    (a, b), c = normal(rng, 2, 128, 128, dtype="f2"), blank(128, 128)
+    settings = {"BM": 64, "BN": 64, "BK": 32, "TA": False, "TB": False}
+    with profiling() as profile:
+        run(kernels.matmul, 80, [2, 2], a, b, c, 128, 128, 128, **settings)
+    assert profile.total("shared").taken == profile.total("shared").needed > 0
+    # Four programs read half of each factor, and write a quarter of the result.
+    sectors = (2 * a.nbytes + 2 * b.nbytes + c.nbytes) // 32
+    assert profile.total("global") == Cost(sectors, sectors)
+
+
 @chips
 def test_attention(rng, chip):
     q, k, v = (normal(rng, 192, 32, dtype="f2") for _ in "qkv")
@@ -181,7 +193,9 @@ def test_matmul_through_tensor_maps(rng, bm, bn, bk, blocks):
     c = blank(m, n, dtype="f2")
     described = Described(a, (bm, bk)), Described(b, (bk, bn)), Described(c, (bm, bn))
     grid, settings = [-(-m // bm), -(-n // bn)], {"BM": bm, "BN": bn, "BK": bk, "num_ctas": blocks}
-    made = run(kernels.described_matmul, 90, grid, *described, k, **settings)
+    with profiling() as profile:
+        made = run(kernels.described_matmul, 90, grid, *described, k, **settings)
+    assert profile.total("global").needed >= (a.nbytes + b.nbytes + c.nbytes) // 32
     assert "cp.async.bulk.tensor.2d" in made.ptx
     assert_array_equal(c, a.astype("f8") @ b.astype("f8"))
 

@@ -15,6 +15,7 @@ import numpy as np
 from tilery_compiler.ir.types import Array
 from tilery_compiler.ptx.tensor_maps import MAP_ALIGNMENT, MAP_BYTES, TensorMap
 from tilery_compiler.simulator.faults import BadPtx, Fault
+from tilery_compiler.simulator.instructions.accesses import count
 from tilery_compiler.simulator.instructions.atomics import update_for
 from tilery_compiler.simulator.instructions.copies import Groups
 from tilery_compiler.simulator.instructions.forms import (
@@ -74,8 +75,8 @@ def _box(thread: int, map: TensorMap, corner: list[int], start: int) -> _Box:
         raise Fault("misaligned", message, thread, help=hint)
     inside, addresses = np.ones(1, np.bool_), np.array([map.address])
     axes = zip(corner, map.box, map.sizes, (size, *map.strides), strict=True)
-    for first, count, extent, stride in axes:
-        places = np.arange(first, first + count)[:, None]
+    for first, length, extent, stride in axes:
+        places = np.arange(first, first + length)[:, None]
         inside = (inside & (places >= 0) & (places < extent)).ravel()
         addresses = (addresses + places * stride).ravel()
     pieces = swizzled(start + np.arange(0, inside.size * size, 16), map.swizzle or 16)
@@ -106,8 +107,10 @@ def _fetch(machine: Machine, box: _Box) -> Array:
     element = box.map.element
     values = np.full(box.inside.size, np.nan if box.map.pads_with_nan else 0, element.numpy)
     if box.addresses.size:
-        found = machine.launch.memory.load(box.owners(box.addresses), box.addresses, element.size)
+        memory, owners = machine.launch.memory, box.owners(box.addresses)
+        found = memory.load(owners, box.addresses, element.size)
         values.view(found.dtype)[box.inside] = found
+        count(machine, memory, "load", owners, box.addresses, element.size)
     return values.view(ITEMS[16])
 
 
@@ -156,6 +159,7 @@ def _start_store(machine: Machine, box: _Box, update: str) -> None:
         return
     values, memory = data.view(element.numpy)[box.inside], machine.launch.memory
     items, places = memory.locate(box.owners(box.addresses), box.addresses, element.size)
+    count(machine, memory, "store", box.owners(box.addresses), box.addresses, element.size)
 
     def write(_: Array) -> None:
         held = items.view(element.numpy)
