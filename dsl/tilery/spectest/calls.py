@@ -51,9 +51,9 @@ class Caller:
         return Sample(self.spec, self.device, given, {})
 
     def elements(self, sample: Sample) -> int:
-        """Those of the largest array."""
+        """Those of all the arrays."""
         present = (p for name, p in self.arrays.items() if sample.scope[name] or not p.optional)
-        return max((math.prod(sample.layout(p).shape) for p in present), default=0)
+        return sum(math.prod(sample.layout(p).shape) for p in present)
 
     def plan(self, sample: Sample) -> Plan:
         return plan_sample(self.spec, sample, self._variants, INTERPRETER)[0]

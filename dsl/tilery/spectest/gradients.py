@@ -22,7 +22,7 @@ from tilery_compiler.ir.types import F32, Array, DType
 #: Elements of each gradient, beside the first, the last and the largest.
 _RANDOM_PROBES = 3
 #: With more elements each call is slow, and only the last and the largest are probed.
-_FEW_ELEMENTS = 2**16
+_FEW_ELEMENTS = 2**17
 _LEAST_RTOL = 2e-3
 
 

@@ -28,11 +28,21 @@ require: M != 7
 launch: {grid: [M, cdiv(N, B)], constants: {B: where(N > 8, 64, 4)}}
 """
 PROGRAM = """
+#include <pthread.h>
 #include <stdio.h>
 #include "k.h"
 
-enum { M = 300, N = 1001 };
+enum { M = 2000, N = 1001 };
 static float x[M * N + 1], y[M * N];
+
+static int started;
+
+/* Takes the place of the C library's, and refuses: the caller then has to do all the work. */
+#ifdef COUNT_THREADS
+int pthread_create(pthread_t *t, const pthread_attr_t *a, void *(*f)(void *), void *x) {
+    return started++, 11;
+}
+#endif
 
 int main(void) {
     for (int i = 0; i < M * N; i++) x[i + 1] = (float)(i % 1000);
@@ -41,7 +51,8 @@ int main(void) {
     int status = tilery_k(&transposed, -3, &result, 4), wrong = 0;
     for (int i = 0; i < M * N; i++) wrong += y[i] != -3 * x[1 + i / N + i % N * M];
     result.shape[1] = 5;
-    printf("%d %d %d", status, wrong, tilery_k(&transposed, 1, &result, 0) == TILERY_ERROR_SHAPE);
+    int refused = tilery_k(&transposed, 1, &result, 0) == TILERY_ERROR_SHAPE;
+    printf("%d %d %d %d", status, wrong, refused, started);
 }
 """
 STRICT = "-Wall -Wextra -Werror -pedantic"
@@ -56,6 +67,7 @@ def needs(*programs):
     ("target", "compiler", "runner"),
     [
         pytest.param("cpu", f"cc -std=c99 {STRICT}", [], marks=needs_cc),
+        pytest.param("cpu", "cc -DCOUNT_THREADS", [], marks=needs_cc),
         pytest.param("cpu", f"c++ {STRICT}", [], marks=needs("c++")),
         pytest.param("cpu:aarch64", f"{CROSS[0]} -static", [CROSS[1]], marks=needs(*CROSS)),
     ],
@@ -65,7 +77,8 @@ def test_a_c_program_links_and_runs_it(command, tmp_path, target, compiler, runn
     command(f"export k.yaml b=none --target {target}")
     Path("main.c").write_text(PROGRAM)
     subprocess.run([*compiler.split(), "main.c", "k.o", "-pthread", "-lm"], check=True)
-    assert subprocess.check_output([*runner, "./a.out"], text=True) == "0 0 1"
+    started = 2 if "COUNT" in compiler else 0
+    assert subprocess.check_output([*runner, "./a.out"], text=True) == f"0 0 1 {started}"
 
 
 @needs_cc

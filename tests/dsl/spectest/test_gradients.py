@@ -30,7 +30,7 @@ def test_right_gradients_pass(command, tmp_path, forward, derivative):
 @pytest.mark.parametrize(
     ("derivative", "types", "smallest"),
     [
-        ("2.04 * v", "[f32]", "N=1"),
+        ("2.02 * v", "[f32]", "N=1"),
         ("v", "[f16]", "N=1"),
         ("nan", "[f32]", "N=1"),
         ("where(i < B, 2 * v, 0.0)", "[f32]", "N=17"),
@@ -75,6 +75,11 @@ def test_broadcast_optional_and_inout_arrays(command, tmp_path, factor, status):
     for b in ("broadcast", "reversed"):
         command(f"test k.yaml N=5 b={b} --trials 1 -t interpreter", status)
     assert "1 checked" in command("test k.yaml N=5 b=none --trials 1 -t interpreter")
+
+
+def test_a_backward_op_of_the_library_with_several_steps(command):
+    text = command("test layer_norm M=3 N=7 T=bf16 --trials 1 -t interpreter")
+    assert "1 checked `backward`" in text
 
 
 def test_a_kink_beside_the_point_refutes_nothing():

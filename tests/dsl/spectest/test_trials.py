@@ -3,13 +3,16 @@
 import itertools
 import platform
 import re
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from support.specs import COPY, write_spec
+from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
 from tilery.spectest.calls import Caller
+from tilery.spectest.session import Budget, Outcome, try_spec
 from tilery.spectest.trials import Trials
 
 TILED = "launch: {grid: cdiv(N, B), constants: {B: 16}}\n"
@@ -171,3 +174,9 @@ def test_a_folder_goes_on_after_a_broken_spec(command, tmp_path):
 def test_mistakes(command, tmp_path, words, more, status, message):
     write_spec(tmp_path, COPY, "types: {T: [f32]}\n" + ROWS + more)
     assert message in command(f"test k.yaml {words}", status)
+
+
+@pytest.mark.parametrize("name", [name for name in library_specs() if "backward" not in name])
+def test_the_library_passes_in_its_first_types(name):
+    spec = replace(load_spec(library_specs()[name]), backward=None)
+    assert try_spec(spec, ["interpreter"], {}, Budget(3, 60)) == Outcome(passed=3, everywhere=3)
