@@ -66,6 +66,10 @@ class JITFunction(PythonFunction, Kernel):
         is_method = instance is not None and self.arg_names[:1] == ["self"] and is_lowering()
         return MethodType(self, instance) if is_method else self
 
+    def __reduce__(self) -> str:
+        """By name, as a function is."""
+        return self.fn.__qualname__
+
     @property
     def cache_key(self) -> str:
         """Stands for its own source."""

@@ -40,6 +40,10 @@ class KernelInterface:
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
         return partial(self.run, grid=grid, warmup=False)
 
+    def __deepcopy__(self, memo: object) -> KernelInterface:
+        """Like a function, it is shared by the copies of what holds it."""
+        return self
+
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Compiles without launching. An element type or a `MockTensor` may stand for an array."""
         return self.run(*args, grid=grid, warmup=True, **kwargs)

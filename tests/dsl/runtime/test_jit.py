@@ -1,6 +1,10 @@
 """Launching Python kernels, and what makes them compile again."""
 
+import copy
+import pickle
+import sys
 from collections import namedtuple
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -197,3 +201,14 @@ def test_other_shapes_take_the_same_plan_with_their_own_extents(monkeypatch):
     y.flags.writeable = False
     with refused("argument-read-only"):
         kernel[(1,)](np.zeros(5), y, 2)
+
+
+@tilery.jit
+def named(y):
+    tl.store(y, 1)
+
+
+def test_a_kernel_is_copied_and_pickled_as_a_function_is(monkeypatch):
+    monkeypatch.setitem(sys.modules, __name__, SimpleNamespace(named=named))
+    named[(1,)](np.zeros(1))
+    assert copy.deepcopy(named) is pickle.loads(pickle.dumps(named)) is named

@@ -78,9 +78,13 @@ def test_a_repeat_sees_new_arrays_scalars_and_grids(settle, python_runs, array):
 def test_each_scalar_arrives_as_python_would_pass_it():
     kernel = tilery.jit(put)
     numbers = [0, 1, -1, 16, 2**31 - 1, 2**31, -(2**31) - 1, 2**63, True, False, np.int8(3)]
+    numbers += [np.int32(-7), np.int32(1), np.int64(5), np.int64(2**40)]
     for dtype, values in (
         (np.int64, numbers),
-        (np.float64, [*numbers, 0.1, -0.0, 1e300, -np.inf, np.nan, 1e-45, np.float64(0.3)]),
+        (
+            np.float64,
+            [*numbers, 0.1, -0.0, 1e300, -np.inf, np.nan, 1e-45, np.float64(0.3), np.float32(7)],
+        ),
     ):
         got, expected = np.zeros((2, len(values), 1), dtype)
         for _ in range(4):
@@ -90,6 +94,12 @@ def test_each_scalar_arrives_as_python_would_pass_it():
             for value, y in zip(values, expected, strict=True):
                 kernel[(1,)](y, value)
         assert got.tobytes() == expected.tobytes()
+
+
+def test_numpys_scalars_take_the_shortcut(settle):
+    kernel, x, y = tilery.jit(scale), np.arange(8.0), np.zeros(4)
+    settle(lambda: kernel[(1,)](x, y, np.float32(0.5), np.int64(2), np.int32(3)))
+    assert y.tolist() == [0, 1, 2, 0]
 
 
 def test_constants_that_are_equal_but_differ():

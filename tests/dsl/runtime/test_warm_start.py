@@ -109,7 +109,7 @@ if sys.argv[1:]:
 x = np.ones(4, np.float32)
 for _ in range(3):
     assert tilery.ops.add(x, x).sum() == 8
-print("tilery.frontend.lowering" in sys.modules)
+print(*{"tilery.frontend.lowering", "ml_dtypes"} & set(sys.modules))
 """
 
 
@@ -119,7 +119,7 @@ def test_processes_share_a_cache_and_a_warm_one_compiles_nothing(tmp_path, comma
     python = [sys.executable, "-c", SCRIPT]
     cold = [subprocess.Popen(python, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [process.wait() for process in cold] == [0, 0]
-    assert subprocess.check_output([*python, "warm"], text=True) == "False\n"
+    assert subprocess.check_output([*python, "warm"], text=True) == "\n"
     count = len(os.listdir(tmp_path / "cache"))
     assert f"entries  {count}\n" in command("cache")
     assert "entries  0\n" in command("cache --clear")

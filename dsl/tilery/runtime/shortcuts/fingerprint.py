@@ -12,7 +12,14 @@ from ctypes import c_int32, c_int64, c_uint8, c_uint16, c_void_p
 from functools import reduce
 
 from tilery.runtime.shortcuts.objects import HEADER, Frame, ObjectEmitter, Record, Struct
-from tilery.runtime.shortcuts.records import MOST_SLOTS, MOST_WORDS, Table, Torch
+from tilery.runtime.shortcuts.records import (
+    MOST_SLOTS,
+    MOST_WORDS,
+    NUMPY_FLOATS,
+    NUMPY_INTEGERS,
+    Table,
+    Torch,
+)
 from tilery_compiler.llvm.emitter import Reg, Variable
 
 _DLPACK_CPU = 1
@@ -245,7 +252,12 @@ def _fingerprint(e: ObjectEmitter) -> str:
                 words.add(_Tag.OVERLAP, earlier)
 
     def single(slot: Reg, value: Reg) -> None:
+        cls = e.type_of(value)
         is_integer, is_float = e.has_type(value, "Long"), e.has_type(value, "Float")
+        for place in range(len(NUMPY_INTEGERS)):
+            is_integer |= cls.eq(e.item(known["integers"], place))
+        for place in range(len(NUMPY_FLOATS)):
+            is_float |= cls.eq(e.item(known["floats"], place))
         with e.when(is_integer):
             number, fits = e.checked_integer(value)
             e.leave_if(~fits, zero)
@@ -255,14 +267,14 @@ def _fingerprint(e: ObjectEmitter) -> str:
             )
             e.branch(
                 is_unread(slot),
-                lambda: words.add(_Tag.UNREAD_INTEGER, facts),
-                lambda: words.add(_Tag.INTEGER, number),
+                lambda: words.add(_Tag.UNREAD_INTEGER, cls, facts),
+                lambda: words.add(_Tag.INTEGER, cls, number),
             )
         with e.when(is_float):
             e.branch(
                 is_unread(slot),
-                lambda: words.add(_Tag.UNREAD_FLOAT),
-                lambda: words.add(_Tag.FLOAT, e.c("PyFloat_AsDouble", "double")(value)),
+                lambda: words.add(_Tag.UNREAD_FLOAT, cls),
+                lambda: words.add(_Tag.FLOAT, cls, e.c("PyFloat_AsDouble", "double")(value)),
             )
         with e.when(~(is_integer | is_float)):
             words.add(_Tag.OBJECT, value)

@@ -83,7 +83,7 @@ class ObjectEmitter(HostEmitter):
         return self.c("PyLong_AsSsize_t", "i64")(value)
 
     def checked_integer(self, value: Reg) -> tuple[Reg, Reg]:
-        """Of any `int`, and whether it fits."""
+        """Of anything with `__index__`, and whether it fits."""
         overflow = self.allocate("i32")
         number = self.c("PyLong_AsLongLongAndOverflow", "i64")(value, overflow)
         return number, self.load(overflow, "i32").eq(0)

@@ -19,6 +19,7 @@ from tilery.runtime.plan import Fill, PlannedLaunch
 from tilery.runtime.shortcuts.records import (
     MOST_SLOTS,
     MOST_WORDS,
+    NUMBERS,
     Callback,
     Conversion,
     Pointer,
@@ -94,7 +95,7 @@ def record(
 
 def _is_known(value: object, table: Table) -> bool:
     """Whether the fingerprint tells enough about it."""
-    if type(value) in (int, float, table.ndarray, table.torch.tensor, table.torch.parameter):
+    if type(value) in (*NUMBERS, table.ndarray, table.torch.tensor, table.torch.parameter):
         return True
     return isinstance(value, _FIXED) or dtype_of(value) is not None
 
@@ -104,7 +105,7 @@ def _scalars(
 ) -> Iterator[Scalar]:
     """Those that the fingerprint leaves open. The others are in the launch record already."""
     for place, slot, _ in launch.scalars:
-        if call.names[slot] in table.unread and type(call.values[slot]) in (int, float):
+        if call.names[slot] in table.unread and type(call.values[slot]) in NUMBERS:
             dtype = executable.parameters[place]
             assert isinstance(dtype, DType)
             if dtype in (F32, F64):

@@ -6,9 +6,15 @@ import enum
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 #: Calls with more arguments and new arrays, or more words of launch records, stay in Python.
 MOST_SLOTS = 128
 MOST_WORDS = 1024
+
+NUMPY_INTEGERS = (np.int64, np.int32)
+NUMPY_FLOATS = (np.float64, np.float32)
+NUMBERS = (int, float, *NUMPY_INTEGERS, *NUMPY_FLOATS)
 
 
 class Guard(NamedTuple):
@@ -60,6 +66,9 @@ class Table(NamedTuple):
     #: The scalars whose values no plan depends on.
     unread: frozenset[str]
     ndarray: type
+    #: NumPy's scalars that are read as numbers: `NUMPY_INTEGERS` and `NUMPY_FLOATS`.
+    integers: tuple[type, ...]
+    floats: tuple[type, ...]
     torch: Torch
     as_grid: Callable[[Any], tuple[int, int, int]]
 

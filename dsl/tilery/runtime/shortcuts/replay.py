@@ -50,12 +50,12 @@ def _replay(e: ObjectEmitter) -> str:
 
 
 def _convert(e: ObjectEmitter, frame: Struct, scalar: Record) -> None:
-    """The fingerprint has shown it to be a `float`, or an `int` of 64 bits."""
+    """The fingerprint has shown it to be a float, or an integer of 64 bits."""
     value, conversion = e.word(frame["objects"], scalar["slot"], "ptr"), scalar["conversion"]
     word = e.address(frame["words"], scalar["word"], 8)
 
     def integer() -> None:
-        number = e.integer(value)
+        number = e.checked_integer(value)[0]
         e.leave_if((number < scalar["low"]) | (number > scalar["high"]), declined(e))
         e.store(word, number)
 

@@ -10,7 +10,14 @@ import numpy as np
 
 from tilery.runtime.dispatch import PLANS_KEPT, Call, Dispatcher
 from tilery.runtime.shortcuts.guards import Observations
-from tilery.runtime.shortcuts.records import Guards, Shortcut, Table, Torch
+from tilery.runtime.shortcuts.records import (
+    NUMPY_FLOATS,
+    NUMPY_INTEGERS,
+    Guards,
+    Shortcut,
+    Table,
+    Torch,
+)
 from tilery.runtime.targets import launch_target
 from tilery.runtime.tracing import is_tracing
 from tilery.runtime.values import as_grid
@@ -130,7 +137,7 @@ class Shortcuts:
         )
         table = Table(
             *(shortcuts, [None], guards, spec.is_bare, is_raw, positional, unread),
-            *(np.ndarray, torch, as_grid),
+            *(np.ndarray, NUMPY_INTEGERS, NUMPY_FLOATS, torch, as_grid),
         )
         self._latest = table, variants
         return table
