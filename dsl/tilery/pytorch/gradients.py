@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
 
 from tilery.frontend.signature import Parameter
-from tilery.pytorch.schema import Schema
+from tilery.pytorch.schema import Schema, implied_by_arrays
 from tilery.pytorch.shapes import Shapes
 from tilery.specfile.model import GRADIENT, Spec, is_array
 from tilery_compiler.diagnostics import CallError
@@ -54,7 +55,8 @@ class Gradient:
         self._call_backward = call_backward
         saved, declared = spec.saved_for_backward, spec.signature.by_name
         self._arrays = [name for name in saved if name in declared and is_array(declared[name])]
-        self._values = [name for name in saved if name not in self._arrays]
+        implied = implied_by_arrays(spec.backward)
+        self._values = [name for name in saved if name not in self._arrays and name not in implied]
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         named = self._schema.unpack(inputs)
@@ -88,6 +90,8 @@ class Gradient:
 
 def _summed_to(gradient: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     """An input that was broadcast gets the sum of the gradients of its copies."""
+    if gradient.numel() == math.prod(shape):
+        return gradient.reshape(shape)
     while gradient.dim() < len(shape):
         gradient = gradient.unsqueeze(0)
     return gradient.sum_to_size(shape)

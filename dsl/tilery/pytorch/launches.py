@@ -107,7 +107,7 @@ def _record(token: str, arguments: Any, choices: Any, grids: Any) -> None:
 
     call, choices = with_leaves(arguments, hole), rebuilt(choices)
     written = _written(object_of(token), call, tensors, numbers, choices)
-    configs = flattened([config for config, _ in choices])
+    configs = with_leaves(flattened([config for config, _ in choices]), specialized)
     form = json.dumps([token, call, configs, with_leaves(grids, hole), written])
     # As outside a graph, a raw launch is no concern of autograd's.
     tensors = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]

@@ -36,11 +36,10 @@ class Schema:
         inputs = [p for p in parameters if is_array(p) and p.access != "out"]
         self.required = [p.name for p in inputs if not p.optional] + list(passed)
         self.arrays = [p.name for p in inputs] + list(passed)
-        bound = {axis.name for p in inputs if not p.optional for axis in p.shape}
         self.names = [
             *spec.positional,
             *passed,
-            *(name for name in signature.sizes if name not in bound),
+            *(name for name in signature.sizes if name not in implied_by_arrays(spec)),
             *(p.name for p in parameters if p.kind == "const"),
         ]
 
@@ -85,6 +84,12 @@ class Schema:
             named |= json.loads(arguments[-1], object_hook=_decoded)
             named |= {name: disguised(named[name]) for name in named.pop(_DISGUISED, ())}
         return named
+
+
+def implied_by_arrays(spec: Spec) -> set[object]:
+    """The sizes and types that the arrays of every call give."""
+    required = (p for p in spec.signature.parameters if p.access != "out" and not p.optional)
+    return {n for p in filter(is_array, required) for n in (p.element, *(a.name for a in p.shape))}
 
 
 def _decoded(entries: dict[str, Any]) -> Any:

@@ -1,0 +1,1 @@
+"""Programs that use Tilery. Each runs on its own."""

@@ -1,0 +1,251 @@
+"""Ops as PyTorch's operators. The kernels are interpreted, since the glue is the same."""
+
+import copy
+import importlib
+import io
+import pickle
+import shutil
+
+import numpy as np
+import pytest
+
+import tilery
+from support.specs import refused, write_spec
+from tilery import ops
+
+torch = pytest.importorskip("torch")
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.testing import assert_close  # noqa: E402
+
+from tilery.pytorch import operator  # noqa: E402
+
+KERNELS = """
+kernel k(
+    x: T[...M, N],
+    shift: T[N] = none,
+    gain: f32 = 1 / N,
+    out y: T[...M, N],
+    out ends: T[...M, 2],
+    const MODE = "square",
+    const BLOCK,
+) {
+    row, cols = program_id(0), arange(BLOCK)
+    v = x[row, cols] * gain
+    if MODE == "square" {
+        v *= x[row, cols]
+    }
+    if shift is not none {
+        v += shift[cols]
+    }
+    y[row, cols] = v
+    ends[row, arange(2)] = x[row, arange(2) * (N - 1)]
+}
+
+kernel back(
+    x: T[...M, N],
+    grad_y: T[...M, N],
+    grad_ends: T[...M, 2],
+    gain: f32,
+    out grad_x: T[...M, N],
+    const MODE,
+    const BLOCK,
+) {
+    row, cols = program_id(0), arange(BLOCK)
+    v = grad_y[row, cols] * gain
+    if MODE == "square" {
+        v *= 2 * x[row, cols]
+    }
+    v += where(cols == 0, grad_ends[row, 0], 0.0) + where(cols == N - 1, grad_ends[row, 1], 0.0)
+    grad_x[row, cols] = v
+}
+"""
+REST = "types: {T: [f32, f64]}\nlaunch: {grid: M, constants: {BLOCK: next_power_of_2(N)}}\n"
+WINDOW = """
+kernel k(x: f32[N], inout calls: i64[], width: i64, out y: U[L = N - width + 1]) {
+    y[program_id(0)] = x[program_id(0) + width - 1]
+    if program_id(0) == 0 {
+        calls[] += width
+    }
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def interpreted(monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", "interpreter")
+
+
+@pytest.fixture
+def spec(tmp_path):
+    (tmp_path / "back.yaml").write_text(f"version: 1\nname: back\nsource: k.tile\n{REST}")
+    return write_spec(tmp_path, KERNELS, f"backward: back.yaml\n{REST}")
+
+
+@pytest.fixture
+def window(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("window")
+    return tilery.load(write_spec(folder, WINDOW, "types: {U: [f32, f64]}\nlaunch: {grid: L}"))
+
+
+def leaf(*shape):
+    return torch.randn(shape, dtype=torch.float64, requires_grad=True)
+
+
+def test_the_schema_comes_from_the_spec(window):
+    assert str(operator(ops.layer_norm, "y")._schema) == (
+        "tilery::layer_norm_out_y(Tensor x, Tensor? weight, Tensor? bias, Scalar? eps, "
+        'Tensor(a0!) y, Scalar? BLOCK=None, str others="") -> ()'
+    )
+    assert "(Tensor x, Tensor(a0!) calls, Scalar? width=None" in str(operator(window)._schema)
+    with refused("unknown-argument", "no output `x`"):
+        operator(ops.layer_norm, "x")
+
+
+def test_opcheck(spec, window):
+    x, op = leaf(2, 3, 5), tilery.load(spec)
+    torch.library.opcheck(operator(op), (x,), {"gain": 0.5})
+    torch.library.opcheck(operator(op, "y"), (x.detach(), None, None, torch.empty_like(x)))
+    others = {"others": '{"U": "f64"}'}
+    torch.library.opcheck(operator(window), (torch.randn(9), torch.tensor(0), 3), others)
+    torch.library.opcheck(operator(ops.linear), tuple(leaf(*s).float() for s in [(2, 3), (4, 3)]))
+
+
+@pytest.mark.parametrize("settings", [{}, {"gain": 3.0, "MODE": "plain", "BLOCK": 16}])
+def test_backward_gets_the_forward_calls_values(spec, settings):
+    op = tilery.load(spec)
+    assert torch.autograd.gradcheck(lambda x: op(x, **settings), leaf(2, 4), fast_mode=True)
+
+
+def test_a_gradient_is_never_dropped(spec, window):
+    op, x = tilery.load(spec), leaf(2, 4)
+    with refused("no-gradient", "`x`", "`row_sum` has no `backward`", "no_grad"):
+        ops.row_sum(x.float())
+    with refused("no-gradient", "`shift`", "no output `grad_shift`"):
+        op(x, leaf(4))
+    with refused("no-gradient", "as it writes to `y`"):
+        op(x, y=torch.empty_like(x))
+    with refused("no-gradient", "as it writes to `calls`"):
+        window(x[0].float(), torch.tensor(0), 2, U="f32")
+    with refused("no-gradient", "`back` has no `backward`"):
+        torch.autograd.grad(op(x)[0].sum(), x, create_graph=True)
+    assert ops.argmax(x.float()).tolist() == x.argmax(-1).tolist()
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_autograd_notices_a_write(compiled, compile_whole):
+    def overwrite(y):
+        ops.gelu(y, y=y)
+
+    y = torch.randn(4, requires_grad=True).exp()
+    (compile_whole(overwrite) if compiled else overwrite)(y.detach())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_one_graph_trains_on_every_size(spec, backend, compile_whole):
+    op = tilery.load(spec)
+
+    def function(x, weight):
+        y, ends = op(tilery.ops.linear(x, weight), MODE="plain")
+        return ops.softmax(y), ends
+
+    compiled = compile_whole(function, backend)
+    for rows, depth, columns in [(3, 4, 5), (7, 6, 9)]:
+        inputs = leaf(2, rows, depth).float(), leaf(columns, depth).float()
+        actual, expected = compiled(*inputs), function(*inputs)
+        assert_close(actual, expected)
+        incoming = list(map(torch.randn_like, actual))
+        assert_close(*(torch.autograd.grad(y, inputs, incoming) for y in (actual, expected)))
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_writes_keep_their_order_in_a_graph(window, backend, compile_whole):
+    def function(x, calls, width):
+        y = window(x, calls, width, U=torch.float32)
+        ops.add(y, y, z=y)
+        return window(y, calls, y.shape[0], U="f64")
+
+    compiled, calls = compile_whole(function, backend), torch.tensor(0)
+    for size, width in [(9, 3), (12, 5)]:
+        x = torch.randn(size)
+        assert_close(compiled(x, calls, width), 2 * x[-1:].double())
+    assert calls == (9 + 1) + (12 + 1)
+
+
+def test_ops_of_one_name_stay_apart(tmp_path, compile_whole):
+    def load(factor):
+        kernel = f"kernel k(x: f32[N], out y: f32[]) {{ y[] = {factor} * x[0] }}"
+        return tilery.load(write_spec(tmp_path, kernel, "launch: {grid: 1}"))
+
+    double, triple = load(2), load(3)
+    assert compile_whole(lambda x: (double(x), triple(x)))(torch.ones(2)) == (2, 3)
+    assert operator(load(2)) is operator(double)
+
+
+def test_bindings(spec, command, tmp_path, monkeypatch, compile_whole):
+    command(f"bindgen {spec} -o {tmp_path / 'traced_bindings'}")
+    monkeypatch.syspath_prepend(tmp_path)
+    k, x = importlib.import_module("traced_bindings").k, leaf(3, 4)
+    compile_whole(lambda x: k(x, gain=0.5)[0])(x).sum().backward()
+    assert_close(x.grad, x)
+
+
+class Attend(torch.nn.Module):
+    def forward(self, q, k):
+        offset = k.shape[1] - q.shape[1]
+        return ops.attention(ops.layer_norm(q), k, k, offset=offset, CAUSAL=True)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_export(strict):
+    sizes = {1: torch.export.Dim("queries")}, {1: torch.export.Dim("keys")}
+    example = torch.randn(2, 3, 4), torch.randn(2, 5, 4)
+    file = io.BytesIO()
+    program = torch.export.export(Attend(), example, dynamic_shapes=sizes, strict=strict)
+    torch.export.save(program, file)
+    assert "torch.ops.tilery.attention" in program.graph_module.code
+    inputs = torch.randn(2, 6, 4), torch.randn(2, 11, 4)
+    assert_close(torch.export.load(file).module()(*inputs), Attend()(*inputs))
+
+
+def test_a_size_that_depends_on_data(compile_whole):
+    x = torch.randn(9)
+    assert_close(compile_whole(lambda x: ops.gelu(x[x > 0]))(x), ops.gelu(x[x > 0]))
+
+
+def test_a_wrong_call_is_refused_while_tracing(compile_whole):
+    with pytest.raises(Exception, match=r"axis `K` of `b` must be 3, as in `a`"):
+        compile_whole(lambda a: ops.matmul(a, a))(torch.ones(2, 3))
+    x = torch.ones(2, 3, device="meta", requires_grad=True)
+    with refused("missing-argument", "`b`"):
+        ops.matmul(x)
+    with refused("argument-kind", "`b` must be an array"):
+        ops.matmul(x, 2)
+    with refused("argument-rank", "`b`"):
+        ops.matmul(x, x[0])
+
+
+def test_tensors_that_are_not_plain_memory(monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", "cpu")
+    x = torch.randn(2, 3, 5)
+    expected = [ops.softmax(x) for _ in range(3)][-1]
+    assert ops.row_sum(x.to("meta")).shape == (2, 3)
+    assert_close(torch.vmap(ops.softmax)(x), expected)
+    assert "tilery.softmax" in make_fx(lambda x: ops.softmax(x))(x).code
+
+
+def test_numpy_arrays_beside_a_tensor_that_needs_a_gradient():
+    x = torch.ones(3, requires_grad=True)
+    ops.add(x, np.ones(3, np.float32)).sum().backward()
+    assert x.grad.tolist() == [1, 1, 1]
+
+
+def test_a_pickle_holds_the_files(spec):
+    op, x = tilery.load(spec), leaf(2, 4)
+    data = pickle.dumps(op)
+    shutil.rmtree(spec.parent)
+    pickle.loads(pickle.dumps(pickle.loads(data)))(x)[0].sum().backward()
+    assert_close(x.grad, x / 2)
+    assert copy.deepcopy(op) is op
+    assert pickle.loads(pickle.dumps(ops.softmax)) is ops.softmax
