@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 
 from tilery.compat.finder import TritonFinder
@@ -27,6 +28,10 @@ def uninstall() -> None:
         _forget_triton()
         sys.modules.update(_displaced)  # type: ignore[arg-type]
         _displaced.clear()
+
+
+# Python must find a displaced Triton to unload it, or its extension reports leaks.
+atexit.register(lambda: _displaced and uninstall())
 
 
 def _forget_triton() -> dict[str, object]:

@@ -21,7 +21,8 @@ _unwrap_if_constexpr = _constexpr_to_value = plain
 
 
 def builtin(function: Any) -> Any:
-    """A plain Python function needs no mark here: a kernel can call it with any values."""
+    """Marks Python that runs as a kernel compiles, on tiles and on numbers as `constexpr`s."""
+    function.__triton_builtin__ = True
     return function
 
 

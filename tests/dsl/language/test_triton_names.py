@@ -87,6 +87,15 @@ def cube_root(x, _semantic=None):
     assert values("tl.store(out + i, cube_root(i * i * i * 1.0))", helper) == [0, 1, 2, 3]
 
 
+def test_a_users_builtin_gets_numbers_as_constexprs(target):
+    helper = """
+@tl.core.builtin
+def padded(x, size, _semantic=None):
+    return tl.cat(x[: size.value], tl.zeros([4 - size], x.dtype, _semantic=_semantic))
+"""
+    assert values("tl.store(out + i, padded(i + 1, 3))", helper) == [1, 2, 3, 0]
+
+
 def test_polling_waits_for_each_lane(target):
     @tilery.jit
     def kernel(flags, seen):

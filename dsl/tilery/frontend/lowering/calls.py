@@ -117,7 +117,15 @@ def call(low: Lowering, function: Any, arguments: Sequence[Any], keywords: Keywo
     for original, stand_in in _STAND_INS.items():
         if function is original:
             return _call_builtin(low, stand_in, arguments, keywords)
+    if hasattr(function, "__triton_builtin__"):
+        named = {name: _as_constexpr(value) for name, value in keywords.items()}
+        with low.running_python(f"`{_name_of(function)}`", (Exception,)):
+            return plain(function(*map(_as_constexpr, arguments), **named))
     return _call_python(low, function, arguments, keywords)
+
+
+def _as_constexpr(value: object) -> object:
+    return constexpr(value) if isinstance(value, int | float | str) else value
 
 
 def _name_of(function: object) -> str:
