@@ -7,7 +7,7 @@ import math
 import random
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, combinations
+from itertools import chain, combinations, filterfalse
 from typing import Any
 
 from tilery.frontend.expressions import Expression
@@ -25,8 +25,9 @@ _LONG = 2**17
 _MOST_OTHERS, _FEW_PROGRAMS = 512, 48
 #: How often the other sizes are drawn, and how often a draw is changed to meet `require`.
 _DRAWS, _REPAIRS = 6, 40
-#: The spec's own cases come after this many trials, whose failures are quicker to shrink.
-_CASES_AFTER = 6
+#: The spec's own cases come after this many trials, whose failures are quicker to shrink. A large
+#: one takes as long as many trials, so it comes later still.
+_CASES_AFTER, _LARGE_CASES_AFTER = 6, 24
 
 
 class Trials:
@@ -66,9 +67,12 @@ class Trials:
             types = {name: allowed[0] for name, allowed in self._spec.types.items()}
             settings = self._required(self.cases[0]) if self.cases else {}
             yield self._complete({}, types | settings) or self._complete({}, types | self._like(0))
-        for number, focus in enumerate(chain(self._foci(), [{}] * _CASES_AFTER)):
-            if first and number == _CASES_AFTER - 1:
-                yield from filter(self._is_feasible, ({**c, **self._pins} for c in self.cases))
+        cases = [{**case, **self._pins} for case in self.cases if first]
+        for number, focus in enumerate(chain(self._foci(), [{}] * _LARGE_CASES_AFTER)):
+            if number == _CASES_AFTER - 1:
+                yield from filterfalse(self._is_large, cases)
+            elif number == _LARGE_CASES_AFTER - 1 and self._caller.compiled:
+                yield from filter(self._is_large, cases)
             yield self._complete(focus, self._variation(number + 1 if first else None))
 
     # What to try
@@ -186,12 +190,11 @@ class Trials:
         power = 1 << max(size - 1, 0).bit_length()
         return [*multiples * 4, *nearby, *in_cases, power, 1, 2, 3]
 
-    def _is_feasible(self, case: Trial) -> bool:
-        """A case that is meant for timing would take minutes on the interpreter or simulator."""
-        caller = self._caller
-        with suppress(TileryError):
-            return bool(caller.compiled) or not caller.is_large(caller.sample(case))
-        return True
+    def _is_large(self, case: Trial) -> bool:
+        try:
+            return self._caller.is_large(self._caller.sample(case))
+        except TileryError:
+            return False  # Running it reports that.
 
     def _is_quick(self, trial: Trial) -> bool:
         caller = self._caller
