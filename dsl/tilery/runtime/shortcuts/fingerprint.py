@@ -133,7 +133,7 @@ def _extent(e: ObjectEmitter) -> str:
 
 def _allocation(e: ObjectEmitter) -> str:
     """As `ArrayKind.allocation`."""
-    table, value, result = e.parameters("table", "value", "result")
+    table, value, array, result = e.parameters("table", "value", "array", "result")
     known, reach = Record(e, Table, table), Struct(_Reach, result)
     with e.when(e.type_of(value).eq(known["ndarray"])):
         owner, opened = Variable(e, value), Struct.on_stack(e, Opened)
@@ -145,20 +145,24 @@ def _allocation(e: ObjectEmitter) -> str:
         e.leave_if(~e.function("open_array", "i1", table, owner.get(), opened.base), e.no)
         e.function("extent", "void", opened.base, result)
         e.leave("ret i1 true")
-    torch = Record(e, Torch, known["torch"])
-    storage = e.invoke(torch["storage"], value)
-    e.leave_if(storage.eq(0), e.no)
-    numbers = []
-    for name in ("storage_address", "storage_bytes"):
-        number = e.invoke(torch[name], storage)
-        with e.when(number.eq(0), rarely=True):
-            e.release(storage)
-            e.leave("ret i1 false")
-        numbers.append(e.integer(number))
-        e.release(number)
-    e.release(storage)
-    reach["start"], reach["stop"] = numbers[0], numbers[0] + numbers[1]
-    return e.finish("define i1 @allocation(ptr %table, ptr %value, ptr %result)", "ret i1 true")
+    torch, numbers = Record(e, Torch, known["torch"]), []
+    for name in ("storage_offset", "storage_bytes"):
+        number = e.allocate("i64")
+        status = e.call(torch[name].to("inttoptr", "ptr"), "i32", _handle(e, value), number)
+        e.leave_if(status.ne(0), e.no)
+        numbers.append(e.load(number, "i64"))
+    opened = Struct(Opened, array)
+    # An empty view has no address, so there is no telling where its storage lies.
+    e.leave_if(opened["address"].eq(0) & numbers[1].ne(0), e.no)
+    start = opened["address"] - numbers[0] * opened["itemsize"]
+    reach["start"], reach["stop"] = start, start + numbers[1]
+    header = "define i1 @allocation(ptr %table, ptr %value, ptr %array, ptr %result)"
+    return e.finish(header, "ret i1 true")
+
+
+def _handle(e: ObjectEmitter, tensor: Reg) -> Reg:
+    """The address of its `at::Tensor`."""
+    return e.address(tensor, object.__basicsize__)
 
 
 class _Words:
@@ -199,15 +203,17 @@ def _array_words(e: ObjectEmitter) -> str:
     e.function("extent", "void", opened.base, result)
 
     with e.when(opened["tag"].eq(_Tag.TORCH)):
-        torch, false = Record(e, Torch, known["torch"]), e.symbol("_Py_FalseStruct")
-        e.leave_if(e.release(e.invoke(torch["is_neg"], value)).ne(false), e.no)
-        with e.when(known["is_bare"].eq(0)):
-            wanted = e.release(e.c("PyObject_GetAttr", "ptr")(value, torch["requires_grad"]))
-            e.leave_if(wanted.eq(0), e.no)
-            with e.when(wanted.ne(false)):
-                e.leave_if(e.release(e.invoke(torch["is_grad_enabled"])).ne(false), e.no)
+        torch, handle = Record(e, Torch, known["torch"]), _handle(e, value)
+
+        def holds(name: str, argument: Reg) -> Reg:
+            return e.call(torch[name].to("inttoptr", "ptr"), "i8", argument).ne(0)
+
+        e.leave_if(holds("is_neg", handle), e.no)
+        with e.when(known["is_bare"].eq(0)), e.when(holds("requires_grad", e.load(handle, "ptr"))):
+            is_enabled = e.release(e.invoke(torch["is_grad_enabled"]))
+            e.leave_if(is_enabled.ne(e.symbol("_Py_FalseStruct")), e.no)
     with e.when(known["is_raw"].ne(0)):
-        e.leave_if(~e.function("allocation", "i1", table, value, whole.base), e.no)
+        e.leave_if(~e.function("allocation", "i1", table, value, opened.base, whole.base), e.no)
         is_empty = reach["start"].eq(reach["stop"])
         for name, outer in (("start", e.min), ("stop", e.max)):
             reach[name] = e.select(is_empty, whole[name], outer(reach[name], whole[name]))

@@ -18,6 +18,13 @@ from tilery_compiler.llvm import jit
 
 _ENTRIES = ("call", "identify")
 _FASTCALL_WITH_KEYWORDS = 0x82
+#: For the last fields of `Torch`.
+_TORCH_FUNCTIONS = (
+    "aoti_torch_get_storage_offset",
+    "aoti_torch_get_storage_size",
+    "_ZN2at6native6is_negERKNS_6TensorE",
+    "_ZNK3c1010TensorImpl13requires_gradEv",
+)
 
 
 class _MethodDef(ctypes.Structure):
@@ -54,32 +61,28 @@ def load() -> dict[str, _MethodDef]:
 
 
 def builtin(name: str, owner: list[Any]) -> Callable[..., Any]:
-    new = PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
-        ("PyCFunction_NewEx", ctypes.pythonapi)
-    )
+    new = _c_function("PyCFunction_NewEx", py_object, c_void_p, py_object, c_void_p)
     function: Callable[..., Any] = new(ctypes.addressof(load()[name]), owner, None)
     return function
 
 
 @cache
 def torch_access(torch: Any) -> Torch:
-    """Tensors are read through DLPack's C interface. Without it they stay in Python."""
+    """Python's methods would take most of a launch. Without these, tensors stay in Python."""
     capsule = getattr(getattr(torch, "Tensor", None), "__dlpack_c_exchange_api__", None)
     if type(capsule).__name__ != "PyCapsule":
         return Torch()
-    pointer_in = PYFUNCTYPE(c_void_p, py_object, c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
+    pointer_in = _c_function("PyCapsule_GetPointer", c_void_p, py_object, c_char_p)
     api = _ExchangeAPI.from_address(pointer_in(capsule, b"dlpack_exchange_api"))
-    if api.major != 1 or not api.describe:
+    library, probe = ctypes.CDLL(torch._C.__file__), torch.empty(0, device="cpu")
+    functions = [getattr(library, name, None) for name in _TORCH_FUNCTIONS]
+    # The code takes a tensor's `at::Tensor`, which is one pointer, to follow its header.
+    is_laid_out = c_void_p.from_address(id(probe) + object.__basicsize__).value == probe._cdata
+    if not (api.major == 1 and api.describe and all(functions) and is_laid_out):
         return Torch()
-    return Torch(
-        torch.Tensor,
-        torch.nn.Parameter,
-        api.describe,
-        is_neg=torch.Tensor.is_neg,
-        is_grad_enabled=torch.is_grad_enabled,
-        storage=torch.Tensor.untyped_storage,
-        storage_address=torch.UntypedStorage.data_ptr,
-        storage_bytes=torch.UntypedStorage.nbytes,
-    )
+    addresses = (ctypes.cast(function, c_void_p).value or 0 for function in functions if function)
+    return Torch(torch.Tensor, torch.nn.Parameter, torch.is_grad_enabled, api.describe, *addresses)
+
+
+def _c_function(name: str, result: Any, *parameters: Any) -> Any:
+    return PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))

@@ -41,14 +41,15 @@ class Torch(NamedTuple):
 
     tensor: type | None = None
     parameter: type | None = None
+    is_grad_enabled: Any = None
     #: The address of DLPack's `int dltensor_from_py_object_no_sync(object, DLTensor *out)`.
     describe: int = 0
-    is_neg: Any = None
-    requires_grad: str = "requires_grad"
-    is_grad_enabled: Any = None
-    storage: Any = None
-    storage_address: Any = None
-    storage_bytes: Any = None
+    #: Those of `int get(at::Tensor *, int64_t *out)`, of which the first counts elements.
+    storage_offset: int = 0
+    storage_bytes: int = 0
+    #: Those of `bool is_neg(at::Tensor *)` and `bool requires_grad(TensorImpl *)`.
+    is_neg: int = 0
+    requires_grad: int = 0
 
 
 class Table(NamedTuple):
