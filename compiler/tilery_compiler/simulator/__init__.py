@@ -5,5 +5,6 @@ kernel.py      decodes an entry, with operands.py and the tables in instructions
 scheduler.py   runs the threads of a machine.py, one NumPy operation for all of them
 memory.py      bounds and alignment; shared.py and clocks.py find races and missing waits
 tensor_maps.py the 128 bytes of a map
+ordering.py    the order of a program's accesses to global memory
 profile.py     coalescing and bank conflicts
 """

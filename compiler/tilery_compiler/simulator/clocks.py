@@ -1,7 +1,7 @@
 """Which accesses each warp knows to be over: a vector clock for every warp of a batch.
 
-Time counts memory accesses. Barriers tell warps about each other's past. A block that is
-launched alone is a cluster of one.
+Time counts barriers and accesses to shared memory. Barriers tell warps about each other's past.
+A block that is launched alone is a cluster of one.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ class Clocks:
         self.everyone, self.copy_engine = warps * WARP, (warps + 1) * WARP
         #: For each warp of the batch, what it knows of each warp of its cluster and of those two.
         self._known = np.zeros((blocks * self._block_warps, warps + 2), np.int32)
+        self._met = np.zeros(len(self._known), np.int32)
         self._proxy_fences = np.zeros((blocks // cluster, warps + 2), np.int32)
         self._instructions: list[Instruction | None] = [None]
         #: The instruction that is running.
@@ -52,12 +53,22 @@ class Clocks:
         warps = np.arange(len(self._known))
         return self._known[warps, warps % self._warps].take(threads // WARP)
 
+    def last_barriers(self, threads: Array) -> Array:
+        """In two rows: when each thread's whole block last met, and when its cluster did."""
+        return np.array([self._known[:, self._warps], self._met]).take(threads // WARP, axis=1)
+
+    def join_cluster(self, warps: Array, known: Array) -> None:
+        """These warps have waited for arrivals, up to the time in the place of `everyone`."""
+        self.acquire(warps, known)
+        self._met[warps] = known[self._warps]
+
     def join_warps(self, warps: Array) -> None:
         """The lanes of each of these warps learn of each other."""
         self._known[warps, warps % self._warps] = self.now
 
     def join_blocks(self, present: Array) -> None:
         """In each block, the warps that are `present` learn all that any of them knows."""
+        self.tick()
         self.join_warps(np.flatnonzero(present))
         present = present.reshape(-1, self._block_warps, 1)
         known = self._known.reshape(len(present), self._block_warps, -1)

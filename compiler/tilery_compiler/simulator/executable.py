@@ -39,6 +39,7 @@ class SimulatedExecutable:
                 regions,
                 threads=manifest.threads,
                 cluster=manifest.cluster,
+                keeps_order=True,
                 shared_bytes=manifest.shared_bytes,
             )
         finally:

@@ -75,6 +75,7 @@ class Kernel:
         threads: int | None = None,
         cluster: int | None = None,
         shared_bytes: int = 0,
+        keeps_order: bool = False,
     ) -> None:
         """Runs a grid of blocks, which may reach `regions` alone. Raises `KernelError`."""
         own = [Region.of(held, f"`{name}`") for name, held in self.globals.items()]
@@ -88,6 +89,7 @@ class Kernel:
             self._constants,
             GlobalMemory([*regions, *own]),
             current_profile.get(),
+            keeps_order,
         )
         thread_bytes = 4 * len(self._file.dtypes) + self._local_bytes + 1
         width = min(_BATCH_THREADS, _BATCH_BYTES // thread_bytes)

@@ -46,6 +46,8 @@ class Launch:
     constants: bytes
     memory: GlobalMemory
     profile: Profile | None
+    #: Whether the code promises what `ordering.py` checks.
+    keeps_order: bool
 
 
 class Machine:

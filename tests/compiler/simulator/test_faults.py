@@ -153,32 +153,52 @@ kernel centre(x: *f32, y: *f32) {
     v -= max(v)
     store(y + i, v / sum(v))
 }
+
+kernel reverse(x: *f32) {
+    i = arange(512)
+    store(x + i, load(x + 511 - i))
+}
 """
 
 
 @pytest.fixture
-def centre(tmp_path):
-    (tmp_path / "centre.tile").write_text(SOURCE)
-    return tilery.load(tmp_path / "centre.tile").centre[(1,)]
+def kernels(tmp_path):
+    (tmp_path / "rows.tile").write_text(SOURCE)
+    return tilery.load(tmp_path / "rows.tile")
 
 
-def test_a_stray_access_names_its_line(centre):
+def relaunch(ptx, *arrays):
+    arguments = [Memory(a.ctypes.data, a.ctypes.data, a.ctypes.data + a.nbytes) for a in arrays]
+    SimulatedExecutable(ptx).launch((1, 1, 1), arguments)
+
+
+def test_a_stray_access_names_its_line(kernels):
     x, y = np.ones(512, np.float32), np.zeros(511, np.float32)
-    words = "of argument 2", "centre.tile:5", "store(y + i, v / sum(v))"
+    words = "of argument 2", "rows.tile:5", "store(y + i, v / sum(v))"
     with tilery.target("sim:sm_80"), refused("out-of-bounds", *words):
-        centre(x, y)
+        kernels.centre[(1,)](x, y)
 
 
 @pytest.mark.parametrize("target", ["sim:sm_80", "sim:sm_90"])
-def test_each_of_our_barriers_is_missed_at_a_line_of_source(centre, target):
+def test_each_of_our_barriers_is_missed_at_a_line_of_source(kernels, target):
     x, y = np.arange(512, dtype=np.float32), np.zeros(512, np.float32)
     with tilery.target(target):
-        ptx = centre(x, y).asm["ptx"]
-    arguments = [Memory(a.ctypes.data, a.ctypes.data, a.ctypes.data + a.nbytes) for a in (x, y)]
+        ptx = kernels.centre[(1,)](x, y).asm["ptx"]
     barriers = list(re.finditer(r"\bbar(rier)?\.sync[^;]*;", ptx))
     assert len(barriers) >= 2
     for found in barriers:
-        with refused("shared-race", "centre.tile:", "(v)"):
-            SimulatedExecutable(ptx[: found.start()] + ptx[found.end() :]).launch(
-                (1, 1, 1), arguments
-            )
+        with refused("shared-race", "rows.tile:", "(v)"):
+            relaunch(ptx[: found.start()] + ptx[found.end() :], x, y)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "pattern", "replacement"),
+    [(1, r"\bbar(rier)?\.sync[^;]*;", ""), (2, r"barrier\.cluster\.\w+\.aligned", "bar.sync 0")],
+)
+def test_a_program_that_overtakes_itself_in_global_memory(kernels, blocks, pattern, replacement):
+    x = np.arange(512, dtype=np.float32)
+    with tilery.target("sim:sm_90"):
+        ptx = kernels.reverse[(1,)](x, num_ctas=blocks).asm["ptx"]
+    np.testing.assert_array_equal(x, np.arange(512)[::-1])
+    with refused("global-race", "writes where another", "rows.tile:10", "after `ld.global"):
+        relaunch(re.sub(pattern, replacement, ptx), x)

@@ -17,6 +17,7 @@ from tilery_compiler.simulator.instructions.forms import (
 from tilery_compiler.simulator.machine import Machine
 from tilery_compiler.simulator.memory import ITEMS, Space
 from tilery_compiler.simulator.operands import Operands, interleave, scatter
+from tilery_compiler.simulator.ordering import ProgramOrder
 from tilery_compiler.simulator.syntax import TYPES
 
 _TYPE = f"{BITS}|{INTEGER}|b8|u8|s8|f32|f64"
@@ -62,6 +63,8 @@ def _load(space_name: str, vector: str, type: str, order: str, hint: str, *_: st
             )
             scatter(machine, writers, machine.spread(space.load(threads, addresses, size)))
             count(machine, space, "load", threads, addresses, size)
+            if machine.launch.keeps_order and space is machine.launch.memory:
+                machine.unit(ProgramOrder).note(threads, addresses, size, is_store=False)
             machine.polled |= order not in ("", "weak")
 
         return run
@@ -89,6 +92,8 @@ def _store(space_name: str, vector: str, type: str, hint: str, *_: str) -> Meani
             data = interleave([machine.pick(read(machine)) for read in reads])
             space.store(threads, addresses, data.view(ITEMS[size]))
             count(machine, space, "store", threads, addresses, size)
+            if machine.launch.keeps_order and space is machine.launch.memory:
+                machine.unit(ProgramOrder).note(threads, addresses, size, is_store=True)
             # A block that spins on a lock passes what it saw through shared memory each time.
             machine.changes += space is not machine.shared
 

@@ -39,6 +39,7 @@ class _Barrier(Unit):
         self._arrivals += machine.mask
         for cluster, warps in self._active_warps().items() if releases else ():
             known = machine.clocks.release(warps)
+            known[self._size // WARP] = machine.clocks.tick()
             self._known[cluster] = np.maximum(known, self._known.get(cluster, known))
 
     def opens(self) -> Array:
@@ -51,7 +52,7 @@ class _Barrier(Unit):
         self._waits += self._machine.mask
         for cluster, warps in self._active_warps().items():
             if cluster in self._known:
-                self._machine.clocks.acquire(warps, self._known[cluster])
+                self._machine.clocks.join_cluster(warps, self._known[cluster])
 
     def _active_warps(self) -> dict[int, Array]:
         warps = np.unique(self._machine.threads // WARP)
