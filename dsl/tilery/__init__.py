@@ -13,7 +13,7 @@ from tilery.runtime.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 
 if TYPE_CHECKING:
-    from tilery import language, ops, testing
+    from tilery import language, ops
     from tilery.language.constant_arithmetic import cdiv, next_power_of_2
     from tilery.language.constants import constexpr_function
     from tilery.language.context import must_use_result

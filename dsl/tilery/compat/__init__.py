@@ -30,8 +30,11 @@ def uninstall() -> None:
         _displaced.clear()
 
 
-# Python must find a displaced Triton to unload it, or its extension reports leaks.
-atexit.register(lambda: _displaced and uninstall())
+@atexit.register
+def _restore_displaced() -> None:
+    """Python must find a displaced Triton to unload it, or its extension reports leaks."""
+    if _displaced:
+        uninstall()
 
 
 def _forget_triton() -> dict[str, object]:

@@ -8,15 +8,19 @@ from tilery.language import arguments
 from tilery.language.context import builder, builtin, current, error
 from tilery.language.reductions import fold
 from tilery.language.semantic import convert, to_tensor
-from tilery.language.values import Operand
+from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.types import BOOL
 
 
 @builtin
 def static_assert(cond: Any, msg: Any = "") -> None:
     """Stops the compile unless a compile-time condition holds."""
-    if not arguments.known(cond, "the condition of `static_assert`"):
+    if isinstance(cond, tensor) and not current().in_tile_source and constant(cond.handle) is None:
+        # Triton takes `static_assert(stride == 1)`, since it makes a constant of an argument of 1.
+        builder().op(ops.ASSERT, [fold(ops.AND, convert(cond, BOOL)).handle], message=str(msg))
+    elif not arguments.known(cond, "the condition of `static_assert`"):
         raise error("static-assert", f"assertion failed: {msg}" if msg else "assertion failed")
 
 

@@ -72,6 +72,12 @@ def test_claims_are_checked_only_in_debug_mode(claim, target):
         values(claim, debug=True)
 
 
+def test_a_static_assert_about_an_argument_is_checked_at_the_launch(target):
+    assert values("tl.static_assert(n == 3)\ntl.store(out + i, 1)") == [1] * 4
+    with pytest.raises(KernelError, match="contiguous"):
+        values("tl.static_assert(n == 1, 'it must be contiguous')")
+
+
 def test_false_hints_change_nothing_on_the_cpu(target):
     body = "j = tl.max_contiguous(tl.multiple_of((i + tl.multiple_of(n, 16)) % 4, 4), 4)\n"
     assert values(body + "tl.store(out + j, i, mask=j < 3)") == [1, 2, 3, 0]
