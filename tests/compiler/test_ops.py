@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from support.gpu import GPUS
+from support.guarded import guarded
 from support.ir_text import arguments, kernel
 from support.lanewise import runnable_machine
+from support.lowered import lowered
 from support.numbers import assert_same_bits, edge_values, random_bits
 from support.op_cases import Case
 from tilery_compiler.analysis.simplify import unbroadcast
@@ -180,6 +182,14 @@ def test_small_steps_touch_nothing_beyond_their_last_lane(name, machine, rng):
         b.op(ops.STORE, [target, mask, b.apply(ops.ADD, loaded, loaded)])
         case.output(loaded)
     case.check(machine)
+
+
+def test_one_address_for_all_lanes_is_not_read_under_a_false_mask():
+    body = "c = arange(64)\nstore(y + c, load(x + (c * 0 + pitch), mask=c < n, other=5.0))"
+    x, y = guarded(np.ones(4, np.float32)), np.zeros(64, np.float32)
+    launch = Compilation("cpu", {"tile": lowered(body)}).executable.launch
+    launch((1, 1, 1), arguments(x, y, np.zeros(1, np.int32), 0, 4))
+    assert set(y) == {5}
 
 
 @every_dtype

@@ -71,9 +71,11 @@ class RandomKernel:
         )
         b.op(ops.STORE, [pointers, mask, b.cast(value, I64)])
 
-    def load(self, shape=None):
+    def load(self, shape=None, *, padded=False):
         shape = shape or self.shape()
         index, other = self.index(shape), self.operand(shape, I32)
+        if padded:
+            other = self.b.const(0, I32, shape)
         base = self.rng.choice([self.x, self.y])
         return self.b.emit(ops.LOAD, *self.access(base, index), other)
 
@@ -148,7 +150,10 @@ class RandomKernel:
         m, n, k = (rng.choice([1, *self.sides, *self.sides]) for _ in range(3))
         dtype, batch = rng.choice([I32, F32]), rng.choice([(), (), (2,)])
         shapes = [(*batch, m, k), (*batch, k, n), (*batch, m, n)]
-        args = [self.load(s) if rng.random() < 0.4 else self.operand(s, I32) for s in shapes]
+        args = [
+            self.load(s, padded=dtype is I32) if rng.random() < 0.6 else self.operand(s, I32)
+            for s in shapes
+        ]
         if dtype is F32:
             args = [b.cast(b.apply(ops.AND, arg, 31), F32) for arg in args]
         return b.cast(b.emit(ops.DOT, *args, precision="ieee"), I32)

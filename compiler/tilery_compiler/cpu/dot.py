@@ -64,7 +64,7 @@ class _Product:
 
         totals = [[Variable(e, read(start, i, j, width)) for j in columns] for i in rows]
         unroll = math.gcd(self.stretch, 4 if len(rows) * len(columns) <= 12 else 2)
-        with e.loop(0, self.depth, self.stretch, hoist=True) as stretch:
+        with e.loop(0, frame.scalars[self.op.args[5]], self.stretch, hoist=True) as stretch:
             self._prefetch_upcoming()
             if constant(start) is None and self.depth > self.stretch:
                 # The next block's first values, a row in each stretch.
@@ -93,7 +93,7 @@ class _Product:
         done = self.stretches_done.get()
         self.stretches_done.set(done + 1)
         for width, starts, ends in zip(
-            op.attrs["widths"], op.args[5::2], op.args[6::2], strict=True
+            op.attrs["widths"], op.args[6::2], op.args[7::2], strict=True
         ):
             size = starts.pointee.size
             per_row = math.ceil(width * size / CACHE_LINE)

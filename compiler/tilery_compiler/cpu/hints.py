@@ -21,7 +21,7 @@ def describe_accesses(function: Function) -> None:
     rewrite(function, b, _Describer(b).visit)
 
 
-def _may_jump(index: Value, axis: int, depth: int = 12) -> bool:
+def may_jump(index: Value, axis: int, depth: int = 12) -> bool:
     """Whether a row is contiguous only until an index wraps or is clamped."""
     op = index.op
     if op is None or depth == 0 or not varies(index, axis):
@@ -29,8 +29,8 @@ def _may_jump(index: Value, axis: int, depth: int = 12) -> bool:
     if op.kind in (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT):
         return True
     if (origins := axis_origins(op)) is not None:
-        return (origin := origins[axis]) is not None and _may_jump(op.args[0], origin, depth - 1)
-    return op.kind.elementwise and any(_may_jump(arg, axis, depth - 1) for arg in op.args)
+        return (origin := origins[axis]) is not None and may_jump(op.args[0], origin, depth - 1)
+    return op.kind.elementwise and any(may_jump(arg, axis, depth - 1) for arg in op.args)
 
 
 class _Describer:
@@ -81,7 +81,7 @@ class _Describer:
         known = int(constant(stride) or 1)
         step = known if abs(known) <= WIDEST_STEP else 1
         kind, attrs = (CONTIGUOUS, {}) if step == 1 else (SPACED, {"step": step})
-        if _may_jump(pointers, axis):
+        if may_jump(pointers, axis):
             attrs["doubtful"] = True
         sure = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, step))
         if constant(sure) is False:

@@ -148,12 +148,27 @@ class Lanes:
         )
 
     def _unproven(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
-        if offset := made_by(pointers, ops.OFFSET):
-            base, counts = (self.get(arg, place) for arg in offset.args)
-            if not base.lanes and counts.lanes and counts.bits >= 32:
-                return probes.access(offset, base, counts, use)
-        each, count = self.get(pointers, place), self._count(place)
-        return use(Addresses(each, count, pointers.pointee.size, int(each.lanes == count)))
+        root, at, steps = self._offsets(pointers, place)
+        base, varying = self.get(root, at), [step for step in steps if step[1].lanes]
+        if not base.lanes and len(varying) == 1 and varying[0][1].bits >= 32:
+            for offset, count in steps:
+                base = base if count.lanes else elementwise(self.e, offset, [base, count])
+            return probes.access(varying[0][0], base, varying[0][1], use)
+        each, width = self.get(pointers, place), self._count(place)
+        return use(Addresses(each, width, pointers.pointee.size, int(each.lanes == width)))
+
+    def _offsets(self, pointers: Value, place: Place) -> tuple[Value, Place, list[tuple[Op, Reg]]]:
+        """The pointers from which these were moved, their place, and the count of each move."""
+        steps = []
+        while (op := pointers.op) is not None and self.frame.plan.is_lazy(pointers):
+            if op.kind is ops.OFFSET:
+                steps.append((op, self.get(op.args[1], place)))
+            elif op.kind is ops.BROADCAST:
+                place = operand_place(op, place, self.e.const(0, "i64"))
+            else:
+                break
+            pointers = op.args[0]
+        return pointers, place, steps
 
     def look_ahead(self, pointers: Value, place: Place) -> None:
         """Prefetches what the loops will reach a little later."""

@@ -94,13 +94,15 @@ def _streamed(op: Op) -> list[Type]:
 
 
 def _product(op: Op) -> list[Type]:
-    require(types(op.args[3:5]) == [Type(I64)] * 2, "needs counts of rows and columns")
-    require(len(op.args[5:]) == 2 * len(op.attrs["widths"]), "needs starts and ends")
+    require(types(op.args[3:6]) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
+    require(len(op.args[6:]) == 2 * len(op.attrs["widths"]), "needs starts and ends")
     return list(ops.DOT.infer(replace(op, args=op.args[:3])))
 
 
 def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
     assert ops.DOT.evaluate is not None
+    padding = args[0][..., args[5] :], args[1][..., args[5] :, :]
+    assert not any(part.any() for part in padding), f"{op.span}: the depth is greater"
     result = ops.DOT.evaluate(op, args[:3])
     result[..., args[3] :, :] = result[..., args[4] :] = -12345
     return result
@@ -122,7 +124,8 @@ STREAMED = OpDef(
 PRODUCT = OpDef(
     "cpu.product",
     "A `dot` of which only so many rows and columns are used; the other lanes hold anything. Then "
-    "come the starts and ends of rows to prefetch meanwhile, for tiles of the given `widths`.",
+    "come the depth from which both operands are zeros, and the starts and ends of rows to "
+    "prefetch meanwhile, for tiles of the given `widths`.",
     _product,
     _evaluate_product,
 )

@@ -1,6 +1,7 @@
-"""Tells each `dot` how many of its rows and columns are ever stored, so that it can skip the rest.
+"""Tells each `dot` how much of it matters, so that it can skip the rest.
 
-At the edge of a matrix, or with few rows in all, that is much of a tile.
+That is the rows and columns that are ever stored, and the depth up to which an operand is not
+padding. At the edge of a matrix, or with few rows in all, much of a tile does not matter.
 """
 
 from __future__ import annotations
@@ -9,37 +10,81 @@ from functools import partial, reduce
 
 from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.placement import Placement, Recomputer
-from tilery_compiler.analysis.simplify import Simplifier
+from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.cpu.flows import Flows
+from tilery_compiler.cpu.hints import may_jump
 from tilery_compiler.cpu.ops import PRODUCT
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
-from tilery_compiler.ir.rewrite import rewrite
+from tilery_compiler.ir.rewrite import rewrite, use_counts
 from tilery_compiler.ir.types import I64
+
+_ROWS, _COLUMNS = -2, -1
 
 
 def trim_products(function: Function) -> None:
-    b, placement, flows = Simplifier(function), Placement(function), Flows(function)
-    analysis = AccessAnalysis(b)
-    fates = {op: flows.fate(op.result) for op in function.body.walk() if op.kind is ops.DOT}
+    trimmer = _Trimmer(function)
+    rewrite(function, trimmer.b, trimmer.visit)
 
-    def visit(op: Op) -> None:
-        if op not in fates:
-            return
-        stores, loops = fates[op]
+
+class _Trimmer:
+    def __init__(self, function: Function) -> None:
+        self.b, self._placement = Simplifier(function), Placement(function)
+        self._analysis, flows, uses = AccessAnalysis(self.b), Flows(function), use_counts(function)
+        self._fates = {o: flows.fate(o.result) for o in function.body.walk() if o.kind is ops.DOT}
+        #: Loads whose `% N` or clamp would gather the very lanes that their dot does not need.
+        self._wrapping: dict[Op, tuple[Op, int, int]] = {}
+        for dot in self._fates:
+            for operand, side in zip(dot.args, (_ROWS, _COLUMNS), strict=False):
+                path, axis = _path_to_load(operand, side)
+                is_private = path and all(uses[op.result] == 1 for op in path)
+                if is_private and may_jump(path[-1].args[0], axis):
+                    self._wrapping[path[-1]] = dot, side, axis
+
+    def visit(self, op: Op) -> None:
+        b = self.b
+        if op in self._wrapping and not op.attrs.get("volatile"):
+            dot, side, axis = self._wrapping[op]
+            places = b.cast(b.lane_index(op.result.shape, axis), I64)
+            is_needed = b.apply(ops.LT, places, self._stored(dot, side, at=op))
+            op.args[1] = b.apply(ops.AND, op.args[1], is_needed)
+        elif op in self._fates:
+            op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
+            op.args.append(self._depth(op))
+            op.kind, op.attrs = PRODUCT, {**op.attrs, "widths": ()}
+
+    def _stored(self, dot: Op, side: int, at: Op) -> Value:
+        (stores, loops), shape = self._fates[dot], dot.result.shape
         # A mask must be the same now as when the store runs, which may be trips later.
         unknown = {v: None for loop in loops for v in _defined_in(loop)}
-        masks = [Recomputer(b, placement, op, unknown)(store.args[1]) for store in stores]
-        known, shape = [mask for mask in masks if mask is not None], op.result.shape
-        for axis in (len(shape) - 2, len(shape) - 1):
-            if known and len(known) == len(masks):
-                reaches = (analysis.reach(mask, axis) for mask in known)
-                op.args.append(reduce(partial(b.apply, ops.MAX), reaches))
-            else:
-                op.args.append(b.const(shape[axis], I64))
-        op.kind, op.attrs = PRODUCT, {**op.attrs, "widths": ()}
+        masks = [Recomputer(self.b, self._placement, at, unknown)(s.args[1]) for s in stores]
+        known = [mask for mask in masks if mask is not None]
+        if not known or len(known) < len(masks):
+            return self.b.const(shape[side], I64)
+        reaches = (self._analysis.reach(mask, len(shape) + side) for mask in known)
+        return reduce(partial(self.b.apply, ops.MAX), reaches)
 
-    rewrite(function, b, visit)
+    def _depth(self, dot: Op) -> Value:
+        """Both operands must be zeros from there on, since 0 times an infinity is not 0."""
+        reaches = []
+        for operand, side in zip(dot.args, (_COLUMNS, _ROWS), strict=False):
+            path, axis = _path_to_load(operand, side)
+            if not path or constant(path[-1].args[2]) != 0:
+                return self.b.const(dot.args[0].shape[-1], I64)
+            reaches.append(self._analysis.reach(path[-1].args[1], axis))
+        return self.b.apply(ops.MAX, *reaches)
+
+
+def _path_to_load(tile: Value, side: int) -> tuple[list[Op], int]:
+    """The casts and permutations back to a load, then the load; and its axis for `side`."""
+    path, axis = [], len(tile.shape) + side
+    while op := made_by(tile, ops.CAST, ops.PERMUTE, ops.LOAD):
+        path.append(op)
+        if op.kind is ops.LOAD:
+            return path, axis
+        tile, axis = op.args[0], op.attrs["order"][axis] if op.kind is ops.PERMUTE else axis
+    return [], axis
 
 
 def _defined_in(loop: Op) -> list[Value]:

@@ -71,6 +71,13 @@ def test_a_dot_skips_what_is_never_stored():
         assert list(map(constant, dot.args[3:5])) == needed
 
 
+def test_a_dot_stops_where_both_operands_are_padding():
+    body = MATMUL.replace("n - i", "20")
+    for old, new, depth in (("", "", 20), ("[:, None] < 20", "[:, None] < 20, other=1.0", 32)):
+        (dot,) = all_of(stage("cpu", body.replace(old, new)).body, PRODUCT)
+        assert constant(dot.args[5]) == depth
+
+
 def test_what_is_needed_next_is_prefetched_during_the_arithmetic():
     (dot,) = all_of(stage("cpu", MATMUL).body, PRODUCT)
     assert dot.attrs["widths"] == (32, 96)
@@ -123,7 +130,9 @@ def test_a_small_step_is_loaded_whole_and_shuffled(index):
 
 
 def test_an_index_that_wraps_keeps_the_wide_loop_and_divides_once():
-    code = stage("llvm", "c = program_id(0) * 1024 + arange(1024)\nstore(y + c, load(x + c % n))")
+    code = stage(
+        "llvm", "c = program_id(0) * 1024 + arange(1024)\nstore(y + c, load(x + c % n + pitch))"
+    )
     assert code.count("load <16 x float>") == 2, "where it is proved, and where it is tested"
     assert "udiv i64" in code
 

@@ -44,7 +44,7 @@ def check(seed, model):
     np.testing.assert_array_equal(outcome(kernel, compilation.executable), expected, "native")
 
 
-@pytest.mark.parametrize("seed", [*range(60), 124])
+@pytest.mark.parametrize("seed", range(60))
 def test_every_stage_agrees(seed):
     model = MODELS[seed % len(MODELS)]
     runnable_machine(model)
