@@ -67,7 +67,7 @@ def compare(compiler: str, rank: int, size: int) -> None:
     torch.manual_seed(0)
     x, shapes = torch.randn(TOKENS, WIDTH), [(HIDDEN, WIDTH), (HIDDEN, WIDTH), (WIDTH, HIDDEN)]
     layers = [Weights(*(torch.randn(s) * s[1] ** -0.5 for s in shapes)) for _ in range(2)]
-    shares = x.chunk(size)[rank], *(layer.share(rank, size) for layer in layers)
+    shares = x.chunk(size)[rank], layers[0].share(rank, size), layers[1].share(rank, size)
     compiled = torch.compile(in_parallel, fullgraph=True, backend=compiler)
     results = {"eager": in_parallel(*shares), compiler: compiled(*shares)}
     expected = in_one_process(x, *layers)

@@ -32,7 +32,9 @@ class Schema:
         signature, parameters = spec.signature, spec.signature.parameters
         outputs = [p for p in parameters if p.access == "out"]
         self.returned = [p.name for p in outputs if not (p.name in passed or p.optional)]
-        self.mutated = [p.name for p in parameters if p.access == "inout" or p.name in passed]
+        # A signature does not say whether a raw pointer is written.
+        changed = [p.name for p in parameters if p.access == "inout" or p.kind == "pointer"]
+        self.mutated = [*changed, *passed]
         inputs = [p for p in parameters if is_array(p) and p.access != "out"]
         self.required = [p.name for p in inputs if not p.optional] + list(passed)
         self.arrays = [p.name for p in inputs] + list(passed)
