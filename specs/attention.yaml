@@ -16,6 +16,8 @@ launch:
     reduce: {BN: L}
     batch: [H, B]
     width: D + E
+  cuda:
+    num_stages: where(T == f32, 2, 3)
 test:
   reference: references.py:attention
   cases:

@@ -37,6 +37,10 @@ steps:
         reduce: {BM: S}
         batch: [G, B]
         width: 2 * (D + E)
+      cuda:
+        # Two accumulators leave few registers for the scores.
+        constants:
+          BM: where(D + E > 128, 16, 32)
 test:
   reference: backward_references.py:attention
   cases:

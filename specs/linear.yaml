@@ -11,6 +11,11 @@ launch:
     hint: transposed
     blocks: {BM: M, BN: N}
     reduce: {BK: K}
+  cuda:
+    # Rows of 128 bytes, if they can be copied in vectors. Three stages then fit every chip.
+    constants:
+      BK: where(T != f32 and K % 8 == 0, 64, 32)
+    num_stages: 3
 test:
   reference: references.py:linear
   cases:

@@ -10,6 +10,11 @@ launch:
     kind: template
     blocks: {BM: M, BN: N}
     reduce: {BK: K}
+  cuda:
+    # Rows of 128 bytes, if they can be copied in vectors. Three stages then fit every chip.
+    constants:
+      BK: where(T != f32 and K % 8 == 0 and N % 8 == 0, 64, 32)
+    num_stages: 3
 test:
   reference: numpy:matmul
   cases:

@@ -7,6 +7,11 @@ launch:
     kind: template
     blocks: {BM: M, BN: N}
     reduce: {BK: K}
+  cuda:
+    # Bytes that are not aligned take a register each on their way.
+    constants:
+      BK: where(K % 16 == 0 and N % 16 == 0, 128, 32)
+    num_stages: 3
 test:
   reference: references.py:matmul_int8
   cases:

@@ -16,6 +16,10 @@ launch:
   tune:
     key: [H // G, D, S]
     space: {BN: [16, 32, 64, 128, 256], num_warps: [2, 4, 8]}
+  cuda:
+    constants:
+      BN: where(T == f32, 32, 64)
+    num_stages: 2
   cpu:
     tune:
       key: [H // G, D, S]

@@ -38,6 +38,11 @@ class Cubin:
     def spilled_bytes(self) -> int:
         return self._count(r"(\d+) bytes spill stores")
 
+    @property
+    def notes(self) -> list[str]:
+        """The codes with which the assembler says that it had to make `wgmma` wait."""
+        return sorted(set(re.findall(r"\bC75\d\d\b", self.log)))
+
 
 @lru_cache(maxsize=8)
 def to_cubin(ptx: str, chip: Chip) -> Cubin:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from tilery_compiler.cuda.coalescing import Access
 from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, row_major
-from tilery_compiler.cuda.ops import CONVERT, STORE_BOX
+from tilery_compiler.cuda.ops import CONVERT, STORE_BOX, STRIDED
 from tilery_compiler.cuda.products import Product
 from tilery_compiler.cuda.swizzle import banded
 from tilery_compiler.ir import ops
@@ -120,7 +120,7 @@ class _Choices:
             self._join([op, *alike, *op.results])
 
     def _is_recomputed(self, op: Op) -> bool:
-        if op.kind in (ops.IOTA, ops.BROADCAST):
+        if op.kind in (ops.IOTA, ops.BROADCAST, STRIDED):
             return True
         is_lanewise = op.kind.elementwise or (op.kind in _REARRANGING and op.result.shape)
         return bool(is_lanewise) and all(arg in self.wanted or not arg.shape for arg in op.args)

@@ -22,6 +22,7 @@ from tilery_compiler.cuda.dot import Dot
 from tilery_compiler.cuda.exchange import exchange_of
 from tilery_compiler.cuda.layout import WARP_SIZE, axis_bits, combinations, follow, log2, union
 from tilery_compiler.cuda.lines import Lines
+from tilery_compiler.cuda.pointers import strided
 from tilery_compiler.cuda.products import Product
 from tilery_compiler.cuda.thread import Address, Thread, Tile, zero
 from tilery_compiler.cuda.warpgroup import WarpgroupDot, finish
@@ -117,6 +118,10 @@ class _Kernel:
     def _iota(self, op: Op) -> list[Tile]:
         layout = self.layouts[op.result]
         return [{place: self.thread.apply(layout.threads) | place for place in layout.places}]
+
+    def _strided(self, op: Op) -> list[Tile]:
+        (base, *strides), size = self._scalars(op.args), op.result.pointee.size
+        return [strided(self.thread, self.layouts[op.result], size, base, strides)]
 
     def _elementwise(self, op: Op) -> list[Tile]:
         tiles, places = self._operands(op), self.layouts[op.result].places
@@ -349,6 +354,7 @@ _EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
     **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _Kernel._grid_query),
     **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _Kernel._rearrange),
     gpu.CONVERT: _Kernel._convert,
+    gpu.STRIDED: _Kernel._strided,
     gpu.RANK: _Kernel._rank,
     gpu.FINISH: _Kernel._finish,
     gpu.RING: _Kernel._allot,

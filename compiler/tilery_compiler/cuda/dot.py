@@ -13,7 +13,7 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Reg, Variable
 
 #: The most multiply-adds that are written out. More go in a loop.
-_UNROLLED = 512
+_UNROLLED = 256
 
 
 class Dot:
@@ -33,9 +33,12 @@ class Dot:
         product = self._product
         if product.unit == "fma" and product.depth * len(total) > _UNROLLED:
             return self._in_a_loop([each for each in operands if isinstance(each, Buffer)], total)
-        for depth in range(0, product.depth, product.step):
+        return self._steps(operands, total, product.depth)
+
+    def _steps(self, operands: Sequence[Tile | Buffer], total: Tile, length: int) -> Tile:
+        for depth in range(0, length, self._product.step):
             a, b = map(partial(self._part, depth), (0, 1), operands)
-            total = (self._mma if product.unit == "mma" else self._multiply_add)(a, b, total)
+            total = (self._mma if self._product.unit == "mma" else self._multiply_add)(a, b, total)
         return total
 
     def _part(self, depth: int, side: int, operand: Tile | Buffer) -> Tile:
@@ -50,18 +53,17 @@ class Dot:
 
     def _in_a_loop(self, operands: Sequence[Buffer], total: Tile) -> Tile:
         e, product = self._thread.e, self._product
+        length = max(product.step, _UNROLLED // len(total))
         variables = {place: Variable(e, value) for place, value in total.items()}
-        with e.loop(0, product.depth // product.step, hoist=True) as trip:
-            number, parts = trip.to("trunc", "i32"), []
-            for side, buffer in enumerate(operands):
-                shift = e.const(0, "i32")
-                for bit, basis in enumerate(product.depth_bits(side)[log2(product.step) :]):
-                    shift ^= (number.lshr(bit) & 1) * (
-                        buffer.layout.offset_of(basis) * product.size
-                    )
-                parts.append(buffer.read(self._fragments[side], shift=shift))
+        with e.loop(0, product.depth // length, hoist=True) as trip:
+            # Unrolled, it would have the assembler keep every address in a register.
+            self._thread.instruction(r".pragma \22nounroll\22", [])
+            moved = [
+                buffer.moved(product.depth_bits(side)[log2(length) :], trip.to("trunc", "i32"))
+                for side, buffer in enumerate(operands)
+            ]
             total = {place: variable.get() for place, variable in variables.items()}
-            for place, value in self._multiply_add(parts[0], parts[1], total).items():
+            for place, value in self._steps(moved, total, length).items():
                 variables[place].set(value)
         return {place: variable.get() for place, variable in variables.items()}
 
@@ -77,7 +79,7 @@ class Dot:
         return total
 
     def _mma(self, a: Tile, b: Tile, total: Tile) -> Tile:
-        product, packed = self._product, log2(4 // self._product.size)
+        product = self._product
         rows, columns = (product.outer_bits(side, product.op.result) for side in (0, 1))
         own, (narrow, wide) = (columns[0], rows[3]), product.types
         name = f"mma.sync.aligned.m16n8k{product.step}.row.col.{wide}.{narrow}.{narrow}.{wide}"
@@ -86,7 +88,7 @@ class Dot:
         for first in combinations(bit for bit in self._layout.register if bit not in own):
             inputs: list[Reg] = []
             for side, tile in enumerate((a, b)):
-                within = combinations(self._fragments[side].register[: packed + 2 - side])
+                within = combinations(product.instruction_bits(side))
                 inputs += pack([tile[self._sources[side][first] ^ place] for place in within])
             places = [first ^ place for place in combinations(own)]
             old = [total[place] for place in places]

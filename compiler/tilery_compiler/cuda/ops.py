@@ -30,6 +30,11 @@ CONVERT = OpDef(
     lambda op: operands(op, 1),
     lambda _, args: args[0],
 )
+STRIDED = OpDef(
+    "cuda.strided",
+    "Takes a pointer and a stride for each axis of `shape`. Gives the pointers of such an array.",
+    lambda op: [Type(op.args[0].element, shape_attribute(op))],
+)
 RANK = OpDef(
     "cuda.rank",
     "This block's place in its cluster. Without `shares`, only the first one works.",

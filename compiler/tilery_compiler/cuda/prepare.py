@@ -17,6 +17,7 @@ from tilery_compiler.cuda.layout import WARP_SIZE
 from tilery_compiler.cuda.ops import Layouts
 from tilery_compiler.cuda.padding import pad
 from tilery_compiler.cuda.pipeline import pipeline
+from tilery_compiler.cuda.pointers import stride_pointers
 from tilery_compiler.cuda.products import choose_units, fits_tensor_cores
 from tilery_compiler.cuda.streams import mark_streams
 from tilery_compiler.diagnostics import CallError, CompileError
@@ -64,6 +65,8 @@ def prepare(
         partial(choose_units, chip=chip, warps=num_warps),
         partial(mark_streams, stages=num_stages),
         *([use_boxes] if chip.has_copy_engine else []),
+        stride_pointers,
+        remove_dead,
         narrow_indices,
         *CLEAN_UP,
         partial(assign_layouts, warps=num_warps),

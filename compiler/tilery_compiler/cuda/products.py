@@ -42,8 +42,7 @@ def fits_tensor_cores(op: Op) -> bool:
     return (
         (a.dtype, op.result.dtype) in _TYPES
         and (a.dtype is not F32 or op.attrs["precision"] == "tf32")
-        and rows >= _MMA_ROWS
-        and columns >= _MMA_COLUMNS
+        and (rows >= _MMA_ROWS or columns >= _MMA_COLUMNS)
         and a.shape[-1] * a.dtype.size >= _MMA_STEP_BYTES
     )
 
@@ -62,7 +61,8 @@ def _choose_unit(op: Op, chip: Chip, warps: int) -> None:
     shape, size = op.result.shape, op.args[0].dtype.size
     across = [s for s in (0, 1) if _contiguous_axis(op.args[s]) == len(shape) - 2 + s]
     parts = math.prod(shape[:-1]) // _GROUP_SIDE * max(1, shape[-1] // _GROUP_SIDE)
-    fills_groups = shape[-2] >= _GROUP_SIDE and parts >= warps // _GROUP_WARPS > 0
+    fills_groups = shape[-2] >= _GROUP_SIDE and shape[-1] >= _MMA_COLUMNS
+    fills_groups = fills_groups and parts >= warps // _GROUP_WARPS > 0
     # Warpgroups transpose only 16-bit elements.
     if chip.has_warpgroups and fills_groups and (size == 2 or not across):
         op.attrs["unit"] = "wgmma"
@@ -116,9 +116,12 @@ class Product:
         """The bits along M (side 0) or N of a place in `tile`, as the instruction counts them.
 
         `ldmatrix` transposes bytes only in pairs. So where it must, a thread takes two neighbouring
-        rows or columns, which count as if they were eight apart.
+        rows or columns, which count as if they were eight apart. A tile that is smaller than the
+        instruction is repeated.
         """
         bits = axis_bits(tile.shape, side - 2)
+        if self.unit != "fma":
+            bits += (0,) * (log2(_MMA_COLUMNS if side else _MMA_ROWS) - len(bits))
         is_paired = side in self.op.attrs.get("paired", ())
         return (*bits[1:4], bits[0], *bits[4:]) if is_paired else bits
 
@@ -150,6 +153,12 @@ class Product:
         shared_out = [bit for _, bit in sorted(left, key=lambda pair: -pair[0])]
         return Layout.over_threads(shape, [*lanes, *batch, *shared_out, *spare], warps)
 
+    def instruction_bits(self, side: int) -> Bases:
+        """Those that count the elements which a thread gives the tensor cores at once."""
+        depth, packed = self.depth_bits(side), log2(4 // self.size)
+        rows = () if side else self.outer_bits(0, self.op.args[0])[3:4]
+        return *depth[:packed], *rows, depth[packed + 2]
+
     def fragment(self, side: int, accumulator: Layout) -> Layout:
         """What the threads hold of an operand in the first step, in the instruction's order."""
         operand, depth = self.op.args[side], self.depth_bits(side)
@@ -157,7 +166,7 @@ class Product:
         if self.unit == "fma":
             return replace(layout, register=(*depth[: log2(self.step)], *layout.register))
         packed, outer = log2(4 // self.size), self.outer_bits(side, operand)
-        first = (*depth[:packed], *(() if side else outer[3:4]), depth[packed + 2])
+        first = tuple(filter(None, self.instruction_bits(side)))
         lanes = (*depth[packed : packed + 2], *outer[:3])
         rest = (bit for bit in layout.register if bit not in (*first, *lanes))
         return replace(layout, register=(*first, *rest), lane=lanes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tilery_compiler.cuda import swizzle
 from tilery_compiler.cuda.allocate import ALIGNMENT
 from tilery_compiler.cuda.exchange import Exchange
-from tilery_compiler.cuda.layout import Layout, combinations, log2, union
+from tilery_compiler.cuda.layout import Bases, Layout, combinations, log2, union
 from tilery_compiler.cuda.thread import Address, Thread, Tile, listed, unpack, zero
 from tilery_compiler.ir.types import Element
 from tilery_compiler.llvm.emitter import Reg
@@ -29,6 +29,8 @@ class Buffer:
     start: Reg
     layout: Layout
     element: Element
+    #: Offsets, and a number whose bits say which of them every offset is XORed with.
+    shift: tuple[Bases, Reg] | None = None
 
     @property
     def size(self) -> int:
@@ -43,23 +45,28 @@ class Buffer:
         for address, places in self.vectors(side):
             self.thread.store("st.shared", address, [tile[place] for place in places], is_owner)
 
-    def read(self, side: Layout, origin: int = 0, shift: Reg | None = None) -> Tile:
-        """The places of `side`, each moved by `origin` and by the byte offset `shift`, with XOR."""
+    def moved(self, bits: Bases, number: Reg) -> Buffer:
+        """With every place XORed by those of `bits` that a run-time `number` selects."""
+        return replace(self, shift=(tuple(map(self.layout.offset_of, bits)), number))
+
+    def read(self, side: Layout, origin: int = 0) -> Tile:
+        """The places of `side`, each XORed by `origin`."""
         blank, size = zero(self.thread.e, self.element), self.element.size
         vector = self.layout.offset[: log2(swizzle.VECTOR_BYTES // size)]
-        if shift is None and (matrices := swizzle.as_matrices(side, vector, size)):
+        if matrices := swizzle.as_matrices(side, vector, size):
             others = (*matrices.rows.threads, *matrices.rows.register[len(vector) :], origin)
-            if union(map(self.layout.offset_of, others)) % (1 << len(vector)) == 0:
+            if (
+                union([*map(self.layout.offset_of, others), self._shifted]) % (1 << len(vector))
+                == 0
+            ):
                 return self._read_matrices(matrices, origin)
         tile: Tile = {}
-        for address, places in self.vectors(side, origin, shift):
+        for address, places in self.vectors(side, origin):
             values = self.thread.load("ld.shared", address, [blank] * len(places), None)
             tile.update(zip(places, values, strict=True))
         return tile
 
-    def vectors(
-        self, side: Layout, origin: int = 0, shift: Reg | None = None
-    ) -> Iterator[tuple[Address, list[int]]]:
+    def vectors(self, side: Layout, origin: int = 0) -> Iterator[tuple[Address, list[int]]]:
         """The address of each run that a thread can move at once, and the places in it."""
         layout = self.layout
         bits = swizzle.vector_bits(layout, side, self.element.size)
@@ -68,17 +75,22 @@ class Buffer:
         ordered = sorted(zip((offset ^ moved for offset in offsets), side.places, strict=True))
         for first in range(0, len(ordered), 1 << bits):
             run = ordered[first : first + (1 << bits)]
-            yield self.address(side, run[0][0], shift), [place for _, place in run]
+            yield self.address(side, run[0][0]), [place for _, place in run]
 
-    def address(self, side: Layout, offset: int, shift: Reg | None = None) -> Address:
+    @property
+    def _shifted(self) -> int:
+        return union(self.shift[0]) if self.shift else 0
+
+    def address(self, side: Layout, offset: int) -> Address:
         """Where this thread has the lane that thread 0 has at `offset`."""
-        size = self.element.size
-        bases = [self.layout.offset_of(basis) * size for basis in side.threads]
-        if shift is not None:
-            return Address(self.start + (self.thread.apply(bases) ^ offset * size ^ shift))
-        # Where no thread sets a bit, XOR is a sum.
-        mixed = offset * size & union(bases)
-        return Address(self.start + (self.thread.apply(bases) ^ mixed), offset * size - mixed)
+        thread, size = self.thread, self.element.size
+        bases = list(map(self.layout.offset_of, side.threads))
+        own = thread.apply([basis * size for basis in bases])
+        if self.shift:
+            own ^= thread.apply([basis * size for basis in self.shift[0]], self.shift[1])
+        # Where nothing else sets a bit, XOR is a sum.
+        mixed = offset & (union(bases) | self._shifted)
+        return Address(self.start + (own ^ mixed * size), (offset - mixed) * size)
 
     def _read_matrices(self, matrices: swizzle.Matrices, origin: int) -> Tile:
         e, packed = self.thread.e, log2(4 // self.element.size)

@@ -77,7 +77,7 @@ class WarpgroupDot:
         origin ^= depth * product.depth_bits(side)[0]
         if isinstance(operand, Buffer):
             return [self._descriptor(side, operand, origin)]
-        within = combinations(product.fragment(side, self._layout).register[:3])
+        within = combinations(product.instruction_bits(side))
         return pack([operand[origin ^ place] for place in within])
 
     def _descriptor(self, side: int, buffer: Buffer, origin: int) -> Reg:

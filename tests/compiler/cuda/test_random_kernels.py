@@ -19,7 +19,8 @@ def outcome(kernel, executable):
 
 @pytest.mark.parametrize("seed", range(18))
 def test_the_ptx_agrees(seed):
-    kernel, options = RandomKernel(seed), Options(num_warps=(4, 8, 2)[seed % 3])
+    kernel = RandomKernel(seed)
+    options = Options(num_warps=(4, 8, 2)[seed % 3], num_ctas=2 if seed % 4 == 1 else 1)
     compilation = Compilation(GPUS[seed % len(GPUS)], {"tile": kernel.function}, options)
     expected = outcome(kernel, Interpreter(kernel.function))
     np.testing.assert_array_equal(outcome(kernel, compilation.executable), expected)

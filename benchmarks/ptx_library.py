@@ -1,0 +1,70 @@
+"""Assembles the library's kernels for GPUs, as their specs' test cases would launch them.
+
+    python -m benchmarks.ptx_library [NAME ...] [--chip 80 ...]
+
+It needs no GPU, and exits with 1 if a kernel spills, does not fit, or draws a note on `wgmma`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+import tilery
+from tilery.runtime.dry_run import plan_sample
+from tilery.runtime.samples import Sample
+from tilery.specfile.library import library_specs
+from tilery.specfile.model import Formulas
+from tilery_compiler.cuda.assemble import to_cubin
+from tilery_compiler.cuda.chip import Chip
+from tilery_compiler.driver import Compilation
+
+
+def compilations(
+    name: str, capability: int, case: Formulas, given: Mapping[str, Any]
+) -> list[Compilation]:
+    """One for each launch of a call."""
+    dispatcher = getattr(tilery.ops, name)._dispatcher
+    sample = Sample(dispatcher.spec, "cuda", given, case)
+    plan, _ = plan_sample(dispatcher.spec, sample, dispatcher.variants, f"cuda:sm_{capability}")
+    return [launch.variant().compilation for launch in plan.launches]
+
+
+def _rows(name: str, capability: int) -> Iterator[tuple[Any, ...]]:
+    spec, chip = getattr(tilery.ops, name)._dispatcher.spec, Chip(capability)
+    choices = [{"T": dtype} for dtype in spec.types.get("T", ())[:2]] or [{}]
+    for (number, case), given in itertools.product(enumerate(spec.test.cases, 1), choices):
+        for compilation in compilations(name, capability, case, given):
+            cubin, facts = to_cubin(str(compilation.loadable), chip), compilation.metadata
+            shared = int(str(facts["shared"]))
+            is_good = not (cubin.spilled_bytes or cubin.notes or shared > chip.shared_bytes)
+            entry = str(facts["entry"]).removeprefix("tilery_").removesuffix("_kernel")
+            yield (
+                *(entry, number, given.get("T", ""), compilation.options.num_warps),
+                *(cubin.registers, cubin.spilled_bytes, shared, " ".join(cubin.notes), is_good),
+            )
+
+
+def main(
+    only: Annotated[list[str] | None, typer.Argument(help="The names of specs.")] = None,
+    chip: Annotated[list[int] | None, typer.Option(help="A compute capability.")] = None,
+) -> None:
+    columns = "Chip|Kernel|Case|Type|Warps|Registers|Spilled bytes|Shared bytes|Notes"
+    table, failures = Table(*columns.split("|"), box=box.MARKDOWN), 0
+    for name, capability in itertools.product(only or library_specs(), chip or (80, 90)):
+        for *row, is_good in _rows(name, capability):
+            table.add_row(f"sm_{capability}", *map(str, row), style=None if is_good else "red")
+            failures += not is_good
+    console = Console(width=200)
+    console.print(table, f"{failures} of {table.row_count} fall short")
+    raise typer.Exit(int(failures > 0))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,117 @@
+"""What the PTX looks like, what it approximates, and that none of its waiting is needless."""
+
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tilery
+import tilery.language as tl
+from support.gpu import aligned, free_of_bank_conflicts, whole_numbers
+from support.ir_text import arguments, kernel
+from support.numbers import edge_values
+from support.op_cases import Case
+from support.specs import refused
+from tilery_compiler.diagnostics import KernelError
+from tilery_compiler.driver import Compilation
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.types import F32
+from tilery_compiler.simulator.profile import profiling
+
+
+def launch_of(op, *arrays, target=None, **settings):
+    """The compilation, the grid and the arguments of a library call."""
+    _, _, frame, plan = op._dispatcher.prepare(arrays, settings, target)
+    variant, given = plan.launches[0].prepare(frame)
+    return variant.compilation, plan.launches[0].grid, given
+
+
+@tilery.jit
+def transpose(x, out, M, N, BLOCK: tl.constexpr):
+    m, n = tl.arange(0, BLOCK)[:, None], tl.arange(0, BLOCK)[None, :]
+    tl.store(out + n * M + m, tl.load(x + m * N + n, (m < M) & (n < N)), (m < M) & (n < N))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.float64])
+def test_a_transpose_is_wide_coalesced_and_free_of_conflicts(rng, dtype):
+    x, out = whole_numbers(rng, dtype, 48, 64), aligned(np.zeros((64, 48), dtype))
+    with tilery.target("sim:sm_80"), profiling() as profile:
+        transpose[1,](x, out, 48, 64, 64)
+    assert_array_equal(out, x.T)
+    assert {access.size for access in profile.costs if access.space == "global"} == {16}
+    assert profile.total("shared").taken == profile.total("shared").needed > 0
+    assert profile.total("global").taken <= 1.2 * profile.total("global").needed
+
+
+@pytest.mark.parametrize(("columns", "access"), [(1024, "v4.b32"), (1001, "b32")])
+def test_rows_are_read_in_vectors_where_that_is_proved(gpu, rng, columns, access):
+    x = aligned(rng.normal(size=(2, columns)).astype(np.float32))
+    with free_of_bank_conflicts():
+        out = tilery.ops.softmax(x)
+    assert_allclose(out, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
+    ptx = launch_of(tilery.ops.softmax, x, y=out)[0].text("ptx")
+    assert set(re.findall(r"ld\.global\.nc\.(\S+)", ptx)) == {access}
+
+
+def test_approximations_keep_their_bounds(gpu, rng):
+    def within(actual, expected):
+        assert_allclose(actual, expected, rtol=2**-17, atol=2**-126)
+
+    def closely(actual, expected):
+        assert_allclose(actual, expected, rtol=2**-21, atol=2**-126)
+
+    case = Case()
+    values = np.concatenate([edge_values(F32), rng.uniform(-88, 88, 200).astype(np.float32)])
+    x, y = case.input(values, F32), case.input(rng.permutation(values), F32)
+    case.output(case.b.emit(ops.EXP, x), within)
+    for kind, *args in [(ops.EXP2, x), (ops.SQRT, x), (ops.RSQRT, x), (ops.DIV, x, y)]:
+        case.output(case.b.emit(kind, *args), closely)
+    case.check(gpu)
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "kinds"),
+    [
+        ("sim:sm_80", np.float16, ["cp.async.wait_group", "bar.sync"]),
+        ("sim:sm_90", np.float16, ["wgmma.wait_group", "wgmma.fence", "bar.sync"]),
+    ],
+)
+def test_the_main_loop_needs_all_of_its_waiting(rng, target, dtype, kinds):
+    a, b = whole_numbers(rng, dtype, 128, 80), whole_numbers(rng, dtype, 80, 16)
+    c, settings = aligned(np.zeros((128, 16), dtype)), {"BM": 128, "BN": 16, "BK": 16}
+    compilation, grid, given = launch_of(tilery.ops.matmul, a, b, c=c, target=target, **settings)
+    ptx = compilation.text("ptx")
+    for kind in kinds:
+        places = [found.span() for found in re.finditer(rf"\t{kind}[^;]*;", ptx)]
+        start, stop = min(places, key=lambda place: abs(place[0] - ptx.index(kinds[0])))
+        with pytest.raises(KernelError, match="missing-wait|missing-fence|shared-race"):
+            Compilation(target, {"ptx": ptx[:start] + ptx[stop:]}).executable.launch(grid, given)
+
+
+@pytest.mark.parametrize("target", ["sim:sm_80", "sim:sm_90"])
+def test_a_saved_stage_gives_the_same_code(tmp_path, target):
+    x = aligned(np.zeros((1, 64, 16), np.float16))
+    compilation = launch_of(tilery.ops.attention, x, x, x, o=x.copy(), target=target)[0]
+    (tmp_path / "kernel.cuda.ir").write_text(compilation.text("cuda"))
+    resumed = tilery.compile(tmp_path / "kernel.cuda.ir", target)
+    texts = (resumed.asm["ptx"], compilation.text("ptx"))
+    first, second = (re.findall(r"^\t[@a-z].*", text, re.MULTILINE) for text in texts)
+    assert first == second
+    assert any("mma" in line for line in first)
+
+
+def test_any_name_is_safe_in_llvm_and_ptx(gpu):
+    function = kernel(
+        "%out: *i32", "%n: i32 = num_programs axis=0\n%t: bool = eq %n, %n\nstore %out, %t, %n"
+    )
+    function.name, out = 'größe."x"\n', np.zeros(1, np.int32)
+    compilation = Compilation(gpu, {"tile": function})
+    compilation.executable.launch((3, 1, 1), arguments(out))
+    assert out == 3
+    assert compilation.artifact("cubin")
+
+
+def test_a_tile_beyond_all_registers_is_refused(gpu):
+    with refused("out-of-resources", "lanes in each thread"):
+        transpose[1,](np.zeros(1, np.int8), np.zeros(1, np.int8), 1, 1, 1024)

@@ -1,0 +1,60 @@
+"""Every spec of the library on GPUs: right on small calls, and without spills on large ones."""
+
+import pytest
+
+import tilery
+from support.gpu import GPUS, aligned
+from tilery.runtime.dry_run import plan_sample
+from tilery.runtime.reference import Reference, compare
+from tilery.runtime.samples import Sample
+from tilery.runtime.scope import Scope
+from tilery.specfile.library import library_specs
+from tilery_compiler.cuda.assemble import to_cubin
+from tilery_compiler.cuda.chip import Chip
+
+every_spec = pytest.mark.parametrize(("number", "name"), list(enumerate(library_specs())))
+
+
+def turn(spec, number):
+    """The first type or the second, so that each spec meets both on one chip or the other."""
+    return {"T": spec.types["T"][number % len(spec.types["T"][:2])]} if "T" in spec.types else {}
+
+
+def small_call(spec, given, unit):
+    """The last test case, with its long axes cut to multiples of `unit`."""
+    scope, case = Scope(), spec.test.cases[-1]
+    scope.define_all(case)
+    long = [name for name in spec.signature.sizes if name in case and scope[name] > 64]
+    longest = 4001 if len(long) == 1 else 75
+    sizes = {name: min(scope[name], longest + 2 * n) // unit * unit for n, name in enumerate(long)}
+    return Sample(spec, "cuda", given | sizes, case)
+
+
+@every_spec
+def test_results(gpu, rng, number, name):
+    op, number = getattr(tilery.ops, name), number + GPUS.index(gpu)
+    spec = op._dispatcher.spec
+    sample = small_call(spec, turn(spec, number), 16 if number % 2 else 1)
+    arrays = {key: aligned(array) for key, array in sample.make_arrays(rng).items()}
+    expected = Reference(spec).prepare(arrays, sample.scope)()
+    results = op(**arrays, **sample.values)
+    outputs = [each.name for each in spec.signature.parameters if each.access == "out"]
+    arrays |= zip(outputs, results if len(outputs) > 1 else [results], strict=False)
+    assert expected
+    for key, wanted in expected.items():
+        assert compare(spec, sample.scope, arrays[key], wanted).fault is None, key
+
+
+@every_spec
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_first_case_assembles_without_spills(capability, number, name):
+    dispatcher, chip = getattr(tilery.ops, name)._dispatcher, Chip(capability)
+    spec = dispatcher.spec
+    sample = Sample(spec, "cuda", turn(spec, number + capability // 10), spec.test.cases[0])
+    plan, _ = plan_sample(spec, sample, dispatcher.variants, f"cuda:sm_{capability}")
+    for launch in plan.launches:
+        compilation = launch.variant().compilation
+        cubin = to_cubin(compilation.loadable, chip)
+        assert (cubin.spilled_bytes, cubin.notes) == (0, [])
+        assert cubin.registers > 0
+        assert compilation.metadata["shared"] <= chip.shared_bytes
