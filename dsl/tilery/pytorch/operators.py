@@ -18,6 +18,7 @@ import torch
 from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
 from tilery.pytorch.shapes import Shapes, UnknownSize, example_of, require_one_device
+from tilery.runtime.arrays import kind_of
 from tilery.runtime.op import Op
 from tilery_compiler.diagnostics import CallError, did_you_mean
 
@@ -64,7 +65,7 @@ class Operators:
         return _as_returned(list(results.values()))
 
     def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]:
-        named = {name: _as_tensor(value) for name, value in named.items()}
+        named = {name: _as_tensor(name, value) for name, value in named.items()}
         named = {n: v for n, v in named.items() if v is not None or n not in self.outputs}
         operator = self.variant([name for name in self.outputs if name in named])
         schema = operator.schema
@@ -108,7 +109,7 @@ class Operator:
         with torch.no_grad():
             results = self._family.op._run((), self.schema.unpack(arguments))
         named = dict(zip(outputs, (results,) if len(outputs) == 1 else results or (), strict=True))
-        return _as_returned([_as_tensor(named[name]) for name in self.schema.returned])
+        return _as_returned([_as_tensor(name, named[name]) for name in self.schema.returned])
 
     def _fake(self, *arguments: Any) -> Any:
         named = self.schema.unpack(arguments)
@@ -117,8 +118,18 @@ class Operator:
         return _as_returned(list(map(shapes.empty, self.schema.returned)))
 
 
-def _as_tensor(value: Any) -> Any:
-    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value
+def _as_tensor(name: str, value: Any) -> Any:
+    """An array of another library as a tensor in the same memory. Anything else is kept."""
+    if isinstance(value, torch.Tensor) or (kind := kind_of(value.__class__)) is None:
+        return value
+    try:
+        if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
+            return torch.from_numpy(value)
+        kind.open(name, value)
+        return torch.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        message = f"PyTorch must see this call, and cannot share the memory of `{name}`: {error}"
+        raise CallError("argument-kind", message, help="pass a tensor") from None
 
 
 def _as_returned(results: list[Any]) -> Any:

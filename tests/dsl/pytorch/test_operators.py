@@ -239,6 +239,8 @@ def test_numpy_arrays_beside_a_tensor_that_needs_a_gradient():
     x = torch.ones(3, requires_grad=True)
     ops.add(x, np.ones(3, np.float32)).sum().backward()
     assert x.grad.tolist() == [1, 1, 1]
+    with refused("argument-kind", "`y`", "pass a tensor"):
+        ops.add(x, np.ones(3, np.float32)[::-1])
 
 
 def test_a_pickle_holds_the_files(spec):
