@@ -88,10 +88,10 @@ def _import_seconds(module: str) -> float:
 def _checks(rounds: int) -> Iterator[Row]:
     rows, square = torch.randn(1024, 1000), torch.randn(512, 512)
     calls: dict[str, Call] = {
-        "add": lambda: triton_style.add(rows, rows),
-        "softmax": lambda: triton_style.softmax(rows),
-        "transpose": lambda: triton_style.transpose(rows),
-        "matmul": lambda: triton_style.matmul(square, square),
+        "add": partial(triton_style.add, rows, rows),
+        "softmax": partial(triton_style.softmax, rows),
+        "transpose": partial(triton_style.transpose, rows),
+        "matmul": partial(triton_style.matmul, square, square),
     }
 
     def checked(call: Call) -> None:

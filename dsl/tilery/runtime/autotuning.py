@@ -12,17 +12,19 @@ import sys
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilery.runtime.arrays import NUMPY, kind_of
 from tilery.runtime.compiled import GridLike
-from tilery.runtime.kernel import KernelInterface, traced_launch
+from tilery.runtime.kernel import Kernel, KernelInterface, traced_launch
+from tilery.runtime.shortcuts.store import is_under_dynamo
 from tilery.runtime.targets import launch_target
 from tilery.runtime.tracing import is_tracing
 from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, each_that_fits
+from tilery.runtime.tuned_shortcuts import TunedShortcuts
 from tilery.runtime.values import identity
 from tilery.runtime.wrappers import TensorDescriptor, opened
 from tilery_compiler.cache import current_cache, digest
@@ -136,18 +138,34 @@ class Autotuner(_Decorated):
                 raise CallError("unknown-argument", message, help=did_you_mean(name, arg_names))
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
-        named, config = self._by_name(args, kwargs), self.configs[0]
+        named = self._by_name(args, kwargs)
+        config = self._config_for(named, grid, args, kwargs, may_tune=not warmup)
+        if config.pre_hook and not warmup:
+            config.pre_hook(named | config.all_kwargs())
+        return self.fn.run(*args, grid=grid, warmup=warmup, **(config.all_kwargs() | kwargs))
+
+    def _config_for(
+        self, named: Named, grid: Any, args: Sequence[Any], kwargs: Named, *, may_tune: bool = True
+    ) -> Config:
+        config = self.configs[0]
         if len(self.configs) > 1:
             key = self._key(named)
             if key in self.cache:
                 config = self.cache[key]
-            elif not warmup:
+            elif may_tune:
                 config = self.cache[key] = self._choose(key, grid, args, kwargs)
         self._refuse_conflicts(config, named)
-        self.best_config, chosen = config, config.all_kwargs()
-        if config.pre_hook and not warmup:
-            config.pre_hook(named | chosen)
-        return self.fn.run(*args, grid=grid, warmup=warmup, **(chosen | kwargs))
+        self.best_config = config
+        return config
+
+    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
+        if is_under_dynamo() or type(self) is not Autotuner or not isinstance(self.fn, Kernel):
+            return super().__getitem__(grid)
+        return partial(self._shortcuts.entry.call, grid)
+
+    @cached_property
+    def _shortcuts(self) -> TunedShortcuts:
+        return TunedShortcuts(self, _RUN)
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
         """Compiles every candidate that fits."""
@@ -242,6 +260,9 @@ class Autotuner(_Decorated):
     def _fastest(self, trials: Trials, configs: list[Config]) -> Config:
         self.configs_timings = timings = trials.timings(configs)
         return min(timings, key=timings.__getitem__)
+
+
+_RUN = Autotuner.run
 
 
 def _target_of(named: Named) -> str:

@@ -214,6 +214,33 @@ def test_hooks_that_come_later_see_every_launch(settle, monkeypatch):
     assert len(seen) == 15
 
 
+def test_each_key_keeps_its_winner(settle, python_runs):
+    @tilery.jit
+    def kernel(y, n, extra, WAY: tl.constexpr):
+        tl.store(y, WAY + extra)
+
+    def result(n):
+        tuned[lambda named: (named["WAY"] // named["WAY"],)](y, n=n)
+        assert y[0] == sum(tuned.best_config.kwargs.values())
+        return y[0]
+
+    times, y = [1, 2, 2, 1, 2, 1], np.zeros(1, np.int32)
+    configs = [tilery.Config({"WAY": way, "extra": 10 * way}) for way in (1, 2)]
+    tuned = tilery.autotune(configs, ["n"], do_bench=lambda *_, **__: times.pop(0))(kernel)
+    assert [settle(partial(result, n)) for n in (5, 7)] == [11, 22]
+    assert [result(5), result(7)] == [11, 22]
+    assert not python_runs
+    tuned.cache.clear()
+    assert result(5) == settle(partial(result, 5)) == 22
+    tuned.cache = {(5, "int32"): configs[0]}
+    assert result(5) == settle(partial(result, 5)) == 11
+    configs[0].kwargs["WAY"] = 3
+    assert result(5) == settle(partial(result, 5)) == 13
+    configs[0].pre_hook = times.append
+    result(5), result(5), result(5)
+    assert len(times) == 3
+
+
 GLOBAL, WRAPPED, LISTED, SETTINGS = 1, tl.constexpr(10), [100], SimpleNamespace(value=1000)
 
 

@@ -52,6 +52,9 @@ def record(
     names, values, (kinds, _, _), plan = call
     if plan.copies or len(kinds) > MOST_SLOTS or not all(_is_known(v, table) for v in given):
         raise Unrecordable
+    if any(kinds[len(given) : len(values)]):
+        raise Unrecordable
+    unread = table.unread.intersection(names[: len(given)])
     words, pointers, steps, fills = b"", [], [], []
     scalars: list[Scalar] = []
     for action in plan.actions:
@@ -68,7 +71,7 @@ def record(
             raise Unrecordable
         words += executable.record(action.grid, arguments)
         pointers += [Pointer(start + Slot.ARGUMENTS + p.place, p.slot) for p in action.pointers]
-        scalars += _scalars(call, table, action, executable, start + Slot.ARGUMENTS)
+        scalars += _scalars(call, unread, action, executable, start + Slot.ARGUMENTS)
         addresses = the_pool().entry, the_pool().threads, executable.address
         steps.append(Step(tuple(fills), start, *addresses, executable.conclude))
         fills = []
@@ -101,11 +104,11 @@ def _is_known(value: object, table: Table) -> bool:
 
 
 def _scalars(
-    call: Call, table: Table, launch: PlannedLaunch, executable: CpuExecutable, first: int
+    call: Call, unread: frozenset[str], launch: PlannedLaunch, executable: CpuExecutable, first: int
 ) -> Iterator[Scalar]:
     """Those that the fingerprint leaves open. The others are in the launch record already."""
     for place, slot, _ in launch.scalars:
-        if call.names[slot] in table.unread and type(call.values[slot]) in NUMBERS:
+        if call.names[slot] in unread and type(call.values[slot]) in NUMBERS:
             dtype = executable.parameters[place]
             assert isinstance(dtype, DType)
             if dtype in (F32, F64):

@@ -115,6 +115,19 @@ class Step(NamedTuple):
     conclude: Callable[[int, int], None]
 
 
+class Assignment(NamedTuple):
+    owner: object
+    name: str
+    value: object
+
+
+class Choice(NamedTuple):
+    """For a call whose constants were chosen in Python: what that rested on, and what it set."""
+
+    guards: Guards = Guards((), (), (), ())
+    assignments: tuple[Assignment, ...] = ()
+
+
 class Shortcut(NamedTuple):
     fingerprint: bytes
     #: Each gives a new array, which takes the next slot after the arguments.
@@ -133,3 +146,4 @@ class Shortcut(NamedTuple):
     names: tuple[str, ...]
     #: What the fingerprint knows by address, which no other object may come to have.
     kept: tuple[object, ...]
+    choice: Choice = Choice()

@@ -9,7 +9,9 @@ from __future__ import annotations
 from tilery.runtime.shortcuts.fingerprint import Opened
 from tilery.runtime.shortcuts.objects import Frame, ObjectEmitter, Record, Struct
 from tilery.runtime.shortcuts.records import (
+    Assignment,
     Callback,
+    Choice,
     Conversion,
     Pointer,
     Scalar,
@@ -32,7 +34,11 @@ def _replay(e: ObjectEmitter) -> str:
     table, shortcut, base, grid = e.parameters("table", "shortcut", "frame", "grid")
     known, recorded = Record(e, Table, table), Record(e, Shortcut, shortcut)
     frame, null = Struct(Frame, base), e.const(0, "ptr")
-    words = frame["words"]
+    words, choice = frame["words"], Record(e, Choice, recorded["choice"])
+    e.leave_if(~e.function("guards_hold", "i1", choice["guards"]), declined(e))
+    with e.each(choice["assignments"], Assignment) as assignment:
+        parts = (assignment[name] for name in Assignment._fields)
+        e.leave_if(e.c("PyObject_SetAttr", "i32")(*parts).ne(0), null)
     e.c("memcpy", "ptr")(words, e.contents(recorded["words"]), e.length(recorded["words"]))
     with e.each(recorded["scalars"], Scalar) as scalar:
         _convert(e, frame, scalar)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tilery.runtime.shortcuts.guards import Observations
 from tilery.runtime.shortcuts.records import (
     NUMPY_FLOATS,
     NUMPY_INTEGERS,
+    Choice,
     Guards,
     Shortcut,
     Table,
@@ -56,12 +57,18 @@ class Entry:
 
 
 class Shortcuts:
-    """`observe` notes what else a call depends on, and says whether that now allows a shortcut."""
+    """`observe` notes what else a call depends on, and says whether that now allows a shortcut.
+
+    `exact` names the scalars whose values matter, though no plan reads them.
+    """
 
     def __init__(
-        self, dispatcher: Dispatcher, observe: Callable[[Observations], bool] = lambda _: True
+        self,
+        dispatcher: Dispatcher,
+        observe: Callable[[Observations], bool] = lambda _: True,
+        exact: Iterable[str] = (),
     ) -> None:
-        self._dispatcher, self._observe = dispatcher, observe
+        self._dispatcher, self._observe, self._exact = dispatcher, observe, frozenset(exact)
         self._entries: list[Entry] = []
         #: The latest table, and the variants that its shortcuts were recorded from.
         self._latest: tuple[Table, object] | None = None
@@ -74,7 +81,12 @@ class Shortcuts:
         return entry
 
     def learn(
-        self, call: Call, args: tuple[Any, ...], kwargs: dict[str, Any], result: object = None
+        self,
+        call: Call,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        result: object = None,
+        choice: Callable[[], Choice] = Choice,
     ) -> None:
         """Records a plan from its second run on. `args` and `kwargs` are those that `slow` got."""
         plan = call.plan
@@ -93,14 +105,14 @@ class Shortcuts:
         for entry in self._entries:
             entry.use(table)
         key = native.builtin("identify", [table])(*args, **kwargs)
-        if key is not None and key not in table.shortcuts:
+        if key is not None:
             try:
                 shortcut = recorder.record(key, call, (*given, *kwargs.values()), table, result)
             except recorder.Unrecordable:
                 return
             if len(table.shortcuts) >= PLANS_KEPT:
                 table.shortcuts.clear()
-            table.shortcuts[key] = shortcut
+            table.shortcuts[key] = shortcut._replace(choice=choice())
 
     def _guards(self, call: Call) -> Guards | None:
         """None if calls as things stand must go through Python."""
@@ -123,7 +135,7 @@ class Shortcuts:
     def _table(self, guards: Guards, torch: Torch, positional: tuple[str, ...]) -> Table:
         """With the shortcuts of the last one, if their fingerprints still mean the same."""
         spec, variants = self._dispatcher.spec, self._dispatcher.variants
-        unread = self._dispatcher.unread
+        unread = self._dispatcher.unread - self._exact
         shortcuts: dict[bytes, Shortcut] = {}
         last, recorded_from = self._latest or (None, None)
         if last and recorded_from is variants and last.unread == unread:
@@ -135,8 +147,9 @@ class Shortcuts:
             or any(parameter.kind == "pointer" for parameter in step.kernel.parameters)
             for step in spec.steps
         )
+        recent: list[Shortcut | None] = [None]
         table = Table(
-            *(shortcuts, [None], guards, spec.is_bare, is_raw, positional, unread),
+            *(shortcuts, recent, guards, spec.is_bare, is_raw, positional, unread),
             *(np.ndarray, NUMPY_INTEGERS, NUMPY_FLOATS, torch, as_grid),
         )
         self._latest = table, variants
