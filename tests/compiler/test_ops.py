@@ -120,6 +120,18 @@ def test_reductions_and_scans(dtype, machine, rng):
     case.check(machine)
 
 
+@pytest.mark.parametrize("shape", [(8, 530), (2, 6, 512)], ids=str)
+def test_long_rows_of_unlike_lengths_reduce_side_by_side(shape, rng):
+    case = Case()
+    b, lengths = case.b, rng.choice([0, 5, 300, 512, 530], (*shape[:-1], 1)).astype(np.int32)
+    for axis in range(len(shape)):
+        mask = b.apply(ops.LT, b.lane_index(shape, len(shape) - 1), case.input(lengths, I32))
+        pointers, _ = case.pointers(small(rng, F32, shape), F32)
+        tile = b.emit(ops.LOAD, pointers, mask, b.const(3, F32, shape))
+        case.output(b.op(ops.REDUCE, [tile], [b.combiner(ops.ADD, F32)], axis=axis)[0])
+    case.check("cpu")
+
+
 def test_extremes_skip_nan_unless_all_lanes_are_nan(machine):
     case, rows = Case(), np.full((3, 37), np.nan, np.float32)
     rows[1, 20], rows[2, :36] = -np.inf, np.arange(36)

@@ -45,6 +45,7 @@ class _Combining(Sink):
         self.reads = frame.plan.reads(inputs(op))
         self.reads.cost += sum(inner.kind.cost for inner in op.regions[0].walk())
         self.yields = [frame.plan.buffers.get(result, result) for result in op.results]
+        self.takes_rows_in_any_order = op.kind is ops.REDUCE and combines_vectors(op)
 
     def operands(self, lanes: Lanes, place: Place) -> Group:
         return [lanes.whole(arg, place) for arg in self.op.args]

@@ -102,6 +102,7 @@ class Lanes:
     ) -> None:
         self.frame, self.e, self.width = frame, frame.e, width
         self.live = self.e.const(1, "i1") if live is None else live
+        self.prefetches = True
         self._assumed = assumed or {}
         self._known: dict[tuple[Value, tuple[object, ...]], Reg] = {}
 
@@ -173,7 +174,7 @@ class Lanes:
     def look_ahead(self, pointers: Value, place: Place) -> None:
         """Prefetches what the loops will reach a little later."""
         hint = made_by(pointers, CONTIGUOUS)
-        if hint is None or place.axis is None:
+        if hint is None or place.axis is None or not self.prefetches:
             return
         e, shape, size, row = self.e, pointers.shape, pointers.pointee.size, place.row
         *outer, _ = long_axes(shape)
@@ -261,7 +262,7 @@ class Lanes:
 
     def _prefetching(self, op: Op, place: Place) -> Reg:
         assert place.axis is not None
-        for starts in op.args[1:] if all(self._assumed.values()) else ():
+        for starts in op.args[1:] if self.prefetches and all(self._assumed.values()) else ():
             size = starts.pointee.size
             first = self.e.address(self.get(starts, place.row), place.index[place.axis], size)
             vectors.prefetch(first, self.width * size)

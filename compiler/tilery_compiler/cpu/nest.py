@@ -10,9 +10,12 @@ The edge code assumes nothing, so it also takes any row whose hints are not sure
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from functools import reduce
+from typing import TypeAlias
 
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.lanes import Lanes, Place, RowHint, hints_met
@@ -20,8 +23,13 @@ from tilery_compiler.cpu.layout import Buffer, row_shape, vector_axis, vector_wi
 from tilery_compiler.cpu.ops import RUN
 from tilery_compiler.cpu.plan import Reads
 from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.shapes import long_axes
 from tilery_compiler.ir.types import Shape
 from tilery_compiler.llvm.emitter import Emitter, Reg
+
+#: A cost for each vector at which a loop only waits for memory.
+_LITTLE = 16
+_LONG_ROW = 512
 
 
 class Sink:
@@ -39,6 +47,8 @@ class Sink:
     target: Value | None = None
     #: A run outside which it does nothing.
     limit: Op | None = None
+    #: Whether copies of it may take several rows side by side.
+    takes_rows_in_any_order: bool = False
 
     def begin_row(self, width: int, stride: int) -> None:
         """Before each row, whose steps take `width` lanes, or `stride`, a multiple of that."""
@@ -65,9 +75,25 @@ def loops_over(e: Emitter, sizes: Sequence[int]) -> Iterator[tuple[Reg, ...]]:
 
 
 def run_nest(frame: Frame, sinks: Sequence[Sink]) -> None:
-    shape = sinks[0].shape
-    with loops_over(frame.e, row_shape(shape)) as index:
-        run_row(frame, sinks, Place(index, vector_axis(shape)))
+    counts, axis = list(row_shape(sinks[0].shape)), vector_axis(sinks[0].shape)
+    down, abreast = vector_axis(tuple(counts)), _rows_abreast(sinks)
+    if down is None or abreast == 1:
+        with loops_over(frame.e, counts) as index:
+            run_row(frame, sinks, Place(index, axis))
+        return
+    counts[down] //= abreast
+    with loops_over(frame.e, counts) as index:
+        starts = (index[down] + number * counts[down] for number in range(abreast))
+        places = [Place(index, axis).moved(down, start) for start in starts]
+        _Rows(frame, [(copy(sink), place) for place in places for sink in sinks]).emit()
+
+
+def _rows_abreast(sinks: Sequence[Sink]) -> int:
+    """Memory delivers several long streams faster than one, and best without our prefetching."""
+    *_, rows, length = 1, 1, *(size for size in sinks[0].shape if size > 1)
+    waits = sum(s.reads.cost for s in sinks) <= _LITTLE and any(s.reads.pointers for s in sinks)
+    may = all(sink.takes_rows_in_any_order for sink in sinks)
+    return math.gcd(rows, 4) if may and waits and length >= _LONG_ROW else 1
 
 
 def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
@@ -76,26 +102,36 @@ def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
         for sink in sinks:
             sink.step(lanes, place)
     else:
-        _Row(frame, sinks, place, place.axis).emit()
+        _Rows(frame, [(sink, place) for sink in sinks]).emit()
 
 
-class _Row:
-    def __init__(self, frame: Frame, sinks: Sequence[Sink], place: Place, axis: int) -> None:
-        self.frame, self.e, self.sinks, self.place, self.axis = frame, frame.e, sinks, place, axis
-        shape = sinks[0].shape
-        self.size, self.width = shape[axis], vector_width(shape, frame.machine.lanes)
-        cost = sum(sink.reads.cost for sink in sinks)
-        self.copies = 4 if cost <= 64 else 2 if cost <= 160 else 1
-        while self.copies > 1 and self.copies * self.width > self.size:
-            self.copies //= 2
-        self.stride = self.copies * self.width
-        self.hints = list(hints_met(frame, [root for s in sinks for root in s.roots], place))
+#: A sink, and the row that it takes.
+_Task: TypeAlias = tuple[Sink, Place]
+
+
+class _Rows:
+    """The loops along one row, or along several side by side."""
+
+    def __init__(self, frame: Frame, tasks: Sequence[_Task]) -> None:
+        self.frame, self.e, self.tasks = frame, frame.e, tasks
+        shape = tasks[0][0].shape
+        self.axis = long_axes(shape)[-1]
+        self.size, self.width = shape[self.axis], vector_width(shape, frame.machine.lanes)
+        cost = sum(sink.reads.cost for sink, _ in tasks)
+        copies = 4 if cost <= 64 else 2 if cost <= 160 else 1
+        self.is_one_row = len({place.key for _, place in tasks}) == 1
+        copies = copies if self.is_one_row else min(copies, 2)
+        while copies > 1 and copies * self.width > self.size:
+            copies //= 2
+        self.stride = copies * self.width
+        met = (hint for sink, place in tasks for hint in hints_met(frame, sink.roots, place))
+        self.hints = list({(op, at.key): (op, at) for op, at in met}.values())
 
     def emit(self) -> None:
         e = self.e
         lead = self._lead()
         full_start, full_stop, edge_stop, has_empty_part = self._bounds(lead)
-        for sink in self.sinks:
+        for sink, _ in self.tasks:
             sink.begin_row(self.width, self.stride)
         ragged_end = e.const(self.size, "i64") if self.size % self.width else None
         holding = {(op, at.row.key): True for op, at in self.hints}
@@ -104,28 +140,31 @@ class _Row:
             before = turn.eq(0)
             start = e.select(before, 0, full_stop)
             if self.size >= self.stride:
-                self._part(self.sinks, full_start, start, self.stride, holding)
+                self._part(self.tasks, full_start, start, self.stride, holding)
             stop = e.select(before, e.min(full_start, edge_stop), edge_stop)
             end = stop if lead.number != 0 else ragged_end
-            self._part(self.sinks, start, stop, self.width, {}, end)
+            self._part(self.tasks, start, stop, self.width, {}, end)
         if has_empty_part:
             self._empty_part(edge_stop, ragged_end)
-        for sink in self.sinks:
-            sink.end_row(self.place.row)
+        for sink, place in self.tasks:
+            sink.end_row(place.row)
 
     def _lead(self) -> Reg:
         zero, lanes = self.e.const(0, "i64"), Lanes(self.frame)
-        leads = [sink.lead(lanes, self.place.row) for sink in self.sinks]
+        leads = [sink.lead(lanes, place.row) for sink, place in self.tasks]
         return zero if leads[0] is None or None in leads else leads[0]
 
     def _empty_part(self, start: Reg, ragged_end: Reg | None) -> None:
         failing = {(op, at.row.key): False for op, at in self.hints if op.kind is RUN}
-        size, row = self.e.const(self.size, "i64"), self.place.row.key
+        size = self.e.const(self.size, "i64")
         with self.e.when(start < size):
             lanes = Lanes(self.frame, self.width, assumed=failing)
-            place = self.place.moved(self.axis, start)
-            busy = [sink for sink in self.sinks if (sink.limit, row) not in failing]
-            busy = [sink for sink in busy if not sink.take_at_once(lanes, place, size - start)]
+            busy = [
+                (sink, place)
+                for sink, place in self.tasks
+                if (sink.limit, place.row.key) not in failing
+                and not sink.take_at_once(lanes, place.moved(self.axis, start), size - start)
+            ]
             stride = self.width if self.size % self.stride else self.stride
             self._part(busy, start, size, stride, failing, ragged_end)
 
@@ -144,7 +183,7 @@ class _Row:
                 )
                 ends[op, at.row.key] = e.select(sure, run_high, size)
             high = e.select(sure, high, 0)
-        limits = [ends.get((s.limit, self.place.row.key)) if s.limit else None for s in self.sinks]
+        limits = [ends.get((s.limit, at.row.key)) if s.limit else None for s, at in self.tasks]
         if all(limit is not None for limit in limits):
             edge_stop, has_empty_part = reduce(e.max, [x for x in limits if x is not None]), False
         elif ends:
@@ -165,7 +204,7 @@ class _Row:
 
     def _part(
         self,
-        sinks: Sequence[Sink],
+        tasks: Sequence[_Task],
         start: Reg,
         stop: Reg,
         stride: int,
@@ -173,12 +212,13 @@ class _Row:
         end: Reg | None = None,
     ) -> None:
         """Lanes from `end` on are not live."""
-        if (start >= stop).number or not sinks:
+        if (start >= stop).number or not tasks:
             return
         with self.e.loop(start, stop, stride, hoist=True) as position:
-            place = self.place.moved(self.axis, position)
+            steps = [(sink, place.moved(self.axis, position)) for sink, place in tasks]
             lanes = Lanes(self.frame, stride, assumed=assumed)
+            lanes.prefetches = self.is_one_row
             if end is not None:
-                lanes.live = lanes.positions(place, self.axis, "i32") < end.to("trunc", "i32")
-            for sink in sinks:
+                lanes.live = lanes.positions(steps[0][1], self.axis, "i32") < end.to("trunc", "i32")
+            for sink, place in steps:
                 sink.step(lanes, place)

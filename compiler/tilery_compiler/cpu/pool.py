@@ -43,7 +43,10 @@ class _Shared(ctypes.Structure):
 
 @cache
 def thread_count() -> int:
-    """`TILERY_NUM_THREADS`, or as many as this process may keep busy."""
+    """`TILERY_NUM_THREADS`, or as many as this process may keep busy.
+
+    Launchers of several processes, such as `torchrun`, say how many through `OMP_NUM_THREADS`.
+    """
     setting = os.environ.get("TILERY_NUM_THREADS", "").strip()
     if setting:
         if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
@@ -52,6 +55,8 @@ def thread_count() -> int:
             raise CallError("bad-setting", message, help=hint)
         return int(setting)
     allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    allowed = min(allowed, int(shared) or allowed) if shared.isdecimal() else allowed
     return min(allowed, container_limit(Path("/sys/fs/cgroup")) or allowed)
 
 

@@ -114,7 +114,10 @@ class CpuRules:
         # With few rows, the time goes to reading the right operand: follow its contiguous axis.
         length: Number
         if problem.hint == "transposed":
-            is_skinny, length, run = rows.size <= 32, 16, ladder(inner.size, 32, 128, 256)
+            # One row needs no packing, and then whole rows of the operand stream best.
+            is_skinny, length = rows.size <= 32, where(rows.size <= 1, 64, 16)
+            short = ladder(inner.size, 32, 128, 256)
+            run = where(rows.size <= 1, ladder(inner.size, 32, 256, 1024, 4096), short)
             heights = powers(4, largest)
         else:
             share = columns.size // most(self._cores // problem.batch, 1)

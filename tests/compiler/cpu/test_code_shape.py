@@ -142,6 +142,14 @@ def test_contiguous_atomics_are_swapped_together():
     assert re.search("cmpxchg ptr %\\w+, i128", code)
 
 
+@pytest.mark.parametrize(("length", "streams"), [(1024, 4), (64, 1)])
+def test_long_rows_are_summed_side_by_side(length, streams):
+    body = f"""r = i64(arange(8))
+        store(y + r, sum(load(x + r[:, None] * pitch + arange({length})[None, :]), 1))"""
+    code = stage("llvm", body)
+    assert len(re.findall(r"load <(?:16|32) x float>, ptr %v\d+, align", code)) == streams
+
+
 def test_a_transposed_access_is_turned_in_registers():
     body = (
         "r = i64(arange(64))\nstore(y + r[:, None] + r[None, :] * n, load(x + r[:, None] * n + r))"

@@ -100,6 +100,15 @@ def test_a_bad_thread_count_is_named(setting, monkeypatch):
         pool.thread_count.__wrapped__()
 
 
+@pytest.mark.parametrize(("setting", "is_one"), [("1", True), ("1,4", True), ("many", False)])
+def test_openmp_s_thread_count_is_a_limit(setting, is_one, monkeypatch):
+    monkeypatch.delenv("TILERY_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    unlimited = pool.thread_count.__wrapped__()
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert pool.thread_count.__wrapped__() == (1 if is_one else unlimited)
+
+
 @pytest.mark.parametrize(
     ("files", "cores"),
     [
