@@ -1,0 +1,95 @@
+"""Runs a case at every stage of a target, against the interpreter on its unoptimised IR."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from support.fuzzing.facts import fact_checker
+from support.ir_text import arguments
+from tilery_compiler.backend import Options, OutOfResources
+from tilery_compiler.cpu.codegen import generate
+from tilery_compiler.cpu.executable import CpuExecutable
+from tilery_compiler.cpu.machine import machine_for
+from tilery_compiler.cpu.prepare import prepare
+from tilery_compiler.driver import Compilation
+from tilery_compiler.interpreter import Interpreter
+from tilery_compiler.llvm import jit
+from tilery_compiler.passes import optimize
+
+#: A model, and changes to its `Machine`. LLVM splits vectors that are too wide for the processor,
+#: so the loops meant for AVX-512 run on any.
+CPUS = (
+    "cpu",
+    "cpu lanes=16 registers=32",
+    "cpu:x86-64",
+    "cpu least_streamed_bytes=1",
+    "cpu:x86-64-v3",
+    "cpu lanes=16 registers=32 least_streamed_bytes=1",
+    "cpu:x86-64-v2 least_streamed_bytes=1",
+)
+#: Changes to `Options`.
+GPU_OPTIONS = ("", "num_warps=2", "num_warps=8 num_stages=2", "num_warps=1", "num_ctas=2")
+
+
+class Unfit(Exception):
+    """The case cannot run on its target, through no fault of the compiler."""
+
+
+def gpu_targets(names):
+    return tuple(f"{name} {options}".strip() for options in GPU_OPTIONS for name in names)
+
+
+def check(case, target):
+    """Raises something if the compiler is at fault."""
+    name, *settings = target.split()
+    changes = {key: int(value) for key, value in (each.split("=") for each in settings)}
+    expected = _outcome(case, Interpreter(case.function))
+    stages = _cpu_stages if name.startswith("cpu") else _gpu_stages
+    for stage, executable in stages(case.function, name, changes):
+        for array, actual in _outcome(case, executable).items():
+            wrong = np.flatnonzero(_differs(actual, expected[array]))
+            assert not wrong.size, (
+                f"the stage `{stage}` differs\n{wrong.size} elements of `{array}`, "
+                f"from {wrong[:6]}: {actual[wrong[:6]]}, not {expected[array][wrong[:6]]}"
+            )
+
+
+def _cpu_stages(function, name, changes):
+    machine = replace(_machine(name), **changes)
+    if not machine.runs_here:
+        raise Unfit(f"this processor cannot run code for {name}")
+    optimized = optimize(function)
+    yield "optimized", Interpreter(optimized, fact_checker(optimized))
+    # The CPU's hints are ops that check their own claims when they are interpreted.
+    prepared = prepare(optimized, machine)
+    yield "cpu", Interpreter(prepared)
+    yield "object", CpuExecutable(jit.machine_code(generate(prepared, machine), machine.processor))
+
+
+@cache
+def _machine(name):
+    return machine_for(name.partition(":")[2] or None)
+
+
+def _gpu_stages(function, name, changes):
+    if name.endswith("sm_80"):
+        changes.pop("num_ctas", None)
+    try:
+        executable = Compilation(name, {"tile": function}, Options(**changes)).executable
+    except OutOfResources as error:
+        raise Unfit(str(error)) from None
+    yield "ptx", executable
+
+
+def _outcome(case, executable):
+    values = case.arguments()
+    executable.launch(case.grid, arguments(*values.values()))
+    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+
+
+def _differs(x, y):
+    """In any bit, except that all NaNs are alike."""
+    bits = f"u{x.itemsize}"
+    with np.errstate(all="ignore"):
+        return (x.view(bits) != y.view(bits)) & ((x == x) | (y == y))
