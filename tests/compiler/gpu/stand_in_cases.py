@@ -17,8 +17,7 @@ import tilery.language as tl
 from support.device_arrays import CudaTensor, Interfaced, Packed, new_stream, on_device
 from support.specs import refused, write_spec
 from support.stand_in import state
-from tilery import ops
-from tilery.runtime.devices.views import DeviceArray
+from tilery import DeviceArray, ops
 from tilery_compiler.backend import Memory
 from tilery_compiler.gpu.device import device_numbered
 from tilery_compiler.gpu.executable import GpuExecutable
@@ -31,9 +30,9 @@ X = np.arange(600, dtype=np.float32)
 @pytest.fixture(autouse=True)
 def clean_devices(monkeypatch):
     def current_stream(number):
-        return SimpleNamespace(cuda_stream=CudaTensor.streams.get(number, 0))
+        return CudaTensor.streams.get(number, 0)
 
-    monkeypatch.setattr(torch.cuda, "current_stream", current_stream)
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", current_stream, raising=False)
     CudaTensor.streams.clear()
     state.launches.clear()
     yield
@@ -196,6 +195,30 @@ def test_outputs_are_filled(tmp_path, value, step):
     expected = np.full(8, 3)
     expected[::step], expected[step] = value, value + 20
     assert_array_equal(y, expected)
+
+
+def test_descriptors_of_tensors_use_the_copy_engine_where_there_is_one():
+    @tilery.jit
+    def square(a, c):
+        acc = tl.zeros((64, 64), tl.float32)
+        for k in range(0, 128, 64):
+            acc = tl.dot(a.load([0, k]), a.load([k, 0]), acc)
+        c.store([0, 0], acc)
+
+    values = np.arange(80 * 80).reshape(80, 80) % 5
+    for number in (0, 1):
+        a = CudaTensor.of(on_device(np.float16(values), number))
+        c = CudaTensor.of(on_device(np.zeros((50, 64), np.float32), number))
+        described = [tilery.TensorDescriptor.from_tensor(array, [64, 64]) for array in (a, c)]
+        assert ("bulk.tensor" in square[(1,)](*described).asm["ptx"]) == (number == 0)
+        assert_array_equal(c.finished(), (values @ values)[:50, :64])
+
+
+def test_gradients_flow_through_tensors_on_a_device():
+    x = CudaTensor.of(on_device(X)).requires_grad_()
+    (gradient,) = torch.autograd.grad(ops.gelu(x), x, CudaTensor.of(on_device(X)))
+    Stream(device_numbered(0)).finish()
+    assert_allclose(gradient.numpy()[10:], X[10:])
 
 
 def test_a_retyped_array():

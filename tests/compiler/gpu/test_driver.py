@@ -1,6 +1,5 @@
 """A process has one driver, so each of these starts another, with the stand-in or with none."""
 
-import ctypes.util
 import re
 import shutil
 import subprocess
@@ -14,11 +13,11 @@ from support import stand_in
 pytest.importorskip("cuda.bindings")
 needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in needs a C compiler")
 
-ADD = """
+MULTIPLY = """
 import numpy as np, tilery
 try:
     with tilery.target("{}"):
-        print(tilery.ops.add(np.float32([1]), np.float32([2])))
+        print(tilery.ops.matmul(*np.ones((2, 64, 64), np.float16))[0, :1])
 except tilery.TileryError as error:
     print(error)
 """
@@ -34,37 +33,43 @@ def python(*arguments, environment=None):
 @needs_cc
 def test_cases_on_the_stand_in(tmp_path):
     cases = Path(__file__).with_name("stand_in_cases.py")
-    output = python("-m", "pytest", "-q", cases, environment=stand_in.environment(tmp_path))
+    output = python(
+        "-m", "pytest", "-q", cases, environment=stand_in.environment(tmp_path, "90,80")
+    )
     assert " passed" in output
 
 
 @needs_cc
 @pytest.mark.parametrize(
     ("gpus", "expected"),
-    [("", "CUDA_ERROR_NO_DEVICE"), ("75", "no code for the GPU `sm_75`"), ("120", "[3.]")],
+    [("", "CUDA_ERROR_NO_DEVICE"), ("75", "no code for the GPU `sm_75`"), ("120", "[64.]")],
 )
 def test_other_machines(tmp_path, gpus, expected):
     environment = stand_in.environment(tmp_path, gpus)
-    assert expected in python("-c", ADD.format("cuda"), environment=environment)
+    assert expected in python("-c", MULTIPLY.format("cuda"), environment=environment)
 
 
 @needs_cc
 def test_the_command_for_a_gpu(tmp_path):
     pytest.importorskip("triton.backends.nvidia")
     options = "--no-tests", "--small", "--rounds=1", "add", "matmul"
-    output = python("-m", "benchmarks.gpu", *options, environment=stand_in.environment(tmp_path))
+    output = python(
+        "-m", "benchmarks.gpu", *options, environment=stand_in.environment(tmp_path, "90")
+    )
     assert "Stand-in sm_90" in output
     assert len(re.findall(r"(add|matmul) \w+ +(\| [\d,.]+ +){2}", output)) == 2
 
 
-@pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has a driver")
 @pytest.mark.parametrize("target", ["cuda", "cuda:sm_80"])
 def test_without_a_driver(target):
-    output = python("-c", ADD.format(target))
+    probe = [sys.executable, "-c", "import ctypes; ctypes.CDLL('libcuda.so.1')"]
+    if subprocess.run(probe, capture_output=True).returncode == 0:
+        pytest.skip("this machine has a driver")
+    output = python("-c", MULTIPLY.format(target))
     assert "error[no-driver]: the target `cuda` needs an NVIDIA driver" in output
     assert "sim:sm_80" in output
 
 
 def test_without_cuda_python():
     hidden = "import sys; sys.modules['cuda'] = None"
-    assert "needs the package cuda-python" in python("-c", hidden + ADD.format("cuda"))
+    assert "needs the package cuda-python" in python("-c", hidden + MULTIPLY.format("cuda"))

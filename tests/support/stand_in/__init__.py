@@ -12,12 +12,12 @@ import tempfile
 from pathlib import Path
 
 
-def environment(folder, gpus="90,80"):
+def environment(folder, gpus):
     """Builds the library in `folder`, and gives the variables under which a process finds it."""
     here = Path(__file__).parent
     options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", Path(folder, "libcuda.so.1")]
     subprocess.run(["cc", *options, here / "libcuda.c"], check=True)
-    found = {"STAND_IN_GPUS": gpus, **os.environ}
+    found = {**os.environ, "STAND_IN_GPUS": gpus}
     for name, first in {"LD_LIBRARY_PATH": folder, "PYTHONPATH": here.parents[1]}.items():
         found[name] = os.pathsep.join(filter(None, [str(first), found.get(name)]))
     return found
@@ -25,4 +25,5 @@ def environment(folder, gpus="90,80"):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(subprocess.run(sys.argv[1:], env=environment(folder)).returncode)
+        variables = environment(folder, os.environ.get("STAND_IN_GPUS", "90,80"))
+        sys.exit(subprocess.run(sys.argv[1:], env=variables).returncode)

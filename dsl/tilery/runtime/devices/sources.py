@@ -88,7 +88,8 @@ class _TensorView(DeviceView):
             raise CallError("argument-kind", message, help=hint)
         dtype = dtype_named(name, str(tensor.dtype).removeprefix("torch."))
         layout = Layout(dtype, tuple(tensor.shape), tensor.stride())
-        handle = torch.cuda.current_stream(number).cuda_stream
+        # As in PyTorch's own generated code: `current_stream` would make an object each time.
+        handle = torch._C._cuda_getCurrentRawStream(number)
         stream = Stream(device_numbered(number), handle or DEFAULT)
         return cls(_aligned(name, tensor.data_ptr(), dtype), layout, stream, True, tensor)
 

@@ -91,7 +91,7 @@ class DeviceView:
         return DeviceView(buffer.address, layout, stream, True, buffer)
 
     def allocation(self) -> tuple[int, int]:
-        return self.stream.device.allocation(self.address) if self.address else (0, 0)
+        return (0, 0) if self.layout.is_empty else self.stream.device.allocation(self.address)
 
     def export(self, like: Any) -> Any:
         """As an array of the library of `like`, if that has `asarray`."""
