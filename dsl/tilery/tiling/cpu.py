@@ -115,9 +115,10 @@ class CpuRules:
         length: Number
         if problem.hint == "transposed":
             # One row needs no packing, and then whole rows of the operand stream best.
-            is_skinny, length = rows.size <= 32, where(rows.size <= 1, 64, 16)
+            is_skinny, is_one = rows.size <= 32, rows.size <= 1
+            length = where(is_one, where(inner.size <= 1024, 64, 16), 16)
             short = ladder(inner.size, 32, 128, 256)
-            run = where(rows.size <= 1, ladder(inner.size, 32, 256, 1024, 4096), short)
+            run = where(is_one, ladder(inner.size, 32, 256, 1024, 4096), short)
             heights = powers(4, largest)
         else:
             share = columns.size // most(self._cores // problem.batch, 1)
