@@ -25,7 +25,7 @@ from tilery.runtime.targets import launch_target
 from tilery.runtime.tracing import is_tracing
 from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, each_that_fits
 from tilery.runtime.tuned_shortcuts import TunedShortcuts
-from tilery.runtime.values import identity
+from tilery.runtime.values import identity, shown
 from tilery.runtime.wrappers import TensorDescriptor, opened
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
@@ -132,6 +132,9 @@ class Autotuner(_Decorated):
         self.bench_time = 0.0
         #: The positional arguments by name, which `prune_configs` passes on.
         self.nargs: Named | None = None
+        for config in (config for config in self.configs if not hasattr(config, "all_kwargs")):
+            message = f"`configs` must hold `Config`s, but it holds {shown(config)}"
+            raise CallError("bad-option", message)
         for name in (*self.reset_to_zero, *self.restore_value):
             if name not in self.arg_names:
                 message = f"`{self.__name__}` has no parameter `{name}`"
@@ -288,6 +291,13 @@ def _key_part(value: Any) -> Hashable:
 _type_name = lru_cache(maxsize=64)(str)
 
 
+def _parameters_of(fn: Any) -> list[str]:
+    if not hasattr(fn, "arg_names"):
+        message = f"only a kernel can be tuned, but this is {shown(fn)}"
+        raise CallError("bad-kernel", message, help="put `@tilery.jit` below this decorator")
+    return list(fn.arg_names)
+
+
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],
@@ -299,10 +309,10 @@ def autotune(
     """Decorates a kernel. The other arguments are those of `Autotuner`."""
     settings["prune_configs_by"] = prune_configs_by
     return lambda fn: Autotuner(
-        fn, fn.arg_names, configs, key, reset_to_zero, restore_value, **settings
+        fn, _parameters_of(fn), configs, key, reset_to_zero, restore_value, **settings
     )
 
 
 def heuristics(values: Mapping[str, Callable[[Named], Any]]) -> Callable[[Any], Heuristics]:
     """Decorates a kernel: each constant is a function of the arguments, by name."""
-    return lambda fn: Heuristics(fn, fn.arg_names, values)
+    return lambda fn: Heuristics(fn, _parameters_of(fn), values)

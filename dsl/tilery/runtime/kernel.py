@@ -112,8 +112,8 @@ class Kernel(KernelInterface):
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
         if is_under_dynamo():
             return traced_launch(self, grid)
-        # A bound method is the cheapest way to put the grid first, but cannot hold None.
-        return MethodType(self._indexed.call, () if grid is None else grid)
+        # A bound method is the cheapest way to put the grid first, but None must be refused now.
+        return MethodType(self._indexed.call, as_grid(grid) if grid is None else grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
         """Returns the `CompiledKernel`, or None if `cache_hook` refused to compile it."""

@@ -132,6 +132,10 @@ def test_a_failed_search_leaves_the_arguments_alone():
 
 
 def test_mistakes():
+    with refused("bad-kernel", "@tilery.jit"):
+        tilery.heuristics({})(double.fn)
+    with refused("bad-option", "Config"):
+        tilery.autotune([{"BLOCK": 4}], [])(double)
     with refused("unknown-argument", "did you mean `total`"):
         tilery.autotune(CONFIGS, [], reset_to_zero=["totl"])(double)
     with refused("repeated-argument", "`BLOCK`"):
