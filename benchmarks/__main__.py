@@ -15,13 +15,18 @@ from benchmarks.timing import keep_freed_memory
 from tilery_compiler.cpu.pool import thread_count
 from tilery_compiler.llvm import jit
 
-GROUPS = {"main": workloads.MAIN, "narrow": workloads.NARROW, "skinny": workloads.SKINNY}
+GROUPS = {
+    "main": workloads.MAIN,
+    "narrow": workloads.NARROW,
+    "skinny": workloads.SKINNY,
+    "other": workloads.OTHER,
+}
 
 
 def main(
     only: Annotated[
         list[str] | None,
-        typer.Argument(help="Any of main, narrow, skinny, overheads, or the name of a workload."),
+        typer.Argument(help="main, narrow, skinny, other, overheads, or a workload's name."),
     ] = None,
     rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 7,
     plot: Annotated[str | None, typer.Option(help="Where to save a chart.")] = None,

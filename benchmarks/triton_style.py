@@ -193,6 +193,27 @@ def matmul(a, b):
     return c
 
 
+def linear(x, weight):
+    return matmul(x, weight.T)
+
+
+@triton.jit
+def embedding_kernel(ids_ptr, table_ptr, y_ptr, n, d, BN: tl.constexpr, BD: tl.constexpr):
+    rows, features = tl.program_id(0) * BN + tl.arange(0, BN), tl.arange(0, BD)
+    ids = tl.load(ids_ptr + rows, mask=rows < n, other=0)
+    mask = (rows[:, None] < n) & (features[None, :] < d)
+    found = tl.load(table_ptr + ids[:, None] * d + features[None, :], mask=mask)
+    tl.store(y_ptr + rows[:, None] * d + features[None, :], found, mask=mask)
+
+
+def embedding(ids, table):
+    y = table.new_empty(len(ids), table.shape[1])
+    embedding_kernel[(triton.cdiv(len(y), 16),)](
+        ids, table, y, *y.shape, BN=16, BD=triton.next_power_of_2(y.shape[1])
+    )
+    return y
+
+
 @triton.jit
 def attention_kernel(
     q_ptr, k_ptr, v_ptr, o_ptr, stride_h, stride_s, length, scale,

@@ -148,3 +148,17 @@ NARROW = [
 ]
 
 SKINNY = [_matmul(rows, 2048, 2048) for rows in (1, 4, 16)]
+
+OTHER = [
+    Workload(
+        "embedding",
+        [(8192,), (30000, 384)],
+        functional.embedding,
+        _library("embedding"),
+        indices={0: 30000},
+    ),
+    *(
+        Workload("linear", [(m, 768), (3072, 768)], functional.linear, _library("linear"), None, f)
+        for m, f in ((1, 0), (512, 2 * 512 * 768 * 3072))
+    ),
+]

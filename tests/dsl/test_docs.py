@@ -19,7 +19,7 @@ from support.specs import COPY, write_spec
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["tutorial", "specs", "python", "commands"]
-PAGES += ["checking", "testing", "debugging", "bindings", "export"]
+PAGES += ["checking", "testing", "debugging", "bindings", "export", "triton", "tuning"]
 
 
 def blocks_of(page):
