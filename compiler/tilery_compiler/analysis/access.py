@@ -204,11 +204,14 @@ class AccessAnalysis:
 
     def _resized(self, form: Affine, shape: Shape, dtype: DType) -> Affine:
         """`form` in another integer type. Widening keeps it only if it did not wrap."""
-        b, source = self._b, form.base.dtype
-        guard = self._extremes(form, shape)[2] if dtype.bits > source.bits else form.guard
-        signed = integer_type(source.bits, signed=True)
+        if dtype.bits > form.base.dtype.bits:
+            form = replace(form, guard=self._extremes(form, shape)[2])
+        return self._cast(form, dtype)
+
+    def _cast(self, form: Affine, dtype: DType) -> Affine:
+        b, signed = self._b, integer_type(form.base.dtype.bits, signed=True)
         strides = tuple(b.cast(b.cast(stride, signed), dtype) for stride in form.strides)
-        return Affine(b.cast(form.base, dtype), strides, guard)
+        return Affine(b.cast(form.base, dtype), strides, form.guard)
 
     def _extremes(self, form: Affine, shape: Shape) -> tuple[Value, Value, Value]:
         """The least and greatest lane as `i64`, and the guard under which nothing wraps."""
@@ -218,6 +221,8 @@ class AccessAnalysis:
             return least, greatest, form.guard
         guards = [form.guard, self._between(base, -_LARGEST_BASE, _LARGEST_BASE)]
         for stride, size in zip(form.strides, shape, strict=True):
+            if constant(stride) == 0:
+                continue
             step = b.cast(b.cast(stride, integer_type(dtype.bits, signed=True)), I64)
             largest = _LARGEST_REACH // math.prod(shape)
             guards.append(self._between(step, -largest, largest))
@@ -225,8 +230,8 @@ class AccessAnalysis:
             least = b.apply(ops.ADD, least, b.apply(ops.MIN, reach, 0))
             greatest = b.apply(ops.ADD, greatest, b.apply(ops.MAX, reach, 0))
         low, high = dtype.limits
-        guards.append(b.apply(ops.LE, low, least))
-        guards.append(b.apply(ops.LE, greatest, min(high, I64.limits[1])))
+        guards.append(self._between(least, low, I64.limits[1]))
+        guards.append(self._between(greatest, I64.limits[0], min(high, I64.limits[1])))
         return least, greatest, self._both(*guards)
 
     def _against_scalar(
@@ -297,7 +302,9 @@ class AccessAnalysis:
         starts, strides, guards = [], [], []
         for arg in op.args:
             form = self.affine(arg, axis)
-            form = self._resized(replace(form, guard=self._extremes(form, shape)[2]), shape, I64)
+            if form.stride_along(axis) is None:
+                return None
+            form = self._cast(replace(form, guard=self._extremes(form, shape)[2]), I64)
             if (stride := form.stride_along(axis)) is None:
                 return None
             starts.append(self.line_starts(form, shape, axis))
@@ -324,10 +331,15 @@ class AccessAnalysis:
         return self._b.apply(kind, value, count)
 
     def _both(self, *conditions: Value) -> Value:
-        return unbroadcast(reduce(partial(self._b.apply, ops.AND), conditions))
+        doubts = [each for each in dict.fromkeys(conditions) if constant(each) is not True]
+        return unbroadcast(reduce(partial(self._b.apply, ops.AND), doubts or conditions[:1]))
 
     def _between(self, value: Value, low: int, high: int) -> Value:
-        return self._both(self._b.apply(ops.LE, low, value), self._b.apply(ops.LE, value, high))
+        """Most of these tests are decided by ranges, and asking is quicker than folding."""
+        b, facts = self._b, self._b.facts(value)
+        tests = [b.apply(ops.LE, low, value)] if facts.low < low else []
+        tests += [b.apply(ops.LE, value, high)] if facts.high > high else []
+        return self._both(*tests) if tests else b.const(True, BOOL)
 
     def _follow(self, op: Op, part: Value) -> Value:
         """Rearranges `part`, which broadcasts to the operand of `op`, as `op` does its operand."""

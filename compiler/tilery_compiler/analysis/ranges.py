@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from tilery_compiler.ir import ops
@@ -99,6 +100,7 @@ class RangeAnalysis:
         return None
 
 
+@cache
 def _anything(element: Element) -> Facts:
     return Facts(*(element if isinstance(element, DType) else U64).limits)
 
