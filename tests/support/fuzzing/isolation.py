@@ -1,5 +1,6 @@
 """Runs checks in a child process, so that a kernel that crashes or hangs is only one more fault."""
 
+import gc
 import multiprocessing
 import signal
 import traceback
@@ -46,6 +47,9 @@ def verdicts(run, items, patience):
 
 
 def _work(run, items, writer):
+    # The IR is full of cycles, and collecting them at the usual pace takes a fifth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
     for item in items:
         writer.send(verdict(run, item))
 
