@@ -15,7 +15,7 @@ import torch
 
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
 from tilery.pytorch.schema import disguised, specialized
-from tilery.pytorch.shapes import Shapes, UnknownSize, example_of
+from tilery.pytorch.shapes import Example, Shapes
 from tilery.runtime.autotuning import Autotuner, Heuristics
 from tilery.runtime.kernel import Kernel
 from tilery.runtime.wrappers import TensorDescriptor, TensorWrapper
@@ -141,30 +141,33 @@ def _written(
     choices: Sequence[tuple[Named, Named]],
 ) -> list[int]:
     """The places of the tensors that any choice may write, and of those in the same memory."""
-    dispatcher = _innermost(kernel)._dispatcher
+    dispatcher, example = _innermost(kernel)._dispatcher, Example()
+    examples = [example.of("a tensor", tensor) for tensor in tensors]
+    args, kwargs = rebuilt(call, tensor=examples.__getitem__, number=numbers.__getitem__)
+    named, declared = dispatcher.by_name(args, kwargs), dispatcher.spec.signature.by_name
+    names = [name for layer in _layers(kernel) for name in getattr(layer, "reset_to_zero", ())]
+    names += (name for name, parameter in declared.items() if parameter.access != "in")
+    found = [named.get(name) for name in names]
     try:
-        examples = [example_of("a tensor", tensor) for tensor in tensors]
-        args, kwargs = rebuilt(call, tensor=examples.__getitem__, number=numbers.__getitem__)
-        named, declared = dispatcher.by_name(args, kwargs), dispatcher.spec.signature.by_name
-        names = [name for layer in _layers(kernel) for name in getattr(layer, "reset_to_zero", ())]
-        names += (name for name, parameter in declared.items() if parameter.access != "in")
-        found = [named.get(name) for name in names]
-        found += _stored_to(dispatcher, [config | named | computed for config, computed in choices])
-    except UnknownSize:
-        return list(range(len(tensors)))
+        calls = [config | named | computed for config, computed in choices]
+        found += _stored_to(dispatcher, calls, example)
+    except CallError:
+        if not example.is_guessed:
+            raise
+        found += (named.get(name) for name in declared if declared[name].kind != "array")
     arrays = {id(array.base if isinstance(array, TensorWrapper) else array) for array in found}
     bases = [id(tensor if tensor._base is None else tensor._base) for tensor in tensors]
-    changed = {base for base, example in zip(bases, examples, strict=True) if id(example) in arrays}
+    changed = {base for base, array in zip(bases, examples, strict=True) if id(array) in arrays}
     return [place for place, base in enumerate(bases) if base in changed]
 
 
-def _stored_to(dispatcher: Any, calls: Sequence[Named]) -> list[Any]:
+def _stored_to(dispatcher: Any, calls: Sequence[Named], example: Example) -> list[Any]:
     """The arrays that the IR of any of the calls writes. An autotuner skips those that fail."""
     constants = {p.name for p in dispatcher.spec.signature.parameters if p.kind == "const"}
     arrays, errors = [], []
     for named in calls:
         # A constant may decide what is written, so the graph must hold for its value alone.
-        settle = {n: specialized if n in constants else partial(example_of, n) for n in named}
+        settle = {n: specialized if n in constants else partial(example.of, n) for n in named}
         settled = {n: rebuilt(with_leaves(flattened(v), settle[n])) for n, v in named.items()}
         try:
             _, values, _, plan = dispatcher.prepare((), settled)

@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,7 @@ import torch
 
 from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
-from tilery.pytorch.shapes import Shapes, UnknownSize, example_of, require_one_device
+from tilery.pytorch.shapes import Example, Shapes, require_one_device
 from tilery.runtime.arrays import kind_of
 from tilery.runtime.op import Op
 from tilery_compiler.diagnostics import CallError, did_you_mean
@@ -81,8 +80,10 @@ class Operators:
     def rehearse(self, named: Mapping[str, Any]) -> None:
         """Raises what the call would, without running it."""
         require_one_device(named)
-        with suppress(UnknownSize):
-            self.op._dispatcher.prepare((), {n: example_of(n, v) for n, v in named.items()})
+        example = Example()
+        arguments = {name: example.of(name, value) for name, value in named.items()}
+        if not example.is_guessed:
+            self.op._dispatcher.prepare((), arguments)
 
 
 class Operator:

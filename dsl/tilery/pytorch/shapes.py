@@ -96,22 +96,23 @@ def _is_stretched(axis: Dimension, sizes: tuple[Any, ...]) -> bool:
     return axis.broadcasts and bool(math.prod(sizes) == 1)
 
 
-class UnknownSize(Exception):
-    """It depends on the values in a tensor, so the example has none."""
+class Example:
+    """Arguments as they are in the call that is being traced, without memory and without guards."""
 
+    def __init__(self) -> None:
+        #: Whether a number depends on the values in a tensor. An error may then be the guess's.
+        self.is_guessed = False
 
-def example_of(name: str, value: Any) -> Any:
-    """An argument as it is in the call that is being traced, without memory and without a guard."""
-    if isinstance(value, torch.Tensor):
-        shape, strides = (example_of(name, tuple(sizes)) for sizes in (value.shape, value.stride()))
-        return Placeholder(Layout(as_dtype(name, value.dtype, None), shape, strides))
-    if type(value) is tuple:
-        return tuple(example_of(name, part) for part in value)
-    if not isinstance(value, SYMBOLS):
-        return value
-    if value.node.hint is None:
-        raise UnknownSize
-    return value.node.hint
+    def of(self, name: str, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            shape, strides = ([self.of(name, n) for n in x] for x in (value.shape, value.stride()))
+            return Placeholder(Layout(as_dtype(name, value.dtype, None), (*shape,), (*strides,)))
+        if not isinstance(value, SYMBOLS):
+            return value
+        if value.node.hint is None:
+            self.is_guessed = True
+            return value.node.pytype(2)
+        return value.node.hint
 
 
 def require_one_device(named: Mapping[str, Any]) -> None:

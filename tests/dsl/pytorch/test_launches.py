@@ -147,6 +147,17 @@ def test_the_ir_says_what_is_written(first, compile_whole, interpreted):
     assert (a._version > 0, b._version > 0) == (first, not first)
 
 
+def test_a_size_that_depends_on_data(compile_whole, interpreted):
+    def function(x):
+        n, y = (x > 0).sum().item(), torch.zeros_like(x)
+        accumulate[partial(blocks, n)](x, y, n, 1.0)
+        return y
+
+    x = torch.tensor([1.0, -2, 3, -4])
+    assert compile_whole(function)(x).tolist() == [1, -2, 0, 0]
+    assert x._version == 0
+
+
 @tilery.jit
 def write_then_read(target, source):
     tl.store(target, 5.0)
