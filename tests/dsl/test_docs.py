@@ -18,7 +18,7 @@ import yaml
 from support.specs import COPY, write_spec
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["tutorial", "specs", "python", "commands"]
+PAGES = ["tutorial", "specs", "python", "runtime", "commands"]
 PAGES += ["checking", "testing", "debugging", "bindings", "export", "triton", "tuning"]
 
 
