@@ -20,10 +20,18 @@ import tilery
 from tilery.runtime.dry_run import plan_sample
 from tilery.runtime.samples import Sample
 from tilery.specfile.library import library_specs
-from tilery.specfile.model import Formulas
+from tilery.specfile.model import Formulas, Spec
 from tilery_compiler.cuda.assemble import to_cubin
 from tilery_compiler.cuda.chip import Chip
 from tilery_compiler.driver import Compilation
+
+
+def whole_call(spec: Spec, given: Mapping[str, Any], case: Formulas) -> Sample:
+    """With the optional outputs that the case does not leave out."""
+    sample = Sample(spec, "cuda", given, case)
+    outputs = (each for each in spec.signature.parameters if each.access == "out")
+    sample.random += (each for each in outputs if each.optional and each.name not in case)
+    return sample
 
 
 def compilations(
@@ -31,7 +39,7 @@ def compilations(
 ) -> list[Compilation]:
     """One for each launch of a call."""
     dispatcher = getattr(tilery.ops, name)._dispatcher
-    sample = Sample(dispatcher.spec, "cuda", given, case)
+    sample = whole_call(dispatcher.spec, given, case)
     plan, _ = plan_sample(dispatcher.spec, sample, dispatcher.variants, f"cuda:sm_{capability}")
     return [launch.variant().compilation for launch in plan.launches]
 

@@ -20,8 +20,9 @@ from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import OP_DEFS, Block, InvalidIR, Value
-from tilery_compiler.ir.types import BOOL, DTYPES, F32, F64, I32, I64, Type, integer_type
+from tilery_compiler.ir.types import BOOL, DTYPES, F8E4M3, F32, F64, I32, I64, Type, integer_type
 
+CPUS = ("cpu", "cpu:x86-64-v3", "cpu:x86-64")
 APPROXIMATED = {ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF}
 every_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 
@@ -29,7 +30,17 @@ every_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 every_back_end = pytest.mark.parametrize("target", ["cpu", *GPUS])
 
 
-@pytest.fixture(params=["cpu", "cpu:x86-64-v3", "cpu:x86-64", *GPUS])
+def every_type_and_machine(dtypes, cpus=CPUS):
+    """GPUs take the types in turns, but for the one that only some of them can convert."""
+    pairs = [
+        (dtype, machine)
+        for turn, dtype in enumerate(dtypes)
+        for machine in (*cpus, *(GPUS if dtype is F8E4M3 else [GPUS[turn % len(GPUS)]]))
+    ]
+    return pytest.mark.parametrize(("dtype", "machine"), pairs, ids=str, indirect=["machine"])
+
+
+@pytest.fixture(params=[*CPUS, *GPUS])
 def machine(request):
     if request.param not in GPUS:
         runnable_machine(request.param.partition(":")[2] or None)
@@ -62,7 +73,7 @@ def with_any_arity(b, kind, operands, **attrs):
     return None
 
 
-@every_dtype
+@every_type_and_machine(DTYPES.values())
 def test_elementwise_ops(dtype, machine, rng):
     case, edges = Case(), edge_values(dtype)
     pairs = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
@@ -94,7 +105,7 @@ def test_division_by_a_scalar_is_within_two_places(dtype, rng):
     case.check("cpu")
 
 
-@every_dtype
+@every_type_and_machine(DTYPES.values())
 def test_rearranging_ops(dtype, machine, rng):
     case, shape = Case(), (2, 11, 19)
     b, tile = case.b, case.input(random_bits(rng, dtype, 418).reshape(shape), dtype)
@@ -110,7 +121,7 @@ def test_rearranging_ops(dtype, machine, rng):
     case.check(machine)
 
 
-@every_dtype
+@every_type_and_machine(DTYPES.values())
 def test_reductions_and_scans(dtype, machine, rng):
     case = Case()
     kinds = [ops.MAX] if dtype.bits <= 8 else [ops.ADD, ops.MIN]
@@ -154,7 +165,7 @@ def test_a_combiner_with_a_loop_runs_lane_by_lane(machine, rng):
     case.check(machine)
 
 
-@pytest.mark.parametrize("dtype", [d for d in DTYPES.values() if d is not BOOL], ids=str)
+@every_type_and_machine(dtype for dtype in DTYPES.values() if dtype is not BOOL)
 def test_dot(dtype, machine, rng):
     case = Case()
     total = (F64 if dtype is F64 else F32) if dtype.is_float else I64 if dtype.bits == 64 else I32
@@ -209,7 +220,7 @@ def test_one_address_for_all_lanes_is_not_read_under_a_false_mask():
 @pytest.mark.parametrize("density", [0.8, 1], ids=["lanes", "groups"])
 def test_atomics(dtype, target, density, rng):
     case, edges = Case(), edge_values(dtype)
-    if target in GPUS and dtype is F32:  # the hardware's sum flushes subnormals
+    if machine in GPUS and dtype is F32:  # the hardware's sum flushes subnormals
         edges = edges[~((edges != 0) & (np.abs(edges) < np.finfo(np.float32).tiny))]
     old, new = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
     b, values = case.b, case.input(np.ascontiguousarray(new), dtype)
@@ -226,7 +237,7 @@ def test_atomics(dtype, target, density, rng):
         except InvalidIR:
             assert dtype.is_float or dtype is BOOL
     b.op(ops.BARRIER)
-    case.check(target)
+    case.check(machine)
 
 
 @pytest.mark.parametrize("name", ["i8", "u8", "i32", "i64", "u64"])

@@ -129,11 +129,31 @@ class AlignmentAnalysis:
         if op.kind is ops.AND and number is not None and (int(number) + 1) % width == 0:
             return x
         # Division rounds toward zero, so below zero it jumps one lane later.
-        if not is_uniform or (op.kind in (ops.QUOT, ops.REM) and self._facts(op.args[0]).low < 0):
+        if not is_uniform or (op.kind in (ops.QUOT, ops.REM) and not self._is_count(op.args[0])):
             return None
         if op.kind is ops.REM:
             return Group(1, min(x.multiple, y.multiple))
         return self._uniform(op.result)
+
+    def _is_count(self, value: Value) -> bool:
+        """Whether it is made by `+`, `*`, `//` and `%` from numbers that are not negative.
+
+        This is the one thing that is taken on trust: such an index is negative only by an overflow
+        or a negative divisor. `(block * BLOCK + iota) % n` could otherwise never be a vector.
+        """
+        seen, work = {value}, [value]
+        while work:
+            if self._facts(value := work.pop()).low >= 0:
+                continue
+            if (op := value.op) is None or op.kind not in _KEEPING_COUNTS:
+                return False
+            terms = set(op.args[:1] if op.kind in (ops.QUOT, ops.REM) else op.args) - seen
+            seen |= terms
+            work += terms
+        return True
+
+
+_KEEPING_COUNTS = (ops.ADD, ops.MUL, ops.QUOT, ops.REM, ops.BROADCAST, ops.RESHAPE)
 
 
 def _twos(multiple: int) -> int:

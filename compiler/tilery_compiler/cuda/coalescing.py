@@ -58,8 +58,8 @@ class Access:
             return False  # it passes through shared memory, from which any layout is read alike
         if self.axis is None or (self.op.kind is ops.LOAD and layout.has_copies):
             return True
-        costs = zip(self._costs(layout), self._costs(self.best(layout.warps)), strict=True)
-        return all(cost <= 2 * least for cost, least in costs)
+        (instructions, sectors), least = self._costs(layout), self._costs(self.best(layout.warps))
+        return instructions <= 2 * least[0] and sectors <= least[1]
 
     def _costs(self, layout: Layout) -> tuple[int, int]:
         """A warp's instructions, and the sectors that they touch."""

@@ -179,9 +179,11 @@ class Product:
             return home
         # Rows of shared memory run the way in which the threads of `home` do.
         axis = max((-1, -2), key=lambda a: (home.run(a) > 1, home.lane[0] in axis_bits(shape, a)))
-        if self.unit != "fma":
-            if (size == 2 or axis == -1 - side) and (banded := swizzle.banded(shape, axis, size)):
-                return banded
-            if self.unit == "wgmma" and (banded := swizzle.banded(shape, -1 - side, size)):
-                return banded
+        banded = swizzle.banded(shape, axis, size) if size == 2 or axis == -1 - side else None
+        if self.unit == "wgmma" and (banded := banded or swizzle.banded(shape, -1 - side, size)):
+            return banded
+        # `ldmatrix` reads bands without conflicts too, and the copy engine can fill them.
+        is_plain = self.unit == "mma" and side not in self.op.attrs.get("paired", ())
+        if is_plain and banded and swizzle.conflicts(banded, home, size) == 1:
+            return banded
         return swizzle.between(home, fragment, axis, size)

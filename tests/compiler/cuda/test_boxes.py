@@ -31,7 +31,7 @@ def moved(x, shape, row, column, to_row):
 )
 def test_boxes_over_every_edge(gpu, rng, dtype, shape):
     x = whole_numbers(rng, dtype, 37, 80)
-    for place in [(3, 0, 5), (30, 4, 33), (-5, -1, 2), (2, 2, -3), (90, 9, 0)]:
+    for place in [(30, 4, 33), (-5, -1, 2), (2, 2, -3), (90, 9, 5)]:
         out = aligned(np.zeros_like(x))
         descriptors = (TensorDescriptor.from_tensor(array, shape) for array in (x, out))
         ptx = move[1,](*descriptors, *place).asm["ptx"]

@@ -85,7 +85,7 @@ def test_the_main_loop_needs_all_of_its_waiting(rng, target, dtype, kinds):
     for kind in kinds:
         places = [found.span() for found in re.finditer(rf"\t{kind}[^;]*;", ptx)]
         start, stop = min(places, key=lambda place: abs(place[0] - ptx.index(kinds[0])))
-        with pytest.raises(KernelError, match="missing-wait|missing-fence|shared-race"):
+        with pytest.raises(KernelError, match=r"missing-wait|missing-fence|shared-race"):
             Compilation(target, {"ptx": ptx[:start] + ptx[stop:]}).executable.launch(grid, given)
 
 

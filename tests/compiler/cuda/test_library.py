@@ -1,12 +1,11 @@
 """Every spec of the library on GPUs: right on small calls, and without spills on large ones."""
 
 import pytest
+from benchmarks.ptx_library import compilations, whole_call
 
 import tilery
 from support.gpu import GPUS, aligned
-from tilery.runtime.dry_run import plan_sample
 from tilery.runtime.reference import Reference, compare
-from tilery.runtime.samples import Sample
 from tilery.runtime.scope import Scope
 from tilery.specfile.library import library_specs
 from tilery_compiler.cuda.assemble import to_cubin
@@ -27,7 +26,7 @@ def small_call(spec, given, unit):
     long = [name for name in spec.signature.sizes if name in case and scope[name] > 64]
     longest = 4001 if len(long) == 1 else 75
     sizes = {name: min(scope[name], longest + 2 * n) // unit * unit for n, name in enumerate(long)}
-    return Sample(spec, "cuda", given | sizes, case)
+    return whole_call(spec, given | sizes, case)
 
 
 @every_spec
@@ -48,12 +47,12 @@ def test_results(gpu, rng, number, name):
 @every_spec
 @pytest.mark.parametrize("capability", [80, 90])
 def test_the_first_case_assembles_without_spills(capability, number, name):
-    dispatcher, chip = getattr(tilery.ops, name)._dispatcher, Chip(capability)
-    spec = dispatcher.spec
-    sample = Sample(spec, "cuda", turn(spec, number + capability // 10), spec.test.cases[0])
-    plan, _ = plan_sample(spec, sample, dispatcher.variants, f"cuda:sm_{capability}")
-    for launch in plan.launches:
-        compilation = launch.variant().compilation
+    spec, chip = getattr(tilery.ops, name)._dispatcher.spec, Chip(capability)
+    found = compilations(
+        name, capability, spec.test.cases[0], turn(spec, number + capability // 10)
+    )
+    assert found
+    for compilation in found:
         cubin = to_cubin(compilation.loadable, chip)
         assert (cubin.spilled_bytes, cubin.notes) == (0, [])
         assert cubin.registers > 0

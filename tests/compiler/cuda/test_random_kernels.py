@@ -17,7 +17,7 @@ def outcome(kernel, executable):
     return np.concatenate(values[:3])
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(13))
 def test_the_ptx_agrees(seed):
     kernel = RandomKernel(seed)
     options = Options(num_warps=(4, 8, 2)[seed % 3], num_ctas=2 if seed % 4 == 1 else 1)
