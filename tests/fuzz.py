@@ -9,32 +9,22 @@ import argparse
 import sys
 import time
 from collections import Counter
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 from support.fuzzing.case import read_case
-from support.fuzzing.checks import CPUS, check, gpu_targets
+from support.fuzzing.checks import FAMILIES, check, check_seed, target_of
 from support.fuzzing.isolation import UNFIT, verdicts
 from support.fuzzing.kernels import random_case
+from support.fuzzing.planted import BUGS, planted
 from support.fuzzing.shrink import shrink
-
-TARGETS = {
-    "cpu": CPUS,
-    "sim": gpu_targets(["sim:sm_80", "sim:sm_90"]),
-    "cuda": gpu_targets(["cuda"]),
-}
-
-
-def target_of(family, seed):
-    return TARGETS[family][seed % len(TARGETS[family])]
 
 
 def run(options):
-    def check_seed(seed):
-        check(random_case(seed), target_of(options.family, seed))
-
     seeds, counts = range(options.first, options.first + options.count), Counter()
     deadline = time.monotonic() + options.seconds
-    for seed, found in verdicts(check_seed, seeds, options.patience):
+    for seed, found in verdicts(partial(check_seed, options.family), seeds, options.patience):
         counts["unfit" if found == UNFIT else "failed" if found else "passed"] += 1
         if found and found != UNFIT:
             target = target_of(options.family, seed)
@@ -74,19 +64,21 @@ def replay(options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--patience", type=float, default=60, help="seconds that make a hang")
+    parser.add_argument("--plant", choices=BUGS, help="a bug to put in the compiler meanwhile")
     commands = parser.add_subparsers(required=True)
     for name, action in {"run": run, "shrink": shrink_seed, "replay": replay}.items():
         commands.add_parser(name).set_defaults(action=action)
     running, shrinking, replaying = commands.choices.values()
-    running.add_argument("family", choices=TARGETS)
+    running.add_argument("family", choices=FAMILIES)
     running.add_argument("--first", type=int, default=0, help="the first seed")
     running.add_argument("--count", type=int, default=1000)
     running.add_argument("--seconds", type=float, default=float("inf"), help="stop after so long")
-    shrinking.add_argument("family", choices=TARGETS)
+    shrinking.add_argument("family", choices=FAMILIES)
     shrinking.add_argument("seed", type=int)
     replaying.add_argument("file", type=Path)
     options = parser.parse_args()
-    return options.action(options)
+    with planted(options.plant) if options.plant else nullcontext():
+        return options.action(options)
 
 
 if __name__ == "__main__":

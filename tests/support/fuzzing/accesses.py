@@ -149,11 +149,18 @@ class Accesses(Expressions):
         shape = self.shape() if shape is None else shape
         base = self.rng.choice([self.x, self.y])
         pointers, mask = self.anywhere(base, shape)
-        is_zero = self.chance(0.5)
+        if self.x.type == self.y.type and self.chance(0.1):
+            either = self.anywhere(self.y, shape)
+            first = self.mask(self.rng.choice([shape, ()]))
+            with self.pinned():
+                pairs = zip((pointers, mask), either, strict=True)
+                pointers, mask = (self.b.apply(ops.SELECT, first, *pair) for pair in pairs)
+        self.masks = [*self.masks, mask]
+        is_zero, manner = self.chance(0.5), {"volatile": True} if self.chance(0.03) else {}
         other = (
             self.b.const(0, base.pointee, shape) if is_zero else self.operand(shape, base.pointee)
         )
-        return self.b.emit(ops.LOAD, pointers, mask, other)
+        return self.b.emit(ops.LOAD, pointers, mask, other, **manner)
 
     def padded(self, pointers, mask):
         """Whole numbers from `w`, and zeros."""
@@ -205,13 +212,22 @@ class Accesses(Expressions):
         sums, bits = ["add"] * 3 * (dtype is not BOOL), ["and", "or", "xor"] * (not dtype.is_float)
         return self.rng.choice(["min", "max", *sums, *bits])
 
+    def _numbered(self, shape):
+        b = self.b
+        if len(shape) != 2 or self.chance(0.3):
+            return b.reshape(b.iota(math.prod(shape)), shape)
+        rows = b.apply(ops.MUL, b.lane_index(shape, 0), shape[1])
+        return b.apply(ops.ADD, rows, b.lane_index(shape, 1))
+
     def report(self, value):
         b, count, name = self.b, value.type.count, f"out_{value.dtype}"
         out = self.arrays.get(name) or self.array(name, value.dtype, 0)
         start = self.numbers[name]
         self.numbers[name] += count * self.programs
+        known = [mask for mask in self.masks if mask.shape == value.shape]
         mask = self.mask(value.shape) if self.chance(0.25) else b.const(True, BOOL, value.shape)
+        mask = known[-1] if known and self.chance(0.4) else mask
         with self.pinned():
-            places = b.apply(ops.ADD, b.reshape(b.iota(count), value.shape), start)
+            places = b.apply(ops.ADD, self._numbered(value.shape), start)
             pointers = b.apply(ops.OFFSET, self._own(out, count), places)
         b.op(ops.STORE, [pointers, mask, value])

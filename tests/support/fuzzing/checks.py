@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from support.fuzzing.facts import fact_checker
+from support.fuzzing.kernels import random_case
 from support.ir_text import arguments
 from tilery_compiler.backend import Options, OutOfResources
 from tilery_compiler.cpu.codegen import generate
@@ -19,25 +20,36 @@ from tilery_compiler.passes import optimize
 
 #: A model, and changes to its `Machine`. LLVM splits vectors that are too wide for the processor,
 #: so the loops meant for AVX-512 run on any.
-CPUS = (
+_CPUS = (
     "cpu",
     "cpu lanes=16 registers=32",
     "cpu:x86-64",
     "cpu least_streamed_bytes=1",
-    "cpu:x86-64-v3",
+    "cpu:x86-64-v3 least_streamed_bytes=1",
     "cpu lanes=16 registers=32 least_streamed_bytes=1",
     "cpu:x86-64-v2 least_streamed_bytes=1",
 )
 #: Changes to `Options`.
-GPU_OPTIONS = ("", "num_warps=2", "num_warps=8 num_stages=2", "num_warps=1", "num_ctas=2")
+_GPU_OPTIONS = ("", "num_warps=2", "num_warps=8 num_stages=2", "num_warps=1", "num_ctas=2")
+FAMILIES = {
+    "cpu": _CPUS,
+    "sim": [f"sim:sm_{model} {options}".strip() for options in _GPU_OPTIONS for model in (80, 90)],
+    "cuda": [f"cuda {options}".strip() for options in _GPU_OPTIONS],
+}
 
 
 class Unfit(Exception):
     """The case cannot run on its target, through no fault of the compiler."""
 
 
-def gpu_targets(names):
-    return tuple(f"{name} {options}".strip() for options in GPU_OPTIONS for name in names)
+def target_of(family, seed):
+    """Seeds take turns among the targets of a family."""
+    targets = FAMILIES[family]
+    return targets[seed % len(targets)]
+
+
+def check_seed(family, seed):
+    check(random_case(seed), target_of(family, seed))
 
 
 def check(case, target):
@@ -73,8 +85,6 @@ def _machine(name):
 
 
 def _gpu_stages(function, name, changes):
-    if name.endswith("sm_80"):
-        changes.pop("num_ctas", None)
     try:
         executable = Compilation(name, {"tile": function}, Options(**changes)).executable
     except OutOfResources as error:

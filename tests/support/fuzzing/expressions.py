@@ -20,7 +20,7 @@ INTEGERS = (I32, I32, I32, I64, I64, *(dtype for dtype in DTYPES.values() if dty
 ALL_TYPES = (*DTYPES.values(), I32, I32, I32, I64, F32, F32, F32)
 _SHORT_SIDES = (2, 3, 4, 5, 8, 16, 17, 32)
 _LONG_SIDES = (*_SHORT_SIDES, 16, 31, 32, 40, 64, 64, 70, 128, 131)
-_ROWS = (100, 256, 300, 520, 1024, 1100)
+_ROWS = (100, 256, 300, 520, 1024, 1100, 2100)
 _BITWISE = (ops.AND, ops.OR, ops.XOR, ops.MIN, ops.MAX)
 _ON_INTEGERS = (
     *(*_BITWISE, ops.ADD, ops.ADD, ops.SUB, ops.MUL, ops.QUOT, ops.REM, ops.SHL, ops.SHR),
@@ -38,7 +38,9 @@ class Expressions:
         self.rng = rng = random.Random(seed)
         self.function = Function("random", Block())
         self.b = Builder(self.function.body, FREE)
-        self.numbers, self.values = {}, []
+        self.numbers = {}
+        #: What is in scope: the results of statements, and the masks of loads.
+        self.values, self.masks = [], []
         self.grid = rng.choice([(1, 1, 1)] * 4 + [(2, 1, 1), (3, 1, 1), (1, 2, 1), (2, 1, 2)])
         #: Whether sizes are multiples of 16, as a GPU likes them.
         self.is_round = rng.random() < 0.3

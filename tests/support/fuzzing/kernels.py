@@ -81,6 +81,8 @@ class _Kernel(Accesses):
         if not x.shape:
             return None
         kind, axis = rng.choice([ops.REDUCE, ops.REDUCE, ops.SCAN]), rng.randrange(len(x.shape))
+        if x.dtype.is_integer and self.chance(0.1):
+            return self._combine_unusually(kind, x, axis)
         if x.dtype.is_integer and self.chance(0.3):
             return self._combine_pairs(kind, x, axis)
         kinds = [ops.MIN, ops.MAX]
@@ -96,6 +98,19 @@ class _Kernel(Accesses):
             line = b.reshape(result, (*x.shape[:axis], 1, *x.shape[axis + 1 :]))
             return b.apply(ops.SELECT, b.apply(ops.LT, x, line), line, self._changed(x))
         return result
+
+    def _combine_unusually(self, kind, x, axis):
+        """With a scalar from outside, which is added in a loop or straight away."""
+        b, extra = self.b, self.b.cast(self.scalar(), x.dtype)
+        with self.pinned():
+            with b.inside(Block([Value(Type(x.dtype)) for _ in range(2)])) as region:
+                total = b.apply(ops.ADD, *region.params)
+                with b.inside(Block([Value(Type(I32)), Value(total.type)])) as body:
+                    body.results = [b.apply(ops.ADD, body.params[1], extra)]
+                looped = b.op(ops.FOR, [b.const(0, I32), self.one, self.one, total], [body])
+                is_looped = x.type.count < 200 and self.chance(0.5)
+                region.results = looped if is_looped else [b.apply(ops.ADD, total, extra)]
+            return b.op(kind, [x], [region], axis=axis)
 
     def _combine_pairs(self, kind, x, axis):
         b, y = self.b, self.operand(x.shape, x.dtype)
@@ -201,7 +216,8 @@ class _Kernel(Accesses):
         with self.pinned():
             bounds = [b.const(number, I32) for number in numbers]
             bounds = [b.apply(ops.MUL, x, self.one) if self.chance(0.5) else x for x in bounds]
-        params = [Value(Type(I32)), *(Value(value.type) for value in first)]
+            bounds = [b.cast(bound, I64) for bound in bounds] if self.chance(0.2) else bounds
+        params = [Value(value.type) for value in (bounds[0], *first)]
         return b.op(ops.FOR, [*bounds, *first], [self._region(params, params[1:])])
 
     def while_loop(self):
@@ -225,8 +241,8 @@ class _Kernel(Accesses):
         return self.b.op(ops.IF, [self.mask(())], [self._region([], like), self._region([], like)])
 
     def _region(self, params, like):
-        b, rng, outer = self.b, self.rng, self.values
-        self.values, self.depth = outer + params, self.depth + 1
+        b, rng, outer = self.b, self.rng, (self.values, self.masks, self.depth)
+        self.values, self.depth = self.values + params, self.depth + 1
         with b.inside(Block(params)) as block:
             self.statements(rng.choice([0, 1, 1, 2, 3]))
             for value in like:
@@ -234,10 +250,11 @@ class _Kernel(Accesses):
                 twins = [each for each in like if each.type == value.type]
                 options = [self._merged(value, other), b.broadcast(other, value.shape)]
                 block.results += rng.choices([*options, rng.choice(twins)], [4, 2, 1])
-        self.values, self.depth = outer, self.depth - 1
+        self.values, self.masks, self.depth = outer
         return block
 
     def _merged(self, total, term):
         if total.dtype.is_float:
             return self.b.apply(ops.ADD, total, term, exact=True)
-        return self.b.apply(ops.XOR if total.dtype is BOOL else ops.ADD, total, term)
+        kind = ops.XOR if total.dtype is BOOL else self.rng.choice([ops.ADD, ops.ADD, ops.SUB])
+        return self.b.apply(kind, *self.rng.choice([(total, term), (total, term), (term, total)]))
