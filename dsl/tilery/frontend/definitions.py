@@ -36,6 +36,10 @@ class Definition(ABC):
         """The defaults that were computed when the function was defined."""
         return {}
 
+    def is_read_only(self, parameter: str) -> bool:
+        """Whether nothing may be written through the pointers that a parameter holds."""
+        return False
+
     @property
     def name(self) -> str:
         return self.node.name

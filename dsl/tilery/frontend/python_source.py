@@ -13,7 +13,7 @@ from typing import Any
 from tilery.frontend.definitions import Definition
 from tilery.frontend.nodes import placed
 from tilery.language import dtypes
-from tilery.language.constants import constexpr
+from tilery.language.constants import const, constexpr
 from tilery_compiler.diagnostics import CompileError, Source, Span
 
 
@@ -95,6 +95,12 @@ class PythonFunction(Definition):
             word = written.strip("'\"").rpartition(".")[2]
             written = constexpr if word == "constexpr" else getattr(dtypes, word, None)
         return written if written is constexpr or isinstance(written, dtypes.dtype) else None
+
+    def is_read_only(self, parameter: str) -> bool:
+        written = self._function.__annotations__.get(parameter)
+        if isinstance(written, str):
+            return re.fullmatch(r"(\w+\.)*const|(\*k|const ).+", written.strip("'\"")) is not None
+        return written is const or (isinstance(written, dtypes.dtype) and written.is_const())
 
     def parameter_span(self, name: str) -> Span:
         """Where a parameter is declared, found without parsing."""

@@ -124,4 +124,4 @@ def plain(value: Any) -> Any:
 
 
 class const:
-    """Annotates a pointer parameter that is only read. It changes nothing."""
+    """Annotates a pointer parameter through which nothing may be written."""

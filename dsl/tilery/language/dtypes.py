@@ -174,8 +174,12 @@ class pointer_type(dtype):
         self.name = f"pointer<{element_ty}>"
         self.element = ir.Pointer(element_ty.element)
         self.element_ty = element_ty
+        self.const = const
 
     __repr__ = dtype.__str__
+
+    def is_const(self) -> bool:
+        return self.const
 
 
 class block_type(dtype):
@@ -222,7 +226,7 @@ def get_int_dtype(bitwidth: int, signed: bool) -> dtype:
 def str_to_ty(name: str, value: object = None) -> dtype:
     """The type that a signature writes as `i32`, `fp16` or `*bf16`."""
     if name.startswith("*"):
-        return pointer_type(str_to_ty(name[1:].removeprefix("k")))
+        return pointer_type(str_to_ty(name[1:].removeprefix("k")), const=name.startswith("*k"))
     is_integer = name[:1] in "iu" and name[1:].isdigit()
     return get_int_dtype(int(name[1:]), name[0] == "i") if is_integer else dtype(name)
 

@@ -242,3 +242,24 @@ def test_a_descriptor_from_the_host_is_passed_as_its_parts():
         (1, 1, 1), arguments(out, 3, 1)
     )
     assert out.tolist() == [0, 7, 7, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "annotation", [tl.const, "tl.const", "*kfp32", tl.pointer_type(tl.float32, const=True)]
+)
+@pytest.mark.parametrize("write", [tl.store, tl.atomic_add])
+def test_nothing_is_written_through_a_constant_pointer(annotation, write):
+    def second(pointer):
+        return pointer + 1
+
+    @jit
+    def k(x: annotation, out, EITHER: tl.constexpr):
+        place = out
+        if EITHER and tl.load(x) > 0:
+            place = x
+        write(second(place), tl.load(x))
+
+    x = np.float32([3, 0])
+    assert stored(k, 2, x=x, EITHER=False) == [0, 3]
+    with pytest.raises(CompileError, match=r"(?s)`x` is a constant pointer.*write\(second"):
+        stored(k, 2, x=x, EITHER=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,8 +17,10 @@ from tilery.language.blocks import tensor_descriptor
 from tilery.language.constants import like_tuple, plain
 from tilery.language.dtypes import FOREIGN
 from tilery.language.places import Array
-from tilery.language.values import is_runtime, tensor
+from tilery.language.values import is_runtime, leaves, tensor
+from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Value
 from tilery_compiler.ir.types import Type
 
@@ -49,6 +51,7 @@ def lower(
     function = Function(kernel.name, low.builder.block)
     variables = _Parameters(function, kernel, specialization).variables()
     low.frame.constants = {name for name, value in variables.items() if not is_runtime(value)}
+    read_only = {name: value for name, value in variables.items() if kernel.is_read_only(name)}
     try:
         with low.active():
             calls.run_frame(low, variables)
@@ -56,7 +59,25 @@ def lower(
         message = "the nesting of calls and expressions is over the limit of Python's stack"
         hint = "helpers are inlined, so a recursion must end on compile-time values"
         raise CompileError("limit", message, low.frame.caller or kernel.span, help=hint) from None
+    _refuse_writes(function, read_only)
     return function
+
+
+def _refuse_writes(function: Function, read_only: Mapping[str, Any]) -> None:
+    """Also through a pointer that only some paths derive from one of these parameters."""
+    if not read_only:
+        return
+    origins = MemoryAnalysis(function).origins
+    names: dict[Value | None, str] = {
+        leaf.handle: name
+        for name, value in read_only.items()
+        for leaf in leaves(value)
+        if isinstance(leaf, tensor)
+    }
+    for op in (op for op in function.body.walk() if op.kind in ops.WRITERS):
+        if written := sorted(names[each] for each in origins(op.args[0]) if each in names):
+            message = f"`{written[0]}` is a constant pointer, so nothing can be written through it"
+            raise CompileError("read-only", message, op.span, help="drop its `tl.const`")
 
 
 @dataclass
