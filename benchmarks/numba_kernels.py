@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TypeVar
 
 import numba
 import numpy as np
@@ -10,7 +11,12 @@ from numba import prange
 
 from tilery_compiler.ir.types import Array
 
-kernel = numba.njit(parallel=True, fastmath=True)
+_Function = TypeVar("_Function")
+
+
+def kernel(function: _Function) -> _Function:
+    compiled: _Function = numba.njit(parallel=True, fastmath=True)(function)
+    return compiled
 
 
 @kernel

@@ -33,7 +33,7 @@ class CpuBackend(Backend):
         assembly = partial(jit.assembly, processor=processor)
         machine_code = partial(jit.machine_code, processor=processor)
         return {
-            "cpu": Stage("optimized", partial(prepare, machine=machine)),
+            "cpu": Stage("optimized", partial(prepare, machine=machine), ("enable_fp_fusion",)),
             "explanation": Stage(
                 "cpu", partial(explain, machine=machine), holds=str, suffix=".txt"
             ),

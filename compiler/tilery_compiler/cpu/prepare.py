@@ -22,8 +22,8 @@ from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, n
 from tilery_compiler.passes.fuse import fuse_multiply_add
 
 
-def prepare(function: Function, machine: Machine) -> Function:
-    fusion = [fuse_multiply_add] if machine.features.fma else []
+def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True) -> Function:
+    fusion = [fuse_multiply_add] if machine.features.fma and enable_fp_fusion else []
     streaming = partial(stream_large_outputs, least_bytes=machine.least_streamed_bytes)
     passes: list[Pass] = [*fusion, trim_products, describe_accesses, streaming, remove_dead]
     return run_passes(

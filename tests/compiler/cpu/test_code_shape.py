@@ -4,10 +4,12 @@ import re
 
 import pytest
 
-from support.lowered import all_of, stage
+from support.lowered import all_of, lowered, stage
+from tilery_compiler.backend import Options
 from tilery_compiler.cpu.machine import MODELS, machine_for
 from tilery_compiler.cpu.ops import PREFETCHING, PRODUCT
 from tilery_compiler.cpu.plan import Plan
+from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.builder import constant
 
 AVX2 = machine_for("x86-64-v3")
@@ -148,6 +150,15 @@ def test_long_rows_are_summed_side_by_side(length, streams):
         store(y + r, sum(load(x + r[:, None] * pitch + arange({length})[None, :]), 1))"""
     code = stage("llvm", body)
     assert len(re.findall(r"load <(?:16|32) x float>, ptr %v\d+, align", code)) == streams
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_fusing_a_product_and_a_sum_can_be_switched_off(is_fused):
+    function = lowered("c = arange(64)\nv = load(x + c)\nstore(y + c, v * v + 1)")
+    compilation = Compilation(
+        "cpu:x86-64-v3", {"tile": function}, Options(enable_fp_fusion=is_fused)
+    )
+    assert ("vfmadd" in compilation.artifact("asm")) == is_fused
 
 
 def test_a_transposed_access_is_turned_in_registers():
