@@ -14,27 +14,30 @@ from tilery_compiler.passes.dead import remove_dead
 
 def random_case(seed):
     kernel = _Kernel(seed)
-    kernel.statements(kernel.rng.choice([1, 2, 2, 2, 3, 3, 3, 4, 5, 8]))
+    kernel.statements(kernel.rng.choice([1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))
     kernel.promise_alignments()
     remove_dead(kernel.function)
     return Case(kernel.function, kernel.grid, kernel.numbers, kernel.overlap, kernel.at_start)
 
 
 class _Kernel(Accesses):
-    depth = 0
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.depth, self.nesting = 0, {self.for_loop: 1.5, self.while_loop: 1, self.branch: 1.5}
+        self.weights = {self.load: 5, self.store: 2, self.update: 1.5, self.atomic: 1.5}
+        self.weights |= {self.arithmetic: 7, self.rearrange: 4, self.combine: 4, self.ordered: 0.4}
+        self.weights |= {self.dot: 1, self.product_loop: 1, self.row_loop: 1, **self.nesting}
+        # Most faults need two things to meet, so each kernel has its favourites.
+        for statement in self.rng.sample(list(self.weights), 3):
+            self.weights[statement] *= 6
 
     def statements(self, count):
-        weights = {self.load: 5 if self.values else 25, self.store: 2, self.update: 1}
-        weights |= {self.arithmetic: 9, self.rearrange: 4, self.combine: 4, self.atomic: 1.5}
-        weights |= {self.dot: 1, self.product_loop: 1, self.row_loop: 1, self.ordered: 0.4}
-        if self.depth < 2:
-            weights |= {self.for_loop: 1.5, self.while_loop: 1, self.branch: 1.5}
+        allowed = [each for each in self.weights if self.depth < 2 or each not in self.nesting]
         known = len(self.values)
         for _ in range(count):
-            (statement,) = self.rng.choices(list(weights), weights.values())
-            made = statement()
+            (statement,) = self.rng.choices(allowed, [self.weights[each] for each in allowed])
+            made = statement() if self.values or self.chance(0.5) else self.load()
             self.values += [made] if isinstance(made, Value) else made or []
-            weights[self.load] = 5
         used = {arg for op in self.b.block.walk() for arg in op.args}
         for value in self.values[known:]:
             if self.chance(0.1 if value in used else 0.3 if self.depth else 1):
@@ -244,7 +247,7 @@ class _Kernel(Accesses):
         b, rng, outer = self.b, self.rng, (self.values, self.masks, self.depth)
         self.values, self.depth = self.values + params, self.depth + 1
         with b.inside(Block(params)) as block:
-            self.statements(rng.choice([0, 1, 1, 2, 3]))
+            self.statements(rng.choice([0, 1, 1, 1, 2, 2]))
             for value in like:
                 other = self.operand(rng.choice([value.shape, value.shape, ()]), value.dtype)
                 twins = [each for each in like if each.type == value.type]
