@@ -159,6 +159,11 @@ def _hint(token: Token, accepted: set[str], fed: list[Token]) -> str | None:
             return _PYTHON_HABITS[word]
     if token == "if" and "PLUS" in accepted:
         return _CHARACTER_HINTS["?"]
+    if fed[-2:] in ([":", "out"], [":", "inout"]) or (fed[-1:] == [":"] and token == "const"):
+        mode = token if token == "const" else fed[-1]
+        return f"in a kernel's parameters, `{mode}` goes before the name"
+    if token == ":" and fed[-2:-1] == ["const"]:
+        return "a constant has no type: write `const NAME` or `const NAME = value`"
     if token in keywords() and "NAME" in accepted:
         return f"`{token}` is a keyword, so it cannot be a name"
     if token == ":" and "LBRACE" in accepted:

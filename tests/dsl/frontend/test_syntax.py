@@ -111,6 +111,9 @@ def test_mistakes_in_expressions_are_placed_inside_the_yaml(text, column):
     [
         ("def k():", "1:1", "starts with `kernel`"),
         ("kernel k(x) {}", "1:11", "needs a type"),
+        ("kernel k(y: out f32[N]) {}", "1:17", "`out` goes before the name"),
+        ("kernel k(B: const) {}", "1:13", "`const` goes before the name"),
+        ("kernel k(const B: i32) {}", "1:17", "a constant has no type"),
         ("kernel k() {\n a = (1\n b = 2\n}", "3:2", "still open"),
         ("kernel k() {\n a = 1", "2:7", "still open"),
         ("kernel k() {\n if a:\n}", "2:6", "between `{` and `}`"),
