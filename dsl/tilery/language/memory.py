@@ -21,14 +21,14 @@ def _check_hints(cache_modifier: object, eviction_policy: object) -> None:
 
 
 def _place(
-    what: str, pointer: Operand, mask: Operand, value: Operand, boundary_check: Any
+    what: str, pointer: Operand, mask: Operand, other: Operand, boundary_check: Any
 ) -> Place:
     if isinstance(pointer, BlockPointer):
         return pointer.elements(boundary_check).masked(mask)
     if boundary_check:
         raise error("bad-argument", "`boundary_check` needs a block pointer", "give a `mask`")
     place = place_of(pointer, what)
-    return (place.widened(mask, value) if place.pointers.shape else place).masked(mask)
+    return (place.widened(mask, other) if place.pointers.shape else place).masked(mask)
 
 
 @access
@@ -66,7 +66,7 @@ def store(
     if isinstance(boundary_check, str):  # as in `load`
         return store(pointer, value, mask, (), boundary_check, cache_modifier or eviction_policy)
     _check_hints(cache_modifier, eviction_policy)
-    return _place("`store`", pointer, mask, value, boundary_check).write(value)
+    return _place("`store`", pointer, mask, None, boundary_check).write(value)
 
 
 @builtin

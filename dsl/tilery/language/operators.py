@@ -106,8 +106,11 @@ def _matrix_product(_: str, x: Operand, y: Operand) -> tensor:
 
 def _bitwise(symbol: str, x: Operand, y: Operand) -> tensor:
     x, y = unify(x, y, what=f"`{symbol}`")
-    hint = "it binds tighter than a comparison, so write `(a < b) & (c < d)`"
-    return lanewise(_BITWISE[symbol], of_kind(x, rules.BITS, f"`{symbol}`", hint), y)
+    if x.element.kind == "float":
+        message = f"invalid operands of type {x.element}: `{symbol}` needs bools or integers"
+        hint = "it binds tighter than a comparison, so write `(a < b) & (c < d)`"
+        raise error("bad-type", message, hint)
+    return lanewise(_BITWISE[symbol], x, y)
 
 
 def _logical(symbol: str, x: Operand, y: Operand) -> tensor:

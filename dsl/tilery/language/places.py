@@ -63,12 +63,8 @@ class Place:
     def operands(self, *values: Operand) -> list[Any]:
         """The pointers, the mask and the values, as every access of the IR takes them."""
         mask = convert(True, BOOL) if self.mask is None else self.mask
-        data = (self.fit(convert(self._data(v), self.pointee), "the value") for v in values)
+        data = (self.fit(convert(v, self.pointee), "the value") for v in values)
         return [x.handle for x in (self.pointers, self.fit(mask, "the mask"), *data)]
-
-    @staticmethod
-    def _data(value: Operand) -> Operand:
-        return of_kind(value, rules.DATA, "memory") if isinstance(value, tensor) else value
 
     @property
     def _hints(self) -> dict[str, bool]:

@@ -125,7 +125,9 @@ def promote(x: DType, y: DType, *, dividing: bool = False) -> DType:
     if x.is_float or y.is_float:
         raise error("bad-type", f"{x} and {y} have no common type", "cast one of them")
     if dividing and {x.kind, y.kind} == {"signed", "unsigned"}:
-        raise error("bad-type", f"cannot divide {x} by {y}: one is unsigned", "cast one of them")
+        # Code that is written for Triton recognises this refusal by these words.
+        hint = "Cannot use them together because they have different signedness: cast one of them"
+        raise error("bad-type", f"cannot divide {x} by {y}: one is unsigned", hint)
     return max(pair, key=lambda dtype: (dtype.bits, dtype.kind != "signed"))
 
 
@@ -135,7 +137,7 @@ def _promote_with_number(dtype: DType, number: Number, *, dividing: bool) -> DTy
         return promote(dtype, literal_type(number), dividing=dividing)
     if not dtype.is_float and not fits(int(number), dtype):
         hint = f"a number takes the type of the other operand: cast that from {dtype} first"
-        raise error("out-of-range", f"{describe(number)} does not fit in {dtype}", hint)
+        raise error("out-of-range", f"{describe(number)} is out of range for {dtype}", hint)
     return promote(dtype, dtype, dividing=dividing)
 
 

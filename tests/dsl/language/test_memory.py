@@ -140,3 +140,9 @@ def test_tensor_descriptors():
     y = np.zeros((4, 4), np.float32)
     run(kernel, x=X, y=y)
     np.testing.assert_array_equal(y, [X[2], [np.nan] * 4, [0, 5, 6, 7], [0, 1, 2, 3]])
+
+
+def test_a_stored_pointer_is_its_address():
+    y = np.zeros(3, np.int64)
+    run("kernel k(p: *f32, out y: i64[N]) { y[arange(3)] = p + arange(3) }", p=X, y=y)
+    assert y.tolist() == [X.ctypes.data + 4 * i for i in range(3)]
