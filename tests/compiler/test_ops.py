@@ -24,7 +24,6 @@ from tilery_compiler.ir.types import BOOL, DTYPES, F8E4M3, F32, F64, I32, I64, T
 
 CPUS = ("cpu", "cpu:x86-64-v3", "cpu:x86-64")
 APPROXIMATED = {ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF}
-every_dtype = pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
 
 
 every_back_end = pytest.mark.parametrize("target", ["cpu", *GPUS])
@@ -215,10 +214,9 @@ def test_one_address_for_all_lanes_is_not_read_under_a_false_mask():
     assert set(y) == {5}
 
 
-@every_dtype
-@every_back_end
+@every_type_and_machine(DTYPES.values(), ["cpu"])
 @pytest.mark.parametrize("density", [0.8, 1], ids=["lanes", "groups"])
-def test_atomics(dtype, target, density, rng):
+def test_atomics(dtype, machine, density, rng):
     case, edges = Case(), edge_values(dtype)
     if machine in GPUS and dtype is F32:  # the hardware's sum flushes subnormals
         edges = edges[~((edges != 0) & (np.abs(edges) < np.finfo(np.float32).tiny))]

@@ -184,7 +184,7 @@ class _Choices:
             (op, layout.after(op)) for op in self._rearranged.get(member, ())
         ]
         if isinstance(member, Value):
-            return offers
+            return offers + _through_short_reduction(member, layout)
         if (access := self.accesses.get(member)) and not access.accepts(layout):
             layout = access.best(self.warps)
         layout = self.working.setdefault(member, layout)
@@ -197,6 +197,17 @@ class _Choices:
     def _of_operands(self, op: Op, layout: Layout) -> list[tuple[Op | Value, Layout]]:
         pairs = zip(op.args, self.needs(op, layout), strict=True)
         return [(arg, needed) for arg, needed in pairs if needed and not needed.is_shared]
+
+
+def _through_short_reduction(result: Value, layout: Layout) -> list[tuple[Op | Value, Layout]]:
+    """A few lanes, such as the pair that `split` takes apart, are best in one thread."""
+    op = result.op
+    if op is None or op.kind is not ops.REDUCE or layout.has_copies:
+        return []
+    shape, axis = op.args[0].shape, op.attrs["axis"]
+    origins = [None if each == axis else each - (each > axis) for each in range(len(shape))]
+    threads = layout.following(shape, origins).threads
+    return [(op, Layout.over_threads(shape, threads, layout.warps))] if shape[axis] <= 4 else []
 
 
 def _handed_on(op: Op) -> Sequence[Sequence[Value]]:

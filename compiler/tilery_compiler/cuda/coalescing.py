@@ -59,7 +59,9 @@ class Access:
         if self.axis is None or (self.op.kind is ops.LOAD and layout.has_copies):
             return True
         (instructions, sectors), least = self._costs(layout), self._costs(self.best(layout.warps))
-        return instructions <= 2 * least[0] and sectors <= least[1]
+        # Where a thread has whole sectors, its next instruction finds the rest of them cached.
+        has_sectors = layout.run(self.axis) * self.size >= _SECTOR_BYTES
+        return instructions <= 2 * least[0] and sectors <= least[1] << has_sectors
 
     def _costs(self, layout: Layout) -> tuple[int, int]:
         """A warp's instructions, and the sectors that they touch."""

@@ -10,13 +10,13 @@ import tilery
 import tilery.language as tl
 from support.gpu import aligned, free_of_bank_conflicts, whole_numbers
 from support.ir_text import arguments, kernel
-from support.numbers import edge_values
+from support.numbers import edge_values, random_bits
 from support.op_cases import Case
 from support.specs import refused
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.types import F32
+from tilery_compiler.ir.types import BOOL, F16, F32, F64
 from tilery_compiler.simulator.profile import profiling
 
 
@@ -52,6 +52,36 @@ def test_rows_are_read_in_vectors_where_that_is_proved(gpu, rng, columns, access
     assert_allclose(out, np.exp(x) / np.exp(x).sum(1, keepdims=True), rtol=1e-5)
     ptx = launch_of(tilery.ops.softmax, x, y=out)[0].text("ptx")
     assert set(re.findall(r"ld\.global\.nc\.(\S+)", ptx)) == {access}
+
+
+@pytest.mark.parametrize("dtype", [BOOL, F16, F64], ids=str)
+def test_halves_and_quarters_of_a_tile(gpu, rng, dtype):
+    case = Case()
+    tile = case.input(random_bits(rng, dtype, 3 * 16 * 4).reshape(3, 16, 4), dtype)
+    for axis, start, step, size in [
+        (1, 8, 1, 8),
+        (1, 3, 4, 4),
+        (2, 1, 2, 2),
+        (2, 2, 1, 1),
+        (1, 4, 1, 8),
+    ]:
+        case.output(case.b.emit(ops.SLICE, tile, axis=axis, start=start, step=step, size=size))
+    case.check(gpu)
+
+
+@tilery.jit
+def rotate_pairs(x, out, n):
+    i = (tl.program_id(0) // 3 * 2048 + tl.arange(0, 2048)) % n
+    even, odd = tl.split(tl.load(x + i).reshape(1024, 2))
+    tl.store(out + tl.arange(0, 2048), tl.interleave(-odd, even))
+
+
+def test_wrapped_indices_pairs_and_mixed_widths_stay_in_wide_registers(gpu, rng):
+    x, out = whole_numbers(rng, np.float32, 48), aligned(np.zeros(2048, np.float16))
+    compiled = rotate_pairs[1,](x, out, 48)
+    assert_array_equal(out.reshape(-1, 2), np.resize(x, (1024, 2))[:, ::-1] * [-1, 1])
+    assert compiled.metadata.shared == 0
+    assert set(re.findall(r"global(?:\.nc)?\.(\S+)", compiled.asm["ptx"])) == {"v4.b32"}
 
 
 def test_approximations_keep_their_bounds(gpu, rng):
