@@ -15,12 +15,23 @@ class Unloaded(Protocol):
 
 
 def call_op(op: Op | Unloaded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
+        return _run(op, args, kwargs)
     return _call(_registered(op), *args, **kwargs)
+
+
+def _loaded(op: Op | Unloaded) -> Op:
+    return op if isinstance(op, Op) else op.load()
+
+
+@torch.compiler.disable(reason="an op that gets no tensor gives none")  # type: ignore[untyped-decorator, no-untyped-call]
+def _run(op: Op | Unloaded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return _loaded(op)._run(args, kwargs)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _registered(op: Op | Unloaded) -> str:
-    return operators_of(op if isinstance(op, Op) else op.load()).name
+    return operators_of(_loaded(op)).name
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

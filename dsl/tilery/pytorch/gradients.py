@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import torch
+from torch.autograd import forward_ad
 
 from tilery.frontend.signature import Parameter
 from tilery.pytorch.schema import Schema, implied_by_arrays
@@ -19,6 +20,8 @@ Call: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def refuse_lost_gradients(spec: Spec, named: Mapping[str, Any], mutated: Collection[str]) -> None:
+    if forward_ad._current_level >= 0 and _writes_floats(spec):
+        _refuse_tangents(named)
     if not torch.is_grad_enabled():
         return
     needy = [name for name, value in named.items() if getattr(value, "requires_grad", False)]
@@ -36,6 +39,14 @@ def refuse_lost_gradients(spec: Spec, named: Mapping[str, Any], mutated: Collect
             continue
         hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
         raise CallError("no-gradient", f"`{name}` needs a gradient, but {reason}", help=hint)
+
+
+def _refuse_tangents(named: Mapping[str, Any]) -> None:
+    unpack: Any = forward_ad.unpack_dual
+    for name, value in named.items():
+        if isinstance(value, torch.Tensor) and unpack(value).tangent is not None:
+            message = f"`{name}` has a tangent, but ops have no forward-mode derivative"
+            raise CallError("no-gradient", message, help="differentiate in reverse mode")
 
 
 def _writes_floats(spec: Spec) -> bool:
@@ -63,7 +74,8 @@ class Gradient:
         outputs = output if isinstance(output, tuple) else (output,)
         tensors = named | dict(zip(self._schema.returned, outputs, strict=True))
         ctx.save_for_backward(*map(tensors.get, self._arrays))
-        scope = Shapes(self._spec, named).scope
+        is_given = all(name in named for name in self._values)
+        scope = named if is_given else Shapes(self._spec, named).scope
         ctx.values = {name: scope[name] for name in self._values}
         ctx.shapes = {name: named[name].shape for name in self._schema.arrays if name in named}
 
@@ -75,8 +87,8 @@ class Gradient:
         needs = zip(self._schema.names, ctx.needs_input_grad, strict=False)
         wanted = {name: self._output_for(name) for name, needed in needs if needed}
         # An optional output is only passed, and so only computed, if autograd needs it.
-        shapes = Shapes(self._backward, named)
-        named |= {p.name: shapes.empty(p.name) for p in wanted.values() if p.optional}
+        if optional := [output.name for output in wanted.values() if output.optional]:
+            named |= zip(optional, map(Shapes(self._backward, named).empty, optional), strict=True)
         results = self._call_backward(named)
         found = {n: _summed_to(results[p.name], ctx.shapes[n]) for n, p in wanted.items()}
         return tuple(map(found.get, [*self._schema.names, ""]))[: len(ctx.needs_input_grad)]
@@ -90,6 +102,8 @@ class Gradient:
 
 def _summed_to(gradient: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     """An input that was broadcast gets the sum of the gradients of its copies."""
+    if gradient.shape == shape:
+        return gradient
     if gradient.numel() == math.prod(shape):
         return gradient.reshape(shape)
     while gradient.dim() < len(shape):

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
@@ -58,8 +59,6 @@ class Operators:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """As the op itself."""
-        if not any(isinstance(value, torch.Tensor) for value in (*args, *kwargs.values())):
-            return self.op._run(args, kwargs)
         results = self.outputs_of(self.op._dispatcher.by_name(args, kwargs))
         return _as_returned(list(results.values()))
 
@@ -127,7 +126,7 @@ def _as_tensor(name: str, value: Any) -> Any:
         if isinstance(value, np.ndarray) and not np.ma.isMaskedArray(value):
             return torch.from_numpy(value)
         kind.open(name, value)
-        return torch.from_dlpack(value)
+        return from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         message = f"PyTorch must see this call, and cannot share the memory of `{name}`: {error}"
         raise CallError("argument-kind", message, help="pass a tensor") from None

@@ -33,15 +33,17 @@ class Shapes:
         #: The caller's axes for each `...M`.
         self._leading: dict[str, tuple[Any, ...]] = {}
         parameters, scope = spec.signature.parameters, self.scope
-        arrays = {p: named[p.name] for p in parameters if is_array(p) and p.name in named}
-        self._device = next((array.device for array in arrays.values()), torch.device("cpu"))
+        arrays = [(p, named[p.name]) for p in parameters if is_array(p) and p.name in named]
+        self._device = arrays[0][1].device if arrays else torch.device("cpu")
         for name, value in named.items():
             is_type = name in spec.signature.type_variables
             scope.set(name, as_dtype(name, value, None) if is_type else value)
-        for parameter, array in arrays.items():
+        for parameter, array in arrays:
             if isinstance(parameter.element, str):
-                scope.set(parameter.element, as_dtype(parameter.name, array.dtype, None))
-        axes = [pair for p, array in arrays.items() for pair in _axes(p, tuple(array.shape))]
+                scope.define(
+                    parameter.element, partial(as_dtype, parameter.name, array.dtype, None)
+                )
+        axes = [pair for p, array in arrays for pair in _axes(p, tuple(array.shape))]
         for axis, sizes in sorted(axes, key=lambda pair: _is_stretched(*pair)):
             if axis.name and not axis.expression:
                 scope.set(axis.name, math.prod(sizes))

@@ -8,10 +8,13 @@ from typing import Any
 
 
 def is_tracing() -> bool:
-    """Whether PyTorch is recording operations. `torch.compile` can trace this function."""
+    """Whether PyTorch is following operations. `torch.compile` can trace this function."""
     torch = sys.modules.get("torch")
     return torch is not None and bool(
-        torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack()
+        torch.compiler.is_compiling()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
     )
 
 

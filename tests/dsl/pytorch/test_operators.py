@@ -235,6 +235,25 @@ def test_tensors_that_are_not_plain_memory(monkeypatch):
     assert "tilery.softmax" in make_fx(lambda x: ops.softmax(x))(x).code
 
 
+def test_numpy_arrays_stay_so_in_a_compiled_function():
+    x = np.float32([1, 2])
+    result = torch.compile(lambda x: ops.add(x, x), backend="eager")(x)
+    np.testing.assert_array_equal(result, 2 * x, strict=True)
+    assert isinstance(result, np.ndarray)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+def test_repeated_calls_do_not_hide_from_other_tracers(monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", "cpu")
+    x = torch.randn(4)
+    for _ in range(3):
+        ops.softmax(x)
+    traced = torch.jit.trace(lambda x: x + ops.softmax(x), x, check_trace=False)
+    assert_close(traced(2 * x), 2 * x + ops.softmax(2 * x))
+    with torch.autograd.forward_ad.dual_level(), refused("no-gradient", "`x` has a tangent"):
+        ops.softmax(torch.autograd.forward_ad.make_dual(x, x))
+
+
 def test_numpy_arrays_beside_a_tensor_that_needs_a_gradient():
     x = torch.ones(3, requires_grad=True)
     ops.add(x, np.ones(3, np.float32)).sum().backward()

@@ -122,6 +122,8 @@ class Shortcuts:
         if torch := seen.item(sys.modules, "torch"):
             seen.item(vars(torch.compiler), "_is_compiling_flag")
             seen.call(torch._C._len_torch_dispatch_stack)
+            seen.call(torch._C._is_tracing)
+            seen.item(vars(torch.autograd.forward_ad), "_current_level")
         try:
             for read in (read for each in variants for read in each.watch.reads):
                 seen.read(read)
