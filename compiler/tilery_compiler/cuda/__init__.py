@@ -1,8 +1,16 @@
 """The back end for NVIDIA GPUs: a program is a block of threads, which share out each tile.
 
-prepare.py   IR passes: padding.py, assign.py (layouts), allocate.py and barriers.py
-layout.py    the one layout type; coalescing.py, products.py and swizzle.py choose layouts
-codegen.py   one thread's code; combine.py, dot.py, atomics.py and shared.py write its parts
+prepare.py   runs the IR passes in order; ops.py describes what they leave
+    padding.py, clusters.py                  sides that are powers of two; a part for each block
+    coalescing.py, products.py               how wide each access is; which unit does each dot
+    streams.py, boxes.py                     loads that may run ahead; accesses for the copy engine
+    pointers.py, indices.py                  cheaper addresses and masks
+    assign.py                                a layout (layout.py, swizzle.py) for every tile
+    pipeline.py                              asynchronous copies into rings
+    allocate.py, exchange.py, barriers.py    shared memory, and the waiting that it takes
+codegen.py   writes one thread's LLVM code, in terms of thread.py
+    arithmetic.py, atomics.py, combine.py, shared.py, copies.py, dot.py, warpgroup.py, reporting.py
+assemble.py  PTX, and machine code
 """
 
 from __future__ import annotations

@@ -14,6 +14,11 @@ from tilery_compiler.llvm.floats import to_bits
 from tilery_compiler.llvm.types import from_memory, to_memory
 
 
+def hears_from_others(op: Op) -> bool:
+    """Whether it may learn that another kernel or device has written memory during the launch."""
+    return op.attrs.get("order") in ("acquire", "acq_rel") or bool(op.attrs.get("volatile"))
+
+
 def atomic(thread: Thread, op: Op, pointer: Reg, mask: Reg, *values: Reg) -> Reg:
     e, dtype = thread.e, op.result.dtype
     update = "cas" if op.kind is ops.ATOMIC_CAS else op.attrs["update"]
@@ -41,7 +46,8 @@ def atomic(thread: Thread, op: Op, pointer: Reg, mask: Reg, *values: Reg) -> Reg
 
 def _instruction(thread: Thread, op: Op, pointer: Reg, name: str, mask: Reg, *values: Reg) -> Reg:
     operands = ", ".join(f"${2 + place}" for place in range(len(values)))
-    text = f"atom.{op.attrs['order']}.{op.attrs['scope']}.global.{name} $0, [$1], {operands}"
+    scope = "cluster" if op.attrs.get("is_clustered") else op.attrs["scope"]
+    text = f"atom.{op.attrs['order']}.{scope}.global.{name} $0, [$1], {operands}"
     blank = thread.e.const(0, values[0].element)
     return thread.instruction(text, [pointer, *values], [blank], when=mask)[0]
 

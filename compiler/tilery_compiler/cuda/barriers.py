@@ -6,6 +6,7 @@ though different threads make them. The analysis follows the accesses since the 
 
 from __future__ import annotations
 
+from itertools import chain, product, starmap
 from typing import NamedTuple, TypeAlias
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
@@ -34,13 +35,17 @@ def place_barriers(function: Function, warps: int) -> None:
     hazards = _Hazards(function, layouts)
     hazards.follow(function.body, frozenset())
     b = Builder(*builder_position(function))
-    asynchronous = [
-        extent(gpu.owner(arg), layouts)
-        for op in function.body.walk()
-        if gpu.is_asynchronous(op)
-        for arg in op.args
-        if layouts[arg].is_shared
-    ]
+    asynchronous = list(filter(gpu.is_asynchronous, function.body.walk()))
+    reached = [each for op in asynchronous for each in hazards.operands(op)]
+    filled = [hazards.operands(op)[-1] for op in asynchronous if op.kind is gpu.COPY_BOX]
+
+    def needs_fence(op: Op) -> bool:
+        """A barrier alone does not order a thread's accesses before those of such a unit."""
+        reads = op.kind in (gpu.CONVERT, ops.DOT, ops.GATHER) and not gpu.is_asynchronous(op)
+        pairs = chain(
+            product(hazards.written(op), reached), product(hazards.operands(op) * reads, filled)
+        )
+        return any(starmap(_overlap, pairs))
 
     def visit(op: Op) -> list[Value]:
         if op in hazards.waiting:
@@ -48,9 +53,8 @@ def place_barriers(function: Function, warps: int) -> None:
             if op.kind is ops.BARRIER:
                 return []
         results = b.append(op)
-        # Warpgroups and the copy engine see a thread's writes only after that thread's fence.
-        if any(_overlap(own, other) for own in hazards.written(op) for other in asynchronous):
-            b.op(gpu.FENCE)
+        if needs_fence(op):
+            b.op(gpu.FENCE, space="shared::cta")
         return results
 
     rewrite(function, b, visit)
@@ -84,11 +88,11 @@ class _Hazards:
     def written(self, op: Op) -> list[range]:
         """The shared memory that threads have written when `op` ends."""
         if op.kind in (gpu.WAIT, gpu.DISCARD):
-            return self._operands(op)
+            return self.operands(op)
         owns = "shared" in op.attrs and op.kind is not gpu.RING
         return [extent(op, self._layouts)] if owns else []
 
-    def _operands(self, op: Op) -> list[range]:
+    def operands(self, op: Op) -> list[range]:
         tiles = (arg for arg in op.args if self._layouts[arg].is_shared)
         return [extent(gpu.owner(tile), self._layouts) for tile in tiles]
 
@@ -118,7 +122,7 @@ class _Hazards:
         """
         own: list[_Access] = [op] if op.kind in _GLOBAL else []
         own += (_Shared(each, writes=True) for each in self.written(op))
-        operands = self._operands(op)
+        operands = self.operands(op)
         if op.kind is gpu.WAIT:
             return [], own
         if op.kind is gpu.SLOT:

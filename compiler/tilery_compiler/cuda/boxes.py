@@ -21,7 +21,8 @@ from typing import NamedTuple, TypeAlias
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.cuda import swizzle
-from tilery_compiler.cuda.ops import LOAD_BOX, STORE_BOX
+from tilery_compiler.cuda.atomics import hears_from_others
+from tilery_compiler.cuda.ops import FENCE, LOAD_BOX, STORE_BOX
 from tilery_compiler.cuda.streams import reads_zeros_outside
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -67,7 +68,9 @@ def use_boxes(function: Function) -> None:
     }
     repeated = {inner for op in everything if op.kind in ops.LOOPS for inner in op.walk()}
     accesses = {op: op.args[0] for op in everything if op.kind in (ops.LOAD, *ops.WRITERS)}
-    synchronises = any(op.attrs.get("order", "relaxed") != "relaxed" for op in accesses)
+    synchronises = any(
+        hears_from_others(op) or op.attrs.get("order") == "release" for op in accesses
+    )
 
     def is_alone(op: Op) -> bool:
         """The engine's accesses are not ordered with those of threads."""
@@ -262,4 +265,7 @@ class _Window:
         with b.inside(Block()) as engine:
             attrs = self._attributes() | {"is_repeated": is_repeated}
             b.op(STORE_BOX, [self._op.args[2], *starts], (), **attrs)
-        return b.op(ops.IF, [is_plain], [engine, Block(ops=[self._op])])
+        with b.inside(Block(ops=[self._op])) as threads:
+            if is_repeated:
+                b.op(FENCE, space="global")
+        return b.op(ops.IF, [is_plain], [engine, threads])

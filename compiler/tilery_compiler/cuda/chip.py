@@ -11,7 +11,7 @@ from tilery_compiler.llvm.jit import Processor
 
 #: By compute capability: the oldest PTX that has all that we use of it.
 _PTX_VERSIONS = {80: 70, 86: 71, 89: 78, 90: 80}
-_PTX_VERSION_FOR_FP8 = 84
+_PTX_VERSION_FOR_FP8, _PTX_VERSION_WITHIN_BLOCK = 84, 86
 #: The most shared memory for one program, from each capability on.
 _SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}
 MODELS = tuple(f"sm_{capability}" for capability in _PTX_VERSIONS)
@@ -34,6 +34,11 @@ class Chip:
         return self.capability >= 90
 
     @property
+    def copies_within_block(self) -> bool:
+        """Whether TMA should say so. The older spelling becomes a system call on some of these."""
+        return self.capability >= 100
+
+    @property
     def has_warpgroups(self) -> bool:
         """`wgmma`, which later chips dropped."""
         return self.capability == 90
@@ -50,6 +55,7 @@ class Chip:
         """Drivers refuse PTX that is newer than they are, so it is no newer than it must be."""
         known = max(each for each in _PTX_VERSIONS if each <= self.capability)
         version = _PTX_VERSION_FOR_FP8 if uses_fp8 else _PTX_VERSIONS[known]
+        version = _PTX_VERSION_WITHIN_BLOCK if self.copies_within_block else version
         name = f"sm_{known}{'a' * self.has_warpgroups}"
         return Processor("nvptx64-nvidia-cuda", name, f"+ptx{version}")
 

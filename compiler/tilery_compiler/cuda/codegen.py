@@ -14,7 +14,7 @@ from tilery_compiler.cuda import ops as gpu
 from tilery_compiler.cuda import reporting, shared
 from tilery_compiler.cuda.allocate import shared_bytes
 from tilery_compiler.cuda.arithmetic import lanewise
-from tilery_compiler.cuda.atomics import atomic
+from tilery_compiler.cuda.atomics import atomic, hears_from_others
 from tilery_compiler.cuda.chip import Chip
 from tilery_compiler.cuda.combine import Combiner
 from tilery_compiler.cuda.copies import CopyEngine, copy_run
@@ -35,6 +35,8 @@ from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import from_memory, literal, memory_type
 from tilery_compiler.ptx.manifest import Manifest
+
+_MOST_REGISTERS = 255
 
 
 def generate(
@@ -58,8 +60,10 @@ class _Kernel:
         self.lines = Lines(self.manifest, builder_position(function)[1])
         self.thread = Thread(self.e, knows_warp=any(map(gpu.is_asynchronous, function.body.walk())))
         self.reporter = reporting.Reporter(self.thread, self.manifest)
-        self.engine = CopyEngine(self.thread, self.manifest)
+        self.engine = CopyEngine(self.thread, self.manifest, chip)
         self.memory = MemoryAnalysis(function)
+        self._writers = [op for op in function.body.walk() if op.kind in ops.WRITERS]
+        self._may_be_told = any(map(hears_from_others, function.body.walk()))
         self.tiles: dict[Value, Tile] = {}
         self.buffers: dict[Value, shared.Buffer] = {}
 
@@ -70,7 +74,7 @@ class _Kernel:
         self._run_on_scalars(self.function.body, scalars)
         listing = [*map(str, given), *self.engine.parameters]
         listing += [f"ptr {reporting.PARAMETER}"] if manifest.report_bytes else []
-        limit = f' "nvvm.maxnreg"="{maxnreg}"' if maxnreg else ""
+        limit = f' "nvvm.maxnreg"="{min(maxnreg, _MOST_REGISTERS)}"' if maxnreg else ""
         limit += f' "nvvm.cluster_dim"="{manifest.cluster},1,1"' if manifest.cluster > 1 else ""
         header = (
             f"define ptx_kernel void @{manifest.entry}({', '.join(listing)}) nounwind "
@@ -262,8 +266,9 @@ class _Kernel:
         return [self._exchanged(op, tile)]
 
     def _is_never_written(self, pointers: Value) -> bool:
-        writers = (op for op in self.function.body.walk() if op.kind in ops.WRITERS)
-        return not any(self.memory.may_alias(op.args[0], pointers) for op in writers)
+        return not self._may_be_told and not any(
+            self.memory.may_alias(op.args[0], pointers) for op in self._writers
+        )
 
     def _store(self, op: Op) -> None:
         values = self.tiles[op.args[2]]
@@ -346,7 +351,7 @@ def _current(variables: Sequence[dict[int, Variable]]) -> list[Tile]:
 _PLAIN = {
     gpu.COMMIT: "cp.async.commit_group",
     gpu.WAIT: "cp.async.wait_group {pending}",
-    gpu.FENCE: "fence.proxy.async.shared::cta",
+    gpu.FENCE: "fence.proxy.async.{space}",
 }
 _EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
     ops.CONST: _Kernel._const,

@@ -6,6 +6,7 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from tilery_compiler.cuda.chip import Chip
 from tilery_compiler.cuda.layout import Layout, axis_bits
 from tilery_compiler.cuda.shared import Buffer
 from tilery_compiler.cuda.swizzle import VECTOR_BYTES
@@ -34,8 +35,9 @@ def copy_run(
 class CopyEngine:
     """One thread gives it orders. It reports to *signals*, which PTX calls mbarriers."""
 
-    def __init__(self, thread: Thread, manifest: Manifest) -> None:
+    def __init__(self, thread: Thread, manifest: Manifest, chip: Chip) -> None:
         self._thread, self._maps = thread, manifest.tensor_maps
+        self._space = "shared::cta" if chip.copies_within_block else "shared::cluster"
 
     @property
     def parameters(self) -> list[str]:
@@ -74,7 +76,7 @@ class CopyEngine:
 
     def load(self, op: Op, tile: Buffer, signal: Buffer, corner: Sequence[Reg], when: Reg) -> None:
         thread, rank = self._thread, len(corner)
-        name = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        name = f"cp.async.bulk.tensor.{rank}d.{self._space}.global.mbarrier::complete_tx::bytes"
         expect = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {tile.size}"
         with self._as_leader(when):
             thread.instruction(expect, [signal.start])

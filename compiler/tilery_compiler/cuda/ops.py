@@ -83,7 +83,7 @@ FINISH = OpDef(
     lambda op: types(op.args[: "layout" in op.attrs]),
     effect=Effect.ORDERED,
 )
-FENCE = _action("fence", "Lets asynchronous units see this thread's writes to shared memory.")
+FENCE = _action("fence", "Orders this thread's accesses to a `space` before asynchronous ones.")
 
 
 def is_asynchronous(op: Op) -> bool:

@@ -97,6 +97,22 @@ def test_a_persistent_product(gpu, rng, tile, options):
     assert compiled.n_spills == 0 < compiled.n_regs
 
 
+def test_threads_fence_their_accesses_before_the_engine_follows(hopper, rng):
+    a, c = whole_numbers(rng, np.float16, 32, 112), aligned(np.zeros((32, 32), np.float16))
+    ptx = persistent[1,](a, a, c, 32, 32, 112, 32, 32).asm["ptx"]
+    assert "fence.proxy.async.shared" in ptx[ptx.rindex("ldmatrix") :].partition("bar.sync")[0]
+    assert "fence.proxy.async.global" in ptx
+
+
+def test_later_chips_copy_within_the_block(rng):
+    x, out = whole_numbers(rng, np.float16, 16, 16), aligned(np.zeros((16, 16), np.float16))
+    with tilery.target("sim:sm_120"):
+        compiled = move[1,](*(TensorDescriptor.from_tensor(a, (16, 16)) for a in (x, out)), 0, 0, 0)
+    assert_array_equal(out, x + 1)
+    assert "2d.shared::cta.global" in compiled.asm["ptx"]
+    assert b"syscall" not in compiled.asm["cubin"]
+
+
 @pytest.mark.parametrize("turns", [(False, False), (True, True)], ids=str)
 def test_the_library_product_of_ragged_views(gpu, rng, turns):
     a = whole_numbers(rng, np.float16, 96, 160, turned=turns[0])[:77, :131]

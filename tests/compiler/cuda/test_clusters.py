@@ -23,14 +23,16 @@ def sums_from_the_end(x, totals):
     row, i = x + tl.program_id(0) * 256, tl.arange(0, 256)
     tl.store(row + i, tl.cumsum(tl.load(row + 255 - i), 0))
     tl.atomic_add(totals, tl.sum(tl.load(row + 255 - i), 0) * tl.num_programs(0), sem="relaxed")
+    tl.atomic_add(totals + 1 + tl.program_id(0) + i * 0, 1, sem="relaxed", scope="cta")
 
 
 def test_blocks_keep_a_programs_order_and_do_nothing_twice(hopper, rng):
-    x, totals = whole_numbers(rng, np.int32, 3, 256), aligned(np.zeros(1, np.int32))
+    x, totals = whole_numbers(rng, np.int32, 3, 256), aligned(np.zeros(4, np.int32))
     expected = x[:, ::-1].cumsum(1)
     compiled = sums_from_the_end[3,](x, totals, num_ctas=4)
     assert_array_equal(x, expected)
-    assert totals == 3 * expected.sum()
+    assert totals.tolist() == [3 * expected.sum(), 256, 256, 256]
+    assert "atom.relaxed.cluster" in compiled.asm["ptx"]
     assert compiled.asm["ptx"].count("barrier.cluster.wait") == 2
     assert compiled.asm["cubin"]
 

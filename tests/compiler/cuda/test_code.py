@@ -142,6 +142,21 @@ def test_any_name_is_safe_in_llvm_and_ptx(gpu):
     assert compilation.artifact("cubin")
 
 
+@tilery.jit
+def receive(flag, data, out):
+    while tl.load(flag, volatile=True) == 0:
+        pass
+    tl.store(out, tl.load(data))
+
+
+def test_a_kernel_that_waits_for_others_bypasses_the_read_only_cache(gpu):
+    out = np.zeros(1, np.int32)
+    compiled = receive[1,](np.int32([1]), np.int32([7]), out, maxnreg=2**40)
+    assert out == 7
+    assert ".nc" not in compiled.asm["ptx"]
+    assert ".maxnreg 255" in compiled.asm["ptx"]
+
+
 def test_a_tile_beyond_all_registers_is_refused(gpu):
     with refused("out-of-resources", "lanes in each thread"):
         transpose[1,](np.zeros(1, np.int8), np.zeros(1, np.int8), 1, 1, 1024)
