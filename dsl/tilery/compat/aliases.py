@@ -22,6 +22,8 @@ BORROWED = (
     "triton.tools.mxfp",
     "triton.tools.ragged_tma",
 )
+#: Modules of ours that give what a borrowed one lacks, or take its place if there is no Triton.
+RESERVES = {"triton._internal_testing": "tilery.compat.suite_helpers"}
 
 
 def _from(home: str, names: str) -> dict[str, str]:
@@ -68,6 +70,10 @@ FACADES: dict[str, dict[str, str]] = {
     "triton.compiler.errors": _COMPILE_ERRORS,
     "triton.errors": _BASE_ERROR,
     "triton.runtime": _JIT | _AUTOTUNER | _RUNTIME_ERRORS | _DRIVER,
+    "triton.runtime._allocation": {
+        **_from("tilery", "set_allocator"),
+        **_all_as("builtins:object", "NullAllocator"),
+    },
     "triton.runtime.autotuner": _JIT | _AUTOTUNER | _RUNTIME_ERRORS | _DRIVER,
     "triton.runtime.cache": _KEY,
     "triton.runtime.driver": _DRIVER,

@@ -7,14 +7,15 @@ import importlib.util
 import pkgutil
 import sys
 from collections.abc import Iterator, Sequence
+from functools import partial
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import Distribution, DistributionFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tilery.compat.aliases import BORROWED, FACADES, MODULES, TRITON_VERSION
+from tilery.compat.aliases import BORROWED, FACADES, MODULES, RESERVES, TRITON_VERSION
 
 
 class Facade(ModuleType):
@@ -48,6 +49,13 @@ def _ours(name: str) -> str | None:
     return ours if importlib.util.find_spec(ours) else None
 
 
+class _Borrower(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        if reserve := RESERVES.get(module.__name__):
+            vars(module)["__getattr__"] = partial(getattr, importlib.import_module(reserve))
+
+
 class _Release(Distribution):
     """What `importlib.metadata.version("triton")` finds."""
 
@@ -67,13 +75,16 @@ class TritonFinder(MetaPathFinder, Loader):
             return ModuleSpec(name, self, origin=__file__, is_package=True)
         files = (Path(folder, *name.split(".")).with_suffix(".py") for folder in sys.path)
         file = next(filter(Path.is_file, files), None) if name in BORROWED else None
-        return importlib.util.spec_from_file_location(name, file) if file else None
+        if file:
+            loader = _Borrower(name, str(file))
+            return importlib.util.spec_from_file_location(name, file, loader=loader)
+        return ModuleSpec(name, self, origin=__file__) if name in RESERVES else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         return Facade(spec.name) if spec.name in FACADES else None
 
     def exec_module(self, module: ModuleType) -> None:
-        if ours := _ours(module.__name__):
+        if ours := _ours(module.__name__) or RESERVES.get(module.__name__):
             sys.modules[module.__name__] = importlib.import_module(ours)
         else:
             public = [name for name in FACADES[module.__name__] if not name.startswith("_")]

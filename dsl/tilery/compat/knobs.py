@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
-from tilery.runtime.compiled import CompiledKernel
+from tilery.runtime.compiled import CompiledKernel, LaunchFacts
 from tilery.runtime.jit import JITFunction
+
+Hook: TypeAlias = Callable[[LaunchFacts], object]
 
 
 @dataclass
@@ -30,6 +32,48 @@ class _Variable:
 
 def _hook(owner: type, name: str) -> property:
     return property(lambda _: getattr(owner, name), lambda _, hook: setattr(owner, name, hook))
+
+
+@dataclass(frozen=True)
+class _Chain:
+    """The hooks that one attribute of `CompiledKernel` holds. Changes replace that attribute."""
+
+    name: str
+    calls: tuple[Hook, ...]
+
+    @classmethod
+    def of(cls, name: str) -> _Chain:
+        held = getattr(CompiledKernel, name)
+        return held if isinstance(held, cls) else cls(name, (held,) if held else ())
+
+    def __bool__(self) -> bool:
+        return bool(self.calls)
+
+    def __call__(self, facts: LaunchFacts) -> None:
+        for hook in self.calls:
+            hook(facts)
+
+    def add(self, hook: Hook) -> None:
+        self._install((*self._without(hook), hook))
+
+    def remove(self, hook: Hook) -> None:
+        self._install(self._without(hook))
+
+    def _without(self, hook: Hook) -> tuple[Hook, ...]:
+        return tuple(other for other in self.of(self.name).calls if other != hook)
+
+    def _install(self, calls: tuple[Hook, ...]) -> None:
+        setattr(CompiledKernel, self.name, _Chain(self.name, calls) or None)
+
+
+def _launch_hooks(name: str) -> property:
+    return property(
+        lambda _: _Chain.of(name), lambda _, hook: setattr(CompiledKernel, name, hook or None)
+    )
+
+
+def _is_setting(value: object) -> bool:
+    return isinstance(value, _Variable) or (isinstance(value, property) and bool(value.fset))
 
 
 class base_knobs:
@@ -53,7 +97,7 @@ class base_knobs:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Restores the settings afterwards."""
-        names = [n for n, v in vars(type(self)).items() if isinstance(v, property | _Variable)]
+        names = [name for name, value in vars(type(self)).items() if _is_setting(value)]
         before = {name: getattr(self, name) for name in (*names, *vars(self))}
         try:
             yield
@@ -67,8 +111,8 @@ class _Runtime(base_knobs):
     interpret = _Variable("TRITON_INTERPRET")
     debug = _Variable("TRITON_DEBUG")
     jit_cache_hook = _hook(JITFunction, "cache_hook")
-    launch_enter_hook = _hook(CompiledKernel, "launch_enter_hook")
-    launch_exit_hook = _hook(CompiledKernel, "launch_exit_hook")
+    launch_enter_hook = _launch_hooks("launch_enter_hook")
+    launch_exit_hook = _launch_hooks("launch_exit_hook")
 
 
 class _Autotuning(base_knobs):

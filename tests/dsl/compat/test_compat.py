@@ -11,6 +11,7 @@ import pytest
 import tilery
 import tilery.compat
 import tilery.language as tl
+from tilery.compat import finder
 from tilery.compat.aliases import FACADES, MODULES, TRITON_VERSION
 
 
@@ -58,6 +59,9 @@ def test_knobs_set_what_they_name_and_are_restored(triton, monkeypatch):
         triton.knobs.runtime.interpret = True
         assert tilery.runtime.targets.current_target() == "interpreter"
     assert tilery.runtime.targets.current_target() == "cpu"
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.always_compile = True
+    assert triton.knobs.compilation.always_compile is None
 
 
 def test_what_is_missing_is_missing_as_python_expects(triton):
@@ -149,3 +153,63 @@ def test_an_installed_triton_lends_its_plain_helpers(triton):
     x, out = pytest.importorskip("torch").arange(8.0).reshape(4, 2), np.ones((4, 2), np.float32)
     kernel[(1,)](ragged.create_ragged_descriptor(x, [4, 2]), out)
     assert out.tolist() == [[2, 3], [4, 5], [0, 0], [0, 0]]
+
+
+def test_launch_hooks_are_added_and_removed(triton):
+    @tilery.jit
+    def kernel(x):
+        pass
+
+    hooks, seen = triton.knobs.runtime.launch_enter_hook, []
+
+    def note(facts):
+        seen.append(facts.get()["grid"][0])
+
+    kernel[(1,)](0)
+    with triton.knobs.runtime.scope():
+        hooks.add(note)
+        hooks.add(lambda _: seen.append("second"))
+        kernel[(2,)](0)
+        hooks.remove(note)
+        kernel[(3,)](0)
+    kernel[(4,)](0)
+    assert seen == [2, "second", "second"]
+    assert tilery.CompiledKernel.launch_enter_hook is None
+
+
+@pytest.mark.parametrize("borrowed", [finder.BORROWED, ()], ids=["with Triton", "without"])
+def test_suites_of_any_release_find_their_helpers(triton, monkeypatch, borrowed):
+    pytest.importorskip("torch")
+    monkeypatch.setattr(finder, "BORROWED", borrowed)
+    from triton._internal_testing import _fresh_knobs_impl, get_arch, is_cuda, is_hip_mi300
+
+    assert not (get_arch() or is_cuda() or is_hip_mi300())
+    monkeypatch.setenv("TRITON_DEBUG", "1")
+    clear, restore = _fresh_knobs_impl()
+    assert not clear().runtime.debug
+    restore()
+    assert triton.knobs.runtime.debug
+    with pytest.raises(ImportError):
+        from triton._internal_testing import absent  # noqa: F401
+
+
+def test_our_helpers_draw_and_convert_as_tritons_do(triton):
+    pytest.importorskip("torch")
+    from tilery.compat import suite_helpers as ours
+
+    theirs = importlib.import_module("triton._internal_testing")
+    if theirs is ours:
+        pytest.skip("Triton is not installed")
+    for name, value in vars(ours).items():
+        assert not isinstance(value, list) or value == getattr(theirs, name)
+    for name in [*ours.dtypes_with_bfloat16, "bool", "float8e5"]:
+        for bounds in ({}, {"low": -1, "high": 2}):
+            x = ours.numpy_random((2, 9), name, **bounds)
+            np.testing.assert_array_equal(
+                x, theirs.numpy_random((2, 9), name, **bounds), strict=True
+            )
+        argument = ours.to_triton(x, "cpu", name)
+        assert argument.dtype == theirs.to_triton(x, "cpu", name).dtype
+        if name != "float8e5":
+            np.testing.assert_array_equal(ours.to_numpy(argument), x, strict=True)
+            assert ours.str_to_triton_dtype(name) == theirs.str_to_triton_dtype(name)
