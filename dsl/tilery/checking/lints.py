@@ -16,6 +16,7 @@ from tilery_compiler.diagnostics import Diagnostic, Source, Span, did_you_mean
 
 def spec_lints(spec: Spec, path: Path) -> Iterator[Diagnostic]:
     yield from unused_parameters(spec)
+    yield from _lone_broadcasts(spec.signature)
     yield from _check_reference(spec, path.parent)
     for model, winners in spec.tunings.items():
         if not all(spec.tune_of(winner, model.partition("-")[0]) for winner in winners):
@@ -60,6 +61,17 @@ def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Dia
             hint = f"remove it, or call it `_{parameter.name}`"
             message = f"nothing uses the parameter `{parameter.name}`"
             yield Diagnostic("unused-parameter", message, parameter.span, help=hint)
+
+
+def _lone_broadcasts(signature: Signature) -> Iterator[Diagnostic]:
+    """With no other `B`, an axis `B|1` of size 1 makes `B` 1, and reads past index 0 give 0."""
+    axes = [axis for parameter in signature.parameters for axis in parameter.shape]
+    names = [axis.name for axis in axes]
+    for axis in axes:
+        if axis.broadcasts and axis.name and not axis.expression and names.count(axis.name) == 1:
+            message = f"no other axis is `{axis.name}`, so this one has no size to broadcast to"
+            hint = "before `|1`, write the size of the axis that it must match"
+            yield Diagnostic("lone-broadcast", message, axis.span, help=hint)
 
 
 def _check_reference(spec: Spec, folder: Path) -> Iterator[Diagnostic]:

@@ -50,6 +50,7 @@ def test_every_finding_is_reported_in_order(command, tmp_path):
         ("    y[program_id(0), cols] =", "    v =", "", "unwritten-output"),
         ("    y[", "    x[", "", "read-only"),
         ("const BLOCK", "const BLOCK, a: f32 = 1", "", "unused-parameter"),
+        ("x: T[M, N]", "x: T[M, N], _bias: T[B|1, N]", "", "lone-broadcast"),
         ("", "", "require: N == 17", "spec-needs-case"),
         ("", "", "require: N > 5\ntest: {cases: {N: 5}}", "requirement"),
         ("", "", "test: {reference: absent.py:f}", "spec-reference"),
