@@ -7,7 +7,8 @@ import builtins
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from tilery.frontend.definitions import Definition
@@ -80,6 +81,21 @@ class PythonFunction(Definition):
                 raise KeyError(name) from None
         scope = self._function.__globals__
         return scope[name] if name in scope else vars(builtins)[name]
+
+    def named_functions(self) -> Iterator[PythonFunction]:
+        """Those that it names, also as defaults or within modules, called or not."""
+
+        def named(node: ast.AST) -> object:
+            match node:
+                case ast.Name(name) if name in self._cells or name in self.__globals__:
+                    with suppress(KeyError):
+                        return self.lookup(name)
+                case ast.Attribute(owner, name) if inspect.ismodule(module := named(owner)):
+                    return vars(module).get(name)
+            return None
+
+        values = (*map(named, ast.walk(self.node)), *self.defaults().values())
+        return (value for value in values if isinstance(value, PythonFunction))
 
     def visible_names(self) -> Iterable[str]:
         return [*self._cells, *self._function.__globals__, *vars(builtins)]

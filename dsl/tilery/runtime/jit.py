@@ -72,8 +72,11 @@ class JITFunction(PythonFunction, Kernel):
 
     @property
     def cache_key(self) -> str:
-        """Stands for its own source."""
-        return digest(self.text, self._policy.version)
+        """Stands for its source, and for that of the `jit` functions that it can reach."""
+        reached: list[PythonFunction] = [self]
+        for function in reached:
+            reached += (other for other in function.named_functions() if other not in reached)
+        return digest(self._policy.version, *(function.src for function in reached))
 
     def _unsafe_update_src(self, new_src: str) -> None:
         self.src = new_src

@@ -212,3 +212,22 @@ def test_a_kernel_is_copied_and_pickled_as_a_function_is(monkeypatch):
     monkeypatch.setitem(sys.modules, __name__, SimpleNamespace(named=named))
     named[(1,)](np.zeros(1))
     assert copy.deepcopy(named) is pickle.loads(pickle.dumps(named)) is named
+
+
+def test_the_cache_key_follows_helpers():
+    @tilery.jit
+    def inner(x):
+        return x + 1 if x is None else outer(x)
+
+    @tilery.jit
+    def outer(x):
+        return inner(x)
+
+    @tilery.jit
+    def kernel(x):
+        tl.store(x, outer(1))
+
+    before = kernel.cache_key
+    assert kernel.cache_key == before
+    inner.src = inner.src.replace("+ 1", "+ 2")
+    assert kernel.cache_key != before
