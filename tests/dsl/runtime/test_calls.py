@@ -154,6 +154,8 @@ def test_choosing_a_target(monkeypatch):
     assert current_target() == "interpreter"
     with refused("unknown-target", "did you mean `cpu`"), tilery.target("cpuu"):
         pass
+    with refused("unknown-target", "did you mean `cuda`"), tilery.target("gpu"):
+        pass
     with ThreadPoolExecutor(1) as elsewhere:
         monkeypatch.delenv("TILERY_TARGET", raising=False)
         monkeypatch.setenv("TRITON_INTERPRET", "1")
