@@ -77,11 +77,14 @@ def workloads(ours: GPT2, theirs: Any) -> Iterator[tuple[str, int, tuple[Call, C
 @torch.no_grad()
 def main(
     model: Annotated[str, typer.Option(help="A Hugging Face name, or a folder.")] = DEFAULT_MODEL,
-    rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 5,
+    rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 4,
 ) -> None:
     keep_freed_memory()
     torch.set_num_threads(thread_count())
     theirs = GPT2LMHeadModel.from_pretrained(model, dtype=torch.float32).eval()
+    # As loaded, the weights may lie misaligned in the mapped file, which slows PyTorch down.
+    for parameter in theirs.parameters():
+        parameter.data = parameter.data.clone()
     table = Table("Work", "Tilery", "transformers", "Speed-up", "Largest difference")
     for name, count, (first, second) in workloads(GPT2(theirs), theirs):
         difference = (torch.as_tensor(first()) - torch.as_tensor(second())).abs().max()
