@@ -55,10 +55,9 @@ def link(text: str, calls: Sequence[Op], libraries: Sequence[bytes], triple: str
     module.link_in(library)
     for name in defined:
         module.get_function(_PREFIX + name).linkage = "internal"
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_always_inliner_pass()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, jit.pass_builder(jit.host()))
+    with jit.running_passes(module, jit.host()) as passes:
+        passes.add_always_inliner_pass()
+        passes.add_global_dead_code_eliminate_pass()
     for name in (f.name for f in module.functions if f.name in needed and f.is_declaration):
         is_of_c = not triple.startswith("nvptx") and hasattr(ctypes.pythonapi, name)
         if not (is_of_c or name.startswith("llvm.")):

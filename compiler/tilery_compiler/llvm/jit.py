@@ -3,14 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 _library_names = itertools.count()
+
+# llvmlite takes it for every call. A child would wait for ever if another thread held it at a fork.
+_lock = llvm.ffi.lib._lock
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__
+    )
 
 
 @dataclass(frozen=True)
@@ -42,47 +52,78 @@ def _target_machine(processor: Processor) -> Any:
     )
 
 
-def _parse(text: str, processor: Processor) -> Any:
-    machine = _target_machine(processor)
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = processor.triple, str(machine.target_data)
-    module.verify()
-    return module
+@contextmanager
+def parsing() -> Iterator[Callable[[str], Any]]:
+    """A parser whose modules share a new context, and last as long as the block.
+
+    A traceback may leave them to the collector, which would free the context first, and crash.
+    """
+    with llvm.create_context() as context:
+        modules = []
+
+        def parse(text: str) -> Any:
+            modules.append(llvm.parse_assembly(text, context))
+            return modules[-1]
+
+        try:
+            yield parse
+        finally:
+            for module in modules:
+                module.detach()  # The context frees those that linking has not.
 
 
-def _prepare(text: str, processor: Processor) -> Any:
-    """The emitter has already folded, merged and hoisted; a full pipeline only doubles the time."""
-    module = _parse(text, processor)
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_aggressive_dce_pass()
-    passes.run(module, pass_builder(processor))
-    return module
+@contextmanager
+def _parsed(text: str, processor: Processor) -> Iterator[Any]:
+    layout = str(_target_machine(processor).target_data)
+    with parsing() as parse:
+        module = parse(text)
+        module.triple, module.data_layout = processor.triple, layout
+        module.verify()
+        yield module
 
 
-def pass_builder(processor: Processor) -> Any:
+@contextmanager
+def running_passes(module: Any, processor: Processor, *, usual: bool = False) -> Iterator[Any]:
+    """Runs the passes that the block adds, after the `usual` ones if they are asked for."""
     options = llvm.create_pipeline_tuning_options(2)
-    return llvm.create_pass_builder(_target_machine(processor), options)
+    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
+    builder = llvm.create_pass_builder(_target_machine(processor), options)
+    passes = builder.getModulePassManager() if usual else llvm.create_new_module_pass_manager()
+    try:
+        yield passes
+        passes.run(module, builder)
+    finally:
+        # In llvmlite 0.50, `close` finds another base class's `_dispose`, which frees nothing.
+        NewPassManager._dispose(passes)
+        passes.detach()
+
+
+def _prepare(module: Any, processor: Processor) -> Any:
+    """The emitter has already folded, merged and hoisted; a full pipeline only doubles the time."""
+    with running_passes(module, processor) as passes:
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_aggressive_dce_pass()
+    return module
 
 
 def assembly(text: str, processor: Processor) -> str:
-    return str(_target_machine(processor).emit_assembly(_prepare(text, processor)))
+    with _parsed(text, processor) as module:
+        return str(_target_machine(processor).emit_assembly(_prepare(module, processor)))
 
 
 def optimized_assembly(text: str, processor: Processor) -> str:
     """For code that is written a lane at a time, and so leaves more to be simplified."""
-    module, machine = _parse(text, processor), _target_machine(processor)
-    options = llvm.create_pipeline_tuning_options(2)
-    options.loop_vectorization = options.slp_vectorization = options.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
-    return str(machine.emit_assembly(module))
+    with _parsed(text, processor) as module:
+        with running_passes(module, processor, usual=True):
+            pass
+        return str(_target_machine(processor).emit_assembly(module))
 
 
 def machine_code(text: str, processor: Processor) -> bytes:
-    return bytes(_target_machine(processor).emit_object(_prepare(text, processor)))
+    with _parsed(text, processor) as module:
+        return bytes(_target_machine(processor).emit_object(_prepare(module, processor)))
 
 
 @cache
@@ -102,7 +143,9 @@ class Library:
             builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
-        self._tracker = builder.link(_engine(), f"tilery{next(_library_names)}")
+        # Of two engines that threads made at once, one would be freed with the code that is in it.
+        with _lock:
+            self._tracker = builder.link(_engine(), f"tilery{next(_library_names)}")
 
     def __getitem__(self, name: str) -> int:
         return int(self._tracker[name])

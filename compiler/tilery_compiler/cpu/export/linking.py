@@ -24,22 +24,20 @@ def object_file(launcher: Launcher, machine: Machine) -> bytes:
     if any(kernel.manifest.prints for kernel in kernels.values()):
         message = "a kernel that prints needs Python to show its tiles"
         raise CallError("not-exportable", message, help="take out its `print`")
-    context = llvm.create_context()
-    module = llvm.parse_assembly(generate(launcher, kernels, machine) + _marked(), context)
-    for name in ("export/threads.ll", "pool.ll"):
-        text = resources.files("tilery_compiler.cpu").joinpath(name).read_text()
-        module.link_in(llvm.parse_assembly(text, context))
-    for text, (symbol, _) in kernels.items():
-        kernel = llvm.parse_assembly(text, context)
-        _hide_all_but(kernel, ENTRY_SYMBOL)
-        kernel.get_function(ENTRY_SYMBOL).name = symbol
-        module.link_in(kernel)
-    _hide_all_but(module, launcher.symbol)
-    # Dropping what is unused also drops the pool's calls of Python.
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_global_dead_code_eliminate_pass()
-    passes.run(module, jit.pass_builder(machine.processor))
-    return jit.machine_code(str(module), machine.processor)
+    with jit.parsing() as parse:
+        module = parse(generate(launcher, kernels, machine) + _marked())
+        for name in ("export/threads.ll", "pool.ll"):
+            module.link_in(parse(resources.files("tilery_compiler.cpu").joinpath(name).read_text()))
+        for text, (symbol, _) in kernels.items():
+            kernel = parse(text)
+            _hide_all_but(kernel, ENTRY_SYMBOL)
+            kernel.get_function(ENTRY_SYMBOL).name = symbol
+            module.link_in(kernel)
+        _hide_all_but(module, launcher.symbol)
+        # Dropping what is unused also drops the pool's calls of Python.
+        with jit.running_passes(module, machine.processor) as passes:
+            passes.add_global_dead_code_eliminate_pass()
+        return jit.machine_code(str(module), machine.processor)
 
 
 def _marked() -> str:
