@@ -54,10 +54,32 @@ class Packed:
     def __dlpack__(self, *, stream=None):
         self.streams.append(stream)
         capsule = self._tensor.__dlpack__()
-        prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-        start = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-        (ctypes.c_int32 * 2).from_address(start + 8)[:] = self.__dlpack_device__()
+        place_of(capsule)[:] = self.__dlpack_device__()
         return capsule
+
+
+class Versioned:
+    """Has DLPack 1, for a NumPy array, or for an array that the host then reads in place."""
+
+    def __init__(self, array, device=(2, 0)):
+        self._array, self._device = array, device
+
+    def __dlpack_device__(self):
+        return self._device
+
+    def __dlpack__(self, *, max_version=None, **_):
+        capsule = self._array.__dlpack__(max_version=max_version)
+        place_of(capsule)[:] = self._device
+        return capsule
+
+
+def place_of(capsule):
+    """The two numbers that give a capsule's device, where they lie."""
+    is_versioned = "versioned" in repr(capsule)
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    name = b"dltensor_versioned" if is_versioned else b"dltensor"
+    start = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    return (ctypes.c_int32 * 2).from_address(start + (40 if is_versioned else 8))
 
 
 class CudaTensor(torch.Tensor):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 from tilery_compiler.gpu.api import bindings, call
@@ -17,7 +16,7 @@ class Device:
         self.number, self._handle = number, call("cuDeviceGet", number)
         self.name = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
         major, minor = (self._fact(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
-        self.model = f"sm_{major}{minor}"
+        self.generation, self.model = major, f"sm_{major}{minor}"
         self.target = f"cuda:{self.model}"
         self.shared_bytes = self._fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.multiprocessors = self._fact("MULTIPROCESSOR_COUNT")
@@ -53,9 +52,12 @@ class Device:
         return int(call("cuDeviceGetAttribute", attribute, self._handle))
 
 
-@cache
+_devices: dict[int, Device] = {}
+
+
 def device_numbered(number: int) -> Device:
-    return Device(number)
+    """One object for each, also when threads ask at once."""
+    return _devices.get(number) or _devices.setdefault(number, Device(number))
 
 
 def device_holding(address: int) -> Device:

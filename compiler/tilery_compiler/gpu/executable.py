@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from tilery_compiler.backend import Argument, Grid, OutOfResources
-from tilery_compiler.diagnostics import CallError, CompileError, TileryError
+from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.gpu.api import bindings, call
 from tilery_compiler.gpu.device import Device, device_numbered
 from tilery_compiler.gpu.staging import Staging
@@ -82,8 +80,8 @@ class GpuExecutable:
         if manifest.shared_bytes > device.shared_bytes:
             raise OutOfResources(manifest.shared_bytes, device.shared_bytes, "shared memory")
         with device.current():
+            # It is never unloaded. A CUDA graph may hold the kernel, or be in the making.
             module = _assemble(self._ptx, device)
-            weakref.finalize(self, _unload, device, module).atexit = False
             function = call("cuModuleGetFunction", module, manifest.entry.encode())
             most = call(
                 "cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function
@@ -110,12 +108,6 @@ def _assemble(ptx: str, device: Device) -> Any:
             raise
         message = f"the driver refused the PTX for {device.name} ({device.model}): {said}"
         raise CompileError("assembler", message, help=error.diagnostic.help) from None
-
-
-def _unload(device: Device, module: Any) -> None:
-    with suppress(TileryError), device.current():
-        call("cuCtxSynchronize")
-        call("cuModuleUnload", module)
 
 
 def _cluster_launch(manifest: Manifest, blocks: Grid, stream: Stream) -> Any:

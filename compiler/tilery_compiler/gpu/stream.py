@@ -70,6 +70,8 @@ class Stream(NamedTuple):
 
     def follow(self, other: Stream) -> None:
         """Its later work starts after all that `other` has been given so far."""
+        if other == self:
+            return
         with self._event("DISABLE_TIMING") as event:
             call("cuEventRecord", event, other.handle)
             call("cuStreamWaitEvent", self.handle, event, 0)

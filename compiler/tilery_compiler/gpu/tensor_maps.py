@@ -7,9 +7,14 @@ from functools import lru_cache
 
 from tilery_compiler.gpu.api import bindings, call, failure
 from tilery_compiler.gpu.device import Device
-from tilery_compiler.ptx.tensor_maps import MAP_ALIGNMENT, MAP_BYTES, TensorMap
+from tilery_compiler.ptx.tensor_maps import MAP_BYTES, TensorMap
 
 _ENCODE, _SINCE = "cuTensorMapEncodeTiled", 12000
+#: That of `CUtensorMap` in the headers of CUDA 13. Earlier ones had 64.
+_ALIGNMENT = 128
+#: NVIDIA's notes on driver 595.71: on Blackwell, a small array's map may wrongly have bit 85 set,
+#: and then faults now and again. Their advice is to clear it.
+_BLACKWELL, _SMALL_BYTES, _WRONG_BIT = (10, 11, 12), 128 << 10, 85
 _POINTER, _INT = ctypes.c_void_p, ctypes.c_int
 _PROTOTYPE = ctypes.CFUNCTYPE(_INT, _POINTER, _INT, _INT, *[_POINTER] * 5, *[_INT] * 4)
 #: Other types are only ever copied, as unsigned numbers of their size.
@@ -25,9 +30,9 @@ _TYPES = {
 
 @lru_cache(maxsize=1024)
 def encode_map(device: Device, map: TensorMap) -> bytes:
-    """Calls the function by its address: cuda-python's own `CUtensorMap` is not aligned to 64."""
-    driver, room = bindings(), ctypes.create_string_buffer(MAP_BYTES + MAP_ALIGNMENT)
-    start = ctypes.addressof(room) + -ctypes.addressof(room) % MAP_ALIGNMENT
+    """Calls the function by its address: cuda-python's own `CUtensorMap` is not aligned."""
+    driver, room = bindings(), ctypes.create_string_buffer(MAP_BYTES + _ALIGNMENT)
+    start = ctypes.addressof(room) + -ctypes.addressof(room) % _ALIGNMENT
     element = _TYPES.get(map.element.name, f"UINT{8 * map.element.size}")
     swizzle = f"{map.swizzle}B" if map.swizzle else "NONE"
     fill = "NAN_REQUEST_ZERO_FMA" if map.pads_with_nan else "NONE"
@@ -46,4 +51,8 @@ def encode_map(device: Device, map: TensorMap) -> bytes:
         )
     if status:
         raise failure(_ENCODE, driver.CUresult(status))
-    return ctypes.string_at(start, MAP_BYTES)
+    encoded = bytearray(ctypes.string_at(start, MAP_BYTES))
+    steps = zip(map.sizes, (map.element.size, *map.strides), strict=True)
+    if device.generation in _BLACKWELL and sum((n - 1) * step for n, step in steps) < _SMALL_BYTES:
+        encoded[_WRONG_BIT // 8] &= ~(1 << _WRONG_BIT % 8)
+    return bytes(encoded)

@@ -8,7 +8,8 @@ from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.ptx.tensor_maps import MAP_BYTES, TensorMap
 
 _MARK = b"tilery"
-_FIELDS = struct.Struct("<6s8pQBB?5Q4Q5H")
+#: The second word is left alone, since a launch may clear a bit there.
+_FIELDS = struct.Struct("<6s10x8pQBB?5Q4Q5H")
 
 
 def pack_map(map: TensorMap) -> bytes:

@@ -14,7 +14,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilery
 import tilery.language as tl
-from support.device_arrays import CudaTensor, Interfaced, Packed, new_stream, on_device
+from support.device_arrays import (
+    CudaTensor,
+    Interfaced,
+    Packed,
+    Versioned,
+    new_stream,
+    on_device,
+    place_of,
+)
 from support.specs import refused, write_spec
 from support.stand_in import state
 from tilery import DeviceArray, ops
@@ -22,7 +30,10 @@ from tilery_compiler.backend import Memory
 from tilery_compiler.gpu.device import device_numbered
 from tilery_compiler.gpu.executable import GpuExecutable
 from tilery_compiler.gpu.stream import Stream
+from tilery_compiler.gpu.tensor_maps import encode_map
+from tilery_compiler.ir.types import F32
 from tilery_compiler.ptx.manifest import Manifest
+from tilery_compiler.ptx.tensor_maps import TensorMap
 
 X = np.arange(600, dtype=np.float32)
 
@@ -167,8 +178,69 @@ def test_outputs_are_of_the_inputs_library(monkeypatch):
     x = type("Array", (Interfaced,), {"__module__": "library.core"})(on_device(X), new_stream())
     mark, interface, array = ops.add(x, x)
     assert (mark, interface["shape"], interface["typestr"]) == ("ours", (600,), "<f4")
-    assert interface["stream"] == x.__cuda_array_interface__["stream"]
     assert_array_equal(array.numpy(), 2 * X)
+
+
+def test_an_output_outlives_the_stream_that_made_it():
+    stream, x = new_stream(), on_device(X)
+    y = ops.add(Interfaced(x, stream), Interfaced(x, stream))
+    stream.device.call("cuStreamDestroy", stream.handle)
+    Stream(stream.device, y.__cuda_array_interface__["stream"]).finish()
+    assert_array_equal(y.numpy(), 2 * X)
+
+
+@pytest.mark.parametrize("version", [None, (1, 0)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float8_e5m2, torch.bool, torch.int64])
+def test_pytorch_reads_our_capsules(dtype, version):
+    name = str(dtype).removeprefix("torch.")
+    values = np.arange(6).reshape(2, 3).astype(getattr(ml_dtypes, name, name))
+    before = set(state.contexts[1].memory)
+    capsule = DeviceArray.from_numpy(values, 1).__dlpack__(max_version=version)
+    (address,) = set(state.contexts[1].memory) - before
+    assert place_of(capsule)[:] == [2, 1]
+    place_of(capsule)[:] = 1, 0
+    tensor = torch.from_dlpack(capsule)
+    assert (tensor.dtype, tensor.data_ptr(), tensor.tolist()) == (dtype, address, values.tolist())
+    assert address in state.contexts[1].memory
+    del tensor
+    assert address not in state.contexts[1].memory
+
+
+def test_a_library_with_dlpack_alone_gets_outputs_that_are_ready_on_its_stream(monkeypatch):
+    stream = new_stream()
+
+    def from_dlpack(array):
+        array.__dlpack__(stream=stream.handle)
+        return array._view.address, array
+
+    monkeypatch.setitem(sys.modules, "library", SimpleNamespace(from_dlpack=from_dlpack))
+    x = type("Array", (Interfaced,), {"__module__": "library"})(on_device(X), new_stream())
+    address, _kept = ops.add(x, x)
+    assert_array_equal(stream.download(address, X.nbytes).view(X.dtype), 2 * X)
+
+
+def test_dlpack_tells_that_an_array_is_read_only():
+    x = on_device(X)
+    x.flags.writeable = False
+    assert_array_equal(ops.add(Versioned(x), Versioned(x)).numpy(), 2 * X)
+    with pytest.raises(tilery.CallError, match="read-only"):
+        ops.add(Versioned(x), Versioned(x), z=Versioned(x))
+
+
+def test_an_old_interface_gives_way_to_dlpack_which_can_wait():
+    x = Packed(torch.from_numpy(values := on_device(X)))
+    x.__cuda_array_interface__ = values.__array_interface__ | {"version": 2}
+    ops.add(x, x)
+    assert x.streams
+    x.__cuda_array_interface__["data"] = (values.ctypes.data, True)
+    with pytest.raises(tilery.CallError, match="read-only"):
+        ops.add(x, x, z=x)
+
+
+def test_a_tensor_without_memory_is_refused():
+    x = torch._efficientzerotensor(600).as_subclass(CudaTensor)
+    with refused("argument-kind", "lie in memory"):
+        shift[(3,)](x, CudaTensor.of(on_device(X)), 600, 1.0)
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (3, 4, 5), (2, 3, 2, 2, 3, 4)])
@@ -284,6 +356,7 @@ def test_an_array_on_another_makers_device():
         (lambda: Interfaced(on_device(X), mask=X), "argument-kind", "mask"),
         (lambda: Interfaced(on_device(X), strides=(2,)), "argument-layout", "not aligned"),
         (lambda: Interfaced(on_device(X), typestr="<c8"), "argument-dtype", "complex64"),
+        (lambda: Interfaced(on_device(X), typestr="<f1"), "argument-dtype", "no type's name"),
         (lambda: Interfaced(X), "driver", "cuPointerGetAttribute"),
     ],
 )
@@ -374,6 +447,25 @@ def test_tensor_maps_are_encoded_at_each_launch():
         assert_array_equal(x, expected)
     with refused("tensor-descriptor", "strides must be multiples of 16 bytes"):
         kernel.launch((1, 1, 1), [memory(x), 5, 9])
+
+
+@pytest.mark.parametrize(("generation", "rows", "bit"), [(9, 8, 1), (10, 8, 0), (12, 129, 1)])
+def test_small_tensor_maps_are_mended_on_blackwell(monkeypatch, generation, rows, bit):
+    monkeypatch.setattr(device := device_numbered(0), "generation", generation)
+    encoded = encode_map.__wrapped__(device, TensorMap(1024, F32, (8, rows), (1024,), (8, 8)))
+    assert int.from_bytes(encoded, "little") >> 85 & 1 == bit
+
+
+def test_dropping_a_kernel_neither_waits_nor_unloads_it():
+    """Either would spoil a CUDA graph."""
+    out, kernel = on_device(np.uint32([0])), executable("st.u32 [%d0], 7;")
+    gc.collect()
+    kernel.prepare(stream := new_stream(), (1, 1, 1), [memory(out)])()
+    del kernel
+    gc.collect()
+    assert out == 0
+    stream.finish()
+    assert out == 7
 
 
 def test_a_fault_surfaces_later_and_stays():

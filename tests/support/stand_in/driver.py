@@ -187,6 +187,12 @@ def cuStreamCreate(handle, flags):
 
 
 @exported("p")
+def cuStreamDestroy(stream):
+    owned(stream, Stream)
+    del state.objects[stream]
+
+
+@exported("p")
 def cuStreamSynchronize(stream):
     owned(stream, Stream).run()
 
@@ -243,12 +249,6 @@ def cuModuleLoadDataEx(handle, text, count, names, values):
             put(log, f"{(options[6] & 0xFFFF_FFFF) - 1}sx", error.diagnostic.message.encode())
         raise state.Refusal("INVALID_PTX") from None
     put(handle, "Q", state.register(Module(current(), parsed)))
-
-
-@exported("p")
-def cuModuleUnload(module):
-    owned(module, Module)
-    del state.objects[module]
 
 
 @exported("ppp")
@@ -323,7 +323,7 @@ _MAP_TYPES = ("u8", "u16", "u32", "i32", "u64", "i64", "f16", "f32", "f64", "bf1
 def cuTensorMapEncodeTiled(target, type, rank, address, sizes, strides, box, steps, *modes):
     interleave, swizzle, promotion, fill = modes
     require(current().capability >= 90, "NOT_SUPPORTED")
-    require(target % 64 == 0 and address % 16 == 0 and 1 <= rank <= 5 and strides)
+    require(target % 128 == 0 and address % 16 == 0 and 1 <= rank <= 5 and strides)
     require(type < len(_MAP_TYPES) and interleave == 0 and swizzle < 4 and promotion < 4)
     element, width = DTYPES[_MAP_TYPES[type]], (0, 32, 64, 128)[swizzle]
     sizes, strides = get(sizes, f"{rank}Q"), get(strides, f"{rank - 1}Q")
@@ -333,6 +333,7 @@ def cuTensorMapEncodeTiled(target, type, rank, address, sizes, strides, box, ste
     require(box[0] * element.size % 16 == 0 and box[0] * element.size <= (width or 4096))
     require(fill == 0 or (fill == 1 and element.is_float))
     put(target, "128s", pack_map(TensorMap(address, element, sizes, strides, box, width, fill)))
+    put(target + 8, "Q", 1 << 21)  # as some drivers do, whatever the array's size
 
 
 @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)

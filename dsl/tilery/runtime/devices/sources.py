@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilery.runtime.arrays import NotOnHost, dtype_named, kind_of
+from tilery.runtime.devices import dlpack
 from tilery.runtime.devices.views import DEVICE, DeviceArray, DeviceView
 from tilery.runtime.layout import Layout
 from tilery.runtime.values import as_dtype
@@ -19,11 +19,6 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.gpu.device import device_holding, device_numbered
 from tilery_compiler.gpu.stream import DEFAULT, Stream
 from tilery_compiler.ir.types import DType, Shape
-
-#: DLPack's numbers for a GPU's own memory and for managed memory.
-_ON_GPU = (2, 13)
-_TYPE_CODES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
-_TYPE_CODES |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
 
 
 def views_of(names: Sequence[str], values: Sequence[Any]) -> tuple[str, list[Any]]:
@@ -69,11 +64,19 @@ def view_of(name: str, value: Any) -> DeviceView | None:
     if isinstance(value, TensorWrapper):
         return _retyped(name, value)
     interface = getattr(value, "__cuda_array_interface__", None)
-    has_dlpack = hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in _ON_GPU
-    # The interface has no names for bf16 and fp8.
-    if interface and not (has_dlpack and interface["typestr"][1] == "V"):
-        return _from_interface(name, value, interface)
-    return _from_dlpack(name, value) if has_dlpack else None
+    kind = value.__dlpack_device__()[0] if hasattr(value, "__dlpack__") else None
+    if kind in (dlpack.CUDA, dlpack.MANAGED) and not (interface and _says_enough(interface)):
+        return _from_dlpack(name, value, is_read_only=bool(interface and interface["data"][1]))
+    return _from_interface(name, value, interface) if interface else None
+
+
+def _says_enough(interface: Mapping[str, Any]) -> bool:
+    """Before version 3 it does not tell when the array is ready. It cannot name bf16 or fp8."""
+    return bool(interface["version"] >= 3 and not _is_nameless(interface["typestr"]))
+
+
+def _is_nameless(typestr: str) -> bool:
+    return typestr[1:].startswith("V") or typestr[1:] == "f1"
 
 
 class _TensorView(DeviceView):
@@ -82,16 +85,21 @@ class _TensorView(DeviceView):
     @classmethod
     def of(cls, name: str, tensor: Any) -> DeviceView:
         torch, number = sys.modules["torch"], tensor.get_device()
-        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg():
+        try:
+            address, strides = tensor.data_ptr(), tensor.stride()
+            is_plain = (address or not tensor.numel()) and not tensor.is_neg()
+        except RuntimeError:
+            is_plain = False
+        if not is_plain:
             message = f"`{name}` is not a tensor whose values lie in memory at regular strides"
             hint = "make it one, as `to_dense()` and `resolve_neg()` do"
             raise CallError("argument-kind", message, help=hint)
         dtype = dtype_named(name, str(tensor.dtype).removeprefix("torch."))
-        layout = Layout(dtype, tuple(tensor.shape), tensor.stride())
+        layout = Layout(dtype, tuple(tensor.shape), strides)
         # As in PyTorch's own generated code: `current_stream` would make an object each time.
         handle = torch._C._cuda_getCurrentRawStream(number)
         stream = Stream(device_numbered(number), handle or DEFAULT)
-        return cls(_aligned(name, tensor.data_ptr(), dtype), layout, stream, True, tensor)
+        return cls(_aligned(name, address, dtype), layout, stream, True, tensor)
 
     def new(self, layout: Layout, stream: Stream) -> DeviceView:
         dtype = getattr(sys.modules["torch"], layout.dtype.numpy.name)
@@ -136,7 +144,10 @@ def _retyped(name: str, wrapper: TensorWrapper) -> DeviceView | None:
 
 def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> DeviceView:
     (address, is_read_only), handle = interface["data"], interface.get("stream")
-    element = np.dtype(interface["typestr"])
+    if _is_nameless(typestr := interface["typestr"]):
+        message = f"`{name}` calls its elements `{typestr}`, which is no type's name"
+        raise CallError("argument-dtype", message, help="pass it as an array that has DLPack")
+    element = np.dtype(typestr)
     if interface.get("mask") is not None or handle == 0 or not element.isnative:
         message = f"`{name}` has a mask, swapped bytes or the stream 0, which kernels cannot use"
         raise CallError("argument-kind", message)
@@ -149,36 +160,8 @@ def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> Devi
     )
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("device_type", ctypes.c_int32),
-        ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-
-
-def _from_dlpack(name: str, value: Any) -> DeviceView:
-    """The capsule is kept as it is, so that it frees the tensor itself."""
-    try:
-        capsule = value.__dlpack__(stream=DEFAULT)
-        tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise CallError("argument-kind", f"`{name}` cannot be read: {error}") from None
-    spelling = _TYPE_CODES.get(tensor.code) if tensor.lanes == 1 else None
-    dtype = dtype_named(name, (spelling or f"DLPack's type {tensor.code}").format(tensor.bits))
-    strides = tensor.strides[: tensor.ndim] if tensor.strides else None
-    layout = _layout(dtype, tuple(tensor.shape[: tensor.ndim]), strides)
-    address = _aligned(name, (tensor.data or 0) + tensor.byte_offset, dtype)
-    return DeviceView(address, layout, Stream(device_numbered(tensor.device_id)), False, capsule)
+def _from_dlpack(name: str, value: Any, *, is_read_only: bool) -> DeviceView:
+    address, layout, device, owner = dlpack.read(name, value)
+    layout = replace(layout, writable=layout.writable and not is_read_only)
+    stream = Stream(device_numbered(device))
+    return DeviceView(_aligned(name, address, layout.dtype), layout, stream, False, owner)

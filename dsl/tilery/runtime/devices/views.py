@@ -10,10 +10,11 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from tilery.runtime.arrays import NUMPY, ArrayKind, NotOnHost
+from tilery.runtime.devices import dlpack
 from tilery.runtime.layout import Layout
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.gpu.device import device_numbered
-from tilery_compiler.gpu.stream import Buffer, Stream
+from tilery_compiler.gpu.stream import DEFAULT, Buffer, Stream
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import Array, DType, Shape
 
@@ -94,11 +95,16 @@ class DeviceView:
         return (0, 0) if self.layout.is_empty else self.stream.device.allocation(self.address)
 
     def export(self, like: Any) -> Any:
-        """As an array of the library of `like`, if that has `asarray`."""
+        """As an array of the library of `like`, if that has `from_dlpack` or `asarray`."""
         namespace = getattr(like, "__array_namespace__", None)
         library = namespace() if namespace else sys.modules[type(like).__module__.partition(".")[0]]
-        array = DeviceArray(self)
-        return library.asarray(array) if hasattr(library, "asarray") else array
+        # Another array's stream is sure to exist only as long as that array does.
+        lasting = Stream(self.stream.device)
+        lasting.follow(self.stream)
+        array = DeviceArray(replace(self, stream=lasting))
+        take = getattr(library, "from_dlpack", None) or getattr(library, "asarray", None)
+        with lasting.device.current():
+            return take(array) if take else array
 
     def needs_gradient(self) -> bool:
         return False
@@ -111,7 +117,7 @@ class DeviceView:
 
 
 class DeviceArray:
-    """An array on a GPU, which other libraries take through `__cuda_array_interface__`."""
+    """An array on a GPU, which other libraries take by DLPack or `__cuda_array_interface__`."""
 
     def __init__(self, view: DeviceView) -> None:
         self._view = view
@@ -150,3 +156,22 @@ class DeviceArray:
             "strides": tuple(stride * self.dtype.itemsize for stride in view.layout.strides),
             "stream": view.stream.handle,
         }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._view.stream.device.number
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        view, device = self._view, self._view.stream.device
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"{self} can be shared, but not copied; `.numpy()` copies it")
+        if stream != -1:
+            Stream(device, stream or DEFAULT).follow(view.stream)
+        interface = self.__cuda_array_interface__ | {"data": (view.address, False)}
+        return dlpack.capsule_of(interface, view.layout.dtype, device.number, self, max_version)
