@@ -9,6 +9,7 @@ from tilery_compiler.cpu.combine import combines_vectors, combining_sink
 from tilery_compiler.cpu.dot import emit_product
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.fusion import Fuser
+from tilery_compiler.cpu.interrupts import Checks
 from tilery_compiler.cpu.lanes import Lanes, Place
 from tilery_compiler.cpu.layout import Buffer
 from tilery_compiler.cpu.machine import Machine
@@ -33,6 +34,7 @@ class _Kernel:
         self.plan = Plan(function, machine)
         self.frame = Frame(self.e, machine, self.plan, self.e.named("%scratch", "ptr"))
         self.fuser = Fuser(self.frame)
+        self.checks = Checks(self.e, self.e.named("%record", "ptr"))
         self.manifest = Manifest([str(param.element) for param in function.params])
         self.grid = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
 
@@ -43,11 +45,11 @@ class _Kernel:
             for slot, param in enumerate(self.function.params, Slot.ARGUMENTS)
         ]
         begin = rest = e.named("%begin", "i64")
-        places = []
+        places, work = [], _own_work(self.function.body, self.frame.machine.lanes)
         for size in self.grid:
             places.append(Variable(e, e.binary("urem", rest, size)))
             rest = e.binary("udiv", rest, size)
-        with e.loop(begin, e.named("%end", "i64")) as self.program:
+        with self.checks.loop(begin, e.named("%end", "i64"), work) as self.program:
             self.place = [variable.get() for variable in places]
             self._run_region(self.function.body, arguments)
             carries = e.const(1, "i1")
@@ -58,7 +60,8 @@ class _Kernel:
         if any(op.kind is cpu_ops.STREAMED for op in self.function.body.walk()):
             e.line("call void @llvm.x86.sse.sfence()")
         self.manifest.scratch_bytes = self.plan.scratch.size
-        self.manifest.work = _estimate_work(self.function, self.frame.machine.lanes)
+        has_loops = any(op.kind in ops.LOOPS for op in self.function.body.walk())
+        self.manifest.work = None if has_loops else work
         self.manifest.may_wait = any(map(_may_wait, self.function.body.walk()))
         bits = 32 * self.frame.machine.lanes
         # On an unaligned stack, a spilled vector may straddle two pages and halve the speed.
@@ -191,7 +194,7 @@ class _Kernel:
 
     def _loop(self, op: Op) -> None:
         e, (body,), carried = self.e, op.regions, ops.carried(op)
-        variables = self._variables(op.results)
+        variables, work = self._variables(op.results), _own_work(body, self.frame.machine.lanes)
         self._hand_over([first for first, _, _, _ in carried], op.results, variables)
 
         def trip(*index: Reg) -> list[Reg]:
@@ -202,10 +205,11 @@ class _Kernel:
         if op.kind is ops.FOR:
             start, stop, step = (self.frame.scalars[arg] for arg in op.args[:3])
             signed = op.args[0].element.kind == "signed"
-            with e.loop(0, _trip_count(start, stop, step, signed=signed)) as count:
+            with self.checks.loop(0, _trip_count(start, stop, step, signed=signed), work) as count:
                 trip(start + count.to("trunc", start.element) * step)
         else:
             with e.when(self.frame.scalars[op.args[0]]), e.repeat() as go_on_if:
+                self.checks.spend(work)
                 go_on_if(trip()[0])
         self._receive(op.results, variables)
 
@@ -258,11 +262,11 @@ def _may_wait(op: Op) -> bool:
     )
 
 
-def _estimate_work(function: Function, lanes: int) -> int | None:
-    work = 0
-    for op in function.body.walk():
-        if op.kind in ops.LOOPS:
-            return None
+def _own_work(block: Block, lanes: int) -> int:
+    """Roughly the instructions that a block takes, without its loops."""
+    work = 1
+    for op in (op for op in block.ops if op.kind not in ops.LOOPS):
+        work += sum(_own_work(region, lanes) for region in op.regions)
         count = max((value.type.count for value in (*op.results, *op.args)), default=1)
         depth = op.args[0].shape[-1] if op.kind is cpu_ops.PRODUCT else 1
         work += op.kind.cost * depth * -(-count // lanes)

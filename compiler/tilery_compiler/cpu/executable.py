@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import Any
 
 from tilery_compiler.backend import Argument, Grid
+from tilery_compiler.cpu.interrupts import INTERRUPTED
 from tilery_compiler.cpu.launch_code import Kernel, Status
 from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest, Slot
 from tilery_compiler.cpu.pool import the_pool
@@ -52,7 +53,7 @@ class CpuExecutable:
         values = list(arguments)
         for place, convert in self._conversions:
             values[place] = convert(values[place])
-        return self._format.pack(*grid, 0, 0, 0, *values)
+        return self._format.pack(*grid, 0, 0, 0, 0, *values)
 
     def conclude(self, address: int, status: int) -> None:
         """For native code that called `tilery_launch` itself, with the record at `address`."""
@@ -62,6 +63,8 @@ class CpuExecutable:
         self._check(record)
 
     def _check(self, record: Any) -> None:
+        if record[Slot.FAILURE] == INTERRUPTED:
+            the_pool().watch.reraise()
         if record[Slot.FAILURE]:
             program = _coordinates(record[Slot.FAILED_PROGRAM], record[: Slot.FAILURE])
             raise self.manifest.failure(record[Slot.FAILURE], program)

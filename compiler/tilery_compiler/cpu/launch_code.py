@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import time
 from ctypes import c_int64, c_void_p
 
+from tilery_compiler.cpu.interrupts import now, poll
 from tilery_compiler.cpu.layout import CACHE_LINE
+from tilery_compiler.cpu.manifest import Slot
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.host import Fields, HostEmitter
 
@@ -63,6 +64,7 @@ class Threads(ctypes.Structure):
         ("spreader", c_void_p),
         ("busy", c_int64),
         ("scratch_key", c_int64),
+        ("watch", c_void_p),
     )
 
 
@@ -71,17 +73,26 @@ class _Call(ctypes.Structure):
 
 
 def module() -> str:
-    timed, launch = HostEmitter(), HostEmitter()
-    functions = _run_timed(timed), _launch(launch)
-    return "".join((*(timed.declarations | launch.declarations).values(), *functions))
+    emitters = {write: HostEmitter() for write in (poll, _poll_for_job, _run_timed, _launch)}
+    functions = [write(e) for write, e in emitters.items()]
+    declarations = dict.fromkeys(d for e in emitters.values() for d in e.declarations.values())
+    return "".join((*declarations, *functions))
+
+
+def _poll_for_job(e: HostEmitter) -> str:
+    """For a caller that has run out of programs, and waits for the other threads."""
+    record = Fields(_Call, Fields(Job, e.named("%job", "ptr"))["record"])["record"]
+    watch = e.load(e.address(record, Slot.WATCH, 8), "ptr")
+    e.call(e.named("@poll_signals", "ptr"), "void", watch, record)
+    return e.finish("define void @poll_for_job(ptr %job)", "ret void")
 
 
 def _run_timed(e: HostEmitter) -> str:
     """Stands in for a kernel's entry point, and notes how long a program took."""
     call, begin, end = Fields(_Call, e.named("%call", "ptr")), *_integers(e, "%begin", "%end")
-    kernel, start = Fields(Kernel, call["kernel"]), _now(e)
+    kernel, start = Fields(Kernel, call["kernel"]), now(e)
     e.call(kernel["run"], "void", call["record"], e.named("%scratch", "ptr"), begin, end)
-    each = e.binary("udiv", _now(e) - start, end - begin) + 1
+    each = e.binary("udiv", now(e) - start, end - begin) + 1
     e.line(f"store atomic {each}, {kernel.at('nanoseconds')} monotonic, align 8")
     return e.finish(
         "define void @run_timed(ptr %call, ptr %scratch, i64 %begin, i64 %end)", "ret void"
@@ -94,6 +105,7 @@ def _launch(e: HostEmitter) -> str:
         Fields(Kernel, e.named("%kernel", "ptr")),
     )
     record, (programs,) = e.named("%record", "ptr"), _integers(e, "%programs")
+    e.store(e.address(record, Slot.WATCH, 8), threads["watch"])
     is_alone = programs.eq(1) | threads["count"].eq(1)
     spreader = Fields(Spreader, threads["spreader"])
     with e.when(~is_alone & spreader.base.eq(0)):
@@ -150,12 +162,6 @@ def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
     return ((block.get().to("ptrtoint", "i64") + (2 * CACHE_LINE - 1)) & -CACHE_LINE).to(
         "inttoptr", "ptr"
     )
-
-
-def _now(e: HostEmitter) -> Reg:
-    moment = e.allocate("[2 x i64]")
-    e.c("clock_gettime", "i32")(time.CLOCK_MONOTONIC, moment)
-    return e.load(moment, "i64") * 10**9 + e.load(e.address(moment, 8), "i64")
 
 
 def _integers(e: HostEmitter, *names: str) -> list[Reg]:

@@ -18,12 +18,14 @@ class Slot(enum.IntEnum):
     """The 8-byte slots of a launch's record. Each argument starts its slot."""
 
     GRID = 0
-    #: 0, or the number of the first assertion that failed.
+    #: 0, the number of the first assertion that failed, or `INTERRUPTED`.
     FAILURE = 3
     FAILED_PROGRAM = 4
     #: `void print(i64 number, i64 program, void *scratch)`
     PRINT = 5
-    ARGUMENTS = 6
+    #: Null, or the `Watch` of interrupts.py.
+    WATCH = 6
+    ARGUMENTS = 7
 
 
 @dataclass

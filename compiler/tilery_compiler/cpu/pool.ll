@@ -3,10 +3,12 @@
 %job = type { ptr, ptr, ptr, i64, i64, i64, i64 }  ; run, record, scratch, its size, programs, threads, next
 %pool = type { ptr, i64, i64, i64, ptr }           ; job, epoch, inside, worker count, workers
 %worker = type { ptr, i64, i64, ptr }              ; pool, number, asleep, lock
+%team = type { ptr, ptr, i64 }                     ; job, omp_get_thread_num, inside
 
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i32 @sched_yield()
+declare void @poll_for_job(ptr)
 
 ; Takes programs in order until none is left. Chunks shrink, so that threads finish together.
 define void @drain(ptr %job, i64 %thread) nounwind {
@@ -42,27 +44,55 @@ done:
   ret void
 }
 
+; Waits until no thread is `inside` a job, and heeds signals meanwhile.
+define void @wait_for(ptr %job, ptr %inside) nounwind {
+entry:
+  br label %wait
+wait:
+  %busy = load atomic i64, ptr %inside seq_cst, align 8
+  %finished = icmp eq i64 %busy, 0
+  br i1 %finished, label %done, label %yield
+yield:
+  %ignored = call i32 @sched_yield()
+  call void @poll_for_job(ptr %job)
+  br label %wait
+done:
+  ret void
+}
+
 ; `openmp` holds GOMP_parallel and omp_get_thread_num.
 define void @launch_in_team(ptr %openmp, ptr %job) nounwind {
   %functions = load { ptr, ptr }, ptr %openmp
   %parallel = extractvalue { ptr, ptr } %functions, 0
-  %with_job = insertvalue { ptr, ptr } %functions, ptr %job, 0
-  %pair = alloca { ptr, ptr }
-  store { ptr, ptr } %with_job, ptr %pair
+  %thread_number = extractvalue { ptr, ptr } %functions, 1
+  %with_job = insertvalue %team zeroinitializer, ptr %job, 0
+  %fields = insertvalue %team %with_job, ptr %thread_number, 1
+  %team = alloca %team
+  store %team %fields, ptr %team
   %threads_field = getelementptr %job, ptr %job, i32 0, i32 5
   %threads = load i32, ptr %threads_field
-  call void %parallel(ptr @drain_in_team, ptr %pair, i32 %threads, i32 0)
+  call void %parallel(ptr @drain_in_team, ptr %team, i32 %threads, i32 0)
   ret void
 }
 
-; `pair` holds a job and omp_get_thread_num.
-define void @drain_in_team(ptr %pair) nounwind {
-  %fields = load { ptr, ptr }, ptr %pair
+; The caller waits here, since OpenMP's own barrier is deaf to signals.
+define void @drain_in_team(ptr %team) nounwind {
+entry:
+  %fields = load { ptr, ptr }, ptr %team
   %job = extractvalue { ptr, ptr } %fields, 0
   %thread_number = extractvalue { ptr, ptr } %fields, 1
+  %inside = getelementptr %team, ptr %team, i32 0, i32 2
   %number = call i32 %thread_number()
   %thread = zext i32 %number to i64
+  %others = atomicrmw add ptr %inside, i64 1 seq_cst
   call void @drain(ptr %job, i64 %thread)
+  %all = atomicrmw sub ptr %inside, i64 1 seq_cst
+  %is_caller = icmp eq i64 %thread, 0
+  br i1 %is_caller, label %wait, label %done
+wait:
+  call void @wait_for(ptr %job, ptr %inside)
+  br label %done
+done:
   ret void
 }
 
@@ -94,15 +124,7 @@ awake:
 work:
   call void @drain(ptr %job, i64 0)
   store atomic ptr null, ptr %pool seq_cst, align 8
-  br label %wait
-wait:
-  %busy = load atomic i64, ptr %inside seq_cst, align 8
-  %finished = icmp eq i64 %busy, 0
-  br i1 %finished, label %done, label %yield
-yield:
-  %ignored = call i32 @sched_yield()
-  br label %wait
-done:
+  call void @wait_for(ptr %job, ptr %inside)
   ret void
 }
 

@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from tilery_compiler.cpu import launch_code
+from tilery_compiler.cpu.interrupts import Watch
 from tilery_compiler.cpu.launch_code import Kernel, Spreader, Status, Threads
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm.host import cached_library
@@ -85,11 +86,15 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
 
 class Pool:
     def __init__(self) -> None:
-        text = resources.files(__package__).joinpath("pool.ll").read_text() + launch_code.module()
-        self._library = cached_library(text, ["tilery_launch", "launch", "launch_in_team", "serve"])
+        text = resources.files(__package__).joinpath("pool.ll").read_text()
+        # launch_code.py defines what pool.ll, which is also linked alone, has to declare.
+        text = text.replace("declare void @poll_for_job(ptr)", "") + launch_code.module()
+        exports = ["tilery_launch", "launch", "launch_in_team", "serve", "poll_signals"]
+        self._library = cached_library(text, exports)
         self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
         libc.pthread_key_create(ctypes.byref(key), libc.free)
-        self._threads.scratch_key = key.value
+        self.watch = Watch(self._library["poll_signals"], threading.main_thread().ident, key.value)
+        self._threads.scratch_key, self._threads.watch = key.value, ctypes.addressof(self.watch)
         #: `Status tilery_launch(threads, kernel, record, programs)`, and its first argument.
         self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
         self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
@@ -129,6 +134,7 @@ class Pool:
 
     def _forget_threads(self) -> None:
         self._threads.spreader, self._threads.busy = None, 0
+        self.watch.main_thread = threading.get_ident()
         self._may_use_openmp, self._lock = False, threading.Lock()
 
 

@@ -63,7 +63,9 @@ def test_a_dot_accumulates_in_place():
 def test_nothing_is_gathered_or_called(body):
     assert not re.search("gather|scatter", stage("llvm", body))
     for model in MODELS:
-        assert not re.search(r"\s(callq?|bl)\s", stage("asm", body, target=f"cpu:{model}"))
+        # Only the check for signals is called, and that through a register.
+        code = stage("asm", body, target=f"cpu:{model}")
+        assert not re.search(r"\s(callq?|bl)\s(?!\*\(?%)", code)
 
 
 def test_a_dot_skips_what_is_never_stored():
