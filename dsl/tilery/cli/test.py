@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from tilery.specfile.model import Spec
     from tilery.spectest.session import Budget
 
+_TIMEOUT = 60
+
 
 def testing_command(
     words: Annotated[
@@ -35,6 +37,10 @@ def testing_command(
     ] = None,
     trials: Annotated[int, typer.Option(min=1, help="The most trials for a spec.")] = 60,
     seconds: Annotated[float, typer.Option(min=0, help="Start no trial of a spec after this.")] = 8,
+    timeout: Annotated[
+        float,
+        typer.Option(min=0, max=10**6, help="Fail a trial after so many seconds; 0 for never."),
+    ] = _TIMEOUT,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the trials and their inputs.")] = 0,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print each trial.")] = False,
 ) -> None:
@@ -44,7 +50,7 @@ def testing_command(
     assignments = [word for word in words if re.match(r"\w+=", word) and not Path(word).exists()]
     specs = _specs([word for word in words if word not in assignments])
     chosen = list(dict.fromkeys(arguments.chosen_target(name) for name in targets or [""]))
-    tester = _Tester(chosen, assignments, Budget(trials, seconds), seed, verbose)
+    tester = _Tester(chosen, assignments, Budget(trials, seconds, timeout), seed, verbose)
     failed = [name for name, path in specs.items() if not tester.passes(name, path)]
     if len(specs) > 1:
         print(f"{len(specs) - len(failed)} of {len(specs)} specs passed")
@@ -90,6 +96,8 @@ class _Tester:
         if failure := outcome.failure:
             words = ["tilery", "test", name, *_as_words(failure.trial), "--trials", "1"]
             words += (word for t in self.targets if self.targets != ["cpu"] for word in ("-t", t))
+            if self.budget.timeout != _TIMEOUT:
+                words += ["--timeout", f"{self.budget.timeout:g}"]
             words += ["--seed", str(self.seed)] if self.seed else []
             print(f"{name}: FAILED on {failure.target}\n{failure.diagnostic}")
             print(f"to repeat: {shlex.join(words)}\n", flush=True)

@@ -12,6 +12,7 @@ import numpy as np
 from tilery.runtime.reference import Reference, compare
 from tilery.runtime.samples import Sample
 from tilery.specfile.model import Spec
+from tilery.spectest.alarm import Overdue, alarm_after
 from tilery.spectest.arrangements import BROADCAST, repeated
 from tilery.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
 from tilery.spectest.gradients import GradientCheck
@@ -21,6 +22,7 @@ from tilery_compiler.diagnostics import Diagnostic, KernelError, SpecError, Tile
 #: With fewer elements, an output's own size says too little about the rounding to expect.
 _TELLING_COUNT, _MOST_DRAWS = 256, 32
 _CANNOT_RUN_HERE = ("wrong-machine", "no-driver")
+TIMEOUT = "timeout"
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,11 @@ class Failure:
 class Runner(Caller):
     """Makes up a trial's inputs, and judges its results."""
 
-    def __init__(self, spec: Spec, device: str, names: Sequence[str], seed: int) -> None:
+    def __init__(
+        self, spec: Spec, device: str, names: Sequence[str], seed: int, timeout: float = 0
+    ) -> None:
         super().__init__(spec, device, names)
-        self._seed = seed
+        self._seed, self._timeout = seed, timeout
         self._reference = Reference(spec) if spec.test.reference else None
         self._backward = Caller(spec.backward, device, names) if spec.backward else None
         #: How many trials have had a gradient checked.
@@ -45,10 +49,16 @@ class Runner(Caller):
         """Gives what is wrong with the op. Raises what is wrong with the trial or the target."""
         target = INTERPRETER
         try:
-            sample = self.sample(trial)
-            trial = {**trial, **sample.values}
-            for name in self._checks(trial, sample, everywhere):
-                target = name.removesuffix(CHECKED)
+            with alarm_after(self._timeout):
+                sample = self.sample(trial)
+                trial = {**trial, **sample.values}
+                for name in self._checks(trial, sample, everywhere):
+                    target = name.removesuffix(CHECKED)
+        except Overdue:
+            message = f"the trial did not end within {self._timeout:g} s"
+            hint = "look for an endless loop, or allow more time with `--timeout`"
+            span = self.spec.steps[0].kernel.span if len(self.spec.steps) == 1 else None
+            return Failure(trial, target, Diagnostic(TIMEOUT, message, span, help=hint))
         except TileryError as error:
             if error.diagnostic.code in (*NOT_ALLOWED, *_CANNOT_RUN_HERE):
                 raise

@@ -28,6 +28,8 @@ class Budget:
 
     trials: int
     seconds: float
+    #: The seconds after which one trial has failed; 0 for never.
+    timeout: float = 0
 
 
 @dataclass
@@ -50,7 +52,8 @@ def try_spec(
     outcome = Outcome()
     for device in dict.fromkeys(map(device_of, targets)):
         deadline, before = time.monotonic() + budget.seconds, outcome.passed
-        runner = Runner(spec, device, [name for name in targets if device_of(name) == device], seed)
+        names = [name for name in targets if device_of(name) == device]
+        runner = Runner(spec, device, names, seed, budget.timeout)
         trials, refusal = Trials(runner, pins, seed), None
         for trial in islice(trials, budget.trials):
             on_trial(trial)

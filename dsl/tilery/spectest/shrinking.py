@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from tilery.spectest.calls import INTERPRETER, Trial
-from tilery.spectest.runner import Failure, Runner
+from tilery.spectest.runner import TIMEOUT, Failure, Runner
 from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import TileryError
 
@@ -14,6 +14,8 @@ from tilery_compiler.diagnostics import TileryError
 def shrink(
     failure: Failure, runner: Runner, trials: Trials, pins: Trial, seconds: float
 ) -> Failure:
+    if failure.diagnostic.code == TIMEOUT:
+        return failure  # Each step would take as long again.
     deadline, tried = time.monotonic() + seconds, list[Trial]()
     while True:
         for trial in _simpler(failure.trial, runner, trials, pins):

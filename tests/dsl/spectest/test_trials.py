@@ -180,3 +180,11 @@ def test_mistakes(command, tmp_path, words, more, status, message):
 def test_the_library_passes_in_its_first_types(name):
     spec = replace(load_spec(library_specs()[name]), backward=None)
     assert try_spec(spec, ["interpreter"], {}, Budget(3, 60)) == Outcome(passed=3, everywhere=3)
+
+
+@pytest.mark.parametrize(("size", "target"), [(3, "interpreter"), (2**20, "cpu")])
+def test_a_trial_that_never_ends_fails(command, tmp_path, size, target):
+    write_spec(tmp_path, VECTOR.format("while x[0] != 7 {\ny[i] = 1\n}"), TILED)
+    text = command(f"test k.yaml N={size} --timeout 1", 1)
+    assert f"FAILED on {target}\nerror[timeout]: the trial did not end within 1 s" in text
+    assert "--timeout 1" in text.partition("to repeat")[2]
