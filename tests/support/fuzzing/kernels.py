@@ -69,6 +69,10 @@ class _Kernel(Accesses):
                 lanes = range(size)[rng.randrange(size) :: rng.choice([1, 1, 2, -1, -3])]
                 where = {"start": lanes.start, "step": lanes.step, "size": len(lanes)}
                 return b.emit(ops.SLICE, x, axis=axis, **where)
+            case 1 | 6 if size > 1 and self.chance(0.6):
+                apart, step = rng.choice([(1, 2), (size // 2, 1)])
+                half = {"axis": axis, "step": step, "size": size // 2}
+                return [b.emit(ops.SLICE, x, start=start, **half) for start in (0, apart)]
             case 4:
                 return b.emit(ops.GATHER, x, self.index(x.shape), axis=axis)
             case 5 if x.type.count < 2000:
