@@ -124,7 +124,9 @@ class KernelError(TileryError):
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     """A hint that names the closest candidate, if one is close."""
     by_lower_case = {candidate.lower(): candidate for candidate in candidates}
-    close = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    # By its spelling alone, `gpu` would be taken for `cpu`.
+    meant = "cuda" if name.lower() == "gpu" and "cuda" in by_lower_case else name.lower()
+    close = difflib.get_close_matches(meant, by_lower_case, n=1)
     return f"did you mean `{by_lower_case[close[0]]}`?" if close else None
 
 

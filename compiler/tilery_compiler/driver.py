@@ -62,8 +62,7 @@ def backend_for(target: str) -> Backend:
 
         return CudaBackend(model or device_numbered(0).model, GpuExecutable)
     known = ("cpu", "interpreter", "cuda", "sim:sm_80", "sim:sm_90")
-    meant = did_you_mean(target.replace("gpu", "cuda"), known)
-    hint = meant or f"the targets are {', '.join(known)}"
+    hint = did_you_mean(target, known) or f"the targets are {', '.join(known)}"
     raise CallError("unknown-target", f"there is no target `{target}`", help=hint)
 
 

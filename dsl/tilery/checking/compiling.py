@@ -24,7 +24,13 @@ from tilery_compiler.ir.types import F32, I32
 
 #: For a spec without test cases, in case `require` refuses the usual sizes.
 _OTHER_SIZES = (64, 16, 4, 3, 1, 96)
-_NEEDS_OTHER_VALUES = ("requirement", "missing-argument", "bad-size", "limit")
+#: The refusals that a test case may avoid, each with the mend for when it is the spec's mistake.
+_NEEDS_OTHER_VALUES = {
+    "requirement": "",
+    "limit": "",
+    "missing-argument": "set a constant under `launch.constants`, or ",
+    "bad-size": "divide with `//` or `cdiv`, write a grid as `[M, N]`, or ",
+}
 #: For a kernel without a spec: a type for its type variables, and a value for its constants.
 _GUESSES = ((F32, 16), (I32, 16), (F32, 1))
 
@@ -82,7 +88,8 @@ class _Compiler:
                 return [(sizes, {})]
             refusals.append(found)
         found = refusals[0]
-        hint = "add values that a call may have under `test.cases`"
+        mend = _NEEDS_OTHER_VALUES[found.code]
+        hint = f"{mend}add values that a call may have under `test.cases`"
         message = f"there is no call to compile: {found.message}"
         self.findings.append(Diagnostic("spec-needs-case", message, found.span, help=hint))
         return []

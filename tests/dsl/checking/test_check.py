@@ -61,6 +61,20 @@ def test_each_kind_of_mistake(command, tmp_path, old, new, more, code):
     assert [found["code"] for found in findings(command)] == [code]
 
 
+@pytest.mark.parametrize(
+    ("launch", "words"),
+    [
+        ("{grid: M}", "`launch.constants`"),
+        ("{grid: M / 2, constants: {BLOCK: 8}}", "`cdiv`"),
+        ("{grid: M, gpu: {num_warps: 4}}", "did you mean `cuda`"),
+        ("{grid: M}\nrequire: N % 2 = 0", "`==`"),
+    ],
+)
+def test_common_slips_in_a_launch_get_their_mend(command, tmp_path, launch, words):
+    write_spec(tmp_path, COPY, f"{TYPES}launch: {launch}")
+    assert words in findings(command)[0]["help"]
+
+
 def test_every_combination_of_types_is_compiled(command, tmp_path):
     kernel = "kernel k(x: T[], out y: U[]) {\n static_assert(T != i8 or U != f16)\n y[] = x[] }"
     rest = "types: {T: [f32, i8], U: [f32, f16]}\nlaunch: {grid: 1}\n"
