@@ -14,7 +14,7 @@ import tempfile
 import time
 import types
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -166,7 +166,7 @@ def main(
         os.environ["TRITON_CACHE_DIR"] = os.environ["TILERY_CACHE_DIR"] = cache
         os.environ["TRITON_DEFAULT_FP_FUSION"] = "1"
         # Each compiler's first run pays for its imports.
-        list(contenders(Case("add", CASES[0].types, {"BLOCK": 128}), 80))
+        list(contenders(replace(CASES[4], constants=dict.fromkeys(_MATMUL, 16)), 80))
         for case in (case for case in CASES if not only or case.name in only):
             for capability in (80, 90):
                 for row in _rows(case, capability, save):
