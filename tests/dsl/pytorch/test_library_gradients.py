@@ -49,12 +49,12 @@ CASES = {
     "layer_norm": (
         partial(ops.layer_norm, eps=0.3),
         lambda x, weight, bias: F.layer_norm(x, [1031], weight, bias, 0.3),
-        [(3, 37, 1031), 1031, 1031],
+        [(2, 19, 1031), 1031, 1031],
     ),
     "rms_norm": (
         ops.rms_norm,
         lambda x, weight: F.rms_norm(x, [1031], weight, 1e-6),
-        [(3, 37, 1031), 1031],
+        [(2, 19, 1031), 1031],
     ),
     "cross_entropy": (
         lambda logits: ops.cross_entropy(logits, LABELS),
