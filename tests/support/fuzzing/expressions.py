@@ -33,11 +33,19 @@ _ON_FLOATS = (
 _UNARY = (ops.NEG, ops.ABS, ops.NOT, ops.CLZ, ops.POPCOUNT, *_ON_FLOATS[-5:])
 
 
+class _CountingBuilder(Builder):
+    count = 0
+
+    def append(self, op):
+        self.count += 1
+        return super().append(op)
+
+
 class Expressions:
     def __init__(self, seed):
         self.rng = rng = random.Random(seed)
         self.function = Function("random", Block())
-        self.b = Builder(self.function.body, FREE)
+        self.b = _CountingBuilder(self.function.body, FREE)
         self.numbers = {}
         #: What is in scope: the results of statements, and the masks of loads.
         self.values, self.masks = [], []

@@ -27,6 +27,8 @@ class _Kernel(Accesses):
         self.weights = {self.load: 5, self.store: 2, self.update: 1.5, self.atomic: 1.5}
         self.weights |= {self.arithmetic: 7, self.rearrange: 4, self.combine: 4, self.ordered: 0.4}
         self.weights |= {self.dot: 1, self.product_loop: 1, self.row_loop: 1, **self.nesting}
+        #: No statement is begun once so many ops have been made.
+        self.room = self.rng.choices([50, 100, 400], [16, 3, 1])[0]
         # Most faults need two things to meet, so each kernel has its favourites.
         for statement in self.rng.sample(list(self.weights), 3):
             self.weights[statement] *= 6
@@ -34,7 +36,9 @@ class _Kernel(Accesses):
     def statements(self, count):
         allowed = [each for each in self.weights if self.depth < 2 or each not in self.nesting]
         known = len(self.values)
-        for _ in range(count):
+        for number in range(count):
+            if number and self.b.count > self.room:
+                break
             (statement,) = self.rng.choices(allowed, [self.weights[each] for each in allowed])
             made = statement() if self.values or self.chance(0.5) else self.load()
             self.values += [made] if isinstance(made, Value) else made or []
