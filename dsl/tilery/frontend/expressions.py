@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 from tilery.frontend.nodes import placed, span_of, text_at
 from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.language.constant_arithmetic import OPERATORS, cdiv, next_power_of_2
+from tilery.language.constant_arithmetic import OPERATORS, cdiv, next_power_of_2, tuple_of
 from tilery_compiler.diagnostics import (
     CallError,
     CompileError,
@@ -87,6 +87,9 @@ class Expression:
             name = error.args[0]
             span = self.names.get(name) or self.functions.get(name) or self.span
             raise CallError("unknown-name", f"`{name}` has no value here", span) from None
+        except RecursionError:
+            message = "the nesting of definitions is over the limit of Python's stack"
+            raise CallError("limit", message, self.span) from None
         except (ArithmeticError, IndexError, TypeError, ValueError) as error:
             shown = {n: values[n] for n in self.names if n in values}
             labels = {
@@ -104,8 +107,8 @@ class Expression:
         error: type[TileryError] = SpecError,
     ) -> None:
         """Refuses a name or a function that the caller will not supply."""
-        checks = (
-            ("name", self.names, [*names]),
+        checks: tuple[tuple[str, Mapping[str, Span], Collection[str]], ...] = (
+            ("name", self.names, names),
             ("function", self.functions, [*functions, *FUNCTION_NAMES]),
         )
         for what, used, known in checks:
@@ -138,7 +141,7 @@ class Expression:
                 ]
                 return _short_circuit(False, tests)
             case ast.Tuple(items) | ast.List(items):
-                return _applied(lambda *values: values, self._compile_all(items))
+                return _applied(tuple_of, self._compile_all(items))
             case ast.Call(ast.Name() as function, arguments, []):
                 return self._compile_call(function, self._compile_all(arguments))
         hint = "it may hold numbers, names, operators, and calls such as `cdiv(N, 8)`"

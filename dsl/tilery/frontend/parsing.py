@@ -15,7 +15,7 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from tilery.language import limits
 from tilery_compiler.cache import current_cache, digest
-from tilery_compiler.diagnostics import CompileError, Source, Span
+from tilery_compiler.diagnostics import CompileError, Source, Span, TileryError
 
 #: Gives the span of (line, column, length) in the parsed text.
 Locate = Callable[[int, int, int], Span]
@@ -82,6 +82,11 @@ def parse(text: str, start: str, locate: Locate) -> Tree[Token]:
         for token in _significant(text, brackets, keep_lines=start == "file"):
             parser.feed_token(token)
             fed.append(token)
+            if len(brackets) > limits.SYNTAX_DEPTH:
+                raise _too_deep(token_span(brackets[-1], locate))
+            if len(fed) > limits.FILE_TOKENS:
+                what, span = "the number of tokens", token_span(token, locate)
+                raise limits.exceeded(what, limits.FILE_TOKENS, span, "split the file")
         tree: Tree[Token] = parser.feed_eof()
     except UnexpectedCharacters as error:
         shown = f"`{error.char}`" if error.char.isprintable() else f"U+{ord(error.char):04X}"
@@ -187,5 +192,8 @@ def _check_depth(tree: Tree[Token], locate: Locate) -> None:
         level = [child for node in level for child in node.children if isinstance(child, Tree)]
         if not level:
             return
-    span = locate(level[0].meta.line, level[0].meta.column, 1)
-    raise limits.exceeded("the nesting", limits.SYNTAX_DEPTH, span, "name some of the parts")
+    raise _too_deep(locate(level[0].meta.line, level[0].meta.column, 1))
+
+
+def _too_deep(span: Span) -> TileryError:
+    return limits.exceeded("the nesting", limits.SYNTAX_DEPTH, span, "name some of the parts")

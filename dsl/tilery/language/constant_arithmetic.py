@@ -20,10 +20,25 @@ def _require_length(length: int) -> None:
         raise OverflowError(f"the result is over the limit of {limits.SEQUENCE_LENGTH:,} items")
 
 
+def size_of(sequence: str | tuple[Any, ...]) -> int:
+    """Its items at all depths, since `a = (a, a)` doubles them. Counting stops past the limit."""
+    pending, count = [sequence], 0
+    while pending and count <= limits.SEQUENCE_LENGTH:
+        count += len(part := pending.pop())
+        if isinstance(part, tuple):
+            pending += (item for item in part if isinstance(item, tuple))
+    return count
+
+
+def tuple_of(*items: Any) -> tuple[Any, ...]:
+    _require_length(size_of(items))
+    return items
+
+
 def _add(x: Any, y: Any) -> Any:
     total = x + y
     if isinstance(total, str | tuple):
-        _require_length(len(total))
+        _require_length(size_of(total))
     return total
 
 
@@ -31,9 +46,9 @@ def _multiply(x: Any, y: Any) -> Any:
     if isinstance(x, int) and isinstance(y, int):
         _require_bits(x.bit_length() + y.bit_length() - 1)
     elif isinstance(x, str | tuple) and isinstance(y, int):
-        _require_length(len(x) * y)
+        _require_length(size_of(x) * y)
     elif isinstance(y, str | tuple) and isinstance(x, int):
-        _require_length(len(y) * x)
+        _require_length(size_of(y) * x)
     return x * y
 
 

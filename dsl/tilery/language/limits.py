@@ -1,11 +1,13 @@
-"""The stated limits of the front end. Each is far above what real kernels need."""
+"""The limits on sources that docs/limits.md states. Each is far above what real files need."""
 
 from __future__ import annotations
 
-from tilery_compiler.diagnostics import CompileError, Span
+from tilery_compiler.diagnostics import CompileError, Span, TileryError
 
 FILE_BYTES = 4 * 2**20
+FILE_TOKENS = 200_000
 SYNTAX_DEPTH = 150
+#: Also of specs that name one another as `backward`.
 IMPORT_DEPTH = 32
 CALL_DEPTH = 64
 #: Run-time branches, loops and calls, one inside another.
@@ -15,9 +17,23 @@ LOWERING_STEPS = 200_000
 TILE_RANK = 32
 TILE_ELEMENTS = 2**22
 INTEGER_BITS = 4096
-#: Items of a compile-time tuple or string.
+#: Items of a compile-time string, or of a tuple at all its depths.
 SEQUENCE_LENGTH = 2**16
 
+SPEC_DEPTH = 32
+#: Values and their characters, with aliases expanded.
+SPEC_SIZE = 100_000
+#: Of a spec's names that are computed from one another.
+DEFINITION_DEPTH = 64
+TYPE_COMBINATIONS = 10_000
+TUNING_CANDIDATES = 100_000
 
-def exceeded(what: str, limit: int, span: Span | None, help: str | None = None) -> CompileError:
-    return CompileError("limit", f"{what} is over the limit of {limit:,}", span, help=help)
+
+def exceeded(
+    what: str,
+    limit: int,
+    span: Span | None,
+    help: str | None = None,
+    error: type[TileryError] = CompileError,
+) -> TileryError:
+    return error("limit", f"{what} is over the limit of {limit:,}", span, help=help)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tilery.frontend.expressions import Expression
+from tilery.language import limits
 from tilery.runtime.layout import Layout
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Number
@@ -73,6 +74,9 @@ class Scope(Mapping[str, Any]):
                 circle = " -> ".join([*self._computing[self._computing.index(name) :], name])
                 message = f"values are defined in a circle: {circle}"
                 raise CallError("circle", message, help="pass one of them by keyword")
+            if len(self._computing) >= limits.DEFINITION_DEPTH:
+                what = f"the depth of definitions from `{self._computing[0]}` to `{name}`"
+                raise limits.exceeded(what, limits.DEFINITION_DEPTH, None, error=CallError)
             rule = self._rules[name]
             self._computing.append(name)
             try:

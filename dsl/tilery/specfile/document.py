@@ -13,11 +13,8 @@ from typing import Any
 
 import yaml
 
+from tilery.language import limits
 from tilery_compiler.diagnostics import Source, Span, SpecError
-
-MAX_DEPTH = 32
-#: Counted with aliases expanded.
-MAX_VALUES = 100_000
 
 _SCALARS: list[tuple[str, Callable[[str], object]]] = [
     (r"~|null|Null|NULL|", lambda _: None),
@@ -40,8 +37,6 @@ class Node:
     value: Any
     span: Span
     key: Span | None = None
-    #: The values within, itself included, with aliases expanded.
-    count: int = 1
     depth: int = 0
 
     def plain(self) -> Any:
@@ -113,13 +108,21 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: Source) -> SpecError:
     return SpecError("yaml-syntax", f"this is not YAML: {problem}", span, help=hint)
 
 
+def _check_depth(depth: int, span: Span) -> None:
+    if depth > limits.SPEC_DEPTH:
+        raise limits.exceeded("the nesting of values", limits.SPEC_DEPTH, span, error=SpecError)
+
+
 class _Composer:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._text = _with_plain_blanks(source.text)
         self._events: Iterator[Any] = yaml.parse(self._text, Loader=yaml.SafeLoader)
         self._next = next(self._events)
-        self._anchors: dict[str, Node] = {}
+        #: Each with its size.
+        self._anchors: dict[str, tuple[Node, int]] = {}
+        #: The values so far and their characters, with aliases expanded.
+        self._size = 0
 
     def document(self) -> Node:
         root = Node(None, Span(self._source, 1, 1))
@@ -137,7 +140,15 @@ class _Composer:
 
     def _take(self) -> Any:
         event, self._next = self._next, next(self._events)
+        if isinstance(event, yaml.NodeEvent):
+            self._grow(1 + len(getattr(event, "value", "")), self._span(event))
         return event
+
+    def _grow(self, size: int, span: Span) -> None:
+        self._size += size
+        if self._size > limits.SPEC_SIZE:
+            what = "the number of values and their characters, with aliases expanded,"
+            raise limits.exceeded(what, limits.SPEC_SIZE, span, error=SpecError)
 
     def _span(self, event: Any) -> Span:
         start, end = event.start_mark, event.end_mark
@@ -145,9 +156,9 @@ class _Composer:
         return Span(self._source, start.line + 1, start.column + 1, max(length, 1))
 
     def _node(self, depth: int, in_flow: bool) -> Node:
-        event = self._take()
+        size_before, event = self._size, self._take()
         span = self._span(event)
-        self._check_limits(depth, 0, span)
+        _check_depth(depth, span)
         if isinstance(event, yaml.AliasEvent):
             return self._alias(str(event.anchor), span)
         if event.tag and not _CORE_TAG.fullmatch(event.tag):
@@ -164,29 +175,23 @@ class _Composer:
             entries = self._mapping(depth + 1, bool(event.flow_style))
             node = self._collection(entries, list(entries.values()), span)
         if event.anchor:
-            self._anchors[event.anchor] = node
+            self._anchors[event.anchor] = node, self._size - size_before
         return node
 
     def _collection(self, value: object, children: list[Node], span: Span) -> Node:
         self._take()
-        count = 1 + sum(child.count for child in children)
         depth = 1 + max((child.depth for child in children), default=0)
-        self._check_limits(depth, count, span)
-        return Node(value, span, count=count, depth=depth)
-
-    def _check_limits(self, depth: int, count: int, span: Span) -> None:
-        if depth > MAX_DEPTH:
-            raise SpecError("limit", f"values nest more than {MAX_DEPTH} deep", span)
-        if count > MAX_VALUES:
-            message = f"this holds more than {MAX_VALUES:,} values, with its aliases expanded"
-            raise SpecError("limit", message, span)
+        _check_depth(depth, span)
+        return Node(value, span, depth=depth)
 
     def _alias(self, name: str, span: Span) -> Node:
         if name not in self._anchors:
             message = f"no anchor `&{name}` is complete before this alias"
             hint = "put quotes around a value that starts with `*`"
             raise SpecError("yaml-alias", message, span, help=hint)
-        return self._anchors[name]
+        node, size = self._anchors[name]
+        self._grow(size, span)
+        return node
 
     def _scalar(self, event: Any, in_flow: bool) -> Node:
         span = self._span(event)

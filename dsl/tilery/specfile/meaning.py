@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -10,6 +11,7 @@ from itertools import chain
 
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Parameter
+from tilery.language import limits
 from tilery.specfile.document import Node
 from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
 from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean
@@ -37,6 +39,9 @@ def _check_signature(spec: Spec, root: Node) -> Findings:
         message = f"the spec does not say which types `{name}` may take"
         hint = f"add `types: {{{name}: [f32, f16, bf16]}}`"
         yield Diagnostic("spec-missing-types", message, variables[name], help=hint)
+    if math.prod(map(len, spec.types.values())) > limits.TYPE_COMBINATIONS:
+        what, span = "the number of combinations of types", root.value["types"].key
+        yield limits.exceeded(what, limits.TYPE_COMBINATIONS, span).diagnostic
     for parameter in (p for p in spec.signature.parameters if p.kind == "pointer"):
         message = f"`{parameter.name}` is a raw pointer, so its shape is not known"
         hint = "give the op's arrays under `params`, and pass them on under `bind`"
@@ -176,8 +181,9 @@ def _check_constants(
         if other.tune:
             formulas += (*other.tune.key, *chain(*other.tune.space.values()))
     used = {name for formula in formulas for name in formula.names}
+    given = _given_sizes(step)
     for name, node in nodes.items():
-        if name in _given_sizes(step) or _takes_array(step, name):
+        if name in given or _takes_array(step, name):
             message = f"`{name}` comes with the arguments, so it cannot be a constant"
             yield Diagnostic("spec-constant", message, node.key)
         elif name not in declared and name not in used:

@@ -18,6 +18,7 @@ from tilery.frontend.nodes import placed
 from tilery.frontend.signature import Parameter, Signature, parse_parameter
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.language import limits
 from tilery.specfile.document import Node, parse_document
 from tilery.specfile.heuristics import heuristic_findings, with_heuristic
 from tilery.specfile.meaning import meaning_findings
@@ -135,6 +136,9 @@ class SpecReader:
             message = f"`backward` leads in a circle back to `{path.name}`"
             self._report([Diagnostic("spec-circle", message, node.span)])
             return None
+        if len(forwards) >= limits.IMPORT_DEPTH:
+            what = "the depth of `backward` specs"
+            raise limits.exceeded(what, limits.IMPORT_DEPTH, node.span, error=SpecError)
         reader = SpecReader(self._origin, forwards)
         spec = reader.read(path, node.span)
         self.errors += reader.errors

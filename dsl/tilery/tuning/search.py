@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilery.frontend.expressions import Expression
+from tilery.language import limits
 from tilery.runtime import targets
 from tilery.runtime.reference import Reference, compare
 from tilery.runtime.samples import Sample
@@ -23,7 +24,6 @@ from tilery.tuning.timing import Prepare, op_call, timed
 from tilery_compiler.diagnostics import CallError, SpecError, TileryError
 from tilery_compiler.ir.types import Array
 
-MOST_CANDIDATES = 100_000
 _SECONDS_EACH = 0.1
 #: The fastest few are timed again in turns, since the machine's speed drifts during a search.
 _FINALISTS, _FINAL_ROUNDS = 3, 3
@@ -62,9 +62,9 @@ class Search:
         assert tune
         self._tune = tune
         count = math.prod(map(len, tune.space.values()))
-        if count > MOST_CANDIDATES:
-            message = f"`tune.space` has {count:,} candidates; the limit is {MOST_CANDIDATES:,}"
-            raise SpecError("limit", message, next(iter(tune.space.values()))[0].span)
+        if count > limits.TUNING_CANDIDATES:
+            what, (first, *_) = "the number of candidates in `tune.space`", tune.space.values()
+            raise limits.exceeded(what, limits.TUNING_CANDIDATES, first[0].span, error=SpecError)
         rng = np.random.default_rng(0)
         choices = list(itertools.product(*tune.space.values()))
         candidates = [

@@ -6,7 +6,6 @@ import numpy as np
 import tilery.language as tl
 from support.tile_kernels import run
 from tilery.frontend.tile_names import tile_names
-from tilery.language import limits
 
 PAGE = (Path(__file__).parents[3] / "docs/language.md").read_text()
 
@@ -28,8 +27,3 @@ def test_the_table_lists_exactly_the_built_in_functions():
     functions = {name for name in tl.__all__ if hasattr(getattr(tl, name), "is_builtin")}
     assert functions - listed == {"aggregate_replace", "inline_asm_elementwise"}
     assert listed <= tile_names().keys()
-
-
-def test_the_limits_are_the_real_ones():
-    stated = set(re.findall(r"\d[\d,]*\d", PAGE.partition("## Limits")[2]))
-    assert stated == {f"{value:,}" for name, value in vars(limits).items() if name.isupper()}

@@ -126,7 +126,7 @@ def test_mistakes_in_expressions_are_placed_inside_the_yaml(text, column):
         ("kernel k() {\n a + 1 = 2\n}", "2:2", "can be assigned"),
         ("kernel k() {\n a = x[i, other=0]\n}", "2:11", "after `else`"),
         ("fn f() {}\nfn f() {}", "2:4", "defined twice"),
-        (f"const A = {'(' * 5000}1{')' * 5000}", "1:159", "over the limit"),
+        (f"const A = {'(' * 5000}1{')' * 5000}", "1:161", "over the limit"),
     ],
     ids=lambda value: value[:40],
 )

@@ -12,7 +12,7 @@ from tilery.frontend.lowering.branches import CHOICE, branch
 from tilery.frontend.lowering.state import Lowering
 from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
 from tilery.language import arguments, limits
-from tilery.language.constant_arithmetic import OPERATORS
+from tilery.language.constant_arithmetic import OPERATORS, size_of
 from tilery.language.constants import plain
 from tilery.language.operators import operate
 from tilery.language.places import Array, Place
@@ -106,14 +106,8 @@ def unsupported(low: Lowering, node: ast.AST) -> CompileError:
 
 
 def _bounded(low: Lowering, node: ast.AST, value: Any) -> Any:
-    """Refuses a tuple of too many items at all depths, since `a = (a, a)` doubles them."""
-    pending, count = [value], 0
-    while pending:
-        if isinstance(part := pending.pop(), tuple):
-            pending += part
-            count += len(part)
-            if count > limits.SEQUENCE_LENGTH:
-                raise limits.exceeded("this tuple's size", limits.SEQUENCE_LENGTH, low.span(node))
+    if isinstance(value, tuple) and size_of(value) > limits.SEQUENCE_LENGTH:
+        raise limits.exceeded("this tuple's size", limits.SEQUENCE_LENGTH, low.span(node))
     return value
 
 

@@ -1,0 +1,101 @@
+"""Input that is far past each limit. Without the limit, most would take hours or all memory."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support.specs import HEAD, write_spec
+from tilery.language import limits
+from tilery_compiler.backend import MAX_GRID
+from tilery_compiler.ir import parser
+
+KERNEL = "kernel k(x: f32[N], out y: f32[N], const B = 8) {{\nv = x[0]\n{}\ny[B] = v\n}}\n"
+LAUNCH = "launch:\n  grid: 1\n"
+
+
+def chain(line, count):
+    """`{0}` counts from 0, and `{1}` from 1."""
+    return "".join(line.format(number, number + 1) + "\n" for number in range(count))
+
+
+def constants(line, count):
+    return f"{LAUNCH}  constants:\n    B: C{count}\n    C0: 8\n" + chain(f"    {line}", count)
+
+
+#: The limit, the kernel's body, and the rest of its spec.
+CASES = {
+    "bytes": ("FILE_BYTES", "#" * 5_000_000, LAUNCH),
+    "brackets": ("SYNTAX_DEPTH", "v = " + "(" * 3_000_000, LAUNCH),
+    "signs": ("SYNTAX_DEPTH", "v = " + "-" * 2000 + "v", LAUNCH),
+    "branches": ("REGION_DEPTH", chain("if N == {} {{ v += 1 }} else", 120)[:-6], LAUNCH),
+    "lanes": ("TILE_ELEMENTS", "v += sum(arange(2**30))", LAUNCH),
+    "rank": ("TILE_RANK", "v += sum(zeros((1,) * 1000, f32))", LAUNCH),
+    "power": ("INTEGER_BITS", "v += 9**9**9", LAUNCH),
+    "tuple": ("SEQUENCE_LENGTH", "t = (((1,) * 60000,) * 60000,) * 60000", LAUNCH),
+    "spec's power": ("INTEGER_BITS", "", "launch: {grid: 9**9**9}"),
+    "spec's tuple": ("SEQUENCE_LENGTH", "", constants("C{1}: (C{0}, C{0})", 50)),
+    "spec's depth": ("SPEC_DEPTH", "", "require: " + "[" * 1000),
+    "spec's size": ("SPEC_SIZE", "", "require: [" + "123456789012345678901234567890," * 100_000),
+    "aliases of text": ("SPEC_SIZE", "", f"require: [&a {'N and ' * 500}N{', *a' * 9000}]"),
+    "definitions": ("DEFINITION_DEPTH", "", constants("C{1}: C{0}", 300)),
+}
+
+
+@pytest.fixture
+def refusal(command):
+    def check(limit, path="k.yaml"):
+        assert f"over the limit of {getattr(limits, limit):,}" in command(f"check {path}", 1)
+
+    return check
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_refusal_names_the_limit(case, refusal, tmp_path):
+    limit, body, rest = CASES[case]
+    write_spec(tmp_path, KERNEL.format(body.replace("else\n", "else ")), rest)
+    refusal(limit)
+
+
+@pytest.mark.parametrize(
+    ("limit", "body"),
+    [
+        ("FILE_TOKENS", "v = v" + " + v" * 1_000_000),
+        ("LOWERING_STEPS", "for i in static_range(10**18) { }"),
+    ],
+    ids=["tokens", "unrolling"],
+)
+def test_limits_that_take_seconds_to_reach(limit, body, refusal, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, limit, 2000)
+    write_spec(tmp_path, KERNEL.format(body), LAUNCH)
+    refusal(limit)
+
+
+def test_chains_of_files_and_calls(refusal, tmp_path):
+    endless = "fn f(a) { return f(a) }\n"
+    write_spec(tmp_path, endless + KERNEL.format("v = f(v)"), LAUNCH)
+    refusal("CALL_DEPTH")
+    write_spec(tmp_path, KERNEL.format(""), LAUNCH)
+    for number in range(40):
+        (tmp_path / f"{number}.tile").write_text(f'import "{number + 1}.tile"')
+        (tmp_path / f"{number}.yaml").write_text(f"{HEAD}{LAUNCH}backward: {number + 1}.yaml")
+    refusal("IMPORT_DEPTH", "0.tile")
+    refusal("IMPORT_DEPTH", "0.yaml")
+
+
+def test_combinations(refusal, command, tmp_path):
+    kernel = KERNEL.format("").replace("x:", chain("_x{0}: T{0}[],", 20) + "x:")
+    write_spec(tmp_path, kernel, f"{LAUNCH}types:\n{chain('  T{}: [f32, i32]', 20)}")
+    refusal("TYPE_COMBINATIONS")
+    kernel = KERNEL.format("").replace("x:", chain("const _C{} = 1,", 20) + "x:")
+    space = chain("      _C{}: [1, 2]", 20)
+    write_spec(tmp_path, kernel, f"{LAUNCH}  tune:\n    key: N\n    space:\n{space}")
+    assert f"over the limit of {limits.TUNING_CANDIDATES:,}" in command("tune k.yaml", 1)
+
+
+def test_the_page_states_the_real_limits():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text().partition("## Compile time")
+    stated = re.findall(r"\| ([\d,]+) \|$", page[0], re.MULTILINE)
+    real = [value for name, value in vars(limits).items() if name.isupper()]
+    real += [MAX_GRID, parser.MAX_DEPTH, parser.MAX_RANK, parser.MAX_LANES]
+    assert sorted(stated) == sorted(f"{value:,}" for value in real)
