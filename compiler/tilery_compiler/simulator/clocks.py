@@ -96,16 +96,16 @@ class Clocks:
     def fence_proxy(self, threads: Array) -> None:
         self._proxy_fences[threads // self.everyone, threads % self.everyone // WARP] = self.now
 
-    def lacks_proxy_fence(self, readers: Array, writers: Array, written: Array) -> Array:
-        """Where neither the writer's warp nor the reader's has fenced since an ordinary store."""
-        blocks, local = np.divmod(readers, self.everyone)
+    def lacks_proxy_fence(self, threads: Array, others: Array, times: Array) -> Array:
+        """Where neither warp has fenced since the other's ordinary access at that time."""
+        blocks, local = np.divmod(threads, self.everyone)
         fences = self._proxy_fences
-        lacks: Array = written > np.maximum(
-            fences[blocks, writers // WARP], fences[blocks, local // WARP]
+        lacks: Array = times > np.maximum(
+            fences[blocks, others // WARP], fences[blocks, local // WARP]
         )
-        for time in np.unique(written[lacks]):
+        for time in np.unique(times[lacks]):
             # Compilers put no fence between `cp.async` and `wgmma`, so copies need none here.
             instruction = self._instructions[time]
-            if instruction and instruction.name == "cp":
-                lacks &= written != time
+            if instruction and instruction.name in ("cp", "wgmma"):
+                lacks &= times != time
         return lacks

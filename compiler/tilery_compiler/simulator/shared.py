@@ -107,6 +107,18 @@ class SharedMemory(Buffer):
         self._arriving[cells] = True
         return offsets
 
+    def check_fenced(self, threads: Array, addresses: Array, size: int) -> None:
+        """Before a write through the asynchronous proxy, which might overtake ordinary reads."""
+        cells, owners = self._cells(self.offsets(threads, addresses, size), size, threads)
+        times, readers = self._read[cells], np.arange(self._read.shape[1]) * WARP
+        unfenced = self._clocks.lacks_proxy_fence(owners[:, None], readers, times)
+        if unfenced.any():
+            raise self._fault(
+                ("missing-fence", "writes {} through the asynchronous proxy, with no fence"),
+                (np.asarray(unfenced.any(axis=1)), cells, owners, (times * unfenced).max(axis=1)),
+                "`fence.proxy.async` must stand between an ordinary read and this write",
+            )
+
     def end_write(self, offsets: Array, size: int, writer: int | None = None) -> None:
         cells, _ = self._cells(offsets, size, offsets)
         self._arriving[cells] = False

@@ -172,3 +172,15 @@ def test_attention_needs_its_fences():
     assert case.without_each(r"wgmma\.fence\S*;") == {"missing-fence": 2}
     assert case.without_each(r"wgmma\.wait_group\S* 0;") == {"missing-wait": 2}
     assert case.with_all(r"fence\.proxy\.async\S*;") == "missing-fence"
+
+
+def test_a_box_must_not_overtake_the_reads_of_the_one_before():
+    """The tiles are too small for warpgroups, so threads read what the copy engine brings."""
+    (a, b), c = factors(), aligned(np.zeros((M, N), "f2"))
+    arguments = Described(a, (32, 32)), Described(b, (32, 32)), Described(c, (32, 32)), K
+    expected = np.zeros((M, N))
+    expected[:32, :32] = a[:32].astype("f4") @ b[:, :32].astype("f4")
+    settings = {"BM": 32, "BN": 32, "BK": 32, "num_ctas": 1}
+    case = Case(kernels.described_matmul, 90, [1, 1], arguments, c, expected, **settings)
+    assert case.with_all(r"fence\.proxy\.async\S*;") == "missing-fence"
+    assert "between an ordinary read and this write" in str(case.error)

@@ -127,6 +127,7 @@ def _load(rank: str, _space: str, _tile: str, hint: str) -> Meaning:
             shared = machine.shared
             for box, address in zip(boxes(machine), barriers(machine).tolist(), strict=True):
                 data = _fetch(machine, box)
+                shared.check_fenced(box.owners(box.pieces), box.pieces, 16)
                 offsets = shared.begin_write(box.owners(box.pieces), box.pieces, data)
                 land = partial(shared.end_write, offsets, 16, machine.clocks.copy_engine)
                 machine.unit(Barriers).expect_copy(box.thread, address, data.nbytes, land)
