@@ -67,10 +67,11 @@ class CpuRules:
         if problem.hint == "inner" or not problem.blocks:
             return self._rows(clamp(axis.size, 2 * self._lanes, self._l1 // 8))
         (kept,) = problem.blocks
-        # Adding one row at a time needs no partial sums, but short rows do not pay for the loop.
+        # The compiler reads several rows of such a tile side by side.
         if problem.hint == "outer":
-            across = clamp(kept.size, self._lanes, self._l1 // 2)
-            return {kept.name: across, axis.name: where(kept.block <= 16, _STREAMS, 1)}
+            widest = self._l1 // 2
+            across = clamp(kept.size, self._lanes, widest)
+            return {kept.name: across, axis.name: min(2 * _STREAMS, LARGEST_TILE // widest)}
         if problem.hint == "tiny_outer":
             return {kept.name: ladder(kept.size, 64, self._l1 // 8), axis.name: 1}
         return {kept.name: ladder(kept.size, 4, 16, 64), axis.name: ladder(axis.size, 16, 64)}
