@@ -26,6 +26,7 @@ from tilery_compiler.simulator.syntax import (
 
 _NAME = r"[A-Za-z_$%][\w$]*"
 _STRING = r'"(?:[^"\\\n]|\\.)*"'
+_MOST_BYTES = 256 << 20
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _SPACE = re.compile(r"\s*")
 _OPERAND = re.compile(r"\s*(\[[^\]]*\]|\{[^}]*\}|[^,\[\]{}]+?)\s*(?:,|\Z)")
@@ -112,6 +113,10 @@ def _variable(text: str) -> Variable:
     if len(values) > count:
         raise BadPtx(f"`{match['name']}` has more values than elements")
     alignment = int(match["alignment"] or type.size)
+    if alignment.bit_count() != 1:
+        raise BadPtx(f"the alignment of `{match['name']}` is not a power of two")
+    if max(alignment, count * type.size) > _MOST_BYTES:
+        raise BadPtx(f"`{match['name']}` takes more than {_MOST_BYTES >> 20} MiB")
     return Variable(match["name"], match["space"], count * type.size, alignment, initial)
 
 
@@ -134,7 +139,7 @@ class _Parser:
                 raise BadPtx("a `}` is missing")
             if not (self._module.version and self._module.target):
                 raise BadPtx("`.version` or `.target` is missing")
-        except BadPtx as error:
+        except (BadPtx, ValueError) as error:  # Python refuses numbers of very many digits.
             span = ptx_span(self._module.text, self._line)
             raise CompileError("ptx-syntax", str(error), span) from None
         return self._module

@@ -114,7 +114,13 @@ def test_an_unknown_instruction_is_an_error_even_if_it_never_runs(body, words):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "hello", module("")[:-3], module(".callprototype ();"), module("ld.u32 %r0, [%d0 * 2];")],
+    [
+        *("", "hello", module("")[:-3], module(".callprototype ();")),
+        module("ld.u32 %r0, [%d0 * 2];"),
+        module(".shared .align 0 .b8 s[4];"),
+        module(".shared .b8 s[99999999999999];"),
+        pytest.param(module(f".loc 1 {'9' * 5000} 1\n"), id="a long number"),
+    ],
 )
 def test_what_is_not_ptx(text):
     with refused("ptx-syntax"):
