@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 from tilery.language.context import error
@@ -69,18 +68,10 @@ def _quotient(_: str, x: Operand, y: Operand) -> tensor:
 def _remainder(_: str, x: Operand, y: Operand) -> tensor:
     x, y = unify(x, y, what="`%`", dividing=True)
     if x.element.kind == "float":
-        return _float_remainder(x, y)
+        from tilery.language.extra import libdevice
+
+        return libdevice.fmod(x, y)
     return lanewise(ops.AND, x, ~y) if x.element is BOOL else lanewise(ops.REM, x, y)
-
-
-def _float_remainder(x: tensor, y: tensor) -> tensor:
-    """Exact while the quotient is an integer that the type can hold."""
-    size, step = lanewise(ops.ABS, x), lanewise(ops.ABS, y)
-    whole = lanewise(ops.TRUNC, lanewise(ops.DIV, size, step, exact=True))
-    rest = lanewise(ops.FMA, -whole, step, size)
-    # The division may have rounded up to the next integer.
-    rest = where(rest < 0, rest + step, rest)
-    return where((step == math.inf) & (size < step), x, where(x < 0, -rest, rest))
 
 
 def _power(_: str, x: Operand, exponent: Operand) -> tensor:

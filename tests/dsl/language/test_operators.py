@@ -102,3 +102,10 @@ def test_a_constexpr_acts_like_its_value_on_the_host():
     four = tl.constexpr(4)
     assert (10 - four).value == 6 and four * 2 == 8 and not four < 4
     assert operator.index(four) == 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_float_remainder_is_exact_for_any_quotient(dtype):
+    a = np.array([1e10, -1e30, 3e38, 7.5, 1e-30], dtype)
+    b = np.array([3, 0.7, 1e-38, -2, 1e-44], dtype)
+    assert_same(compute("a % b", a=a, b=b), np.fmod(a, b))

@@ -9,7 +9,7 @@ import operator
 from tilery.language import math as core
 from tilery.language.context import builtin
 from tilery.language.extra.libdevice import floats as f
-from tilery.language.semantic import at_least_f32, convert, of_kind, where
+from tilery.language.semantic import at_least_f32, convert, lanewise, of_kind, where
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import OpDef
@@ -127,9 +127,12 @@ def fmod(x: tensor, y: tensor, /) -> tensor:
     divisor = f.size(y)
 
     def shorten(rest: tensor) -> list[tensor]:
-        # `%` is exact only for a short quotient, so this is one step of a long division.
+        # One step of a long division, whose quotient is an integer that the type can hold.
         shift = f.split(rest)[1] - f.split(divisor)[1] - (f.fraction_bits(rest) - 1)
-        return [rest % f.scale(divisor, f.greatest(shift, 0))]
+        step = f.scale(divisor, f.greatest(shift, 0))
+        rest = core.fma(-lanewise(ops.TRUNC, f.div(rest, step)), step, rest)
+        # The division may have rounded up to the next integer.
+        return [where(rest < 0, rest + step, rest)]
 
     first = where(f.is_finite(x) & (divisor > 0), f.size(x), math.nan)
     (rest,) = f.repeat(lambda rest: rest >= divisor, shorten, [first])
