@@ -5,24 +5,38 @@ The code hands the host only an op's number. These tables travel with the code, 
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from tilery_compiler.backend import assertion_failure, show
-from tilery_compiler.diagnostics import KernelError, Source, Span
+from tilery_compiler.diagnostics import CompileError, KernelError, Source, Span
 from tilery_compiler.ir.core import Op
 from tilery_compiler.ir.types import numpy_dtype
+
+#: Of the tables, and of how code is launched. Saved code that has another is refused.
+CODE_VERSION = 1
 
 
 @dataclass(kw_only=True)
 class Reports:
+    version: int = CODE_VERSION
     #: Each has a `message` and a `span`.
     assertions: list[dict[str, Any]] = field(default_factory=list)
     #: Each has a `prefix`, `hex`, and `tiles`: NumPy's dtype name, shape, offset and strides.
     prints: list[dict[str, Any]] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        fields = {**json.loads(text)}
+        if (version := fields.get("version")) != CODE_VERSION:
+            message = f"this release launches code of version {CODE_VERSION}, not {version}"
+            hint = "upgrade Tilery, or compile the kernel again from its source"
+            raise CompileError("code-version", message, help=hint)
+        return cls(**fields)
 
     def add_assertion(self, op: Op) -> int:
         """Its number, which is not 0."""

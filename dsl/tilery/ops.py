@@ -1,20 +1,20 @@
 """The kernel library: `tilery.ops.matmul(a, b)`. Each op is loaded when it is first named."""
 
-from __future__ import annotations
+# Every name here without an underscore would pass for an op.
+from tilery.runtime import op as _op
+from tilery.specfile.library import library_specs as _library_specs
+from tilery_compiler.diagnostics import did_you_mean as _did_you_mean
 
-from tilery.runtime.op import Op, load_op
-from tilery.specfile.library import library_specs
-from tilery_compiler.diagnostics import did_you_mean
+__all__ = list(_library_specs())
 
 
-def __getattr__(name: str) -> Op:
-    specs = library_specs()
-    if name not in specs:
-        hint = did_you_mean(name, specs) or f"it has {', '.join(specs)}"
+def __getattr__(name: str) -> _op.Op:
+    if name not in __all__:
+        hint = _did_you_mean(name, __all__) or f"it has {', '.join(__all__)}"
         raise AttributeError(f"the library has no op `{name}`: {hint}")
-    op: Op = globals().setdefault(name, load_op(specs[name]))
+    op: _op.Op = globals().setdefault(name, _op.load_op(_library_specs()[name]))
     return op
 
 
 def __dir__() -> list[str]:
-    return list(library_specs())
+    return __all__

@@ -42,7 +42,3 @@ class Manifest(Reports):
         text = json.dumps(asdict(self))
         escaped = text.replace("\\", "\\5C").replace('"', "\\22")
         return f'@{MANIFEST_SYMBOL} = constant [{len(text) + 1} x i8] c"{escaped}\\00"\n'
-
-    @classmethod
-    def from_json(cls, text: bytes) -> Manifest:
-        return cls(**json.loads(text))

@@ -65,7 +65,7 @@ class Manifest(Reports):
     def from_ptx(cls, text: str) -> Manifest:
         found = re.search(f"^{_MARK}(.*)$", text, re.MULTILINE)
         try:
-            return cls(**json.loads(found[1] if found else ""))
+            return cls.from_json(found[1] if found else "")
         except (ValueError, TypeError):
             message = f"this PTX has no valid `{_MARK.strip()}` line, so it cannot be launched"
             hint = "make it with `tilery compile --emit ptx`, and keep that line"

@@ -6,12 +6,11 @@ import operator
 
 from tilery.language import core
 from tilery.language.context import builtin
-from tilery.language.core import __getattr__
 from tilery.language.math import maximum, minimum
 from tilery.language.operators import operate
 from tilery.language.values import Operand, tensor
 
-__all__ = ["__getattr__", "core"]
+__getattr__ = core.__getattr__
 
 
 def _log2(n: int) -> int:

@@ -83,8 +83,8 @@ class Op:
         if self._path is None:
             raise CallError("unpicklable", f"`{self.__name__}` was not loaded from a file")
         if self._is_in_library:
-            return _library_op, (self._path.stem,)
-        return load_op, (str(self._path), Embedded(self._texts))
+            return _unpickle, (self._path.stem, None)
+        return _unpickle, (str(self._path), dict(self._texts))
 
     def __deepcopy__(self, memo: object) -> Op:
         return self
@@ -111,7 +111,10 @@ def load_op(path: str | os.PathLike[str], origin: Origin | None = None) -> Op:
     return Op(load_spec(path, keeping), Path(path), keeping.texts)
 
 
-def _library_op(name: str) -> Op:
+def _unpickle(name: str, texts: Mapping[str, str] | None) -> Op:
+    """Saved models name this function, so it keeps its module, its name and its arguments."""
+    if texts is not None:
+        return load_op(name, Embedded(texts))
     op: Op = getattr(importlib.import_module("tilery.ops"), name)
     return op
 

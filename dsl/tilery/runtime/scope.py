@@ -73,7 +73,7 @@ class Scope(Mapping[str, Any]):
             if name in self._computing:
                 circle = " -> ".join([*self._computing[self._computing.index(name) :], name])
                 message = f"values are defined in a circle: {circle}"
-                raise CallError("circle", message, help="pass one of them by keyword")
+                raise CallError("value-cycle", message, help="pass one of them by keyword")
             if len(self._computing) >= limits.DEFINITION_DEPTH:
                 what = f"the depth of definitions from `{self._computing[0]}` to `{name}`"
                 raise limits.exceeded(what, limits.DEFINITION_DEPTH, None, error=CallError)

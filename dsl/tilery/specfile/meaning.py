@@ -195,7 +195,7 @@ def _check_constants(
         circle = error.args[1]
         message = f"constants are defined in a circle: {' -> '.join(reversed(circle))}"
         stated = (nodes[name].key for name in circle if name in nodes)
-        yield Diagnostic("spec-circle", message, next(stated, launch.constants[circle[0]].span))
+        yield Diagnostic("spec-cycle", message, next(stated, launch.constants[circle[0]].span))
 
 
 def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:

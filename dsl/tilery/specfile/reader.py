@@ -134,7 +134,7 @@ class SpecReader:
         forwards = (*self._forwards, os.path.normpath(forward))
         if os.path.normpath(path) in forwards:
             message = f"`backward` leads in a circle back to `{path.name}`"
-            self._report([Diagnostic("spec-circle", message, node.span)])
+            self._report([Diagnostic("spec-cycle", message, node.span)])
             return None
         if len(forwards) >= limits.IMPORT_DEPTH:
             what = "the depth of `backward` specs"

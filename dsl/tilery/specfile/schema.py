@@ -126,7 +126,9 @@ def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:
         yield Diagnostic("spec-conflict", f"{where} has no place here", span, help=schema["title"])
     elif path == ".version":
         message = f"this release reads specs of version 1, not {_shown(node)}"
-        yield Diagnostic("spec-version", message, node.span, help="write `version: 1`")
+        is_later = type(node.value) is int and node.value > 1
+        hint = "upgrade Tilery, or write `version: 1`" if is_later else "write `version: 1`"
+        yield Diagnostic("spec-version", message, node.span, help=hint)
     else:
         message = f"{where} {_requirement(error)}"
         hint = schema.get("description")

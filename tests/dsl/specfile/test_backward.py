@@ -56,5 +56,5 @@ def test_a_missing_file_is_reported_where_it_is_named(tmp_path):
 
 
 def test_a_circle_of_backward_specs(tmp_path):
-    with refused("spec-circle", "back.yaml:5"):
+    with refused("spec-cycle", "back.yaml:5"):
         load_spec(write_pair(tmp_path, "out grad_x: f32[N]", BACK + "backward: ../k.yaml"))

@@ -99,7 +99,7 @@ def launch(more):
         (COPY, launch("constants: {BLOCK: relu}"), "unknown-name", "two pairs of quotes"),
         (COPY, launch("constants: {BLOCK=8}"), "spec-unknown-key", "`BLOCK=8`"),
         (COPY, launch("constants: {N: 8}"), "spec-constant", "`N`"),
-        (COPY, launch("constants: {BLOCK: A, A: BLOCK}"), "spec-circle", "BLOCK"),
+        (COPY, launch("constants: {BLOCK: A, A: BLOCK}"), "spec-cycle", "BLOCK"),
         (COPY, launch("num_warps: 0"), "spec-value", "at least 1"),
         (COPY, launch("tune: {space: {BLOK: [1]}}"), "unknown-name", "`BLOCK`"),
         (COPY, launch("tune: {key: Q, space: {}}"), "unknown-name", "`Q`"),

@@ -86,7 +86,7 @@ def test_a_scan_in_any_number_of_chunks(rng, chunks):
         ("kind: pointwise, blocks: {BMM: M}", "", "unknown-name", "did you mean `BM`"),
         ("kind: pointwise, blocks: {BM: Q}", "", "unknown-name", "k.yaml:5:45"),
         ("kind: pointwise, blocks: {BM: BM}", "", "unknown-name", "`BM`"),
-        ("kind: pointwise, blocks: {BM: W}", "constants: {W: 2 * BM}", "spec-circle", "W"),
+        ("kind: pointwise, blocks: {BM: W}", "constants: {W: 2 * BM}", "spec-cycle", "W"),
         ("kind: reduction, blocks: {BM: M}, reduce: {BM: N}", "", "spec-heuristic", "twice"),
         ("kind: reduction, reduce: {BN: N}, splits: M", "", "spec-constant", "`M`"),
     ],
