@@ -1,0 +1,126 @@
+"""Opens and runs what users have stored. The files in `samples/` are never edited or regenerated:
+a new version of a format gets a new folder.
+"""
+
+import importlib
+import pickle
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tilery
+from support.specs import refused
+from tilery.cli import main
+
+X = np.arange(60, dtype=np.float32).reshape(3, 20)
+
+
+@pytest.fixture(autouse=True)
+def samples(tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).with_name("samples") / "1", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    for name in [name for name in sys.modules if name.startswith("frozen_ops")]:
+        del sys.modules[name]
+
+
+def remove_sources():
+    for path in (*Path().glob("*.tile"), *Path().glob("*.yaml"), *Path().glob("*.py")):
+        path.unlink()
+
+
+def edit(file, old, new):
+    text = Path(file).read_text("utf-8")
+    assert old in text
+    Path(file).write_text(text.replace(old, new, 1), "utf-8")
+
+
+def test_specs(target):
+    assert_array_equal(tilery.load("scale.yaml")(X, X[:1], 3, HALVE=True), (3 * X + X[0]) / 2)
+    assert_array_equal(tilery.load("scale_backward.yaml")(X, 3), 3 * X)
+    assert_array_equal(tilery.load("product.yaml")(X, X.T), X @ X.T)
+    assert tilery.load("sum_of_peaks.yaml")(-X) == -X.ravel()[::4].sum()
+
+
+def test_tuning_file(capsys):
+    with pytest.raises(SystemExit):
+        main(["compile", "scale.yaml", "--target", "cpu:x86-64-v3", "--emit", "tile"])
+    assert "iota size=4" in capsys.readouterr().out
+
+
+def test_bindings():
+    remove_sources()
+    ops = importlib.import_module("frozen_ops")
+    assert_array_equal(ops.scale(X, BLOCK=8), 2 * X)
+    assert ops.sum_of_peaks(X) == X.ravel()[3::4].sum()
+
+
+def test_pickled_ops():
+    remove_sources()
+    add, product = pickle.loads(Path("ops.pickle").read_bytes())
+    assert add is tilery.ops.add
+    assert_array_equal(product(X, X.T), X @ X.T)
+
+
+def test_the_operator_that_an_exported_program_names():
+    operator = importlib.import_module("tilery.pytorch").operator(tilery.load("product.yaml"))
+    assert str(operator._schema) == (
+        "tilery::matrix_product_91a7fc531dca(Tensor a, Tensor b, Scalar? BM=None, Scalar? BN=None, "
+        'Scalar? BK=None, str others="") -> Tensor'
+    )
+
+
+@pytest.mark.parametrize(
+    ("file", "target"),
+    [("mix.tile", "cpu"), ("mix.ir", "cpu"), ("mix.optimized.ir", "cpu"), ("mix.ptx", "sim:sm_80")],
+)
+def test_saved_stages(file, target):
+    x = (np.arange(256, dtype=np.float32) % 7).reshape(16, 16)
+    y, counts = np.zeros(16, np.float32), np.zeros(2, np.int32)
+    kernel = tilery.compile(file, target)
+    kernel[(1,)](x, y, counts, 250)
+    a = np.where(np.arange(256).reshape(16, 16) < 250, x, 1)
+    assert_allclose(y, (a @ a.T - a).sum(1).cumsum() + np.exp(a.max(0)), rtol=1e-6)
+    assert counts.tolist() == [8, 8]
+    with pytest.raises(tilery.KernelError, match="n must be positive"):
+        kernel[(1,)](x, y, counts, 0)
+
+
+@pytest.mark.parametrize(
+    ("file", "first", "code"),
+    [
+        ("scale.yaml", "version: 1", "spec-version"),
+        ("scale.cpu-x86-64-v3.tuned.json", '"version": 1', "tuning-version"),
+    ],
+)
+def test_a_later_spec_or_tuning_is_refused(file, first, code):
+    edit(file, first, first.replace("1", "2"))
+    with refused(code, "upgrade Tilery"):
+        tilery.load("scale.yaml")
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "first", "code"),
+    [
+        ("mix.ir", "cpu", "tilery-ir 1", "ir-version"),
+        ("mix.ptx", "sim:sm_80", '"version": 1', "code-version"),
+        ("mix.ll", "cpu", r"version\22: 1", "code-version"),
+    ],
+)
+def test_a_later_stage_is_refused(file, target, first, code):
+    if file == "mix.ll":
+        Path(file).write_text(tilery.compile("mix.ir", target).asm["llvm"], "utf-8")
+    edit(file, first, first.replace("1", "2"))
+    with refused(code, "upgrade Tilery"):
+        tilery.compile(file, target)[(1,)](X, X.copy(), np.zeros(2, np.int32), 1)
+
+
+def test_later_bindings_are_refused():
+    edit("frozen_ops/_scale.py", "import v1", "import v2")
+    with pytest.raises(ImportError, match="version 1, not 2: upgrade Tilery"):
+        importlib.import_module("frozen_ops")
