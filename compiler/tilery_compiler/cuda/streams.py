@@ -62,7 +62,7 @@ def mark_streams(function: Function, stages: int) -> None:
         for load in (op for op in work if op.kind is ops.LOAD and loop.attrs["stages"] > 1):
             needed = slice_for(loop, load.args[:2]).ops
             movable = (_may_run_early(op, loop, memory) for op in (load, *needed))
-            if reads_zeros_outside(load) and all(movable):
+            if load.result.shape and reads_zeros_outside(load) and all(movable):
                 load.attrs["ahead"] = True
 
 

@@ -171,14 +171,14 @@ def test_what_a_loop_writes_is_not_loaded_ahead(gpu, rng):
 def column_sums(x, out, rows):
     total, columns = tl.zeros((512,), tl.float32), tl.arange(0, 512)
     for row in tl.range(1, rows, 2, num_stages=4):
-        total += tl.load(x + row * 512 + columns)
+        total += tl.load(x + row * 512 + columns) * tl.load(x + row)
     tl.store(out + columns, total)
 
 
 def test_a_loop_that_names_its_stages_needs_no_dot(gpu, rng):
     x, out = whole_numbers(rng, np.float32, 12, 512), aligned(np.zeros(512, np.float32))
     assert "cp.async.wait_group 2" in column_sums[1,](x, out, 12).asm["ptx"]
-    assert_array_equal(out, x[1::2].sum(0))
+    assert_array_equal(out, x[0, 1:12:2] @ x[1::2])
 
 
 @pytest.mark.parametrize(
