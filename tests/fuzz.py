@@ -24,7 +24,9 @@ from support.fuzzing.shrink import shrink
 def run(options):
     seeds, counts = range(options.first, options.first + options.count), Counter()
     deadline = time.monotonic() + options.seconds
-    for seed, found in verdicts(partial(check_seed, options.family), seeds, options.patience):
+    for seed, found in verdicts(
+        partial(check_seed, options.family, scale=options.scale), seeds, options.patience
+    ):
         counts["unfit" if found == UNFIT else "failed" if found else "passed"] += 1
         if found and found != UNFIT:
             target = target_of(options.family, seed)
@@ -42,7 +44,7 @@ def fault_of(case, target, patience):
 
 
 def shrink_seed(options):
-    case, target = random_case(options.seed), target_of(options.family, options.seed)
+    case, target = random_case(options.seed, options.scale), target_of(options.family, options.seed)
 
     def kind(each):
         return (fault_of(each, target, options.patience) or "").partition("\n")[0]
@@ -61,10 +63,11 @@ def replay(options):
     return bool(found)
 
 
-def main():
+def main(words=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--patience", type=float, default=60, help="seconds that make a hang")
     parser.add_argument("--plant", choices=BUGS, help="a bug to put in the compiler meanwhile")
+    parser.add_argument("--scale", type=int, default=1, help="makes kernels so many times longer")
     commands = parser.add_subparsers(required=True)
     for name, action in {"run": run, "shrink": shrink_seed, "replay": replay}.items():
         commands.add_parser(name).set_defaults(action=action)
@@ -76,7 +79,7 @@ def main():
     shrinking.add_argument("family", choices=FAMILIES)
     shrinking.add_argument("seed", type=int)
     replaying.add_argument("file", type=Path)
-    options = parser.parse_args()
+    options = parser.parse_args(words)
     with planted(options.plant) if options.plant else nullcontext():
         return options.action(options)
 

@@ -48,8 +48,8 @@ def target_of(family, seed):
     return targets[seed % len(targets)]
 
 
-def check_seed(family, seed):
-    check(random_case(seed), target_of(family, seed))
+def check_seed(family, seed, scale=1):
+    check(random_case(seed, scale), target_of(family, seed))
 
 
 def check(case, target):

@@ -12,9 +12,10 @@ from tilery_compiler.ir.types import BOOL, F32, F64, I32, I64, Type
 from tilery_compiler.passes.dead import remove_dead
 
 
-def random_case(seed):
+def random_case(seed, scale=1):
     kernel = _Kernel(seed)
-    kernel.statements(kernel.rng.choice([1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))
+    kernel.room *= scale
+    kernel.statements(scale * kernel.rng.choice([1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))
     kernel.promise_alignments()
     remove_dead(kernel.function)
     return Case(kernel.function, kernel.grid, kernel.numbers, kernel.overlap, kernel.at_start)

@@ -50,7 +50,10 @@ BUGS = {
         lambda real, pointer, x: real(pointer, x.emitter.const(0, x.element, x.lanes)),
     ),
     "no-barriers": ("cuda.barriers._Hazards._conflict", lambda *_: False),
-    "padding-takes-part": ("cuda.padding._is_padded_with_zeros", lambda *_: True),
+    "padding-takes-part": (
+        "cuda.padding._inside",
+        lambda real, b, shape, axes: real(b, shape, axes[:-1] or axes),
+    ),
 }
 
 
