@@ -52,6 +52,11 @@ class Sample:
             if is_array(p) and p.name not in views and (spec.is_bare or p.access != "out")
             if not p.optional or stated.get(p.name, not self.arrays)
         ]
+        self._optional_outputs = [
+            p
+            for p in signature.parameters
+            if p.access == "out" and p.optional and p.name not in views and stated.get(p.name, True)
+        ]
         for name in array_names:
             self.scope.set(name, name if name in views or name in self.random_names else None)
         self.scope.define_all(spec.constants(device))
@@ -95,13 +100,17 @@ class Sample:
         arrays = dict(self.arrays)
         for parameter in self.random:
             layout = self.layout(parameter)
-            # Allocating would succeed, and the system would then kill the process.
-            if math.prod(filter(None, layout.shape)) * _BYTES_PER_ELEMENT > _physical_memory():
-                message = f"there is no memory for `{parameter.name}` as a random {layout}"
-                raise CallError("out-of-memory", message, help="give smaller sizes")
+            _require_memory(parameter.name, layout)
             drawn = () if layout.is_empty else self._draw(parameter.name, layout, rng)
             arrays[parameter.name] = np.asarray(drawn, layout.dtype.numpy).reshape(layout.shape)
         return arrays
+
+    def optional_outputs(self) -> dict[str, Array]:
+        """Zeros for those that are neither given nor left out. An op only computes what it gets."""
+        layouts = {parameter.name: self.layout(parameter) for parameter in self._optional_outputs}
+        for name, layout in layouts.items():
+            _require_memory(name, layout)
+        return {name: np.zeros(each.shape, each.dtype.numpy) for name, each in layouts.items()}
 
     def _draw(self, name: str, layout: Layout, rng: np.random.Generator) -> Any:
         dtype, ends = layout.dtype, self._spec.test.ranges.get(name)
@@ -145,6 +154,13 @@ def backward_sample(
                 labels = {ours[name].span: "the input"}
                 raise SpecError("spec-backward", message, parameter.span, labels=labels)
     return sample
+
+
+def _require_memory(name: str, layout: Layout) -> None:
+    """Allocating would succeed, and the system would then kill the process."""
+    if math.prod(filter(None, layout.shape)) * _BYTES_PER_ELEMENT > _physical_memory():
+        message = f"there is no memory for `{name}` as {layout}"
+        raise CallError("out-of-memory", message, help="give smaller sizes")
 
 
 def _physical_memory() -> float:

@@ -77,7 +77,7 @@ class Search:
         self.sample = Sample(self._with(absent), self._device, self.given, case)
         self._untried = list(filter(self._is_worth_trying, candidates))
         self.count = len(self._untried) + 1
-        self._arrays = self.sample.make_arrays(rng)
+        self._arrays = self.sample.make_arrays(rng) | self.sample.optional_outputs()
         self._expected: Mapping[str, Array] | None = None
         self._accepted: Mapping[str, Array] = {}
 

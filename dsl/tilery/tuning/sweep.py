@@ -33,7 +33,7 @@ def measure(
     spec: Spec, target: str, given: Mapping[str, Any], case: Formulas, name: str, size: int
 ) -> Point:
     sample = Sample(spec, targets.device_of(target), {**given, name: size}, case)
-    arrays = sample.make_arrays(np.random.default_rng(0))
+    arrays = sample.make_arrays(np.random.default_rng(0)) | sample.optional_outputs()
     with targets.target(target):
         outputs, seconds = timed(op_call(spec, arrays, sample.values), _SECONDS_EACH)
     count = sum(array.nbytes for array in {**arrays, **outputs}.values())

@@ -36,6 +36,11 @@ def test_the_library_matches_its_references(command, name):
     assert "matches the reference" in command(f"run {name} --case 2")
 
 
+def test_optional_outputs_are_computed_unless_left_out(command):
+    command("run matmul_backward M=3 N=4 K=5 grad_b=none -t interpreter -o out")
+    assert [path.name for path in Path("out").iterdir()] == ["grad_a.npy"]
+
+
 def test_assignments_override_the_case(command):
     text = command("run attention S=5 L=2**3 T=bf16 scale=.5 CAUSAL=False -t interpreter")
     assert "bf16[1, 8, 8, 64]" in text
