@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -128,6 +128,11 @@ def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     meant = "cuda" if name.lower() == "gpu" and "cuda" in by_lower_case else name.lower()
     close = difflib.get_close_matches(meant, by_lower_case, n=1)
     return f"did you mean `{by_lower_case[close[0]]}`?" if close else None
+
+
+def suggestion(name: str, candidates: Collection[str], lead: str) -> str:
+    """A hint that names the closest candidate, or else lists them all after `lead`."""
+    return did_you_mean(name, candidates) or f"{lead} {', '.join(candidates) or 'none'}"
 
 
 def _excerpts(marks: Mapping[Span, str]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from typing import Any
 from tilery_compiler.backend import Artifact, Backend, Executable, Options, Stage
 from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.checking import CHECKED
-from tilery_compiler.diagnostics import CallError, CompileError, did_you_mean
+from tilery_compiler.diagnostics import CallError, CompileError, suggestion
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.passes import optimize
@@ -62,7 +62,7 @@ def backend_for(target: str) -> Backend:
 
         return CudaBackend(model or device_numbered(0).model, GpuExecutable)
     known = ("cpu", "interpreter", "cuda", "sim:sm_80", "sim:sm_90")
-    hint = did_you_mean(target, known) or f"the targets are {', '.join(known)}"
+    hint = suggestion(target, known, "the targets are")
     raise CallError("unknown-target", f"there is no target `{target}`", help=hint)
 
 

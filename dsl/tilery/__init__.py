@@ -74,7 +74,7 @@ def load(path: str | os.PathLike[str]) -> Any:
     """The `Op` of a spec; or, for a `.tile` file, an object with its kernels as attributes."""
     if os.fspath(path).lower().endswith(".tile"):
         from tilery.frontend.tile_file import load_tile_file
-        from tilery.runtime.kernel import KernelFile
+        from tilery.runtime.tile_kernels import KernelFile
 
         return KernelFile(load_tile_file(path))
     from tilery.runtime.op import load_op

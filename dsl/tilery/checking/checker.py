@@ -15,7 +15,7 @@ from tilery.frontend.tile_file import TileKernel, load_tile_file
 from tilery.specfile.discovery import specs_under
 from tilery.specfile.document import parse_document
 from tilery.specfile.model import Spec
-from tilery.specfile.origins import Origin
+from tilery.specfile.origins import Origin, beside
 from tilery.specfile.reader import SpecReader
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
 
@@ -76,7 +76,7 @@ class _Checker:
         self._add(compile_spec(spec, self._targets), path)
         if spec.backward:
             named = parse_document(Origin().read(path)).value["backward"].value
-            self._check_op(spec.backward, path.parent / named.replace("\\", "/"))
+            self._check_op(spec.backward, beside(path.parent, named))
 
     def check_tile_file(self, path: Path) -> None:
         try:

@@ -13,7 +13,6 @@ import numpy as np
 from tilery.frontend.nodes import text_at
 from tilery.frontend.tile_file import TileKernel
 from tilery.runtime.dry_run import plan_sample
-from tilery.runtime.plan import PlannedLaunch
 from tilery.runtime.samples import Sample, backward_sample
 from tilery.runtime.targets import device_of
 from tilery.runtime.variants import Variants
@@ -49,7 +48,7 @@ class _Compiler:
         spec, target = self._spec, self._target
         sample = Sample(spec, device_of(target), given, case)
         plan, views = plan_sample(spec, sample, self._variants, target)
-        launches = [action for action in plan.actions if isinstance(action, PlannedLaunch)]
+        launches = plan.launches
         for launch in launches:
             launch.variant().compilation.artifact(backend_for(target).loads)
         if sample.has_gradient:
@@ -78,9 +77,8 @@ class _Compiler:
             results = [self.attempt(*call) for call in calls]
             self.findings += (found for found in results if isinstance(found, Diagnostic))
             return calls
-        axes = (axis for p in self._spec.signature.parameters for axis in p.shape)
-        derived = {axis.name for axis in axes if axis.expression}
-        free = [name for name in self._spec.signature.sizes if name not in derived]
+        signature = self._spec.signature
+        free = [name for name in signature.sizes if name not in signature.derived_sizes]
         refusals = []
         for sizes in ({}, *(dict.fromkeys(free, size) for size in _OTHER_SIZES)):
             found = self.attempt(sizes, {})
@@ -157,9 +155,10 @@ def compile_kernel(kernel: TileKernel, targets: Sequence[str]) -> Iterator[Diagn
     constants = [p.name for p in kernel.parameters if p.kind == "const" and not p.default]
     constants += signature.const_sizes
     guessed = {*constants, *signature.type_variables}
+    guesses = _GUESSES if guessed else _GUESSES[:1]
     for target in targets:
         compiler, failures = _Compiler(Spec.of_kernel(kernel), target), []
-        for dtype, value in _GUESSES:
+        for dtype, value in guesses:
             given = dict.fromkeys(signature.type_variables, dtype) | dict.fromkeys(constants, value)
             try:
                 compiler.compile(given, {})
@@ -171,7 +170,7 @@ def compile_kernel(kernel: TileKernel, targets: Sequence[str]) -> Iterator[Diagn
                 break
         else:
             places = {error.diagnostic.span for error in failures}
-            if len(failures) == len(_GUESSES) and len(places) == 1:
+            if len(failures) == len(guesses) and len(places) == 1:
                 yield from _unless_guessed(failures[0], guessed)
 
 

@@ -10,6 +10,7 @@ from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Signature
 from tilery.frontend.tile_file import TileKernel
 from tilery.specfile.model import Spec, Step, is_array
+from tilery.specfile.origins import beside
 from tilery.specfile.tuned import tuning_path
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, did_you_mean
 
@@ -79,7 +80,7 @@ def _check_reference(spec: Spec, folder: Path) -> Iterator[Diagnostic]:
     place, _, path = (spec.test.reference or "").rpartition(":")
     if not place.endswith(".py"):
         return
-    span, file = spec.test.reference_span, folder / place.replace("\\", "/")
+    span, file = spec.test.reference_span, beside(folder, place)
     try:
         tree = ast.parse(file.read_bytes())
     except (OSError, RecursionError, SyntaxError, ValueError) as error:

@@ -9,7 +9,7 @@ import typer
 
 from tilery.runtime.targets import current_target
 from tilery.specfile.library import library_specs
-from tilery_compiler.diagnostics import Source, Span, TileryError, did_you_mean
+from tilery_compiler.diagnostics import Source, Span, TileryError, suggestion
 
 if TYPE_CHECKING:
     from tilery.specfile.model import Formulas, Spec
@@ -49,7 +49,7 @@ def find_file(name: str) -> Path:
         return Path(name)
     if name in library:
         return library[name]
-    hint = did_you_mean(name, library) or f"the library has {', '.join(library)}"
+    hint = suggestion(name, library, "the library has")
     raise usage_error(f"`{name}` is neither a file nor a library kernel", hint)
 
 
@@ -91,7 +91,7 @@ def chosen_case(spec: Spec, number: int | None) -> Formulas:
 
 def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
     """Values by name, with arrays read from their files and converted to the types asked for."""
-    from tilery.cli.files import load_array
+    from tilery.cli.npy import load_array
     from tilery.runtime.values import as_dtype
     from tilery.specfile.model import is_array
 
@@ -101,7 +101,7 @@ def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, An
         if not text:
             raise usage_error(f"`{assignment}` is not of the form NAME=VALUE")
         if name not in spec.keywords:
-            hint = did_you_mean(name, spec.keywords) or f"it takes {', '.join(spec.keywords)}"
+            hint = suggestion(name, spec.keywords, "it takes")
             raise usage_error(f"`{spec.name}` takes no `{name}`", hint)
         if name in texts:
             raise usage_error(f"`{name}` is given twice")

@@ -12,7 +12,7 @@ import typer
 
 from tilery.cli import arguments
 from tilery.runtime.targets import device_of
-from tilery_compiler.diagnostics import did_you_mean
+from tilery_compiler.diagnostics import suggestion
 
 if TYPE_CHECKING:
     from tilery.specfile.model import Formulas, Spec
@@ -75,12 +75,11 @@ def _sweep(
 ) -> tuple[str, list[int]]:
     from tilery.runtime.samples import Sample
 
-    axes = [axis for parameter in spec.signature.parameters for axis in parameter.shape]
-    derived = {axis.name for axis in axes if axis.expression}
+    derived = spec.signature.derived_sizes
     free = [name for name in spec.signature.sizes if name not in derived and name not in given]
     name, _, values = (text or next(iter(free), "")).partition("=")
     if name not in free:
-        hint = did_you_mean(name, free) or f"the sizes left open are: {', '.join(free) or 'none'}"
+        hint = suggestion(name, free, "the sizes left open are:")
         raise arguments.usage_error(f"there is no size `{name}` to sweep", hint)
     if not values:
         last = Sample(spec, device_of(target), given, case).scope[name]

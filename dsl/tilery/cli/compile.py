@@ -10,7 +10,7 @@ import typer
 
 from tilery.cli import arguments
 from tilery.runtime.targets import device_of
-from tilery_compiler.diagnostics import CallError, did_you_mean
+from tilery_compiler.diagnostics import CallError, suggestion
 
 if TYPE_CHECKING:
     from tilery.specfile.model import Spec
@@ -91,7 +91,7 @@ def _spec_of(path: Path, name: str | None) -> Spec:
 
 def _check_kernel(name: str | None, known: list[str], path: Path) -> None:
     if name is not None and name not in known:
-        hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+        hint = suggestion(name, known, "it has")
         raise arguments.usage_error(f"`{path}` has no kernel `{name}`", hint)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,7 +12,8 @@ from tilery.cli import arguments
 from tilery_compiler.diagnostics import CallError
 
 if TYPE_CHECKING:
-    from tilery.specfile.model import Spec
+    from tilery.export.planner import Export
+    from tilery.specfile.model import Formulas, Spec
 
 
 def export_command(
@@ -40,8 +41,6 @@ def export_command(
 ) -> None:
     """Write an object file and a C header, for programs without Python."""
     from tilery.export.header import header_text
-    from tilery.export.planner import Export, as_advised_for
-    from tilery.export.variants import TOO_MANY
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
     from tilery.specfile.reader import load_spec
@@ -66,21 +65,34 @@ def export_command(
 
     aliases = [_pair(spec, text) for text in alias or ()]
     formulas = arguments.chosen_case(spec, case)
-    try:
-        export = Export(spec, target, f"tilery_{name}", given, formulas, aliases)
-    except CallError as error:
-        # Any of a heuristic's choices is right for every size, if not the fastest.
-        is_many = error.diagnostic.code == TOO_MANY
-        if not (settings := is_many and as_advised_for(spec, target, given, formulas)):
-            raise
-        chosen = " ".join(f"{name}={value}" for name, value in settings.items())
-        print(f"the heuristic has too many choices, so those for the test case are used: {chosen}")
-        spec = spec.with_settings(0, "cpu", settings)
-        export = Export(spec, target, f"tilery_{name}", given, formulas, aliases)
+    export = _planned(spec, target, f"tilery_{name}", given, formulas, aliases)
     publish(code, object_file(export.launcher, machine_for(model or None)))
     publish(header, header_text(export))
     print(export.launcher.symbol, f"for {target}", *(f"{n}={v}" for n, v in export.fixed.items()))
     print(f"saved {header} and {code}")
+
+
+def _planned(
+    spec: Spec,
+    target: str,
+    symbol: str,
+    given: dict[str, Any],
+    case: Formulas,
+    aliases: list[frozenset[str]],
+) -> Export:
+    from tilery.export.planner import Export, as_advised_for
+    from tilery.export.variants import TOO_MANY
+
+    try:
+        return Export(spec, target, symbol, given, case, aliases)
+    except CallError as error:
+        # Any of a heuristic's choices is right for every size, if not the fastest.
+        is_many = error.diagnostic.code == TOO_MANY
+        if not (settings := is_many and as_advised_for(spec, target, given, case)):
+            raise
+    chosen = " ".join(f"{name}={value}" for name, value in settings.items())
+    print(f"the heuristic has too many choices, so those for the test case are used: {chosen}")
+    return Export(spec.with_settings(0, "cpu", settings), target, symbol, given, case, aliases)
 
 
 def _pair(spec: Spec, text: str) -> frozenset[str]:

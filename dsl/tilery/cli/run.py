@@ -33,7 +33,7 @@ def run_command(
     """Run an op on given or random inputs, and compare it with its reference."""
     import numpy as np
 
-    from tilery.cli.files import save_array
+    from tilery.cli.npy import save_array
     from tilery.specfile.reader import load_spec
     from tilery.tuning.timing import op_call, timed
 
@@ -47,6 +47,7 @@ def run_command(
     if values := {n: v for n, v in sample.values.items() if n not in spec.signature.sizes}:
         _row("with", " ".join(f"{name}={value}" for name, value in values.items()))
 
+    arrays |= sample.optional_outputs()
     with targets.target(target):
         prepare = op_call(spec, arrays, sample.values)
         outputs, seconds = _simulated(prepare) if target.startswith("sim") else timed(prepare)

@@ -107,6 +107,10 @@ class Signature:
             self._check_form(parameter)
             self._declare(parameter)
         self.const_sizes = frozenset(d.name for d in self._dimensions() if d.name and d.is_const)
+        #: Those that an expression gives, as `L = N - 1` does.
+        self.derived_sizes = frozenset(
+            d.name for d in self._dimensions() if d.name and d.expression
+        )
         self._check_expressions()
 
     def __str__(self) -> str:

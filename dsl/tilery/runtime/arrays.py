@@ -158,6 +158,19 @@ class DLPackKind(NumPyKind):
         return like.__array_namespace__().asarray(handle) if has_namespace else handle
 
 
+def tensor_memory(name: str, tensor: Any) -> tuple[int, tuple[int, ...]]:
+    """The address and the strides of one of PyTorch's tensors, on any device."""
+    try:
+        address, strides = tensor.data_ptr(), tensor.stride()
+        if (address or not tensor.numel()) and not tensor.is_neg():
+            return address, strides
+    except RuntimeError:
+        pass
+    message = f"`{name}` is not a tensor whose values lie in memory at regular strides"
+    hint = "make it one, as `to_dense()` and `resolve_neg()` do"
+    raise CallError("argument-kind", message, help=hint)
+
+
 class TorchKind(ArrayKind):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
@@ -165,20 +178,12 @@ class TorchKind(ArrayKind):
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
         if not value.is_cpu:
             raise NotOnHost(name)
-        try:
-            address, shape, strides = value.data_ptr(), value.shape, value.stride()
-            is_plain = (address or not value.numel()) and not value.is_neg()
-        except RuntimeError:
-            is_plain = False
-        if not is_plain:
-            message = f"`{name}` is not a tensor whose values lie in memory at regular strides"
-            hint = "make it one, as `to_dense()` and `resolve_neg()` do"
-            raise CallError("argument-kind", message, help=hint)
+        address, strides = tensor_memory(name, value)
         misalignment = address % value.itemsize
         return (
             value,
             address,
-            (value.dtype, shape, strides, misalignment, self.needs_gradient(value)),
+            (value.dtype, value.shape, strides, misalignment, self.needs_gradient(value)),
         )
 
     def layout(self, name: str, handle: Any) -> Layout:

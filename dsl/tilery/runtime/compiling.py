@@ -16,14 +16,15 @@ from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
 from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.jit import JITFunction
-from tilery.runtime.kernel import Kernel, TileFileKernel, Vetoed
+from tilery.runtime.kernel import Kernel, Vetoed
 from tilery.runtime.options import ACCEPTED_OPTIONS, as_options
 from tilery.runtime.saved import from_saved_stage
 from tilery.runtime.targets import current_target
+from tilery.runtime.tile_kernels import TileFileKernel
 from tilery.runtime.values import as_dtype, as_size, shown
 from tilery.specfile.model import is_array, names_in
 from tilery_compiler.backend import Options
-from tilery_compiler.diagnostics import CallError, did_you_mean
+from tilery_compiler.diagnostics import CallError, did_you_mean, suggestion
 from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import BOOL, DTYPES, I64, DType, Pointer
 
@@ -71,7 +72,7 @@ class ASTSource:
             first, *rest = key if isinstance(key, tuple) and key else (key,)
             name = names[first] if isinstance(first, int) and 0 <= first < len(names) else first
             if name not in known:
-                hint = did_you_mean(str(name), known) or f"it takes {', '.join(known)}"
+                hint = suggestion(str(name), known, "it takes")
                 raise CallError("unknown-argument", f"`{self.name}` takes no `{name}`", help=hint)
             yield (name, *rest), value
 

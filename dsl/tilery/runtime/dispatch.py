@@ -21,7 +21,7 @@ from tilery.runtime.targets import checks, launch_target
 from tilery.runtime.values import facts, identity
 from tilery.runtime.variants import Variants, explain, is_explaining
 from tilery.specfile.model import Spec
-from tilery_compiler.diagnostics import CallError, did_you_mean
+from tilery_compiler.diagnostics import CallError, suggestion
 
 #: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
 PLANS_KEPT = 1024
@@ -162,7 +162,7 @@ class Dispatcher:
         spec, known = self.spec, self.spec.keywords
         for place, name in enumerate(names):
             if name not in known and name not in ACCEPTED_OPTIONS:
-                hint = did_you_mean(name, known) or f"it takes {', '.join(known)}"
+                hint = suggestion(name, known, "it takes")
                 raise CallError("unknown-argument", f"`{spec.name}` takes no `{name}`", help=hint)
             if name in names[:place]:
                 message = f"`{spec.name}` got `{name}` both by position and by keyword"

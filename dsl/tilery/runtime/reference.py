@@ -18,6 +18,7 @@ from tilery.frontend.signature import Parameter
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.runtime.values import float_info
 from tilery.specfile.model import Spec
+from tilery.specfile.origins import beside
 from tilery_compiler.diagnostics import SpecError
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Array, DType
 
@@ -104,12 +105,12 @@ def _has_default(parameter: Parameter) -> bool:
 
 def _import(place: str, folder: Path) -> ModuleType:
     """As in a script, imports also look in the folder of the file, or else of the spec."""
-    path = folder / place.replace("\\", "/")
-    sys.path.append(beside := str(path.absolute().parent))
+    path = beside(folder, place)
+    sys.path.append(searched := str(path.absolute().parent))
     try:
         return _run_file(path) if place.endswith(".py") else importlib.import_module(place)
     finally:
-        del sys.path[max(n for n, entry in enumerate(sys.path) if entry == beside)]
+        del sys.path[max(n for n, entry in enumerate(sys.path) if entry == searched)]
 
 
 def _run_file(path: Path) -> ModuleType:

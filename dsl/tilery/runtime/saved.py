@@ -12,7 +12,7 @@ from tilery.frontend.specialization import Specialization
 from tilery.frontend.tile_file import load_tile_text
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
 from tilery.runtime.dispatch import Dispatcher
-from tilery.runtime.kernel import TileFileKernel
+from tilery.runtime.tile_kernels import TileFileKernel
 from tilery.runtime.variants import Variant, Variants, written_by
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import Argument, Artifact, Memory, Options

@@ -10,7 +10,7 @@ from tilery.specfile.document import Node
 from tilery.specfile.model import Advised, Launch, Tune
 from tilery.tiling.devices import TYPICAL
 from tilery.tiling.heuristic import COMMON_KEYS, KINDS, Heuristic
-from tilery_compiler.diagnostics import Diagnostic, did_you_mean
+from tilery_compiler.diagnostics import Diagnostic, suggestion
 
 
 def heuristic_findings(node: Node) -> Iterator[Diagnostic]:
@@ -23,7 +23,7 @@ def heuristic_findings(node: Node) -> Iterator[Diagnostic]:
             "spec-heuristic", f"{owner} has no `{key}`", node.value[key].key, help=hint
         )
     if (given := node.get("hint")) and given.value not in kind.hints:
-        hint = did_you_mean(given.value, kind.hints) or f"choose from {', '.join(kind.hints)}"
+        hint = suggestion(given.value, kind.hints, "choose from")
         message = f"{owner} has no hint `{given.value}`"
         yield Diagnostic("spec-heuristic", message, given.span, help=hint)
 

@@ -14,7 +14,7 @@ from tilery.frontend.signature import Parameter
 from tilery.language import limits
 from tilery.specfile.document import Node
 from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
-from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean
+from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean, suggestion
 
 Findings = Iterator[Diagnostic]
 
@@ -212,7 +212,7 @@ def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:
             known = [*given, *spec.saved_for_backward]
             message = f"takes `{name}`, which `{spec.name}` does not hand on"
         if name not in known:
-            hint = did_you_mean(name, known) or f"known here: {', '.join(known) or 'none'}"
+            hint = suggestion(name, known, "known here:")
             message, labels = f"the backward op {message}", {parameter.span: "declared here"}
             yield Diagnostic("spec-backward", message, node.span, labels=labels, help=hint)
 
@@ -232,7 +232,7 @@ def _check_testing(spec: Spec, node: Node) -> Findings:
 def _check_keys(entries: Mapping[str, Node], known: Collection[str], what: str) -> Findings:
     for name, node in entries.items():
         if name not in known:
-            hint = did_you_mean(name, known) or f"known here: {', '.join(known) or 'none'}"
+            hint = suggestion(name, known, "known here:")
             message = f"there is no {what} `{name}`"
             yield Diagnostic("unknown-name", message, node.key or node.span, help=hint)
 

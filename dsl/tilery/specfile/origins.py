@@ -10,6 +10,11 @@ from tilery.frontend.sources import read_source
 from tilery_compiler.diagnostics import CompileError, Source, Span, TileryError
 
 
+def beside(folder: Path, name: str) -> Path:
+    """The file that a spec in `folder` names. One written on Windows should work elsewhere."""
+    return folder / name.replace("\\", "/")
+
+
 class Origin:
     """The disk."""
 

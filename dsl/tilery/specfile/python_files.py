@@ -21,7 +21,13 @@ from tilery.frontend.signature import Parameter
 from tilery.language.constants import plain
 from tilery.specfile.model import Formulas, is_array
 from tilery_compiler.cache import digest
-from tilery_compiler.diagnostics import Source, Span, SpecError, TileryError, did_you_mean
+from tilery_compiler.diagnostics import (
+    Source,
+    Span,
+    SpecError,
+    TileryError,
+    suggestion,
+)
 
 #: Two sources may have one name, by which `inspect` asks for their text.
 _running = threading.RLock()
@@ -84,7 +90,7 @@ class PythonFile:
         if function := _jitted(names.get(name)):
             return function
         known = [other for other, value in names.items() if _jitted(value)]
-        hint = did_you_mean(name, known) or f"it has {', '.join(known) or 'none'}"
+        hint = suggestion(name, known, "it has")
         if name in names:
             hint = "decorate it with `tilery.jit`; for `triton.jit`, install `tilery.compat` first"
         message = f"`{self.source.name}` has no kernel `{name}`"

@@ -23,7 +23,7 @@ from tilery.specfile.document import Node, parse_document
 from tilery.specfile.heuristics import heuristic_findings, with_heuristic
 from tilery.specfile.meaning import meaning_findings
 from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing, Tune
-from tilery.specfile.origins import Origin
+from tilery.specfile.origins import Origin, beside
 from tilery.specfile.python_files import PythonFile
 from tilery.specfile.schema import check_structure
 from tilery.specfile.tuned import parse_tuning, tuning_sources
@@ -48,11 +48,6 @@ def kernel_named(file: TileFile, name: str, span: Span | None = None) -> TileKer
         message = f"`{file.source.name}` has no kernel `{name}`"
         raise SpecError("unknown-kernel", message, span, help=hint)
     return file.kernels[name]
-
-
-def _beside(folder: Path, node: Node) -> Path:
-    # A spec written on Windows should work elsewhere.
-    return folder / str(node.value).replace("\\", "/")
 
 
 class SpecReader:
@@ -130,7 +125,7 @@ class SpecReader:
         return Spec(root.value["name"].value, signature, steps, text, types, require, test)
 
     def _backward(self, node: Node, forward: Path) -> Spec | None:
-        path = _beside(forward.parent, node)
+        path = beside(forward.parent, str(node.value))
         forwards = (*self._forwards, os.path.normpath(forward))
         if os.path.normpath(path) in forwards:
             message = f"`backward` leads in a circle back to `{path.name}`"
@@ -147,8 +142,8 @@ class SpecReader:
     def _source(self, node: Node, folder: Path) -> TileFile | PythonFile | None:
         with self._recorded():
             if node.value.lower().endswith(".py"):
-                return PythonFile(self._origin.read(_beside(folder, node), node.span))
-            return load_tile_file(_beside(folder, node), node.span, self._origin.read)
+                return PythonFile(self._origin.read(beside(folder, str(node.value)), node.span))
+            return load_tile_file(beside(folder, str(node.value)), node.span, self._origin.read)
         return None
 
     def _step(

@@ -11,7 +11,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from tilery.specfile.document import Node
-from tilery_compiler.diagnostics import Diagnostic, did_you_mean
+from tilery_compiler.diagnostics import Diagnostic, did_you_mean, suggestion
 
 if TYPE_CHECKING:
     from jsonschema import ValidationError
@@ -113,7 +113,7 @@ def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:
     elif error.validator == "additionalProperties":
         known = schema["properties"]
         for key in (key for key in node.value if key not in known):
-            hint = did_you_mean(key, known) or f"its keys are {', '.join(known)}"
+            hint = suggestion(key, known, "its keys are")
             message = f"{where} has no key `{key}`"
             yield Diagnostic("spec-unknown-key", message, node.value[key].key, help=hint)
     elif error.validator == "required":
@@ -133,7 +133,7 @@ def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:
         message = f"{where} {_requirement(error)}"
         hint = schema.get("description")
         if error.validator == "enum":
-            hint = did_you_mean(str(node.value), expected) or f"choose from {', '.join(expected)}"
+            hint = suggestion(str(node.value), expected, "choose from")
         yield Diagnostic("spec-value", f"{message}, but it is {_shown(node)}", node.span, help=hint)
 
 

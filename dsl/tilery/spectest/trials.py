@@ -39,12 +39,9 @@ class Trials:
     def __init__(self, caller: Caller, pins: Trial, seed: int) -> None:
         self._caller, self._pins, self._rng = caller, pins, random.Random(seed)
         self._spec = spec = caller.spec
-        axes = [axis for parameter in spec.signature.parameters for axis in parameter.shape]
-        computed = {axis.name for axis in axes if axis.expression} | {
-            *spec.constants(caller.device)
-        }
+        settled = {*spec.signature.derived_sizes, *spec.constants(caller.device), *pins}
         #: Those that a trial chooses.
-        self.sizes = [name for name in spec.signature.sizes if name not in {*computed, *pins}]
+        self.sizes = [name for name in spec.signature.sizes if name not in settled]
         self._tiled = [name for name in self.sizes if name not in spec.signature.const_sizes]
         #: The spec's own.
         self.cases = [_values(case) for case in spec.test.cases]

@@ -12,8 +12,8 @@ import numpy as np
 
 from tilery.frontend.tile_file import load_tile_file
 from tilery.runtime.devices.views import DeviceArray, DeviceView
-from tilery.runtime.kernel import KernelFile
 from tilery.runtime.layout import Layout
+from tilery.runtime.tile_kernels import KernelFile
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import integer_type
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tilery.runtime.arrays import NotOnHost, dtype_named, kind_of
+from tilery.runtime.arrays import NotOnHost, dtype_named, kind_of, tensor_memory
 from tilery.runtime.devices import dlpack
 from tilery.runtime.devices.views import DEVICE, DeviceArray, DeviceView
 from tilery.runtime.layout import Layout
@@ -85,15 +85,7 @@ class _TensorView(DeviceView):
     @classmethod
     def of(cls, name: str, tensor: Any) -> DeviceView:
         torch, number = sys.modules["torch"], tensor.get_device()
-        try:
-            address, strides = tensor.data_ptr(), tensor.stride()
-            is_plain = (address or not tensor.numel()) and not tensor.is_neg()
-        except RuntimeError:
-            is_plain = False
-        if not is_plain:
-            message = f"`{name}` is not a tensor whose values lie in memory at regular strides"
-            hint = "make it one, as `to_dense()` and `resolve_neg()` do"
-            raise CallError("argument-kind", message, help=hint)
+        address, strides = tensor_memory(name, tensor)
         dtype = dtype_named(name, str(tensor.dtype).removeprefix("torch."))
         layout = Layout(dtype, tuple(tensor.shape), strides)
         # As in PyTorch's own generated code: `current_stream` would make an object each time.

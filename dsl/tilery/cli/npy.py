@@ -1,4 +1,4 @@
-"""Reads and writes the files that commands are given."""
+"""Reads the arrays that commands are given, and writes their results."""
 
 from __future__ import annotations
 
