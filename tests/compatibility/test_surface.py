@@ -30,7 +30,7 @@ from tilery.frontend.tile_names import tile_names
 from tilery.runtime.autotuning import Autotuner, Heuristics
 from tilery.specfile.schema import schema_text
 from tilery_compiler.cpu.export.launcher import Status
-from tilery_compiler.diagnostics import Diagnostic
+from tilery_compiler.diagnostics import Diagnostic, Span
 from tilery_compiler.driver import FIRST_STAGE, stages_of
 from tilery_compiler.ir.core import OP_DEFS
 
@@ -42,12 +42,13 @@ TARGETS = ["cpu", "cpu:x86-64", "cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4
 TARGETS += ["interpreter", *(f"{k}:sm_{n}" for k in ("cuda", "sim") for n in (80, 86, 89, 90))]
 #: Users are given these, and do not make them.
 NOT_CONSTRUCTED = {"Op", "CompiledKernel", "DeviceArray", "DeviceProperties", "Diagnostic", "Mark"}
-NOT_CONSTRUCTED |= {"tensor", "tensor_descriptor", "slice", "tuple"}
+NOT_CONSTRUCTED |= {"Span", "tensor", "tensor_descriptor", "slice", "tuple"}
 #: Members that other parts of Tilery use. Neither the docs nor Triton have them.
 INTERNAL = {
     "Diagnostic": "labels render",
     "JITFunction": "annotation defaults is_read_only language lookup name named_functions node "
     "parameter_span place span text visible_names",
+    "Span": "caller callers",
     "TensorWrapper": "array_kind",
     "tensor": "attribute_names element handle widens",
     "tensor_descriptor": "attribute elements fixed padding parts place varying window with_parts",
@@ -102,6 +103,7 @@ def python_names():
     for cls in (Autotuner, Heuristics):
         yield from described(f"triton.runtime.{cls.__name__}", cls)
     yield from described("tilery.TileryError.diagnostic", Diagnostic)
+    yield from described("tilery.TileryError.diagnostic.span", Span)
     for name in tilery.ops.__all__:
         spec = getattr(tilery.ops, name)._dispatcher.spec
         inputs = [spec.signature.by_name[name] for name in spec.positional]
@@ -147,7 +149,7 @@ def other_names():
     for name in re.findall(r'"((?:TILERY|TRITON)_[A-Z_]+)"', code):
         if name not in ("TILERY_OK", "TRITON_MAX_TENSOR_NUMEL"):
             yield f"environment:{name}", []
-    for name in re.findall(r'(?:[Ee]rror|Diagnostic)\(\s*"([a-z0-9-]+)",', code):
+    for name in re.findall(r'(?:[Ee]rror|Diagnostic|__init__(?=\("\w+-))\(\s*"([\w-]+)",', code):
         yield f"error:{name}", []
     for module, names in {**FACADES, **dict.fromkeys(MODULES, ())}.items():
         yield f"import:{module}", any_of(names)
