@@ -47,7 +47,7 @@ def _rest_of_exp2(x: Reg, whole: Reg) -> Reg:
 
 
 def _power(x: Reg, unit: float, rest: _Rest) -> Reg:
-    """`rest(x, whole)`, which is near 1, times 2 to the power `whole`, the nearest to `x / unit`."""
+    """`rest(x, whole)`, which is near 1, times 2^`whole`, the integer nearest to `x / unit`."""
     e = x.emitter
     if e.features.ldexp or x.lanes <= _TESTED_LANES:
         return _any_power(x, unit, rest)
