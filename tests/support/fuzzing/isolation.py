@@ -1,5 +1,6 @@
 """Runs checks in a child process, so that a kernel that crashes or hangs is only one more fault."""
 
+import faulthandler
 import gc
 import multiprocessing
 import signal
@@ -47,6 +48,7 @@ def verdicts(run, items, patience):
 
 
 def _work(run, items, writer):
+    faulthandler.disable()
     # The IR is full of cycles, and collecting them at the usual pace takes a fifth of the time.
     gc.freeze()
     gc.set_threshold(50_000)

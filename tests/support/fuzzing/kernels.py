@@ -28,6 +28,8 @@ class _Kernel(Accesses):
         self.weights = {self.load: 5, self.store: 2, self.update: 1.5, self.atomic: 1.5}
         self.weights |= {self.arithmetic: 7, self.rearrange: 4, self.combine: 4, self.ordered: 0.4}
         self.weights |= {self.dot: 1, self.product_loop: 1, self.row_loop: 1, **self.nesting}
+        #: With these, a GPU makes any of a loop's loads ahead of time, if they pad with zeros.
+        self.staging = {"stages": 2 + seed % 3} if self.is_round else {}
         #: No statement is begun once so many ops have been made.
         self.room = self.rng.choices([50, 100, 400], [16, 3, 1])[0]
         # Most faults need two things to meet, so each kernel has its favourites.
@@ -212,13 +214,15 @@ class _Kernel(Accesses):
                 mask = b.apply(ops.LT, b.iota(n), b.apply(ops.SUB, self.width, start))
                 following = b.apply(ops.OFFSET, pointers, b.const(n, I32))
         with b.inside(body):
-            loaded = b.emit(ops.LOAD, pointers, mask, b.const(1, base.pointee, (n,)))
+            other = b.const(0 if self.staging else 1, base.pointee, (n,))
+            loaded = b.emit(ops.LOAD, pointers, mask, other)
             if base is self.x and self.chance(0.4):
                 b.op(ops.STORE, [pointers, mask, so_far])
             body.results = [following, self._merged(so_far, loaded)]
         with self.pinned():
             stop = b.apply(ops.MIN, self.width, 4 * n)
-            return b.op(ops.FOR, [b.const(0, I32), stop, b.const(n, I32), first, total], [body])[1]
+            bounds = b.const(0, I32), stop, b.const(n, I32)
+            return b.op(ops.FOR, [*bounds, first, total], [body], **self.staging)[1]
 
     def for_loop(self):
         b, rng = self.b, self.rng
@@ -230,7 +234,7 @@ class _Kernel(Accesses):
             bounds = [b.apply(ops.MUL, x, self.one) if self.chance(0.5) else x for x in bounds]
             bounds = [b.cast(bound, I64) for bound in bounds] if self.chance(0.2) else bounds
         params = [Value(value.type) for value in (bounds[0], *first)]
-        return b.op(ops.FOR, [*bounds, *first], [self._region(params, params[1:])])
+        return b.op(ops.FOR, [*bounds, *first], [self._region(params, params[1:])], **self.staging)
 
     def while_loop(self):
         b, first = self.b, [self.pick() for _ in range(self.rng.randrange(1, 3))]
