@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,13 +28,8 @@ class Read(NamedTuple):
 class Dependencies:
     #: By the identity of their owner, and their name.
     reads: dict[tuple[int, str], Read] = field(default_factory=dict)
-    #: The kernel and each helper that it called, with the syntax tree that was lowered.
-    definitions: dict[Definition, ast.FunctionDef] = field(default_factory=dict)
-
-    def changed(self) -> list[str]:
-        """The names of the values and functions that are no longer as they were."""
-        values = [read.name for read in self.reads.values() if not read.is_current()]
-        return values + [f.name for f, node in self.definitions.items() if f.node is not node]
+    #: The kernel and each helper that it called.
+    definitions: set[Definition] = field(default_factory=set)
 
 
 def same_constant(x: object, y: object) -> bool:

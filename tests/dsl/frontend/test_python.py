@@ -159,15 +159,20 @@ def kernel(out):
 """
 
 
+def changed_reads(dependencies):
+    return [read.name for read in dependencies.reads.values() if not read.is_current()]
+
+
 def test_changes_to_what_a_lowering_read_are_noticed():
     scope, dependencies = python_cell(CELL), Dependencies()
     lower(scope["kernel"], {"out": Runtime(Pointer(F32))}, dependencies=dependencies)
     scope["FACTOR"] = tl.constexpr(2)
-    assert dependencies.changed() == []
+    assert changed_reads(dependencies) == []
+    assert dependencies.definitions == {scope["kernel"], scope["helper"]}
     scope["FACTOR"], scope["settings"].shift = tl.constexpr(2.0), 5
     assert scope["helper"].src == "def helper(x):\n    return x * FACTOR\n"
     scope["helper"].src = scope["helper"].src.replace("*", "-")
-    assert sorted(dependencies.changed()) == ["FACTOR", "helper", "shift"]
+    assert sorted(changed_reads(dependencies)) == ["FACTOR", "shift"]
     assert stored(scope["kernel"], 1) == [6]
 
 
@@ -183,9 +188,9 @@ def test_changes_behind_a_compile_time_call_or_an_item_are_noticed():
 
     dependencies = Dependencies()
     lower(kernel, {"out": Runtime(Pointer(F32))}, dependencies=dependencies)
-    assert dependencies.changed() == []
+    assert changed_reads(dependencies) == []
     table.update(a=3, b=4)
-    assert dependencies.changed() == ["first()", "['b']"]
+    assert changed_reads(dependencies) == ["first()", "['b']"]
 
 
 def test_annotations():

@@ -233,7 +233,7 @@ def run_frame(low: Lowering, given: Mapping[str, Any]) -> Any:
     frame = low.frame
     definition, node = frame.definition, frame.definition.node
     if not isinstance(definition, Closure):
-        low.dependencies.definitions[definition] = node
+        low.dependencies.definitions.add(definition)
     frame.variables |= given
     with low.at(node):
         for name, default in default_nodes(node.args).items():
