@@ -22,8 +22,6 @@ INTERRUPTED = -1
 
 #: Roughly, in instructions.
 _WORK_BETWEEN_CHECKS = 2**18
-#: Counting each trip would slow down a loop as light as this, so it is counted in runs of trips.
-_LIGHT_WORK, _LIGHT_TRIPS = 32, 4096
 #: Taking the GIL from a busy thread takes 5 ms, so this is seldom.
 _NANOSECONDS_BETWEEN_POLLS = 10**8
 _EXCEPTION = ("type", "value", "traceback")
@@ -54,15 +52,13 @@ class Checks:
 
     @contextmanager
     def loop(self, start: Reg | int, stop: Reg, work: int) -> Iterator[Reg]:
-        """As `Emitter.loop`. A trip's `work` leaves out the loops within, which count their own."""
-        e = self._e
-        if work > _LIGHT_WORK:
-            with e.loop(start, stop) as index:
-                self.spend(work)
-                yield index
-            return
-        with e.loop(start, stop, _LIGHT_TRIPS) as first:
-            trips = e.min(stop - first, _LIGHT_TRIPS)
+        """As `Emitter.loop`. A trip's `work` leaves out the loops within, which count their own.
+
+        Trips are counted in runs, so that the inner loop has no call to spill its registers.
+        """
+        e, run = self._e, max(_WORK_BETWEEN_CHECKS // work, 1)
+        with e.loop(start, stop, run) as first:
+            trips = e.min(stop - first, run)
             self.spend(trips * work)
             with e.loop(first, first + trips) as index:
                 yield index
