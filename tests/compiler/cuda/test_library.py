@@ -45,12 +45,11 @@ def test_results(gpu, rng, number, name):
 
 
 @every_spec
-@pytest.mark.parametrize("capability", [80, 90])
-def test_the_first_case_assembles_without_spills(capability, number, name):
+def test_the_first_case_assembles_without_spills(number, name):
+    """The chips take turns. `benchmarks.ptx_library` tries every case on both."""
+    capability = (80, 90)[number // 2 % 2]
     spec, chip = getattr(tilery.ops, name)._dispatcher.spec, Chip(capability)
-    found = compilations(
-        name, capability, spec.test.cases[0], turn(spec, number + capability // 10)
-    )
+    found = compilations(name, capability, spec.test.cases[0], turn(spec, number))
     assert found
     for compilation in found:
         cubin = to_cubin(compilation.loadable, chip)
