@@ -18,7 +18,7 @@ import struct
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, get_origin, get_type_hints
 from urllib.parse import quote, unquote
 
 import numpy as np
@@ -65,11 +65,17 @@ class Manifest(Reports):
     def from_ptx(cls, text: str) -> Manifest:
         found = re.search(f"^{_MARK}(.*)$", text, re.MULTILINE)
         try:
-            return cls.from_json(found[1] if found else "")
+            manifest = cls.from_json(found[1] if found else "")
+            for name, kind in get_type_hints(cls).items():
+                if not isinstance(getattr(manifest, name), get_origin(kind) or kind):
+                    raise TypeError
+            if not {str.removeprefix(name, "*") for name in manifest.parameters} <= DTYPES.keys():
+                raise ValueError
         except (ValueError, TypeError):
             message = f"this PTX has no valid `{_MARK.strip()}` line, so it cannot be launched"
             hint = "make it with `tilery compile --emit ptx`, and keep that line"
             raise CompileError("ptx-manifest", message, help=hint) from None
+        return manifest
 
     def add_line(self, span: Span) -> str:
         """Keeps the text of a line, and gives the name of its file as `.file` may spell it."""
