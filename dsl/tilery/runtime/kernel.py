@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MethodType, SimpleNamespace
@@ -24,6 +25,8 @@ from tilery.runtime.values import as_dtype, as_grid, dtype_of
 from tilery.runtime.variants import Policy, Variant, Variants, describe_variant
 from tilery.runtime.wrappers import MockTensor, Placeholder
 from tilery_compiler.backend import Options
+
+_is_warming_up = ContextVar("is_warming_up", default=False)
 
 
 class KernelInterface:
@@ -118,7 +121,11 @@ class Kernel(KernelInterface):
             return self._direct.call(grid, *args, **kwargs)
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        return self._compile(args, kwargs, current_target())
+        token = _is_warming_up.set(True)
+        try:
+            return self._compile(args, kwargs, current_target())
+        finally:
+            _is_warming_up.reset(token)
 
     def _is_run_replaced(self) -> bool:
         """Tools wrap `run` to see every launch."""
@@ -236,7 +243,7 @@ class Kernel(KernelInterface):
                 repr=f"{self.__name__}[{key}]",
                 fn=kernel,
                 compile=details | vars(options),
-                is_manual_warmup=False,
+                is_manual_warmup=_is_warming_up.get(),
                 already_compiled=False,
             ):
                 raise Vetoed

@@ -84,6 +84,20 @@ def test_a_hook_may_refuse_a_compile(monkeypatch):
     assert run(kernel, 1, dtype=np.float64)
 
 
+def test_a_hook_can_tell_a_warmup_from_a_launch(monkeypatch):
+    seen = []
+
+    def refuse(is_manual_warmup, **_):
+        seen.append(is_manual_warmup)
+        return True
+
+    monkeypatch.setattr(tilery.JITFunction, "cache_hook", refuse)
+    kernel, y = tilery.jit(strided), np.zeros(4)
+    kernel.warmup(np.float32, np.float32, 2)
+    kernel[(1,)](y + 1, y, 1)
+    assert seen == [True, False]
+
+
 def test_launch_hooks(monkeypatch):
     seen = []
     for at in ("enter", "exit"):
