@@ -101,12 +101,20 @@ class Backend(ABC):
         return {}
 
 
+#: How an amount of each is worded, and what makes a kernel need less.
+_RESOURCES = {
+    "shared memory": ("bytes of shared memory", "use smaller tiles or fewer stages"),
+    "threads": ("threads", "use fewer warps, or set `maxnreg`"),
+}
+
+
 class OutOfResources(CallError):
     """A kernel needs more of something, such as "shared memory", than its device has."""
 
     def __init__(self, required: int, limit: int, name: str) -> None:
-        message = f"the kernel needs {required:,} of {name}, but the limit is {limit:,}"
-        super().__init__("out-of-resources", message, help="use smaller tiles or fewer stages")
+        unit, hint = _RESOURCES.get(name, (f"of {name}", "use smaller tiles or more warps"))
+        message = f"the kernel needs {required:,} {unit}, but the limit is {limit:,}"
+        super().__init__("out-of-resources", message, help=hint)
         self.required, self.limit, self.name = required, limit, name
         self.args = (required, limit, name)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -49,6 +50,10 @@ def resume(path: Path, target: str, options: Options | None = None) -> Compilati
             raise CallError("unreadable-file", f"cannot read `{path}`: {error.strerror}") from None
     elif holds is str:
         artifact = read_source(path).text
+        # LLVM would end the process at the first instruction that only a GPU has.
+        if "ptx" not in stages and re.search(r"^define .*\bptx_kernel ", artifact, re.MULTILINE):
+            message = f"`{path}` holds code for a GPU, but the target is `{target}`"
+            raise CompileError("wrong-stage", message, help="name the target that it was made for")
     else:
         artifact = parse_function(read_source(path))
         _refuse_foreign_ops(artifact, stage)

@@ -400,7 +400,7 @@ def test_large_shared_memory_is_asked_for_and_limited_by_the_device():
     kernel, out = executable(body, "sm_80", shared_bytes=200_000), np.uint32([0])
     kernel.launch((1, 1, 1), [memory(out)])
     assert out == 7
-    with refused("out-of-resources", "200,000 of shared memory, but the limit is 166,912"):
+    with refused("out-of-resources", "200,000 bytes of shared memory, but the limit is 166,912"):
         kernel.prepare(Stream(device_numbered(1)), (1, 1, 1), [memory(out)])
 
 

@@ -77,6 +77,8 @@ def test_saved_stages_that_are_refused(tmp_path, command):
         with refused("wrong-stage", "`cpu.", ".cpu.ir"):
             compile_as(file, late, name)
     assert "wrong-stage" in command(f"compile {tmp_path}/k.ir", 1)
+    with refused("wrong-stage", "k.ll", "for a GPU"):
+        compile_as("k.ll", tilery.compile(SOURCE, "sim:sm_80").asm["llvm"])
     with refused("bad-stage", "k.ll"):
         compile_as("k.ll", "define nonsense")
     with refused("bad-stage", "k.o"):
@@ -111,9 +113,15 @@ def test_out_of_resources_comes_when_the_code_is_loaded():
 
     source = tilery.ASTSource(square, {"x": "*fp32"}, {"SIZE": 16, "DEPTH": 2048})
     compiled = tilery.compile(source, "sim:sm_80", {"num_warps": 32})
-    with pytest.raises(tilery.OutOfResources, match="shared memory") as caught:
+    with pytest.raises(tilery.OutOfResources, match="bytes of shared memory") as caught:
         compiled[(1,)](np.zeros(2**15, np.float32))
     assert caught.value.required == compiled.metadata.shared > caught.value.limit
+
+
+def test_too_many_threads_call_for_fewer_warps():
+    message = str(tilery.OutOfResources(1024, 512, "threads"))
+    assert "needs 1,024 threads" in message
+    assert "fewer warps" in message
 
 
 def test_every_stage_can_be_dumped(tmp_path, monkeypatch):
