@@ -1,11 +1,13 @@
 """Arrays and kernels for tests of the code for NVIDIA GPUs."""
 
 import os
+from contextlib import contextmanager
 
 import numpy as np
 
 import tilery
 import tilery.language as tl
+from tilery_compiler.simulator.profile import profiling
 
 #: The targets on which GPU code is tried. With a device at hand, set the variable to `cuda`.
 GPUS = os.environ.get("TILERY_TEST_GPUS", "sim:sm_80 sim:sm_90").split()
@@ -31,9 +33,7 @@ def strides(*arrays):
 
 
 @tilery.jit
-def matmul(
-    a, b, c, M, N, K, am, ak, bk, bn, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
-):
+def matmul(a, b, c, M, N, K, am, ak, bk, bn, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     m = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
     n = tl.program_id(1) * BN + tl.arange(0, BN)[None, :]
     k = tl.arange(0, BK)
@@ -55,3 +55,16 @@ def multiply(a, b, tile, **options):
     compiled = launch(a, b, c, M, N, K, *strides(a, b), BM, BN, BK, **options)
     np.testing.assert_array_equal(c, a.astype(np.float64) @ b.astype(np.float64))
     return compiled
+
+
+def capability(target):
+    return tilery.DeviceProperties.of(target).capability
+
+
+@contextmanager
+def free_of_bank_conflicts():
+    """Only the simulator counts them."""
+    with profiling() as profile:
+        yield
+    costs = ((access, cost) for access, cost in profile.costs.items() if access.space == "shared")
+    assert not [(access, cost) for access, cost in costs if cost.taken > cost.needed]
