@@ -59,6 +59,7 @@ class _Kernel:
                 variable.set(e.select(carries, 0, following))
         if any(op.kind is cpu_ops.STREAMED for op in self.function.body.walk()):
             e.line("call void @llvm.x86.sse.sfence()")
+        self.manifest.instructions = list(self.frame.machine.instructions)
         self.manifest.scratch_bytes = self.plan.scratch.size
         has_loops = any(op.kind in ops.LOOPS for op in self.function.body.walk())
         self.manifest.work = None if has_loops else work

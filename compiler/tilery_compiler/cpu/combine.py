@@ -45,7 +45,15 @@ class _Combining(Sink):
         self.reads = frame.plan.reads(inputs(op))
         self.reads.cost += sum(inner.kind.cost for inner in op.regions[0].walk())
         self.yields = [frame.plan.buffers.get(result, result) for result in op.results]
+        self._identity = self._find_identity()
         self.takes_rows_in_any_order = op.kind is ops.REDUCE and combines_vectors(op)
+
+    def _find_identity(self) -> Reg | None:
+        kind = ops.combining_op(self.op)
+        if kind is None or kind.identity is None:
+            return None
+        dtype = self.op.args[0].dtype
+        return literal(self.e, kind.identity(dtype), dtype)
 
     def operands(self, lanes: Lanes, place: Place) -> Group:
         return [lanes.whole(arg, place) for arg in self.op.args]
@@ -111,7 +119,7 @@ class _ReduceRows(_Combining):
     """
 
     def begin_row(self, width: int, stride: int) -> None:
-        self._stride, self._identity = stride, self._find_identity()
+        self._stride = stride
         self._partials = {
             lanes: [Variable(self.e, part) for part in self._nothing(lanes)]
             for lanes in dict.fromkeys((width, stride))
@@ -121,13 +129,6 @@ class _ReduceRows(_Combining):
         if self._identity is None:
             return [*self.zeros(lanes), self.e.const(0, "i1", lanes)]
         return [self.e.splat(self._identity, lanes)]
-
-    def _find_identity(self) -> Reg | None:
-        kind = ops.combining_op(self.op)
-        if kind is None or kind.identity is None:
-            return None
-        dtype = self.op.args[0].dtype
-        return literal(self.e, kind.identity(dtype), dtype)
 
     def _merge(self, first: Group, second: Group) -> Group:
         if self._identity is not None:
@@ -185,7 +186,8 @@ class _ScanRows(_Combining):
 
     def begin_row(self, width: int, stride: int) -> None:
         self._width = width
-        self._carried = [Variable(self.e, zero) for zero in self.zeros(width)]
+        first = self.zeros(width) if self._identity is None else [self._identity]
+        self._carried = [Variable(self.e, self.e.splat(part, width)) for part in first]
 
     def step(self, lanes: Lanes, place: Place) -> None:
         axis = self.op.attrs["axis"]
@@ -201,7 +203,7 @@ class _ScanRows(_Combining):
             shifted = [e.shuffle(v, picks) for v in totals]
             reaches = e.vector([i & distance != 0 for i in range(width)], "i1")
             totals = self.choose(reaches, self.combine(shifted, totals, reaches & live), totals)
-        continues = place.index[self.op.attrs["axis"]].ne(0)
+        continues = place.index[self.op.attrs["axis"]].ne(0) | int(self._identity is not None)
         earlier = [variable.get() for variable in self._carried]
 
         def continued(group: Group, needed: Reg) -> Group:

@@ -13,6 +13,7 @@ from typing import Any
 from tilery_compiler.backend import Argument, Grid
 from tilery_compiler.cpu.interrupts import INTERRUPTED
 from tilery_compiler.cpu.launch_code import Kernel, Status
+from tilery_compiler.cpu.machine import machine_for
 from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest, Slot
 from tilery_compiler.cpu.pool import the_pool
 from tilery_compiler.diagnostics import CallError
@@ -27,6 +28,9 @@ class CpuExecutable:
         self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
         self.manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
         entry, manifest = self._library[ENTRY_SYMBOL], self.manifest
+        if missing := set(manifest.instructions).difference(machine_for(None).instructions):
+            message = f"this code is for a processor with {', '.join(sorted(missing))}"
+            raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
         self.kernel = Kernel(entry, manifest.scratch_bytes, manifest.may_wait)
         self.address = ctypes.addressof(self.kernel)
         #: None for a pointer.

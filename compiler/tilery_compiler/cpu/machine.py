@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from tilery_compiler.cpu.caches import host_caches
 from tilery_compiler.diagnostics import CallError
@@ -31,6 +32,8 @@ class Machine:
     #: How many f32 fit a vector register. Loops take this many lanes of any type at a time.
     lanes: int
     registers: int
+    #: The architecture, and the extensions of it that its code may use.
+    instructions: tuple[str, ...]
     runs_here: bool = True
     #: Outputs from this size on are stored past the caches; None for never.
     least_streamed_bytes: int | None = None
@@ -62,6 +65,7 @@ class Machine:
         return (6, 2) if self.features.fma else (4, 2)
 
 
+@cache
 def machine_for(model: str | None) -> Machine:
     """The machine named by one of `MODELS`, or this one."""
     host = jit.host()
@@ -87,9 +91,11 @@ def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> 
     wide = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= has
     features = Features(fma="fma" in has, rounding="sse4.2" in has, half="f16c" in has, ldexp=wide)
     lanes = 16 if wide else 8 if "avx" in has else 4
-    return Machine(processor, features, lanes, 32 if wide else 16, runs_here)
+    return Machine(
+        processor, features, lanes, 32 if wide else 16, ("x86-64", *sorted(has)), runs_here
+    )
 
 
 def _arm(processor: jit.Processor, *, runs_here: bool = True) -> Machine:
     features = Features(fma=True, rounding=True, half=True, ldexp=False)
-    return Machine(processor, features, 4, 32, runs_here)
+    return Machine(processor, features, 4, 32, ("aarch64",), runs_here)

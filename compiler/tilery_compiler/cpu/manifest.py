@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from tilery_compiler.reports import Reports
 
@@ -37,6 +37,8 @@ class Manifest(Reports):
     work: int | None = None
     #: Whether a program may wait for another, so that they had better run side by side.
     may_wait: bool = False
+    #: What a processor must have, as `Machine` names it.
+    instructions: list[str] = field(default_factory=list)
 
     def to_llvm(self) -> str:
         text = json.dumps(asdict(self))

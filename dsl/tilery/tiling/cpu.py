@@ -86,7 +86,7 @@ class CpuRules:
 
     def split_scan(self) -> Choice:
         (axis,) = self.problem.reduce
-        return self._rows(clamp(axis.size, 2 * self._lanes, self._l1 // 32))
+        return self._rows(clamp(axis.size, 2 * self._lanes, self._l1 // 8))
 
     def _rows(self, length: Number) -> Choice:
         """Blocks of `length` along the reduced axis, and as many rows as leave enough programs."""
