@@ -30,5 +30,5 @@ def test_the_ptx_agrees(seed):
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
-def test_a_case_that_once_failed(path):
+def test_a_saved_case(path):
     check_or_skip(*read_case(path))
