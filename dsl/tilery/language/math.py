@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilery.language import arguments, constant_arithmetic
-from tilery.language.context import builtin
-from tilery.language.operators import operate
+from tilery.language.context import builtin, current
+from tilery.language.operators import divide, operate
 from tilery.language.semantic import (
     at_least_f32,
     convert,
@@ -66,7 +66,9 @@ def div_rn(x: Operand, y: Operand) -> tensor:
 @builtin
 def fdiv(x: Operand, y: Operand, ieee_rounding: Any = False, approx: Any = False) -> tensor:
     """`x / y`, or `div_rn` with `ieee_rounding`."""
-    return div_rn(x, y) if arguments.flag(ieee_rounding, "`ieee_rounding`") else operate("/", x, y)
+    if arguments.flag(ieee_rounding, "`ieee_rounding`"):
+        return div_rn(x, y)
+    return divide(x, y, accuracy="rounded") if current().in_tile_source else divide(x, y)
 
 
 @builtin

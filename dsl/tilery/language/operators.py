@@ -53,11 +53,11 @@ def _moved(pointer: tensor, count: Operand, *, back: bool) -> tensor:
     return lanewise(ops.OFFSET, pointer, convert(count, I32) if count._element is BOOL else count)
 
 
-def _divide(_: str, x: Operand, y: Operand) -> tensor:
+def divide(x: Operand, y: Operand, **attrs: str) -> tensor:
     x, y = unify(x, y, what="`/`", dividing=True)
     if x._element.kind != "float":
         x, y = convert(x, F32), convert(y, F32)
-    return lanewise(ops.DIV, x, y)
+    return lanewise(ops.DIV, x, y, **attrs)
 
 
 def _quotient(_: str, x: Operand, y: Operand) -> tensor:
@@ -142,7 +142,7 @@ _BINARY: dict[str, Callable[[str, Operand, Operand], tensor]] = {
     **dict.fromkeys(("<<", ">>"), _shift),
     **dict.fromkeys(_COMPARISONS, _compare),
     **dict.fromkeys(("in", "not in"), _membership),
-    "/": _divide,
+    "/": lambda _, x, y: divide(x, y),
     "//": _quotient,
     "%": _remainder,
     "**": _power,

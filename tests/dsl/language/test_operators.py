@@ -5,7 +5,8 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
 
 import tilery.language as tl
-from support.tile_kernels import assert_same, compute
+from support.tile_kernels import assert_same, compute, lowered, python_cell
+from tilery_compiler.ir import ops
 from tilery_compiler.ir.types import DTYPES
 
 PROMOTIONS = """
@@ -109,3 +110,13 @@ def test_a_float_remainder_is_exact_for_any_quotient(dtype):
     a = np.array([1e10, -1e30, 3e38, 7.5, 1e-30], dtype)
     b = np.array([3, 0.7, 1e-38, -2, 1e-44], dtype)
     assert_same(compute("a % b", a=a, b=b), np.fmod(a, b))
+
+
+def test_only_tile_files_ask_for_a_rounded_quotient():
+    def accuracies(kernel):
+        function, _ = lowered(kernel, p=np.ones(2, np.float32))
+        return [op.attrs.get("accuracy") for op in function.body.walk() if op.kind is ops.DIV]
+
+    assert accuracies("kernel k(p: *f32) { store(p, fdiv(load(p) / 3, 7)) }") == ["rounded"] * 2
+    assert "rounded" not in accuracies("kernel k(p: *f32) { store(p, tan(load(p))) }")
+    assert accuracies(python_cell("@jit\ndef k(p): tl.store(p, tl.load(p) / 3)")["k"]) == [None]

@@ -14,6 +14,7 @@ from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
 from tilery.language import arguments, limits
 from tilery.language.constant_arithmetic import OPERATORS, size_of
 from tilery.language.constants import plain
+from tilery.language.math import fdiv
 from tilery.language.operators import operate
 from tilery.language.places import Array, Place
 from tilery.language.ranges import Range
@@ -139,7 +140,8 @@ def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
         if is_runtime and is_foreign and symbol in ("==", "!="):
             return symbol == "!="
         if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
-            return operate(symbol, *values)
+            # A kernel's own `/` may be held to more than those within built-ins.
+            return fdiv(*values) if symbol == "/" else operate(symbol, *values)
         return plain(_bounded(low, node, on_constants(*values)))
 
 
