@@ -44,8 +44,8 @@ TARGETS += ["interpreter", *(f"{k}:sm_{n}" for k in ("cuda", "sim") for n in (80
 #: Users are given these, and do not make them.
 NOT_CONSTRUCTED = {"Op", "CompiledKernel", "DeviceArray", "DeviceProperties", "Diagnostic", "Mark"}
 NOT_CONSTRUCTED |= {"Span", "tensor", "tensor_descriptor", "slice", "tuple"}
-#: A C macro, a constant of the language, and one of Triton's knobs that does nothing here.
-NOT_SETTINGS = {"TILERY_OK", "TRITON_MAX_TENSOR_NUMEL", "TRITON_CACHE_AUTOTUNING"}
+#: A C macro, and a constant of the language.
+NOT_SETTINGS = {"TILERY_OK", "TRITON_MAX_TENSOR_NUMEL"}
 #: Members that hold the compiler's own values, or that only Tilery reads.
 INTERNAL = {
     "Diagnostic": "labels render",

@@ -20,6 +20,7 @@ class Device:
         self.target = f"cuda:{self.model}"
         self.shared_bytes = self._fact("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.multiprocessors = self._fact("MULTIPROCESSOR_COUNT")
+        self.threads_per_multiprocessor = self._fact("MAX_THREADS_PER_MULTIPROCESSOR")
         self.cache_bytes = self._fact("L2_CACHE_SIZE")
         self.context = int(call("cuDevicePrimaryCtxRetain", self._handle))
 

@@ -14,11 +14,18 @@ from tilery.runtime.compiling import GPUTarget
 from tilery.runtime.jit import JITFunction
 from tilery.runtime.targets import current_target, torch_on_gpu
 from tilery.runtime.variants import front_end_digest
-from tilery.tiling.devices import DeviceProperties
+from tilery.tiling.devices import DeviceProperties, properties_of_gpu
+from tilery_compiler.gpu.device import device_numbered
 
 
-def _properties() -> DeviceProperties:
-    return DeviceProperties.of("cuda" if torch_on_gpu() else current_target())
+def _properties(device: Any = None) -> DeviceProperties:
+    """`device` is a GPU's number, or has it as `index`. By default it is the current one."""
+    torch = torch_on_gpu()
+    if not torch and current_target() != "cuda":
+        return DeviceProperties.of(current_target())
+    if not isinstance(number := getattr(device, "index", device), int):
+        number = torch.cuda.current_device() if torch else 0
+    return properties_of_gpu(device_numbered(number))
 
 
 class Driver:
@@ -48,7 +55,7 @@ class Driver:
         return do_bench
 
     def get_device_properties(self, device: object = None) -> dict[str, int]:
-        found = _properties()
+        found = _properties(device)
         # What a CPU lacks it claims as a large GPU has it, so that no configuration is pruned.
         gpu = found if found.kind == "cuda" else DeviceProperties.of("sim:sm_90")
         return {

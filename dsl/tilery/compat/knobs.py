@@ -11,23 +11,36 @@ from typing import Self, TypeAlias
 
 from tilery.runtime.compiled import CompiledKernel, LaunchFacts
 from tilery.runtime.jit import JITFunction
+from tilery_compiler.settings import flag
 
 Hook: TypeAlias = Callable[[LaunchFacts], object]
+
+
+class Env:
+    """Its instance `env` asks a setting to follow the environment, as ours always do."""
+
+
+env = Env()
 
 
 @dataclass
 class _Variable:
     key: str
-    is_flag: bool = True
+    #: That of a flag. None for a setting that is text.
+    default: bool | None = False
 
     def __get__(self, group: object, owner: type) -> object:
-        return os.environ.get(self.key) == "1" if self.is_flag else os.environ.get(self.key)
+        return os.environ.get(self.key) if self.default is None else flag(self.key, self.default)
 
     def __set__(self, group: object, value: object) -> None:
-        if value:
-            os.environ[self.key] = "1" if self.is_flag else str(value)
-        else:
+        if value is None:
             os.environ.pop(self.key, None)
+        elif not isinstance(value, Env):
+            is_text = self.default is None or isinstance(value, str)
+            os.environ[self.key] = str(value if is_text else int(bool(value)))
+
+    def __delete__(self, group: object) -> None:
+        """As in Triton, the variable keeps what was last assigned."""
 
 
 def _hook(owner: type, name: str) -> property:
@@ -72,10 +85,6 @@ def _launch_hooks(name: str) -> property:
     )
 
 
-def _is_setting(value: object) -> bool:
-    return isinstance(value, _Variable) or (isinstance(value, property) and bool(value.fset))
-
-
 class base_knobs:
     """A setting that means nothing here can be set, and is None until it is."""
 
@@ -97,8 +106,9 @@ class base_knobs:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Restores the settings afterwards."""
-        names = [name for name, value in vars(type(self)).items() if _is_setting(value)]
-        before = {name: getattr(self, name) for name in (*names, *vars(self))}
+        hooks = [n for n, v in vars(type(self)).items() if isinstance(v, property) and v.fset]
+        before = {name: getattr(self, name) for name in (*hooks, *vars(self))}
+        before |= {name: os.environ.get(v.key) for name, v in self.knob_descriptors.items()}
         try:
             yield
         finally:
@@ -121,11 +131,17 @@ class _Autotuning(base_knobs):
 
 
 class _Cache(base_knobs):
-    dir = _Variable("TRITON_CACHE_DIR", is_flag=False)
+    dir = _Variable("TRITON_CACHE_DIR", None)
 
 
-runtime, autotuning, cache = _Runtime(), _Autotuning(), _Cache()
-amd, build, compilation, language, nvidia, proton = (base_knobs() for _ in range(6))
+class _Language(base_knobs):
+    fp32_default = _Variable("TRITON_F32_DEFAULT", None)
+    default_fp_fusion = _Variable("TRITON_DEFAULT_FP_FUSION", True)
+    force_disable_fp_fusion = _Variable("TRITON_FORCE_DISABLE_FP_FUSION")
+
+
+runtime, autotuning, cache, language = _Runtime(), _Autotuning(), _Cache(), _Language()
+amd, build, compilation, nvidia, proton, redis = (base_knobs() for _ in range(6))
 propagate_env = True
 
 

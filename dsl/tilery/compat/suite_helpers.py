@@ -6,7 +6,6 @@ all of them if there is no Triton.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from types import ModuleType
@@ -34,7 +33,7 @@ tma_dtypes = sorted(name for name in dtypes_with_bfloat16 if not name.endswith("
 
 
 def is_interpreter() -> bool:
-    return os.environ.get("TRITON_INTERPRET") == "1"
+    return bool(knobs.runtime.interpret)
 
 
 def is_cpu() -> bool:

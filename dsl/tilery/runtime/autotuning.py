@@ -29,6 +29,7 @@ from tilery.runtime.values import identity, shown
 from tilery.runtime.wrappers import TensorDescriptor, opened
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
+from tilery_compiler.settings import flag
 
 Hook: TypeAlias = Callable[..., object]
 
@@ -123,7 +124,8 @@ class Autotuner(_Decorated):
         self.early_config_prune = pruning.get("early_config_prune")
         self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
         self.do_bench = do_bench
-        self.cache_results = do_bench is None if cache_results is None else cache_results
+        is_kept = flag("TRITON_CACHE_AUTOTUNING", do_bench is None)
+        self.cache_results = is_kept if cache_results is None else cache_results
         #: The winner for each key.
         self.cache: dict[Hashable, Config] = {}
         self.best_config: Config | None = None
@@ -242,7 +244,7 @@ class Autotuner(_Decorated):
                 winner = self._remembered(trials, configs, key) if configs[1:] else configs[0]
         self.bench_time = time.perf_counter() - start
         self._reset(named | winner.all_kwargs(), reset_only=True)
-        if "1" in map(os.environ.get, ("TILERY_EXPLAIN", "TRITON_PRINT_AUTOTUNING")):
+        if flag("TILERY_EXPLAIN") or flag("TRITON_PRINT_AUTOTUNING"):
             sys.stderr.write(f"tilery: `{self.__name__}` is tuned to {winner}\n")
         return winner
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.runtime.arrays import ANYWHERE, NotOnHost, kind_of
-from tilery.runtime.options import ACCEPTED_OPTIONS
+from tilery.runtime.options import ACCEPTED_OPTIONS, current_settings, stream_handle
 from tilery.runtime.plan import Frame, Plan
 from tilery.runtime.planner import plan_call
 from tilery.runtime.scope import Scalar, View
@@ -22,6 +22,7 @@ from tilery.runtime.values import facts, identity
 from tilery.runtime.variants import Variants, explain, is_explaining
 from tilery.specfile.model import Spec
 from tilery_compiler.diagnostics import CallError, suggestion
+from tilery_compiler.gpu.device import Device
 
 #: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
 PLANS_KEPT = 1024
@@ -49,7 +50,7 @@ class Dispatcher:
         self._start({k: Variants(k) if variants is None else variants for k in kernels})
 
     def _start(self, variants: dict[AnyKernel, Variants]) -> None:
-        self.variants = variants
+        self.variants, self.settings = variants, current_settings()
         self._watched = [v for v in variants.values() if v.kernel.language == "python"]
         self._uses_divisibility: dict[str, bool] = {}
         self._plans: dict[Hashable, Plan] = {}
@@ -73,6 +74,9 @@ class Dispatcher:
         from tilery.runtime.devices.sources import views_of
 
         target, views = views_of(names, values)
+        # Libraries make a new object whenever they are asked for a stream, so its handle counts.
+        if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
+            views[names.index("stream")] = stream
         frame, key = self._open(target, names, views)
         plan = self._plans.get(key) or self._make_plan(target, names, views, frame)
         return Call(names, values, frame, plan)
@@ -84,6 +88,8 @@ class Dispatcher:
 
     def refresh(self) -> None:
         """Starts again if something that a Python kernel was compiled from has changed."""
+        if self.settings != current_settings():
+            self._start(dict(self.variants))  # Plans hold options. The variants stay.
         for variants in self._watched:
             if changed := variants.watch.changed():
                 if is_explaining():
@@ -143,11 +149,13 @@ class Dispatcher:
             else:
                 layout = replace(kind.layout(name, handle), aligned=address % 16 == 0)
                 given[name] = View(name, slot, layout)
-        plan = self._plan(target, given)
-        if any(kind and kind.is_on_device for kind in frame.kinds):
+        views = (h for k, h in zip(frame.kinds, frame.handles, strict=True) if k and k.is_on_device)
+        gpu = next((view.stream.device for view in views), None)
+        plan = self._plan(target, given, gpu)
+        if gpu:
             from tilery.runtime.devices.plan import DevicePlan
 
-            plan = DevicePlan(**vars(plan))
+            plan = DevicePlan(**vars(plan), stream=self.stream_of(given))
         with self._lock:
             self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:
@@ -155,8 +163,13 @@ class Dispatcher:
             plans[self._open(target, names, values)[1]] = plan
         return plan
 
-    def _plan(self, target: str, given: dict[str, Any]) -> Plan:
-        return plan_call(self.spec, self.variants, target, given)
+    def _plan(self, target: str, given: dict[str, Any], gpu: Device | None) -> Plan:
+        return plan_call(self.spec, self.variants, target, given, gpu)
+
+    def stream_of(self, named: Mapping[str, Any]) -> int | None:
+        """The handle of the option `stream`. A parameter of that name is no option."""
+        is_given = named.get("stream") is not None and "stream" not in self.spec.keywords
+        return stream_handle(named["stream"]) if is_given else None
 
     def check_names(self, names: Sequence[str]) -> None:
         spec, known = self.spec, self.spec.keywords

@@ -26,14 +26,19 @@ from tilery.runtime.variants import Variants
 from tilery.specfile.model import Launch, Spec, Step, is_array, names_in
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, SpecError
+from tilery_compiler.gpu.device import Device
 from tilery_compiler.ir.types import Shape
 
 
 def plan_call(
-    spec: Spec, variants: Mapping[AnyKernel, Variants], target: str, given: Mapping[str, Any]
+    spec: Spec,
+    variants: Mapping[AnyKernel, Variants],
+    target: str,
+    given: Mapping[str, Any],
+    gpu: Device | None = None,
 ) -> Plan:
     """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values."""
-    spec = with_tuning(fitted(spec, target), target, given)
+    spec = with_tuning(fitted(spec, target, gpu), target, given)
     packed: frozenset[str] = frozenset()
     while True:
         try:

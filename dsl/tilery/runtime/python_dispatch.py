@@ -35,6 +35,7 @@ from tilery.runtime.variants import Variants
 from tilery.runtime.wrappers import TensorDescriptor
 from tilery.specfile.model import Spec
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.gpu.device import Device
 from tilery_compiler.ir.types import I64, DType
 
 
@@ -84,7 +85,7 @@ class PythonDispatcher(Dispatcher):
         #: A kernel sees no shapes, so one plan serves for all but the extents of its arrays.
         self._shapeless: dict[Hashable, Plan] = {}
 
-    def _plan(self, target: str, given: dict[str, Any]) -> Plan:
+    def _plan(self, target: str, given: dict[str, Any], gpu: Device | None) -> Plan:
         plans, key = self._shapeless, (target, *given, *map(_without_shape, given.values()))
         if plan := plans.get(key):
             (launch,) = plan.launches

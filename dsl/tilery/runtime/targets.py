@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from tilery_compiler.checking import CHECKED
+from tilery_compiler.settings import flag
 
 chosen: ContextVar[str | None] = ContextVar("target", default=None)
 #: The variables of the environment that `launch_target` reads.
@@ -41,7 +42,7 @@ def current_target(default: str = "cpu") -> str:
     return (
         chosen.get()
         or os.environ.get("TILERY_TARGET")
-        or ("interpreter" if os.environ.get("TRITON_INTERPRET") == "1" else default)
+        or ("interpreter" if flag("TRITON_INTERPRET") else default)
     )
 
 
@@ -58,7 +59,7 @@ def launch_target() -> str:
     if (encoded := encoded_environment()) and encoded.keys().isdisjoint(_ENCODED_SETTINGS):
         return chosen.get() or "cpu"
     name = current_target()
-    return name + CHECKED if os.environ.get("TILERY_CHECK") == "1" and not checks(name) else name
+    return name + CHECKED if flag("TILERY_CHECK") and not checks(name) else name
 
 
 def checks(target: str) -> bool:

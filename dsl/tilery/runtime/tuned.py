@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilery.runtime.binding import Binding
 from tilery.runtime.scope import Scope
 from tilery.runtime.targets import device_of
 from tilery.specfile.model import Spec, Tune, is_array
-from tilery.tiling.devices import DeviceProperties
+from tilery.tiling.devices import DeviceProperties, properties_of_gpu
 from tilery_compiler.diagnostics import CallError
+
+if TYPE_CHECKING:
+    from tilery_compiler.gpu.device import Device
 
 
 def model_of(target: str) -> str:
@@ -19,9 +22,11 @@ def model_of(target: str) -> str:
     return f"{device.kind}-{device.model}"
 
 
-def fitted(spec: Spec, target: str) -> Spec:
-    """The spec with its heuristics' choices for the device that `target` stands for."""
-    return spec.fitted(DeviceProperties.of(target)) if spec.advised_names else spec
+def fitted(spec: Spec, target: str, gpu: Device | None = None) -> Spec:
+    """The spec with its heuristics' choices for `gpu`, or the device that `target` stands for."""
+    if not spec.advised_names:
+        return spec
+    return spec.fitted(properties_of_gpu(gpu) if gpu else DeviceProperties.of(target))
 
 
 def key_of(tune: Tune, scope: Mapping[str, Any]) -> dict[str, object]:

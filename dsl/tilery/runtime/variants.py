@@ -7,7 +7,6 @@ lowering read and gave, so that it need not be repeated; the driver then finds t
 from __future__ import annotations
 
 import json
-import os
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -36,6 +35,7 @@ from tilery_compiler.driver import (
     setting_digest,
 )
 from tilery_compiler.ir.core import Function, Promise
+from tilery_compiler.settings import flag
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ def front_end_digest() -> str:
 
 
 def is_explaining() -> bool:
-    return os.environ.get("TILERY_EXPLAIN") == "1"
+    return flag("TILERY_EXPLAIN")
 
 
 def explain(name: str, reason: str) -> None:

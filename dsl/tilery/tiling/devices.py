@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from tilery_compiler.gpu.device import Device
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,16 +69,28 @@ TYPICAL = {
 _BEST_KNOWN_GPUS = {80: (108, 2048), 86: (82, 1536), 89: (128, 1536), 90: (132, 2048)}
 
 
+def properties_of_gpu(device: Device) -> DeviceProperties:
+    """As the driver tells them: chips of one model differ, and MIG gives only a part of one."""
+    named = _properties_of(device.target)
+    threads = device.threads_per_multiprocessor
+    return replace(
+        named, multiprocessors=device.multiprocessors, threads_per_multiprocessor=threads
+    )
+
+
 @cache
 def _properties_of(target: str) -> DeviceProperties:
     from tilery_compiler.checking import CHECKED
     from tilery_compiler.driver import backend_for
 
     target = target.removesuffix(CHECKED)
+    if target == "cuda":
+        from tilery_compiler.gpu.device import device_numbered
+
+        return properties_of_gpu(device_numbered(0))
     backend: Any = backend_for("cpu" if target == "interpreter" else target)
     if chip := getattr(backend, "chip", None):
         count, threads = _BEST_KNOWN_GPUS[max(c for c in _BEST_KNOWN_GPUS if c <= chip.capability)]
-        count = getattr(backend, "multiprocessors", None) or count
         return _gpu(chip.capability, count, threads, chip.shared_bytes)
     typical = replace(TYPICAL["cpu"], vector_bytes=4 * backend.machine.lanes)
     if model := target.partition(":")[2]:

@@ -4,6 +4,7 @@ import gc
 import mmap
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -27,10 +28,14 @@ from support.device_arrays import (
 from support.specs import refused, write_spec
 from support.stand_in import state
 from tilery import DeviceArray, ops
+from tilery.compat.driver import driver
 from tilery.runtime.devices.plan import DevicePlan
+from tilery.specfile.library import library_specs
 from tilery.spectest.runner import Runner
+from tilery.tiling.heuristic import Heuristic
 from tilery.tuning.timing import op_call, timed
 from tilery_compiler.backend import Memory
+from tilery_compiler.gpu.api import bindings
 from tilery_compiler.gpu.device import device_numbered
 from tilery_compiler.gpu.executable import GpuExecutable, LoadedKernel
 from tilery_compiler.gpu.stream import DEFAULT, Stream
@@ -271,6 +276,82 @@ def test_a_replay_on_a_device_does_not_revive_those_of_another_target(repeated, 
     monkeypatch.setenv("TILERY_TARGET", "interpreter")
     repeated(lambda: shift[(3,)](x, x, 600, 1.0))
     assert shift[(3,)](X, y, 600, 1.0).metadata.target == "interpreter"
+
+
+WAYS_TO_LAUNCH = {
+    "kernel": lambda: shift[(3,)],
+    "run": lambda: partial(shift.run, grid=(3,)),
+    "compiled": lambda: tilery.compile(tilery.ASTSource(shift, SHIFT_TYPES), "cuda")[(3,)],
+    "heuristics": lambda: tilery.heuristics({})(shift)[(3,)],
+    "autotune": lambda: tilery.autotune([], [])(shift)[(3,)],
+}
+SHIFT_TYPES = {"source": "*fp32", "target": "*fp32", "n": "i32", "by": "fp32"}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_LAUNCH)
+def test_a_launch_and_its_replay_go_to_the_given_stream(repeated, way):
+    x, y = CudaTensor.of(on_device(X)), CudaTensor.of(on_device(X))
+    launch, CudaTensor.streams[0] = WAYS_TO_LAUNCH[way](), new_stream().handle
+    for by, stream in enumerate((new_stream(), new_stream(), Stream(device_numbered(0), 0))):
+        state.launches.clear()
+        repeated(partial(launch, x, y, 600, float(by), stream=stream.handle))
+        assert [each[1] or DEFAULT for each in state.launches] == [stream.handle or DEFAULT] * 3
+        assert_array_equal(y.finished(), X + max(by - 1, 0), "the current stream must not wait")
+        stream.finish()
+        assert_array_equal(y.numpy(), X + by)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda handle: SimpleNamespace(cuda_stream=handle),
+        lambda handle: SimpleNamespace(ptr=handle),
+        lambda handle: SimpleNamespace(__cuda_stream__=lambda: (0, handle)),
+        lambda handle: bindings().CUstream(handle),
+    ],
+)
+def test_an_op_on_a_given_stream_keeps_its_new_tensors_in_order(wrap):
+    x, side = CudaTensor.of(on_device(X)), new_stream()
+    shift[(3,)](x, x, 600, 1.0)
+    for _ in range(3):
+        assert_array_equal(ops.add(x, x, stream=wrap(side.handle)).finished(), 2 * X + 2)
+    assert [each[1] for each in state.launches[1:]] == [side.handle] * 3
+
+
+def test_a_given_stream_follows_the_one_that_an_array_names():
+    own, side = new_stream(), new_stream()
+    x = Interfaced(on_device(X), own)
+    shift[(3,)](x, x, 600, 1.0)
+    shift[(3,)](x, x, 600, 2.0, stream=side.handle)
+    side.finish()
+    assert_array_equal(x.array, X + 3)
+
+
+def test_a_parameter_named_stream_is_no_option_and_a_wrong_stream_is_refused():
+    @tilery.jit
+    def put(x, stream: tl.constexpr):
+        tl.store(x, stream)
+
+    x = CudaTensor.of(on_device(X))
+    put[(1,)](x, stream=7)
+    assert x.finished()[0] == 7
+    for wrong in ("side", 1.5, True, -1):
+        with refused("bad-option", "`stream`"):
+            shift[(3,)](x, x, 600, 1.0, stream=wrong)
+
+
+def test_heuristics_plan_for_the_multiprocessors_that_the_driver_tells(monkeypatch):
+    seen, advice = [], Heuristic.advice
+    monkeypatch.setattr(Heuristic, "advice", lambda h, d: seen.append(d) or advice(h, d))
+    add = tilery.load(library_specs()["add"])
+    for number in (0, 1):
+        add(x := CudaTensor.of(on_device(X, number)), x)
+        assert seen[-1].multiprocessors == state.contexts[number].multiprocessors
+        with tilery.target("cuda"):
+            told = driver.active.utils.get_device_properties(number)
+        assert told["multiprocessor_count"] == seen[-1].multiprocessors
+    assert tilery.DeviceProperties.of("cuda").multiprocessors == 4
+    assert tilery.DeviceProperties.of("cuda:sm_90").multiprocessors == 132
 
 
 def test_a_thread_keeps_the_device_that_it_had():

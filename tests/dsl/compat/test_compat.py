@@ -1,6 +1,7 @@
 import importlib
 import importlib.metadata
 import importlib.util
+import os
 import subprocess
 import sys
 from functools import reduce
@@ -62,6 +63,25 @@ def test_knobs_set_what_they_name_and_are_restored(triton, monkeypatch):
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.always_compile = True
     assert triton.knobs.compilation.always_compile is None
+
+
+def test_knobs_of_fusion_reach_a_launch(triton, monkeypatch):
+    @tilery.jit
+    def kernel(x):
+        tl.store(x, 1)
+
+    def fuses(**options):
+        return kernel[(1,)](np.zeros(1), **options).metadata.enable_fp_fusion
+
+    monkeypatch.setenv("TILERY_TARGET", "cpu")
+    language = triton.knobs.language
+    with language.scope():
+        language.default_fp_fusion = False
+        assert not fuses() and fuses(enable_fp_fusion=True)
+        language.force_disable_fp_fusion = True
+        assert not fuses(enable_fp_fusion=True)
+    assert language.default_fp_fusion and fuses()
+    assert "TRITON_DEFAULT_FP_FUSION" not in os.environ
 
 
 def test_what_is_missing_is_missing_as_python_expects(triton):

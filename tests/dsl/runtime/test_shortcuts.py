@@ -407,3 +407,43 @@ def test_an_op_keeps_its_place_in_pytorch(settle):
     assert torch.vmap(add)(*torch.ones(2, 3, 4)).tolist() == [[2] * 4] * 3
     assert add(x.to("meta"), x.to("meta")).is_meta
     assert make_fx(lambda v: add(v, v))(x)(3 * x).tolist() == [6] * 4
+
+
+@pytest.mark.parametrize("tuned", [False, True])
+@pytest.mark.parametrize(
+    ("name", "value", "asked"),
+    [
+        ("TRITON_DEFAULT_FP_FUSION", "off", None),
+        ("TRITON_FORCE_DISABLE_FP_FUSION", "True", True),
+    ],
+)
+def test_a_replay_follows_the_settings_of_fusion(settle, monkeypatch, tuned, name, value, asked):
+    @tilery.jit
+    def residue(x, y):
+        tl.store(y, tl.load(x) * tl.load(x) - tl.load(x + 1))
+
+    kernel = tilery.autotune([], [])(residue) if tuned else residue
+    x, y = np.float32([1.1, np.float32(1.1) ** 2]), np.ones(1, np.float32)
+
+    def launch():
+        return kernel[(1,)](x, y, enable_fp_fusion=asked).metadata.enable_fp_fusion
+
+    assert settle(launch)
+    monkeypatch.setenv(name, value)
+    assert not launch() and y[0] == 0
+    assert not settle(launch)
+    monkeypatch.delenv(name)
+    assert launch()
+
+
+@pytest.mark.parametrize("name", ["TILERY_DEBUG", "TRITON_DEBUG"])
+def test_a_replay_follows_the_settings_of_debugging(settle, monkeypatch, name):
+    @tilery.jit
+    def positive(x):
+        assert tl.load(x) > 0
+
+    launch = partial(positive[(1,)], np.zeros(1))
+    settle(launch)
+    monkeypatch.setenv(name, "yes")
+    with pytest.raises(tilery.KernelError, match="assertion"):
+        launch()

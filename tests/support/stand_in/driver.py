@@ -96,7 +96,11 @@ def cuDeviceGetName(name, length, number):
 @exported("pii")
 def cuDeviceGetAttribute(value, attribute, number):
     major, minor = divmod(device(number).capability, 10)
-    facts = {16: 4, 38: 1 << 12, 75: major, 76: minor, 97: device(number).shared_bytes}
+    facts = {38: 1 << 12, 75: major, 76: minor, 97: device(number).shared_bytes}
+    facts |= {
+        16: device(number).multiprocessors,
+        39: 2048 if (major, minor) in ((8, 0), (9, 0)) else 1536,
+    }
     require(attribute in facts)
     put(value, "i", facts[attribute])
 

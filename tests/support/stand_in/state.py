@@ -79,6 +79,7 @@ class Context:
     def __init__(self, number, capability):
         self.number, self.capability = number, capability
         self.shared_bytes = SHARED_BYTES.get(capability, 99 << 10)
+        self.multiprocessors = 4 << 5 * number
         self.streams, self.memory, self.fault = [], {}, None
         self.default_stream, self.handle = Stream(self), register(self)
 

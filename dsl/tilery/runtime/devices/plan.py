@@ -1,13 +1,14 @@
 """A plan on device arrays. All its work goes on one stream, and is not waited for if that is safe.
 
-The stream is that of the first array whose library names one. It follows the other arrays'
-streams, and they follow it afterwards.
+The stream is the caller's, or else that of the first array whose library names one. It follows the
+other arrays' streams, and they follow it afterwards.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from tilery.runtime.arrays import ArrayKind
@@ -19,18 +20,27 @@ from tilery.runtime.variants import Variant
 from tilery_compiler.backend import Grid
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.gpu.executable import GpuExecutable
-from tilery_compiler.gpu.stream import Stream
+from tilery_compiler.gpu.stream import DEFAULT, Stream
 
 _Work = Callable[[], None]
 
 
+@dataclass
 class DevicePlan(Plan):
+    #: The handle that the caller gave as `stream`.
+    stream: int | None = None
+
     def run(self, frame: Frame, result_kind: ArrayKind, grid: Grid | None = None) -> Variant | None:
         kinds, handles, addresses = frame
         given = [handle for handle in handles if isinstance(handle, DeviceView)]
         leader = next((view for view in given if view.keeps_stream), given[0])
         stream, variant = leader.stream, None
-        others = {view.stream for view in given} - {stream}
+        if self.stream is not None:
+            stream = Stream(stream.device, self.stream or DEFAULT)
+        # A caller who names a stream orders it with the current one, as in Triton. But new tensors
+        # belong to the current stream, which may have used their memory, and will again.
+        is_apart = self.stream is not None and not self.allocations
+        others = {view.stream for view in given if view.names_stream or not is_apart} - {stream}
         for view in given:
             view.stream = stream
         for name, layout, is_result in self.allocations:

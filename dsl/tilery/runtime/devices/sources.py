@@ -80,6 +80,7 @@ def _is_nameless(typestr: str) -> bool:
 
 
 class _TensorView(DeviceView):
+    names_stream = False
     owner: Any
 
     @classmethod

@@ -27,7 +27,7 @@ class _DeviceKind(ArrayKind):
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
         if not isinstance(value, DeviceView):
             raise NotOnHost(name)
-        return value, value.address, (self, value.layout, value.needs_gradient())
+        return value, value.address, (value.stream.device, value.layout, value.needs_gradient())
 
     def layout(self, name: str, handle: DeviceView) -> Layout:
         return handle.layout
@@ -76,6 +76,8 @@ DEVICE = _DeviceKind()
 @dataclass(eq=False)
 class DeviceView:
     array_kind: ClassVar[ArrayKind] = DEVICE
+    #: Whether `stream` is the array's own, and not just its library's current one.
+    names_stream: ClassVar[bool] = True
 
     address: int
     layout: Layout

@@ -36,14 +36,14 @@ _ARRAYS_KEPT, _SHAPES_KEPT = 256, 16
 class DeviceLaunch:
     """Has a launch record like a CPU's, and then its tensor maps. The driver reads all in place."""
 
-    def __init__(self, executable: GpuExecutable, device: Device) -> None:
+    def __init__(self, executable: GpuExecutable, device: Device, stream: int | None) -> None:
         self._kernel, self._manifest = executable.on(device), executable.manifest
         #: None for a pointer.
         self.parameters = [DTYPES.get(name) for name in self._manifest.parameters]
         end = 8 * (Slot.ARGUMENTS + len(self.parameters))
         self._map_offsets = range(end, end + MAP_BYTES * len(self._manifest.tensor_maps), MAP_BYTES)
         self._offsets = (*range(8 * Slot.ARGUMENTS, end, 8), *self._map_offsets)
-        self._stream = _current_stream(device)
+        self._stream = _current_stream(device) if stream is None else stream.__index__
 
     def record(self, grid: Grid, arguments: Sequence[Argument]) -> bytes:
         header = bytes(_GRID(*grid)).ljust(8 * Slot.ARGUMENTS, b"\0")

@@ -12,7 +12,7 @@ from typing import Any
 from tilery.frontend.dependencies import Read
 from tilery.frontend.python_source import PythonFunction
 from tilery.language.constants import constexpr
-from tilery.runtime import targets
+from tilery.runtime import options, targets
 from tilery.runtime.shortcuts.records import Guard, Guards
 
 
@@ -46,12 +46,14 @@ class Observations:
         self._calls.append(Guard(function, None, function()))
         return self._calls[-1].expected
 
-    def target(self, expected: str) -> None:
+    def environment(self, target: str, settings: object) -> None:
+        """Follows what chooses the target and the options."""
         self.call(targets.chosen.get)
         if (encoded := targets.encoded_environment()) is None:
-            self.call(lambda: targets.launch_target() == expected)
+            self.call(lambda: targets.launch_target() == target)
+            self.call(lambda: options.current_settings() == settings)
         else:
-            for name in targets.SETTINGS:
+            for name in (*targets.SETTINGS, *options.SETTINGS):
                 self.item(encoded, name.encode())
 
     def read(self, read: Read) -> None:

@@ -61,6 +61,9 @@ def record(
         raise Unrecordable
     if any(kinds[len(given) : len(values)]):
         raise Unrecordable
+    stream = getattr(plan, "stream", None)
+    if stream is not None and (plan.allocations or len(plan.launches) < len(plan.actions)):
+        raise Unrecordable  # A shortcut makes and fills arrays on the current stream.
     unread = table.unread.intersection(names[: len(given)])
     device = next((h.stream.device for h in handles if isinstance(h, DeviceView)), None)
     words, pointers, steps, fills = b"", [], [], []
@@ -74,7 +77,7 @@ def record(
             fills.append(Callback(slot, fill))
             continue
         variant, arguments = action.prepare(call.frame)
-        (launch, how), start = _launcher(variant.executable, device), len(words) // 8
+        (launch, how), start = _launcher(variant.executable, device, stream), len(words) // 8
         if any(pointer.is_raw != table.is_raw for pointer in action.pointers):
             raise Unrecordable
         words += launch.record(action.grid, arguments)
@@ -111,13 +114,13 @@ def _torch() -> Any:
 
 
 def _launcher(
-    executable: object, device: Device | None
+    executable: object, device: Device | None, stream: int | None
 ) -> tuple[CpuExecutable | devices.DeviceLaunch, CpuLaunch | GpuLaunch | None]:
     """What writes and concludes its record, and how native code launches it."""
     if isinstance(executable, CpuExecutable) and not executable.manifest.prints:
         return executable, CpuLaunch(the_pool().entry, the_pool().threads, executable.address)
     if device and isinstance(executable, GpuExecutable) and not executable.manifest.report_bytes:
-        launch = devices.DeviceLaunch(executable, device)
+        launch = devices.DeviceLaunch(executable, device, stream)
         return launch, launch.natively()
     raise Unrecordable
 

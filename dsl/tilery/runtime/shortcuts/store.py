@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tilery.runtime.dispatch import PLANS_KEPT, Call, Dispatcher
+from tilery.runtime.options import current_settings
 from tilery.runtime.shortcuts.guards import Observations
 from tilery.runtime.shortcuts.records import (
     NUMPY_FLOATS,
@@ -121,7 +122,7 @@ class Shortcuts:
     def _guards(self, call: Call, target: str) -> Guards | None:
         """None if calls as things stand must go through Python."""
         seen, variants = Observations(), list(self._dispatcher.variants.values())
-        seen.target(target)
+        seen.environment(target, self._dispatcher.settings)
         # The pool hands its work to PyTorch's threads once there are any.
         if torch := seen.item(sys.modules, "torch"):
             seen.item(vars(torch.compiler), "_is_compiling_flag")
@@ -135,6 +136,7 @@ class Shortcuts:
             return None
         is_current = all(launch.variants in variants for launch in call.plan.launches)
         is_current &= not any(each.watch.changed() for each in variants)
+        is_current &= self._dispatcher.settings == current_settings()
         is_allowed = self._observe(seen) and launch_target() == target and not is_tracing()
         return seen.guards if is_current and is_allowed else None
 
