@@ -7,6 +7,7 @@ import numpy as np
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_FILLER = 0xA5
 
 
 def guarded(array, *, at_start=False):
@@ -16,7 +17,21 @@ def guarded(array, *, at_start=False):
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for start in (0, page + inner):
         assert _protect(memory.ctypes.data + start, page, 0) == 0
+    memory[page:-page] = _FILLER
     first = page if at_start else page + inner - array.nbytes
     copy = memory[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
+
+
+def stray_bytes(*views):
+    """How many bytes have changed around a guarded array, on the side that has no guard page.
+
+    The `views` are the array, or cover it.
+    """
+    memory = views[0].base[mmap.PAGESIZE : -mmap.PAGESIZE]
+    changed = memory != _FILLER
+    for view in views:
+        start = view.ctypes.data - memory.ctypes.data
+        changed[start : start + view.nbytes] = False
+    return int(changed.sum())

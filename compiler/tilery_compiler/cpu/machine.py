@@ -91,7 +91,13 @@ def machine_for(model: str | None) -> Machine:
 
 def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> Machine:
     wide = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= has
-    features = Features(fma="fma" in has, rounding="sse4.2" in has, half="f16c" in has, ldexp=wide)
+    features = Features(
+        fma="fma" in has,
+        rounding="sse4.2" in has,
+        half="f16c" in has,
+        ldexp=wide,
+        truncating_stores="avx512f" in has,
+    )
     lanes = 16 if wide else 8 if "avx" in has else 4
     return Machine(
         processor, features, lanes, 32 if wide else 16, ("x86-64", *sorted(has)), runs_here

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 from tilery_compiler.cpu.frame import Frame
 from tilery_compiler.cpu.layout import CACHE_LINE
@@ -106,11 +107,11 @@ def store(frame: Frame, at: Addresses, mask: Reg, value: Reg) -> None:
     elif at.step < 0:
         store(frame, at.backward(), _reversed(mask), _reversed(value))
     elif at.is_contiguous:
-        call = f"call void @llvm.masked.store({value}, {_aligned(at)}, {mask})"
+        masked = partial(e.masked_store, at.pointer, value, mask)
         if frame.machine.has_mask_registers:
-            e.line(call)
+            masked()
         else:
-            e.branch(e.any(~mask), lambda: e.line(call), lambda: e.store(at.pointer, value))
+            e.branch(e.any(~mask), masked, lambda: e.store(at.pointer, value))
     elif _takes_branches(frame, mask):
         store(frame, _diverted(frame, at, mask), _true(mask), value)
     else:

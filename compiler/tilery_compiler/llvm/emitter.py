@@ -45,6 +45,8 @@ class Features:
     ldexp: bool
     #: Rounding f32 to bf16, subnormals included.
     bfloat: bool = False
+    #: Narrowing integers as part of a masked store.
+    truncating_stores: bool = False
 
 
 @dataclass(eq=False)
@@ -364,6 +366,16 @@ class Emitter:
         text = f"shufflevector {first}, {second}, {self.vector(picks, 'i32')}"
         return self.pure(text, first.element, len(picks), first, second)
 
+    def split(self, vector: Reg, lanes: int) -> list[Reg]:
+        return [self.shuffle(vector, range(n, n + lanes)) for n in range(0, vector.lanes, lanes)]
+
+    def join(self, parts: Sequence[Reg]) -> Reg:
+        """Vectors of one width, whose number is a power of two, laid end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        low, high = self.join(parts[: len(parts) // 2]), self.join(parts[len(parts) // 2 :])
+        return self.shuffle(low, range(2 * low.lanes), high)
+
     def lane(self, value: Reg, index: Reg | int) -> Reg:
         if value.number is not None:
             return self.const(value.number, value.element)
@@ -411,7 +423,26 @@ class Emitter:
         return self.effect(text, element, lanes)
 
     def store(self, pointer: Reg, value: Reg) -> None:
-        self.line(f"store {value}, {pointer}, align {value.bits // 8}")
+        self.line(f"store {self._fenced(value)}, {pointer}, align {value.bits // 8}")
+
+    def masked_store(self, pointer: Reg, value: Reg, mask: Reg) -> None:
+        aligned = f"ptr align {value.bits // 8} {pointer.text}"
+        self.line(f"call void @llvm.masked.store({self._fenced(value)}, {aligned}, {mask})")
+
+    def _fenced(self, value: Reg) -> Reg:
+        """Hides from LLVM how a vector that is about to be stored was made, at no cost.
+
+        LLVM 22.1 folds a truncation into a masked store, and if the mask then turns out to have one
+        lane, stores that lane untruncated (llvm-project 179489). Plain stores are at risk too,
+        since it makes masked ones of those that blend into what they overwrite.
+        """
+        if not self.features.truncating_stores or not value.lanes or value.bits == 64:
+            return value
+        words = value.lanes * value.bits // 32
+        element = "float" if words else "half"
+        floats = self.pure(f"bitcast {value} to {type_text(element, words)}", element, words, value)
+        fence = self.intrinsic("llvm.arithmetic.fence", floats)
+        return self.pure(f"bitcast {fence} to {value.type}", value.element, value.lanes, fence)
 
     # Control flow
 

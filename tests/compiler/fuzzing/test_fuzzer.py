@@ -29,6 +29,7 @@ KNOWN_SEEDS = {
     "fuse-any-loops": 65,
     "load-gaps-without-masks": 152,
     "stream-zeros": 17,
+    "store-one-lane-early": 4,
     "drifts-never-wrap": 1031,
     "no-barriers": 2,
     "padding-takes-part": 17,

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from support.fuzzing.case import read_case
-from support.fuzzing.checks import Unfit, check, target_of
+from support.fuzzing.checks import FAMILIES, Unfit, check, target_of
 from support.fuzzing.kernels import random_case
+from support.fuzzing.tails import random_tails
 from support.gpu import GPUS
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.ir"))
@@ -24,7 +25,13 @@ def test_every_stage_of_the_cpu_agrees(seed):
     check_or_skip(random_case(seed), target_of("cpu", seed))
 
 
-@pytest.mark.parametrize("seed", range(5, 45))  # 4 needs more shared memory than sm_80 has
+@pytest.mark.parametrize("target", FAMILIES["cpu"])
+def test_short_tails_stay_inside_their_arrays(target):
+    for seed in range(12):
+        check_or_skip(random_tails(seed), target)
+
+
+@pytest.mark.parametrize("seed", range(45))
 def test_the_ptx_agrees(seed):
     check_or_skip(random_case(seed), target_of("cuda" if "cuda" in GPUS else "sim", seed))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from support.fuzzing.facts import fact_checker
 from support.fuzzing.kernels import random_case
+from support.guarded import stray_bytes
 from support.ir_text import arguments
 from tilery_compiler.backend import Options, OutOfResources
 from tilery_compiler.cpu.codegen import generate
@@ -28,6 +29,7 @@ _CPUS = (
     "cpu:x86-64-v3 least_streamed_bytes=1",
     "cpu lanes=16 registers=32 least_streamed_bytes=1",
     "cpu:x86-64-v2 least_streamed_bytes=1",
+    *["cpu:x86-64-v4"] * machine_for("x86-64-v4").runs_here,
 )
 #: Changes to `Options`.
 _GPU_OPTIONS = ("", "num_warps=2", "num_warps=8 num_stages=2", "num_warps=1", "num_ctas=2")
@@ -69,6 +71,8 @@ def check(case, target):
 
 def _cpu_stages(function, name, changes):
     machine = replace(_machine(name), **changes)
+    if machine.has_mask_registers:
+        machine = replace(machine, features=replace(machine.features, truncating_stores=True))
     if not machine.runs_here:
         raise Unfit(f"this processor cannot run code for {name}")
     optimized = optimize(function)
@@ -95,7 +99,11 @@ def _gpu_stages(function, name, changes):
 def _outcome(case, executable):
     values = case.arguments()
     executable.launch(case.grid, arguments(*values.values()))
-    return {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    for name, array in arrays.items():
+        views = (other for other in arrays.values() if other.base is array.base)
+        assert not stray_bytes(*views), f"memory outside an array was written\nbeside `{name}`"
+    return arrays
 
 
 def _differs(x, y):

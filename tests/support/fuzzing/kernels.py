@@ -7,6 +7,7 @@ overlapping arguments and control flow. Most are small, since many small ones fi
 from support.fuzzing.accesses import Accesses
 from support.fuzzing.blocks import random_blocks
 from support.fuzzing.case import Case
+from support.fuzzing.tails import random_tails
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Value
 from tilery_compiler.ir.types import BOOL, F32, F64, I32, I64, Type
@@ -16,6 +17,8 @@ from tilery_compiler.passes.dead import remove_dead
 def random_case(seed, scale=1):
     if seed % 11 == 8:
         return random_blocks(seed)
+    if seed % 11 == 4:
+        return random_tails(seed)
     kernel = _Kernel(seed)
     kernel.room *= scale
     kernel.statements(scale * kernel.rng.choice([1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))

@@ -49,6 +49,12 @@ BUGS = {
         "cpu.vectors.stream",
         lambda real, pointer, x: real(pointer, x.emitter.const(0, x.element, x.lanes)),
     ),
+    "store-one-lane-early": (
+        "llvm.emitter.Emitter.masked_store",
+        lambda real, e, pointer, x, mask: [
+            real(e, at, x, mask) for at in (e.address(pointer, -1), pointer)
+        ],
+    ),
     "drifts-never-wrap": ("cpu.retiling.merging._Drifts._stays_in_range", lambda *_: True),
     "no-barriers": ("cuda.barriers._Hazards._conflict", lambda *_: False),
     "padding-takes-part": (
