@@ -93,15 +93,20 @@ def test_elementwise_ops(dtype, machine, rng):
     case.check(machine, num_warps=8)
 
 
-@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
-def test_division_by_a_scalar_is_within_two_places(dtype, rng):
-    case = Case()
-    tile = case.input(np.concatenate([edge_values(dtype), random_bits(rng, dtype, 500)]), dtype)
-    huge = float(np.finfo(dtype.numpy).max)
-    for divisor in (*edge_values(dtype)[:15], -huge / 3, -7):
-        scalar = case.input(np.array(divisor, dtype.numpy), dtype)
-        case.output(case.b.apply(ops.DIV, tile, scalar), within_two_places)
-    case.check("cpu")
+@every_type_and_machine([F32, F64])
+def test_division_by_a_scalar_is_correctly_rounded(dtype, machine, rng):
+    """One awkward lane sends its neighbours the slow way, so each kind has a row of its own."""
+    case, info, edges = Case(), np.finfo(dtype.numpy), edge_values(dtype)
+    scales = [*2.0 ** rng.integers(info.minexp, info.maxexp - 1, 8), 1, info.tiny, info.max / 2]
+    rows = [rng.uniform(1, 2, 64) * scale for scale in scales]
+    rows += [41.0 * np.arange(64), *([x] * 64 for x in (-0.0, 0.0, np.inf)), np.resize(edges, 64)]
+    divisors = [*edges, 41, -7, -info.max / 3, *(rng.uniform(1, 2, len(scales)) * scales)]
+    tile = case.input(np.array(rows, dtype.numpy)[None], dtype)
+    column = case.input(np.array(divisors, dtype.numpy)[:, None, None], dtype)
+    case.output(case.b.apply(ops.DIV, tile, column, accuracy="rounded"))
+    for constant in (41, 0.25, -8, info.smallest_subnormal, 2.0 ** (info.maxexp - 1)):
+        case.output(case.b.apply(ops.DIV, tile, float(constant), accuracy="rounded"))
+    case.check(machine)
 
 
 @every_type_and_machine(DTYPES.values())

@@ -125,6 +125,19 @@ def by_one(op: Op, b: Simplifier) -> Value | None:
     return op.args[0] if constant(op.args[1]) == 1 else None
 
 
+@rule(ops.DIV)
+def by_power_of_two(op: Op, b: Simplifier) -> Value | None:
+    divisor = constant(op.args[1])
+    if not divisor or abs(math.frexp(divisor)[0]) != 0.5:
+        return None
+    reciprocal = b.const(1 / divisor, op.result.dtype)
+    # The type may be too narrow to hold the reciprocal.
+    if constant(reciprocal) != 1 / divisor or math.isinf(1 / divisor):
+        return None
+    exact = {"exact": True} if op.attrs.get("exact") else {}
+    return b.apply(ops.MUL, op.args[0], reciprocal, **exact)
+
+
 @rule(ops.AND, ops.OR, ops.MIN, ops.MAX)
 def with_itself(op: Op, b: Simplifier) -> Value | None:
     return op.args[0] if op.args[0] is op.args[1] else None

@@ -26,14 +26,9 @@ def atomics(frame: Frame, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg
         return old.get()
 
     def in_groups() -> Reg:
-        count, olds = width // at.size, []
-        for first in range(0, at.lanes, count):
-            group = [e.shuffle(value, range(first, first + count)) for value in values]
-            olds.append(_group(op, at.of_lane(first), *group))
-        while len(olds) > 1:
-            pairs = zip(olds[::2], olds[1::2], strict=True)
-            olds = [e.shuffle(low, range(2 * low.lanes), high) for low, high in pairs]
-        return olds[0]
+        count = width // at.size
+        groups = enumerate(zip(*(e.split(value, count) for value in values), strict=True))
+        return e.join([_group(op, at.of_lane(n * count), *group) for n, group in groups])
 
     if not (at.is_contiguous and 1 < at.size < width <= at.lanes * at.size):
         return lane_by_lane()

@@ -65,8 +65,7 @@ class _Combining(Sink):
         return [self.e.const(0, register_type(arg.element), width) for arg in self.op.args]
 
     def split(self, group: Group, width: int) -> list[Group]:
-        starts = range(0, group[0].lanes, width)
-        return [[self.e.shuffle(v, range(s, s + width)) for v in group] for s in starts]
+        return [list(part) for part in zip(*(self.e.split(v, width) for v in group), strict=True)]
 
     def choose(self, condition: Reg, yes: Group, no: Group) -> Group:
         return [self.e.select(condition, *pair) for pair in zip(yes, no, strict=True)]

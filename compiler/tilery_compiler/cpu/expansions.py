@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
+from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.cpu.hints import Contiguity
 from tilery_compiler.cpu.layout import vector_axis
 from tilery_compiler.cpu.machine import MOST_LANES
@@ -13,22 +11,8 @@ from tilery_compiler.cpu.vectors import WIDEST_STEP
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Op, OpDef, Value
-from tilery_compiler.ir.types import F32, F64
+from tilery_compiler.ir.types import F32
 from tilery_compiler.passes.expand import Expansion, concat_by_gather, nothing_to_combine
-
-
-def _multiply_by_reciprocal(op: Op, b: Builder) -> list[Value] | None:
-    tile, divisor = op.args[0], unbroadcast(op.args[1])
-    is_uniform = not divisor.shape and tile.type.count > 1
-    if not is_uniform or tile.dtype not in (F32, F64) or op.attrs.get("exact"):
-        return None
-    # The reciprocal of a divisor at either end of the range would overflow or lose digits.
-    tiny, size = float(np.finfo(tile.dtype.numpy).tiny), b.emit(ops.ABS, divisor)
-    scale = b.const(1, tile.dtype)
-    scale = b.apply(ops.SELECT, b.apply(ops.LT, size, tiny), 2.0**60, scale)
-    scale = b.apply(ops.SELECT, b.apply(ops.LT, 1 / tiny, size), 0.25, scale)
-    reciprocal = b.apply(ops.DIV, 1, b.apply(ops.MUL, divisor, scale))
-    return [b.apply(ops.MUL, b.apply(ops.MUL, tile, reciprocal), scale)]
 
 
 def _widen_dot(op: Op, b: Simplifier) -> list[Value]:
@@ -81,7 +65,6 @@ def _ends_with_a_vector(length: int) -> bool:
 
 
 EXPANSIONS: dict[OpDef, Expansion] = {
-    ops.DIV: _multiply_by_reciprocal,
     ops.DOT: _widen_dot,
     ops.CONCAT: _concat,
     ops.SLICE: _slice_with_step,

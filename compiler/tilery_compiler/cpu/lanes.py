@@ -26,9 +26,10 @@ from tilery_compiler.cpu.vectors import Addresses
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.shapes import axis_origins, long_axes
-from tilery_compiler.ir.types import Shape
+from tilery_compiler.ir.types import F32, F64, Shape
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 
 
@@ -241,6 +242,12 @@ class Lanes:
             x, y = args
             if x.lanes and x.bits >= 32 and not y.lanes and y.number is None:
                 return probes.divide(op, x, y)
+        if op.kind is ops.DIV and op.result.element in (F32, F64) and self.e.features.fma:
+            x, y = args
+            # Only wide steps repay the reciprocal. The results are the same either way.
+            native = self.frame.machine.lanes
+            if x.lanes > native and not y.lanes:
+                return self.e.join(divide_all(self.e.split(x, native), y))
         return elementwise(self.e, op, args)
 
     def _load(self, op: Op, place: Place) -> Reg:

@@ -41,6 +41,8 @@ from tilery_compiler.ir.types import Pointer, Type
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
 _CHEAP = 6
 _GATHER_COST = 24
+#: Of a division that many lanes share the divisor of.
+_RECIPROCAL_COST = 5
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
 #: Merged programs whose tiles took more than this would leave the second-level cache.
@@ -280,6 +282,8 @@ class Plan:
 def _own_cost(op: Op) -> int:
     if op.kind is ops.LOAD and not made_by(op.args[0], CONTIGUOUS, SPACED):
         return _GATHER_COST
+    if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
+        return _RECIPROCAL_COST
     return op.kind.cost
 
 

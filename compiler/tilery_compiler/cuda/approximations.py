@@ -18,9 +18,10 @@ from tilery_compiler.llvm.math.rounding import shifter
 
 def approximation(op: Op) -> Callable[..., Reg] | None:
     """What computes one lane, if the op may be approximated."""
-    if op.result.element is not F32 or op.attrs.get("exact"):
+    accuracy = op.attrs.get("accuracy")
+    if op.result.element is not F32 or op.attrs.get("exact") or accuracy == "rounded":
         return None
-    return _BY_ACCURACY.get((op.kind, op.attrs.get("accuracy"))) or _USUAL.get(op.kind)
+    return _BY_ACCURACY.get((op.kind, accuracy)) or _USUAL.get(op.kind)
 
 
 def _instruction(name: str, *args: Reg) -> Reg:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -18,17 +19,22 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.floats import magnitude
+from tilery_compiler.llvm.math.division import divide_all
 
 _HALVES = {F16: "half", BF16: "bfloat"}
 _FP8_NAMES = {F8E4M3: "e4m3x2", F8E5M2: "e5m2x2"}
 #: Done on 16-bit floats directly, they round just as they do by way of f32.
 _ON_HALVES = (ops.ADD, ops.SUB, ops.MUL, ops.FMA, ops.MIN, ops.MAX)
+#: Dividends keep their registers until all quotients of their group are known to be right.
+_DIVIDED_AT_ONCE = 8
 
 
 def lanewise(e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]]) -> list[Reg]:
     """The result for the operands of each lane."""
     if instruction := _own_instruction(op):
         return [instruction(*args) for args in lanes]
+    if op.kind is ops.DIV and op.result.element is F32:
+        return _quotients(lanes)
     if op.kind is ops.OFFSET and len(lanes) > MOST_VISIBLE_POINTERS:
         return [hidden_offset(op, *args) for args in lanes]
     if chip.has_fp8 and len(lanes) > 1 and (convert := _fp8_cast(op)):
@@ -44,6 +50,22 @@ def lanewise(e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]]) -> 
         vector = lower(e, op, vectors)
         results += [e.lane(vector, lane) for lane in range(width)]
     return results
+
+
+def _quotients(lanes: Sequence[Sequence[Reg]]) -> list[Reg]:
+    """Correctly rounded. Lanes that have one divisor share its reciprocal."""
+    places: defaultdict[Reg, list[int]] = defaultdict(list)
+    for place, (_, y) in enumerate(lanes):
+        places[y].append(place)
+    results: dict[int, Reg] = {}
+    for y, sharing in places.items():
+        for first in range(0, len(sharing), _DIVIDED_AT_ONCE):
+            group = sharing[first : first + _DIVIDED_AT_ONCE]
+            xs = [lanes[place][0] for place in group]
+            is_worth_it = len(sharing) > 2
+            quotients = divide_all(xs, y, quick_zeros=True) if is_worth_it else [x / y for x in xs]
+            results.update(zip(group, quotients, strict=True))
+    return [results[place] for place in range(len(lanes))]
 
 
 def _vector_width(op: Op) -> int:
