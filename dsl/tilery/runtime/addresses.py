@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,13 +69,6 @@ class AddressKind(ArrayKind):
     def allocation(self, handle: Any) -> tuple[int, int]:
         bounds: tuple[int, int] = handle.allocation
         return bounds
-
-    def snapshot(self, handle: Any) -> Callable[[], object]:
-        if handle.allocation is not ANYWHERE:
-            return super().snapshot(handle)
-        array = self.as_numpy(handle)
-        saved = array.copy()
-        return lambda: np.copyto(array, saved)
 
     def note_written(self, handle: Any) -> None:
         pass

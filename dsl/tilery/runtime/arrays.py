@@ -141,21 +141,43 @@ class DLPackKind(NumPyKind):
     """Any other library's arrays, seen through NumPy."""
 
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        if not hasattr(value, "__dlpack__") or value.__dlpack_device__()[0] not in (1, 3):
+        if dlpack_device(name, value) not in (1, 3):
             raise NotOnHost(name)  # DLPack's 1 and 3 are plain and pinned host memory.
         try:
-            return super().open(name, np.from_dlpack(value))
+            array, is_writable = np.from_dlpack(value), not is_immutable(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             if not hasattr(value, "__array__"):
                 raise CallError("argument-kind", f"`{name}` cannot be read: {error}") from None
-        # NumPy takes neither bf16 nor fp8 through DLPack. This may be a copy, so it is not written.
-        array = np.asarray(value).view()
-        array.flags.writeable = False
+            # NumPy takes neither bf16 nor fp8 through DLPack. This may be a copy.
+            array, is_writable = np.asarray(value).view(), False
+        if not is_writable:
+            array.flags.writeable = False
         return super().open(name, array)
 
     def export(self, handle: Any, like: Any) -> Any:
         has_namespace = hasattr(like, "__array_namespace__")
         return like.__array_namespace__().asarray(handle) if has_namespace else handle
+
+
+def dlpack_device(name: str, value: Any) -> int | None:
+    """DLPack's number for the kind of device that it is on. None if it has no DLPack."""
+    if not hasattr(type(value), "__dlpack__"):
+        return None
+    try:
+        return int(value.__dlpack_device__()[0])
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        message = f"`{name}` does not lie in the memory of one device: {error}"
+        hint = "pass an array that is whole, on one device, and not deleted"
+        if type(value).__name__.endswith("Tracer"):
+            message = f"`{name}` is being traced by JAX, so it has no memory"
+            hint = "call it outside `jit`, `grad` and `vmap`, or through `jax.pure_callback`"
+        raise CallError("argument-kind", message, help=hint) from None
+
+
+def is_immutable(value: object) -> bool:
+    """These libraries never change an array, but their DLPack capsules do not say so."""
+    libraries = (cls.__module__.partition(".")[0] for cls in type(value).__mro__)
+    return not {"jax", "jaxlib", "tensorflow"}.isdisjoint(libraries)
 
 
 def tensor_memory(name: str, tensor: Any) -> tuple[int, tuple[int, ...]]:

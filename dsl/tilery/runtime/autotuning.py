@@ -5,6 +5,7 @@ Libraries subclass `Autotuner`, so its attributes and `_bench` have Triton's nam
 
 from __future__ import annotations
 
+import copy
 import json
 import math
 import os
@@ -13,17 +14,17 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any, TypeAlias
+from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from tilery.runtime.arrays import NUMPY, kind_of
 from tilery.runtime.compiled import GridLike
-from tilery.runtime.kernel import Kernel, KernelInterface, traced_launch
+from tilery.runtime.kernel import Kernel, KernelInterface, found_by_name, traced_launch
 from tilery.runtime.shortcuts.store import is_under_dynamo
 from tilery.runtime.targets import launch_target
 from tilery.runtime.tracing import is_tracing
-from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, each_that_fits
+from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, Unrepeatable, each_that_fits
 from tilery.runtime.tuned_shortcuts import TunedShortcuts
 from tilery.runtime.values import identity, shown
 from tilery.runtime.wrappers import TensorDescriptor, opened
@@ -34,6 +35,7 @@ from tilery_compiler.settings import flag
 Hook: TypeAlias = Callable[..., object]
 
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+_UNTIMED = ", untimed, since what it writes cannot be restored"
 
 
 @dataclass(eq=False)
@@ -65,15 +67,37 @@ class Config:
 class _Decorated(KernelInterface):
     def __init__(self, fn: Any, arg_names: Sequence[str]) -> None:
         self.fn, self.arg_names = fn, list(arg_names)
-        self.base_fn = fn
-        while hasattr(self.base_fn, "fn"):
-            self.base_fn = self.base_fn.fn
         self.__name__ = getattr(self.base_fn, "__name__", "kernel")
+
+    @cached_property
+    def base_fn(self) -> Any:
+        inner = self.fn
+        while hasattr(inner, "fn"):
+            inner = inner.fn
+        return inner
 
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
         if is_tracing():
             return traced_launch(self, grid)
         return partial(self.run, grid=grid, warmup=False)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return found_by_name(self, self.base_fn) or super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what is made when needed. Shortcuts serve only the tuner that recorded them."""
+        return {n: value for n, value in vars(self).items() if n not in ("_shortcuts", "base_fn")}
+
+    def __copy__(self) -> Self:
+        vars(twin := object.__new__(type(self))).update(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy has lists and dicts of its own. It shares the kernel, hooks and constants."""
+        memo[id(self)] = twin = copy.copy(self)
+        for name, value in vars(twin).items():
+            vars(twin)[name] = _copied(value, memo)
+        return twin
 
     def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
         return dict(zip(self.arg_names, args, strict=False), **kwargs)
@@ -119,7 +143,7 @@ class Autotuner(_Decorated):
         self.restore_value = list(restore_value or ())
         self.user_defined_pre_hook, self.user_defined_post_hook = bool(pre_hook), bool(post_hook)
         self.pre_hook: Hook = pre_hook or self._zero
-        self.post_hook: Hook = post_hook or (lambda named, exception: None)
+        self.post_hook: Hook = post_hook or _nothing
         pruning = prune_configs_by or {}
         self.early_config_prune = pruning.get("early_config_prune")
         self.perf_model, self.configs_top_k = pruning.get("perf_model"), pruning.get("top_k", 1.0)
@@ -137,7 +161,15 @@ class Autotuner(_Decorated):
         for config in (config for config in self.configs if not hasattr(config, "all_kwargs")):
             message = f"`configs` must hold `Config`s, but it holds {shown(config)}"
             raise CallError("bad-option", message)
-        for name in (*self.reset_to_zero, *self.restore_value):
+        count = self.configs_top_k or 1
+        if not (
+            count > 0
+            if isinstance(count, int | np.integer)
+            else isinstance(count, float) and 0 < count <= 1
+        ):
+            message = f"`top_k` must be a count, or a share up to 1.0, but it is {shown(count)}"
+            raise CallError("bad-option", message)
+        for name in (*self.keys, *self.reset_to_zero, *self.restore_value):
             if name not in self.arg_names:
                 message = f"`{self.__name__}` has no parameter `{name}`"
                 raise CallError("unknown-argument", message, help=did_you_mean(name, arg_names))
@@ -184,7 +216,7 @@ class Autotuner(_Decorated):
         return self._pruned(self.nargs or {}, kwargs)
 
     def _bench(self, *args: Any, config: Config, grid: Any, **kwargs: Any) -> list[float]:
-        """The median milliseconds of a config, with two more quantiles. Infinite if it is unfit."""
+        """A config's median milliseconds, and two more quantiles. Infinite if it cannot run."""
         kwargs.pop("warmup", None)
         try:
             with Trials(self, grid, args, kwargs) as trials:
@@ -192,15 +224,20 @@ class Autotuner(_Decorated):
         except TileryError as error:
             if error.diagnostic.code not in UNFIT:
                 raise
-            return [math.inf] * len(QUANTILES)
+        except Unrepeatable:
+            pass
+        return [math.inf] * len(QUANTILES)
 
     def _zero(self, named: Named, reset_only: bool = False) -> None:
         for name in (name for name in self.reset_to_zero if named.get(name) is not None):
             kind, handle = opened(name, named[name])
+            if not kind.layout(name, handle).writable:
+                message = f"`{name}` is in `reset_to_zero`, but the array is read-only"
+                raise CallError("argument-read-only", message, help="pass a copy")
             kind.fill(handle, 0)
 
     def _reset(self, named: Named, **settings: bool) -> None:
-        if self.pre_hook != self._zero:
+        if getattr(self.pre_hook, "__func__", None) is not Autotuner._zero:
             self.pre_hook(named, **settings)
         self._zero(named)
 
@@ -223,7 +260,7 @@ class Autotuner(_Decorated):
             configs = list(self.early_config_prune(configs, positional, **kwargs))
         if self.perf_model:
             count = self.configs_top_k or 1.0
-            count = max(1, int(count * len(self.configs))) if isinstance(count, float) else count
+            count = max(1, int(count * len(configs))) if isinstance(count, float) else count
             estimates = [self.perf_model(**(positional | c.all_kwargs() | kwargs)) for c in configs]
             configs = [configs[i] for i in np.argsort(estimates, kind="stable")[:count]]
         if not configs:
@@ -231,21 +268,27 @@ class Autotuner(_Decorated):
         return configs
 
     def _choose(self, key: Hashable, grid: Any, args: Sequence[Any], kwargs: Named) -> Config:
-        named, start = self._by_name(args, kwargs), time.perf_counter()
+        named, start, remark = self._by_name(args, kwargs), time.perf_counter(), ""
         self.nargs = self._by_name(args, {})
-        configs = self.prune_configs(kwargs)
-        self.nargs = None
+        try:
+            configs = self.prune_configs(kwargs)
+        finally:
+            self.nargs = None
         for config in configs:
             self._refuse_conflicts(config, named)
         with Trials(self, grid, args, kwargs) as trials:
-            if _target_of(named) == "interpreter":
-                winner = trials.compare(configs)  # Its times would mean nothing.
-            else:
-                winner = self._remembered(trials, configs, key) if configs[1:] else configs[0]
-        self.bench_time = time.perf_counter() - start
-        self._reset(named | winner.all_kwargs(), reset_only=True)
+            try:
+                if _target_of(named) == "interpreter":
+                    winner = trials.compare(configs)  # Its times would mean nothing.
+                else:
+                    winner = self._remembered(trials, configs, key) if configs[1:] else configs[0]
+            except Unrepeatable:
+                winner, remark = trials.first_that_fits(configs), _UNTIMED
+            trials.restore()
+            self.bench_time = time.perf_counter() - start
+            self._reset(named | winner.all_kwargs(), reset_only=True)
         if flag("TILERY_EXPLAIN") or flag("TRITON_PRINT_AUTOTUNING"):
-            sys.stderr.write(f"tilery: `{self.__name__}` is tuned to {winner}\n")
+            sys.stderr.write(f"tilery: `{self.__name__}` is tuned to {winner}{remark}\n")
         return winner
 
     def _remembered(self, trials: Trials, configs: list[Config], key: Hashable) -> Config:
@@ -268,6 +311,21 @@ class Autotuner(_Decorated):
 
 
 _RUN = Autotuner.run
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    if type(value) is list:
+        return [_copied(part, memo) for part in value]
+    if type(value) is dict:
+        return {key: _copied(part, memo) for key, part in value.items()}
+    if isinstance(value, Config) and id(value) not in memo:
+        memo[id(value)] = twin = copy.copy(value)
+        twin.kwargs = dict(value.kwargs)
+    return copy.deepcopy(value, memo) if isinstance(value, Config | _Decorated) else value
+
+
+def _nothing(named: Named, exception: object) -> None:
+    pass
 
 
 def _target_of(named: Named) -> str:

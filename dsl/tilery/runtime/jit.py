@@ -17,7 +17,7 @@ from tilery.language.constants import constexpr, like_tuple
 from tilery.language.context import is_lowering
 from tilery.language.dtypes import dtype_of
 from tilery.runtime.dispatch import Dispatcher
-from tilery.runtime.kernel import Kernel, placeholder
+from tilery.runtime.kernel import Kernel, found_by_name, placeholder
 from tilery.runtime.python_dispatch import PythonDispatcher
 from tilery.runtime.variants import Policy, Variant
 from tilery.runtime.wrappers import TensorDescriptor
@@ -71,9 +71,9 @@ class JITFunction(Defined, Kernel):
         is_method = instance is not None and self.arg_names[:1] == ["self"] and is_lowering()
         return MethodType(self, instance) if is_method else self
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> str | tuple[Any, ...]:
         """By name, as a function is."""
-        return self.fn.__qualname__
+        return found_by_name(self, self.fn) or self.fn.__qualname__
 
     @property
     def __globals__(self) -> dict[str, Any]:

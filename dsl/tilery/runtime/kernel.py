@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import pkgutil
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
@@ -40,7 +42,7 @@ class KernelInterface:
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
         return partial(self.run, grid=grid, warmup=False)
 
-    def __deepcopy__(self, memo: object) -> KernelInterface:
+    def __deepcopy__(self, memo: dict[int, Any]) -> KernelInterface:
         """Like a function, it is shared by the copies of what holds it."""
         return self
 
@@ -54,6 +56,16 @@ def traced_launch(kernel: KernelInterface, grid: GridLike) -> Callable[..., Any]
     from tilery.pytorch.launches import launch
 
     return partial(launch, kernel, grid)
+
+
+def found_by_name(kernel: object, function: Any) -> tuple[Any, ...] | None:
+    """How `pickle` finds a kernel under its function's name, or within the decorators there."""
+    name = f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', '')}"
+    with suppress(AttributeError, ImportError, ValueError):
+        while pkgutil.resolve_name(name) is not kernel:
+            name += ".fn"
+        return pkgutil.resolve_name, (name,)
+    return None
 
 
 class Vetoed(Exception):

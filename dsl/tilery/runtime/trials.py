@@ -5,17 +5,25 @@ from __future__ import annotations
 import time
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tilery.runtime.arrays import NUMPY, kind_of
+from tilery.runtime.arrays import ANYWHERE, NUMPY, ArrayKind, kind_of
 from tilery.runtime.compiled import CompiledKernel
+from tilery.runtime.options import stream_handle
 from tilery.runtime.python_dispatch import unpack
 from tilery.runtime.values import float_info, identity
 from tilery.runtime.wrappers import opened
+from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import TileryError
+from tilery_compiler.driver import FIRST_STAGE
+from tilery_compiler.gpu.stream import DEFAULT, Stream
+from tilery_compiler.ir.core import Function
+from tilery_compiler.ir.ops import WRITERS
 from tilery_compiler.ir.types import Array
 
 if TYPE_CHECKING:
@@ -30,37 +38,75 @@ QUANTILES = (0.5, 0.2, 0.8)
 UNFIT = ("out-of-resources", "out-of-memory", "static-assert", "limit")
 
 
+class Unrepeatable(Exception):
+    """What the kernel writes could not be put back, so it may run only once."""
+
+
 class Trials:
     """A context manager, which leaves the arguments as it found them."""
 
     def __init__(self, tuner: Autotuner, grid: Any, args: Sequence[Any], kwargs: Named) -> None:
-        self._tuner, self._grid, self._args, self._kwargs = tuner, grid, args, kwargs
+        self._tuner, self._grid, self._args, self._kwargs = tuner, grid, args, dict(kwargs)
         self._named = dict(zip(tuner.arg_names, args, strict=False), **kwargs)
-        self._restorers: dict[str, Callable[[], object]] = {}
+        #: None for an array that could not be saved.
+        self._restorers: dict[str, Callable[[], object] | None] = {}
+        self._is_changed = False
         leaves: Named = {}
         for name, value in self._named.items():
             unpack(name, value, leaves)
         self._arrays = {name: v for name, v in leaves.items() if kind_of(v.__class__)}
+        first: tuple[ArrayKind, Any] = next(starmap(opened, self._arrays.items()), (NUMPY, None))
+        self._kind, self._first = first
+        # Trials are timed and undone on the arrays' stream, in order with the caller's.
+        self._callers: Stream | None = None
+        is_option = self._kind.is_on_device and "stream" not in tuner.arg_names
+        if is_option and (given := self._kwargs.pop("stream", None)) is not None:
+            self._callers = Stream(self._first.stream.device, stream_handle(given) or DEFAULT)
 
     def __enter__(self) -> Trials:
+        if self._callers:
+            self._first.stream.follow(self._callers)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._restore()
+        self.restore()
+        if self._callers:
+            self._callers.follow(self._first.stream)
 
     def compile(self, config: Config) -> CompiledKernel | None:
-        """Also saves what the kernel writes, before anything has."""
-        self._save([*self._tuner.restore_value, *self._tuner.reset_to_zero])
         if config.pre_hook:
             # It may change what compiles, such as a descriptor's block, or write to any array.
             self._save(self._arrays)
+            self._is_changed = True
             config.pre_hook(self._named | config.all_kwargs())
         compiled: CompiledKernel | None = self._run(config, warmup=True)
-        self._save(getattr(compiled, "_written", self._arrays))
+        return compiled
+
+    def first_that_fits(self, configs: list[Config]) -> Config:
+        """Launches none of them."""
+
+        def load(config: Config) -> None:
+            if isinstance(compiled := self.compile(config), CompiledKernel):
+                executable: Any = compiled._variant.executable
+                if self._kind.is_on_device:
+                    executable.on(self._first.stream.device)
+
+        return next(iter(each_that_fits(configs, load, only_first=True)))
+
+    def _prepare(self, config: Config) -> CompiledKernel | None:
+        """Compiles, and saves what the kernel writes before anything has."""
+        tuner, compiled = self._tuner, self.compile(config)
+        written = [*getattr(compiled, "_written", self._arrays), *tuner.restore_value]
+        self._save([*written, *tuner.reset_to_zero])
+        # As in Triton, whoever gives the tuner a hook takes over the undoing.
+        if not (tuner.user_defined_pre_hook or tuner.user_defined_post_hook) and (
+            _writes_by_address(compiled) or not all(self._restorers.get(n, True) for n in written)
+        ):
+            raise Unrepeatable
         return compiled
 
     def milliseconds(self, config: Config) -> list[float]:
-        """The `QUANTILES` of a config that has been compiled."""
+        """The `QUANTILES` of a config that has been prepared."""
         if self._tuner.do_bench:
             timed = self._tuner.do_bench(partial(self._launch, config), quantiles=QUANTILES)
             return [float(figure) for figure in np.ravel(timed)]
@@ -74,7 +120,7 @@ class Trials:
         by_code: dict[Hashable, list[float]] = {}
 
         def measure(config: Config) -> list[float]:
-            code = getattr(self.compile(config), "hash", None)
+            code = getattr(self._prepare(config), "hash", None)
             if code is None or self._tuner.do_bench:
                 return self.milliseconds(config)
             # Configs that differ only in options that the target ignores are one candidate.
@@ -90,7 +136,7 @@ class Trials:
         expected: dict[str, tuple[Config, Array]] = {}
 
         def check(config: Config) -> None:
-            written = getattr(self.compile(config), "_written", ())
+            written = getattr(self._prepare(config), "_written", ())
             self._launch(config)
             for name in (name for name in written if name in self._arrays):
                 kind, handle = opened(name, self._arrays[name])
@@ -106,28 +152,33 @@ class Trials:
         for name in (name for name in names if name in self._arrays):
             kind, handle = opened(name, self._arrays[name])
             if name not in self._restorers and kind.layout(name, handle).writable:
-                self._restore()  # It may share memory with an array that has been written.
-                self._restorers[name] = kind.snapshot(handle)
+                self.restore()  # It may share memory with an array that has been written.
+                self._restorers[name] = None
+                if kind.allocation(handle) is not ANYWHERE:
+                    with suppress(MemoryError):
+                        self._restorers[name] = kind.snapshot(handle)
 
-    def _restore(self) -> None:
-        for restore in self._restorers.values():
+    def restore(self) -> None:
+        """Undoes the trials so far."""
+        for restore in filter(None, self._restorers.values()) if self._is_changed else ():
             restore()
+        self._is_changed = False
 
     def _launch(self, config: Config) -> float:
         """Gives the seconds of the launch alone."""
-        named, problem = self._named | config.all_kwargs(), None
-        self._restore()
+        named = self._named | config.all_kwargs()
+        self.restore()
+        self._is_changed = True
         if config.pre_hook:
             config.pre_hook(named)
         self._tuner._reset(named)
-        kind, handle = next((opened(*array) for array in self._arrays.items()), (NUMPY, None))
         try:
-            return kind.seconds(handle, partial(self._run, config, warmup=False))
-        except Exception as error:
-            problem = error
+            seconds = self._kind.seconds(self._first, partial(self._run, config, warmup=False))
+        except BaseException as error:
+            self._tuner.post_hook(named, exception=error)
             raise
-        finally:
-            self._tuner.post_hook(named, exception=problem)
+        self._tuner.post_hook(named, exception=None)
+        return seconds
 
     def _run(self, config: Config, *, warmup: bool) -> Any:
         kwargs = config.all_kwargs() | self._kwargs
@@ -139,19 +190,35 @@ def each_that_fits(
 ) -> dict[Config, Any]:
     """The results by config. If none fits, raises the first one's error."""
     results: dict[Config, Any] = {}
-    refusals: list[TileryError] = []
-    for config in configs:
-        try:
-            results[config] = attempt(config)
-        except TileryError as error:
-            if error.diagnostic.code not in UNFIT:
-                raise
-            refusals.append(error)
-        if results and only_first:
-            break
-    if not results:
-        raise refusals[0]
-    return results
+    refusal = None
+    try:
+        for config in configs:
+            try:
+                results[config] = attempt(config)
+            except TileryError as error:
+                if error.diagnostic.code not in UNFIT:
+                    raise
+                refusal = refusal or error
+            if results and only_first:
+                break
+        if refusal and not results:
+            raise refusal
+        return results
+    finally:
+        del refusal  # Its traceback holds this frame, and that cycle would hold the arguments.
+
+
+def _writes_by_address(compiled: object) -> bool:
+    """Whether it writes through a pointer made from an integer, as from a table of addresses."""
+    if not isinstance(compiled, CompiledKernel):
+        return False
+    function = compiled._variant.compilation.artifact(FIRST_STAGE)
+    assert isinstance(function, Function)
+    memory, writes = (
+        MemoryAnalysis(function),
+        (o for o in function.body.walk() if o.kind in WRITERS),
+    )
+    return any(None in memory.origins(op.args[0]) for op in writes)
 
 
 def _agree(actual: Array, expected: Array) -> bool:

@@ -537,6 +537,56 @@ def test_autotuning_times_on_the_device_and_restores_arrays():
     assert len(double.cache) == 2
 
 
+def tuned_count():
+    @tilery.autotune([tilery.Config({"STEP": step}) for step in (1, 2)], [], cache_results=False)
+    @tilery.jit
+    def count(x, STEP: tl.constexpr):
+        i = tl.arange(0, 8)
+        tl.store(x + i, tl.load(x + i) + 1)
+
+    return count
+
+
+@pytest.mark.parametrize("has_base", [False, True])
+def test_autotuning_saves_an_array_and_not_its_pool(monkeypatch, has_base):
+    pool, count = on_device(np.zeros(1 << 18, np.float32)), tuned_count()
+    monkeypatch.setattr(state, "MEMORY_BYTES", bytes_in_use() + pool.nbytes // 2)
+    x = Interfaced(pool[8:12] if has_base else pool[8:16])
+    x.base = Interfaced(pool[8:16]) if has_base else None
+    count[(1,)](x)
+    assert pool.sum() == pool[8:16].sum() == 8 and len(count.configs_timings) == 2
+
+
+def bytes_in_use():
+    gc.collect()
+    return sum(block.size for block in state.contexts[0].memory.values())
+
+
+def test_autotuning_launches_once_if_there_is_no_room_to_save_an_array(monkeypatch):
+    x, count = CudaTensor.of(on_device(X)), tuned_count()
+    monkeypatch.setattr(state, "MEMORY_BYTES", bytes_in_use())
+    count[(1,)](x)
+    assert_array_equal(x.finished()[:8], X[:8] + 1)
+    assert len(state.launches) == 1
+
+
+def test_autotuning_keeps_its_place_on_a_given_stream():
+    x, side = CudaTensor.of(on_device(X)), new_stream()
+    shift[(3,)](x, x, 600, 5.0, stream=side.handle)
+    tuned_count()[(1,)](x, stream=side.handle)
+    side.finish()
+    assert state.launches[-1][1] == side.handle
+    assert_array_equal(x.finished()[:8], X[:8] + 6)
+
+
+def test_an_array_of_jax_is_not_written():
+    values = on_device(X)
+    x = type("Array", (Packed,), {"__module__": "jaxlib._jax"})(torch.from_numpy(values))
+    for argument in (x, tilery.reinterpret(x, tl.int32)):
+        with refused("argument-read-only", "`target`"):
+            shift[(3,)](x, argument, 600, 1.0)
+
+
 def test_events_time_the_work_and_not_its_asking(monkeypatch):
     stream, ticks = Stream(device_numbered(0)), []
     clock = SimpleNamespace(perf_counter=lambda: sum(ticks))

@@ -1,5 +1,12 @@
+import copy
+import gc
 import math
+import pickle
+import sys
 import time
+import weakref
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -107,6 +114,100 @@ def test_pruning():
         kernel[grid](np.ones(3, np.int32), None, 0)
 
 
+def test_top_k_is_a_share_of_what_early_pruning_leaves():
+    configs = [Config({"BLOCK": size}) for size in range(8)]
+    pruning = {"early_config_prune": lambda c, _: c[:4], "perf_model": lambda BLOCK, **_: -BLOCK}
+    kernel = tilery.autotune(configs, [], pruning | {"top_k": 0.5})(double)
+    assert kernel.prune_configs({}) == [configs[3], configs[2]]
+    for wrong in (1.5, -1, "2"):
+        with refused("bad-option", "top_k"):
+            tilery.autotune(configs, [], pruning | {"top_k": wrong})(double)
+
+
+@tilery.jit
+def count_by_address(table, IS_TABLE: tl.constexpr, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK <= 16)
+    tl.atomic_add((tl.load(table) if IS_TABLE else table).to(tl.pointer_type(tl.int32)), 1)
+
+
+@pytest.mark.parametrize("way", ["table", "integer", "data_ptr"])
+def test_writes_that_cannot_be_restored_happen_once(way):
+    configs, count = [Config({"BLOCK": 32}), *CONFIGS], np.zeros(1, np.int32)
+    address = count.ctypes.data
+    bare = type("Address", (), {"dtype": np.int32, "data_ptr": lambda _: address})()
+    given = {"table": np.int64([address]), "integer": np.int64(address), "data_ptr": bare}[way]
+    kernel = tilery.autotune(configs, [])(count_by_address)
+    for launches in (1, 2):
+        kernel[(1,)](given, way == "table")
+        assert count[0] == launches and kernel.best_config is CONFIGS[0]
+    assert kernel._bench(given, way == "table", config=CONFIGS[0], grid=(1,))[0] == math.inf
+    assert count[0] == 2
+
+
+def test_a_hook_takes_over_restoring_such_writes():
+    count = np.zeros(1, np.int32)
+    hook, timer = lambda *_, **__: count.fill(0), scripted(2, 1)
+    kernel = tilery.autotune(CONFIGS, [], pre_hook=hook, do_bench=timer)(count_by_address)
+    kernel[(1,)](np.int64([count.ctypes.data]), True)
+    assert count[0] == 1 and kernel.best_config is CONFIGS[1]
+
+
+def test_a_read_only_array_is_not_zeroed():
+    total = np.broadcast_to(np.int32(7), 1)
+    kernel = tilery.autotune(CONFIGS, [], reset_to_zero=["x"])(idle.fn)
+    with refused("argument-read-only", "`x`"):
+        kernel[(1,)](total)
+
+
+@tilery.autotune(CONFIGS, [])
+@tilery.jit
+def idle(x, BLOCK: tl.constexpr):
+    pass
+
+
+@pytest.mark.parametrize("way", [copy.copy, copy.deepcopy, lambda k: pickle.loads(pickle.dumps(k))])
+def test_a_used_tuner_is_copied_with_its_winners(monkeypatch, way):
+    monkeypatch.setitem(sys.modules, __name__, SimpleNamespace(double=double))
+    kernel, data = tilery.autotune(CONFIGS, ["n"])(double), np.ones(5, np.int32)
+    for _ in range(4):
+        kernel[grid](data, None, 5)
+    twin = way(kernel)
+    assert twin.cache == kernel.cache and twin.fn is double
+    twin.configs = [Config({"BLOCK": 2})]
+    twin[grid](data, None, 5)
+    assert (data == 32).all() and twin.best_config is twin.configs[0] != kernel.best_config
+
+
+def test_a_deep_copy_of_a_tuner_changes_apart():
+    kernel = tilery.autotune(CONFIGS, [], do_bench=scripted(1, 2))(double)
+    kernel[grid](np.ones(5, np.int32), None, 5)
+    twin = copy.deepcopy(kernel)
+    twin.configs[0].kwargs["BLOCK"] = 2
+    assert [*twin.cache.values()] == twin.configs[:1] != kernel.configs[:1]
+
+
+def test_a_decorated_kernel_is_pickled_by_its_name(monkeypatch):
+    monkeypatch.setitem(sys.modules, __name__, SimpleNamespace(idle=idle))
+    for layer in (idle, idle.fn):
+        assert pickle.loads(pickle.dumps(layer)) is layer
+
+
+@pytest.mark.parametrize("sizes", [(4,), (4, 16), (32, 4, 16), (32, 64)])
+@pytest.mark.parametrize("array", [np.ones, torch.ones])
+def test_a_launch_keeps_no_argument_alive(target, sizes, array):
+    kernel = tilery.autotune([Config({"BLOCK": n}) for n in sizes], [], cache_results=False)(double)
+    gc.disable()
+    try:
+        for _ in range(4):
+            watch = weakref.ref(data := array(4))
+            with suppress(tilery.CompileError):
+                kernel[grid](data, None, 4)
+            del data
+            assert watch() is None
+    finally:
+        gc.enable()
+
+
 def test_configs_that_do_not_fit_are_skipped():
     data, unfit = np.ones(5, np.int32), Config({"BLOCK": 32})
     kernel = tilery.autotune([unfit, CONFIGS[0]], [])(double)
@@ -138,6 +239,8 @@ def test_mistakes():
         tilery.autotune([{"BLOCK": 4}], [])(double)
     with refused("unknown-argument", "did you mean `total`"):
         tilery.autotune(CONFIGS, [], reset_to_zero=["totl"])(double)
+    with refused("unknown-argument", "no parameter `N`"):
+        tilery.autotune(CONFIGS, ["N"])(double)
     with refused("repeated-argument", "`BLOCK`"):
         tilery.autotune(CONFIGS, [])(double)[grid](np.ones(5), None, 5, BLOCK=4)
 

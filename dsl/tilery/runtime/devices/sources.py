@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tilery.runtime.arrays import NotOnHost, dtype_named, kind_of, tensor_memory
+from tilery.runtime.arrays import (
+    NotOnHost,
+    dlpack_device,
+    dtype_named,
+    is_immutable,
+    kind_of,
+    tensor_memory,
+)
 from tilery.runtime.devices import dlpack
 from tilery.runtime.devices.views import DEVICE, DeviceArray, DeviceView
 from tilery.runtime.layout import Layout
@@ -63,11 +70,16 @@ def view_of(name: str, value: Any) -> DeviceView | None:
         return replace(value._view, owner=value)
     if isinstance(value, TensorWrapper):
         return _retyped(name, value)
-    interface = getattr(value, "__cuda_array_interface__", None)
-    kind = value.__dlpack_device__()[0] if hasattr(value, "__dlpack__") else None
+    kind, interface = dlpack_device(name, value), getattr(value, "__cuda_array_interface__", None)
     if kind in (dlpack.CUDA, dlpack.MANAGED) and not (interface and _says_enough(interface)):
-        return _from_dlpack(name, value, is_read_only=bool(interface and interface["data"][1]))
-    return _from_interface(name, value, interface) if interface else None
+        view = _from_dlpack(name, value)
+    elif interface:
+        view = _from_interface(name, value, interface)
+    else:
+        return None
+    view.base = getattr(value, "base", None)
+    is_read_only = is_immutable(value) or (interface and interface["data"][1])
+    return view.laid_out(writable=False) if is_read_only else view
 
 
 def _says_enough(interface: Mapping[str, Any]) -> bool:
@@ -102,9 +114,11 @@ class _TensorView(DeviceView):
             raise MemoryError from None
         return _TensorView(tensor.data_ptr(), layout, stream, True, tensor)
 
-    def allocation(self) -> tuple[int, int]:
+    def storage(self) -> tuple[int, int]:
         storage = self.owner.untyped_storage()
         return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+
+    allocation = storage
 
     def export(self, like: Any) -> Any:
         return self.owner
@@ -132,11 +146,13 @@ def _retyped(name: str, wrapper: TensorWrapper) -> DeviceView | None:
         return None
     dtype = as_dtype("dtype", wrapper.dtype, None)
     _aligned(name, base.address, dtype)
-    return replace(base, layout=wrapper.array_kind.layout(name, (dtype, DEVICE, base)))
+    return replace(
+        base, base=wrapper.base, layout=wrapper.array_kind.layout(name, (dtype, DEVICE, base))
+    )
 
 
 def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> DeviceView:
-    (address, is_read_only), handle = interface["data"], interface.get("stream")
+    address, handle = interface["data"][0], interface.get("stream")
     if _is_nameless(typestr := interface["typestr"]):
         message = f"`{name}` calls its elements `{typestr}`, which is no type's name"
         raise CallError("argument-dtype", message, help="pass it as an array that has DLPack")
@@ -148,13 +164,10 @@ def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> Devi
     _aligned(name, address, dtype, strides)
     layout = _layout(dtype, tuple(interface["shape"]), [step // dtype.size for step in strides])
     stream = Stream(device_holding(address) if address else device_numbered(0), handle or DEFAULT)
-    return DeviceView(
-        address, replace(layout, writable=not is_read_only), stream, bool(handle), value
-    )
+    return DeviceView(address, layout, stream, bool(handle), value)
 
 
-def _from_dlpack(name: str, value: Any, *, is_read_only: bool) -> DeviceView:
+def _from_dlpack(name: str, value: Any) -> DeviceView:
     address, layout, device, owner = dlpack.read(name, value)
-    layout = replace(layout, writable=layout.writable and not is_read_only)
     stream = Stream(device_numbered(device))
     return DeviceView(_aligned(name, address, layout.dtype), layout, stream, False, owner)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from tilery.runtime.arrays import NUMPY, ArrayKind, NotOnHost
+from tilery.runtime.arrays import NUMPY, ArrayKind, NotOnHost, kind_of
 from tilery.runtime.devices import dlpack
 from tilery.runtime.layout import Layout
 from tilery_compiler.diagnostics import CallError
@@ -47,7 +47,7 @@ class _DeviceKind(ArrayKind):
         return handle.allocation()
 
     def snapshot(self, handle: DeviceView) -> Callable[[], object]:
-        (start, stop), stream = handle.allocation(), handle.stream
+        (start, stop), stream = handle.storage(), handle.stream
         saved = Buffer(stream.device, stop - start)
         stream.copy(saved.address, start, stop - start)
         return lambda: stream.copy(start, saved.address, stop - start)
@@ -87,6 +87,8 @@ class DeviceView:
     keeps_stream: bool
     #: Keeps the memory alive.
     owner: object
+    #: The array that it is a view of, if its library tells.
+    base: Any = None
 
     def new(self, layout: Layout, stream: Stream) -> DeviceView:
         """A contiguous array of the same library."""
@@ -95,6 +97,15 @@ class DeviceView:
 
     def allocation(self) -> tuple[int, int]:
         return (0, 0) if self.layout.is_empty else self.stream.device.allocation(self.address)
+
+    def storage(self) -> tuple[int, int]:
+        """The memory of the whole array. Its `allocation` may be a pool, which others use too."""
+        from tilery.runtime.devices.sources import view_of
+
+        if kind_of(self.base.__class__) and (whole := view_of("base", self.base)):
+            return whole.storage()
+        start, stop = self.layout.extent
+        return self.address + start, self.address + stop
 
     def export(self, like: Any) -> Any:
         """As an array of the library of `like`, if that has `from_dlpack` or `asarray`."""
