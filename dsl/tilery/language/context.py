@@ -16,6 +16,7 @@ from typing import Any, cast
 from tilery.language.constants import Function, plain
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.types import F32, DType
 
 _HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
 
@@ -24,6 +25,8 @@ class Context(ABC):
     builder: Builder
     #: Whether Python's `assert` and `device_assert` are checked.
     debug: bool
+    #: The type of a float that no operand gives one.
+    default_float: DType = F32
 
     @property
     @abstractmethod
@@ -39,6 +42,10 @@ class Context(ABC):
     @abstractmethod
     def error(self, code: str, message: str, help: str | None = None) -> CompileError:
         """An error at the present operation, whose operands are labelled with their types."""
+
+    @abstractmethod
+    def require_f64(self) -> None:
+        """Starts the lowering again with untyped floats in f64, unless they already are."""
 
     @contextmanager
     def active(self) -> Iterator[None]:

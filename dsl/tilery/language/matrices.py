@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from typing import Any
 
 from tilery.language import arguments
@@ -93,6 +94,9 @@ def _precision(input_precision: Any, allow_tf32: Any) -> str:
     if input_precision is not None:
         name = arguments.text(input_precision, "`input_precision`").lower()
         return _PRECISIONS[arguments.choice(name, _PRECISIONS, "`input_precision`")]
+    # As in Triton, the setting also overrides `allow_tf32`.
+    if not current().in_tile_source and (name := os.environ.get("TRITON_F32_DEFAULT", "").lower()):
+        return _PRECISIONS[arguments.choice(name, _PRECISIONS, "TRITON_F32_DEFAULT")]
     if allow_tf32 is None:
         return "ieee" if current().in_tile_source else "tf32"
     return "tf32" if arguments.flag(allow_tf32, "`allow_tf32`") else "ieee"

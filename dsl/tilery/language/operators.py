@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilery.language.context import error
+from tilery.language.context import current, error
 from tilery.language.semantic import convert, lanewise, of_kind, to_tensor, unify, where
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.types import BOOL, F32, I32, I64, U64, Pointer, integer_type
+from tilery_compiler.ir.types import BOOL, I32, I64, U64, Pointer, integer_type
 
 _RING = {"+": ops.ADD, "-": ops.SUB, "*": ops.MUL}
 _RING_OF_BOOLS = {"+": ops.XOR, "-": ops.XOR, "*": ops.AND}
@@ -56,7 +56,7 @@ def _moved(pointer: tensor, count: Operand, *, back: bool) -> tensor:
 def divide(x: Operand, y: Operand, **attrs: str) -> tensor:
     x, y = unify(x, y, what="`/`", dividing=True)
     if x._element.kind != "float":
-        x, y = convert(x, F32), convert(y, F32)
+        x, y = (convert(each, current().default_float) for each in (x, y))
     return lanewise(ops.DIV, x, y, **attrs)
 
 

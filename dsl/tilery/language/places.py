@@ -16,7 +16,7 @@ from typing import Any
 
 from tilery.language import dtypes
 from tilery.language.context import builder, error
-from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
+from tilery.language.semantic import convert, joint_shape, lanewise, of_kind, stretch, to_tensor
 from tilery.language.shapes import reshaped
 from tilery.language.values import Aggregate, Operand, describe, tensor
 from tilery_compiler.ir import ops, rules
@@ -143,6 +143,7 @@ class Array(Strided):
             raise error("bad-index", "1-D indices cannot be mixed with those of higher rank", hint)
         given = outer_product(given) if 1 in ranks else given
         joint_shape(*given)
+        given = [lanewise(ops.CAST, index, to=I64, index=True) for index in given]
         return replace(self._place(given, range(len(given))), array=self).masked(mask)
 
     def _index(self, index: Operand) -> tensor:

@@ -13,6 +13,7 @@ from tilery.language.math import exp, fdiv
 from tilery.language.semantic import (
     at_least_f32,
     convert,
+    is_untyped,
     joint_shape,
     of_kind,
     stretch,
@@ -42,7 +43,8 @@ def _users_region(function: object, tiles: Sequence[tensor]) -> Block:
         returned = current().call(function, [tensor(lane) for lane in region.params], {})
         results = returned if isinstance(returned, tuple) else (returned,)
         for result, lane in zip(results, lanes, strict=False):
-            value = convert(result, lane.element) if is_number(result) else result
+            is_free = is_number(result) or (is_untyped(result) and lane.element.kind == "float")
+            value = convert(result, lane.element) if is_free else result
             if isinstance(value, tensor) and value.handle.type == lane:
                 region.results.append(value.handle)
     if not len(results) == len(region.results) == len(lanes):

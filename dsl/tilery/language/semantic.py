@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilery.language.context import builder, builtin, error
+from tilery.language.context import builder, builtin, current, error
 from tilery.language.values import Aggregate, Operand, describe, is_number, tensor
 from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.builder import common_shape
@@ -53,6 +53,16 @@ def literal_type(number: Number) -> DType:
     raise error("out-of-range", f"{describe(number)} does not fit in 64 bits")
 
 
+def _own_type(number: Number) -> DType:
+    dtype = literal_type(number)
+    return current().default_float if dtype is F32 else dtype
+
+
+def is_untyped(x: object) -> bool:
+    """Whether `x` is a float of a `.tile` kernel that only literals and integers went into."""
+    return isinstance(x, tensor) and x._widens and x._element.kind == "float"
+
+
 @builtin
 def to_tensor(x: Operand) -> tensor:
     """A number as a run-time scalar of its own type. A tensor stays as it is."""
@@ -65,7 +75,7 @@ def to_tensor(x: Operand) -> tensor:
         elif x is None:
             hint = "test an optional argument with `is none` before using it"
         raise error("bad-type", f"expected a number or a tile, not {describe(x)}", hint)
-    dtype = literal_type(x)
+    dtype = _own_type(x)
     return tensor(builder().const(x, dtype), widens=dtype.is_integer)
 
 
@@ -87,6 +97,8 @@ def convert(x: Operand, to: Element) -> tensor:
         if isinstance(x, float) and not to.is_float:
             x = numerics.cast(np.array(x), F64, to).item()
         return tensor(b.const(x, to))
+    if to is F64 and is_untyped(x):
+        current().require_f64()
     value = to_tensor(x).handle
     if isinstance(value.element, DType) and isinstance(to, DType):
         return tensor(b.cast(value, to))
@@ -103,6 +115,7 @@ def at_least_f32(x: tensor) -> tensor:
 
 
 def reinterpret(x: tensor, to: Element) -> tensor:
+    x = convert(x, F64 if to.bits == 64 else F32) if is_untyped(x) else x
     if x._element.bits != to.bits:
         message = f"cannot bitcast {x._element} to {to}: they have {x._element.bits} and {to.bits}"
         raise error("bad-cast", f"{message} bits")
@@ -134,7 +147,7 @@ def promote(x: DType, y: DType, *, dividing: bool = False) -> DType:
 def _promote_with_number(dtype: DType, number: Number, *, dividing: bool) -> DType:
     own_rank = 0 if isinstance(number, bool) else 1 if isinstance(number, int) else 2
     if own_rank > _KIND_RANKS[dtype.kind]:
-        return promote(dtype, literal_type(number), dividing=dividing)
+        return promote(dtype, _own_type(number), dividing=dividing)
     if not dtype.is_float and not fits(int(number), dtype):
         hint = f"a number takes the type of the other operand: cast that from {dtype} first"
         raise error("out-of-range", f"{describe(number)} is out of range for {dtype}", hint)

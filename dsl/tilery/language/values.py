@@ -26,7 +26,7 @@ def _operator(symbol: str, order: int = 1) -> Callable[..., tensor]:
 
 
 class tensor:
-    """A scalar or a tile. One that `widens` is an integer variable that began as a literal."""
+    """A scalar or a tile. One that `widens` began as a literal, and may take another's type."""
 
     __slots__ = ("_widens", "handle")
 

@@ -13,7 +13,7 @@ from typing import Any
 from tilery import language
 from tilery.frontend.definitions import Definition, definition_of
 from tilery.frontend.dependencies import Read, same_constant
-from tilery.frontend.lowering import debugging
+from tilery.frontend.lowering import debugging, precision
 from tilery.frontend.lowering.branches import reach, scope
 from tilery.frontend.lowering.names import Closure, attribute
 from tilery.frontend.lowering.state import FLAGS, RESULT, UNSET, Frame, Lowering
@@ -138,7 +138,7 @@ def _call_builtin(
 ) -> Any:
     with low.running_python(f"`{_name_of(function)}`"):
         try:
-            return function(*arguments, **keywords)
+            return precision.compute(low, function, *arguments, **keywords)
         except TypeError:
             _explain_misfit(low, function, arguments, keywords)
             raise

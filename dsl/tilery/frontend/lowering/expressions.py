@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from types import MethodType
 from typing import Any, TypeAlias
 
-from tilery.frontend.lowering import calls, names
+from tilery.frontend.lowering import calls, names, precision
 from tilery.frontend.lowering.branches import CHOICE, branch
 from tilery.frontend.lowering.state import Lowering
 from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
@@ -50,7 +51,7 @@ def evaluate(low: Lowering, node: ast.expr) -> Any:
         case ast.Attribute(owner, name):
             subject = located(low, owner)
             with low.at(node, subject):
-                return names.attribute(low, subject[1], name)
+                return precision.rearranged(subject[1], names.attribute(low, subject[1], name))
         case ast.UnaryOp(op, operand):
             return apply(low, node, op, located(low, operand))
         case ast.BinOp(left, op, right):
@@ -141,7 +142,8 @@ def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
             return symbol == "!="
         if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
             # A kernel's own `/` may be held to more than those within built-ins.
-            return fdiv(*values) if symbol == "/" else operate(symbol, *values)
+            function = fdiv if symbol == "/" else partial(operate, symbol)
+            return precision.compute(low, function, *values)
         return plain(_bounded(low, node, on_constants(*values)))
 
 
@@ -171,7 +173,7 @@ def _connect(low: Lowering, node: ast.AST, op: ast.boolop, operands: Iterable[Lo
     with low.at(node, *runtime):
         result = runtime[0][1]
         for _, other in runtime[1:]:
-            result = operate(symbol, result, other)
+            result = precision.compute(low, operate, symbol, result, other)
         return result
 
 
@@ -284,7 +286,27 @@ def place(low: Lowering, node: ast.Subscript, array: Array) -> Place:
     indices = _spread(low, [index for index in nodes if not isinstance(index, MaskIndex)])
     masks = [located(low, index.value) for index in nodes if isinstance(index, MaskIndex)]
     with low.at(node, (node.value, array), *indices, *masks):
-        return array.at([index for _, index in indices], *(mask for _, mask in masks))
+        given = [_from_end(low, array, axis, *index) for axis, index in enumerate(indices)]
+        return array.at(given, *(mask for _, mask in masks))
+
+
+def _from_end(low: Lowering, array: Array, axis: int, node: ast.AST, index: Any) -> Any:
+    """A negative literal counts from the end. What arithmetic takes below 0 is outside."""
+    if type(index) is not int or not -(2**63) <= index < 0 or axis >= len(array.shape):
+        return index
+    head = node
+    while isinstance(head, ast.BinOp) and not isinstance(head.op, ast.Add):
+        head = head.left
+    match node:
+        case ast.UnaryOp(ast.USub(), ast.Constant()):
+            return array.shape[axis] + index
+        case ast.Name(name) if name in low.frame.variables and name not in low.frame.constants:
+            return index
+    if isinstance(node, ast.Name) or isinstance(head, ast.UnaryOp):
+        message = f"this index is {index}, which is outside `{array.name}`"
+        hint = f"only a literal counts from the end: add `{array.name}.shape[{axis}]` to it"
+        raise low.error_at(node, "bad-index", message, hint)
+    return index
 
 
 def _read(low: Lowering, node: ast.Subscript | PaddedRead) -> Any:
@@ -309,7 +331,7 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
     index = evaluate(low, node.slice)
     with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
         if isinstance(subject, tensor | Record):
-            return plain(subject[index])  # type: ignore[index]
+            return precision.rearranged(subject, plain(subject[index]))  # type: ignore[index]
         if subject is None or is_number(subject):
             hint = "test an optional array with `is not none` first" if subject is None else None
             raise low.error("bad-index", f"{describe(subject)} cannot be indexed", hint)

@@ -5,13 +5,22 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies
 from tilery.frontend.lowering import calls, expressions, statements
-from tilery.frontend.lowering.state import Lowering
-from tilery.frontend.specialization import Descriptor, Runtime, Shaped, Specialization
+from tilery.frontend.lowering.indices import widen_indices
+from tilery.frontend.lowering.precision import precision_of
+from tilery.frontend.lowering.state import Lowering, NeedsF64
+from tilery.frontend.specialization import (
+    Descriptor,
+    Runtime,
+    Shaped,
+    Specialization,
+    runtime_leaves,
+)
 from tilery.frontend.tile_file import TileKernel
 from tilery.language.blocks import tensor_descriptor
 from tilery.language.constants import like_tuple, plain
@@ -22,7 +31,7 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Value
-from tilery_compiler.ir.types import Type
+from tilery_compiler.ir.types import F64, Type
 
 
 class _Walker(Lowering):
@@ -47,7 +56,17 @@ def lower(
 
     What it reads from Python is added to `dependencies`. `debug` checks Python's asserts.
     """
-    low = _Walker(kernel, dependencies or Dependencies(), debug)
+    walker = partial(_Walker, kernel, dependencies or Dependencies(), debug)
+    if not isinstance(kernel, TileKernel):
+        return _lower(walker(None), specialization)
+    try:
+        return _lower(walker(precision_of(runtime_leaves(specialization.values()))), specialization)
+    except NeedsF64:
+        return _lower(walker(F64), specialization)
+
+
+def _lower(low: Lowering, specialization: Specialization) -> Function:
+    kernel = low.frame.definition
     function = Function(kernel.name, low.builder.block)
     variables = _Parameters(function, kernel, specialization).variables()
     low.frame.constants = {name for name, value in variables.items() if not is_runtime(value)}
@@ -59,6 +78,7 @@ def lower(
         message = "the nesting of calls and expressions is over the limit of Python's stack"
         hint = "helpers are inlined, so a recursion must end on compile-time values"
         raise CompileError("limit", message, low.frame.caller or kernel.span, help=hint) from None
+    widen_indices(function)
     _refuse_writes(function, read_only)
     return function
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from tilery.frontend.dependencies import same_constant
+from tilery.frontend.lowering.precision import variable
 from tilery.frontend.lowering.state import Lowering
 from tilery.language.constants import like_tuple
-from tilery.language.semantic import convert, fits, stretch, to_tensor
+from tilery.language.semantic import convert, fits, is_untyped, stretch
 from tilery.language.values import Aggregate, Table, is_number, is_runtime, map_tensors, tensor
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block
-from tilery_compiler.ir.types import DType
+from tilery_compiler.ir.types import F32, F64, DType
 
 
 class Mismatch(Exception):
@@ -40,9 +41,9 @@ def align(low: Lowering, x: Any, y: Any, blocks: tuple[Block, Block]) -> tuple[A
     if not all(isinstance(value, tensor) or is_number(value) for value in (x, y)):
         raise Mismatch
     with low.builder.inside(blocks[0]):
-        x = to_tensor(x)
+        x = variable(low, x)
     with low.builder.inside(blocks[1]):
-        y = _widened(to_tensor(y), x)
+        y = _widened(variable(low, y), x)
     with low.builder.inside(blocks[0]):
         x = _widened(x, y)
     if x.handle.type != y.handle.type:
@@ -60,6 +61,10 @@ def _widened(x: tensor, other: tensor) -> tensor:
     def width(dtype: DType) -> tuple[int, bool]:
         return dtype.bits, dtype.kind == "unsigned"
 
+    if is_untyped(x):
+        # Between two of f32 there is nothing to choose, so a loop is not lowered again for it.
+        is_settled = not other._widens and {x._element, other._element} in ({F64}, {F32, F64})
+        return convert(x, other._element) if is_settled else x
     if not (x._widens and is_integer_scalar(other)):
         return x
     wider, number = other.handle.dtype, constant(x.handle)

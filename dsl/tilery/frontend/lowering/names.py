@@ -11,6 +11,7 @@ from typing import Any
 
 from tilery.frontend.definitions import Definition
 from tilery.frontend.lowering.merging import is_integer_scalar
+from tilery.frontend.lowering.precision import variable
 from tilery.frontend.lowering.state import Frame, Lowering, Variables
 from tilery.frontend.nodes import walk_own
 from tilery.frontend.tile_file import TileConstant
@@ -18,7 +19,6 @@ from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
 from tilery.language.places import Array
 from tilery.language.records import Record
-from tilery.language.semantic import to_tensor
 from tilery.language.values import (
     Aggregate,
     Table,
@@ -111,7 +111,7 @@ def attribute(low: Lowering, owner: Any, name: str) -> Any:
     if name == "type" and not (low.in_tile_source or isinstance(owner, Aggregate)):
         return type_of(owner)
     if is_number(owner) and name in tensor_attributes():
-        return attribute(low, to_tensor(owner), name)
+        return attribute(low, variable(low, owner), name)
     subject = getattr(owner, "__name__", None)
     message = f"{f'`{subject}`' if subject else describe(owner)} has no attribute `{name}`"
     known = (other for other in dir(owner) if other[0] != "_" and _may_use(low, owner, other))
@@ -148,22 +148,22 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
             hint = "give the new value another name"
             raise low.error_at(node, "bad-assignment", f"`{name}` is a constant", hint)
         frame.constants.discard(name)
-        value = _as_variable(value)
+        value = _as_variable(low, value)
     is_written = isinstance(old, Array) and old.name == name and old.access != "in"
     if is_written and not isinstance(value, Array):
         hint = f"to store, write `{name}[i] = ...`"
         raise low.error_at(node, "bad-assignment", f"`{name}` is an array that is written", hint)
     if isinstance(value, tensor):
         value.handle.name = value.handle.name or name
-        if isinstance(old, tensor) and old._widens and is_integer_scalar(value):
+        if isinstance(old, tensor) and old._widens and all(map(is_integer_scalar, (old, value))):
             value = tensor(value.handle, widens=True)
     frame.variables[name] = value
 
 
-def _as_variable(value: Any) -> Any:
+def _as_variable(low: Lowering, value: Any) -> Any:
     if isinstance(value, tuple):
-        return like_tuple(value, [_as_variable(item) for item in value])
-    return to_tensor(value) if is_number(value) else value
+        return like_tuple(value, [_as_variable(low, item) for item in value])
+    return variable(low, value) if is_number(value) else value
 
 
 def unpack(low: Lowering, targets: Sequence[ast.expr], value: Any) -> list[tuple[ast.expr, Any]]:

@@ -19,6 +19,7 @@ from tilery.language.context import Context
 from tilery.language.values import Aggregate, is_runtime, tensor, type_text
 from tilery_compiler.diagnostics import CompileError, Span, TileryError, called_from
 from tilery_compiler.ir.core import Block
+from tilery_compiler.ir.types import F32, DType
 
 Variables: TypeAlias = dict[str, Any]
 
@@ -31,6 +32,10 @@ UNSET = object()
 
 #: What Python raises for a wrong argument.
 _MISUSE = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+class NeedsF64(Exception):
+    """An untyped float that was computed in f32 is wanted as an f64."""
 
 
 @dataclass(eq=False)
@@ -76,10 +81,14 @@ class Lowering(Context):
 
     builder: LimitedBuilder
 
-    def __init__(self, kernel: Definition, dependencies: Dependencies, debug: bool) -> None:
+    def __init__(
+        self, kernel: Definition, dependencies: Dependencies, debug: bool, precision: DType | None
+    ) -> None:
         self.builder = LimitedBuilder(Block(), kernel.span)
         self.dependencies = dependencies
         self.debug = debug
+        #: The type in which untyped floats are computed. Python kernels have none.
+        self.precision = precision
         self.frames = [Frame(kernel, None)]
         #: The values of the files' constants that have been named.
         self.file_constants: dict[Definition, object] = {}
@@ -101,6 +110,10 @@ class Lowering(Context):
     @property
     def in_tile_source(self) -> bool:
         return self.frame.definition.language == "tile"
+
+    def require_f64(self) -> None:
+        if self.precision is F32:
+            raise NeedsF64
 
     def span(self, node: ast.AST) -> Span:
         span, caller = span_of(node), self.frame.caller
