@@ -10,5 +10,6 @@ def in_a_new_process(function, *arguments, **settings):
     """`arguments` are literals, and `settings` join the environment. Gives the exit status."""
     path = function.__code__.co_filename
     script = f"import runpy; runpy.run_path({path!r})[{function.__name__!r}](*{arguments!r})"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])} | settings
+    paths = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | settings
     return subprocess.run([sys.executable, "-c", script], env=environment, timeout=120).returncode
