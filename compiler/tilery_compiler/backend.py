@@ -51,6 +51,8 @@ class Options:
     num_ctas: int = 1
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
+    #: Whether a GPU must hold all programs at once, or else refuse the launch.
+    launch_cooperative_grid: bool = False
     #: Modules of LLVM bitcode or text, whose functions a kernel may call.
     extern_libs: tuple[bytes, ...] = field(default=(), repr=False)
     #: Whether the front end keeps Python's `assert` and `device_assert`.

@@ -32,9 +32,10 @@ class CudaBackend(Backend):
     """Compiles for a model such as `sm_80`. `loader` makes PTX run, on a GPU or simulated."""
 
     loads = "ptx"
+    load_options = ("launch_cooperative_grid",)
     uses_divisibility = True
 
-    def __init__(self, model: str, loader: Callable[[str], Executable]) -> None:
+    def __init__(self, model: str, loader: Callable[[str, bool], Executable]) -> None:
         self.chip, self._loader = chip_for(model), loader
 
     @property
@@ -55,10 +56,10 @@ class CudaBackend(Backend):
     def identity(self) -> str:
         return repr(self.chip)
 
-    def load(self, artifact: str) -> Executable:
+    def load(self, artifact: str, launch_cooperative_grid: bool = False) -> Executable:
         if (needed := Manifest.from_ptx(artifact).shared_bytes) > self.chip.shared_bytes:
             raise OutOfResources(needed, self.chip.shared_bytes, "shared memory")
-        return self._loader(artifact)
+        return self._loader(artifact, launch_cooperative_grid)
 
     def metadata(self, artifact: str) -> Mapping[str, object]:
         manifest = Manifest.from_ptx(artifact)

@@ -21,6 +21,7 @@ _HINTS = {
     "CUDA_ERROR_NOT_INITIALIZED": "a forked process cannot use its parent's GPU: spawn it instead",
     "CUDA_ERROR_UNSUPPORTED_PTX_VERSION": "update the NVIDIA driver",
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "use fewer warps, or set `maxnreg`",
+    "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE": "use no more programs than the GPU holds at once",
     "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED": "a kernel that asserts or prints cannot be captured",
 }
 

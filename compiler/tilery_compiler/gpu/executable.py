@@ -36,13 +36,16 @@ def timing() -> Iterator[list[float]]:
 
 
 class GpuExecutable:
-    def __init__(self, ptx: str) -> None:
+    def __init__(self, ptx: str, is_cooperative: bool = False) -> None:
         self._ptx, self.manifest = ptx, Manifest.from_ptx(ptx)
+        self._is_cooperative = is_cooperative
         self._loaded: dict[Device, LoadedKernel] = {}
 
     def on(self, device: Device) -> LoadedKernel:
         if device not in self._loaded:
-            self._loaded[device] = LoadedKernel(self._ptx, self.manifest, device)
+            self._loaded[device] = LoadedKernel(
+                self._ptx, self.manifest, device, self._is_cooperative
+            )
         return self._loaded[device]
 
     def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
@@ -93,7 +96,7 @@ class GpuExecutable:
 class LoadedKernel:
     """It is never unloaded. A CUDA graph may hold it, or be in the making."""
 
-    def __init__(self, ptx: str, manifest: Manifest, device: Device) -> None:
+    def __init__(self, ptx: str, manifest: Manifest, device: Device, is_cooperative: bool) -> None:
         if manifest.shared_bytes > device.shared_bytes:
             raise OutOfResources(manifest.shared_bytes, device.shared_bytes, "shared memory")
         self.device, self._manifest, attributes = device, manifest, bindings().CUfunction_attribute
@@ -110,13 +113,15 @@ class LoadedKernel:
             if manifest.cluster > _USUAL_CLUSTER:
                 attribute = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
                 call("cuFuncSetAttribute", function, attribute, 1)
-        self.function = function
+        self.function, self._is_cooperative = function, is_cooperative
+        #: Whether `cuLaunchKernel` cannot say all that its launches need.
+        self.has_attributes = is_cooperative or manifest.cluster > 1
 
     def enqueue(self, stream: int, blocks: Grid, table: int) -> None:
         """`table` is the address of the parameters' addresses."""
         manifest = self._manifest
-        if manifest.cluster > 1:
-            config = _cluster_launch(manifest, blocks, stream)
+        if self.has_attributes:
+            config = _launch_config(manifest, blocks, stream, self._is_cooperative)
             self.device.call("cuLaunchKernelEx", config, self.function, table, 0)
         else:
             shape = *blocks, manifest.threads, 1, 1, manifest.shared_bytes
@@ -135,14 +140,20 @@ def _assemble(ptx: str, device: Device) -> Any:
         raise CompileError("assembler", message, help=error.diagnostic.help) from None
 
 
-def _cluster_launch(manifest: Manifest, blocks: Grid, stream: int) -> Any:
+def _launch_config(manifest: Manifest, blocks: Grid, stream: int, is_cooperative: bool) -> Any:
     driver = bindings()
-    attribute, config = driver.CUlaunchAttribute(), driver.CUlaunchConfig()
-    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-    cluster = attribute.value.clusterDim
-    cluster.x, cluster.y, cluster.z = manifest.cluster, 1, 1
+    config, attributes = driver.CUlaunchConfig(), []
+    if manifest.cluster > 1:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        cluster = attribute.value.clusterDim
+        cluster.x, cluster.y, cluster.z = manifest.cluster, 1, 1
+    if is_cooperative:
+        attributes.append(attribute := driver.CUlaunchAttribute())
+        attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attribute.value.cooperative = 1
     config.gridDimX, config.gridDimY, config.gridDimZ = blocks
     config.blockDimX, config.blockDimY, config.blockDimZ = manifest.threads, 1, 1
     config.sharedMemBytes, config.hStream = manifest.shared_bytes, stream
-    config.attrs, config.numAttrs = [attribute], 1
+    config.attrs, config.numAttrs = attributes, len(attributes)
     return config

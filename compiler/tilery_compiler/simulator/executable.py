@@ -15,7 +15,8 @@ from tilery_compiler.simulator.tensor_maps import pack_map
 
 
 class SimulatedExecutable:
-    def __init__(self, ptx: str) -> None:
+    def __init__(self, ptx: str, is_cooperative: bool = False) -> None:
+        """Every launch is as good as cooperative: programs start when others wait for them."""
         self._manifest, self._module = Manifest.from_ptx(ptx), parse(ptx)
         self._kernel = Kernel(self._module, self._manifest.entry, self._locate)
 

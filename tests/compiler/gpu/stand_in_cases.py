@@ -205,6 +205,21 @@ def test_a_replay_that_the_driver_refuses_is_not_tried_again(repeated, monkeypat
         ops.add(x, x)
 
 
+@pytest.mark.parametrize("blocks", [1, 2])
+def test_a_cooperative_grid_runs_or_is_refused(repeated, blocks):
+    x, y = (CudaTensor.of(on_device(X)) for _ in range(2))
+
+    def call(programs=3):
+        shift[(programs,)](x, y, 600, 1.0, num_ctas=blocks, launch_cooperative_grid=True)
+
+    with refused("driver", "COOPERATIVE_LAUNCH_TOO_LARGE"):
+        call(5000)
+    repeated(call, natively=False)
+    assert_array_equal(y.finished(), X + 1)
+    with refused("driver", "COOPERATIVE_LAUNCH_TOO_LARGE"):
+        call(5000)
+
+
 def test_a_replay_in_clusters(repeated):
     x, y = (CudaTensor.of(on_device(X)) for _ in range(2))
     repeated(lambda: shift[(3,)](x, y, 600, 1.0, num_ctas=2), natively=False)

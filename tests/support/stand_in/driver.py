@@ -4,6 +4,7 @@ Numbers of enumerations are written out, so that a wrong name in the product sho
 """
 
 import ctypes
+import math
 import struct
 import time
 import traceback
@@ -314,9 +315,14 @@ def cuLaunchKernel(function, *rest):
 @exported("pppp")
 def cuLaunchKernelEx(config, function, table, extra):
     *shape, shared_bytes, stream, attributes, count = get(config, "7IQQI")
-    require(count == 1 and not extra)
-    name, cluster, *others = get(attributes, "i4x3I")
-    require(name == 4 and others == [1, 1])
+    given = {
+        name: rest for name, *rest in (get(attributes + 72 * n, "i4x3I") for n in range(count))
+    }
+    require(len(given) == count and given.keys() <= {2, 4} and not extra)
+    cluster, *others = given.get(4, (1, 1, 1))
+    require(others == [1, 1])
+    if given.get(2, [0])[0]:  # Cooperative: 132 multiprocessors hold 2,048 threads each.
+        require(math.prod(shape) <= 132 * 2048, "COOPERATIVE_LAUNCH_TOO_LARGE")
     _launch(function, tuple(shape[:3]), tuple(shape[3:]), shared_bytes, stream, table, cluster)
 
 

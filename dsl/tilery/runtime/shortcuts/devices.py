@@ -52,7 +52,7 @@ class DeviceLaunch:
 
     def natively(self) -> GpuLaunch | None:
         kernel, manifest = self._kernel, self._manifest
-        if manifest.cluster > 1:
+        if kernel.has_attributes:
             return None
         return GpuLaunch(
             get_context=address_of("cuCtxGetCurrent", _SINCE),
