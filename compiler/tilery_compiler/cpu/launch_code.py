@@ -14,6 +14,7 @@ from ctypes import c_int64, c_void_p
 from tilery_compiler.cpu.interrupts import now, poll
 from tilery_compiler.cpu.layout import CACHE_LINE
 from tilery_compiler.cpu.manifest import Slot
+from tilery_compiler.cpu.openmp import Team
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.host import Fields, HostEmitter
 
@@ -52,18 +53,13 @@ class Job(ctypes.Structure):
     )
 
 
-class Spreader(ctypes.Structure):
-    """`spread(context, job)` runs a job on all threads."""
-
-    _fields_ = (("spread", c_void_p), ("context", c_void_p))
-
-
 class Threads(ctypes.Structure):
-    """One for the process. `spreader` is null until threads exist."""
+    """One for the process. OpenMP's `team` and our own `pool` are null until they exist."""
 
     _fields_ = (
         ("count", c_int64),
-        ("spreader", c_void_p),
+        ("team", c_void_p),
+        ("pool", c_void_p),
         ("busy", c_int64),
         ("scratch_key", c_int64),
         ("watch", c_void_p),
@@ -109,12 +105,17 @@ def _launch(e: HostEmitter) -> str:
     record, (programs,) = e.named("%record", "ptr"), _integers(e, "%programs")
     e.store(e.address(record, Slot.WATCH, 8), threads["watch"])
     is_alone = programs.eq(1) | threads["count"].eq(1)
-    spreader = Fields(Spreader, threads["spreader"])
-    with e.when(~is_alone & spreader.base.eq(0)):
+    team = Fields(Team, threads["team"])
+
+    def team_size() -> Reg:
+        size = e.call(team["size"], "i32").to("sext", "i64")
+        return e.select(size < team["least"], 0, e.min(size, threads["count"]))
+
+    in_team = e.choose(is_alone | team.base.eq(0), lambda: e.const(0, "i64"), team_size)
+    with e.when(~is_alone & in_team.eq(0) & threads["pool"].eq(0)):
         e.leave(f"ret i64 {Status.NO_THREADS}")
-    scratch = _scratch(
-        e, threads, kernel["scratch_bytes"] * e.select(is_alone, 1, threads["count"])
-    )
+    count = e.select(in_team.ne(0), in_team, e.select(is_alone, 1, threads["count"]))
+    scratch = _scratch(e, threads, kernel["scratch_bytes"] * count)
     with e.when(is_alone):
         e.call(kernel["run"], "void", record, scratch, 0, programs)
         e.leave(f"ret i64 {Status.DONE}")
@@ -140,9 +141,13 @@ def _launch(e: HostEmitter) -> str:
             job = Fields.on_stack(e, Job)
             job["run"], job["record"], job["next"] = run, call.base, done.get()
             job["scratch"], job["scratch_bytes"] = scratch, kernel["scratch_bytes"]
-            job["programs"], job["threads"] = programs, threads["count"]
+            job["programs"], job["threads"] = programs, count
             job["merges"] = kernel["merges"]
-            e.call(spreader["spread"], "void", spreader["context"], job.base)
+            e.branch(
+                in_team.ne(0),
+                lambda: e.line(f"call void @launch_in_team({team.base}, {job.base})"),
+                lambda: e.line(f"call void @launch({threads['pool']}, {job.base})"),
+            )
             e.line(f"store atomic i64 0, {threads.at('busy')} release, align 8")
             e.leave(f"ret i64 {Status.DONE}")
     e.call(run, "void", call.base, scratch, done.get(), programs)

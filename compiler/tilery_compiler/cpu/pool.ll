@@ -70,7 +70,8 @@ done:
   ret void
 }
 
-; `openmp` holds GOMP_parallel and omp_get_thread_num.
+; `openmp` starts with GOMP_parallel and omp_get_thread_num. The team keeps PyTorch's size, since
+; OpenMP ends and starts threads whenever that changes.
 define void @launch_in_team(ptr %openmp, ptr %job) nounwind {
   %functions = load { ptr, ptr }, ptr %openmp
   %parallel = extractvalue { ptr, ptr } %functions, 0
@@ -79,9 +80,7 @@ define void @launch_in_team(ptr %openmp, ptr %job) nounwind {
   %fields = insertvalue %team %with_job, ptr %thread_number, 1
   %team = alloca %team
   store %team %fields, ptr %team
-  %threads_field = getelementptr %job, ptr %job, i32 0, i32 5
-  %threads = load i32, ptr %threads_field
-  call void %parallel(ptr @drain_in_team, ptr %team, i32 %threads, i32 0)
+  call void %parallel(ptr @drain_in_team, ptr %team, i32 0, i32 0)
   ret void
 }
 
@@ -94,6 +93,11 @@ entry:
   %inside = getelementptr %team, ptr %team, i32 0, i32 2
   %number = call i32 %thread_number()
   %thread = zext i32 %number to i64
+  %threads_field = getelementptr %job, ptr %job, i32 0, i32 5
+  %threads = load i64, ptr %threads_field
+  %is_wanted = icmp ult i64 %thread, %threads
+  br i1 %is_wanted, label %work, label %done
+work:
   %others = atomicrmw add ptr %inside, i64 1 seq_cst
   call void @drain(ptr %job, i64 %thread)
   %all = atomicrmw sub ptr %inside, i64 1 seq_cst

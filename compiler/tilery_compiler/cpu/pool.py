@@ -13,16 +13,19 @@ import math
 import os
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from ctypes import CFUNCTYPE, c_int, c_int64, c_void_p
 from functools import cache
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tilery_compiler.cpu import launch_code
+from tilery_compiler.cpu import launch_code, openmp
 from tilery_compiler.cpu.interrupts import Watch
-from tilery_compiler.cpu.launch_code import Kernel, Spreader, Status, Threads
+from tilery_compiler.cpu.launch_code import Kernel, Status, Threads
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.forks import new_lock
 from tilery_compiler.llvm.host import cached_library
 
 _MOST_THREADS = 1024
@@ -55,10 +58,30 @@ def thread_count() -> int:
             hint = f"give a whole number from 1 to {_MOST_THREADS}, or leave it unset"
             raise CallError("bad-setting", message, help=hint)
         return int(setting)
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    allowed = len(_cores()) if sys.platform == "linux" else os.cpu_count() or 1
     shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     allowed = min(allowed, int(shared) or allowed) if shared.isdecimal() else allowed
     return min(allowed, container_limit(Path("/sys/fs/cgroup")) or allowed)
+
+
+def _cores() -> set[int]:
+    assert sys.platform == "linux"
+    return os.sched_getaffinity(0) | openmp.cores_in_places()
+
+
+@contextmanager
+def _unpinned() -> Iterator[None]:
+    """A new thread inherits the cores of the one that starts it."""
+    if sys.platform != "linux" or (own := os.sched_getaffinity(0)) == (cores := _cores()):
+        yield
+        return
+    with suppress(OSError):
+        os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, own)
 
 
 def container_limit(cgroup: Path) -> int | None:
@@ -89,8 +112,7 @@ class Pool:
         text = resources.files(__package__).joinpath("pool.ll").read_text()
         # launch_code.py defines what pool.ll, which is also linked alone, has to declare.
         text = text.replace("declare void @poll_for_job(ptr)", "") + launch_code.module()
-        exports = ["tilery_launch", "launch", "launch_in_team", "serve", "poll_signals"]
-        self._library = cached_library(text, exports)
+        self._library = cached_library(text, ["tilery_launch", "serve", "poll_signals"])
         self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
         libc.pthread_key_create(ctypes.byref(key), libc.free)
         self.watch = Watch(self._library["poll_signals"], threading.main_thread().ident, key.value)
@@ -98,32 +120,29 @@ class Pool:
         #: `Status tilery_launch(threads, kernel, record, programs)`, and its first argument.
         self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
         self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
-        self._may_use_openmp, self._lock = True, threading.Lock()
+        self._may_use_openmp, self._lock = True, new_lock()
         os.register_at_fork(after_in_child=self._forget_threads)
 
     def launch(self, kernel: Kernel, record: int, programs: int) -> None:
         if self._may_use_openmp and "torch" in sys.modules:
             self._may_use_openmp = False
-            if team := _openmp_team():
-                self._spread_by("launch_in_team", team)
+            # PyTorch leaves out the second thread of each core, which adds little. Beside a team
+            # that is smaller still, or than was asked for, our own threads do better.
+            count, is_chosen = self._threads.count, os.environ.get("TILERY_NUM_THREADS", "").strip()
+            if team := openmp.join_team(least=count if is_chosen else max(count // 2, 2)):
+                self._threads.team = ctypes.addressof(_immortal(team))
         while status := self._launch(self.threads, ctypes.addressof(kernel), record, programs):
             if status == Status.NO_MEMORY:
                 message = f"there is no memory for tiles of {kernel.scratch_bytes:,} bytes a thread"
                 raise CallError("out-of-memory", message, help="use smaller tiles")
             with self._lock:
-                if not self._threads.spreader:
-                    self._spread_by("launch", self._start_workers())
-
-    def _spread_by(self, function: str, context: Any) -> None:
-        """A launch in another thread must see both the old settings or both the new."""
-        spreader = _immortal(
-            Spreader(self._library[function], ctypes.addressof(_immortal(context)))
-        )
-        self._threads.spreader = ctypes.addressof(spreader)
+                if not self._threads.pool:
+                    with _unpinned():
+                        self._threads.pool = ctypes.addressof(self._start_workers())
 
     def _start_workers(self) -> _Shared:
         workers = _immortal((_Worker * (self._threads.count - 1))())
-        shared = _Shared(count=len(workers), workers=ctypes.addressof(workers))
+        shared: _Shared = _immortal(_Shared(count=len(workers), workers=ctypes.addressof(workers)))
         start = _python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
         for number, worker in enumerate(workers, 1):
             worker.pool, worker.number = ctypes.addressof(shared), number
@@ -133,29 +152,12 @@ class Pool:
         return shared
 
     def _forget_threads(self) -> None:
-        self._threads.spreader, self._threads.busy = None, 0
+        self._threads.team, self._threads.pool, self._threads.busy = None, None, 0
         self.watch.main_thread = threading.get_ident()
-        self._may_use_openmp, self._lock = False, threading.Lock()
+        self._may_use_openmp = False
 
 
 @cache
 def the_pool() -> Pool:
     pool: Pool = _immortal(Pool())
     return pool
-
-
-def _openmp_team() -> ctypes.Array[c_void_p] | None:
-    """The two functions of PyTorch's OpenMP library that a launch needs, if it may use them."""
-    if sys.platform != "linux" or os.environ.get("TILERY_OPENMP") == "0":
-        return None
-    try:
-        openmp = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
-        flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
-    except OSError:
-        return None
-    # OpenMP hangs in a forked child, also one that was forked before this module was imported.
-    forked_without_exec = 0x40
-    if flags & forked_without_exec:
-        return None
-    functions = (openmp.GOMP_parallel, openmp.omp_get_thread_num)
-    return (c_void_p * 2)(*(ctypes.cast(function, c_void_p) for function in functions))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from tilery_compiler.forks import hold_during_forks
+
 _library_names = itertools.count()
 
-# llvmlite takes it for every call. A child would wait for ever if another thread held it at a fork.
+# llvmlite takes it for every call.
 _lock = llvm.ffi.lib._lock
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__
-    )
+hold_during_forks(_lock)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ A change that they would notice goes into a `v2` beside it.
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tilery.runtime.tracing import is_tracing
+from tilery_compiler.forks import new_lock
 
 if TYPE_CHECKING:
     from tilery.runtime.op import Op
@@ -29,7 +29,7 @@ def embedded(spec: str, files: Mapping[str, str]) -> Callable[..., Any]:
 
 class _Embedded:
     def __init__(self, spec: str, files: Mapping[str, str]) -> None:
-        self._spec, self._files, self._lock = spec, files, threading.Lock()
+        self._spec, self._files, self._lock = spec, files, new_lock()
         self._op: Op | None = None
 
     def load(self) -> Op:

@@ -9,7 +9,6 @@ it was, and an object into a token, which stands for it in this process.
 from __future__ import annotations
 
 import ctypes
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -22,10 +21,11 @@ from tilery.runtime.kernel import KernelInterface
 from tilery.runtime.wrappers import Placeholder, TensorDescriptor, TensorWrapper
 from tilery_compiler.cache import digest
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.forks import new_lock
 
 _LEAVES = (torch.Tensor, Placeholder, bool, int, float, str, *SYMBOLS)
 
-_lock = threading.Lock()
+_lock = new_lock()
 #: Never emptied, since any graph may hold a token.
 _objects: dict[str, Any] = {}
 _tokens: dict[int, str] = {}

@@ -7,7 +7,6 @@ caller passes: `tilery::softmax` allocates `y`, and `tilery::softmax_out_y` take
 from __future__ import annotations
 
 import re
-import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -22,8 +21,9 @@ from tilery.pytorch.transforms import is_under_grad_transform, transformable
 from tilery.runtime.arrays import kind_of
 from tilery.runtime.op import Op
 from tilery_compiler.diagnostics import CallError, did_you_mean
+from tilery_compiler.forks import new_lock
 
-_lock = threading.RLock()
+_lock = new_lock()
 #: Never emptied: PyTorch keeps an operator for good, and any graph may name it.
 _by_name: dict[str, Operators] = {}
 

@@ -6,7 +6,6 @@ from `ArrayKind.open`, the `facts` of a scalar that no expression reads, or else
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from tilery.runtime.values import facts, identity
 from tilery.runtime.variants import Variants, explain, is_explaining
 from tilery.specfile.model import Spec
 from tilery_compiler.diagnostics import CallError, suggestion
+from tilery_compiler.forks import new_lock
 from tilery_compiler.gpu.device import Device
 
 #: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
@@ -45,7 +45,7 @@ class Dispatcher:
         self._scalars = frozenset(p.name for p in spec.signature.parameters if p.kind == "scalar")
         #: The scalars that no plan has read so far. Their values stay out of the plans' keys.
         self.unread = self._scalars
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         kernels = (step.kernel for step in spec.steps)
         self._start({k: Variants(k) if variants is None else variants for k in kernels})
 

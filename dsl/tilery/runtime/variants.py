@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import sys
-import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -34,6 +33,7 @@ from tilery_compiler.driver import (
     options_for,
     setting_digest,
 )
+from tilery_compiler.forks import new_lock
 from tilery_compiler.ir.core import Function, Promise
 from tilery_compiler.settings import flag
 
@@ -60,7 +60,7 @@ class Variant:
         #: The places, among the arguments of a launch, of the pointers that it may write through.
         self.written = written
         self._executable: Executable | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     @property
     def executable(self) -> Executable:
@@ -83,7 +83,7 @@ class Variants:
         self.policy = policy or Policy()
         self.watch = Watch()
         self._made: dict[Hashable, Variant] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def __len__(self) -> int:
         return len(self._made)

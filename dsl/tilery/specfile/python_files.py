@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import linecache
 import sys
-import threading
 import traceback
 from collections.abc import Mapping
 from types import ModuleType
@@ -29,9 +28,10 @@ from tilery_compiler.diagnostics import (
     TileryError,
     suggestion,
 )
+from tilery_compiler.forks import new_lock
 
 #: Two sources may have one name, by which `inspect` asks for their text.
-_running = threading.RLock()
+_running = new_lock()
 
 
 class PythonFile:

@@ -38,7 +38,7 @@ def launcher(body):
 
 def in_a_new_process(script, threads):
     start = "from test_threads import *\n"
-    paths = os.pathsep.join(str(Path(__file__).parents[up]) for up in (0, 2))
+    paths = os.pathsep.join([*(str(Path(__file__).parents[up]) for up in (0, 2)), *sys.path])
     settings = {**os.environ, "TILERY_NUM_THREADS": str(threads), "PYTHONPATH": paths}
     command = [sys.executable, "-c", start + textwrap.dedent(script)]
     subprocess.run(command, env=settings, check=True, timeout=120)
@@ -70,6 +70,41 @@ def test_threads_run_together_after_sleeping_and_after_a_fork(first):
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
     """
     in_a_new_process(script, threads=3)
+
+
+@pytest.mark.parametrize(("ours", "theirs", "shares"), [(3, 3, True), (2, 4, True), (4, 2, False)])
+def test_launches_between_pytorch_s_ops_start_no_threads(ours, theirs, shares):
+    script = f"""
+        import torch
+        torch.set_num_threads({theirs})
+        run, x = launcher(COUNT), torch.ones(10**6)
+        x + x
+        first = seen = set(os.listdir("/proc/self/task"))
+        for _ in range(20):
+            assert run((40, 1, 1), 2) == list(range(0, 80, 2))
+            x + x
+            seen = seen | set(os.listdir("/proc/self/task"))
+        assert len(seen - first) == {0 if shares else ours - 1}
+    """
+    in_a_new_process(script, ours)
+
+
+@pytest.mark.parametrize("setting", ["OMP_PROC_BIND=close", "OMP_PLACES=cores"])
+def test_our_threads_keep_the_cores_that_openmp_takes_from_their_starter(setting, monkeypatch):
+    monkeypatch.setenv("TILERY_OPENMP", "0")
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    script = f"""
+        cores, count = os.sched_getaffinity(0), pool.thread_count.__wrapped__()
+        os.environ.update([{setting.split("=")}])
+        import torch
+        pinned, before = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+        assert pool.thread_count() == count
+        launcher(COUNT)((40, 1, 1), 2)
+        workers = set(os.listdir("/proc/self/task")) - before
+        assert [os.sched_getaffinity(int(worker)) for worker in workers] == [cores] * (count - 1)
+        assert os.sched_getaffinity(0) == pinned
+    """
+    in_a_new_process(script, threads="")
 
 
 def test_a_launch_that_turns_out_small_or_large_still_runs_each_program_once():
