@@ -35,8 +35,13 @@ def testing_command(
         list[str] | None,
         typer.Option("--target", "-t", help="Run on this target too. Repeatable. [default: cpu]"),
     ] = None,
-    trials: Annotated[int, typer.Option(min=1, help="The most trials for a spec.")] = 60,
-    seconds: Annotated[float, typer.Option(min=0, help="Start no trial of a spec after this.")] = 8,
+    trials: Annotated[
+        int | None,
+        typer.Option(min=1, help="Run so many on every target. [default: 10 to 60, by the spec]"),
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(min=0, help="Fail a spec that has trials left after this.")
+    ] = None,
     timeout: Annotated[
         float,
         typer.Option(min=0, max=10**6, help="Fail a trial after so many seconds; 0 for never."),
@@ -102,6 +107,11 @@ class _Tester:
             print(f"{name}: FAILED on {failure.target}\n{failure.diagnostic}")
             print(f"to repeat: {shlex.join(words)}\n", flush=True)
             return False
+        passed, took = arguments.counted(outcome.passed, "trial"), time.monotonic() - start
+        if not outcome.is_complete:
+            print(f"{name}: INCOMPLETE: {passed} passed, and `--seconds` ran out before the rest")
+            print("help: allow more time, or ask for fewer with `--trials`\n", flush=True)
+            return False
         places = ", ".join(dict.fromkeys(["interpreter", *self.targets]))
         if outcome.everywhere < outcome.passed and self.targets != ["interpreter"]:
             others = ", ".join(name for name in self.targets if name != "interpreter")
@@ -109,7 +119,6 @@ class _Tester:
         remark = "" if spec.test.reference else ", with no `test.reference` to check the results"
         if spec.backward:
             remark += f"; {outcome.gradients} checked `backward` by finite differences"
-        passed, took = arguments.counted(outcome.passed, "trial"), time.monotonic() - start
         print(f"{name}: {passed} passed on {places} in {took:.1f} s{remark}", flush=True)
         return True
 

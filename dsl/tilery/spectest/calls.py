@@ -20,6 +20,8 @@ from tilery.specfile.model import DEVICES, Spec, is_array
 from tilery.spectest.arrangements import CONTIGUOUS, arranged, filled
 from tilery_compiler.checking import CHECKED
 from tilery_compiler.diagnostics import KernelError
+from tilery_compiler.driver import FIRST_STAGE
+from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.types import Array
 
 Trial: TypeAlias = Mapping[str, Any]
@@ -44,6 +46,7 @@ class Caller:
         self.compiled = [name for name in self.targets if not name.startswith("sim")]
         self.arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
         self._op, self._interpreted = Op(spec), Op(self.spec)
+        self._typical = _as_read(self.spec)
         self._variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
 
     def sample(self, trial: Trial) -> Sample:
@@ -56,7 +59,14 @@ class Caller:
         return sum(math.prod(sample.layout(p).shape) for p in present)
 
     def plan(self, sample: Sample) -> Plan:
-        return plan_sample(self.spec, sample, self._variants, INTERPRETER)[0]
+        """For a typical device, so that every machine chooses the same trials."""
+        return plan_sample(self._typical, sample, self._variants, INTERPRETER)[0]
+
+    def ops(self, sample: Sample) -> int:
+        """Those in the IR of its kernels."""
+        compilations = (launch.variant().compilation for launch in self.plan(sample).launches)
+        kernels = (compilation.artifact(FIRST_STAGE) for compilation in compilations)
+        return sum(1 for k in kernels if isinstance(k, Function) for _ in k.body.walk())
 
     def programs(self, sample: Sample) -> int:
         return sum(math.prod(launch.grid) for launch in self.plan(sample).launches)
@@ -105,6 +115,15 @@ def _as_on(spec: Spec, device: str) -> Spec:
     if device == targets.device_of(INTERPRETER):
         return spec
     steps = (replace(s, launches=dict.fromkeys(DEVICES, s.launches[device])) for s in spec.steps)
+    return replace(spec, steps=tuple(steps), tunings={})
+
+
+def _as_read(spec: Spec) -> Spec:
+    """The spec with the choices for a typical device, which no heuristic or tuning will change."""
+    steps = (
+        replace(step, launches={n: replace(x, advised=None) for n, x in step.launches.items()})
+        for step in spec.steps
+    )
     return replace(spec, steps=tuple(steps), tunings={})
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, tee
 
 from tilery.runtime.targets import device_of
 from tilery.specfile.model import Spec
@@ -15,19 +15,25 @@ from tilery.spectest.shrinking import shrink
 from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import SpecError, TileryError
 
-_SECONDS_TO_SHRINK = 10
+_FEWEST_TRIALS, _MOST_TRIALS = 10, 60
+#: A usual run has about so many ops of IR in all its trials, which takes several seconds.
+_USUAL_OPS = 12_000
+#: Checking a gradient makes a trial this many times as long.
+_GRADIENT_COST = 4
 
 
 @dataclass(frozen=True)
 class Budget:
-    """For each device. The first trial runs whatever the time.
+    """For each device. No clock decides which trials there are, or where they run.
 
     Compiling a trial takes far longer than interpreting it, and the interpreter finds most faults.
-    So the second half of the time is the interpreter's alone.
+    So unless `trials` is given, all but the first third are the interpreter's alone.
     """
 
-    trials: int
-    seconds: float
+    #: None for as many as suit the size of the kernels.
+    trials: int | None = None
+    #: The seconds after which the run is left incomplete. The first trial runs whatever the time.
+    seconds: float | None = None
     #: The seconds after which one trial has failed; 0 for never.
     timeout: float = 0
 
@@ -39,6 +45,7 @@ class Outcome:
     everywhere: int = 0
     gradients: int = 0
     failure: Failure | None = None
+    is_complete: bool = True
 
 
 def try_spec(
@@ -51,14 +58,19 @@ def try_spec(
 ) -> Outcome:
     outcome = Outcome()
     for device in dict.fromkeys(map(device_of, targets)):
-        deadline, before = time.monotonic() + budget.seconds, outcome.passed
+        start, before = time.monotonic(), outcome.passed
         names = [name for name in targets if device_of(name) == device]
         runner = Runner(spec, device, names, seed, budget.timeout)
         trials, refusal = Trials(runner, pins, seed), None
-        for trial in islice(trials, budget.trials):
+        series, ahead = tee(trials)
+        usual = _usual_count(runner, next(ahead, None))
+        for number, trial in enumerate(islice(series, budget.trials or usual)):
+            if number and budget.seconds is not None and time.monotonic() - start > budget.seconds:
+                outcome.is_complete = False
+                return outcome
             on_trial(trial)
-            is_early = time.monotonic() < deadline - budget.seconds / 2
-            everywhere = is_early or outcome.passed == before or trial in trials.cases
+            is_early = outcome.passed - before < (budget.trials or usual / 3)
+            everywhere = is_early or trial in trials.cases
             try:
                 failure = runner.run(trial, everywhere=everywhere)
             except TileryError as error:
@@ -68,16 +80,24 @@ def try_spec(
                 refusal = error
                 continue
             if failure:
-                outcome.failure = shrink(failure, runner, trials, pins, _SECONDS_TO_SHRINK)
+                outcome.failure = shrink(failure, runner, trials, pins, 2 * usual)
                 return outcome
             outcome.passed += 1
             outcome.everywhere += everywhere
-            if time.monotonic() > deadline:
-                break
         outcome.gradients += runner.gradients
         if outcome.passed == before:
             raise refusal or _nothing_allowed(spec)
     return outcome
+
+
+def _usual_count(runner: Runner, first: Trial | None) -> int:
+    """Fewer trials for larger kernels, so that all specs take about as long."""
+    try:
+        ops = 0 if first is None else runner.ops(runner.sample(first))
+    except TileryError:
+        ops = 0  # Running it reports that.
+    cost = ops * (_GRADIENT_COST if runner.spec.backward else 1)
+    return min(max(_USUAL_OPS // max(cost, 1), _FEWEST_TRIALS), _MOST_TRIALS)
 
 
 def _nothing_allowed(spec: Spec) -> SpecError:

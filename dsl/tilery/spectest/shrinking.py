@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterator
 
 from tilery.spectest.calls import INTERPRETER, Trial
@@ -11,15 +10,13 @@ from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import TileryError
 
 
-def shrink(
-    failure: Failure, runner: Runner, trials: Trials, pins: Trial, seconds: float
-) -> Failure:
+def shrink(failure: Failure, runner: Runner, trials: Trials, pins: Trial, steps: int) -> Failure:
     if failure.diagnostic.code == TIMEOUT:
         return failure  # Each step would take as long again.
-    deadline, tried = time.monotonic() + seconds, list[Trial]()
+    tried: list[Trial] = []
     while True:
         for trial in _simpler(failure.trial, runner, trials, pins):
-            if time.monotonic() > deadline:
+            if len(tried) >= steps:
                 return failure
             if trial not in tried:
                 tried.append(trial)

@@ -49,7 +49,7 @@ def test_check(command):
 
 
 def test_test(command):
-    assert "10 trials passed" in command("test . --trials 10 --seconds 60")
+    assert "10 trials passed" in command("test . --trials 10")
     Path("kernels.py").write_text(SOURCE.replace("step, mask=i < n", "step"))
     assert "out-of-bounds" in command("test .", 1)
 

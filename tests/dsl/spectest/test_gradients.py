@@ -23,7 +23,7 @@ SQUARE = "v * v"
 )
 def test_right_gradients_pass(command, tmp_path, forward, derivative):
     write_pair(tmp_path, forward, derivative, types="[f32, bf16]")
-    text = command("test k.yaml --trials 8 --seconds 60 -t interpreter")
+    text = command("test k.yaml --trials 8 -t interpreter")
     assert re.search(r"8 trials passed .*; [67] checked `backward`", text), text
 
 
@@ -39,7 +39,7 @@ def test_right_gradients_pass(command, tmp_path, forward, derivative):
 )
 def test_wrong_gradients_are_found(command, tmp_path, derivative, types, smallest):
     write_pair(tmp_path, SQUARE, derivative, types=types)
-    text = command("test k.yaml --seconds 60", 1)
+    text = command("test k.yaml", 1)
     assert re.search(r"error\[wrong-gradient\]: `grad_x\[\d+\]` is .* finite differences", text)
     line = re.search("to repeat: tilery (.*)", text)[1]
     assert smallest in line.split()

@@ -14,6 +14,7 @@ from tilery.specfile.reader import load_spec
 from tilery.spectest.calls import Caller
 from tilery.spectest.session import Budget, Outcome, try_spec
 from tilery.spectest.trials import Trials
+from tilery.tiling.devices import TYPICAL, DeviceProperties
 
 TILED = "launch: {grid: cdiv(N, B), constants: {B: 16}}\n"
 ROWS = "launch: {grid: [M, cdiv(N, BLOCK)], constants: {BLOCK: 16}}\n"
@@ -87,7 +88,7 @@ def test_a_planted_bug_is_found_shrunk_and_repeated(command, tmp_path, bug):
     kernel, rest, result, code, smallest = BUGS[bug]
     (tmp_path / "r.py").write_text(f"def f(x): return {result}\n")
     write_spec(tmp_path, kernel, rest + REFERENCE)
-    text = command("test k.yaml --seconds 60", 1)
+    text = command("test k.yaml", 1)
     assert re.search(rf"error\[({code})\]", text), text
     line = re.search("to repeat: tilery (.*)", text)[1]
     assert set(smallest.split()) <= set(line.split())
@@ -96,7 +97,7 @@ def test_a_planted_bug_is_found_shrunk_and_repeated(command, tmp_path, bug):
 
 def test_a_sound_kernel_passes_and_is_tried_in_every_way(command, tmp_path):
     write_spec(tmp_path, COPY, "types: {T: [f32, i8]}\n" + ROWS)
-    text = command("test . -v -t interpreter --seconds 60")
+    text = command("test . -v -t interpreter")
     assert "k.yaml: 60 trials passed on interpreter" in text
     assert "no `test.reference`" in text
     sizes = [f"N={size}" for size in (0, 1, 15, 16, 17, 97)]
@@ -130,12 +131,23 @@ def test_a_target_that_cannot_run_here_is_no_fault_of_a_trial(command):
     assert "to repeat" not in text
 
 
-def test_late_trials_are_only_interpreted(command, tmp_path, monkeypatch):
-    # Each trial reads this clock twice.
-    clock = SimpleNamespace(monotonic=itertools.count().__next__)
+def test_no_clock_decides_the_trials_or_where_they_run(command, tmp_path, monkeypatch):
+    clock = SimpleNamespace(monotonic=itertools.count(step=1000).__next__)
     monkeypatch.setattr("tilery.spectest.session.time", clock)
     write_spec(tmp_path, COPY, "types: {T: [f32]}\n" + ROWS)
-    assert "5 trials passed on interpreter (2 on cpu)" in command("test . --seconds 9")
+    assert "60 trials passed on interpreter (20 on cpu)" in command("test .")
+    assert "4 trials passed on interpreter, cpu" in command("test . --trials 4 --seconds 3500")
+    assert "INCOMPLETE: 4 trials passed" in command("test . --trials 5 --seconds 3500", 1)
+
+
+def test_no_processor_decides_the_trials(monkeypatch):
+    def first(**facts):
+        machine = replace(TYPICAL["cpu"], **facts)
+        monkeypatch.setattr(DeviceProperties, "of", lambda _: machine)
+        caller = Caller(load_spec(library_specs()["matmul"]), "cpu", ["cpu"])
+        return list(itertools.islice(Trials(caller, {}, 0), 8))
+
+    assert first(cores=1, vector_bytes=16, l2_bytes=1 << 16) == first(cores=96, vector_bytes=64)
 
 
 def test_a_fault_of_one_target_is_found_by_the_interpreter_s_results(
@@ -150,7 +162,7 @@ def test_a_fault_of_one_target_is_found_by_the_interpreter_s_results(
 
     monkeypatch.setattr(Caller, "call", faulty)
     write_spec(tmp_path, COPY, "types: {T: [f32]}\n" + ROWS)
-    text = command("test . --seconds 60", 1)
+    text = command("test .", 1)
     assert "FAILED on cpu\nerror[wrong-result]: `y` disagrees with the interpreter" in text
     assert "M=1 N=17" in text
 
@@ -179,7 +191,7 @@ def test_mistakes(command, tmp_path, words, more, status, message):
 @pytest.mark.parametrize("name", [name for name in library_specs() if "backward" not in name])
 def test_the_library_passes_in_its_first_types(name):
     spec = replace(load_spec(library_specs()[name]), backward=None)
-    assert try_spec(spec, ["interpreter"], {}, Budget(3, 60)) == Outcome(passed=3, everywhere=3)
+    assert try_spec(spec, ["interpreter"], {}, Budget(3)) == Outcome(passed=3, everywhere=3)
 
 
 @pytest.mark.parametrize(("size", "target"), [(3, "interpreter"), (2**20, "cpu")])
