@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import errno
 import os
 import shutil
 from collections.abc import Collection, Iterable, Iterator
@@ -15,27 +16,59 @@ from tilery_compiler.diagnostics import CallError
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete. Links and modes stay."""
+    """A file that takes the place of `path` once it is complete. Only the contents change."""
     try:
         if path.exists() and not path.is_file():
             with path.open("wb") as device:
                 yield device
             return
         final = Path(os.path.realpath(path))
+        if final.exists() and not os.access(final, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         final.parent.mkdir(parents=True, exist_ok=True)
         draft = final.with_name(f".tilery-{os.urandom(8).hex()}.part")
         try:
             with draft.open("xb") as file:
-                with suppress(OSError):
-                    shutil.copymode(final, draft)
+                may_rename = not final.exists() or _made_alike(draft, final)
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(final)
-        finally:
+        except BaseException:
             draft.unlink(missing_ok=True)
+            raise
+        _put_in_place(draft, final, may_rename)
     except OSError as error:
         raise CallError("unwritable-file", f"cannot write `{path}`: {reason(error)}") from None
+
+
+def _made_alike(draft: Path, original: Path) -> bool:
+    """Gives it the original's owner, mode and ACLs. False if it still cannot pass for that."""
+    status = original.stat()
+    try:
+        draft.chmod(0o600)
+        if hasattr(os, "chown"):
+            os.chown(draft, status.st_uid, status.st_gid)
+        shutil.copystat(original, draft)
+        os.utime(draft)
+    except OSError:
+        return False
+    return status.st_nlink == 1
+
+
+def _put_in_place(draft: Path, final: Path, may_rename: bool) -> None:
+    """A copy is not atomic, as a rename is, so the draft stays until that has ended."""
+    if may_rename:
+        with suppress(OSError):  # As for a single file that is mounted into a container.
+            draft.replace(final)
+            return
+    try:
+        shutil.copyfile(draft, final)
+    except OSError as error:
+        message = f"cannot write `{final}`: {reason(error)}"
+        raise CallError(
+            "unwritable-file", message, help=f"its new contents are in `{draft}`"
+        ) from None
+    draft.unlink()
 
 
 def publish(path: Path, content: str | bytes) -> None:

@@ -1,3 +1,4 @@
+import os
 import random
 import re
 from pathlib import Path
@@ -99,6 +100,41 @@ def test_a_file_keeps_its_encoding_line_ends_and_mode(command, encoding):
     assert path.read_bytes() == TIDY.replace("\n", "\r\n").encode(encoding)
     assert path.stat().st_mode & 0o777 == 0o640
     command("fmt --check .")
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_a_file_keeps_its_links(command, link):
+    Path("k.tile").write_text(MESSY)
+    link("k.tile", "other.tile")
+    command("fmt other.tile")
+    assert Path("k.tile").read_text() == TIDY and Path("k.tile").samefile("other.tile")
+    assert sorted(os.listdir()) == ["k.tile", "other.tile"]
+
+
+@pytest.mark.parametrize("may_chown", [True, False])
+def test_a_file_keeps_its_owner(command, monkeypatch, may_chown):
+    def refuse(*_):
+        raise PermissionError
+
+    (path := Path("k.tile")).write_text(MESSY)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 4321)
+    os.utime(path, (0, 0))
+    before = path.stat()
+    if not may_chown:
+        monkeypatch.setattr(os, "chown", refuse)
+    command("fmt k.tile")
+    after = path.stat()
+    assert (after.st_uid, after.st_gid) == (before.st_uid, before.st_gid)
+    assert path.read_text() == TIDY and after.st_mtime > 0
+    assert (after.st_ino == before.st_ino) != may_chown
+
+
+def test_a_read_only_file_is_left_alone(command, monkeypatch):
+    (path := Path("k.tile")).write_text(MESSY)
+    monkeypatch.setattr(os, "access", lambda _, mode: mode != os.W_OK)  # Root may write any file.
+    assert "permission denied" in command("fmt k.tile", 1)
+    assert path.read_text() == MESSY
 
 
 def test_a_broken_file_is_left_alone_and_the_rest_are_formatted(command):

@@ -50,10 +50,10 @@ def as_sarif(findings: Sequence[Diagnostic]) -> str:
         {
             "ruleId": found.code,
             "level": "error",
-            "message": {"text": _with_help(found)},
+            "message": _message(_with_help(found)),
             "locations": [_location(found.span)],
             "relatedLocations": [
-                {"id": number, **_location(span), "message": {"text": text}}
+                {"id": number, **_location(span), "message": _message(text)}
                 for number, (span, text) in enumerate(_related(found))
             ],
         }
@@ -77,6 +77,11 @@ def _related(found: Diagnostic) -> list[tuple[Span, str]]:
 
 def _with_help(found: Diagnostic) -> str:
     return f"{found.message}\nhelp: {found.help}" if found.help else found.message
+
+
+def _message(text: str) -> dict[str, str]:
+    """In SARIF a single brace starts a placeholder."""
+    return {"text": text.replace("{", "{{").replace("}", "}}")}
 
 
 def _place(span: Span | None) -> dict[str, Any]:

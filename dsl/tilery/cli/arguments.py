@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -58,6 +62,30 @@ def find_spec(name: str) -> Path:
     if path.suffix.lower() in (".tile", ".py"):
         raise usage_error(f"`{path}` has no grid", "give the spec that names it")
     return path
+
+
+def require_apart(
+    outputs: Iterable[Path], read: Iterable[Path], assignments: list[str] | None
+) -> None:
+    """Refuses an output that is, by any name or link, a file that the command reads or is given."""
+    given = (os.path.expanduser(text.partition("=")[2]) for text in assignments or ())
+    for output, source in product(outputs, (*read, *given)):
+        with suppress(OSError):
+            if output.is_file() and output.samefile(source):
+                message = f"the output `{output}` would replace the input `{source}`"
+                raise usage_error(message, "save it elsewhere")
+
+
+def spec_and_files(path: Path) -> tuple[Spec, list[Path]]:
+    """The files are those that it consists of, and that of its reference."""
+    from tilery.specfile.origins import Listing, beside
+    from tilery.specfile.reader import load_spec
+
+    spec = load_spec(path, listing := Listing())
+    return spec, [
+        *listing.paths,
+        beside(path.parent, (spec.test.reference or "").rpartition(":")[0]),
+    ]
 
 
 def counted(count: int, noun: str) -> str:

@@ -43,7 +43,6 @@ def bench_command(
 ) -> None:
     """Time an op beside its reference as one size varies."""
     from tilery.files import publish
-    from tilery.specfile.reader import load_spec
     from tilery.tuning.sweep import measure, plot
 
     path, target = arguments.find_spec(spec_name), arguments.timed_target(target)
@@ -52,7 +51,8 @@ def bench_command(
         raise arguments.usage_error(f"cannot save a plot as `{output}`", "use .png, .svg or .pdf")
     if output and not importlib.util.find_spec("matplotlib"):
         raise arguments.usage_error("a plot needs matplotlib", "install `tilery[plot]`")
-    spec = load_spec(path)
+    spec, files = arguments.spec_and_files(path)
+    arguments.require_apart([output] if output else [], files, assignments)
     given = arguments.parse_assignments(spec, assignments)
     formulas = arguments.chosen_case(spec, case)
     name, sizes = _sweep(spec, target, given, formulas, sweep)

@@ -41,10 +41,10 @@ def compile_command(
 
     emit = "explanation" if explain else emit
     path, target = arguments.find_file(file), arguments.chosen_target(target)
-    if output and output.exists() and output.samefile(path):
-        raise arguments.usage_error(f"the output would replace `{path}`")
-    if path.suffix.lower() in (".tile", *_SPEC_SUFFIXES):
-        spec = _spec_of(path, kernel)
+    is_source = path.suffix.lower() in (".tile", *_SPEC_SUFFIXES)
+    spec, files = _spec_of(path, kernel) if is_source else (None, [path])
+    arguments.require_apart([output] if output else [], files, assignments)
+    if spec:
         compilations = _from_spec(spec, target, assignments, case, kernel)
     elif assignments or kernel or case:
         raise arguments.usage_error(
@@ -72,21 +72,22 @@ def compile_command(
         sys.stdout.flush()
 
 
-def _spec_of(path: Path, name: str | None) -> Spec:
+def _spec_of(path: Path, name: str | None) -> tuple[Spec, list[Path]]:
+    """With the files that it was read from."""
     from tilery.frontend.tile_file import load_tile_file
     from tilery.specfile.model import Spec
-    from tilery.specfile.reader import load_spec
 
     if path.suffix.lower() in _SPEC_SUFFIXES:
-        spec = load_spec(path)
+        spec, files = arguments.spec_and_files(path)
         _check_kernel(name, [step.kernel.name for step in spec.steps], path)
-        return spec
-    kernels = load_tile_file(path).kernels
+        return spec, files
+    file = load_tile_file(path)
+    kernels, files = file.kernels, [Path(source.name) for source in file.sources]
     _check_kernel(name, list(kernels), path)
     if name is None and len(kernels) != 1:
         hint = f"choose from {', '.join(kernels)} with --kernel" if kernels else None
         raise arguments.usage_error(f"`{path}` has {len(kernels)} kernels", hint)
-    return Spec.of_kernel(kernels[name or next(iter(kernels))])
+    return Spec.of_kernel(kernels[name or next(iter(kernels))]), files
 
 
 def _check_kernel(name: str | None, known: list[str], path: Path) -> None:

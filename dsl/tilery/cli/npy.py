@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from io import BufferedReader, BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -9,14 +11,14 @@ import numpy as np
 from tilery.files import reason, replacing
 from tilery.runtime.reference import widened
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.types import BF16, F16, Array, DType
+from tilery_compiler.ir.types import BF16, F8E5M2, F16, Array, DType
 
 
 def load_array(path: Path, dtype: DType | None) -> Array:
     """A `.npy` file, converted to `dtype` if one is given."""
     try:
         with path.open("rb") as file:
-            array: Array = np.lib.format.read_array(file, allow_pickle=False)
+            array = _read(file)
     except OSError as error:
         raise CallError("unreadable-file", f"cannot read `{path}`: {reason(error)}") from None
     except Exception as error:  # A damaged header can raise whatever parsing Python can.
@@ -36,6 +38,14 @@ def load_array(path: Path, dtype: DType | None) -> Array:
     if not is_kept.all():
         raise CallError("argument-range", f"`{path}` holds values that {dtype} cannot")
     return converted
+
+
+def _read(file: BufferedReader) -> Array:
+    """NumPy saves e5m2 under a name that it cannot read."""
+    if not re.match(rb"(?s).{10,12}\{'descr': '[<>|]f1'", file.peek()):
+        return np.lib.format.read_array(file, allow_pickle=False)
+    as_bytes = BytesIO(file.read().replace(b"f1'", b"u1'", 1))
+    return np.lib.format.read_array(as_bytes, allow_pickle=False).view(F8E5M2.numpy)
 
 
 def save_array(path: Path, array: Array) -> None:

@@ -34,11 +34,13 @@ def run_command(
     import numpy as np
 
     from tilery.cli.npy import save_array
-    from tilery.specfile.reader import load_spec
     from tilery.tuning.timing import op_call, timed
 
     path, target = arguments.find_spec(spec_name), arguments.chosen_target(target)
-    spec = load_spec(path)
+    spec, files = arguments.spec_and_files(path)
+    if output:
+        written = (p.name for p in spec.signature.parameters if p.access != "in")
+        arguments.require_apart((output / f"{name}.npy" for name in written), files, assignments)
     sample = _sample(spec, target, assignments, case)
     arrays = sample.make_arrays(np.random.default_rng(seed))
     print(f"{spec.name} on {target}")

@@ -36,6 +36,17 @@ class Origin:
             return []
 
 
+class Listing(Origin):
+    """The disk, with a list of the files that have been read."""
+
+    def __init__(self) -> None:
+        self.paths: list[Path] = []
+
+    def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
+        self.paths.append(Path(path))
+        return super()._read(path, span, error)
+
+
 class Recording(Origin):
     """Reads paths relative to `folder`, and keeps what it has read for an `Embedded`."""
 

@@ -137,6 +137,14 @@ def test_sarif(command, tmp_path):
     }
 
 
+def test_sarif_keeps_braces_as_text(command, tmp_path):
+    (tmp_path / "k.tile").write_text("kernel k(out y: f32[]) {\n y[] = 1\n")
+    [found] = json.JSONDecoder().raw_decode(command("check . --format json", 1))[0]["findings"]
+    [run] = json.JSONDecoder().raw_decode(command("check . --format sarif", 1))[0]["runs"]
+    assert {"{", "}"} & set(found["message"])
+    assert run["results"][0]["message"]["text"].format().startswith(found["message"])
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [(".", "no spec or .tile file"), ("absent.yaml", "neither a file"), ("add -t gpu", "gpu")],

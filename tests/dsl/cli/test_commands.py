@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -188,6 +189,38 @@ def test_compile_for_another_machine(command):
 def test_mistakes(command, tmp_path, line, status, words):
     write_spec(tmp_path, COPY, REST)
     assert words in command(line, status)
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize(
+    ("line", "output", "source"),
+    [
+        ("run k.yaml x=x.npy -o .", "y.npy", "x.npy"),
+        ("run k.yaml -o .", "y.npy", "r.py"),
+        ("bench k.yaml x=x.npy -o plot.png", "plot.png", "x.npy"),
+        ("compile k.yaml -o k.ir", "k.ir", "k.tile"),
+        ("compile k.yaml x=x.npy -o k.ir", "k.ir", "x.npy"),
+        ("compile k.tile BLOCK=4 -o k.ir", "k.ir", "shared.tile"),
+    ],
+)
+def test_no_command_replaces_what_it_reads(command, tmp_path, link, line, output, source):
+    with_reference(tmp_path, "def f(x): return -x", kernel=f'import "shared.tile"\n{COPY}')
+    Path("shared.tile").write_text("const ONE = 1\n")
+    np.save("x.npy", np.ones((2, 3), np.float32))
+    link(source, output)
+    before = Path(source).read_bytes()
+    assert f"would replace the input `{source}`" in command(line, 2)
+    assert Path(source).read_bytes() == before
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_file_of_e5m2_names_its_own_type(command, tmp_path, order):
+    write_spec(tmp_path, COPY, REST.replace("i64", "f8e5m2"))
+    values = np.array([[0.5, 3], [-6, 57344]], ml_dtypes.float8_e5m2, order=order)
+    np.save("x.npy", values)
+    for words in ("", "T=f8e5m2", "T=f32"):
+        command(f"run k.yaml x=x.npy {words} -o . -t interpreter")
+        assert_array_equal(np.load("y.npy"), values.astype(np.float32))
 
 
 def test_schema_through_python_m():
