@@ -68,7 +68,7 @@ def require_apart(
     outputs: Iterable[Path], read: Iterable[Path], assignments: list[str] | None
 ) -> None:
     """Refuses an output that is, by any name or link, a file that the command reads or is given."""
-    given = (os.path.expanduser(text.partition("=")[2]) for text in assignments or ())
+    given = (Path(os.path.expanduser(text.partition("=")[2])) for text in assignments or ())
     for output, source in product(outputs, (*read, *given)):
         with suppress(OSError):
             if output.is_file() and output.samefile(source):

@@ -37,7 +37,7 @@ def testing_command(
     ] = None,
     trials: Annotated[
         int | None,
-        typer.Option(min=1, help="Run so many on every target. [default: 10 to 60, by the spec]"),
+        typer.Option(min=1, help="Run so many on every target. [default: up to 60, by the spec]"),
     ] = None,
     seconds: Annotated[
         float | None, typer.Option(min=0, help="Fail a spec that has trials left after this.")

@@ -15,9 +15,10 @@ from tilery.spectest.shrinking import shrink
 from tilery.spectest.trials import Trials
 from tilery_compiler.diagnostics import SpecError, TileryError
 
-_FEWEST_TRIALS, _MOST_TRIALS = 10, 60
+#: The fewest are beside the spec's own cases.
+_FEWEST_TRIALS, _MOST_TRIALS = 6, 60
 #: A usual run has about so many ops of IR in all its trials, which takes several seconds.
-_USUAL_OPS = 12_000
+_USUAL_OPS = 9_000
 #: Checking a gradient makes a trial this many times as long.
 _GRADIENT_COST = 4
 
@@ -97,7 +98,8 @@ def _usual_count(runner: Runner, first: Trial | None) -> int:
     except TileryError:
         ops = 0  # Running it reports that.
     cost = ops * (_GRADIENT_COST if runner.spec.backward else 1)
-    return min(max(_USUAL_OPS // max(cost, 1), _FEWEST_TRIALS), _MOST_TRIALS)
+    fewest = _FEWEST_TRIALS + len(runner.spec.test.cases)
+    return max(min(_USUAL_OPS // max(cost, 1), _MOST_TRIALS), fewest)
 
 
 def _nothing_allowed(spec: Spec) -> SpecError:
