@@ -99,7 +99,8 @@ class Reports:
 
     def add_assertion(self, op: Op) -> int:
         """Its number, which is not 0."""
-        self.assertions.append({"message": op.attrs["message"], "span": _span_to_json(op.span)})
+        message = op.attrs.get("message", "")
+        self.assertions.append({"message": message, "span": _span_to_json(op.span)})
         return len(self.assertions)
 
     def failure(self, number: int, program: Sequence[int]) -> KernelError:

@@ -6,7 +6,8 @@ prepare.py   IR passes: counting.py and expansions.py replace ops; retiling/ cho
 plan.py      which tiles are kept in scratch; the others are computed where they are used
 codegen.py   scalars and control flow; grid.py writes the loop over programs; fusion.py, nest.py and
              lanes.py write the loops over tiles, and vectors.py and probes.py their accesses
-pool.py      threads, and through launch_code.py the choice of when to use them
+pool.py      threads, and through launch_code.py the choice of when to use them; crew.py and
+             spinning.py add more for programs that wait for each other
 """
 
 from __future__ import annotations

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from tilery_compiler.analysis.spin_loops import spin_loops
 from tilery_compiler.cpu import ops as cpu_ops
 from tilery_compiler.cpu.combine import combines_vectors, combining_sink
 from tilery_compiler.cpu.dot import emit_product
@@ -14,10 +15,11 @@ from tilery_compiler.cpu.interrupts import Checks
 from tilery_compiler.cpu.lanes import Lanes, Place
 from tilery_compiler.cpu.layout import Buffer
 from tilery_compiler.cpu.machine import Machine
-from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, Manifest, Slot
+from tilery_compiler.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, Manifest, Slot
 from tilery_compiler.cpu.nest import loops_over
 from tilery_compiler.cpu.plan import Plan, is_lanewise
 from tilery_compiler.cpu.sinks import Atomic, Copy, Keep, Store, Tally, borrow
+from tilery_compiler.cpu.spinning import Spinner
 from tilery_compiler.cpu.transpose import emit_transpose
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -39,6 +41,12 @@ class _Kernel:
         self.manifest = Manifest([str(param.element) for param in function.params])
         sizes = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
         self.grid = GridWalk(self.e, function, sizes)
+        self._spin_loops = spin_loops(function)
+        #: Of the spin loops that are being written.
+        self._spinners: list[Spinner] = []
+        if self._spin_loops:
+            self._vote = self.e.allocate("i64")
+            self.e.store(self._vote, self.e.const(-1, "i64"))
 
     def module(self) -> str:
         e = self.e
@@ -57,7 +65,7 @@ class _Kernel:
         self.manifest.scratch_bytes, self.manifest.merges = self.plan.scratch.size, self.plan.merges
         has_loops = any(op.kind in ops.LOOPS for op in self.function.body.walk())
         self.manifest.work = None if has_loops else work
-        self.manifest.may_wait = any(map(_may_wait, self.function.body.walk()))
+        self.manifest.may_wait = bool(self._spin_loops)
         bits = 32 * self.frame.machine.lanes
         # On an unaligned stack, a spilled vector may straddle two pages and halve the speed.
         header = (
@@ -79,11 +87,18 @@ class _Kernel:
         """Takes the scalars among the parameters, and gives those among the results."""
         scalars, extents = self.frame.scalars, dict(self.frame.extents)
         scalars.update(zip(_scalars(block.params), arguments, strict=True))
+        for spinner in self._spinners:
+            for param in (param for param in block.params if param in spinner.loop.carried):
+                spinner.observe(param)
         for op in block.ops:
             # A region may be emitted again, and what it defined last time is then out of reach.
             for result in op.results:
                 scalars.pop(result, None)
             self._emit(op)
+            for spinner in self._spinners:
+                if not spinner.loop.polled.isdisjoint(op.results):
+                    self.fuser.flush()
+                    spinner.observe(op.result)
         self.fuser.flush()
         self.frame.extents = extents
         return [scalars[result] for result in _scalars(block.results)]
@@ -143,7 +158,7 @@ class _Kernel:
             case ops.FOR | ops.WHILE:
                 self._loop(op)
             case ops.ASSERT:
-                self._assert(op)
+                self._fail_if(~self.frame.scalars[op.args[0]], self.manifest.add_assertion(op))
             case ops.PRINT:
                 self._print(op)
             case _:
@@ -223,17 +238,32 @@ class _Kernel:
             signed = op.args[0].element.kind == "signed"
             with self.checks.loop(0, _trip_count(start, stop, step, signed=signed), work) as count:
                 trip(start + count.to("trunc", start.element) * step)
+        elif op in self._spin_loops:
+            with e.when(self.frame.scalars[op.args[0]]):
+                self._spin(op, trip, work)
         else:
             with e.when(self.frame.scalars[op.args[0]]), e.repeat() as go_on_if:
                 self.checks.spend(work)
                 go_on_if(trip()[0])
         self._receive(op.results, variables)
 
+    def _spin(self, op: Op, trip: Callable[[], list[Reg]], work: int) -> None:
+        e, loop = self.e, self._spin_loops[op]
+        spinner = Spinner(self.frame, loop, e.named("%record", "ptr"), self._vote)
+        self._spinners.append(spinner)
+        with e.repeat() as go_on_if:
+            self.checks.spend(work)
+            go_on_if(trip()[0])
+            with e.when(spinner.count_trip(), rarely=True):
+                self._fail_if(spinner.report(), self.manifest.add_assertion(op) + DEADLOCK)
+                self.checks.check()
+        self._spinners.pop().finish()
+
     # Reports to the host
 
-    def _assert(self, op: Op) -> None:
-        e, number = self.e, self.manifest.add_assertion(op)
-        with e.when(~self.frame.scalars[op.args[0]], rarely=True):
+    def _fail_if(self, condition: Reg, number: int) -> None:
+        e = self.e
+        with e.when(condition, rarely=True):
             claim = f"cmpxchg {self._slot(Slot.FAILURE)}, i64 0, i64 {number}"
             outcome = e.effect(f"{claim} monotonic monotonic", "{i64, i1}")
             with e.when(e.effect(f"extractvalue {outcome}, 1", "i1")):
@@ -269,13 +299,6 @@ def _trip_count(start: Reg, stop: Reg, step: Reg, *, signed: bool) -> Reg:
     runs = (low < high if signed else low.below(high)) & step.ne(0)
     size = e.select(step.eq(0), 1, e.select(falling, -step, step))
     return e.select(runs, e.binary("udiv", high - low - 1, size) + 1, 0)
-
-
-def _may_wait(op: Op) -> bool:
-    return op.kind is ops.WHILE and any(
-        inner.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or inner.attrs.get("volatile")
-        for inner in op.walk()
-    )
 
 
 def _own_work(block: Block, lanes: int) -> int:

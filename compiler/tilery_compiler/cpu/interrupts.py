@@ -8,7 +8,6 @@ handler that does not raise costs the launch nothing but time.
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int64, c_void_p
@@ -68,17 +67,21 @@ class Checks:
         self._allowance.set(left)
         with e.when(left < 0, rarely=True):
             self._allowance.set(_WORK_BETWEEN_CHECKS)
-            watch = e.load(e.address(self._record, Slot.WATCH, 8), "ptr")
-            with e.when(watch.ne(0)):
-                e.line(f"call void {Fields(Watch, watch)['poll'].text}({watch}, {self._record})")
-            with e.when(_failure(self._record).ne(0)):
-                e.leave("ret void")
+            self.check()
+
+    def check(self) -> None:
+        e = self._e
+        watch = e.load(e.address(self._record, Slot.WATCH, 8), "ptr")
+        with e.when(watch.ne(0)):
+            e.line(f"call void {Fields(Watch, watch)['poll'].text}({watch}, {self._record})")
+        with e.when(failure(self._record).ne(0)):
+            e.leave("ret void")
 
 
 def poll(e: HostEmitter) -> str:
     watch, record = Fields(Watch, e.named("%watch", "ptr")), e.named("%record", "ptr")
     is_elsewhere = e.c("pthread_self", "ptr")().ne(watch["main_thread"])
-    with e.when(is_elsewhere | _failure(record).eq(INTERRUPTED)):
+    with e.when(is_elsewhere | failure(record).eq(INTERRUPTED)):
         e.leave("ret void")
     moment = now(e)
     with e.when(moment < watch["due"]):
@@ -91,8 +94,8 @@ def poll(e: HostEmitter) -> str:
     state = e.c("PyGILState_Ensure", "i32")()
     with e.when(e.c("PyErr_CheckSignals", "i32")().ne(0)):
         e.c("PyErr_Fetch", "void")(*map(watch.at, _EXCEPTION))
-        failure = e.address(record, Slot.FAILURE, 8)
-        e.line(f"store atomic i64 {INTERRUPTED}, {failure} monotonic, align 8")
+        slot = e.address(record, Slot.FAILURE, 8)
+        e.line(f"store atomic i64 {INTERRUPTED}, {slot} monotonic, align 8")
     e.c("PyGILState_Release", "void")(state)
     e.c("free", "void")(e.c("pthread_getspecific", "ptr")(key))
     set_scratch(key, scratch)
@@ -102,11 +105,11 @@ def poll(e: HostEmitter) -> str:
 def now(e: HostEmitter) -> Reg:
     """In nanoseconds."""
     moment = e.allocate("[2 x i64]")
-    e.c("clock_gettime", "i32")(time.CLOCK_MONOTONIC, moment)
+    e.c("clock_gettime", "i32")(e.clock, moment)
     return e.load(moment, "i64") * 10**9 + e.load(e.address(moment, 8), "i64")
 
 
-def _failure(record: Reg) -> Reg:
+def failure(record: Reg) -> Reg:
     e = record.emitter
     slot = e.address(record, Slot.FAILURE, 8)
     return e.effect(f"load atomic i64, {slot} monotonic, align 8", "i64")

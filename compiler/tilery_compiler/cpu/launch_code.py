@@ -10,15 +10,18 @@ from __future__ import annotations
 import ctypes
 import enum
 from ctypes import c_int64, c_void_p
+from functools import partial
 
-from tilery_compiler.cpu.interrupts import now, poll
+from tilery_compiler.cpu import crew
+from tilery_compiler.cpu.interrupts import Watch, now, poll
 from tilery_compiler.cpu.layout import CACHE_LINE
 from tilery_compiler.cpu.manifest import Slot
 from tilery_compiler.cpu.openmp import Team
 from tilery_compiler.llvm.emitter import Reg, Variable
-from tilery_compiler.llvm.host import Fields, HostEmitter
+from tilery_compiler.llvm.host import Fields, HostEmitter, module_of
 
 _SMALL_NANOSECONDS = 20_000
+_PARAMETERS = "ptr %threads, ptr %kernel, ptr %record, i64 %programs"
 
 
 class Status(enum.IntEnum):
@@ -63,6 +66,8 @@ class Threads(ctypes.Structure):
         ("busy", c_int64),
         ("scratch_key", c_int64),
         ("watch", c_void_p),
+        # Nanoseconds until programs that all wait are in a deadlock.
+        ("patience", c_int64),
     )
 
 
@@ -71,17 +76,14 @@ class _Call(ctypes.Structure):
 
 
 def module() -> str:
-    emitters = {write: HostEmitter() for write in (poll, _poll_for_job, _run_timed, _launch)}
-    functions = [write(e) for write, e in emitters.items()]
-    declarations = dict.fromkeys(d for e in emitters.values() for d in e.declarations.values())
-    return "".join((*declarations, *functions))
+    return module_of([poll, _poll_for_job, _run_timed, _launch, _spread, *crew.writers()])
 
 
 def _poll_for_job(e: HostEmitter) -> str:
     """For a caller that has run out of programs, and waits for the other threads."""
     record = Fields(_Call, Fields(Job, e.named("%job", "ptr"))["record"])["record"]
     watch = e.load(e.address(record, Slot.WATCH, 8), "ptr")
-    e.call(e.named("@poll_signals", "ptr"), "void", watch, record)
+    e.call(Fields(Watch, watch)["poll"], "void", watch, record)
     return e.finish("define void @poll_for_job(ptr %job)", "ret void")
 
 
@@ -97,13 +99,35 @@ def _run_timed(e: HostEmitter) -> str:
     )
 
 
-def _launch(e: HostEmitter) -> str:
-    threads, kernel = (
-        Fields(Threads, e.named("%threads", "ptr")),
-        Fields(Kernel, e.named("%kernel", "ptr")),
+def _parameters(e: HostEmitter) -> tuple[Fields, Fields, Reg, Reg]:
+    threads, kernel, record = (
+        e.named(f"%{name}", "ptr") for name in ("threads", "kernel", "record")
     )
-    record, (programs,) = e.named("%record", "ptr"), _integers(e, "%programs")
+    return Fields(Threads, threads), Fields(Kernel, kernel), record, e.named("%programs", "i64")
+
+
+def _launch(e: HostEmitter) -> str:
+    threads, kernel, record, programs = _parameters(e)
     e.store(e.address(record, Slot.WATCH, 8), threads["watch"])
+    spread = partial(e.call, e.named("@spread", "ptr"), "i64", threads.base)
+    with e.when(kernel["may_wait"].ne(0), rarely=True):
+        shared, joiner = Fields.on_stack(e, crew.Crew).base, Fields.on_stack(e, Kernel)
+        joiner["run"], joiner["scratch_bytes"] = (
+            e.named("@join_crew", "ptr"),
+            kernel["scratch_bytes"],
+        )
+        joiner["merges"], joiner["nanoseconds"] = 1, 0
+        facts = kernel["run"], record, kernel["scratch_bytes"], programs, threads["patience"]
+        e.call(e.named("@form_crew", "ptr"), "void", shared, *facts)
+        status = spread(joiner.base, record, e.min(programs, threads["count"]))
+        e.call(e.named("@disband_crew", "ptr"), "void", shared)
+        e.leave(f"ret {status}")
+    status = spread(kernel.base, record, programs)
+    return e.finish(f"define i64 @tilery_launch({_PARAMETERS})", f"ret {status}")
+
+
+def _spread(e: HostEmitter) -> str:
+    threads, kernel, record, programs = _parameters(e)
     is_alone = programs.eq(1) | threads["count"].eq(1)
     team = Fields(Team, threads["team"])
 
@@ -130,7 +154,7 @@ def _launch(e: HostEmitter) -> str:
     def is_small() -> Reg:
         each = e.effect(f"load atomic i64, {kernel.at('nanoseconds')} monotonic, align 8", "i64")
         is_quick = each <= e.binary("udiv", _SMALL_NANOSECONDS, programs)
-        return each.ne(0) & is_quick & kernel["may_wait"].eq(0)
+        return each.ne(0) & is_quick
 
     with e.when(is_small()):
         done.set(e.max(programs.lshr(3), 1))
@@ -151,8 +175,7 @@ def _launch(e: HostEmitter) -> str:
             e.line(f"store atomic i64 0, {threads.at('busy')} release, align 8")
             e.leave(f"ret i64 {Status.DONE}")
     e.call(run, "void", call.base, scratch, done.get(), programs)
-    header = "define i64 @tilery_launch(ptr %threads, ptr %kernel, ptr %record, i64 %programs)"
-    return e.finish(header, f"ret i64 {Status.DONE}")
+    return e.finish(f"define internal i64 @spread({_PARAMETERS})", f"ret i64 {Status.DONE}")
 
 
 def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:

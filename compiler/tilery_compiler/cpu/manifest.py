@@ -4,26 +4,31 @@ from __future__ import annotations
 
 import enum
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
+from tilery_compiler.diagnostics import KernelError
+from tilery_compiler.progress import deadlock
 from tilery_compiler.reports import Reports
 
 #: `void run(i64 *record, void *scratch, i64 begin, i64 end)` runs a range of programs, numbered
 #: with the grid's first axis fastest, or the axis along which they are merged.
 ENTRY_SYMBOL = "tilery_run"
 MANIFEST_SYMBOL = "tilery_manifest"
+#: Marks a failure of a spin loop, whose place is listed among the assertions.
+DEADLOCK = 2**32
 
 
 class Slot(enum.IntEnum):
     """The 8-byte slots of a launch's record. Each argument starts its slot."""
 
     GRID = 0
-    #: 0, the number of the first assertion that failed, or `INTERRUPTED`.
+    #: 0, the number of the first assertion that failed, that plus `DEADLOCK`, or `INTERRUPTED`.
     FAILURE = 3
     FAILED_PROGRAM = 4
     #: `void print(i64 number, i64 program, void *scratch)`
     PRINT = 5
-    #: Null, or the `Watch` of interrupts.py.
+    #: Null, the `Watch` of interrupts.py, or the `Crew` of crew.py.
     WATCH = 6
     ARGUMENTS = 7
 
@@ -37,10 +42,14 @@ class Manifest(Reports):
     work: int | None = None
     #: How many neighbouring programs a thread runs as one, if it is given them together.
     merges: int = 1
-    #: Whether a program may wait for another, so that they had better run side by side.
+    #: Whether a program may wait for another, so that they must be run by a `Crew`.
     may_wait: bool = False
     #: What a processor must have, as `Machine` names it.
     instructions: list[str] = field(default_factory=list)
+
+    def failure(self, number: int, program: Sequence[int]) -> KernelError:
+        error = super().failure(number & ~DEADLOCK, program)
+        return deadlock(error.diagnostic.span, program) if number & DEADLOCK else error
 
     def to_llvm(self) -> str:
         text = json.dumps(asdict(self))

@@ -11,6 +11,7 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from tilery_compiler.cpu.launch_code import Kernel, Status, Threads
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.forks import new_lock
 from tilery_compiler.llvm.host import cached_library
+from tilery_compiler.progress import deadlock_seconds
 
 _MOST_THREADS = 1024
 
@@ -110,10 +112,13 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
 class Pool:
     def __init__(self) -> None:
         text = resources.files(__package__).joinpath("pool.ll").read_text()
-        # launch_code.py defines what pool.ll, which is also linked alone, has to declare.
-        text = text.replace("declare void @poll_for_job(ptr)", "") + launch_code.module()
+        # launch_code.py has these, which pool.ll declares since it is also linked alone.
+        text = (
+            re.sub(r"declare .* @(poll_for_job|sched_yield)\(.*", "", text) + launch_code.module()
+        )
         self._library = cached_library(text, ["tilery_launch", "serve", "poll_signals"])
         self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
+        self._threads.patience = int(deadlock_seconds() * 1e9)
         libc.pthread_key_create(ctypes.byref(key), libc.free)
         self.watch = Watch(self._library["poll_signals"], threading.main_thread().ident, key.value)
         self._threads.scratch_key, self._threads.watch = key.value, ctypes.addressof(self.watch)

@@ -1,4 +1,4 @@
-"""Runs the IR on NumPy, one program after another: every back end's oracle, and the debugger.
+"""Runs the IR on NumPy, one program at a time: every back end's oracle, and the debugger.
 
 program.py   executes ops; memory.py makes the accesses, and refuses those that would be unsafe
 faults.py    what else is wrong with an access, found with races.py and overflow.py

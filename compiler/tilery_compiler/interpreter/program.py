@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.analysis.spin_loops import SpinLoop, spin_loops
 from tilery_compiler.backend import Argument, Grid, Memory, assertion_failure, show
+from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.interpreter import breakpoints, combining
 from tilery_compiler.interpreter.memory import ACCESSES, AddressSpace
 from tilery_compiler.interpreter.overflow import Overflows
@@ -18,12 +20,21 @@ from tilery_compiler.interpreter.races import RaceDetector, Sharing
 from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F64, Array
+from tilery_compiler.progress import (
+    MOST_RESIDENT,
+    Coroutine,
+    deadlock,
+    deadlock_seconds,
+    run_in_turns,
+)
 
 #: Called after each op outside the regions of `reduce` and `scan`. The op's operands and results,
 #: and all else in scope, are in `program.values`.
 Observer: TypeAlias = Callable[["Program", Op], None]
 
 _Handler: TypeAlias = Callable[["Program", Op, list[Array]], Sequence[Array]]
+#: Pauses as a `Coroutine` does, and gives results.
+_Steps: TypeAlias = Generator[KernelError | None, None, Sequence[Array]]
 _Externs: TypeAlias = Mapping[Op, Callable[[Sequence[Array]], Array]]
 
 
@@ -41,6 +52,7 @@ class Interpreter:
         analysis = MemoryAnalysis(function)
         self._origins = analysis.origins
         self._sharing = Sharing.of(function, analysis)
+        self._spin_loops = spin_loops(function)
 
     def launch(
         self,
@@ -55,18 +67,26 @@ class Interpreter:
         memories = {param: arg for param, arg in given.items() if isinstance(arg, Memory)}
         races = RaceDetector(self._sharing, memories) if strict else None
         space = AddressSpace(memories, self._origins, races)
-        # A program that waits for an earlier one would wait for ever if it ran first.
-        order = _order(math.prod(grid), None if self._sharing.waits else seed)
         width, height, _ = grid
+
+        def run(number: int) -> Coroutine:
+            place = number % width, number // width % height, number // (width * height)
+            program = Program(place, grid, space, self._externs, self._observe)
+            program.spin_loops = self._spin_loops
+            if races:
+                races.begin(place)
+                program.overflows = Overflows()
+            for pause in program.run(self._function.body, params):
+                known = races.known if races else 0
+                yield pause
+                if races:
+                    races.begin(place, known)
+
+        # Programs that wait start in order, as on a GPU: not all may fit at once.
+        order = _order(math.prod(grid), None if self._spin_loops else seed)
         with np.errstate(all="ignore"):
             params = [_scalar(param, argument) for param, argument in given.items()]
-            for number in order:
-                place = number % width, number // width % height, number // (width * height)
-                program = Program(place, grid, space, self._externs, self._observe)
-                if races:
-                    races.begin(place)
-                    program.overflows = Overflows()
-                program.run(self._function.body, params)
+            run_in_turns(map(run, order), MOST_RESIDENT, deadlock_seconds())
 
 
 def _order(count: int, seed: int | None) -> Iterator[int]:
@@ -106,9 +126,12 @@ class Program:
         self.externs = externs
         self.values: dict[Value, Array] = {}
         self.overflows: Overflows | None = None
+        self.spin_loops: Mapping[Op, SpinLoop] = {}
+        #: For each spin loop that is running, what its present trip has read.
+        self.polls: dict[SpinLoop, list[bytes]] = {}
         self._observe = observe
 
-    def run(self, block: Block, params: Sequence[Array] = ()) -> list[Array]:
+    def run(self, block: Block, params: Sequence[Array] = ()) -> _Steps:
         values = self.values
         values.update(zip(block.params, params, strict=True))
         for op in block.ops:
@@ -118,7 +141,10 @@ class Program:
                 if self.overflows:
                     self.overflows.follow(op, args, result)
             else:
-                results = _HANDLERS[op.kind](self, op, args)
+                if control := _CONTROL.get(op.kind):
+                    results = yield from control(self, op, args)
+                else:
+                    results = _HANDLERS[op.kind](self, op, args)
                 values.update(zip(op.results, map(np.asarray, results), strict=True))
             if self._observe:
                 self._observe(self, op)
@@ -129,29 +155,48 @@ class Program:
         unobserved = Program(self.place, self.grid, self.space, self.externs, None)
         unobserved.values = self.values
         (region,) = op.regions
-        return combining.over_lanes(region, lambda params: unobserved.run(region, params))
+        return combining.over_lanes(region, lambda params: _result(unobserved.run(region, params)))
 
 
-def _if(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+def _result(steps: _Steps) -> list[Array]:
+    """Of a region without spin loops."""
+    try:
+        next(steps)
+    except StopIteration as end:
+        return list(end.value)
+    raise AssertionError("a combiner has paused")
+
+
+def _if(program: Program, op: Op, args: list[Array]) -> _Steps:
     (condition,), (then, otherwise) = args, op.regions
     if not condition.ndim:
-        return program.run(then if condition else otherwise)
+        return (yield from program.run(then if condition else otherwise))
     # A combiner is running on many lanes at once. It is pure, so both sides may run.
-    sides = zip(program.run(then), program.run(otherwise), strict=True)
+    sides = zip(_result(program.run(then)), _result(program.run(otherwise)), strict=True)
     return [np.where(condition, first, second) for first, second in sides]
 
 
-def _for(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+def _for(program: Program, op: Op, args: list[Array]) -> _Steps:
     (start, stop, step), carried = map(int, args[:3]), args[3:]
     for index in range(start, stop, step) if step else ():
-        carried = program.run(op.regions[0], [np.array(index, args[0].dtype), *carried])
+        carried = [
+            *(yield from program.run(op.regions[0], [np.array(index, args[0].dtype), *carried]))
+        ]
     return carried
 
 
-def _while(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
-    again, *carried = args
+def _while(program: Program, op: Op, args: list[Array]) -> _Steps:
+    (again, *carried), loop, last = args, program.spin_loops.get(op), None
     while again:
-        again, *carried = program.run(op.regions[0], carried)
+        if loop:
+            program.polls[loop] = seen = list[bytes]()
+        again, *carried = yield from program.run(op.regions[0], carried)
+        if loop:
+            del program.polls[loop]
+            seen += (program.values[param].tobytes() for param in loop.carried)
+            if again:
+                yield deadlock(op.span, program.place) if seen == last else None
+            last = seen
     return carried
 
 
@@ -174,18 +219,25 @@ def _breakpoint(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
 def _access(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
     wrapped = program.overflows.of(args[0]) if program.overflows else None
     cells = program.space.reach(op, args, program.place, wrapped)
-    return ACCESSES[op.kind](op, cells, *args[1:])
+    results = ACCESSES[op.kind](op, cells, *args[1:])
+    for loop, seen in program.polls.items():
+        if results and op.result in loop.polled:
+            seen.append(results[0].tobytes())
+    return results
 
 
-#: The ops that have no `evaluate`.
-_HANDLERS: dict[OpDef, _Handler] = {
-    ops.PROGRAM_ID: lambda program, op, _: [np.array(program.place[op.attrs["axis"]], np.int32)],
-    ops.NUM_PROGRAMS: lambda program, op, _: [np.array(program.grid[op.attrs["axis"]], np.int32)],
+_CONTROL: dict[OpDef, Callable[[Program, Op, list[Array]], _Steps]] = {
     ops.CALL: lambda program, op, _: program.run(op.regions[0]),
-    ops.EXTERN: lambda program, op, args: [program.externs[op](args)],
     ops.IF: _if,
     ops.FOR: _for,
     ops.WHILE: _while,
+}
+
+#: The other ops that have no `evaluate`.
+_HANDLERS: dict[OpDef, _Handler] = {
+    ops.PROGRAM_ID: lambda program, op, _: [np.array(program.place[op.attrs["axis"]], np.int32)],
+    ops.NUM_PROGRAMS: lambda program, op, _: [np.array(program.grid[op.attrs["axis"]], np.int32)],
+    ops.EXTERN: lambda program, op, args: [program.externs[op](args)],
     ops.REDUCE: lambda program, op, args: combining.reduce(
         args, op.attrs["axis"], program.combiner(op)
     ),

@@ -2,8 +2,8 @@
 
 Each access is an event, numbered in the order in which it ran. For each element, shadow memory
 holds the last event that stored to it, one that read it, and one that changed it atomically.
-Programs run one after another, so an event below the present program's first is another's. It is a
-race unless the program has acquired it, through an atomic whose result it uses.
+Programs take turns. An event from before the present turn is a race unless the program has acquired
+it: through an atomic whose result it uses, or by having done it.
 
 Programs that store the same bits to one element do not race.
 """
@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.analysis.spin_loops import is_synchronizing
 from tilery_compiler.backend import Grid, Memory
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
@@ -72,8 +73,6 @@ class Sharing:
     #: By parameter, the bytes of the smallest access through it.
     grains: Mapping[Value | None, int]
     acquiring: frozenset[Op]
-    #: Whether a program may wait in a loop for another one.
-    waits: bool
 
     @classmethod
     def of(cls, function: Function, memory: MemoryAnalysis) -> Sharing:
@@ -88,13 +87,7 @@ class Sharing:
             if op.attrs.get("order") in ("acquire", "acq_rel") or op.attrs.get("volatile")
             if uses[op.result]
         )
-        loops = (op for op in everything if op.kind is ops.WHILE)
-        waits = any(_is_atomic(op) and uses[op.result] for loop in loops for op in loop.walk())
-        return cls(memory.written(), grains, acquiring, waits)
-
-
-def _is_atomic(op: Op) -> bool:
-    return op.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or bool(op.attrs.get("volatile"))
+        return cls(memory.written(), grains, acquiring)
 
 
 class RaceDetector:
@@ -108,8 +101,14 @@ class RaceDetector:
         self._released: dict[int, int] = {}
         self.begin((0, 0, 0))
 
-    def begin(self, program: Grid) -> None:
-        self._program, self._first, self._acquired = program, len(self._events), 0
+    def begin(self, program: Grid, known: int = 0) -> None:
+        """Starts a turn. `known` is as the program's last one left it."""
+        self._program, self._first, self._acquired = program, len(self._events), known
+
+    @property
+    def known(self) -> int:
+        """What the present program has done or acquired."""
+        return self._acquired | (1 << len(self._events)) - (1 << self._first)
 
     def access(self, op: Op, addresses: Array, unchanged: Callable[[], Array]) -> Race | None:
         """Call it before `op` runs. For a store, `unchanged` tells the lanes that change no bit."""
@@ -123,7 +122,7 @@ class RaceDetector:
                 race := self._record(op, shadow, addresses[places], places, unchanged)
             ):
                 return race
-        if self._acquiring and _is_atomic(op):
+        if self._acquiring and is_synchronizing(op):
             self._synchronize(op, np.unique(addresses).tolist())
         return None
 
@@ -136,7 +135,7 @@ class RaceDetector:
         unchanged: Callable[[], Array],
     ) -> Race | None:
         cells = shadow.cells(addresses, op.args[0].pointee.size)
-        kind = _ATOMIC if _is_atomic(op) else _STORE if op.kind is ops.STORE else _READ
+        kind = _ATOMIC if is_synchronizing(op) else _STORE if op.kind is ops.STORE else _READ
         for other in _CONFLICTS[kind]:
             earlier = shadow.events[other][cells]
             racing = self._unordered(earlier)
@@ -168,7 +167,7 @@ class RaceDetector:
             for address in addresses:
                 self._acquired |= self._released.get(address, 0)
         if op.attrs.get("order") in ("release", "acq_rel"):
-            done = self._acquired | (1 << len(self._events)) - (1 << self._first)
+            done = self.known
             for address in addresses:
                 self._released[address] = self._released.get(address, 0) | done
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import TypeAlias
 
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.llvm import jit
@@ -12,8 +14,10 @@ from tilery_compiler.llvm.emitter import Emitter, Features, Reg
 
 
 class HostEmitter(Emitter):
-    def __init__(self) -> None:
+    def __init__(self, clock: int = time.CLOCK_MONOTONIC) -> None:
         super().__init__(Features(fma=False, rounding=False, half=False, ldexp=False))
+        #: The system's number for its monotonic clock.
+        self.clock = clock
         #: For the module, of the C functions that were called.
         self.declarations: dict[str, str] = {}
 
@@ -31,6 +35,17 @@ class HostEmitter(Emitter):
 
     def pointer(self, address: int) -> Reg:
         return self.named(f"inttoptr (i64 {address} to ptr)", "ptr")
+
+
+#: Gives the text of one function.
+Writer: TypeAlias = Callable[[HostEmitter], str]
+
+
+def module_of(writers: Iterable[Writer], clock: int = time.CLOCK_MONOTONIC) -> str:
+    emitters = {write: HostEmitter(clock) for write in writers}
+    functions = [write(e) for write, e in emitters.items()]
+    declarations = dict.fromkeys(d for e in emitters.values() for d in e.declarations.values())
+    return "".join((*declarations, *functions))
 
 
 class Fields:

@@ -11,6 +11,7 @@ import numpy as np
 from tilery_compiler.backend import Grid
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, Source, Span
 from tilery_compiler.ir.types import Array
+from tilery_compiler.progress import MOST_RESIDENT, Coroutine, run_in_turns
 from tilery_compiler.simulator.clocks import WARP
 from tilery_compiler.simulator.faults import BadPtx, Fault
 from tilery_compiler.simulator.instructions import meaning_of
@@ -22,11 +23,14 @@ from tilery_compiler.simulator.operands import Operands, Reader, RegisterFile
 from tilery_compiler.simulator.parser import ptx_span
 from tilery_compiler.simulator.profile import Access, Cost, current_profile
 from tilery_compiler.simulator.scheduler import Scheduler, Segment
-from tilery_compiler.simulator.syntax import Instruction, Location, Module, Variable
+from tilery_compiler.simulator.syntax import Address, Instruction, Location, Module, Variable
 
 #: A batch is wide enough to hide NumPy's cost for each call, unless its registers grow too large.
 _BATCH_THREADS = 4096
 _BATCH_BYTES = 64 << 20
+#: The same for all batches that wait for each other. An H100 holds as many threads.
+_RESIDENT_THREADS = 132 * 2048
+_RESIDENT_BYTES = 1 << 30
 
 
 def _lay_out(variables: Iterable[Variable], symbols: dict[str, int], base: int = 0) -> bytes:
@@ -96,9 +100,10 @@ class Kernel:
         width = min(_BATCH_THREADS, _BATCH_BYTES // thread_bytes)
         step = max(1, width // (launch.threads * launch.cluster)) * launch.cluster
         blocks = range(math.prod(grid))
+        resident = min(_RESIDENT_THREADS, _RESIDENT_BYTES // thread_bytes) // launch.threads
+        batches = (self._run(Machine(launch, blocks[n : n + step])) for n in blocks[::step])
         with np.errstate(all="ignore"):
-            for first in blocks[::step]:
-                self._run(Machine(launch, blocks[first : first + step]))
+            run_in_turns(batches, max(min(resident, MOST_RESIDENT) // step, 1), patience=0)
         while launch.profile and launch.profile.recent:
             (instruction, *kind), cost = launch.profile.recent.popitem()
             access = Access(self.span(instruction), *kind)  # type: ignore[arg-type]
@@ -160,6 +165,8 @@ class Kernel:
             if not segments or gate or position in labelled or segments[-1].target is not None:
                 starts[position] = len(segments)
                 segments.append(Segment(instruction, gate))
+            only_computes = not gate and Address not in map(type, instruction.operands)
+            segments[-1].flows.append((operands.read, operands.written if only_computes else set()))
             if isinstance(action, Jump):
                 segments[-1].target = len(instructions) if action.to is None else action.to
                 segments[-1].condition = guard
@@ -181,10 +188,11 @@ class Kernel:
             raise CompileError("ptx-instruction", str(error), span) from None
         return operands, guard, action
 
-    def _run(self, machine: Machine) -> None:
+    def _run(self, machine: Machine) -> Coroutine:
         self._file.fill(machine)
         try:
-            Scheduler(self._segments, machine).run()
+            for stuck in Scheduler(self._segments, machine).run():
+                yield self._explain(stuck, machine) if stuck else None
         except Fault as fault:
             raise self._explain(fault, machine) from None
 

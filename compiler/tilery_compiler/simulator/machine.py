@@ -73,7 +73,9 @@ class Machine:
         self.writing: Array | None = None
         #: Set by an instruction that may be waiting in a loop for another thread.
         self.polled = False
-        #: Counts changes to memory that such a loop might see.
+        #: The same, if that thread may be another batch's.
+        self.polled_others = False
+        #: Differs after changes to memory that such a loop might see.
         self.changes = 0
         self._units: dict[type[Unit], Any] = {}
 
@@ -82,6 +84,10 @@ class Machine:
             self._units[kind] = kind(self)
         unit: U = self._units[kind]
         return unit
+
+    def poll(self, space: Space) -> None:
+        self.polled = True
+        self.polled_others |= space is self.launch.memory
 
     def finish(self) -> None:
         for unit in self._units.values():

@@ -1,22 +1,28 @@
 """Runs a batch. Threads at one place in the code run together, and the earliest place goes first.
 
 That lets threads meet again after a branch. Threads wait at a gate until it opens, and those that
-loop while polling memory step back until all others have had their turn.
+loop while polling memory step back until all others have had their turn. Rounds
+that bring memory, and the registers that decide anything, back to where they were would never end.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from tilery_compiler.ir.types import Array
+from tilery_compiler.progress import DEADLOCK_HINT
 from tilery_compiler.simulator.faults import Fault
 from tilery_compiler.simulator.instructions.forms import Gate, Run
 from tilery_compiler.simulator.machine import Machine
 from tilery_compiler.simulator.operands import Reader
 from tilery_compiler.simulator.syntax import Instruction
+
+#: A loop that polls with plain loads steps back after so many trips.
+_TRIPS_PER_ROUND = 1024
+_LONGEST_TURN = 128
 
 
 @dataclass
@@ -29,6 +35,20 @@ class Segment:
     #: The segment that is jumped to, where `condition` holds. One past the last is the exit.
     target: int | None = None
     condition: Reader | None = None
+    #: For each instruction, the registers that it reads, and those that it writes if that is all.
+    flows: list[tuple[set[int], set[int]]] = field(default_factory=list)
+
+
+def _deciding(segments: Sequence[Segment]) -> set[int]:
+    """The registers on which their jumps and accesses depend, unlike a count of trips."""
+    flows = [flow for segment in segments for flow in segment.flows]
+    found: set[int] = set()
+    while (
+        more := {r for read, written in flows if not written or written & found for r in read}
+        - found
+    ):
+        found |= more
+    return found
 
 
 def _add(groups: dict[int, Array], place: int, threads: Array) -> None:
@@ -43,12 +63,22 @@ class Scheduler:
         self._waiting: dict[int, Array] = {}
         self._polling: dict[int, Array] = {}
         self._alive = machine.size
-        self._has_run = False
-        self._last_round: tuple[int, list[int], list[Array]] = (-1, [], [])
+        self._has_run, self._trips = False, 0
+        #: The segments that have run in this turn.
+        self._visited: set[int] = set()
+        self._start: tuple[object, list[Array]] = (None, [])
+        self._rounds, self._turn_length = 0, 1
+        #: Whether other batches ran just before this turn, so that it has seen all that they did.
+        self._has_paused = False
 
-    def run(self) -> None:
+    def run(self) -> Iterator[Fault | None]:
+        """Pauses while it may be waiting for another batch: with a fault, after an idle turn."""
         while self._alive:
             if not self._ready:
+                if not self._has_run:
+                    raise self._deadlock()
+                if self._polling:
+                    yield from self._end_round()
                 self._wake()
             place = min(self._ready)
             threads = self._ready.pop(place)
@@ -72,6 +102,7 @@ class Scheduler:
                 threads, count = passing, np.count_nonzero(passing)
         if count:
             self._has_run = True
+            self._visited.add(place)
             active = None if count == machine.size else threads
             self._execute(segment, active, None if count == self._alive else threads)
             self._leave(place, threads, int(count))
@@ -98,28 +129,38 @@ class Scheduler:
         jumps = np.count_nonzero(jumping)
         if jumps < count:
             _add(self._ready, place + 1, threads & ~jumping)
-        if jumps and segment.target <= place and machine.polled:
+        repeats = bool(jumps and segment.target <= place)
+        self._trips += repeats
+        if repeats and (machine.polled or self._trips >= _TRIPS_PER_ROUND):
             machine.polled = False
             _add(self._polling, segment.target, jumping)
         elif jumps:
             _add(self._ready, segment.target, jumping)
 
     def _wake(self) -> None:
-        """Gives every thread another turn, unless the last one changed nothing."""
-        if not self._has_run or (self._polling and self._is_repeating()):
-            raise self._deadlock()
+        """Starts another round."""
+        self._trips = 0
         self._ready, self._waiting, self._has_run = self._waiting, {}, False
         while self._polling:
             _add(self._ready, *self._polling.popitem())
 
-    def _is_repeating(self) -> bool:
-        machine = self._machine
-        changes, places, registers = self._last_round
-        self._last_round = machine.changes, sorted(self._polling), list(machine.registers)
-        return (changes, places) == self._last_round[:2] and all(
-            old is new or np.array_equal(old, new)
-            for old, new in zip(registers, machine.registers, strict=True)
+    def _end_round(self) -> Iterator[Fault | None]:
+        """Brent's cycle detection: a turn ends where it began, or the next is twice as long."""
+        machine, (start, registers) = self._machine, self._start
+        state = machine.changes, {place: mask.tobytes() for place, mask in self._polling.items()}
+        is_cycle = state == start and all(
+            np.array_equal(registers[slot], machine.registers[slot])
+            for slot in _deciding([self._segments[place] for place in self._visited])
         )
+        self._rounds += 1
+        if is_cycle or self._rounds == self._turn_length:
+            self._turn_length = self._rounds if is_cycle else min(2 * self._rounds, _LONGEST_TURN)
+            self._start, self._visited, self._rounds = (state, list(machine.registers)), set(), 0
+            if is_cycle or machine.polled_others:
+                yield self._deadlock() if is_cycle and self._has_paused else None
+                machine.polled_others, self._has_paused = False, True
+            else:
+                self._has_paused = False
 
     def _deadlock(self) -> Fault:
         place, threads = min((self._polling or self._waiting).items(), key=lambda item: item[0])
@@ -130,5 +171,5 @@ class Scheduler:
         if any(step[0].name == "mbarrier" for step in segment.steps):
             hint = "check the count of its arrivals, the bytes that it expects, and the parity"
             return Fault("deadlock", "waits for ever at an mbarrier", thread, help=hint)
-        hint = "a program may wait for earlier ones, but later ones need not have started"
-        return Fault("deadlock", "loops for ever, waiting for memory to change", thread, help=hint)
+        message = "is in a deadlock: it loops for ever, waiting for memory to change"
+        return Fault("deadlock", message, thread, help=DEADLOCK_HINT)

@@ -24,7 +24,8 @@ _STATUSES = {
     Status.RANGE: "The grid or a scalar cannot be computed, or is out of range.",
     Status.NOT_COMPILED: "These sizes need constants that were not compiled.",
     Status.MEMORY: "There is no memory for scratch.",
-    Status.ASSERTION: "An `assert` failed. Only then may outputs be partly written.",
+    Status.ASSERTION: "An `assert` failed. Outputs may be partly written.",
+    Status.DEADLOCK: "Programs wait for each other for ever. Outputs may be partly written.",
 }
 _ROLES = {"in": "read", "out": "written", "inout": "read and written"}
 

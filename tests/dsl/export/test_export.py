@@ -113,6 +113,25 @@ def test_any_strides_are_taken_and_each_wrong_call_has_its_status(command, tmp_p
 
 
 @needs_cc
+def test_programs_that_wait_for_each_other_finish_or_report_it(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("tilery_compiler.cpu.export.launcher.DEADLOCK_SECONDS", 0)
+    kernel = """kernel k(inout count: i32[1], out y: i32[N]) {
+        atomic_add(count[0], 1)
+        while atomic_add(count[0], 0) < N {
+        }
+        y[program_id(0)] = N
+    }"""
+    write_spec(tmp_path, kernel, "launch: {grid: N}")
+    command("export k.yaml")
+    k = link("k")
+    for threads in (1, 3):
+        y = np.zeros(20, np.int32)
+        assert k(count=np.int32([-1]), y=y, threads=threads) == "DEADLOCK"
+        assert k(count=np.int32([0]), y=y, threads=threads) == "OK"
+        assert (y == 20).all()
+
+
+@needs_cc
 def test_no_name_of_an_array_breaks_the_header(command, tmp_path):
     kernel = "kernel k(h: f32[N], int: f32[N], out NULL: f32[]) { NULL[] = h[0] + int[0] }"
     write_spec(tmp_path, kernel, "launch: {grid: 1}")

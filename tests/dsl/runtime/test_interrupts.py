@@ -86,7 +86,7 @@ def interrupt_every_kind(with_torch):
 
         torch.ones(10**6).exp()
     launches = [(endless_while, (1,)), (long_for, (9,)), (no_loop, (2**31 - 1, 2**20))]
-    for kernel, grid in [*launches, (last_one_is_endless, (2,))]:
+    for kernel, grid in [*launches, (last_one_is_endless, (2,)), (last_one_is_endless, (20,))]:
         interrupt(kernel, grid, is_repeat=False)
         for _ in range(3):
             flags = np.zeros(3, np.int32)

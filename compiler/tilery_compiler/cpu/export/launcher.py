@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import enum
 import math
 from collections.abc import Mapping, Sequence
@@ -9,15 +10,17 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilery_compiler.cpu import crew
 from tilery_compiler.cpu.export.terms import Calculator, Term, Value
 from tilery_compiler.cpu.launch_code import Job
 from tilery_compiler.cpu.layout import CACHE_LINE
 from tilery_compiler.cpu.machine import Machine
-from tilery_compiler.cpu.manifest import Manifest, Slot
+from tilery_compiler.cpu.manifest import DEADLOCK, Manifest, Slot
 from tilery_compiler.ir.types import DTYPES, F64, I64, DType
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+from tilery_compiler.progress import DEADLOCK_SECONDS
 
 _MOST_THREADS = 1024
 #: With fewer instructions than this in all, starting threads takes longer than the work.
@@ -45,6 +48,7 @@ class Status(enum.IntEnum):
     NOT_COMPILED = 8
     MEMORY = 9
     ASSERTION = 10
+    DEADLOCK = 11
 
 
 class Fill(NamedTuple):
@@ -125,7 +129,7 @@ class _Function:
         listed = ", ".join([*map(str, self._parameters), "i32 %threads"])
         body = e.finish(f'define i32 @"{launcher.symbol}"({listed}) nounwind', "ret i32 0")
         kernels = (f"declare void @{k.symbol}(ptr, ptr, i64, i64)" for k in self._kernels.values())
-        return "\n".join([_DECLARATIONS, *kernels, body])
+        return "\n".join([_DECLARATIONS, crew.DECLARATIONS, *kernels, body])
 
     def _return_if(self, condition: Reg, status: Status) -> None:
         with self._e.when(condition):
@@ -188,10 +192,21 @@ class _Function:
                     "threads": threads,
                     "merges": manifest.merges,
                 }
+                if manifest.may_wait:
+                    shared = e.allocate(f"[{ctypes.sizeof(crew.Crew) // 8} x i64]")
+                    facts = f"{fields['run']}, {record}, i64 {manifest.scratch_bytes}, {programs}"
+                    e.line(
+                        f"call void @form_crew({shared}, {facts}, i64 {DEADLOCK_SECONDS * 10**9})"
+                    )
+                    fields |= {"run": e.named("@join_crew", "ptr"), "programs": threads}
                 job = self._words([fields.get(entry[0], 0) for entry in Job._fields_])
                 e.effect(f"call ptr @share({self._words([job, 0, threads])})", "ptr")
-        with e.when(e.load(e.address(record, Slot.FAILURE, 8), "i64").ne(0)):
+                if manifest.may_wait:
+                    e.line(f"call void @disband_crew({shared})")
+        failure = e.load(e.address(record, Slot.FAILURE, 8), "i64")
+        with e.when(failure.ne(0)):
             e.line(f"call void @free({self._memory})")
+            self._return_if(failure >= DEADLOCK, Status.DEADLOCK)
             e.leave(f"ret i32 {Status.ASSERTION.value}")
 
 

@@ -7,11 +7,13 @@ from importlib import resources
 
 import llvmlite.binding as llvm
 
+from tilery_compiler.cpu import crew
 from tilery_compiler.cpu.export.launcher import Launch, Launcher, Linked, generate
 from tilery_compiler.cpu.machine import Machine
 from tilery_compiler.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
+from tilery_compiler.llvm.host import module_of
 
 #: In every object file and header, so that a later export knows what it may replace.
 MARK = "Written by tilery export."
@@ -28,6 +30,9 @@ def object_file(launcher: Launcher, machine: Machine) -> bytes:
         module = parse(generate(launcher, kernels, machine) + _marked())
         for name in ("export/threads.ll", "pool.ll"):
             module.link_in(parse(resources.files("tilery_compiler.cpu").joinpath(name).read_text()))
+        if any(kernel.manifest.may_wait for kernel in kernels.values()):
+            monotonic = 6 if "apple" in machine.processor.triple else 1
+            module.link_in(parse(module_of(crew.writers(), monotonic)))
         for text, (symbol, _) in kernels.items():
             kernel = parse(text)
             _hide_all_but(kernel, ENTRY_SYMBOL)

@@ -67,7 +67,8 @@ def _load(space_name: str, vector: str, type: str, order: str, hint: str, *_: st
             space, addresses = machine.resolve(space_name, address(machine))
             scatter(machine, writers, machine.spread(space.load(machine.threads, addresses, size)))
             _note(machine, space, "load", addresses, size)
-            machine.polled |= order not in ("", "weak")
+            if order not in ("", "weak"):
+                machine.poll(space)
 
         return run
 

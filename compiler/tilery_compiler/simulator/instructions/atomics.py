@@ -74,7 +74,7 @@ def _atomic(name: str, update_name: str, type: str, elements: int, space_name: s
             flushes = type == "f32" and space.name == "global"
             update = update_for(update_name, is_float=element.kind not in "iu", flushes=flushes)
             seen = items[positions]
-            before = seen.tobytes()
+            before = seen.copy()
             for turn in turns(positions):
                 seen[turn] = old = items[positions[turn]]
                 new = (value.view(items.dtype)[turn].view(element) for value in values)
@@ -82,9 +82,22 @@ def _atomic(name: str, update_name: str, type: str, elements: int, space_name: s
             if writers:
                 scatter(machine, writers, machine.spread(seen))
             count(machine, space, "atomic", threads, addresses, size)
-            machine.changes += items[positions].tobytes() != before
-            machine.polled |= bool(writers)
+            # Blocks have the same shared addresses, but not the same positions.
+            places = addresses if space.name == "global" else positions * size
+            machine.changes += _difference(places, before, items[positions])
+            if writers:
+                machine.poll(space)
 
         return run
 
     return bind
+
+
+def _difference(addresses: Array, old: Array, new: Array) -> int:
+    """What a checksum of memory gains. Taking a lock and releasing it add up to nothing."""
+    if old.tobytes() == new.tobytes():
+        return 0
+    starts, firsts = np.unique(addresses, return_index=True)
+    weights = (starts[:, None] + np.arange(old.itemsize)).ravel() * 0x2545F4914F6CDD1D
+    steps = new[firsts].view(np.uint8).astype(np.int64) - old[firsts].view(np.uint8)
+    return int(((weights ^ weights >> 32) & 2**32 - 1) @ steps)
