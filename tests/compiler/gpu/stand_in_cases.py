@@ -333,6 +333,13 @@ def test_an_op_on_a_given_stream_keeps_its_new_tensors_in_order(wrap):
     assert [each[1] for each in state.launches[1:]] == [side.handle] * 3
 
 
+def test_an_op_with_a_gradient_takes_a_stream():
+    x, side = CudaTensor.of(on_device(X)).requires_grad_(), new_stream()
+    y = ops.add(x, x, stream=side.handle)
+    assert state.launches[-1][1] == side.handle and y.requires_grad
+    assert_array_equal(y.finished(), 2 * X)
+
+
 def test_a_given_stream_follows_the_one_that_an_array_names():
     own, side = new_stream(), new_stream()
     x = Interfaced(on_device(X), own)
