@@ -1,8 +1,9 @@
 PYTHON ?= python3
 RUN := .venv/run
 DEV := .venv/dev
+OLDEST := .venv/oldest
 
-.PHONY: run test benchmark gpu clean
+.PHONY: run test test-oldest benchmark gpu clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run softmax
@@ -16,6 +17,14 @@ test: $(DEV)/installed
 	$(DEV)/bin/tilery check specs
 	$(DEV)/bin/tilery fmt --check specs benchmarks
 	$(DEV)/bin/pytest -q -n auto
+
+# The lowest declared version of each dependency, under the tests that use it and need no PyTorch.
+test-oldest: $(OLDEST)/installed
+	$(OLDEST)/bin/pytest -q tests/dsl/bindings tests/dsl/checking tests/dsl/cli tests/dsl/export \
+		tests/dsl/specfile tests/dsl/tuning tests/dsl/test_formatting.py tests/dsl/test_highlighting.py \
+		tests/dsl/runtime/test_dlpack.py tests/dsl/runtime/test_op.py tests/compiler/llvm/test_convert.py \
+		tests/compiler/test_cache.py tests/compiler/gpu/test_driver.py::test_other_machines \
+		--deselect tests/dsl/bindings/test_bindgen.py::test_the_library_s_bindings_are_clean
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"
@@ -35,4 +44,10 @@ $(RUN)/installed: pyproject.toml
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(OLDEST)/installed: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST)
+	sed -n '/^dependencies/,/^]/s/ *"\([^"]*\)>=\([^"]*\)",/\1==\2/p' $< > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/pip install --quiet --constraint $(OLDEST)/pins.txt --editable ".[plot]" hypothesis pytest
 	touch $@
