@@ -26,10 +26,10 @@ _COUNTS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _FLAGS = ("debug", "enable_fp_fusion", "launch_cooperative_grid")
 USED_OPTIONS = (*_COUNTS, *_FLAGS, "extern_libs")
 ACCEPTED_OPTIONS = frozenset((*USED_OPTIONS, "stream", *_IGNORED.split()))
-#: The variables of the environment that `as_options` reads.
+#: The variables of the environment that change code: those that `as_options` reads, and `dot`'s.
 SETTINGS = (
     *("TILERY_DEBUG", "TRITON_DEBUG"),
-    *("TRITON_DEFAULT_FP_FUSION", "TRITON_FORCE_DISABLE_FP_FUSION"),
+    *("TRITON_DEFAULT_FP_FUSION", "TRITON_FORCE_DISABLE_FP_FUSION", "TRITON_F32_DEFAULT"),
 )
 _ENCODED_SETTINGS = [name.encode() for name in SETTINGS]
 

@@ -7,6 +7,7 @@ lowering read and gave, so that it need not be repeated; the driver then finds t
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
@@ -95,7 +96,7 @@ class Variants:
         self, specialization: Specialization, target: str, options: Options | None = None
     ) -> Variant:
         options = options_for(target, options or Options())
-        key = target, options, identity(specialization)
+        key = target, options, identity(specialization), _default_precision()
         with self._lock:
             if key not in self._made:
                 if self.policy.approve:
@@ -141,7 +142,12 @@ class Variants:
         if backend_for(target).loads == FIRST_STAGE:
             return None
         return digest(
-            *(front_end_digest(), self.policy.version, repr(self.policy.debug)),
+            *(
+                front_end_digest(),
+                self.policy.version,
+                repr(self.policy.debug),
+                _default_precision(),
+            ),
             setting_digest(target, options),
             describer.describe((self.kernel, *specialization.items())),
         )
@@ -166,6 +172,11 @@ class Variants:
 
         fewest = min(map(differences, self._made.values()), key=len)
         explain(self.kernel.name, "; ".join(fewest) or "a constant is another object")
+
+
+def _default_precision() -> str:
+    """The one setting that lowering reads by itself."""
+    return os.environ.get("TRITON_F32_DEFAULT", "")
 
 
 def front_end_digest() -> str:

@@ -220,6 +220,24 @@ def test_a_cooperative_grid_runs_or_is_refused(repeated, blocks):
         call(5000)
 
 
+def test_a_replay_and_the_disk_cache_follow_the_default_precision(repeated, monkeypatch, rng):
+    def square(a, c):
+        i = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
+        tl.store(c + i, tl.dot(tl.load(a + i), tl.load(a + i)))
+
+    def is_precise(kernel):
+        repeated(partial(kernel[(1,)], a, c))
+        return np.allclose(c.finished(), values.astype("f8") @ values, 0, 1e-4)
+
+    values, kernel = rng.standard_normal((16, 16)).astype("f4"), tilery.jit(square)
+    a, c = CudaTensor.of(on_device(values)), CudaTensor.of(on_device(values))
+    assert not is_precise(kernel)
+    monkeypatch.setenv("TRITON_F32_DEFAULT", "ieee")
+    assert is_precise(tilery.jit(square)) and is_precise(kernel)
+    monkeypatch.delenv("TRITON_F32_DEFAULT")
+    assert not is_precise(kernel)
+
+
 def test_a_replay_in_clusters(repeated):
     x, y = (CudaTensor.of(on_device(X)) for _ in range(2))
     repeated(lambda: shift[(3,)](x, y, 600, 1.0, num_ctas=2), natively=False)
