@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Dimension, Parameter, Signature
 from tilery.runtime.layout import Layout
 from tilery.runtime.scope import Scalar, Scope, View
@@ -16,11 +18,12 @@ from tilery.runtime.values import (
     as_constant,
     as_dtype,
     as_size,
+    check_kind,
     natural_type,
     scalar_converter,
     shown,
 )
-from tilery.specfile.model import is_array
+from tilery.specfile.model import Formulas, is_array
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DType, Shape
@@ -57,8 +60,11 @@ class Binding:
             self._bind_size(parameter, axis, sizes)
         self.scope.define_all(signature.derived_sizes)
 
-    def settle(self) -> None:
-        """Gives the names that are left their defaults, and checks the shapes that are computed."""
+    def settle(self, overridden: Mapping[str, Expression] = {}) -> None:
+        """Gives the names that are left their defaults, and checks the shapes that are computed.
+
+        `overridden` has a spec's formulas for the constants that the call gives.
+        """
         for parameter in self.signature.parameters:
             if parameter.default and not is_array(parameter):
                 self.scope.define_all({parameter.name: parameter.default})
@@ -69,6 +75,7 @@ class Binding:
         for parameter in self.signature.parameters:
             if not is_array(parameter) and parameter.name not in self.scope:
                 raise self.missing(parameter.name)
+        check_constants(self.signature, overridden, self.scope, self.scope)
         for name in self.signature.sizes:
             self.size(name)
         for name in self.signature.type_variables:
@@ -262,3 +269,17 @@ class Binding:
             self.scope.set(name, 0)
         for name in (name for name in self.signature.type_variables if name not in needed):
             self.scope.set(name, self._types.get(name, ["f32"])[0])
+
+
+def check_constants(
+    signature: Signature, formulas: Formulas, values: Mapping[str, Any], known: Mapping[str, Any]
+) -> None:
+    """Each of `values` must be of the kind of its parameter's default, or else of its formula."""
+    defaults = {p.name: p.default for p in signature.parameters if p.kind == "const" and p.default}
+    for name, formula in {**formulas, **defaults}.items():
+        value, usual = values.get(name), None
+        # Computing more would read scalars, and so make a plan for each of their values.
+        if not (formula.names and isinstance(value, int | float)):
+            with suppress(CallError):
+                usual = formula.evaluate(known)
+        check_kind(name, value, usual, formula.span)

@@ -2,13 +2,15 @@
 
 A plan is found by the target, the names of the arguments, and for each of them: an array's key
 from `ArrayKind.open`, the `facts` of a scalar that no expression reads, or else its `identity`.
+If an op's outputs would overwrite some inputs, it takes another plan, which copies those.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.runtime.arrays import ANYWHERE, NotOnHost, kind_of
@@ -23,6 +25,7 @@ from tilery.specfile.model import Spec
 from tilery_compiler.diagnostics import CallError, suggestion
 from tilery_compiler.forks import new_lock
 from tilery_compiler.gpu.device import Device
+from tilery_compiler.ir.types import DType
 
 #: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
 PLANS_KEPT = 1024
@@ -38,6 +41,8 @@ class Call(NamedTuple):
 
 
 class Dispatcher:
+    ignores_autograd = False
+
     def __init__(self, spec: Spec, variants: Variants | None = None) -> None:
         """`variants` are those of a bare kernel, if they are not to be made anew."""
         self.spec = spec
@@ -66,8 +71,7 @@ class Dispatcher:
         except NotOnHost:
             pass
         else:
-            plan = self._plans.get(key) or self._make_plan(target, names, values, frame)
-            return Call(names, values, frame, plan)
+            return Call(names, values, frame, self._plan_for(key, target, names, values, frame))
         return self._prepare_on_device(names, values)
 
     def _prepare_on_device(self, names: tuple[str, ...], values: tuple[Any, ...]) -> Call:
@@ -78,8 +82,23 @@ class Dispatcher:
         if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
             views[names.index("stream")] = stream
         frame, key = self._open(target, names, views)
-        plan = self._plans.get(key) or self._make_plan(target, names, views, frame)
-        return Call(names, values, frame, plan)
+        return Call(names, values, frame, self._plan_for(key, target, names, views, frame))
+
+    def _plan_for(
+        self,
+        key: Hashable,
+        target: str,
+        names: tuple[str, ...],
+        values: Sequence[Any],
+        frame: Frame,
+    ) -> Plan:
+        copied: frozenset[str] = frozenset()
+        while True:
+            plan = self._plans.get((key, copied))
+            plan = plan or self._make_plan(target, names, values, frame, copied)
+            if not (plan.overwritten and (more := plan.overwritten(frame))):
+                return plan
+            copied |= more
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names, values = Dispatcher._slots(self, args, kwargs)
@@ -131,7 +150,12 @@ class Dispatcher:
         return Frame(kinds, handles, addresses), tuple(key)
 
     def _make_plan(
-        self, target: str, names: tuple[str, ...], values: Sequence[Any], frame: Frame
+        self,
+        target: str,
+        names: tuple[str, ...],
+        values: Sequence[Any],
+        frame: Frame,
+        copied: frozenset[str],
     ) -> Plan:
         plans = self._plans  # Taken first, so that a plan from old variants stays with them.
         self.check_names(names)
@@ -140,9 +164,7 @@ class Dispatcher:
             if kind is None:
                 given[name] = Scalar(slot, handle) if name in self._scalars else handle
             elif kind.needs_gradient(handle) and not self.spec.is_bare:
-                message = f"`{name}` needs a gradient, and `{self.spec.name}` cannot give one"
-                hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
-                raise CallError("no-gradient", message, help=hint)
+                self.refuse_gradient(name)
             elif checks(target) and address and kind.allocation(handle) is ANYWHERE:
                 message = f"`{name}` is only an address, so `{target}` cannot check its bounds"
                 raise CallError("argument-kind", message, help="pass an array")
@@ -151,7 +173,11 @@ class Dispatcher:
                 given[name] = View(name, slot, layout)
         views = (h for k, h in zip(frame.kinds, frame.handles, strict=True) if k and k.is_on_device)
         gpu = next((view.stream.device for view in views), None)
-        plan = self._plan(target, given, gpu)
+        plan = self._plan(target, given, gpu, copied)
+        arrays = [view for view in given.values() if isinstance(view, View)]
+        if self.loses_gradients(v.layout.dtype for v in arrays if v.slot in plan.written):
+            needy = (v for v in arrays if frame.kinds[v.slot].needs_gradient(frame.handles[v.slot]))
+            plan.refuse = next((partial(self.refuse_gradient, view.name) for view in needy), None)
         if gpu:
             from tilery.runtime.devices.plan import DevicePlan
 
@@ -160,11 +186,24 @@ class Dispatcher:
             self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:
                 del plans[next(iter(plans))]
-            plans[self._open(target, names, values)[1]] = plan
+            plans[self._open(target, names, values)[1], copied] = plan
         return plan
 
-    def _plan(self, target: str, given: dict[str, Any], gpu: Device | None) -> Plan:
-        return plan_call(self.spec, self.variants, target, given, gpu)
+    def _plan(
+        self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]
+    ) -> Plan:
+        return plan_call(self.spec, self.variants, target, given, gpu, copied)
+
+    def loses_gradients(self, written: Iterable[DType]) -> bool:
+        """Whether a call that writes these types must refuse a tensor that needs a gradient."""
+        return not self.ignores_autograd and any(dtype.is_float for dtype in written)
+
+    def refuse_gradient(self, name: str) -> NoReturn:
+        message = f"`{name}` needs a gradient, and `{self.spec.name}` cannot give one"
+        hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
+        if self.spec.is_bare:
+            hint += "; for a gradient, use a spec with `backward` or a `torch.autograd.Function`"
+        raise CallError("no-gradient", message, help=hint)
 
     def stream_of(self, named: Mapping[str, Any]) -> int | None:
         """The handle of the option `stream`. A parameter of that name is no option."""

@@ -79,9 +79,6 @@ class Op:
             plan.run(frame, kind)
         self._shortcuts.learn(call, args, kwargs)
         passed = len(values)
-        for slot in plan.written:
-            if slot < passed:
-                kinds[slot].note_written(handles[slot])
         results = [
             None
             if slot is None

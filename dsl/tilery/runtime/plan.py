@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from tilery.frontend.specialization import Shaped, Specialization
 from tilery.runtime.arrays import NUMPY, ArrayKind
@@ -132,6 +132,10 @@ class Plan:
     known: dict[str, Any] = field(default_factory=dict)
     #: What the launch of a bare kernel returns.
     compiled: dict[Variant, Any] = field(default_factory=dict)
+    #: For an op: the inputs that a call's outputs would overwrite. Another plan must copy them.
+    overwritten: Callable[[Frame], frozenset[str]] | None = None
+    #: Raises the error of a call that can be compiled, but not run.
+    refuse: Callable[[], NoReturn] | None = None
     #: How often Python has run it.
     runs: int = 0
 
@@ -167,6 +171,7 @@ class Plan:
                 if action.inspected:
                     describe(arguments, action.inspected, written)
                 work.append((variant.executable.launch, grid or action.grid, arguments))
+        self._begin(frame, grid)
         for source, slot, shape in self.copies:
             handles[slot][...] = kinds[source].as_numpy(handles[source]).reshape(shape)
         for function, first, second in work:
@@ -176,6 +181,15 @@ class Plan:
                 original = kinds[source].as_numpy(handles[source])
                 original[...] = handles[slot].reshape(original.shape)
         return variant
+
+    def _begin(self, frame: Frame, grid: Grid | None) -> None:
+        """Notes the writes before they are made, since a kernel that fails has made some."""
+        if self.refuse:
+            self.refuse()
+        passed = len(frame.kinds) - len(self.allocations)
+        for slot in () if grid and 0 in grid else self.written:
+            if slot < passed:
+                frame.kinds[slot].note_written(frame.handles[slot])
 
 
 def _fill(array: Any, value: Number) -> None:

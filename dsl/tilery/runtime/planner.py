@@ -16,6 +16,7 @@ from tilery.runtime.binding import Binding
 from tilery.runtime.inspection import Inspected
 from tilery.runtime.layout import Layout
 from tilery.runtime.options import as_options
+from tilery.runtime.overlap import OverlapCheck
 from tilery.runtime.plan import Allocation, Copy, Fill, Plan, PlannedLaunch
 from tilery.runtime.scope import Scalar, Scope, View
 from tilery.runtime.specializer import Specializer
@@ -36,10 +37,13 @@ def plan_call(
     target: str,
     given: Mapping[str, Any],
     gpu: Device | None = None,
+    packed: frozenset[str] = frozenset(),
 ) -> Plan:
-    """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values."""
+    """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values.
+
+    The kernels get contiguous copies of the arrays in `packed`, and of any others that need it.
+    """
     spec = with_tuning(fitted(spec, target, gpu), target, given)
-    packed: frozenset[str] = frozenset()
     while True:
         try:
             return _Planner(spec, variants, target, given, packed).plan
@@ -108,6 +112,8 @@ class _Planner:
             plan.results.append(view.slot if view else None)
         plan.first_array = next((op.passed[n].slot for n in views if n in op.passed), None)
         plan.known = {n: op.scope[n] for n in names_in(op.signature) if n not in self._given}
+        if not self._spec.is_bare:
+            plan.overwritten = OverlapCheck(plan, op.signature, op.passed)
 
     def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:
         self.plan.allocations.append(Allocation(name, layout, is_result))
@@ -161,7 +167,7 @@ class _Planner:
         sources = {p.name: self._scope.get(step.array_for(p) or "") for p in arrays}
         binding = Binding(kernel.name, kernel.signature, sources, {})
         strides_passed = self._define_step_names(step, binding)
-        binding.settle()
+        binding.settle({n: formula for n, formula in launch.constants.items() if n in self._given})
         for condition in launch.require:
             self._require(condition, binding.scope)
 

@@ -42,6 +42,9 @@ from tilery_compiler.ir.types import I64, DType
 class PythonDispatcher(Dispatcher):
     """`types` fixes the types of scalars and of what pointers point at, by the name of the leaf."""
 
+    #: As in Triton.
+    ignores_autograd = True
+
     def __init__(
         self,
         function: PythonFunction,
@@ -85,7 +88,9 @@ class PythonDispatcher(Dispatcher):
         #: A kernel sees no shapes, so one plan serves for all but the extents of its arrays.
         self._shapeless: dict[Hashable, Plan] = {}
 
-    def _plan(self, target: str, given: dict[str, Any], gpu: Device | None) -> Plan:
+    def _plan(
+        self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]
+    ) -> Plan:
         plans, key = self._shapeless, (target, *given, *map(_without_shape, given.values()))
         if plan := plans.get(key):
             (launch,) = plan.launches

@@ -190,6 +190,29 @@ def as_dtype(name: str, value: Any, span: Span | None) -> DType:
     return dtype
 
 
+def check_kind(name: str, value: object, usual: object, span: Span | None) -> None:
+    """Refuses a constant of another kind than its default, such as text for a flag."""
+    kind, needs = _kind(value), _kind(usual)
+    fits = kind == needs or None in (kind, needs)
+    if isinstance(usual, int | float) and isinstance(value, int | float):
+        fits = not isinstance(usual, bool) or value in (0, 1)
+    if not fits:
+        message = f"`{name}` must be {needs}, as its default is, but it is {shown(value)}"
+        raise CallError("argument-kind", message, span)
+
+
+def _kind(constant: object) -> str | None:
+    """None for `none`, which goes with every kind."""
+    kinds = {
+        bool: "true or false",
+        int: "a number",
+        float: "a number",
+        str: "text",
+        tuple: "a tuple",
+    }
+    return "an element type" if dtype_of(constant) else kinds.get(type(constant))
+
+
 def as_constant(name: str, value: Any, span: Span | None = None) -> object:
     """A compile-time value in the one form that the compiler knows, whose `repr` identifies it."""
     value = _python_value(value.value if isinstance(value, constexpr) else value)

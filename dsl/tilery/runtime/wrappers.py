@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 from tilery.runtime.arrays import NUMPY, ArrayKind, NotOnHost, kind_of
 from tilery.runtime.layout import Layout
+from tilery.runtime.tracing import is_tracing
 from tilery.runtime.values import as_dtype, shown
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import Array, DType, Shape
@@ -63,6 +64,9 @@ class _Retyped(ArrayKind):
         bounds: tuple[int, int] = handle[1].allocation(handle[2])
         return bounds
 
+    def needs_gradient(self, handle: Any) -> bool:
+        return bool(handle[1].needs_gradient(handle[2]))
+
     def note_written(self, handle: Any) -> None:
         handle[1].note_written(handle[2])
 
@@ -90,6 +94,8 @@ class TensorWrapper:
 def reinterpret(tensor: Any, dtype: Any) -> Any:
     """`tensor` for a kernel that is to see its bits as `dtype`."""
     base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
+    if is_tracing() and hasattr(base, "stride"):
+        return TensorWrapper(base, dtype)
     kind, handle = opened("tensor", base)
     is_same = kind.layout("tensor", handle).dtype is as_dtype("dtype", dtype, None)
     return base if is_same else TensorWrapper(base, dtype)
@@ -114,9 +120,13 @@ class TensorDescriptor:
         padding: str = "zero",
         round_f32_to_tf32: bool = False,
     ) -> TensorDescriptor:
-        kind, handle = opened("tensor", tensor)
-        layout = kind.layout("tensor", handle)
-        return cls(tensor, layout.shape, layout.strides, block_shape, padding, round_f32_to_tf32)
+        if is_tracing() and hasattr(tensor, "stride"):  # Its memory may not exist yet.
+            shape, strides = tuple(tensor.shape), tensor.stride()
+        else:
+            kind, handle = opened("tensor", tensor)
+            layout = kind.layout("tensor", handle)
+            shape, strides = layout.shape, layout.strides
+        return cls(tensor, shape, strides, block_shape, padding, round_f32_to_tf32)
 
 
 @dataclass

@@ -93,6 +93,19 @@ def test_copies_keep_overlap_and_alignment():
     assert_array_equal(x, np.concatenate([X[:101], X[3:101] + 0.5, X[199:]]))
 
 
+def test_an_op_copies_an_input_that_it_would_overwrite():
+    for source, target, launches in [np.s_[:-1, 1:, 2], np.s_[:, :, 1], np.s_[::2, 1::2, 1]]:
+        x, expected = CudaTensor.of(on_device(X)), X.copy()
+        state.launches.clear()
+        a, z = (x[part].as_subclass(CudaTensor) for part in (source, target))
+        ops.add(a, z, z=z)
+        np.add(expected[source], expected[target], out=expected[target])
+        assert_array_equal(x.finished(), expected)
+        assert (len(state.launches), x._version) == (launches, 1)
+    with refused("argument-overlap"):
+        ops.swiglu_backward(x, x, x, grad_gate=x, grad_up=x)
+
+
 def test_an_input_in_read_only_memory_is_not_copied_back():
     zeros = np.frombuffer(mmap.mmap(-1, 4096, prot=mmap.PROT_READ), np.float32)
     with tilery.target("cuda"):

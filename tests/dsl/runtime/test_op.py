@@ -86,14 +86,37 @@ def test_an_output_may_be_the_input(double):
     assert_array_equal(x.ravel(), 2 * np.arange(14))
 
 
-def test_overlapping_arguments_keep_program_order(load):
+def test_an_input_is_read_before_an_output_overwrites_it(load):
     op = load("""
         kernel k(x: i32[N], out y: i32[N]) {
             for i in range(N) { y[i] = x[0] + 1 }
         }""")
     x = np.zeros(4, np.int32)
     assert op(x).tolist() == [1, 1, 1, 1]
-    assert op(x, y=x).tolist() == [1, 2, 2, 2]
+    assert op(x, y=x).tolist() == [1, 1, 1, 1]
+
+
+def test_a_constant_must_be_of_its_defaults_kind(load):
+    op = load(
+        """
+        kernel k(out y: f32[], const FLAG = false, const GAIN = 1, const HOW = "a", const A = f32,
+                 const SET, const ANY = none) {
+            y[] = where(FLAG, 2, 1) * GAIN + where(SET, 10, 0)
+        }""",
+        "launch: {grid: 1, constants: {SET: false}}",
+    )
+    assert op(FLAG=np.True_, GAIN=0.5, HOW="b", A=np.float16, SET=1, ANY="text") == 11
+    wrong = {"FLAG": ["none", "", 2, (), np.float32], "GAIN": ["2"], "HOW": [True], "A": ["f16", 1]}
+    for name, values in (wrong | {"SET": ["false"]}).items():
+        for value in values:
+            with refused("argument-kind", f"`{name}` must be"):
+                op(**{name: value})
+
+
+def test_a_spec_cannot_give_text_for_a_flag(load):
+    kernel = "kernel k(out y: f32[], const FLAG = false) { if FLAG { y[] = 1 } }"
+    with refused("argument-kind", "`FLAG` must be true or false", "'no'"):
+        load(kernel, "launch: {grid: 1, constants: {FLAG: '\"no\"'}}")()
 
 
 def test_optional_and_broadcast_arrays(load):

@@ -63,6 +63,7 @@ class DevicePlan(Plan):
             if slot in self.written:
                 original = handles[source]
                 work.append(partial(moves.copy, _packed(handles[slot], original), original))
+        self._begin(frame, grid)
         _run(work, stream, others, waits=not all(view.keeps_stream for view in given))
         return variant
 

@@ -39,6 +39,7 @@ class _Tag(enum.IntEnum):
     NUMPY = 5
     TORCH = 6
     OVERLAP = 7
+    DISTANCE = 8
 
 
 class _NumPyArray(ctypes.Structure):
@@ -85,9 +86,9 @@ class Opened(ctypes.Structure):
 
 
 class _Reach(ctypes.Structure):
-    """Bytes from `start` up to `stop`."""
+    """A kernel may reach bytes from `start` up to `stop`. The elements span `first` to `last`."""
 
-    _fields_ = (("start", c_int64), ("stop", c_int64))
+    _fields_ = tuple((name, c_int64) for name in ("start", "stop", "first", "last"))
 
 
 def _open(e: ObjectEmitter) -> str:
@@ -150,7 +151,7 @@ def _allocation(e: ObjectEmitter) -> str:
     torch, numbers = Record(e, Torch, known["torch"]), []
     for name in ("storage_offset", "storage_bytes"):
         number = e.allocate("i64")
-        status = e.call(torch.pointer(name), "i32", _handle(e, value), number)
+        status = e.call(torch.pointer(name), "i32", tensor_handle(e, value), number)
         e.leave_if(status.ne(0), e.no)
         numbers.append(e.load(number, "i64"))
     opened = Struct(Opened, array)
@@ -162,7 +163,7 @@ def _allocation(e: ObjectEmitter) -> str:
     return e.finish(header, "ret i1 true")
 
 
-def _handle(e: ObjectEmitter, tensor: Reg) -> Reg:
+def tensor_handle(e: ObjectEmitter, tensor: Reg) -> Reg:
     """The address of its `at::Tensor`."""
     return e.address(tensor, object.__basicsize__)
 
@@ -203,15 +204,17 @@ def _array_words(e: ObjectEmitter) -> str:
         words.add(e.word(opened["shape"], axis), e.word(opened["strides"], axis))
     reach, whole = Struct(_Reach, result), Struct.on_stack(e, _Reach)
     e.function("extent", "void", opened.base, result)
+    reach["first"], reach["last"] = reach["start"], reach["stop"]
 
     with e.when(opened["tag"].eq(_Tag.TORCH)):
-        torch, handle = Record(e, Torch, known["torch"]), _handle(e, value)
+        torch, handle = Record(e, Torch, known["torch"]), tensor_handle(e, value)
 
         def holds(name: str, argument: Reg) -> Reg:
             return e.call(torch.pointer(name), "i8", argument).ne(0)
 
         e.leave_if(holds("is_neg", handle), e.no)
-        with e.when(known["is_bare"].eq(0)), e.when(holds("requires_grad", e.load(handle, "ptr"))):
+        matters = known["ignores_autograd"].eq(0)
+        with e.when(matters), e.when(holds("requires_grad", e.load(handle, "ptr"))):
             is_enabled = e.release(e.invoke(torch["is_grad_enabled"]))
             e.leave_if(is_enabled.ne(e.symbol("_Py_FalseStruct")), e.no)
     with e.when(known["is_raw"].ne(0)):
@@ -262,7 +265,7 @@ def _fingerprint(e: ObjectEmitter) -> str:
     passed = positional + e.choose(keywords.eq(0), lambda: first * 0, lambda: e.length(keywords))
     e.leave_if(e.length(known["positional"]).below(positional) | (passed > MOST_SLOTS), zero)
     frame["passed"] = frame["slots"] = passed
-    count, reaches = e.allocate("i64"), e.allocate(f"[{2 * MOST_SLOTS} x i64]")
+    count, reaches = e.allocate("i64"), e.allocate(f"[{len(_Reach._fields_) * MOST_SLOTS} x i64]")
     e.store(count, e.const(0, "i64"))
     words = _Words(e, frame, count)
     words.add(positional, passed)
@@ -286,8 +289,12 @@ def _fingerprint(e: ObjectEmitter) -> str:
         with e.loop(0, slot) as earlier:
             other = reach_at(earlier)
             with e.when((mine["start"] < other["stop"]) & (other["start"] < mine["stop"])):
-                words.require_room(2, zero)
+                words.require_room(4, zero)
                 words.add(_Tag.OVERLAP, earlier)
+                # Whether an op must copy an input depends on just where the two lie.
+                is_near = (mine["first"] < other["last"]) & (other["first"] < mine["last"])
+                with e.when(is_near & known["is_bare"].eq(0)):
+                    words.add(_Tag.DISTANCE, mine["first"] - other["first"])
 
     with e.loop(0, passed) as slot:
         value = e.word(args, first + slot, "ptr")

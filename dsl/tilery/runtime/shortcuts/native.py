@@ -24,6 +24,8 @@ _TORCH_FUNCTIONS = (
     "aoti_torch_get_storage_size",
     "_ZN2at6native6is_negERKNS_6TensorE",
     "_ZNK3c1010TensorImpl13requires_gradEv",
+    "_ZN2at6native12is_inferenceERKNS_6TensorE",
+    "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
 )
 
 

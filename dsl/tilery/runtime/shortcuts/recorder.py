@@ -90,8 +90,6 @@ def record(
     if len(words) > 8 * MOST_WORDS:
         raise Unrecordable
     made = zip(kinds[len(values) :], plan.allocations, strict=True)
-    noted = [s for s in plan.written if s < len(values) and kinds[s] is not NUMPY]
-    after = [Callback(s, _torch().autograd.graph.increment_version) for s in noted]
     return Shortcut(
         key,
         tuple(devices.maker(device, a.layout) if device else _maker(k, a.layout) for k, a in made),
@@ -99,18 +97,15 @@ def record(
         tuple(pointers),
         tuple(scalars),
         tuple(maps),
+        tuple(s for s in plan.written if s < len(values) and kinds[s] is not NUMPY),
         tuple(steps),
-        (*fills, *(() if table.is_bare else after)),
+        tuple(fills),
         () if table.is_bare else tuple(-1 if slot is None else slot for slot in plan.results),
         result,
         plan.known | dict(zip(names[len(given) :], values[len(given) :], strict=True)),
         names,
         tuple(v.dtype if kind_of(v.__class__) else v for v in given),
     )
-
-
-def _torch() -> Any:
-    return sys.modules["torch"]
 
 
 def _launcher(
@@ -157,7 +152,7 @@ def _scalars(
 def _maker(kind: ArrayKind, layout: Layout) -> Callable[[], object]:
     if kind is NUMPY:
         return partial(np.empty, layout.shape, layout.dtype.numpy)
-    torch = _torch()
+    torch = sys.modules["torch"]
     # What PyTorch's own compiler calls: `torch.empty` spends longer on its arguments alone.
     quick = getattr(sys.modules.get("torch._C._dynamo.guards"), "_empty_strided_cpu", None)
     if quick and 0 < layout.extent[1] < HUGE_BYTES:

@@ -50,6 +50,10 @@ class Torch(NamedTuple):
     #: Those of `bool is_neg(at::Tensor *)` and `bool requires_grad(TensorImpl *)`.
     is_neg: int = 0
     requires_grad: int = 0
+    #: Those of `bool is_inference(at::Tensor *)`, and of `void bump_version(at::Tensor *)`, which
+    #: may throw for such a tensor.
+    is_inference: int = 0
+    bump_version: int = 0
 
 
 class Table(NamedTuple):
@@ -59,8 +63,10 @@ class Table(NamedTuple):
     #: Holds the shortcut that was found last, or None. Comparing with it is cheaper than hashing.
     recent: list[Shortcut | None]
     guards: Guards
-    #: 1 for a bare kernel, whose first argument is its grid and which ignores autograd.
+    #: 1 for a bare kernel, whose first argument is its grid.
     is_bare: int
+    #: 1 if a tensor that needs a gradient is like any other.
+    ignores_autograd: int
     #: 1 if pointers reach all of their arrays' allocations.
     is_raw: int
     positional: tuple[str, ...]
@@ -172,6 +178,8 @@ class Shortcut(NamedTuple):
     pointers: tuple[Pointer, ...]
     scalars: tuple[Scalar, ...]
     maps: tuple[Map, ...]
+    #: The slots of the tensors whose versions are bumped.
+    written: tuple[int, ...]
     steps: tuple[Step, ...]
     after: tuple[Callback, ...]
     #: The slots of what is returned, with -1 for None. If there are none, `result` is returned.

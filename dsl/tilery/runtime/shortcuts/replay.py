@@ -7,7 +7,7 @@ is for Python after all. It gives that only before anything has run.
 from __future__ import annotations
 
 from tilery.runtime.shortcuts import steps
-from tilery.runtime.shortcuts.fingerprint import Opened
+from tilery.runtime.shortcuts.fingerprint import Opened, tensor_handle
 from tilery.runtime.shortcuts.objects import Frame, ObjectEmitter, Record, Struct
 from tilery.runtime.shortcuts.records import (
     Assignment,
@@ -20,6 +20,7 @@ from tilery.runtime.shortcuts.records import (
     Shortcut,
     Step,
     Table,
+    Torch,
 )
 from tilery.runtime.values import MAX_SIZE, float_info
 from tilery_compiler.backend import MAX_GRID
@@ -51,6 +52,9 @@ def _replay(e: ObjectEmitter) -> str:
         e.set_word(words, pointer["word"], e.word(frame["addresses"], pointer["slot"]))
     with e.each(recorded["maps"], Map) as tensor_map:
         _encode(e, words, tensor_map)
+    x, y, z = (e.word(words, Slot.GRID + axis) for axis in range(3))
+    with e.when(known["is_bare"].eq(0) | (x * y * z).ne(0)):
+        _bump_versions(e, Record(e, Torch, known["torch"]), recorded["written"], frame)
     with e.each(recorded["steps"], Step) as step:
         _call_back(e, frame, step["before"])
         steps.launch(e, step, e.address(words, step["word"], 8))
@@ -103,6 +107,13 @@ def _encode(e: ObjectEmitter, words: Reg, tensor_map: Record) -> None:
     target = e.address(words, tensor_map["word"], 8)
     e.c("memcpy", "ptr")(target, e.contents(encoded), e.length(encoded))
     e.release(encoded)
+
+
+def _bump_versions(e: ObjectEmitter, torch: Record, slots: Reg, frame: Struct) -> None:
+    with e.loop(0, e.length(slots)) as index:
+        handle = tensor_handle(e, e.word(frame["objects"], e.integer(e.item(slots, index)), "ptr"))
+        with e.when(e.call(torch.pointer("is_inference"), "i8", handle).eq(0)):
+            e.call(torch.pointer("bump_version"), "void", handle)
 
 
 def _call_back(e: ObjectEmitter, frame: Struct, callbacks: Reg) -> None:

@@ -157,10 +157,11 @@ class Shortcuts:
             or any(parameter.kind == "pointer" for parameter in step.kernel.parameters)
             for step in spec.steps
         )
+        ignores_autograd = self._dispatcher.ignores_autograd
         recent: list[Shortcut | None] = [None]
         table = Table(
-            *(shortcuts, recent, guards, spec.is_bare, is_raw, positional, unread),
-            *(np.ndarray, NUMPY_INTEGERS, NUMPY_FLOATS, torch, as_grid),
+            *(shortcuts, recent, guards, spec.is_bare, ignores_autograd, is_raw, positional),
+            *(unread, np.ndarray, NUMPY_INTEGERS, NUMPY_FLOATS, torch, as_grid),
         )
         self._latest = table, variants, target
         return table
