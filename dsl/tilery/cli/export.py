@@ -35,7 +35,8 @@ def export_command(
         str | None, typer.Option(help="Writes NAME.o and NAME.h, with the function tilery_NAME.")
     ] = None,
     alias: Annotated[
-        list[str] | None, typer.Option(metavar="A=B", help="Lets two arrays overlap. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="A=B", help="Lets an input overlap an output. Repeatable."),
     ] = None,
     case: arguments.Case = None,
 ) -> None:
@@ -100,4 +101,7 @@ def _pair(spec: Spec, text: str) -> frozenset[str]:
     if len(pair) != 2 or not pair.issubset(arrays):
         hint = f"name two of {', '.join(arrays)}, as in A=B"
         raise arguments.usage_error(f"`{text}` is no pair of arrays", hint)
+    if all(spec.signature.by_name[name].access != "in" for name in pair):
+        hint = "they may interleave without --alias"
+        raise arguments.usage_error(f"`{text}` names two outputs, which cannot overlap", hint)
     return pair

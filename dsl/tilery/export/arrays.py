@@ -40,10 +40,31 @@ class Array:
     def _axes(self) -> list[tuple[Any, Any]]:
         return list(zip(self.shape, self.strides, strict=True))
 
+    @cached_property
+    def _steps(self) -> list[Any]:
+        """Its strides, with 0 for those that are never used, and so may be anything."""
+        return [where(size <= 1, 0, stride) for size, stride in self._axes]
+
     def overlaps(self, other: Array) -> Any:
+        """False if they lie apart, or interleave at one of their strides, as columns do."""
         (start, stop), (other_start, other_stop) = self.bounds, other.bounds
+        steps = (n * array.dtype.size for array in (self, other) for n in array._steps)
+        periods = (apply("max", apply("abs", step), 1) for step in steps)
+        interleave = any_of(self._interleaves(other, period) for period in periods)
         is_either_empty = any_of([self.is_empty, other.is_empty])
-        return all_of([negated(is_either_empty), start < other_stop, other_start < stop])
+        is_near = all_of([negated(is_either_empty), start < other_stop, other_start < stop])
+        return all_of([is_near, negated(interleave)])
+
+    def _interleaves(self, other: Array, period: Any) -> Any:
+        """Whether their addresses have different remainders on division by `period`."""
+        (start, stop), (other_start, other_stop) = self._within(period), other._within(period)
+        gap = apply("%", other_start - start, period)
+        return all_of([stop - start <= gap, gap + (other_stop - other_start) <= period])
+
+    def _within(self, period: Any) -> tuple[Any, Any]:
+        """Its bounds without the axes that step by whole periods."""
+        rests = [where(apply("%", n * self.dtype.size, period), n, 0) for n in self._steps]
+        return replace(self, strides=tuple(rests)).bounds
 
     def may_overlap_itself(self) -> Any:
         """Unless each stride steps over all that the smaller ones reach."""

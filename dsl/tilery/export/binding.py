@@ -8,7 +8,9 @@ from typing import Any, TypeAlias
 
 from tilery.export.arrays import Array
 from tilery.export.symbols import all_of, any_of, compute, equal, where
+from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Dimension, Parameter, Signature
+from tilery.runtime.binding import check_constants
 from tilery.runtime.scope import Scope
 from tilery.runtime.values import MAX_SIZE, as_dtype, as_size, natural_type, scalar_converter
 from tilery.specfile.model import Formulas, is_array
@@ -67,11 +69,12 @@ class Binding:
         self._check(is_possible, Status.STRIDES)
         return merged
 
-    def settle(self) -> None:
-        """Gives the names that are left their defaults, and checks the arrays."""
+    def settle(self, overridden: Mapping[str, Expression] = {}) -> None:
+        """Gives the names that are left their defaults, and checks the constants and the arrays."""
         for parameter in self.signature.parameters:
             if parameter.default and not is_array(parameter):
                 define_all(self.scope, {parameter.name: parameter.default})
+        check_constants(self.signature, overridden, self.scope, {})
         present = [p for p in self.signature.parameters if not p.optional or p.name in self._passed]
         needed = {name for parameter in present for name in parameter.names}
         for name in (*self.signature.sizes, *self.signature.type_variables):

@@ -77,6 +77,8 @@ def _structure(export: Export, parameter: Parameter, dtype: DType) -> str:
         p.name for p in others if (reads and p.access == "in") or export.may_overlap(name, p.name)
     ]
     notes.append(f"It may overlap {', '.join(partners) or 'no other array'}.")
+    if reads and any(p.access != "in" and p.name in partners for p in others):
+        notes.append("Where it overlaps an output, it is copied first.")
     if name in export.contiguous:
         notes.append(f"It must be contiguous from axis {export.contiguous[name]} on.")
     bits = f" /* The bits of each {dtype}. */" if dtype.is_narrow_float else ""

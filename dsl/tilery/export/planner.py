@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -21,7 +22,7 @@ from tilery.runtime.tuned import as_stored, fitted, model_of
 from tilery.runtime.values import MAX_SIZE, as_dtype
 from tilery.specfile.model import Formulas, Spec, Step, Tune, Winner, is_array
 from tilery_compiler.backend import MAX_GRID
-from tilery_compiler.cpu.export.launcher import Fill, Launch, Launcher, Status
+from tilery_compiler.cpu.export.launcher import Copy, Fill, Launch, Launcher, Status
 from tilery_compiler.cpu.export.terms import Term
 from tilery_compiler.cpu.layout import CACHE_LINE
 from tilery_compiler.diagnostics import CallError
@@ -59,7 +60,6 @@ class Export:
 
         self._arrays: dict[str, Array] = {}
         self._op = op = self._declare_parameters()
-        self._check_overlaps()
         for parameter in filter(is_array, spec.signature.parameters):
             op.scope.define(parameter.name, partial(self._op_array, parameter))
         if len(spec.steps) == 1:
@@ -100,6 +100,8 @@ class Export:
                 values[parameter.name] = Term(parameter.name, is_float=dtype.is_float)
                 self.launcher.parameters[values[parameter.name]] = dtype
             self.parameters.append((parameter, dtype))
+        self._check_overlaps()
+        self._arrays |= {n: self._read_first(a) for n, a in self._arrays.items() if not a.is_output}
         return Binding(self.spec.signature, self._arrays, values, self._check)
 
     def _declare_array(self, parameter: Parameter, dtype: DType) -> Array:
@@ -119,12 +121,32 @@ class Export:
         return array
 
     def may_overlap(self, one: str, other: str) -> bool:
-        return one == other or {one, other} in self.aliases
+        return {one, other} in self.aliases
 
     def _check_overlaps(self) -> None:
         for one, other in combinations(self._arrays.values(), 2):
             if (one.is_output or other.is_output) and not self.may_overlap(one.name, other.name):
                 self._check(negated(one.overlaps(other)), Status.ALIAS)
+
+    def _read_first(self, array: Array) -> Array:
+        """An input, or a copy of it in the calls in which it overlaps an output."""
+        outputs = (other for other in self._arrays.values() if other.is_output)
+        rivals = [other for other in outputs if self.may_overlap(array.name, other.name)]
+        if not rivals:
+            return array
+        is_copied, packed = any_of(map(array.overlaps, rivals)), packed_strides(array.shape)
+        address = self._reserve(where(is_copied, math.prod(array.shape), 0) * array.dtype.size)
+        self.launcher.actions.append(
+            Copy(is_copied, array.dtype, array.address, address, array.shape, array.strides)
+        )
+        strides = (where(is_copied, *pair) for pair in zip(packed, array.strides, strict=True))
+        return replace(array, address=where(is_copied, address, array.address), strides=(*strides,))
+
+    def _reserve(self, size: Any) -> Any:
+        """The address of so many bytes of the workspace."""
+        address = self.launcher.workspace + self.launcher.workspace_bytes
+        self.launcher.workspace_bytes += apply("cdiv", size, CACHE_LINE) * CACHE_LINE
+        return address
 
     def _op_array(self, parameter: Parameter) -> Array:
         return self._op.seen(parameter, self._arrays[parameter.name])
@@ -200,11 +222,11 @@ class Export:
             scope.define(name, partial(compute, formula, outside))
         self._define_constants(number, scope)
         scope.inherit(outer)
-        binding.settle()
+        binding.settle({n: f for n, f in step.launches["cpu"].constants.items() if n in self.fixed})
         self._require(step.launches["cpu"].require, scope)
         self._plan_fills(binding, scope)
 
-        variants = StepVariants(kernel, binding, self.may_overlap)
+        variants = StepVariants(kernel, binding)
         for array in (passed[p.name] for p in arrays if p.kind == "pointer" and p.name in passed):
             self._check_strides_known(array, strides_passed)
         grid, runs = self._grid(step, binding)
@@ -220,11 +242,9 @@ class Export:
     ) -> Array | None:
         if passed or parameter.optional:
             return passed and binding.seen(parameter, passed)
-        launcher, name = self.launcher, step.array_for(parameter) or parameter.name
+        name = step.array_for(parameter) or parameter.name
         dtype, shape = binding.dtype(parameter), binding.outer_shape(parameter)
-        address = launcher.workspace + launcher.workspace_bytes
-        lines = apply("cdiv", math.prod(shape) * dtype.size, CACHE_LINE)
-        launcher.workspace_bytes += lines * CACHE_LINE
+        address = self._reserve(math.prod(shape) * dtype.size)
         scratch = Array(name, dtype, address, shape, packed_strides(shape), True)
         self._op.scope.set(name, scratch)
         return binding.seen(parameter, scratch)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,10 +27,8 @@ _ONE = Promise(low=1, high=1)
 class StepVariants:
     """Each set of constants is compiled twice: for last strides of 1, and for any strides."""
 
-    def __init__(
-        self, kernel: AnyKernel, binding: Binding, may_overlap: Callable[[str, str], bool]
-    ) -> None:
-        self._kernel, self._binding, self._may_overlap = kernel, binding, may_overlap
+    def __init__(self, kernel: AnyKernel, binding: Binding) -> None:
+        self._kernel, self._binding = kernel, binding
         self._variants, signature = Variants(kernel), kernel.signature
         arrays = {p.name: binding.scope[p.name] for p in signature.parameters if is_array(p)}
         self._arrays: dict[str, Array] = {name: array for name, array in arrays.items() if array}
@@ -145,7 +143,7 @@ class StepVariants:
     def _array(self, parameter: Parameter, unit: bool) -> Runtime | Shaped:
         array = self._arrays[parameter.name]
         others = (other for name, other in self._arrays.items() if name != parameter.name)
-        distinct = not any(self._may_overlap(array.name, other.name) for other in others)
+        distinct = all(array.name != other.name for other in others)
         self._places[parameter.name] = len(self.arguments)
         self.arguments.append(array.address)
         pointer = Runtime(Pointer(array.dtype), Promise(distinct=distinct))

@@ -153,6 +153,34 @@ def test_arrays_may_overlap_where_that_was_asked_for(command, tmp_path):
     x = np.ones((2, 3), np.float16)
     assert link("triple")(x=x, y=x) == "OK"
     assert (x == 3).all()
+    for source, target in [np.s_[:-1, 1:], np.s_[::-1, :], np.s_[1:, :-1]]:
+        x = np.arange(600, dtype=np.float16).reshape(6, 100)
+        expected = 3 * x[source]
+        assert link("triple")(x=x[source], y=x[target]) == "OK"
+        assert_array_equal(x[target], expected)
+
+
+@needs_cc
+def test_arrays_that_only_interleave_do_not_overlap(command, tmp_path, rng):
+    write_spec(tmp_path, AFFINE, REST)
+    command("export k.yaml b=none a=3")
+    k, m = link("k"), rng.standard_normal((5, 12), np.float32)
+    for x, y in [(m[:, :6], m[:, 6:]), (m[:, ::2], m[::-1, 1::2]), (m[::2][:2], m[1::2])]:
+        assert k(x=x, y=y) == "OK"
+        assert_array_equal(y, 3 * x)
+    for x, y in [(m[:, :6], m[:, 5:11]), (m[:, 6:], m[:, 1:7]), (m[:, :5], m[:, :5].T), (m, m)]:
+        assert k(x=x, y=y) == "ALIAS"
+
+
+def test_outputs_cannot_be_allowed_to_overlap(command, tmp_path):
+    kernel = "kernel k(inout a: f32[], out b: f32[]) { b[] = a[] }"
+    write_spec(tmp_path, kernel, "launch: {grid: 1}")
+    assert "two outputs" in command("export k.yaml --alias a=b", status=2)
+
+
+def test_text_is_no_flag_on_the_command_line(command):
+    for verb in ("export", "run"):
+        assert "must be true or false" in command(f"{verb} gelu N=4 APPROXIMATE=no", status=1)
 
 
 @needs_cc

@@ -59,6 +59,17 @@ class Fill(NamedTuple):
     strides: Sequence[Value]
 
 
+class Copy(NamedTuple):
+    """If `condition` holds, packs the array at `source` into the memory at `target`."""
+
+    condition: Value
+    dtype: DType
+    source: Value
+    target: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+
+
 class Launch(NamedTuple):
     grid: Sequence[Value]
     arguments: Sequence[Value]
@@ -78,7 +89,7 @@ class Launcher:
     #: The address of the memory for scratch arrays. No check may use it.
     workspace: Term = field(default_factory=lambda: Term("workspace"))
     workspace_bytes: Value = 0
-    actions: list[Fill | Launch] = field(default_factory=list)
+    actions: list[Copy | Fill | Launch] = field(default_factory=list)
 
 
 class Linked(NamedTuple):
@@ -123,6 +134,8 @@ class _Function:
         for action in launcher.actions:
             if isinstance(action, Fill):
                 self._fill(action)
+            elif isinstance(action, Copy):
+                self._copy(action)
             else:
                 self._launch(action)
         e.line(f"call void @free({self._memory})")
@@ -167,6 +180,17 @@ class _Function:
                 index = loops.enter_context(e.loop(0, size))
                 address = e.address(address, index * stride, fill.dtype.size)
             e.store(address, value)
+
+    def _copy(self, copy: Copy) -> None:
+        e, terms, size = self._e, self._terms, copy.dtype.size
+        axes = [(terms[n], terms[s]) for n, s in zip(copy.shape, copy.strides, strict=True)]
+        source, target = (terms[at].to("inttoptr", "ptr") for at in (copy.source, copy.target))
+        place = e.const(0, "i64")
+        with e.when(terms.holds(copy.condition)), ExitStack() as loops:
+            for count, stride in axes:
+                index = loops.enter_context(e.loop(0, count))
+                source, place = e.address(source, index * stride, size), place * count + index
+            e.store(e.address(target, place, size), e.load(source, f"i{8 * size}"))
 
     def _launch(self, launch: Launch) -> None:
         e, grid = self._e, [self._terms[extent] for extent in launch.grid]
