@@ -22,7 +22,7 @@ Call: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 def refuse_lost_gradients(spec: Spec, named: Mapping[str, Any], mutated: Collection[str]) -> None:
     if forward_ad._current_level >= 0 and _writes_floats(spec):
-        _refuse_tangents(named)
+        refuse_tangents(named)
     if not torch.is_grad_enabled():
         return
     needy = [name for name, value in named.items() if getattr(value, "requires_grad", False)]
@@ -42,7 +42,7 @@ def refuse_lost_gradients(spec: Spec, named: Mapping[str, Any], mutated: Collect
         raise CallError("no-gradient", f"`{name}` needs a gradient, but {reason}", help=hint)
 
 
-def _refuse_tangents(named: Mapping[str, Any]) -> None:
+def refuse_tangents(named: Mapping[str, Any]) -> None:
     unpack: Any = forward_ad.unpack_dual
     for name, value in named.items():
         if isinstance(value, torch.Tensor) and unpack(value).tangent is not None:

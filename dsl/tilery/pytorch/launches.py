@@ -13,11 +13,15 @@ from typing import Any
 
 import torch
 
+from tilery.pytorch.bases import Base, View, put_together, take_apart
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
+from tilery.pytorch.gradients import refuse_tangents
 from tilery.pytorch.schema import disguised, specialized
 from tilery.pytorch.shapes import Example, Shapes
 from tilery.runtime.autotuning import Autotuner, Heuristics
+from tilery.runtime.dispatch import Dispatcher
 from tilery.runtime.kernel import Kernel
+from tilery.runtime.values import as_dtype
 from tilery.runtime.wrappers import TensorDescriptor, TensorWrapper
 from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, CompileError
@@ -107,12 +111,24 @@ def _record(token: str, arguments: Any, choices: Any, grids: Any) -> None:
 
     call, choices = with_leaves(arguments, hole), rebuilt(choices)
     written = _written(object_of(token), call, tensors, numbers, choices)
+    dispatcher = _innermost(object_of(token))._dispatcher
+    if dispatcher.loses_gradients(as_dtype("", tensors[place].dtype, None) for place in written):
+        args, kwargs = rebuilt(arguments)
+        _refuse_gradients(dispatcher, dispatcher.by_name(args, kwargs))
     configs = with_leaves(flattened([config for config, _ in choices]), specialized)
-    form = json.dumps([token, call, configs, with_leaves(grids, hole), written])
-    # As outside a graph, a raw launch is no concern of autograd's.
-    tensors = [tensor.detach() if tensor.requires_grad else tensor for tensor in tensors]
-    read = [tensor for place, tensor in enumerate(tensors) if place not in written]
-    _launch(read, [tensors[place] for place in written], _exchanged(numbers), form)
+    reads, writes, bases, views = take_apart(tensors, written)
+    memory = flattened(([(*base,) for base in bases], [(*view,) for view in views]))
+    form = json.dumps([token, call, configs, with_leaves(grids, hole), with_leaves(memory, hole)])
+    reads, writes = ([t.detach() if t.requires_grad else t for t in x] for x in (reads, writes))
+    _launch(reads, writes, _exchanged(numbers), form)
+
+
+def _refuse_gradients(dispatcher: Dispatcher, named: Named) -> None:
+    named = {n: v.base if isinstance(v, TensorWrapper) else v for n, v in named.items()}
+    refuse_tangents(named)
+    for name, value in named.items():
+        if getattr(value, "requires_grad", False) and torch.is_grad_enabled():
+            dispatcher.refuse_gradient(name)
 
 
 def _exchanged(numbers: Sequence[Any]) -> list[Any]:
@@ -140,7 +156,7 @@ def _written(
     numbers: Sequence[Any],
     choices: Sequence[tuple[Named, Named]],
 ) -> list[int]:
-    """The places of the tensors that any choice may write, and of those in the same memory."""
+    """The places of the tensors that any choice may write."""
     dispatcher, example = _innermost(kernel)._dispatcher, Example()
     examples = [example.of("a tensor", tensor) for tensor in tensors]
     args, kwargs = rebuilt(call, tensor=examples.__getitem__, number=numbers.__getitem__)
@@ -156,9 +172,7 @@ def _written(
             raise
         found += (named.get(name) for name in declared if declared[name].kind != "array")
     arrays = {id(array.base if isinstance(array, TensorWrapper) else array) for array in found}
-    bases = [id(tensor if tensor._base is None else tensor._base) for tensor in tensors]
-    changed = {base for base, array in zip(bases, examples, strict=True) if id(array) in arrays}
-    return [place for place, base in enumerate(bases) if base in changed]
+    return [place for place, array in enumerate(examples) if id(array) in arrays]
 
 
 def _stored_to(dispatcher: Any, calls: Sequence[Named], example: Example) -> list[Any]:
@@ -187,20 +201,19 @@ def _stored_to(dispatcher: Any, calls: Sequence[Named], example: Example) -> lis
 def _launch(
     read: Sequence[torch.Tensor], written: Sequence[torch.Tensor], numbers: Sequence[Any], form: str
 ) -> None:
-    token, call, configs, grids, places = _parsed(form)
-    tensors = list(read)
-    for place, tensor in zip(places, written, strict=True):
-        tensors.insert(place, tensor)
-    fill = partial(rebuilt, tensor=tensors.__getitem__, number=_exchanged(numbers).__getitem__)
-    args, kwargs = fill(call)
-    kernel = object_of(token)
-    kernel.run(*args, grid=partial(_grid_for, configs, fill(grids)), warmup=False, **kwargs)
+    token, call, configs, grids, memory = _parsed(form)
+    kernel, fill = object_of(token), partial(rebuilt, number=_exchanged(numbers).__getitem__)
+    bases, views = fill(memory)
+    with put_together(read, written, [*map(Base._make, bases)], map(View._make, views)) as tensors:
+        fill = partial(fill, tensor=tensors.__getitem__)
+        args, kwargs = fill(call)
+        kernel.run(*args, grid=partial(_grid_for, configs, fill(grids)), warmup=False, **kwargs)
 
 
 @lru_cache(maxsize=4096)
 def _parsed(form: str) -> tuple[Any, ...]:
-    token, call, configs, grids, places = json.loads(form)
-    return token, call, rebuilt(configs), grids, places
+    token, call, configs, grids, memory = json.loads(form)
+    return token, call, rebuilt(configs), grids, memory
 
 
 def _grid_for(configs: Sequence[Named], grids: Sequence[Any], named: Named) -> Any:
