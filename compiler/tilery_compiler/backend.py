@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from tilery_compiler.diagnostics import CallError, KernelError, Span
-from tilery_compiler.ir.core import Function, Number
+from tilery_compiler.ir.core import Dialect, Function, Number
 from tilery_compiler.ir.numerics import bits_of
 from tilery_compiler.ir.types import Array
 
@@ -71,6 +71,8 @@ class Stage:
     holds: type = Function
     #: How the name of a file that holds it ends.
     suffix: str = ""
+    #: Of a `Function`.
+    dialect: Dialect | None = None
 
 
 class Backend(ABC):

@@ -12,7 +12,7 @@ import re
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
@@ -25,6 +25,7 @@ from tilery_compiler.diagnostics import CallError, CompileError, suggestion
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.passes import optimize
+from tilery_compiler.passes.runner import watching
 from tilery_compiler.reports import BadManifest
 
 #: The stage that front ends make.
@@ -167,7 +168,8 @@ class Compilation:
             is_kept = self._version is not None and stage == self._backend.loads != self._start
             self._artifacts[stage] = self._fetch(stage) if is_kept else self._make(stage)
             if self._dump_folder:
-                self._dump(stage, Path(self._dump_folder))
+                suffix = self._stages[stage].suffix if stage in self._stages else ""
+                self._dump(f"{stage}{suffix or '.ir'}", self._artifacts[stage])
         return self._artifacts[stage]
 
     def text(self, stage: str) -> str | bytes:
@@ -204,7 +206,7 @@ class Compilation:
             step = self._stages[stage]
             run = partial(step.run, self.artifact(step.source), **self._taken(step.options))
         start = time.perf_counter()
-        with self._blaming_origin():
+        with self._blaming_origin(), self._dumping_passes(stage):
             made = run()
         self.seconds[stage] = time.perf_counter() - start
         return made
@@ -231,14 +233,26 @@ class Compilation:
         disk.put(self.key, _as_bytes(made))
         return made
 
-    def _dump(self, stage: str, folder: Path) -> None:
-        first = self.artifact(self._start)
+    @contextmanager
+    def _dumping_passes(self, stage: str) -> Iterator[None]:
+        times: list[str] = []
+
+        def dump(name: str, function: Function, seconds: float) -> None:
+            self._dump(f"{stage}/{len(times):02}-{name}.ir", function)
+            times.append(f"{1000 * seconds:9.2f} ms  {name}\n")
+
+        with watching(dump) if self._dump_folder and stage != self._start else nullcontext():
+            yield
+        if times:
+            self._dump(f"{stage}/times.txt", "".join(times))
+
+    def _dump(self, file: str, artifact: Artifact) -> None:
+        first, folder = self.artifact(self._start), self._dump_folder or ""
         name = first.name if isinstance(first, Function) else "kernel"
-        suffix = self._stages[stage].suffix if stage in self._stages else ""
-        path = folder / f"{re.sub(r'[^A-Za-z0-9_]', '_', name)}-{self.key[:12]}"
+        path = Path(folder, f"{re.sub(r'[^A-Za-z0-9_]', '_', name)}-{self.key[:12]}", file)
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            (path / f"{stage}{suffix or '.ir'}").write_bytes(_as_bytes(self._artifacts[stage]))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(_as_bytes(artifact))
         except OSError as error:
             message = f"cannot write in TILERY_DUMP_DIR, `{folder}`: {error.strerror}"
             raise CallError("unwritable-file", message) from None

@@ -115,7 +115,7 @@ def test_a_later_spec_or_tuning_is_refused(file, first, code):
 def test_a_later_stage_is_refused(file, target, first, code):
     if file == "mix.ll":
         Path(file).write_text(tilery.compile("mix.ir", target).asm["llvm"], "utf-8")
-    edit(file, first, first.replace("1", "2"))
+    edit(file, first, first.replace("1", "9"))
     with refused(code, "upgrade Tilery"):
         tilery.compile(file, target)[(1,)](X, X.copy(), np.zeros(2, np.int32), 1)
 

@@ -8,9 +8,10 @@ from tilery_compiler.diagnostics import Source
 from tilery_compiler.ir.parser import parse_function
 
 
-def kernel(params, body):
+def kernel(params, body, dialect=None):
     """The first line of `body` is line 3 of `test.ir`."""
-    return parse_function(Source("test.ir", f"tilery-ir 1\nkernel k({params}) {{\n{body}\n}}\n"))
+    text = f"tilery-ir 2\nkernel k({params}) {{\n{body}\n}}\n"
+    return parse_function(Source("test.ir", text), dialect)
 
 
 def arguments(*values):

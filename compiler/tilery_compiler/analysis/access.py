@@ -21,9 +21,9 @@ from functools import partial, reduce
 
 from tilery_compiler.analysis.simplify import Simplifier, made_by, reshape_within, unbroadcast
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Op, Value
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import BOOL, I64, DType, Pointer, Shape, integer_type
 
 #: How far a question follows definitions before it takes a value as it stands.

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import Pointer
 
 #: How far a question follows definitions.
@@ -129,23 +129,24 @@ class AlignmentAnalysis:
         if op.kind is ops.AND and number is not None and (int(number) + 1) % width == 0:
             return x
         # Division rounds toward zero, so below zero it jumps one lane later.
-        if not is_uniform or (op.kind in (ops.QUOT, ops.REM) and not self._is_count(op.args[0])):
+        if not is_uniform or (op.kind in (ops.QUOT, ops.REM) and not self._is_count(op)):
             return None
         if op.kind is ops.REM:
             return Group(1, min(x.multiple, y.multiple))
         return self._uniform(op.result)
 
-    def _is_count(self, value: Value) -> bool:
-        """Whether it is made by `+`, `*`, `//` and `%` from numbers that are not negative.
+    def _is_count(self, division: Op) -> bool:
+        """Whether the dividend is not negative.
 
-        This is the one thing that is taken on trust: such an index is negative only by an overflow
-        or a negative divisor. `(block * BLOCK + iota) % n` could otherwise never be a vector.
+        For a `trusted` op it is enough that `+`, `*`, `//` and `%` make it from such numbers. Under
+        Triton's 32-bit program ids, `(block * BLOCK + iota) % n` could otherwise never be a vector.
         """
-        seen, work = {value}, [value]
+        kinds = _KEEPING_COUNTS if division.attrs.get("trusted") else ()
+        seen, work = {division["x"]}, [division["x"]]
         while work:
             if self._facts(value := work.pop()).low >= 0:
                 continue
-            if (op := value.op) is None or op.kind not in _KEEPING_COUNTS:
+            if (op := value.op) is None or op.kind not in kinds:
                 return False
             terms = set(op.args[:1] if op.kind in (ops.QUOT, ops.REM) else op.args) - seen
             seen |= terms

@@ -78,13 +78,9 @@ def _is_pointer(value: Value) -> bool:
 
 def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
     """Each value that `op` defines, with the values that it is made from."""
-    if op.kind in ops.LOOPS:
-        for first, param, following, result in ops.carried(op):
-            yield param, [first, following]
-            yield result, [param]
-    elif op.kind in (ops.IF, ops.CALL):
-        for place, result in enumerate(op.results):
-            yield result, [region.results[place] for region in op.regions]
+    if op.kind in ops.CONTROL_FLOW:
+        for sources, defined in ops.joins(op):
+            yield from ((value, list(sources)) for value in defined)
     else:
         inner = [result for region in op.regions for result in region.results]
         for value in (*op.results, *(param for region in op.regions for param in region.params)):

@@ -15,10 +15,10 @@ import numpy as np
 
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, common_shape, constant
 from tilery_compiler.ir.core import Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import builder_position
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import BOOL, DType, Shape
 
 

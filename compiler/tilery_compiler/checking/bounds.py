@@ -26,9 +26,9 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Promise, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import BOOL, I32, I64, U64, Pointer, Shape, Type
-from tilery_compiler.passes import CLEAN_UP, run_passes
+from tilery_compiler.ir.types import BOOL, I32, I64, U64, Pointer, Shape, Type, long_axes
+from tilery_compiler.passes import CLEAN_UP
+from tilery_compiler.passes.runner import run_passes
 
 #: Starts the message of a check's `assert`. The rest is a `Site`, as JSON.
 MARK = "\x1bbounds "
@@ -113,7 +113,7 @@ class _Checker:
         self._numbers = count(1)
 
     def visit(self, op: Op) -> None:
-        if op.kind not in (ops.LOAD, *ops.WRITERS):
+        if op.kind not in ops.ACCESSES:
             return
         b, (pointers, mask, *_) = self.b, op.args
         origins = self._origins(pointers)

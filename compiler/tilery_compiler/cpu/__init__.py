@@ -20,6 +20,7 @@ from tilery_compiler.cpu.codegen import generate
 from tilery_compiler.cpu.executable import CpuExecutable
 from tilery_compiler.cpu.explain import explain
 from tilery_compiler.cpu.machine import machine_for
+from tilery_compiler.cpu.ops import DIALECT
 from tilery_compiler.cpu.prepare import prepare
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
@@ -37,7 +38,12 @@ class CpuBackend(Backend):
         assembly = partial(jit.assembly, processor=processor)
         machine_code = partial(jit.machine_code, processor=processor)
         return {
-            "cpu": Stage("optimized", partial(prepare, machine=machine), ("enable_fp_fusion",)),
+            "cpu": Stage(
+                "optimized",
+                partial(prepare, machine=machine),
+                ("enable_fp_fusion",),
+                dialect=DIALECT,
+            ),
             "explanation": Stage(
                 "cpu", partial(explain, machine=machine), holds=str, suffix=".txt"
             ),

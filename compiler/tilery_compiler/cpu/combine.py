@@ -14,8 +14,7 @@ from tilery_compiler.cpu.nest import Sink
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Op
 from tilery_compiler.ir.rewrite import inputs
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import I64
+from tilery_compiler.ir.types import I64, long_axes
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg, Variable

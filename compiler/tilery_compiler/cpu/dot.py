@@ -15,6 +15,7 @@ from tilery_compiler.cpu.frame import Frame, count_steps
 from tilery_compiler.cpu.lanes import Lanes, Place
 from tilery_compiler.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.cpu.nest import loops_over
+from tilery_compiler.cpu.ops import upcoming
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
@@ -60,7 +61,8 @@ class _Product:
         self.stretches_done = Variable(self.e, self.e.const(0, "i64"))
 
     def emit(self) -> None:
-        e, (rows, columns, depth) = self.e, (self.frame.scalars[arg] for arg in self.op.args[3:6])
+        e, scalars = self.e, self.frame.scalars
+        rows, columns, depth = (scalars[self.op[name]] for name in ("rows", "columns", "depth"))
         columns = e.min(columns, self.frame.extent(self.op.result.shape[-1]))
         vectors = count_steps(columns, self.step)
         with e.section(), loops_over(e, self.batch) as outer, self._bands(depth) as band:
@@ -124,9 +126,7 @@ class _Product:
         stretches = math.prod(self.batch) * blocks * self.depth // self.stretch
         done = self.stretches_done.get()
         self.stretches_done.set(done + 1)
-        for width, starts, ends in zip(
-            op.attrs["widths"], op.args[6::2], op.args[7::2], strict=True
-        ):
+        for width, starts, ends in upcoming(op):
             size = starts.pointee.size
             per_row = math.ceil(width * size / CACHE_LINE)
             burst = min(math.ceil(starts.type.count * per_row / stretches), per_row, _LONGEST_BURST)

@@ -51,7 +51,7 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[tu
         return
     if op.kind in (ops.LOAD, ops.STORE):
         yield from _addresses(op, axis, analysis)
-        yield from _mask(op.args[1])
+        yield from _mask(op["mask"])
         if shape[axis] < machine.lanes < op.args[0].type.count:
             yield "short-rows", f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
     elif op.kind in (ops.ATOMIC, ops.ATOMIC_CAS):
@@ -62,7 +62,7 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[tu
         yield "scalar-loop", "a combine function with loops or tiles takes one lane at a time"
     elif op.kind in (ops.QUOT, ops.REM) and op.result.element.bits == 64:
         yield "scalar-loop", "64-bit integers are divided lane by lane where the quotients differ"
-    elif op.kind is ops.GATHER and vector_axis(unbroadcast(op.args[1]).shape) == axis:
+    elif op.kind is ops.GATHER and vector_axis(unbroadcast(op["indices"]).shape) == axis:
         yield "gather", "the lanes of a tile are picked one by one"
 
 
@@ -71,9 +71,9 @@ def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[st
     hint = made_by(op.args[0], CONTIGUOUS, SPACED)
     # Loads take small steps with a shuffle, but stores only a step of -1.
     steps = hint is not None and (op.kind is ops.LOAD or abs(hint.attrs.get("step", 1)) == 1)
-    if hint is not None and steps and constant(hint.args[1]) is True:
+    if hint is not None and steps and constant(hint["sure"]) is True:
         return
-    pointers = hint.args[0] if hint else op.args[0]
+    pointers = hint["pointers"] if hint else op.args[0]
     stride = analysis.affine(pointers, axis).stride_along(axis)
     if stride is None:
         cause = "depend on loaded values" if _is_loaded(pointers) else "are not evenly spaced"
@@ -82,13 +82,13 @@ def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[st
         yield f"possible-{code}", f"the stride along axis {axis} is not known; only 1 is contiguous"
     elif not steps:
         yield code, f"along axis {axis} the addresses are {step} elements apart"
-    elif hint is not None and hint.attrs.get("doubtful"):
+    elif hint is not None and hint.attrs.get("may_jump"):
         yield f"possible-{code}", "rows are contiguous unless an index wraps or is clamped"
 
 
 def _mask(mask: Value) -> Iterator[tuple[str, str]]:
     run = made_by(mask, RUN)
-    rest = run.args[4] if run else mask
+    rest = run["within"] if run else mask
     if constant(rest) is None:
         cause = "depends on loaded values" if _is_loaded(rest) else "is more than a range of lanes"
         yield "lane-mask", f"the mask {cause}, so it is applied to every vector"

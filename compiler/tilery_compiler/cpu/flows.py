@@ -25,17 +25,13 @@ class Flows:
             self._record(op)
 
     def _record(self, op: Op) -> None:
-        if op.kind in ops.LOOPS:
-            for first, param, following, result in ops.carried(op):
-                self._onward[first] += [param, result]
-                self._onward[following] += [param, result]
-                self._carriers[param] = op
-        elif op.kind is ops.IF:
-            for region in op.regions:
-                for value, result in zip(region.results, op.results, strict=True):
-                    self._onward[value].append(result)
+        if op.kind in ops.CONTROL_FLOW:
+            for sources, defined in ops.joins(op):
+                for source in sources:
+                    self._onward[source] += defined
+            self._carriers.update(dict.fromkeys(op.regions[0].params, op))
         elif op.kind is ops.STORE:
-            self._stores[op.args[2]].append(op)
+            self._stores[op["values"]].append(op)
             self._escaping.update(op.args[:2])
         else:
             for region in op.regions:
@@ -59,5 +55,5 @@ class Flows:
     def limit(self, tile: Value) -> Op | None:
         """The run, if there is one, outside which no lane is used."""
         stores, loops = self.fate(tile)
-        masks = {store.args[1] for store in stores}
+        masks = {store["mask"] for store in stores}
         return made_by(masks.pop(), RUN) if len(masks) == 1 and not loops else None

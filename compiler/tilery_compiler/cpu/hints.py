@@ -8,10 +8,11 @@ from tilery_compiler.cpu.layout import row_shape, vector_axis
 from tilery_compiler.cpu.ops import CONTIGUOUS, RUN, SPACED
 from tilery_compiler.cpu.vectors import WIDEST_STEP
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.shapes import axis_origins, long_axes
+from tilery_compiler.ir.types import long_axes
 
 _DESCRIBED = (ops.LOAD, ops.STORE, ops.ATOMIC, ops.SELECT)
 JUMPING = (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT)
@@ -100,7 +101,7 @@ class _Describer:
         step = known if abs(known) <= WIDEST_STEP else 1
         kind, attrs = (CONTIGUOUS, {}) if step == 1 else (SPACED, {"step": step})
         if may_jump(pointers, axis):
-            attrs["doubtful"] = True
+            attrs["may_jump"] = True
         sure = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, step))
         if constant(sure) is False:
             return pointers

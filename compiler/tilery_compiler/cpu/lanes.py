@@ -24,9 +24,9 @@ from tilery_compiler.cpu.ops import (
 )
 from tilery_compiler.cpu.vectors import Addresses
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.shapes import axis_origins, long_axes
-from tilery_compiler.ir.types import F32, F64, Shape
+from tilery_compiler.ir.types import F32, F64, Shape, long_axes
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.math.division import divide_all
@@ -83,9 +83,9 @@ def hints_met(
             continue
         seen.add((op, at.key))
         if op.kind in HINTS:
-            if not op.attrs.get("doubtful"):
+            if not op.attrs.get("may_jump"):
                 yield op, at
-            work += [(arg, at) for arg in op.args[4:]]
+            work += [(op["within"], at)] if op.kind is RUN else []
         elif op.kind is PREFETCHING:
             work.append((op.args[0], at))
         elif axis_origins(op) is not None:
@@ -145,15 +145,15 @@ class Lanes:
         e, hint, size = self.e, made_by(pointers, CONTIGUOUS, SPACED), pointers.pointee.size
         if hint is None or place.axis is None:
             return self._unproven(pointers, place, use)
-        sure, step = self.get(hint.args[1], place.row), hint.attrs.get("step", 1)
+        sure, step = self.get(hint["sure"], place.row), hint.attrs.get("step", 1)
         if (hint, place.row.key) in self._assumed:
             sure = e.const(1, "i1")
-        first = e.address(self.get(hint.args[2], place.row), place.index[place.axis] * step, size)
+        first = e.address(self.get(hint["starts"], place.row), place.index[place.axis] * step, size)
         return e.choose(
             ~sure,
-            lambda: self._unproven(hint.args[0], place, use),
+            lambda: self._unproven(hint["pointers"], place, use),
             lambda: use(Addresses(first, self.width, size, step)),
-            rarely=not hint.attrs.get("doubtful"),
+            rarely=not hint.attrs.get("may_jump"),
         )
 
     def _unproven(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
@@ -171,7 +171,7 @@ class Lanes:
         steps = []
         while (op := pointers.op) is not None and self.frame.plan.is_lazy(pointers):
             if op.kind is ops.OFFSET:
-                steps.append((op, self.get(op.args[1], place)))
+                steps.append((op, self.get(op["count"], place)))
             elif op.kind is ops.BROADCAST:
                 place = operand_place(op, place, self.e.const(0, "i64"))
             else:
@@ -194,11 +194,11 @@ class Lanes:
             rows = e.binary("udiv", row_bytes + (vectors.AHEAD - 1), row_bytes)
             below = row.index[outer[-1]] + e.select(is_short, rows, 0)
             # Rows that are only computed go on past the tile's end, often into the next tile.
-            if not self.frame.plan.is_computed(hint.args[2]):
+            if not self.frame.plan.is_computed(hint["starts"]):
                 below = e.min(below, self.frame.extent(shape[outer[-1]]) - 1)
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), vectors.AHEAD // size)
-        ahead = e.address(self.get(hint.args[2], row), place.index[place.axis] + distance, size)
+        ahead = e.address(self.get(hint["starts"], row), place.index[place.axis] + distance, size)
         vectors.prefetch(ahead, self.width * size, level=1)
 
     def positions(self, place: Place, axis: int, element: str = "i64") -> Reg:
@@ -251,15 +251,15 @@ class Lanes:
         return elementwise(self.e, op, args)
 
     def _load(self, op: Op, place: Place) -> Reg:
-        mask = self.mask(op.args[1], place)
+        mask = self.mask(op["mask"], place)
         if mask.number == 0:
-            return self.get(op.args[2], place)
+            return self.get(op["other"], place)
         if mask.number == 1:
             other = self.e.const(0, memory_type(op.result.element))
             if op not in self.frame.plan.followers:
                 self.look_ahead(op.args[0], place)
         else:
-            other = to_memory(self.get(op.args[2], place))
+            other = to_memory(self.get(op["other"], place))
         loaded = self.access(
             op.args[0], place, lambda at: vectors.load(self.frame, at, mask, other)
         )
@@ -269,17 +269,17 @@ class Lanes:
         assert place.axis is not None
         covers = self._assumed.get((op, place.row.key))
         if covers is not None:
-            return self.get(op.args[4], place) if covers else self.e.const(0, "i1")
-        if self.get(op.args[1], place.row).number != 1:
+            return self.get(op["within"], place) if covers else self.e.const(0, "i1")
+        if self.get(op["sure"], place.row).number != 1:
             return self.get(op.args[0], place)
-        low, high = (self.get(arg, place.row).to("trunc", "i32") for arg in op.args[2:4])
+        low, high = (self.get(op[end], place.row).to("trunc", "i32") for end in ("low", "high"))
         positions = self.positions(place, place.axis, "i32")
         inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
-        return inside & self.get(op.args[4], place)
+        return inside & self.get(op["within"], place)
 
     def _prefetching(self, op: Op, place: Place) -> Reg:
         assert place.axis is not None
-        for starts in op.args[1:] if self.prefetches and all(self._assumed.values()) else ():
+        for starts in op.rest if self.prefetches and all(self._assumed.values()) else ():
             size = starts.pointee.size
             first = self.e.address(self.get(starts, place.row), place.index[place.axis], size)
             vectors.prefetch(first, self.width * size)

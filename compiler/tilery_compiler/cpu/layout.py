@@ -11,8 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import Shape, Type
+from tilery_compiler.ir.types import Shape, Type, long_axes
 
 CACHE_LINE = 64
 #: Room around each buffer, since a vector may start at its last lane or end at its first.

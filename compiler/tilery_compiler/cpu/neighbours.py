@@ -25,7 +25,7 @@ def followers(block: Block) -> set[Op]:
             found |= followers(region)
         if op.kind is ops.LOAD and (hint := made_by(op.args[0], CONTIGUOUS)):
             terms = Counter[Value | None]()
-            _add_terms(hint.args[2], 1, terms, _DEPTH)
+            _add_terms(hint["starts"], 1, terms, _DEPTH)
             distance = terms.pop(None, 0) * op.result.element.size
             earlier = distances.setdefault(frozenset(terms.items()), [])
             if any(abs(distance - other) < CACHE_LINE for other in earlier):

@@ -24,8 +24,7 @@ from tilery_compiler.cpu.ops import RUN
 from tilery_compiler.cpu.plan import Reads
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import Shape
+from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.llvm.emitter import Emitter, Reg
 
 #: A cost for each vector at which a loop only waits for memory.
@@ -213,9 +212,9 @@ class _Rows:
         low, high = zero, size
         ends: dict[RowHint, Reg] = {}
         for op, at in self.hints:
-            sure = lanes.get(op.args[1], at.row)
+            sure = lanes.get(op["sure"], at.row)
             if op.kind is RUN:
-                run_low, run_high = (lanes.get(arg, at.row) for arg in op.args[2:4])
+                run_low, run_high = (lanes.get(op[end], at.row) for end in ("low", "high"))
                 low, high = run_low if low is zero else e.max(low, run_low), e.min(high, run_high)
                 ends[op, at.row.key] = e.select(sure, run_high, size)
             high = e.select(sure, high, 0)

@@ -6,21 +6,20 @@ analysis cannot pass a test unseen.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tilery_compiler.cpu.layout import row_shape
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, OpDef
-from tilery_compiler.ir.rules import operands, require, types
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type
+from tilery_compiler.ir.core import Dialect, Op, OpDef, Value
+from tilery_compiler.ir.rules import require, types
+from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
 
 
 def _contiguous(op: Op) -> list[Type]:
-    pointers, sure, starts = operands(op, 3)
+    pointers, sure, starts = types(op.args)
     rows = row_shape(pointers.shape)
     require(
         [sure, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
@@ -29,7 +28,7 @@ def _contiguous(op: Op) -> list[Type]:
 
 
 def _run(op: Op) -> list[Type]:
-    mask, sure, low, high, rest = operands(op, 5)
+    mask, sure, low, high, rest = types(op.args)
     rows = row_shape(mask.shape)
     require([sure, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
     require(mask == rest == Type(BOOL, mask.shape), "needs masks")
@@ -54,46 +53,40 @@ def _check_run(op: Op, args: Sequence[Array]) -> Array:
     return mask
 
 
+DIALECT = Dialect("cpu")
+
 CONTIGUOUS = OpDef(
     "cpu.contiguous",
-    "Takes pointers, `sure` and `starts`. Where sure, a row counts up from its start. "
-    "If the claim is `doubtful`, the loops do not count on it.",
-    _contiguous,
-    _check_contiguous,
-    cost=0,
-)
+    "Where `sure`, a row of pointers counts up from its start. If it `may_jump`, as at a `%` or a "
+    "clamp, the loops do not count on that.",
+    "pointers sure starts", _contiguous, _check_contiguous, optional={"may_jump": bool}, cost=0,
+)  # fmt: skip
 SPACED = OpDef(
-    "cpu.spaced",
-    "As `cpu.contiguous`, but a row moves by a small `step` of elements, up or down.",
-    _contiguous,
-    _check_contiguous,
-    cost=2,
-)
+    "cpu.spaced", "As `cpu.contiguous`, but a row moves by a small `step` of elements, up or down.",
+    "pointers sure starts", _contiguous, _check_contiguous,
+    attributes={"step": int}, optional={"may_jump": bool}, cost=2,
+)  # fmt: skip
 RUN = OpDef(
-    "cpu.run",
-    "Takes a mask, `sure`, `low`, `high` and `rest`. Where sure, a row is `rest` from low up to "
-    "high, and false elsewhere.",
-    _run,
-    _check_run,
-    cost=0,
-)
+    "cpu.run", "Where `sure`, a row of the mask is `within` from `low` up to `high`, else false.",
+    "mask sure low high within", _run, _check_run, cost=0,
+)  # fmt: skip
 #: Each is its first operand, unchanged, with a claim about its rows.
 HINTS = (CONTIGUOUS, SPACED, RUN)
 
 
 def _count(op: Op) -> list[Type]:
-    require(operands(op, 1) == [Type(I64)], "needs a count")
+    require(types(op.args) == [Type(I64)], "needs a count")
     return [Type(I64)]
 
 
 def _interleaved(op: Op) -> list[Type]:
-    first, second = operands(op, 2)
+    first, second = types(op.args)
     require(first == second and first.shape[-1:] > (1,), "needs two tiles of one type, with rows")
     return [Type(first.element, (*first.shape[:-1], 2 * first.shape[-1]))]
 
 
 def _tally(op: Op) -> list[Type]:
-    (values,) = operands(op, 1)
+    (values,) = types(op.args)
     require(values.element is I64 and len(values.shape) == 1, "needs a row of `i64`")
     return [Type(I32, (op.attrs["size"],))]
 
@@ -110,14 +103,14 @@ def _prefetching(op: Op) -> list[Type]:
 
 
 def _streamed(op: Op) -> list[Type]:
-    tile, condition = operands(op, 2)
+    tile, condition = types(op.args)
     require(condition == Type(BOOL), "needs a scalar condition")
     return [tile]
 
 
 def _product(op: Op) -> list[Type]:
     require(types(op.args[3:6]) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
-    require(len(op.args[6:]) == 2 * len(op.attrs["widths"]), "needs starts and ends")
+    require(len(op.rest) == 2 * len(op.attrs["widths"]), "needs starts and ends")
     return list(ops.DOT.infer(replace(op, args=op.args[:3])))
 
 
@@ -130,48 +123,46 @@ def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
     return result
 
 
+def _first(_: Op, args: Sequence[Array]) -> Array:
+    return args[0]
+
+
 MERGED = OpDef(
     "cpu.merged",
     "How many programs this one stands for, from itself on along the grid's `axis`: any number "
     "from 1 to its operand, which is at most `most`.",
-    _count,
-    lambda *_: np.array(1, np.int64),
-)
+    "limit", _count, lambda *_: np.array(1, np.int64), attributes={"axis": int, "most": int},
+)  # fmt: skip
 EXTENT = OpDef(
     "cpu.extent",
     "Its operand. In the rest of the block, only so many lanes matter along any axis of `size`.",
-    _count,
-    lambda _, args: args[0],
-    cost=0,
-)
+    "count", _count, _first, attributes={"size": int}, cost=0,
+)  # fmt: skip
 INTERLEAVED = OpDef(
-    "cpu.interleaved",
-    "The lanes of two tiles in turn, along their last axis.",
-    _interleaved,
-    lambda op, args: np.stack(args, -1).reshape(op.result.shape),
-    cost=3,
-)
+    "cpu.interleaved", "The lanes of two tiles in turn, along their last axis.",
+    "even odd", _interleaved, lambda op, args: np.stack(args, -1).reshape(op.result.shape), cost=3,
+)  # fmt: skip
 TALLY = OpDef(
-    "cpu.tally", "How many lanes hold each of 0 to `size` - 1.", _tally, _evaluate_tally, cost=16
-)
+    "cpu.tally", "How many lanes hold each of 0 to `size` - 1.",
+    "values", _tally, _evaluate_tally, attributes={"size": int}, cost=16,
+)  # fmt: skip
 PREFETCHING = OpDef(
-    "cpu.prefetching",
-    "Its first operand. Computing it also prefetches rows as long, which start at the others.",
-    _prefetching,
-    lambda _, args: args[0],
-)
+    "cpu.prefetching", "The tile. Computing it also prefetches rows as long, from their `starts`.",
+    "tile *starts", _prefetching, _first,
+)  # fmt: skip
 STREAMED = OpDef(
-    "cpu.streamed",
-    "Its first operand, which a store may send past the caches if the second is true.",
-    _streamed,
-    lambda _, args: args[0],
-    cost=0,
-)
+    "cpu.streamed", "The tile, which a store may send past the caches if the condition holds.",
+    "tile condition", _streamed, _first, cost=0,
+)  # fmt: skip
 PRODUCT = OpDef(
     "cpu.product",
-    "A `dot` of which only so many rows and columns are used; the other lanes hold anything. Then "
-    "come the depth from which both operands are zeros, and the starts and ends of rows to "
-    "prefetch meanwhile, for tiles of the given `widths`.",
-    _product,
-    _evaluate_product,
-)
+    "A `dot` of which only so many rows and columns are used; the other lanes hold anything. From "
+    "`depth` on, both operands are zeros. Meanwhile it prefetches what `upcoming` gives.",
+    "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
+    attributes={**ops.DOT.attributes, "widths": tuple},
+)  # fmt: skip
+
+
+def upcoming(product: Op) -> Iterator[tuple[int, Value, Value]]:
+    """Of each tile that it prefetches: the width, and where each row starts and how far it goes."""
+    return zip(product.attrs["widths"], product.rest[::2], product.rest[1::2], strict=True)

@@ -32,10 +32,10 @@ from tilery_compiler.cpu.ops import (
     STREAMED,
 )
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import Pointer, Type
 
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
@@ -255,10 +255,10 @@ class Plan:
     def _can_borrow(self, op: Op) -> bool:
         if op.kind is not ops.LOAD or not made_by(op.args[0], CONTIGUOUS):
             return False
-        shape, run = op.result.shape, made_by(op.args[1], RUN)
+        shape, run = op.result.shape, made_by(op["mask"], RUN)
         # A vector must not reach past the end of a borrowed row.
         is_even = shape[-1] > 1 and shape[-1] % vector_width(shape, self._machine.lanes) == 0
-        is_plain = constant(run.args[4] if run else op.args[1]) is True and not op.attrs.get(
+        is_plain = constant(run["within"] if run else op["mask"]) is True and not op.attrs.get(
             "volatile"
         )
         return is_even and is_plain and not self._may_go_stale(op, self._demands[op.result])
@@ -295,7 +295,7 @@ def _needed_whole(op: Op) -> Iterator[Value]:
         if op.kind in ops.LOOPS:
             yield from region.results
     if op.kind is PRODUCT:
-        yield from op.args[:3] if constant(op.args[2]) is None else op.args[:2]
+        yield from op.args[:3] if constant(op["accumulator"]) is None else op.args[:2]
     elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
         yield op.args[0]
     elif op.kind in (ops.PRINT, INTERLEAVED):

@@ -60,9 +60,9 @@ def prefetch(function: Function) -> None:
 
 def _starts(op: Op) -> Value | None:
     hint = made_by(op.args[0], CONTIGUOUS) if op.kind in (ops.LOAD, ops.STORE) else None
-    if hint is None or op.args[2].type.count * op.args[2].element.size > _MOST_BYTES:
+    if hint is None or op["pointers"].type.count * op["pointers"].pointee.size > _MOST_BYTES:
         return None
-    return hint.args[2]
+    return hint["starts"]
 
 
 def _assign(block: Block) -> dict[Op, list[Op]]:
@@ -94,10 +94,10 @@ def _cost(value: Value, depth: int = 6) -> int:
 
 
 def _give_to_product(b: Builder, host: Op, access: Op, starts: Value, ahead: _Lookahead) -> None:
-    shape, run = access.args[0].shape, made_by(access.args[1], RUN)
+    shape, run = access.args[0].shape, made_by(access["mask"], RUN)
     width = shape[vector_axis(shape) or 0]
     # Rows are likely to be as long next time. Prefetching where nothing is mapped is slow.
-    ends = ahead.now(run.args[3]) if run else None
+    ends = ahead.now(run["high"]) if run else None
     host.args += [starts, b.const(width, I64, starts.shape) if ends is None else ends]
     host.attrs["widths"] += (width,)
 
@@ -131,7 +131,7 @@ class _Lookahead:
         index = b.apply(ops.ADD, body.params[0], step)
         following = [index, *map(self.now, body.results)]
         later = self._with(dict(zip(body.params, following, strict=True)))(value)
-        first = self._with(dict(zip(body.params, (start, *loop.args[3:]), strict=True)))(value)
+        first = self._with(dict(zip(body.params, (start, *loop.rest), strict=True)))(value)
         afresh = None if first is None else self.next_time(first, loops[1:])
         if later is None or afresh is None:
             return later

@@ -8,6 +8,7 @@ from tilery_compiler.cpu.counting import count_into_bins
 from tilery_compiler.cpu.expansions import EXPANSIONS
 from tilery_compiler.cpu.hints import describe_accesses
 from tilery_compiler.cpu.machine import Machine
+from tilery_compiler.cpu.ops import DIALECT
 from tilery_compiler.cpu.prefetch import prefetch
 from tilery_compiler.cpu.retiling.accumulators import reduce_early
 from tilery_compiler.cpu.retiling.merging import merge_programs
@@ -16,10 +17,11 @@ from tilery_compiler.cpu.retiling.segments import cut_into_segments
 from tilery_compiler.cpu.streaming import stream_large_outputs
 from tilery_compiler.cpu.trim import trim_products
 from tilery_compiler.ir.core import Function
-from tilery_compiler.passes import CLEAN_UP, Pass, run_passes
+from tilery_compiler.passes import CLEAN_UP
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.expand import expand
 from tilery_compiler.passes.fuse import fuse_multiply_add
+from tilery_compiler.passes.runner import Pass, run_passes
 
 
 def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True) -> Function:
@@ -43,4 +45,4 @@ def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True)
         prefetch,
         *CLEAN_UP,
     ]
-    return run_passes(function, passes)
+    return run_passes(function, passes, DIALECT)

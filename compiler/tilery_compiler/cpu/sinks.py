@@ -47,13 +47,13 @@ class Keep(Sink):
 def borrow(frame: Frame, load: Op) -> None:
     """Notes where each row of a loaded tile lies, and copies only those that are not whole."""
     e, keep, table = frame.e, Keep(frame, load), frame.plan.buffers[load.result].table
-    hint, run = load.args[0].op, made_by(load.args[1], RUN)
+    hint, run = load["pointers"].op, made_by(load["mask"], RUN)
     assert hint is not None and table is not None
     with loops_over(e, [*map(frame.extent, table.type.shape)]) as index:
         lanes, row = Lanes(frame), Place(index)
-        is_whole, start = (lanes.get(arg, row) for arg in hint.args[1:])
+        is_whole, start = (lanes.get(hint[name], row) for name in ("sure", "starts"))
         if run is not None:
-            sure, low, high = (lanes.get(arg, row) for arg in run.args[1:4])
+            sure, low, high = (lanes.get(run[name], row) for name in ("sure", "low", "high"))
             is_whole &= sure & low.eq(0) & (high >= frame.extent(keep.shape[-1]))
         frame.write(table, index, e.select(is_whole, start, frame.address(keep.fills[0], index)))
         with e.when(~is_whole):
@@ -85,13 +85,13 @@ class Store(Sink):
         hint, e = made_by(self._pointers, CONTIGUOUS), lanes.e
         if self._streamed is None or hint is None:
             return e.const(0, "i64")
-        start, size = lanes.get(hint.args[2], row), self._value.element.size
+        start, size = lanes.get(hint["starts"], row), self._value.element.size
         # The row's last lines are stored in the ordinary way, and would hold up all behind them.
         length = self.shape[vector_axis(self.shape) or 0]
-        end = e.address(start, lanes.get(self.limit.args[3], row) if self.limit else length, size)
+        end = e.address(start, lanes.get(self.limit["high"], row) if self.limit else length, size)
         vectors.prefetch(e.address(end, -CACHE_LINE), 3 * CACHE_LINE, level=1)
         count = vectors.bytes_to_next_line(start).lshr(size.bit_length() - 1)
-        return e.select(lanes.get(self._streamed.args[1], row), count, 0)
+        return e.select(lanes.get(self._streamed["condition"], row), count, 0)
 
     def step(self, lanes: Lanes, place: Place) -> None:
         mask = lanes.mask(self._mask, place)
@@ -111,7 +111,7 @@ class Store(Sink):
                 return mask
             is_aligned = vectors.bytes_to_next_line(at.pointer).eq(0)
             e.branch(
-                lanes.get(self._streamed.args[1], place) & is_aligned,
+                lanes.get(self._streamed["condition"], place) & is_aligned,
                 lambda: vectors.stream(at.pointer, e.splat(value, lanes.width)),
                 lambda: through_caches(at),
             )
@@ -148,11 +148,11 @@ class Atomic(Sink):
         self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
         self.reads = frame.plan.reads(op.args)
         self._is_used = frame.plan.is_used(op.result)
-        self.limit = None if self._is_used else made_by(op.args[1], RUN)
+        self.limit = None if self._is_used else made_by(op["mask"], RUN)
 
     def step(self, lanes: Lanes, place: Place) -> None:
         frame, op, result = lanes.frame, self._op, self._op.result
-        mask = lanes.mask(op.args[1], place)
+        mask = lanes.mask(op["mask"], place)
         values = [to_memory(lanes.whole(arg, place)) for arg in op.args[2:]]
         old = lanes.access(op.args[0], place, lambda at: atomics(frame, op, at, mask, values))
         if not result.shape:

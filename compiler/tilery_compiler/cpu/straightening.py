@@ -11,10 +11,10 @@ from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.cpu.hints import JUMPING, may_jump
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Value
-from tilery_compiler.ir.shapes import axis_origins, long_axes
-from tilery_compiler.ir.types import BOOL, I64
+from tilery_compiler.ir.types import BOOL, I64, long_axes
 
 
 def straightened(b: Simplifier, pointers: Value, axis: int, count: Value) -> Value:

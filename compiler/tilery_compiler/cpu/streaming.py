@@ -17,8 +17,7 @@ from tilery_compiler.cpu.ops import CONTIGUOUS, PRODUCT, RUN, STREAMED
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import F32
+from tilery_compiler.ir.types import F32, long_axes
 
 #: Keeping to whole lines costs masked steps at both ends of a row, each with all the loads.
 _ROW_BYTES_FOR_A_LOAD = 1024
@@ -49,7 +48,7 @@ def stream_large_outputs(function: Function, least_bytes: int | None) -> None:
         if any(memory.may_alias(pointers, other) for other in loaded):
             return
         run = made_by(mask, RUN)
-        factors = [analysis.reach(run.args[0] if run else mask, axis) for axis in long_axes(shape)]
+        factors = [analysis.reach(run["mask"] if run else mask, axis) for axis in long_axes(shape)]
         # Tiles are often half padding, and merged ones much more.
         is_long = b.apply(ops.LE, least_row_bytes // 2 // size, factors[-1])
         factors += (b.emit(ops.NUM_PROGRAMS, axis=axis) for axis in range(3))
@@ -60,7 +59,7 @@ def stream_large_outputs(function: Function, least_bytes: int | None) -> None:
         if merged:
             total = b.apply(ops.DIV, total, b.cast(merged.result, F32))
         is_large = b.apply(ops.LE, least_bytes, total)
-        op.args[2] = b.emit(STREAMED, value, b.apply(ops.AND, is_large, is_long))
+        op["values"] = b.emit(STREAMED, value, b.apply(ops.AND, is_large, is_long))
 
     rewrite(function, b, visit)
 

@@ -16,6 +16,7 @@ from tilery_compiler.cpu.hints import may_jump
 from tilery_compiler.cpu.ops import PRODUCT
 from tilery_compiler.cpu.straightening import straightened
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite, use_counts
@@ -40,7 +41,7 @@ class _Trimmer:
             for operand, side in zip(dot.args, (_ROWS, _COLUMNS), strict=False):
                 path, axis = _path_to_load(operand, side)
                 is_private = path and all(uses[op.result] == 1 for op in path)
-                if is_private and may_jump(path[-1].args[0], axis):
+                if is_private and may_jump(path[-1]["pointers"], axis):
                     self._wrapping[path[-1]] = dot, side, axis
 
     def visit(self, op: Op) -> None:
@@ -49,8 +50,8 @@ class _Trimmer:
             dot, side, axis = self._wrapping[op]
             places = b.cast(b.lane_index(op.result.shape, axis), I64)
             needed = self._stored(dot, side, at=op)
-            op.args[0] = straightened(b, op.args[0], axis, needed)
-            op.args[1] = b.apply(ops.AND, op.args[1], b.apply(ops.LT, places, needed))
+            op["pointers"] = straightened(b, op["pointers"], axis, needed)
+            op["mask"] = b.apply(ops.AND, op["mask"], b.apply(ops.LT, places, needed))
         elif op in self._fates:
             op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
             op.args.append(self._depth(op))
@@ -60,7 +61,7 @@ class _Trimmer:
         (stores, loops), shape = self._fates[dot], dot.result.shape
         # A mask must be the same now as when the store runs, which may be trips later.
         unknown = {v: None for loop in loops for v in _defined_in(loop)}
-        masks = [Recomputer(self.b, self._placement, at, unknown)(s.args[1]) for s in stores]
+        masks = [Recomputer(self.b, self._placement, at, unknown)(s["mask"]) for s in stores]
         known = [mask for mask in masks if mask is not None]
         if not known or len(known) < len(masks):
             return self.b.const(shape[side], I64)
@@ -72,21 +73,18 @@ class _Trimmer:
         reaches = []
         for operand, side in zip(dot.args, (_COLUMNS, _ROWS), strict=False):
             path, axis = _path_to_load(operand, side)
-            if not path or constant(path[-1].args[2]) != 0:
+            if not path or constant(path[-1]["other"]) != 0:
                 return self.b.const(dot.args[0].shape[-1], I64)
-            reaches.append(self._analysis.reach(path[-1].args[1], axis))
+            reaches.append(self._analysis.reach(path[-1]["mask"], axis))
         return self.b.apply(ops.MAX, *reaches)
 
 
 def _path_to_load(tile: Value, side: int) -> tuple[list[Op], int]:
     """The casts and permutations back to a load, then the load; and its axis for `side`."""
-    path, axis = [], len(tile.shape) + side
-    while op := made_by(tile, ops.CAST, ops.PERMUTE, ops.LOAD):
-        path.append(op)
-        if op.kind is ops.LOAD:
-            return path, axis
-        tile, axis = op.args[0], op.attrs["order"][axis] if op.kind is ops.PERMUTE else axis
-    return [], axis
+    (source, path), axis = trace_back(tile, ops.CAST, ops.PERMUTE), len(tile.shape) + side
+    for op in path:
+        axis = op.attrs["order"][axis] if op.kind is ops.PERMUTE else axis
+    return ([*path, load] if (load := made_by(source, ops.LOAD)) else []), axis
 
 
 def _defined_in(loop: Op) -> list[Value]:

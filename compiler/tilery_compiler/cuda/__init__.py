@@ -23,6 +23,7 @@ from tilery_compiler.backend import Backend, Executable, OutOfResources, Stage
 from tilery_compiler.cuda.assemble import to_cubin, to_ptx
 from tilery_compiler.cuda.chip import chip_for
 from tilery_compiler.cuda.codegen import generate
+from tilery_compiler.cuda.ops import DIALECT
 from tilery_compiler.cuda.prepare import prepare
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ptx.manifest import Manifest
@@ -44,7 +45,7 @@ class CudaBackend(Backend):
         planning = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion")
         writing = ("num_warps", "num_ctas", "maxnreg")
         return {
-            "cuda": Stage("optimized", partial(prepare, chip=chip), planning),
+            "cuda": Stage("optimized", partial(prepare, chip=chip), planning, dialect=DIALECT),
             "llvm": Stage("cuda", partial(generate, chip=chip), writing, holds=str, suffix=".ll"),
             "ptx": Stage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
             "cubin": Stage(

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 
 from tilery_compiler.cuda.coalescing import Access
 from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, log2, row_major
-from tilery_compiler.cuda.ops import CONVERT, STORE_BOX, STRIDED
+from tilery_compiler.cuda.ops import CONVERT, STRIDED, TMA_STORE
 from tilery_compiler.cuda.products import Product
 from tilery_compiler.cuda.swizzle import banded
 from tilery_compiler.ir import ops
@@ -26,7 +26,6 @@ from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import Shape
 
 _REARRANGING = (ops.RESHAPE, ops.PERMUTE)
-_CONTROL = (ops.IF, *ops.LOOPS)
 
 
 def assign_layouts(function: Function, warps: int) -> None:
@@ -70,7 +69,7 @@ class _Choices:
 
     def uses(self, op: Op) -> Iterator[tuple[Block | None, list[Value], Sequence[Layout | None]]]:
         """An op's operands and its regions' results, with the layouts of the last of each."""
-        if op.kind in _CONTROL:
+        if op.kind in ops.CONTROL_FLOW:
             homes = list(map(self.home, op.results))
             yield from ((region, region.results, homes) for region in op.regions)
             yield None, op.args, homes if op.kind in ops.LOOPS else []
@@ -78,7 +77,7 @@ class _Choices:
             yield None, op.args, self.needs(op, self.working[op])
         elif op.kind is ops.PRINT:
             yield None, op.args, list(map(self.home, op.args))
-        elif op.kind is STORE_BOX:
+        elif op.kind is TMA_STORE:
             tile, *coordinates = op.args
             shared = banded(tile.shape, op.attrs["axis"], tile.element.size)
             yield None, op.args, [shared, *[None] * len(coordinates)]
@@ -103,10 +102,10 @@ class _Choices:
     # Families
 
     def _relate(self, op: Op) -> None:
-        if op.kind in _CONTROL:
-            for values in _handed_on(op):
-                self._join(values)
-        elif op.kind in (ops.PRINT, STORE_BOX) or not any(v.shape for v in (*op.args, *op.results)):
+        if op.kind in ops.CONTROL_FLOW:
+            for sources, defined in ops.joins(op):
+                self._join([*sources, *defined])
+        elif op.kind in (ops.PRINT, TMA_STORE) or not any(v.shape for v in (*op.args, *op.results)):
             return
         elif self._is_recomputed(op):
             self.wanted[op.result] = {}
@@ -204,7 +203,7 @@ class _Choices:
         if member.kind is ops.REDUCE:
             offers.append((member.results[0], self.home(member.results[0])))
         if member.kind is ops.DOT:
-            return [(member.args[2], layout)]
+            return [(member["accumulator"], layout)]
         return offers + self._of_operands(member, layout)
 
     def _of_operands(self, op: Op, layout: Layout) -> list[tuple[Op | Value, Layout]]:
@@ -221,13 +220,6 @@ def _through_short_reduction(result: Value, layout: Layout) -> list[tuple[Op | V
     origins = [None if each == axis else each - (each > axis) for each in range(len(shape))]
     threads = layout.following(shape, origins).threads
     return [(op, Layout.over_threads(shape, threads, layout.warps))] if shape[axis] <= 4 else []
-
-
-def _handed_on(op: Op) -> Sequence[Sequence[Value]]:
-    """For each result of a loop or a branch, the values that become it, and then itself."""
-    if op.kind is ops.IF:
-        return list(zip(*(region.results for region in op.regions), op.results, strict=True))
-    return ops.carried(op)
 
 
 def _shape(member: Op | Value) -> Shape:
@@ -267,7 +259,7 @@ class _Rewriter:
             for layout in choices.wanted[op.result]:
                 args = map(self._in, op.args, choices.needs(op, layout))
                 copy = self._copies[op.result, layout] = b.emit(
-                    op.kind, *args, **op.attrs, layout=str(layout)
+                    op.kind, *args, **op.attrs, layout=layout
                 )
                 copy.name = op.result.name
             return op.results
@@ -276,9 +268,9 @@ class _Rewriter:
                 start = len(values) - len(layouts)
                 values[start:] = map(self._in, values[start:], layouts)
         if op in choices.working and op.results and op.results[0].shape:
-            op.attrs["layout"] = str(choices.home(op.results[0]))
-        if (access := choices.accesses.get(op)) and access.axis is not None:
-            op.attrs["width"] = access.width_in(choices.working[op])
+            op.attrs["layout"] = choices.home(op.results[0])
+        if "width" in op.attrs:
+            op.attrs["width"] = choices.accesses[op].width_in(choices.working[op])
         return None
 
     def _in(self, value: Value, layout: Layout | None) -> Value:
@@ -289,4 +281,4 @@ class _Rewriter:
             return self._copies[value, layout]
         home = self._choices.home(value)
         source = self._copies.get((value, home), value)
-        return source if home == layout else self._b.emit(CONVERT, source, layout=str(layout))
+        return source if home == layout else self._b.emit(CONVERT, source, layout=layout)

@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeAlias
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.cuda import ops as gpu
 from tilery_compiler.cuda.allocate import extent
-from tilery_compiler.cuda.coalescing import ACCESSES
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -27,7 +26,7 @@ class _Shared(NamedTuple):
 #: An op stands for its access to global memory.
 _Access: TypeAlias = _Shared | Op
 
-_GLOBAL = (*ACCESSES, gpu.COPY, gpu.STORE_BOX)
+_GLOBAL = (*ops.ACCESSES, gpu.COPY, gpu.TMA_STORE)
 
 
 def place_barriers(function: Function, warps: int) -> None:
@@ -37,7 +36,7 @@ def place_barriers(function: Function, warps: int) -> None:
     b = Builder(*builder_position(function))
     asynchronous = list(filter(gpu.is_asynchronous, function.body.walk()))
     reached = [each for op in asynchronous for each in hazards.operands(op)]
-    filled = [hazards.operands(op)[-1] for op in asynchronous if op.kind is gpu.COPY_BOX]
+    filled = [hazards.operands(op)[-1] for op in asynchronous if op.kind is gpu.TMA_COPY]
 
     def needs_fence(op: Op) -> bool:
         """A barrier alone does not order a thread's accesses before those of such a unit."""
@@ -89,7 +88,7 @@ class _Hazards:
         """The shared memory that threads have written when `op` ends."""
         if op.kind in (gpu.WAIT, gpu.DISCARD):
             return self.operands(op)
-        owns = "shared" in op.attrs and op.kind is not gpu.RING
+        owns = "shared" in op.attrs and op.kind is not gpu.STAGES
         return [extent(op, self._layouts)] if owns else []
 
     def operands(self, op: Op) -> list[range]:
@@ -127,7 +126,7 @@ class _Hazards:
             return [], own
         if op.kind is gpu.SLOT:
             return [], []
-        filled = [operands.pop()] if op.kind in (gpu.COPY, gpu.COPY_BOX) else []
+        filled = [operands.pop()] if op.kind in (gpu.COPY, gpu.TMA_COPY) else []
         own += (_Shared(each, writes=False) for each in operands)
         return [*own, *(_Shared(each, writes=True) for each in filled)], own
 
@@ -139,10 +138,10 @@ class _Hazards:
         return (first.writes or second.writes) and _overlap(first.addresses, second.addresses)
 
     def _must_follow(self, first: Op, second: Op) -> bool:
-        if gpu.STORE_BOX in (first.kind, second.kind):
+        if gpu.TMA_STORE in (first.kind, second.kind):
             # Only the same store in another trip can reach its array, in either of its forms.
             is_repeated = first.attrs.get("is_repeated") or second.attrs.get("is_repeated")
-            return bool(is_repeated) and {first.kind, second.kind} <= {gpu.STORE_BOX, ops.STORE}
+            return bool(is_repeated) and {first.kind, second.kind} <= {gpu.TMA_STORE, ops.STORE}
         # One thread acquires or releases on behalf of them all.
         if first.attrs.get("order") in ("acquire", "acq_rel"):
             return True

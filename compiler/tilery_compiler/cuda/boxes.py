@@ -22,14 +22,14 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.cuda import swizzle
 from tilery_compiler.cuda.atomics import hears_from_others
-from tilery_compiler.cuda.ops import FENCE, LOAD_BOX, STORE_BOX
+from tilery_compiler.cuda.ops import FENCE, TMA_LOAD, TMA_STORE
 from tilery_compiler.cuda.streams import reads_zeros_outside
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.shapes import axis_origins, long_axes
-from tilery_compiler.ir.types import BOOL, I32, I64
+from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 
 _MOST_AXES, _LONGEST_SIDE, _LONGEST_STRIDE, _LARGEST_SIZE = 5, 256, 2**40, 2**31
 #: A coordinate that is far outside every array.
@@ -255,7 +255,7 @@ class _Window:
         b, ((*inner, last), meets) = self._b, self._starts()
         attrs = self._attributes() | {"type": self._dtype, "shape": self._shape}
         attrs |= {"ahead": True} if self._op.attrs.get("ahead") else {}
-        return b.op(LOAD_BOX, [*inner, b.apply(ops.SELECT, meets, last, _NOWHERE)], (), **attrs)
+        return b.op(TMA_LOAD, [*inner, b.apply(ops.SELECT, meets, last, _NOWHERE)], (), **attrs)
 
     def store(self, *, is_repeated: bool) -> list[Value]:
         """The engine does not store a box that starts below 0. That is left to the threads."""
@@ -264,7 +264,7 @@ class _Window:
         is_plain = reduce(partial(b.apply, ops.AND), tests, meets)
         with b.inside(Block()) as engine:
             attrs = self._attributes() | {"is_repeated": is_repeated}
-            b.op(STORE_BOX, [self._op.args[2], *starts], (), **attrs)
+            b.op(TMA_STORE, [self._op.args[2], *starts], (), **attrs)
         with b.inside(Block(ops=[self._op])) as threads:
             if is_repeated:
                 b.op(FENCE, space="global")

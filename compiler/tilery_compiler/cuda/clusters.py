@@ -16,11 +16,11 @@ from typing import TypeAlias
 
 from tilery_compiler.cuda.ops import RANK
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import operand_axes
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Op, Origins, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 from tilery_compiler.ir.rules import with_size
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import Shape, Type
 
 #: The axis along which a tile is cut, or None for all of it.
@@ -74,7 +74,7 @@ class _Parts:
         }
         self._wanted: defaultdict[Value | _Bundle, dict[Cut, None]] = defaultdict(dict)
         #: The cuts of an op's operands, for each part of its result that is made by itself.
-        self._recipes: defaultdict[Op, dict[int, list[Cut]]] = defaultdict(dict)
+        self._recipes: defaultdict[Op, dict[int, Origins]] = defaultdict(dict)
         self._parts: dict[tuple[Value, Cut], Value] = {}
         self._writers = {
             op: self._best_cut(op.args[0].shape) for op in everything if op.kind in ops.WRITERS
@@ -107,7 +107,7 @@ class _Parts:
                     (values[place], own) for values, place in _sources(bundle.op, bundle.place)
                 )
             elif value.op:
-                cuts = _operand_cuts(value.op, cut)
+                cuts = operand_axes(value.op, cut)
                 if cut is not None and cuts is not None:
                     self._recipes[value.op][cut] = cuts
                 work += [(value, None)] if cuts is None else zip(value.op.args, cuts, strict=True)
@@ -150,7 +150,7 @@ class _Parts:
             self._parts[op.result, axis] = self._make(op, axis, cuts)
         return None
 
-    def _make(self, op: Op, cut: int, cuts: list[Cut]) -> Value:
+    def _make(self, op: Op, cut: int, cuts: Origins) -> Value:
         shape = self._shape(op.result, cut)
         if op.kind is ops.IOTA:
             return self._places(shape, 0)
@@ -187,20 +187,5 @@ def _sources(op: Op, place: int) -> list[tuple[list[Value], int]]:
 
 
 def _source_cut(op: Op, cut: Cut) -> Cut:
-    if op.kind is ops.REDUCE and cut is not None and cut >= op.attrs["axis"]:
-        return cut + 1
-    return cut
-
-
-def _operand_cuts(op: Op, cut: Cut) -> list[Cut] | None:
-    """None if a part of the result cannot be made by itself."""
-    if cut is None or op.kind.elementwise or op.kind in (ops.LOAD, ops.IOTA):
-        return [cut] * len(op.args)
-    if (origins := axis_origins(op)) is not None:
-        return [origins[cut]]
-    if op.kind is ops.GATHER:
-        return [None if cut == op.attrs["axis"] else cut, cut]
-    if op.kind is ops.DOT:
-        last = len(op.result.shape) - 1
-        return [None if cut == last else cut, None if cut == last - 1 else cut, cut]
-    return None
+    origins = operand_axes(op, cut) if op.kind is ops.REDUCE else None
+    return origins[0] if origins else cut

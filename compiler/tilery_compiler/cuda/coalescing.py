@@ -10,15 +10,13 @@ from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.cuda.atomics import most_bytes
 from tilery_compiler.cuda.chip import Chip
 from tilery_compiler.cuda.layout import Layout, axis_bits, blocked, log2
-from tilery_compiler.cuda.ops import LOAD_BOX
+from tilery_compiler.cuda.ops import TMA_LOAD
 from tilery_compiler.cuda.swizzle import VECTOR_BYTES
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import Shape
+from tilery_compiler.ir.types import Shape, long_axes
 
-ACCESSES = (ops.LOAD, *ops.WRITERS)
 #: The narrowest asynchronous copy.
 LEAST_COPY_BYTES = 4
 #: Global memory is moved in pieces of this size.
@@ -41,10 +39,10 @@ class Access:
     @classmethod
     def of(cls, op: Op) -> Access | None:
         """None unless `op` accesses a tile."""
-        if op.kind is LOAD_BOX:
+        if op.kind is TMA_LOAD:
             size = op.result.element.size
             return cls(op, op.result.shape, size, op.attrs["axis"], VECTOR_BYTES // size)
-        if op.kind not in ACCESSES or not (pointers := op.args[0]).shape:
+        if op.kind not in ops.ACCESSES or not (pointers := op.args[0]).shape:
             return None
         axis, width = op.attrs.get("axis"), op.attrs.get("width", 1)
         return cls(op, pointers.shape, pointers.pointee.size, axis, width)
@@ -69,7 +67,7 @@ class Access:
     def accepts(self, layout: Layout) -> bool:
         """Whether working in `layout` is likely to be quicker than converting to the best one."""
         is_copied = self.op.attrs.get("ahead") and self.width * self.size >= LEAST_COPY_BYTES
-        if is_copied or self.op.kind is LOAD_BOX:
+        if is_copied or self.op.kind is TMA_LOAD:
             return False  # it passes through shared memory, from which any layout is read alike
         if self.axis is None or (self.op.kind is ops.LOAD and layout.has_copies):
             return True
@@ -113,5 +111,5 @@ def describe_accesses(function: Function, chip: Chip) -> None:
         return {}
 
     for op in function.body.walk():
-        if op.kind in ACCESSES:
+        if op.kind in ops.ACCESSES:
             op.attrs.update(describe(op))

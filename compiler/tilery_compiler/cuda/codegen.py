@@ -30,10 +30,10 @@ from tilery_compiler.cuda.thread import Address, Thread, Tile, zero
 from tilery_compiler.cuda.warpgroup import WarpgroupDot, finish
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import builder_position, use_counts
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import from_memory, literal, memory_type
 from tilery_compiler.ptx.manifest import Manifest
@@ -195,10 +195,10 @@ class _Kernel:
 
     def _dot(self, op: Op) -> list[Tile]:
         operands = [self.buffers.get(arg) or self.tiles[arg] for arg in op.args[:2]]
-        product, layout, total = Product(op), self.layouts[op.result], self.tiles[op.args[2]]
+        product, layout, total = Product(op), self.layouts[op.result], self.tiles[op["accumulator"]]
         if product.unit == "wgmma":
             dot = WarpgroupDot(self.thread, product, layout)
-            return [dot.emit(operands, total, is_zero=constant(op.args[2]) == 0)]
+            return [dot.emit(operands, total, is_zero=constant(op["accumulator"]) == 0)]
         return [Dot(self.thread, product, layout).emit(operands, total)]
 
     def _finish(self, op: Op) -> list[Tile]:
@@ -241,15 +241,15 @@ class _Kernel:
         self.engine.discard_signals(self.buffers[signals], gpu.owner(signals).attrs["slots"])
 
     def _wait_signal(self, op: Op) -> None:
-        self.engine.wait(self._slot_of(*op.args[:2]), self.tiles[op.args[2]][0])
+        self.engine.wait(self._slot_of(*op.args[:2]), self.tiles[op["phase"]][0])
 
     def _copy_box(self, op: Op) -> None:
-        signal, tile = (self._slot_of(ring, op.args[2]) for ring in op.args[:2])
-        exists, *corner = self._scalars(op.args[3:])
+        signal, tile = (self._slot_of(ring, op["slot"]) for ring in op.args[:2])
+        exists, *corner = self._scalars([op["condition"], *op.rest])
         self.engine.load(op, tile, signal, corner, exists)
 
     def _store_box(self, op: Op) -> None:
-        self.engine.store(op, self.buffers[op.args[0]], self._scalars(op.args[1:]))
+        self.engine.store(op, self.buffers[op["tile"]], self._scalars(op.rest))
 
     # Global memory
 
@@ -269,7 +269,7 @@ class _Kernel:
                 yield pointers[first], mask[first] & takes_part, places
 
     def _load(self, op: Op) -> list[Tile]:
-        name, others, tile = "ld.global", self.tiles[op.args[2]], Tile()
+        name, others, tile = "ld.global", self.tiles[op["other"]], Tile()
         if op.attrs.get("volatile"):
             name = "ld.volatile.global"
         elif self._is_never_written(op.args[0]):
@@ -287,7 +287,7 @@ class _Kernel:
         )
 
     def _store(self, op: Op) -> None:
-        values = self.tiles[op.args[2]]
+        values = self.tiles[op["values"]]
         for address, mask, places in self._runs(op):
             self.thread.store(
                 "st.global", Address(address), [values[place] for place in places], mask
@@ -384,15 +384,15 @@ _EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
     gpu.STRIDED: _Kernel._strided,
     gpu.RANK: _Kernel._rank,
     gpu.FINISH: _Kernel._finish,
-    gpu.RING: _Kernel._allot,
+    gpu.STAGES: _Kernel._allot,
     gpu.SLOT: _Kernel._slot,
     gpu.COPY: _Kernel._copy,
     **dict.fromkeys(_PLAIN, _Kernel._plain),
-    gpu.SIGNALS: _Kernel._signals,
+    gpu.MBARRIERS: _Kernel._signals,
     gpu.DISCARD: _Kernel._discard,
-    gpu.WAIT_SIGNAL: _Kernel._wait_signal,
-    gpu.COPY_BOX: _Kernel._copy_box,
-    gpu.STORE_BOX: _Kernel._store_box,
+    gpu.MBARRIER_WAIT: _Kernel._wait_signal,
+    gpu.TMA_COPY: _Kernel._copy_box,
+    gpu.TMA_STORE: _Kernel._store_box,
     ops.GATHER: _Kernel._gather,
     **dict.fromkeys((ops.REDUCE, ops.SCAN), _Kernel._combine),
     ops.DOT: _Kernel._dot,

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite, substitute
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import I32, I64, U32, Type
 
 #: Sums of a few numbers below these cannot wrap, in 32 bits and in 64.

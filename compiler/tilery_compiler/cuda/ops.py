@@ -1,104 +1,134 @@
 """The IR of the stage `cuda`: every side of a tile is a power of two, and every tile has a layout.
 
 An op that makes tiles has the attribute `layout`. What a loop or a branch hands on keeps the layout
-in which it came. `shared` is the address of an op's result, or of its scratch, in shared memory.
+in which it came.
 """
 
 from __future__ import annotations
 
-from functools import lru_cache
+from typing import Any
 
 from tilery_compiler.cuda.layout import Layout
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
-from tilery_compiler.ir.rules import attribute, operands, shape_attribute, types
+from tilery_compiler.ir.core import Attributes, Block, Dialect, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.rules import shape_attribute, types
 from tilery_compiler.ir.types import I32, DType, Type
+
+_TILE: Attributes = {"type": DType, "shape": tuple}
+#: The axis along which addresses count up, and the lanes that one instruction may move.
+_VECTORS: Attributes = {"axis": int, "width": int}
+#: Also whether the program, and so the scope `cta`, is a whole cluster.
+_ATOMIC: Attributes = {**_VECTORS, "is_clustered": bool}
+#: The recipe of a tensor map, and the tile's axis that is its innermost.
+_MAPPED: Attributes = {"map": str, "axis": int}
+
+DIALECT = Dialect(
+    "cuda",
+    {
+        # A tile's layout, and the address in shared memory of an op's result or of its scratch.
+        None: {"layout": Layout, "shared": int},
+        # Whether its loop may make it some trips early.
+        ops.LOAD: {**_VECTORS, "ahead": bool},
+        ops.STORE: _VECTORS,
+        ops.ATOMIC: _ATOMIC,
+        ops.ATOMIC_CAS: _ATOMIC,
+        # products.py explains the first two, and `cuda.finish` the last.
+        ops.DOT: {"unit": ("fma", "mma", "wgmma"), "paired": tuple, "in_flight": bool},
+        # Whether the product that it sums becomes multiply-adds.
+        ops.REDUCE: {"fuses": bool},
+        ops.BARRIER: {"cluster": bool},
+        # Of its operands' axes, before padding.
+        ops.PRINT: {"sizes": tuple},
+    },
+)
 
 
 def _declared_tile(op: Op) -> list[Type]:
-    return [Type(attribute(op, "type", DType), shape_attribute(op))]
+    return [Type(op.attrs["type"], shape_attribute(op))]
 
 
-def _action(name: str, doc: str) -> OpDef:
-    return OpDef(f"cuda.{name}", doc, lambda _: [], effect=Effect.ORDERED)
+def _action(name: str, doc: str, operands: str = "", **traits: Any) -> OpDef:
+    return OpDef(f"cuda.{name}", doc, operands, lambda _: [], effect=Effect.ORDERED, **traits)
 
 
 CONVERT = OpDef(
-    "cuda.convert",
-    "The same tile in another layout.",
-    lambda op: operands(op, 1),
-    lambda _, args: args[0],
-)
+    "cuda.convert", "The same tile in another layout.",
+    "x", lambda op: types(op.args), lambda _, args: args[0],
+)  # fmt: skip
 STRIDED = OpDef(
-    "cuda.strided",
-    "Takes a pointer and a stride for each axis of `shape`. Gives the pointers of such an array.",
-    lambda op: [Type(op.args[0].element, shape_attribute(op))],
-)
+    "cuda.strided", "The pointers of an array of this `shape`, with a stride for each axis.",
+    "base *strides", lambda op: [Type(op["base"].element, shape_attribute(op))],
+    attributes={"shape": tuple},
+)  # fmt: skip
 RANK = OpDef(
-    "cuda.rank",
-    "This block's place in its cluster. Without `shares`, only the first one works.",
-    lambda _: [Type(I32)],
-)
+    "cuda.rank", "This block's place in its cluster. Without `shares`, only the first one works.",
+    "", lambda _: [Type(I32)], attributes={"shares": bool},
+)  # fmt: skip
 
-# Boxes: windows onto an array, which the copy engine moves. `map` is the recipe of a tensor map.
+# TMA moves a window of an array, given the coordinates of its corner from the innermost on.
 
-LOAD_BOX = OpDef(
-    "cuda.load_box",
-    "Takes the coordinates of a box, innermost first. The tile's `axis` is the innermost.",
-    _declared_tile,
-    effect=Effect.READ,
-)
-STORE_BOX = _action("store_box", "Takes a tile in shared memory, and the coordinates of a box.")
+TMA_LOAD = OpDef(
+    "cuda.tma_load", "Reads a window.", "*corner", _declared_tile,
+    attributes={**_TILE, **_MAPPED}, optional={"ahead": bool}, effect=Effect.READ,
+)  # fmt: skip
+TMA_STORE = _action(
+    "tma_store", "Writes a tile from shared memory. In a loop, it `is_repeated`.", "tile *corner",
+    attributes={**_MAPPED, "is_repeated": bool},
+)  # fmt: skip
 
-# Rings: tiles in shared memory that asynchronous copies fill in turn.
+# A pipeline's stages are slots in shared memory, which asynchronous copies fill in turn.
 
-RING = OpDef("cuda.ring", "Room for `slots` tiles.", _declared_tile, effect=Effect.ORDERED)
+STAGES = OpDef(
+    "cuda.stages", "A buffer of `slots` tiles.", "", _declared_tile,
+    attributes={**_TILE, "slots": int}, effect=Effect.ORDERED,
+)  # fmt: skip
 SLOT = OpDef(
-    "cuda.slot",
-    "Takes a ring and a number. Gives that tile where it lies, seen with any shape and layout.",
-    _declared_tile,
-    effect=Effect.READ,
-)
+    "cuda.slot", "One tile of a buffer where it lies, seen with any shape and layout.",
+    "buffer slot", _declared_tile, attributes=_TILE, effect=Effect.READ,
+)  # fmt: skip
 COPY = _action(
-    "copy", "Takes pointers, a mask, a ring, a slot's number, and whether to start a copy at all."
-)
+    "copy", "Starts a `cp.async`, if the condition holds.", "pointers mask buffer slot condition",
+    optional=_VECTORS,
+)  # fmt: skip
 COMMIT = _action("commit", "Makes a group of the copies since the last one.")
-WAIT = _action("wait", "Takes rings. Waits for this thread's groups, but the `pending` newest.")
-SIGNALS = OpDef(
-    "cuda.signals",
-    "A ring of barriers in memory. Each changes its phase whenever `count` boxes have arrived.",
-    _declared_tile,
-    effect=Effect.ORDERED,
-)
-COPY_BOX = _action(
-    "copy_box", "Takes signals, a ring, a slot's number, whether to start at all, and coordinates."
-)
-WAIT_SIGNAL = _action("wait_signal", "Takes signals, a number and a phase. Waits for its end.")
-DISCARD = _action("discard", "Takes signals, and makes them ordinary memory again.")
+WAIT = _action(
+    "wait", "Waits for this thread's groups, but the `pending` newest.", "*buffers",
+    attributes={"pending": int},
+)  # fmt: skip
+MBARRIERS = OpDef(
+    "cuda.mbarriers", "One for each slot. Each changes its phase once `count` tiles have arrived.",
+    "", _declared_tile, attributes={**_TILE, "slots": int, "count": int}, effect=Effect.ORDERED,
+)  # fmt: skip
+TMA_COPY = _action(
+    "tma_copy", "Starts to copy a window, if the condition holds.",
+    "mbarriers buffer slot condition *corner", attributes=_MAPPED,
+)  # fmt: skip
+MBARRIER_WAIT = _action("mbarrier_wait", "Waits for the end of a phase.", "mbarriers slot phase")
+DISCARD = _action("discard", "Makes mbarriers ordinary memory again.", "mbarriers")
 FINISH = OpDef(
     "cuda.finish",
     "Waits for the dots that have `in_flight=true`, but the `pending` newest. Takes what they read "
     "in shared memory. With a `layout`, it first takes an accumulator, and gives it back. A loop "
     "does that for its own results as it ends.",
-    lambda op: types(op.args[: "layout" in op.attrs]),
-    effect=Effect.ORDERED,
-)
-FENCE = _action("fence", "Orders this thread's accesses to a `space` before asynchronous ones.")
+    "*tiles", lambda op: types(op.args[: "layout" in op.attrs]),
+    attributes={"pending": int}, effect=Effect.ORDERED,
+)  # fmt: skip
+FENCE = _action(
+    "fence", "Orders this thread's accesses to a `space` before asynchronous ones.",
+    attributes={"space": ("global", "shared::cta")},
+)  # fmt: skip
 
 
 def is_asynchronous(op: Op) -> bool:
     """Whether the copy engine or a warpgroup does it, reaching shared memory by their own way."""
-    return op.kind in (COPY_BOX, STORE_BOX) or op.attrs.get("unit") == "wgmma"
+    return op.kind in (TMA_COPY, TMA_STORE) or op.attrs.get("unit") == "wgmma"
 
 
 def owner(tile: Value) -> Op:
     """The op to which a tile's shared memory is allotted."""
     assert tile.op is not None
     return owner(tile.op.args[0]) if tile.op.kind is SLOT else tile.op
-
-
-_parse = lru_cache(maxsize=1024)(Layout.parse)
 
 
 class Layouts(dict[Value, Layout]):
@@ -129,7 +159,7 @@ class Layouts(dict[Value, Layout]):
 
 
 def _declared(op: Op, result: Value) -> Layout:
-    try:
-        return _parse(str(op.attrs.get("layout")), result.shape)
-    except ValueError:
-        raise CompileError("ir-invalid", f"`{op.kind}` lacks a valid `layout`", op.span) from None
+    layout = op.attrs.get("layout")
+    if not isinstance(layout, Layout) or layout.shape != result.shape:
+        raise CompileError("ir-invalid", f"`{op.kind}` lacks a valid `layout`", op.span)
+    return layout

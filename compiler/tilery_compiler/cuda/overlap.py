@@ -29,7 +29,7 @@ class Overlaps:
         found = [
             each
             for each in self._handed_on()
-            if each.dot.args[2] is each.param and self._uses[each.param] == 1
+            if each.dot["accumulator"] is each.param and self._uses[each.param] == 1
             if all(map(self._stays, each.dot.args[:2]))
         ]
         return found if len(found) == len(self.dots) else []

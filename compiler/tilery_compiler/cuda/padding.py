@@ -12,6 +12,7 @@ from functools import partial, reduce
 
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
@@ -50,7 +51,7 @@ def _inside(b: Builder, shape: Shape, axes: Sequence[int]) -> Value:
 
 
 def _access(b: Builder, op: Op, shapes: list[Shape]) -> None:
-    op.args[1] = b.emit(ops.AND, op.args[1], _inside(b, shapes[0], range(len(shapes[0]))))
+    op["mask"] = b.emit(ops.AND, op["mask"], _inside(b, shapes[0], range(len(shapes[0]))))
 
 
 def _dot(b: Builder, op: Op, shapes: list[Shape]) -> None:
@@ -61,16 +62,14 @@ def _dot(b: Builder, op: Op, shapes: list[Shape]) -> None:
 
 
 def _is_padded_with_zeros(tile: Value) -> bool:
-    while op := made_by(tile, ops.PERMUTE, ops.CAST):
-        (tile,) = op.args
-    load = made_by(tile, ops.LOAD)
-    return load is not None and constant(load.args[2]) == 0
+    load = made_by(trace_back(tile, ops.PERMUTE, ops.CAST)[0], ops.LOAD)
+    return load is not None and constant(load["other"]) == 0
 
 
 def _gather(b: Builder, op: Op, shapes: list[Shape]) -> None:
-    index = op.args[1] if op.args[1].dtype is I32 else b.cast(op.args[1], I64)
+    index = op["indices"] if op["indices"].dtype is I32 else b.cast(op["indices"], I64)
     inside = b.apply(ops.LT, index, shapes[0][op.attrs["axis"]])
-    op.args[1] = b.apply(ops.SELECT, inside, index, -1)
+    op["indices"] = b.apply(ops.SELECT, inside, index, -1)
 
 
 def _print(b: Builder, op: Op, shapes: list[Shape]) -> None:
@@ -132,7 +131,7 @@ def _skipping(b: Builder, region: Block) -> Block:
 
 
 _REPAIRS = {
-    **dict.fromkeys((ops.LOAD, *ops.WRITERS), _access),
+    **dict.fromkeys(ops.ACCESSES, _access),
     ops.DOT: _dot,
     ops.GATHER: _gather,
     ops.PRINT: _print,

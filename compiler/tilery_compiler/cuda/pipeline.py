@@ -28,6 +28,7 @@ from tilery_compiler.cuda.layout import Layout, axis_bits, log2, row_major
 from tilery_compiler.cuda.overlap import Overlaps, Running
 from tilery_compiler.cuda.streams import Slice, slice_for
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import (
@@ -50,7 +51,7 @@ def pipeline(function: Function, warps: int, fewer: int) -> None:
         return _Loop(b, op, loads, stages).rewrite() if loads else None
 
     def visit_box(op: Op) -> list[Value] | None:
-        if op.kind is not gpu.LOAD_BOX:
+        if op.kind is not gpu.TMA_LOAD:
             return b.from_slot(op)
         rings, first = _Rings(b, [op], Block(), 1), b.const(0, I32)
         rings.copy({}, first, b.const(True, BOOL))
@@ -66,16 +67,11 @@ def _can_run_ahead(op: Op) -> bool:
     if not op.attrs.get("ahead"):
         return False
     moved = op.attrs.get("width", 1) * op.result.element.size
-    return op.kind is gpu.LOAD_BOX or (op.result.dtype is not BOOL and moved >= LEAST_COPY_BYTES)
+    return op.kind is gpu.TMA_LOAD or (op.result.dtype is not BOOL and moved >= LEAST_COPY_BYTES)
 
 
 def _rearrangements(tile: Value) -> tuple[Value, list[Op]]:
-    """Where a tile's lanes come from, and the ops that rearrange them on the way, last first."""
-    chain = []
-    while op := made_by(tile, ops.PERMUTE, ops.RESHAPE, gpu.CONVERT):
-        chain.append(op)
-        (tile,) = op.args
-    return tile, chain
+    return trace_back(tile, ops.PERMUTE, ops.RESHAPE, gpu.CONVERT)
 
 
 class _Builder(Builder):
@@ -84,7 +80,7 @@ class _Builder(Builder):
         self.layouts, self.uses = gpu.Layouts(function, warps), use_counts(function)
 
     def tile(self, kind: OpDef, args: Sequence[Value], layout: Layout, **attrs: Any) -> Value:
-        made = self.emit(kind, *args, **attrs, layout=str(layout))
+        made = self.emit(kind, *args, **attrs, layout=layout)
         self.layouts[made] = layout
         return made
 
@@ -113,20 +109,22 @@ class _Rings:
     def __init__(self, b: _Builder, loads: Sequence[Op], users: Block, slots: int) -> None:
         self._b, self._slots = b, slots
         self.rings = {
-            load: b.shared(gpu.RING, [], load.result.dtype, self._layout(load, users), slots=slots)
+            load: b.shared(
+                gpu.STAGES, [], load.result.dtype, self._layout(load, users), slots=slots
+            )
             for load in loads
         }
         self._copied = [ring for load, ring in self.rings.items() if load.kind is ops.LOAD]
         self._signals = []
         if boxes := len(loads) - len(self._copied):
             word = row_major((1,))
-            self._signals.append(b.shared(gpu.SIGNALS, [], I64, word, slots=slots, count=boxes))
+            self._signals.append(b.shared(gpu.MBARRIERS, [], I64, word, slots=slots, count=boxes))
 
     def _layout(self, load: Op, users: Block) -> Layout:
         """That of a dot's operand if the copy can fill it, or one that suits the first reader."""
         layouts, shape, size = self._b.layouts, load.result.shape, load.result.element.size
         axis, readers = load.attrs.get("axis", len(shape) - 1), []
-        if load.kind is gpu.LOAD_BOX and (banded := swizzle.banded(shape, axis, size)):
+        if load.kind is gpu.TMA_LOAD and (banded := swizzle.banded(shape, axis, size)):
             return banded
         vector = axis_bits(shape, axis)[: log2(load.attrs.get("width", 1))]
         for op in (op for op in users.walk() if op.kind is gpu.CONVERT):
@@ -149,7 +147,7 @@ class _Rings:
             if load.kind is ops.LOAD:
                 b.op(gpu.COPY, [*args[:2], ring, slot, is_valid], **attrs)
             else:
-                b.op(gpu.COPY_BOX, [*self._signals, ring, slot, is_valid, *args], **attrs)
+                b.op(gpu.TMA_COPY, [*self._signals, ring, slot, is_valid, *args], **attrs)
         b.span = span
         if self._copied:
             b.op(gpu.COMMIT)
@@ -158,7 +156,7 @@ class _Rings:
         if self._copied:
             self._b.op(gpu.WAIT, self._copied, pending=self._slots - 2)
         for signals in self._signals:
-            self._b.op(gpu.WAIT_SIGNAL, [signals, slot, phase])
+            self._b.op(gpu.MBARRIER_WAIT, [signals, slot, phase])
 
     def read(self, load: Op, slot: Value) -> Value:
         b, ring = self._b, self.rings[load]
@@ -174,7 +172,7 @@ class _Rings:
 class _Loop:
     def __init__(self, b: _Builder, loop: Op, loads: Sequence[Op], stages: int) -> None:
         self._b, self._loop, self._body, self._ahead = b, loop, loop.regions[0], stages - 1
-        self._step = int(constant(loop.args[2]) or 0)
+        self._step = int(constant(loop["step"]) or 0)
         needed = slice_for(loop, (arg for load in loads for arg in load.args))
         # The body's ops are about to get other operands.
         self._slice = Slice([replace(op) for op in needed.ops], needed.carried)

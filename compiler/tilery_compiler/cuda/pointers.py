@@ -10,10 +10,10 @@ from collections.abc import Sequence
 
 from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
-from tilery_compiler.cuda.coalescing import ACCESSES
 from tilery_compiler.cuda.layout import WARP_SIZE, Layout, coordinates
 from tilery_compiler.cuda.ops import STRIDED
 from tilery_compiler.cuda.thread import Thread, Tile, computed
+from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
@@ -35,7 +35,7 @@ def stride_pointers(function: Function, warps: int) -> None:
         return b.cast(stride, I32) if fits else stride
 
     def visit(op: Op) -> None:
-        if op.kind in ACCESSES and (shape := op.args[0].shape):
+        if op.kind in ops.ACCESSES and (shape := op.args[0].shape):
             form = analysis.affine(op.args[0], None)
             base, is_plain = unbroadcast(form.base), None not in map(constant, form.strides)
             is_plain &= op.args[0].type.count <= MOST_VISIBLE_POINTERS * WARP_SIZE * warps
@@ -74,6 +74,6 @@ def _advanced(pointer: Reg, stride: Reg, factor: int, is_hidden: bool) -> Reg:
 
 def hidden_offset(op: Op, pointer: Reg, count: Reg) -> Reg:
     """One lane of `offset`."""
-    if op.args[1].element is not I32:
-        count = count.resized("i64", signed=op.args[1].element.kind == "signed")
+    if op["count"].element is not I32:
+        count = count.resized("i64", signed=op["count"].element.kind == "signed")
     return _advanced(pointer, count, op.result.pointee.size, is_hidden=True)

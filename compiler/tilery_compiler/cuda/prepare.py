@@ -14,7 +14,7 @@ from tilery_compiler.cuda.clusters import share_out
 from tilery_compiler.cuda.coalescing import describe_accesses
 from tilery_compiler.cuda.indices import narrow_indices
 from tilery_compiler.cuda.layout import WARP_SIZE
-from tilery_compiler.cuda.ops import Layouts
+from tilery_compiler.cuda.ops import DIALECT, Layouts
 from tilery_compiler.cuda.padding import pad
 from tilery_compiler.cuda.pipeline import pipeline
 from tilery_compiler.cuda.pointers import stride_pointers
@@ -26,11 +26,12 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F8E4M3, F8E5M2, F16, F32, I32
-from tilery_compiler.passes import CLEAN_UP, Pass, expand, run_passes
+from tilery_compiler.passes import CLEAN_UP, expand
 from tilery_compiler.passes.branches import speculate_branches
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fold import fold
 from tilery_compiler.passes.fuse import fuse_multiply_add
+from tilery_compiler.passes.runner import Pass, run_passes
 
 _TF32_BITS = -1 << 13
 _MOST_WARPS = 32
@@ -74,7 +75,7 @@ def prepare(
         *CLEAN_UP,
         *([mark_sums_of_products] if enable_fp_fusion else []),
     ]
-    function = run_passes(function, passes)
+    function = run_passes(function, passes, DIALECT)
     staged = _staged(function, num_warps, fewer=0)
     # Without warpgroups, Triton keeps one stage in registers. What fits there must fit here.
     is_too_large = shared_bytes(staged, Layouts(staged, num_warps)) > chip.shared_bytes
@@ -123,11 +124,11 @@ def _three_products(op: Op, b: Builder) -> list[Value] | None:
         b.bitcast(b.apply(ops.AND, b.bitcast(arg, I32), _TF32_BITS), F32) for arg in op.args[:2]
     )
     dot = partial(b.emit, ops.DOT, precision="tf32")
-    rest = dot(b.emit(ops.SUB, op.args[0], x), y, b.const(0, F32, op.result.shape))
-    rest = dot(x, b.emit(ops.SUB, op.args[1], y), rest)
+    rest = dot(b.emit(ops.SUB, op["a"], x), y, b.const(0, F32, op.result.shape))
+    rest = dot(x, b.emit(ops.SUB, op["b"], y), rest)
     # The rest of an infinity is NaN. True NaNs show in the main product too.
     rest = b.apply(ops.SELECT, b.emit(ops.EQ, rest, rest), rest, 0)
-    return [b.emit(ops.ADD, rest, dot(x, y, op.args[2]))]
+    return [b.emit(ops.ADD, rest, dot(x, y, op["accumulator"]))]
 
 
 _EXPANSIONS: dict[OpDef, expand.Expansion] = {

@@ -17,6 +17,7 @@ from tilery_compiler.cuda import swizzle
 from tilery_compiler.cuda.chip import Chip
 from tilery_compiler.cuda.layout import Bases, Layout, axis_bits, log2
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import operand_axes
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32, U8
 
@@ -127,9 +128,8 @@ class Product:
 
     def origins(self, side: int) -> list[int | None]:
         """For each axis of an operand, that of the accumulator."""
-        axes: list[int | None] = list(range(len(self.op.result.shape)))
-        axes[-1 - side] = None
-        return axes
+        axes = range(len(self.op.result.shape))
+        return [(operand_axes(self.op, axis) or axes)[side] for axis in axes]
 
     def accumulator(self, warps: int, *, whole_rows: bool) -> Layout:
         """With `whole_rows`, a row stays in one warp if it can, for a reduction or another dot."""

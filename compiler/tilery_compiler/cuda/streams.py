@@ -47,7 +47,7 @@ def slice_for(loop: Op, values: Iterable[Value]) -> Slice:
 
 def reads_zeros_outside(load: Op) -> bool:
     """That is all that asynchronous copies can fill in."""
-    other = constant(load.args[2])
+    other = constant(load["other"])
     return other == 0 and math.copysign(1, other) > 0 and not load.attrs.get("volatile")
 
 
@@ -69,8 +69,8 @@ def mark_streams(function: Function, stages: int) -> None:
 def _is_regular(loop: Op) -> bool:
     inner = (op for op in loop.regions[0].walk() if op.kind in ops.LOOPS)
     is_innermost = not any(each.kind is ops.DOT for op in inner for each in op.walk())
-    step = constant(loop.args[2]) or 0
-    return is_innermost and 0 < step <= _LONGEST_STEP and loop.args[2].dtype.bits >= 32
+    step = constant(loop["step"]) or 0
+    return is_innermost and 0 < step <= _LONGEST_STEP and loop["step"].dtype.bits >= 32
 
 
 def _feeding_dots(loop: Op) -> list[Op]:

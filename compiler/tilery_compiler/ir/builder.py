@@ -18,11 +18,13 @@ import numpy as np
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, InvalidIR, Number, Op, OpDef, Value
+from tilery_compiler.ir.rules import check_form
 from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element, Shape, Type
 
 
 def result_types(op: Op) -> Sequence[Type]:
     try:
+        check_form(op)
         return op.kind.infer(op)
     except InvalidIR as error:
         operands = ", ".join(str(arg.type) for arg in op.args)

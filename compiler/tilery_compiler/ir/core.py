@@ -9,12 +9,21 @@ from __future__ import annotations
 import enum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from types import UnionType
 from typing import Any, TypeAlias
 
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import Array, DType, Element, Pointer, Shape, Type
 
 Number: TypeAlias = bool | int | float
+#: By name, the class of each attribute's values, or all the words that it may hold. A `tuple` holds
+#: integers. A class that the IR's text has no literal for is written with `str`, and read with its
+#: `parse(text, shape)`.
+Attributes: TypeAlias = Mapping[str, type | UnionType | tuple[str, ...]]
+#: For one axis of an op's result, the axis of each operand whose lanes run along it one for one.
+#: None stands for an operand that every place along the axis needs whole.
+Origins: TypeAlias = Sequence[int | None]
 
 
 class InvalidIR(Exception):
@@ -38,10 +47,18 @@ class OpDef:
 
     name: str
     doc: str
-    #: The result types of an op, given its operands, attributes and regions. Raises `InvalidIR`.
+    #: The operands' names, between spaces. A last `*name` stands for any number more.
+    operands: str
+    #: The result types of an op that has the declared parts. Raises `InvalidIR`.
     infer: Callable[[Op], Sequence[Type]]
     #: The result, given the op and its operands as arrays. None if it takes memory or regions.
     evaluate: Callable[[Op, Sequence[Array]], Array] | None = None
+    attributes: Attributes = field(default_factory=dict)
+    optional: Attributes = field(default_factory=dict)
+    regions: int = 0
+    #: The `Origins` of each axis of the result or, without one, of the lanes that the op works on.
+    #: None for an axis along which it moves or combines lanes.
+    axes: Callable[[Op], Sequence[Origins | None]] | None = None
     effect: Effect = Effect.PURE
     #: Each lane of the result depends on the same lane of the operands alone.
     elementwise: bool = False
@@ -60,8 +77,22 @@ class OpDef:
     def __repr__(self) -> str:
         return self.name
 
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Of the operands that every such op has."""
+        return {name: place for place, name in enumerate(self.operands.split()) if name[0] != "*"}
+
 
 OP_DEFS: dict[str, OpDef] = {}
+
+
+@dataclass(frozen=True, eq=False)
+class Dialect:
+    """What a back end's stage adds to the IR: ops that are named `name.op`, and attributes."""
+
+    name: str
+    #: By the op that may have them. Those under None may be on any.
+    attributes: Mapping[OpDef | None, Attributes] = field(default_factory=dict)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -99,11 +130,21 @@ class Value:
 class Op:
     kind: OpDef
     args: list[Value]
-    #: Numbers, strings, element types, and tuples of integers.
     attrs: dict[str, Any]
     span: Span = field(repr=False)
     regions: list[Block] = field(default_factory=list, repr=False)
     results: list[Value] = field(default_factory=list)
+
+    def __getitem__(self, operand: str) -> Value:
+        return self.args[self.kind.places[operand]]
+
+    def __setitem__(self, operand: str, value: Value) -> None:
+        self.args[self.kind.places[operand]] = value
+
+    @property
+    def rest(self) -> list[Value]:
+        """The operands after the named ones."""
+        return self.args[len(self.kind.places) :]
 
     @property
     def result(self) -> Value:
@@ -156,6 +197,7 @@ class Function:
     name: str
     body: Block
     promises: dict[Value, Promise] = field(default_factory=dict)
+    dialect: Dialect | None = None
 
     @property
     def params(self) -> list[Value]:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from tilery_compiler.diagnostics import CompileError, Source, Span, called_from, did_you_mean
 from tilery_compiler.ir.builder import result_types
-from tilery_compiler.ir.core import OP_DEFS, Block, Function, InvalidIR, Op, Promise, Value
+from tilery_compiler.ir.core import OP_DEFS, Block, Dialect, Function, InvalidIR, Op, Promise, Value
 from tilery_compiler.ir.printer import BARE_NAME, FORMAT_NAME, FORMAT_VERSION
+from tilery_compiler.ir.rules import may_hold
 from tilery_compiler.ir.types import DTYPES, Element, Pointer, Shape, Type
-from tilery_compiler.ir.verifier import check_op, check_parameter
+from tilery_compiler.ir.verifier import check_op, check_parameter, declared_attributes
 
 #: Of regions within regions, and of callers in a position.
 MAX_DEPTH = 200
@@ -49,9 +50,9 @@ _DESCRIPTIONS = {
 _T = TypeVar("_T")
 
 
-def parse_function(source: Source) -> Function:
+def parse_function(source: Source, dialect: Dialect | None = None) -> Function:
     """A function that `verify` accepts. Raises `CompileError`, with a place in `source`."""
-    return _Parser(source).file()
+    return _Parser(source, dialect).file()
 
 
 class _Token(NamedTuple):
@@ -181,8 +182,9 @@ class _Reader:
 
 
 class _Parser(_Reader):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, dialect: Dialect | None) -> None:
         super().__init__(source)
+        self._dialect, self._version = dialect, FORMAT_VERSION
         self._sources: dict[int, Source] = {}
         self._scope: ChainMap[str, Value] = ChainMap()
 
@@ -190,7 +192,7 @@ class _Parser(_Reader):
         self._header()
         self.expect("name", "kernel")
         name = self.accept("string") or self.accept("float") or self.expect("name")
-        function = Function(_unquoted(name.text, name), Block())
+        function = Function(_unquoted(name.text, name), Block(), dialect=self._dialect)
         self.expect("(")
         self.accept("newline")
         while self.next.kind == "value":
@@ -208,9 +210,9 @@ class _Parser(_Reader):
 
     def _header(self) -> None:
         self.expect("format", FORMAT_NAME)
-        token = self.next
-        if (version := self.integer()) != FORMAT_VERSION:
-            message = f"this IR is of version {version}, but only {FORMAT_VERSION} can be read"
+        token, self._version = self.next, self.integer()
+        if not 1 <= self._version <= FORMAT_VERSION:
+            message = f"this IR is of version {self._version}, but the latest is {FORMAT_VERSION}"
             hint = "upgrade Tilery, or compile the kernel again from its source"
             raise CompileError("ir-version", message, token.span, help=hint)
         self.expect("newline")
@@ -271,6 +273,11 @@ class _Parser(_Reader):
         if name.text not in OP_DEFS:
             message = f"there is no op `{name.text}`"
             raise _syntax_error(message, name, did_you_mean(name.text, OP_DEFS))
+        owner, is_dotted, _ = name.text.partition(".")
+        if is_dotted and owner != (self._dialect and self._dialect.name):
+            message = f"`{name.text}` is an op of the stage `{owner}`, but this is read as another"
+            hint = f"end the file's name in `.{owner}.ir`, and compile it for a `{owner}` target"
+            raise CompileError("wrong-stage", message, name.span, help=hint)
         args, attrs = self.listed("value", self._use), self.attributes()
         op = Op(OP_DEFS[name.text], args, attrs, self._position() or name.span)
         while self.next.kind in ("(", "{"):
@@ -278,7 +285,8 @@ class _Parser(_Reader):
         self.expect("newline")
         try:
             self._give_results(op, definitions)
-            check_op(op)
+            self._convert_attributes(op)
+            check_op(op, self._dialect)
         except InvalidIR as error:
             raise CompileError("ir-invalid", str(error), name.span) from None
         return op
@@ -295,6 +303,20 @@ class _Parser(_Reader):
             raise InvalidIR(f"`{op.kind}` gives {len(inferred)} results, not {len(definitions)}")
         for (label, written), type_ in zip(definitions, inferred, strict=True):
             op.results.append(self._define(label, Value(written or type_, op)))
+
+    def _convert_attributes(self, op: Op) -> None:
+        declared = declared_attributes(op.kind, self._dialect)
+        for name, value in list(op.attrs.items()):
+            if parse := getattr(declared.get(name), "parse", None):
+                try:
+                    op.attrs[name] = parse(str(value), op.results[0].shape)
+                except (IndexError, ValueError):
+                    raise InvalidIR(f"`{op.kind}` lacks a valid `{name}`") from None
+            # Version 1 took any value for a flag, and ignored what it had no use for.
+            elif self._version == 1 and declared.get(name) is bool:
+                op.attrs[name] = bool(value)
+            elif self._version == 1 and not may_hold(declared.get(name, ()), value):
+                del op.attrs[name]
 
     def _position(self) -> Span | None:
         places: list[Span] = []

@@ -1,6 +1,6 @@
 """The IR as text. This is a stored format: docs/ir.md gives its grammar, `parser` reads it back.
 
-tilery-ir 1
+tilery-ir 2
 source 0 "scale.tile"
 
 kernel scale(
@@ -24,9 +24,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.core import Block, Function, Op, Promise, Value
+from tilery_compiler.ir.types import Element
 
 FORMAT_NAME = "tilery-ir"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 #: The names that need no quotes.
 BARE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -123,4 +124,6 @@ def _literal(value: object) -> str:
     if isinstance(value, float) and math.isnan(value):
         bits = int.from_bytes(struct.pack(">d", value))
         return "nan" if bits == USUAL_NAN else f"nan:{bits:#018x}"
-    return repr(float(value) if isinstance(value, float) else value)
+    if isinstance(value, int | float | Element):
+        return repr(float(value) if isinstance(value, float) else value)
+    return json.dumps(str(value))

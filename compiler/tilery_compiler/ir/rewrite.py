@@ -72,7 +72,8 @@ def clone(function: Function) -> Function:
         return new
 
     body = copy(function.body)
-    return Function(function.name, body, {copies[p]: v for p, v in function.promises.items()})
+    promises = {copies[param]: promise for param, promise in function.promises.items()}
+    return Function(function.name, body, promises, function.dialect)
 
 
 def use_counts(function: Function) -> Counter[Value]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tilery_compiler.ir.core import Block, InvalidIR, Op, Value
+from tilery_compiler.ir.core import InvalidIR, Op, Origins, Value
 from tilery_compiler.ir.types import Shape, Type
 
 INTEGERS = ("signed", "unsigned")
@@ -25,16 +25,30 @@ def types(values: Sequence[Value]) -> list[Type]:
     return [value.type for value in values]
 
 
-def operands(op: Op, count: int) -> list[Type]:
-    """The operand types of an op that takes `count` of them and no region."""
-    require(len(op.args) == count, f"takes {count} operands")
-    require(not op.regions, "takes no region")
-    return types(op.args)
+def check_form(op: Op) -> None:
+    """That it has the operands, regions and attributes that its record declares."""
+    kind, named = op.kind, len(op.kind.places)
+    if len(op.args) < named or (len(op.args) > named and "*" not in kind.operands):
+        raise InvalidIR(f"takes {'at least ' * ('*' in kind.operands)}{named} operands")
+    if len(op.regions) != kind.regions:
+        raise InvalidIR(f"takes {kind.regions} regions" if kind.regions else "takes no region")
+    for name, declared in kind.attributes.items():
+        if not may_hold(declared, op.attrs.get(name)):
+            raise InvalidIR(f"lacks a valid `{name}`")
 
 
-def regions(op: Op, count: int) -> list[Block]:
-    require(len(op.regions) == count, f"takes {count} regions")
-    return op.regions
+def may_hold(declared: Any, value: object) -> bool:
+    if isinstance(declared, tuple):
+        return value in declared
+    if declared is tuple:
+        return isinstance(value, tuple) and all(type(item) is int for item in value)
+    return type(value) is int if declared is int else isinstance(value, declared)
+
+
+def in_step(op: Op) -> list[Origins]:
+    """The axes of an op that takes the same lanes of all its tiles."""
+    rank = max(len(value.shape) for value in (*op.args, *op.results))
+    return [[axis if arg.shape else None for arg in op.args] for axis in range(rank)]
 
 
 def alike(operands: Sequence[Type], kinds: Collection[str]) -> Type:
@@ -45,26 +59,14 @@ def alike(operands: Sequence[Type], kinds: Collection[str]) -> Type:
     return first
 
 
-def attribute(op: Op, name: str, kind: Any) -> Any:
-    value = op.attrs.get(name)
-    valid = type(value) is int if kind is int else isinstance(value, kind)
-    require(valid, f"lacks a valid `{name}`")
-    return value
-
-
-def choice(op: Op, name: str, allowed: Collection[object]) -> Any:
-    require(op.attrs.get(name) in allowed, f"lacks a valid `{name}`")
-    return op.attrs[name]
-
-
 def shape_attribute(op: Op) -> Shape:
-    shape: Shape = attribute(op, "shape", tuple)
+    shape: Shape = op.attrs["shape"]
     require(all(size > 0 for size in shape), "a tile has at least one lane on each axis")
     return shape
 
 
 def axis_attribute(op: Op, rank: int) -> int:
-    axis: int = attribute(op, "axis", int)
+    axis: int = op.attrs["axis"]
     require(0 <= axis < rank, "has no such axis")
     return axis
 

@@ -141,3 +141,8 @@ class Type:
     def count(self) -> int:
         """The number of lanes."""
         return math.prod(self.shape)
+
+
+def long_axes(shape: Shape) -> list[int]:
+    """The axes with more than one lane."""
+    return [axis for axis, size in enumerate(shape) if size > 1]

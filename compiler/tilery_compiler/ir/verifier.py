@@ -6,9 +6,19 @@ from collections.abc import Iterable
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import result_types
-from tilery_compiler.ir.core import Block, Effect, Function, InvalidIR, Op, Promise, Value
-from tilery_compiler.ir.rules import INTEGERS, require, types
-from tilery_compiler.ir.types import DType, Pointer
+from tilery_compiler.ir.core import (
+    Attributes,
+    Block,
+    Dialect,
+    Effect,
+    Function,
+    InvalidIR,
+    Op,
+    OpDef,
+    Promise,
+    Value,
+)
+from tilery_compiler.ir.rules import INTEGERS, may_hold, require, types
 
 
 class InvalidOp(InvalidIR):
@@ -25,13 +35,22 @@ def verify(function: Function) -> None:
     require(set(function.promises) <= set(function.params), "a promise is about no parameter")
     for param in function.params:
         check_parameter(param, function.promises.get(param, Promise()))
-    _Verifier().block(function.body)
+    _Verifier(function.dialect).block(function.body)
 
 
-def check_op(op: Op) -> None:
+def declared_attributes(kind: OpDef, dialect: Dialect | None) -> Attributes:
+    added = dialect.attributes if dialect else {}
+    return {**added.get(None, {}), **added.get(kind, {}), **kind.optional, **kind.attributes}
+
+
+def check_op(op: Op, dialect: Dialect | None) -> None:
     """The rules that concern one op, whatever surrounds it."""
+    declared = declared_attributes(op.kind, dialect) if op.attrs else {}
     for name, value in op.attrs.items():
-        if not _is_attribute(value):
+        if name not in declared:
+            known = ", ".join(f"`{each}`" for each in sorted(declared)) or "none"
+            raise InvalidIR(f"`{op.kind}` has no attribute `{name}`; it has {known}")
+        if name not in op.kind.attributes and not may_hold(declared[name], value):
             raise InvalidIR(f"the attribute `{name}` cannot be {value!r}")
     expected = list(result_types(op))
     if types(op.results) != expected:
@@ -55,7 +74,8 @@ def check_parameter(param: Value, promise: Promise) -> None:
 
 
 class _Verifier:
-    def __init__(self) -> None:
+    def __init__(self, dialect: Dialect | None) -> None:
+        self._dialect = dialect
         self._defined: set[Value] = set()
         self._visible: set[Value] = set()
         self._placed: set[Op] = set()
@@ -78,7 +98,7 @@ class _Verifier:
         self._use(op.args, f"`{op.kind}` uses")
         for region in op.regions:
             self.block(region)
-        check_op(op)
+        check_op(op, self._dialect)
         self._define(op.results, op)
 
     def _use(self, values: Iterable[Value], user: str) -> None:
@@ -94,9 +114,3 @@ class _Verifier:
                 raise InvalidIR(f"{value} does not link to its definition")
             self._defined.add(value)
             self._visible.add(value)
-
-
-def _is_attribute(value: object) -> bool:
-    if isinstance(value, tuple):
-        return all(type(item) is int for item in value)
-    return isinstance(value, int | float | str | DType | Pointer)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from tilery_compiler.ir.core import Function
-from tilery_compiler.ir.rewrite import clone
-from tilery_compiler.ir.verifier import verify
 from tilery_compiler.passes.branches import speculate_branches
 from tilery_compiler.passes.breakpoints import refuse_breakpoints
 from tilery_compiler.passes.common import merge_common
@@ -18,8 +15,7 @@ from tilery_compiler.passes.hints import apply_hints, has_hints
 from tilery_compiler.passes.hoist import hoist_invariants
 from tilery_compiler.passes.inline import inline
 from tilery_compiler.passes.offsets import carry_offsets
-
-Pass: TypeAlias = Callable[[Function], None]
+from tilery_compiler.passes.runner import Pass, run_passes
 
 #: What a pass that builds new ops leaves to be done.
 CLEAN_UP: Sequence[Pass] = (remove_dead, hoist_invariants, merge_common)
@@ -34,7 +30,7 @@ _SIMPLIFY: Sequence[Pass] = (
 )
 
 
-def _use_hints(function: Function) -> None:
+def use_hints(function: Function) -> None:
     """What the hints stood in the way of is simplified once they have gone."""
     if has_hints(function):
         for run in (apply_hints, *_SIMPLIFY):
@@ -44,20 +40,11 @@ def _use_hints(function: Function) -> None:
 PIPELINE: Sequence[Pass] = (
     refuse_breakpoints,
     *_SIMPLIFY,
-    _use_hints,
+    use_hints,
     *CLEAN_UP,
     accumulate_in_dot,  # after cleaning up, since it counts uses
     remove_dead,
 )
-
-
-def run_passes(function: Function, passes: Sequence[Pass]) -> Function:
-    """A copy of `function` after `passes`."""
-    function = clone(function)
-    for run in passes:
-        run(function)
-    verify(function)
-    return function
 
 
 def optimize(function: Function) -> Function:

@@ -22,9 +22,9 @@ def fold(function: Function) -> None:
     def visit(op: Op) -> list[Value] | None:
         if op.kind is ops.ASSERT and constant(op.args[0]) is True:
             return []
-        if op.kind is ops.LOAD and constant(op.args[1]) is False:
-            return [op.args[2]]
-        if op.kind is ops.STORE and constant(op.args[1]) is False:
+        if op.kind is ops.LOAD and constant(op["mask"]) is False:
+            return [op["other"]]
+        if op.kind is ops.STORE and constant(op["mask"]) is False:
             return []
         if op.kind in ops.LOOPS:
             return _without_unchanged(op, b)

@@ -18,7 +18,7 @@ def accumulate_in_dot(function: Function) -> None:
     """`total + dot(a, b, 0)` becomes `dot(a, b, total)`."""
 
     def fuse(b: Builder, op: Op, dot: Op, other: Value) -> Value | None:
-        if op.kind is not ops.ADD or constant(dot.args[2]) != 0:
+        if op.kind is not ops.ADD or constant(dot["accumulator"]) != 0:
             return None
         return b.emit(ops.DOT, *dot.args[:2], other, **dot.attrs)
 

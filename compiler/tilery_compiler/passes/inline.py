@@ -23,9 +23,9 @@ def inline(function: Function) -> None:
         if op.kind is ops.IF and (taken := constant(op.args[0])) is not None:
             return splice(op.regions[0 if taken else 1])
         if op.kind is ops.WHILE and constant(op.args[0]) is False:
-            return op.args[1:]
+            return op.rest
         if op.kind is ops.FOR and (trips := _first_indices(op)) is not None and len(trips) < 2:
-            return splice(op.regions[0], op.args[0], *op.args[3:]) if trips else op.args[3:]
+            return splice(op.regions[0], op["start"], *op.rest) if trips else op.rest
         return None
 
     rewrite(function, b, visit)

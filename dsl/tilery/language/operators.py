@@ -8,6 +8,7 @@ from tilery.language.context import current, error
 from tilery.language.semantic import convert, lanewise, of_kind, to_tensor, unify, where
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
+from tilery_compiler.ir.core import OpDef
 from tilery_compiler.ir.types import BOOL, I32, I64, U64, Pointer, integer_type
 
 _RING = {"+": ops.ADD, "-": ops.SUB, "*": ops.MUL}
@@ -63,7 +64,7 @@ def divide(x: Operand, y: Operand, **attrs: str) -> tensor:
 def _quotient(_: str, x: Operand, y: Operand) -> tensor:
     x, y = unify(x, y, what="`//`", dividing=True)
     of_kind(x, rules.BITS, "`//`", "for floats, write `floor(x / y)`")
-    return lanewise(ops.AND if x._element is BOOL else ops.QUOT, x, y)
+    return lanewise(ops.AND, x, y) if x._element is BOOL else _divide_integers(ops.QUOT, x, y)
 
 
 def _remainder(_: str, x: Operand, y: Operand) -> tensor:
@@ -72,7 +73,13 @@ def _remainder(_: str, x: Operand, y: Operand) -> tensor:
         from tilery.language.extra import libdevice
 
         return libdevice.fmod(x, y)
-    return lanewise(ops.AND, x, ~y) if x._element is BOOL else lanewise(ops.REM, x, y)
+    return lanewise(ops.AND, x, ~y) if x._element is BOOL else _divide_integers(ops.REM, x, y)
+
+
+def _divide_integers(kind: OpDef, x: tensor, y: tensor) -> tensor:
+    """As in Triton, a GPU may take a Python kernel's indices not to have overflowed."""
+    is_trusted = bool(x.shape) and not current().in_tile_source
+    return lanewise(kind, x, y, **({"trusted": True} if is_trusted else {}))
 
 
 def _power(_: str, x: Operand, exponent: Operand) -> tensor:

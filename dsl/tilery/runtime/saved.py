@@ -55,19 +55,10 @@ def resume(path: Path, target: str, options: Options | None = None) -> Compilati
             message = f"`{path}` holds code for a GPU, but the target is `{target}`"
             raise CompileError("wrong-stage", message, help="name the target that it was made for")
     else:
-        artifact = parse_function(read_source(path))
-        _refuse_foreign_ops(artifact, stage)
+        artifact = parse_function(
+            read_source(path), stages[stage].dialect if stage in stages else None
+        )
     return Compilation(target, {stage: artifact}, options, version="", origin=str(path))
-
-
-def _refuse_foreign_ops(function: Function, stage: str) -> None:
-    """A back end's own ops, such as `cpu.run`, exist only in the stage that has its name."""
-    for op in function.body.walk():
-        owner, is_dotted, _ = op.kind.name.partition(".")
-        if is_dotted and owner != stage:
-            message = f"`{op.kind}` is an op of the stage `{owner}`, but this is read as `{stage}`"
-            hint = f"end the file's name in `.{owner}.ir`, and compile it for a `{owner}` target"
-            raise CompileError("wrong-stage", message, op.span, help=hint)
 
 
 def from_saved_stage(path: Path, target: str, options: Options) -> CompiledKernel:

@@ -84,6 +84,17 @@ def test_wrapped_indices_pairs_and_mixed_widths_stay_in_wide_registers(gpu, rng)
     assert set(re.findall(r"global(?:\.nc)?\.(\S+)", compiled.asm["ptx"])) == {"v4.b32"}
 
 
+@pytest.mark.parametrize("divisor", [1, -1])
+def test_a_tile_kernel_reads_at_a_negative_remainder_what_the_cpu_does(gpu, tmp_path, divisor):
+    (tmp_path / "k.tile").write_text("""kernel k(x: *f32, y: *f32, n: i32, d: i32) {
+        i = (num_programs(0) // d * 1024 + arange(1024)) % n
+        store(y + arange(1024), load(x + n + i))
+    }""")
+    x, y = aligned(np.arange(128, dtype=np.float32)), aligned(np.zeros(1024, np.float32))
+    tilery.load(tmp_path / "k.tile").k[1,](x, y, 64, divisor)
+    assert_array_equal(y, 64 + np.fmod(divisor * 1024 + np.arange(1024), 64))
+
+
 @tilery.jit
 def inner_products(x, y, out, AXIS: tl.constexpr):
     i = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from support.ir_text import kernel
-from tilery_compiler.cpu import hints
+from tilery_compiler.cpu import ops as cpu_ops
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import OP_DEFS, Block, Function, OpDef, Promise
+from tilery_compiler.ir.core import OP_DEFS, Block, Dialect, Function, OpDef, Promise
 from tilery_compiler.ir.parser import parse_function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.ir.types import F64
@@ -63,7 +63,14 @@ def parse(text):
 def test_saved_text_prints_back_as_it_was():
     function = parse(VERSION_1)
     verify(function)
-    assert print_function(function) == VERSION_1
+    assert print_function(function) == VERSION_1.replace("tilery-ir 1", "tilery-ir 2")
+
+
+def test_version_1_may_hold_attributes_that_mean_nothing():
+    loose = VERSION_1.replace("volatile=true", 'volatile=1 note="mine" widths=3')
+    assert print_function(parse(loose)) == print_function(parse(VERSION_1))
+    with pytest.raises(CompileError, match="`volatile` cannot be 1"):
+        parse(loose.replace("tilery-ir 1", "tilery-ir 2"))
 
 
 def test_the_manual_shows_valid_text_and_every_op():
@@ -88,7 +95,7 @@ def test_names_promises_and_positions_are_read():
 def test_twins_print_alike_without_debug_info():
     one = kernel("%a: f32", "%b = neg %a")
     other = kernel("%p: f32", "\n# a comment\n  %q: f32 = neg %p  # another\r")
-    expected = "tilery-ir 1\n\nkernel k(\n    %0: f32,\n) {\n    %1: f32 = neg %0\n}\n"
+    expected = "tilery-ir 2\n\nkernel k(\n    %0: f32,\n) {\n    %1: f32 = neg %0\n}\n"
     assert print_function(one, debug_info=False) == expected
     assert print_function(other, debug_info=False) == expected
 
@@ -98,8 +105,10 @@ def test_a_back_ends_own_ops_can_be_read():
     %sure = broadcast %on shape=[1]
     %start = broadcast %p shape=[1]
     %hinted = cpu.contiguous %ps, %sure, %start"""
-    function = parse(print_function(kernel("%p: *f32, %on: bool", body)))
-    assert function.body.ops[-1].kind is hints.CONTIGUOUS
+    function = kernel("%p: *f32, %on: bool", body, cpu_ops.DIALECT)
+    assert function.body.ops[-1].kind is cpu_ops.CONTIGUOUS
+    with pytest.raises(CompileError, match="wrong-stage"):
+        parse(print_function(function))
 
 
 def test_an_op_without_a_position_points_into_the_text():
@@ -141,7 +150,7 @@ def test_any_text_can_be_a_name_or_a_string(text):
     ("old", "new", "code", "place", "message"),
     [
         ("tilery-ir 1", "", "ir-syntax", "2:1", "expected `tilery-ir`"),
-        ("tilery-ir 1", "tilery-ir 2", "ir-version", "1:11", "version 2"),
+        ("tilery-ir 1", "tilery-ir 3", "ir-version", "1:11", "version 3"),
         ("source 1", "source 0", "ir-syntax", "3:8", "declared twice"),
         ("@0:2:5", "@2:2:5", "ir-syntax", "10:44", "source 2 is not declared"),
         ("u00e9", "u0", "ir-syntax", "3:10", "malformed"),
@@ -201,15 +210,16 @@ def test_no_typing_rule_trips_over_odd_operands_or_attributes():
     rng = random.Random(0)
     prelude = "%t = iota size=4\n%m = reshape %t shape=[2, 2]\n"
     literals = ["0", "1", "-1", "1.0", "true", '"add"', "f32", "*i8", "[]", "[0]", "[1, 0]", "[4]"]
-    names = ["axis", "shape", "order", "size", "start", "step", "to", "type", "value", "update"]
     regions = ["", "", "", "{\n}", "{\n} {\n}", "(%z: i32) {\nyield %z\n}"]
     accepted = 0
-    for name in list(OP_DEFS) * 40:
+    for name, kind in list(OP_DEFS.items()) * 40:
         args = ", ".join(rng.choices(["%p", "%i", "%b", "%t", "%m"], k=rng.randrange(4)))
-        attrs = " ".join(f"{key}={rng.choice(literals)}" for key in names)
+        attrs = " ".join(f"{key}={rng.choice(literals)}" for key in kind.attributes)
         line = f"%r = {name} {args} {attrs} {rng.choice(regions)}"
         try:
-            verify(kernel("%p: *i32, %i: i32, %b: bool", prelude + line))
+            verify(
+                kernel("%p: *i32, %i: i32, %b: bool", prelude + line, Dialect(name.split(".")[0]))
+            )
             accepted += 1
         except CompileError as error:
             assert error.diagnostic.code == "ir-invalid"

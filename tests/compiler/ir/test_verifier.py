@@ -3,7 +3,8 @@ import pytest
 
 from support.ir_text import kernel
 from tilery_compiler.diagnostics import CompileError
-from tilery_compiler.ir.core import InvalidIR, Promise, Value
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Dialect, InvalidIR, Promise, Value
 from tilery_compiler.ir.types import F32, I32, Type
 from tilery_compiler.ir.verifier import verify
 
@@ -67,7 +68,17 @@ def test_result_types_follow_the_rule(function):
 
 def test_attributes_can_be_saved(function):
     function.body.ops[-1].attrs["shape"] = (np.int64(4),)
-    assert_refused(function, "the attribute `shape` cannot be")
+    assert_refused(function, "lacks a valid `shape`")
+
+
+def test_attributes_are_declared(function):
+    attrs = function.body.ops[0].attrs
+    attrs["exct"] = True
+    assert_refused(function, "`neg` has no attribute `exct`; it has `accuracy`, `exact`")
+    function.dialect = Dialect("mine", {ops.NEG: {"exct": bool}})
+    verify(function)
+    attrs["accuracy"] = "near"
+    assert_refused(function, "the attribute `accuracy` cannot be 'near'")
 
 
 def test_a_kernel_takes_scalars_and_gives_nothing(function):

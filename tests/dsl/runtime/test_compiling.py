@@ -127,9 +127,14 @@ def test_too_many_threads_call_for_fewer_warps():
 def test_every_stage_can_be_dumped(tmp_path, monkeypatch):
     monkeypatch.setenv("TILERY_DUMP_DIR", str(tmp_path))
     compiled = tilery.compile(tilery.ASTSource(add, SIGNATURE, {"BLOCK": 8}), "cpu")
-    names = {file.name for file in tmp_path.glob("add-*/*")}
+    names = {file.name for file in tmp_path.glob("add-*/*.*")}
     assert names == {"tile.ir", "optimized.ir", "cpu.ir", "llvm.ll", "object.o"}
     assert compiled.metadata.seconds.keys() == {name.partition(".")[0] for name in names}
+    (times,) = tmp_path.glob("add-*/optimized/times.txt")
+    passes = [line.split()[-1] for line in times.read_text().splitlines()]
+    dumps = sorted(times.parent.glob("*.ir"))
+    assert "fold" in passes and [dump.stem.partition("-")[2] for dump in dumps] == passes
+    assert dumps[-1].read_text() == compiled.asm["optimized"]
 
 
 LIBRARY = """

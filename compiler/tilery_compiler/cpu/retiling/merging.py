@@ -24,22 +24,19 @@ from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.cpu.hints import Contiguity, may_jump
 from tilery_compiler.cpu.ops import MERGED
 from tilery_compiler.cpu.retiling.resizing import (
-    ACCESSES,
-    CONTROL,
     LaneAxes,
     Resizer,
     Unsuitable,
     Use,
     deciding,
-    handed_on,
     operands,
     require,
 )
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import I64
 
 #: Longer rows gain nothing more.
@@ -152,13 +149,13 @@ class _Drifts:
 
     def _check(self, block: Block) -> None:
         for op in block.ops:
-            if op.kind in CONTROL:
+            if op.kind in ops.CONTROL_FLOW:
                 self._check_control(op)
                 continue
             for axis in self._axes.ways[op]:
                 drift = self._drift(op, axis, [self._drifts[use] for use in operands(op, axis)])
                 self._drifts.update(((result, axis), drift) for result in op.results)
-                self._has_accessed |= axis is not None and op.kind in ACCESSES
+                self._has_accessed |= axis is not None and op.kind in ops.ACCESSES
                 for region in op.regions:
                     self._check(region)
                     require(not any(self._drifts[value, None] for value in region.results))
@@ -166,12 +163,12 @@ class _Drifts:
     def _check_control(self, op: Op) -> None:
         drifts = self._drifts
         require(not any(drifts[arg, None] for arg in deciding(op)))
-        groups = [(group, axis) for group in handed_on(op) for axis in self._axes.ways[group[0]]]
-        for (param, _, first, _), axis in groups if op.kind is ops.FOR else ():
+        joins = [(*join, axis) for join in ops.joins(op) for axis in self._axes.ways[join[1][0]]]
+        for (first, _), (param, _), axis in joins if op.kind is ops.FOR else ():
             drifts[param, axis] = drifts[first, axis]
         for region in op.regions:
             self._check(region)
-        for (_, result, one, other), axis in groups:
+        for (one, other), (*_, result), axis in joins:
             require(drifts[one, axis] == drifts[other, axis])
             drifts[result, axis] = drifts[one, axis]
 

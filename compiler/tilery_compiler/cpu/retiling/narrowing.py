@@ -15,8 +15,7 @@ from tilery_compiler.cpu.retiling.resizing import LaneAxes, Unsuitable, require
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
-from tilery_compiler.ir.shapes import long_axes
-from tilery_compiler.ir.types import I32
+from tilery_compiler.ir.types import I32, long_axes
 from tilery_compiler.passes.dead import remove_dead
 
 #: More rows than this, each a little further in every trip, outrun the hardware's prefetching.
@@ -32,7 +31,7 @@ def narrow_products(function: Function) -> None:
     with suppress(Unsuitable):
         require(any(op.kind is ops.DOT for op in function.body.walk()))
         axes, (indexing, _) = LaneAxes(function, _rows), split_off_indexing(function)
-        limits = [_limit(op.args[1], len(op.args[1].shape) - 2) for op in axes.writes]
+        limits = [_limit(op["mask"], len(op["mask"].shape) - 2) for op in axes.writes]
         tests = [limit for limit in limits if limit and limit[0] in indexing]
         require(len(tests) == len(limits))
         most = max(int(constant(test.args[1]) or 0) for test, _ in tests)

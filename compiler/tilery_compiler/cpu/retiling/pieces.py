@@ -6,7 +6,7 @@ from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.placement import Placement
 from tilery_compiler.analysis.simplify import Simplifier
-from tilery_compiler.cpu.retiling.resizing import ACCESSES, LaneAxes, Resizer, require
+from tilery_compiler.cpu.retiling.resizing import LaneAxes, Resizer, require
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
@@ -52,7 +52,7 @@ def _require_independent_lanes(function: Function, axes: LaneAxes) -> None:
     memory, placement = MemoryAnalysis(function), Placement(function)
     for write in axes.writes:
         pointers = write.args[0]
-        for other in (op for op in axes.ops if op.kind in ACCESSES):
+        for other in (op for op in axes.ops if op.kind in ops.ACCESSES):
             is_another = other is not write or placement.loops(write)
             if is_another and memory.may_alias(pointers, other.args[0]):
                 require(other.args[0] is pointers and axes.ways[other] == axes.ways[write])

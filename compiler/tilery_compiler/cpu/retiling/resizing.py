@@ -12,14 +12,11 @@ from typing import TypeAlias
 
 from tilery_compiler.cpu.ops import EXTENT
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import operand_axes
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rules import with_size
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import I32, Shape, Type
-
-ACCESSES = (ops.LOAD, *ops.WRITERS)
-CONTROL = (ops.IF, *ops.LOOPS)
 
 #: A value, and its wide axis, if any. One value may be needed in several ways.
 Use: TypeAlias = tuple[Value, int | None]
@@ -59,9 +56,10 @@ class LaneAxes:
         return ((op, axis) for op in self.ops for axis in self.ways[op] if axis is not None)
 
     def _follow(self, writes: Sequence[tuple[Op, int | None]]) -> None:
-        partners = {v: group for op in self.ops for group in handed_on(op) for v in group[:2]}
+        joins = (join for op in self.ops for join in ops.joins(op))
+        partners = {v: (*defined, *sources) for sources, defined in joins for v in defined}
         work: list[tuple[Op | Value, int | None]] = [*writes]
-        for op in (op for op in self.ops if op.kind in CONTROL):
+        for op in (op for op in self.ops if op.kind in ops.CONTROL_FLOW):
             work += ((arg, None) for arg in deciding(op))
         while work:
             item, axis = work.pop()
@@ -82,34 +80,11 @@ def deciding(op: Op) -> list[Value]:
     return op.args[: 1 if op.kind is ops.IF else 3]
 
 
-def handed_on(op: Op) -> Iterator[tuple[Value, ...]]:
-    """Groups that control flow makes alike: two that it defines, then where they come from."""
-    if op.kind is ops.FOR:
-        for first, param, following, result in ops.carried(op):
-            yield param, result, first, following
-    elif op.kind is ops.IF:
-        for result, *sources in zip(op.results, *(r.results for r in op.regions), strict=True):
-            yield result, result, *sources
-
-
 def operands(op: Op, axis: int | None) -> list[Use]:
     """How the operands are needed, for a result that is wide along `axis`."""
-    kind, along = op.kind, op.attrs.get("axis")
-    if axis is None or kind.elementwise or kind in (*ACCESSES, ops.IOTA):
-        return [(arg, axis) for arg in op.args]
-    if (origins := axis_origins(op)) is not None:
-        return [(op.args[0], origins[axis])]
-    if kind is ops.DOT:
-        (x, y, total), rank = op.args, len(op.result.shape)
-        return [
-            (x, None if axis == rank - 1 else axis),
-            (y, None if axis == rank - 2 else axis),
-            (total, axis),
-        ]
-    if kind is ops.REDUCE:
-        return [(arg, axis + (axis >= op.attrs["axis"])) for arg in op.args]
-    require(kind in (ops.SCAN, ops.SLICE, ops.GATHER, ops.CONCAT) and along != axis)
-    return [(arg, axis) for arg in op.args]
+    if (origins := operand_axes(op, axis)) is None:
+        raise Unsuitable
+    return list(zip(op.args, origins, strict=True))
 
 
 class Resizer:
@@ -136,7 +111,7 @@ class Resizer:
     def copy(self, old: Sequence[Op]) -> None:
         for op in old:
             self.b.span = op.span
-            if op.kind in CONTROL:
+            if op.kind in ops.CONTROL_FLOW:
                 self._copy_control(op)
             for axis in self._axes.ways[op]:
                 self.copy_op(op, axis)
@@ -144,7 +119,7 @@ class Resizer:
     def copy_op(self, op: Op, axis: int | None) -> None:
         b, attrs = self.b, dict(op.attrs)
         args = [self.new[use] for use in operands(op, axis)]
-        if axis is not None and op.kind in ACCESSES and self._live is not None:
+        if axis is not None and op.kind in ops.ACCESSES and self._live is not None:
             places = b.lane_index(args[0].shape, axis)
             args[1] = b.apply(ops.AND, args[1], b.apply(ops.LT, places, self._live))
         elif axis is not None and op.kind is ops.IOTA:

@@ -23,7 +23,7 @@ from tilery_compiler.cpu.hints import may_jump
 from tilery_compiler.cpu.layout import vector_axis
 from tilery_compiler.cpu.ops import MERGED
 from tilery_compiler.cpu.retiling.pieces import Pieces, split_off_indexing
-from tilery_compiler.cpu.retiling.resizing import ACCESSES, LaneAxes, Unsuitable, require
+from tilery_compiler.cpu.retiling.resizing import LaneAxes, Unsuitable, require
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -44,7 +44,7 @@ def cut_into_segments(function: Function) -> None:
         require(not any(op.kind in (MERGED, ops.DOT) for op in function.body.walk()))
         axes = LaneAxes(function, lambda pointers: vector_axis(pointers.shape))
         require(axes.lanes >= 2 * SHORTEST)
-        require(any(op.kind in ACCESSES and may_jump(op.args[0], a) for op, a in axes.wide()))
+        require(any(op.kind in ops.ACCESSES and may_jump(op.args[0], a) for op, a in axes.wide()))
         b = Simplifier(function)
         with b.inside(Block()) as segmented:
             divisors = _Cutter(function, b, axes, indexing).loop(indexing, rest)

@@ -6,20 +6,21 @@ parameters; the region's last results are their next values, and the op's result
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tilery_compiler.ir.core import Op, OpDef, Value
-from tilery_compiler.ir.rules import INTEGERS, alike, attribute, regions, require, types
+from tilery_compiler.ir.rules import INTEGERS, alike, require, types
 from tilery_compiler.ir.types import BOOL, Type
 
 
 def _call(op: Op) -> list[Type]:
-    (body,) = regions(op, 1)
-    attribute(op, "name", str)
-    require(not op.args and not body.params, "its region uses outer values directly")
+    (body,) = op.regions
+    require(not body.params, "its region uses outer values directly")
     return types(body.results)
 
 
 def _if(op: Op) -> list[Type]:
-    then, otherwise = regions(op, 2)
+    then, otherwise = op.regions
     require(types(op.args) == [Type(BOOL)], "needs a scalar bool")
     require(not then.params and not otherwise.params, "its regions take no parameters")
     require(types(then.results) == types(otherwise.results), "its regions give different types")
@@ -27,9 +28,8 @@ def _if(op: Op) -> list[Type]:
 
 
 def _for(op: Op) -> list[Type]:
-    (body,) = regions(op, 1)
-    require(len(op.args) >= 3, "needs a start, a stop and a step")
-    index, carried = alike(types(op.args[:3]), INTEGERS), types(op.args[3:])
+    (body,) = op.regions
+    index, carried = alike(types(op.args[:3]), INTEGERS), types(op.rest)
     require(not index.shape, "needs scalar bounds")
     require(
         types(body.params) == [index, *carried], "its region takes the index and what it carries"
@@ -39,28 +39,35 @@ def _for(op: Op) -> list[Type]:
 
 
 def _while(op: Op) -> list[Type]:
-    (body,), state = regions(op, 1), types(op.args)
+    (body,), state = op.regions, types(op.args)
     require(state[:1] == [Type(BOOL)], "needs a scalar bool")
     require(types(body.params) == state[1:], "its region takes what it carries")
     require(types(body.results) == state, "its region gives a bool and what it carries")
     return state[1:]
 
 
-CALL = OpDef("call", "Runs its region once: the body of the helper `name` at one call.", _call)
-IF = OpDef("if", "Runs its first region if the operand is true, otherwise its second.", _if)
+CALL = OpDef(
+    "call", "Runs its region once: the body of the helper `name` at one call.",
+    "", _call, attributes={"name": str}, regions=1,
+)  # fmt: skip
+IF = OpDef(
+    "if", "Runs its first region if the operand is true, otherwise its second.",
+    "condition", _if, regions=2,
+)  # fmt: skip
 FOR = OpDef(
     "for",
-    "Runs its region for each index of Python's range(start, stop, step). "
-    "The index never wraps, and a step of 0 makes no trips.",
-    _for,
-)
+    "Runs its region for each index of Python's range(start, stop, step). The index never wraps, "
+    "and a step of 0 makes no trips. `stages` asks a GPU to pipeline its loads.",
+    "start stop step *carried", _for, optional={"stages": int}, regions=1,
+)  # fmt: skip
 WHILE = OpDef(
     "while",
     "Runs its region if the first operand is true, and again while the region's first result is.",
-    _while,
-)
+    "condition *carried", _while, regions=1,
+)  # fmt: skip
 
 LOOPS = (FOR, WHILE)
+CONTROL_FLOW = (CALL, IF, *LOOPS)
 
 
 def carried(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
@@ -69,3 +76,11 @@ def carried(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
     lists = (loop.args, body.params, body.results)
     first, params, following = (values[len(values) - count :] for values in lists)
     return list(zip(first, params, following, loop.results, strict=True))
+
+
+def joins(op: Op) -> list[tuple[Sequence[Value], Sequence[Value]]]:
+    """For each result of control flow: the values that it may be, and those that it defines."""
+    if op.kind in LOOPS:
+        return [((first, later), (param, last)) for first, param, later, last in carried(op)]
+    sources = zip(*(region.results for region in op.regions), strict=True)
+    return list(zip(sources, zip(op.results), strict=True)) if op.kind in CONTROL_FLOW else []

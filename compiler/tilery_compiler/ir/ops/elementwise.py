@@ -1,7 +1,8 @@
 """Ops that work lane by lane. Integers wrap; floats narrower than f32 round after each op.
 
 A float op may carry `exact=true`, which forbids approximating it or fusing it with another.
-Or its `accuracy` tells a target that approximates how far it may go, as docs/ir.md describes.
+Or its `accuracy` tells a target that approximates how far it may go. A `quot` or `rem` may be
+`trusted` not to overflow on the way. docs/ir.md describes both.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilery_compiler.ir import numerics
-from tilery_compiler.ir.core import Op, OpDef
+from tilery_compiler.ir.core import Attributes, Op, OpDef
 from tilery_compiler.ir.rules import (
     ANY,
     BITS,
@@ -23,11 +25,15 @@ from tilery_compiler.ir.rules import (
     INTEGERS,
     NUMBERS,
     alike,
-    attribute,
-    operands,
+    in_step,
     require,
+    types,
 )
 from tilery_compiler.ir.types import BOOL, F64, Array, DType, Element, Pointer, Type
+
+_ROUNDING: Attributes = {"exact": bool, "accuracy": ("rounded", "close", "rough")}
+_TRUST: Attributes = {"trusted": bool}
+_elementwise = partial(OpDef, elementwise=True, axes=in_step)
 
 
 def _lanewise(
@@ -43,7 +49,7 @@ def _lanewise(
     """An op on operands of one type, with a result of that type unless it `gives` another."""
 
     def infer(op: Op) -> list[Type]:
-        shared = alike(operands(op, arity), kinds)
+        shared = alike(types(op.args), kinds)
         return [Type(gives, shared.shape) if gives else shared]
 
     def evaluate(op: Op, args: Sequence[Array]) -> Array:
@@ -53,7 +59,8 @@ def _lanewise(
         result = np.asarray(function(*(arg.astype(np.float32) for arg in args)))
         return result if gives else numerics.cast(result, F64, element)
 
-    return OpDef(name, doc, infer, evaluate, elementwise=True, **traits)
+    traits.setdefault("optional", _ROUNDING if "float" in kinds else {})
+    return _elementwise(name, doc, " ".join("xyz"[:arity]), infer, evaluate, **traits)
 
 
 def _llvm(signed: str = "", unsigned: str = "", floating: str = "") -> dict[str, str]:
@@ -76,10 +83,14 @@ MUL = _lanewise(
     commutative=True, identity=lambda _: 1, llvm=_llvm("mul", floating="fmul"),
 )  # fmt: skip
 DIV = _lanewise("div", "Quotient.", FLOATS, np.divide, cost=16, llvm=_llvm(floating="fdiv"))
-QUOT = _lanewise("quot", "Quotient toward zero; x / 0 is 0.", INTEGERS, numerics.quotient, cost=64)
+QUOT = _lanewise(
+    "quot", "Quotient toward zero; x / 0 is 0.", INTEGERS, numerics.quotient,
+    cost=64, optional=_TRUST,
+)  # fmt: skip
 REM = _lanewise(
-    "rem", "Remainder with the dividend's sign; x % 0 is x.", INTEGERS, numerics.remainder, cost=64
-)
+    "rem", "Remainder with the dividend's sign; x % 0 is x.", INTEGERS, numerics.remainder,
+    cost=64, optional=_TRUST,
+)  # fmt: skip
 MULHI = _lanewise(
     "mulhi", "The upper half of the double-width product.", INTEGERS,
     numerics.exactly(lambda bits, x, y: x * y >> bits), commutative=True, cost=4,
@@ -181,24 +192,24 @@ ERF = _function("erf", "The error function.", np.frompyfunc(math.erf, 1, 1), 32)
 
 
 def _select(op: Op) -> list[Type]:
-    condition, *choices = operands(op, 3)
+    condition, *choices = types(op.args)
     result = alike(choices, ANY)
     require(condition == Type(BOOL, result.shape), "needs one bool for each lane")
     return [result]
 
 
 def _cast(op: Op) -> list[Type]:
-    return [Type(attribute(op, "to", DType), alike(operands(op, 1), DATA).shape)]
+    return [Type(op.attrs["to"], alike(types(op.args), DATA).shape)]
 
 
 def _bitcast(op: Op) -> list[Type]:
-    (source,), target = operands(op, 1), attribute(op, "to", Element)
+    source, target = op["x"], op.attrs["to"]
     require(source.element.bits == target.bits, "needs types of one width")
     return [Type(target, source.shape)]
 
 
 def _offset(op: Op) -> list[Type]:
-    pointer, count = operands(op, 2)
+    pointer, count = types(op.args)
     require(isinstance(pointer.element, Pointer), "needs a pointer")
     require(count.element.kind in INTEGERS, "needs an integer count")
     require(count.shape == pointer.shape, "operands differ in shape")
@@ -206,36 +217,36 @@ def _offset(op: Op) -> list[Type]:
 
 
 def _extern(op: Op) -> list[Type]:
-    given, symbol = operands(op, len(op.args)), attribute(op, "symbol", str)
+    given, symbol = types(op.args), op.attrs["symbol"]
     require(re.fullmatch(r"[\w.$]+", symbol, re.ASCII), "needs the name of a function")
     require(all(isinstance(each.element, DType) for each in given), "needs numbers")
     require(len({each.shape for each in given}) == 1, "needs operands of one shape")
-    return [Type(attribute(op, "to", DType), given[0].shape)]
+    return [Type(op.attrs["to"], given[0].shape)]
 
 
-SELECT = OpDef(
+SELECT = _elementwise(
     "select", "The second operand where the first is true, otherwise the third.",
-    _select, lambda _, args: np.where(args[0], args[1], args[2]), elementwise=True,
+    "condition yes no", _select, lambda _, args: np.where(args[0], args[1], args[2]),
 )  # fmt: skip
-CAST = OpDef(
+CAST = _elementwise(
     "cast",
     "The number as the type `to`. Floats round to nearest even; 8-bit floats saturate, but f8e5m2 "
     "keeps infinities. Float to integer truncates and saturates, and NaN gives 0. Integers keep "
     "their low bits. To bool is `!= 0`.",
-    _cast, lambda op, args: numerics.cast(args[0], op.args[0].dtype, op.result.dtype),
-    elementwise=True,
+    "x", _cast, lambda op, args: numerics.cast(args[0], op["x"].dtype, op.result.dtype),
+    attributes={"to": DType},
 )  # fmt: skip
-BITCAST = OpDef(
+BITCAST = _elementwise(
     "bitcast", "The same bits as the type `to`. Either type may be a pointer.",
-    _bitcast, lambda op, args: args[0].view(op.result.element.numpy), elementwise=True, cost=0,
+    "x", _bitcast, lambda op, args: args[0].view(op.result.element.numpy),
+    attributes={"to": Element}, cost=0,
 )  # fmt: skip
-OFFSET = OpDef(
+OFFSET = _elementwise(
     "offset", "A pointer moved by a count of elements, which is first extended to 64 bits.",
-    _offset,
+    "pointer count", _offset,
     lambda op, args: np.asarray(args[0] + args[1].astype(np.uint64) * op.result.pointee.size),
-    elementwise=True,
 )  # fmt: skip
-EXTERN = OpDef(
+EXTERN = _elementwise(
     "extern", "The function `symbol` of a linked library, which gives the type `to` and is pure.",
-    _extern, elementwise=True, cost=20,
+    "*arguments", _extern, attributes={"symbol": str, "to": DType}, cost=20,
 )  # fmt: skip

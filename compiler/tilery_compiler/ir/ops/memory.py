@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from functools import partial
 
-from tilery_compiler.ir.core import Effect, Op, OpDef
-from tilery_compiler.ir.rules import attribute, choice, operands, regions, require
+from tilery_compiler.ir.core import Attributes, Effect, Op, OpDef
+from tilery_compiler.ir.rules import in_step, require, types
 from tilery_compiler.ir.types import BOOL, Pointer, Type
 
 ATOMIC_UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange")
@@ -13,9 +14,9 @@ ATOMIC_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 ATOMIC_SCOPES = ("cta", "gpu", "sys")
 
 
-def _access(op: Op, values: int = 1) -> list[Type]:
+def _access(op: Op) -> list[Type]:
     """Every access takes pointers, a mask, and then values of the type pointed at."""
-    pointers, mask, *data = operands(op, 2 + values)
+    pointers, mask, *data = types(op.args)
     element = pointers.element
     require(isinstance(element, Pointer), "needs pointers")
     assert isinstance(element, Pointer)
@@ -30,100 +31,76 @@ def _store(op: Op) -> list[Type]:
     return []
 
 
-def _ordered_access(op: Op, values: int) -> list[Type]:
-    choice(op, "order", ATOMIC_ORDERS)
-    choice(op, "scope", ATOMIC_SCOPES)
-    return _access(op, values)
-
-
 def _atomic(op: Op) -> list[Type]:
-    (result,), update = _ordered_access(op, 1), choice(op, "update", ATOMIC_UPDATES)
+    (result,), update = _access(op), op.attrs["update"]
     barred = {"float": ("and", "or", "xor"), "bool": ("add",)}.get(result.element.kind, ())
     require(update not in barred, "is not defined for this element type")
     return [result]
 
 
-def _barrier(op: Op) -> list[Type]:
-    return operands(op, 0)
-
-
 def _assert(op: Op) -> list[Type]:
-    require(operands(op, 1) == [Type(BOOL)], "needs a scalar bool")
-    attribute(op, "message", str)
-    return []
-
-
-def _print(op: Op) -> list[Type]:
-    regions(op, 0)
-    attribute(op, "prefix", str)
-    attribute(op, "hex", bool)
+    require(op["condition"].type == Type(BOOL), "needs a scalar bool")
     return []
 
 
 def _breakpoint(op: Op) -> list[Type]:
-    regions(op, 0)
-    require(len(attribute(op, "names", str).split()) == len(op.args), "needs a name for each")
+    require(len(op.attrs["names"].split()) == len(op.args), "needs a name for each")
     try:
-        constants = json.loads(attribute(op, "constants", str))
+        constants = json.loads(op.attrs["constants"])
     except ValueError:
         constants = None
     require(isinstance(constants, dict), "needs `constants` as a JSON object")
     return []
 
 
+_ORDERING: Attributes = {"order": ATOMIC_ORDERS, "scope": ATOMIC_SCOPES}
+_HINTED: Attributes = {"widths": tuple, "descriptor": bool}
+_ordered = partial(OpDef, effect=Effect.ORDERED)
+
 LOAD = OpDef(
     "load",
     "Takes pointers, a mask, and the values of masked-off lanes. "
     "With `volatile=true` it reads memory exactly where it stands.",
-    _access,
-    effect=Effect.READ,
-)
+    "pointers mask other", _access,
+    optional={**_HINTED, "volatile": bool}, axes=in_step, effect=Effect.READ,
+)  # fmt: skip
 STORE = OpDef(
-    "store",
-    "Takes pointers, a mask and values. Of lanes with one address, one wins.",
-    _store,
-    effect=Effect.WRITE,
-)
-ATOMIC = OpDef(
+    "store", "Takes pointers, a mask and values. Of lanes with one address, one wins.",
+    "pointers mask values", _store, optional=_HINTED, axes=in_step, effect=Effect.WRITE,
+)  # fmt: skip
+ATOMIC = _ordered(
     "atomic",
     "Takes pointers, a mask and values; applies `update` for every lane, in any order, and gives "
     "the old values (0 where masked off). Float `min` and `max` order bit patterns by sign and "
     "magnitude, so -0.0 is below 0.0 and NaN lies beyond the infinity of its sign.",
-    _atomic,
-    effect=Effect.ORDERED,
-)
-ATOMIC_CAS = OpDef(
+    "pointers mask values", _atomic,
+    attributes={**_ORDERING, "update": ATOMIC_UPDATES}, axes=in_step,
+)  # fmt: skip
+ATOMIC_CAS = _ordered(
     "atomic_cas",
     "Takes pointers, a mask, expected values and new ones; stores where memory has the expected "
     "bits, and gives the old values as `atomic` does.",
-    lambda op: _ordered_access(op, 2),
-    effect=Effect.ORDERED,
-)
-BARRIER = OpDef(
-    "barrier",
-    "This program's earlier accesses finish before its later ones begin.",
-    _barrier,
-    effect=Effect.ORDERED,
-)
-ASSERT = OpDef(
-    "assert",
-    "Unless its operand is true, ends this program and fails the launch with `message`.",
-    _assert,
-    effect=Effect.ORDERED,
-)
-PRINT = OpDef(
-    "print",
-    "Shows `prefix` and any operands, in hexadecimal if `hex`.",
-    _print,
-    effect=Effect.ORDERED,
-)
-BREAKPOINT = OpDef(
+    "pointers mask expected values", _access, attributes=_ORDERING, axes=in_step,
+)  # fmt: skip
+BARRIER = _ordered(
+    "barrier", "This program's earlier accesses finish before its later ones begin.",
+    "", lambda _: [],
+)  # fmt: skip
+ASSERT = _ordered(
+    "assert", "Unless its operand is true, ends this program and fails the launch with `message`.",
+    "condition", _assert, attributes={"message": str},
+)  # fmt: skip
+PRINT = _ordered(
+    "print", "Shows `prefix` and any operands, in hexadecimal if `hex`.",
+    "*values", lambda _: [], attributes={"prefix": str, "hex": bool},
+)  # fmt: skip
+BREAKPOINT = _ordered(
     "breakpoint",
     "Stops in Python's debugger, with its operands under `names`, and `constants` from JSON. "
     "Only the interpreter runs it.",
-    _breakpoint,
-    effect=Effect.ORDERED,
-)
+    "*values", _breakpoint, attributes={"names": str, "constants": str},
+)  # fmt: skip
 
-#: The ops that write through their first operand.
+#: The ops that write through their `pointers`, and all that have some.
 WRITERS = (STORE, ATOMIC, ATOMIC_CAS)
+ACCESSES = (LOAD, *WRITERS)

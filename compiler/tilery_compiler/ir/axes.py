@@ -1,0 +1,33 @@
+"""Follows the axes of a tile back to its operands, by the rules in the ops' records."""
+
+from __future__ import annotations
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op, OpDef, Origins, Value
+
+
+def operand_axes(op: Op, axis: int | None) -> Origins | None:
+    """The `Origins` of an axis, if its lanes stay apart. Along no axis, all is needed whole."""
+    if axis is None:
+        return [None] * len(op.args)
+    return op.kind.axes(op)[axis] if op.kind.axes else None
+
+
+def axis_origins(op: Op) -> list[int | None] | None:
+    """For each axis of the result, the operand's axis that runs along it, if any.
+
+    None unless `op` only stretches, reorders, adds or drops whole axes.
+    """
+    if op.kind not in (ops.BROADCAST, ops.PERMUTE, ops.RESHAPE) or op.kind.axes is None:
+        return None
+    axes = op.kind.axes(op)
+    return None if None in axes else [origins[0] for origins in axes if origins]
+
+
+def trace_back(tile: Value, *kinds: OpDef) -> tuple[Value, list[Op]]:
+    """Where a tile's lanes come from, and the ops of these kinds on the way, last first."""
+    path = []
+    while (op := tile.op) is not None and op.kind in kinds:
+        path.append(op)
+        tile = op.args[0]
+    return tile, path
