@@ -16,8 +16,8 @@ import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.core import Block, Function, Op, Value
-from tilery_compiler.ir.shapes import axis_origins
 from tilery_compiler.ir.types import BOOL, Pointer
 
 #: Bounds try constraints in every order, so the time grows quickly with their number.
