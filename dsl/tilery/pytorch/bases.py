@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
@@ -42,7 +43,7 @@ def take_apart(
     found = list(map(_base_of, tensors))
     # Such views as `detach` and `view(dtype)` forget their base, but another argument may know it.
     whole = list(filter(_is_whole, found))
-    found = [next((other for other in whole if _is_alias(base, other)), base) for base in found]
+    found = [next((w for w in whole if _is_alias(b, w) and not b.is_neg()), b) for b in found]
     changed = [found[place] for place in written]
     # A tracer that keeps views must be told that a write shows in all of them.
     changed += [b for b in found if not _is_functional(b) and _is_alias(b, *changed)]
@@ -58,13 +59,32 @@ def take_apart(
 
 
 def _is_functional(tensor: torch.Tensor) -> bool:
-    return isinstance(tensor, FunctionalTensor) and not tensor.is_neg()
+    return isinstance(tensor, FunctionalTensor)
 
 
 def _base_of(tensor: Any) -> Any:
-    """Only where functionalisation made the view is its base sure to be in the graph."""
-    bases = (tensor._base, tensor._inference_mode_base) if _is_functional(tensor) else ()
-    return next((base for base in bases if base is not None and _is_alias(base, tensor)), tensor)
+    """The tensor itself, unless the graph has made it as a view of another."""
+    if _is_functional(tensor):
+        base = tensor._inference_mode_base if tensor._base is None else tensor._base
+    else:
+        base = tensor._base if _is_traced_from(tensor, tensor._base) else None
+    if base is None or tensor.is_neg() or not _is_alias(base, tensor):
+        return tensor
+    return torch.view_as_real(base) if base.is_complex() else base  # Inductor takes only these.
+
+
+def _is_traced_from(view: torch.Tensor, base: torch.Tensor | None) -> bool:
+    """Not so for an input of the graph, whose base may be anything in a later call."""
+    if base is None or (mode := get_proxy_mode()) is None:
+        return False
+    node: object
+    node, goal = (
+        get_proxy_slot(tensor, mode.tracer, None, lambda slot: slot.proxy.node)
+        for tensor in (view, base)
+    )
+    while isinstance(node, torch.fx.Node) and node is not goal:
+        node = next(iter(node.args), None)
+    return goal is not None and node is goal
 
 
 def _is_whole(tensor: Any) -> bool:

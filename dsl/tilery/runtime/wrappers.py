@@ -91,13 +91,20 @@ class TensorWrapper:
         return found
 
 
+def _is_traced(array: Any) -> bool:
+    """Whether it is one of PyTorch's tensors, whose memory may not exist yet."""
+    return is_tracing() and hasattr(array, "stride")
+
+
 def reinterpret(tensor: Any, dtype: Any) -> Any:
     """`tensor` for a kernel that is to see its bits as `dtype`."""
     base = tensor.base if isinstance(tensor, TensorWrapper) else tensor
-    if is_tracing() and hasattr(base, "stride"):
-        return TensorWrapper(base, dtype)
-    kind, handle = opened("tensor", base)
-    is_same = kind.layout("tensor", handle).dtype is as_dtype("dtype", dtype, None)
+    if _is_traced(base):
+        own = as_dtype("tensor", base.dtype, None)
+    else:
+        kind, handle = opened("tensor", base)
+        own = kind.layout("tensor", handle).dtype
+    is_same = own is as_dtype("dtype", dtype, None)
     return base if is_same else TensorWrapper(base, dtype)
 
 
@@ -120,7 +127,7 @@ class TensorDescriptor:
         padding: str = "zero",
         round_f32_to_tf32: bool = False,
     ) -> TensorDescriptor:
-        if is_tracing() and hasattr(tensor, "stride"):  # Its memory may not exist yet.
+        if _is_traced(tensor):
             shape, strides = tuple(tensor.shape), tensor.stride()
         else:
             kind, handle = opened("tensor", tensor)

@@ -47,6 +47,10 @@ def strides_of_views(x):
     return torch.cat([*map(strided, views), strided((x[:12].view(3, 4).T * 2)[1])])
 
 
+def part_of_complex_numbers(x):
+    return strided(torch.complex(x, x * 2).imag)
+
+
 def aliases_without_a_base(x):
     y, z = x * 2, x * 3
     update[(1,)](y[2:].detach(), y)
@@ -71,6 +75,7 @@ def written_clones(x):
 
 def other_types_and_descriptors(x):
     bits, out = torch.zeros(12, dtype=torch.int16), torch.zeros(3, 8)
+    x = tilery.reinterpret(x, tl.float32) + 1
     shift[(1,)](x, tilery.reinterpret(bits[2:4], tl.float16), 1, 9)
     source, target = (x * 2)[:12].view(3, 4)[:, 1:], out[:, 2:5]
     by_blocks[(1,)](*[tilery.TensorDescriptor.from_tensor(t, [4, 4]) for t in (source, target)])
@@ -88,7 +93,7 @@ def ops_in_place(x):
 
 FUNCTIONS = [
     *(beyond_views, strides_of_views, aliases_without_a_base, clones, written_clones),
-    *(other_types_and_descriptors, ops_in_place),
+    *(part_of_complex_numbers, other_types_and_descriptors, ops_in_place),
 ]
 
 
@@ -102,6 +107,12 @@ def check(function, compiled):
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_as_in_eager(function, backend, compile_whole):
     check(function, compile_whole(function, backend))
+
+
+def test_an_exported_graph(compile_whole):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda _, x: beyond_views(x)})()
+    exported = torch.export.export(module, (torch.ones(12),)).module()
+    check(beyond_views, compile_whole(exported, "inductor"))
 
 
 def test_in_inference_mode(compile_whole):
