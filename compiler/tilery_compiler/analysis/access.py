@@ -1,4 +1,4 @@
-"""Recovers the structure of an access from plain pointer arithmetic and masks.
+"""The strides and bounds of an access, as IR values, from the linear forms of its operands.
 
 For `load(p + rows[:, None] * pitch + cols[None, :], cols[None, :] < n)`, where `rows` and `cols`
 count up from `r` and `c`:
@@ -16,18 +16,28 @@ compiling.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
+from tilery_compiler.analysis.linear import (
+    DEPTH,
+    Linear,
+    LinearAnalysis,
+    Part,
+    Variable,
+    build,
+    build_part,
+    is_lane,
+)
 from tilery_compiler.analysis.simplify import Simplifier, made_by, reshape_within, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Op, Value
-from tilery_compiler.ir.types import BOOL, I64, DType, Pointer, Shape, integer_type
+from tilery_compiler.ir.core import Block, Op, OpDef, Value
+from tilery_compiler.ir.types import BOOL, I64, Pointer, Shape, integer_type
 
-#: How far a question follows definitions before it takes a value as it stands.
-_DEPTH = 48
 #: Bases and strides below these cannot overflow the analysis's own 64-bit sums and differences.
 _LARGEST_BASE = 2**61
 _LARGEST_REACH = 2**60
@@ -93,11 +103,46 @@ def conjuncts(mask: Value, axis: int) -> list[tuple[Value, int]]:
     return found
 
 
+class _Guessing(LinearAnalysis):
+    """Leaves widening, and ops that are usually linear along the axis, to `AccessAnalysis`."""
+
+    def __init__(self, access: AccessAnalysis) -> None:
+        super().__init__()
+        self._access = access
+
+    def _nonlinear(self, op: Op, axis: int | None) -> Linear | None:
+        guess = _GUESSES.get(op.kind) if axis is not None else None
+        return _linear(guess(self._access, op, axis), op.result.shape) if guess else None
+
+    def _widened(self, value: Value, axis: int | None) -> Linear:
+        wide = self._access.widened(self._access.affine(value, axis), value.shape)
+        return _linear(wide, value.shape) or Linear.of(Part.of(value))
+
+
+def _linear(form: Affine | None, shape: Shape) -> Linear | None:
+    if form is None or constant(form.guard) is False:
+        return None
+
+    def whole(value: Value) -> Linear:
+        number = constant(value)
+        part = Part.of(unbroadcast(value))
+        return Linear.of(part) if number is None else Linear(constant=int(number))
+
+    total = whole(form.base)
+    for axis, stride in enumerate(form.strides):
+        lane, number = Linear.of(Variable(axis, shape[axis])), constant(stride)
+        total = total.plus(
+            lane.times(1, (Part(stride),)) if number is None else lane.times(int(number))
+        )
+    return total if constant(form.guard) else total.provided(Part.of(unbroadcast(form.guard)))
+
+
 class AccessAnalysis:
     """Builds its answers where `b` stands."""
 
     def __init__(self, b: Simplifier) -> None:
         self._b = b
+        self._linear: defaultdict[Block, _Guessing] = defaultdict(partial(_Guessing, self))
         self._known: dict[tuple[Block, Value, int | None], Affine] = {}
         self._runs: dict[tuple[Block, Value, int], Bounds] = {}
         self._depth = 0
@@ -110,17 +155,27 @@ class AccessAnalysis:
         """
         key = (self._b.block, value, axis)
         if key not in self._known:
-            form = None
-            if value.shape and value.op is not None and self._depth < _DEPTH:
-                self._depth += 1
-                form = self._derive(value.op, axis)
-                self._depth -= 1
-            if form is None or constant(form.guard) is False:
-                form = Affine(
-                    unbroadcast(value), self._no_strides(value), self._b.const(True, BOOL)
-                )
-            self._known[key] = form
+            self._known[key] = self._built(self._linear[self._b.block](value, axis), value)
         return self._known[key]
+
+    def _built(self, form: Linear, value: Value) -> Affine:
+        b, shape, is_pointer = self._b, value.shape, isinstance(value.element, Pointer)
+        dtype, unit = (I64, value.pointee.size) if is_pointer else (value.dtype, 1)
+        steps = [Linear() for _ in shape]
+        for (first, *scalars), number in form.terms.items():
+            if isinstance(first, Variable) and isinstance(first.name, int):
+                step = Linear(constant=1).times(number // unit, tuple(scalars))
+                steps[first.name] = steps[first.name].plus(step)
+        base = build(b, form.only(lambda term: not any(map(is_lane, term))), dtype, shape)
+        guards = (build_part(b, condition, shape) for condition in form.conditions)
+        strides = tuple(build(b, step, dtype, ()) for step in steps)
+        return Affine(base, strides, self._both(b.const(True, BOOL), *guards))
+
+    def widened(self, form: Affine, shape: Shape) -> Affine:
+        """`form` in 64 bits, which keep it only if it did not wrap."""
+        b, signed = self._b, integer_type(form.base.dtype.bits, signed=True)
+        strides = tuple(b.cast(b.cast(stride, signed), I64) for stride in form.strides)
+        return Affine(b.cast(form.base, I64), strides, self._extremes(form, shape)[2])
 
     def line_starts(self, form: Affine, shape: Shape, axis: int) -> Value:
         """The value of the first lane along `axis`, for each place on the other axes."""
@@ -144,7 +199,7 @@ class AccessAnalysis:
         if not varies(mask, axis):
             return replace(whole, high=b.apply(ops.SELECT, unbroadcast(mask), whole.high, 0))
         found = None
-        if op is not None and self._depth < _DEPTH:
+        if op is not None and self._depth < DEPTH:
             self._depth += 1
             found = self._derive_bounds(op, axis, whole)
             self._depth -= 1
@@ -159,82 +214,7 @@ class AccessAnalysis:
         reaches = (unbroadcast(b.apply(ops.SELECT, run.guard, run.high, size)) for run in runs)
         return reduce(partial(b.apply, ops.MIN), [r for r in reaches if not r.shape] or [size])
 
-    # Affine forms, by op
-
-    def _derive(self, op: Op, axis: int | None) -> Affine | None:
-        b, kind, value = self._b, op.kind, op.results[0]
-        if kind is ops.IOTA:
-            stride = b.const(value.shape != (1,), value.dtype)
-            return Affine(b.const(0, value.dtype), (stride,), b.const(True, BOOL))
-        if kind in (ops.BROADCAST, ops.RESHAPE, ops.PERMUTE):
-            return self._rearranged(op, axis)
-        if kind in (ops.ADD, ops.SUB):
-            return self._combine(op, *(self.affine(arg, axis) for arg in op.args))
-        if kind is ops.OFFSET:
-            counts = self._resized(self.affine(op.args[1], axis), value.shape, I64)
-            return self._combine(op, self.affine(op.args[0], axis), counts)
-        if kind is ops.CAST and op.args[0].dtype.is_integer:
-            return self._resized(self.affine(op.args[0], axis), value.shape, value.dtype)
-        if kind in (ops.MUL, ops.SHL, ops.NEG):
-            return self._scaled(op, axis)
-        if axis is None:
-            return None
-        if kind in (ops.REM, ops.QUOT):
-            return self._within_one_period(op, axis)
-        if kind in (ops.MIN, ops.MAX):
-            return self._never_clamped(op, axis)
-        return self._always_selected(op, axis) if kind is ops.SELECT else None
-
-    def _rearranged(self, op: Op, axis: int | None) -> Affine | None:
-        (source,), result = op.args, op.result
-        origins = axis_origins(op)
-        if origins is None:
-            return self._split_line(source, result.shape, axis)
-        form = self.affine(source, None if axis is None else origins[axis])
-        zeros = self._no_strides(result)
-        strides = (
-            zero if o is None else form.strides[o] for o, zero in zip(origins, zeros, strict=True)
-        )
-        return Affine(self._follow(op, form.base), tuple(strides), self._follow(op, form.guard))
-
-    def _split_line(self, line: Value, shape: Shape, axis: int | None) -> Affine | None:
-        if len(line.shape) != 1:
-            return None
-        form = self.affine(line, None if axis is None else 0)
-        if (stride := form.stride_along(0)) is None:
-            return None
-        steps = (math.prod(shape[a + 1 :]) if size > 1 else 0 for a, size in enumerate(shape))
-        strides = tuple(self._b.apply(ops.MUL, stride, step) for step in steps)
-        base, guard = (self._b.reshape(unbroadcast(part), ()) for part in (form.base, form.guard))
-        return Affine(base, strides, guard)
-
-    def _combine(self, op: Op, x: Affine, y: Affine) -> Affine:
-        b, kind = self._b, ops.SUB if op.kind is ops.SUB else ops.ADD
-        strides = tuple(b.apply(kind, *pair) for pair in zip(x.strides, y.strides, strict=True))
-        return Affine(b.apply(op.kind, x.base, y.base), strides, self._both(x.guard, y.guard))
-
-    def _scaled(self, op: Op, axis: int | None) -> Affine | None:
-        form, *factors = (self.affine(arg, axis) for arg in op.args)
-        if op.kind is ops.MUL and form.is_uniform:
-            form, factors = factors[0], [form]
-        if not all(factor.is_uniform for factor in factors):
-            return None
-        base, *strides = (
-            self._b.apply(op.kind, part, *(factor.base for factor in factors))
-            for part in (form.base, *form.strides)
-        )
-        return Affine(base, tuple(strides), self._both(form.guard, *(f.guard for f in factors)))
-
-    def _resized(self, form: Affine, shape: Shape, dtype: DType) -> Affine:
-        """`form` in another integer type. Widening keeps it only if it did not wrap."""
-        if dtype.bits > form.base.dtype.bits:
-            form = replace(form, guard=self._extremes(form, shape)[2])
-        return self._cast(form, dtype)
-
-    def _cast(self, form: Affine, dtype: DType) -> Affine:
-        b, signed = self._b, integer_type(form.base.dtype.bits, signed=True)
-        strides = tuple(b.cast(b.cast(stride, signed), dtype) for stride in form.strides)
-        return Affine(b.cast(form.base, dtype), strides, form.guard)
+    # Guesses
 
     def _extremes(self, form: Affine, shape: Shape) -> tuple[Value, Value, Value]:
         """The least and greatest lane as `i64`, and the guard under which nothing wraps."""
@@ -282,7 +262,7 @@ class AccessAnalysis:
         )
         dtype = op.result.dtype
         if op.kind is ops.QUOT:
-            return Affine(b.cast(turns, dtype), self._no_strides(op.result), guard)
+            return Affine(b.cast(turns, dtype), (b.const(0, dtype),) * len(form.strides), guard)
         return Affine(b.apply(ops.SUB, form.base, b.cast(start, dtype)), form.strides, guard)
 
     def _never_clamped(self, op: Op, axis: int) -> Affine | None:
@@ -327,7 +307,7 @@ class AccessAnalysis:
             form = self.affine(arg, axis)
             if form.stride_along(axis) is None:
                 return None
-            form = self._cast(replace(form, guard=self._extremes(form, shape)[2]), I64)
+            form = self.widened(form, shape)
             if (stride := form.stride_along(axis)) is None:
                 return None
             starts.append(self.line_starts(form, shape, axis))
@@ -344,10 +324,6 @@ class AccessAnalysis:
         return replace(whole, high=edge) if step > 0 else replace(whole, low=edge)
 
     # Building blocks
-
-    def _no_strides(self, value: Value) -> tuple[Value, ...]:
-        dtype = value.element if isinstance(value.element, DType) else I64
-        return (self._b.const(0, dtype),) * len(value.shape)
 
     def _advance(self, value: Value, count: Value) -> Value:
         kind = ops.OFFSET if isinstance(value.element, Pointer) else ops.ADD
@@ -371,3 +347,10 @@ class AccessAnalysis:
         if op.kind is ops.PERMUTE:
             return self._b.permute(part, op.attrs["order"])
         return reshape_within(self._b, part, op.args[0].shape, op.result.shape)
+
+
+_GUESSES: dict[OpDef, Callable[..., Affine | None]] = {
+    **dict.fromkeys((ops.REM, ops.QUOT), AccessAnalysis._within_one_period),
+    **dict.fromkeys((ops.MIN, ops.MAX), AccessAnalysis._never_clamped),
+    ops.SELECT: AccessAnalysis._always_selected,
+}

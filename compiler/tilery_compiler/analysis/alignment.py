@@ -11,15 +11,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from tilery_compiler.analysis.linear import DEPTH, Factor, Linear, LinearAnalysis, Variable
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Pointer
 
-#: How far a question follows definitions.
-_DEPTH = 100
 #: Stands for the factors of two in 0.
 _MOST = 2**64
 
@@ -40,7 +38,8 @@ class AlignmentAnalysis:
     def __init__(self, facts: RangeAnalysis) -> None:
         self._facts = facts
         self._known: dict[tuple[Value, int, int], Group | None] = {}
-        self._depth = 0
+        self._parts: dict[tuple[Value, int, int], Group | None] = {}
+        self._linear, self._depth = LinearAnalysis(facts), 0
 
     def width(self, pointers: Value, mask: Value, axis: int, most_bytes: int) -> int:
         """The most lanes that are side by side in memory, aligned as a whole and masked alike."""
@@ -60,13 +59,36 @@ class AlignmentAnalysis:
             return self._uniform(value)
         key = (value, axis, width)
         if key not in self._known:
-            found = None
-            if value.op is not None and self._depth < _DEPTH:
-                self._depth += 1
-                found = self._derive(value.op, value, axis, width)
-                self._depth -= 1
-            self._known[key] = found
+            self._known[key] = self._of_sum(self._linear(value), axis, width)
         return self._known[key]
+
+    def _of_sum(self, form: Linear, axis: int, width: int) -> Group | None:
+        for narrow in form.conditions:
+            group = self.group(narrow.value, narrow.along(axis), width)
+            room = min(group.multiple, 2 ** (narrow.value.dtype.bits - 1)) if group else 0
+            if not (group and 0 <= group.step * (width - 1) < room):
+                return None
+        step, multiple = 0, _twos(form.constant)
+        for term, number in form.terms.items():
+            first, *scalars = (self._of_factor(factor, axis, width) for factor in term)
+            if first is None or (first.step and scalars):
+                return None
+            twos = math.prod(each.multiple for each in (first, *scalars) if each) * _twos(number)
+            step, multiple = step + number * first.step, min(multiple, twos)
+        return Group(step, multiple)
+
+    def _of_factor(self, factor: Factor, axis: int, width: int) -> Group | None:
+        if isinstance(factor, Variable):
+            return Group(1, width) if factor.name == axis else Group(0, 1)
+        value, own = factor.value, factor.along(axis)
+        if own is None:
+            return self._uniform(value)
+        key = (factor.value, own, width)
+        if key not in self._parts and value.op is not None and self._depth < DEPTH:
+            self._depth += 1
+            self._parts[key] = self._derive(value.op, value, own, width)
+            self._depth -= 1
+        return self._parts.get(key)
 
     def _uniform(self, value: Value) -> Group:
         if value.element.kind == "float":
@@ -75,10 +97,7 @@ class AlignmentAnalysis:
         return Group(0, max(natural, _twos(self._facts(value).multiple)))
 
     def _derive(self, op: Op, value: Value, axis: int, width: int) -> Group | None:
-        if op.kind is ops.IOTA:
-            return Group(1, width)
-        if (origins := axis_origins(op)) is not None:
-            return self.group(op.args[0], origins[axis], width)
+        """Of a tile that is not linear."""
         if op.kind is ops.RESHAPE:
             (source,), step = op.args, math.prod(value.shape[axis + 1 :])
             for origin, size in enumerate(source.shape):
@@ -93,27 +112,8 @@ class AlignmentAnalysis:
             return self._uniform(value)
         if op.kind in (ops.LT, ops.LE, ops.QUOT, ops.REM, ops.SHR, ops.AND):
             return self._cut(op, groups, width)
-        return self._moved(op, groups, width)
-
-    def _moved(self, op: Op, groups: list[Group], width: int) -> Group | None:
-        """Ops that keep a steady step."""
-        x, y = groups[0], groups[-1]
-        number = constant(op.args[-1])
-        match op.kind:
-            case ops.ADD | ops.SUB | ops.OFFSET:
-                size = op.result.pointee.size if op.kind is ops.OFFSET else 1
-                if op.kind is ops.OFFSET and not _widens_whole(op.args[1], y, 64, width):
-                    return None
-                step = x.step + y.step * (-1 if op.kind is ops.SUB else size)
-                return Group(step, min(x.multiple, y.multiple * size))
-            case ops.MUL if number is not None:
-                return Group(x.step * int(number), x.multiple * y.multiple)
-            case ops.SHL if number is not None and 0 <= number < op.result.dtype.bits:
-                return Group(x.step << int(number), x.multiple << int(number))
-            case ops.CAST if op.result.dtype.is_integer:
-                return x if _widens_whole(op.args[0], x, op.result.dtype.bits, width) else None
-            case ops.SELECT if x.step == 0 and groups[1].step == y.step:
-                return Group(y.step, min(groups[1].multiple, y.multiple))
+        if op.kind is ops.SELECT and not groups[0].step and groups[1].step == groups[2].step:
+            return Group(groups[1].step, min(groups[1].multiple, groups[2].multiple))
         return None
 
     def _cut(self, op: Op, groups: list[Group], width: int) -> Group | None:
@@ -159,11 +159,3 @@ _KEEPING_COUNTS = (ops.ADD, ops.MUL, ops.QUOT, ops.REM, ops.BROADCAST, ops.RESHA
 
 def _twos(multiple: int) -> int:
     return multiple & -multiple or _MOST
-
-
-def _widens_whole(source: Value, group: Group, bits: int, width: int) -> bool:
-    """Whether the step survives a change to `bits` bits, because the group does not wrap."""
-    reach = group.step * (width - 1)
-    return bits <= source.dtype.bits or 0 <= reach < min(
-        group.multiple, 2 ** (source.dtype.bits - 1)
-    )

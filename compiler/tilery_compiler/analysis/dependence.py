@@ -8,17 +8,16 @@ that are not understood so are taken to depend on each other.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import product
+from itertools import islice, product
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Part, Variable
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.core import Block, Function, Op, Value
-from tilery_compiler.ir.types import BOOL, Pointer
+from tilery_compiler.ir.rules import INTEGERS
 
 #: Bounds try constraints in every order, so the time grows quickly with their number.
 _MOST_CONSTRAINTS = 6
@@ -37,18 +36,19 @@ def reads_before_writing(
     integers that are known.
     """
     params, origins = function.params, MemoryAnalysis(function).origins
-    known: dict[Value, _Known] = {params[place]: _Linear(n) for place, n in arguments.items()}
-    accesses = list(_Evaluator(grid, known).accesses(function.body, (), ()))
+    known = {params[place]: number for place, number in arguments.items()}
+    accesses = list(_LaunchForms(grid, known).accesses(function.body, (), ()))
 
-    def through(places: Collection[int], *, writing: bool) -> list[tuple[int, _Access]]:
+    def through(places: Collection[int], *, writing: bool) -> list[tuple[int, _Reach]]:
         pointers = {None, *(params[place] for place in places)}
         return [
             (order, access)
             for order, access in enumerate(accesses)
-            if (access.op.kind in ops.WRITERS) == writing and pointers & origins(access.op.args[0])
+            if (access.op.kind in ops.WRITERS) == writing
+            and pointers & origins(access.op["pointers"])
         ]
 
-    programs = {_Variable("program", axis, extent) for axis, extent in enumerate(grid)}
+    programs = {Variable(("program", axis), extent) for axis, extent in enumerate(grid)}
     return all(
         first < second and _meet_only_within(load, store, programs | {*load.trips} & {*store.trips})
         for (first, load), (second, store) in product(
@@ -57,66 +57,34 @@ def reads_before_writing(
     )
 
 
-class _Variable(NamedTuple):
-    """An integer from 0 up to `extent`."""
-
-    kind: str
-    #: An axis, or a loop.
-    which: object
-    extent: int
+#: Forms in variables alone, each of which is at most 0.
+_Constraints: TypeAlias = tuple[Linear, ...]
 
 
-@dataclass(frozen=True)
-class _Linear:
-    constant: int
-    #: No coefficient is 0.
-    terms: Mapping[_Variable, int] = field(default_factory=dict)
+class _Reach(NamedTuple):
+    """What an access touches, in all programs at once."""
 
-    @staticmethod
-    def of(variable: _Variable) -> _Linear:
-        return _Linear(0, {variable: 1} if variable.extent > 1 else {})
-
-    def plus(self, other: _Linear, times: int = 1) -> _Linear:
-        terms = dict(self.terms)
-        for variable, coefficient in other.terms.items():
-            terms[variable] = terms.get(variable, 0) + times * coefficient
-        constant = self.constant + times * other.constant
-        return _Linear(constant, {variable: n for variable, n in terms.items() if n})
-
-    def times(self, factor: int) -> _Linear:
-        return _Linear(0).plus(self, factor)
-
-    def highest(self, constraints: _Constraints = ()) -> int:
-        """An upper bound, which subtracts the constraints that cancel whole terms."""
-        bound = self.constant + sum(max(n, 0) * (v.extent - 1) for v, n in self.terms.items())
-        for constraint in (each for each in constraints if each.terms):
-            variable, coefficient = next(iter(constraint.terms.items()))
-            factor = self.terms.get(variable, 0) // coefficient
-            rest = self.plus(constraint, -factor)
-            if factor > 0 and rest.terms.keys().isdisjoint(constraint.terms):
-                bound = min(bound, rest.highest(constraints))
-        return bound
-
-    def lowest(self, constraints: _Constraints = ()) -> int:
-        return -self.times(-1).highest(constraints)
-
-
-#: Each is at most 0.
-_Constraints: TypeAlias = tuple[_Linear, ...]
-#: An integer, an address or a constant bool; or what holds in the lanes where a bool is true.
-_Known: TypeAlias = _Linear | _Constraints | None
-
-
-class _Access(NamedTuple):
     op: Op
-    #: Of each byte that it touches.
-    address: _Linear | None
+    #: Of each byte.
+    address: Linear | None
     constraints: _Constraints
     #: Those of the loops around it.
-    trips: tuple[_Variable, ...]
+    trips: tuple[Variable, ...]
 
 
-def _meet_only_within(one: _Access, other: _Access, variables: set[_Variable]) -> bool:
+def _highest(form: Linear, constraints: _Constraints = ()) -> int:
+    """An upper bound, which subtracts the constraints that cancel whole terms."""
+    _, bound = form.bounds()
+    for constraint in (each for each in constraints if each.terms):
+        term, coefficient = next(iter(constraint.terms.items()))
+        factor = form.terms.get(term, 0) // coefficient
+        rest = form.plus(constraint, -factor)
+        if factor > 0 and rest.terms.keys().isdisjoint(constraint.terms):
+            bound = min(bound, _highest(rest, constraints))
+    return bound
+
+
+def _meet_only_within(one: _Reach, other: _Reach, variables: set[Variable]) -> bool:
     """Whether they touch one byte only where these variables are the same for both.
 
     Addresses are compared as numbers are, from the leading digit: if all smaller terms together
@@ -125,16 +93,16 @@ def _meet_only_within(one: _Access, other: _Access, variables: set[_Variable]) -
     a, b = one.address, other.address
     if a is None or b is None:
         return False
-    pending = {variable for variable in variables if variable.extent > 1}
+    pending = {term for variable in variables for term in Linear.of(variable).terms}
     while pending and (a.terms or b.terms):
         step = max([*a.terms.values(), *b.terms.values()], key=abs)
-        digits = [{v for v, n in side.terms.items() if n == step} for side in (a, b)]
+        digits = [{term for term, n in side.terms.items() if n == step} for side in (a, b)]
         a, b = (
-            _Linear(side.constant, {v: n for v, n in side.terms.items() if n != step})
+            Linear({term: n for term, n in side.terms.items() if n != step}, side.constant)
             for side in (a, b)
         )
-        above = a.highest(one.constraints) - b.lowest(other.constraints)
-        below = b.highest(other.constraints) - a.lowest(one.constraints)
+        above = _highest(a, one.constraints) + _highest(b.times(-1), other.constraints)
+        below = _highest(b, other.constraints) + _highest(a.times(-1), one.constraints)
         if max(above, below) >= abs(step):
             return False
         if digits[0] == digits[1] and len(digits[0]) == 1:
@@ -142,124 +110,100 @@ def _meet_only_within(one: _Access, other: _Access, variables: set[_Variable]) -
     return not pending
 
 
-class _Evaluator:
-    """Runs all programs at once, on what is known. It skips the branches that none takes."""
+class _LaunchForms(LinearAnalysis):
+    """Puts numbers for what the launch decides, and variables for its programs and trips."""
 
-    def __init__(self, grid: Sequence[int], known: dict[Value, _Known]) -> None:
-        self._grid, self._known = grid, known
+    def __init__(self, grid: Sequence[int], known: Mapping[Value, int]) -> None:
+        super().__init__(splits_scalars=True)
+        self._grid = grid
+        self._forms.update({(value, None): Linear(constant=n) for value, n in known.items()})
 
     def accesses(
-        self, block: Block, holding: _Constraints, trips: tuple[_Variable, ...]
-    ) -> Iterator[_Access]:
-        """In program order."""
+        self, block: Block, holding: _Constraints, trips: tuple[Variable, ...]
+    ) -> Iterator[_Reach]:
+        """In program order, without the branches that no program takes."""
         for op in block.ops:
-            args = [self._known.get(arg) for arg in op.args]
-            if op.kind is ops.LOAD or op.kind in ops.WRITERS:
-                byte = _Linear.of(_Variable("byte", None, op.args[0].pointee.size))
-                address = args[0].plus(byte) if isinstance(args[0], _Linear) else None
-                yield _Access(op, address, _both(args[1], holding), trips)
+            if op.kind in ops.ACCESSES:
+                byte = Linear.of(Variable("byte", op["pointers"].pointee.size))
+                address = self._exact(op["pointers"])
+                yield _Reach(
+                    op, address and address.plus(byte), self._and(op["mask"], holding), trips
+                )
             elif op.kind in ops.LOOPS:
-                trip, bounds = self._enter(op, args)
-                yield from self.accesses(op.regions[0], _both(bounds, holding), (*trips, trip))
-            elif op.kind is ops.IF and _number(args[0]) is None:
-                yield from self.accesses(op.regions[0], _both(args[0], holding), trips)
+                trip, bounds = self._enter(op)
+                yield from self.accesses(op.regions[0], _useful(*bounds, *holding), (*trips, trip))
+            elif op.kind is ops.IF and self._number(op["condition"]) is None:
+                yield from self.accesses(op.regions[0], self._and(op["condition"], holding), trips)
                 yield from self.accesses(op.regions[1], holding, trips)
             elif op.kind in (ops.IF, ops.CALL):
-                taken = op.regions[op.kind is ops.IF and not _number(args[0])]
+                taken = op.regions[op.kind is ops.IF and not self._number(op["condition"])]
                 yield from self.accesses(taken, holding, trips)
-                self._known.update(
-                    zip(op.results, map(self._known.get, taken.results), strict=True)
-                )
-            elif len(op.results) == 1 and not op.regions:
-                self._known[op.result] = _unless_it_wraps(self._result(op, args), op.result)
+                for result, value in zip(op.results, taken.results, strict=True):
+                    self._forms[result, None] = self(value)
+            else:
+                for result in op.results:
+                    self(result)  # In program order, no question has far to go.
 
-    def _enter(self, loop: Op, args: Sequence[_Known]) -> tuple[_Variable, _Constraints]:
+    def _enter(self, loop: Op) -> tuple[Variable, _Constraints]:
         """The loop's trip, and what holds in its body. What it carries stays unknown."""
-        if loop.kind is ops.FOR:
-            start, stop, step = args[0], args[1], _number(args[2])
-            if isinstance(start, _Linear) and isinstance(stop, _Linear) and step and step > 0:
-                trip = _Variable("trip", loop, -(-stop.plus(start, -1).highest() // step))
-                index = self._known[loop.regions[0].params[0]] = start.plus(_Linear.of(trip), step)
-                return trip, (_less(index, stop),)
-        return _Variable("trip", loop, 2**64), ()
+        if loop.kind is ops.FOR and (step := self._number(loop["step"]) or 0) > 0:
+            start, stop = self._exact(loop["start"]), self._exact(loop["stop"])
+            if start and stop:
+                trip = Variable(loop, -(-_highest(stop.plus(start, -1)) // step))
+                index = start.plus(Linear.of(trip), step)
+                self._forms[loop.regions[0].params[0], None] = index
+                return trip, (index.plus(stop, -1).plus(Linear(constant=1)),)
+        return Variable(loop, 2**64), ()
 
-    def _result(self, op: Op, args: Sequence[_Known]) -> _Known:
-        kind, numbers = op.kind, list(map(_number, args))
-        if op.result.element.kind == "float":
+    def _exact(self, value: Value) -> Linear | None:
+        """Its form, if that holds only variables and never wraps."""
+        form = self(value)
+        if any(isinstance(factor, Part) for term in form.terms for factor in term):
             return None
-        if kind is ops.CONST:
-            return _Linear(int(op.attrs["value"]))
-        if kind is ops.IOTA:
-            return _Linear.of(_Variable("lane", 0, op.attrs["size"]))
-        if kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
-            program = _Variable("program", op.attrs["axis"], self._grid[op.attrs["axis"]])
-            return _Linear.of(program) if kind is ops.PROGRAM_ID else _Linear(program.extent)
-        if (axes := axis_origins(op)) is not None:
-            return _rearranged(args[0], axes)
-        are_pointers = [isinstance(value.element, Pointer) for value in (op.result, *op.args)]
-        if kind is ops.HINT or (kind is ops.BITCAST and all(are_pointers)):
-            return args[0]
-        if kind is ops.SELECT and numbers[0] is not None:
-            return args[1] if numbers[0] else args[2]
-        if any(are_pointers) and kind is not ops.OFFSET:
-            return None  # Only the distances between addresses are true.
-        if kind.elementwise and kind.evaluate and None not in numbers and not any(are_pointers):
-            arrays = [np.array(n, v.dtype.numpy) for n, v in zip(numbers, op.args, strict=True)]
-            with np.errstate(all="ignore"):
-                return _Linear(int(kind.evaluate(op, arrays).item()))
-        if kind is ops.AND and op.result.element is BOOL:
-            return _both(*args)
-        return _arithmetic(op, args)
+        least, most = (-(2**62), 2**62) if value.element.kind == "pointer" else value.dtype.limits
+        low, high = form.bounds()
+        return form if least <= low and high <= most else None
+
+    def _number(self, value: Value) -> int | None:
+        return None if self(value).terms else self(value).constant
+
+    def _widened(self, value: Value, axis: int | None) -> Linear:
+        return self._exact(value) or Linear.of(Part.of(value))
+
+    def _derive(self, op: Op, value: Value, axis: int | None) -> Linear | None:
+        if op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
+            program = Variable(("program", op.attrs["axis"]), self._grid[op.attrs["axis"]])
+            return Linear.of(program) if op.kind is ops.PROGRAM_ID else Linear({}, program.extent)
+        kinds = {each.element.kind for each in (value, *op.args)}
+        if op.kind is ops.HINT or (op.kind is ops.BITCAST and kinds == {"pointer"}):
+            return self(op["x"])
+        if op.kind is ops.SELECT and (condition := self._number(op["condition"])) is not None:
+            return self(op["yes" if condition else "no"])
+        # Of addresses, only the distances between them are true.
+        is_foldable = op.kind.elementwise or op.kind is ops.CONST
+        if is_foldable and op.kind.evaluate and kinds.isdisjoint(("pointer", "float")):
+            numbers = list(map(self._number, op.args))
+            if None not in numbers:
+                arrays = [np.array(n, v.dtype.numpy) for n, v in zip(numbers, op.args, strict=True)]
+                with np.errstate(all="ignore"):
+                    return Linear(constant=int(op.kind.evaluate(op, arrays).item()))
+        return super()._derive(op, value, axis)
+
+    def _and(self, mask: Value, holding: _Constraints) -> _Constraints:
+        """What also holds in the lanes where a bool is true."""
+        found, parts = [], [part for (part,) in self(mask).terms]
+        for part in islice(parts, 4 * _MOST_CONSTRAINTS):
+            if not isinstance(part, Part) or (op := part.value.op) is None:
+                continue
+            if op.kind is ops.AND:
+                parts += (p for arg in op.args for (p,) in self(arg).rearranged(part.axes).terms)
+            if op.kind not in (ops.LT, ops.LE) or op["x"].element.kind not in INTEGERS:
+                continue
+            if (x := self._exact(op["x"])) and (y := self._exact(op["y"])):
+                excess = x.plus(y, -1).plus(Linear(constant=int(op.kind is ops.LT)))
+                found.append(excess.rearranged(part.axes))
+        return _useful(*found, *holding)
 
 
-def _arithmetic(op: Op, args: Sequence[_Known]) -> _Known:
-    match op.kind, args:
-        case ops.CAST, [_Linear() as x] if op.result.element is not BOOL:
-            return x
-        case ops.NEG, [_Linear() as x]:
-            return x.times(-1)
-        case ops.ADD | ops.SUB, [_Linear() as x, _Linear() as y]:
-            return x.plus(y, 1 if op.kind is ops.ADD else -1)
-        case ops.OFFSET, [_Linear() as x, _Linear() as y]:
-            return x.plus(y, op.result.pointee.size)
-        case ops.MUL, [_Linear() as x, _Linear() as y] if not (x.terms and y.terms):
-            return x.times(y.constant) if x.terms else y.times(x.constant)
-        case ops.LT, [_Linear() as x, _Linear() as y]:
-            return (_less(x, y),)
-        case ops.LE, [_Linear() as x, _Linear() as y]:
-            return (x.plus(y, -1),)
-    return None
-
-
-def _less(x: _Linear, y: _Linear) -> _Linear:
-    return x.plus(y, -1).plus(_Linear(1))
-
-
-def _number(known: _Known) -> int | None:
-    return known.constant if isinstance(known, _Linear) and not known.terms else None
-
-
-def _both(*conditions: _Known) -> _Constraints:
-    """Without the constraints that always hold."""
-    found = (each for known in conditions if isinstance(known, tuple) for each in known)
-    return tuple(each for each in found if each.highest() > 0)[:_MOST_CONSTRAINTS]
-
-
-def _unless_it_wraps(known: _Known, value: Value) -> _Known:
-    if not isinstance(known, _Linear):
-        return known
-    low, high = (-(2**62), 2**62) if isinstance(value.element, Pointer) else value.dtype.limits
-    return known if low <= known.lowest() and known.highest() <= high else None
-
-
-def _rearranged(known: _Known, axes: list[int | None]) -> _Known:
-    """`axes` gives, for each new axis, the old one that runs along it."""
-
-    def moved(form: _Linear) -> _Linear:
-        terms = {
-            v._replace(which=axes.index(v.which)) if v.kind == "lane" else v: n  # type: ignore[arg-type]
-            for v, n in form.terms.items()
-        }
-        return _Linear(form.constant, terms)
-
-    return tuple(map(moved, known)) if isinstance(known, tuple) else known and moved(known)
+def _useful(*constraints: Linear) -> _Constraints:
+    return tuple(each for each in constraints if _highest(each) > 0)[:_MOST_CONSTRAINTS]

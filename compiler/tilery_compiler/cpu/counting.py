@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Variable
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.cpu.ops import TALLY
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64
@@ -31,12 +31,13 @@ class _Lanes(NamedTuple):
 
 
 def count_into_bins(function: Function) -> None:
-    found = {op: match for op in function.body.walk() if (match := _match(op))}
+    b, replaced = Simplifier(function), dict[Value, Value]()
+    linear = LinearAnalysis(b.facts)
+    found = {op: match for op in function.body.walk() if (match := _match(op, linear))}
     bins, asked = Counter[_Lanes](), Counter[_Lanes]()
     for lanes, labels in found.values():
         bins[lanes] = max(bins[lanes], labels.stop)
         asked[lanes] += len(labels)
-    b, replaced = Simplifier(function), dict[Value, Value]()
     tallies: dict[tuple[Block, _Lanes], Value] = {}
 
     def tally(lanes: _Lanes) -> Value:
@@ -62,7 +63,7 @@ def count_into_bins(function: Function) -> None:
         rewrite(function, b, visit, replaced)
 
 
-def _match(op: Op) -> tuple[_Lanes, range] | None:
+def _match(op: Op, linear: LinearAnalysis) -> tuple[_Lanes, range] | None:
     """For `sum(int(values == labels & mask))` along the axis of the values."""
     if op.kind is not ops.REDUCE or ops.combining_op(op) is not ops.ADD:
         return None
@@ -79,22 +80,16 @@ def _match(op: Op) -> tuple[_Lanes, range] | None:
         if test is None or (mask and mask.shape not in ((), line)):
             continue
         for values, labels in (map(unbroadcast, args) for args in (test.args, test.args[::-1])):
-            counted = _counted(labels) if labels.shape != line else None
+            counted = _counted(labels, linear) if labels.shape != line else None
             if counted and values.shape == line and len(counted) == op.result.type.count:
                 return _Lanes(values, mask), counted
     return None
 
 
-def _counted(labels: Value, depth: int = 8) -> range | None:
+def _counted(labels: Value, linear: LinearAnalysis) -> range | None:
     """The numbers in a tile that counts up from a constant that is not negative."""
-    if labels.element not in (I32, I64) or labels.op is None or depth == 0:
+    form, count = linear(labels), labels.type.count
+    lanes = [Linear.of(Variable(axis, count)).terms for axis in range(len(labels.shape))]
+    if labels.element not in (I32, I64) or form.conditions or form.terms not in lanes:
         return None
-    op = labels.op
-    if op.kind is ops.IOTA:
-        return range(op.attrs["size"])
-    if op.kind is ops.CAST or (op.kind is ops.RESHAPE and labels.type.count in labels.shape):
-        return _counted(op.args[0], depth - 1)
-    first = constant(op.args[1]) if op.kind is ops.ADD else None
-    if isinstance(first, int) and first >= 0 and (inner := _counted(op.args[0], depth - 1)):
-        return range(inner.start + first, inner.stop + first)
-    return None
+    return range(form.constant, form.constant + count) if form.constant >= 0 else None

@@ -8,7 +8,7 @@ from tilery_compiler.cpu.layout import row_shape, vector_axis
 from tilery_compiler.cpu.ops import CONTIGUOUS, RUN, SPACED
 from tilery_compiler.cpu.vectors import WIDEST_STEP
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
+from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
@@ -23,16 +23,9 @@ def describe_accesses(function: Function) -> None:
     rewrite(function, b, _Describer(b).visit)
 
 
-def may_jump(index: Value, axis: int, depth: int = 12) -> bool:
+def may_jump(index: Value, axis: int) -> bool:
     """Whether a row is contiguous only until an index wraps or is clamped."""
-    op = index.op
-    if op is None or depth == 0 or not varies(index, axis):
-        return False
-    if op.kind in JUMPING:
-        return True
-    if (origins := axis_origins(op)) is not None:
-        return (origin := origins[axis]) is not None and may_jump(op.args[0], origin, depth - 1)
-    return op.kind.elementwise and any(may_jump(arg, axis, depth - 1) for arg in op.args)
+    return varies(index, axis) and any(op.kind in JUMPING for op in computed_along(index, axis))
 
 
 class Contiguity:

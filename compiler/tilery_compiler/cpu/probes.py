@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tilery_compiler.cpu.layout import vector_axis
 from tilery_compiler.cpu.vectors import Addresses
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
@@ -34,11 +36,9 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
     return e.choose(counts_up, at(first), otherwise)
 
 
-def _divides(op: Op, depth: int = 6) -> bool:
-    if op.kind in (ops.QUOT, ops.SHR):
-        return True
-    makers = (arg.op for arg in op.args if arg.shape and arg.op and arg.op.kind.elementwise)
-    return depth > 0 and any(_divides(maker, depth - 1) for maker in makers)
+def _divides(offset: Op) -> bool:
+    made = computed_along(offset.result, vector_axis(offset.result.shape) or 0)
+    return any(op.kind in (ops.QUOT, ops.SHR) for op in made)
 
 
 def divide(op: Op, x: Reg, y: Reg) -> Reg:

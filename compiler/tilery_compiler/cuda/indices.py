@@ -5,9 +5,9 @@ A mask such as `start + iota < n` becomes `iota < n - start`, which leaves the w
 
 from __future__ import annotations
 
-from tilery_compiler.analysis.simplify import Simplifier, made_by
+from tilery_compiler.analysis.linear import LinearAnalysis, build, is_uniform
+from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite, substitute
@@ -19,12 +19,13 @@ _SMALL, _LARGE = 2**28, 2**61
 
 def narrow_indices(function: Function) -> None:
     b = Simplifier(function)
+    linear = LinearAnalysis(b.facts)
 
     def visit(op: Op) -> list[Value] | None:
         if op.kind in (ops.QUOT, ops.REM) and op.result.dtype in (I32, I64):
             return _divide(b, op)
         if op.kind in (ops.LT, ops.LE) and op.args[0].element is I64:
-            return _compare(b, op)
+            return _compare(b, op, linear)
         if op.kind is ops.FOR and op.args[0].dtype is I64:
             _count(b, op)
         return None
@@ -42,8 +43,8 @@ def _divide(b: Simplifier, op: Op) -> list[Value] | None:
     return [b.cast(b.emit(op.kind, *(b.cast(arg, U32) for arg in op.args)), op.result.dtype)]
 
 
-def _compare(b: Simplifier, op: Op) -> list[Value] | None:
-    left, right = (_split(b, arg) if arg.shape else None for arg in op.args)
+def _compare(b: Simplifier, op: Op, linear: LinearAnalysis) -> list[Value] | None:
+    left, right = (_split(b, arg, linear) if arg.shape else None for arg in op.args)
     if left and right:
         gap = b.apply(ops.SUB, right[0], left[0])
         if not _within(b, gap, *I32.limits) or not _within(b, right[1], 0, 0):
@@ -54,21 +55,14 @@ def _compare(b: Simplifier, op: Op) -> list[Value] | None:
     return None
 
 
-def _split(b: Simplifier, value: Value) -> tuple[Value, Value] | None:
+def _split(b: Simplifier, value: Value, linear: LinearAnalysis) -> tuple[Value, Value] | None:
     """A scalar and a small tile of `i32`, whose sum is `value` without wrapping."""
-    op = value.op
-    if not _within(b, value, -_LARGE, _LARGE):
-        return None
-    if not value.shape:
-        return value, b.const(0, I32)
-    if op and axis_origins(op) is not None and (inner := _split(b, op.args[0])):
-        return inner[0], b.emit(op.kind, inner[1], **op.attrs)
-    if made_by(value, ops.ADD, ops.SUB) and op:
-        x, y = (_split(b, arg) for arg in op.args)
-        if x and y:
-            scalar, tile = (b.emit(op.kind, *pair) for pair in zip(x, y, strict=True))
-            if _within(b, scalar, -_LARGE, _LARGE) and _within(b, tile, -_SMALL, _SMALL):
-                return scalar, tile
+    form = linear(value)
+    lanes = form.only(lambda term: not is_uniform(term))
+    is_small = max(map(abs, lanes.bounds(b.facts))) <= _SMALL
+    if is_small and not form.conditions and _within(b, value, -_LARGE, _LARGE):
+        tile = b.broadcast(build(b, lanes, I32, value.shape), value.shape)
+        return build(b, form.only(is_uniform), I64, ()), tile
     return (b.const(0, I64), b.cast(value, I32)) if _within(b, value, -_SMALL, _SMALL) else None
 
 

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import islice
+
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, OpDef, Origins, Value
+
+_MOST_STEPS = 48
 
 
 def operand_axes(op: Op, axis: int | None) -> Origins | None:
@@ -31,3 +36,15 @@ def trace_back(tile: Value, *kinds: OpDef) -> tuple[Value, list[Op]]:
         path.append(op)
         tile = op.args[0]
     return tile, path
+
+
+def computed_along(tile: Value, axis: int) -> Iterator[Op]:
+    """The nearest elementwise ops that go into a tile, and whose lanes differ along `axis`."""
+    found = [(tile, axis)]
+    for value, along in islice(found, _MOST_STEPS):
+        if (op := value.op) and (op.kind.elementwise or axis_origins(op)):
+            if op.kind.elementwise:
+                yield op
+            for arg, origin in zip(op.args, operand_axes(op, along) or (), strict=False):
+                if origin is not None and arg.shape[origin] > 1 and (arg, origin) not in found:
+                    found.append((arg, origin))

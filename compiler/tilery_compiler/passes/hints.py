@@ -72,7 +72,7 @@ class _TrustingAlignment(AlignmentAnalysis):
         multiple, contiguous, constant = (op.attrs[claim][axis] for claim in ops.CLAIMS)
         unit, group = _unit(value), self.group(op.args[0], axis, width)
         if group is None and (contiguous % width == 0 or constant % width == 0):
-            group = Group(unit if contiguous % width == 0 else 0, unit)
+            group = Group(unit, unit) if contiguous % width == 0 else self._uniform(op["x"])
         if group is None or group.step not in (0, unit):
             return group
         return Group(

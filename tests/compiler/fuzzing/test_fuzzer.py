@@ -23,6 +23,7 @@ KNOWN_SEEDS = {
     "carry-sums-as-differences": 3,
     "ranges-never-wrap": 1,
     "groups-start-anywhere": 5,
+    "widening-is-free": 28,
     "indices-never-wrap": 65,
     "arguments-never-overlap": 389,
     "loads-never-go-stale": 9,

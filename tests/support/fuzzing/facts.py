@@ -3,6 +3,7 @@
 import numpy as np
 
 from tilery_compiler.analysis.alignment import AlignmentAnalysis
+from tilery_compiler.analysis.linear import LinearAnalysis, Variable
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 
@@ -12,7 +13,7 @@ _REPEATING = (ops.CONST, ops.BROADCAST)
 def fact_checker(function):
     """An observer for the interpreter."""
     ranges = RangeAnalysis(function)
-    alignment = AlignmentAnalysis(ranges)
+    alignment, linear = AlignmentAnalysis(ranges), LinearAnalysis(ranges, splits_scalars=True)
     params = [*function.params]
     params += (
         p for op in function.body.walk() if op.kind in ops.LOOPS for p in op.regions[0].params
@@ -27,6 +28,10 @@ def fact_checker(function):
             seen = program.values[value]
             seen = seen.view(np.uint8) if seen.dtype == bool else seen
             assert _within(seen, *ranges(value)), f"the range of `{op.kind}` is wrong"
+            if value.element.kind != "bool":
+                assert _equals_its_form(program.values, linear, value), (
+                    f"the form of `{op.kind}` is wrong"
+                )
             for axis, size in enumerate(value.shape):
                 for width in (width for width in (2, 4, 16) if size % width == 0):
                     group = alignment.group(value, axis, width)
@@ -34,6 +39,32 @@ def fact_checker(function):
                     assert holds, f"the alignment of `{op.kind}` is wrong"
 
     return observe
+
+
+def _equals_its_form(values, linear, value):
+    """Modulo 2^64, which is as far as any type goes. True also if a condition fails."""
+
+    def total(value):
+        places, form = np.indices(value.shape, sparse=True), linear(value)
+        result = np.full(value.shape, form.constant % 2**64, np.uint64)
+        for term, number in form.terms.items():
+            product = np.array(number % 2**64, np.uint64)
+            for factor in term:
+                if isinstance(factor, Variable):
+                    lanes = places[factor.name]
+                else:
+                    index = [0] * len(factor.value.shape)
+                    for axis, own in enumerate(factor.axes):
+                        index[own or 0] = index[own or 0] if own is None else places[axis]
+                    lanes = values[factor.value][tuple(index)]
+                product = product * np.asarray(lanes).astype(np.uint64)
+            result = result + product
+        return result
+
+    narrow = (condition.value for condition in linear(value).conditions)
+    if not all((total(each) == values[each].astype(np.uint64)).all() for each in narrow):
+        return True
+    return (total(value).astype(value.element.numpy) == values[value]).all()
 
 
 def _within(seen, low, high, multiple):

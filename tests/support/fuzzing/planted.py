@@ -29,6 +29,10 @@ BUGS = {
         "analysis.alignment.Group.stays_within",
         lambda real, group, width: group.step == 1,
     ),
+    "widening-is-free": (
+        "analysis.linear.LinearAnalysis._widened",
+        lambda real, linear, value, axis: linear(value, axis),
+    ),
     "indices-never-wrap": (
         "analysis.access.AccessAnalysis._between",
         lambda real, analysis, *_: analysis._b.const(True, BOOL),

@@ -15,10 +15,9 @@ A kernel of narrow blocks is also kept as it was, for grids in which they have f
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 
+from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Part, Variable
 from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.cpu.hints import Contiguity, may_jump
@@ -33,8 +32,7 @@ from tilery_compiler.cpu.retiling.resizing import (
     require,
 )
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
-from tilery_compiler.ir.builder import Builder, constant
+from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import I64
@@ -132,10 +130,11 @@ class _Drifts:
     def __init__(self, function: Function, axes: LaneAxes, grid_axis: int, most: int) -> None:
         self._most = most
         self._axes, self._grid_axis, self._top = axes, grid_axis, set(function.body.ops)
-        ids = [op.result for op in function.body.walk() if self._is_id(op)]
+        ids = [op.result for op in axes.ops if self._is_id(op)]
         nearby = Facts(0, _FARTHEST_LANE // axes.lanes + most)
         self._facts = RangeAnalysis(function, dict.fromkeys(ids, nearby))
-        self._drifts: defaultdict[Use, int] = defaultdict(int)
+        self._linear = LinearAnalysis(splits_scalars=True)
+        self._of_parts: dict[Use, int] = {(value, None): 1 for value in ids}
         #: In a flat grid, the first `id // n` or `id % n`. A merged run stays within one quotient.
         self.period: Op | None = None
         #: The wide accesses are masked by the count of programs, so that must be known first.
@@ -153,56 +152,56 @@ class _Drifts:
                 self._check_control(op)
                 continue
             for axis in self._axes.ways[op]:
-                drift = self._drift(op, axis, [self._drifts[use] for use in operands(op, axis)])
-                self._drifts.update(((result, axis), drift) for result in op.results)
+                self._check_op(op, axis)
                 self._has_accessed |= axis is not None and op.kind in ops.ACCESSES
                 for region in op.regions:
                     self._check(region)
-                    require(not any(self._drifts[value, None] for value in region.results))
+                    require(not any(self._drift(value, None) for value in region.results))
 
     def _check_control(self, op: Op) -> None:
-        drifts = self._drifts
-        require(not any(drifts[arg, None] for arg in deciding(op)))
+        require(not any(self._drift(arg, None) for arg in deciding(op)))
         joins = [(*join, axis) for join in ops.joins(op) for axis in self._axes.ways[join[1][0]]]
         for (first, _), (param, _), axis in joins if op.kind is ops.FOR else ():
-            drifts[param, axis] = drifts[first, axis]
+            self._of_parts[param, axis] = self._drift(first, axis)
         for region in op.regions:
             self._check(region)
         for (one, other), (*_, result), axis in joins:
-            require(drifts[one, axis] == drifts[other, axis])
-            drifts[result, axis] = drifts[one, axis]
+            self._of_parts[result, axis] = self._drift(one, axis)
+            require(self._of_parts[result, axis] == self._drift(other, axis))
 
-    def _drift(self, op: Op, axis: int | None, drifts: Sequence[int]) -> int:
-        kind = op.kind
-        if kind is ops.PROGRAM_ID:
-            return int(self._is_id(op))
-        if kind is ops.IOTA:
-            return 0 if axis is None else -self._axes.lanes
-        if not any(drifts):
-            return 0
-        if axis_origins(op) is not None:
-            return drifts[0]
-        if kind in (ops.ADD, ops.SUB):
-            return drifts[0] + (drifts[1] if kind is ops.ADD else -drifts[1])
-        if kind is ops.MUL and isinstance(factor := constant(op.args[1]), int):
-            return drifts[0] * factor
-        if kind is ops.OFFSET and self._is_exact(op.args[1], drifts[1]):
-            return sum(drifts)
-        if kind is ops.CAST and op.result.dtype.is_integer:
-            require(self._is_exact(op.args[0], drifts[0]))
-            return drifts[0]
-        if kind in (ops.LT, ops.LE) and drifts[0] == drifts[1]:
+    def _check_op(self, op: Op, axis: int | None) -> None:
+        if op.results and self._is_linear(op.results[0]):
+            return  # `_drift` sees through it
+        drifts = [self._drift(*use) for use in operands(op, axis)]
+        if op.kind in (ops.LT, ops.LE) and drifts[0] == drifts[1] != 0:
             require(all(self._stays_in_range(arg, drifts[0]) for arg in op.args))
-            return 0
-        require(kind in (ops.QUOT, ops.REM) and self._is_id(op.args[0].op) and not drifts[1])
-        require(self.period or (op in self._top and not self._has_accessed))
-        self.period = self.period or op
-        require(op.args[1] is self.period.args[1])
-        return int(kind is ops.REM)
+        elif any(drifts):
+            require(op.kind in (ops.QUOT, ops.REM) and self._is_id(op["x"].op) and not drifts[1])
+            require(self.period or (op in self._top and not self._has_accessed))
+            self.period = self.period or op
+            require(op["y"] is self.period["y"])
+            self._of_parts[op.result, axis] = int(op.kind is ops.REM)
 
-    def _is_exact(self, value: Value, drift: int) -> bool:
-        """Whether the drift also holds in 64 bits."""
-        return not drift or value.dtype.bits == 64 or self._stays_in_range(value, drift)
+    def _is_linear(self, value: Value) -> bool:
+        return self._linear(value) != Linear.of(Part.of(value))
+
+    def _drift(self, value: Value, axis: int | None) -> int:
+        form, drift = self._linear(value), Linear()
+        for narrow in form.conditions:
+            inner = self._drift(narrow.value, narrow.along(axis))
+            require(not inner or self._stays_in_range(narrow.value, inner))
+        for term, number in form.terms.items():
+            for place, factor in enumerate(term):
+                if isinstance(factor, Variable):
+                    step = -self._axes.lanes if factor.name == axis else 0
+                elif self._is_linear(factor.value):  # a sum that is one factor of a product
+                    step = self._drift(factor.value, None)
+                else:
+                    step = self._of_parts.get((factor.value, factor.along(axis)), 0)
+                others = term[:place] + term[place + 1 :]
+                drift = drift.plus(Linear(constant=step).times(number, others))
+        require(not drift.terms)
+        return drift.constant
 
     def _stays_in_range(self, value: Value, drift: int) -> bool:
         if value.element.kind != "signed":
