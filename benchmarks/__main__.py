@@ -12,8 +12,8 @@ from rich.table import Table
 
 from benchmarks import overheads, peaks, throughput, workloads
 from benchmarks.timing import keep_freed_memory
-from tilery_compiler.cpu.pool import thread_count
 from tilery_compiler.llvm import jit
+from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 GROUPS = {
     "main": workloads.MAIN,

@@ -15,8 +15,8 @@ from transformers import DynamicCache, GPT2LMHeadModel
 
 from benchmarks.timing import Call, keep_freed_memory, median_seconds
 from tilery import ops
-from tilery_compiler.cpu.pool import thread_count
 from tilery_compiler.llvm import jit
+from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 PROMPT, DECODED, TRAINED = 512, 16, 128
 

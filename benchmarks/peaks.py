@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 from benchmarks.timing import median_seconds
-from tilery_compiler.cpu.machine import machine_for
-from tilery_compiler.cpu.pool import thread_count
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Emitter, Variable
+from tilery_compiler.targets.cpu.machine import machine_for
+from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 _CHAINS = 12
 #: Long enough for the system to move threads that woke on one core apart.

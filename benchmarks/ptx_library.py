@@ -17,13 +17,13 @@ from rich.console import Console
 from rich.table import Table
 
 import tilery
-from tilery.runtime.dry_run import plan_sample
-from tilery.runtime.samples import Sample
 from tilery.specfile.library import library_specs
 from tilery.specfile.model import Formulas, Spec
-from tilery_compiler.cuda.assemble import to_cubin
-from tilery_compiler.cuda.chip import Chip
+from tilery.tools.dry_run import plan_sample
+from tilery.tools.samples import Sample
 from tilery_compiler.driver import Compilation
+from tilery_compiler.targets.nvidia.assemble import to_cubin
+from tilery_compiler.targets.nvidia.chip import Chip
 
 
 def whole_call(spec: Spec, given: Mapping[str, Any], case: Formulas) -> Sample:

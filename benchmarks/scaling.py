@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from tilery.checking.checker import check_paths
+from tilery.tools.checking.checker import check_paths
 
 TARGETS = ("cpu", "cuda:sm_80")
 USUAL = 20

@@ -26,7 +26,7 @@ import tilery
 from benchmarks.gpu import kernels, library
 from benchmarks.gpu.contest import DEVICE, Contest, seconds
 from benchmarks.gpu.launches import launch_seconds
-from tilery_compiler.gpu.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
 
 _TABLES = {"kernels": (kernels.contests, "Triton"), "library": (library.contests, "PyTorch")}
 _CONSOLE = Console(width=200)

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from tilery_compiler.gpu.device import device_numbered
-from tilery_compiler.gpu.stream import Stream
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.stream import Stream
 
 Function = Callable[..., Any]
 #: Of the norm of the error, relative to the result's. It allows for bf16 between two products.

@@ -45,22 +45,22 @@ def backend_for(target: str) -> Backend:
         return CheckedBackend(backend_for(target.removesuffix(CHECKED)), after="optimized")
     family, _, model = target.partition(":")
     if target == "interpreter":
-        from tilery_compiler.interpreter import InterpreterBackend
+        from tilery_compiler.targets.interpreter import InterpreterBackend
 
         return InterpreterBackend()
     if family == "cpu":
-        from tilery_compiler.cpu import CpuBackend
+        from tilery_compiler.targets.cpu import CpuBackend
 
         return CpuBackend(model or None)
     if family == "sim" and model:
-        from tilery_compiler.cuda import CudaBackend
-        from tilery_compiler.simulator.executable import SimulatedExecutable
+        from tilery_compiler.targets.nvidia import CudaBackend
+        from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
 
         return CudaBackend(model, SimulatedExecutable)
     if family == "cuda":
-        from tilery_compiler.cuda import CudaBackend
-        from tilery_compiler.gpu.device import device_numbered
-        from tilery_compiler.gpu.executable import GpuExecutable
+        from tilery_compiler.targets.nvidia import CudaBackend
+        from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+        from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
 
         return CudaBackend(model or device_numbered(0).model, GpuExecutable)
     known = ("cpu", "interpreter", "cuda", "sim:sm_80", "sim:sm_90")

@@ -9,11 +9,13 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from tilery.runtime.targets import target
+from tilery.plan.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 
 if TYPE_CHECKING:
     from tilery import language, ops
+    from tilery.arrays.device_views import DeviceArray
+    from tilery.arrays.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
     from tilery.language.constant_arithmetic import cdiv, next_power_of_2
     from tilery.language.constants import constexpr_function
     from tilery.language.context import must_use_result
@@ -21,11 +23,9 @@ if TYPE_CHECKING:
     from tilery.runtime.autotuning import Config, autotune, heuristics
     from tilery.runtime.compiled import CompiledKernel
     from tilery.runtime.compiling import ASTSource, GPUTarget, compile
-    from tilery.runtime.devices.views import DeviceArray
     from tilery.runtime.jit import JITFunction, jit
     from tilery.runtime.kernel import KernelInterface
     from tilery.runtime.op import Op
-    from tilery.runtime.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
     from tilery.tiling.devices import DeviceProperties
     from tilery_compiler.backend import OutOfResources
 
@@ -104,11 +104,11 @@ _HOMES = {
     "jit": "tilery.runtime.jit",
     "KernelInterface": "tilery.runtime.kernel",
     "Op": "tilery.runtime.op",
-    "MockTensor": "tilery.runtime.wrappers",
-    "TensorDescriptor": "tilery.runtime.wrappers",
-    "TensorWrapper": "tilery.runtime.wrappers",
-    "reinterpret": "tilery.runtime.wrappers",
-    "DeviceArray": "tilery.runtime.devices.views",
+    "MockTensor": "tilery.arrays.wrappers",
+    "TensorDescriptor": "tilery.arrays.wrappers",
+    "TensorWrapper": "tilery.arrays.wrappers",
+    "reinterpret": "tilery.arrays.wrappers",
+    "DeviceArray": "tilery.arrays.device_views",
     "DeviceProperties": "tilery.tiling.devices",
     "OutOfResources": "tilery_compiler.backend",
 }

@@ -14,13 +14,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tilery.runtime.arrays import kind_of
-from tilery.runtime.targets import torch_on_gpu
-from tilery.runtime.wrappers import opened
+from tilery.arrays.kinds import kind_of
+from tilery.arrays.wrappers import opened
+from tilery.plan.targets import torch_on_gpu
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.gpu.device import device_numbered
-from tilery_compiler.gpu.stream import DEFAULT, Stream
 from tilery_compiler.ir.types import Array
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 
 __all__ = ["Benchmark", "Mark", "assert_close", "do_bench", "do_bench_cudagraph", "perf_report"]
 

@@ -30,10 +30,10 @@ from tilery.frontend.expressions import FUNCTIONS
 from tilery.frontend.tile_names import tile_names
 from tilery.runtime.autotuning import Autotuner, Heuristics
 from tilery.specfile.schema import schema_text
-from tilery_compiler.cpu.export.launcher import Status
 from tilery_compiler.diagnostics import Diagnostic, Span
 from tilery_compiler.driver import FIRST_STAGE, stages_of
 from tilery_compiler.ir.core import OP_DEFS
+from tilery_compiler.targets.cpu.export.launcher import Status
 
 PINNED = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[2]

@@ -7,7 +7,7 @@ import pytest
 import tilery
 from support.lowered import stage
 from support.specs import refused
-from tilery_compiler.ptx.manifest import Manifest
+from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 
 SOUND = {
     "version": 1,

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tilery.formatting import format_source
 from tilery.frontend import parsing
+from tilery.frontend.formatting import format_source
 from tilery.specfile.library import library_specs
 from tilery_compiler.diagnostics import Source
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from support.stand_in import state
-from tilery.runtime.shortcuts import native
-from tilery_compiler.gpu.device import device_numbered
-from tilery_compiler.gpu.stream import DEFAULT, Buffer, Stream
+from tilery.launch.native import native
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Buffer, Stream
 
 
 def new_stream(device=0):

@@ -7,7 +7,7 @@ import numpy as np
 
 import tilery
 import tilery.language as tl
-from tilery_compiler.simulator.profile import profiling
+from tilery_compiler.targets.nvidia.simulator.profile import profiling
 
 #: The targets on which GPU code is tried. With a device at hand, set the variable to `cuda`.
 GPUS = os.environ.get("TILERY_TEST_GPUS", "sim:sm_80 sim:sm_90").split()

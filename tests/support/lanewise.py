@@ -6,10 +6,10 @@ import re
 import numpy as np
 import pytest
 
-from tilery_compiler.cpu.machine import machine_for
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Emitter
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+from tilery_compiler.targets.cpu.machine import machine_for
 
 
 def runnable_machine(model):

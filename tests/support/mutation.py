@@ -13,27 +13,27 @@ import numpy as np
 
 import tilery
 from support.lowered import lowered
-from tilery.checking.compiling import compile_kernel, compile_spec
-from tilery.checking.lints import spec_lints
-from tilery.formatting import format_source
 from tilery.frontend.expressions import parse_expression
+from tilery.frontend.formatting import format_source
 from tilery.frontend.signature import Signature, parse_parameter
 from tilery.frontend.sources import source_from_text
 from tilery.frontend.tile_file import load_tile_file
 from tilery.frontend.tile_names import tile_names
-from tilery.runtime.dry_run import plan_sample
-from tilery.runtime.samples import Sample
-from tilery.runtime.tuned import fitted, model_of
-from tilery.runtime.variants import Variants
+from tilery.plan.tuned import fitted, model_of
+from tilery.plan.variants import Variants
 from tilery.specfile.model import Winner
 from tilery.specfile.reader import load_spec
 from tilery.specfile.tuned import tuning_path, tuning_text
+from tilery.tools.checking.compiling import compile_kernel, compile_spec
+from tilery.tools.checking.lints import spec_lints
+from tilery.tools.dry_run import plan_sample
+from tilery.tools.samples import Sample
 from tilery_compiler.diagnostics import Source, Span, TileryError
 from tilery_compiler.ir.parser import parse_function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.ir.verifier import verify
 from tilery_compiler.passes import optimize
-from tilery_compiler.simulator.executable import SimulatedExecutable
+from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
 
 KINDS = ("tile", "call", "spec", "expression", "ir", "tuning", "ptx")
 LIBRARY = Path(__file__).parents[2] / "specs"

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tilery_compiler.simulator.kernel import Kernel
-from tilery_compiler.simulator.memory import Region
-from tilery_compiler.simulator.parser import parse
-from tilery_compiler.simulator.syntax import TYPES
+from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.memory import Region
+from tilery_compiler.targets.nvidia.simulator.parser import parse
+from tilery_compiler.targets.nvidia.simulator.syntax import TYPES
 
 SHARED_BYTES = 8192
 

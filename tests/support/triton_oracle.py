@@ -12,11 +12,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from tilery_compiler.ir.types import DTYPES
-from tilery_compiler.ptx.tensor_maps import TensorMap
-from tilery_compiler.simulator.kernel import Kernel
-from tilery_compiler.simulator.memory import Region, aligned_zeros
-from tilery_compiler.simulator.parser import parse
-from tilery_compiler.simulator.tensor_maps import pack_map
+from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
+from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.memory import Region, aligned_zeros
+from tilery_compiler.targets.nvidia.simulator.parser import parse
+from tilery_compiler.targets.nvidia.simulator.tensor_maps import pack_map
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas")
 _OURS = {dtype.numpy: dtype for dtype in DTYPES.values()}

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilery.runtime.targets import current_target
+from tilery.plan.targets import current_target
 from tilery.specfile.library import library_specs
 from tilery_compiler.diagnostics import Source, Span, TileryError, suggestion
 
@@ -120,7 +120,7 @@ def chosen_case(spec: Spec, number: int | None) -> Formulas:
 def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
     """Values by name, with arrays read from their files and converted to the types asked for."""
     from tilery.cli.npy import load_array
-    from tilery.runtime.values import as_dtype
+    from tilery.plan.values import as_dtype
     from tilery.specfile.model import is_array
 
     texts: dict[str, str] = {}

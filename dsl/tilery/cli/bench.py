@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tilery.cli import arguments
-from tilery.runtime.targets import device_of
+from tilery.plan.targets import device_of
 from tilery_compiler.diagnostics import suggestion
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def bench_command(
 def _sweep(
     spec: Spec, target: str, given: Mapping[str, Any], case: Formulas, text: str | None
 ) -> tuple[str, list[int]]:
-    from tilery.runtime.samples import Sample
+    from tilery.tools.samples import Sample
 
     derived = spec.signature.derived_sizes
     free = [name for name in spec.signature.sizes if name not in derived and name not in given]

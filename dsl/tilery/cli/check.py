@@ -31,8 +31,8 @@ def check_command(
     form: Annotated[Format, typer.Option("--format", help="How to print findings.")] = Format.text,
 ) -> None:
     """Validate specs and .tile files and compile them, without running anything."""
-    from tilery.checking.checker import check_paths
-    from tilery.checking.formats import FORMATS
+    from tilery.tools.checking.checker import check_paths
+    from tilery.tools.checking.formats import FORMATS
 
     paths = [Path(name) if Path(name).is_dir() else arguments.find_file(name) for name in names]
     # What a Python source or `static_print` prints must not get into the report.

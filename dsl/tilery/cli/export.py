@@ -45,8 +45,8 @@ def export_command(
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
     from tilery.specfile.reader import load_spec
-    from tilery_compiler.cpu.export.linking import MARK, object_file
-    from tilery_compiler.cpu.machine import machine_for
+    from tilery_compiler.targets.cpu.export.linking import MARK, object_file
+    from tilery_compiler.targets.cpu.machine import machine_for
 
     family, _, model = target.partition(":")
     if family != "cpu":

@@ -43,7 +43,7 @@ def fmt_command(
 def _format_file(path: Path, check: bool) -> bool:
     """Whether the file needed it. Its encoding and its line ends stay as they are."""
     from tilery.files import publish
-    from tilery.formatting import format_source
+    from tilery.frontend.formatting import format_source
     from tilery.frontend.sources import encoding_of, read_source
 
     source = read_source(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from tilery.files import reason, replacing
-from tilery.runtime.reference import widened
+from tilery.tools.reference import widened
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import BF16, F8E5M2, F16, Array, DType
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilery.cli import arguments
-from tilery.runtime import targets
+from tilery.plan import targets
 from tilery_compiler.diagnostics import CallError
 
 if TYPE_CHECKING:
-    from tilery.runtime.samples import Sample
     from tilery.specfile.model import Spec
+    from tilery.tools.samples import Sample
     from tilery.tuning.timing import Prepare
     from tilery_compiler.ir.types import Array
 
@@ -66,7 +66,7 @@ def run_command(
 
 
 def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | None) -> Sample:
-    from tilery.runtime.samples import Sample
+    from tilery.tools.samples import Sample
 
     given = arguments.parse_assignments(spec, assignments)
     try:
@@ -84,7 +84,7 @@ def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | 
 
 def _simulated(prepare: Prepare) -> tuple[dict[str, Array], None]:
     """The simulator's time says nothing about a GPU, but its count of memory traffic does."""
-    from tilery_compiler.simulator.profile import profiling
+    from tilery_compiler.targets.nvidia.simulator.profile import profiling
 
     with profiling() as profile:
         outputs = prepare()()
@@ -100,7 +100,7 @@ def _report(
     outputs: Mapping[str, Array],
     seconds: float | None,
 ) -> bool:
-    from tilery.runtime.reference import Reference, compare
+    from tilery.tools.reference import Reference, compare
     from tilery.tuning.timing import duration, timed
 
     if spec.test.reference is None:
@@ -126,6 +126,6 @@ def _row(name: str, what: str, remark: str = "") -> None:
 
 
 def _described(array: Array) -> str:
-    from tilery.runtime.arrays import NUMPY
+    from tilery.arrays.kinds import NUMPY
 
     return str(NUMPY.layout("", array))

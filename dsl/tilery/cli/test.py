@@ -17,7 +17,7 @@ from tilery_compiler.diagnostics import TileryError
 
 if TYPE_CHECKING:
     from tilery.specfile.model import Spec
-    from tilery.spectest.session import Budget
+    from tilery.tools.spectest.session import Budget
 
 _TIMEOUT = 60
 
@@ -50,7 +50,7 @@ def testing_command(
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print each trial.")] = False,
 ) -> None:
     """Try specs on many sizes, types and strides, and shrink what fails."""
-    from tilery.spectest.session import Budget
+    from tilery.tools.spectest.session import Budget
 
     assignments = [word for word in words if re.match(r"\w+=", word) and not Path(word).exists()]
     specs = _specs([word for word in words if word not in assignments])
@@ -88,7 +88,7 @@ class _Tester:
 
     def passes(self, name: str, path: Path) -> bool:
         from tilery.specfile.reader import load_spec
-        from tilery.spectest.session import try_spec
+        from tilery.tools.spectest.session import try_spec
 
         start = time.monotonic()
         try:
@@ -129,7 +129,7 @@ class _Tester:
 
 def _pins(spec: Spec, assignments: Sequence[str]) -> dict[str, Any]:
     from tilery.specfile.model import is_array
-    from tilery.spectest.arrangements import arrangements_of
+    from tilery.tools.spectest.arrangements import arrangements_of
 
     pins: dict[str, Any] = {}
     for word in assignments:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilery.cli import arguments
-from tilery.runtime.targets import device_of
+from tilery.plan.targets import device_of
 from tilery_compiler.diagnostics import SpecError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def tune_command(
     ] = None,
 ) -> None:
     """Search a spec's tune.space, and keep the fastest settings in a file beside it."""
-    from tilery.runtime.tuned import model_of
+    from tilery.plan.tuned import model_of
     from tilery.specfile.reader import load_spec
     from tilery.specfile.tuned import tuning_path
     from tilery.tuning.search import Search

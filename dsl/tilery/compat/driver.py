@@ -10,12 +10,12 @@ from typing import Any
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import dtypes
+from tilery.plan.targets import current_target, torch_on_gpu
+from tilery.plan.variants import front_end_digest
 from tilery.runtime.compiling import GPUTarget
 from tilery.runtime.jit import JITFunction
-from tilery.runtime.targets import current_target, torch_on_gpu
-from tilery.runtime.variants import front_end_digest
 from tilery.tiling.devices import DeviceProperties, properties_of_gpu
-from tilery_compiler.gpu.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
 
 
 def _properties(device: Any = None) -> DeviceProperties:

@@ -10,14 +10,14 @@ from tilery.export.arrays import Array
 from tilery.export.symbols import all_of, any_of, compute, equal, where
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Dimension, Parameter, Signature
-from tilery.runtime.binding import check_constants
-from tilery.runtime.scope import Scope
-from tilery.runtime.values import MAX_SIZE, as_dtype, as_size, natural_type, scalar_converter
+from tilery.plan.binding import check_constants
+from tilery.plan.scope import Scope
+from tilery.plan.values import MAX_SIZE, as_dtype, as_size, natural_type, scalar_converter
 from tilery.specfile.model import Formulas, is_array
-from tilery_compiler.cpu.export.launcher import Status
-from tilery_compiler.cpu.export.terms import Term
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.types import F32, I64, DType
+from tilery_compiler.targets.cpu.export.launcher import Status
+from tilery_compiler.targets.cpu.export.terms import Term
 
 Check: TypeAlias = Callable[[Any, Status], None]
 

@@ -13,8 +13,8 @@ from typing import Any
 
 from tilery.export.symbols import PIN_HINT, evaluate
 from tilery.frontend.python_kernel import AnyKernel
-from tilery_compiler.cpu.export.terms import Term
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.targets.cpu.export.terms import Term
 
 MOST_VARIANTS = 64
 #: A larger constant is only compiled for the sizes of a test case, or of a tuned call.

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from tilery.export.planner import Export
 from tilery.frontend.signature import Parameter
 from tilery.specfile.model import is_array
-from tilery_compiler.cpu.export.launcher import Status
-from tilery_compiler.cpu.export.linking import MARK
 from tilery_compiler.ir.types import DType
+from tilery_compiler.targets.cpu.export.launcher import Status
+from tilery_compiler.targets.cpu.export.linking import MARK
 
 _STATUSES = {
     Status.OK: "The outputs are complete.",

@@ -11,8 +11,8 @@ from tilery.frontend.expressions import FUNCTIONS, Expression
 from tilery.frontend.nodes import span_of
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language.constant_arithmetic import OPERATORS
-from tilery_compiler.cpu.export.terms import BITWISE, Term, Value, is_float
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.targets.cpu.export.terms import BITWISE, Term, Value, is_float
 
 _MEANINGS: dict[str, Callable[..., Any]] = {
     **{

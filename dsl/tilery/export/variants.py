@@ -13,13 +13,13 @@ from tilery.export.symbols import PIN_HINT, all_of, equal, inputs_of, negated
 from tilery.frontend.python_kernel import AnyKernel, PythonKernel
 from tilery.frontend.signature import Parameter
 from tilery.frontend.specialization import Runtime, Shaped
-from tilery.runtime.values import MAX_SIZE, as_constant
-from tilery.runtime.variants import Variants
+from tilery.plan.values import MAX_SIZE, as_constant
+from tilery.plan.variants import Variants
 from tilery.specfile.model import is_array
-from tilery_compiler.cpu.export.terms import Term
 from tilery_compiler.diagnostics import CallError, CompileError, SpecError
 from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import I64, DType, Pointer
+from tilery_compiler.targets.cpu.export.terms import Term
 
 _ONE = Promise(low=1, high=1)
 

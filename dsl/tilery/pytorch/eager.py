@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch._compile import _disable_dynamo
 
+from tilery.launch.dispatch import PLANS_KEPT
+from tilery.launch.tracing import is_tracing
+from tilery.plan.targets import launch_target
+from tilery.plan.values import as_constant, identity
 from tilery.pytorch.gradients import Gradient, Pullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
-from tilery.runtime.dispatch import PLANS_KEPT
 from tilery.runtime.op import Op
-from tilery.runtime.targets import launch_target
-from tilery.runtime.tracing import is_tracing
-from tilery.runtime.values import as_constant, identity
 from tilery.specfile.model import is_array
 
 _TENSORS = (torch.Tensor, torch.nn.Parameter)

@@ -14,11 +14,11 @@ from typing import Any
 
 import torch
 
+from tilery.arrays.wrappers import Placeholder, TensorDescriptor, TensorWrapper
 from tilery.language.constants import constexpr
 from tilery.language.dtypes import dtype
 from tilery.pytorch.schema import SYMBOLS
 from tilery.runtime.kernel import KernelInterface
-from tilery.runtime.wrappers import Placeholder, TensorDescriptor, TensorWrapper
 from tilery_compiler.cache import digest
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.forks import new_lock

@@ -13,16 +13,16 @@ from typing import Any
 
 import torch
 
+from tilery.arrays.wrappers import TensorDescriptor, TensorWrapper
+from tilery.launch.dispatch import Dispatcher
+from tilery.plan.values import as_dtype
 from tilery.pytorch.bases import Base, View, put_together, take_apart
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
 from tilery.pytorch.gradients import refuse_tangents
 from tilery.pytorch.schema import disguised, specialized
 from tilery.pytorch.shapes import Example, Shapes
 from tilery.runtime.autotuning import Autotuner, Heuristics
-from tilery.runtime.dispatch import Dispatcher
 from tilery.runtime.kernel import Kernel
-from tilery.runtime.values import as_dtype
-from tilery.runtime.wrappers import TensorDescriptor, TensorWrapper
 from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, CompileError
 

@@ -14,11 +14,11 @@ import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
+from tilery.arrays.kinds import kind_of
 from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
 from tilery.pytorch.shapes import Example, Shapes, require_one_device
 from tilery.pytorch.transforms import is_under_grad_transform, transformable
-from tilery.runtime.arrays import kind_of
 from tilery.runtime.op import Op
 from tilery_compiler.diagnostics import CallError, did_you_mean
 from tilery_compiler.forks import new_lock

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.runtime.values import as_constant
+from tilery.plan.values import as_constant
 from tilery.specfile.model import Spec, is_array
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)

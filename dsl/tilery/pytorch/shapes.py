@@ -13,14 +13,14 @@ from typing import Any
 
 import torch
 
+from tilery.arrays.layout import Layout
+from tilery.arrays.wrappers import Placeholder
 from tilery.frontend.signature import Dimension
+from tilery.plan.scope import Scope
+from tilery.plan.targets import current_target, device_of
+from tilery.plan.tuned import fitted
+from tilery.plan.values import as_dtype
 from tilery.pytorch.schema import SYMBOLS
-from tilery.runtime.layout import Layout
-from tilery.runtime.scope import Scope
-from tilery.runtime.targets import current_target, device_of
-from tilery.runtime.tuned import fitted
-from tilery.runtime.values import as_dtype
-from tilery.runtime.wrappers import Placeholder
 from tilery.specfile.model import Spec, is_array
 from tilery_compiler.diagnostics import CallError
 

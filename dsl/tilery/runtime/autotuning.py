@@ -18,16 +18,16 @@ from typing import Any, Self, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from tilery.runtime.arrays import NUMPY, kind_of
+from tilery.arrays.kinds import NUMPY, kind_of
+from tilery.arrays.wrappers import TensorDescriptor, opened
+from tilery.launch.native.store import is_under_dynamo
+from tilery.launch.tracing import is_tracing
+from tilery.plan.targets import launch_target
+from tilery.plan.values import identity, shown
 from tilery.runtime.compiled import GridLike
 from tilery.runtime.kernel import Kernel, KernelInterface, found_by_name, traced_launch
-from tilery.runtime.shortcuts.store import is_under_dynamo
-from tilery.runtime.targets import launch_target
-from tilery.runtime.tracing import is_tracing
 from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, Unrepeatable, each_that_fits
 from tilery.runtime.tuned_shortcuts import TunedShortcuts
-from tilery.runtime.values import identity, shown
-from tilery.runtime.wrappers import TensorDescriptor, opened
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
 from tilery_compiler.settings import flag

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
 
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
-from tilery.runtime.values import identity
-from tilery.runtime.variants import Variant, Variants
+from tilery.plan.values import identity
+from tilery.plan.variants import Variant, Variants
 from tilery_compiler.backend import Options
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.core import Promise

@@ -14,14 +14,14 @@ from tilery.frontend.tile_file import load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
+from tilery.plan.options import ACCEPTED_OPTIONS, as_options
+from tilery.plan.targets import current_target
+from tilery.plan.values import as_dtype, as_size, shown
 from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.jit import JITFunction
 from tilery.runtime.kernel import Kernel, Vetoed
-from tilery.runtime.options import ACCEPTED_OPTIONS, as_options
 from tilery.runtime.saved import from_saved_stage
-from tilery.runtime.targets import current_target
 from tilery.runtime.tile_kernels import TileFileKernel
-from tilery.runtime.values import as_dtype, as_size, shown
 from tilery.specfile.model import is_array, names_in
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, did_you_mean, suggestion

@@ -9,6 +9,7 @@ from dataclasses import replace
 from types import MethodType, SimpleNamespace
 from typing import Any, ClassVar, overload
 
+from tilery.arrays.wrappers import TensorDescriptor
 from tilery.frontend.definitions import Defined
 from tilery.frontend.python_kernel import declared_parameters
 from tilery.frontend.python_source import PythonFunction
@@ -16,11 +17,10 @@ from tilery.frontend.specialization import Descriptor, Runtime, runtime_leaves
 from tilery.language.constants import constexpr, like_tuple
 from tilery.language.context import is_lowering
 from tilery.language.dtypes import dtype_of
-from tilery.runtime.dispatch import Dispatcher
+from tilery.launch.dispatch import Dispatcher
+from tilery.plan.variants import Policy, Variant
 from tilery.runtime.kernel import Kernel, found_by_name, placeholder
 from tilery.runtime.python_dispatch import PythonDispatcher
-from tilery.runtime.variants import Policy, Variant
-from tilery.runtime.wrappers import TensorDescriptor
 from tilery_compiler.cache import digest
 from tilery_compiler.ir.types import DType, Pointer
 

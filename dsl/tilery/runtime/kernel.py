@@ -12,20 +12,20 @@ from functools import cached_property, partial
 from types import MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
+from tilery.arrays.kinds import NUMPY
+from tilery.arrays.layout import Layout
+from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.specialization import Specialization, runtime_leaves
-from tilery.runtime.arrays import NUMPY
+from tilery.launch.dispatch import Call, Dispatcher
+from tilery.launch.hooks import announced, has_hooks, stays_without_hooks
+from tilery.launch.native.guards import Observations
+from tilery.launch.native.store import Entry, Shortcuts, is_under_dynamo
+from tilery.launch.tracing import is_tracing
+from tilery.plan.plan import Plan
+from tilery.plan.targets import current_target
+from tilery.plan.values import as_dtype, as_grid, dtype_of
+from tilery.plan.variants import Policy, Variant, Variants, describe_variant
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, Pinned
-from tilery.runtime.dispatch import Call, Dispatcher
-from tilery.runtime.hooks import announced, has_hooks, stays_without_hooks
-from tilery.runtime.layout import Layout
-from tilery.runtime.plan import Plan
-from tilery.runtime.shortcuts.guards import Observations
-from tilery.runtime.shortcuts.store import Entry, Shortcuts, is_under_dynamo
-from tilery.runtime.targets import current_target
-from tilery.runtime.tracing import is_tracing
-from tilery.runtime.values import as_dtype, as_grid, dtype_of
-from tilery.runtime.variants import Policy, Variant, Variants, describe_variant
-from tilery.runtime.wrappers import MockTensor, Placeholder
 from tilery_compiler.backend import Options
 
 _is_warming_up = ContextVar("is_warming_up", default=False)

@@ -10,12 +10,12 @@ from functools import cached_property, partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from tilery.runtime.arrays import NUMPY
-from tilery.runtime.dispatch import Dispatcher
-from tilery.runtime.hooks import announced, has_hooks, stays_without_hooks
-from tilery.runtime.plan import Plan
-from tilery.runtime.shortcuts.store import Shortcuts, is_under_dynamo
-from tilery.runtime.tracing import is_tracing, needs_pytorch
+from tilery.arrays.kinds import NUMPY
+from tilery.launch.dispatch import Dispatcher
+from tilery.launch.hooks import announced, has_hooks, stays_without_hooks
+from tilery.launch.native.store import Shortcuts, is_under_dynamo
+from tilery.launch.tracing import is_tracing, needs_pytorch
+from tilery.plan.plan import Plan
 from tilery.specfile.library import library_specs
 from tilery.specfile.model import Spec
 from tilery.specfile.origins import Embedded, Origin

@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from tilery.arrays.kinds import kind_of
+from tilery.arrays.wrappers import TensorDescriptor
 from tilery.frontend.python_kernel import (
     AnyKernel,
     KernelParam,
@@ -23,20 +25,18 @@ from tilery.frontend.signature import Parameter
 from tilery.frontend.specialization import Descriptor
 from tilery.language import dtypes
 from tilery.language.constants import constexpr, like_tuple, plain
-from tilery.runtime.arrays import kind_of
-from tilery.runtime.dispatch import PLANS_KEPT, Dispatcher
-from tilery.runtime.plan import Plan, PointerArgument
-from tilery.runtime.planner import plan_call
-from tilery.runtime.scope import Scalar, View
-from tilery.runtime.specializer import root_of
-from tilery.runtime.targets import checks
-from tilery.runtime.values import as_size, facts, identity, is_scalar, shown
-from tilery.runtime.variants import Variants
-from tilery.runtime.wrappers import TensorDescriptor
+from tilery.launch.dispatch import PLANS_KEPT, Dispatcher
+from tilery.plan.plan import Plan, PointerArgument
+from tilery.plan.planner import plan_call
+from tilery.plan.scope import Scalar, View
+from tilery.plan.specializer import root_of
+from tilery.plan.targets import checks
+from tilery.plan.values import as_size, facts, identity, is_scalar, shown
+from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.gpu.device import Device
 from tilery_compiler.ir.types import I64, DType
+from tilery_compiler.targets.nvidia.runtime.device import Device
 
 
 class PythonDispatcher(Dispatcher):

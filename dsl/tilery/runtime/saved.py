@@ -11,18 +11,18 @@ from typing import Any
 from tilery.frontend.sources import read_source
 from tilery.frontend.specialization import Specialization
 from tilery.frontend.tile_file import load_tile_text
+from tilery.launch.dispatch import Dispatcher
+from tilery.plan.variants import Variant, Variants, written_by
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
-from tilery.runtime.dispatch import Dispatcher
 from tilery.runtime.tile_kernels import TileFileKernel
-from tilery.runtime.variants import Variant, Variants, written_by
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import Argument, Artifact, Memory, Options
-from tilery_compiler.cpu.executable import CpuExecutable
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.driver import FIRST_STAGE, Compilation, stages_of
 from tilery_compiler.ir.core import Function, Promise
 from tilery_compiler.ir.parser import parse_function
-from tilery_compiler.ptx.manifest import Manifest
+from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
+from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 
 #: Triton's ends of file names, for the stages that `CompiledKernel.asm` also has under them.
 _TRITON_SUFFIXES = {".ttgir": "cuda", ".llir": "llvm"}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
-from tilery.runtime.dispatch import Dispatcher
+from tilery.launch.dispatch import Dispatcher
+from tilery.plan.targets import device_of
+from tilery.plan.values import dtype_of
+from tilery.plan.variants import Variant
 from tilery.runtime.kernel import Kernel, placeholder
-from tilery.runtime.targets import device_of
-from tilery.runtime.values import dtype_of
-from tilery.runtime.variants import Variant
-from tilery.runtime.wrappers import MockTensor, Placeholder
 from tilery.specfile.model import Spec, is_array
 from tilery_compiler.diagnostics import CallError, suggestion
 
@@ -33,7 +33,7 @@ class TileFileKernel(Kernel):
 
     def _mocked(self, named: dict[str, Any], target: str) -> dict[str, Any]:
         """An array that is only a type, or is left out, gets the shape that a sample would."""
-        from tilery.runtime.samples import Sample
+        from tilery.tools.samples import Sample
 
         spec = self._dispatcher.spec
         arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}

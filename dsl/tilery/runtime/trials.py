@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from tilery.runtime.arrays import ANYWHERE, NUMPY, ArrayKind, kind_of
+from tilery.arrays.kinds import ANYWHERE, NUMPY, ArrayKind, kind_of
+from tilery.arrays.wrappers import opened
+from tilery.plan.options import stream_handle
+from tilery.plan.values import float_info, identity
 from tilery.runtime.compiled import CompiledKernel
-from tilery.runtime.options import stream_handle
 from tilery.runtime.python_dispatch import unpack
-from tilery.runtime.values import float_info, identity
-from tilery.runtime.wrappers import opened
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import TileryError
 from tilery_compiler.driver import FIRST_STAGE
-from tilery_compiler.gpu.stream import DEFAULT, Stream
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.ops import WRITERS
 from tilery_compiler.ir.types import Array
+from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 
 if TYPE_CHECKING:
     from tilery.runtime.autotuning import Autotuner, Config

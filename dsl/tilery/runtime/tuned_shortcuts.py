@@ -5,11 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from tilery.launch.native.guards import Observations
+from tilery.launch.native.records import Assignment, Choice
+from tilery.launch.native.store import Shortcuts
+from tilery.launch.tracing import is_tracing
 from tilery.runtime.kernel import Kernel, traced_launch
-from tilery.runtime.shortcuts.guards import Observations
-from tilery.runtime.shortcuts.records import Assignment, Choice
-from tilery.runtime.shortcuts.store import Shortcuts
-from tilery.runtime.tracing import is_tracing
 
 if TYPE_CHECKING:
     from tilery.runtime.autotuning import Autotuner, Config

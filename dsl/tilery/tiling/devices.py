@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
-    from tilery_compiler.gpu.device import Device
+    from tilery_compiler.targets.nvidia.runtime.device import Device
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ def _properties_of(target: str) -> DeviceProperties:
 
     target = target.removesuffix(CHECKED)
     if target == "cuda":
-        from tilery_compiler.gpu.device import device_numbered
+        from tilery_compiler.targets.nvidia.runtime.device import device_numbered
 
         return properties_of_gpu(device_numbered(0))
     backend: Any = backend_for("cpu" if target == "interpreter" else target)
@@ -96,8 +96,8 @@ def _properties_of(target: str) -> DeviceProperties:
     if model := target.partition(":")[2]:
         return replace(typical, model=model)
 
-    from tilery_compiler.cpu.caches import host_caches
-    from tilery_compiler.cpu.pool import thread_count
+    from tilery_compiler.targets.cpu.caches import host_caches
+    from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
     caches = host_caches()
     return replace(

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tilery.runtime import targets
-from tilery.runtime.reference import Reference, compare
-from tilery.runtime.samples import Sample
+from tilery.plan import targets
 from tilery.specfile.model import Formulas, Spec
+from tilery.tools.reference import Reference, compare
+from tilery.tools.samples import Sample
 from tilery.tuning.timing import op_call, timed
 
 _SECONDS_EACH = 0.2

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 
 from tilery.runtime.op import Op
 from tilery.specfile.model import Spec
-from tilery_compiler.gpu.executable import timing
 from tilery_compiler.ir.types import Array
+from tilery_compiler.targets.nvidia.runtime.executable import timing
 
 Arrays: TypeAlias = Mapping[str, Array]
 #: Makes fresh copies of what a call changes. The call gives the arrays that it wrote, by name.

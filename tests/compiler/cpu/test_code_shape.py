@@ -8,12 +8,12 @@ import pytest
 from support.ir_text import arguments
 from support.lowered import all_of, lowered, stage
 from tilery_compiler.backend import Options
-from tilery_compiler.cpu.machine import MODELS, machine_for
-from tilery_compiler.cpu.ops import PREFETCHING, PRODUCT, TALLY
-from tilery_compiler.cpu.plan import Plan
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
+from tilery_compiler.targets.cpu.codegen.storage import Plan
+from tilery_compiler.targets.cpu.machine import MODELS, machine_for
+from tilery_compiler.targets.cpu.ops import PREFETCHING, PRODUCT, TALLY
 
 AVX2 = machine_for("x86-64-v3")
 

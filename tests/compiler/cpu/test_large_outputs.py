@@ -9,14 +9,14 @@ from support.guarded import guarded
 from support.ir_text import arguments
 from support.lanewise import runnable_machine
 from support.lowered import all_of, lowered, stage
-from tilery_compiler.cpu.caches import Caches
-from tilery_compiler.cpu.codegen import generate
-from tilery_compiler.cpu.executable import CpuExecutable
-from tilery_compiler.cpu.machine import machine_for
-from tilery_compiler.cpu.ops import STREAMED
-from tilery_compiler.cpu.prepare import prepare
 from tilery_compiler.driver import Compilation
 from tilery_compiler.llvm import jit
+from tilery_compiler.targets.cpu.caches import Caches
+from tilery_compiler.targets.cpu.codegen.kernel import generate
+from tilery_compiler.targets.cpu.machine import machine_for
+from tilery_compiler.targets.cpu.ops import STREAMED
+from tilery_compiler.targets.cpu.passes.prepare import prepare
+from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
 
 ROWS = """
     c = arange(1000)

@@ -3,8 +3,8 @@ import platform
 import pytest
 
 from support.lowered import stage
-from tilery_compiler.cpu.executable import CpuExecutable
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
 
 
 def test_code_for_another_processor_is_refused_before_it_runs():

@@ -10,9 +10,9 @@ import tilery.language as tl
 from support.guarded import guarded
 from support.ir_text import arguments
 from support.lowered import all_of, lowered, stage
-from tilery_compiler.cpu.grid import merged_op
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
+from tilery_compiler.targets.cpu.codegen.grid import merged_op
 
 COLUMNS = "c = program_id({}) * 32 + arange(32)\n"
 COLUMN_SUM = """

@@ -6,9 +6,9 @@ import pytest
 from support.guarded import guarded
 from support.ir_text import arguments
 from support.lowered import all_of, lowered, stage
-from tilery_compiler.cpu.ops import PRODUCT
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
+from tilery_compiler.targets.cpu.ops import PRODUCT
 
 PRODUCT_OF = """
     r = {first} + arange(16)[:, None]

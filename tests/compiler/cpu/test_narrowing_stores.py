@@ -5,11 +5,11 @@ import re
 import pytest
 
 from support.ir_text import kernel
-from tilery_compiler.cpu.machine import machine_for
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Emitter
+from tilery_compiler.targets.cpu.machine import machine_for
 
 _BYTES = {
     **dict.fromkeys(("movb", "vpextrb"), 1),

@@ -6,9 +6,9 @@ import pytest
 from support.guarded import guarded
 from support.ir_text import arguments
 from support.lowered import all_of, lowered, stage
-from tilery_compiler.cpu.ops import CONTIGUOUS
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS
 
 FLAT = "i = i32(program_id(0)) * 256 + arange(256)\n"
 

@@ -6,9 +6,9 @@ import pytest
 from support.guarded import guarded
 from support.ir_text import arguments
 from support.lowered import lowered
-from tilery_compiler.cpu.ops import CONTIGUOUS
 from tilery_compiler.driver import Compilation
-from tilery_compiler.interpreter import Interpreter
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS
+from tilery_compiler.targets.interpreter import Interpreter
 
 PRODUCT_OF = """
     r = arange(32)

@@ -10,9 +10,9 @@ import pytest
 
 from support.ir_text import arguments
 from support.lowered import lowered
-from tilery_compiler.cpu import pool
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.driver import Compilation
+from tilery_compiler.targets.cpu.runtime import pool
 
 #: Each program adds its number to its own element, through a large tile in scratch.
 COUNT = """

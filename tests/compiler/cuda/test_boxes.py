@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 import tilery
 import tilery.language as tl
 from support.gpu import aligned, capability, free_of_bank_conflicts, whole_numbers
-from tilery.runtime.wrappers import TensorDescriptor
+from tilery.arrays.wrappers import TensorDescriptor
 
 LOAD, STORE = "global.mbarrier::complete_tx", "global.shared::cta.bulk_group"
 

@@ -17,7 +17,7 @@ from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.types import BOOL, F16, F32, F64
-from tilery_compiler.simulator.profile import profiling
+from tilery_compiler.targets.nvidia.simulator.profile import profiling
 
 
 def launch_of(op, *arrays, target=None, **settings):

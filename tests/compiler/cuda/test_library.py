@@ -5,12 +5,12 @@ from benchmarks.ptx_library import compilations, whole_call
 
 import tilery
 from support.gpu import GPUS, aligned
-from tilery.runtime.reference import Reference, compare
-from tilery.runtime.scope import Scope
+from tilery.plan.scope import Scope
 from tilery.specfile.library import library_specs
-from tilery_compiler.cuda.assemble import to_cubin
-from tilery_compiler.cuda.chip import Chip
+from tilery.tools.reference import Reference, compare
 from tilery_compiler.ir.types import F16
+from tilery_compiler.targets.nvidia.assemble import to_cubin
+from tilery_compiler.targets.nvidia.chip import Chip
 
 every_spec = pytest.mark.parametrize(("number", "name"), list(enumerate(library_specs())))
 

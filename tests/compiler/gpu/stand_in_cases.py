@@ -29,20 +29,20 @@ from support.specs import refused, write_spec
 from support.stand_in import state
 from tilery import DeviceArray, ops
 from tilery.compat.driver import driver
-from tilery.runtime.devices.plan import DevicePlan
+from tilery.launch.device_plan import DevicePlan
 from tilery.specfile.library import library_specs
-from tilery.spectest.runner import Runner
 from tilery.tiling.heuristic import Heuristic
+from tilery.tools.spectest.runner import Runner
 from tilery.tuning.timing import op_call, timed
 from tilery_compiler.backend import Memory
-from tilery_compiler.gpu.api import bindings
-from tilery_compiler.gpu.device import device_numbered
-from tilery_compiler.gpu.executable import GpuExecutable, LoadedKernel
-from tilery_compiler.gpu.stream import DEFAULT, Stream
-from tilery_compiler.gpu.tensor_maps import encode_map
 from tilery_compiler.ir.types import F32
-from tilery_compiler.ptx.manifest import Manifest
-from tilery_compiler.ptx.tensor_maps import TensorMap
+from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
+from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
+from tilery_compiler.targets.nvidia.runtime.api import bindings
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable, LoadedKernel
+from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
+from tilery_compiler.targets.nvidia.runtime.tensor_maps import encode_map
 
 X = np.arange(600, dtype=np.float32)
 

@@ -10,7 +10,7 @@ import tilery.language as tl
 from support.specs import refused
 from tilery import ops, testing
 from tilery.compat.driver import driver
-from tilery.runtime.devices.plan import DevicePlan
+from tilery.launch.device_plan import DevicePlan
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 

@@ -8,8 +8,8 @@ import pytest
 from support.ir_text import arguments, kernel
 from support.numbers import assert_same_bits
 from tilery_compiler.diagnostics import KernelError
-from tilery_compiler.interpreter import Interpreter, InterpreterBackend
 from tilery_compiler.ir.types import DTYPES
+from tilery_compiler.targets.interpreter import Interpreter, InterpreterBackend
 
 
 def launch(function, *values, grid=(1, 1, 1)):

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from support.ir_text import kernel
-from tilery_compiler.cpu import ops as cpu_ops
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
@@ -16,6 +15,7 @@ from tilery_compiler.ir.parser import parse_function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.ir.types import F64
 from tilery_compiler.ir.verifier import verify
+from tilery_compiler.targets.cpu import ops as cpu_ops
 
 # Saved files look like this, so it must stay readable: add cases rather than edit it.
 VERSION_1 = r"""tilery-ir 1

@@ -5,10 +5,10 @@ import pytest
 
 from support.lanewise import compile_loop, library_calls, loop_text, runnable_machine
 from support.numbers import assert_same_bits, edge_values, random_bits, with_neighbours
-from tilery_compiler.cpu.machine import machine_for
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.llvm.convert import cast
+from tilery_compiler.targets.cpu.machine import machine_for
 
 TARGETS = list(DTYPES.values())
 each_source = pytest.mark.parametrize("source", TARGETS, ids=str)

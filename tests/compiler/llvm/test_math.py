@@ -17,10 +17,10 @@ from support.numbers import (
     ulp_errors,
     with_neighbours,
 )
-from tilery_compiler.cpu.machine import MODELS, machine_for
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import F32, F64
 from tilery_compiler.llvm import math
+from tilery_compiler.targets.cpu.machine import MODELS, machine_for
 
 #: The bounds of docs/numerics.md in ulp: with fused multiply-add, and without.
 BOUNDS = {

@@ -9,10 +9,10 @@ import tilery
 from support.ptx_text import module, run
 from support.specs import refused
 from tilery_compiler.backend import Memory
-from tilery_compiler.simulator.executable import SimulatedExecutable
-from tilery_compiler.simulator.kernel import Kernel
-from tilery_compiler.simulator.parser import parse
-from tilery_compiler.simulator.profile import Cost, profiling
+from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
+from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.parser import parse
+from tilery_compiler.targets.nvidia.simulator.profile import Cost, profiling
 
 #: `%r0` is the thread's own word of shared memory, `%r1` its neighbour's, `%r2` another warp's.
 WORDS = "shl.b32 %r0, %t, 2; xor.b32 %r1, %r0, 4; xor.b32 %r2, %r0, 128; st.shared.u32 [%r0], %t;"

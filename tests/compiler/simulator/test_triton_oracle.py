@@ -11,7 +11,7 @@ pytest.importorskip("triton.backends.nvidia")
 
 from support import triton_kernels as kernels
 from support.triton_oracle import Described, aligned, run
-from tilery_compiler.simulator.profile import Cost, profiling
+from tilery_compiler.targets.nvidia.simulator.profile import Cost, profiling
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 chips = pytest.mark.parametrize("chip", [80, 90])

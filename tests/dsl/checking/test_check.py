@@ -177,5 +177,5 @@ def test_the_pre_commit_hooks_run(command, tmp_path):
 
 def test_other_kernels_are_checked_without_a_second_parse(command, tmp_path, monkeypatch):
     write_spec(tmp_path, COPY + "kernel other(out y: f32[N]) { y[0] = bb }\n", TYPES + LAUNCH)
-    monkeypatch.delattr("tilery.checking.checker.load_tile_file")
+    monkeypatch.delattr("tilery.tools.checking.checker.load_tile_file")
     assert places(command) == ["k.tile:6:38 unknown-name"]

@@ -58,8 +58,8 @@ def test_knobs_set_what_they_name_and_are_restored(triton, monkeypatch):
     monkeypatch.delenv("TILERY_TARGET", raising=False)
     with triton.knobs.runtime.scope():
         triton.knobs.runtime.interpret = True
-        assert tilery.runtime.targets.current_target() == "interpreter"
-    assert tilery.runtime.targets.current_target() == "cpu"
+        assert tilery.plan.targets.current_target() == "interpreter"
+    assert tilery.plan.targets.current_target() == "cpu"
     with triton.knobs.compilation.scope():
         triton.knobs.compilation.always_compile = True
     assert triton.knobs.compilation.always_compile is None

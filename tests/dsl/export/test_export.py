@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from support.exported import described, link, needs_cc
 from support.specs import write_spec
-from tilery.runtime.tuned import model_of
+from tilery.plan.tuned import model_of
 from tilery.specfile.model import Winner
 from tilery.specfile.tuned import tuning_path, tuning_text
 
@@ -114,7 +114,7 @@ def test_any_strides_are_taken_and_each_wrong_call_has_its_status(command, tmp_p
 
 @needs_cc
 def test_programs_that_wait_for_each_other_finish_or_report_it(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("tilery_compiler.cpu.export.launcher.DEADLOCK_SECONDS", 0)
+    monkeypatch.setattr("tilery_compiler.targets.cpu.export.launcher.DEADLOCK_SECONDS", 0)
     kernel = """kernel k(inout count: i32[1], out y: i32[N]) {
         atomic_add(count[0], 1)
         while atomic_add(count[0], 0) < N {

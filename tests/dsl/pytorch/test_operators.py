@@ -13,8 +13,8 @@ import pytest
 import tilery
 from support.specs import refused, write_spec
 from tilery import ops
+from tilery.launch.dispatch import Dispatcher
 from tilery.runtime.compiled import CompiledKernel
-from tilery.runtime.dispatch import Dispatcher
 
 torch = pytest.importorskip("torch")
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402

@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import as_strided
 
 import tilery
 from support.specs import COPY, refused, write_spec
-from tilery.runtime import dispatch
-from tilery.runtime.plan import PlannedLaunch
-from tilery.runtime.targets import current_target
+from tilery.launch import dispatch
+from tilery.plan.plan import PlannedLaunch
+from tilery.plan.targets import current_target
 from tilery_compiler.ir.core import Promise
 
 KERNEL = """

@@ -68,7 +68,7 @@ def test_fork_while_another_thread_holds_our_locks(place):
 def fork_within_an_import():
     class Announcer:
         def find_spec(self, name, *_):
-            if name == "tilery_compiler.cpu.codegen":
+            if name == "tilery_compiler.targets.cpu.codegen.kernel":
                 inside.set()
 
     sys.meta_path.insert(0, Announcer())

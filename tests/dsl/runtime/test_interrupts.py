@@ -11,7 +11,7 @@ import pytest
 import tilery
 import tilery.language as tl
 from support.processes import in_a_new_process
-from tilery.runtime.plan import Plan
+from tilery.plan.plan import Plan
 
 STARTED, GO_ON = 0, 1
 

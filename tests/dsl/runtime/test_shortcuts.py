@@ -18,7 +18,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tilery
 import tilery.language as tl
 from support.specs import refused, write_spec
-from tilery.runtime.plan import Plan
+from tilery.plan.plan import Plan
 
 
 @pytest.fixture(autouse=True)

@@ -11,10 +11,10 @@ import pytest
 import tilery
 import tilery.language as tl
 from support.processes import in_a_new_process
-from tilery.runtime.plan import Plan
+from tilery.plan.plan import Plan
 from tilery_compiler import progress
-from tilery_compiler.cpu.pool import the_pool
-from tilery_compiler.simulator import kernel as simulator
+from tilery_compiler.targets.cpu.runtime.pool import the_pool
+from tilery_compiler.targets.nvidia.simulator import kernel as simulator
 
 #: More than the host has threads, or the simulator blocks in a batch.
 PROGRAMS = 70
@@ -150,7 +150,7 @@ def test_a_lock_guards_a_critical_section(target):
 
 
 def test_a_barrier_for_more_than_fit_is_a_deadlock(target, monkeypatch):
-    monkeypatch.setattr("tilery_compiler.interpreter.program.MOST_RESIDENT", 64)
+    monkeypatch.setattr("tilery_compiler.targets.interpreter.program.MOST_RESIDENT", 64)
     monkeypatch.setattr(simulator, "MOST_RESIDENT", 64)
     programs = progress.MOST_RESIDENT + 1025
     with pytest.raises(tilery.KernelError, match="deadlock"):

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tilery.runtime.variants import Variants
+from tilery.plan.variants import Variants
 from tilery_compiler.llvm import jit
 
 MODULE = """

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from support.gradients import write_pair
-from tilery.spectest.differences import Differences
+from tilery.tools.spectest.differences import Differences
 
 SQUARE = "v * v"
 

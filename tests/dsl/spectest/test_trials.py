@@ -11,10 +11,10 @@ import pytest
 from support.specs import COPY, write_spec
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
-from tilery.spectest.calls import Caller
-from tilery.spectest.session import Budget, Outcome, try_spec
-from tilery.spectest.trials import Trials
 from tilery.tiling.devices import TYPICAL, DeviceProperties
+from tilery.tools.spectest.calls import Caller
+from tilery.tools.spectest.session import Budget, Outcome, try_spec
+from tilery.tools.spectest.trials import Trials
 
 TILED = "launch: {grid: cdiv(N, B), constants: {B: 16}}\n"
 ROWS = "launch: {grid: [M, cdiv(N, BLOCK)], constants: {BLOCK: 16}}\n"
@@ -133,7 +133,7 @@ def test_a_target_that_cannot_run_here_is_no_fault_of_a_trial(command):
 
 def test_no_clock_decides_the_trials_or_where_they_run(command, tmp_path, monkeypatch):
     clock = SimpleNamespace(monotonic=itertools.count(step=1000).__next__)
-    monkeypatch.setattr("tilery.spectest.session.time", clock)
+    monkeypatch.setattr("tilery.tools.spectest.session.time", clock)
     write_spec(tmp_path, COPY, "types: {T: [f32]}\n" + ROWS)
     assert "60 trials passed on interpreter (20 on cpu)" in command("test .")
     assert "4 trials passed on interpreter, cpu" in command("test . --trials 4 --seconds 3500")

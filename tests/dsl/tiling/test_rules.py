@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from tilery.runtime.scope import Scope
+from tilery.plan.scope import Scope
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
 from tilery.tiling.devices import TYPICAL, DeviceProperties

@@ -7,7 +7,7 @@ import pytest
 
 import tilery
 from support.specs import refused, write_spec
-from tilery.runtime.tuned import model_of
+from tilery.plan.tuned import model_of
 from tilery.specfile.origins import Embedded, Recording
 from tilery.specfile.reader import load_spec
 from tilery.tuning import search

@@ -10,14 +10,14 @@ from support.fuzzing.kernels import random_case
 from support.guarded import stray_bytes
 from support.ir_text import arguments
 from tilery_compiler.backend import Options, OutOfResources
-from tilery_compiler.cpu.codegen import generate
-from tilery_compiler.cpu.executable import CpuExecutable
-from tilery_compiler.cpu.machine import machine_for
-from tilery_compiler.cpu.prepare import prepare
 from tilery_compiler.driver import Compilation
-from tilery_compiler.interpreter import Interpreter
 from tilery_compiler.llvm import jit
 from tilery_compiler.passes import optimize
+from tilery_compiler.targets.cpu.codegen.kernel import generate
+from tilery_compiler.targets.cpu.machine import machine_for
+from tilery_compiler.targets.cpu.passes.prepare import prepare
+from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
+from tilery_compiler.targets.interpreter import Interpreter
 
 #: A model, and changes to its `Machine`. LLVM splits vectors that are too wide for the processor,
 #: so the loops meant for AVX-512 run on any.

@@ -17,10 +17,10 @@ from support.stand_in import state
 from support.stand_in.state import Event, Function, Module, Stream, current, owned, require
 from tilery_compiler.diagnostics import CompileError, TileryError
 from tilery_compiler.ir.types import DTYPES
-from tilery_compiler.ptx.tensor_maps import TensorMap
-from tilery_compiler.simulator.kernel import Kernel
-from tilery_compiler.simulator.parser import parse
-from tilery_compiler.simulator.tensor_maps import pack_map
+from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
+from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.parser import parse
+from tilery_compiler.targets.nvidia.simulator.tensor_maps import pack_map
 
 _KINDS = {"i": c_int, "u": c_uint, "p": c_uint64}
 _functions = {}

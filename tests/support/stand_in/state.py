@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from tilery_compiler.diagnostics import KernelError
-from tilery_compiler.simulator.memory import Region, aligned_zeros
+from tilery_compiler.targets.nvidia.simulator.memory import Region, aligned_zeros
 
 #: By capability: the most shared memory that a block may ask for.
 SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10}

@@ -1,0 +1,1 @@
+"""The targets. None imports another."""

@@ -1,0 +1,85 @@
+"""Atomic ops. Every scope is the whole machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op
+from tilery_compiler.llvm.atomics import retry, updated
+from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.floats import to_bits
+from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.codegen.vectors import Addresses
+
+
+def atomics(frame: Frame, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
+    """Takes and gives values as they are in memory."""
+    e, width = frame.e, frame.machine.swapped_bytes
+
+    def lane_by_lane() -> Reg:
+        old = Variable(e, e.const(0, values[0].element, at.lanes))
+        with e.loop(0, at.lanes or 1) as lane, e.when(e.lane(mask, lane)):
+            seen = _one_lane(op, at.of_lane(lane), *(e.lane(value, lane) for value in values))
+            old.set(e.with_lane(old.get(), lane, seen) if at.lanes else seen)
+        return old.get()
+
+    def in_groups() -> Reg:
+        count = width // at.size
+        groups = enumerate(zip(*(e.split(value, count) for value in values), strict=True))
+        return e.join([_group(op, at.of_lane(n * count), *group) for n, group in groups])
+
+    if not (at.is_contiguous and 1 < at.size < width <= at.lanes * at.size):
+        return lane_by_lane()
+    is_misaligned = (at.pointer.to("ptrtoint", "i64") & (width - 1)).ne(0)
+    return e.choose(is_misaligned | e.any(~mask), lane_by_lane, in_groups)
+
+
+def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:
+    """A few neighbouring lanes in one compare-and-swap, which takes as long as for one."""
+    e, like = pointer.emitter, values[0]
+    integer = f"i{like.lanes * like.bits}"
+
+    def unpacked(bits: Reg) -> Reg:
+        return e.pure(f"bitcast {bits} to {like.type}", like.element, like.lanes, bits)
+
+    def update(seen: Reg) -> Reg:
+        new = updated(op, unpacked(seen), *values)
+        return e.pure(f"bitcast {new} to {integer}", integer, 0, new)
+
+    # A torn guess only costs another try.
+    guess = e.effect(f"load volatile {integer}, {pointer}", integer)
+    return unpacked(retry(guess, update, partial(_compare_and_swap, pointer, order=_order(op))))
+
+
+def _order(op: Op) -> str:
+    return "monotonic" if op.attrs["order"] == "relaxed" else str(op.attrs["order"])
+
+
+def _one_lane(op: Op, pointer: Reg, *values: Reg) -> Reg:
+    e, dtype, value, order = pointer.emitter, op.result.dtype, values[-1], _order(op)
+    if op.kind is ops.ATOMIC_CAS:
+        old = _compare_and_swap(pointer, to_bits(values[0]), to_bits(value), order)
+        return old.to("bitcast", value.element)
+    update = op.attrs["update"]
+    if dtype.is_float and update != "exchange":
+        integer = f"i{value.bits}"
+        first = f"load atomic {integer}, {pointer} monotonic, align {value.bits // 8}"
+        old = retry(
+            e.effect(first, integer),
+            lambda seen: to_bits(updated(op, seen.to("bitcast", value.element), value)),
+            partial(_compare_and_swap, pointer, order=order),
+        )
+        return old.to("bitcast", value.element)
+    if update in ("min", "max") and dtype.kind != "signed":
+        update = f"u{update}"
+    name = "xchg" if update == "exchange" else update
+    return e.effect(f"atomicrmw {name} {pointer}, {value} {order}", value.element)
+
+
+def _compare_and_swap(pointer: Reg, expected: Reg, new: Reg, order: str) -> Reg:
+    e, on_failure = pointer.emitter, "acquire" if order.startswith("acq") else "monotonic"
+    pair = f"{{{new.element}, i1}}"
+    outcome = e.effect(f"cmpxchg {pointer}, {expected}, {new} {order} {on_failure}", pair)
+    return e.effect(f"extractvalue {outcome}, 0", new.element)

@@ -1,0 +1,161 @@
+"""The matrix product of kept tiles, a block of registers at a time.
+
+Keeping the operands is the packing: it brings them into the cache, widened and with padded rows.
+A panel of B then stays in the first-level cache while the rows of A pass by it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.types import literal
+from tilery_compiler.targets.cpu.codegen import vectors
+from tilery_compiler.targets.cpu.codegen.frame import Frame, count_steps
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
+from tilery_compiler.targets.cpu.codegen.nest import loops_over
+from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
+from tilery_compiler.targets.cpu.ops import upcoming
+
+#: More rows than this only use up address registers.
+_MOST_ROWS = 12
+#: With fewer sums in a block, each would wait for its last multiply-add.
+_LEAST_SUMS = 8
+#: Memory delivers this many rows side by side at full speed, if they are this long.
+_STREAMS, _LONG_ROW_BYTES = 8, 4096
+#: Steps along the inner dimension between two small bursts of prefetches.
+_STRETCH = 16
+_LONGEST_BURST = 16
+
+
+def emit_product(frame: Frame, op: Op) -> None:
+    _Product(frame, op).emit()
+
+
+class _Product:
+    def __init__(self, frame: Frame, op: Op) -> None:
+        self.frame, self.e, self.op = frame, frame.e, op
+        *self.batch, self.rows, columns = op.result.shape
+        self.depth = op.args[0].shape[-1]
+        self.width = vector_width((columns,), frame.machine.lanes * 4 // op.result.element.size)
+        self.step = self.width or 1
+        self.vectors = math.ceil(columns / self.step)
+        self.block_rows, self.block_vectors = frame.machine.dot_block
+        if self.vectors < self.block_vectors:
+            self.block_rows = min(self.block_rows * self.block_vectors // self.vectors, _MOST_ROWS)
+        elif self.rows < self.block_rows:
+            self.block_vectors = max(self.block_vectors, _LEAST_SUMS // self.rows)
+        elif self.rows in (8, 16):
+            # Blocks of six rows would leave much of the tile to a block with too few sums.
+            self.block_rows, self.block_vectors = 4, self.block_rows * self.block_vectors // 4
+        b, start, result = (frame.plan.buffers.get(tile) for tile in (*op.args[1:3], op.result))
+        is_long = columns * op.result.element.size >= _LONG_ROW_BYTES
+        #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
+        self.streams = bool(b and b.table) and start == result and is_long
+        longest = _STREAMS if self.streams else _STRETCH
+        self.stretch = max(n for n in range(1, longest + 1) if self.depth % n == 0)
+        self.stretches_done = Variable(self.e, self.e.const(0, "i64"))
+
+    def emit(self) -> None:
+        e, scalars = self.e, self.frame.scalars
+        rows, columns, depth = (scalars[self.op[name]] for name in ("rows", "columns", "depth"))
+        columns = e.min(columns, self.frame.extent(self.op.result.shape[-1]))
+        vectors = count_steps(columns, self.step)
+        with e.section(), loops_over(e, self.batch) as outer, self._bands(depth) as band:
+            for vector, across in _blocks(e, self.vectors, self.block_vectors, vectors):
+                for row, down in _blocks(e, self.rows, self.block_rows, rows):
+                    places = [(vector + j) * self.step for j in range(across)]
+                    self._block(outer, [row + i for i in range(down)], places, band)
+
+    @contextmanager
+    def _bands(self, depth: Reg) -> Iterator[tuple[Reg | int, Reg]]:
+        """The ranges of the inner dimension that every block takes before any takes the next."""
+        if self.streams:
+            with self.e.loop(0, depth, self.stretch) as first:
+                yield first, first + self.stretch
+        else:
+            yield 0, depth
+
+    def _block(
+        self,
+        outer: Sequence[Reg],
+        rows: Sequence[Reg],
+        columns: Sequence[Reg],
+        band: tuple[Reg | int, Reg],
+    ) -> None:
+        e, frame, width = self.e, self.frame, self.width
+        a, b, start = self.op.args[:3]
+
+        def read(tile: Value, row: Reg, column: Reg, lanes: int) -> Reg:
+            if (number := constant(tile)) is not None:
+                return e.splat(literal(e, number, tile.dtype), lanes)
+            return frame.read(frame.plan.buffers[tile], (*outer, row, column), lanes, movable=False)
+
+        totals = [[Variable(e, read(start, i, j, width)) for j in columns] for i in rows]
+        # More is slower, most likely since each load of B would then skip a page a trip.
+        unroll = math.gcd(self.stretch, 2)
+        with e.loop(*band, self.stretch, hoist=True) as stretch:
+            self._prefetch_upcoming()
+            if constant(start) is None and self.depth > self.stretch and not self.streams:
+                # The next block's first values, a row in each stretch.
+                below = rows[-1] + 1 + _divide(stretch, self.stretch)[0]
+                address = frame.address(frame.plan.buffers[start], (*outer, below, columns[0]))
+                vectors.prefetch(address, len(columns) * self.step * start.element.size, level=1)
+            with e.loop(stretch, stretch + self.stretch, unroll, hoist=True) as first:
+                for k in (first + step for step in range(unroll)):
+                    b_row = [read(b, k, column, width) for column in columns]
+                    for row, line in zip(rows, totals, strict=True):
+                        a_lane = read(a, row, k, 0)
+                        for b_vector, total in zip(b_row, line, strict=True):
+                            total.set(e.multiply_add(a_lane, b_vector, total.get()))
+        result = frame.plan.buffers[self.op.result]
+        for row, line in zip(rows, totals, strict=True):
+            for column, total in zip(columns, line, strict=True):
+                frame.write(result, (*outer, row, column), total.get())
+
+    def _prefetch_upcoming(self) -> None:
+        """One stretch's share of the lines of each upcoming tile."""
+        e, op = self.e, self.op
+        blocks = math.ceil(self.rows / self.block_rows) * math.ceil(
+            self.vectors / self.block_vectors
+        )
+        stretches = math.prod(self.batch) * blocks * self.depth // self.stretch
+        done = self.stretches_done.get()
+        self.stretches_done.set(done + 1)
+        for width, starts, ends in upcoming(op):
+            size = starts.pointee.size
+            per_row = math.ceil(width * size / CACHE_LINE)
+            burst = min(math.ceil(starts.type.count * per_row / stretches), per_row, _LONGEST_BURST)
+            bursts_per_row = math.ceil(per_row / burst)
+            with e.when(done < starts.type.count * bursts_per_row):
+                row, part = _divide(done, bursts_per_row)
+                index = []
+                for extent in reversed(starts.shape):
+                    row, position = _divide(row, extent)
+                    index.append(position)
+                lanes, place = Lanes(self.frame), Place(tuple(reversed(index)))
+                offset = part * (burst * CACHE_LINE)
+                with e.when(offset < lanes.get(ends, place) * size):
+                    vectors.prefetch(
+                        e.address(lanes.get(starts, place), offset), burst * CACHE_LINE
+                    )
+
+
+def _divide(number: Reg, divisor: int) -> tuple[Reg, Reg]:
+    e = number.emitter
+    return e.binary("udiv", number, divisor), e.binary("urem", number, divisor)
+
+
+def _blocks(e: Emitter, size: int, block: int, needed: Reg) -> Iterator[tuple[Reg, int]]:
+    """In a loop, the start and size of whole blocks; then of what is left. Up to `needed`."""
+    whole = size - size % block
+    if whole:
+        with e.loop(0, e.min(needed, whole), block) as start:
+            yield start, block
+    if whole < size:
+        with e.when(needed > whole):
+            yield e.const(whole, "i64"), size - whole

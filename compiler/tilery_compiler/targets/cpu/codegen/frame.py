@@ -1,0 +1,63 @@
+"""What the parts of the code generator share while they write one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tilery_compiler.ir.core import Value
+from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+from tilery_compiler.targets.cpu.codegen.storage import Plan
+from tilery_compiler.targets.cpu.layout import Buffer, vector_axis
+from tilery_compiler.targets.cpu.machine import Machine
+
+
+@dataclass
+class Frame:
+    e: Emitter
+    machine: Machine
+    plan: Plan
+    scratch: Reg
+    #: The scalars computed so far.
+    scalars: dict[Value, Reg] = field(default_factory=dict)
+    #: By size, what `cpu.extent` has said, rounded up to whole steps.
+    extents: dict[int, Reg] = field(default_factory=dict)
+
+    def extent(self, size: int) -> Reg:
+        """How far loops must go along an axis of this size."""
+        return self.extents[size] if size in self.extents else self.e.const(size, "i64")
+
+    def address(self, buffer: Buffer, index: Sequence[Reg]) -> Reg:
+        """Of one element, or of a vector of them if a part of `index` is a vector."""
+        pointer, axis = self.e.address(self.scratch, buffer.offset), vector_axis(buffer.type.shape)
+        if buffer.table is not None and axis is not None:
+            row = [*index[:axis], self.e.const(0, "i64"), *index[axis + 1 :]]
+            start = self.read(buffer.table, row, 0)
+            return self.e.address(start, index[axis], buffer.type.element.size)
+        for place, stride in zip(index, buffer.strides, strict=True):
+            pointer = self.e.address(pointer, place, stride * buffer.type.element.size)
+        return pointer
+
+    def read(
+        self, buffer: Buffer, index: Sequence[Reg], lanes: int, *, movable: bool = True
+    ) -> Reg:
+        """Neighbouring lanes. Unless `movable`, the running loops may be writing them."""
+        element = buffer.type.element
+        pointer = self.address(buffer, index)
+        return from_memory(
+            self.e.load(pointer, memory_type(element), lanes, movable=movable), element
+        )
+
+    def write(self, buffer: Buffer, index: Sequence[Reg], value: Reg) -> None:
+        self.e.store(self.address(buffer, index), to_memory(value))
+
+
+def whole_steps(length: Reg, step: int) -> Reg:
+    """`length`, rounded up to a multiple of a power of two."""
+    return (length + (step - 1)) & -step
+
+
+def count_steps(length: Reg, step: int) -> Reg:
+    """How many steps of a power of two cover `length`."""
+    return (length + (step - 1)).lshr(step.bit_length() - 1)

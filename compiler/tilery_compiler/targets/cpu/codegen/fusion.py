@@ -1,0 +1,47 @@
+"""Gathers consecutive sinks into one nest for as long as that cannot change what they do."""
+
+from __future__ import annotations
+
+from tilery_compiler.ir.core import Value
+from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.codegen.nest import Sink, run_nest
+from tilery_compiler.targets.cpu.layout import Buffer
+
+#: More sinks than this would run out of registers.
+_MOST_SINKS = 6
+
+
+class Fuser:
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+        self._waiting: list[Sink] = []
+
+    def add(self, sink: Sink) -> None:
+        if len(self._waiting) == _MOST_SINKS or not all(
+            self._fuses(s, sink) for s in self._waiting
+        ):
+            self.flush()
+        self._waiting.append(sink)
+
+    def flush(self) -> None:
+        sinks, self._waiting = self._waiting, []
+        if sinks:
+            run_nest(self._frame, sinks)
+
+    def _fuses(self, earlier: Sink, later: Sink) -> bool:
+        return earlier.shape == later.shape and not (
+            self._disturbs(earlier, later) or self._disturbs(later, earlier)
+        )
+
+    def _disturbs(self, writer: Sink, other: Sink) -> bool:
+        in_step, elsewhere = map(self._homes, (other.reads.in_step, other.reads.elsewhere))
+        if not elsewhere.isdisjoint(writer.fills):
+            return True
+        if not {*in_step, *elsewhere, *other.fills, *other.yields}.isdisjoint(writer.yields):
+            return True
+        pointers = {*other.reads.pointers, other.target}
+        memory, target = self._frame.plan.memory, writer.target
+        return target is not None and any(p and memory.may_alias(target, p) for p in pointers)
+
+    def _homes(self, values: set[Value]) -> set[Buffer | Value]:
+        return {self._frame.plan.buffers.get(value, value) for value in values}

@@ -1,0 +1,312 @@
+"""Writes a kernel's LLVM module: scalars and control flow here, tiles through sinks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from tilery_compiler.analysis.spin_loops import spin_loops
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
+from tilery_compiler.targets.cpu import ops as cpu_ops
+from tilery_compiler.targets.cpu.codegen.combine import combines_vectors, combining_sink
+from tilery_compiler.targets.cpu.codegen.dot import emit_product
+from tilery_compiler.targets.cpu.codegen.frame import Frame, whole_steps
+from tilery_compiler.targets.cpu.codegen.fusion import Fuser
+from tilery_compiler.targets.cpu.codegen.grid import GridWalk, merged_op
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
+from tilery_compiler.targets.cpu.codegen.nest import loops_over
+from tilery_compiler.targets.cpu.codegen.sinks import Atomic, Copy, Keep, Store, Tally, borrow
+from tilery_compiler.targets.cpu.codegen.spinning import Spinner
+from tilery_compiler.targets.cpu.codegen.storage import Plan, is_lanewise
+from tilery_compiler.targets.cpu.codegen.transpose import emit_transpose
+from tilery_compiler.targets.cpu.layout import Buffer
+from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, Manifest, Slot
+from tilery_compiler.targets.cpu.runtime.interrupts import Checks
+
+
+def generate(function: Function, machine: Machine) -> str:
+    return _Kernel(function, machine).module()
+
+
+class _Kernel:
+    def __init__(self, function: Function, machine: Machine) -> None:
+        self.function, self.e = function, Emitter(machine.features)
+        self.plan = Plan(function, machine)
+        self.frame = Frame(self.e, machine, self.plan, self.e.named("%scratch", "ptr"))
+        self.fuser = Fuser(self.frame)
+        self.checks = Checks(self.e, self.e.named("%record", "ptr"))
+        self.manifest = Manifest([str(param.element) for param in function.params])
+        sizes = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
+        self.grid = GridWalk(self.e, function, sizes)
+        self._spin_loops = spin_loops(function)
+        #: Of the spin loops that are being written.
+        self._spinners: list[Spinner] = []
+        if self._spin_loops:
+            self._vote = self.e.allocate("i64")
+            self.e.store(self._vote, self.e.const(-1, "i64"))
+
+    def module(self) -> str:
+        e = self.e
+        arguments = [
+            from_memory(self._read_slot(slot, memory_type(param.element)), param.element)
+            for slot, param in enumerate(self.function.params, Slot.ARGUMENTS)
+        ]
+        work = _own_work(self.function.body, self.frame.machine.lanes)
+        if merged := merged_op(self.function):
+            work = work // merged.attrs["most"] + 1
+        with self.grid.programs(self.checks, work):
+            self._run_region(self.function.body, arguments)
+        if any(op.kind is cpu_ops.STREAMED for op in self.function.body.walk()):
+            e.line("call void @llvm.x86.sse.sfence()")
+        self.manifest.instructions = list(self.frame.machine.instructions)
+        self.manifest.scratch_bytes, self.manifest.merges = self.plan.scratch.size, self.plan.merges
+        has_loops = any(op.kind in ops.LOOPS for op in self.function.body.walk())
+        self.manifest.work = None if has_loops else work
+        self.manifest.may_wait = bool(self._spin_loops)
+        bits = 32 * self.frame.machine.lanes
+        # On an unaligned stack, a spilled vector may straddle two pages and halve the speed.
+        header = (
+            f"define void @{ENTRY_SYMBOL}(ptr %record, ptr noalias align 64 %scratch, i64 %begin, "
+            f'i64 %end) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" '
+            "alignstack(64)"
+        )
+        return f"{self.manifest.to_llvm()}\n{e.finish(header, 'ret void')}"
+
+    def _slot(self, slot: int) -> Reg:
+        return self.e.address(self.e.named("%record", "ptr"), slot, 8)
+
+    def _read_slot(self, slot: int, element: str) -> Reg:
+        return self.e.load(self._slot(slot), element)
+
+    # Ops
+
+    def _run_region(self, block: Block, arguments: Sequence[Reg]) -> list[Reg]:
+        """Takes the scalars among the parameters, and gives those among the results."""
+        scalars, extents = self.frame.scalars, dict(self.frame.extents)
+        scalars.update(zip(_scalars(block.params), arguments, strict=True))
+        for spinner in self._spinners:
+            for param in (param for param in block.params if param in spinner.loop.carried):
+                spinner.observe(param)
+        for op in block.ops:
+            # A region may be emitted again, and what it defined last time is then out of reach.
+            for result in op.results:
+                scalars.pop(result, None)
+            self._emit(op)
+            for spinner in self._spinners:
+                if not spinner.loop.polled.isdisjoint(op.results):
+                    self.fuser.flush()
+                    spinner.observe(op.result)
+        self.fuser.flush()
+        self.frame.extents = extents
+        return [scalars[result] for result in _scalars(block.results)]
+
+    def _emit(self, op: Op) -> None:
+        frame, kind = self.frame, op.kind
+        if kind is ops.CONST:
+            frame.scalars[op.result] = literal(self.e, op.attrs["value"], op.result.dtype)
+        elif kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
+            answers = self.grid.place if kind is ops.PROGRAM_ID else self.grid.sizes
+            frame.scalars[op.result] = answers[op.attrs["axis"]].to("trunc", "i32")
+        elif kind is cpu_ops.MERGED:
+            most = self.e.min(frame.scalars[op.args[0]], self.plan.merges)
+            frame.scalars[op.result] = self.grid.merge(most)
+        elif kind is cpu_ops.EXTENT:
+            self._extent(op)
+        elif is_lanewise(op) and not op.result.shape:
+            self._scalar(op)
+        elif is_lanewise(op) and self.plan.is_lazy(op.result):
+            pass
+        elif is_lanewise(op) and self.plan.buffers[op.result].table is None:
+            self.fuser.add(Keep(frame, op))
+        elif kind is ops.RESHAPE:
+            buffer = self.plan.buffers[op.result]
+            self.fuser.add(Copy(frame, op.args[0], buffer, buffer.reshaped(op.args[0].type)))
+        elif kind is ops.CONCAT:
+            buffer, axis = self.plan.buffers[op.result], op.attrs["axis"]
+            for tile, start in zip(op.args, (0, op.args[0].shape[axis]), strict=True):
+                self.fuser.add(Copy(frame, tile, buffer, buffer.part(tile.type, axis, start)))
+        elif kind is ops.STORE:
+            self.fuser.add(Store(frame, op))
+        elif kind in (ops.REDUCE, ops.SCAN) and combines_vectors(op):
+            self.fuser.add(combining_sink(frame, op, self._run_region))
+        else:
+            self.fuser.flush()
+            self._emit_alone(op)
+            self.fuser.flush()
+
+    def _emit_alone(self, op: Op) -> None:
+        match op.kind:
+            case cpu_ops.PRODUCT:
+                emit_product(self.frame, op)
+            case cpu_ops.TALLY:
+                self.fuser.add(Tally(self.frame, op))
+            case ops.LOAD:
+                borrow(self.frame, op)
+            case ops.PERMUTE:
+                emit_transpose(self.frame, op)
+            case ops.ATOMIC | ops.ATOMIC_CAS:
+                self.fuser.add(Atomic(self.frame, op))
+            case ops.REDUCE | ops.SCAN:
+                self.fuser.add(combining_sink(self.frame, op, self._run_region))
+            case ops.BARRIER:
+                self.e.line('fence syncscope("singlethread") seq_cst')
+            case ops.IF:
+                self._branch(op)
+            case ops.FOR | ops.WHILE:
+                self._loop(op)
+            case ops.ASSERT:
+                self._fail_if(~self.frame.scalars[op.args[0]], self.manifest.add_assertion(op))
+            case ops.PRINT:
+                self._print(op)
+            case _:
+                raise AssertionError(f"`{op.kind}` should not reach the code generator")
+
+    def _extent(self, op: Op) -> None:
+        frame, size = self.frame, op.attrs["size"]
+        frame.scalars[op.result] = live = frame.scalars[op.args[0]]
+        # A product of one row takes eight vectors at a time, and all other loops can take one.
+        multiplies = any(inner.kind is cpu_ops.PRODUCT for inner in self.function.body.walk())
+        step = frame.machine.lanes * (8 if multiplies else 1)
+        frame.extents[size] = self.e.min(whole_steps(live, step), size)
+
+    def _scalar(self, op: Op) -> None:
+        if op.kind is ops.LOAD or not all(arg in self.frame.scalars for arg in op.args):
+            self.fuser.flush()
+        if op.attrs.get("volatile"):
+            self.e.line('fence syncscope("singlethread") seq_cst')
+        self.frame.scalars[op.result] = Lanes(self.frame).define(op.result, Place(()))
+
+    # Control flow. Scalars cross it in variables, and tiles in their buffers.
+
+    def _variables(self, values: Sequence[Value]) -> list[Variable]:
+        zeros = (self.e.const(0, register_type(value.element)) for value in _scalars(values))
+        return [Variable(self.e, zero) for zero in zeros]
+
+    def _hand_over(
+        self, sources: Sequence[Value], targets: Sequence[Value], variables: Sequence[Variable]
+    ) -> None:
+        """Assigns all `targets` at once."""
+        buffers = self.plan.buffers
+        for variable, source in zip(variables, _scalars(sources), strict=True):
+            variable.set(self.frame.scalars[source])
+        pairs = zip(sources, targets, strict=True)
+        moves = [(s, buffers[t]) for s, t in pairs if t.shape and buffers.get(s) != buffers[t]]
+        overwritten = {buffer for _, buffer in moves}
+        detours = []
+        for source, buffer in sorted(
+            moves, key=lambda move: buffers.get(move[0]) not in overwritten
+        ):
+            if buffers.get(source) in overwritten:
+                detours.append((self.plan.scratch.fresh(source.type), buffer))
+                buffer = detours[-1][0]
+            self.fuser.add(Copy(self.frame, source, buffer))
+        self.fuser.flush()
+        for spare, buffer in detours:
+            self._copy_buffer(spare, buffer)
+
+    def _copy_buffer(self, source: Buffer, target: Buffer) -> None:
+        with loops_over(self.e, source.type.shape) as index:
+            self.frame.write(target, index, self.frame.read(source, index, 0, movable=False))
+
+    def _receive(self, results: Sequence[Value], variables: Sequence[Variable]) -> None:
+        self.frame.scalars.update(zip(_scalars(results), map(Variable.get, variables), strict=True))
+
+    def _branch(self, op: Op) -> None:
+        condition, variables = self.frame.scalars[op.args[0]], self._variables(op.results)
+        for region, taken in zip(op.regions, (condition, ~condition), strict=True):
+            if region.ops or region.results:
+                with self.e.when(taken):
+                    self._run_region(region, [])
+                    self._hand_over(region.results, op.results, variables)
+        self._receive(op.results, variables)
+
+    def _loop(self, op: Op) -> None:
+        e, (body,), carried = self.e, op.regions, ops.carried(op)
+        variables, work = self._variables(op.results), _own_work(body, self.frame.machine.lanes)
+        self._hand_over([first for first, _, _, _ in carried], op.results, variables)
+
+        def trip(*index: Reg) -> list[Reg]:
+            results = self._run_region(body, [*index, *map(Variable.get, variables)])
+            self._hand_over([following for _, _, following, _ in carried], op.results, variables)
+            return results
+
+        if op.kind is ops.FOR:
+            start, stop, step = (self.frame.scalars[arg] for arg in op.args[:3])
+            signed = op.args[0].element.kind == "signed"
+            with self.checks.loop(0, _trip_count(start, stop, step, signed=signed), work) as count:
+                trip(start + count.to("trunc", start.element) * step)
+        elif op in self._spin_loops:
+            with e.when(self.frame.scalars[op.args[0]]):
+                self._spin(op, trip, work)
+        else:
+            with e.when(self.frame.scalars[op.args[0]]), e.repeat() as go_on_if:
+                self.checks.spend(work)
+                go_on_if(trip()[0])
+        self._receive(op.results, variables)
+
+    def _spin(self, op: Op, trip: Callable[[], list[Reg]], work: int) -> None:
+        e, loop = self.e, self._spin_loops[op]
+        spinner = Spinner(self.frame, loop, e.named("%record", "ptr"), self._vote)
+        self._spinners.append(spinner)
+        with e.repeat() as go_on_if:
+            self.checks.spend(work)
+            go_on_if(trip()[0])
+            with e.when(spinner.count_trip(), rarely=True):
+                self._fail_if(spinner.report(), self.manifest.add_assertion(op) + DEADLOCK)
+                self.checks.check()
+        self._spinners.pop().finish()
+
+    # Reports to the host
+
+    def _fail_if(self, condition: Reg, number: int) -> None:
+        e = self.e
+        with e.when(condition, rarely=True):
+            claim = f"cmpxchg {self._slot(Slot.FAILURE)}, i64 0, i64 {number}"
+            outcome = e.effect(f"{claim} monotonic monotonic", "{i64, i1}")
+            with e.when(e.effect(f"extractvalue {outcome}, 1", "i1")):
+                e.store(self._slot(Slot.FAILED_PROGRAM), self.grid.number)
+            e.leave("ret void")
+
+    def _print(self, op: Op) -> None:
+        places = []
+        for value in op.args:
+            buffer = (
+                self.plan.buffers[value] if value.shape else self.plan.scratch.fresh(value.type)
+            )
+            if not value.shape:
+                self.frame.write(buffer, (), self.frame.scalars[value])
+            strides = [stride * value.element.size for stride in buffer.strides]
+            places.append((value.shape, buffer.offset, strides))
+        number, callback = self.manifest.add_print(op, places), self._read_slot(Slot.PRINT, "ptr")
+        self.e.line(
+            f"call void {callback.text}(i64 {number}, {self.grid.number}, {self.frame.scratch})"
+        )
+
+
+def _scalars(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if not value.shape]
+
+
+def _trip_count(start: Reg, stop: Reg, step: Reg, *, signed: bool) -> Reg:
+    """The length of the range, computed so that nothing overflows."""
+    e = start.emitter
+    start, stop, step = (bound.resized("i64", signed=signed) for bound in (start, stop, step))
+    falling = step < 0 if signed else e.const(0, "i1")
+    low, high = e.select(falling, stop, start), e.select(falling, start, stop)
+    runs = (low < high if signed else low.below(high)) & step.ne(0)
+    size = e.select(step.eq(0), 1, e.select(falling, -step, step))
+    return e.select(runs, e.binary("udiv", high - low - 1, size) + 1, 0)
+
+
+def _own_work(block: Block, lanes: int) -> int:
+    """Roughly the instructions that a block takes, without its loops."""
+    work = 1
+    for op in (op for op in block.ops if op.kind not in ops.LOOPS):
+        work += sum(_own_work(region, lanes) for region in op.regions)
+        count = max((value.type.count for value in (*op.results, *op.args)), default=1)
+        depth = op.args[0].shape[-1] if op.kind is cpu_ops.PRODUCT else 1
+        work += op.kind.cost * depth * -(-count // lanes)
+    return work

@@ -1,0 +1,271 @@
+"""One nest of loops over a shape, which feeds each vector to some sinks.
+
+The runs of a row's masks become loop bounds. They cut it into parts, each with its own code:
+
+    | edge | full: wide, no masks     | edge: masks | empty: every run is false |
+
+A wide step takes several native vectors as one, whose instructions then overlap.
+The edge code assumes nothing, so it also takes any row whose hints are not sure.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import copy
+from functools import reduce
+from typing import TypeAlias
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.types import Shape, long_axes
+from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.targets.cpu.codegen.frame import Frame, whole_steps
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place, RowHint, hints_met
+from tilery_compiler.targets.cpu.codegen.storage import Reads
+from tilery_compiler.targets.cpu.layout import Buffer, row_shape, vector_axis, vector_width
+from tilery_compiler.targets.cpu.ops import RUN
+
+#: A cost for each vector at which a loop only waits for memory.
+_LITTLE = 16
+#: A cost at which one vector keeps the processor busy.
+_MUCH = 160
+_LONG_ROW = 512
+
+
+class Sink:
+    """Something done with every vector of tiles of one shape."""
+
+    shape: Shape
+    #: What it evaluates: tiles, or ops whose operands it takes.
+    roots: Sequence[Op | Value]
+    reads: Reads
+    #: Buffers that it fills in step with the loops, for which later sinks need not wait.
+    fills: Sequence[Buffer] = ()
+    #: Buffers and scalars that are ready only after the nest.
+    yields: Sequence[Buffer | Value] = ()
+    #: The pointers through which it writes.
+    target: Value | None = None
+    #: A run outside which it does nothing.
+    limit: Op | None = None
+    #: Whether copies of it may take several rows side by side.
+    takes_rows_in_any_order: bool = False
+    #: Whether it combines neighbouring rows, and keeps nothing in registers from step to step.
+    joins_rows: bool = False
+
+    def joining(self, count: int) -> Sink:
+        """If it `joins_rows`, a copy whose steps come for `count` rows in turn."""
+        raise NotImplementedError
+
+    def begin_row(self, width: int, stride: int) -> None:
+        """Before each row, whose steps take `width` lanes, or `stride`, a multiple of that."""
+
+    def step(self, lanes: Lanes, place: Place) -> None:
+        raise NotImplementedError
+
+    def lead(self, lanes: Lanes, row: Place) -> Reg | None:
+        """How many lanes it would have the wide steps start later. None if they must not."""
+        return None
+
+    def take_at_once(self, lanes: Lanes, place: Place, count: Reg) -> bool:
+        """Takes the row's last `count` lanes without a loop, if they are all alike and it can."""
+        return False
+
+    def end_row(self, row: Place) -> None:
+        """After each row."""
+
+
+@contextmanager
+def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ...]]:
+    with ExitStack() as stack:
+        yield tuple(stack.enter_context(e.loop(0, size, hoist=True)) for size in sizes)
+
+
+def run_nest(frame: Frame, sinks: Sequence[Sink]) -> None:
+    shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
+    down, abreast = vector_axis(shape), _rows_abreast(sinks)
+    counts = [frame.extent(size) for size in shape]
+    if down is None or abreast == 1 or shape[down] in frame.extents:
+        with loops_over(frame.e, counts) as index:
+            run_row(frame, sinks, Place(index, axis))
+        return
+    groups = shape[down] // abreast
+    with loops_over(frame.e, [*counts[:down], groups, *counts[down + 1 :]]) as index:
+        place = Place(index, axis)
+        if all(sink.joins_rows for sink in sinks):
+            _JoinedRows(
+                frame, sinks, place.moved(down, index[down] * abreast), down, abreast
+            ).emit()
+        else:
+            # Rows that are far apart each continue a stream.
+            places = [place.moved(down, index[down] + n * groups) for n in range(abreast)]
+            _Rows(frame, [(copy(sink), at) for at in places for sink in sinks]).emit()
+
+
+def _rows_abreast(sinks: Sequence[Sink]) -> int:
+    """Memory delivers several long streams faster than one, and best without our prefetching."""
+    *_, rows, length = 1, 1, *(size for size in sinks[0].shape if size > 1)
+    if sum(sink.reads.cost for sink in sinks) > _LITTLE:
+        return 1
+    if all(sink.joins_rows for sink in sinks):
+        return math.gcd(rows, 8)
+    may = all(sink.takes_rows_in_any_order for sink in sinks)
+    streams = length >= _LONG_ROW and any(sink.reads.pointers for sink in sinks)
+    return math.gcd(rows, 4) if may and streams else 1
+
+
+def _vectors_in_a_step(sinks: Sequence[Sink], size: int, width: int) -> int:
+    """More of them hide the latency of each, but take registers and lengthen a row's edge."""
+    if sum(sink.reads.cost for sink in sinks) > _MUCH:
+        return 1
+    dear = {kind for sink in sinks for kind in sink.reads.kinds if kind.cost >= ops.EXP.cost}
+    if dear & {ops.QUOT, ops.REM}:
+        return 2  # A step in which an index jumps is gathered whole.
+    # An exponential is one long chain on few registers; other functions keep more alive. A loop
+    # that also fills scratch, as softmax's does, gains nothing.
+    is_chain = dear - {ops.DIV} in ({ops.EXP}, {ops.EXP2}) and not any(s.fills for s in sinks)
+    return 8 if is_chain and width <= 8 and size > _LONG_ROW else 4
+
+
+def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
+    if place.axis is None:
+        lanes = Lanes(frame)
+        for sink in sinks:
+            sink.step(lanes, place)
+    else:
+        _Rows(frame, [(sink, place) for sink in sinks]).emit()
+
+
+#: A sink, and the row that it takes.
+_Task: TypeAlias = tuple[Sink, Place]
+
+
+class _Rows:
+    """The loops along one row, or along several side by side."""
+
+    def __init__(self, frame: Frame, tasks: Sequence[_Task]) -> None:
+        self.frame, self.e, self.tasks = frame, frame.e, tasks
+        shape = tasks[0][0].shape
+        self.axis = long_axes(shape)[-1]
+        self.size, self.width = shape[self.axis], vector_width(shape, frame.machine.lanes)
+        copies = _vectors_in_a_step([sink for sink, _ in tasks], self.size, self.width)
+        self.is_one_row = len({place.key for _, place in tasks}) == 1
+        copies = copies if self.is_one_row else min(copies, 2)
+        while copies > 1 and copies * self.width > self.size:
+            copies //= 2
+        self.stride = copies * self.width
+        met = (hint for sink, place in tasks for hint in hints_met(frame, sink.roots, place))
+        self.hints = list({(op, at.key): (op, at) for op, at in met}.values())
+
+    def emit(self) -> None:
+        e = self.e
+        lead = self._lead()
+        full_start, full_stop, edge_stop, has_empty_part = self._bounds(lead)
+        for sink, _ in self.tasks:
+            sink.begin_row(self.width, self.stride)
+        ragged_end = e.const(self.size, "i64") if self.size % self.width else None
+        holding = {(op, at.row.key): True for op, at in self.hints}
+        # Two turns of one loop take the edges before and after, so that their code exists once.
+        with e.loop(int(full_start.number == 0), 2, hoist=True) as turn:
+            before = turn.eq(0)
+            start = e.select(before, 0, full_stop)
+            if self.size >= self.stride:
+                self._part(self.tasks, full_start, start, self.stride, holding)
+            stop = e.select(before, e.min(full_start, edge_stop), edge_stop)
+            end = stop if lead.number != 0 else ragged_end
+            with self._edge_tasks(start < stop) as tasks:
+                self._part(tasks, start, stop, self.width, {}, end)
+        if has_empty_part:
+            self._empty_part(edge_stop, ragged_end)
+        for sink, place in self.tasks:
+            sink.end_row(place.row)
+
+    @contextmanager
+    def _edge_tasks(self, has_edge: Reg) -> Iterator[Sequence[_Task]]:
+        yield self.tasks
+
+    def _lead(self) -> Reg:
+        zero, lanes = self.e.const(0, "i64"), Lanes(self.frame)
+        leads = [sink.lead(lanes, place.row) for sink, place in self.tasks]
+        return zero if leads[0] is None or None in leads else leads[0]
+
+    def _empty_part(self, start: Reg, ragged_end: Reg | None) -> None:
+        failing = {(op, at.row.key): False for op, at in self.hints if op.kind is RUN}
+        size = self.frame.extent(self.size)
+        with self.e.when(start < size):
+            lanes = Lanes(self.frame, self.width, assumed=failing)
+            busy = [
+                (sink, place)
+                for sink, place in self.tasks
+                if (sink.limit, place.row.key) not in failing
+                and not sink.take_at_once(lanes, place.moved(self.axis, start), size - start)
+            ]
+            is_whole = self.size % self.stride == 0 and self.size not in self.frame.extents
+            stride = self.stride if is_whole else self.width
+            self._part(busy, start, size, stride, failing, ragged_end)
+
+    def _bounds(self, lead: Reg) -> tuple[Reg, Reg, Reg, bool]:
+        """Where the full part starts and stops, where the edge stops, and whether more follows."""
+        e, lanes = self.e, Lanes(self.frame)
+        zero, size = e.const(0, "i64"), self.frame.extent(self.size)
+        low, high = zero, size
+        ends: dict[RowHint, Reg] = {}
+        for op, at in self.hints:
+            sure = lanes.get(op["sure"], at.row)
+            if op.kind is RUN:
+                run_low, run_high = (lanes.get(op[end], at.row) for end in ("low", "high"))
+                low, high = run_low if low is zero else e.max(low, run_low), e.min(high, run_high)
+                ends[op, at.row.key] = e.select(sure, run_high, size)
+            high = e.select(sure, high, 0)
+        limits = [ends.get((s.limit, at.row.key)) if s.limit else None for s, at in self.tasks]
+        has_empty_part = bool(ends) and None in limits
+        if has_empty_part:
+            edge_stop = e.min(whole_steps(reduce(e.max, ends.values()), self.stride), size)
+        else:
+            edge_stop = reduce(e.max, [x for x in limits if x is not None]) if ends else size
+        full_start = whole_steps(low, self.width) + lead
+        full_stop = ((high - full_start) & -self.stride) + full_start
+        if full_start.number != 0:
+            full_stop = e.max(full_start, full_stop)
+        return full_start, full_stop, edge_stop, has_empty_part
+
+    def _part(
+        self,
+        tasks: Sequence[_Task],
+        start: Reg,
+        stop: Reg,
+        stride: int,
+        assumed: Mapping[RowHint, bool],
+        end: Reg | None = None,
+    ) -> None:
+        """Lanes from `end` on are not live."""
+        if (start >= stop).number or not tasks:
+            return
+        with self.e.loop(start, stop, stride, hoist=True) as position:
+            steps = [(sink, place.moved(self.axis, position)) for sink, place in tasks]
+            lanes = Lanes(self.frame, stride, assumed=assumed)
+            lanes.prefetches = self.is_one_row
+            if end is not None:
+                lanes.live = lanes.positions(steps[0][1], self.axis, "i32") < end.to("trunc", "i32")
+            for sink, place in steps:
+                sink.step(lanes, place)
+
+
+class _JoinedRows(_Rows):
+    """Neighbouring rows, which the edges take one by one so that their long code exists once."""
+
+    def __init__(
+        self, frame: Frame, sinks: Sequence[Sink], first: Place, down: int, count: int
+    ) -> None:
+        self._sinks, self._first, self._down, self._count = sinks, first, down, count
+        joining = [sink.joining(count) for sink in sinks]
+        super().__init__(frame, [(s, self._row(n)) for n in range(count) for s in joining])
+
+    def _row(self, number: Reg | int) -> Place:
+        return self._first.moved(self._down, self._first.index[self._down] + number)
+
+    @contextmanager
+    def _edge_tasks(self, has_edge: Reg) -> Iterator[Sequence[_Task]]:
+        with self.e.when(has_edge), self.e.loop(0, self._count, hoist=True) as number:
+            yield [(sink, self._row(number)) for sink in self._sinks]

@@ -1,0 +1,54 @@
+"""Tests a vector of indices, while running, for a pattern that the analysis could not prove.
+
+An index such as `i % width` or `i // width` counts up or stands still in nearly every vector, and a
+test for that costs far less than a gather or a division.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import computed_along
+from tilery_compiler.ir.core import Op
+from tilery_compiler.llvm.elementwise import elementwise
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.targets.cpu.codegen.vectors import Addresses
+from tilery_compiler.targets.cpu.layout import vector_axis
+
+
+def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
+    """Calls `use` with the addresses of `offset`, from one base, in the simplest form they have."""
+    e, lanes, size = base.emitter, counts.lanes, offset.result.pointee.size
+    first = e.lane(counts, 0)
+    last = first + (lanes - 1)
+    wraps = last < first if offset.args[1].element.kind == "signed" else last.below(first)
+    counts_up = ~(e.any((counts - first).ne(e.vector(range(lanes), counts.element))) | wraps)
+
+    def at(count: Reg, step: int = 1) -> Callable[[], Reg]:
+        return lambda: use(Addresses(elementwise(e, offset, [base, count]), lanes, size, step))
+
+    def otherwise() -> Reg:
+        if not _divides(offset):
+            return at(counts)()
+        return e.choose(e.any(counts.ne(first)), at(counts), at(first, 0))
+
+    return e.choose(counts_up, at(first), otherwise)
+
+
+def _divides(offset: Op) -> bool:
+    made = computed_along(offset.result, vector_axis(offset.result.shape) or 0)
+    return any(op.kind in (ops.QUOT, ops.SHR) for op in made)
+
+
+def divide(op: Op, x: Reg, y: Reg) -> Reg:
+    """`quot` or `rem` of a vector by a scalar: one division, if all lanes share their quotient."""
+    e, first = x.emitter, x.emitter.lane(x, 0)
+    quotient = e.binary("udiv", first, e.max(y, 1))
+    rest = x - quotient * y
+    differs = e.any(~rest.below(y) | (x < 0)) | (y <= 0)
+    return e.choose(
+        differs,
+        lambda: elementwise(e, op, [x, y]),
+        lambda: rest if op.kind is ops.REM else e.splat(quotient, x.lanes),
+    )

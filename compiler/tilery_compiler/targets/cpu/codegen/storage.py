@@ -1,0 +1,302 @@
+"""Decides which tiles exist in memory, and where.
+
+Most tiles never do. They are *lazy*: each loop that needs one computes it a vector at a time, which
+fuses chains of ops for free. A tile is *kept* in scratch if an op needs it whole, if it is dear and
+would be computed more than once, or if it is loaded from memory that may change before its use.
+A loaded tile that is needed whole but hardly reused is *borrowed*: only partial rows are copied.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import compress
+
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.rewrite import inputs, use_counts
+from tilery_compiler.ir.types import Pointer, Type
+from tilery_compiler.targets.cpu.codegen.grid import merged_op
+from tilery_compiler.targets.cpu.codegen.neighbours import followers
+from tilery_compiler.targets.cpu.layout import Buffer, Scratch, row_shape, vector_axis, vector_width
+from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.ops import (
+    CONTIGUOUS,
+    HINTS,
+    INTERLEAVED,
+    PREFETCHING,
+    PRODUCT,
+    RUN,
+    SPACED,
+    STREAMED,
+)
+from tilery_compiler.targets.cpu.passes.flows import Flows
+
+#: Up to this many instructions a vector, computing again is about as quick as storing and loading.
+_CHEAP = 6
+_GATHER_COST = 24
+#: Of a division that many lanes share the divisor of.
+_RECIPROCAL_COST = 5
+#: Lazy tiles are evaluated by recursion, so a longer chain is cut.
+_LONGEST_CHAIN = 48
+#: Merged programs whose tiles took more than this would leave the second-level cache.
+_MERGED_SCRATCH = 256 * 1024
+#: Like elementwise ops, these take the same lanes of their operands as they give.
+_IN_STEP = (ops.LOAD, PREFETCHING, STREAMED, *HINTS)
+
+
+def is_lanewise(op: Op) -> bool:
+    """Whether any vector of the result can be computed by itself."""
+    if op.kind in (ops.BROADCAST, ops.RESHAPE, ops.PERMUTE):
+        origins, axis = axis_origins(op), vector_axis(op.result.shape)
+        if origins is None or op.kind is not ops.PERMUTE or axis is None:
+            return origins is not None
+        return origins[axis] == vector_axis(op.args[0].shape)
+    return op.kind.elementwise or op.kind in (
+        *_IN_STEP,
+        ops.IOTA,
+        ops.SLICE,
+        ops.GATHER,
+        INTERLEAVED,
+    )
+
+
+@dataclass
+class Reads:
+    """What computing some values a vector at a time would touch."""
+
+    #: Kept tiles that are read at the very lanes that are being computed.
+    in_step: set[Value] = field(default_factory=set)
+    #: Other kept tiles, and scalars.
+    elsewhere: set[Value] = field(default_factory=set)
+    pointers: set[Value] = field(default_factory=set)
+    cost: int = 0
+    #: The kinds of op that the cost is for.
+    kinds: set[OpDef] = field(default_factory=set)
+
+
+@dataclass
+class _Demand:
+    """Who evaluates a tile if it stays lazy."""
+
+    users: set[Op] = field(default_factory=set)
+    #: Whether a user does so more than once, under a broadcast or in a loop.
+    repeated: bool = False
+    #: The last position at which it happens.
+    until: int = 0
+
+
+class Plan:
+    def __init__(self, function: Function, machine: Machine) -> None:
+        self.memory = MemoryAnalysis(function)
+        self.flows, self.followers = Flows(function), followers(function.body)
+        self.scratch = Scratch(machine.lanes)
+        self._machine = machine
+        self.buffers: dict[Value, Buffer] = {}
+        self._kept: set[Value] = set()
+        self._uses = use_counts(function)
+        self._start: dict[Op, int] = {}
+        self._end: dict[Op, int] = {}
+        self._loops: dict[Op | Value, tuple[Op, ...]] = {}
+        self._clock = 0
+        self._number(function.body, ())
+        self._writers = [op for op in self._start if op.kind.effect > Effect.READ]
+        self._demands: defaultdict[Value, _Demand] = defaultdict(_Demand)
+        self._choose_kept()
+        self._assign_buffers()
+        most = merged.attrs["most"] if (merged := merged_op(function)) else 1
+        #: How many programs may run as one.
+        self.merges: int = min(most, max(most * _MERGED_SCRATCH // self.scratch.size, 1))
+
+    def is_lazy(self, value: Value) -> bool:
+        return bool(value.shape) and value not in self._kept
+
+    def is_used(self, value: Value) -> bool:
+        return self._uses[value] > 0
+
+    def is_computed(self, tile: Value) -> bool:
+        """Whether its lanes come from scalars and their own places alone."""
+        found = self.reads([tile])
+        return not (found.pointers or found.in_step or any(v.shape for v in found.elsewhere))
+
+    def reads(self, values: Iterable[Value], *, defining: Value | None = None) -> Reads:
+        """For `values`, of which `defining` is computed even though it is kept."""
+        found, work = Reads(), [(value, True) for value in values]
+        seen = set(work)
+        while work:
+            value, in_step = work.pop()
+            if value.op is None or not (self.is_lazy(value) or value is defining):
+                (found.in_step if in_step and value.shape else found.elsewhere).add(value)
+                continue
+            op = value.op
+            if in_step:
+                found.cost += _own_cost(op)
+                found.kinds.add(op.kind)
+            if op.kind is ops.LOAD:
+                found.pointers.add(op.args[0])
+            keeps_lanes = op.kind.elementwise or op.kind in _IN_STEP
+            for arg in op.args:
+                item = arg, in_step and keeps_lanes and arg.shape == value.shape
+                if item not in seen:
+                    seen.add(item)
+                    work.append(item)
+        return found
+
+    def _number(self, block: Block, loops: tuple[Op, ...]) -> None:
+        self._loops.update(dict.fromkeys(block.params, loops))
+        for op in block.ops:
+            self._clock = self._start[op] = self._clock + 1
+            self._loops.update(dict.fromkeys((op, *op.results), loops))
+            for region in op.regions:
+                self._number(region, (*loops, op) if op.kind in ops.LOOPS else loops)
+            self._clock = self._end[op] = self._clock + bool(op.regions)
+
+    # Which tiles are kept
+
+    def _choose_kept(self) -> None:
+        costs = self._estimate_costs()
+        for op in reversed(self._start):
+            demand = _Demand({op}, False, self._start[op])
+            if op.results and self.is_lazy(op.results[0]):
+                wanted = self._demands[op.result]
+                again = len(wanted.users) > 1 or wanted.repeated
+                if (again and costs[op.result] > _CHEAP) or self._may_go_stale(op, wanted):
+                    self._kept.add(op.result)
+                else:
+                    stretches = op.kind is ops.BROADCAST and bool(wanted.users)
+                    demand = _Demand(wanted.users, wanted.repeated or stretches, wanted.until)
+            for place, arg in enumerate(op.args):
+                # The operand of a hint is needed only where the hint fails.
+                rarely = op.kind in HINTS and place == 0
+                self._ask(arg, _Demand(until=demand.until) if rarely else demand, self._loops[op])
+
+    def _estimate_costs(self) -> dict[Value, int]:
+        """Also keeps what must be kept whatever it costs, and asks for what regions hand on."""
+        costs: dict[Value, int] = {}
+        chains: dict[Value, int] = {}
+        for op in self._start:
+            self._kept.update(value for value in _needed_whole(op) if value.shape)
+            for region in op.regions:
+                inside = (*self._loops[op], op) if op.kind in ops.LOOPS else self._loops[op]
+                for value in inputs(op) if op.kind in (ops.REDUCE, ops.SCAN) else region.results:
+                    self._ask(value, _Demand({op}, False, self._end[op]), inside)
+            if op.results and op.results[0].shape and is_lanewise(op):
+                lazy = [arg for arg in set(op.args) if self.is_lazy(arg)]
+                chains[op.result] = 1 + max((chains[arg] for arg in lazy), default=0)
+                if chains[op.result] > _LONGEST_CHAIN:
+                    self._kept.add(op.result)
+                # An operand that is dear and shared will be kept itself.
+                counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
+                below = 0 if op.kind in HINTS else sum(costs[arg] for arg in counted)
+                costs[op.result] = _own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
+        return costs
+
+    def _ask(self, value: Value, demand: _Demand, loops: tuple[Op, ...]) -> None:
+        total, entered = self._demands[value], loops[len(self._loops[value]) :]
+        if len(total.users) < 2:
+            total.users |= demand.users
+        total.repeated |= demand.repeated or bool(entered and demand.users)
+        total.until = max(total.until, demand.until, self._end[entered[0]] if entered else 0)
+
+    def _may_go_stale(self, op: Op, wanted: _Demand) -> bool:
+        if op.kind is not ops.LOAD:
+            return False
+        first, last = (
+            bisect_right(self._writers, position, key=self._start.__getitem__)
+            for position in (self._start[op], wanted.until)
+        )
+        between = self._writers[first:last]
+        return any(self.memory.disturbs(writer, op.args[0]) for writer in between)
+
+    # Where they are kept
+
+    def _assign_buffers(self) -> None:
+        expiring: defaultdict[int, list[Buffer]] = defaultdict(list)
+        now, wanting_copies = 0, {arg for op in self._start for arg in self._wants_copies(op)}
+        for op, start in self._start.items():
+            for position in range(now, start):
+                for buffer in expiring.pop(position, ()):
+                    self.scratch.give_back(buffer)
+            now = start
+            for result in op.results:
+                if result in self._kept and result not in self.buffers:
+                    padded = op.kind is not ops.RESHAPE or is_lanewise(op)
+                    buffer = self.buffers[result] = self.scratch.take(result.type, padded=padded)
+                    expired = expiring[max(self._end[op], self._demands[result].until)]
+                    expired.append(buffer)
+                    if result not in wanting_copies and self._can_borrow(op):
+                        rows = Type(Pointer(result.dtype), row_shape(result.shape))
+                        expired.append(self.scratch.take(rows))
+                        self.buffers[result] = replace(buffer, table=expired[-1])
+            if op.kind in ops.LOOPS:
+                for _, param, following, result in ops.carried(op):
+                    if param.shape:
+                        self.buffers[param] = self.buffers[result]
+                        if self._can_overwrite(param, following, op.regions[0]):
+                            self.buffers[following] = self.buffers[param]
+
+    def _wants_copies(self, op: Op) -> list[Value]:
+        """The operands that `op` cannot take from borrowed rows, or not as quickly."""
+        if op.kind is PRODUCT:
+            # Rows in memory may crowd into a few sets of the cache, which hurts if they are reread.
+            (rows, columns), (down, across) = op.result.shape[-2:], self._machine.dot_block
+            rereads = [columns > 2 * across * self._machine.lanes, rows > down]
+            return [*compress(op.args, rereads), *op.args[2:]]
+        if op.kind is ops.PERMUTE and not is_lanewise(op):
+            return []
+        return [*op.args, *(result for region in op.regions for result in region.results)]
+
+    def _can_borrow(self, op: Op) -> bool:
+        if op.kind is not ops.LOAD or not made_by(op.args[0], CONTIGUOUS):
+            return False
+        shape, run = op.result.shape, made_by(op["mask"], RUN)
+        # A vector must not reach past the end of a borrowed row.
+        is_even = shape[-1] > 1 and shape[-1] % vector_width(shape, self._machine.lanes) == 0
+        is_plain = constant(run["within"] if run else op["mask"]) is True and not op.attrs.get(
+            "volatile"
+        )
+        return is_even and is_plain and not self._may_go_stale(op, self._demands[op.result])
+
+    def _can_overwrite(self, param: Value, following: Value, body: Block) -> bool:
+        """Whether the next value of a carried tile can be made in the place of the present one."""
+        op = following.op
+        if op is None or op not in body.ops or following in self.buffers:
+            return False
+        if self._demands[param].until > self._start[op]:
+            return False
+        if op.kind in ops.LOOPS:
+            return any(first is param and r is following for first, _, _, r in ops.carried(op))
+        if op.kind is PRODUCT:
+            return param not in op.args[:2]
+        return (
+            is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
+        )
+
+
+def _own_cost(op: Op) -> int:
+    if op.kind is ops.LOAD and not made_by(op.args[0], CONTIGUOUS, SPACED):
+        return _GATHER_COST
+    if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
+        return _RECIPROCAL_COST
+    return op.kind.cost
+
+
+def _needed_whole(op: Op) -> Iterator[Value]:
+    if not is_lanewise(op) or op.attrs.get("volatile"):
+        yield from op.results
+    for region in op.regions:
+        yield from region.params
+        if op.kind in ops.LOOPS:
+            yield from region.results
+    if op.kind is PRODUCT:
+        yield from op.args[:3] if constant(op["accumulator"]) is None else op.args[:2]
+    elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
+        yield op.args[0]
+    elif op.kind in (ops.PRINT, INTERLEAVED):
+        yield from op.args

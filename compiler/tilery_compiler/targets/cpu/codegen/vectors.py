@@ -1,0 +1,160 @@
+"""Masked access to memory, for scalars and vectors alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.layout import CACHE_LINE
+
+#: Loops prefetch this many bytes ahead. The hardware's own prefetching stops at each page and is
+#: slow to start on a new row, and stores would otherwise fetch their lines one after another.
+AHEAD = 2048
+#: Up to this step, it is quicker to load what lies between the lanes as well.
+WIDEST_STEP = 4
+
+
+@dataclass(frozen=True)
+class Addresses:
+    """Of `lanes` elements of `size` bytes: a vector of pointers, or the first and a `step`."""
+
+    pointer: Reg
+    lanes: int
+    size: int
+    step: int = 1
+
+    @property
+    def is_contiguous(self) -> bool:
+        return not self.pointer.lanes and self.step == 1
+
+    def each(self) -> Reg:
+        """A pointer for each lane."""
+        e = self.pointer.emitter
+        if self.pointer.lanes or not self.lanes:
+            return self.pointer
+        return e.address(self.pointer, e.vector(range(self.lanes), "i64"), self.step * self.size)
+
+    def of_lane(self, lane: Reg | int) -> Reg:
+        e = self.pointer.emitter
+        if self.pointer.lanes:
+            return e.lane(self.pointer, lane)
+        return e.address(self.pointer, lane * self.step, self.size)
+
+    def backward(self) -> Addresses:
+        return Addresses(self.of_lane(self.lanes - 1), self.lanes, self.size, -self.step)
+
+
+def load(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    e, lanes = frame.e, at.lanes
+    if mask.number == 0:
+        return other
+    if mask.number == 1 and at.is_contiguous:
+        return e.load(at.pointer, other.element, lanes, movable=True)
+    if not lanes:
+        return e.choose(mask, lambda: e.load(at.pointer, other.element), lambda: other)
+    mask, other = e.splat(mask, lanes), e.splat(other, lanes)
+    if at.step == 0:
+        # A mask may be true only inside a loop, so this load must not be hoisted.
+        zero = e.const(0, other.element)
+        one = e.choose(e.any(mask), lambda: e.load(at.pointer, other.element), lambda: zero)
+        return e.select(mask, one, other)
+    if at.step < 0:
+        return _reversed(load(frame, at.backward(), _reversed(mask), _reversed(other)))
+    if at.step > 1:
+        return _load_with_gaps(frame, at, mask, other)
+    if at.pointer.lanes and _takes_branches(frame, mask):
+        return e.select(mask, load(frame, _diverted(frame, at, mask), _true(mask), other), other)
+    name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
+    call = f"call {other.type} @{name}({_aligned(at)}, {mask}, {other})"
+    if at.pointer.lanes or frame.machine.masks_loads_of(at.size):
+        return e.effect(call, other.element, lanes)
+    return e.choose(
+        e.any(~mask),
+        lambda: e.effect(call, other.element, lanes),
+        lambda: e.load(at.pointer, other.element, lanes),
+    )
+
+
+def _load_with_gaps(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    e, places = frame.e, range(0, at.lanes * at.step, at.step)
+    if mask.number == 1:
+        # Two halves that overlap, so that nothing is read past the last lane.
+        half, overlap = at.lanes * at.step // 2, at.step - 1
+        starts = (at.pointer, e.address(at.pointer, half - overlap, at.size))
+        low, high = (e.load(start, other.element, half, movable=True) for start in starts)
+        return e.shuffle(low, [i if i < half else i + overlap for i in places], high)
+    span = Addresses(at.pointer, places.stop, at.size)
+    zeros = e.const(0, other.element, span.lanes)
+    picks = [i // at.step if i in places else at.lanes for i in range(span.lanes)]
+    spread = e.shuffle(mask, picks, e.const(0, "i1", at.lanes))
+    call = f"call {zeros.type} @llvm.masked.load({_aligned(span)}, {spread}, {zeros})"
+    return e.select(mask, e.shuffle(e.effect(call, zeros.element, span.lanes), places), other)
+
+
+def store(frame: Frame, at: Addresses, mask: Reg, value: Reg) -> None:
+    e = frame.e
+    value = e.splat(value, at.lanes)
+    if not mask.lanes and mask.number is None:
+        with e.when(mask):
+            store(frame, at, _true(mask), value)
+    elif mask.number == 1 and not at.pointer.lanes and at.step > 1:
+        for lane in range(at.lanes):
+            e.store(at.of_lane(lane), e.lane(value, lane))
+    elif mask.number == 1 and at.is_contiguous:
+        e.store(at.pointer, value)
+    elif at.step < 0:
+        store(frame, at.backward(), _reversed(mask), _reversed(value))
+    elif at.is_contiguous:
+        masked = partial(e.masked_store, at.pointer, value, mask)
+        if frame.machine.has_mask_registers:
+            masked()
+        else:
+            e.branch(e.any(~mask), masked, lambda: e.store(at.pointer, value))
+    elif _takes_branches(frame, mask):
+        store(frame, _diverted(frame, at, mask), _true(mask), value)
+    else:
+        each, mask = Addresses(at.each(), at.lanes, at.size), e.splat(mask, at.lanes)
+        e.line(f"call void @llvm.masked.scatter({value}, {_aligned(each)}, {mask})")
+
+
+def stream(pointer: Reg, value: Reg) -> None:
+    """Stores whole lines past the caches. Other threads see them only after a `fence`."""
+    pointer.emitter.line(f"store {value}, {pointer}, align {CACHE_LINE}, !nontemporal !{{i32 1}}")
+
+
+def bytes_to_next_line(pointer: Reg) -> Reg:
+    return -pointer.to("ptrtoint", "i64") & (CACHE_LINE - 1)
+
+
+def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
+    """Asks for `size` bytes to be brought into a level of the cache. Any address will do."""
+    e = pointer.emitter
+    for offset in range(0, size, CACHE_LINE):
+        e.line(
+            f"call void @llvm.prefetch({e.address(pointer, offset)}, i32 0, i32 {4 - level}, i32 1)"
+        )
+
+
+def _takes_branches(frame: Frame, mask: Reg) -> bool:
+    """Whether LLVM would test lane after lane of a gather or scatter."""
+    return mask.number != 1 and not frame.machine.has_mask_registers
+
+
+def _diverted(frame: Frame, at: Addresses, mask: Reg) -> Addresses:
+    """With the idle lanes aimed at the start of scratch, which holds nothing."""
+    return Addresses(frame.e.select(mask, at.each(), frame.scratch), at.lanes, at.size)
+
+
+def _reversed(x: Reg) -> Reg:
+    is_uniform = not x.lanes or x.number is not None
+    return x if is_uniform else x.emitter.shuffle(x, range(x.lanes)[::-1])
+
+
+def _true(like: Reg) -> Reg:
+    return like.emitter.const(1, "i1")
+
+
+def _aligned(at: Addresses) -> str:
+    return f"{at.pointer.type} align {at.size} {at.pointer.text}"

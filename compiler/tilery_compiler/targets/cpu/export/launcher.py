@@ -1,0 +1,238 @@
+"""The exported function: it makes every check, allocates once, and only then writes anything."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilery_compiler.ir.types import DTYPES, F64, I64, DType
+from tilery_compiler.llvm.convert import cast
+from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+from tilery_compiler.progress import DEADLOCK_SECONDS
+from tilery_compiler.targets.cpu.export.terms import Calculator, Term, Value
+from tilery_compiler.targets.cpu.layout import CACHE_LINE
+from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.manifest import DEADLOCK, Manifest, Slot
+from tilery_compiler.targets.cpu.runtime import cooperative as crew
+from tilery_compiler.targets.cpu.runtime.launch_code import Job
+
+_MOST_THREADS = 1024
+#: With fewer instructions than this in all, starting threads takes longer than the work.
+_SMALL_LAUNCH = 500_000
+
+_DECLARATIONS = """
+declare ptr @aligned_alloc(i64, i64)
+declare void @free(ptr)
+declare i64 @sysconf(i32)
+declare ptr @share(ptr)
+"""
+
+
+class Status(enum.IntEnum):
+    """What the function returns. Programs are compiled against these numbers, so only add."""
+
+    OK = 0
+    NULL = 1
+    ALIGNMENT = 2
+    SHAPE = 3
+    STRIDES = 4
+    ALIAS = 5
+    REQUIRE = 6
+    RANGE = 7
+    NOT_COMPILED = 8
+    MEMORY = 9
+    ASSERTION = 10
+    DEADLOCK = 11
+
+
+class Fill(NamedTuple):
+    dtype: DType
+    value: Value
+    address: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+
+
+class Copy(NamedTuple):
+    """If `condition` holds, packs the array at `source` into the memory at `target`."""
+
+    condition: Value
+    dtype: DType
+    source: Value
+    target: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+
+
+class Launch(NamedTuple):
+    grid: Sequence[Value]
+    arguments: Sequence[Value]
+    #: The LLVM text of each compiled kernel, with the condition on which it runs.
+    variants: Mapping[str, Value]
+
+
+@dataclass
+class Launcher:
+    """`int symbol(parameters..., int threads)`."""
+
+    symbol: str
+    #: The term that stands for each, with its type; None is a pointer.
+    parameters: dict[Term, DType | None] = field(default_factory=dict)
+    #: In order: a later one may load through a pointer that an earlier one has tested.
+    checks: list[tuple[Value, Status]] = field(default_factory=list)
+    #: The address of the memory for scratch arrays. No check may use it.
+    workspace: Term = field(default_factory=lambda: Term("workspace"))
+    workspace_bytes: Value = 0
+    actions: list[Copy | Fill | Launch] = field(default_factory=list)
+
+
+class Linked(NamedTuple):
+    symbol: str
+    manifest: Manifest
+
+
+def generate(launcher: Launcher, kernels: Mapping[str, Linked], machine: Machine) -> str:
+    """`kernels` is by LLVM text."""
+    return _Function(launcher, kernels, machine).module()
+
+
+class _Function:
+    def __init__(self, launcher: Launcher, kernels: Mapping[str, Linked], machine: Machine) -> None:
+        self._launcher, self._kernels, self._machine = launcher, kernels, machine
+        self._e = e = Emitter(machine.features)
+        self._parameters, inputs = [], {}
+        for place, (term, dtype) in enumerate(launcher.parameters.items()):
+            value = e.named(f"%p{place}", memory_type(dtype) if dtype else "ptr")
+            self._parameters.append(value)
+            if dtype is None:
+                inputs[term] = value.to("ptrtoint", "i64")
+            else:
+                inputs[term] = cast(
+                    from_memory(value, dtype), dtype, F64 if dtype.is_float else I64
+                )
+        self._terms = Calculator(e, inputs)
+
+    def module(self) -> str:
+        e, launcher = self._e, self._launcher
+        for condition, status in launcher.checks:
+            self._return_if(~self._terms.holds(condition), status)
+        self._threads = self._thread_count()
+        # Each thread's scratch comes first, and then the workspace.
+        most = max((kernel.manifest.scratch_bytes for kernel in self._kernels.values()), default=0)
+        start = _lines(self._threads * most)
+        size = start + _lines(self._terms[launcher.workspace_bytes] + 1)
+        self._memory = e.effect(f"call ptr @aligned_alloc(i64 {CACHE_LINE}, {size})", "ptr")
+        address = self._memory.to("ptrtoint", "i64")
+        self._return_if(address.eq(0), Status.MEMORY)
+        self._terms.provide(launcher.workspace, address + start)
+        for action in launcher.actions:
+            if isinstance(action, Fill):
+                self._fill(action)
+            elif isinstance(action, Copy):
+                self._copy(action)
+            else:
+                self._launch(action)
+        e.line(f"call void @free({self._memory})")
+        listed = ", ".join([*map(str, self._parameters), "i32 %threads"])
+        body = e.finish(f'define i32 @"{launcher.symbol}"({listed}) nounwind', "ret i32 0")
+        kernels = (f"declare void @{k.symbol}(ptr, ptr, i64, i64)" for k in self._kernels.values())
+        return "\n".join([_DECLARATIONS, crew.DECLARATIONS, *kernels, body])
+
+    def _return_if(self, condition: Reg, status: Status) -> None:
+        with self._e.when(condition):
+            self._e.leave(f"ret i32 {status.value}")
+
+    def _thread_count(self) -> Reg:
+        e, asked = self._e, self._e.named("%threads", "i32").to("sext", "i64")
+        # The value of _SC_NPROCESSORS_ONLN.
+        query = 58 if "apple" in self._machine.processor.triple else 84
+        count = e.choose(
+            asked > 0, lambda: asked, lambda: e.effect(f"call i64 @sysconf(i32 {query})", "i64")
+        )
+        return e.max(e.min(count, _MOST_THREADS), 1)
+
+    def _stored(self, value: Value, dtype: DType | None) -> Reg:
+        number = self._terms[value]
+        return to_memory(cast(number, F64 if number.is_float else I64, dtype or I64))
+
+    def _words(self, values: Sequence[Reg | int]) -> Reg:
+        """A new array of 8-byte slots, each of which starts with its value."""
+        e = self._e
+        words = e.allocate(f"[{len(values)} x i64]")
+        for place, value in enumerate(values):
+            slot = e.address(words, place, 8)
+            e.store(slot, e.const(value, "i64") if isinstance(value, int) else value)
+        return words
+
+    def _fill(self, fill: Fill) -> None:
+        e, terms = self._e, self._terms
+        value = self._stored(fill.value, fill.dtype)
+        axes = [(terms[n], terms[s]) for n, s in zip(fill.shape, fill.strides, strict=True)]
+        address = terms[fill.address].to("inttoptr", "ptr")
+        with ExitStack() as loops:
+            for size, stride in axes:
+                index = loops.enter_context(e.loop(0, size))
+                address = e.address(address, index * stride, fill.dtype.size)
+            e.store(address, value)
+
+    def _copy(self, copy: Copy) -> None:
+        e, terms, size = self._e, self._terms, copy.dtype.size
+        axes = [(terms[n], terms[s]) for n, s in zip(copy.shape, copy.strides, strict=True)]
+        source, target = (terms[at].to("inttoptr", "ptr") for at in (copy.source, copy.target))
+        place = e.const(0, "i64")
+        with e.when(terms.holds(copy.condition)), ExitStack() as loops:
+            for count, stride in axes:
+                index = loops.enter_context(e.loop(0, count))
+                source, place = e.address(source, index * stride, size), place * count + index
+            e.store(e.address(target, place, size), e.load(source, f"i{8 * size}"))
+
+    def _launch(self, launch: Launch) -> None:
+        e, grid = self._e, [self._terms[extent] for extent in launch.grid]
+        programs = math.prod(grid, start=e.const(1, "i64"))
+        kernels = [
+            (self._kernels[text], self._terms.holds(c)) for text, c in launch.variants.items()
+        ]
+        pairs = zip(launch.arguments, kernels[0][0].manifest.parameters, strict=True)
+        arguments = [self._stored(value, DTYPES.get(element)) for value, element in pairs]
+        record = self._words([*grid, *[0] * (Slot.ARGUMENTS - len(grid)), *arguments])
+        for (symbol, manifest), condition in kernels:
+            with e.when(condition & (programs > 0)):
+                threads = e.min(self._threads, programs)
+                if manifest.work is not None:
+                    is_small = programs < _SMALL_LAUNCH // max(manifest.work, 1)
+                    threads = e.select(is_small, 1, threads)
+                fields: dict[str, Reg | int] = {
+                    "run": e.named(f"@{symbol}", "ptr"),
+                    "record": record,
+                    "scratch": self._memory,
+                    "scratch_bytes": manifest.scratch_bytes,
+                    "programs": programs,
+                    "threads": threads,
+                    "merges": manifest.merges,
+                }
+                if manifest.may_wait:
+                    shared = e.allocate(f"[{ctypes.sizeof(crew.Crew) // 8} x i64]")
+                    facts = f"{fields['run']}, {record}, i64 {manifest.scratch_bytes}, {programs}"
+                    e.line(
+                        f"call void @form_crew({shared}, {facts}, i64 {DEADLOCK_SECONDS * 10**9})"
+                    )
+                    fields |= {"run": e.named("@join_crew", "ptr"), "programs": threads}
+                job = self._words([fields.get(entry[0], 0) for entry in Job._fields_])
+                e.effect(f"call ptr @share({self._words([job, 0, threads])})", "ptr")
+                if manifest.may_wait:
+                    e.line(f"call void @disband_crew({shared})")
+        failure = e.load(e.address(record, Slot.FAILURE, 8), "i64")
+        with e.when(failure.ne(0)):
+            e.line(f"call void @free({self._memory})")
+            self._return_if(failure >= DEADLOCK, Status.DEADLOCK)
+            e.leave(f"ret i32 {Status.ASSERTION.value}")
+
+
+def _lines(size: Reg) -> Reg:
+    return (size + (CACHE_LINE - 1)) & -CACHE_LINE

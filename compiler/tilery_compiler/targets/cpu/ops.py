@@ -1,0 +1,168 @@
+"""The ops that only the CPU back end has. They add what its passes have found to ordinary ones.
+
+A row is a line along the vector axis. The interpreter checks what these ops claim, so a wrong
+analysis cannot pass a test unseen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Dialect, Op, OpDef, Value
+from tilery_compiler.ir.rules import require, types
+from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
+from tilery_compiler.targets.cpu.layout import row_shape
+
+
+def _contiguous(op: Op) -> list[Type]:
+    pointers, sure, starts = types(op.args)
+    rows = row_shape(pointers.shape)
+    require(
+        [sure, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
+    )
+    return [pointers]
+
+
+def _run(op: Op) -> list[Type]:
+    mask, sure, low, high, rest = types(op.args)
+    rows = row_shape(mask.shape)
+    require([sure, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
+    require(mask == rest == Type(BOOL, mask.shape), "needs masks")
+    return [mask]
+
+
+def _places(tile: Array) -> Array:
+    return np.indices(tile.shape, sparse=True)[long_axes(tile.shape)[-1]]
+
+
+def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
+    (pointers, sure, starts), step = args, op.attrs.get("step", 1) * op.result.pointee.size
+    claimed = starts + (_places(pointers) * step).astype(np.uint64)
+    assert np.all((pointers == claimed) | ~sure), f"{op.span}: the rows are not contiguous"
+    return pointers
+
+
+def _check_run(op: Op, args: Sequence[Array]) -> Array:
+    mask, sure, low, high, rest = args
+    claimed = (low <= _places(mask)) & (_places(mask) < high) & rest
+    assert np.all((mask == claimed) | ~sure), f"{op.span}: the mask is not that run"
+    return mask
+
+
+DIALECT = Dialect("cpu")
+
+CONTIGUOUS = OpDef(
+    "cpu.contiguous",
+    "Where `sure`, a row of pointers counts up from its start. If it `may_jump`, as at a `%` or a "
+    "clamp, the loops do not count on that.",
+    "pointers sure starts", _contiguous, _check_contiguous, optional={"may_jump": bool}, cost=0,
+)  # fmt: skip
+SPACED = OpDef(
+    "cpu.spaced", "As `cpu.contiguous`, but a row moves by a small `step` of elements, up or down.",
+    "pointers sure starts", _contiguous, _check_contiguous,
+    attributes={"step": int}, optional={"may_jump": bool}, cost=2,
+)  # fmt: skip
+RUN = OpDef(
+    "cpu.run", "Where `sure`, a row of the mask is `within` from `low` up to `high`, else false.",
+    "mask sure low high within", _run, _check_run, cost=0,
+)  # fmt: skip
+#: Each is its first operand, unchanged, with a claim about its rows.
+HINTS = (CONTIGUOUS, SPACED, RUN)
+
+
+def _count(op: Op) -> list[Type]:
+    require(types(op.args) == [Type(I64)], "needs a count")
+    return [Type(I64)]
+
+
+def _interleaved(op: Op) -> list[Type]:
+    first, second = types(op.args)
+    require(first == second and first.shape[-1:] > (1,), "needs two tiles of one type, with rows")
+    return [Type(first.element, (*first.shape[:-1], 2 * first.shape[-1]))]
+
+
+def _tally(op: Op) -> list[Type]:
+    (values,) = types(op.args)
+    require(values.element is I64 and len(values.shape) == 1, "needs a row of `i64`")
+    return [Type(I32, (op.attrs["size"],))]
+
+
+def _evaluate_tally(op: Op, args: Sequence[Array]) -> Array:
+    (values,), size = args, op.attrs["size"]
+    return np.bincount(values[(values >= 0) & (values < size)], minlength=size).astype(np.int32)
+
+
+def _prefetching(op: Op) -> list[Type]:
+    tile, *rows = types(op.args)
+    require(all(row.shape == row_shape(tile.shape) for row in rows), "needs each row's start")
+    return [tile]
+
+
+def _streamed(op: Op) -> list[Type]:
+    tile, condition = types(op.args)
+    require(condition == Type(BOOL), "needs a scalar condition")
+    return [tile]
+
+
+def _product(op: Op) -> list[Type]:
+    require(types(op.args[3:6]) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
+    require(len(op.rest) == 2 * len(op.attrs["widths"]), "needs starts and ends")
+    return list(ops.DOT.infer(replace(op, args=op.args[:3])))
+
+
+def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
+    assert ops.DOT.evaluate is not None
+    padding = args[0][..., args[5] :], args[1][..., args[5] :, :]
+    assert not any(part.any() for part in padding), f"{op.span}: the depth is greater"
+    result = ops.DOT.evaluate(op, args[:3])
+    result[..., args[3] :, :] = result[..., args[4] :] = -12345
+    return result
+
+
+def _first(_: Op, args: Sequence[Array]) -> Array:
+    return args[0]
+
+
+MERGED = OpDef(
+    "cpu.merged",
+    "How many programs this one stands for, from itself on along the grid's `axis`: any number "
+    "from 1 to its operand, which is at most `most`.",
+    "limit", _count, lambda *_: np.array(1, np.int64), attributes={"axis": int, "most": int},
+)  # fmt: skip
+EXTENT = OpDef(
+    "cpu.extent",
+    "Its operand. In the rest of the block, only so many lanes matter along any axis of `size`.",
+    "count", _count, _first, attributes={"size": int}, cost=0,
+)  # fmt: skip
+INTERLEAVED = OpDef(
+    "cpu.interleaved", "The lanes of two tiles in turn, along their last axis.",
+    "even odd", _interleaved, lambda op, args: np.stack(args, -1).reshape(op.result.shape), cost=3,
+)  # fmt: skip
+TALLY = OpDef(
+    "cpu.tally", "How many lanes hold each of 0 to `size` - 1.",
+    "values", _tally, _evaluate_tally, attributes={"size": int}, cost=16,
+)  # fmt: skip
+PREFETCHING = OpDef(
+    "cpu.prefetching", "The tile. Computing it also prefetches rows as long, from their `starts`.",
+    "tile *starts", _prefetching, _first,
+)  # fmt: skip
+STREAMED = OpDef(
+    "cpu.streamed", "The tile, which a store may send past the caches if the condition holds.",
+    "tile condition", _streamed, _first, cost=0,
+)  # fmt: skip
+PRODUCT = OpDef(
+    "cpu.product",
+    "A `dot` of which only so many rows and columns are used; the other lanes hold anything. From "
+    "`depth` on, both operands are zeros. Meanwhile it prefetches what `upcoming` gives.",
+    "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
+    attributes={**ops.DOT.attributes, "widths": tuple},
+)  # fmt: skip
+
+
+def upcoming(product: Op) -> Iterator[tuple[int, Value, Value]]:
+    """Of each tile that it prefetches: the width, and where each row starts and how far it goes."""
+    return zip(product.attrs["widths"], product.rest[::2], product.rest[1::2], strict=True)

@@ -1,0 +1,214 @@
+"""Merges neighbouring programs into one with wider tiles, since memory prefers long rows.
+
+    cols = program_id(1) * 128 + iota(128)         cols = program_id(1) * 128 + iota(4096)
+    store(y + cols, load(x + cols))          ->    live = iota(4096) < cpu.merged * 128
+                                                   store(y + cols, load(x + cols, live), live)
+
+Lane `k * 128 + i` of the wide program stands for lane i of the program k places on. Where both are
+integers or pointers, they may differ by k times a constant, the value's *drift*: 1 for the program
+id, -128 for the iota, and so 0 for `cols`. Sums and multiples may drift. All else needs operands
+that do not.
+
+The thread chooses how many programs it merges while it runs. With one, nothing has changed.
+A kernel of narrow blocks is also kept as it was, for grids in which they have few neighbours.
+"""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Part, Variable
+from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
+from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.rewrite import builder_position
+from tilery_compiler.ir.types import I64
+from tilery_compiler.targets.cpu.ops import MERGED
+from tilery_compiler.targets.cpu.passes.hints import Contiguity, may_jump
+from tilery_compiler.targets.cpu.passes.retiling.resizing import (
+    LaneAxes,
+    Resizer,
+    Unsuitable,
+    Use,
+    deciding,
+    operands,
+    require,
+)
+
+#: Longer rows gain nothing more.
+_LONGEST_ROW = 4096
+#: Programs of one row each already continue each other's, so only their overhead is at stake.
+_LONGEST_ONLY_ROW = 1024
+#: A product of more than a few rows is bound by arithmetic, and wants its tiles in the caches.
+_FEW_ROWS, _LONGEST_DENSE_ROW = 4, 256
+_MOST_LANES = 2**17
+#: On rows shorter than this, the wide program's loops cost more than they save.
+_SHORTEST_ROW = 64
+#: Programs are merged only up to this lane of the grid, where offsets are far from wrapping.
+_FARTHEST_LANE = 2**29
+
+
+def merge_programs(function: Function) -> None:
+    with suppress(Unsuitable):
+        contiguous_axis = Contiguity(Simplifier(function))
+        axes = LaneAxes(function, contiguous_axis)
+        most = _most_programs(axes)
+        for grid_axis in dict.fromkeys(
+            op.attrs["axis"] for op in axes.ops if op.kind is ops.PROGRAM_ID
+        ):
+            with suppress(Unsuitable):
+                period = _Drifts(function, axes, grid_axis, most).period
+                _require_gain(axes, contiguous_axis)
+                _widen(function, axes, grid_axis, most, period)
+                return
+
+
+def _most_programs(axes: LaneAxes) -> int:
+    largest = max(value.type.count for op, _ in axes.wide() for value in (*op.args, *op.results))
+    if any(op.kind is ops.DOT and op.result.shape[-2] > _FEW_ROWS for op, _ in axes.wide()):
+        longest = _LONGEST_DENSE_ROW
+    elif largest == axes.lanes and not any(op.kind is ops.FOR for op in axes.ops):
+        longest = _LONGEST_ONLY_ROW
+    else:
+        longest = _LONGEST_ROW
+    most = min(longest // axes.lanes, _MOST_LANES // largest)
+    while most > 1 and most * axes.lanes in axes.taken:
+        most -= 1
+    require(most > 1)
+    return most
+
+
+def _require_gain(axes: LaneAxes, contiguous_axis: Contiguity) -> None:
+    """A load that is not contiguous along the wide axis would only have more rows at once."""
+    looped = {inner for op in axes.ops if op.kind in ops.LOOPS for inner in op.walk()}
+    written = max(op.args[0].type.count for op in axes.writes)
+    for op, axis in axes.wide():
+        require(op.kind is not ops.DOT or axis == len(op.result.shape) - 1)
+        if op.kind is ops.LOAD and contiguous_axis(op.args[0]) != axis:
+            is_small = op not in looped and op.result.type.count <= written
+            require(is_small and not may_jump(op.args[0], axis))
+
+
+def _widen(
+    function: Function, axes: LaneAxes, grid_axis: int, most: int, period: Op | None
+) -> None:
+    b = Builder(*builder_position(function))
+    resizer = Resizer(function, b, axes, most * axes.lanes)
+    old, function.body.ops = function.body.ops, []
+    start = old.index(period) + 1 if period else 0
+    resizer.copy(old[:start])
+    place, limit = b.cast(b.emit(ops.PROGRAM_ID, axis=grid_axis), I64), b.const(most, I64)
+    neighbours = b.cast(b.emit(ops.NUM_PROGRAMS, axis=grid_axis), I64)
+    if period:
+        length = b.cast(resizer.new[period.args[1], None], I64)
+        left = b.apply(ops.SUB, length, b.apply(ops.REM, place, length))
+        limit = b.apply(ops.MIN, limit, b.apply(ops.MAX, left, 1))
+        neighbours = b.apply(ops.MIN, neighbours, length)
+    limit = b.apply(ops.SELECT, b.apply(ops.LT, place, _FARTHEST_LANE // axes.lanes), limit, 1)
+
+    def merge(limit: Value) -> Value:
+        return b.apply(ops.MUL, b.emit(MERGED, limit, axis=grid_axis, most=most), axes.lanes)
+
+    if axes.lanes >= _SHORTEST_ROW:
+        resizer.limit(merge(limit))
+        resizer.copy(old[start:])
+        return
+    # The launch decides, and not the thread's share of it, so that every run gives the same sums.
+    pays = b.apply(ops.LE, _SHORTEST_ROW, b.apply(ops.MUL, neighbours, axes.lanes))
+    live = merge(b.apply(ops.SELECT, pays, limit, 1))
+    with b.inside(Block()) as wide:
+        resizer.limit(live)
+        resizer.copy(old[start:])
+    b.op(ops.IF, [pays], [wide, Block(ops=old)])
+
+
+class _Drifts:
+    """Checks that the wide program does what its neighbours along a grid axis would."""
+
+    def __init__(self, function: Function, axes: LaneAxes, grid_axis: int, most: int) -> None:
+        self._most = most
+        self._axes, self._grid_axis, self._top = axes, grid_axis, set(function.body.ops)
+        ids = [op.result for op in axes.ops if self._is_id(op)]
+        nearby = Facts(0, _FARTHEST_LANE // axes.lanes + most)
+        self._facts = RangeAnalysis(function, dict.fromkeys(ids, nearby))
+        self._linear = LinearAnalysis(splits_scalars=True)
+        self._of_parts: dict[Use, int] = {(value, None): 1 for value in ids}
+        #: In a flat grid, the first `id // n` or `id % n`. A merged run stays within one quotient.
+        self.period: Op | None = None
+        #: The wide accesses are masked by the count of programs, so that must be known first.
+        self._has_accessed = False
+        self._check(function.body)
+
+    def _is_id(self, op: Op | None) -> bool:
+        if op is not None and op.kind is ops.CAST and op.result.dtype is I64:
+            op = op.args[0].op
+        return op is not None and op.kind is ops.PROGRAM_ID and op.attrs["axis"] == self._grid_axis
+
+    def _check(self, block: Block) -> None:
+        for op in block.ops:
+            if op.kind in ops.CONTROL_FLOW:
+                self._check_control(op)
+                continue
+            for axis in self._axes.ways[op]:
+                self._check_op(op, axis)
+                self._has_accessed |= axis is not None and op.kind in ops.ACCESSES
+                for region in op.regions:
+                    self._check(region)
+                    require(not any(self._drift(value, None) for value in region.results))
+
+    def _check_control(self, op: Op) -> None:
+        require(not any(self._drift(arg, None) for arg in deciding(op)))
+        joins = [(*join, axis) for join in ops.joins(op) for axis in self._axes.ways[join[1][0]]]
+        for (first, _), (param, _), axis in joins if op.kind is ops.FOR else ():
+            self._of_parts[param, axis] = self._drift(first, axis)
+        for region in op.regions:
+            self._check(region)
+        for (one, other), (*_, result), axis in joins:
+            self._of_parts[result, axis] = self._drift(one, axis)
+            require(self._of_parts[result, axis] == self._drift(other, axis))
+
+    def _check_op(self, op: Op, axis: int | None) -> None:
+        if op.results and self._is_linear(op.results[0]):
+            return  # `_drift` sees through it
+        drifts = [self._drift(*use) for use in operands(op, axis)]
+        if op.kind in (ops.LT, ops.LE) and drifts[0] == drifts[1] != 0:
+            require(all(self._stays_in_range(arg, drifts[0]) for arg in op.args))
+        elif any(drifts):
+            require(op.kind in (ops.QUOT, ops.REM) and self._is_id(op["x"].op) and not drifts[1])
+            require(self.period or (op in self._top and not self._has_accessed))
+            self.period = self.period or op
+            require(op["y"] is self.period["y"])
+            self._of_parts[op.result, axis] = int(op.kind is ops.REM)
+
+    def _is_linear(self, value: Value) -> bool:
+        return self._linear(value) != Linear.of(Part.of(value))
+
+    def _drift(self, value: Value, axis: int | None) -> int:
+        form, drift = self._linear(value), Linear()
+        for narrow in form.conditions:
+            inner = self._drift(narrow.value, narrow.along(axis))
+            require(not inner or self._stays_in_range(narrow.value, inner))
+        for term, number in form.terms.items():
+            for place, factor in enumerate(term):
+                if isinstance(factor, Variable):
+                    step = -self._axes.lanes if factor.name == axis else 0
+                elif self._is_linear(factor.value):  # a sum that is one factor of a product
+                    step = self._drift(factor.value, None)
+                else:
+                    step = self._of_parts.get((factor.value, factor.along(axis)), 0)
+                others = term[:place] + term[place + 1 :]
+                drift = drift.plus(Linear(constant=step).times(number, others))
+        require(not drift.terms)
+        return drift.constant
+
+    def _stays_in_range(self, value: Value, drift: int) -> bool:
+        if value.element.kind != "signed":
+            return False
+        (low, high, _), (least, greatest) = self._facts(value), value.dtype.limits
+        reach = abs(drift) * self._most
+        # A scalar of the wide program is that of its first program, so both lie in the range.
+        if not unbroadcast(value).shape:
+            return high - low + reach <= greatest - least
+        return least <= low - reach and high + reach <= greatest

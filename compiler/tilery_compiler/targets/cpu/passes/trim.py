@@ -1,0 +1,93 @@
+"""Tells each `dot` how much of it matters, so that it can skip the rest.
+
+That is the rows and columns that are ever stored, and the depth up to which an operand is not
+padding. At the edge of a matrix, or with few rows in all, much of a tile does not matter.
+"""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+from tilery_compiler.analysis.access import AccessAnalysis
+from tilery_compiler.analysis.placement import Placement, Recomputer
+from tilery_compiler.analysis.simplify import Simplifier, made_by
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import trace_back
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.rewrite import rewrite, use_counts
+from tilery_compiler.ir.types import I64
+from tilery_compiler.targets.cpu.ops import PRODUCT
+from tilery_compiler.targets.cpu.passes.flows import Flows
+from tilery_compiler.targets.cpu.passes.hints import may_jump
+from tilery_compiler.targets.cpu.passes.unwrapping import straightened
+
+_ROWS, _COLUMNS = -2, -1
+
+
+def trim_products(function: Function) -> None:
+    trimmer = _Trimmer(function)
+    rewrite(function, trimmer.b, trimmer.visit)
+
+
+class _Trimmer:
+    def __init__(self, function: Function) -> None:
+        self.b, self._placement = Simplifier(function), Placement(function)
+        self._analysis, flows, uses = AccessAnalysis(self.b), Flows(function), use_counts(function)
+        self._fates = {o: flows.fate(o.result) for o in function.body.walk() if o.kind is ops.DOT}
+        #: Loads whose `% N` or clamp would gather the very lanes that their dot does not need.
+        self._wrapping: dict[Op, tuple[Op, int, int]] = {}
+        for dot in self._fates:
+            for operand, side in zip(dot.args, (_ROWS, _COLUMNS), strict=False):
+                path, axis = _path_to_load(operand, side)
+                is_private = path and all(uses[op.result] == 1 for op in path)
+                if is_private and may_jump(path[-1]["pointers"], axis):
+                    self._wrapping[path[-1]] = dot, side, axis
+
+    def visit(self, op: Op) -> None:
+        b = self.b
+        if op in self._wrapping and not op.attrs.get("volatile"):
+            dot, side, axis = self._wrapping[op]
+            places = b.cast(b.lane_index(op.result.shape, axis), I64)
+            needed = self._stored(dot, side, at=op)
+            op["pointers"] = straightened(b, op["pointers"], axis, needed)
+            op["mask"] = b.apply(ops.AND, op["mask"], b.apply(ops.LT, places, needed))
+        elif op in self._fates:
+            op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
+            op.args.append(self._depth(op))
+            op.kind, op.attrs = PRODUCT, {**op.attrs, "widths": ()}
+
+    def _stored(self, dot: Op, side: int, at: Op) -> Value:
+        (stores, loops), shape = self._fates[dot], dot.result.shape
+        # A mask must be the same now as when the store runs, which may be trips later.
+        unknown = {v: None for loop in loops for v in _defined_in(loop)}
+        masks = [Recomputer(self.b, self._placement, at, unknown)(s["mask"]) for s in stores]
+        known = [mask for mask in masks if mask is not None]
+        if not known or len(known) < len(masks):
+            return self.b.const(shape[side], I64)
+        reaches = (self._analysis.reach(mask, len(shape) + side) for mask in known)
+        return reduce(partial(self.b.apply, ops.MAX), reaches)
+
+    def _depth(self, dot: Op) -> Value:
+        """Both operands must be zeros from there on, since 0 times an infinity is not 0."""
+        reaches = []
+        for operand, side in zip(dot.args, (_COLUMNS, _ROWS), strict=False):
+            path, axis = _path_to_load(operand, side)
+            if not path or constant(path[-1]["other"]) != 0:
+                return self.b.const(dot.args[0].shape[-1], I64)
+            reaches.append(self._analysis.reach(path[-1]["mask"], axis))
+        return self.b.apply(ops.MAX, *reaches)
+
+
+def _path_to_load(tile: Value, side: int) -> tuple[list[Op], int]:
+    """The casts and permutations back to a load, then the load; and its axis for `side`."""
+    (source, path), axis = trace_back(tile, ops.CAST, ops.PERMUTE), len(tile.shape) + side
+    for op in path:
+        axis = op.attrs["order"][axis] if op.kind is ops.PERMUTE else axis
+    return ([*path, load] if (load := made_by(source, ops.LOAD)) else []), axis
+
+
+def _defined_in(loop: Op) -> list[Value]:
+    """What may differ from trip to trip, other than by being computed from these."""
+    (body,) = loop.regions
+    return [*body.params, *(v for op in body.walk() if op.effect for v in op.results)]

@@ -1,0 +1,1 @@
+"""Loads compiled kernels into this process, and runs their programs on threads."""

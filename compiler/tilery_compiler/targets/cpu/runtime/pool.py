@@ -1,0 +1,168 @@
+"""The threads that run a launch. None of them holds the GIL; their code is in pool.ll.
+
+The caller publishes a job, wakes the workers, and takes programs itself. Once none is left it
+withdraws the job and waits only for workers that are `inside` it, so one that is slow to wake costs
+nothing. PyTorch's OpenMP threads spin for milliseconds after each op and would starve ours, so
+where they exist the job goes to them instead.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from ctypes import CFUNCTYPE, c_int, c_int64, c_void_p
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.forks import new_lock
+from tilery_compiler.llvm.host import cached_library
+from tilery_compiler.progress import deadlock_seconds
+from tilery_compiler.targets.cpu.runtime import launch_code, openmp
+from tilery_compiler.targets.cpu.runtime.interrupts import Watch
+from tilery_compiler.targets.cpu.runtime.launch_code import Kernel, Status, Threads
+
+_MOST_THREADS = 1024
+
+
+class _Worker(ctypes.Structure):
+    _fields_ = (("pool", c_void_p), ("number", c_int64), ("asleep", c_int64), ("lock", c_void_p))
+
+
+class _Shared(ctypes.Structure):
+    _fields_ = (
+        ("job", c_void_p),
+        ("epoch", c_int64),
+        ("inside", c_int64),
+        ("count", c_int64),
+        ("workers", c_void_p),
+    )
+
+
+@cache
+def thread_count() -> int:
+    """`TILERY_NUM_THREADS`, or as many as this process may keep busy.
+
+    Launchers of several processes, such as `torchrun`, say how many through `OMP_NUM_THREADS`.
+    """
+    setting = os.environ.get("TILERY_NUM_THREADS", "").strip()
+    if setting:
+        if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
+            message = f"TILERY_NUM_THREADS is `{setting}`"
+            hint = f"give a whole number from 1 to {_MOST_THREADS}, or leave it unset"
+            raise CallError("bad-setting", message, help=hint)
+        return int(setting)
+    allowed = len(_cores()) if sys.platform == "linux" else os.cpu_count() or 1
+    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    allowed = min(allowed, int(shared) or allowed) if shared.isdecimal() else allowed
+    return min(allowed, container_limit(Path("/sys/fs/cgroup")) or allowed)
+
+
+def _cores() -> set[int]:
+    assert sys.platform == "linux"
+    return os.sched_getaffinity(0) | openmp.cores_in_places()
+
+
+@contextmanager
+def _unpinned() -> Iterator[None]:
+    """A new thread inherits the cores of the one that starts it."""
+    if sys.platform != "linux" or (own := os.sched_getaffinity(0)) == (cores := _cores()):
+        yield
+        return
+    with suppress(OSError):
+        os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            os.sched_setaffinity(0, own)
+
+
+def container_limit(cgroup: Path) -> int | None:
+    """The cores' worth of time that a control group grants, in either version of its files."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = (int(x) for name in names for x in (cgroup / name).read_text().split())
+        except (OSError, ValueError):
+            continue
+        if quota > 0:
+            return math.ceil(quota / period)
+    return None
+
+
+def _immortal(value: Any) -> Any:
+    """Workers never stop, so what they use must outlast even the interpreter's shutdown."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
+    return value
+
+
+def _python(name: str, result: Any, *parameters: Any) -> Any:
+    """Python's own portable threads and locks, which work without the GIL."""
+    return CFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+class Pool:
+    def __init__(self) -> None:
+        text = resources.files(__package__).joinpath("pool.ll").read_text()
+        # launch_code.py has these, which pool.ll declares since it is also linked alone.
+        text = (
+            re.sub(r"declare .* @(poll_for_job|sched_yield)\(.*", "", text) + launch_code.module()
+        )
+        self._library = cached_library(text, ["tilery_launch", "serve", "poll_signals"])
+        self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
+        self._threads.patience = int(deadlock_seconds() * 1e9)
+        libc.pthread_key_create(ctypes.byref(key), libc.free)
+        self.watch = Watch(self._library["poll_signals"], threading.main_thread().ident, key.value)
+        self._threads.scratch_key, self._threads.watch = key.value, ctypes.addressof(self.watch)
+        #: `Status tilery_launch(threads, kernel, record, programs)`, and its first argument.
+        self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
+        self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
+        self._may_use_openmp, self._lock = True, new_lock()
+        os.register_at_fork(after_in_child=self._forget_threads)
+
+    def launch(self, kernel: Kernel, record: int, programs: int) -> None:
+        if self._may_use_openmp and "torch" in sys.modules:
+            self._may_use_openmp = False
+            # PyTorch leaves out the second thread of each core, which adds little. Beside a team
+            # that is smaller still, or than was asked for, our own threads do better.
+            count, is_chosen = self._threads.count, os.environ.get("TILERY_NUM_THREADS", "").strip()
+            if team := openmp.join_team(least=count if is_chosen else max(count // 2, 2)):
+                self._threads.team = ctypes.addressof(_immortal(team))
+        while status := self._launch(self.threads, ctypes.addressof(kernel), record, programs):
+            if status == Status.NO_MEMORY:
+                message = f"there is no memory for tiles of {kernel.scratch_bytes:,} bytes a thread"
+                raise CallError("out-of-memory", message, help="use smaller tiles")
+            with self._lock:
+                if not self._threads.pool:
+                    with _unpinned():
+                        self._threads.pool = ctypes.addressof(self._start_workers())
+
+    def _start_workers(self) -> _Shared:
+        workers = _immortal((_Worker * (self._threads.count - 1))())
+        shared: _Shared = _immortal(_Shared(count=len(workers), workers=ctypes.addressof(workers)))
+        start = _python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
+        for number, worker in enumerate(workers, 1):
+            worker.pool, worker.number = ctypes.addressof(shared), number
+            worker.lock = _python("PyThread_allocate_lock", c_void_p)()
+            _python("PyThread_acquire_lock", c_int, c_void_p, c_int)(worker.lock, 1)
+            start(self._library["serve"], ctypes.addressof(worker))
+        return shared
+
+    def _forget_threads(self) -> None:
+        self._threads.team, self._threads.pool, self._threads.busy = None, None, 0
+        self.watch.main_thread = threading.get_ident()
+        self._may_use_openmp = False
+
+
+@cache
+def the_pool() -> Pool:
+    pool: Pool = _immortal(Pool())
+    return pool

@@ -1,0 +1,49 @@
+"""Runs the IR on NumPy, one program at a time: every back end's oracle, and the debugger.
+
+program.py   executes ops; memory.py makes the accesses, and refuses those that would be unsafe
+faults.py    what else is wrong with an access, found with races.py and overflow.py
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+
+from tilery_compiler.backend import Argument, Backend, Grid, Stage
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Function
+from tilery_compiler.targets.interpreter.program import Interpreter, Observer, Program
+
+__all__ = ["Interpreter", "InterpreterBackend", "Observer", "Program"]
+
+
+class InterpreterBackend(Backend):
+    #: The unoptimised IR, so that no pass can make the oracle wrong.
+    loads = "tile"
+    load_options = ("extern_libs",)
+
+    @property
+    def stages(self) -> Mapping[str, Stage]:
+        return {}
+
+    def load(self, artifact: Function, extern_libs: Sequence[bytes] = ()) -> Debugger:
+        return Debugger(Interpreter(artifact, extern_libs=extern_libs))
+
+
+class Debugger:
+    """The interpreter as users get it, set up by the environment at each launch."""
+
+    def __init__(self, interpreter: Interpreter) -> None:
+        self._interpreter = interpreter
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        seed = os.environ.get("TILERY_SEED") or "0"
+        if seed != "none" and not seed.isdecimal():
+            hint = "give a whole number, or `none` for the grid's own order"
+            raise CallError("bad-setting", f"TILERY_SEED cannot be `{seed}`", help=hint)
+        self._interpreter.launch(
+            grid,
+            arguments,
+            seed=None if seed == "none" else int(seed),
+            strict=os.environ.get("TILERY_CHECK") != "0",
+        )

@@ -1,0 +1,1 @@
+"""Writes the LLVM code of one GPU thread."""

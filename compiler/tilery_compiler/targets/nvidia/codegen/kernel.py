@@ -1,0 +1,414 @@
+"""Writes a kernel's LLVM module: the code of one thread, with its share of each tile in registers.
+
+Scalars are the same in all of a program's threads, so they all take the same branches.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.rewrite import builder_position, use_counts
+from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.types import from_memory, literal, memory_type
+from tilery_compiler.targets.nvidia import ops as gpu
+from tilery_compiler.targets.nvidia.chip import Chip
+from tilery_compiler.targets.nvidia.codegen import reporting, shared
+from tilery_compiler.targets.nvidia.codegen.arithmetic import lanewise
+from tilery_compiler.targets.nvidia.codegen.atomics import Run, atomic, hears_from_others
+from tilery_compiler.targets.nvidia.codegen.combine import Combiner
+from tilery_compiler.targets.nvidia.codegen.copies import CopyEngine, copy_run
+from tilery_compiler.targets.nvidia.codegen.dot import Dot
+from tilery_compiler.targets.nvidia.codegen.lines import Lines
+from tilery_compiler.targets.nvidia.codegen.pointers import strided
+from tilery_compiler.targets.nvidia.codegen.sums import chained
+from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, zero
+from tilery_compiler.targets.nvidia.codegen.warpgroup import WarpgroupDot, finish
+from tilery_compiler.targets.nvidia.exchange import exchange_of
+from tilery_compiler.targets.nvidia.layout import (
+    WARP_SIZE,
+    axis_bits,
+    combinations,
+    follow,
+    log2,
+    union,
+)
+from tilery_compiler.targets.nvidia.passes.allocate import shared_bytes
+from tilery_compiler.targets.nvidia.passes.products import Product
+from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
+
+_MOST_REGISTERS = 255
+
+
+def generate(
+    function: Function, chip: Chip, num_warps: int, num_ctas: int, maxnreg: int | None
+) -> str:
+    kernel = _Kernel(function, chip, gpu.Layouts(function, num_warps), chip.cluster(num_ctas))
+    return kernel.module(maxnreg)
+
+
+class _Kernel:
+    def __init__(self, function: Function, chip: Chip, layouts: gpu.Layouts, blocks: int) -> None:
+        self.function, self.layouts, self.e = function, layouts, Emitter(chip.features)
+        self.chip = chip
+        self.manifest = Manifest(
+            entry=f"tilery_{re.sub('[^A-Za-z0-9_]', '_', function.name)}_kernel",
+            parameters=[str(param.element) for param in function.params],
+            threads=WARP_SIZE * layouts.warps,
+            shared_bytes=shared_bytes(function, layouts),
+            cluster=blocks,
+        )
+        self.lines = Lines(self.manifest, builder_position(function)[1])
+        self.thread = Thread(self.e, knows_warp=any(map(gpu.is_asynchronous, function.body.walk())))
+        self.reporter = reporting.Reporter(self.thread, self.manifest)
+        self.engine = CopyEngine(self.thread, self.manifest, chip)
+        self.memory = MemoryAnalysis(function)
+        self._writers = [op for op in function.body.walk() if op.kind in ops.WRITERS]
+        self._may_be_told = any(map(hears_from_others, function.body.walk()))
+        self._uses = use_counts(function)
+        self.tiles: dict[Value, Tile] = {}
+        self.buffers: dict[Value, shared.Buffer] = {}
+
+    def module(self, maxnreg: int | None) -> str:
+        e, manifest, params = self.e, self.manifest, self.function.params
+        given = [e.named(f"%p{n}", memory_type(param.element)) for n, param in enumerate(params)]
+        scalars = [from_memory(reg, p.element) for reg, p in zip(given, params, strict=True)]
+        self._run_on_scalars(self.function.body, scalars)
+        listing = [*map(str, given), *self.engine.parameters]
+        listing += [f"ptr {reporting.PARAMETER}"] if manifest.report_bytes else []
+        limit = f' "nvvm.maxnreg"="{min(maxnreg, _MOST_REGISTERS)}"' if maxnreg else ""
+        limit += ' "nvvm.minctasm"="1"' if not maxnreg and self._is_crowded() else ""
+        limit += f' "nvvm.cluster_dim"="{manifest.cluster},1,1"' if manifest.cluster > 1 else ""
+        header = (
+            f"define ptx_kernel void @{manifest.entry}({', '.join(listing)}) nounwind "
+            f'"nvvm.reqntid"="{manifest.threads}"{limit} {self.lines.subprogram}'
+        )
+        body = e.finish(header, "ret void")
+        return f"; {manifest.to_comment()}{shared.DECLARATION}\n{body}\n{self.lines}"
+
+    def _is_crowded(self) -> bool:
+        """Whether one load fills half of the registers.
+
+        Unless it is told that one block at a time will do, an assembler that must spill aims for
+        many blocks instead, and may keep as few as 32 registers.
+        """
+        loaded = (op.result for op in self.function.body.walk() if op.kind is ops.LOAD)
+        sizes = (len(self.layouts[tile].places) * tile.element.size for tile in loaded)
+        return max(sizes, default=0) > 4 * _MOST_REGISTERS // 2
+
+    def _run_region(self, block: Block, arguments: Sequence[Tile]) -> list[Tile]:
+        self.tiles.update(zip(block.params, arguments, strict=True))
+        outer = self.e.suffix
+        for op in block.ops:
+            emit = _Kernel._elementwise if op.kind.elementwise else _EMITTERS.get(op.kind)
+            if emit is None:
+                raise CompileError("ir-invalid", f"a GPU has no code for `{op.kind}`", op.span)
+            self.e.suffix = self.lines.suffix(op.span)
+            self.tiles.update(zip(op.results, emit(self, op) or (), strict=False))
+        self.e.suffix = outer
+        return [self.tiles[result] for result in block.results]
+
+    def _run_on_scalars(self, block: Block, arguments: Sequence[Reg]) -> list[Reg]:
+        return [tile[0] for tile in self._run_region(block, [{0: each} for each in arguments])]
+
+    def _operands(self, op: Op) -> list[Tile]:
+        return [self.tiles[arg] for arg in op.args]
+
+    def _exchanged(self, op: Op, tile: Tile) -> Tile:
+        """Unchanged if the op has no scratch."""
+        if "shared" not in op.attrs or (plan := exchange_of(op, self.layouts)) is None:
+            return tile
+        return shared.exchange(self.thread, plan, op.attrs["shared"], [tile])[0]
+
+    # Values
+
+    def _const(self, op: Op) -> list[Tile]:
+        return [{0: literal(self.e, op.attrs["value"], op.result.dtype)}]
+
+    def _grid_query(self, op: Op) -> list[Tile]:
+        name = f"{'n' * (op.kind is ops.NUM_PROGRAMS)}{reporting.program_register(self.manifest)}"
+        return [{0: self.thread.special(f"{name}.{'xyz'[op.attrs['axis']]}")}]
+
+    def _rank(self, op: Op) -> list[Tile]:
+        return [{0: self.thread.special("cluster.ctarank")}]
+
+    def _iota(self, op: Op) -> list[Tile]:
+        layout = self.layouts[op.result]
+        return [{place: self.thread.apply(layout.threads) | place for place in layout.places}]
+
+    def _strided(self, op: Op) -> list[Tile]:
+        (base, *strides), size = self._scalars(op.args), op.result.pointee.size
+        return [strided(self.thread, self.layouts[op.result], size, base, strides)]
+
+    def _elementwise(self, op: Op) -> list[Tile]:
+        tiles, places = self._operands(op), self.layouts[op.result].places
+        results = lanewise(
+            self.e, self.chip, op, [[tile[place] for tile in tiles] for place in places]
+        )
+        return [dict(zip(places, results, strict=True))]
+
+    def _rearrange(self, op: Op) -> list[Tile]:
+        """The layouts are such that no lane moves."""
+        (source,), layout, origins = op.args, self.layouts[op.result], axis_origins(op)
+        if op.kind is ops.RESHAPE or origins is None:
+            return [self.tiles[source]]
+        back = [origins.index(a) if a in origins else None for a in range(len(source.shape))]
+        places = combinations(follow(layout.shape, source.shape, back, b) for b in layout.register)
+        return [dict(zip(layout.places, map(self.tiles[source].__getitem__, places), strict=True))]
+
+    def _convert(self, op: Op) -> list[Tile]:
+        (source,), layout = op.args, self.layouts[op.result]
+        if source in self.buffers:
+            return [self.buffers[source].read(layout)]
+        if not layout.is_shared:
+            return [self._exchanged(op, self.tiles[source])]
+        self._allot(op)
+        self.buffers[op.result].write(self.layouts[source], self.tiles[source])
+        return []
+
+    def _gather(self, op: Op) -> list[Tile]:
+        (source, index), axis, layout = op.args, op.attrs["axis"], self.layouts[op.result]
+        others = [None if each == axis else each for each in range(len(source.shape))]
+        step = (*axis_bits(source.shape, axis), 0)[0]
+        line = self.thread.apply(layout.following(source.shape, others).threads)
+        result = {}
+        for place, along in self.tiles[index].items():
+            wide = along.resized(f"i{max(32, along.bits)}", signed=index.dtype.kind == "signed")
+            offset = line + wide.to("trunc", "i32") * step
+            offset += follow(layout.shape, source.shape, others, place)
+            result[place] = self.buffers[source].pick(offset, wide.below(source.shape[axis]))
+        return [result]
+
+    def _combine(self, op: Op) -> list[Tile]:
+        layout, plan = self.layouts[op.args[0]], exchange_of(op, self.layouts)
+        combiner = Combiner(self.thread, op, plan, lambda g: self._run_on_scalars(op.regions[0], g))
+        if op.kind is ops.SCAN:
+            return combiner.scan(layout, self._operands(op))
+        places, tiles = self.layouts[op.results[0]].places, self._operands(op)
+        if op.attrs.get("fuses") and (product := made_by(op.args[0], ops.MUL)):
+            layout, tiles[0] = chained(op, layout, *self._operands(product))
+        tiles = combiner.reduce(layout, tiles)
+        return [
+            dict(zip(places, map(tile.__getitem__, sorted(tile)), strict=True)) for tile in tiles
+        ]
+
+    def _dot(self, op: Op) -> list[Tile]:
+        operands = [self.buffers.get(arg) or self.tiles[arg] for arg in op.args[:2]]
+        product, layout, total = Product(op), self.layouts[op.result], self.tiles[op["accumulator"]]
+        if product.unit == "wgmma":
+            dot = WarpgroupDot(self.thread, product, layout)
+            return [dot.emit(operands, total, is_zero=constant(op["accumulator"]) == 0)]
+        return [Dot(self.thread, product, layout).emit(operands, total)]
+
+    def _finish(self, op: Op) -> list[Tile]:
+        total = self.tiles[op.args[0]] if op.results else {}
+        return [finish(self.thread, op.attrs["pending"], total)]
+
+    # Rings and asynchronous copies
+
+    def _scalars(self, values: Sequence[Value]) -> list[Reg]:
+        return [self.tiles[value][0] for value in values]
+
+    def _slot_of(self, ring: Value, number: Value) -> shared.Buffer:
+        return self.buffers[ring].slot(self.tiles[number][0])
+
+    def _allot(self, op: Op) -> None:
+        start, layout = (
+            shared.shared_address(self.thread, op.attrs["shared"]),
+            self.layouts[op.result],
+        )
+        self.buffers[op.result] = shared.Buffer(self.thread, start, layout, op.result.element)
+
+    def _slot(self, op: Op) -> None:
+        self.buffers[op.result] = replace(self._slot_of(*op.args), layout=self.layouts[op.result])
+
+    def _copy(self, op: Op) -> None:
+        pointers, _, ring, number, exists = op.args
+        buffer, side = self._slot_of(ring, number), self.layouts[pointers]
+        for address, mask, places in self._runs(op):
+            copy_run(buffer, side, places, address, mask, self.tiles[exists][0])
+
+    def _plain(self, op: Op) -> None:
+        self.thread.instruction(_PLAIN[op.kind].format(**op.attrs), [])
+
+    def _signals(self, op: Op) -> None:
+        self._allot(op)
+        self.engine.open_signals(self.buffers[op.result], op.attrs["slots"], op.attrs["count"])
+
+    def _discard(self, op: Op) -> None:
+        (signals,) = op.args
+        self.engine.discard_signals(self.buffers[signals], gpu.owner(signals).attrs["slots"])
+
+    def _wait_signal(self, op: Op) -> None:
+        self.engine.wait(self._slot_of(*op.args[:2]), self.tiles[op["phase"]][0])
+
+    def _copy_box(self, op: Op) -> None:
+        signal, tile = (self._slot_of(ring, op["slot"]) for ring in op.args[:2])
+        exists, *corner = self._scalars([op["condition"], *op.rest])
+        self.engine.load(op, tile, signal, corner, exists)
+
+    def _store_box(self, op: Op) -> None:
+        self.engine.store(op, self.buffers[op["tile"]], self._scalars(op.rest))
+
+    # Global memory
+
+    def _runs(self, op: Op) -> Iterator[tuple[Reg, Reg, list[int]]]:
+        """The address, the mask and the places of each instruction of an access."""
+        layout, (pointers, mask) = (
+            self.layouts[op.args[0]],
+            map(self.tiles.__getitem__, op.args[:2]),
+        )
+        width = op.attrs.get("width", 1)
+        bits = axis_bits(layout.shape, op.attrs["axis"])[: log2(width)] if width > 1 else ()
+        is_once = op.kind in ops.WRITERS or op.attrs.get("volatile")
+        takes_part = self.thread.is_owner(layout) if is_once else self.e.const(1, "i1")
+        for first in layout.places:
+            if not first & union(bits):
+                places = [first | place for place in combinations(bits)]
+                yield pointers[first], mask[first] & takes_part, places
+
+    def _load(self, op: Op) -> list[Tile]:
+        name, others, tile = "ld.global", self.tiles[op["other"]], Tile()
+        if op.attrs.get("volatile"):
+            name = "ld.volatile.global"
+        elif self._is_never_written(op.args[0]):
+            name = "ld.global.nc"
+        for address, mask, places in self._runs(op):
+            values = self.thread.load(
+                name, Address(address), [others[place] for place in places], mask
+            )
+            tile.update(zip(places, values, strict=True))
+        return [self._exchanged(op, tile)]
+
+    def _is_never_written(self, pointers: Value) -> bool:
+        return not self._may_be_told and not any(
+            self.memory.may_alias(op.args[0], pointers) for op in self._writers
+        )
+
+    def _store(self, op: Op) -> None:
+        values = self.tiles[op["values"]]
+        for address, mask, places in self._runs(op):
+            self.thread.store(
+                "st.global", Address(address), [values[place] for place in places], mask
+            )
+
+    def _atomic(self, op: Op) -> list[Tile]:
+        tiles, runs, order = self._operands(op)[2:], [], []
+        for address, mask, places in self._runs(op):
+            runs.append(Run(address, mask, [[tile[place] for place in places] for tile in tiles]))
+            order += places
+        old = atomic(self.thread, self.chip, op, runs, is_used=self._uses[op.result] > 0)
+        return [self._exchanged(op, dict(zip(order, old, strict=True)))]
+
+    def _barrier(self, op: Op) -> None:
+        if op.attrs.get("cluster"):
+            for half in ("arrive", "wait"):
+                self.thread.instruction(f"barrier.cluster.{half}.aligned", [])
+        else:
+            self.thread.barrier()
+
+    def _assert(self, op: Op) -> None:
+        self.reporter.check(op, self.tiles[op.args[0]][0])
+
+    def _print(self, op: Op) -> None:
+        tiles = [(self.layouts[arg], self.tiles[arg]) for arg in op.args]
+        self.reporter.print(op, tiles, lambda value: self._exchanged(op, {0: value})[0])
+
+    # Control flow
+
+    def _variables(self, values: Sequence[Value]) -> list[dict[int, Variable]]:
+        return [
+            {place: Variable(self.e, zero(self.e, v.element)) for place in self.layouts[v].places}
+            for v in values
+        ]
+
+    def _branch(self, op: Op) -> list[Tile]:
+        condition, variables = self.tiles[op.args[0]][0], self._variables(op.results)
+        then, otherwise = (
+            lambda region=region: _assign(variables, self._run_region(region, []))
+            for region in op.regions
+        )
+        self.e.branch(condition, then, otherwise)
+        return _current(variables)
+
+    def _loop(self, op: Op) -> list[Tile]:
+        e, (body,), variables = self.e, op.regions, self._variables(op.results)
+        controls = [tile[0] for tile in self._operands(op)[: len(op.args) - len(variables)]]
+        _assign(variables, self._operands(op)[len(controls) :])
+        if op.kind is ops.WHILE:
+            with e.when(controls[0]), e.repeat(hoist=True) as go_on_if:
+                again, *following = self._run_region(body, _current(variables))
+                _assign(variables, following)
+                go_on_if(again[0])
+            return _current(variables)
+        (start, stop, step), signed = controls, op.args[0].element.kind == "signed"
+        falling, index = step < 0 if signed else e.const(0, "i1"), Variable(e, start)
+        runs = e.select(falling, stop < start, start < stop) if signed else start.below(stop)
+        with e.when(runs & step.ne(0)):
+            with e.repeat(hoist=True) as go_on_if:
+                now = index.get()
+                _assign(variables, self._run_region(body, [{0: now}, *_current(variables)]))
+                index.set(now + step)
+                # Unlike the next index, the distance that is left cannot wrap.
+                go_on_if(e.select(falling, (-step).below(now - stop), step.below(stop - now)))
+            # Were the wait to follow the way round the loop too, the assembler might take the first
+            # values for writes to a running accumulator, and make every `wgmma` wait.
+            for variable, result in zip(variables, body.results, strict=True):
+                if result.op and result.op.attrs.get("in_flight"):
+                    _assign([variable], [finish(self.thread, 0, *_current([variable]))])
+        return _current(variables)
+
+
+def _assign(variables: Sequence[dict[int, Variable]], tiles: Sequence[Tile]) -> None:
+    for each, tile in zip(variables, tiles, strict=True):
+        for place, variable in each.items():
+            variable.set(tile[place])
+
+
+def _current(variables: Sequence[dict[int, Variable]]) -> list[Tile]:
+    return [{place: variable.get() for place, variable in each.items()} for each in variables]
+
+
+_PLAIN = {
+    gpu.COMMIT: "cp.async.commit_group",
+    gpu.WAIT: "cp.async.wait_group {pending}",
+    gpu.FENCE: "fence.proxy.async.{space}",
+}
+_EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
+    ops.CONST: _Kernel._const,
+    ops.IOTA: _Kernel._iota,
+    **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _Kernel._grid_query),
+    **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _Kernel._rearrange),
+    gpu.CONVERT: _Kernel._convert,
+    gpu.STRIDED: _Kernel._strided,
+    gpu.RANK: _Kernel._rank,
+    gpu.FINISH: _Kernel._finish,
+    gpu.STAGES: _Kernel._allot,
+    gpu.SLOT: _Kernel._slot,
+    gpu.COPY: _Kernel._copy,
+    **dict.fromkeys(_PLAIN, _Kernel._plain),
+    gpu.MBARRIERS: _Kernel._signals,
+    gpu.DISCARD: _Kernel._discard,
+    gpu.MBARRIER_WAIT: _Kernel._wait_signal,
+    gpu.TMA_COPY: _Kernel._copy_box,
+    gpu.TMA_STORE: _Kernel._store_box,
+    ops.GATHER: _Kernel._gather,
+    **dict.fromkeys((ops.REDUCE, ops.SCAN), _Kernel._combine),
+    ops.DOT: _Kernel._dot,
+    ops.LOAD: _Kernel._load,
+    ops.STORE: _Kernel._store,
+    **dict.fromkeys((ops.ATOMIC, ops.ATOMIC_CAS), _Kernel._atomic),
+    ops.BARRIER: _Kernel._barrier,
+    ops.ASSERT: _Kernel._assert,
+    ops.PRINT: _Kernel._print,
+    ops.IF: _Kernel._branch,
+    **dict.fromkeys(ops.LOOPS, _Kernel._loop),
+}

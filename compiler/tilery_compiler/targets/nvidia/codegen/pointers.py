@@ -1,0 +1,79 @@
+"""Keeps one pointer in a thread for a whole tile of them, where their strides are known.
+
+Left alone, LLVM carries a 64-bit pointer for each of a thread's rows round a loop. Made from the
+first as it is needed, each takes one instruction and no register.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilery_compiler.analysis.access import AccessAnalysis
+from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.rewrite import rewrite
+from tilery_compiler.ir.types import I32, I64
+from tilery_compiler.llvm.emitter import Reg
+from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, computed
+from tilery_compiler.targets.nvidia.layout import WARP_SIZE, Layout, coordinates
+from tilery_compiler.targets.nvidia.ops import STRIDED
+
+#: LLVM compares each address that it sees with those before it, which takes quadratic time. So
+#: where a thread has more than this of one tile, they are made by instructions that it cannot read.
+MOST_VISIBLE_POINTERS = 128
+
+
+def stride_pointers(function: Function, warps: int) -> None:
+    b = Simplifier(function)
+    analysis = AccessAnalysis(b)
+
+    def narrowed(stride: Value) -> Value:
+        low, high = I32.limits
+        fits = low <= b.facts(stride).low and b.facts(stride).high <= high
+        return b.cast(stride, I32) if fits else stride
+
+    def visit(op: Op) -> None:
+        if op.kind in ops.ACCESSES and (shape := op.args[0].shape):
+            form = analysis.affine(op.args[0], None)
+            base, is_plain = unbroadcast(form.base), None not in map(constant, form.strides)
+            is_plain &= op.args[0].type.count <= MOST_VISIBLE_POINTERS * WARP_SIZE * warps
+            if constant(form.guard) is True and not base.shape and not is_plain:
+                op.args[0] = b.emit(STRIDED, base, *map(narrowed, form.strides), shape=shape)
+
+    rewrite(function, b, visit)
+
+
+def strided(thread: Thread, layout: Layout, size: int, base: Reg, strides: Sequence[Reg]) -> Tile:
+    """The code of `cuda.strided`, for elements of `size` bytes."""
+    e, own = thread.e, thread.e.const(0, "i64")
+    for axis, stride in enumerate(strides):
+        along = thread.apply([coordinates(layout.shape, basis)[axis] for basis in layout.threads])
+        own += along.to("zext", "i64") * stride.to("sext", "i64")
+    first, tile = e.address(base, own, size), {}
+    # Constant strides come last, since an access adds a constant for nothing.
+    order = sorted(range(len(strides)), key=lambda axis: strides[axis].number is not None)
+    is_hidden = len(layout.places) > MOST_VISIBLE_POINTERS
+    for place in layout.places:
+        index, tile[place] = coordinates(layout.shape, place), first
+        for axis in (axis for axis in order if index[axis]):
+            tile[place] = _advanced(tile[place], strides[axis], index[axis] * size, is_hidden)
+    return tile
+
+
+def _advanced(pointer: Reg, stride: Reg, factor: int, is_hidden: bool) -> Reg:
+    if stride.number is None:
+        name = "mad.wide.s32" if stride.bits == 32 else "mad.lo.s64"
+        return computed(f"{name} $0, $1, {factor}, $2", "ptr", stride, pointer)
+    distance = I64.wrap(int(stride.number) * factor)
+    if is_hidden:  # the assembler still makes it the access's own constant
+        return computed(f"add.s64 $0, $1, {distance}", "ptr", pointer)
+    return pointer.emitter.address(pointer, distance)
+
+
+def hidden_offset(op: Op, pointer: Reg, count: Reg) -> Reg:
+    """One lane of `offset`."""
+    if op["count"].element is not I32:
+        count = count.resized("i64", signed=op["count"].element.kind == "signed")
+    return _advanced(pointer, count, op.result.pointee.size, is_hidden=True)

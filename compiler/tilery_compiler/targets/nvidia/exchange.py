@@ -1,0 +1,90 @@
+"""Which ops pass lanes between threads through scratch in shared memory, and how much they need."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.types import I64, Element
+from tilery_compiler.targets.nvidia import swizzle
+from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, leading, union
+from tilery_compiler.targets.nvidia.ops import CONVERT, Layouts
+
+#: A larger tile goes through in rounds, as far as its layouts allow.
+_ROUND_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """The owners in `source` write tiles of `elements`. After a barrier, `target` reads them."""
+
+    elements: tuple[Element, ...]
+    source: Layout
+    target: Layout
+
+    @cached_property
+    def rounds(self) -> tuple[int, ...]:
+        """The register bits that count the rounds."""
+        common = [bit for bit in self.source.register if bit in self.target.register]
+        size = sum(element.size for element in self.elements)
+        lanes = len(self.source.places) << sum(map(bool, self.source.threads))
+        count = (lanes * size // (2 * _ROUND_BYTES)).bit_length()
+        return tuple(common[::-1][:count])
+
+    @cached_property
+    def buffers(self) -> list[Layout]:
+        ignored = union(self.rounds)
+        sizes = (element.size for element in self.elements)
+        return [swizzle.for_exchange(self.source, self.target, size, ignored) for size in sizes]
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """The offset of each buffer in bytes, and then their end."""
+        sizes = (
+            max(swizzle.VECTOR_BYTES, element.size << len(buffer.offset))
+            for element, buffer in zip(self.elements, self.buffers, strict=True)
+        )
+        return list(itertools.accumulate(sizes, initial=0))
+
+
+def exchange_of(op: Op, layouts: Layouts) -> Exchange | None:
+    if op.kind is ops.PRINT:
+        # One thread reserves the line, and tells the others where it is.
+        scalar = Layout.over_threads((), (), layouts.warps)
+        return Exchange((I64,), scalar, scalar)
+    elements = tuple(result.element for result in op.results)
+    if op.kind in (ops.REDUCE, ops.SCAN):
+        return _across_warps(op, elements, layouts[op.args[0]])
+    if op.kind is CONVERT:
+        source, target = layouts[op.args[0]], layouts[op.result]
+        return None if source.is_shared or target.is_shared else Exchange(elements, source, target)
+    if is_done_by_owners(op) and (layout := layouts[op.result]).has_copies:
+        return Exchange(elements, layout, layout)
+    return None
+
+
+def is_done_by_owners(op: Op) -> bool:
+    """Whether copies of a result could differ if each thread made its own."""
+    return op.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or bool(op.attrs.get("volatile") and op.results)
+
+
+def _across_warps(op: Op, elements: tuple[Element, ...], layout: Layout) -> Exchange | None:
+    """Each warp has a total for each line. Afterwards it has those of the other warps too."""
+    along = axis_bits(layout.shape, op.attrs["axis"])
+    among_warps = [basis for basis in layout.warp if basis in along]
+    if not among_warps:
+        return None
+    combined = along if op.kind is ops.REDUCE else along[: leading(along, layout.register)]
+    register = [basis for basis in layout.register if basis not in combined]
+    lanes = [0 if basis in along else basis for basis in layout.lane]
+    source = replace(layout, register=tuple(register), lane=tuple(lanes))
+    # Four totals take one read. More are better spread over the lanes, to be shuffled.
+    for bit, basis in enumerate(lanes):
+        if op.kind is ops.REDUCE and not basis and len(among_warps) > 2:
+            lanes[bit] = among_warps.pop()
+    warp = tuple(0 if basis in along else basis for basis in layout.warp)
+    target = Layout(layout.shape, (*among_warps, *register), tuple(lanes), warp)
+    return Exchange(elements, source, target)

@@ -1,0 +1,165 @@
+"""The IR of the stage `cuda`: every side of a tile is a power of two, and every tile has a layout.
+
+An op that makes tiles has the attribute `layout`. What a loop or a branch hands on keeps the layout
+in which it came.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Attributes, Block, Dialect, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.rules import shape_attribute, types
+from tilery_compiler.ir.types import I32, DType, Type
+from tilery_compiler.targets.nvidia.layout import Layout
+
+_TILE: Attributes = {"type": DType, "shape": tuple}
+#: The axis along which addresses count up, and the lanes that one instruction may move.
+_VECTORS: Attributes = {"axis": int, "width": int}
+#: Also whether the program, and so the scope `cta`, is a whole cluster.
+_ATOMIC: Attributes = {**_VECTORS, "is_clustered": bool}
+#: The recipe of a tensor map, and the tile's axis that is its innermost.
+_MAPPED: Attributes = {"map": str, "axis": int}
+
+DIALECT = Dialect(
+    "cuda",
+    {
+        # A tile's layout, and the address in shared memory of an op's result or of its scratch.
+        None: {"layout": Layout, "shared": int},
+        # Whether its loop may make it some trips early.
+        ops.LOAD: {**_VECTORS, "ahead": bool},
+        ops.STORE: _VECTORS,
+        ops.ATOMIC: _ATOMIC,
+        ops.ATOMIC_CAS: _ATOMIC,
+        # products.py explains the first two, and `cuda.finish` the last.
+        ops.DOT: {"unit": ("fma", "mma", "wgmma"), "paired": tuple, "in_flight": bool},
+        # Whether the product that it sums becomes multiply-adds.
+        ops.REDUCE: {"fuses": bool},
+        ops.BARRIER: {"cluster": bool},
+        # Of its operands' axes, before padding.
+        ops.PRINT: {"sizes": tuple},
+    },
+)
+
+
+def _declared_tile(op: Op) -> list[Type]:
+    return [Type(op.attrs["type"], shape_attribute(op))]
+
+
+def _action(name: str, doc: str, operands: str = "", **traits: Any) -> OpDef:
+    return OpDef(f"cuda.{name}", doc, operands, lambda _: [], effect=Effect.ORDERED, **traits)
+
+
+CONVERT = OpDef(
+    "cuda.convert", "The same tile in another layout.",
+    "x", lambda op: types(op.args), lambda _, args: args[0],
+)  # fmt: skip
+STRIDED = OpDef(
+    "cuda.strided", "The pointers of an array of this `shape`, with a stride for each axis.",
+    "base *strides", lambda op: [Type(op["base"].element, shape_attribute(op))],
+    attributes={"shape": tuple},
+)  # fmt: skip
+RANK = OpDef(
+    "cuda.rank", "This block's place in its cluster. Without `shares`, only the first one works.",
+    "", lambda _: [Type(I32)], attributes={"shares": bool},
+)  # fmt: skip
+
+# TMA moves a window of an array, given the coordinates of its corner from the innermost on.
+
+TMA_LOAD = OpDef(
+    "cuda.tma_load", "Reads a window.", "*corner", _declared_tile,
+    attributes={**_TILE, **_MAPPED}, optional={"ahead": bool}, effect=Effect.READ,
+)  # fmt: skip
+TMA_STORE = _action(
+    "tma_store", "Writes a tile from shared memory. In a loop, it `is_repeated`.", "tile *corner",
+    attributes={**_MAPPED, "is_repeated": bool},
+)  # fmt: skip
+
+# A pipeline's stages are slots in shared memory, which asynchronous copies fill in turn.
+
+STAGES = OpDef(
+    "cuda.stages", "A buffer of `slots` tiles.", "", _declared_tile,
+    attributes={**_TILE, "slots": int}, effect=Effect.ORDERED,
+)  # fmt: skip
+SLOT = OpDef(
+    "cuda.slot", "One tile of a buffer where it lies, seen with any shape and layout.",
+    "buffer slot", _declared_tile, attributes=_TILE, effect=Effect.READ,
+)  # fmt: skip
+COPY = _action(
+    "copy", "Starts a `cp.async`, if the condition holds.", "pointers mask buffer slot condition",
+    optional=_VECTORS,
+)  # fmt: skip
+COMMIT = _action("commit", "Makes a group of the copies since the last one.")
+WAIT = _action(
+    "wait", "Waits for this thread's groups, but the `pending` newest.", "*buffers",
+    attributes={"pending": int},
+)  # fmt: skip
+MBARRIERS = OpDef(
+    "cuda.mbarriers", "One for each slot. Each changes its phase once `count` tiles have arrived.",
+    "", _declared_tile, attributes={**_TILE, "slots": int, "count": int}, effect=Effect.ORDERED,
+)  # fmt: skip
+TMA_COPY = _action(
+    "tma_copy", "Starts to copy a window, if the condition holds.",
+    "mbarriers buffer slot condition *corner", attributes=_MAPPED,
+)  # fmt: skip
+MBARRIER_WAIT = _action("mbarrier_wait", "Waits for the end of a phase.", "mbarriers slot phase")
+DISCARD = _action("discard", "Makes mbarriers ordinary memory again.", "mbarriers")
+FINISH = OpDef(
+    "cuda.finish",
+    "Waits for the dots that have `in_flight=true`, but the `pending` newest. Takes what they read "
+    "in shared memory. With a `layout`, it first takes an accumulator, and gives it back. A loop "
+    "does that for its own results as it ends.",
+    "*tiles", lambda op: types(op.args[: "layout" in op.attrs]),
+    attributes={"pending": int}, effect=Effect.ORDERED,
+)  # fmt: skip
+FENCE = _action(
+    "fence", "Orders this thread's accesses to a `space` before asynchronous ones.",
+    attributes={"space": ("global", "shared::cta")},
+)  # fmt: skip
+
+
+def is_asynchronous(op: Op) -> bool:
+    """Whether the copy engine or a warpgroup does it, reaching shared memory by their own way."""
+    return op.kind in (TMA_COPY, TMA_STORE) or op.attrs.get("unit") == "wgmma"
+
+
+def owner(tile: Value) -> Op:
+    """The op to which a tile's shared memory is allotted."""
+    assert tile.op is not None
+    return owner(tile.op.args[0]) if tile.op.kind is SLOT else tile.op
+
+
+class Layouts(dict[Value, Layout]):
+    """Of every value in a function. Each thread has a copy of a scalar."""
+
+    def __init__(self, function: Function, warps: int) -> None:
+        self._read(function.body)
+        #: Saved IR has its own number.
+        self.warps = next((each.warps for each in self.values() if not each.is_shared), warps)
+
+    def __missing__(self, scalar: Value) -> Layout:
+        assert not scalar.shape
+        return Layout.over_threads((), (), self.warps)
+
+    def _read(self, block: Block) -> None:
+        for op in block.ops:
+            if op.kind in ops.LOOPS:
+                for first, param, _, result in ops.carried(op):
+                    if first.shape:
+                        self[param] = self[result] = self[first]
+            for region in op.regions:
+                self._read(region)
+            for place, result in enumerate(op.results):
+                if result.shape and op.kind is ops.IF:
+                    self[result] = self[op.regions[0].results[place]]
+                elif result.shape and op.kind not in ops.LOOPS:
+                    self[result] = _declared(op, result)
+
+
+def _declared(op: Op, result: Value) -> Layout:
+    layout = op.attrs.get("layout")
+    if not isinstance(layout, Layout) or layout.shape != result.shape:
+        raise CompileError("ir-invalid", f"`{op.kind}` lacks a valid `layout`", op.span)
+    return layout

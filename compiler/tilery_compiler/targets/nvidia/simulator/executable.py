@@ -1,0 +1,54 @@
+"""PTX that we compiled, run on host arrays as a driver would run it on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilery_compiler.backend import Argument, Grid, Memory
+from tilery_compiler.diagnostics import Span
+from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
+from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.memory import Region, aligned_zeros
+from tilery_compiler.targets.nvidia.simulator.parser import parse
+from tilery_compiler.targets.nvidia.simulator.syntax import Location
+from tilery_compiler.targets.nvidia.simulator.tensor_maps import pack_map
+
+
+class SimulatedExecutable:
+    def __init__(self, ptx: str, is_cooperative: bool = False) -> None:
+        """Every launch is as good as cooperative: programs start when others wait for them."""
+        self._manifest, self._module = Manifest.from_ptx(ptx), parse(ptx)
+        self._kernel = Kernel(self._module, self._manifest.entry, self._locate)
+
+    def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
+        if 0 in grid:
+            return
+        manifest = self._manifest
+        regions = [
+            Region(argument.start, argument.stop, f"argument {place + 1}", argument.address)
+            for place, argument in enumerate(arguments)
+            if isinstance(argument, Memory)
+        ]
+        report = aligned_zeros(manifest.report_bytes, 16)
+        if report.size:
+            regions.append(Region.of(report, "the launch's report"))
+        parameters = manifest.encode(arguments, report.ctypes.data, pack_map)
+        try:
+            self._kernel.launch(
+                manifest.blocks(grid),
+                parameters,
+                regions,
+                threads=manifest.threads,
+                cluster=manifest.cluster,
+                keeps_order=True,
+                shared_bytes=manifest.shared_bytes,
+            )
+        finally:
+            if report.size:
+                manifest.deliver(report.data)
+
+    def _locate(self, location: Location) -> Span | None:
+        name = self._module.files.get(location.file)
+        if name is None:
+            return None
+        return self._manifest.span(name, location.line, max(1, location.column))

@@ -1,0 +1,21 @@
+"""What each instruction does, one module for each family. Importing a module enters its forms."""
+
+from tilery_compiler.targets.nvidia.simulator.instructions import (  # noqa: F401
+    accesses,
+    atomics,
+    clusters,
+    control,
+    conversions,
+    copies,
+    floats,
+    integers,
+    matrices,
+    mbarriers,
+    moves,
+    tensors,
+    warpgroups,
+    warps,
+)
+from tilery_compiler.targets.nvidia.simulator.instructions.forms import meaning_of
+
+__all__ = ["meaning_of"]

@@ -1,0 +1,175 @@
+"""The state of a batch: some blocks of a launch that run side by side.
+
+A register is one NumPy array of bits with an element for every thread of the batch. Instructions
+replace these arrays and never change them, so registers may share one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tilery_compiler.backend import Grid
+from tilery_compiler.ir.types import Array
+from tilery_compiler.targets.nvidia.simulator.clocks import WARP, Clocks
+from tilery_compiler.targets.nvidia.simulator.memory import WINDOWS, Buffer, GlobalMemory, Space
+from tilery_compiler.targets.nvidia.simulator.profile import Profile
+from tilery_compiler.targets.nvidia.simulator.shared import SharedMemory, across_cluster
+
+
+class Unit:
+    """State that only some instructions need, made when it is first asked for."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+
+    def finish(self) -> None:
+        """Called once every thread has exited."""
+
+
+U = TypeVar("U", bound=Unit)
+
+
+@dataclass(frozen=True)
+class Launch:
+    grid: Grid
+    #: In a block, which has one axis.
+    threads: int
+    #: The blocks of a cluster, which follow one another along the grid's first axis.
+    cluster: int
+    shared_bytes: int
+    local_bytes: int
+    parameters: bytes
+    constants: bytes
+    memory: GlobalMemory
+    profile: Profile | None
+    #: Whether the code promises what `ordering.py` checks.
+    keeps_order: bool
+
+
+class Machine:
+    def __init__(self, launch: Launch, blocks: range) -> None:
+        self.launch, self.blocks = launch, blocks
+        self.size = size = launch.threads * len(blocks)
+        self.registers: list[Array] = []
+        self.clocks = Clocks(launch.threads, launch.cluster, len(blocks))
+        self.shared = SharedMemory(launch.shared_bytes, launch.threads, len(blocks), self.clocks)
+        self.spaces: dict[str, Space] = {
+            "global": launch.memory,
+            "shared": self.shared,
+            "local": Buffer("local", launch.local_bytes, 1, size),
+            "const": Buffer("constant", len(launch.constants), size, 1, launch.constants),
+            "param": Buffer("parameter", len(launch.parameters), size, 1, launch.parameters),
+        }
+        self.all_threads = np.arange(size)
+        #: The threads that have not exited.
+        self.alive = np.ones(size, np.bool_)
+        #: The threads that run the instruction at hand; None for all.
+        self.active: Array | None = None
+        #: The same, but None also if all others have exited, so that their registers do not matter.
+        self.writing: Array | None = None
+        #: Set by an instruction that may be waiting in a loop for another thread.
+        self.polled = False
+        #: The same, if that thread may be another batch's.
+        self.polled_others = False
+        #: Differs after changes to memory that such a loop might see.
+        self.changes = 0
+        self._units: dict[type[Unit], Any] = {}
+
+    def unit(self, kind: type[U]) -> U:
+        if kind not in self._units:
+            self._units[kind] = kind(self)
+        unit: U = self._units[kind]
+        return unit
+
+    def poll(self, space: Space) -> None:
+        self.polled = True
+        self.polled_others |= space is self.launch.memory
+
+    def finish(self) -> None:
+        for unit in self._units.values():
+            unit.finish()
+        self.shared.check_visitors()
+
+    @property
+    def mask(self) -> Array:
+        return np.ones(self.size, np.bool_) if self.active is None else self.active
+
+    @property
+    def threads(self) -> Array:
+        """The numbers of the active threads."""
+        return self.all_threads if self.active is None else self.active.nonzero()[0]
+
+    def pick(self, values: Array) -> Array:
+        """The active threads' part of `values`."""
+        return values if self.active is None else values[self.active]
+
+    def spread(self, values: Array) -> Array:
+        """Undoes `pick`."""
+        if self.active is None:
+            return values
+        full = np.zeros(self.size, values.dtype)
+        full[self.active] = values
+        return full
+
+    def resolve(self, space: str, addresses: Array) -> tuple[Space, Array]:
+        """The space that is named, or else the one into which generic addresses point."""
+        if space == "shared::cluster":
+            return self.shared, across_cluster(addresses)
+        if space:
+            return self.spaces[space], addresses
+        for name, window in WINDOWS.items():
+            if int(addresses[0]) >> 48 == window >> 48:
+                return self.spaces[name], addresses - window
+        return self.launch.memory, addresses
+
+    def block(self, thread: Any) -> tuple[Any, Any, Any]:
+        """The place in the grid of a thread's block, or of those of an array of threads."""
+        width, height, _ = self.launch.grid
+        block = self.blocks.start + thread // self.launch.threads
+        return block % width, block // width % height, block // (width * height)
+
+    def program(self, thread: Any) -> tuple[Any, Any, Any]:
+        """The same for its cluster, which is the block itself in most launches."""
+        x, y, z = self.block(thread)
+        return x // self.launch.cluster, y, z
+
+
+def _special_registers() -> dict[str, Callable[[Machine], Array | int]]:
+    def lane_bit(machine: Machine) -> Array:
+        return 1 << machine.all_threads % WARP
+
+    def rank(machine: Machine) -> Array:
+        return machine.all_threads // machine.launch.threads % machine.launch.cluster
+
+    def along(axis: int) -> dict[str, Callable[[Machine], Array | int]]:
+        return {
+            "%tid": lambda m: 0 if axis else m.all_threads % m.launch.threads,
+            "%ntid": lambda m: 1 if axis else m.launch.threads,
+            "%ctaid": lambda m: m.block(m.all_threads)[axis],
+            "%nctaid": lambda m: m.launch.grid[axis],
+            "%clusterid": lambda m: m.program(m.all_threads)[axis],
+            "%nclusterid": lambda m: m.launch.grid[axis] // (1 if axis else m.launch.cluster),
+            "%cluster_ctaid": lambda m: 0 if axis else rank(m),
+            "%cluster_nctaid": lambda m: 1 if axis else m.launch.cluster,
+        }
+
+    return {
+        "%laneid": lambda m: m.all_threads % WARP,
+        "%warpid": lambda m: m.all_threads % m.launch.threads // WARP,
+        "%lanemask_eq": lane_bit,
+        "%lanemask_lt": lambda m: lane_bit(m) - 1,
+        "%lanemask_le": lambda m: 2 * lane_bit(m) - 1,
+        "%lanemask_gt": lambda m: -2 * lane_bit(m),
+        "%lanemask_ge": lambda m: -lane_bit(m),
+        "%cluster_ctarank": rank,
+        "%cluster_nctarank": lambda m: m.launch.cluster,
+        "WARP_SZ": lambda m: WARP,
+        **{f"{name}.{'xyz'[axis]}": f for axis in range(3) for name, f in along(axis).items()},
+    }
+
+
+SPECIAL_REGISTERS = _special_registers()

@@ -1,0 +1,190 @@
+"""An array on a GPU as a call sees it, and the one that a call gives to a user of no library."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from tilery.arrays import dlpack
+from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, kind_of
+from tilery.arrays.layout import Layout
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Number
+from tilery_compiler.ir.types import Array, DType, Shape
+from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Buffer, Stream
+
+
+class _DeviceKind(ArrayKind):
+    """A handle is a `DeviceView`."""
+
+    is_on_device = True
+
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        if not isinstance(value, DeviceView):
+            raise NotOnHost(name)
+        return value, value.address, (value.stream.device, value.layout, value.needs_gradient())
+
+    def layout(self, name: str, handle: DeviceView) -> Layout:
+        return handle.layout
+
+    def empty(self, shape: Shape, dtype: DType) -> NoReturn:
+        raise AssertionError("a device array is made like another, by `DeviceView.new`")
+
+    def as_numpy(self, handle: DeviceView) -> Array:
+        """A copy, which therefore cannot be written."""
+        layout, (start, stop) = handle.layout, handle.layout.extent
+        data = handle.stream.download(handle.address + start, stop - start)
+        data.flags.writeable = False
+        strides = [stride * layout.dtype.size for stride in layout.strides]
+        return np.ndarray(layout.shape, layout.dtype.numpy, data, -start, strides)
+
+    def allocation(self, handle: DeviceView) -> tuple[int, int]:
+        return handle.allocation()
+
+    def snapshot(self, handle: DeviceView) -> Callable[[], object]:
+        (start, stop), stream = handle.storage(), handle.stream
+        saved = Buffer(stream.device, stop - start)
+        stream.copy(saved.address, start, stop - start)
+        return lambda: stream.copy(start, saved.address, stop - start)
+
+    def fill(self, handle: DeviceView, value: Number) -> None:
+        from tilery.launch.moves import fill
+
+        fill(handle, value)
+
+    def seconds(self, handle: DeviceView, run: Callable[[], object]) -> float:
+        return handle.stream.seconds(run)
+
+    def export(self, handle: DeviceView, like: Any) -> Any:
+        return handle.export(like)
+
+    def needs_gradient(self, handle: DeviceView) -> bool:
+        return handle.needs_gradient()
+
+    def note_written(self, handle: DeviceView) -> None:
+        handle.note_written()
+
+
+DEVICE = _DeviceKind()
+
+
+@dataclass(eq=False)
+class DeviceView:
+    array_kind: ClassVar[ArrayKind] = DEVICE
+    #: Whether `stream` is the array's own, and not just its library's current one.
+    names_stream: ClassVar[bool] = True
+
+    address: int
+    layout: Layout
+    #: The array is ready for work on this stream.
+    stream: Stream
+    #: Whether its library will go on using that stream. If not, a call must finish before it ends.
+    keeps_stream: bool
+    #: Keeps the memory alive.
+    owner: object
+    #: The array that it is a view of, if its library tells.
+    base: Any = None
+
+    def new(self, layout: Layout, stream: Stream) -> DeviceView:
+        """A contiguous array of the same library."""
+        buffer = Buffer(stream.device, layout.extent[1])
+        return DeviceView(buffer.address, layout, stream, True, buffer)
+
+    def allocation(self) -> tuple[int, int]:
+        return (0, 0) if self.layout.is_empty else self.stream.device.allocation(self.address)
+
+    def storage(self) -> tuple[int, int]:
+        """The memory of the whole array. Its `allocation` may be a pool, which others use too."""
+        from tilery.arrays.device_sources import view_of
+
+        if kind_of(self.base.__class__) and (whole := view_of("base", self.base)):
+            return whole.storage()
+        start, stop = self.layout.extent
+        return self.address + start, self.address + stop
+
+    def export(self, like: Any) -> Any:
+        """As an array of the library of `like`, if that has `from_dlpack` or `asarray`."""
+        namespace = getattr(like, "__array_namespace__", None)
+        library = namespace() if namespace else sys.modules[type(like).__module__.partition(".")[0]]
+        # Another array's stream is sure to exist only as long as that array does.
+        lasting = Stream(self.stream.device)
+        lasting.follow(self.stream)
+        array = DeviceArray(replace(self, stream=lasting))
+        take = getattr(library, "from_dlpack", None) or getattr(library, "asarray", None)
+        with lasting.device.current():
+            return take(array) if take else array
+
+    def needs_gradient(self) -> bool:
+        return False
+
+    def note_written(self) -> None:
+        pass
+
+    def laid_out(self, **changes: Any) -> DeviceView:
+        return replace(self, layout=replace(self.layout, **changes))
+
+
+class DeviceArray:
+    """An array on a GPU, which other libraries take by DLPack or `__cuda_array_interface__`."""
+
+    def __init__(self, view: DeviceView) -> None:
+        self._view = view
+        self.shape, self.dtype = view.layout.shape, view.layout.dtype.numpy
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self._view.layout} on {self._view.stream.device}>"
+
+    @classmethod
+    def from_numpy(cls, values: Any, device: int = 0) -> DeviceArray:
+        """A contiguous copy on the GPU with this number."""
+        array = np.asarray(values)
+        array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+        layout = Layout.contiguous(NUMPY.layout("values", array).dtype, array.shape)
+        stream = Stream(device_numbered(device))
+        buffer = Buffer(stream.device, array.nbytes)
+        stream.upload(buffer.address, array.ctypes.data, array.nbytes)
+        stream.finish()
+        return cls(DeviceView(buffer.address, layout, stream, True, buffer))
+
+    def numpy(self) -> Array:
+        """A copy on the host, made once the work on the array has finished."""
+        return DEVICE.as_numpy(self._view).copy()
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise CallError("argument-device", f"{self} is not on the host", help="call `.numpy()`")
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        view = self._view
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (0 if view.layout.is_empty else view.address, False),
+            "strides": tuple(stride * self.dtype.itemsize for stride in view.layout.strides),
+            "stream": view.stream.handle,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._view.stream.device.number
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        view, device = self._view, self._view.stream.device
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise BufferError(f"{self} can be shared, but not copied; `.numpy()` copies it")
+        if stream != -1:
+            Stream(device, stream or DEFAULT).follow(view.stream)
+        interface = self.__cuda_array_interface__ | {"data": (view.address, False)}
+        return dlpack.capsule_of(interface, view.layout.dtype, device.number, self, max_version)

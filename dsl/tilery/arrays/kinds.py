@@ -1,0 +1,293 @@
+"""The kinds of array that a call may hold. PyTorch is only ever found in `sys.modules`."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import sys
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from tilery.arrays.layout import Layout
+from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Number
+from tilery_compiler.ir.types import DTYPES, Array, DType, Shape
+
+#: The allocation of a pointer about which nothing is known.
+ANYWHERE = (0, 2**64 - 1)
+
+
+class ArrayKind(ABC):
+    """`open` and `empty` give a handle, which keeps the memory alive; the others take one."""
+
+    is_on_device = False
+
+    @abstractmethod
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        """A handle, the address, and a key that settles `layout` and `needs_gradient`."""
+
+    @abstractmethod
+    def layout(self, name: str, handle: Any) -> Layout: ...
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        """A new contiguous array and its address. Raises MemoryError."""
+
+    @abstractmethod
+    def as_numpy(self, handle: Any) -> Array:
+        """The same memory."""
+
+    @abstractmethod
+    def allocation(self, handle: Any) -> tuple[int, int]:
+        """The start and stop of the memory of which the array is a view."""
+
+    def snapshot(self, handle: Any) -> Callable[[], object]:
+        """A function that gives all of the array's allocation the bytes that it has now."""
+        start, stop = self.allocation(handle)
+        saved = bytes((ctypes.c_char * (stop - start)).from_address(start)) if start else b""
+        return partial(ctypes.memmove, start, saved, len(saved))
+
+    def fill(self, handle: Any, value: Number) -> None:
+        self.as_numpy(handle)[...] = value
+
+    def seconds(self, handle: Any, run: Callable[[], object]) -> float:
+        """How long the work takes that `run` does on the array."""
+        start = time.perf_counter()
+        run()
+        return time.perf_counter() - start
+
+    def export(self, handle: Any, like: Any) -> Any:
+        """What the caller gets for an output, having passed the array `like`."""
+        return handle
+
+    def needs_gradient(self, handle: Any) -> bool:
+        return False
+
+    @abstractmethod
+    def note_written(self, handle: Any) -> None:
+        """Tells the array's library that it has been changed in place."""
+
+
+def dtype_named(name: str, type_name: str) -> DType:
+    if type_name not in DTYPES_BY_NAME:
+        message = f"`{name}` holds {type_name}, which kernels cannot use"
+        raise CallError("argument-dtype", message, help=f"the types are {' '.join(DTYPES)}")
+    return DTYPES_BY_NAME[type_name]
+
+
+def _address(array: Array) -> int:
+    # NumPy's C ABI puts the data pointer right after the object header. Reading it there makes
+    # no helper objects, as `array.ctypes.data` does.
+    return _word_at(id(array) + _OBJECT_HEADER).value
+
+
+_word_at = ctypes.c_size_t.from_address
+_OBJECT_HEADER = object.__basicsize__
+
+
+class NumPyKind(ArrayKind):
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        return (
+            value,
+            _address(value),
+            (self, value.dtype, value.shape, value.strides, value.flags.num),
+        )
+
+    def layout(self, name: str, handle: Any) -> Layout:
+        dtype = dtype_named(name, handle.dtype.name)
+        strides = tuple(
+            abs(step) // dtype.size * (-1 if step < 0 else 1) for step in handle.strides
+        )
+        native = handle.dtype.isnative and handle.flags.aligned
+        return Layout(dtype, handle.shape, strides, handle.flags.writeable, native)
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        try:
+            array = np.empty(shape, dtype.numpy)
+        except ValueError:
+            raise MemoryError from None
+        return array, _address(array)
+
+    def as_numpy(self, handle: Any) -> Array:
+        return np.asarray(handle)
+
+    def allocation(self, handle: Any) -> tuple[int, int]:
+        owner = handle
+        while isinstance(owner.base, np.ndarray):
+            owner = owner.base
+        if not owner.flags.forc:
+            return byte_bounds(owner)
+        start = _address(owner)
+        return start, start + owner.nbytes
+
+    def note_written(self, handle: Any) -> None:
+        pass
+
+
+class MaskedKind(NumPyKind):
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        message = f"`{name}` is a masked array, and a kernel would not see its mask"
+        raise CallError("argument-kind", message, help=f"pass `{name}.filled(value)`")
+
+
+class DLPackKind(NumPyKind):
+    """Any other library's arrays, seen through NumPy."""
+
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        if dlpack_device(name, value) not in (1, 3):
+            raise NotOnHost(name)  # DLPack's 1 and 3 are plain and pinned host memory.
+        try:
+            array, is_writable = np.from_dlpack(value), not is_immutable(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            if not hasattr(value, "__array__"):
+                raise CallError("argument-kind", f"`{name}` cannot be read: {error}") from None
+            # NumPy takes neither bf16 nor fp8 through DLPack. This may be a copy.
+            array, is_writable = np.asarray(value).view(), False
+        if not is_writable:
+            array.flags.writeable = False
+        return super().open(name, array)
+
+    def export(self, handle: Any, like: Any) -> Any:
+        has_namespace = hasattr(like, "__array_namespace__")
+        return like.__array_namespace__().asarray(handle) if has_namespace else handle
+
+
+def dlpack_device(name: str, value: Any) -> int | None:
+    """DLPack's number for the kind of device that it is on. None if it has no DLPack."""
+    if not hasattr(type(value), "__dlpack__"):
+        return None
+    try:
+        return int(value.__dlpack_device__()[0])
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        message = f"`{name}` does not lie in the memory of one device: {error}"
+        hint = "pass an array that is whole, on one device, and not deleted"
+        if type(value).__name__.endswith("Tracer"):
+            message = f"`{name}` is being traced by JAX, so it has no memory"
+            hint = "call it outside `jit`, `grad` and `vmap`, or through `jax.pure_callback`"
+        raise CallError("argument-kind", message, help=hint) from None
+
+
+def is_immutable(value: object) -> bool:
+    """These libraries never change an array, but their DLPack capsules do not say so."""
+    libraries = (cls.__module__.partition(".")[0] for cls in type(value).__mro__)
+    return not {"jax", "jaxlib", "tensorflow"}.isdisjoint(libraries)
+
+
+def tensor_memory(name: str, tensor: Any) -> tuple[int, tuple[int, ...]]:
+    """The address and the strides of one of PyTorch's tensors, on any device."""
+    try:
+        address, strides = tensor.data_ptr(), tensor.stride()
+        if (address or not tensor.numel()) and not tensor.is_neg():
+            return address, strides
+    except RuntimeError:
+        pass
+    message = f"`{name}` is not a tensor whose values lie in memory at regular strides"
+    hint = "make it one, as `to_dense()` and `resolve_neg()` do"
+    raise CallError("argument-kind", message, help=hint)
+
+
+class TorchKind(ArrayKind):
+    def __init__(self, torch: Any) -> None:
+        self._torch = torch
+
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        if not value.is_cpu:
+            raise NotOnHost(name)
+        address, strides = tensor_memory(name, value)
+        misalignment = address % value.itemsize
+        return (
+            value,
+            address,
+            (value.dtype, value.shape, strides, misalignment, self.needs_gradient(value)),
+        )
+
+    def layout(self, name: str, handle: Any) -> Layout:
+        dtype = dtype_named(name, str(handle.dtype).removeprefix("torch."))
+        native = handle.data_ptr() % dtype.size == 0
+        return Layout(dtype, tuple(handle.shape), handle.stride(), native=native)
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        try:
+            tensor = self._torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
+        except RuntimeError:
+            raise MemoryError from None
+        address, size = tensor.data_ptr(), tensor.nbytes
+        if size >= HUGE_BYTES and sys.platform == "linux":
+            _ask_for_huge_pages(address, size)
+        return tensor, address
+
+    def as_numpy(self, handle: Any) -> Array:
+        # `Tensor.numpy` refuses bf16, and leaves the tensor unable to be resized.
+        layout = self.layout("", handle)
+        if layout.is_empty:
+            return np.empty(layout.shape, layout.dtype.numpy)
+        memory: Any = (ctypes.c_char * layout.extent[1]).from_address(handle.data_ptr())
+        memory.owner = handle
+        strides = [stride * layout.dtype.size for stride in layout.strides]
+        return np.ndarray(layout.shape, layout.dtype.numpy, memory, strides=strides)
+
+    def allocation(self, handle: Any) -> tuple[int, int]:
+        storage = handle.untyped_storage()
+        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+
+    def needs_gradient(self, handle: Any) -> bool:
+        return bool(handle.requires_grad and self._torch.is_grad_enabled())
+
+    def note_written(self, handle: Any) -> None:
+        self._torch.autograd.graph.increment_version(handle)
+
+
+#: From this size on, page faults in a new array cost more than most kernels that fill it.
+HUGE_BYTES = 4 << 20
+
+
+def _ask_for_huge_pages(address: int, size: int) -> None:
+    """As NumPy does for its own arrays."""
+    skipped = -address % mmap.PAGESIZE
+    start, length = ctypes.c_size_t(address + skipped), ctypes.c_size_t(size - skipped)
+    ctypes.pythonapi.madvise(start, length, mmap.MADV_HUGEPAGE)
+
+
+@lru_cache
+def _torch_dtype(dtype: DType) -> Any:
+    return getattr(sys.modules["torch"], dtype.numpy_name)
+
+
+class NotOnHost(CallError):
+    """Sends a call to `devices`. It reaches the caller if the array is on no GPU either."""
+
+    def __init__(self, name: str) -> None:
+        message = f"`{name}` is neither in the host's memory nor on an NVIDIA GPU"
+        super().__init__("argument-device", message, help="copy it to the CPU first")
+        self.args = (name,)
+
+
+NUMPY = NumPyKind()
+_DLPACK = DLPackKind()
+
+
+@lru_cache(maxsize=256)
+def kind_of(cls: type) -> ArrayKind | None:
+    """None if values of this class are not arrays."""
+    if isinstance(own := getattr(cls, "array_kind", None), ArrayKind):
+        return own
+    if issubclass(cls, np.ndarray):
+        masked = sys.modules.get("numpy.ma")
+        return MaskedKind() if masked and issubclass(cls, masked.MaskedArray) else NUMPY
+    torch = sys.modules.get("torch")
+    if torch and issubclass(cls, torch.Tensor):
+        return TorchKind(torch)
+    if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
+        return _DLPACK
+    if hasattr(cls, "data_ptr"):
+        from tilery.arrays.addresses import AddressKind
+
+        return AddressKind()
+    return None

@@ -1,0 +1,1 @@
+"""Carries out the plans of calls, in Python or in native code."""

@@ -1,0 +1,227 @@
+"""The path of every call: look at the arguments, find their plan, and run it.
+
+A plan is found by the target, the names of the arguments, and for each of them: an array's key
+from `ArrayKind.open`, the `facts` of a scalar that no expression reads, or else its `identity`.
+If an op's outputs would overwrite some inputs, it takes another plan, which copies those.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+from tilery.arrays.kinds import ANYWHERE, NotOnHost, kind_of
+from tilery.frontend.python_kernel import AnyKernel
+from tilery.plan.options import ACCEPTED_OPTIONS, current_settings, stream_handle
+from tilery.plan.plan import Frame, Plan
+from tilery.plan.planner import plan_call
+from tilery.plan.scope import Scalar, View
+from tilery.plan.targets import checks, launch_target
+from tilery.plan.values import facts, identity
+from tilery.plan.variants import Variants, explain, is_explaining
+from tilery.specfile.model import Spec
+from tilery_compiler.diagnostics import CallError, suggestion
+from tilery_compiler.forks import new_lock
+from tilery_compiler.ir.types import DType
+from tilery_compiler.targets.nvidia.runtime.device import Device
+
+#: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
+PLANS_KEPT = 1024
+
+
+class Call(NamedTuple):
+    """`names` and `values` are the arguments, by slot."""
+
+    names: tuple[str, ...]
+    values: tuple[Any, ...]
+    frame: Frame
+    plan: Plan
+
+
+class Dispatcher:
+    ignores_autograd = False
+
+    def __init__(self, spec: Spec, variants: Variants | None = None) -> None:
+        """`variants` are those of a bare kernel, if they are not to be made anew."""
+        self.spec = spec
+        self._positional = spec.positional
+        self._scalars = frozenset(p.name for p in spec.signature.parameters if p.kind == "scalar")
+        #: The scalars that no plan has read so far. Their values stay out of the plans' keys.
+        self.unread = self._scalars
+        self._lock = new_lock()
+        kernels = (step.kernel for step in spec.steps)
+        self._start({k: Variants(k) if variants is None else variants for k in kernels})
+
+    def _start(self, variants: dict[AnyKernel, Variants]) -> None:
+        self.variants, self.settings = variants, current_settings()
+        self._watched = [v for v in variants.values() if v.kernel.language == "python"]
+        self._uses_divisibility: dict[str, bool] = {}
+        self._plans: dict[Hashable, Plan] = {}
+
+    def prepare(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], target: str | None = None
+    ) -> Call:
+        self.refresh()
+        names, values = self._slots(args, kwargs)
+        target = target or launch_target()
+        try:
+            frame, key = self._open(target, names, values)
+        except NotOnHost:
+            pass
+        else:
+            return Call(names, values, frame, self._plan_for(key, target, names, values, frame))
+        return self._prepare_on_device(names, values)
+
+    def _prepare_on_device(self, names: tuple[str, ...], values: tuple[Any, ...]) -> Call:
+        from tilery.arrays.device_sources import views_of
+
+        target, views = views_of(names, values)
+        # Libraries make a new object whenever they are asked for a stream, so its handle counts.
+        if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
+            views[names.index("stream")] = stream
+        frame, key = self._open(target, names, views)
+        return Call(names, values, frame, self._plan_for(key, target, names, views, frame))
+
+    def _plan_for(
+        self,
+        key: Hashable,
+        target: str,
+        names: tuple[str, ...],
+        values: Sequence[Any],
+        frame: Frame,
+    ) -> Plan:
+        copied: frozenset[str] = frozenset()
+        while True:
+            plan = self._plans.get((key, copied))
+            plan = plan or self._make_plan(target, names, values, frame, copied)
+            if not (plan.overwritten and (more := plan.overwritten(frame))):
+                return plan
+            copied |= more
+
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        names, values = Dispatcher._slots(self, args, kwargs)
+        self.check_names(names)
+        return dict(zip(names, values, strict=True))
+
+    def refresh(self) -> None:
+        """Starts again if something that a Python kernel was compiled from has changed."""
+        if self.settings != current_settings():
+            self._start(dict(self.variants))  # Plans hold options. The variants stay.
+        for variants in self._watched:
+            if changed := variants.watch.changed():
+                if is_explaining():
+                    explain(variants.kernel.name, f"`{changed}` has changed")
+                self._start({k: Variants(v.kernel, v.policy) for k, v in self.variants.items()})
+                return
+
+    def _slots(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[str, ...], tuple[Any, ...]]:
+        if len(args) > len(self._positional):
+            raise self._too_many(len(args))
+        return (*self._positional[: len(args)], *kwargs), (*args, *kwargs.values())
+
+    def _open(
+        self, target: str, names: tuple[str, ...], values: Sequence[Any]
+    ) -> tuple[Frame, Hashable]:
+        if (divisible := self._uses_divisibility.get(target)) is None:
+            divisible = any(v.uses_divisibility(target) for v in self.variants.values())
+            self._uses_divisibility[target] = divisible
+        kinds, handles, addresses = [], [], []
+        key: list[Hashable] = [target, names]
+        part: Hashable
+        for name, value in zip(names, values, strict=True):
+            address, cls = 0, value.__class__
+            if kind := kind_of(cls):
+                value, address, part = kind.open(name, value)
+                if divisible and address & 15:
+                    part = "misaligned", part
+            elif name in self.unread:
+                part = facts(value, divisible)
+            else:
+                # The tuple keeps an exact integer apart from the facts that older plans have.
+                part = (value,) if cls is int else identity(value)
+            kinds.append(kind)
+            handles.append(value)
+            addresses.append(address)
+            key.append(part)
+        return Frame(kinds, handles, addresses), tuple(key)
+
+    def _make_plan(
+        self,
+        target: str,
+        names: tuple[str, ...],
+        values: Sequence[Any],
+        frame: Frame,
+        copied: frozenset[str],
+    ) -> Plan:
+        plans = self._plans  # Taken first, so that a plan from old variants stays with them.
+        self.check_names(names)
+        given: dict[str, Any] = {}
+        for slot, (name, kind, handle, address) in enumerate(zip(names, *frame, strict=True)):
+            if kind is None:
+                given[name] = Scalar(slot, handle) if name in self._scalars else handle
+            elif kind.needs_gradient(handle) and not self.spec.is_bare:
+                self.refuse_gradient(name)
+            elif checks(target) and address and kind.allocation(handle) is ANYWHERE:
+                message = f"`{name}` is only an address, so `{target}` cannot check its bounds"
+                raise CallError("argument-kind", message, help="pass an array")
+            else:
+                layout = replace(kind.layout(name, handle), aligned=address % 16 == 0)
+                given[name] = View(name, slot, layout)
+        views = (h for k, h in zip(frame.kinds, frame.handles, strict=True) if k and k.is_on_device)
+        gpu = next((view.stream.device for view in views), None)
+        plan = self._plan(target, given, gpu, copied)
+        arrays = [view for view in given.values() if isinstance(view, View)]
+        if self.loses_gradients(v.layout.dtype for v in arrays if v.slot in plan.written):
+            needy = (v for v in arrays if frame.kinds[v.slot].needs_gradient(frame.handles[v.slot]))
+            plan.refuse = next((partial(self.refuse_gradient, view.name) for view in needy), None)
+        if gpu:
+            from tilery.launch.device_plan import DevicePlan
+
+            plan = DevicePlan(**vars(plan), stream=self.stream_of(given))
+        with self._lock:
+            self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
+            if len(plans) >= PLANS_KEPT:
+                del plans[next(iter(plans))]
+            plans[self._open(target, names, values)[1], copied] = plan
+        return plan
+
+    def _plan(
+        self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]
+    ) -> Plan:
+        return plan_call(self.spec, self.variants, target, given, gpu, copied)
+
+    def loses_gradients(self, written: Iterable[DType]) -> bool:
+        """Whether a call that writes these types must refuse a tensor that needs a gradient."""
+        return not self.ignores_autograd and any(dtype.is_float for dtype in written)
+
+    def refuse_gradient(self, name: str) -> NoReturn:
+        message = f"`{name}` needs a gradient, and `{self.spec.name}` cannot give one"
+        hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
+        if self.spec.is_bare:
+            hint += "; for a gradient, use a spec with `backward` or a `torch.autograd.Function`"
+        raise CallError("no-gradient", message, help=hint)
+
+    def stream_of(self, named: Mapping[str, Any]) -> int | None:
+        """The handle of the option `stream`. A parameter of that name is no option."""
+        is_given = named.get("stream") is not None and "stream" not in self.spec.keywords
+        return stream_handle(named["stream"]) if is_given else None
+
+    def check_names(self, names: Sequence[str]) -> None:
+        spec, known = self.spec, self.spec.keywords
+        for place, name in enumerate(names):
+            if name not in known and name not in ACCEPTED_OPTIONS:
+                hint = suggestion(name, known, "it takes")
+                raise CallError("unknown-argument", f"`{spec.name}` takes no `{name}`", help=hint)
+            if name in names[:place]:
+                message = f"`{spec.name}` got `{name}` both by position and by keyword"
+                raise CallError("repeated-argument", message)
+
+    def _too_many(self, count: int) -> CallError:
+        names = ", ".join(self._positional) or "nothing"
+        message = f"`{self.spec.name}` takes {names} by position, but it got {count} arguments"
+        hint = None if self.spec.is_bare else "pass outputs and constants by keyword"
+        return CallError("too-many-arguments", message, help=hint)

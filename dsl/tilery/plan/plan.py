@@ -1,0 +1,202 @@
+"""What is left to do at each call, once its types, shapes, strides and constants are known.
+
+A call's arguments and the arrays made for it are numbered; these numbers are their slots.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn
+
+from tilery.arrays.kinds import NUMPY, ArrayKind
+from tilery.arrays.layout import Layout
+from tilery.frontend.specialization import Shaped, Specialization
+from tilery.plan.inspection import Inspected, describe
+from tilery.plan.variants import Variant, Variants
+from tilery_compiler.backend import Grid, Memory, Options
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Number
+
+
+class Frame(NamedTuple):
+    """One call's state, by slot. For what is not an array, `handles` holds the value itself."""
+
+    kinds: list[Any]
+    handles: list[Any]
+    addresses: list[int]
+
+
+class Allocation(NamedTuple):
+    name: str
+    layout: Layout
+    #: Whether the caller gets it, so that it must be of the inputs' kind.
+    is_result: bool
+
+
+class Copy(NamedTuple):
+    """Stands in for an array that a kernel cannot use where it lies."""
+
+    source: int
+    slot: int
+    #: The shape in which the source is read, before it is broadcast.
+    shape: tuple[int, ...]
+
+
+class PointerArgument(NamedTuple):
+    name: str
+    place: int
+    slot: int
+    start: int
+    stop: int
+    #: A raw pointer may reach all of the allocation that its array is a view of.
+    is_raw: bool
+
+
+@dataclass
+class PlannedLaunch:
+    variants: Variants
+    target: str
+    options: Options
+    #: Promises that no arguments overlap.
+    specialization: Specialization
+    #: Puts the entries for the parts of a Python kernel's tuples together.
+    arrange: Callable[[Specialization], Specialization]
+    #: With zeros where `pointers` and `scalars` go.
+    arguments: list[Any]
+    pointers: Sequence[PointerArgument]
+    #: The place, the slot and the converter of each scalar that may differ between calls.
+    scalars: Sequence[tuple[int, int, Callable[[Any], Number]]]
+    grid: Grid
+    #: The pointers that may overlap in a way that matters.
+    rivals: Sequence[tuple[PointerArgument, PointerArgument]] = ()
+    #: Empty unless the target checks accesses.
+    inspected: Sequence[Inspected] = ()
+    _by_overlap: dict[tuple[str, ...], Variant] = field(default_factory=dict)
+
+    def variant(self, overlapping: tuple[str, ...] = ()) -> Variant:
+        if (variant := self._by_overlap.get(overlapping)) is None:
+            entries = dict(self.specialization)
+            entries |= {name: _not_distinct(entries[name]) for name in overlapping}
+            variant = self.variants.get(self.arrange(entries), self.target, self.options)
+            self._by_overlap[overlapping] = variant
+        return variant
+
+    def prepare(self, frame: Frame) -> tuple[Variant, list[Any]]:
+        kinds, handles, addresses = frame
+        arguments = self.arguments.copy()
+        for _, place, slot, start, stop, is_raw in self.pointers:
+            address = addresses[slot]
+            start, stop = address + start, address + stop
+            if is_raw:
+                first, last = kinds[slot].allocation(handles[slot])
+                start, stop = (
+                    (min(start, first), max(stop, last)) if start < stop else (first, last)
+                )
+            arguments[place] = Memory(address, start, stop)
+        for place, slot, convert in self.scalars:
+            arguments[place] = convert(handles[slot])
+        overlapping: tuple[str, ...] = ()
+        for one, other in self.rivals:
+            a, b = arguments[one.place], arguments[other.place]
+            if a.start < b.stop and b.start < a.stop:
+                overlapping += (one.name, other.name)
+        return self.variant(overlapping), arguments
+
+
+def _not_distinct(entry: Any) -> Any:
+    if isinstance(entry, Shaped):
+        return replace(entry, pointer=_not_distinct(entry.pointer))
+    return replace(entry, promise=replace(entry.promise, distinct=False))
+
+
+class Fill(NamedTuple):
+    slot: int
+    value: Number
+
+
+@dataclass
+class Plan:
+    #: They take the slots after the arguments, in order.
+    allocations: list[Allocation] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    actions: list[Fill | PlannedLaunch] = field(default_factory=list)
+    #: The slots of the arguments and the copies that may be written.
+    written: set[int] = field(default_factory=set)
+    #: The slots of the `out` arrays; None for an optional one that is absent.
+    results: list[int | None] = field(default_factory=list)
+    #: The slot of the array whose kind the results take.
+    first_array: int | None = None
+    #: The sizes, types, constants and defaults, for a grid that is a function.
+    known: dict[str, Any] = field(default_factory=dict)
+    #: What the launch of a bare kernel returns.
+    compiled: dict[Variant, Any] = field(default_factory=dict)
+    #: For an op: the inputs that a call's outputs would overwrite. Another plan must copy them.
+    overwritten: Callable[[Frame], frozenset[str]] | None = None
+    #: Raises the error of a call that can be compiled, but not run.
+    refuse: Callable[[], NoReturn] | None = None
+    #: How often Python has run it.
+    runs: int = 0
+
+    @property
+    def launches(self) -> list[PlannedLaunch]:
+        return [action for action in self.actions if isinstance(action, PlannedLaunch)]
+
+    def run(self, frame: Frame, result_kind: ArrayKind, grid: Grid | None = None) -> Variant | None:
+        """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first.
+
+        Returns the variant that it launched last.
+        """
+        kinds, handles, addresses = frame
+        variant = None
+        for name, layout, is_result in self.allocations:
+            kind = result_kind if is_result else NUMPY
+            try:
+                handle, address = kind.empty(layout.shape, layout.dtype)
+            except MemoryError:
+                raise out_of_memory(name, layout) from None
+            kinds.append(kind)
+            handles.append(handle)
+            addresses.append(address)
+        work: list[tuple[Callable[..., None], Any, Any]] = []
+        written: dict[int, Any] = {}
+        for action in self.actions:
+            if isinstance(action, Fill):
+                work.append(
+                    (_fill, kinds[action.slot].as_numpy(handles[action.slot]), action.value)
+                )
+            else:
+                variant, arguments = action.prepare(frame)
+                if action.inspected:
+                    describe(arguments, action.inspected, written)
+                work.append((variant.executable.launch, grid or action.grid, arguments))
+        self._begin(frame, grid)
+        for source, slot, shape in self.copies:
+            handles[slot][...] = kinds[source].as_numpy(handles[source]).reshape(shape)
+        for function, first, second in work:
+            function(first, second)
+        for source, slot, _ in self.copies:
+            if slot in self.written:
+                original = kinds[source].as_numpy(handles[source])
+                original[...] = handles[slot].reshape(original.shape)
+        return variant
+
+    def _begin(self, frame: Frame, grid: Grid | None) -> None:
+        """Notes the writes before they are made, since a kernel that fails has made some."""
+        if self.refuse:
+            self.refuse()
+        passed = len(frame.kinds) - len(self.allocations)
+        for slot in () if grid and 0 in grid else self.written:
+            if slot < passed:
+                frame.kinds[slot].note_written(frame.handles[slot])
+
+
+def _fill(array: Any, value: Number) -> None:
+    array[...] = value
+
+
+def out_of_memory(name: str, layout: Layout) -> CallError:
+    size = math.prod(layout.shape) * layout.dtype.size
+    message = f"there is no memory for `{name}`: {layout} takes {size:,} bytes"
+    return CallError("out-of-memory", message)

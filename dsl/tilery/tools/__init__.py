@@ -1,0 +1,1 @@
+"""What the commands check and test kernels with."""

@@ -1,0 +1,102 @@
+"""Decides what each file is, and gathers the findings of all of them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tilery.files import files_under
+from tilery.frontend.python_kernel import AnyKernel
+from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
+from tilery.specfile.discovery import specs_under
+from tilery.specfile.document import parse_document
+from tilery.specfile.model import Spec
+from tilery.specfile.origins import Origin, beside
+from tilery.specfile.reader import SpecReader
+from tilery.tools.checking.compiling import compile_kernel, compile_spec
+from tilery.tools.checking.lints import spec_lints, unused_parameters
+from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
+
+
+@dataclass
+class Report:
+    """Each finding has a place, and they are in the order of their places."""
+
+    specs: int = 0
+    tile_files: int = 0
+    findings: list[Diagnostic] = field(default_factory=list)
+
+
+def check_paths(paths: Sequence[Path], targets: Sequence[str]) -> Report:
+    tile_files = [p for p in files_under(paths, (".tile",)) if p.suffix.lower() == ".tile"]
+    specs = specs_under([p for p in paths if p.is_dir() or p.suffix.lower() != ".tile"])
+    checker = _Checker(targets)
+    for path in specs:
+        checker.check_spec(path)
+    for path in tile_files:
+        checker.check_tile_file(path)
+    findings = [checker.findings[place] for place in sorted(checker.findings)]
+    return Report(len(specs), len(tile_files), findings)
+
+
+class _Checker:
+    def __init__(self, targets: Sequence[str]) -> None:
+        self._targets = targets
+        self.findings: dict[tuple[str, int, int, str, str], Diagnostic] = {}
+        #: The kernels that have been looked at, by file and name.
+        self._seen: set[tuple[str, str]] = set()
+        self._seen_specs: set[str] = set()
+        #: The files that specs have loaded, which need not be parsed again.
+        self._sources: dict[str, TileFile] = {}
+
+    def _add(self, findings: Iterable[Diagnostic], path: Path) -> None:
+        for found in findings:
+            span = found.span or Span(Source(str(path)), 1, 1)
+            # A kernel's mistake shows for each of its types, in other words each time.
+            wording = found.message if found.code.startswith("spec-") else ""
+            place = os.path.realpath(span.source.name), span.line, span.column, found.code, wording
+            self.findings.setdefault(place, replace(found, span=span))
+
+    def check_spec(self, path: Path) -> None:
+        reader = SpecReader()
+        spec = reader.read(path)
+        self._add((error.diagnostic for error in reader.errors), path)
+        if spec:
+            self._check_op(spec, path)
+        # Without a sound spec, its kernels can still be checked alone.
+        for kernel in reader.kernels:
+            if isinstance(kernel, TileKernel):
+                self._sources[_identity(kernel)[0]] = kernel.file
+            self._check_kernel(kernel, path)
+
+    def _check_op(self, spec: Spec, path: Path) -> None:
+        if os.path.realpath(path) in self._seen_specs:
+            return
+        self._seen_specs.add(os.path.realpath(path))
+        self._seen.update(_identity(step.kernel) for step in spec.steps)
+        self._add(spec_lints(spec, path), path)
+        self._add(compile_spec(spec, self._targets), path)
+        if spec.backward:
+            named = parse_document(Origin().read(path)).value["backward"].value
+            self._check_op(spec.backward, beside(path.parent, named))
+
+    def check_tile_file(self, path: Path) -> None:
+        try:
+            file = self._sources.get(os.path.realpath(path)) or load_tile_file(path)
+        except TileryError as error:
+            self._add([error.diagnostic], path)
+            return
+        for kernel in file.kernels.values():
+            self._check_kernel(kernel, path)
+
+    def _check_kernel(self, kernel: object, path: Path) -> None:
+        if isinstance(kernel, TileKernel) and _identity(kernel) not in self._seen:
+            self._seen.add(_identity(kernel))
+            self._add(unused_parameters(Spec.of_kernel(kernel)), path)
+            self._add(compile_kernel(kernel, self._targets), path)
+
+
+def _identity(kernel: AnyKernel) -> tuple[str, str]:
+    return os.path.realpath(kernel.span.source.name), kernel.name

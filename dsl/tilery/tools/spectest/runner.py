@@ -1,0 +1,122 @@
+"""Runs one trial: under the interpreter, which checks every access, and then on each target."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from tilery.specfile.model import Spec
+from tilery.tools.reference import Reference, compare
+from tilery.tools.samples import Sample
+from tilery.tools.spectest.alarm import Overdue, alarm_after
+from tilery.tools.spectest.arrangements import BROADCAST, repeated
+from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
+from tilery.tools.spectest.gradients import GradientCheck
+from tilery_compiler.checking import CHECKED
+from tilery_compiler.diagnostics import Diagnostic, KernelError, SpecError, TileryError
+
+#: With fewer elements, an output's own size says too little about the rounding to expect.
+_TELLING_COUNT, _MOST_DRAWS = 256, 32
+_CANNOT_RUN_HERE = ("wrong-machine", "no-driver")
+TIMEOUT = "timeout"
+
+
+@dataclass(frozen=True)
+class Failure:
+    trial: Trial
+    target: str
+    diagnostic: Diagnostic
+
+
+class Runner(Caller):
+    """Makes up a trial's inputs, and judges its results."""
+
+    def __init__(
+        self, spec: Spec, device: str, names: Sequence[str], seed: int, timeout: float = 0
+    ) -> None:
+        super().__init__(spec, device, names)
+        self._seed, self._timeout = seed, timeout
+        self._reference = Reference(spec) if spec.test.reference else None
+        self._backward = Caller(spec.backward, device, names) if spec.backward else None
+        #: How many trials have had a gradient checked.
+        self.gradients = 0
+
+    def run(self, trial: Trial, *, everywhere: bool) -> Failure | None:
+        """Gives what is wrong with the op. Raises what is wrong with the trial or the target."""
+        target = INTERPRETER
+        try:
+            with alarm_after(self._timeout):
+                sample = self.sample(trial)
+                trial = {**trial, **sample.values}
+                for name in self._checks(trial, sample, everywhere):
+                    target = name.removesuffix(CHECKED)
+        except Overdue:
+            message = f"the trial did not end within {self._timeout:g} s"
+            hint = "look for an endless loop, or allow more time with `--timeout`"
+            span = self.spec.steps[0].kernel.span if len(self.spec.steps) == 1 else None
+            return Failure(trial, target, Diagnostic(TIMEOUT, message, span, help=hint))
+        except TileryError as error:
+            if error.diagnostic.code in (*NOT_ALLOWED, *_CANNOT_RUN_HERE):
+                raise
+            return Failure(trial, target, error.diagnostic)
+        return None
+
+    def _checks(self, trial: Trial, sample: Sample, everywhere: bool) -> Iterator[str]:
+        """Yields each target before it runs anything there, and raises at the first fault."""
+        oracles = {}
+        if self._reference:
+            oracles["the reference"] = cache(partial(self._expected, trial, sample))
+        outputs: Arrays = {}
+        for target in self.targets_for(sample, everywhere=everywhere):
+            yield target
+            results = cache(partial(self._results, trial, sample, target))
+            outputs = results(0)
+            for source, expected in oracles.items():
+                self._compare(sample, outputs, source, expected)
+            if target == INTERPRETER:
+                oracles["the interpreter"] = results
+        if self._backward and sample.has_gradient:
+            inputs, rng = self._inputs(trial, sample, 0), np.random.default_rng(self._seed)
+            check = GradientCheck(self, self._backward, trial, sample, inputs, outputs, rng)
+            yield from check.run(everywhere=everywhere)
+            self.gradients += check.probes > 0
+
+    def _inputs(self, trial: Trial, sample: Sample, draw: int) -> Arrays:
+        drawn = sample.make_arrays(np.random.default_rng([self._seed, draw, 1]))
+        return {
+            name: repeated(self.arrays[name], array) if trial.get(name) == BROADCAST else array
+            for name, array in drawn.items()
+        }
+
+    def _results(self, trial: Trial, sample: Sample, target: str, draw: int) -> Arrays:
+        return self.results(trial, sample, self._inputs(trial, sample, draw), target)
+
+    def _expected(self, trial: Trial, sample: Sample, draw: int) -> Arrays:
+        assert self._reference
+        blanks = {n: a for n, a in self.blanks(trial, sample).items() if self.arrays[n].optional}
+        arrays = {**self._inputs(trial, sample, draw), **blanks}
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                return self._reference.prepare(arrays, sample.scope)()
+        except SpecError as error:
+            # Many a NumPy formula has no answer for an empty array, such as one with `max`.
+            if error.__cause__ and any(array.size == 0 for array in arrays.values()):
+                return {}
+            raise
+
+    def _compare(
+        self, sample: Sample, results: Arrays, source: str, expected: Callable[[int], Arrays]
+    ) -> None:
+        for name, wanted in expected(0).items():
+            judge = partial(compare, self.spec, sample.scope, results[name], wanted)
+            fault = judge().fault
+            if fault and 0 < wanted.size < _TELLING_COUNT:
+                draws = range(min(-(-_TELLING_COUNT // wanted.size), _MOST_DRAWS))
+                fault = judge(like=np.stack([expected(draw)[name] for draw in draws])).fault
+            if fault:
+                message = f"`{name}` disagrees with {source}: {fault}"
+                raise KernelError("wrong-result", message, self.arrays[name].span)
