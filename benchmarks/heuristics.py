@@ -15,10 +15,10 @@ from rich.progress import track
 from rich.table import Table
 
 from benchmarks.timing import keep_freed_memory, median_seconds
+from tilery.plan.samples import Sample
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
 from tilery.tiling.devices import DeviceProperties
-from tilery.tools.samples import Sample
 from tilery.tuning.search import Search
 from tilery.tuning.timing import duration, op_call
 

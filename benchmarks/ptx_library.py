@@ -17,10 +17,10 @@ from rich.console import Console
 from rich.table import Table
 
 import tilery
+from tilery.plan.dry_run import plan_sample
+from tilery.plan.samples import Sample
 from tilery.specfile.library import library_specs
 from tilery.specfile.model import Formulas, Spec
-from tilery.tools.dry_run import plan_sample
-from tilery.tools.samples import Sample
 from tilery_compiler.driver import Compilation
 from tilery_compiler.targets.nvidia.assemble import to_cubin
 from tilery_compiler.targets.nvidia.chip import Chip

@@ -20,7 +20,18 @@ from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import OP_DEFS, Block, InvalidIR, Value
-from tilery_compiler.ir.types import BOOL, DTYPES, F8E4M3, F32, F64, I32, I64, Type, integer_type
+from tilery_compiler.ir.types import (
+    BOOL,
+    DTYPES,
+    F8E4M3,
+    F16,
+    F32,
+    F64,
+    I32,
+    I64,
+    Type,
+    integer_type,
+)
 
 CPUS = ("cpu", "cpu:x86-64-v3", "cpu:x86-64")
 APPROXIMATED = {ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF}
@@ -78,7 +89,8 @@ def test_elementwise_ops(dtype, machine, rng):
     pairs = np.array(list(itertools.product(edges, edges)), dtype.numpy).T
     columns = [*pairs, rng.permutation(pairs[0])]
     tiles = [case.input(np.concatenate([c, random_bits(rng, dtype, 201)]), dtype) for c in columns]
-    attrs = {"exact": True} if machine in GPUS else {}  # their approximations have their own test
+    # The approximations of GPUs have their own test.
+    attrs = {"exact": True} if machine in GPUS and dtype.is_float else {}
     for kind in OP_DEFS.values():
         if kind.elementwise and (result := with_any_arity(case.b, kind, tiles, **attrs)):
             compare = (
@@ -93,8 +105,7 @@ def test_elementwise_ops(dtype, machine, rng):
     case.check(machine, num_warps=8)
 
 
-@every_type_and_machine([F32, F64])
-def test_division_by_a_scalar_is_correctly_rounded(dtype, machine, rng):
+def divisions(dtype, rng):
     """One awkward lane sends its neighbours the slow way, so each kind has a row of its own."""
     case, info, edges = Case(), np.finfo(dtype.numpy), edge_values(dtype)
     scales = [*2.0 ** rng.integers(info.minexp, info.maxexp - 1, 8), 1, info.tiny, info.max / 2]
@@ -106,7 +117,25 @@ def test_division_by_a_scalar_is_correctly_rounded(dtype, machine, rng):
     case.output(case.b.apply(ops.DIV, tile, column, accuracy="rounded"))
     for constant in (41, 0.25, -8, info.smallest_subnormal, 2.0 ** (info.maxexp - 1)):
         case.output(case.b.apply(ops.DIV, tile, float(constant), accuracy="rounded"))
-    case.check(machine)
+    return case
+
+
+@every_type_and_machine([F32, F64])
+def test_division_by_a_scalar_is_correctly_rounded(dtype, machine, rng):
+    divisions(dtype, rng).check(machine)
+
+
+def test_division_beside_wgmma_is_correctly_rounded(rng):
+    case = divisions(F32, rng)
+    pairs = np.array(list(itertools.product(edge_values(F32), repeat=2)), np.float32).T
+    x, y = (case.input(np.concatenate([c, random_bits(rng, F32, 2000)]), F32) for c in pairs)
+    case.output(case.b.apply(ops.DIV, x, y, accuracy="rounded"))
+    square = case.input(small(rng, F16, (64, 64)), F16)
+    start = case.b.const(0, F32, (64, 64))
+    case.output(case.b.emit(ops.DOT, square, square, start, precision="ieee"))
+    ptx = case.check("sim:sm_90").loadable
+    assert "wgmma" in ptx
+    assert "div.rn" not in ptx
 
 
 @every_type_and_machine(DTYPES.values())

@@ -19,6 +19,8 @@ from tilery.frontend.signature import Signature, parse_parameter
 from tilery.frontend.sources import source_from_text
 from tilery.frontend.tile_file import load_tile_file
 from tilery.frontend.tile_names import tile_names
+from tilery.plan.dry_run import plan_sample
+from tilery.plan.samples import Sample
 from tilery.plan.tuned import fitted, model_of
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Winner
@@ -26,8 +28,6 @@ from tilery.specfile.reader import load_spec
 from tilery.specfile.tuned import tuning_path, tuning_text
 from tilery.tools.checking.compiling import compile_kernel, compile_spec
 from tilery.tools.checking.lints import spec_lints
-from tilery.tools.dry_run import plan_sample
-from tilery.tools.samples import Sample
 from tilery_compiler.diagnostics import Source, Span, TileryError
 from tilery_compiler.ir.parser import parse_function
 from tilery_compiler.ir.printer import print_function

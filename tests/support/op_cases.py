@@ -41,16 +41,16 @@ class Case:
         self.b.op(ops.STORE, [*self.pointers(array, value.element), value])
 
     def check(self, target, **options):
-        results = []
-        for name in (target, "interpreter"):
+        """Returns the target's compilation."""
+        results, stages = [], {"tile": self.function}
+        both = [Compilation(name, stages, Options(**options)) for name in (target, "interpreter")]
+        for compilation in both:
             results.append([guarded(array) for array in self.arrays])
-            launch = Compilation(
-                name, {"tile": self.function}, Options(**options)
-            ).executable.launch
-            launch((1, 1, 1), arguments(*results[-1]))
+            compilation.executable.launch((1, 1, 1), arguments(*results[-1]))
         assert self.checks
         for place, kind, compare in self.checks:
             try:
                 compare(*(np.atleast_1d(arrays[place]) for arrays in results))
             except AssertionError as error:
                 raise AssertionError(f"`{kind}`: {error}") from None
+        return both[0]

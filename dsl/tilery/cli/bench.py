@@ -73,7 +73,7 @@ def bench_command(
 def _sweep(
     spec: Spec, target: str, given: Mapping[str, Any], case: Formulas, text: str | None
 ) -> tuple[str, list[int]]:
-    from tilery.tools.samples import Sample
+    from tilery.plan.samples import Sample
 
     derived = spec.signature.derived_sizes
     free = [name for name in spec.signature.sizes if name not in derived and name not in given]

@@ -100,9 +100,9 @@ def _from_spec(
     spec: Spec, target: str, assignments: list[str] | None, case: int | None, kernel: str | None
 ) -> list[Compilation]:
     """What a call would compile. It is planned from layouts alone, so no array is made."""
+    from tilery.plan.dry_run import plan_sample
+    from tilery.plan.samples import Sample
     from tilery.plan.variants import Variants
-    from tilery.tools.dry_run import plan_sample
-    from tilery.tools.samples import Sample
 
     given = arguments.parse_assignments(spec, assignments)
     sample = Sample(spec, device_of(target), given, arguments.chosen_case(spec, case))

@@ -13,8 +13,8 @@ from tilery.plan import targets
 from tilery_compiler.diagnostics import CallError
 
 if TYPE_CHECKING:
+    from tilery.plan.samples import Sample
     from tilery.specfile.model import Spec
-    from tilery.tools.samples import Sample
     from tilery.tuning.timing import Prepare
     from tilery_compiler.ir.types import Array
 
@@ -66,7 +66,7 @@ def run_command(
 
 
 def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | None) -> Sample:
-    from tilery.tools.samples import Sample
+    from tilery.plan.samples import Sample
 
     given = arguments.parse_assignments(spec, assignments)
     try:

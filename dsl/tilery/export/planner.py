@@ -16,11 +16,11 @@ from tilery.export.symbols import PIN_HINT, all_of, any_of, apply, compute, equa
 from tilery.export.variants import StepVariants
 from tilery.frontend.expressions import Expression, parse_expression
 from tilery.frontend.signature import Parameter
+from tilery.plan.samples import Sample
 from tilery.plan.scope import Scope
 from tilery.plan.tuned import as_stored, fitted, model_of
 from tilery.plan.values import MAX_SIZE, as_dtype
 from tilery.specfile.model import Formulas, Spec, Step, Tune, Winner, is_array
-from tilery.tools.samples import Sample
 from tilery_compiler.backend import MAX_GRID
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import F32, DType

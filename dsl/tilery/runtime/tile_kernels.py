@@ -33,7 +33,7 @@ class TileFileKernel(Kernel):
 
     def _mocked(self, named: dict[str, Any], target: str) -> dict[str, Any]:
         """An array that is only a type, or is left out, gets the shape that a sample would."""
-        from tilery.tools.samples import Sample
+        from tilery.plan.samples import Sample
 
         spec = self._dispatcher.spec
         arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}

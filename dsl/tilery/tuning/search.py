@@ -15,11 +15,11 @@ import numpy as np
 from tilery.frontend.expressions import Expression
 from tilery.language import limits
 from tilery.plan import targets
+from tilery.plan.samples import Sample
 from tilery.plan.scope import Scope
 from tilery.plan.tuned import fitted, key_of
 from tilery.specfile.model import Formulas, Spec, Winner
 from tilery.tools.reference import Reference, compare
-from tilery.tools.samples import Sample
 from tilery.tuning.timing import Prepare, op_call, timed
 from tilery_compiler.diagnostics import CallError, SpecError, TileryError
 from tilery_compiler.ir.types import Array

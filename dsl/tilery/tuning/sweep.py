@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from tilery.plan import targets
+from tilery.plan.samples import Sample
 from tilery.specfile.model import Formulas, Spec
 from tilery.tools.reference import Reference, compare
-from tilery.tools.samples import Sample
 from tilery.tuning.timing import op_call, timed
 
 _SECONDS_EACH = 0.2

@@ -39,7 +39,7 @@ KNOWN_SEEDS = {
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_planted_bug_is_found(bug):
-    run = partial(check_seed, "sim" if BUGS[bug][0].startswith("cuda") else "cpu")
+    run = partial(check_seed, "sim" if "nvidia" in BUGS[bug][0] else "cpu")
     with planted(bug):
         results = verdicts(run, range(KNOWN_SEEDS[bug], 5000), patience=60)
         seed = next(seed for seed, found in results if found and found != UNFIT)

@@ -43,6 +43,9 @@ class Tracing(Context):
     def error(self, code, message, help=None):
         return CompileError(code, message, help=help)
 
+    def require_f64(self):
+        raise AssertionError("only `.tile` source is lowered again")
+
 
 def run(target, function, *inputs):
     """`function`, or the one of that name, on tiles that hold `inputs`."""

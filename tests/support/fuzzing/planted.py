@@ -41,16 +41,16 @@ BUGS = {
         "analysis.memory.MemoryAnalysis.may_alias",
         lambda real, memory, x, y: bool(memory.origins(x) & memory.origins(y)),
     ),
-    "loads-never-go-stale": ("cpu.plan.Plan._may_go_stale", lambda *_: False),
-    "fuse-any-loops": ("cpu.fusion.Fuser._disturbs", lambda *_: False),
+    "loads-never-go-stale": ("targets.cpu.codegen.storage.Plan._may_go_stale", lambda *_: False),
+    "fuse-any-loops": ("targets.cpu.codegen.fusion.Fuser._disturbs", lambda *_: False),
     "load-gaps-without-masks": (
-        "cpu.vectors._load_with_gaps",
+        "targets.cpu.codegen.vectors._load_with_gaps",
         lambda real, frame, at, mask, other: frame.e.select(
             mask, real(frame, at, frame.e.const(1, "i1"), other), other
         ),
     ),
     "stream-zeros": (
-        "cpu.vectors.stream",
+        "targets.cpu.codegen.vectors.stream",
         lambda real, pointer, x: real(pointer, x.emitter.const(0, x.element, x.lanes)),
     ),
     "store-one-lane-early": (
@@ -59,10 +59,13 @@ BUGS = {
             real(e, at, x, mask) for at in (e.address(pointer, -1), pointer)
         ],
     ),
-    "drifts-never-wrap": ("cpu.retiling.merging._Drifts._stays_in_range", lambda *_: True),
-    "no-barriers": ("cuda.barriers._Hazards._conflict", lambda *_: False),
+    "drifts-never-wrap": (
+        "targets.cpu.passes.retiling.merging._Drifts._stays_in_range",
+        lambda *_: True,
+    ),
+    "no-barriers": ("targets.nvidia.passes.barriers._Hazards._conflict", lambda *_: False),
     "padding-takes-part": (
-        "cuda.padding._inside",
+        "targets.nvidia.passes.padding._inside",
         lambda real, b, shape, axes: real(b, shape, axes[:-1] or axes),
     ),
 }

@@ -4,6 +4,7 @@ Numbers of enumerations are written out, so that a wrong name in the product sho
 """
 
 import ctypes
+import gc
 import math
 import struct
 import time
@@ -32,6 +33,9 @@ def exported(kinds):
 
     def export(function):
         def entry(*arguments):
+            # A finalizer that frees memory would call the driver in the middle of a kernel.
+            was_collecting = gc.isenabled()
+            gc.disable()
             try:
                 is_free = function.__name__ in ("cuInit", "cuGetErrorString", "cuDriverGetVersion")
                 require(_is_started or is_free, "NOT_INITIALIZED")
@@ -42,6 +46,9 @@ def exported(kinds):
             except BaseException:
                 traceback.print_exc()
                 return int(CUresult.CUDA_ERROR_UNKNOWN)
+            finally:
+                if was_collecting:
+                    gc.enable()
 
         prototype = ctypes.CFUNCTYPE(c_int, *(_KINDS[kind] for kind in kinds))
         _functions[function.__name__.encode()] = prototype(entry)

@@ -7,20 +7,27 @@ With `r = 1 / y` and `q = x * r`, the fused `q - (q * y - x) * r` rounds as `x /
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
-from operator import or_
+from operator import or_, truediv
 
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.floats import BIAS, FRACTION_BITS, magnitude
 
 
-def divide_all(dividends: Sequence[Reg], y: Reg, *, quick_zeros: bool = False) -> list[Reg]:
-    """For a scalar `y`, on a machine with fused multiply-adds.
+def divide_all(
+    dividends: Sequence[Reg],
+    y: Reg,
+    *,
+    divide: Callable[[Reg, Reg], Reg] = truediv,
+    quick_zeros: bool = False,
+) -> list[Reg]:
+    """For a scalar `y`, on a machine with fused multiply-adds. `divide` rounds correctly.
 
     `quick_zeros` spends a comparison a lane so that zeros are not divided out.
     """
-    e, r, tiny = y.emitter, 1.0 / y, 2.0 ** (2 - BIAS[y.bits])
+    e, tiny = y.emitter, 2.0 ** (2 - BIAS[y.bits])
+    r = divide(e.const(1, y.element), y)
     # From `least` on, a quotient is normal, and its dividend is large enough for an exact residual.
     least = magnitude(r) * (tiny * 2.0 ** (FRACTION_BITS[y.bits] + 2)) + tiny
     is_ordinary = (magnitude(r) >= tiny) & (magnitude(y) >= tiny)
@@ -38,5 +45,5 @@ def divide_all(dividends: Sequence[Reg], y: Reg, *, quick_zeros: bool = False) -
         failures.append(failed & x.ne(zero) if quick_zeros else failed)
     with e.when(e.any(reduce(or_, failures)), rarely=True):
         for x, quotient in zip(dividends, quotients, strict=True):
-            quotient.set(x / y)
+            quotient.set(divide(x, y))
     return [quotient.get() for quotient in quotients]

@@ -14,12 +14,12 @@ from tilery.frontend.nodes import text_at
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.frontend.tile_file import TileKernel
+from tilery.plan.dry_run import plan_sample
+from tilery.plan.samples import Sample, backward_sample
 from tilery.plan.targets import device_of
 from tilery.plan.values import identity
 from tilery.plan.variants import Variant, Variants
 from tilery.specfile.model import Formulas, Spec, is_array
-from tilery.tools.dry_run import plan_sample
-from tilery.tools.samples import Sample, backward_sample
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
 from tilery_compiler.driver import backend_for

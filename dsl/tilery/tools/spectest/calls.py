@@ -11,12 +11,12 @@ import numpy as np
 
 from tilery.frontend.signature import Parameter
 from tilery.plan import targets
+from tilery.plan.dry_run import plan_sample
 from tilery.plan.plan import Plan
+from tilery.plan.samples import Sample
 from tilery.plan.variants import Variants
 from tilery.runtime.op import Op
 from tilery.specfile.model import DEVICES, Spec, is_array
-from tilery.tools.dry_run import plan_sample
-from tilery.tools.samples import Sample
 from tilery.tools.spectest.arrangements import CONTIGUOUS, arranged, filled
 from tilery_compiler.checking import CHECKED
 from tilery_compiler.diagnostics import KernelError

@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.plan.samples import Sample, backward_sample
 from tilery.plan.values import float_info
 from tilery.specfile.model import GRADIENT
 from tilery.tools.reference import relative_tolerance
-from tilery.tools.samples import Sample, backward_sample
 from tilery.tools.spectest.arrangements import BROADCAST
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
 from tilery.tools.spectest.differences import Differences, magnitude

@@ -9,9 +9,9 @@ from functools import cache, partial
 
 import numpy as np
 
+from tilery.plan.samples import Sample
 from tilery.specfile.model import Spec
 from tilery.tools.reference import Reference, compare
-from tilery.tools.samples import Sample
 from tilery.tools.spectest.alarm import Overdue, alarm_after
 from tilery.tools.spectest.arrangements import BROADCAST, repeated
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import truediv
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -29,12 +30,15 @@ _ON_HALVES = (ops.ADD, ops.SUB, ops.MUL, ops.FMA, ops.MIN, ops.MAX)
 _DIVIDED_AT_ONCE = 8
 
 
-def lanewise(e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]]) -> list[Reg]:
+def lanewise(
+    e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]], *, has_wgmma: bool
+) -> list[Reg]:
     """The result for the operands of each lane."""
     if instruction := _own_instruction(op):
         return [instruction(*args) for args in lanes]
     if op.kind is ops.DIV and op.result.element is F32:
-        return _quotients(lanes)
+        # `div.rn` becomes a call, and one call in a kernel makes every `wgmma` wait.
+        return _quotients(lanes, _divide_in_f64 if has_wgmma else truediv)
     if op.kind is ops.OFFSET and len(lanes) > MOST_VISIBLE_POINTERS:
         return [hidden_offset(op, *args) for args in lanes]
     if chip.has_fp8 and len(lanes) > 1 and (convert := _fp8_cast(op)):
@@ -52,7 +56,7 @@ def lanewise(e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]]) -> 
     return results
 
 
-def _quotients(lanes: Sequence[Sequence[Reg]]) -> list[Reg]:
+def _quotients(lanes: Sequence[Sequence[Reg]], divide: Callable[[Reg, Reg], Reg]) -> list[Reg]:
     """Correctly rounded. Lanes that have one divisor share its reciprocal."""
     places: defaultdict[Reg, list[int]] = defaultdict(list)
     for place, (_, y) in enumerate(lanes):
@@ -62,10 +66,23 @@ def _quotients(lanes: Sequence[Sequence[Reg]]) -> list[Reg]:
         for first in range(0, len(sharing), _DIVIDED_AT_ONCE):
             group = sharing[first : first + _DIVIDED_AT_ONCE]
             xs = [lanes[place][0] for place in group]
-            is_worth_it = len(sharing) > 2
-            quotients = divide_all(xs, y, quick_zeros=True) if is_worth_it else [x / y for x in xs]
+            if len(sharing) > 2:
+                quotients = divide_all(xs, y, divide=divide, quick_zeros=True)
+            else:
+                quotients = [divide(x, y) for x in xs]
             results.update(zip(group, quotients, strict=True))
     return [results[place] for place in range(len(lanes))]
+
+
+def _divide_in_f64(x: Reg, y: Reg) -> Reg:
+    """The f64 is within one place, and exact if it can be, so it rounds as the quotient does."""
+    e, x, y = x.emitter, x.to("fpext", "double"), y.to("fpext", "double")
+    rough = computed("rcp.approx.ftz.f64 $0, $1", "double", y)
+    r = e.multiply_add(e.multiply_add(-y, rough, 1.0), rough, rough)
+    q = x * r
+    q = e.multiply_add(e.multiply_add(-y, q, x), r, q)
+    # The steps lose the sign of a zero, and make a NaN of what is infinite.
+    return e.select(magnitude(q) > 0.0, q, x * rough).to("fptrunc", "float")
 
 
 def _vector_width(op: Op) -> int:

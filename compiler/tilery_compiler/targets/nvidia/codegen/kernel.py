@@ -73,6 +73,7 @@ class _Kernel:
         self.memory = MemoryAnalysis(function)
         self._writers = [op for op in function.body.walk() if op.kind in ops.WRITERS]
         self._may_be_told = any(map(hears_from_others, function.body.walk()))
+        self._has_wgmma = any(op.attrs.get("unit") == "wgmma" for op in function.body.walk())
         self._uses = use_counts(function)
         self.tiles: dict[Value, Tile] = {}
         self.buffers: dict[Value, shared.Buffer] = {}
@@ -150,9 +151,8 @@ class _Kernel:
 
     def _elementwise(self, op: Op) -> list[Tile]:
         tiles, places = self._operands(op), self.layouts[op.result].places
-        results = lanewise(
-            self.e, self.chip, op, [[tile[place] for tile in tiles] for place in places]
-        )
+        lanes = [[tile[place] for tile in tiles] for place in places]
+        results = lanewise(self.e, self.chip, op, lanes, has_wgmma=self._has_wgmma)
         return [dict(zip(places, results, strict=True))]
 
     def _rearrange(self, op: Op) -> list[Tile]:

@@ -8,10 +8,10 @@ from tilery.arrays.kinds import NUMPY
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.plan.plan import Plan
 from tilery.plan.planner import plan_call
+from tilery.plan.samples import Sample
 from tilery.plan.scope import View
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
-from tilery.tools.samples import Sample
 
 
 def plan_sample(
