@@ -59,7 +59,12 @@ def fork_within(module, name):
 
 
 @pytest.mark.parametrize(
-    "place", [("driver", "print_function"), ("cpu", "generate"), ("cpu.pool", "_python")]
+    "place",
+    [
+        ("driver", "print_function"),
+        ("targets.cpu", "generate"),
+        ("targets.cpu.runtime.pool", "_python"),
+    ],
 )
 def test_fork_while_another_thread_holds_our_locks(place):
     assert in_a_new_process(fork_within, *place, **SETTINGS, TILERY_CACHE_MB="0") == 0
