@@ -12,11 +12,10 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import clone, inputs
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors
-from tilery_compiler.targets.cpu.codegen.grid import merged_op
 from tilery_compiler.targets.cpu.codegen.storage import Plan
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, EXTENT, RUN, SPACED, TALLY
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, EXTENT, RUN, SPACED, TALLY, merged_op
 from tilery_compiler.targets.cpu.passes.retiling.segments import SHORTEST
 
 

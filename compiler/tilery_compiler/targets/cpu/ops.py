@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Dialect, Op, OpDef, Value
+from tilery_compiler.ir.core import Dialect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rules import require, types
 from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
 from tilery_compiler.targets.cpu.layout import row_shape
@@ -54,6 +54,8 @@ def _check_run(op: Op, args: Sequence[Array]) -> Array:
 
 
 DIALECT = Dialect("cpu")
+#: Up to this stride, it is quicker to load the elements between the lanes too than to gather.
+WIDEST_STEP = 4
 
 CONTIGUOUS = OpDef(
     "cpu.contiguous",
@@ -166,3 +168,8 @@ PRODUCT = OpDef(
 def upcoming(product: Op) -> Iterator[tuple[int, Value, Value]]:
     """Of each tile that it prefetches: the width, and where each row starts and how far it goes."""
     return zip(product.attrs["widths"], product.rest[::2], product.rest[1::2], strict=True)
+
+
+def merged_op(function: Function) -> Op | None:
+    """Its `cpu.merged`, if it runs several programs as one."""
+    return next((op for op in function.body.ops if op.kind is MERGED), None)

@@ -1,4 +1,4 @@
-"""Which ops pass lanes between threads through scratch in shared memory, and how much they need."""
+"""What each op needs of shared memory: a tile, or scratch to pass lanes between threads."""
 
 from __future__ import annotations
 
@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Function, Op
 from tilery_compiler.ir.types import I64, Element
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, leading, union
-from tilery_compiler.targets.nvidia.ops import CONVERT, Layouts
+from tilery_compiler.targets.nvidia.ops import CONVERT, SLOT, Layouts
 
+#: The copy engine and warpgroups swizzle whole addresses, in a pattern of this length.
+ALIGNMENT = 1024
 #: A larger tile goes through in rounds, as far as its layouts allow.
 _ROUND_BYTES = 16 << 10
 
@@ -88,3 +90,27 @@ def _across_warps(op: Op, elements: tuple[Element, ...], layout: Layout) -> Exch
     warp = tuple(0 if basis in along else basis for basis in layout.warp)
     target = Layout(layout.shape, (*among_warps, *register), tuple(lanes), warp)
     return Exchange(elements, source, target)
+
+
+def shared_size(op: Op, layouts: Layouts) -> int:
+    """The bytes of an op's result or scratch."""
+    if (
+        len(op.results) == 1
+        and op.kind not in (ops.IF, *ops.LOOPS)
+        and layouts[op.result].is_shared
+    ):
+        slots: int = 0 if op.kind is SLOT else op.attrs.get("slots", 1)
+        return slots * op.result.type.count * op.result.element.size
+    plan = exchange_of(op, layouts)
+    return plan.starts[-1] if plan else 0
+
+
+def extent(op: Op, layouts: Layouts) -> range:
+    """The addresses that the pass `allocate` has given to an op."""
+    if "shared" not in op.attrs:
+        return range(0)
+    return range(op.attrs["shared"], op.attrs["shared"] + shared_size(op, layouts))
+
+
+def shared_bytes(function: Function, layouts: Layouts) -> int:
+    return max((extent(op, layouts).stop for op in function.body.walk()), default=0)

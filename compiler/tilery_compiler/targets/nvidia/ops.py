@@ -12,8 +12,16 @@ from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Attributes, Block, Dialect, Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rules import shape_attribute, types
-from tilery_compiler.ir.types import I32, DType, Type
+from tilery_compiler.ir.types import BF16, F16, F32, I32, DType, Type
+from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.layout import Layout
+from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
+
+#: LLVM compares each address that it sees with those before it, which takes quadratic time. So
+#: where a thread has more than this of one tile, they are made by instructions that it cannot read.
+MOST_VISIBLE_POINTERS = 128
+#: The orders of atomic ops that do so.
+ACQUIRING, RELEASING = ("acquire", "acq_rel"), ("release", "acq_rel")
 
 _TILE: Attributes = {"type": DType, "shape": tuple}
 #: The axis along which addresses count up, and the lanes that one instruction may move.
@@ -123,6 +131,24 @@ FENCE = _action(
 def is_asynchronous(op: Op) -> bool:
     """Whether the copy engine or a warpgroup does it, reaching shared memory by their own way."""
     return op.kind in (TMA_COPY, TMA_STORE) or op.attrs.get("unit") == "wgmma"
+
+
+def observes_other_writers(op: Op) -> bool:
+    """Whether it may learn that another kernel or device has written memory during the launch."""
+    return op.attrs.get("order") in ACQUIRING or bool(op.attrs.get("volatile"))
+
+
+def atomic_bytes(op: Op, chip: Chip) -> int:
+    """How much one instruction of an atomic op can update."""
+    if adds_floats(op, chip) and chip.has_vector_atomics:
+        return VECTOR_BYTES
+    return 4 if adds_floats(op, chip) else op.result.dtype.size
+
+
+def adds_floats(op: Op, chip: Chip) -> bool:
+    """Whether an atomic op is a sum of floats for which the chip has an instruction."""
+    dtypes = (F32, F16, BF16) if chip.has_vector_atomics else (F32, F16)
+    return op.attrs.get("update") == "add" and op.result.dtype in dtypes
 
 
 def owner(tile: Value) -> Op:

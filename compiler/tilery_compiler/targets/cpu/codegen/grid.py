@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilery_compiler.ir.core import Function, Op
+from tilery_compiler.ir.core import Function
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
-from tilery_compiler.targets.cpu.ops import MERGED
+from tilery_compiler.targets.cpu.ops import merged_op
 from tilery_compiler.targets.cpu.runtime.interrupts import Checks
-
-
-def merged_op(function: Function) -> Op | None:
-    """Its `cpu.merged`, if it runs several programs as one."""
-    return next((op for op in function.body.ops if op.kind is MERGED), None)
 
 
 def _axis_order(function: Function) -> list[int]:

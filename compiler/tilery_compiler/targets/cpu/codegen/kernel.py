@@ -9,12 +9,12 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
-from tilery_compiler.targets.cpu import ops as cpu_ops
+from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors, combining_sink
 from tilery_compiler.targets.cpu.codegen.dot import emit_product
 from tilery_compiler.targets.cpu.codegen.frame import Frame, whole_steps
 from tilery_compiler.targets.cpu.codegen.fusion import Fuser
-from tilery_compiler.targets.cpu.codegen.grid import GridWalk, merged_op
+from tilery_compiler.targets.cpu.codegen.grid import GridWalk
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.codegen.sinks import Atomic, Copy, Keep, Store, Tally, borrow
@@ -55,11 +55,11 @@ class _Kernel:
             for slot, param in enumerate(self.function.params, Slot.ARGUMENTS)
         ]
         work = _own_work(self.function.body, self.frame.machine.lanes)
-        if merged := merged_op(self.function):
+        if merged := cpu.merged_op(self.function):
             work = work // merged.attrs["most"] + 1
         with self.grid.programs(self.checks, work):
             self._run_region(self.function.body, arguments)
-        if any(op.kind is cpu_ops.STREAMED for op in self.function.body.walk()):
+        if any(op.kind is cpu.STREAMED for op in self.function.body.walk()):
             e.line("call void @llvm.x86.sse.sfence()")
         self.manifest.instructions = list(self.frame.machine.instructions)
         self.manifest.scratch_bytes, self.manifest.merges = self.plan.scratch.size, self.plan.merges
@@ -110,10 +110,10 @@ class _Kernel:
         elif kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
             answers = self.grid.place if kind is ops.PROGRAM_ID else self.grid.sizes
             frame.scalars[op.result] = answers[op.attrs["axis"]].to("trunc", "i32")
-        elif kind is cpu_ops.MERGED:
+        elif kind is cpu.MERGED:
             most = self.e.min(frame.scalars[op.args[0]], self.plan.merges)
             frame.scalars[op.result] = self.grid.merge(most)
-        elif kind is cpu_ops.EXTENT:
+        elif kind is cpu.EXTENT:
             self._extent(op)
         elif is_lanewise(op) and not op.result.shape:
             self._scalar(op)
@@ -139,9 +139,9 @@ class _Kernel:
 
     def _emit_alone(self, op: Op) -> None:
         match op.kind:
-            case cpu_ops.PRODUCT:
+            case cpu.PRODUCT:
                 emit_product(self.frame, op)
-            case cpu_ops.TALLY:
+            case cpu.TALLY:
                 self.fuser.add(Tally(self.frame, op))
             case ops.LOAD:
                 borrow(self.frame, op)
@@ -168,7 +168,7 @@ class _Kernel:
         frame, size = self.frame, op.attrs["size"]
         frame.scalars[op.result] = live = frame.scalars[op.args[0]]
         # A product of one row takes eight vectors at a time, and all other loops can take one.
-        multiplies = any(inner.kind is cpu_ops.PRODUCT for inner in self.function.body.walk())
+        multiplies = any(inner.kind is cpu.PRODUCT for inner in self.function.body.walk())
         step = frame.machine.lanes * (8 if multiplies else 1)
         frame.extents[size] = self.e.min(whole_steps(live, step), size)
 
@@ -307,6 +307,6 @@ def _own_work(block: Block, lanes: int) -> int:
     for op in (op for op in block.ops if op.kind not in ops.LOOPS):
         work += sum(_own_work(region, lanes) for region in op.regions)
         count = max((value.type.count for value in (*op.results, *op.args)), default=1)
-        depth = op.args[0].shape[-1] if op.kind is cpu_ops.PRODUCT else 1
+        depth = op.args[0].shape[-1] if op.kind is cpu.PRODUCT else 1
         work += op.kind.cost * depth * -(-count // lanes)
     return work

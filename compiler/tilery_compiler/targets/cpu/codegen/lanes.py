@@ -18,19 +18,11 @@ from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
+from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen import probes, vectors
 from tilery_compiler.targets.cpu.codegen.frame import Frame
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
-from tilery_compiler.targets.cpu.ops import (
-    CONTIGUOUS,
-    HINTS,
-    INTERLEAVED,
-    PREFETCHING,
-    RUN,
-    SPACED,
-    STREAMED,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,11 +74,11 @@ def hints_met(
         if op is None or at.axis is None or (op, at.key) in seen:
             continue
         seen.add((op, at.key))
-        if op.kind in HINTS:
+        if op.kind in cpu.HINTS:
             if not op.attrs.get("may_jump"):
                 yield op, at
-            work += [(op["within"], at)] if op.kind is RUN else []
-        elif op.kind is PREFETCHING:
+            work += [(op["within"], at)] if op.kind is cpu.RUN else []
+        elif op.kind is cpu.PREFETCHING:
             work.append((op.args[0], at))
         elif axis_origins(op) is not None:
             work.append((op.args[0], operand_place(op, at, zero)))
@@ -142,7 +134,7 @@ class Lanes:
 
     def access(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
         """Calls `use` with the addresses, once for each form that they may turn out to have."""
-        e, hint, size = self.e, made_by(pointers, CONTIGUOUS, SPACED), pointers.pointee.size
+        e, hint, size = self.e, made_by(pointers, cpu.CONTIGUOUS, cpu.SPACED), pointers.pointee.size
         if hint is None or place.axis is None:
             return self._unproven(pointers, place, use)
         sure, step = self.get(hint["sure"], place.row), hint.attrs.get("step", 1)
@@ -181,7 +173,7 @@ class Lanes:
 
     def look_ahead(self, pointers: Value, place: Place) -> None:
         """Prefetches what the loops will reach a little later."""
-        hint = made_by(pointers, CONTIGUOUS)
+        hint = made_by(pointers, cpu.CONTIGUOUS)
         if hint is None or place.axis is None or not self.prefetches:
             return
         e, shape, size, row = self.e, pointers.shape, pointers.pointee.size, place.row
@@ -223,15 +215,15 @@ class Lanes:
             return self.positions(place, 0, "i32")
         if kind is ops.LOAD:
             return self._load(op, place)
-        if kind is RUN and place.axis is not None:
+        if kind is cpu.RUN and place.axis is not None:
             return self._run(op, place)
-        if kind in HINTS or kind is STREAMED:
+        if kind in cpu.HINTS or kind is cpu.STREAMED:
             return self.get(op.args[0], place)
-        if kind is PREFETCHING:
+        if kind is cpu.PREFETCHING:
             return self._prefetching(op, place)
         if kind is ops.SLICE:
             return self._slice(op, place)
-        if kind is INTERLEAVED:
+        if kind is cpu.INTERLEAVED:
             return self._interleaved(op, place)
         if kind is ops.GATHER:
             return self._gather(op, place)
@@ -291,7 +283,7 @@ class Lanes:
         first = place.moved(axis, place.index[axis] * step + start)
         if _stays_a_vector(place, source.shape) and (axis != place.axis or step == 1):
             return self.get(source, first)
-        if axis == place.axis and abs(step) <= vectors.WIDEST_STEP:
+        if axis == place.axis and abs(step) <= cpu.WIDEST_STEP:
             start = self.frame.address(self.frame.plan.buffers[source], first.index)
             return self._read(
                 source, Addresses(start, self.width, source.element.size, step), self.live

@@ -22,21 +22,11 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.types import Pointer, Type
-from tilery_compiler.targets.cpu.codegen.grid import merged_op
+from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.neighbours import followers
+from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.layout import Buffer, Scratch, row_shape, vector_axis, vector_width
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.ops import (
-    CONTIGUOUS,
-    HINTS,
-    INTERLEAVED,
-    PREFETCHING,
-    PRODUCT,
-    RUN,
-    SPACED,
-    STREAMED,
-)
-from tilery_compiler.targets.cpu.passes.flows import Flows
 
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
 _CHEAP = 6
@@ -48,7 +38,7 @@ _LONGEST_CHAIN = 48
 #: Merged programs whose tiles took more than this would leave the second-level cache.
 _MERGED_SCRATCH = 256 * 1024
 #: Like elementwise ops, these take the same lanes of their operands as they give.
-_IN_STEP = (ops.LOAD, PREFETCHING, STREAMED, *HINTS)
+_IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *cpu.HINTS)
 
 
 def is_lanewise(op: Op) -> bool:
@@ -63,7 +53,7 @@ def is_lanewise(op: Op) -> bool:
         ops.IOTA,
         ops.SLICE,
         ops.GATHER,
-        INTERLEAVED,
+        cpu.INTERLEAVED,
     )
 
 
@@ -110,7 +100,7 @@ class Plan:
         self._demands: defaultdict[Value, _Demand] = defaultdict(_Demand)
         self._choose_kept()
         self._assign_buffers()
-        most = merged.attrs["most"] if (merged := merged_op(function)) else 1
+        most = merged.attrs["most"] if (merged := cpu.merged_op(function)) else 1
         #: How many programs may run as one.
         self.merges: int = min(most, max(most * _MERGED_SCRATCH // self.scratch.size, 1))
 
@@ -173,7 +163,7 @@ class Plan:
                     demand = _Demand(wanted.users, wanted.repeated or stretches, wanted.until)
             for place, arg in enumerate(op.args):
                 # The operand of a hint is needed only where the hint fails.
-                rarely = op.kind in HINTS and place == 0
+                rarely = op.kind in cpu.HINTS and place == 0
                 self._ask(arg, _Demand(until=demand.until) if rarely else demand, self._loops[op])
 
     def _estimate_costs(self) -> dict[Value, int]:
@@ -193,7 +183,7 @@ class Plan:
                     self._kept.add(op.result)
                 # An operand that is dear and shared will be kept itself.
                 counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
-                below = 0 if op.kind in HINTS else sum(costs[arg] for arg in counted)
+                below = 0 if op.kind in cpu.HINTS else sum(costs[arg] for arg in counted)
                 costs[op.result] = _own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs
 
@@ -243,7 +233,7 @@ class Plan:
 
     def _wants_copies(self, op: Op) -> list[Value]:
         """The operands that `op` cannot take from borrowed rows, or not as quickly."""
-        if op.kind is PRODUCT:
+        if op.kind is cpu.PRODUCT:
             # Rows in memory may crowd into a few sets of the cache, which hurts if they are reread.
             (rows, columns), (down, across) = op.result.shape[-2:], self._machine.dot_block
             rereads = [columns > 2 * across * self._machine.lanes, rows > down]
@@ -253,9 +243,9 @@ class Plan:
         return [*op.args, *(result for region in op.regions for result in region.results)]
 
     def _can_borrow(self, op: Op) -> bool:
-        if op.kind is not ops.LOAD or not made_by(op.args[0], CONTIGUOUS):
+        if op.kind is not ops.LOAD or not made_by(op.args[0], cpu.CONTIGUOUS):
             return False
-        shape, run = op.result.shape, made_by(op["mask"], RUN)
+        shape, run = op.result.shape, made_by(op["mask"], cpu.RUN)
         # A vector must not reach past the end of a borrowed row.
         is_even = shape[-1] > 1 and shape[-1] % vector_width(shape, self._machine.lanes) == 0
         is_plain = constant(run["within"] if run else op["mask"]) is True and not op.attrs.get(
@@ -272,7 +262,7 @@ class Plan:
             return False
         if op.kind in ops.LOOPS:
             return any(first is param and r is following for first, _, _, r in ops.carried(op))
-        if op.kind is PRODUCT:
+        if op.kind is cpu.PRODUCT:
             return param not in op.args[:2]
         return (
             is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
@@ -280,7 +270,7 @@ class Plan:
 
 
 def _own_cost(op: Op) -> int:
-    if op.kind is ops.LOAD and not made_by(op.args[0], CONTIGUOUS, SPACED):
+    if op.kind is ops.LOAD and not made_by(op.args[0], cpu.CONTIGUOUS, cpu.SPACED):
         return _GATHER_COST
     if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
         return _RECIPROCAL_COST
@@ -294,9 +284,9 @@ def _needed_whole(op: Op) -> Iterator[Value]:
         yield from region.params
         if op.kind in ops.LOOPS:
             yield from region.results
-    if op.kind is PRODUCT:
+    if op.kind is cpu.PRODUCT:
         yield from op.args[:3] if constant(op["accumulator"]) is None else op.args[:2]
     elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
         yield op.args[0]
-    elif op.kind in (ops.PRINT, INTERLEAVED):
+    elif op.kind in (ops.PRINT, cpu.INTERLEAVED):
         yield from op.args

@@ -12,8 +12,6 @@ from tilery_compiler.targets.cpu.layout import CACHE_LINE
 #: Loops prefetch this many bytes ahead. The hardware's own prefetching stops at each page and is
 #: slow to start on a new row, and stores would otherwise fetch their lines one after another.
 AHEAD = 2048
-#: Up to this step, it is quicker to load what lies between the lanes as well.
-WIDEST_STEP = 4
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,17 @@ from __future__ import annotations
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Op, OpDef, Value
+from tilery_compiler.ir.core import Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F32
-from tilery_compiler.passes.expand import Expansion, concat_by_gather, nothing_to_combine
-from tilery_compiler.targets.cpu.codegen.vectors import WIDEST_STEP
+from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.machine import MOST_LANES
-from tilery_compiler.targets.cpu.ops import INTERLEAVED
+from tilery_compiler.targets.cpu.ops import INTERLEAVED, WIDEST_STEP
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
+
+
+def expand_ops(function: Function) -> None:
+    expand(function, _EXPANSIONS)
 
 
 def _widen_dot(op: Op, b: Simplifier) -> list[Value]:
@@ -64,7 +67,7 @@ def _ends_with_a_vector(length: int) -> bool:
     return length > 1 and (length % MOST_LANES == 0 or MOST_LANES % length == 0)
 
 
-EXPANSIONS: dict[OpDef, Expansion] = {
+_EXPANSIONS: dict[OpDef, Expansion] = {
     ops.DOT: _widen_dot,
     ops.CONCAT: _concat,
     ops.SLICE: _slice_with_step,

@@ -10,9 +10,8 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import long_axes
-from tilery_compiler.targets.cpu.codegen.vectors import WIDEST_STEP
 from tilery_compiler.targets.cpu.layout import row_shape, vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, RUN, SPACED
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, RUN, SPACED, WIDEST_STEP
 
 _DESCRIBED = (ops.LOAD, ops.STORE, ops.ATOMIC, ops.SELECT)
 JUMPING = (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT)

@@ -16,9 +16,8 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I64
-from tilery_compiler.targets.cpu.codegen.grid import merged_op
 from tilery_compiler.targets.cpu.layout import vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, PREFETCHING, PRODUCT, RUN
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, PREFETCHING, PRODUCT, RUN, merged_op
 
 #: More would push what is in use out of the second-level cache.
 _MOST_BYTES = 256 * 1024

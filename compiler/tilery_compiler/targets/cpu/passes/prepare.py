@@ -7,13 +7,12 @@ from functools import partial
 from tilery_compiler.ir.core import Function
 from tilery_compiler.passes import CLEAN_UP
 from tilery_compiler.passes.dead import remove_dead
-from tilery_compiler.passes.expand import expand
 from tilery_compiler.passes.fuse import fuse_multiply_add
 from tilery_compiler.passes.runner import Pass, run_passes
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import DIALECT
 from tilery_compiler.targets.cpu.passes.counting import count_into_bins
-from tilery_compiler.targets.cpu.passes.expansions import EXPANSIONS
+from tilery_compiler.targets.cpu.passes.expansions import expand_ops
 from tilery_compiler.targets.cpu.passes.hints import describe_accesses
 from tilery_compiler.targets.cpu.passes.prefetch import prefetch
 from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_early
@@ -25,14 +24,18 @@ from tilery_compiler.targets.cpu.passes.trim import trim_products
 
 
 def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True) -> Function:
+    return run_passes(function, pipeline(machine, enable_fp_fusion), DIALECT)
+
+
+def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
     fusion = [fuse_multiply_add] if machine.features.fma and enable_fp_fusion else []
     streaming = partial(stream_large_outputs, least_bytes=machine.least_streamed_bytes)
-    passes: list[Pass] = [
+    return [
         count_into_bins,
         reduce_early,
         remove_dead,  # resizing needs every value to be used
         narrow_products,
-        partial(expand, expansions=EXPANSIONS),  # after narrowing, which makes products of one row
+        expand_ops,  # after narrowing, which makes products of one row
         remove_dead,
         narrow_walks,
         merge_programs,
@@ -45,4 +48,3 @@ def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True)
         prefetch,
         *CLEAN_UP,
     ]
-    return run_passes(function, passes, DIALECT)

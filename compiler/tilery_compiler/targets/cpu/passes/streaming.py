@@ -15,9 +15,8 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import F32, long_axes
-from tilery_compiler.targets.cpu.codegen.grid import merged_op
 from tilery_compiler.targets.cpu.layout import vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, PRODUCT, RUN, STREAMED
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, PRODUCT, RUN, STREAMED, merged_op
 
 #: Keeping to whole lines costs masked steps at both ends of a row, each with all the loads.
 _ROW_BYTES_FOR_A_LOAD = 1024

@@ -17,8 +17,8 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite, use_counts
 from tilery_compiler.ir.types import I64
+from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.ops import PRODUCT
-from tilery_compiler.targets.cpu.passes.flows import Flows
 from tilery_compiler.targets.cpu.passes.hints import may_jump
 from tilery_compiler.targets.cpu.passes.unwrapping import straightened
 

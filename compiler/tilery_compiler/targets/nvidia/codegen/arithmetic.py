@@ -19,8 +19,9 @@ from tilery_compiler.llvm.floats import magnitude
 from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen.approximations import approximation
-from tilery_compiler.targets.nvidia.codegen.pointers import MOST_VISIBLE_POINTERS, hidden_offset
+from tilery_compiler.targets.nvidia.codegen.pointers import hidden_offset
 from tilery_compiler.targets.nvidia.codegen.thread import computed, pack, unpack, zero
+from tilery_compiler.targets.nvidia.ops import MOST_VISIBLE_POINTERS
 
 _HALVES = {F16: "half", BF16: "bfloat"}
 _FP8_NAMES = {F8E4M3: "e4m3x2", F8E5M2: "e5m2x2"}

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op
-from tilery_compiler.ir.types import BF16, F16, F32
+from tilery_compiler.ir.types import F32
 from tilery_compiler.llvm.atomics import retry, updated
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.floats import to_bits
 from tilery_compiler.llvm.types import from_memory, to_memory
+from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, listed, pack, unpack
-from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
 
-_ACQUIRING, _RELEASING = ("acquire", "acq_rel"), ("release", "acq_rel")
+hears_from_others = gpu.observes_other_writers
 
 
 class Run(NamedTuple):
@@ -30,23 +30,6 @@ class Run(NamedTuple):
     operands: list[list[Reg]]
 
 
-def hears_from_others(op: Op) -> bool:
-    """Whether it may learn that another kernel or device has written memory during the launch."""
-    return op.attrs.get("order") in _ACQUIRING or bool(op.attrs.get("volatile"))
-
-
-def most_bytes(op: Op, chip: Chip) -> int:
-    """How much one instruction can update."""
-    if _adds_floats(op, chip) and chip.has_vector_atomics:
-        return VECTOR_BYTES
-    return 4 if _adds_floats(op, chip) else op.result.dtype.size
-
-
-def _adds_floats(op: Op, chip: Chip) -> bool:
-    dtypes = (F32, F16, BF16) if chip.has_vector_atomics else (F32, F16)
-    return op.attrs.get("update") == "add" and op.result.dtype in dtypes
-
-
 def atomic(thread: Thread, chip: Chip, op: Op, runs: Sequence[Run], *, is_used: bool) -> list[Reg]:
     """The old value of each lane of the runs, if it `is_used`.
 
@@ -55,14 +38,14 @@ def atomic(thread: Thread, chip: Chip, op: Op, runs: Sequence[Run], *, is_used: 
     """
     order = op.attrs["order"]
     scope = "cluster" if op.attrs.get("is_clustered") else op.attrs["scope"]
-    reads = is_used or order in _ACQUIRING  # `red` cannot acquire, even with a fence after it
+    reads = is_used or order in gpu.ACQUIRING  # `red` cannot acquire, even with a fence after it
     if len(runs) == 1:
         return _Lanes(thread, chip, op, order, scope, reads).update(*runs)
     lanes = _Lanes(thread, chip, op, "relaxed", scope, reads)
-    if order in _RELEASING:
+    if order in gpu.RELEASING:
         thread.instruction(f"fence.acq_rel.{scope}", [])
     old = [value for run in runs for value in lanes.update(run)]
-    if order in _ACQUIRING:
+    if order in gpu.ACQUIRING:
         thread.instruction(f"fence.acq_rel.{scope}", [])
     return old
 
@@ -78,7 +61,7 @@ class _Lanes:
     reads: bool
 
     def update(self, run: Run) -> list[Reg]:
-        if _adds_floats(self.op, self.chip):
+        if gpu.adds_floats(self.op, self.chip):
             return self._add_floats(run)
         values = [to_memory(value) for (value,) in run.operands]
         old = self._update_one(run.pointer, run.mask, values)

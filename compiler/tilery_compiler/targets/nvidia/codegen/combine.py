@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -20,6 +21,8 @@ Group: TypeAlias = list[Reg]
 Groups: TypeAlias = dict[int, Group]
 
 _WARP_REDUCTIONS = (ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)
+#: Chains of 2^this terms. Longer ones would save little, wait for each step, and round worse.
+_CHAIN_BITS = 3
 
 
 class Combiner:
@@ -130,6 +133,18 @@ class Combiner:
                 earlier[line] = self._choose(mine >= start, whole[line], earlier[line])
                 whole[line] = self._region(whole[line] + everyone[line | start])
         return earlier, mine.ne(0), whole
+
+
+def chained(op: Op, layout: Layout, x: Tile, y: Tile) -> tuple[Layout, Tile]:
+    """Partial sums of `x * y`, and their layout, which lacks the registers that went into them."""
+    along = axis_bits(layout.shape, op.attrs["axis"])
+    bits = [bit for bit in layout.register if bit in along][:_CHAIN_BITS]
+    rest = replace(layout, register=tuple(bit for bit in layout.register if bit not in bits))
+    sums = {first: x[first] * y[first] for first in rest.places}
+    for step in combinations(bits)[1:]:
+        for first, total in sums.items():
+            sums[first] = total.emitter.multiply_add(x[first | step], y[first | step], total)
+    return rest, sums
 
 
 def _zipped(tiles: Sequence[Tile]) -> Groups:

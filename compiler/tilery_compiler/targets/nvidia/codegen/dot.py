@@ -10,7 +10,7 @@ from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.targets.nvidia.codegen.shared import Buffer
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, listed, pack
 from tilery_compiler.targets.nvidia.layout import Layout, combinations, follow, log2
-from tilery_compiler.targets.nvidia.passes.products import Product
+from tilery_compiler.targets.nvidia.products import Product
 
 #: The most multiply-adds that are written out. More go in a loop.
 _UNROLLED = 256

@@ -23,16 +23,15 @@ from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen import reporting, shared
 from tilery_compiler.targets.nvidia.codegen.arithmetic import lanewise
-from tilery_compiler.targets.nvidia.codegen.atomics import Run, atomic, hears_from_others
-from tilery_compiler.targets.nvidia.codegen.combine import Combiner
+from tilery_compiler.targets.nvidia.codegen.atomics import Run, atomic
+from tilery_compiler.targets.nvidia.codegen.combine import Combiner, chained
 from tilery_compiler.targets.nvidia.codegen.copies import CopyEngine, copy_run
 from tilery_compiler.targets.nvidia.codegen.dot import Dot
 from tilery_compiler.targets.nvidia.codegen.lines import Lines
 from tilery_compiler.targets.nvidia.codegen.pointers import strided
-from tilery_compiler.targets.nvidia.codegen.sums import chained
 from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, zero
 from tilery_compiler.targets.nvidia.codegen.warpgroup import WarpgroupDot, finish
-from tilery_compiler.targets.nvidia.exchange import exchange_of
+from tilery_compiler.targets.nvidia.exchange import exchange_of, shared_bytes
 from tilery_compiler.targets.nvidia.layout import (
     WARP_SIZE,
     axis_bits,
@@ -41,8 +40,7 @@ from tilery_compiler.targets.nvidia.layout import (
     log2,
     union,
 )
-from tilery_compiler.targets.nvidia.passes.allocate import shared_bytes
-from tilery_compiler.targets.nvidia.passes.products import Product
+from tilery_compiler.targets.nvidia.products import Product
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 
 _MOST_REGISTERS = 255
@@ -72,7 +70,7 @@ class _Kernel:
         self.engine = CopyEngine(self.thread, self.manifest, chip)
         self.memory = MemoryAnalysis(function)
         self._writers = [op for op in function.body.walk() if op.kind in ops.WRITERS]
-        self._may_be_told = any(map(hears_from_others, function.body.walk()))
+        self._may_be_told = any(map(gpu.observes_other_writers, function.body.walk()))
         self._has_wgmma = any(op.attrs.get("unit") == "wgmma" for op in function.body.walk())
         self._uses = use_counts(function)
         self.tiles: dict[Value, Tile] = {}

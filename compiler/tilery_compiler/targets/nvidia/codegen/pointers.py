@@ -1,48 +1,15 @@
-"""Keeps one pointer in a thread for a whole tile of them, where their strides are known.
-
-Left alone, LLVM carries a 64-bit pointer for each of a thread's rows round a loop. Made from the
-first as it is needed, each takes one instruction and no register.
-"""
+"""The code of `cuda.strided`, and of other offsets that LLVM should not look into."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery_compiler.analysis.access import AccessAnalysis
-from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
-from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Op, Value
-from tilery_compiler.ir.rewrite import rewrite
+from tilery_compiler.ir.core import Op
 from tilery_compiler.ir.types import I32, I64
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, computed
-from tilery_compiler.targets.nvidia.layout import WARP_SIZE, Layout, coordinates
-from tilery_compiler.targets.nvidia.ops import STRIDED
-
-#: LLVM compares each address that it sees with those before it, which takes quadratic time. So
-#: where a thread has more than this of one tile, they are made by instructions that it cannot read.
-MOST_VISIBLE_POINTERS = 128
-
-
-def stride_pointers(function: Function, warps: int) -> None:
-    b = Simplifier(function)
-    analysis = AccessAnalysis(b)
-
-    def narrowed(stride: Value) -> Value:
-        low, high = I32.limits
-        fits = low <= b.facts(stride).low and b.facts(stride).high <= high
-        return b.cast(stride, I32) if fits else stride
-
-    def visit(op: Op) -> None:
-        if op.kind in ops.ACCESSES and (shape := op.args[0].shape):
-            form = analysis.affine(op.args[0], None)
-            base, is_plain = unbroadcast(form.base), None not in map(constant, form.strides)
-            is_plain &= op.args[0].type.count <= MOST_VISIBLE_POINTERS * WARP_SIZE * warps
-            if constant(form.guard) is True and not base.shape and not is_plain:
-                op.args[0] = b.emit(STRIDED, base, *map(narrowed, form.strides), shape=shape)
-
-    rewrite(function, b, visit)
+from tilery_compiler.targets.nvidia.layout import Layout, coordinates
+from tilery_compiler.targets.nvidia.ops import MOST_VISIBLE_POINTERS
 
 
 def strided(thread: Thread, layout: Layout, size: int, base: Reg, strides: Sequence[Reg]) -> Tile:

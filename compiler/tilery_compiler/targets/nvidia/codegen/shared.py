@@ -16,9 +16,8 @@ from tilery_compiler.targets.nvidia.codegen.thread import (
     unpack,
     zero,
 )
-from tilery_compiler.targets.nvidia.exchange import Exchange
+from tilery_compiler.targets.nvidia.exchange import ALIGNMENT, Exchange
 from tilery_compiler.targets.nvidia.layout import Bases, Layout, combinations, log2, union
-from tilery_compiler.targets.nvidia.passes.allocate import ALIGNMENT
 
 SYMBOL = "tilery_shared"
 DECLARATION = f"@{SYMBOL} = external addrspace(3) global [0 x i8], align {ALIGNMENT}\n"

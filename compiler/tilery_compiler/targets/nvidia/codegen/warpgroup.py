@@ -9,7 +9,7 @@ from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.codegen.shared import Buffer
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, computed, listed, pack
 from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, combinations, follow, leading
-from tilery_compiler.targets.nvidia.passes.products import Product
+from tilery_compiler.targets.nvidia.products import Product
 
 #: The bits of a warp's number that count within its warpgroup.
 _GROUP_BITS = 2

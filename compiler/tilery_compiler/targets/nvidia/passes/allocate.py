@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import use_counts
-from tilery_compiler.targets.nvidia.exchange import exchange_of, is_done_by_owners
+from tilery_compiler.targets.nvidia.exchange import (
+    ALIGNMENT,
+    is_done_by_owners,
+    shared_size,
+)
 from tilery_compiler.targets.nvidia.ops import SLOT, Layouts
 
-#: The copy engine and warpgroups swizzle whole addresses, in a pattern of this length.
-ALIGNMENT = 1024
 #: Reusing memory takes a barrier, so small pieces get their own until they come to this much.
 _SPARE_BYTES = 2048
 
@@ -23,30 +24,6 @@ class _Piece:
     #: The first and the last moment at which it is needed.
     first: int
     last: int
-
-
-def shared_size(op: Op, layouts: Layouts) -> int:
-    """The bytes of an op's result or scratch."""
-    if (
-        len(op.results) == 1
-        and op.kind not in (ops.IF, *ops.LOOPS)
-        and layouts[op.result].is_shared
-    ):
-        slots: int = 0 if op.kind is SLOT else op.attrs.get("slots", 1)
-        return slots * op.result.type.count * op.result.element.size
-    plan = exchange_of(op, layouts)
-    return plan.starts[-1] if plan else 0
-
-
-def extent(op: Op, layouts: Layouts) -> range:
-    """The addresses that `allocate` has given to an op."""
-    if "shared" not in op.attrs:
-        return range(0)
-    return range(op.attrs["shared"], op.attrs["shared"] + shared_size(op, layouts))
-
-
-def shared_bytes(function: Function, layouts: Layouts) -> int:
-    return max((extent(op, layouts).stop for op in function.body.walk()), default=0)
 
 
 def allocate(function: Function, warps: int) -> None:

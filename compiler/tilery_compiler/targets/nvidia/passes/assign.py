@@ -22,7 +22,7 @@ from tilery_compiler.ir.types import Shape
 from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, blocked, log2, row_major
 from tilery_compiler.targets.nvidia.ops import CONVERT, STRIDED, TMA_STORE
 from tilery_compiler.targets.nvidia.passes.coalescing import Access
-from tilery_compiler.targets.nvidia.passes.products import Product
+from tilery_compiler.targets.nvidia.products import Product
 from tilery_compiler.targets.nvidia.swizzle import banded
 
 _REARRANGING = (ops.RESHAPE, ops.PERMUTE)

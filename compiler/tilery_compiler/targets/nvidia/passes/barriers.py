@@ -15,7 +15,7 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 from tilery_compiler.targets.nvidia import ops as gpu
-from tilery_compiler.targets.nvidia.passes.allocate import extent
+from tilery_compiler.targets.nvidia.exchange import extent
 
 
 class _Shared(NamedTuple):
@@ -143,9 +143,9 @@ class _Hazards:
             is_repeated = first.attrs.get("is_repeated") or second.attrs.get("is_repeated")
             return bool(is_repeated) and {first.kind, second.kind} <= {gpu.TMA_STORE, ops.STORE}
         # One thread acquires or releases on behalf of them all.
-        if first.attrs.get("order") in ("acquire", "acq_rel"):
+        if first.attrs.get("order") in gpu.ACQUIRING:
             return True
-        if second.attrs.get("order") in ("release", "acq_rel"):
+        if second.attrs.get("order") in gpu.RELEASING:
             return True
         only_read = first.kind not in ops.WRITERS and second.kind not in ops.WRITERS
         if only_read or self._commute(first, second):

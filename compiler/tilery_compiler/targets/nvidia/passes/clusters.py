@@ -30,7 +30,7 @@ Cut: TypeAlias = int | None
 _LONG_ENOUGH = 128
 
 
-def share_out(function: Function, count: int) -> None:
+def split_across_cluster(function: Function, count: int) -> None:
     b, uses, work = Builder(*builder_position(function)), use_counts(function), function.body.ops
     can_split = not any(
         op.kind is ops.PRINT

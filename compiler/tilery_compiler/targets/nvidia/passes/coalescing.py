@@ -12,9 +12,8 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.codegen.atomics import most_bytes
 from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, blocked, log2
-from tilery_compiler.targets.nvidia.ops import TMA_LOAD
+from tilery_compiler.targets.nvidia.ops import TMA_LOAD, atomic_bytes
 from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
 
 #: The narrowest asynchronous copy.
@@ -99,7 +98,7 @@ def describe_accesses(function: Function, chip: Chip) -> None:
     def describe(op: Op) -> dict[str, int]:
         pointers, mask = op.args[:2]
         axes = long_axes(pointers.shape)[::-1]
-        most = VECTOR_BYTES if op.kind in (ops.LOAD, ops.STORE) else most_bytes(op, chip)
+        most = VECTOR_BYTES if op.kind in (ops.LOAD, ops.STORE) else atomic_bytes(op, chip)
         for axis in axes:
             hinted = op.attrs["widths"][axis] if "widths" in op.attrs else 1
             if (width := max(hinted, alignment.width(pointers, mask, axis, most))) > 1:

@@ -51,7 +51,7 @@ def reads_zeros_outside(load: Op) -> bool:
     return other == 0 and math.copysign(1, other) > 0 and not load.attrs.get("volatile")
 
 
-def mark_streams(function: Function, stages: int) -> None:
+def mark_pipelined_loads(function: Function, stages: int) -> None:
     """Also gives every loop its `stages`, if its author did not."""
     memory = MemoryAnalysis(function)
     for loop in function.body.walk():

@@ -1,4 +1,4 @@
-"""Which unit does a `dot`, and in which layouts.
+"""The units that can do a `dot`, and the layouts that each takes.
 
     fma     multiply-adds, for any types and sizes
     mma     tensor cores, a warp at a time, on operands in registers
@@ -10,15 +10,12 @@ thread needs a *fragment* of each operand: the rows and columns that it accumula
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
-from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import operand_axes
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32, U8
 from tilery_compiler.targets.nvidia import swizzle
-from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.layout import Bases, Layout, axis_bits, log2
 
 #: The names in PTX, by the types of the operands and the accumulator.
@@ -31,11 +28,8 @@ _TYPES = {
     (I8, I32): ("s8", "s32"),
     (U8, I32): ("u8", "s32"),
 }
-_MMA_ROWS, _MMA_COLUMNS, _MMA_STEP_BYTES = 16, 8, 32
+MMA_ROWS, MMA_COLUMNS, _MMA_STEP_BYTES = 16, 8, 32
 _FMA_STEP = 4
-#: A warpgroup takes this many rows at once, and is given no fewer columns unless it has them all.
-_GROUP_SIDE = 64
-_GROUP_WARPS = 4
 
 
 def fits_tensor_cores(op: Op) -> bool:
@@ -43,45 +37,9 @@ def fits_tensor_cores(op: Op) -> bool:
     return (
         (a.dtype, op.result.dtype) in _TYPES
         and (a.dtype is not F32 or op.attrs["precision"] == "tf32")
-        and (rows >= _MMA_ROWS or columns >= _MMA_COLUMNS)
+        and (rows >= MMA_ROWS or columns >= MMA_COLUMNS)
         and a.shape[-1] * a.dtype.size >= _MMA_STEP_BYTES
     )
-
-
-def choose_units(function: Function, chip: Chip, warps: int) -> None:
-    """Gives each dot its `unit`, and `paired` as `Product.outer_bits` takes it."""
-    for op in function.body.walk():
-        if op.kind is ops.DOT:
-            _choose_unit(op, chip, warps)
-
-
-def _choose_unit(op: Op, chip: Chip, warps: int) -> None:
-    if not fits_tensor_cores(op):
-        op.attrs["unit"] = "fma"
-        return
-    shape, size = op.result.shape, op.args[0].dtype.size
-    across = [s for s in (0, 1) if _contiguous_axis(op.args[s]) == len(shape) - 2 + s]
-    parts = math.prod(shape[:-1]) // _GROUP_SIDE * max(1, shape[-1] // _GROUP_SIDE)
-    fills_groups = shape[-2] >= _GROUP_SIDE and shape[-1] >= _MMA_COLUMNS
-    fills_groups = fills_groups and parts >= warps // _GROUP_WARPS > 0
-    # Warpgroups transpose only 16-bit elements.
-    if chip.has_warpgroups and fills_groups and (size == 2 or not across):
-        op.attrs["unit"] = "wgmma"
-        return
-    op.attrs["unit"] = "mma"
-    if size == 1:
-        op.attrs["paired"] = tuple(s for s in across if shape[s - 2] >= swizzle.VECTOR_BYTES)
-
-
-def _contiguous_axis(tile: Value) -> int | None:
-    """That of the load from which a tile comes."""
-    order = list(range(len(tile.shape)))
-    while (op := tile.op) is not None and (op.kind.elementwise or op.kind is ops.PERMUTE):
-        if op.kind is ops.PERMUTE:
-            order = [op.attrs["order"][axis] for axis in order]
-        tile = op.args[op.kind is ops.SELECT]
-    axis = op.attrs.get("axis") if op and op.kind is ops.LOAD else None
-    return None if axis is None else order.index(axis)
 
 
 @dataclass(frozen=True)
@@ -122,7 +80,7 @@ class Product:
         """
         bits = axis_bits(tile.shape, side - 2)
         if self.unit != "fma":
-            bits += (0,) * (log2(_MMA_COLUMNS if side else _MMA_ROWS) - len(bits))
+            bits += (0,) * (log2(MMA_COLUMNS if side else MMA_ROWS) - len(bits))
         is_paired = side in self.op.attrs.get("paired", ())
         return (*bits[1:4], bits[0], *bits[4:]) if is_paired else bits
 
