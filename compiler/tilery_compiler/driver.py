@@ -14,87 +14,50 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tilery_compiler.backend import Artifact, Backend, Executable, Options, Stage
+from tilery_compiler.backend import FIRST_STAGE, Artifact, Executable, Options, Stage
+from tilery_compiler.backend.target import target_named
 from tilery_compiler.cache import code_digest, current_cache, digest
-from tilery_compiler.checking import CHECKED
-from tilery_compiler.diagnostics import CallError, CompileError, suggestion
+from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.passes import optimize
 from tilery_compiler.passes.runner import watching
 from tilery_compiler.reports import BadManifest
 
-#: The stage that front ends make.
-FIRST_STAGE = "tile"
-_SHARED_STAGES = {"optimized": Stage(FIRST_STAGE, optimize)}
+#: Until its callers ask `target_named`.
+backend_for = target_named
+__all__ = [
+    "FIRST_STAGE",
+    "Compilation",
+    "backend_for",
+    "options_for",
+    "setting_digest",
+    "stages_of",
+]
 
 
-@cache
-def backend_for(target: str) -> Backend:
-    """The back end for a name such as `interpreter`, `cpu` or `cpu:x86-64-v3`."""
-    if target.endswith(CHECKED) and target.startswith("cuda"):
-        hint = "the targets `sim:sm_80` and `sim:sm_90` check the same kernel's accesses"
-        raise CallError("unknown-target", "TILERY_CHECK=1 does not work on a GPU", help=hint)
-    if target.endswith(CHECKED) and not target.startswith("interpreter"):
-        from tilery_compiler.checking.native import CheckedBackend
+def stages_of(name: str) -> dict[str, Stage]:
+    """Every stage of a target after the first, in order."""
+    target = target_named(name)
+    stages = {"optimized": Stage(FIRST_STAGE, optimize)}
+    if not target.adds_checks:
+        return stages | dict(target.stages)
+    from tilery_compiler.checking.bounds import check_bounds
 
-        return CheckedBackend(backend_for(target.removesuffix(CHECKED)), after="optimized")
-    family, _, model = target.partition(":")
-    if target == "interpreter":
-        from tilery_compiler.targets.interpreter import InterpreterBackend
-
-        return InterpreterBackend()
-    if family == "cpu":
-        from tilery_compiler.targets.cpu import CpuBackend
-
-        return CpuBackend(model or None)
-    if family == "sim" and model:
-        from tilery_compiler.targets.nvidia import CudaBackend
-        from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
-
-        return CudaBackend(model, SimulatedExecutable)
-    if family == "cuda":
-        from tilery_compiler.targets.nvidia import CudaBackend
-        from tilery_compiler.targets.nvidia.runtime.device import device_numbered
-        from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
-
-        return CudaBackend(model or device_numbered(0).model, GpuExecutable)
-    known = ("cpu", "interpreter", "cuda", "sim:sm_80", "sim:sm_90")
-    hint = suggestion(target, known, "the targets are")
-    raise CallError("unknown-target", f"there is no target `{target}`", help=hint)
-
-
-def stages_of(target: str) -> dict[str, Stage]:
-    """Every stage after the first, in order."""
-    stages = {**_SHARED_STAGES, **backend_for(target).stages}
-    if llvm := stages.get("llvm"):
-        run = partial(_with_libraries, llvm.run, target)
-        stages["llvm"] = replace(llvm, run=run, options=(*llvm.options, "extern_libs"))
+    stages["checked"] = Stage("optimized", check_bounds)
+    for each, stage in target.stages.items():
+        stages[each] = replace(stage, source="checked") if stage.source == "optimized" else stage
     return stages
-
-
-def _with_libraries(
-    generate: Callable[..., Any],
-    target: str,
-    function: Function,
-    extern_libs: Sequence[bytes],
-    **options: Any,
-) -> str:
-    from tilery_compiler.llvm.extern import calls_in, link
-
-    machine = getattr(backend_for(target.removesuffix(CHECKED)), "machine", None)
-    triple = machine.processor.triple if machine else "nvptx64"
-    return link(generate(function, **options), calls_in(function), extern_libs, triple)
 
 
 @lru_cache(maxsize=256)
 def options_for(target: str, options: Options) -> Options:
     """With the options that mean nothing on `target` at their defaults."""
-    taken = {"debug", *backend_for(target).load_options}
+    taken = {"debug", *target_named(target).load_options}
     taken.update(*(stage.options for stage in stages_of(target).values()))
     return Options(**{name: getattr(options, name) for name in taken})
 
@@ -103,7 +66,7 @@ def setting_digest(target: str, options: Options) -> str:
     """Stands for all that code depends on, beside its kernel."""
     from llvmlite import __version__
 
-    tools = code_digest(), __version__, backend_for(target).identity
+    tools = code_digest(), __version__, target_named(target).identity
     return digest(*tools, target, repr(options), *options.extern_libs)
 
 
@@ -126,7 +89,7 @@ class Compilation:
         origin: str | None = None,
     ) -> None:
         self.target, self.options = target, options_for(target, options or Options())
-        self._backend, self._stages = backend_for(target), stages_of(target)
+        self._target, self._stages = target_named(target), stages_of(target)
         ((self._start, self._given),) = given.items()
         self._artifacts: dict[str, Artifact] = {}
         self._dump_folder = os.environ.get("TILERY_DUMP_DIR")
@@ -165,7 +128,7 @@ class Compilation:
                 message = f"the stage `{stage}` cannot be made for the target `{self.target}`"
                 hint = f"its stages are {', '.join(self.stage_names)}"
                 raise CallError("unknown-stage", message, help=hint)
-            is_kept = self._version is not None and stage == self._backend.loads != self._start
+            is_kept = self._version is not None and stage == self._target.loads != self._start
             self._artifacts[stage] = self._fetch(stage) if is_kept else self._make(stage)
             if self._dump_folder:
                 suffix = self._stages[stage].suffix if stage in self._stages else ""
@@ -179,20 +142,25 @@ class Compilation:
     @property
     def loadable(self) -> Artifact:
         """Compiles all that a launch needs, without loading it."""
-        return self.artifact(self._backend.loads)
+        return self.artifact(self._target.loads)
 
     @cached_property
     def executable(self) -> Executable:
         with self._blaming_origin():
-            return self._backend.load(self.loadable, **self._taken(self._backend.load_options))
+            loaded = self._target.load(self.loadable, **self._taken(self._target.load_options))
+        if not self._target.adds_checks:
+            return loaded
+        from tilery_compiler.checking.native import CheckedExecutable
+
+        return CheckedExecutable(loaded)
 
     @cached_property
     def metadata(self) -> Mapping[str, object]:
-        return self._backend.metadata(self.loadable)
+        return self._target.metadata(self.loadable)
 
     @cached_property
     def usage(self) -> Mapping[str, int]:
-        return self._backend.usage(self.loadable)
+        return self._target.usage(self.loadable)
 
     def _taken(self, names: Sequence[str]) -> dict[str, Any]:
         return {name: getattr(self.options, name) for name in names}

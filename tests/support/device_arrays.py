@@ -7,18 +7,18 @@ import torch
 
 from support.stand_in import state
 from tilery.launch.native import native
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Buffer, Stream
+from tilery_compiler.backend.devices import DeviceBuffer
+from tilery_compiler.targets.nvidia.runtime.device import DEFAULT, CudaDevice, CudaStream
 
 
 def new_stream(device=0):
-    device = device_numbered(device)
-    return Stream(device, int(device.call("cuStreamCreate", 1)))
+    device = CudaDevice.numbered(device)
+    return CudaStream(device, int(device.call("cuStreamCreate", 1)))
 
 
 def on_device(values, device=0):
     """A NumPy array on the stand-in's memory, which shows what has been done so far."""
-    buffer = Buffer(device_numbered(device), values.nbytes)
+    buffer = DeviceBuffer(CudaDevice.numbered(device), values.nbytes)
     memory = (ctypes.c_char * values.nbytes).from_address(buffer.address)
     memory.buffer = buffer
     array = np.ndarray(values.shape, values.dtype, memory)
@@ -106,7 +106,7 @@ class CudaTensor(torch.Tensor):
 
     def finished(self):
         number = self.get_device()
-        Stream(device_numbered(number), self.streams.get(number, DEFAULT)).finish()
+        CudaStream(CudaDevice.numbered(number), self.streams.get(number, DEFAULT)).finish()
         return self.detach().numpy()
 
 

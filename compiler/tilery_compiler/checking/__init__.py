@@ -2,8 +2,8 @@
 
 arrays.py   which bytes belong to an argument, and how to name one of them
 bounds.py   the pass that puts a check before each access
-native.py   a back end with that pass added, whose launches supply the bounds
+native.py   launches such code, and supplies the bounds
 """
 
-#: After the name of a target, asks for code that checks the bounds of its accesses.
+#: Until its users take it from `backend.target`.
 CHECKED = "+check"

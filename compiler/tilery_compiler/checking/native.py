@@ -1,52 +1,18 @@
-"""Any back end, with bounds checks in its code."""
+"""Launches code that has bounds checks in it, and explains one that fails."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tilery_compiler.backend import Argument, Backend, Executable, Grid, Memory, Stage
+from tilery_compiler.backend import Argument, Executable, Grid, Memory
 from tilery_compiler.checking.arrays import access_name, footprint, out_of_bounds
-from tilery_compiler.checking.bounds import (
-    FAULT_ROWS,
-    MARK,
-    Fault,
-    Site,
-    bounds_arguments,
-    check_bounds,
-)
+from tilery_compiler.checking.bounds import FAULT_ROWS, MARK, Fault, Site, bounds_arguments
 from tilery_compiler.diagnostics import KernelError, Span
 from tilery_compiler.ir.types import Array
-
-
-class CheckedBackend(Backend):
-    """`inner`, with the stage `checked` put between the stage `after` and those made from it."""
-
-    def __init__(self, inner: Backend, after: str) -> None:
-        self._inner, self._after = inner, after
-        self.loads, self.uses_divisibility = inner.loads, inner.uses_divisibility
-
-    @property
-    def stages(self) -> Mapping[str, Stage]:
-        later = {
-            name: replace(stage, source="checked") if stage.source == self._after else stage
-            for name, stage in self._inner.stages.items()
-        }
-        return {"checked": Stage(self._after, check_bounds), **later}
-
-    @property
-    def identity(self) -> str:
-        return self._inner.identity
-
-    def load(self, artifact: Any) -> Executable:
-        return CheckedExecutable(self._inner.load(artifact))
-
-    def metadata(self, artifact: Any) -> Mapping[str, object]:
-        return self._inner.metadata(artifact)
 
 
 class CheckedExecutable:

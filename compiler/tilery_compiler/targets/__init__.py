@@ -1,1 +1,1 @@
-"""The targets. None imports another."""
+"""The targets, which `backend/target.py` lists. None imports another."""

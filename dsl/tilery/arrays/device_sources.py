@@ -22,13 +22,13 @@ from tilery.arrays.kinds import (
 from tilery.arrays.layout import Layout
 from tilery.arrays.wrappers import Placeholder, TensorWrapper
 from tilery.plan.values import as_dtype
+from tilery_compiler.backend.devices import Stream
+from tilery_compiler.backend.target import Target, gpus, target_on
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DType, Shape
-from tilery_compiler.targets.nvidia.runtime.device import device_holding, device_numbered
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 
 
-def views_of(names: Sequence[str], values: Sequence[Any]) -> tuple[str, list[Any]]:
+def views_of(names: Sequence[str], values: Sequence[Any]) -> tuple[Target, list[Any]]:
     """The target of a call with an array on a GPU, and its values with views for the arrays."""
     seen = list(values)
     views: dict[str, DeviceView] = {}
@@ -49,8 +49,8 @@ def views_of(names: Sequence[str], values: Sequence[Any]) -> tuple[str, list[Any
         message = f"`{first}` is on {device}, but `{name}` is {where}"
         raise CallError("argument-device", message, help="put all arrays on one device")
     for view in (view for view in views.values() if view.stream.device is not device):
-        view.stream = Stream(device)
-    return device.target, seen
+        view.stream = device.stream()
+    return target_on(device), seen
 
 
 def _is_on_host(name: str, value: Any) -> bool:
@@ -103,7 +103,7 @@ class _TensorView(DeviceView):
         layout = Layout(dtype, tuple(tensor.shape), strides)
         # As in PyTorch's own generated code: `current_stream` would make an object each time.
         handle = torch._C._cuda_getCurrentRawStream(number)
-        stream = Stream(device_numbered(number), handle or DEFAULT)
+        stream = gpus().numbered(number).stream(handle)
         return cls(_aligned(name, address, dtype), layout, stream, True, tensor)
 
     def new(self, layout: Layout, stream: Stream) -> DeviceView:
@@ -163,11 +163,11 @@ def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> Devi
     dtype, strides = dtype_named(name, element.name), interface.get("strides") or ()
     _aligned(name, address, dtype, strides)
     layout = _layout(dtype, tuple(interface["shape"]), [step // dtype.size for step in strides])
-    stream = Stream(device_holding(address) if address else device_numbered(0), handle or DEFAULT)
+    stream = (gpus().holding(address) if address else gpus().numbered(0)).stream(handle)
     return DeviceView(address, layout, stream, bool(handle), value)
 
 
 def _from_dlpack(name: str, value: Any) -> DeviceView:
     address, layout, device, owner = dlpack.read(name, value)
-    stream = Stream(device_numbered(device))
+    stream = gpus().numbered(device).stream()
     return DeviceView(_aligned(name, address, layout.dtype), layout, stream, False, owner)

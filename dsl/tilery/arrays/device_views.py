@@ -12,11 +12,11 @@ import numpy as np
 from tilery.arrays import dlpack
 from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, kind_of
 from tilery.arrays.layout import Layout
+from tilery_compiler.backend.devices import DeviceBuffer, Stream
+from tilery_compiler.backend.target import gpus
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import Array, DType, Shape
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Buffer, Stream
 
 
 class _DeviceKind(ArrayKind):
@@ -48,7 +48,7 @@ class _DeviceKind(ArrayKind):
 
     def snapshot(self, handle: DeviceView) -> Callable[[], object]:
         (start, stop), stream = handle.storage(), handle.stream
-        saved = Buffer(stream.device, stop - start)
+        saved = DeviceBuffer(stream.device, stop - start)
         stream.copy(saved.address, start, stop - start)
         return lambda: stream.copy(start, saved.address, stop - start)
 
@@ -92,7 +92,7 @@ class DeviceView:
 
     def new(self, layout: Layout, stream: Stream) -> DeviceView:
         """A contiguous array of the same library."""
-        buffer = Buffer(stream.device, layout.extent[1])
+        buffer = DeviceBuffer(stream.device, layout.extent[1])
         return DeviceView(buffer.address, layout, stream, True, buffer)
 
     def allocation(self) -> tuple[int, int]:
@@ -112,7 +112,7 @@ class DeviceView:
         namespace = getattr(like, "__array_namespace__", None)
         library = namespace() if namespace else sys.modules[type(like).__module__.partition(".")[0]]
         # Another array's stream is sure to exist only as long as that array does.
-        lasting = Stream(self.stream.device)
+        lasting = self.stream.device.stream()
         lasting.follow(self.stream)
         array = DeviceArray(replace(self, stream=lasting))
         take = getattr(library, "from_dlpack", None) or getattr(library, "asarray", None)
@@ -145,8 +145,8 @@ class DeviceArray:
         array = np.asarray(values)
         array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
         layout = Layout.contiguous(NUMPY.layout("values", array).dtype, array.shape)
-        stream = Stream(device_numbered(device))
-        buffer = Buffer(stream.device, array.nbytes)
+        stream = gpus().numbered(device).stream()
+        buffer = DeviceBuffer(stream.device, array.nbytes)
         stream.upload(buffer.address, array.ctypes.data, array.nbytes)
         stream.finish()
         return cls(DeviceView(buffer.address, layout, stream, True, buffer))
@@ -185,6 +185,6 @@ class DeviceArray:
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError(f"{self} can be shared, but not copied; `.numpy()` copies it")
         if stream != -1:
-            Stream(device, stream or DEFAULT).follow(view.stream)
+            device.stream(stream).follow(view.stream)
         interface = self.__cuda_array_interface__ | {"data": (view.address, False)}
         return dlpack.capsule_of(interface, view.layout.dtype, device.number, self, max_version)

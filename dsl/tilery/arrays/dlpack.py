@@ -12,13 +12,14 @@ from tilery.arrays.kinds import dtype_named
 from tilery.arrays.layout import Layout
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DType
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT
 
 #: The kinds of device: a GPU's own memory, and managed memory.
 CUDA, MANAGED = 2, 13
 _TYPE_CODES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
 _TYPE_CODES |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
 _READ_ONLY, _IS_COPIED = 1, 2
+#: DLPack's number for CUDA's legacy default stream.
+_DEFAULT_STREAM = 1
 
 
 class _Tensor(ctypes.Structure):
@@ -72,9 +73,9 @@ def read(name: str, value: Any) -> tuple[int, Layout, int, object]:
     """
     try:
         try:
-            capsule = value.__dlpack__(stream=DEFAULT, max_version=(1, 1))
+            capsule = value.__dlpack__(stream=_DEFAULT_STREAM, max_version=(1, 1))
         except TypeError:  # It is from before there were versions.
-            capsule = value.__dlpack__(stream=DEFAULT)
+            capsule = value.__dlpack__(stream=_DEFAULT_STREAM)
         tensor, flags = _opened(capsule)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise CallError("argument-kind", f"`{name}` cannot be read: {error}") from None

@@ -18,9 +18,8 @@ from tilery.launch import moves
 from tilery.plan.plan import Copy, Fill, Frame, Plan, out_of_memory
 from tilery.plan.variants import Variant
 from tilery_compiler.backend import Grid
+from tilery_compiler.backend.devices import DeviceExecutable, Stream
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 
 _Work = Callable[[], None]
 
@@ -36,7 +35,7 @@ class DevicePlan(Plan):
         leader = next((view for view in given if view.keeps_stream), given[0])
         stream, variant = leader.stream, None
         if self.stream is not None:
-            stream = Stream(stream.device, self.stream or DEFAULT)
+            stream = stream.device.stream(self.stream)
         # A caller who names a stream orders it with the current one, as in Triton. But new tensors
         # belong to the current stream, which may have used their memory, and will again.
         is_apart = self.stream is not None and not self.allocations
@@ -88,8 +87,8 @@ def _new(like: DeviceView, name: str, layout: Layout) -> DeviceView:
         raise out_of_memory(name, layout) from None
 
 
-def _on_gpu(variant: Variant) -> GpuExecutable:
-    if not isinstance(executable := variant.executable, GpuExecutable):
+def _on_gpu(variant: Variant) -> DeviceExecutable:
+    if not isinstance(executable := variant.executable, DeviceExecutable):
         message = f"the kernel was compiled for `{variant.compilation.target}`, not for a GPU"
         raise CallError("argument-device", message, help="pass it arrays on the host")
     return executable

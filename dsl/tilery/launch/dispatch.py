@@ -22,10 +22,10 @@ from tilery.plan.targets import checks, launch_target
 from tilery.plan.values import facts, identity
 from tilery.plan.variants import Variants, explain, is_explaining
 from tilery.specfile.model import Spec
+from tilery_compiler.backend.devices import Device
 from tilery_compiler.diagnostics import CallError, suggestion
 from tilery_compiler.forks import new_lock
 from tilery_compiler.ir.types import DType
-from tilery_compiler.targets.nvidia.runtime.device import Device
 
 #: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
 PLANS_KEPT = 1024
@@ -77,7 +77,8 @@ class Dispatcher:
     def _prepare_on_device(self, names: tuple[str, ...], values: tuple[Any, ...]) -> Call:
         from tilery.arrays.device_sources import views_of
 
-        target, views = views_of(names, values)
+        on_device, views = views_of(names, values)
+        target = on_device.name
         # Libraries make a new object whenever they are asked for a stream, so its handle counts.
         if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
             views[names.index("stream")] = stream

@@ -20,9 +20,9 @@ SETTINGS = ("TILERY_TARGET", "TRITON_INTERPRET", "TILERY_CHECK")
 @contextmanager
 def target(name: str) -> Iterator[None]:
     """Runs the calls within on the target `name`, in this thread or task alone."""
-    from tilery_compiler.driver import backend_for
+    from tilery_compiler.backend.target import target_named
 
-    backend_for(str(name))
+    target_named(str(name))
     token = chosen.set(name)
     try:
         yield

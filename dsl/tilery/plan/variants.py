@@ -25,15 +25,10 @@ from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.freshness import Describer, Indescribable, Watch
 from tilery.plan.values import identity, shown
 from tilery_compiler.analysis.memory import MemoryAnalysis
-from tilery_compiler.backend import Executable, Options
+from tilery_compiler.backend import FIRST_STAGE, Executable, Options
+from tilery_compiler.backend.target import target_named
 from tilery_compiler.cache import code_digest, current_cache, digest
-from tilery_compiler.driver import (
-    FIRST_STAGE,
-    Compilation,
-    backend_for,
-    options_for,
-    setting_digest,
-)
+from tilery_compiler.driver import Compilation, options_for, setting_digest
 from tilery_compiler.forks import new_lock
 from tilery_compiler.ir.core import Function, Promise
 from tilery_compiler.settings import flag
@@ -90,7 +85,7 @@ class Variants:
         return len(self._made)
 
     def uses_divisibility(self, target: str) -> bool:
-        return backend_for(target).uses_divisibility
+        return target_named(target).uses_divisibility
 
     def get(
         self, specialization: Specialization, target: str, options: Options | None = None
@@ -139,7 +134,7 @@ class Variants:
     def _note_key(
         self, describer: Describer, specialization: Specialization, target: str, options: Options
     ) -> str | None:
-        if backend_for(target).loads == FIRST_STAGE:
+        if target_named(target).interprets:
             return None
         return digest(
             *(

@@ -10,9 +10,9 @@ import math
 from dataclasses import dataclass
 from itertools import combinations
 
-from tilery.tiling.devices import DeviceProperties
 from tilery.tiling.formulas import Number, clamp, ladder, least, most, where
 from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, Choice, Problem, power_within, powers
+from tilery_compiler.backend.target import DeviceProperties
 
 #: Narrower types are widened to f32 as they are read.
 _ELEMENT_BYTES = 4

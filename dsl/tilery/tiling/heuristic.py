@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from tilery.frontend.expressions import Expression
 from tilery.tiling.cpu import CpuRules
-from tilery.tiling.devices import DeviceProperties
 from tilery.tiling.formulas import (
     Formula,
     Number,
@@ -21,6 +20,7 @@ from tilery.tiling.formulas import (
 )
 from tilery.tiling.gpu import GpuRules
 from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, Axis, Problem, powers
+from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import DTYPES, F32, DType
 

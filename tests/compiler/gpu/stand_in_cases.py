@@ -39,9 +39,8 @@ from tilery_compiler.ir.types import F32
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
 from tilery_compiler.targets.nvidia.runtime.api import bindings
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.device import DEFAULT, CudaDevice, CudaStream
 from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable, LoadedKernel
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 from tilery_compiler.targets.nvidia.runtime.tensor_maps import encode_map
 
 X = np.arange(600, dtype=np.float32)
@@ -58,7 +57,7 @@ def clean_devices(monkeypatch):
     yield
     assert not state.context_stack()
     for context in state.contexts:
-        device_numbered(context.number).call("cuCtxSynchronize")
+        CudaDevice.numbered(context.number).call("cuCtxSynchronize")
 
 
 @tilery.jit
@@ -172,7 +171,7 @@ def repeated(monkeypatch):
                 patch.setattr(LoadedKernel, "enqueue", None)
             return call()
 
-    with device_numbered(0).current():
+    with CudaDevice.numbered(0).current():
         yield repeat
 
 
@@ -197,7 +196,7 @@ def test_a_replay_takes_its_own_arrays_numbers_grid_stream_and_device(repeated):
 @pytest.mark.parametrize("current", [0, 1])
 def test_a_replay_makes_outputs_on_the_device_of_its_arrays(repeated, current):
     x = CudaTensor.of(on_device(X, 1))
-    with device_numbered(current).current():
+    with CudaDevice.numbered(current).current():
         y = repeated(lambda: ops.add(x, x), natively=current == 1)
     assert y.get_device() == 1 and state.launches[-1][:2] == (1, DEFAULT)
     assert_array_equal(y.finished(), 2 * X)
@@ -263,7 +262,7 @@ def test_a_replay_makes_outputs_and_their_tensor_maps(repeated, current):
     values = np.float16(np.arange(64 * 64).reshape(64, 64) % 5)
     factors = iter([CudaTensor.of(on_device(values + n)) for n in (2, 1, 0)])
     b = CudaTensor.of(on_device(values))
-    with device_numbered(current).current():
+    with CudaDevice.numbered(current).current():
         product = repeated(lambda: ops.matmul(next(factors), b), natively=current == 0)
     assert_array_equal(product.finished(), values @ values)
 
@@ -338,7 +337,9 @@ SHIFT_TYPES = {"source": "*fp32", "target": "*fp32", "n": "i32", "by": "fp32"}
 def test_a_launch_and_its_replay_go_to_the_given_stream(repeated, way):
     x, y = CudaTensor.of(on_device(X)), CudaTensor.of(on_device(X))
     launch, CudaTensor.streams[0] = WAYS_TO_LAUNCH[way](), new_stream().handle
-    for by, stream in enumerate((new_stream(), new_stream(), Stream(device_numbered(0), 0))):
+    for by, stream in enumerate(
+        (new_stream(), new_stream(), CudaStream(CudaDevice.numbered(0), 0))
+    ):
         state.launches.clear()
         repeated(partial(launch, x, y, 600, float(by), stream=stream.handle))
         assert [each[1] or DEFAULT for each in state.launches] == [stream.handle or DEFAULT] * 3
@@ -411,7 +412,7 @@ def test_a_thread_keeps_the_device_that_it_had():
     x = DeviceArray.from_numpy(X, 1)
 
     def work():
-        with device_numbered(0).current():
+        with CudaDevice.numbered(0).current():
             y = ops.add(x, x)
             return y.numpy(), [context.number for context in state.context_stack()]
 
@@ -458,7 +459,7 @@ def test_an_output_outlives_the_stream_that_made_it():
     stream, x = new_stream(), on_device(X)
     y = ops.add(Interfaced(x, stream), Interfaced(x, stream))
     stream.device.call("cuStreamDestroy", stream.handle)
-    Stream(stream.device, y.__cuda_array_interface__["stream"]).finish()
+    CudaStream(stream.device, y.__cuda_array_interface__["stream"]).finish()
     assert_array_equal(y.numpy(), 2 * X)
 
 
@@ -562,7 +563,7 @@ def test_descriptors_of_tensors_use_the_copy_engine_where_there_is_one():
 def test_gradients_flow_through_tensors_on_a_device():
     x = CudaTensor.of(on_device(X)).requires_grad_()
     (gradient,) = torch.autograd.grad(ops.gelu(x), x, CudaTensor.of(on_device(X)))
-    Stream(device_numbered(0)).finish()
+    CudaStream(CudaDevice.numbered(0)).finish()
     assert_allclose(gradient.numpy()[10:], X[10:])
 
 
@@ -641,7 +642,7 @@ def test_an_array_of_jax_is_not_written():
 
 
 def test_events_time_the_work_and_not_its_asking(monkeypatch):
-    stream, ticks = Stream(device_numbered(0)), []
+    stream, ticks = CudaStream(CudaDevice.numbered(0)), []
     clock = SimpleNamespace(perf_counter=lambda: sum(ticks))
     monkeypatch.setattr("support.stand_in.driver.time", clock)
 
@@ -661,7 +662,7 @@ class Elsewhere(Packed):
 
 
 def test_commands_time_the_kernels_without_their_copies(monkeypatch):
-    monkeypatch.setattr(Stream, "seconds", lambda _, enqueue: enqueue() or 100.0)
+    monkeypatch.setattr(CudaStream, "seconds", lambda _, enqueue: enqueue() or 100.0)
     call = op_call(ops.column_sum._dispatcher.spec, {"x": X.reshape(20, 30)}, {})
     with tilery.target("cuda"):
         outputs, seconds = timed(call, 0)
@@ -739,12 +740,14 @@ def test_large_shared_memory_is_asked_for_and_limited_by_the_device():
     kernel.launch((1, 1, 1), [memory(out)])
     assert out == 7
     with refused("out-of-resources", "200,000 bytes of shared memory, but the limit is 166,912"):
-        kernel.prepare(Stream(device_numbered(1)), (1, 1, 1), [memory(out)])
+        kernel.prepare(CudaStream(CudaDevice.numbered(1)), (1, 1, 1), [memory(out)])
 
 
 def test_the_assemblers_log_is_shown():
     with pytest.raises(tilery.CompileError, match=r"Stand-in sm_80.*sm_90a cannot be compiled"):
-        executable("", "sm_90a").prepare(Stream(device_numbered(1)), (1, 1, 1), [Memory(0, 0, 0)])
+        executable("", "sm_90a").prepare(
+            CudaStream(CudaDevice.numbered(1)), (1, 1, 1), [Memory(0, 0, 0)]
+        )
 
 
 @pytest.mark.parametrize("blocks", [2, 16])
@@ -789,7 +792,7 @@ def test_tensor_maps_are_encoded_at_each_launch():
 
 @pytest.mark.parametrize(("generation", "rows", "bit"), [(9, 8, 1), (10, 8, 0), (12, 129, 1)])
 def test_small_tensor_maps_are_mended_on_blackwell(monkeypatch, generation, rows, bit):
-    monkeypatch.setattr(device := device_numbered(0), "generation", generation)
+    monkeypatch.setattr(device := CudaDevice.numbered(0), "generation", generation)
     encoded = encode_map.__wrapped__(device, TensorMap(1024, F32, (8, rows), (1024,), (8, 8)))
     assert int.from_bytes(encoded, "little") >> 85 & 1 == bit
 

@@ -9,11 +9,11 @@ from support.ir_text import arguments, kernel
 from support.numbers import assert_same_bits
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.ir.types import DTYPES
-from tilery_compiler.targets.interpreter import Interpreter, InterpreterBackend
+from tilery_compiler.targets.interpreter import Interpreter, InterpreterTarget
 
 
 def launch(function, *values, grid=(1, 1, 1)):
-    InterpreterBackend().load(function).launch(grid, arguments(*values))
+    InterpreterTarget("interpreter").load(function).launch(grid, arguments(*values))
 
 
 def values_seen(function, *values, grid=(1, 1, 1)):

@@ -8,25 +8,45 @@ export/    a C function around compiled kernels
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
-from tilery_compiler.backend import Backend, Stage
+from tilery_compiler.backend import Stage
+from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Function
 from tilery_compiler.llvm import jit
+from tilery_compiler.llvm.extern import calls_in, link
+from tilery_compiler.targets.cpu.caches import host_caches
 from tilery_compiler.targets.cpu.codegen.kernel import generate
 from tilery_compiler.targets.cpu.explain import explain
 from tilery_compiler.targets.cpu.machine import machine_for
 from tilery_compiler.targets.cpu.ops import DIALECT
 from tilery_compiler.targets.cpu.passes.prepare import prepare
 from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
+from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 
-class CpuBackend(Backend):
+class CpuTarget(Target):
     loads = "object"
 
-    def __init__(self, model: str | None) -> None:
-        self._model, self.machine = model, machine_for(model)
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.machine = machine_for(self.model or None)
+
+    @cached_property
+    def properties(self) -> DeviceProperties:
+        typical = replace(TYPICAL["cpu"], vector_bytes=4 * self.machine.lanes)
+        if self.model:
+            return replace(typical, model=self.model)
+        return replace(
+            typical,
+            model=self.machine.processor.cpu,
+            cores=thread_count(),
+            l1_bytes=host_caches().nearest(1) or typical.l1_bytes,
+            l2_bytes=host_caches().nearest(2) or typical.l2_bytes,
+        )
 
     @property
     def stages(self) -> Mapping[str, Stage]:
@@ -43,10 +63,14 @@ class CpuBackend(Backend):
             "explanation": Stage(
                 "cpu", partial(explain, machine=machine), holds=str, suffix=".txt"
             ),
-            "llvm": Stage("cpu", partial(generate, machine=machine), holds=str, suffix=".ll"),
+            "llvm": Stage("cpu", self._llvm, ("extern_libs",), holds=str, suffix=".ll"),
             "asm": Stage("llvm", assembly, holds=str, suffix=".s"),
             "object": Stage("llvm", machine_code, holds=bytes, suffix=".o"),
         }
+
+    def _llvm(self, function: Function, extern_libs: Sequence[bytes]) -> str:
+        text = generate(function, machine=self.machine)
+        return link(text, calls_in(function), extern_libs, self.machine.processor.triple)
 
     @property
     def identity(self) -> str:
@@ -54,6 +78,9 @@ class CpuBackend(Backend):
 
     def load(self, artifact: bytes) -> CpuExecutable:
         if not self.machine.runs_here:
-            message = f"this machine cannot run code for `cpu:{self._model}`"
+            message = f"this machine cannot run code for `cpu:{self.model}`"
             raise CallError("wrong-machine", message, help="use the target `cpu`, or only compile")
         return CpuExecutable(artifact)
+
+    def parameters(self, artifact: bytes) -> Sequence[str]:
+        return self.load(artifact).manifest.parameters

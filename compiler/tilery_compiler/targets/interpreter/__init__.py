@@ -9,18 +9,31 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from tilery_compiler.backend import Argument, Backend, Grid, Stage
+from tilery_compiler.backend import FIRST_STAGE, Argument, Grid, Stage
+from tilery_compiler.backend.target import DeviceProperties, Target, target_named, unknown_target
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Function
+from tilery_compiler.settings import flag
 from tilery_compiler.targets.interpreter.program import Interpreter, Observer, Program
 
-__all__ = ["Interpreter", "InterpreterBackend", "Observer", "Program"]
+__all__ = ["Interpreter", "InterpreterTarget", "Observer", "Program"]
 
 
-class InterpreterBackend(Backend):
+class InterpreterTarget(Target):
     #: The unoptimised IR, so that no pass can make the oracle wrong.
-    loads = "tile"
+    loads = FIRST_STAGE
     load_options = ("extern_libs",)
+    is_emulated = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        if name != "interpreter":
+            raise unknown_target(name)
+
+    @property
+    def properties(self) -> DeviceProperties:
+        """It runs what the CPU would."""
+        return target_named("cpu").properties
 
     @property
     def stages(self) -> Mapping[str, Stage]:
@@ -45,5 +58,5 @@ class Debugger:
             grid,
             arguments,
             seed=None if seed == "none" else int(seed),
-            strict=os.environ.get("TILERY_CHECK") != "0",
+            strict=flag("TILERY_CHECK", True),
         )

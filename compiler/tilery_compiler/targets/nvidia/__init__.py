@@ -9,42 +9,73 @@ simulator/    runs PTX on the host
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
-from tilery_compiler.backend import Backend, Executable, OutOfResources, Stage
+from tilery_compiler.backend import Executable, OutOfResources, Stage
+from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target, unknown_target
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Function
+from tilery_compiler.llvm.extern import calls_in, link
 from tilery_compiler.targets.nvidia.assemble import to_cubin, to_ptx
-from tilery_compiler.targets.nvidia.chip import chip_for
+from tilery_compiler.targets.nvidia.chip import Chip, chip_for
 from tilery_compiler.targets.nvidia.codegen.kernel import generate
 from tilery_compiler.targets.nvidia.ops import DIALECT
 from tilery_compiler.targets.nvidia.passes.prepare import prepare
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
+from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
+from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable, timing
+
+#: Multiprocessors and their threads in the A100, RTX 3090, RTX 4090 and H100 SXM.
+_BEST_KNOWN_GPUS = {80: (108, 2048), 86: (82, 1536), 89: (128, 1536), 90: (132, 2048)}
 
 
-class CudaBackend(Backend):
-    """Compiles for a model such as `sm_80`. `loader` makes PTX run, on a GPU or simulated."""
+class PtxTarget(Target):
+    """Compiles for a model such as `sm_80`. A subclass makes the PTX run."""
 
+    kind = "cuda"
     loads = "ptx"
     load_options = ("launch_cooperative_grid",)
     uses_divisibility = True
+    chip: Chip
 
-    def __init__(self, model: str, loader: Callable[[str, bool], Executable]) -> None:
-        self.chip, self._loader = chip_for(model), loader
+    @cached_property
+    def properties(self) -> DeviceProperties:
+        capability = self.chip.capability
+        count, threads = _BEST_KNOWN_GPUS[max(c for c in _BEST_KNOWN_GPUS if c <= capability)]
+        if self.device:
+            count, threads = self.device.multiprocessors, self.device.threads_per_multiprocessor
+        return replace(
+            TYPICAL["cuda"],
+            model=f"sm_{capability}",
+            capability=capability,
+            multiprocessors=count,
+            threads_per_multiprocessor=threads,
+            shared_bytes=self.chip.shared_bytes,
+        )
 
     @property
     def stages(self) -> Mapping[str, Stage]:
         chip = self.chip
         planning = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion")
-        writing = ("num_warps", "num_ctas", "maxnreg")
+        writing = ("num_warps", "num_ctas", "maxnreg", "extern_libs")
         return {
             "cuda": Stage("optimized", partial(prepare, chip=chip), planning, dialect=DIALECT),
-            "llvm": Stage("cuda", partial(generate, chip=chip), writing, holds=str, suffix=".ll"),
+            "llvm": Stage("cuda", self._llvm, writing, holds=str, suffix=".ll"),
             "ptx": Stage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
             "cubin": Stage(
                 "ptx", lambda ptx: to_cubin(ptx, chip).code, holds=bytes, suffix=".cubin"
             ),
         }
+
+    def _llvm(self, function: Function, extern_libs: Sequence[bytes], **options: Any) -> str:
+        text = generate(function, chip=self.chip, **options)
+        return link(text, calls_in(function), extern_libs, "nvptx64")
 
     @property
     def identity(self) -> str:
@@ -53,7 +84,13 @@ class CudaBackend(Backend):
     def load(self, artifact: str, launch_cooperative_grid: bool = False) -> Executable:
         if (needed := Manifest.from_ptx(artifact).shared_bytes) > self.chip.shared_bytes:
             raise OutOfResources(needed, self.chip.shared_bytes, "shared memory")
-        return self._loader(artifact, launch_cooperative_grid)
+        return self._executable(artifact, launch_cooperative_grid)
+
+    @abstractmethod
+    def _executable(self, ptx: str, is_cooperative: bool) -> Executable: ...
+
+    def parameters(self, artifact: str) -> Sequence[str]:
+        return Manifest.from_ptx(artifact).parameters
 
     def metadata(self, artifact: str) -> Mapping[str, object]:
         manifest = Manifest.from_ptx(artifact)
@@ -71,3 +108,49 @@ class CudaBackend(Backend):
         except CallError:  # there is no assembler
             return {}
         return {"n_regs": cubin.registers, "n_spills": cubin.spilled_bytes // 4}
+
+
+class CudaTarget(PtxTarget):
+    """Without a model, it is the first GPU's."""
+
+    devices = CudaDevice
+
+    def __init__(self, name: str, device: Device | None = None) -> None:
+        super().__init__(name, device)
+        if self.adds_checks:
+            hint = "the targets `sim:sm_80` and `sim:sm_90` check the same kernel's accesses"
+            raise CallError("unknown-target", "TILERY_CHECK=1 does not work on a GPU", help=hint)
+        if not self.model:
+            self.device = first = CudaDevice.numbered(0)
+            self.model = first.model
+        self.chip = chip_for(self.model)
+
+    def _executable(self, ptx: str, is_cooperative: bool) -> Executable:
+        return GpuExecutable(ptx, is_cooperative)
+
+    def timing(self) -> AbstractContextManager[list[float]]:
+        return timing()
+
+
+class SimulatorTarget(PtxTarget):
+    """The simulator is imported only for a run."""
+
+    is_emulated = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        if not self.model:
+            raise unknown_target(name)
+        self.chip = chip_for(self.model)
+
+    def _executable(self, ptx: str, is_cooperative: bool) -> Executable:
+        from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
+
+        return SimulatedExecutable(ptx, is_cooperative)
+
+    def profile(self, run: Callable[[], object]) -> Iterable[tuple[str, str, str]]:
+        from tilery_compiler.targets.nvidia.simulator.profile import profiling
+
+        with profiling() as profile:
+            run()
+        return profile.rows()

@@ -16,14 +16,14 @@ from tilery.arrays.device_views import DEVICE, DeviceView
 from tilery.arrays.layout import Layout
 from tilery.launch.native.records import NOT_LAUNCHED, GpuLaunch, Map
 from tilery_compiler.backend import Argument, Grid, Memory
+from tilery_compiler.backend.devices import Device
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.targets.cpu.manifest import Slot
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import MAP_BYTES, Recipe, TensorMap
 from tilery_compiler.targets.nvidia.runtime.api import address_of, failure
-from tilery_compiler.targets.nvidia.runtime.device import Device
+from tilery_compiler.targets.nvidia.runtime.device import DEFAULT, CudaDevice
 from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 from tilery_compiler.targets.nvidia.runtime.tensor_maps import map_encoder
 
 _GRID = ctypes.c_int64 * 3
@@ -37,6 +37,7 @@ class DeviceLaunch:
     """Has a launch record like a CPU's, and then its tensor maps. The driver reads all in place."""
 
     def __init__(self, executable: GpuExecutable, device: Device, stream: int | None) -> None:
+        assert isinstance(device, CudaDevice)
         self._kernel, self._manifest = executable.on(device), executable.manifest
         #: None for a pointer.
         self.parameters = [DTYPES.get(name) for name in self._manifest.parameters]
@@ -119,7 +120,7 @@ def filler(like: DeviceView, value: Number) -> Callable[[Any], None]:
     if any(np.array(value, layout.dtype.numpy).tobytes()) or not layout.is_contiguous_from(0):
         return partial(_fill, value=value)
     stream, size = _current_stream(device), layout.extent[1]
-    return lambda tensor: Stream(device, stream() or DEFAULT).clear(tensor.data_ptr(), size)
+    return lambda tensor: device.stream(stream()).clear(tensor.data_ptr(), size)
 
 
 def _fill(tensor: Any, value: Number) -> None:

@@ -34,11 +34,11 @@ from tilery.launch.native.records import (
 )
 from tilery.plan.plan import Fill, PlannedLaunch
 from tilery.plan.values import dtype_of
+from tilery_compiler.backend.devices import Device
 from tilery_compiler.ir.types import F32, F64, DType
 from tilery_compiler.targets.cpu.manifest import Slot
 from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
 from tilery_compiler.targets.cpu.runtime.pool import the_pool
-from tilery_compiler.targets.nvidia.runtime.device import Device
 from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
 
 #: What cannot change, so that its address tells all about it.

@@ -9,7 +9,7 @@ from tilery.launch.native.records import MOST_WORDS, NOT_LAUNCHED, CpuLaunch, Gp
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.targets.cpu.manifest import Slot
 from tilery_compiler.targets.nvidia.ptx.limits import GRID_LIMITS
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT
+from tilery_compiler.targets.nvidia.runtime.device import DEFAULT
 
 
 def launch(e: ObjectEmitter, step: Record, record: Reg) -> None:

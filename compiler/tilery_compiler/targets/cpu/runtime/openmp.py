@@ -11,6 +11,8 @@ from ctypes import c_int, c_int64, c_void_p
 from functools import partial
 from pathlib import Path
 
+from tilery_compiler.settings import flag
+
 _PAUSE_SOFT = 1
 _FORKED_WITHOUT_EXEC = 0x40
 
@@ -28,7 +30,7 @@ class Team(ctypes.Structure):
 
 def join_team(least: int) -> Team | None:
     """That of PyTorch's library, if launches may use it."""
-    if sys.platform != "linux" or os.environ.get("TILERY_OPENMP") == "0":
+    if sys.platform != "linux" or not flag("TILERY_OPENMP", True):
         return None
     try:
         library = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)

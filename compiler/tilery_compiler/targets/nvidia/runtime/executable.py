@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any
 
 from tilery_compiler.backend import Argument, Grid, OutOfResources
+from tilery_compiler.backend.devices import DeviceBuffer, DeviceExecutable, Stream
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.targets.nvidia.ptx.manifest import HEADER, Manifest, used_bytes
 from tilery_compiler.targets.nvidia.runtime.api import bindings, call
-from tilery_compiler.targets.nvidia.runtime.device import Device, device_numbered
+from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 from tilery_compiler.targets.nvidia.runtime.staging import Staging
-from tilery_compiler.targets.nvidia.runtime.stream import Buffer, Stream
 from tilery_compiler.targets.nvidia.runtime.tensor_maps import encode_map
 
 #: What a kernel may use without asking for it.
@@ -26,7 +26,6 @@ _timed: ContextVar[list[float] | None] = ContextVar("timed", default=None)
 
 @contextmanager
 def timing() -> Iterator[list[float]]:
-    """Collects the device's seconds for each launch on host arrays, without their copies."""
     seconds: list[float] = []
     token = _timed.set(seconds)
     try:
@@ -35,13 +34,13 @@ def timing() -> Iterator[list[float]]:
         _timed.reset(token)
 
 
-class GpuExecutable:
+class GpuExecutable(DeviceExecutable):
     def __init__(self, ptx: str, is_cooperative: bool = False) -> None:
         self._ptx, self.manifest = ptx, Manifest.from_ptx(ptx)
         self._is_cooperative = is_cooperative
-        self._loaded: dict[Device, LoadedKernel] = {}
+        self._loaded: dict[CudaDevice, LoadedKernel] = {}
 
-    def on(self, device: Device) -> LoadedKernel:
+    def on(self, device: CudaDevice) -> LoadedKernel:
         if device not in self._loaded:
             self._loaded[device] = LoadedKernel(
                 self._ptx, self.manifest, device, self._is_cooperative
@@ -52,7 +51,7 @@ class GpuExecutable:
         """On host arrays, which are copied to the first device and back."""
         if 0 in grid:
             return
-        stream = Stream(device_numbered(0))
+        stream = CudaDevice.numbered(0).stream()
         staging = Staging(stream, arguments)
         enqueue = self.prepare(stream, grid, staging.arguments)
         try:
@@ -66,15 +65,13 @@ class GpuExecutable:
     def prepare(
         self, stream: Stream, grid: Grid, arguments: Sequence[Argument]
     ) -> Callable[[], None]:
-        """Refuses what it must, and gives a function that puts the launch on the stream.
-
-        That waits for the kernel only if it asserts or prints.
-        """
+        """The launch waits for the kernel only if it asserts or prints."""
         if 0 in grid:
             return lambda: None
         manifest, device = self.manifest, stream.device
+        assert isinstance(device, CudaDevice)
         blocks, kernel = manifest.blocks(grid), self.on(device)
-        report = Buffer(device, manifest.report_bytes) if manifest.report_bytes else None
+        report = DeviceBuffer(device, manifest.report_bytes) if manifest.report_bytes else None
         address = report.address if report else 0
         parameters = manifest.encode(arguments, address, partial(encode_map, device))
         table = (ctypes.c_char_p * len(parameters))(*parameters)
@@ -84,7 +81,9 @@ class GpuExecutable:
 
         return partial(self._run_with_report, launch, stream, report) if report else launch
 
-    def _run_with_report(self, launch: Callable[[], None], stream: Stream, report: Buffer) -> None:
+    def _run_with_report(
+        self, launch: Callable[[], None], stream: Stream, report: DeviceBuffer
+    ) -> None:
         stream.clear(report.address, HEADER.size)
         launch()
         header = stream.download(report.address, HEADER.size)
@@ -96,7 +95,9 @@ class GpuExecutable:
 class LoadedKernel:
     """It is never unloaded. A CUDA graph may hold it, or be in the making."""
 
-    def __init__(self, ptx: str, manifest: Manifest, device: Device, is_cooperative: bool) -> None:
+    def __init__(
+        self, ptx: str, manifest: Manifest, device: CudaDevice, is_cooperative: bool
+    ) -> None:
         if manifest.shared_bytes > device.shared_bytes:
             raise OutOfResources(manifest.shared_bytes, device.shared_bytes, "shared memory")
         self.device, self._manifest, attributes = device, manifest, bindings().CUfunction_attribute
@@ -128,7 +129,7 @@ class LoadedKernel:
             self.device.call("cuLaunchKernel", self.function, *shape, stream, table, 0)
 
 
-def _assemble(ptx: str, device: Device) -> Any:
+def _assemble(ptx: str, device: CudaDevice) -> Any:
     names, log = bindings().CUjit_option, bytearray(_LOG_BYTES)
     options = [names.CU_JIT_ERROR_LOG_BUFFER, names.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
     try:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilery_compiler.backend import Argument, Memory
+from tilery_compiler.backend.devices import DeviceBuffer, Stream
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.targets.nvidia.runtime.stream import Buffer, Stream
 
 _ALIGNMENT = 256
 
@@ -24,7 +24,7 @@ class Staging:
             raise CallError("argument-kind", message, help="pass an array")
         self._buffers, self._shifts = [], []
         for start, stop in self._spans:
-            buffer = Buffer(stream.device, start % _ALIGNMENT + stop - start)
+            buffer = DeviceBuffer(stream.device, start % _ALIGNMENT + stop - start)
             self._buffers.append(buffer)
             self._shifts.append(buffer.address + start % _ALIGNMENT - start)
             stream.upload(start + self._shifts[-1], start, stop - start)

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import MAP_BYTES, TensorMap
 from tilery_compiler.targets.nvidia.runtime.api import address_of, bindings, failure
-from tilery_compiler.targets.nvidia.runtime.device import Device
+from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 
 _ENCODE, _SINCE = "cuTensorMapEncodeTiled", 12000
 #: That of `CUtensorMap` in the headers of CUDA 13. Earlier ones had 64.
@@ -31,11 +31,11 @@ _TYPES = {
 
 
 @lru_cache(maxsize=1024)
-def encode_map(device: Device, map: TensorMap) -> bytes:
+def encode_map(device: CudaDevice, map: TensorMap) -> bytes:
     return map_encoder(device, map)(map.address)
 
 
-def map_encoder(device: Device, map: TensorMap) -> Callable[[int], bytes]:
+def map_encoder(device: CudaDevice, map: TensorMap) -> Callable[[int], bytes]:
     """What encodes the map for an array at any address.
 
     It calls the driver's function by its address: cuda-python's own `CUtensorMap` is not aligned.

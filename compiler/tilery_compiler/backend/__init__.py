@@ -1,12 +1,15 @@
-"""What a back end offers the driver, and what all back ends do alike."""
+"""What a back end offers, and what all back ends do alike.
+
+target.py    `Target`, and the table of all targets
+devices.py   memory and streams, for a target that has its own
+"""
 
 from __future__ import annotations
 
 import sys
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -35,6 +38,8 @@ class Memory(NamedTuple):
 Argument: TypeAlias = Memory | Number
 
 Artifact: TypeAlias = Function | str | bytes
+#: The stage that front ends make.
+FIRST_STAGE = "tile"
 
 
 class Executable(Protocol):
@@ -73,37 +78,6 @@ class Stage:
     suffix: str = ""
     #: Of a `Function`.
     dialect: Dialect | None = None
-
-
-class Backend(ABC):
-    #: The stage whose artifact `load` and `metadata` take. On a cache hit, no other is made.
-    loads: str
-    #: The fields of `Options` that `load` takes, by keyword.
-    load_options: tuple[str, ...] = ()
-    #: Whether code gains from knowing that addresses and integers are multiples of 16.
-    uses_divisibility = False
-
-    @property
-    @abstractmethod
-    def stages(self) -> Mapping[str, Stage]:
-        """The stages after the shared ones, in order."""
-
-    @property
-    def identity(self) -> str:
-        """What its code depends on, beside the target's name: a processor, a tool's version."""
-        return ""
-
-    @abstractmethod
-    def load(self, artifact: Any) -> Executable:
-        """Raises `OutOfResources` if the kernel does not fit the device."""
-
-    def metadata(self, artifact: Any) -> Mapping[str, object]:
-        """Facts for users, such as `shared`: the bytes of shared memory that a program takes."""
-        return {}
-
-    def usage(self, artifact: Any) -> Mapping[str, int]:
-        """`n_regs` and `n_spills`, which may take an assembler's time to find out."""
-        return {}
 
 
 #: How an amount of each is worded, and what makes a kernel need less.
