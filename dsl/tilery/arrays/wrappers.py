@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 
 from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, kind_of
 from tilery.arrays.layout import Layout
-from tilery.launch.tracing import is_tracing
+from tilery.arrays.tracing import is_tracing
 from tilery.plan.values import as_dtype, shown
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import Array, DType, Shape

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from tilery.arrays.kinds import ANYWHERE, NotOnHost, kind_of
+from tilery.arrays.kinds import ANYWHERE, NUMPY, NotOnHost, kind_of
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.plan.options import ACCEPTED_OPTIONS, current_settings, stream_handle
 from tilery.plan.plan import Frame, Plan
@@ -20,9 +20,11 @@ from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
 from tilery.plan.targets import checks, launch_target
 from tilery.plan.values import facts, identity
-from tilery.plan.variants import Variants, explain, is_explaining
+from tilery.plan.variants import Variant, Variants, explain, is_explaining
 from tilery.specfile.model import Spec
+from tilery_compiler.backend import Grid
 from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.target import Target, target_named, target_on
 from tilery_compiler.diagnostics import CallError, suggestion
 from tilery_compiler.forks import new_lock
 from tilery_compiler.ir.types import DType
@@ -38,6 +40,25 @@ class Call(NamedTuple):
     values: tuple[Any, ...]
     frame: Frame
     plan: Plan
+
+    def run(self, grid: Grid | None = None) -> Variant | None:
+        """`grid` replaces the plan's. Returns the variant that it launched last."""
+        first = self.plan.first_array
+        return self.plan.run(self.frame, NUMPY if first is None else self.frame.kinds[first], grid)
+
+    def results(self) -> list[Any]:
+        """After `run`, an op's `out` arrays, with None for an optional one that is absent."""
+        values, first = self.values, self.plan.first_array
+        kinds, handles, _ = self.frame
+        like = None if first is None else values[first]
+        return [
+            None
+            if slot is None
+            else values[slot]
+            if slot < len(values)
+            else kinds[slot].export(handles[slot], like)
+            for slot in self.plan.results
+        ]
 
 
 class Dispatcher:
@@ -174,7 +195,7 @@ class Dispatcher:
                 given[name] = View(name, slot, layout)
         views = (h for k, h in zip(frame.kinds, frame.handles, strict=True) if k and k.is_on_device)
         gpu = next((view.stream.device for view in views), None)
-        plan = self._plan(target, given, gpu, copied)
+        plan = self._new_plan(target_on(gpu) if gpu else target_named(target), given, copied)
         arrays = [view for view in given.values() if isinstance(view, View)]
         if self.loses_gradients(v.layout.dtype for v in arrays if v.slot in plan.written):
             needy = (v for v in arrays if frame.kinds[v.slot].needs_gradient(frame.handles[v.slot]))
@@ -189,6 +210,9 @@ class Dispatcher:
                 del plans[next(iter(plans))]
             plans[self._open(target, names, values)[1], copied] = plan
         return plan
+
+    def _new_plan(self, target: Target, given: dict[str, Any], copied: frozenset[str]) -> Plan:
+        return self._plan(target.name, given, target.device, copied)
 
     def _plan(
         self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tilery.arrays.tracing import is_tracing
 from tilery.launch.dispatch import PLANS_KEPT, Call, Dispatcher
 from tilery.launch.native.guards import Observations
 from tilery.launch.native.records import (
@@ -19,7 +20,6 @@ from tilery.launch.native.records import (
     Table,
     Torch,
 )
-from tilery.launch.tracing import is_tracing
 from tilery.plan.options import current_settings
 from tilery.plan.targets import launch_target
 from tilery.plan.values import as_grid
