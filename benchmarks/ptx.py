@@ -134,7 +134,7 @@ def library_ptx(case: Case, capability: int) -> str:
     arrays = [np.zeros(shape, np.float16) for shape in case.shapes]
     settings = {"num_warps": 4, "num_stages": 3} | case.options
     settings |= {name: value for name, value in case.constants.items() if name != "D"}
-    dispatcher = getattr(tilery.ops, case.name)._dispatcher
+    dispatcher = getattr(tilery.ops, case.name).dispatcher
     *_, plan = dispatcher.prepare(tuple(arrays), settings, f"cuda:sm_{capability}")
     (launch,) = plan.launches
     return str(launch.variant().compilation.text("ptx"))

@@ -38,14 +38,14 @@ def compilations(
     name: str, capability: int, case: Formulas, given: Mapping[str, Any]
 ) -> list[Compilation]:
     """One for each launch of a call."""
-    dispatcher = getattr(tilery.ops, name)._dispatcher
+    dispatcher = getattr(tilery.ops, name).dispatcher
     sample = whole_call(dispatcher.spec, given, case)
     plan, _ = plan_sample(dispatcher.spec, sample, dispatcher.variants, f"cuda:sm_{capability}")
     return [launch.variant().compilation for launch in plan.launches]
 
 
 def _rows(name: str, capability: int) -> Iterator[tuple[Any, ...]]:
-    spec, chip = getattr(tilery.ops, name)._dispatcher.spec, Chip(capability)
+    spec, chip = getattr(tilery.ops, name).dispatcher.spec, Chip(capability)
     choices = [{"T": dtype} for dtype in spec.types.get("T", ())[:2]] or [{}]
     for (number, case), given in itertools.product(enumerate(spec.test.cases, 1), choices):
         for compilation in compilations(name, capability, case, given):

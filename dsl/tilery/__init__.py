@@ -9,6 +9,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from tilery import pytorch as pytorch  # It sets the runtime's hook, and does not load PyTorch.
 from tilery.plan.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 

@@ -50,6 +50,8 @@ NOT_SETTINGS = {"TILERY_OK", "TRITON_MAX_TENSOR_NUMEL"}
 INTERNAL = {
     "Diagnostic": "labels render",
     "Heuristics": "base_fn",
+    "JITFunction": "dispatcher",
+    "Op": "dispatcher run_directly unique_name",
     "OutOfResources": "args",
     "Span": "caller callers",
     "TensorWrapper": "array_kind",
@@ -117,7 +119,7 @@ def python_names():
 def library_ops():
     """Without what only shapes the kernels, or follows from the arrays."""
     for name in (name for name in tilery.ops.__all__ if not name.endswith("_backward")):
-        spec = getattr(tilery.ops, name)._dispatcher.spec
+        spec = getattr(tilery.ops, name).dispatcher.spec
         inputs = [spec.signature.by_name[name] for name in spec.positional]
         defaults = ["=none" if p.optional else f"={p.default}" if p.default else "" for p in inputs]
         words = [p.name + text.replace(" ", "") for p, text in zip(inputs, defaults, strict=True)]

@@ -27,7 +27,7 @@ def _loaded(op: Op | Unloaded) -> Op:
 
 @torch.compiler.disable(reason="an op that gets no tensor gives none")  # type: ignore[untyped-decorator, no-untyped-call]
 def _run(op: Op | Unloaded, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return _loaded(op)._run(args, kwargs)
+    return _loaded(op).run_directly(args, kwargs)
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

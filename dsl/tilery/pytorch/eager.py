@@ -50,7 +50,7 @@ class Eager:
         self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> _Form | None:
         """None if the call is one for the operator, which may also be to refuse it."""
-        named, operator = self._op._dispatcher.by_name(args, kwargs), self._operators.variant(())
+        named, operator = self._op.dispatcher.by_name(args, kwargs), self._operators.variant(())
         tensors = {name for name, value in named.items() if isinstance(value, torch.Tensor)}
         if not (operator.gradient and tensors.issubset(operator.schema.arrays)):
             return None
@@ -93,7 +93,7 @@ class _Form:
 
     def forward(self, ctx: Any, values: tuple[Any, ...]) -> Any:
         keywords = {name: values[place] for place, name in self._keywords}
-        results = self._op._run(values[: self._positional], keywords)
+        results = self._op.run_directly(values[: self._positional], keywords)
         if self._pullback is None:  # Only now is the call known to be right.
             self._kept = self._gradient.kept(self._named(values))
             self._pullback = self._new_pullback(ctx, self._gradient.backward_op.run)
@@ -117,7 +117,7 @@ class _Form:
 
     def _named(self, values: tuple[Any, ...]) -> dict[str, Any]:
         """The arguments as the operator would get them."""
-        parameters = self._op._dispatcher.spec.signature.parameters
+        parameters = self._op.dispatcher.spec.signature.parameters
         arrays = {parameter.name for parameter in parameters if is_array(parameter)}
         return {
             name: value if name in arrays else as_constant(name, value)

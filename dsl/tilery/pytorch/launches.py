@@ -79,7 +79,7 @@ def _known(token: str, given: Named) -> Named:
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _declared(token: str) -> tuple[tuple[tuple[str, Any], ...], tuple[str, ...]]:
     kernel = _innermost(object_of(token))
-    signature = kernel._dispatcher.spec.signature
+    signature = kernel.dispatcher.spec.signature
     fixed = (p for p in signature.parameters if p.default and not (is_array(p) or p.default.names))
     defaults = {p.name: p.default.evaluate({}) for p in fixed if p.default}
     defaults |= {p.name: p.default for p in getattr(kernel, "params", ()) if p.has_default}
@@ -90,7 +90,7 @@ def _declared(token: str) -> tuple[tuple[tuple[str, Any], ...], tuple[str, ...]]
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _sizes(token: str, given: Any) -> torch.Tensor:
     """As the shape of a tensor without elements, which is how symbols can be returned."""
-    spec = _innermost(object_of(token))._dispatcher.spec
+    spec = _innermost(object_of(token)).dispatcher.spec
     scope = Shapes(spec, {n: v for n, v in rebuilt(given).items() if v is not None}).scope
     return torch.empty([0, *(scope[name] for name in spec.signature.sizes)])
 
@@ -111,7 +111,7 @@ def _record(token: str, arguments: Any, choices: Any, grids: Any) -> None:
 
     call, choices = with_leaves(arguments, hole), rebuilt(choices)
     written = _written(object_of(token), call, tensors, numbers, choices)
-    dispatcher = _innermost(object_of(token))._dispatcher
+    dispatcher = _innermost(object_of(token)).dispatcher
     if dispatcher.loses_gradients(as_dtype("", tensors[place].dtype, None) for place in written):
         args, kwargs = rebuilt(arguments)
         _refuse_gradients(dispatcher, dispatcher.by_name(args, kwargs))
@@ -157,7 +157,7 @@ def _written(
     choices: Sequence[tuple[Named, Named]],
 ) -> list[int]:
     """The places of the tensors that any choice may write."""
-    dispatcher, example = _innermost(kernel)._dispatcher, Example()
+    dispatcher, example = _innermost(kernel).dispatcher, Example()
     examples = [example.of("a tensor", tensor) for tensor in tensors]
     args, kwargs = rebuilt(call, tensor=examples.__getitem__, number=numbers.__getitem__)
     named, declared = dispatcher.by_name(args, kwargs), dispatcher.spec.signature.by_name

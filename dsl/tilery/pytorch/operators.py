@@ -29,7 +29,7 @@ _by_name: dict[str, Operators] = {}
 
 
 def operators_of(op: Op, name: str | None = None) -> Operators:
-    name = name or op._unique_name
+    name = name or op.unique_name
     with _lock:
         if name not in _by_name:
             _by_name[name] = Operators(op, name)
@@ -44,7 +44,7 @@ class Operators:
     """Those of one op."""
 
     def __init__(self, op: Op, name: str) -> None:
-        self.op, self.name, self.spec = op, name, op._dispatcher.spec
+        self.op, self.name, self.spec = op, name, op.dispatcher.spec
         self.outputs = [p.name for p in self.spec.signature.parameters if p.access == "out"]
         self._variants: dict[tuple[str, ...], Operator] = {}
 
@@ -60,7 +60,7 @@ class Operators:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """As the op itself."""
-        results = self.outputs_of(self.op._dispatcher.by_name(args, kwargs))
+        results = self.outputs_of(self.op.dispatcher.by_name(args, kwargs))
         return _as_returned(list(results.values()))
 
     def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Operators:
 
     def run(self, named: dict[str, Any]) -> dict[str, Any]:
         """As `outputs_of`, unseen by PyTorch."""
-        results = self.op._run((), named)
+        results = self.op.run_directly((), named)
         results = (results,) if len(self.outputs) == 1 else results or ()
         return dict(zip(self.outputs, results, strict=True))
 
@@ -89,7 +89,7 @@ class Operators:
         example = Example()
         arguments = {name: example.of(name, value) for name, value in named.items()}
         if not example.is_guessed:
-            self.op._dispatcher.prepare((), arguments)
+            self.op.dispatcher.prepare((), arguments)
 
 
 class Operator:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.plan.options import stream_handle
 from tilery.plan.values import as_constant
 from tilery.specfile.model import Spec, is_array
 
@@ -30,6 +31,7 @@ class Schema:
 
     def __init__(self, spec: Spec, passed: Collection[str]) -> None:
         signature, parameters = spec.signature, spec.signature.parameters
+        self._keywords = spec.keywords
         outputs = [p for p in parameters if p.access == "out"]
         self.returned = [p.name for p in outputs if not (p.name in passed or p.optional)]
         # A signature does not say whether a raw pointer is written.
@@ -74,6 +76,8 @@ class Schema:
                 others.setdefault(_DISGUISED, []).append(name)
             elif name in self.arrays or (name in placed and _fits_scalar(value)):
                 placed[name] = value
+            elif name == "stream" and name not in self._keywords and value is not None:
+                others[name] = stream_handle(specialized(value))
             else:
                 others[name] = as_constant(name, specialized(value))
         text = json.dumps(others, default=lambda dtype: {_DTYPE: dtype.name}) if others else ""

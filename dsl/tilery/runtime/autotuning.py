@@ -24,8 +24,9 @@ from tilery.launch.native.store import is_under_dynamo
 from tilery.launch.tracing import is_tracing
 from tilery.plan.targets import launch_target
 from tilery.plan.values import identity, shown
+from tilery.runtime import interception
 from tilery.runtime.compiled import GridLike
-from tilery.runtime.kernel import Kernel, KernelInterface, found_by_name, traced_launch
+from tilery.runtime.kernel import Kernel, KernelInterface, found_by_name
 from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, Unrepeatable, each_that_fits
 from tilery.runtime.tuned_shortcuts import TunedShortcuts
 from tilery_compiler.cache import current_cache, digest
@@ -78,7 +79,7 @@ class _Decorated(KernelInterface):
 
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
         if is_tracing():
-            return traced_launch(self, grid)
+            return interception.interceptor.traced_launch(self, grid)
         return partial(self.run, grid=grid, warmup=False)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:

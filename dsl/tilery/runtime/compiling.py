@@ -67,7 +67,7 @@ class ASTSource:
     def _by_path(self, entries: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], Any]]:
         """With each key as a parameter's name, followed by places."""
         names = self.fn.arg_names
-        known = names_in(self.fn._dispatcher.spec.signature)
+        known = names_in(self.fn.dispatcher.spec.signature)
         for key, value in entries.items():
             first, *rest = key if isinstance(key, tuple) and key else (key,)
             name = names[first] if isinstance(first, int) and 0 <= first < len(names) else first
@@ -112,7 +112,7 @@ def _dtype(name: str, written: Any) -> DType:
 
 
 def _tile_arguments(source: ASTSource) -> dict[str, Any]:
-    declared = source.fn._dispatcher.spec.signature.by_name
+    declared = source.fn.dispatcher.spec.signature.by_name
     named = {name: value for (name, *_), value in source._by_path(source.constants)}
     for (name, *_), written in source._by_path(source.signature):
         if written != "constexpr" and (name not in declared or is_array(declared[name])):

@@ -17,7 +17,6 @@ from tilery.arrays.layout import Layout
 from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.specialization import Specialization, runtime_leaves
 from tilery.launch.dispatch import Call, Dispatcher
-from tilery.launch.hooks import announced, has_hooks, stays_without_hooks
 from tilery.launch.native.guards import Observations
 from tilery.launch.native.store import Entry, Shortcuts, is_under_dynamo
 from tilery.launch.tracing import is_tracing
@@ -25,7 +24,9 @@ from tilery.plan.plan import Plan
 from tilery.plan.targets import current_target
 from tilery.plan.values import as_dtype, as_grid, dtype_of
 from tilery.plan.variants import Policy, Variant, Variants, describe_variant
+from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, Pinned
+from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
 from tilery_compiler.backend import Options
 
 _is_warming_up = ContextVar("is_warming_up", default=False)
@@ -49,13 +50,6 @@ class KernelInterface:
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Compiles without launching. An element type or a `MockTensor` may stand for an array."""
         return self.run(*args, grid=grid, warmup=True, **kwargs)
-
-
-def traced_launch(kernel: KernelInterface, grid: GridLike) -> Callable[..., Any]:
-    """What `kernel[grid]` is while PyTorch records operations."""
-    from tilery.pytorch.launches import launch
-
-    return partial(launch, kernel, grid)
 
 
 def found_by_name(kernel: object, function: Any) -> tuple[Any, ...] | None:
@@ -96,13 +90,13 @@ class Kernel(KernelInterface):
         """The arguments of a `warmup`, with placeholders for what stands for arrays."""
 
     @cached_property
-    def _dispatcher(self) -> Dispatcher:
+    def dispatcher(self) -> Dispatcher:
         return self._new_dispatcher(None)
 
     @property
     def _variants(self) -> Variants:
-        self._dispatcher.refresh()
-        (variants,) = self._dispatcher.variants.values()
+        self.dispatcher.refresh()
+        (variants,) = self.dispatcher.variants.values()
         return variants
 
     def _new_variants(self, definition: Any, pinned: Variant | None) -> Variants:
@@ -111,7 +105,7 @@ class Kernel(KernelInterface):
 
     @cached_property
     def _shortcuts(self) -> Shortcuts:
-        return Shortcuts(self._dispatcher, self._allows_shortcuts)
+        return Shortcuts(self.dispatcher, self._allows_shortcuts)
 
     @cached_property
     def _indexed(self) -> Entry:
@@ -123,7 +117,7 @@ class Kernel(KernelInterface):
 
     def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
         if is_under_dynamo():
-            return traced_launch(self, grid)
+            return interception.interceptor.traced_launch(self, grid)
         # A bound method is the cheapest way to put the grid first, but None must be refused now.
         return MethodType(self._indexed.call, as_grid(grid) if grid is None else grid)
 
@@ -145,7 +139,7 @@ class Kernel(KernelInterface):
 
     def _launch_indexed(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            return traced_launch(self, grid)(*args, **kwargs)
+            return interception.interceptor.traced_launch(self, grid)(*args, **kwargs)
         if self._is_run_replaced():
             return self.run(*args, grid=grid, warmup=False, **kwargs)
         return self._launch_directly(grid, *args, **kwargs)
@@ -153,7 +147,7 @@ class Kernel(KernelInterface):
     def _launch_directly(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        if launched := self._launch(self._dispatcher, None, grid, args, kwargs):
+        if launched := self._launch(self.dispatcher, None, grid, args, kwargs):
             self._shortcuts.learn(launched.call, (grid, *args), kwargs, launched.compiled)
         return launched and launched.compiled
 
@@ -188,9 +182,9 @@ class Kernel(KernelInterface):
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str
     ) -> CompiledKernel | None:
-        named = self._mocked(self._dispatcher.by_name(args, kwargs), target)
+        named = self._mocked(self.dispatcher.by_name(args, kwargs), target)
         try:
-            _, values, frame, plan = self._dispatcher.prepare((), named, target)
+            _, values, frame, plan = self.dispatcher.prepare((), named, target)
             (launch,) = plan.launches
             is_real = not (plan.allocations or any(isinstance(v, Placeholder) for v in values))
             variant = launch.prepare(frame)[0] if is_real else launch.variant()

@@ -12,10 +12,11 @@ from typing import Any
 
 from tilery.arrays.kinds import NUMPY
 from tilery.launch.dispatch import Dispatcher
-from tilery.launch.hooks import announced, has_hooks, stays_without_hooks
 from tilery.launch.native.store import Shortcuts, is_under_dynamo
 from tilery.launch.tracing import is_tracing, needs_pytorch
 from tilery.plan.plan import Plan
+from tilery.runtime import interception
+from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
 from tilery.specfile.library import library_specs
 from tilery.specfile.model import Spec
 from tilery.specfile.origins import Embedded, Origin
@@ -34,13 +35,13 @@ class Op:
         """`path` and `texts` are what `load_op` read the spec from."""
         self.__name__ = spec.name
         self.__doc__ = f"{spec.name}{spec.signature}\n\n{spec.doc}".rstrip()
-        self._dispatcher = Dispatcher(spec)
+        self.dispatcher = Dispatcher(spec)
         self._path, self._texts = path, texts
-        self._shortcuts = Shortcuts(self._dispatcher, stays_without_hooks)
+        self._shortcuts = Shortcuts(self.dispatcher, stays_without_hooks)
         self._called, self._direct = map(self._shortcuts.entry, (self._call, self._run_planned))
 
     def __repr__(self) -> str:
-        return f"<Op {self.__name__}{self._dispatcher.spec.signature}>"
+        return f"<Op {self.__name__}{self.dispatcher.spec.signature}>"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_under_dynamo():
@@ -49,25 +50,21 @@ class Op:
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
-            from tilery.pytorch.capture import call_op
-
-            return call_op(self, args, kwargs)
+            return interception.interceptor.traced_call(self, args, kwargs)
         if needs_pytorch((*args, *kwargs.values())):
             return self._eager(args, kwargs)
         return self._run_planned(*args, **kwargs)
 
     @cached_property
     def _eager(self) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
-        from tilery.pytorch.eager import Eager
+        return interception.interceptor.eager(self)
 
-        return Eager(self)
-
-    def _run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run_directly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call itself, unseen by PyTorch's dispatcher."""
         return self._direct.call(*args, **kwargs)
 
     def _run_planned(self, /, *args: Any, **kwargs: Any) -> Any:
-        _, values, frame, plan = call = self._dispatcher.prepare(args, kwargs)
+        _, values, frame, plan = call = self.dispatcher.prepare(args, kwargs)
         kinds, handles, _ = frame
         kind, like = NUMPY, None
         if plan.first_array is not None:
@@ -109,7 +106,7 @@ class Op:
         return self._path in library_specs().values()
 
     @cached_property
-    def _unique_name(self) -> str:
+    def unique_name(self) -> str:
         """No different op has it, and an op from the same files has it in every process."""
         if self._path is None:
             return f"{self.__name__}_{uuid.uuid4().hex}"

@@ -35,7 +35,7 @@ class TileFileKernel(Kernel):
         """An array that is only a type, or is left out, gets the shape that a sample would."""
         from tilery.plan.samples import Sample
 
-        spec = self._dispatcher.spec
+        spec = self.dispatcher.spec
         arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
         unshaped = {}
         for name in (name for name in arrays if name in named):

@@ -9,7 +9,8 @@ from tilery.launch.native.guards import Observations
 from tilery.launch.native.records import Assignment, Choice
 from tilery.launch.native.store import Shortcuts
 from tilery.launch.tracing import is_tracing
-from tilery.runtime.kernel import Kernel, traced_launch
+from tilery.runtime import interception
+from tilery.runtime.kernel import Kernel
 
 if TYPE_CHECKING:
     from tilery.runtime.autotuning import Autotuner, Config
@@ -21,7 +22,7 @@ class TunedShortcuts:
     def __init__(self, tuner: Autotuner, run: object) -> None:
         self._tuner, self._run, self._keys = tuner, run, tuner.keys
         self._kernel: Kernel = tuner.fn
-        self._shortcuts = Shortcuts(self._kernel._dispatcher, self._is_plain, tuner.keys)
+        self._shortcuts = Shortcuts(self._kernel.dispatcher, self._is_plain, tuner.keys)
         self.entry = self._shortcuts.entry(self._launch)
 
     def _is_plain(self, seen: Observations) -> bool:
@@ -38,7 +39,7 @@ class TunedShortcuts:
     def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
         tuner, kernel = self._tuner, self._kernel
         if is_tracing():
-            return traced_launch(tuner, grid)(*args, **kwargs)
+            return interception.interceptor.traced_launch(tuner, grid)(*args, **kwargs)
         if not self._is_plain(Observations()):
             return tuner.run(*args, grid=grid, warmup=False, **kwargs)
         named = tuner._by_name(args, kwargs)
@@ -47,7 +48,7 @@ class TunedShortcuts:
             return tuner.run(*args, grid=grid, **kwargs)
         # The caller's keywords win, and take the first slots.
         everything = kwargs | config.all_kwargs() | kwargs
-        if launched := kernel._launch(kernel._dispatcher, None, grid, args, everything):
+        if launched := kernel._launch(kernel.dispatcher, None, grid, args, everything):
             choice = partial(self._choice, named, config)
             self._shortcuts.learn(launched.call, (grid, *args), kwargs, launched.compiled, choice)
         return launched and launched.compiled

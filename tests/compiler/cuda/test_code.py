@@ -22,7 +22,7 @@ from tilery_compiler.targets.nvidia.simulator.profile import profiling
 
 def launch_of(op, *arrays, target=None, **settings):
     """The compilation, the grid and the arguments of a library call."""
-    _, _, frame, plan = op._dispatcher.prepare(arrays, settings, target)
+    _, _, frame, plan = op.dispatcher.prepare(arrays, settings, target)
     variant, given = plan.launches[0].prepare(frame)
     return variant.compilation, plan.launches[0].grid, given
 

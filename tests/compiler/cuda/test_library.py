@@ -33,7 +33,7 @@ def small_call(spec, given, unit):
 @every_spec
 def test_results(gpu, rng, number, name):
     op, number = getattr(tilery.ops, name), number + GPUS.index(gpu)
-    spec = op._dispatcher.spec
+    spec = op.dispatcher.spec
     sample = small_call(spec, turn(spec, number), 16 if number % 2 else 1)
     arrays = {key: aligned(array) for key, array in sample.make_arrays(rng).items()}
     expected = Reference(spec).prepare(arrays, sample.scope)()
@@ -49,7 +49,7 @@ def test_results(gpu, rng, number, name):
 def test_the_first_case_assembles_without_spills(number, name):
     """The chips take turns. `benchmarks.ptx_library` tries every case on both."""
     capability = (80, 90)[number // 2 % 2]
-    spec, chip = getattr(tilery.ops, name)._dispatcher.spec, Chip(capability)
+    spec, chip = getattr(tilery.ops, name).dispatcher.spec, Chip(capability)
     found = compilations(name, capability, spec.test.cases[0], turn(spec, number))
     assert found
     for compilation in found:
@@ -60,7 +60,7 @@ def test_the_first_case_assembles_without_spills(number, name):
 
 
 def test_a_loop_that_may_not_run_does_not_make_its_products_wait():
-    case = tilery.ops.attention._dispatcher.spec.test.cases[1]
+    case = tilery.ops.attention.dispatcher.spec.test.cases[1]
     (compilation,) = compilations("attention", 90, case, {"T": F16})
     assert "in_flight" in compilation.text("cuda")
     assert to_cubin(compilation.loadable, Chip(90)).notes == []

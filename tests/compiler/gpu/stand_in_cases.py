@@ -308,7 +308,7 @@ def test_a_replay_fills_given_outputs_on_its_stream(monkeypatch, tmp_path, value
         return op(y=next(tensors))
 
     call(), call()
-    monkeypatch.setattr(op._dispatcher, "prepare", None)
+    monkeypatch.setattr(op.dispatcher, "prepare", None)
     call().finished()
     expected = np.full(8, 3, np.float32)
     expected[::step], expected[step] = value, 20
@@ -365,9 +365,10 @@ def test_an_op_on_a_given_stream_keeps_its_new_tensors_in_order(wrap):
     assert [each[1] for each in state.launches[1:]] == [side.handle] * 3
 
 
-def test_an_op_with_a_gradient_takes_a_stream():
+@pytest.mark.parametrize("wrap", [int, lambda handle: SimpleNamespace(cuda_stream=handle)])
+def test_an_op_with_a_gradient_takes_a_stream(wrap):
     x, side = CudaTensor.of(on_device(X)).requires_grad_(), new_stream()
-    y = ops.add(x, x, stream=side.handle)
+    y = ops.add(x, x, stream=wrap(side.handle))
     assert state.launches[-1][1] == side.handle and y.requires_grad
     assert_array_equal(y.finished(), 2 * X)
 
@@ -663,7 +664,7 @@ class Elsewhere(Packed):
 
 def test_commands_time_the_kernels_without_their_copies(monkeypatch):
     monkeypatch.setattr(CudaStream, "seconds", lambda _, enqueue: enqueue() or 100.0)
-    call = op_call(ops.column_sum._dispatcher.spec, {"x": X.reshape(20, 30)}, {})
+    call = op_call(ops.column_sum.dispatcher.spec, {"x": X.reshape(20, 30)}, {})
     with tilery.target("cuda"):
         outputs, seconds = timed(call, 0)
     assert_array_equal(outputs["y"], X.reshape(20, 30).sum(0))
@@ -671,7 +672,7 @@ def test_commands_time_the_kernels_without_their_copies(monkeypatch):
 
 
 def test_a_specs_large_trials_run_on_the_device():
-    runner = Runner(ops.add._dispatcher.spec, "cuda", ["cuda"], seed=0)
+    runner = Runner(ops.add.dispatcher.spec, "cuda", ["cuda"], seed=0)
     assert runner.run({"N": 1 << 18, "T": F32, "BLOCK": 16384}, everywhere=True) is None
     assert state.launches
 

@@ -107,7 +107,7 @@ def test_an_output_too_large_to_allocate(tmp_path):
 
 def test_new_sizes_and_scalars_compile_nothing_and_plans_are_bounded(op, monkeypatch):
     monkeypatch.setattr(dispatch, "PLANS_KEPT", 3)
-    dispatcher = op._dispatcher
+    dispatcher = op.dispatcher
     for n in range(2, 9):
         assert (op(A, A, n) == 1 + n).all()
     assert len(dispatcher._plans) == 1
@@ -119,7 +119,7 @@ def test_new_sizes_and_scalars_compile_nothing_and_plans_are_bounded(op, monkeyp
 
 
 def promises(op, *args, **kwargs):
-    _, _, frame, plan = op._dispatcher.prepare(args, kwargs)
+    _, _, frame, plan = op.dispatcher.prepare(args, kwargs)
     (launch,) = (action for action in plan.actions if isinstance(action, PlannedLaunch))
     function = launch.prepare(frame)[0].compilation.artifact("tile")
     return [function.promises.get(param, Promise()) for param in function.params]
@@ -145,7 +145,7 @@ def test_threads_share_an_op(op):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(call, range(60)))
-    assert [len(variants) for variants in op._dispatcher.variants.values()] == [1]
+    assert [len(variants) for variants in op.dispatcher.variants.values()] == [1]
 
 
 def test_choosing_a_target(monkeypatch):

@@ -19,7 +19,7 @@ def copies(op, *args, **kwargs):
     """Checks the call against one on copies of its inputs, and names those that it copied."""
     outputs = {name: v.copy() if isinstance(v, np.ndarray) else v for name, v in kwargs.items()}
     expected = op(*(x.copy() for x in args), **outputs)
-    names, _, _, plan = op._dispatcher.prepare(args, kwargs)
+    names, _, _, plan = op.dispatcher.prepare(args, kwargs)
     assert_array_equal(op(*args, **kwargs), expected)
     return [names[copy.source] for copy in plan.copies]
 
