@@ -15,7 +15,7 @@ from tilery_compiler.ir.builder import result_types
 from tilery_compiler.ir.core import OP_DEFS, Block, Dialect, Function, InvalidIR, Op, Promise, Value
 from tilery_compiler.ir.printer import BARE_NAME, FORMAT_NAME, FORMAT_VERSION
 from tilery_compiler.ir.rules import may_hold
-from tilery_compiler.ir.types import DTYPES, Element, Pointer, Shape, Type
+from tilery_compiler.ir.types import DTYPES, DType, Element, Pointer, Shape, StridedArray, Type
 from tilery_compiler.ir.verifier import check_op, check_parameter, declared_attributes
 
 #: Of regions within regions, and of callers in a position.
@@ -33,7 +33,7 @@ _TOKEN_KINDS = {
     "integer": r"-?\d{1,20}\b",
     "name": rf"{BARE_NAME}(?:\.{BARE_NAME})*",
     "string": _STRING,
-    "symbol": r"[][(){},:=*]",
+    "symbol": r"[][(){},:=*?]",
     "unknown": r"\w+|.",
 }
 _TOKEN = re.compile("|".join(f"(?P<{kind}>{p})" for kind, p in _TOKEN_KINDS.items()), re.ASCII)
@@ -97,7 +97,7 @@ class _Reader:
 
     def __init__(self, source: Source) -> None:
         self._tokens = _tokens(source)
-        self.next = next(self._tokens)
+        self.next, self._version = next(self._tokens), FORMAT_VERSION
 
     def accept(self, kind: str, text: str | None = None) -> _Token | None:
         token = self.next
@@ -148,7 +148,13 @@ class _Reader:
         if not self.accept(":"):
             return _Definition(label, None)
         element = self.element()
-        return _Definition(label, Type(element, self.integers() if self.next.kind == "[" else ()))
+        if not self.accept("["):
+            return _Definition(label, Type(element))
+        shape = tuple(self.listed("integer", self.integer))
+        if not shape and isinstance(element, DType) and self._version > 1:
+            element = StridedArray(element, len(self.listed("?", lambda: self.expect("?"))))
+        self.expect("]")
+        return _Definition(label, Type(element, shape))
 
     def attributes(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -184,7 +190,7 @@ class _Reader:
 class _Parser(_Reader):
     def __init__(self, source: Source, dialect: Dialect | None) -> None:
         super().__init__(source)
-        self._dialect, self._version = dialect, FORMAT_VERSION
+        self._dialect = dialect
         self._sources: dict[int, Source] = {}
         self._scope: ChainMap[str, Value] = ChainMap()
 

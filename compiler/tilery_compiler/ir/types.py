@@ -126,6 +126,16 @@ class Pointer:
         return f"*{self.pointee}"
 
 
+@dataclass(frozen=True, repr=False)
+class StridedArray(Pointer):
+    """A pointer that knows the sizes and strides of `rank` axes. Only indexed accesses take one."""
+
+    rank: int
+
+    def __repr__(self) -> str:
+        return f"{self.pointee}[{', '.join('?' * self.rank)}]"
+
+
 Element: TypeAlias = DType | Pointer
 
 

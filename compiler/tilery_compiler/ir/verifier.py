@@ -19,6 +19,7 @@ from tilery_compiler.ir.core import (
     Value,
 )
 from tilery_compiler.ir.rules import INTEGERS, may_hold, require, types
+from tilery_compiler.ir.types import StridedArray
 
 
 class InvalidOp(InvalidIR):
@@ -52,6 +53,8 @@ def check_op(op: Op, dialect: Dialect | None) -> None:
             raise InvalidIR(f"`{op.kind}` has no attribute `{name}`; it has {known}")
         if name not in op.kind.attributes and not may_hold(declared[name], value):
             raise InvalidIR(f"the attribute `{name}` cannot be {value!r}")
+    used = [*op.args[op.kind in ops.INDEXED :], *(x for each in op.regions for x in each.results)]
+    require(not any(map(_is_array, used)), "an array can only be indexed")
     expected = list(result_types(op))
     if types(op.results) != expected:
         raise InvalidIR(f"`{op.kind}` gives {expected}, not {types(op.results)}")
@@ -59,8 +62,12 @@ def check_op(op: Op, dialect: Dialect | None) -> None:
         require(op.effect is Effect.PURE, f"the region of `{op.kind}` must be pure")
 
 
+def _is_array(value: Value) -> bool:
+    return isinstance(value.element, StridedArray)
+
+
 def check_parameter(param: Value, promise: Promise) -> None:
-    require(not param.shape, "a kernel takes only scalars")
+    require(not param.shape and not _is_array(param), "a kernel takes only scalars")
     is_pointer, is_integer = param.element.kind == "pointer", param.element.kind in INTEGERS
     bounds = [bound for bound in (promise.low, promise.high) if bound is not None]
     holds = (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilery_compiler.ir.core import Function
+from tilery_compiler.passes.arrays import lower_arrays
 from tilery_compiler.passes.branches import speculate_branches
 from tilery_compiler.passes.breakpoints import refuse_breakpoints
 from tilery_compiler.passes.common import merge_common
@@ -39,6 +40,7 @@ def use_hints(function: Function) -> None:
 
 PIPELINE: Sequence[Pass] = (
     refuse_breakpoints,
+    lower_arrays,
     *_SIMPLIFY,
     use_hints,
     *CLEAN_UP,

@@ -31,8 +31,7 @@ def _ordered(
 ) -> tensor:
     order = arguments.choice("acq_rel" if sem is None else sem, ops.ATOMIC_ORDERS, "`sem`")
     among = arguments.choice("gpu" if scope is None else scope, ops.ATOMIC_SCOPES, "`scope`")
-    place.require_writable()
-    operands = place.widened(mask, *values).masked(mask).operands(*values)
+    operands = place.for_atomics().widened(mask, *values).masked(mask).operands(*values)
     return tensor(builder().emit(kind, *operands, order=order, scope=among, **attrs))
 
 
@@ -98,7 +97,7 @@ def atomic_poll(
     timeout_ns: Operand = None,
 ) -> tensor:
     """Waits until memory holds `expected_value`. Gives false for lanes that ran out of time."""
-    place = place_of(pointer, "`atomic_poll`")
+    place = place_of(pointer, "`atomic_poll`").for_atomics()
     order = arguments.choice(sem, (None, "acquire", "relaxed"), "`sem`")
     wanted = place.fit(convert(expected_value, place.pointee), "the value")
     if isinstance(timeout_ns, int) and timeout_ns < 0:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -40,10 +39,10 @@ def _view(base: Operand, shape: object, strides: object, rank: int) -> _View:
 class _Windowed(Strided):
     block_shape: Shape
 
-    def _window(self, offsets: tuple[tensor, ...], checked: Container[int]) -> Place:
+    def _window(self, offsets: tuple[tensor, ...], **attrs: object) -> Place:
         pairs = zip(offsets, self.block_shape, strict=True)
         indices = [offset + tensor(builder().iota(size)) for offset, size in pairs]
-        return self._place(outer_product(indices), checked)
+        return self._place(outer_product(indices), **attrs)
 
     def _padding(self, option: object) -> float:
         value = _PADDINGS[arguments.choice(option, _PADDINGS, "`padding_option`")]
@@ -70,7 +69,9 @@ class BlockPointer(_Windowed):
 
     def _elements(self, boundary_check: object) -> Place:
         axes = arguments.integers(() if boundary_check is None else boundary_check, "an axis")
-        return self._window(self.offsets, {arguments.axis(a, len(self.offsets)) for a in axes})
+        checked = {arguments.axis(axis, len(self.offsets)) for axis in axes}
+        unchecked = tuple(axis for axis in range(len(self.offsets)) if axis not in checked)
+        return self._window(self.offsets, unchecked=unchecked)
 
     @builtin
     def advance(self, offsets: Any) -> BlockPointer:
@@ -129,16 +130,14 @@ class tensor_descriptor(_Windowed):
         return dtypes.block_type(self.dtype, self.block_shape)
 
     def _elements(self, offsets: object) -> Place:
-        rank = len(self.block_shape)
-        window = self._window(_scalars(offsets, rank, "`offsets`"), range(rank))
-        return replace(window, is_described=True)
+        return self._window(_scalars(offsets, len(self.block_shape), "`offsets`"), descriptor=True)
 
     def _rows(self, rows: Operand, column: Operand) -> Place:
         picks = of_kind(rows, rules.INTEGERS, "the row indices")
         if len(self.block_shape) != 2 or self.block_shape[0] != 1 or len(picks.shape) != 1:
             raise error("bad-shape", "this needs blocks of shape [1, N] and a 1-D tile of rows")
         columns = _scalars(column, 1, "the column")[0] + tensor(builder().iota(self.block_shape[1]))
-        return self._place(outer_product([picks, columns]), (0, 1))
+        return self._place(outer_product([picks, columns]))
 
     @builtin
     def load(self, offsets: Any) -> tensor:

@@ -28,7 +28,7 @@ def _place(
     if boundary_check:
         raise error("bad-argument", "`boundary_check` needs a block pointer", "give a `mask`")
     place = place_of(pointer, what)
-    return (place.widened(mask, other) if place.pointers.shape else place).masked(mask)
+    return (place.widened(mask, other) if place.shape else place).masked(mask)
 
 
 @access

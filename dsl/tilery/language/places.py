@@ -1,47 +1,42 @@
-"""Shaped views of memory, and the pointers and masks that indexing them gives.
-
-`x[rows, cols]` becomes what one would write by hand:
-
-    pointers = x + rows[:, None] * stride0 + cols[None, :] * stride1
-    mask = (0 <= rows[:, None]) & (rows[:, None] < M) & (0 <= cols[None, :]) & (cols[None, :] < N)
-"""
+"""Arrays, and the elements of memory that an access reaches: through pointers, or by index."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Any
 
 from tilery.language import dtypes
 from tilery.language.context import builder, error
-from tilery.language.semantic import convert, joint_shape, lanewise, of_kind, stretch, to_tensor
+from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
 from tilery.language.shapes import reshaped
 from tilery.language.values import Aggregate, Operand, describe, tensor
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.types import BOOL, I64, DType
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.types import BOOL, I64, DType, Shape
 
 
 @dataclass(frozen=True, eq=False)
 class Place:
     """Elements of memory that have not been read yet. Without a mask, every lane is on."""
 
-    pointers: tensor
+    #: Pointers, or the array that `indices` index.
+    subject: tensor | Strided
+    shape: Shape
+    indices: Sequence[tensor] = ()
     mask: tensor | None = None
-    #: The array that was indexed, if any.
-    array: Array | None = None
-    #: Whether a tensor descriptor gave it, which asks for a GPU's copy engine.
-    is_described: bool = False
+    #: For the access in the IR.
+    attrs: Mapping[str, object] = field(default_factory=dict)
 
     @property
     def pointee(self) -> DType:
-        return self.pointers.handle.pointee
+        pointer = self.subject.base if isinstance(self.subject, Strided) else self.subject
+        return pointer.handle.pointee
 
     def fit(self, value: tensor, what: str) -> tensor:
-        """`value` with one lane for each pointer."""
-        shape = self.pointers.shape
-        if math.prod(joint_shape(self.pointers, value)) != self.pointers.numel:
+        """`value` with one lane for each element."""
+        shape = self.shape
+        if math.prod(joint_shape(shape, value)) != math.prod(shape):
             places = f"places of shape {list(shape)}" if shape else "one place"
             hint = "reduce it first, or give a tile of places"
             message = f"{what} has the shape {list(value.shape)}, too many lanes for {places}"
@@ -49,9 +44,9 @@ class Place:
         return stretch(reshaped(value, value.shape[max(0, len(value.shape) - len(shape)) :]), shape)
 
     def widened(self, *values: Operand) -> Place:
-        """With the pointers repeated to meet every tile among `values`."""
-        shape = joint_shape(self.pointers, *(v for v in values if isinstance(v, tensor)))
-        return replace(self, pointers=stretch(self.pointers, shape))
+        """With the elements repeated to meet every tile among `values`."""
+        tiles = (value for value in values if isinstance(value, tensor))
+        return replace(self, shape=joint_shape(self.shape, *tiles))
 
     def masked(self, mask: Operand) -> Place:
         if mask is None:
@@ -60,34 +55,45 @@ class Place:
         lanes = self.fit(lanes, "the mask")
         return replace(self, mask=lanes if self.mask is None else self.mask & lanes)
 
-    def operands(self, *values: Operand) -> list[Any]:
-        """The pointers, the mask and the values, as every access of the IR takes them."""
+    def operands(self, *values: Operand) -> list[Value]:
+        """As the accesses of the IR take them: the subject, the mask, the values, any indices."""
         mask = convert(True, BOOL) if self.mask is None else self.mask
+        if isinstance(self.subject, Strided):
+            first = self.subject._declared()
+        else:
+            first = stretch(self.subject, self.shape)
         data = (self.fit(convert(v, self.pointee), "the value") for v in values)
-        return [x.handle for x in (self.pointers, self.fit(mask, "the mask"), *data)]
-
-    @property
-    def _hints(self) -> dict[str, bool]:
-        return {"descriptor": True} if self.is_described else {}
+        return [x.handle for x in (first, self.fit(mask, "the mask"), *data, *self.indices)]
 
     def read(self, padding: Operand = 0, *, volatile: bool = False) -> tensor:
-        attrs = self._hints | ({"volatile": True} if volatile else {})
-        return tensor(builder().emit(ops.LOAD, *self.operands(padding), **attrs))
+        kind = ops.READ if isinstance(self.subject, Strided) else ops.LOAD
+        attrs = {**self.attrs, **({"volatile": True} if volatile else {})}
+        return tensor(builder().emit(kind, *self.operands(padding), **attrs))
 
     def write(self, value: Operand) -> None:
-        self.require_writable()
-        builder().op(ops.STORE, self.operands(value), (), **self._hints)
+        self._require_writable()
+        kind = ops.WRITE if isinstance(self.subject, Strided) else ops.STORE
+        builder().op(kind, self.operands(value), (), **self.attrs)
 
-    def require_writable(self) -> None:
-        if self.array is not None and self.array.access == "in":
-            name = self.array.name
+    def for_atomics(self) -> Place:
+        """The same elements, through pointers."""
+        self._require_writable()
+        if not isinstance(self.subject, Strided):
+            return self
+        attrs = {name: value for name, value in self.attrs.items() if name != "descriptor"}
+        pointers, mask = map(tensor, builder().op(ops.ADDRESS, self.operands(), (), **attrs))
+        return Place(pointers, self.shape, mask=mask)
+
+    def _require_writable(self) -> None:
+        if isinstance(self.subject, ArrayParameter) and self.subject.access == "in":
+            name = self.subject.name
             hint = f"declare it `out {name}` or `inout {name}`"
             raise error("read-only", f"`{name}` is an input, so it cannot be written", hint)
 
 
 @dataclass(frozen=True, eq=False)
 class Strided(Aggregate):
-    """Memory seen as an array. Sizes and strides count elements, and are numbers or i64."""
+    """Memory seen as an array. Sizes and strides count elements, and are numbers or integers."""
 
     base: tensor
     shape: tuple[Operand, ...]
@@ -97,14 +103,15 @@ class Strided(Aggregate):
     def dtype(self) -> dtypes.dtype:
         return dtypes.dtype_of(self.base.handle.pointee)
 
-    def _place(self, indices: Sequence[tensor], checked: Container[int]) -> Place:
-        """The elements at indices that broadcast together, with the `checked` axes masked."""
-        pointers, bounds = self.base, []
-        for axis, index in enumerate(convert(index, I64) for index in indices):
-            pointers += index * self.strides[axis]
-            if axis in checked:
-                bounds.append((index >= 0) & (index < self.shape[axis]))
-        return Place(pointers, reduce(tensor.__and__, bounds) if bounds else None)
+    def _declared(self, **attrs: str) -> tensor:
+        """The array of the IR."""
+        numbers = (*self.shape, *self.strides)
+        layout = (x if isinstance(x, tensor) else convert(x, I64) for x in numbers)
+        return tensor(builder().emit(ops.ARRAY, *(x.handle for x in (self.base, *layout)), **attrs))
+
+    def _place(self, indices: Sequence[tensor], **attrs: object) -> Place:
+        """The elements at indices that broadcast together."""
+        return Place(self, joint_shape(*indices), indices, attrs=attrs)
 
 
 def outer_product(indices: Sequence[tensor]) -> list[tensor]:
@@ -119,17 +126,25 @@ def outer_product(indices: Sequence[tensor]) -> list[tensor]:
 
 
 @dataclass(frozen=True, eq=False)
-class Array(Strided):
+class ArrayParameter(Strided):
     """An array parameter of a `.tile` kernel."""
 
     _varying = ("base", "shape", "strides")
     #: "in", "out" or "inout".
     access: str
     name: str = field(compare=False)
+    #: Its `array` op, at the kernel's start.
+    declaration: Op | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         sizes = (s.handle.name or "?" if isinstance(s, tensor) else str(s) for s in self.shape)
         return f"an array {self.dtype._element}[{', '.join(sizes)}]"
+
+    def _declared(self, **attrs: str) -> tensor:
+        # A loop or a branch may have chosen among arrays.
+        if self.declaration is None or self.declaration["base"] is not self.base.handle:
+            return super()._declared(role=self.access)
+        return tensor(self.declaration.result)
 
     def at(self, indices: Sequence[Operand], mask: Operand = None) -> Place:
         if len(indices) != len(self.shape):
@@ -141,10 +156,7 @@ class Array(Strided):
         if 1 in ranks and max(ranks) > 1:
             hint = "give the 1-D tile its axes with `[:, None]` or `[None, :]`"
             raise error("bad-index", "1-D indices cannot be mixed with those of higher rank", hint)
-        given = outer_product(given) if 1 in ranks else given
-        joint_shape(*given)
-        given = [lanewise(ops.CAST, index, to=I64, index=True) for index in given]
-        return replace(self._place(given, range(len(given))), array=self).masked(mask)
+        return self._place(outer_product(given) if 1 in ranks else given).masked(mask)
 
     def _index(self, index: Operand) -> tensor:
         hint: str | None
@@ -163,7 +175,8 @@ def place_of(pointer: Operand, what: str) -> Place:
     """The `pointer` argument of an access, which may already be an array's elements."""
     if isinstance(pointer, Place):
         return pointer
-    if isinstance(pointer, Array):
+    if isinstance(pointer, ArrayParameter):
         hint = f"say which elements, as in `{pointer.name}[i]`"
         raise error("bad-type", f"{what} cannot take the whole array `{pointer.name}`", hint)
-    return Place(of_kind(pointer, ("pointer",), what))
+    pointers = of_kind(pointer, ("pointer",), what)
+    return Place(pointers, pointers.shape)

@@ -164,11 +164,12 @@ def unify(*operands: Operand, what: str, dividing: bool = False) -> list[tensor]
     return [convert(x, common) for x in operands]
 
 
-def joint_shape(*values: tensor) -> Shape:
+def joint_shape(*values: tensor | Shape) -> Shape:
+    given = [value.shape if isinstance(value, tensor) else value for value in values]
     try:
-        return common_shape(*(value.shape for value in values))
+        return common_shape(*given)
     except ValueError:
-        shapes = " and ".join(str(list(value.shape)) for value in values if value.shape)
+        shapes = " and ".join(str(list(shape)) for shape in given if shape)
         hint = "sizes must be equal or 1, from the last axis on; `x[:, None]` adds an axis"
         raise error("shape-mismatch", f"the shapes {shapes} do not broadcast", hint) from None
 

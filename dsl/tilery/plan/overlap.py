@@ -86,6 +86,7 @@ def _reads_first(
     launch: PlannedLaunch, sources: list[int], targets: list[int], distance: int
 ) -> bool:
     from tilery_compiler.analysis.dependence import reads_before_writing
+    from tilery_compiler.passes.arrays import with_pointers
 
     function = launch.variant().compilation.artifact(FIRST_STAGE)
     assert isinstance(function, Function)
@@ -96,7 +97,7 @@ def _reads_first(
         if isinstance(number, int) and place not in varying
     }
     known |= dict.fromkeys(sources, 0) | dict.fromkeys(targets, distance)
-    return reads_before_writing(function, launch.grid, known, sources, targets)
+    return reads_before_writing(with_pointers(function), launch.grid, known, sources, targets)
 
 
 def _as_numpy(frame: Frame, view: View) -> Any:

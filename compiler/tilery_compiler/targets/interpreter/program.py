@@ -16,6 +16,7 @@ from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F64, Array
+from tilery_compiler.passes.arrays import with_pointers
 from tilery_compiler.progress import (
     MOST_RESIDENT,
     Coroutine,
@@ -42,7 +43,7 @@ class Interpreter:
     def __init__(
         self, function: Function, observe: Observer | None = None, extern_libs: Sequence[bytes] = ()
     ) -> None:
-        self._function = function
+        self._function = function = with_pointers(function)
         self._externs: _Externs = {}
         if calls := [op for op in function.body.walk() if op.kind is ops.EXTERN]:
             from tilery_compiler.targets.interpreter.extern import ExternCall

@@ -10,7 +10,7 @@ from tilery import language
 from tilery.frontend.lowering.state import Lowering
 from tilery.frontend.nodes import text_at
 from tilery.language.context import builder, builtin, current
-from tilery.language.places import Array
+from tilery.language.places import ArrayParameter
 from tilery.language.values import is_runtime, leaves, tensor
 from tilery_compiler.ir import ops
 
@@ -40,8 +40,8 @@ def breakpoint() -> None:
     assert isinstance(low, Lowering)
     tiles, constants = {}, {}
     for name, value in low.frame.variables.items():
-        if isinstance(value, Array | tensor):
-            tiles[name] = (value.base if isinstance(value, Array) else value).handle
+        if isinstance(value, ArrayParameter | tensor):
+            tiles[name] = (value.base if isinstance(value, ArrayParameter) else value).handle
         elif name.isidentifier() and not is_runtime(value):
             constants[name] = value if isinstance(value, int | float | None) else str(value)
     attrs = {"names": " ".join(tiles), "constants": json.dumps(constants)}

@@ -17,7 +17,7 @@ from tilery.language.constant_arithmetic import OPERATORS, size_of
 from tilery.language.constants import plain
 from tilery.language.math import fdiv
 from tilery.language.operators import operate
-from tilery.language.places import Array, Place
+from tilery.language.places import ArrayParameter, Place
 from tilery.language.ranges import Range
 from tilery.language.records import Record
 from tilery.language.semantic import convert
@@ -179,7 +179,7 @@ def _connect(low: Lowering, node: ast.AST, op: ast.boolop, operands: Iterable[Lo
 
 def _truth(low: Lowering, node: ast.AST, value: object) -> bool:
     with low.at(node, (node, value)), low.running_python("this condition"):
-        if isinstance(value, Array):
+        if isinstance(value, ArrayParameter):
             hint = f"`{value.name} is not none` tells whether an optional array was given"
             raise low.error("bad-condition", "an array is neither true nor false", hint)
         low.builder.decisions += 1
@@ -281,7 +281,7 @@ def index_nodes(node: ast.Subscript) -> list[ast.expr]:
     return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
-def place(low: Lowering, node: ast.Subscript, array: Array) -> Place:
+def place(low: Lowering, node: ast.Subscript, array: ArrayParameter) -> Place:
     nodes = index_nodes(node)
     indices = _spread(low, [index for index in nodes if not isinstance(index, MaskIndex)])
     masks = [located(low, index.value) for index in nodes if isinstance(index, MaskIndex)]
@@ -290,7 +290,7 @@ def place(low: Lowering, node: ast.Subscript, array: Array) -> Place:
         return array.at(given, *(mask for _, mask in masks))
 
 
-def _from_end(low: Lowering, array: Array, axis: int, node: ast.AST, index: Any) -> Any:
+def _from_end(low: Lowering, array: ArrayParameter, axis: int, node: ast.AST, index: Any) -> Any:
     """A negative literal counts from the end. What arithmetic takes below 0 is outside."""
     if type(index) is not int or not -(2**63) <= index < 0 or axis >= len(array.shape):
         return index
@@ -312,7 +312,7 @@ def _from_end(low: Lowering, array: Array, axis: int, node: ast.AST, index: Any)
 def _read(low: Lowering, node: ast.Subscript | PaddedRead) -> Any:
     subscript = node.read if isinstance(node, PaddedRead) else node
     subject = evaluate(low, subscript.value)
-    if isinstance(subject, Array):
+    if isinstance(subject, ArrayParameter):
         elements = place(low, subscript, subject)
         padding = [located(low, node.padding)] if isinstance(node, PaddedRead) else []
         with low.at(subscript, *padding):
@@ -352,7 +352,8 @@ def call(low: Lowering, node: ast.Call, *, is_used: bool = True) -> Any:
         if not (takes_place and isinstance(argument, ast.Subscript)):
             return located(low, argument)
         subject = evaluate(low, argument.value)
-        return argument, (place if isinstance(subject, Array) else _part)(low, argument, subject)
+        subscript = place if isinstance(subject, ArrayParameter) else _part
+        return argument, subscript(low, argument, subject)
 
     if takes_place and node.args and not isinstance(node.args[0], ast.Starred):
         positional = [pointer(node.args[0]), *_spread(low, node.args[1:])]

@@ -24,9 +24,8 @@ _COMPARISONS = (ops.LT, ops.LE, ops.EQ, ops.NE)
 
 
 def widen_indices(function: Function) -> None:
-    """Takes out the casts by which `Array.at` marks its indices."""
     every = list(function.body.walk())
-    indices = [op.args[0] for op in every if _is_mark(op)]
+    indices = [index for op in every if _indexes_parameter(op) for index in op.rest]
     if not indices:
         return
     sources = _sources(every)
@@ -42,7 +41,7 @@ def widen_indices(function: Function) -> None:
         return _closure(values, lambda value: filter(sources.__contains__, users[value]))
 
     # The remainder of something loaded is the bucket of a key.
-    keys = after(op.result for op in every if op.kind is ops.LOAD)
+    keys = after(op.result for op in every if op.kind in (ops.LOAD, ops.READ))
     for op in every:
         if op.kind is ops.REM and op.args[0] in keys:
             sources.pop(op.result, None)
@@ -54,8 +53,9 @@ def widen_indices(function: Function) -> None:
     _Widener(function, needed & after(wrapping), guards).run()
 
 
-def _is_mark(op: Op) -> bool:
-    return op.kind is ops.CAST and "index" in op.attrs
+def _indexes_parameter(op: Op) -> bool:
+    """Block pointers and descriptors keep Triton's meaning."""
+    return op.kind in ops.INDEXED and "role" in ops.declaration_of(op).attrs
 
 
 def _closure(first: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
@@ -134,10 +134,10 @@ class _Widener:
         return self._twins.get(value) or self._b.cast(value, I64)
 
     def _visit(self, op: Op) -> list[Value]:
-        if _is_mark(op):
-            return [self._twins.get(op.args[0]) or self._b.cast(op.args[0], I64)]
         count = len(op.results)
-        if op in self._guards:
+        if _indexes_parameter(op):
+            op.args[len(op.kind.places) :] = [self._twins.get(index, index) for index in op.rest]
+        elif op in self._guards:
             op.args = [self._exact(arg) for arg in op.args]
         elif op.kind in ops.LOOPS:
             self._carry(op)

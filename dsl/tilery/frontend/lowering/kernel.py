@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +25,7 @@ from tilery.frontend.tile_file import TileKernel
 from tilery.language.blocks import tensor_descriptor
 from tilery.language.constants import like_tuple, plain
 from tilery.language.dtypes import FOREIGN
-from tilery.language.places import Array
+from tilery.language.places import ArrayParameter
 from tilery.language.values import is_runtime, leaves, tensor
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import CompileError
@@ -68,7 +68,8 @@ def lower(
 def _lower(low: Lowering, specialization: Specialization) -> Function:
     kernel = low.frame.definition
     function = Function(kernel.name, low.builder.block)
-    variables = _Parameters(function, kernel, specialization).variables()
+    with low.active():
+        variables = _Parameters(function, kernel, specialization).variables()
     low.frame.constants = {name for name, value in variables.items() if not is_runtime(value)}
     read_only = {name: value for name, value in variables.items() if kernel.is_read_only(name)}
     try:
@@ -140,7 +141,7 @@ class _Parameters:
                 base, shape, steps = (self._declare(name + end, part) for part, end in parts)
                 if isinstance(entry, Descriptor):
                     return tensor_descriptor(base, shape, steps, entry.block_shape, entry.padding)
-                return Array(base, shape, steps, self._access(name), name)
+                return ArrayParameter(base, shape, steps, self._access(name), name)
             case tuple():
                 return like_tuple(
                     entry, [self._declare(f"{name}{i}", e) for i, e in enumerate(entry)]
@@ -154,7 +155,10 @@ class _Parameters:
 
     @staticmethod
     def _with_sizes(value: Any, entries: dict[str, Any]) -> Any:
-        if not isinstance(value, Array):
+        if not isinstance(value, ArrayParameter):
             return value
         sizes = tuple(entries[size] if isinstance(size, str) else size for size in value.shape)
-        return value._with_parts((value.base, sizes, value.strides))
+        array = value._with_parts((value.base, sizes, value.strides))
+        declared = array._declared().handle
+        declared.name = array.name
+        return replace(array, declaration=declared.op)

@@ -17,7 +17,7 @@ from tilery.frontend.nodes import walk_own
 from tilery.frontend.tile_file import TileConstant
 from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
-from tilery.language.places import Array
+from tilery.language.places import ArrayParameter
 from tilery.language.records import Record
 from tilery.language.values import (
     Aggregate,
@@ -149,8 +149,8 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
             raise low.error_at(node, "bad-assignment", f"`{name}` is a constant", hint)
         frame.constants.discard(name)
         value = _as_variable(low, value)
-    is_written = isinstance(old, Array) and old.name == name and old.access != "in"
-    if is_written and not isinstance(value, Array):
+    is_written = isinstance(old, ArrayParameter) and old.name == name and old.access != "in"
+    if is_written and not isinstance(value, ArrayParameter):
         hint = f"to store, write `{name}[i] = ...`"
         raise low.error_at(node, "bad-assignment", f"`{name}` is an array that is written", hint)
     if isinstance(value, tensor):

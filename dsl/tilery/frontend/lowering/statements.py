@@ -14,7 +14,7 @@ from tilery.frontend.lowering.state import LEAVE, SKIP, Lowering
 from tilery.frontend.nodes import text_at
 from tilery.language import arguments
 from tilery.language.constants import like_tuple
-from tilery.language.places import Array
+from tilery.language.places import ArrayParameter
 from tilery.language.values import Table, describe, tensor
 
 
@@ -81,7 +81,7 @@ def _store(low: Lowering, target: ast.expr, source: Located) -> None:
 
 
 def _store_item(low: Lowering, target: ast.Subscript, subject: Any, source: Located) -> None:
-    if isinstance(subject, Array):
+    if isinstance(subject, ArrayParameter):
         elements = expressions.place(low, target, subject)
         with low.at(target, source):
             elements.write(source[1])
@@ -122,7 +122,7 @@ def _declare(low: Lowering, node: ast.AnnAssign) -> None:
 def _update(low: Lowering, node: ast.AugAssign) -> None:
     target = node.target
     subject = evaluate(low, target.value) if isinstance(target, ast.Subscript) else None
-    if not isinstance(subject, Array):
+    if not isinstance(subject, ArrayParameter):
         new = expressions.apply(low, node, node.op, located(low, target), located(low, node.value))
         _store(low, target, (node, new))
         return
