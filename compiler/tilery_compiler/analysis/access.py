@@ -23,10 +23,10 @@ from functools import partial, reduce
 
 from tilery_compiler.analysis.linear import (
     DEPTH,
+    Index,
     Linear,
     LinearAnalysis,
     Part,
-    Variable,
     build,
     build_part,
     is_lane,
@@ -130,7 +130,7 @@ def _linear(form: Affine | None, shape: Shape) -> Linear | None:
 
     total = whole(form.base)
     for axis, stride in enumerate(form.strides):
-        lane, number = Linear.of(Variable(axis, shape[axis])), constant(stride)
+        lane, number = Linear.of(Index(axis, shape[axis])), constant(stride)
         total = total.plus(
             lane.times(1, (Part(stride),)) if number is None else lane.times(int(number))
         )
@@ -163,7 +163,7 @@ class AccessAnalysis:
         dtype, unit = (I64, value.pointee.size) if is_pointer else (value.dtype, 1)
         steps = [Linear() for _ in shape]
         for (first, *scalars), number in form.terms.items():
-            if isinstance(first, Variable) and isinstance(first.name, int):
+            if isinstance(first, Index) and isinstance(first.name, int):
                 step = Linear(constant=1).times(number // unit, tuple(scalars))
                 steps[first.name] = steps[first.name].plus(step)
         base = build(b, form.only(lambda term: not any(map(is_lane, term))), dtype, shape)

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tilery_compiler.analysis.linear import DEPTH, Factor, Linear, LinearAnalysis, Variable
+from tilery_compiler.analysis.linear import DEPTH, Factor, Index, Linear, LinearAnalysis
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -78,7 +78,7 @@ class AlignmentAnalysis:
         return Group(step, multiple)
 
     def _of_factor(self, factor: Factor, axis: int, width: int) -> Group | None:
-        if isinstance(factor, Variable):
+        if isinstance(factor, Index):
             return Group(1, width) if factor.name == axis else Group(0, 1)
         value, own = factor.value, factor.along(axis)
         if own is None:

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Part, Variable
+from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -48,7 +48,7 @@ def reads_before_writing(
             and pointers & origins(access.op["pointers"])
         ]
 
-    programs = {Variable(("program", axis), extent) for axis, extent in enumerate(grid)}
+    programs = {Index(("program", axis), extent) for axis, extent in enumerate(grid)}
     return all(
         first < second and _meet_only_within(load, store, programs | {*load.trips} & {*store.trips})
         for (first, load), (second, store) in product(
@@ -69,7 +69,7 @@ class _Reach(NamedTuple):
     address: Linear | None
     constraints: _Constraints
     #: Those of the loops around it.
-    trips: tuple[Variable, ...]
+    trips: tuple[Index, ...]
 
 
 def _highest(form: Linear, constraints: _Constraints = ()) -> int:
@@ -84,7 +84,7 @@ def _highest(form: Linear, constraints: _Constraints = ()) -> int:
     return bound
 
 
-def _meet_only_within(one: _Reach, other: _Reach, variables: set[Variable]) -> bool:
+def _meet_only_within(one: _Reach, other: _Reach, variables: set[Index]) -> bool:
     """Whether they touch one byte only where these variables are the same for both.
 
     Addresses are compared as numbers are, from the leading digit: if all smaller terms together
@@ -119,12 +119,12 @@ class _LaunchForms(LinearAnalysis):
         self._forms.update({(value, None): Linear(constant=n) for value, n in known.items()})
 
     def accesses(
-        self, block: Block, holding: _Constraints, trips: tuple[Variable, ...]
+        self, block: Block, holding: _Constraints, trips: tuple[Index, ...]
     ) -> Iterator[_Reach]:
         """In program order, without the branches that no program takes."""
         for op in block.ops:
             if op.kind in ops.ACCESSES:
-                byte = Linear.of(Variable("byte", op["pointers"].pointee.size))
+                byte = Linear.of(Index("byte", op["pointers"].pointee.size))
                 address = self._exact(op["pointers"])
                 yield _Reach(
                     op, address and address.plus(byte), self._and(op["mask"], holding), trips
@@ -144,16 +144,16 @@ class _LaunchForms(LinearAnalysis):
                 for result in op.results:
                     self(result)  # In program order, no question has far to go.
 
-    def _enter(self, loop: Op) -> tuple[Variable, _Constraints]:
+    def _enter(self, loop: Op) -> tuple[Index, _Constraints]:
         """The loop's trip, and what holds in its body. What it carries stays unknown."""
         if loop.kind is ops.FOR and (step := self._number(loop["step"]) or 0) > 0:
             start, stop = self._exact(loop["start"]), self._exact(loop["stop"])
             if start and stop:
-                trip = Variable(loop, -(-_highest(stop.plus(start, -1)) // step))
+                trip = Index(loop, -(-_highest(stop.plus(start, -1)) // step))
                 index = start.plus(Linear.of(trip), step)
                 self._forms[loop.regions[0].params[0], None] = index
                 return trip, (index.plus(stop, -1).plus(Linear(constant=1)),)
-        return Variable(loop, 2**64), ()
+        return Index(loop, 2**64), ()
 
     def _exact(self, value: Value) -> Linear | None:
         """Its form, if that holds only variables and never wraps."""
@@ -172,7 +172,7 @@ class _LaunchForms(LinearAnalysis):
 
     def _derive(self, op: Op, value: Value, axis: int | None) -> Linear | None:
         if op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
-            program = Variable(("program", op.attrs["axis"]), self._grid[op.attrs["axis"]])
+            program = Index(("program", op.attrs["axis"]), self._grid[op.attrs["axis"]])
             return Linear.of(program) if op.kind is ops.PROGRAM_ID else Linear({}, program.extent)
         kinds = {each.element.kind for each in (value, *op.args)}
         if op.kind is ops.HINT or (op.kind is ops.BITCAST and kinds == {"pointer"}):

@@ -28,7 +28,7 @@ from tilery_compiler.ir.types import I64, DType, Pointer, Shape, long_axes
 DEPTH, _MOST_TERMS = 48, 24
 
 
-class Variable(NamedTuple):
+class Index(NamedTuple):
     """Counts from 0 up to `extent`. For a lane's place in its tile, `name` is the axis."""
 
     name: Hashable
@@ -50,7 +50,7 @@ class Part(NamedTuple):
         return self.axes[axis] if self.axes and axis is not None else None
 
 
-Factor: TypeAlias = Variable | Part
+Factor: TypeAlias = Index | Part
 #: A product. Only its first factor may differ between lanes.
 Term: TypeAlias = tuple[Factor, ...]
 
@@ -65,7 +65,7 @@ class Linear:
 
     @classmethod
     def of(cls, factor: Factor) -> Linear:
-        return cls({} if isinstance(factor, Variable) and factor.extent == 1 else {(factor,): 1})
+        return cls({} if isinstance(factor, Index) and factor.extent == 1 else {(factor,): 1})
 
     @property
     def is_uniform(self) -> bool:
@@ -101,7 +101,7 @@ class Linear:
         for term, coefficient in self.terms.items():
             ends = [coefficient]
             for factor in term:
-                if isinstance(factor, Variable):
+                if isinstance(factor, Index):
                     limits = 0, factor.extent - 1
                 else:
                     assert facts is not None
@@ -109,6 +109,15 @@ class Linear:
                 ends = [end * limit for end in (min(ends), max(ends)) for limit in limits]
             low, high = low + min(ends), high + max(ends)
         return low, high
+
+    def multiple(self, facts: RangeAnalysis) -> int:
+        """What divides the sum, as it stands."""
+
+        def of(factor: Factor) -> int:
+            return facts(factor.value).multiple if isinstance(factor, Part) else 1
+
+        products = (n * math.prod(map(of, term)) for term, n in self.terms.items())
+        return math.gcd(self.constant, *products)
 
     def rearranged(self, origins: Origins) -> Linear:
         """For a tile whose axes are these of the present one."""
@@ -126,7 +135,7 @@ class Linear:
 
 
 def is_lane(factor: Factor) -> bool:
-    return isinstance(factor, Variable) and isinstance(factor.name, int)
+    return isinstance(factor, Index) and isinstance(factor.name, int)
 
 
 def is_uniform(term: Term) -> bool:
@@ -157,6 +166,10 @@ class LinearAnalysis:
             self._forms[value, axis] = _wrapped(form, value)
         return self._forms[value, axis]
 
+    def extended(self, value: Value) -> Linear:
+        """Of an integer's very value, as an offset or a comparison sees it."""
+        return self._resized(value, I64, None)
+
     def _nonlinear(self, op: Op, axis: int | None) -> Linear | None:
         return None
 
@@ -178,7 +191,7 @@ class LinearAnalysis:
             return None
         match op.kind:
             case ops.IOTA:
-                return Linear.of(Variable(0, op.attrs["size"]))
+                return Linear.of(Index(0, op.attrs["size"]))
             case ops.RESHAPE if len(op["x"].shape) == 1:
                 return _unflattened(self(op["x"], None if axis is None else 0), value.shape)
             case ops.ADD | ops.SUB:
@@ -231,7 +244,7 @@ def _unflattened(line: Linear, shape: Shape) -> Linear | None:
         if isinstance(first, Part):
             return None
         for axis, size in enumerate(shape):
-            lane = Linear.of(Variable(axis, size)).times(number, tuple(scalars))
+            lane = Linear.of(Index(axis, size)).times(number, tuple(scalars))
             whole = whole.plus(lane, math.prod(shape[axis + 1 :]))
     return whole
 

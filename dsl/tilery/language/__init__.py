@@ -72,7 +72,6 @@ from tilery.language.mapping import map_elementwise
 from tilery.language.math import (
     PropagateNan,
     abs,
-    add,
     cdiv,
     ceil,
     clamp,
@@ -88,18 +87,17 @@ from tilery.language.math import (
     log2,
     maximum,
     minimum,
-    mul,
     rsqrt,
     sigmoid,
     sin,
     sqrt,
     sqrt_rn,
-    sub,
     swizzle2d,
     umulhi,
 )
 from tilery.language.matrices import dot, dot_scaled
 from tilery.language.memory import debug_barrier, load, store
+from tilery.language.operators import add, mul, sub
 from tilery.language.random import (
     pair_uniform_to_normal,
     philox,

@@ -25,6 +25,8 @@ class Context(ABC):
     builder: Builder
     #: Whether Python's `assert` and `device_assert` are checked.
     debug: bool
+    #: What `dot` in Python takes where it is given no precision, if anything.
+    dot_precision: str = ""
     #: The type of a float that no operand gives one.
     default_float: DType = F32
 

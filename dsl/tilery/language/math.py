@@ -10,10 +10,10 @@ from typing import Any
 
 from tilery.language import arguments, constant_arithmetic
 from tilery.language.context import builtin, current
-from tilery.language.operators import divide, operate
 from tilery.language.semantic import (
     at_least_f32,
     convert,
+    divide,
     lanewise,
     of_kind,
     to_tensor,
@@ -137,24 +137,6 @@ def umulhi(x: Operand, y: Operand) -> tensor:
 def cdiv(x: Operand, div: Operand) -> Operand:
     """`(x + (div - 1)) // div`: the quotient of positive integers, rounded up."""
     return constant_arithmetic.cdiv(*(v if is_number(v) else to_tensor(v) for v in (x, div)))
-
-
-@builtin
-def add(x: Operand, y: Operand, sanitize_overflow: Any = True) -> tensor:
-    """`x + y`."""
-    return operate("+", x, y)
-
-
-@builtin
-def sub(x: Operand, y: Operand, sanitize_overflow: Any = True) -> tensor:
-    """`x - y`."""
-    return operate("-", x, y)
-
-
-@builtin
-def mul(x: Operand, y: Operand, sanitize_overflow: Any = True) -> tensor:
-    """`x * y`."""
-    return operate("*", x, y)
 
 
 @method

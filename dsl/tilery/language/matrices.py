@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from typing import Any
 
 from tilery.language import arguments
@@ -29,6 +28,7 @@ from tilery_compiler.ir.types import (
 
 _SCALED_FORMATS = {"e4m3": F8E4M3, "e5m2": F8E5M2, "bf16": BF16, "fp16": F16}
 # A precision that we lack is served by a finer one.
+_DEFAULT_PRECISION = "TRITON_F32_DEFAULT or `default_dot_input_precision`"
 _PRECISIONS = {name: name for name in ops.DOT_PRECISIONS} | {"bf16x3": "tf32x3", "bf16x6": "ieee"}
 
 
@@ -95,8 +95,8 @@ def _precision(input_precision: Any, allow_tf32: Any) -> str:
         name = arguments.text(input_precision, "`input_precision`").lower()
         return _PRECISIONS[arguments.choice(name, _PRECISIONS, "`input_precision`")]
     # As in Triton, the setting also overrides `allow_tf32`.
-    if not current().in_tile_source and (name := os.environ.get("TRITON_F32_DEFAULT", "").lower()):
-        return _PRECISIONS[arguments.choice(name, _PRECISIONS, "TRITON_F32_DEFAULT")]
+    if not current().in_tile_source and (name := current().dot_precision.lower()):
+        return _PRECISIONS[arguments.choice(name, _PRECISIONS, _DEFAULT_PRECISION)]
     if allow_tf32 is None:
         return "ieee" if current().in_tile_source else "tf32"
     return "tf32" if arguments.flag(allow_tf32, "`allow_tf32`") else "ieee"

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
-from tilery.language.context import current, error
-from tilery.language.semantic import convert, lanewise, of_kind, to_tensor, unify, where
+from tilery.language.constants import plain
+from tilery.language.context import builtin, current, error
+from tilery.language.matrices import dot
+from tilery.language.semantic import convert, divide, lanewise, of_kind, to_tensor, unify, where
+from tilery.language.shapes import subscript
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import OpDef
@@ -23,6 +27,24 @@ def operate(symbol: str, *operands: Operand) -> tensor:
     if len(operands) == 1:
         return _unary(symbol, *operands)
     return _BINARY[symbol](symbol, *operands)
+
+
+@builtin
+def add(x: Operand, y: Operand, sanitize_overflow: Any = True) -> tensor:
+    """`x + y`."""
+    return operate("+", x, y)
+
+
+@builtin
+def sub(x: Operand, y: Operand, sanitize_overflow: Any = True) -> tensor:
+    """`x - y`."""
+    return operate("-", x, y)
+
+
+@builtin
+def mul(x: Operand, y: Operand, sanitize_overflow: Any = True) -> tensor:
+    """`x * y`."""
+    return operate("*", x, y)
 
 
 def _is_pointer(x: Operand) -> bool:
@@ -52,13 +74,6 @@ def _moved(pointer: tensor, count: Operand, *, back: bool) -> tensor:
     if back:
         count = -convert(count, I64)
     return lanewise(ops.OFFSET, pointer, convert(count, I32) if count._element is BOOL else count)
-
-
-def divide(x: Operand, y: Operand, **attrs: str) -> tensor:
-    x, y = unify(x, y, what="`/`", dividing=True)
-    if x._element.kind != "float":
-        x, y = (convert(each, current().default_float) for each in (x, y))
-    return lanewise(ops.DIV, x, y, **attrs)
 
 
 def _quotient(_: str, x: Operand, y: Operand) -> tensor:
@@ -95,12 +110,6 @@ def _power(_: str, x: Operand, exponent: Operand) -> tensor:
     for bit in f"{exponent:b}"[1:]:
         power = power * power * base if bit == "1" else power * power
     return power
-
-
-def _matrix_product(_: str, x: Operand, y: Operand) -> tensor:
-    from tilery.language.matrices import dot
-
-    return dot(x, y)
 
 
 def _bitwise(symbol: str, x: Operand, y: Operand) -> tensor:
@@ -153,5 +162,25 @@ _BINARY: dict[str, Callable[[str, Operand, Operand], tensor]] = {
     "//": _quotient,
     "%": _remainder,
     "**": _power,
-    "@": _matrix_product,
+    "@": lambda _, x, y: dot(x, y),
 }
+
+
+def _method(symbol: str, order: int = 1) -> Callable[..., tensor]:
+    return lambda *operands: operate(symbol, *map(plain, operands[::order]))
+
+
+_REFLECTED = {
+    "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
+    "lshift": "<<", "rshift": ">>", "and": "&", "or": "|", "xor": "^",
+}  # fmt: skip
+_OTHERS = {
+    "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=", "neg": "-", "invert": "~",
+}  # fmt: skip
+_METHODS = {
+    **{name: _method(symbol) for name, symbol in (_REFLECTED | _OTHERS).items()},
+    **{f"r{name}": _method(symbol, -1) for name, symbol in _REFLECTED.items()},
+    "getitem": lambda x, index: subscript(x, index if isinstance(index, tuple) else (index,)),
+}
+for _name, _function in _METHODS.items():
+    setattr(tensor, f"__{_name}__", _function)

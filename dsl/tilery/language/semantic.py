@@ -189,6 +189,13 @@ def lanewise(kind: OpDef, *operands: tensor, **attrs: Any) -> tensor:
     return tensor(builder().apply(kind, *(x.handle for x in operands), **attrs))
 
 
+def divide(x: Operand, y: Operand, **attrs: str) -> tensor:
+    x, y = unify(x, y, what="`/`", dividing=True)
+    if x._element.kind != "float":
+        x, y = (convert(each, current().default_float) for each in (x, y))
+    return lanewise(ops.DIV, x, y, **attrs)
+
+
 @builtin
 def where(condition: Operand, x: Operand, y: Operand) -> tensor:
     """`x` where the condition holds, otherwise `y`. Both are always computed."""

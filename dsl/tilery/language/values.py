@@ -7,22 +7,13 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeAlias
 
 from tilery.language import dtypes
-from tilery.language.constants import Function, constexpr_type, like_tuple, plain, tuple_type
+from tilery.language.constants import Function, constexpr_type, like_tuple, tuple_type
 from tilery.language.context import builtin, error
 from tilery_compiler.ir.core import Value
 from tilery_compiler.ir.types import Element, Shape
 
 #: A tensor or a Python number, or whatever a kernel wrongly passed for one.
 Operand: TypeAlias = Any
-
-
-def _operator(symbol: str, order: int = 1) -> Callable[..., tensor]:
-    def apply(*operands: Operand) -> tensor:
-        from tilery.language.operators import operate
-
-        return operate(symbol, *map(plain, operands[::order]))
-
-    return apply
 
 
 class tensor:
@@ -62,9 +53,21 @@ class tensor:
         transposed: tensor = self.trans()
         return transposed
 
-    if TYPE_CHECKING:  # `method` adds the others.
+    if TYPE_CHECKING:  # operators.py adds these, and `method` the others.
 
         def __getattr__(self, name: str) -> Any: ...
+        def __getitem__(self, index: Any) -> tensor: ...
+        def __neg__(self) -> tensor: ...
+        def __add__(self, other: Operand) -> tensor: ...
+
+        __invert__ = __neg__
+        __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = __add__
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = __rpow__ = __add__
+        __lt__ = __le__ = __gt__ = __ge__ = __add__
+        __eq__: Any
+        __ne__: Any
 
     def __dir__(self) -> list[str]:
         return tensor_attributes()
@@ -74,11 +77,6 @@ class tensor:
         converted: tensor = self.cast(dtype, fp_downcast_rounding, bitcast)
         return converted
 
-    def __getitem__(self, index: Any) -> tensor:
-        from tilery.language.shapes import subscript
-
-        return subscript(self, index if isinstance(index, tuple) else (index,))
-
     def __bool__(self) -> NoReturn:
         raise error("not-constant", f"this needs a compile-time value, not {describe(self)}")
 
@@ -86,22 +84,6 @@ class tensor:
         raise error("bad-type", f"cannot iterate over {describe(self)}")
 
     __hash__ = object.__hash__
-    __add__, __radd__ = _operator("+"), _operator("+", -1)
-    __sub__, __rsub__ = _operator("-"), _operator("-", -1)
-    __mul__, __rmul__ = _operator("*"), _operator("*", -1)
-    __truediv__, __rtruediv__ = _operator("/"), _operator("/", -1)
-    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", -1)
-    __mod__, __rmod__ = _operator("%"), _operator("%", -1)
-    __lshift__, __rlshift__ = _operator("<<"), _operator("<<", -1)
-    __rshift__, __rrshift__ = _operator(">>"), _operator(">>", -1)
-    __and__, __rand__ = _operator("&"), _operator("&", -1)
-    __or__, __ror__ = _operator("|"), _operator("|", -1)
-    __xor__, __rxor__ = _operator("^"), _operator("^", -1)
-    __pow__, __rpow__ = _operator("**"), _operator("**", -1)
-    __lt__, __le__, __gt__, __ge__ = map(_operator, ("<", "<=", ">", ">="))
-    __eq__: Any = _operator("==")
-    __ne__: Any = _operator("!=")
-    __neg__, __invert__ = _operator("-"), _operator("~")
 
 
 def tensor_attributes() -> list[str]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilery_compiler.analysis.alignment import AlignmentAnalysis
-from tilery_compiler.analysis.linear import LinearAnalysis, Variable
+from tilery_compiler.analysis.linear import Index, LinearAnalysis
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 
@@ -50,7 +50,7 @@ def _equals_its_form(values, linear, value):
         for term, number in form.terms.items():
             product = np.array(number % 2**64, np.uint64)
             for factor in term:
-                if isinstance(factor, Variable):
+                if isinstance(factor, Index):
                     lanes = places[factor.name]
                 else:
                     index = [0] * len(factor.value.shape)

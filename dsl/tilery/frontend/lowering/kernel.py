@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -51,6 +52,7 @@ def lower(
     *,
     dependencies: Dependencies | None = None,
     debug: bool = False,
+    dot_precision: str | None = None,
 ) -> Function:
     """The IR of a kernel for one specialisation. Raises `CompileError`.
 
@@ -58,7 +60,9 @@ def lower(
     """
     walker = partial(_Walker, kernel, dependencies or Dependencies(), debug)
     if not isinstance(kernel, TileKernel):
-        return _lower(walker(None), specialization)
+        low = walker(None)
+        low.dot_precision = dot_precision or os.environ.get("TRITON_F32_DEFAULT", "")
+        return _lower(low, specialization)
     try:
         return _lower(walker(precision_of(runtime_leaves(specialization.values()))), specialization)
     except NeedsF64:

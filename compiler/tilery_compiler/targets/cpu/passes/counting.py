@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Variable
+from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
@@ -89,7 +89,7 @@ def _match(op: Op, linear: LinearAnalysis) -> tuple[_Lanes, range] | None:
 def _counted(labels: Value, linear: LinearAnalysis) -> range | None:
     """The numbers in a tile that counts up from a constant that is not negative."""
     form, count = linear(labels), labels.type.count
-    lanes = [Linear.of(Variable(axis, count)).terms for axis in range(len(labels.shape))]
+    lanes = [Linear.of(Index(axis, count)).terms for axis in range(len(labels.shape))]
     if labels.element not in (I32, I64) or form.conditions or form.terms not in lanes:
         return None
     return range(form.constant, form.constant + count) if form.constant >= 0 else None

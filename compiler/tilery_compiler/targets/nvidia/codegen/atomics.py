@@ -18,8 +18,6 @@ from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, listed, pack, unpack
 
-hears_from_others = gpu.observes_other_writers
-
 
 class Run(NamedTuple):
     """Neighbours in memory, for one instruction."""

@@ -30,7 +30,7 @@ from tilery_compiler.targets.nvidia.passes.padding import pad
 from tilery_compiler.targets.nvidia.passes.pipeline import pipeline
 from tilery_compiler.targets.nvidia.passes.pointers import stride_pointers
 from tilery_compiler.targets.nvidia.passes.sums import mark_sums_of_products
-from tilery_compiler.targets.nvidia.passes.tma import use_boxes
+from tilery_compiler.targets.nvidia.passes.tma import use_tma
 from tilery_compiler.targets.nvidia.passes.units import choose_units
 
 _MOST_WARPS = 32
@@ -82,7 +82,7 @@ def layout_passes(chip: Chip, warps: int, stages: int, ctas: int, fuses: bool) -
         partial(refuse_what_cannot_fit, warps=warps),
         partial(choose_units, chip=chip, warps=warps),
         partial(mark_pipelined_loads, stages=stages),
-        *([use_boxes] if chip.has_copy_engine else []),
+        *([use_tma] if chip.has_copy_engine else []),
         partial(stride_pointers, warps=warps),
         remove_dead,
         narrow_indices,

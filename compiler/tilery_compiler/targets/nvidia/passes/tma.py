@@ -1,13 +1,13 @@
-"""Hands the copy engine (TMA) the accesses that move a window of a strided array.
+"""Hands the tensor memory accelerator (TMA) the accesses that move a window of a strided array.
 
-Descriptors, block pointers and the arrays of `.tile` kernels all lower to
+Arrays lower to what the authors of Python kernels write by hand, so both are read alike:
 
     pointers = base + (i + iota) * stride + (j + iota)
     mask = (0 <= i + iota) & (i + iota < rows) & (0 <= j + iota) & (j + iota < columns)
 
 If the base, the sizes and the strides are parameters or constants, a launch can put them in a
 tensor map, and the kernel needs only `i` and `j`. That is done for the operands of warpgroups and
-for descriptors, wherever the promises about the arguments prove the engine's rules.
+for descriptors, wherever the promises about the arguments prove the TMA's rules.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple, TypeAlias
 
+from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, build, is_uniform
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
@@ -27,8 +28,7 @@ from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 from tilery_compiler.targets.nvidia import swizzle
-from tilery_compiler.targets.nvidia.codegen.atomics import hears_from_others
-from tilery_compiler.targets.nvidia.ops import FENCE, TMA_LOAD, TMA_STORE
+from tilery_compiler.targets.nvidia.ops import FENCE, TMA_LOAD, TMA_STORE, observes_other_writers
 from tilery_compiler.targets.nvidia.passes.lookahead import reads_zeros_outside
 
 _MOST_AXES, _LONGEST_SIDE, _LONGEST_STRIDE, _LARGEST_SIZE = 5, 256, 2**40, 2**31
@@ -40,9 +40,9 @@ _Axes: TypeAlias = Sequence[int | None]
 
 
 class _Index(NamedTuple):
-    """The sum of some scalars, and of a lane's place along `axis`."""
+    """A scalar, plus a lane's place along `axis`."""
 
-    terms: tuple[Value, ...]
+    start: Linear
     axis: int | None
 
 
@@ -57,7 +57,7 @@ class _Side:
     size: Value | int
 
 
-def use_boxes(function: Function) -> None:
+def use_tma(function: Function) -> None:
     b, everything = Simplifier(function), list(function.body.walk())
     memory = MemoryAnalysis(function)
     operands = {
@@ -69,11 +69,11 @@ def use_boxes(function: Function) -> None:
     repeated = {inner for op in everything if op.kind in ops.LOOPS for inner in op.walk()}
     accesses = {op: op.args[0] for op in everything if op.kind in (ops.LOAD, *ops.WRITERS)}
     synchronises = any(
-        hears_from_others(op) or op.attrs.get("order") == "release" for op in accesses
+        observes_other_writers(op) or op.attrs.get("order") == "release" for op in accesses
     )
 
     def is_alone(op: Op) -> bool:
-        """The engine's accesses are not ordered with those of threads."""
+        """The TMA's accesses are not ordered with those of threads."""
         return not synchronises and not any(
             memory.may_alias(accesses[op], pointers)
             for other, pointers in accesses.items()
@@ -116,6 +116,7 @@ def _parts(value: Value, axes: _Axes, *kinds: OpDef) -> Iterator[tuple[Value, _A
 class _Window:
     def __init__(self, function: Function, b: Simplifier, op: Op) -> None:
         self._params, self._b, self._op = function.params, b, op
+        self._linear = LinearAnalysis(b.facts)
         self._shape, self._dtype = op.args[0].shape, op.args[0].pointee
         axes = range(len(self._shape))
         (self._base, _), *self._offsets = _parts(op.args[0], axes, ops.OFFSET)
@@ -144,25 +145,14 @@ class _Window:
         return _Side(index, stride, facts.low >= 0, facts.high + 1) if index else None
 
     def _index(self, value: Value, axes: _Axes) -> _Index | None:
-        ((value, axes),) = _parts(value, axes)
-        op = value.op
-        if not value.shape:
-            return _Index((value,), None)
-        if op is None or not value.dtype.is_integer:
+        if not value.dtype.is_integer or (form := self._linear.extended(value)).conditions:
             return None
-        if op.kind is ops.IOTA:
-            return _Index((), axes[0])
-        if op.kind is ops.CAST and value.dtype is I64 and op.args[0].dtype.is_integer:
-            return self._index(op.args[0], axes)
-        if op.kind is ops.ADD and (value.dtype is I64 or not self._may_wrap(op)):
-            x, y = (self._index(arg, axes) for arg in op.args)
-            if x and y and None in (x.axis, y.axis):
-                return _Index(x.terms + y.terms, y.axis if x.axis is None else x.axis)
+        match [*form.only(lambda term: not is_uniform(term)).terms.items()]:
+            case []:
+                return _Index(form, None)
+            case [((Index(int(axis)),), 1)]:
+                return _Index(form.only(is_uniform), axes[axis])
         return None
-
-    def _may_wrap(self, total: Op) -> bool:
-        (x, y), (low, high) = map(self._b.facts, total.args), total.result.dtype.limits
-        return x.low + y.low < low or x.high + y.high > high
 
     def _accounts_for(self, test: Value, axes: _Axes) -> bool:
         if op := made_by(test, ops.LT, ops.LE):
@@ -210,7 +200,7 @@ class _Window:
             and axes == long_axes(self._shape)
             and inner.stride is None
             and inner.index.axis is not None
-            and all(map(is_aligned, inner.index.terms))
+            and inner.index.start.multiple(facts) * size % swizzle.VECTOR_BYTES == 0
             and (self._op.kind is ops.LOAD or isinstance(inner.size, int) or is_aligned(inner.size))
             and swizzle.banded(self._shape, inner.index.axis, size) is not None
             and all(
@@ -242,8 +232,7 @@ class _Window:
         """The coordinates, and whether the window may meet the array at all."""
         b, starts, tests = self._b, [], list(self._conditions)
         for side in self._sides:
-            terms = (b.cast(term, I64) for term in side.index.terms)
-            start = reduce(partial(b.apply, ops.ADD), terms, b.const(0, I64))
+            start = build(b, side.index.start, I64, ())
             tests += b.apply(ops.LE, _NOWHERE, start), b.apply(ops.LT, start, _LARGEST_SIZE)
             # A map cannot have a size of 0, so it has 1 in its place.
             if isinstance(side.size, Value):
@@ -258,14 +247,14 @@ class _Window:
         return b.op(TMA_LOAD, [*inner, b.apply(ops.SELECT, meets, last, _NOWHERE)], (), **attrs)
 
     def store(self, *, is_repeated: bool) -> list[Value]:
-        """The engine does not store a box that starts below 0. That is left to the threads."""
+        """The TMA does not store a box that starts below 0. That is left to the threads."""
         b, (starts, meets) = self._b, self._starts()
         tests = (b.apply(ops.LE, 0, start) for start in starts)
         is_plain = reduce(partial(b.apply, ops.AND), tests, meets)
-        with b.inside(Block()) as engine:
+        with b.inside(Block()) as tma:
             attrs = self._attributes() | {"is_repeated": is_repeated}
             b.op(TMA_STORE, [self._op.args[2], *starts], (), **attrs)
         with b.inside(Block(ops=[self._op])) as threads:
             if is_repeated:
                 b.op(FENCE, space="global")
-        return b.op(ops.IF, [is_plain], [engine, threads])
+        return b.op(ops.IF, [is_plain], [tma, threads])

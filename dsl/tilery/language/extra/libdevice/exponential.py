@@ -9,7 +9,6 @@ from tilery.language.context import builtin
 from tilery.language.extra.libdevice import constants
 from tilery.language.extra.libdevice import floats as f
 from tilery.language.extra.libdevice.extended import extend
-from tilery.language.operators import operate
 from tilery.language.semantic import at_least_f32, convert, where
 from tilery.language.values import Operand, is_number, tensor
 from tilery_compiler.ir import ops
@@ -27,7 +26,7 @@ def pow(x: Operand, y: Operand, /) -> tensor:
     base, exponent = f.operands("pow", x, y)
     if is_number(y) and y in range(1, 3 if base._element is F64 else 17):
         # The wider type absorbs the rounding of these few products.
-        return convert(operate("**", base if y == 2 else convert(base, F64), int(y)), base._element)
+        return convert((base if y == 2 else convert(base, F64)) ** int(y), base._element)
     # An integer exponent keeps all its digits.
     is_integer = isinstance(y, tensor) and y._element.kind != "float"
     exponent = convert(y if is_integer else exponent, F64)

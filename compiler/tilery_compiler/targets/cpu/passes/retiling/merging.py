@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from tilery_compiler.analysis.linear import Linear, LinearAnalysis, Part, Variable
+from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part
 from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
@@ -192,7 +192,7 @@ class _Drifts:
             require(not inner or self._stays_in_range(narrow.value, inner))
         for term, number in form.terms.items():
             for place, factor in enumerate(term):
-                if isinstance(factor, Variable):
+                if isinstance(factor, Index):
                     step = -self._axes.lanes if factor.name == axis else 0
                 elif self._is_linear(factor.value):  # a sum that is one factor of a product
                     step = self._drift(factor.value, None)
