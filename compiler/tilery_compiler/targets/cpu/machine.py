@@ -1,14 +1,15 @@
-"""The processors that code can be made for, and the sizes that suit each."""
+"""The processors that code can be made for, and what their instruction sets offer."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Features
 from tilery_compiler.targets.cpu.caches import host_caches
+from tilery_compiler.targets.cpu.tuning import Tuning, tuning_for
 
 _X86_LEVELS = {
     "x86-64": (),
@@ -37,6 +38,7 @@ class Machine:
     #: The architecture, and the extensions of it that its code may use.
     instructions: tuple[str, ...]
     runs_here: bool = True
+    tuning: Tuning = field(default_factory=Tuning)
     #: Outputs from this size on are stored past the caches; None for never.
     least_streamed_bytes: int | None = None
 
@@ -75,9 +77,10 @@ def machine_for(model: str | None) -> Machine:
     host_is_x86 = host.triple.startswith("x86_64")
     if model is None:
         machine = _x86(host, present) if host_is_x86 else _arm(host)
-        # Intel's servers spare themselves the read before a store, so it is AMD's that gain.
-        cache = host_caches().total(3) if host.cpu.startswith("znver") else 0
-        return replace(machine, least_streamed_bytes=cache * 7 // 16 or None)
+        tuning = tuning_for(host.cpu)
+        share = tuning.streamed_share
+        least = int(host_caches().total(3) * share) if share else 0
+        return replace(machine, tuning=tuning, least_streamed_bytes=least or None)
     if model == "aarch64":
         triple = "aarch64-unknown-linux-gnu" if host_is_x86 else host.triple
         return _arm(jit.Processor(triple, "generic", "+neon"), runs_here=not host_is_x86)

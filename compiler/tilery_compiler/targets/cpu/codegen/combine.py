@@ -104,16 +104,16 @@ class _AcrossRows(_Combining):
         )
         #: Rows that are taken side by side are added in registers, but still one by one: which
         #: lanes lie in an edge depends on how programs were merged, and their sums must not.
-        self._abreast, self._waiting = 1, list[tuple[Group, Place]]()
+        self._jammed, self._waiting = 1, list[tuple[Group, Place]]()
 
     def joining(self, count: int) -> Sink:
         joining = copy(self)
-        joining._abreast = count
+        joining._jammed = count
         return joining
 
     def step(self, lanes: Lanes, place: Place) -> None:
         self._waiting = [*self._waiting, (self.operands(lanes, place), place)]
-        if len(self._waiting) == self._abreast:
+        if len(self._waiting) == self._jammed:
             rows, places = zip(*self._waiting, strict=True)
             self._waiting = []
             self._accumulate(lanes, rows, places[0])

@@ -19,14 +19,11 @@ from tilery_compiler.targets.cpu.codegen.frame import Frame, count_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
+from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import upcoming
 
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
-#: With fewer sums in a block, each would wait for its last multiply-add.
-_LEAST_SUMS = 8
-#: Memory delivers this many rows side by side at full speed, if they are this long.
-_STREAMS, _LONG_ROW_BYTES = 8, 4096
 #: Steps along the inner dimension between two small bursts of prefetches.
 _STRETCH = 16
 _LONGEST_BURST = 16
@@ -34,6 +31,21 @@ _LONGEST_BURST = 16
 
 def emit_product(frame: Frame, op: Op) -> None:
     _Product(frame, op).emit()
+
+
+def register_block(machine: Machine, rows: int, vectors: int) -> tuple[int, int]:
+    """The rows and vectors of the block of sums, for a tile that has so many of each."""
+    down, across = machine.dot_block
+    sums = down * across
+    if vectors < across:
+        return min(sums // vectors, _MOST_ROWS), across
+    if rows < down:
+        return down, max(across, machine.tuning.least_sums // rows)
+    if 4 * (rows % down) >= rows:
+        # Much of the tile would fall to a partial block. A lower and wider one may leave none.
+        heights = (n for n in range(down, 0, -1) if rows % n == 0 == sums % n)
+        down = next((n for n in heights if sums + sums // n < machine.registers), down)
+    return down, sums // down
 
 
 class _Product:
@@ -44,19 +56,12 @@ class _Product:
         self.width = vector_width((columns,), frame.machine.lanes * 4 // op.result.element.size)
         self.step = self.width or 1
         self.vectors = math.ceil(columns / self.step)
-        self.block_rows, self.block_vectors = frame.machine.dot_block
-        if self.vectors < self.block_vectors:
-            self.block_rows = min(self.block_rows * self.block_vectors // self.vectors, _MOST_ROWS)
-        elif self.rows < self.block_rows:
-            self.block_vectors = max(self.block_vectors, _LEAST_SUMS // self.rows)
-        elif self.rows in (8, 16):
-            # Blocks of six rows would leave much of the tile to a block with too few sums.
-            self.block_rows, self.block_vectors = 4, self.block_rows * self.block_vectors // 4
+        self.block_rows, self.block_vectors = register_block(frame.machine, self.rows, self.vectors)
         b, start, result = (frame.plan.buffers.get(tile) for tile in (*op.args[1:3], op.result))
-        is_long = columns * op.result.element.size >= _LONG_ROW_BYTES
+        is_long = columns * op.result.element.size >= frame.tuning.fast_stream_bytes
         #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
         self.streams = bool(b and b.table) and start == result and is_long
-        longest = _STREAMS if self.streams else _STRETCH
+        longest = frame.tuning.fast_streams if self.streams else _STRETCH
         self.stretch = max(n for n in range(1, longest + 1) if self.depth % n == 0)
         self.stretches_done = Variable(self.e, self.e.const(0, "i64"))
 
@@ -120,10 +125,10 @@ class _Product:
     def _prefetch_upcoming(self) -> None:
         """One stretch's share of the lines of each upcoming tile."""
         e, op = self.e, self.op
-        blocks = math.ceil(self.rows / self.block_rows) * math.ceil(
-            self.vectors / self.block_vectors
+        down, across = self.rows / self.block_rows, self.vectors / self.block_vectors
+        stretches = (
+            math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth // self.stretch
         )
-        stretches = math.prod(self.batch) * blocks * self.depth // self.stretch
         done = self.stretches_done.get()
         self.stretches_done.set(done + 1)
         for width, starts, ends in upcoming(op):
@@ -140,9 +145,8 @@ class _Product:
                 lanes, place = Lanes(self.frame), Place(tuple(reversed(index)))
                 offset = part * (burst * CACHE_LINE)
                 with e.when(offset < lanes.get(ends, place) * size):
-                    vectors.prefetch(
-                        e.address(lanes.get(starts, place), offset), burst * CACHE_LINE
-                    )
+                    first = e.address(lanes.get(starts, place), offset)
+                    vectors.prefetch(first, burst * CACHE_LINE)
 
 
 def _divide(number: Reg, divisor: int) -> tuple[Reg, Reg]:

@@ -11,6 +11,7 @@ from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu.codegen.storage import Plan
 from tilery_compiler.targets.cpu.layout import Buffer, vector_axis
 from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.tuning import Tuning
 
 
 @dataclass
@@ -23,6 +24,10 @@ class Frame:
     scalars: dict[Value, Reg] = field(default_factory=dict)
     #: By size, what `cpu.extent` has said, rounded up to whole steps.
     extents: dict[int, Reg] = field(default_factory=dict)
+
+    @property
+    def tuning(self) -> Tuning:
+        return self.machine.tuning
 
     def extent(self, size: int) -> Reg:
         """How far loops must go along an axis of this size."""

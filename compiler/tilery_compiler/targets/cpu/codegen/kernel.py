@@ -167,9 +167,9 @@ class _Kernel:
     def _extent(self, op: Op) -> None:
         frame, size = self.frame, op.attrs["size"]
         frame.scalars[op.result] = live = frame.scalars[op.args[0]]
-        # A product of one row takes eight vectors at a time, and all other loops can take one.
+        # A product of one row takes a vector for each sum, and all other loops can take one.
         multiplies = any(inner.kind is cpu.PRODUCT for inner in self.function.body.walk())
-        step = frame.machine.lanes * (8 if multiplies else 1)
+        step = frame.machine.lanes * (frame.tuning.least_sums if multiplies else 1)
         frame.extents[size] = self.e.min(whole_steps(live, step), size)
 
     def _scalar(self, op: Op) -> None:

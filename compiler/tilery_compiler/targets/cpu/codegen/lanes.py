@@ -177,19 +177,19 @@ class Lanes:
         if hint is None or place.axis is None or not self.prefetches:
             return
         e, shape, size, row = self.e, pointers.shape, pointers.pointee.size, place.row
-        *outer, _ = long_axes(shape)
-        if not outer and shape[place.axis] * size < vectors.AHEAD:
+        (*outer, _), reach = long_axes(shape), self.frame.tuning.prefetch_distance
+        if not outer and shape[place.axis] * size < reach:
             return
         row_bytes = e.max(self.frame.extent(shape[place.axis]) * size, 1)
-        is_short = (row_bytes <= 2 * vectors.AHEAD) & bool(outer)
+        is_short = (row_bytes <= 2 * reach) & bool(outer)
         if is_short.number != 0:
-            rows = e.binary("udiv", row_bytes + (vectors.AHEAD - 1), row_bytes)
+            rows = e.binary("udiv", row_bytes + (reach - 1), row_bytes)
             below = row.index[outer[-1]] + e.select(is_short, rows, 0)
             # Rows that are only computed go on past the tile's end, often into the next tile.
             if not self.frame.plan.is_computed(hint["starts"]):
                 below = e.min(below, self.frame.extent(shape[outer[-1]]) - 1)
             row = row.moved(outer[-1], below)
-        distance = e.select(is_short, e.const(0, "i64"), vectors.AHEAD // size)
+        distance = e.select(is_short, e.const(0, "i64"), reach // size)
         ahead = e.address(self.get(hint["starts"], row), place.index[place.axis] + distance, size)
         vectors.prefetch(ahead, self.width * size, level=1)
 

@@ -17,7 +17,6 @@ from copy import copy
 from functools import reduce
 from typing import TypeAlias
 
-from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.llvm.emitter import Emitter, Reg
@@ -26,12 +25,12 @@ from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place, RowHint, hin
 from tilery_compiler.targets.cpu.codegen.storage import Reads
 from tilery_compiler.targets.cpu.layout import Buffer, row_shape, vector_axis, vector_width
 from tilery_compiler.targets.cpu.ops import RUN
+from tilery_compiler.targets.cpu.tuning import Tuning
 
-#: A cost for each vector at which a loop only waits for memory.
-_LITTLE = 16
-#: A cost at which one vector keeps the processor busy.
-_MUCH = 160
+#: On shorter rows, the longer edges of more vectors or rows in a step undo their gain.
 _LONG_ROW = 512
+#: An op of such a cost is one long chain on few registers. Costlier ones keep more values alive.
+_CHAIN_COSTS = range(16, 20)
 
 
 class Sink:
@@ -84,48 +83,50 @@ def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ..
 
 def run_nest(frame: Frame, sinks: Sequence[Sink]) -> None:
     shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
-    down, abreast = vector_axis(shape), _rows_abreast(sinks)
+    down, jammed = vector_axis(shape), _jammed_rows(sinks, frame.tuning)
     counts = [frame.extent(size) for size in shape]
-    if down is None or abreast == 1 or shape[down] in frame.extents:
+    if down is None or jammed == 1 or shape[down] in frame.extents:
         with loops_over(frame.e, counts) as index:
             run_row(frame, sinks, Place(index, axis))
         return
-    groups = shape[down] // abreast
+    groups = shape[down] // jammed
     with loops_over(frame.e, [*counts[:down], groups, *counts[down + 1 :]]) as index:
         place = Place(index, axis)
         if all(sink.joins_rows for sink in sinks):
-            _JoinedRows(
-                frame, sinks, place.moved(down, index[down] * abreast), down, abreast
-            ).emit()
+            _JoinedRows(frame, sinks, place.moved(down, index[down] * jammed), down, jammed).emit()
         else:
             # Rows that are far apart each continue a stream.
-            places = [place.moved(down, index[down] + n * groups) for n in range(abreast)]
+            places = [place.moved(down, index[down] + n * groups) for n in range(jammed)]
             _Rows(frame, [(copy(sink), at) for at in places for sink in sinks]).emit()
 
 
-def _rows_abreast(sinks: Sequence[Sink]) -> int:
-    """Memory delivers several long streams faster than one, and best without our prefetching."""
+def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
+    """How many rows one loop takes side by side, as in unroll-and-jam.
+
+    Memory delivers several long streams faster than one, and best without our prefetching.
+    """
     *_, rows, length = 1, 1, *(size for size in sinks[0].shape if size > 1)
-    if sum(sink.reads.cost for sink in sinks) > _LITTLE:
+    if sum(sink.reads.cost for sink in sinks) > tuning.memory_bound_cost:
         return 1
     if all(sink.joins_rows for sink in sinks):
-        return math.gcd(rows, 8)
+        return math.gcd(rows, tuning.fast_streams)
     may = all(sink.takes_rows_in_any_order for sink in sinks)
     streams = length >= _LONG_ROW and any(sink.reads.pointers for sink in sinks)
-    return math.gcd(rows, 4) if may and streams else 1
+    # Each of these rows keeps its own partial results in registers.
+    return math.gcd(rows, tuning.fast_streams // 2) if may and streams else 1
 
 
-def _vectors_in_a_step(sinks: Sequence[Sink], size: int, width: int) -> int:
-    """More of them hide the latency of each, but take registers and lengthen a row's edge."""
-    if sum(sink.reads.cost for sink in sinks) > _MUCH:
+def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning) -> int:
+    """More vectors in a step hide each other's latency, but take registers and lengthen edges."""
+    if sum(sink.reads.cost for sink in sinks) > tuning.saturating_cost:
         return 1
-    dear = {kind for sink in sinks for kind in sink.reads.kinds if kind.cost >= ops.EXP.cost}
-    if dear & {ops.QUOT, ops.REM}:
+    if any(sink.reads.divides for sink in sinks):
         return 2  # A step in which an index jumps is gathered whole.
-    # An exponential is one long chain on few registers; other functions keep more alive. A loop
-    # that also fills scratch, as softmax's does, gains nothing.
-    is_chain = dear - {ops.DIV} in ({ops.EXP}, {ops.EXP2}) and not any(s.fills for s in sinks)
-    return 8 if is_chain and width <= 8 and size > _LONG_ROW else 4
+    # A loop that fills scratch waits for those stores, and not for its arithmetic.
+    waits_for_latency = max(sink.reads.costliest for sink in sinks) in _CHAIN_COSTS
+    if waits_for_latency and size > _LONG_ROW and not any(sink.fills for sink in sinks):
+        return max(tuning.unroll, min(2 * tuning.unroll, tuning.longest_step // width))
+    return tuning.unroll
 
 
 def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
@@ -149,7 +150,7 @@ class _Rows:
         shape = tasks[0][0].shape
         self.axis = long_axes(shape)[-1]
         self.size, self.width = shape[self.axis], vector_width(shape, frame.machine.lanes)
-        copies = _vectors_in_a_step([sink for sink, _ in tasks], self.size, self.width)
+        copies = _unroll_factor([sink for sink, _ in tasks], self.size, self.width, frame.tuning)
         self.is_one_row = len({place.key for _, place in tasks}) == 1
         copies = copies if self.is_one_row else min(copies, 2)
         while copies > 1 and copies * self.width > self.size:

@@ -17,9 +17,6 @@ from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, Buffer, vector_axis
 from tilery_compiler.targets.cpu.ops import CONTIGUOUS, RUN, STREAMED
 
-#: A larger buffer has left the first-level cache by the time that it is filled again.
-_FIRST_LEVEL_BYTES = 16 * 1024
-
 
 class Keep(Sink):
     """Computes a kept tile."""
@@ -38,8 +35,11 @@ class Keep(Sink):
     def step(self, lanes: Lanes, place: Place) -> None:
         vector = lanes.e.splat(lanes.define(self._value, place), lanes.width)
         (buffer,), frame = self.fills, lanes.frame
-        if buffer.type.count * buffer.type.element.size > _FIRST_LEVEL_BYTES:
-            ahead = lanes.e.address(frame.address(buffer, place.index), vectors.AHEAD)
+        # A larger buffer has left the first-level cache by the time that it is filled again.
+        if buffer.type.count * buffer.type.element.size > frame.tuning.l1_bytes:
+            ahead = lanes.e.address(
+                frame.address(buffer, place.index), frame.tuning.prefetch_distance
+            )
             vectors.prefetch(ahead, lanes.width * buffer.type.element.size, level=1)
         frame.write(buffer, place.index, vector)
 

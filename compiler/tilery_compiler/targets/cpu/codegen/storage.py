@@ -19,7 +19,7 @@ from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.types import Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
@@ -30,13 +30,10 @@ from tilery_compiler.targets.cpu.machine import Machine
 
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
 _CHEAP = 6
-_GATHER_COST = 24
 #: Of a division that many lanes share the divisor of.
 _RECIPROCAL_COST = 5
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
-#: Merged programs whose tiles took more than this would leave the second-level cache.
-_MERGED_SCRATCH = 256 * 1024
 #: Like elementwise ops, these take the same lanes of their operands as they give.
 _IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *cpu.HINTS)
 
@@ -66,9 +63,11 @@ class Reads:
     #: Other kept tiles, and scalars.
     elsewhere: set[Value] = field(default_factory=set)
     pointers: set[Value] = field(default_factory=set)
+    #: For each vector: of all the ops, and of the costliest one.
     cost: int = 0
-    #: The kinds of op that the cost is for.
-    kinds: set[OpDef] = field(default_factory=set)
+    costliest: int = 0
+    #: Whether one of the ops divides integers.
+    divides: bool = False
 
 
 @dataclass
@@ -101,8 +100,8 @@ class Plan:
         self._choose_kept()
         self._assign_buffers()
         most = merged.attrs["most"] if (merged := cpu.merged_op(function)) else 1
-        #: How many programs may run as one.
-        self.merges: int = min(most, max(most * _MERGED_SCRATCH // self.scratch.size, 1))
+        #: How many programs may run as one, and still keep their tiles in the cache.
+        self.merges: int = min(most, max(most * machine.tuning.l2_bytes // self.scratch.size, 1))
 
     def is_lazy(self, value: Value) -> bool:
         return bool(value.shape) and value not in self._kept
@@ -126,8 +125,9 @@ class Plan:
                 continue
             op = value.op
             if in_step:
-                found.cost += _own_cost(op)
-                found.kinds.add(op.kind)
+                found.cost += (cost := self._own_cost(op))
+                found.costliest = max(found.costliest, cost)
+                found.divides |= op.kind in (ops.QUOT, ops.REM)
             if op.kind is ops.LOAD:
                 found.pointers.add(op.args[0])
             keeps_lanes = op.kind.elementwise or op.kind in _IN_STEP
@@ -137,6 +137,13 @@ class Plan:
                     seen.add(item)
                     work.append(item)
         return found
+
+    def _own_cost(self, op: Op) -> int:
+        if op.kind is ops.LOAD and not made_by(op.args[0], cpu.CONTIGUOUS, cpu.SPACED):
+            return self._machine.tuning.gather_cost
+        if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
+            return _RECIPROCAL_COST
+        return op.kind.cost
 
     def _number(self, block: Block, loops: tuple[Op, ...]) -> None:
         self._loops.update(dict.fromkeys(block.params, loops))
@@ -184,7 +191,7 @@ class Plan:
                 # An operand that is dear and shared will be kept itself.
                 counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
                 below = 0 if op.kind in cpu.HINTS else sum(costs[arg] for arg in counted)
-                costs[op.result] = _own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
+                costs[op.result] = self._own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs
 
     def _ask(self, value: Value, demand: _Demand, loops: tuple[Op, ...]) -> None:
@@ -267,14 +274,6 @@ class Plan:
         return (
             is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
         )
-
-
-def _own_cost(op: Op) -> int:
-    if op.kind is ops.LOAD and not made_by(op.args[0], cpu.CONTIGUOUS, cpu.SPACED):
-        return _GATHER_COST
-    if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
-        return _RECIPROCAL_COST
-    return op.kind.cost
 
 
 def _needed_whole(op: Op) -> Iterator[Value]:

@@ -9,10 +9,6 @@ from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.frame import Frame
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 
-#: Loops prefetch this many bytes ahead. The hardware's own prefetching stops at each page and is
-#: slow to start on a new row, and stores would otherwise fetch their lines one after another.
-AHEAD = 2048
-
 
 @dataclass(frozen=True)
 class Addresses:

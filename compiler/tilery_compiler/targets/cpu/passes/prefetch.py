@@ -19,66 +19,64 @@ from tilery_compiler.ir.types import BOOL, I64
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.ops import CONTIGUOUS, PREFETCHING, PRODUCT, RUN, merged_op
 
-#: More would push what is in use out of the second-level cache.
-_MOST_BYTES = 256 * 1024
 _MOST_STREAMS = 4
 _SCAN_COST = 10
 
 
-def prefetch(function: Function) -> None:
+def prefetch(function: Function, most_bytes: int) -> None:
+    """A tile above `most_bytes` is left alone: it would push what is in use out of the cache."""
     b, placement = Simplifier(function), Placement(function)
     blocks = [function.body, *(region for op in function.body.walk() for region in op.regions)]
-    duties = {host: accesses for block in blocks for host, accesses in _assign(block).items()}
+    assigned = {op: found for block in blocks for op, found in _assign(block, most_bytes).items()}
     program_ids = [op for op in function.body.walk() if op.kind is ops.PROGRAM_ID]
     if merged_op(function):
         program_ids = []  # Merged programs walk long rows, which the loops look ahead in.
 
-    def visit(host: Op) -> None:
-        if host not in duties:
+    def visit(worker: Op) -> None:
+        if worker not in assigned:
             return
-        ahead, found = _Lookahead(b, placement, host, program_ids), []
-        for access in duties[host]:
-            starts = _starts(access)
-            assert starts is not None
+        ahead, found = _Lookahead(b, placement, worker, program_ids), []
+        for access in assigned[worker]:
+            hint = access["pointers"].op
+            assert hint is not None
+            starts = hint["starts"]
             if access.kind is ops.STORE:
                 upcoming = ahead.now(starts)
             elif ahead.never_changes(starts):
                 continue
             else:
-                upcoming = ahead.next_time(starts, placement.loops(host))
+                upcoming = ahead.next_time(starts, placement.loops(worker))
             if upcoming is not None:
                 found.append((access, upcoming))
-        if host.kind is PRODUCT:
+        if worker.kind is PRODUCT:
             for access, upcoming in found:
-                _give_to_product(b, host, access, upcoming, ahead)
+                _give_to_product(b, worker, access, upcoming, ahead)
         elif found:
-            host.args[0] = b.emit(PREFETCHING, host.args[0], *(rows for _, rows in found))
+            worker.args[0] = b.emit(PREFETCHING, worker.args[0], *(rows for _, rows in found))
 
     rewrite(function, b, visit)
 
 
-def _starts(op: Op) -> Value | None:
-    hint = made_by(op.args[0], CONTIGUOUS) if op.kind in (ops.LOAD, ops.STORE) else None
-    if hint is None or op["pointers"].type.count * op["pointers"].pointee.size > _MOST_BYTES:
-        return None
-    return hint["starts"]
-
-
-def _assign(block: Block) -> dict[Op, list[Op]]:
+def _assign(block: Block, most_bytes: int) -> dict[Op, list[Op]]:
     """The accesses for which each op prefetches."""
-    accesses = [op for op in block.ops if _starts(op) is not None]
-    duties: dict[Op, list[Op]] = {}
+    accesses = [
+        op
+        for op in block.ops
+        if op.kind in (ops.LOAD, ops.STORE) and made_by(op["pointers"], CONTIGUOUS)
+        if op["pointers"].type.count * op["pointers"].pointee.size <= most_bytes
+    ]
+    assigned: dict[Op, list[Op]] = {}
     products = [op for op in block.ops if op.kind is PRODUCT]
     combiners = [op for op in block.ops if op.kind in (ops.REDUCE, ops.SCAN)]
     for number, access in enumerate(accesses):
         if products:
-            host = products[number % len(products)]
-        elif hosts := [op for op in combiners if op.args[0].shape == access.args[0].shape]:
-            host = max(reversed(hosts), key=_combining_cost)
+            worker = products[number % len(products)]
+        elif alike := [op for op in combiners if op.args[0].shape == access.args[0].shape]:
+            worker = max(reversed(alike), key=_combining_cost)
         else:
             continue
-        duties[host] = [*duties.get(host, []), access][:_MOST_STREAMS]
-    return duties
+        assigned[worker] = [*assigned.get(worker, []), access][:_MOST_STREAMS]
+    return assigned
 
 
 def _combining_cost(op: Op) -> int:
@@ -92,13 +90,13 @@ def _cost(value: Value, depth: int = 6) -> int:
     return op.kind.cost + sum(_cost(arg, depth - 1) for arg in op.args)
 
 
-def _give_to_product(b: Builder, host: Op, access: Op, starts: Value, ahead: _Lookahead) -> None:
+def _give_to_product(b: Builder, worker: Op, access: Op, starts: Value, ahead: _Lookahead) -> None:
     shape, run = access.args[0].shape, made_by(access["mask"], RUN)
     width = shape[vector_axis(shape) or 0]
     # Rows are likely to be as long next time. Prefetching where nothing is mapped is slow.
     ends = ahead.now(run["high"]) if run else None
-    host.args += [starts, b.const(width, I64, starts.shape) if ends is None else ends]
-    host.attrs["widths"] += (width,)
+    worker.args += [starts, b.const(width, I64, starts.shape) if ends is None else ends]
+    worker.attrs["widths"] += (width,)
 
 
 class _Lookahead:

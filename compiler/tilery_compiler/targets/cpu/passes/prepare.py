@@ -37,7 +37,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         narrow_products,
         expand_ops,  # after narrowing, which makes products of one row
         remove_dead,
-        narrow_walks,
+        partial(narrow_walks, most_streams=machine.tuning.most_streams),
         merge_programs,
         cut_into_segments,
         *fusion,
@@ -45,6 +45,6 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         describe_accesses,
         streaming,
         remove_dead,
-        prefetch,
+        partial(prefetch, most_bytes=machine.tuning.l2_bytes),
         *CLEAN_UP,
     ]

@@ -18,9 +18,6 @@ from tilery_compiler.targets.cpu.passes.hints import Contiguity
 from tilery_compiler.targets.cpu.passes.retiling.pieces import Pieces, split_off_indexing
 from tilery_compiler.targets.cpu.passes.retiling.resizing import LaneAxes, Unsuitable, require
 
-#: More rows than this, each a little further in every trip, outrun the hardware's prefetching.
-_MOST_STREAMS = 16
-
 
 def narrow_products(function: Function) -> None:
     """Takes only as many rows as a mask such as `rows < 1` leaves, up to the last that is stored.
@@ -45,8 +42,11 @@ def narrow_products(function: Function) -> None:
         _take_turns(function, axes, size, stop)
 
 
-def narrow_walks(function: Function) -> None:
-    """Lets a loop along many rows, as in a matrix times a vector, finish a few before the next."""
+def narrow_walks(function: Function, most_streams: int) -> None:
+    """Lets a loop along many rows, as in a matrix times a vector, finish a few before the next.
+
+    More than `most_streams` rows, each a little further in every trip, outrun the prefetcher.
+    """
     with suppress(Unsuitable):
         loops = [op for op in function.body.walk() if op.kind is ops.FOR]
         looped = {op for loop in loops for op in loop.walk()}
@@ -55,12 +55,12 @@ def narrow_walks(function: Function) -> None:
         }
         require(loads and not any(op.kind is ops.DOT for op in looped))
         axes = LaneAxes(function, lambda pointers: vector_axis(pointers.shape))
-        require(axes.lanes > _MOST_STREAMS and axes.lanes % _MOST_STREAMS == 0)
+        require(axes.lanes > most_streams and axes.lanes % most_streams == 0)
         contiguous_axis = Contiguity(Simplifier(function))
         require(all(axes.ways[op] != [None] for op in loads))
         require(all(contiguous_axis(op.args[0]) not in (None, *axes.ways[op]) for op in loads))
         require(all(len(long_axes(op.args[0].shape)) == 1 for op in axes.writes))
-        _take_turns(function, axes, _MOST_STREAMS, lambda b: b.const(axes.lanes, I32))
+        _take_turns(function, axes, most_streams, lambda b: b.const(axes.lanes, I32))
 
 
 def _take_turns(
