@@ -172,6 +172,11 @@ class Reg:
         text = f"{instruction} {self} to {type_text(element, self.lanes)}"
         return self.emitter.pure(text, element, self.lanes, self)
 
+    def reinterpreted(self, element: str, lanes: int = 0) -> Reg:
+        """The same bits, cut into another number of lanes."""
+        text = f"bitcast {self} to {type_text(element, lanes)}"
+        return self.emitter.pure(text, element, lanes, self)
+
     def resized(self, element: str, *, signed: bool) -> Reg:
         """An integer at another width."""
         widen = "sext" if signed else "zext"
@@ -439,10 +444,9 @@ class Emitter:
         if not self.features.truncating_stores or not value.lanes or value.bits == 64:
             return value
         words = value.lanes * value.bits // 32
-        element = "float" if words else "half"
-        floats = self.pure(f"bitcast {value} to {type_text(element, words)}", element, words, value)
+        floats = value.reinterpreted("float" if words else "half", words)
         fence = self.intrinsic("llvm.arithmetic.fence", floats)
-        return self.pure(f"bitcast {fence} to {value.type}", value.element, value.lanes, fence)
+        return fence.reinterpreted(value.element, value.lanes)
 
     # Control flow
 
@@ -525,6 +529,23 @@ class Emitter:
             lines += [f"br label %{latch}", f"{latch}:", f"{following} = add nsw {index}, {step}"]
             again = self.effect(f"icmp slt i64 {following}, {stop.text}", "i1")
             lines += [f"br {again}, label %{body}, label %{end}", f"{end}:"]
+
+    def lane_by_lane(
+        self,
+        compute: Callable[[Reg], Sequence[Reg]],
+        others: Sequence[Reg],
+        mask: Reg | None = None,
+    ) -> list[Reg]:
+        """Runs long or rare code on scalars in a loop, given each lane's number.
+
+        The results are `others` with the lanes replaced where `mask` holds.
+        """
+        results, lanes = [Variable(self, other) for other in others], others[0].lanes
+        mask = self.const(1, "i1") if mask is None else mask
+        with self.loop(0, lanes or 1) as lane, self.when(self.lane(mask, lane)):
+            for result, scalar in zip(results, compute(lane), strict=True):
+                result.set(self.with_lane(result.get(), lane, scalar) if lanes else scalar)
+        return [result.get() for result in results]
 
     @contextmanager
     def repeat(self, *, hoist: bool = False) -> Iterator[Callable[[Reg], None]]:

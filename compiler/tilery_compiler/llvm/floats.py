@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg
 
 #: The stored bits of the significand, and the exponent's bias, by the float's width.
 FRACTION_BITS = {32: 23, 64: 52}
@@ -62,12 +62,7 @@ def lane_by_lane(
 
     Its results have the types of `like`.
     """
-    e, lanes = args[0].emitter, args[0].lanes
-    if not lanes:
+    e = args[0].emitter
+    if not args[0].lanes:
         return list(function(*args))
-    results = [Variable(e, value) for value in like]
-    with e.loop(0, lanes) as lane:
-        scalars = function(*(e.lane(arg, lane) for arg in args))
-        for result, scalar in zip(results, scalars, strict=True):
-            result.set(e.with_lane(result.get(), lane, scalar))
-    return [result.get() for result in results]
+    return e.lane_by_lane(lambda lane: function(*(e.lane(arg, lane) for arg in args)), like)

@@ -1,6 +1,8 @@
 """Speed is guarded by the shape of the generated code, not by timing it."""
 
+import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,11 +13,20 @@ from tilery_compiler.backend import Options
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.targets.cpu.codegen.storage import Plan
+from tilery_compiler.llvm import jit
+from tilery_compiler.passes import optimize
+from tilery_compiler.targets.cpu.codegen.dot import register_block
+from tilery_compiler.targets.cpu.codegen.kernel import generate
+from tilery_compiler.targets.cpu.codegen.storage import Storage
 from tilery_compiler.targets.cpu.machine import MODELS, machine_for
-from tilery_compiler.targets.cpu.ops import PREFETCHING, PRODUCT, TALLY
+from tilery_compiler.targets.cpu.ops import HISTOGRAM, PREFETCHING, PRODUCT
+from tilery_compiler.targets.cpu.passes.prepare import prepare
+from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
+from tilery_compiler.targets.cpu.tuning import Tuning
 
 AVX2 = machine_for("x86-64-v3")
+#: The lanes that a loop takes at a time.
+STEP = AVX2.tuning.unroll * AVX2.lanes
 
 SOFTMAX = """
     c = arange({})
@@ -38,7 +49,9 @@ MATMUL = """
 
 
 def kept(body, **options):
-    return sorted(value.name or "" for value in Plan(stage("cpu", body, **options), AVX2).buffers)
+    return sorted(
+        value.name or "" for value in Storage(stage("cpu", body, **options), AVX2).buffers
+    )
 
 
 def test_a_chain_of_ops_keeps_nothing():
@@ -46,7 +59,7 @@ def test_a_chain_of_ops_keeps_nothing():
     assert kept(body) == []
 
 
-def test_only_what_is_dear_and_used_twice_is_kept():
+def test_only_what_is_costly_and_used_twice_is_kept():
     assert kept(SOFTMAX.format(1024)) == ["e"]
 
 
@@ -57,8 +70,8 @@ def test_a_load_is_kept_only_if_a_store_may_overlap_it():
 
 def test_a_dot_accumulates_in_place():
     function = stage("cpu", MATMUL)
-    (dot,), buffers = all_of(function.body, PRODUCT), Plan(function, AVX2).buffers
-    assert buffers[dot.result] == buffers[dot.args[2]]
+    (dot,), buffers = all_of(function.body, PRODUCT), Storage(function, AVX2).buffers
+    assert buffers[dot.result] == buffers[dot["accumulator"]]
     assert len(set(buffers.values())) == 3
 
 
@@ -71,41 +84,61 @@ def test_nothing_is_gathered_or_called(body):
         assert not re.search(r"\s(callq?|bl)\s(?!\*\(?%)", code)
 
 
-@pytest.mark.parametrize(("rows", "sums"), [(16, 12), (96, 12), (20, 12 + 4)])
-def test_sixteen_rows_leave_no_small_block_of_sums(rows, sums):
+@pytest.mark.parametrize("model", MODELS)
+def test_a_block_of_sums_fits_the_registers_and_keeps_the_units_busy(model):
+    machine = machine_for(model)
+    for rows in range(1, 65):
+        down, across = register_block(machine, rows, 64)
+        sums = min(down, rows) * across
+        assert machine.tuning.least_sums // 2 < sums < machine.registers
+        if rows >= down:
+            assert sums + across < machine.registers, "no room for a row of B and a lane of A"
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_partial_blocks_take_little_of_a_tile_whose_height_is_a_power_of_two(model):
+    for rows in (8, 16, 32, 64, 128):
+        down, _ = register_block(machine_for(model), rows, 64)
+        assert rows % down <= rows / 16
+
+
+@pytest.mark.parametrize("rows", [1, 5, 6, 8, 9, 16, 20])
+def test_a_product_is_right_however_it_is_blocked(rng, rows):
     body = f"""
-        r, c = arange({rows})[:, None], arange(48)[None, :]
-        store(y + r * 48 + c, dot(load(x + r * 48 + c), load(x + trans(c) * 48 + c)))"""
-    steps_in_a_trip = 2
-    assert stage("asm", body).count("vfmadd") == sums * steps_in_a_trip
+        r, c = arange({rows})[:, None], arange(112)[None, :]
+        store(y + r * 112 + c, dot(load(x + r * 112 + c), load(x + trans(c) * 112 + c)))"""
+    x, y = rng.integers(-9, 9, (112, 112)).astype(np.float32), np.zeros((rows, 112), np.float32)
+    kernel = Compilation("cpu", {"tile": lowered(body)}).executable
+    kernel.launch((1, 1, 1), arguments(x, y, np.zeros(1, np.int32), 0, 0))
+    np.testing.assert_array_equal(y, x[:rows] @ x)
 
 
 def test_a_dot_skips_what_is_never_stored():
     masked = MATMUL.replace("acc)", "acc, mask=(r < 50)[:, None] & (r < 70)[None, :])")
     for body, needed in ((masked, [50, 70]), (masked.replace(", acc,", ", trans(acc),"), [96, 96])):
         (dot,) = all_of(stage("cpu", body).body, PRODUCT)
-        assert list(map(constant, dot.args[3:5])) == needed
+        assert [constant(dot["rows"]), constant(dot["columns"])] == needed
 
 
 def test_a_dot_stops_where_both_operands_are_padding():
     body = MATMUL.replace("n - i", "20")
     for old, new, depth in (("", "", 20), ("[:, None] < 20", "[:, None] < 20, other=1.0", 32)):
         (dot,) = all_of(stage("cpu", body.replace(old, new)).body, PRODUCT)
-        assert constant(dot.args[5]) == depth
+        assert constant(dot["depth"]) == depth
 
 
 def test_what_is_needed_next_is_prefetched_during_the_arithmetic():
     (dot,) = all_of(stage("cpu", MATMUL).body, PRODUCT)
     assert dot.attrs["widths"] == (32, 96)
     (prefetching,) = all_of(stage("cpu", SOFTMAX.format(1024)).body, PREFETCHING)
-    assert [arg.name for arg in prefetching.args] == ["e", None, None]
+    assert (prefetching["tile"].name, len(prefetching.rest)) == ("e", 2)
 
 
 def test_a_row_that_every_program_reads_is_not_prefetched():
     for offset, streams in (("", 2), (" + program_id(0)", 3)):
         body = SOFTMAX.format(1024).replace("sum(e),", f"sum(e) * load(x + n{offset} + c),")
         (prefetching,) = all_of(stage("cpu", body).body, PREFETCHING)
-        assert len(prefetching.args[1:]) == streams
+        assert len(prefetching.rest) == streams
 
 
 def test_an_operand_that_is_read_once_is_not_copied():
@@ -114,28 +147,47 @@ def test_an_operand_that_is_read_once_is_not_copied():
         b = load(x + c[:, None] * pitch + c[None, :])
         store(y + c[None, :], sum(dot(full([{}, 64], 2.0, f32), b), 0, keep_dims=true))"""
     for rows, is_borrowed in ((4, True), (64, False)):
-        buffers = Plan(stage("cpu", body.format(rows)), AVX2).buffers
+        buffers = Storage(stage("cpu", body.format(rows)), AVX2).buffers
         assert any(buffer.table for buffer in buffers.values()) == is_borrowed
 
 
 def test_masks_become_loop_bounds():
     code = stage("llvm", "c = arange(1024)\nstore(y + c, load(x + c, mask=c < n), mask=c < n)")
-    assert (code.count("load <32 x float>"), code.count("@llvm.masked.load")) == (1, 1)
+    assert (code.count(f"load <{STEP} x float>"), code.count("@llvm.masked.load")) == (1, 1)
 
 
-@pytest.mark.parametrize(
-    ("result", "size", "lanes"),
-    [("sigmoid(v)", 4096, 64), ("sigmoid(v)", 512, 32), ("exp(v) * sin(v)", 4096, 32)],
-)
-def test_only_a_long_row_of_exponentials_takes_eight_vectors_a_step(result, size, lanes):
-    code = stage("llvm", f"c = arange({size})\nv = load(x + c)\nstore(y + c, {result})")
-    assert max(map(int, re.findall(r"load <(\d+) x float>", code))) == lanes
+def widest_load(code):
+    return max(map(int, re.findall(r"load <(\d+) x float>", code)))
+
+
+def test_a_step_is_longer_where_it_would_wait_for_latency_and_has_registers_to_spare():
+    def step(result, size=4096):
+        body = f"c = arange({size})\nv = load(x + c)\nstore(y + c, {result})"
+        return widest_load(stage("llvm", body))
+
+    assert step("sigmoid(v)") == step("sqrt(v)") > step("v + 1")
+    assert step("sigmoid(v)") > step("sigmoid(v)", size=256)
+    assert step("sigmoid(v)") > step("exp(v) * sin(v)")
+
+
+def test_tuning_changes_the_loops_and_not_the_result(rng):
+    function = optimize(lowered("c = arange(4096)\nstore(y + c, erf(load(x + c)), mask=c < n)"))
+    x, results, steps = rng.standard_normal(4096, np.float32), [], []
+    for tuning in (Tuning(), Tuning(unroll=1, prefetch_distance=64, l1_bytes=0)):
+        machine, y = replace(machine_for(None), tuning=tuning), np.zeros_like(x)
+        code = generate(prepare(function, machine), machine)
+        kernel = CpuExecutable(jit.machine_code(code, machine.processor))
+        kernel.launch((1, 1, 1), arguments(x, y, np.zeros(1, np.int32), 4001, 0))
+        results.append(y)
+        steps.append(widest_load(code))
+    assert steps[0] > steps[1] == machine.lanes
+    np.testing.assert_array_equal(*results)
 
 
 def test_a_stencil_prefetches_each_row_once():
     taps = " + ".join(f"load(x + {i} * i64(pitch) + c + {j})" for i in (0, 1) for j in range(3))
     code = stage("llvm", f"c = i64(arange(4096))\nstore(y + c, {taps})")
-    two_rows_and_the_output, lines_in_a_step = 3, 2
+    two_rows_and_the_output, lines_in_a_step = 3, 4 * STEP // 64
     assert code.count("@llvm.prefetch") == two_rows_and_the_output * lines_in_a_step
 
 
@@ -174,12 +226,13 @@ def test_contiguous_atomics_are_swapped_together():
     assert re.search("cmpxchg ptr %\\w+, i128", code)
 
 
-@pytest.mark.parametrize(("length", "streams"), [(1024, 4), (64, 1)])
-def test_long_rows_are_summed_side_by_side(length, streams):
+@pytest.mark.parametrize(("length", "is_side_by_side"), [(1024, True), (64, False)])
+def test_long_rows_are_summed_side_by_side(length, is_side_by_side):
     body = f"""r = i64(arange(8))
         store(y + r, sum(load(x + r[:, None] * pitch + arange({length})[None, :]), 1))"""
     code = stage("llvm", body)
-    assert len(re.findall(r"load <(?:16|32) x float>, ptr %v\d+, align", code)) == streams
+    streams = re.findall(rf"load <{widest_load(code)} x float>, ptr %v\d+, align", code)
+    assert (len(streams) > 1) == is_side_by_side
 
 
 @pytest.mark.parametrize("is_fused", [True, False])
@@ -201,23 +254,24 @@ def test_a_transposed_access_is_turned_in_registers():
 def test_code_and_stack_do_not_grow_with_the_tile():
     small, large = (stage("llvm", SOFTMAX.format(size)) for size in (1024, 2**20))
     assert large.count("\n") <= small.count("\n")
-    assert max(map(int, re.findall(r"<(\d+) x", large))) == 32
+    assert max(map(int, re.findall(r"<(\d+) x", large))) == STEP
 
 
 @pytest.mark.parametrize(
-    ("model", "product", "count"),
+    ("model", "product"),
     [
-        ("x86-64", r"mulps.*xmm", 8),
-        ("x86-64-v3", r"vfmadd231ps.*ymm", 12),
-        ("x86-64-v4", r"vfmadd231ps.*zmm", 24),
-        ("aarch64", r"fmla\s+v\d+\.4s", 16),
+        ("x86-64", r"mulps.*xmm"),
+        ("x86-64-v3", r"vfmadd231ps.*ymm"),
+        ("x86-64-v4", r"vfmadd231ps.*zmm"),
+        ("aarch64", r"fmla\s+v\d+\.4s"),
     ],
 )
-def test_the_register_block_suits_the_machine(model, product, count):
+def test_the_register_block_suits_the_machine(model, product):
     blocks = re.split(r"\n\.?LBB\w+:", stage("asm", MATMUL, target=f"cpu:{model}"))
     loop = max(blocks, key=lambda block: len(re.findall(product, block)))
     body = re.split(r"\n\s+(?:j[a-z]+|b\.[a-z]+)\s", loop)[0]
-    assert len(re.findall(product, body)) in (2 * count, 4 * count)
+    trips, rest = divmod(len(re.findall(product, body)), math.prod(machine_for(model).dot_block))
+    assert trips > 0 == rest, "the inner loop is not made of whole blocks"
     assert not re.search(r"mm\d+, -?\d*\(%rsp\)|str\s+q\d+, \[sp", body), "accumulators spill"
 
 
@@ -264,7 +318,7 @@ def test_a_histogram_of_many_bins_reads_its_lanes_once(bins, tallies):
     body = f"""c = arange(4096)
         store(ids + arange({bins}), histogram(i32(load(x + c)), {bins}, mask=c < n))"""
     function = stage("cpu", body)
-    assert len(all_of(function.body, TALLY)) == tallies
+    assert len(all_of(function.body, HISTOGRAM)) == tallies
     assert bool(all_of(function.body, ops.REDUCE)) != tallies
     x, ids = np.random.default_rng(0).integers(-9, 320, 4096), np.zeros(bins, np.int32)
     floats = x.astype(np.float32)
@@ -295,4 +349,4 @@ def test_a_mask_of_more_terms_than_the_analysis_follows(step):
 def test_bins_far_from_zero_are_compared(first, tallies):
     matches = f"load(ids + arange(64))[:, None] == (arange(16) + {first})[None, :]"
     function = stage("cpu", f"store(y + arange(16), f32(sum(i32({matches}), 0)))")
-    assert len(all_of(function.body, TALLY)) == tallies
+    assert len(all_of(function.body, HISTOGRAM)) == tallies

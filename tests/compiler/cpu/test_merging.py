@@ -12,7 +12,7 @@ from support.ir_text import arguments
 from support.lowered import all_of, lowered, stage
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
-from tilery_compiler.targets.cpu.codegen.grid import merged_op
+from tilery_compiler.targets.cpu.ops import merged_op
 
 COLUMNS = "c = program_id({}) * 32 + arange(32)\n"
 COLUMN_SUM = """
@@ -58,7 +58,7 @@ def test_rows_that_are_summed_are_not_piled_up():
 @pytest.mark.parametrize(("block", "shapes"), [(16, [(1024,), (16,)]), (64, [(1024,)])])
 def test_narrow_blocks_are_also_kept_for_grids_with_few_of_them(block, shapes):
     function = stage("cpu", f"store(y + program_id(0) * {block} + arange({block}), 1.0)")
-    assert [op.args[0].shape for op in all_of(function.body, ops.STORE)] == shapes
+    assert [op["pointers"].shape for op in all_of(function.body, ops.STORE)] == shapes
 
 
 def test_the_explanation_says_what_is_merged():

@@ -106,9 +106,9 @@ def test_moving_pointers_become_one_scalar_through_loops_and_branches():
 def test_a_sum_becomes_the_accumulator_of_its_dot():
     start = "p = x + arange(4)[:, None] * 4 + arange(4)[None, :]\na = load(p)\nd = dot(a, a)\n"
     (dot,) = all_of(optimized(start + "store(p, a + d)"), ops.DOT)
-    assert dot.args[2] is dot.args[0]
+    assert dot["accumulator"] is dot["a"]
     (dot,) = all_of(optimized(start + "store(p, (a + d) * d)"), ops.DOT)
-    assert constant(dot.args[2]) == 0
+    assert constant(dot["accumulator"]) == 0
 
 
 def test_only_a_product_with_one_use_is_fused():
@@ -126,4 +126,4 @@ def test_a_small_branch_becomes_a_select():
 
 def test_nans_of_opposite_signs_are_not_merged():
     stores = all_of(optimized("store(x, nan)\nstore(y, -nan)"), ops.STORE)
-    assert [math.copysign(1, constant(store.args[2])) for store in stores] == [1, -1]
+    assert [math.copysign(1, constant(store["values"])) for store in stores] == [1, -1]

@@ -19,7 +19,7 @@ def random_case(seed, scale=1):
         return random_blocks(seed)
     if seed % 11 == 4:
         return random_tails(seed)
-    kernel = _Kernel(seed)
+    kernel = _ModuleWriter(seed)
     kernel.room *= scale
     kernel.statements(scale * kernel.rng.choice([1, 2, 2, 2, 2, 3, 3, 3, 4, 6]))
     kernel.promise_alignments()
@@ -27,7 +27,7 @@ def random_case(seed, scale=1):
     return Case(kernel.function, kernel.grid, kernel.numbers, kernel.overlap, kernel.at_start)
 
 
-class _Kernel(Accesses):
+class _ModuleWriter(Accesses):
     def __init__(self, seed):
         super().__init__(seed)
         self.depth, self.nesting = 0, {self.for_loop: 1.5, self.while_loop: 1, self.branch: 1.5}

@@ -41,7 +41,7 @@ BUGS = {
         "analysis.memory.MemoryAnalysis.may_alias",
         lambda real, memory, x, y: bool(memory.origins(x) & memory.origins(y)),
     ),
-    "loads-never-go-stale": ("targets.cpu.codegen.storage.Plan._may_go_stale", lambda *_: False),
+    "loads-never-go-stale": ("targets.cpu.codegen.storage.Storage._may_go_stale", lambda *_: False),
     "fuse-any-loops": ("targets.cpu.codegen.fusion.Fuser._disturbs", lambda *_: False),
     "load-gaps-without-masks": (
         "targets.cpu.codegen.vectors._load_with_gaps",

@@ -12,10 +12,17 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import clone, inputs
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors
-from tilery_compiler.targets.cpu.codegen.storage import Plan
+from tilery_compiler.targets.cpu.codegen.storage import Storage
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, EXTENT, RUN, SPACED, TALLY, merged_op
+from tilery_compiler.targets.cpu.ops import (
+    CONTIGUOUS,
+    EXTENT,
+    HISTOGRAM,
+    INTERVAL,
+    STRIDED,
+    merged_op,
+)
 from tilery_compiler.targets.cpu.passes.retiling.segments import SHORTEST
 
 
@@ -34,7 +41,7 @@ def explain(function: Function, machine: Machine) -> str:
 def _reshaping(function: Function, machine: Machine) -> Iterator[str]:
     """Why the tiles that run are not those that were written."""
     if merged := merged_op(function):
-        most, axis = Plan(function, machine).merges, merged.attrs["axis"]
+        most, axis = Storage(function, machine).merges, merged.attrs["axis"]
         if most > 1:
             yield f"Up to {most} neighbouring programs along grid axis {axis} run as one."
     elif any(op.kind is EXTENT for op in function.body.walk()):
@@ -55,7 +62,7 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[tu
             yield "short-rows", f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
     elif op.kind in (ops.ATOMIC, ops.ATOMIC_CAS):
         yield "scalar-loop", "atomics take one lane at a time, or 16 contiguous bytes"
-    elif op.kind is TALLY:
+    elif op.kind is HISTOGRAM:
         yield "scalar-loop", "lanes are counted into their bins one at a time"
     elif op.kind in (ops.REDUCE, ops.SCAN) and not combines_vectors(op):
         yield "scalar-loop", "a combine function with loops or tiles takes one lane at a time"
@@ -67,10 +74,10 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[tu
 
 def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[str, str]]:
     code = "gather" if op.kind is ops.LOAD else "scatter"
-    hint = made_by(op.args[0], CONTIGUOUS, SPACED)
+    hint = made_by(op.args[0], CONTIGUOUS, STRIDED)
     # Loads take small steps with a shuffle, but stores only a step of -1.
     steps = hint is not None and (op.kind is ops.LOAD or abs(hint.attrs.get("step", 1)) == 1)
-    if hint is not None and steps and constant(hint["sure"]) is True:
+    if hint is not None and steps and constant(hint["guard"]) is True:
         return
     pointers = hint["pointers"] if hint else op.args[0]
     stride = analysis.affine(pointers, axis).stride_along(axis)
@@ -86,8 +93,8 @@ def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[tuple[st
 
 
 def _mask(mask: Value) -> Iterator[tuple[str, str]]:
-    run = made_by(mask, RUN)
-    rest = run["within"] if run else mask
+    interval = made_by(mask, INTERVAL)
+    rest = interval["within"] if interval else mask
     if constant(rest) is None:
         cause = "depends on loaded values" if _is_loaded(rest) else "is more than a range of lanes"
         yield "lane-mask", f"the mask {cause}, so it is applied to every vector"

@@ -7,7 +7,7 @@ from collections import defaultdict
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
-from tilery_compiler.targets.cpu.ops import PREFETCHING, RUN, STREAMED
+from tilery_compiler.targets.cpu.ops import INTERVAL, PREFETCHING, STREAMED
 
 #: The operand whose lanes each of these ops leaves in their places.
 _PASSED_ON = {ops.DOT: 2, PREFETCHING: 0, STREAMED: 0}
@@ -53,7 +53,7 @@ class Flows:
         return stores, [self._carriers[value] for value in reached if value in self._carriers]
 
     def limit(self, tile: Value) -> Op | None:
-        """The run, if there is one, outside which no lane is used."""
+        """The `cpu.interval`, if there is one, outside which no lane is used."""
         stores, loops = self.fate(tile)
         masks = {store["mask"] for store in stores}
-        return made_by(masks.pop(), RUN) if len(masks) == 1 and not loops else None
+        return made_by(masks.pop(), INTERVAL) if len(masks) == 1 and not loops else None

@@ -46,22 +46,23 @@ def row_major(shape: Sequence[int]) -> Shape:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class ScratchBuffer:
     type: Type
     #: In bytes, from the start of scratch.
     offset: int
     #: In elements.
     strides: Shape
-    #: For a borrowed tile, the address of each row: in this buffer, or where it was loaded from.
-    table: Buffer | None = None
+    #: For a tile that is read in place, the address of each row: where it was loaded from, or in
+    #: this buffer if it had to be copied.
+    table: ScratchBuffer | None = None
 
-    def reshaped(self, tile: Type) -> Buffer:
+    def reshaped(self, tile: Type) -> ScratchBuffer:
         """The same lanes in another shape. There must be no padding."""
-        return Buffer(tile, self.offset, row_major(tile.shape))
+        return ScratchBuffer(tile, self.offset, row_major(tile.shape))
 
-    def part(self, tile: Type, axis: int, start: int) -> Buffer:
+    def part(self, tile: Type, axis: int, start: int) -> ScratchBuffer:
         offset = self.offset + start * self.strides[axis] * tile.element.size
-        return Buffer(tile, offset, self.strides)
+        return ScratchBuffer(tile, offset, self.strides)
 
 
 class Scratch:
@@ -70,20 +71,20 @@ class Scratch:
     def __init__(self, lanes: int) -> None:
         self.size = _SLACK
         self._lanes = lanes
-        self._free: defaultdict[tuple[Type, Shape], list[Buffer]] = defaultdict(list)
+        self._free: defaultdict[tuple[Type, Shape], list[ScratchBuffer]] = defaultdict(list)
 
-    def take(self, tile: Type, *, padded: bool = True) -> Buffer:
+    def take(self, tile: Type, *, padded: bool = True) -> ScratchBuffer:
         free = self._free[tile, row_major(self._sizes(tile, padded))]
         return free.pop() if free else self.fresh(tile, padded=padded)
 
-    def fresh(self, tile: Type, *, padded: bool = True) -> Buffer:
+    def fresh(self, tile: Type, *, padded: bool = True) -> ScratchBuffer:
         """A buffer that nothing has used before."""
         sizes = self._sizes(tile, padded)
-        buffer = Buffer(tile, self.size, row_major(sizes))
+        buffer = ScratchBuffer(tile, self.size, row_major(sizes))
         self.size += round_up(math.prod(sizes) * tile.element.size, CACHE_LINE) + _SLACK
         return buffer
 
-    def give_back(self, buffer: Buffer) -> None:
+    def give_back(self, buffer: ScratchBuffer) -> None:
         self._free[buffer.type, buffer.strides].append(buffer)
 
     def _sizes(self, tile: Type, padded: bool) -> list[int]:

@@ -34,7 +34,7 @@ class Slot(enum.IntEnum):
 
 
 @dataclass
-class Manifest(Reports):
+class CpuManifest(Reports):
     #: Element types by name.
     parameters: list[str]
     scratch_bytes: int = 0
@@ -55,3 +55,6 @@ class Manifest(Reports):
         text = json.dumps(asdict(self))
         escaped = text.replace("\\", "\\5C").replace('"', "\\22")
         return f'@{MANIFEST_SYMBOL} = constant [{len(text) + 1} x i8] c"{escaped}\\00"\n'
+
+
+Manifest = CpuManifest

@@ -19,19 +19,19 @@ from tilery_compiler.targets.cpu.layout import row_shape
 
 
 def _contiguous(op: Op) -> list[Type]:
-    pointers, sure, starts = types(op.args)
+    pointers, guard, starts = types(op.args)
     rows = row_shape(pointers.shape)
     require(
-        [sure, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
+        [guard, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
     )
     return [pointers]
 
 
-def _run(op: Op) -> list[Type]:
-    mask, sure, low, high, rest = types(op.args)
+def _interval(op: Op) -> list[Type]:
+    mask, guard, low, high, within = types(op.args)
     rows = row_shape(mask.shape)
-    require([sure, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
-    require(mask == rest == Type(BOOL, mask.shape), "needs masks")
+    require([guard, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
+    require(mask == within == Type(BOOL, mask.shape), "needs masks")
     return [mask]
 
 
@@ -40,16 +40,16 @@ def _places(tile: Array) -> Array:
 
 
 def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
-    (pointers, sure, starts), step = args, op.attrs.get("step", 1) * op.result.pointee.size
+    (pointers, guard, starts), step = args, op.attrs.get("step", 1) * op.result.pointee.size
     claimed = starts + (_places(pointers) * step).astype(np.uint64)
-    assert np.all((pointers == claimed) | ~sure), f"{op.span}: the rows are not contiguous"
+    assert np.all((pointers == claimed) | ~guard), f"{op.span}: the rows are not contiguous"
     return pointers
 
 
-def _check_run(op: Op, args: Sequence[Array]) -> Array:
-    mask, sure, low, high, rest = args
-    claimed = (low <= _places(mask)) & (_places(mask) < high) & rest
-    assert np.all((mask == claimed) | ~sure), f"{op.span}: the mask is not that run"
+def _check_interval(op: Op, args: Sequence[Array]) -> Array:
+    mask, guard, low, high, within = args
+    claimed = (low <= _places(mask)) & (_places(mask) < high) & within
+    assert np.all((mask == claimed) | ~guard), f"{op.span}: the mask is not that interval"
     return mask
 
 
@@ -59,21 +59,22 @@ WIDEST_STEP = 4
 
 CONTIGUOUS = OpDef(
     "cpu.contiguous",
-    "Where `sure`, a row of pointers counts up from its start. If it `may_jump`, as at a `%` or a "
-    "clamp, the loops do not count on that.",
-    "pointers sure starts", _contiguous, _check_contiguous, optional={"may_jump": bool}, cost=0,
+    "Where `guard` holds, a row of pointers counts up from its start. If it `may_jump`, as at a "
+    "`%` or a clamp, the loops do not count on that.",
+    "pointers guard starts", _contiguous, _check_contiguous, optional={"may_jump": bool}, cost=0,
 )  # fmt: skip
-SPACED = OpDef(
-    "cpu.spaced", "As `cpu.contiguous`, but a row moves by a small `step` of elements, up or down.",
-    "pointers sure starts", _contiguous, _check_contiguous,
+STRIDED = OpDef(
+    "cpu.strided", "As `cpu.contiguous`, but a row goes up or down by a small `step` of elements.",
+    "pointers guard starts", _contiguous, _check_contiguous,
     attributes={"step": int}, optional={"may_jump": bool}, cost=2,
 )  # fmt: skip
-RUN = OpDef(
-    "cpu.run", "Where `sure`, a row of the mask is `within` from `low` up to `high`, else false.",
-    "mask sure low high within", _run, _check_run, cost=0,
+INTERVAL = OpDef(
+    "cpu.interval",
+    "Where `guard` holds, a row of the mask is `within` from `low` up to `high`, else false.",
+    "mask guard low high within", _interval, _check_interval, cost=0,
 )  # fmt: skip
 #: Each is its first operand, unchanged, with a claim about its rows.
-HINTS = (CONTIGUOUS, SPACED, RUN)
+HINTS = (CONTIGUOUS, STRIDED, INTERVAL)
 
 
 def _count(op: Op) -> list[Type]:
@@ -87,13 +88,13 @@ def _interleaved(op: Op) -> list[Type]:
     return [Type(first.element, (*first.shape[:-1], 2 * first.shape[-1]))]
 
 
-def _tally(op: Op) -> list[Type]:
+def _histogram(op: Op) -> list[Type]:
     (values,) = types(op.args)
     require(values.element is I64 and len(values.shape) == 1, "needs a row of `i64`")
     return [Type(I32, (op.attrs["size"],))]
 
 
-def _evaluate_tally(op: Op, args: Sequence[Array]) -> Array:
+def _evaluate_histogram(op: Op, args: Sequence[Array]) -> Array:
     (values,), size = args, op.attrs["size"]
     return np.bincount(values[(values >= 0) & (values < size)], minlength=size).astype(np.int32)
 
@@ -111,17 +112,19 @@ def _streamed(op: Op) -> list[Type]:
 
 
 def _product(op: Op) -> list[Type]:
-    require(types(op.args[3:6]) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
+    counts = op["rows"], op["columns"], op["depth"]
+    require(types(counts) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
     require(len(op.rest) == 2 * len(op.attrs["widths"]), "needs starts and ends")
     return list(ops.DOT.infer(replace(op, args=op.args[:3])))
 
 
 def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
     assert ops.DOT.evaluate is not None
-    padding = args[0][..., args[5] :], args[1][..., args[5] :, :]
-    assert not any(part.any() for part in padding), f"{op.span}: the depth is greater"
-    result = ops.DOT.evaluate(op, args[:3])
-    result[..., args[3] :, :] = result[..., args[4] :] = -12345
+    a, b, accumulator, rows, columns, depth, *_ = args
+    is_padding = not (a[..., depth:].any() or b[..., depth:, :].any())
+    assert is_padding, f"{op.span}: the depth is greater"
+    result = ops.DOT.evaluate(op, [a, b, accumulator])
+    result[..., rows:, :] = result[..., columns:] = -12345
     return result
 
 
@@ -144,9 +147,9 @@ INTERLEAVED = OpDef(
     "cpu.interleaved", "The lanes of two tiles in turn, along their last axis.",
     "even odd", _interleaved, lambda op, args: np.stack(args, -1).reshape(op.result.shape), cost=3,
 )  # fmt: skip
-TALLY = OpDef(
-    "cpu.tally", "How many lanes hold each of 0 to `size` - 1.",
-    "values", _tally, _evaluate_tally, attributes={"size": int}, cost=16,
+HISTOGRAM = OpDef(
+    "cpu.histogram", "How many lanes hold each of 0 to `size` - 1.",
+    "values", _histogram, _evaluate_histogram, attributes={"size": int}, cost=16,
 )  # fmt: skip
 PREFETCHING = OpDef(
     "cpu.prefetching", "The tile. Computing it also prefetches rows as long, from their `starts`.",

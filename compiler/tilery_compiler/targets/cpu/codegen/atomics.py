@@ -8,22 +8,21 @@ from functools import partial
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.atomics import retry, updated
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.floats import to_bits
-from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.codegen.context import Context
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 
 
-def atomics(frame: Frame, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
+def atomics(ctx: Context, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
     """Takes and gives values as they are in memory."""
-    e, width = frame.e, frame.machine.swapped_bytes
+    e, width = ctx.e, ctx.machine.swapped_bytes
+
+    def one_lane(lane: Reg) -> list[Reg]:
+        return [_one_lane(op, at.of_lane(lane), *(e.lane(value, lane) for value in values))]
 
     def lane_by_lane() -> Reg:
-        old = Variable(e, e.const(0, values[0].element, at.lanes))
-        with e.loop(0, at.lanes or 1) as lane, e.when(e.lane(mask, lane)):
-            seen = _one_lane(op, at.of_lane(lane), *(e.lane(value, lane) for value in values))
-            old.set(e.with_lane(old.get(), lane, seen) if at.lanes else seen)
-        return old.get()
+        return e.lane_by_lane(one_lane, [e.const(0, values[0].element, at.lanes)], mask)[0]
 
     def in_groups() -> Reg:
         count = width // at.size
@@ -42,11 +41,10 @@ def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:
     integer = f"i{like.lanes * like.bits}"
 
     def unpacked(bits: Reg) -> Reg:
-        return e.pure(f"bitcast {bits} to {like.type}", like.element, like.lanes, bits)
+        return bits.reinterpreted(like.element, like.lanes)
 
     def update(seen: Reg) -> Reg:
-        new = updated(op, unpacked(seen), *values)
-        return e.pure(f"bitcast {new} to {integer}", integer, 0, new)
+        return updated(op, unpacked(seen), *values).reinterpreted(integer)
 
     # A torn guess only costs another try.
     guess = e.effect(f"load volatile {integer}, {pointer}", integer)

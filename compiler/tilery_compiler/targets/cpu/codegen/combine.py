@@ -15,8 +15,8 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.types import literal, register_type
-from tilery_compiler.targets.cpu.codegen.frame import Frame
-from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
+from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import Sink
 from tilery_compiler.targets.cpu.layout import vector_axis
 
@@ -28,11 +28,11 @@ Group: TypeAlias = list[Reg]
 RunRegion: TypeAlias = Callable[[Block, Sequence[Reg]], Group]
 
 
-def combining_sink(frame: Frame, op: Op, run_region: RunRegion) -> Sink:
+def combining_sink(ctx: Context, op: Op, run_region: RunRegion) -> Sink:
     along_rows = op.attrs["axis"] == vector_axis(op.args[0].shape)
     if not along_rows:
-        return _AcrossRows(frame, op, run_region)
-    return (_ReduceRows if op.kind is ops.REDUCE else _ScanRows)(frame, op, run_region)
+        return _AcrossRows(ctx, op, run_region)
+    return (_ReduceRows if op.kind is ops.REDUCE else _ScanRows)(ctx, op, run_region)
 
 
 def combines_vectors(op: Op) -> bool:
@@ -41,12 +41,12 @@ def combines_vectors(op: Op) -> bool:
 
 
 class _Combining(Sink):
-    def __init__(self, frame: Frame, op: Op, run_region: RunRegion) -> None:
-        self.frame, self.e, self.op, self._run_region = frame, frame.e, op, run_region
+    def __init__(self, ctx: Context, op: Op, run_region: RunRegion) -> None:
+        self.ctx, self.e, self.op, self._run_region = ctx, ctx.e, op, run_region
         self.shape, self.roots = op.args[0].shape, [op]
-        self.reads = frame.plan.reads(inputs(op))
+        self.reads = ctx.storage.reads(inputs(op))
         self.reads.cost += sum(inner.kind.cost for inner in op.regions[0].walk())
-        self.yields = [frame.plan.buffers.get(result, result) for result in op.results]
+        self.yields = [ctx.storage.buffers.get(result, result) for result in op.results]
         self._identity = self._find_identity()
         self.takes_rows_in_any_order = op.kind is ops.REDUCE and combines_vectors(op)
 
@@ -57,7 +57,7 @@ class _Combining(Sink):
         dtype = self.op.args[0].dtype
         return literal(self.e, kind.identity(dtype), dtype)
 
-    def operands(self, lanes: Lanes, place: Place) -> Group:
+    def operands(self, lanes: Lanes, place: Position) -> Group:
         return [lanes.whole(arg, place) for arg in self.op.args]
 
     def zeros(self, width: int) -> Group:
@@ -74,8 +74,13 @@ class _Combining(Sink):
         e, (region,), args = self.e, self.op.regions, [*earlier, *later]
         width = max(arg.lanes for arg in args)
         if not combines_vectors(self.op):
-            return self._lane_by_lane(args, width, e.const(1, "i1") if needed is None else needed)
-        known = self.frame.scalars | dict(zip(region.params, args, strict=True))
+            # A loop in the region might not end on lanes that hold anything.
+            return e.lane_by_lane(
+                lambda lane: self._run_region(region, [e.lane(arg, lane) for arg in args]),
+                self.zeros(width),
+                needed,
+            )
+        known = self.ctx.scalars | dict(zip(region.params, args, strict=True))
         for op in region.ops:
             if op.kind is ops.CONST:
                 known[op.result] = literal(e, op.attrs["value"], op.result.dtype)
@@ -83,54 +88,44 @@ class _Combining(Sink):
                 known[op.result] = elementwise(e, op, [known[arg] for arg in op.args])
         return [e.splat(known[result], width) for result in region.results]
 
-    def _lane_by_lane(self, args: Group, width: int, needed: Reg) -> Group:
-        """For a region with loops, which might not end on lanes that hold anything."""
-        e = self.e
-        totals = [Variable(e, zero) for zero in self.zeros(width)]
-        with e.loop(0, width) as lane, e.when(e.lane(needed, lane)):
-            results = self._run_region(self.op.regions[0], [e.lane(arg, lane) for arg in args])
-            for total, result in zip(totals, results, strict=True):
-                total.set(e.with_lane(total.get(), lane, result))
-        return [total.get() for total in totals]
-
 
 class _AcrossRows(_Combining):
     """Along an outer axis, each row is combined with the running result in the buffer."""
 
-    def __init__(self, frame: Frame, op: Op, run_region: RunRegion) -> None:
-        super().__init__(frame, op, run_region)
+    def __init__(self, ctx: Context, op: Op, run_region: RunRegion) -> None:
+        super().__init__(ctx, op, run_region)
         self.joins_rows = self.takes_rows_in_any_order and (
             op.attrs["axis"] == long_axes(self.shape)[-2]
         )
         #: Rows that are taken side by side are added in registers, but still one by one: which
         #: lanes lie in an edge depends on how programs were merged, and their sums must not.
-        self._jammed, self._waiting = 1, list[tuple[Group, Place]]()
+        self._jammed, self._waiting = 1, list[tuple[Group, Position]]()
 
     def joining(self, count: int) -> Sink:
         joining = copy(self)
         joining._jammed = count
         return joining
 
-    def step(self, lanes: Lanes, place: Place) -> None:
+    def step(self, lanes: Lanes, place: Position) -> None:
         self._waiting = [*self._waiting, (self.operands(lanes, place), place)]
         if len(self._waiting) == self._jammed:
             rows, places = zip(*self._waiting, strict=True)
             self._waiting = []
             self._accumulate(lanes, rows, places[0])
 
-    def _accumulate(self, lanes: Lanes, rows: Sequence[Group], place: Place) -> None:
-        frame, axis, index = self.frame, self.op.attrs["axis"], place.index
+    def _accumulate(self, lanes: Lanes, rows: Sequence[Group], place: Position) -> None:
+        ctx, axis, index = self.ctx, self.op.attrs["axis"], place.index
         before, after, position = index[:axis], index[axis + 1 :], index[axis]
         if self.op.kind is ops.REDUCE:
             source = target = (*before, *after)
         else:
             source, target = (*before, self.e.max(position - 1, 0), *after), index
-        buffers = [frame.plan.buffers[result] for result in self.op.results]
+        buffers = [ctx.storage.buffers[result] for result in self.op.results]
         (row, *later), continues = rows, position.ne(0)
-        earlier = [frame.read(buffer, source, lanes.width, movable=False) for buffer in buffers]
+        earlier = [ctx.read(buffer, source, lanes.width, movable=False) for buffer in buffers]
         totals = self.choose(continues, self.combine(earlier, row, continues & lanes.live), row)
         for buffer, total in zip(buffers, reduce(self.combine, later, totals), strict=True):
-            frame.write(buffer, target, total)
+            ctx.write(buffer, target, total)
 
 
 class _ReduceRows(_Combining):
@@ -159,7 +154,7 @@ class _ReduceRows(_Combining):
         both = self.combine(x, y, has_x & has_y)
         return [*self.choose(has_x, self.choose(has_y, both, x), y), has_x | has_y]
 
-    def step(self, lanes: Lanes, place: Place) -> None:
+    def step(self, lanes: Lanes, place: Position) -> None:
         new = self.operands(lanes, place)
         if self._identity is None:
             new.append(self.e.splat(lanes.live, lanes.width))
@@ -170,7 +165,7 @@ class _ReduceRows(_Combining):
         for variable, value in zip(partial, merged, strict=True):
             variable.set(value)
 
-    def take_at_once(self, lanes: Lanes, place: Place, count: Reg) -> bool:
+    def take_at_once(self, lanes: Lanes, place: Position, count: Reg) -> bool:
         e, kind, dtype = self.e, ops.combining_op(self.op), self.op.args[0].dtype
         if kind not in (ops.ADD, *_IDEMPOTENT) or dtype.is_narrow_float:
             return False
@@ -183,7 +178,7 @@ class _ReduceRows(_Combining):
         partial.set(e.with_lane(partial.get(), e.const(0, "i64"), e.lane(merged, 0)))
         return True
 
-    def end_row(self, row: Place) -> None:
+    def end_row(self, row: Position) -> None:
         e, width, axis = self.e, self._stride, self.op.attrs["axis"]
         total = [variable.get() for variable in self._partials[width]]
         while width := width // 2:
@@ -193,17 +188,17 @@ class _ReduceRows(_Combining):
         for result, vector in zip(self.op.results, total, strict=False):
             if result.shape:
                 index = row.index[:axis] + row.index[axis + 1 :]
-                self.frame.write(self.frame.plan.buffers[result], index, e.lane(vector, 0))
+                self.ctx.write(self.ctx.storage.buffers[result], index, e.lane(vector, 0))
             else:
-                self.frame.scalars[result] = e.lane(vector, 0)
+                self.ctx.scalars[result] = e.lane(vector, 0)
 
 
 class _ScanRows(_Combining):
     """Scans each vector in log(width) steps, then adds what came before it."""
 
-    def __init__(self, frame: Frame, op: Op, run_region: RunRegion) -> None:
-        super().__init__(frame, op, run_region)
-        limits = {frame.plan.flows.limit(result) for result in op.results}
+    def __init__(self, ctx: Context, op: Op, run_region: RunRegion) -> None:
+        super().__init__(ctx, op, run_region)
+        limits = {ctx.storage.flows.limit(result) for result in op.results}
         self.limit = limits.pop() if len(limits) == 1 else None
 
     def begin_row(self, width: int, stride: int) -> None:
@@ -211,13 +206,13 @@ class _ScanRows(_Combining):
         first = self.zeros(width) if self._identity is None else [self._identity]
         self._carried = [Variable(self.e, self.e.splat(part, width)) for part in first]
 
-    def step(self, lanes: Lanes, place: Place) -> None:
+    def step(self, lanes: Lanes, place: Position) -> None:
         axis = self.op.attrs["axis"]
         for number, vector in enumerate(self.split(self.operands(lanes, place), self._width)):
             position = place.index[axis] + number * self._width
             self._scan(vector, place.moved(axis, position), lanes.live)
 
-    def _scan(self, totals: Group, place: Place, live: Reg) -> None:
+    def _scan(self, totals: Group, place: Position, live: Reg) -> None:
         e, width = self.e, self._width
         for distance in (1 << power for power in range(width.bit_length() - 1)):
             # The upper half of each group takes the lower half's total: few lanes move far.
@@ -235,7 +230,7 @@ class _ScanRows(_Combining):
             return e.shuffle(vector, [width - 1] * width) if vector.lanes else vector
 
         for result, total in zip(self.op.results, continued(totals, live), strict=True):
-            self.frame.write(self.frame.plan.buffers[result], place.index, total)
+            self.ctx.write(self.ctx.storage.buffers[result], place.index, total)
         # Combining again keeps the slow shuffle out of the chain from vector to vector.
         carried = continued([*map(last, totals)], last(live))
         for variable, total in zip(self._carried, carried, strict=True):

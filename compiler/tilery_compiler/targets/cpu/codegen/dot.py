@@ -15,8 +15,8 @@ from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import literal
 from tilery_compiler.targets.cpu.codegen import vectors
-from tilery_compiler.targets.cpu.codegen.frame import Frame, count_steps
-from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
+from tilery_compiler.targets.cpu.codegen.context import Context, count_steps
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.targets.cpu.machine import Machine
@@ -29,8 +29,8 @@ _STRETCH = 16
 _LONGEST_BURST = 16
 
 
-def emit_product(frame: Frame, op: Op) -> None:
-    _Product(frame, op).emit()
+def emit_product(ctx: Context, op: Op) -> None:
+    _ProductWriter(ctx, op).emit()
 
 
 def register_block(machine: Machine, rows: int, vectors: int) -> tuple[int, int]:
@@ -48,27 +48,27 @@ def register_block(machine: Machine, rows: int, vectors: int) -> tuple[int, int]
     return down, sums // down
 
 
-class _Product:
-    def __init__(self, frame: Frame, op: Op) -> None:
-        self.frame, self.e, self.op = frame, frame.e, op
+class _ProductWriter:
+    def __init__(self, ctx: Context, op: Op) -> None:
+        self.ctx, self.e, self.op = ctx, ctx.e, op
         *self.batch, self.rows, columns = op.result.shape
         self.depth = op.args[0].shape[-1]
-        self.width = vector_width((columns,), frame.machine.lanes * 4 // op.result.element.size)
+        self.width = vector_width((columns,), ctx.machine.lanes * 4 // op.result.element.size)
         self.step = self.width or 1
         self.vectors = math.ceil(columns / self.step)
-        self.block_rows, self.block_vectors = register_block(frame.machine, self.rows, self.vectors)
-        b, start, result = (frame.plan.buffers.get(tile) for tile in (*op.args[1:3], op.result))
-        is_long = columns * op.result.element.size >= frame.tuning.fast_stream_bytes
+        self.block_rows, self.block_vectors = register_block(ctx.machine, self.rows, self.vectors)
+        b, start, result = (ctx.storage.buffers.get(tile) for tile in (*op.args[1:3], op.result))
+        is_long = columns * op.result.element.size >= ctx.tuning.fast_stream_bytes
         #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
         self.streams = bool(b and b.table) and start == result and is_long
-        longest = frame.tuning.fast_streams if self.streams else _STRETCH
+        longest = ctx.tuning.fast_streams if self.streams else _STRETCH
         self.stretch = max(n for n in range(1, longest + 1) if self.depth % n == 0)
         self.stretches_done = Variable(self.e, self.e.const(0, "i64"))
 
     def emit(self) -> None:
-        e, scalars = self.e, self.frame.scalars
+        e, scalars = self.e, self.ctx.scalars
         rows, columns, depth = (scalars[self.op[name]] for name in ("rows", "columns", "depth"))
-        columns = e.min(columns, self.frame.extent(self.op.result.shape[-1]))
+        columns = e.min(columns, self.ctx.extent(self.op.result.shape[-1]))
         vectors = count_steps(columns, self.step)
         with e.section(), loops_over(e, self.batch) as outer, self._bands(depth) as band:
             for vector, across in _blocks(e, self.vectors, self.block_vectors, vectors):
@@ -92,13 +92,13 @@ class _Product:
         columns: Sequence[Reg],
         band: tuple[Reg | int, Reg],
     ) -> None:
-        e, frame, width = self.e, self.frame, self.width
+        e, ctx, width = self.e, self.ctx, self.width
         a, b, start = self.op.args[:3]
 
         def read(tile: Value, row: Reg, column: Reg, lanes: int) -> Reg:
             if (number := constant(tile)) is not None:
                 return e.splat(literal(e, number, tile.dtype), lanes)
-            return frame.read(frame.plan.buffers[tile], (*outer, row, column), lanes, movable=False)
+            return ctx.read(ctx.storage.buffers[tile], (*outer, row, column), lanes, movable=False)
 
         totals = [[Variable(e, read(start, i, j, width)) for j in columns] for i in rows]
         # More is slower, most likely since each load of B would then skip a page a trip.
@@ -108,7 +108,7 @@ class _Product:
             if constant(start) is None and self.depth > self.stretch and not self.streams:
                 # The next block's first values, a row in each stretch.
                 below = rows[-1] + 1 + _divide(stretch, self.stretch)[0]
-                address = frame.address(frame.plan.buffers[start], (*outer, below, columns[0]))
+                address = ctx.address(ctx.storage.buffers[start], (*outer, below, columns[0]))
                 vectors.prefetch(address, len(columns) * self.step * start.element.size, level=1)
             with e.loop(stretch, stretch + self.stretch, unroll, hoist=True) as first:
                 for k in (first + step for step in range(unroll)):
@@ -117,10 +117,10 @@ class _Product:
                         a_lane = read(a, row, k, 0)
                         for b_vector, total in zip(b_row, line, strict=True):
                             total.set(e.multiply_add(a_lane, b_vector, total.get()))
-        result = frame.plan.buffers[self.op.result]
+        result = ctx.storage.buffers[self.op.result]
         for row, line in zip(rows, totals, strict=True):
             for column, total in zip(columns, line, strict=True):
-                frame.write(result, (*outer, row, column), total.get())
+                ctx.write(result, (*outer, row, column), total.get())
 
     def _prefetch_upcoming(self) -> None:
         """One stretch's share of the lines of each upcoming tile."""
@@ -142,7 +142,7 @@ class _Product:
                 for extent in reversed(starts.shape):
                     row, position = _divide(row, extent)
                     index.append(position)
-                lanes, place = Lanes(self.frame), Place(tuple(reversed(index)))
+                lanes, place = Lanes(self.ctx), Position(tuple(reversed(index)))
                 offset = part * (burst * CACHE_LINE)
                 with e.when(offset < lanes.get(ends, place) * size):
                     first = e.address(lanes.get(starts, place), offset)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from tilery_compiler.ir.core import Value
-from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.codegen.context import Context
 from tilery_compiler.targets.cpu.codegen.nest import Sink, run_nest
-from tilery_compiler.targets.cpu.layout import Buffer
+from tilery_compiler.targets.cpu.layout import ScratchBuffer
 
 #: More sinks than this would run out of registers.
 _MOST_SINKS = 6
 
 
 class Fuser:
-    def __init__(self, frame: Frame) -> None:
-        self._frame = frame
+    def __init__(self, ctx: Context) -> None:
+        self._ctx = ctx
         self._waiting: list[Sink] = []
 
     def add(self, sink: Sink) -> None:
@@ -26,7 +26,7 @@ class Fuser:
     def flush(self) -> None:
         sinks, self._waiting = self._waiting, []
         if sinks:
-            run_nest(self._frame, sinks)
+            run_nest(self._ctx, sinks)
 
     def _fuses(self, earlier: Sink, later: Sink) -> bool:
         return earlier.shape == later.shape and not (
@@ -40,8 +40,8 @@ class Fuser:
         if not {*in_step, *elsewhere, *other.fills, *other.yields}.isdisjoint(writer.yields):
             return True
         pointers = {*other.reads.pointers, other.target}
-        memory, target = self._frame.plan.memory, writer.target
+        memory, target = self._ctx.storage.memory, writer.target
         return target is not None and any(p and memory.may_alias(target, p) for p in pointers)
 
-    def _homes(self, values: set[Value]) -> set[Buffer | Value]:
-        return {self._frame.plan.buffers.get(value, value) for value in values}
+    def _homes(self, values: set[Value]) -> set[ScratchBuffer | Value]:
+        return {self._ctx.storage.buffers.get(value, value) for value in values}

@@ -11,34 +11,41 @@ from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors, combining_sink
+from tilery_compiler.targets.cpu.codegen.context import Context, whole_steps
 from tilery_compiler.targets.cpu.codegen.dot import emit_product
-from tilery_compiler.targets.cpu.codegen.frame import Frame, whole_steps
 from tilery_compiler.targets.cpu.codegen.fusion import Fuser
 from tilery_compiler.targets.cpu.codegen.grid import GridWalk
-from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
-from tilery_compiler.targets.cpu.codegen.sinks import Atomic, Copy, Keep, Store, Tally, borrow
+from tilery_compiler.targets.cpu.codegen.sinks import (
+    AtomicSink,
+    CopySink,
+    HistogramSink,
+    KeepSink,
+    StoreSink,
+    borrow,
+)
 from tilery_compiler.targets.cpu.codegen.spinning import Spinner
-from tilery_compiler.targets.cpu.codegen.storage import Plan, is_lanewise
+from tilery_compiler.targets.cpu.codegen.storage import Storage, is_lanewise
 from tilery_compiler.targets.cpu.codegen.transpose import emit_transpose
-from tilery_compiler.targets.cpu.layout import Buffer
+from tilery_compiler.targets.cpu.layout import ScratchBuffer
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, Manifest, Slot
+from tilery_compiler.targets.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime.interrupts import Checks
 
 
 def generate(function: Function, machine: Machine) -> str:
-    return _Kernel(function, machine).module()
+    return _ModuleWriter(function, machine).module()
 
 
-class _Kernel:
+class _ModuleWriter:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.function, self.e = function, Emitter(machine.features)
-        self.plan = Plan(function, machine)
-        self.frame = Frame(self.e, machine, self.plan, self.e.named("%scratch", "ptr"))
-        self.fuser = Fuser(self.frame)
+        self.storage = Storage(function, machine)
+        self.ctx = Context(self.e, machine, self.storage, self.e.named("%scratch", "ptr"))
+        self.fuser = Fuser(self.ctx)
         self.checks = Checks(self.e, self.e.named("%record", "ptr"))
-        self.manifest = Manifest([str(param.element) for param in function.params])
+        self.manifest = CpuManifest([str(param.element) for param in function.params])
         sizes = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
         self.grid = GridWalk(self.e, function, sizes)
         self._spin_loops = spin_loops(function)
@@ -54,19 +61,22 @@ class _Kernel:
             from_memory(self._read_slot(slot, memory_type(param.element)), param.element)
             for slot, param in enumerate(self.function.params, Slot.ARGUMENTS)
         ]
-        work = _own_work(self.function.body, self.frame.machine.lanes)
+        work = _own_work(self.function.body, self.ctx.machine.lanes)
         if merged := cpu.merged_op(self.function):
             work = work // merged.attrs["most"] + 1
         with self.grid.programs(self.checks, work):
             self._run_region(self.function.body, arguments)
         if any(op.kind is cpu.STREAMED for op in self.function.body.walk()):
             e.line("call void @llvm.x86.sse.sfence()")
-        self.manifest.instructions = list(self.frame.machine.instructions)
-        self.manifest.scratch_bytes, self.manifest.merges = self.plan.scratch.size, self.plan.merges
+        self.manifest.instructions = list(self.ctx.machine.instructions)
+        self.manifest.scratch_bytes, self.manifest.merges = (
+            self.storage.scratch.size,
+            self.storage.merges,
+        )
         has_loops = any(op.kind in ops.LOOPS for op in self.function.body.walk())
         self.manifest.work = None if has_loops else work
         self.manifest.may_wait = bool(self._spin_loops)
-        bits = 32 * self.frame.machine.lanes
+        bits = 32 * self.ctx.machine.lanes
         # On an unaligned stack, a spilled vector may straddle two pages and halve the speed.
         header = (
             f"define void @{ENTRY_SYMBOL}(ptr %record, ptr noalias align 64 %scratch, i64 %begin, "
@@ -85,7 +95,7 @@ class _Kernel:
 
     def _run_region(self, block: Block, arguments: Sequence[Reg]) -> list[Reg]:
         """Takes the scalars among the parameters, and gives those among the results."""
-        scalars, extents = self.frame.scalars, dict(self.frame.extents)
+        scalars, extents = self.ctx.scalars, dict(self.ctx.extents)
         scalars.update(zip(_scalars(block.params), arguments, strict=True))
         for spinner in self._spinners:
             for param in (param for param in block.params if param in spinner.loop.carried):
@@ -100,38 +110,38 @@ class _Kernel:
                     self.fuser.flush()
                     spinner.observe(op.result)
         self.fuser.flush()
-        self.frame.extents = extents
+        self.ctx.extents = extents
         return [scalars[result] for result in _scalars(block.results)]
 
     def _emit(self, op: Op) -> None:
-        frame, kind = self.frame, op.kind
+        ctx, kind = self.ctx, op.kind
         if kind is ops.CONST:
-            frame.scalars[op.result] = literal(self.e, op.attrs["value"], op.result.dtype)
+            ctx.scalars[op.result] = literal(self.e, op.attrs["value"], op.result.dtype)
         elif kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
             answers = self.grid.place if kind is ops.PROGRAM_ID else self.grid.sizes
-            frame.scalars[op.result] = answers[op.attrs["axis"]].to("trunc", "i32")
+            ctx.scalars[op.result] = answers[op.attrs["axis"]].to("trunc", "i32")
         elif kind is cpu.MERGED:
-            most = self.e.min(frame.scalars[op.args[0]], self.plan.merges)
-            frame.scalars[op.result] = self.grid.merge(most)
+            most = self.e.min(ctx.scalars[op.args[0]], self.storage.merges)
+            ctx.scalars[op.result] = self.grid.merge(most)
         elif kind is cpu.EXTENT:
             self._extent(op)
         elif is_lanewise(op) and not op.result.shape:
             self._scalar(op)
-        elif is_lanewise(op) and self.plan.is_lazy(op.result):
+        elif is_lanewise(op) and self.storage.is_lazy(op.result):
             pass
-        elif is_lanewise(op) and self.plan.buffers[op.result].table is None:
-            self.fuser.add(Keep(frame, op))
+        elif is_lanewise(op) and self.storage.buffers[op.result].table is None:
+            self.fuser.add(KeepSink(ctx, op))
         elif kind is ops.RESHAPE:
-            buffer = self.plan.buffers[op.result]
-            self.fuser.add(Copy(frame, op.args[0], buffer, buffer.reshaped(op.args[0].type)))
+            buffer = self.storage.buffers[op.result]
+            self.fuser.add(CopySink(ctx, op.args[0], buffer, buffer.reshaped(op.args[0].type)))
         elif kind is ops.CONCAT:
-            buffer, axis = self.plan.buffers[op.result], op.attrs["axis"]
+            buffer, axis = self.storage.buffers[op.result], op.attrs["axis"]
             for tile, start in zip(op.args, (0, op.args[0].shape[axis]), strict=True):
-                self.fuser.add(Copy(frame, tile, buffer, buffer.part(tile.type, axis, start)))
+                self.fuser.add(CopySink(ctx, tile, buffer, buffer.part(tile.type, axis, start)))
         elif kind is ops.STORE:
-            self.fuser.add(Store(frame, op))
+            self.fuser.add(StoreSink(ctx, op))
         elif kind in (ops.REDUCE, ops.SCAN) and combines_vectors(op):
-            self.fuser.add(combining_sink(frame, op, self._run_region))
+            self.fuser.add(combining_sink(ctx, op, self._run_region))
         else:
             self.fuser.flush()
             self._emit_alone(op)
@@ -140,17 +150,17 @@ class _Kernel:
     def _emit_alone(self, op: Op) -> None:
         match op.kind:
             case cpu.PRODUCT:
-                emit_product(self.frame, op)
-            case cpu.TALLY:
-                self.fuser.add(Tally(self.frame, op))
+                emit_product(self.ctx, op)
+            case cpu.HISTOGRAM:
+                self.fuser.add(HistogramSink(self.ctx, op))
             case ops.LOAD:
-                borrow(self.frame, op)
+                borrow(self.ctx, op)
             case ops.PERMUTE:
-                emit_transpose(self.frame, op)
+                emit_transpose(self.ctx, op)
             case ops.ATOMIC | ops.ATOMIC_CAS:
-                self.fuser.add(Atomic(self.frame, op))
+                self.fuser.add(AtomicSink(self.ctx, op))
             case ops.REDUCE | ops.SCAN:
-                self.fuser.add(combining_sink(self.frame, op, self._run_region))
+                self.fuser.add(combining_sink(self.ctx, op, self._run_region))
             case ops.BARRIER:
                 self.e.line('fence syncscope("singlethread") seq_cst')
             case ops.IF:
@@ -158,26 +168,26 @@ class _Kernel:
             case ops.FOR | ops.WHILE:
                 self._loop(op)
             case ops.ASSERT:
-                self._fail_if(~self.frame.scalars[op.args[0]], self.manifest.add_assertion(op))
+                self._fail_if(~self.ctx.scalars[op.args[0]], self.manifest.add_assertion(op))
             case ops.PRINT:
                 self._print(op)
             case _:
                 raise AssertionError(f"`{op.kind}` should not reach the code generator")
 
     def _extent(self, op: Op) -> None:
-        frame, size = self.frame, op.attrs["size"]
-        frame.scalars[op.result] = live = frame.scalars[op.args[0]]
+        ctx, size = self.ctx, op.attrs["size"]
+        ctx.scalars[op.result] = live = ctx.scalars[op.args[0]]
         # A product of one row takes a vector for each sum, and all other loops can take one.
         multiplies = any(inner.kind is cpu.PRODUCT for inner in self.function.body.walk())
-        step = frame.machine.lanes * (frame.tuning.least_sums if multiplies else 1)
-        frame.extents[size] = self.e.min(whole_steps(live, step), size)
+        step = ctx.machine.lanes * (ctx.tuning.least_sums if multiplies else 1)
+        ctx.extents[size] = self.e.min(whole_steps(live, step), size)
 
     def _scalar(self, op: Op) -> None:
-        if op.kind is ops.LOAD or not all(arg in self.frame.scalars for arg in op.args):
+        if op.kind is ops.LOAD or not all(arg in self.ctx.scalars for arg in op.args):
             self.fuser.flush()
         if op.attrs.get("volatile"):
             self.e.line('fence syncscope("singlethread") seq_cst')
-        self.frame.scalars[op.result] = Lanes(self.frame).define(op.result, Place(()))
+        self.ctx.scalars[op.result] = Lanes(self.ctx).define(op.result, Position(()))
 
     # Control flow. Scalars cross it in variables, and tiles in their buffers.
 
@@ -189,9 +199,9 @@ class _Kernel:
         self, sources: Sequence[Value], targets: Sequence[Value], variables: Sequence[Variable]
     ) -> None:
         """Assigns all `targets` at once."""
-        buffers = self.plan.buffers
+        buffers = self.storage.buffers
         for variable, source in zip(variables, _scalars(sources), strict=True):
-            variable.set(self.frame.scalars[source])
+            variable.set(self.ctx.scalars[source])
         pairs = zip(sources, targets, strict=True)
         moves = [(s, buffers[t]) for s, t in pairs if t.shape and buffers.get(s) != buffers[t]]
         overwritten = {buffer for _, buffer in moves}
@@ -200,22 +210,22 @@ class _Kernel:
             moves, key=lambda move: buffers.get(move[0]) not in overwritten
         ):
             if buffers.get(source) in overwritten:
-                detours.append((self.plan.scratch.fresh(source.type), buffer))
+                detours.append((self.storage.scratch.fresh(source.type), buffer))
                 buffer = detours[-1][0]
-            self.fuser.add(Copy(self.frame, source, buffer))
+            self.fuser.add(CopySink(self.ctx, source, buffer))
         self.fuser.flush()
         for spare, buffer in detours:
             self._copy_buffer(spare, buffer)
 
-    def _copy_buffer(self, source: Buffer, target: Buffer) -> None:
+    def _copy_buffer(self, source: ScratchBuffer, target: ScratchBuffer) -> None:
         with loops_over(self.e, source.type.shape) as index:
-            self.frame.write(target, index, self.frame.read(source, index, 0, movable=False))
+            self.ctx.write(target, index, self.ctx.read(source, index, 0, movable=False))
 
     def _receive(self, results: Sequence[Value], variables: Sequence[Variable]) -> None:
-        self.frame.scalars.update(zip(_scalars(results), map(Variable.get, variables), strict=True))
+        self.ctx.scalars.update(zip(_scalars(results), map(Variable.get, variables), strict=True))
 
     def _branch(self, op: Op) -> None:
-        condition, variables = self.frame.scalars[op.args[0]], self._variables(op.results)
+        condition, variables = self.ctx.scalars[op.args[0]], self._variables(op.results)
         for region, taken in zip(op.regions, (condition, ~condition), strict=True):
             if region.ops or region.results:
                 with self.e.when(taken):
@@ -225,7 +235,7 @@ class _Kernel:
 
     def _loop(self, op: Op) -> None:
         e, (body,), carried = self.e, op.regions, ops.carried(op)
-        variables, work = self._variables(op.results), _own_work(body, self.frame.machine.lanes)
+        variables, work = self._variables(op.results), _own_work(body, self.ctx.machine.lanes)
         self._hand_over([first for first, _, _, _ in carried], op.results, variables)
 
         def trip(*index: Reg) -> list[Reg]:
@@ -234,22 +244,22 @@ class _Kernel:
             return results
 
         if op.kind is ops.FOR:
-            start, stop, step = (self.frame.scalars[arg] for arg in op.args[:3])
+            start, stop, step = (self.ctx.scalars[arg] for arg in op.args[:3])
             signed = op.args[0].element.kind == "signed"
             with self.checks.loop(0, _trip_count(start, stop, step, signed=signed), work) as count:
                 trip(start + count.to("trunc", start.element) * step)
         elif op in self._spin_loops:
-            with e.when(self.frame.scalars[op.args[0]]):
+            with e.when(self.ctx.scalars[op.args[0]]):
                 self._spin(op, trip, work)
         else:
-            with e.when(self.frame.scalars[op.args[0]]), e.repeat() as go_on_if:
+            with e.when(self.ctx.scalars[op.args[0]]), e.repeat() as go_on_if:
                 self.checks.spend(work)
                 go_on_if(trip()[0])
         self._receive(op.results, variables)
 
     def _spin(self, op: Op, trip: Callable[[], list[Reg]], work: int) -> None:
         e, loop = self.e, self._spin_loops[op]
-        spinner = Spinner(self.frame, loop, e.named("%record", "ptr"), self._vote)
+        spinner = Spinner(self.ctx, loop, e.named("%record", "ptr"), self._vote)
         self._spinners.append(spinner)
         with e.repeat() as go_on_if:
             self.checks.spend(work)
@@ -274,15 +284,17 @@ class _Kernel:
         places = []
         for value in op.args:
             buffer = (
-                self.plan.buffers[value] if value.shape else self.plan.scratch.fresh(value.type)
+                self.storage.buffers[value]
+                if value.shape
+                else self.storage.scratch.fresh(value.type)
             )
             if not value.shape:
-                self.frame.write(buffer, (), self.frame.scalars[value])
+                self.ctx.write(buffer, (), self.ctx.scalars[value])
             strides = [stride * value.element.size for stride in buffer.strides]
             places.append((value.shape, buffer.offset, strides))
         number, callback = self.manifest.add_print(op, places), self._read_slot(Slot.PRINT, "ptr")
         self.e.line(
-            f"call void {callback.text}(i64 {number}, {self.grid.number}, {self.frame.scratch})"
+            f"call void {callback.text}(i64 {number}, {self.grid.number}, {self.ctx.scratch})"
         )
 
 

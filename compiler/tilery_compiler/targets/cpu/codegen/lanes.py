@@ -20,27 +20,27 @@ from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen import probes, vectors
-from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.codegen.context import Context
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Position:
     """The lane at `index` or, if there is an `axis`, the vector that starts there."""
 
     index: tuple[Reg, ...]
     axis: int | None = None
 
-    def moved(self, axis: int, position: Reg) -> Place:
-        return Place((*self.index[:axis], position, *self.index[axis + 1 :]), self.axis)
+    def moved(self, axis: int, position: Reg) -> Position:
+        return Position((*self.index[:axis], position, *self.index[axis + 1 :]), self.axis)
 
     @property
-    def row(self) -> Place:
+    def row(self) -> Position:
         """The same row, in a tile that has one lane for each."""
         assert self.axis is not None
         zero = self.index[self.axis].emitter.const(0, "i64")
-        return Place(self.moved(self.axis, zero).index)
+        return Position(self.moved(self.axis, zero).index)
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -51,7 +51,7 @@ class Place:
 RowHint: TypeAlias = tuple[Op, tuple[object, ...]]
 
 
-def operand_place(op: Op, place: Place, zero: Reg) -> Place:
+def operand_place(op: Op, place: Position, zero: Reg) -> Position:
     """Where in its operand an op that moves whole axes finds `place`."""
     origins = axis_origins(op)
     assert origins is not None
@@ -59,25 +59,25 @@ def operand_place(op: Op, place: Place, zero: Reg) -> Place:
     for position, origin in zip(place.index, origins, strict=True):
         if origin is not None:
             index[origin] = position
-    return Place(tuple(index), None if place.axis is None else origins[place.axis])
+    return Position(tuple(index), None if place.axis is None else origins[place.axis])
 
 
 def hints_met(
-    frame: Frame, roots: Sequence[Op | Value], place: Place
-) -> Iterator[tuple[Op, Place]]:
+    ctx: Context, roots: Sequence[Op | Value], place: Position
+) -> Iterator[tuple[Op, Position]]:
     """The hints along the row at `place`, in lazy tiles and in the operands of ops."""
-    zero, seen = frame.e.const(0, "i64"), set()
+    zero, seen = ctx.e.const(0, "i64"), set()
     work = [(root, place) for root in roots]
     while work:
         item, at = work.pop()
-        op = item if isinstance(item, Op) else item.op if frame.plan.is_lazy(item) else None
+        op = item if isinstance(item, Op) else item.op if ctx.storage.is_lazy(item) else None
         if op is None or at.axis is None or (op, at.key) in seen:
             continue
         seen.add((op, at.key))
         if op.kind in cpu.HINTS:
             if not op.attrs.get("may_jump"):
                 yield op, at
-            work += [(op["within"], at)] if op.kind is cpu.RUN else []
+            work += [(op["within"], at)] if op.kind is cpu.INTERVAL else []
         elif op.kind is cpu.PREFETCHING:
             work.append((op.args[0], at))
         elif axis_origins(op) is not None:
@@ -89,66 +89,68 @@ def hints_met(
 class Lanes:
     """One step of a loop: `width` lanes, of which `live` lie inside the tile.
 
-    `assumed` holds the hints that the loop has checked for this step: a contiguous row, or a run
-    that covers all of the step (True) or none of it (False).
+    `assumed` holds the hints that the loop has checked for this step: a contiguous row, or an
+    interval that covers all of the step (True) or none of it (False).
     """
 
     def __init__(
         self,
-        frame: Frame,
+        ctx: Context,
         width: int = 0,
         live: Reg | None = None,
         assumed: Mapping[RowHint, bool] | None = None,
     ) -> None:
-        self.frame, self.e, self.width = frame, frame.e, width
+        self.ctx, self.e, self.width = ctx, ctx.e, width
         self.live = self.e.const(1, "i1") if live is None else live
         self.prefetches = True
         self._assumed = assumed or {}
         self._known: dict[tuple[Value, tuple[object, ...]], Reg] = {}
 
-    def get(self, value: Value, place: Place) -> Reg:
+    def get(self, value: Value, place: Position) -> Reg:
         if not value.shape:
-            return self.frame.scalars[value]
+            return self.ctx.scalars[value]
         known = self._known.get((value, place.key))
         if known is not None and known.scope.is_open:
             return known
-        if self.frame.plan.is_lazy(value):
+        if self.ctx.storage.is_lazy(value):
             return self.define(value, place)
-        buffer = self.frame.plan.buffers[value]
-        return self._remember(
-            value, place, self.frame.read(buffer, place.index, self._count(place))
-        )
+        buffer = self.ctx.storage.buffers[value]
+        return self._remember(value, place, self.ctx.read(buffer, place.index, self._count(place)))
 
-    def whole(self, value: Value, place: Place) -> Reg:
+    def whole(self, value: Value, place: Position) -> Reg:
         """As `get`, but never narrowed to a scalar."""
         return self.e.splat(self.get(value, place), self._count(place))
 
-    def define(self, value: Value, place: Place) -> Reg:
+    def define(self, value: Value, place: Position) -> Reg:
         """Computes `value` from its operands, even if it is kept."""
         assert value.op is not None
         return self._remember(value, place, self._compute(value.op, place))
 
-    def mask(self, value: Value, place: Place) -> Reg:
+    def mask(self, value: Value, place: Position) -> Reg:
         mask = self.get(value, place)
         return mask if place.axis is None else mask & self.live
 
-    def access(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
+    def access(self, pointers: Value, place: Position, use: Callable[[Addresses], Reg]) -> Reg:
         """Calls `use` with the addresses, once for each form that they may turn out to have."""
-        e, hint, size = self.e, made_by(pointers, cpu.CONTIGUOUS, cpu.SPACED), pointers.pointee.size
+        e, hint, size = (
+            self.e,
+            made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED),
+            pointers.pointee.size,
+        )
         if hint is None or place.axis is None:
             return self._unproven(pointers, place, use)
-        sure, step = self.get(hint["sure"], place.row), hint.attrs.get("step", 1)
+        guard, step = self.get(hint["guard"], place.row), hint.attrs.get("step", 1)
         if (hint, place.row.key) in self._assumed:
-            sure = e.const(1, "i1")
+            guard = e.const(1, "i1")
         first = e.address(self.get(hint["starts"], place.row), place.index[place.axis] * step, size)
         return e.choose(
-            ~sure,
+            ~guard,
             lambda: self._unproven(hint["pointers"], place, use),
             lambda: use(Addresses(first, self.width, size, step)),
             rarely=not hint.attrs.get("may_jump"),
         )
 
-    def _unproven(self, pointers: Value, place: Place, use: Callable[[Addresses], Reg]) -> Reg:
+    def _unproven(self, pointers: Value, place: Position, use: Callable[[Addresses], Reg]) -> Reg:
         root, at, steps = self._offsets(pointers, place)
         base, varying = self.get(root, at), [step for step in steps if step[1].lanes]
         if not base.lanes and len(varying) == 1 and varying[0][1].bits >= 32:
@@ -158,10 +160,12 @@ class Lanes:
         each, width = self.get(pointers, place), self._count(place)
         return use(Addresses(each, width, pointers.pointee.size, int(each.lanes == width)))
 
-    def _offsets(self, pointers: Value, place: Place) -> tuple[Value, Place, list[tuple[Op, Reg]]]:
+    def _offsets(
+        self, pointers: Value, place: Position
+    ) -> tuple[Value, Position, list[tuple[Op, Reg]]]:
         """The pointers from which these were moved, their place, and the count of each move."""
         steps = []
-        while (op := pointers.op) is not None and self.frame.plan.is_lazy(pointers):
+        while (op := pointers.op) is not None and self.ctx.storage.is_lazy(pointers):
             if op.kind is ops.OFFSET:
                 steps.append((op, self.get(op["count"], place)))
             elif op.kind is ops.BROADCAST:
@@ -171,41 +175,41 @@ class Lanes:
             pointers = op.args[0]
         return pointers, place, steps
 
-    def look_ahead(self, pointers: Value, place: Place) -> None:
+    def look_ahead(self, pointers: Value, place: Position) -> None:
         """Prefetches what the loops will reach a little later."""
         hint = made_by(pointers, cpu.CONTIGUOUS)
         if hint is None or place.axis is None or not self.prefetches:
             return
         e, shape, size, row = self.e, pointers.shape, pointers.pointee.size, place.row
-        (*outer, _), reach = long_axes(shape), self.frame.tuning.prefetch_distance
+        (*outer, _), reach = long_axes(shape), self.ctx.tuning.prefetch_distance
         if not outer and shape[place.axis] * size < reach:
             return
-        row_bytes = e.max(self.frame.extent(shape[place.axis]) * size, 1)
+        row_bytes = e.max(self.ctx.extent(shape[place.axis]) * size, 1)
         is_short = (row_bytes <= 2 * reach) & bool(outer)
         if is_short.number != 0:
             rows = e.binary("udiv", row_bytes + (reach - 1), row_bytes)
             below = row.index[outer[-1]] + e.select(is_short, rows, 0)
             # Rows that are only computed go on past the tile's end, often into the next tile.
-            if not self.frame.plan.is_computed(hint["starts"]):
-                below = e.min(below, self.frame.extent(shape[outer[-1]]) - 1)
+            if not self.ctx.storage.is_computed(hint["starts"]):
+                below = e.min(below, self.ctx.extent(shape[outer[-1]]) - 1)
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), reach // size)
         ahead = e.address(self.get(hint["starts"], row), place.index[place.axis] + distance, size)
         vectors.prefetch(ahead, self.width * size, level=1)
 
-    def positions(self, place: Place, axis: int, element: str = "i64") -> Reg:
+    def positions(self, place: Position, axis: int, element: str = "i64") -> Reg:
         """Each lane's place along an axis."""
         first = place.index[axis].to("trunc", element)
         return first + self.e.vector(range(self.width), element) if axis == place.axis else first
 
-    def _count(self, place: Place) -> int:
+    def _count(self, place: Position) -> int:
         return 0 if place.axis is None else self.width
 
-    def _remember(self, value: Value, place: Place, result: Reg) -> Reg:
+    def _remember(self, value: Value, place: Position, result: Reg) -> Reg:
         self._known[value, place.key] = result
         return result
 
-    def _compute(self, op: Op, place: Place) -> Reg:
+    def _compute(self, op: Op, place: Position) -> Reg:
         kind = op.kind
         if kind is ops.SELECT and (taken := self.get(op.args[0], place).number) is not None:
             return self.get(op.args[1 if taken else 2], place)
@@ -215,8 +219,8 @@ class Lanes:
             return self.positions(place, 0, "i32")
         if kind is ops.LOAD:
             return self._load(op, place)
-        if kind is cpu.RUN and place.axis is not None:
-            return self._run(op, place)
+        if kind is cpu.INTERVAL and place.axis is not None:
+            return self._interval(op, place)
         if kind in cpu.HINTS or kind is cpu.STREAMED:
             return self.get(op.args[0], place)
         if kind is cpu.PREFETCHING:
@@ -237,39 +241,37 @@ class Lanes:
         if op.kind is ops.DIV and op.result.element in (F32, F64) and self.e.features.fma:
             x, y = args
             # Only wide steps repay the reciprocal. The results are the same either way.
-            native = self.frame.machine.lanes
+            native = self.ctx.machine.lanes
             if x.lanes > native and not y.lanes:
                 return self.e.join(divide_all(self.e.split(x, native), y))
         return elementwise(self.e, op, args)
 
-    def _load(self, op: Op, place: Place) -> Reg:
+    def _load(self, op: Op, place: Position) -> Reg:
         mask = self.mask(op["mask"], place)
         if mask.number == 0:
             return self.get(op["other"], place)
         if mask.number == 1:
             other = self.e.const(0, memory_type(op.result.element))
-            if op not in self.frame.plan.followers:
+            if op not in self.ctx.storage.followers:
                 self.look_ahead(op.args[0], place)
         else:
             other = to_memory(self.get(op["other"], place))
-        loaded = self.access(
-            op.args[0], place, lambda at: vectors.load(self.frame, at, mask, other)
-        )
+        loaded = self.access(op.args[0], place, lambda at: vectors.load(self.ctx, at, mask, other))
         return from_memory(loaded, op.result.element)
 
-    def _run(self, op: Op, place: Place) -> Reg:
+    def _interval(self, op: Op, place: Position) -> Reg:
         assert place.axis is not None
         covers = self._assumed.get((op, place.row.key))
         if covers is not None:
             return self.get(op["within"], place) if covers else self.e.const(0, "i1")
-        if self.get(op["sure"], place.row).number != 1:
+        if self.get(op["guard"], place.row).number != 1:
             return self.get(op.args[0], place)
         low, high = (self.get(op[end], place.row).to("trunc", "i32") for end in ("low", "high"))
         positions = self.positions(place, place.axis, "i32")
         inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
         return inside & self.get(op["within"], place)
 
-    def _prefetching(self, op: Op, place: Place) -> Reg:
+    def _prefetching(self, op: Op, place: Position) -> Reg:
         assert place.axis is not None
         for starts in op.rest if self.prefetches and all(self._assumed.values()) else ():
             size = starts.pointee.size
@@ -277,14 +279,14 @@ class Lanes:
             vectors.prefetch(first, self.width * size)
         return self.get(op.args[0], place)
 
-    def _slice(self, op: Op, place: Place) -> Reg:
+    def _slice(self, op: Op, place: Position) -> Reg:
         axis, start, step = (op.attrs[name] for name in ("axis", "start", "step"))
         source = op.args[0]
         first = place.moved(axis, place.index[axis] * step + start)
         if _stays_a_vector(place, source.shape) and (axis != place.axis or step == 1):
             return self.get(source, first)
         if axis == place.axis and abs(step) <= cpu.WIDEST_STEP:
-            start = self.frame.address(self.frame.plan.buffers[source], first.index)
+            start = self.ctx.address(self.ctx.storage.buffers[source], first.index)
             return self._read(
                 source, Addresses(start, self.width, source.element.size, step), self.live
             )
@@ -292,12 +294,12 @@ class Lanes:
             source, place, axis, self.positions(place, axis) * step + start, self.live
         )
 
-    def _interleaved(self, op: Op, place: Place) -> Reg:
-        e, frame, (*row, position) = self.e, self.frame, place.index
-        buffers, half = [frame.plan.buffers[arg] for arg in op.args], self._count(place) // 2
+    def _interleaved(self, op: Op, place: Position) -> Reg:
+        e, ctx, (*row, position) = self.e, self.ctx, place.index
+        buffers, half = [ctx.storage.buffers[arg] for arg in op.args], self._count(place) // 2
 
         def every_other(start: Reg) -> Reg:
-            even, odd = (frame.address(buffer, (*row, start.lshr(1))) for buffer in buffers)
+            even, odd = (ctx.address(buffer, (*row, start.lshr(1))) for buffer in buffers)
             pointer = e.select((start & 1).eq(0), even, odd)
             return e.load(pointer, memory_type(op.result.element), half)
 
@@ -307,7 +309,7 @@ class Lanes:
             lanes = e.shuffle(lanes, picks, every_other(position + 1))
         return from_memory(lanes, op.result.element)
 
-    def _gather(self, op: Op, place: Place) -> Reg:
+    def _gather(self, op: Op, place: Position) -> Reg:
         (source, indices), axis = op.args, op.attrs["axis"]
         index = self.get(indices, place).resized("i64", signed=indices.element.kind == "signed")
         inside = index.below(source.shape[axis])
@@ -316,19 +318,19 @@ class Lanes:
             return self.e.select(inside, row, 0)
         return self._pick(source, place, axis, index, inside & self.live)
 
-    def _pick(self, source: Value, place: Place, axis: int, position: Reg, mask: Reg) -> Reg:
+    def _pick(self, source: Value, place: Position, axis: int, position: Reg, mask: Reg) -> Reg:
         """The lanes of a kept tile that have `position` along `axis`, one by one."""
         index = [self.positions(place, other) for other in range(len(place.index))]
         index[axis] = position
-        pointers = self.frame.address(self.frame.plan.buffers[source], index)
+        pointers = self.ctx.address(self.ctx.storage.buffers[source], index)
         at = Addresses(self.e.splat(pointers, self.width), self.width, source.element.size)
         return self._read(source, at, mask)
 
     def _read(self, source: Value, at: Addresses, mask: Reg) -> Reg:
         zero = self.e.const(0, memory_type(source.element))
-        return from_memory(vectors.load(self.frame, at, mask, zero), source.element)
+        return from_memory(vectors.load(self.ctx, at, mask, zero), source.element)
 
 
-def _stays_a_vector(place: Place, shape: Shape) -> bool:
+def _stays_a_vector(place: Position, shape: Shape) -> bool:
     """Whether the lanes at `place` are neighbours in a tile of this shape too."""
     return place.axis is None or place.axis == vector_axis(shape)

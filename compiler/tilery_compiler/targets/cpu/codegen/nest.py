@@ -1,11 +1,12 @@
 """One nest of loops over a shape, which feeds each vector to some sinks.
 
-The runs of a row's masks become loop bounds. They cut it into parts, each with its own code:
+The intervals in which a row's masks hold become loop bounds. They cut it into parts, each with its
+own code:
 
-    | edge | full: wide, no masks     | edge: masks | empty: every run is false |
+    | edge | full: wide, no masks     | edge: masks | empty: every mask is false |
 
 A wide step takes several native vectors as one, whose instructions then overlap.
-The edge code assumes nothing, so it also takes any row whose hints are not sure.
+The edge code assumes nothing, so it also takes any row for which the guard of a hint fails.
 """
 
 from __future__ import annotations
@@ -20,11 +21,11 @@ from typing import TypeAlias
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.llvm.emitter import Emitter, Reg
-from tilery_compiler.targets.cpu.codegen.frame import Frame, whole_steps
-from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place, RowHint, hints_met
+from tilery_compiler.targets.cpu.codegen.context import Context, whole_steps
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position, RowHint, hints_met
 from tilery_compiler.targets.cpu.codegen.storage import Reads
-from tilery_compiler.targets.cpu.layout import Buffer, row_shape, vector_axis, vector_width
-from tilery_compiler.targets.cpu.ops import RUN
+from tilery_compiler.targets.cpu.layout import ScratchBuffer, row_shape, vector_axis, vector_width
+from tilery_compiler.targets.cpu.ops import INTERVAL
 from tilery_compiler.targets.cpu.tuning import Tuning
 
 #: On shorter rows, the longer edges of more vectors or rows in a step undo their gain.
@@ -41,12 +42,12 @@ class Sink:
     roots: Sequence[Op | Value]
     reads: Reads
     #: Buffers that it fills in step with the loops, for which later sinks need not wait.
-    fills: Sequence[Buffer] = ()
+    fills: Sequence[ScratchBuffer] = ()
     #: Buffers and scalars that are ready only after the nest.
-    yields: Sequence[Buffer | Value] = ()
+    yields: Sequence[ScratchBuffer | Value] = ()
     #: The pointers through which it writes.
     target: Value | None = None
-    #: A run outside which it does nothing.
+    #: A `cpu.interval` outside which it does nothing.
     limit: Op | None = None
     #: Whether copies of it may take several rows side by side.
     takes_rows_in_any_order: bool = False
@@ -60,18 +61,18 @@ class Sink:
     def begin_row(self, width: int, stride: int) -> None:
         """Before each row, whose steps take `width` lanes, or `stride`, a multiple of that."""
 
-    def step(self, lanes: Lanes, place: Place) -> None:
+    def step(self, lanes: Lanes, place: Position) -> None:
         raise NotImplementedError
 
-    def lead(self, lanes: Lanes, row: Place) -> Reg | None:
-        """How many lanes it would have the wide steps start later. None if they must not."""
+    def peel(self, lanes: Lanes, row: Position) -> Reg | None:
+        """How many lanes to take before the wide steps, to align them. None if it must be 0."""
         return None
 
-    def take_at_once(self, lanes: Lanes, place: Place, count: Reg) -> bool:
+    def take_at_once(self, lanes: Lanes, place: Position, count: Reg) -> bool:
         """Takes the row's last `count` lanes without a loop, if they are all alike and it can."""
         return False
 
-    def end_row(self, row: Place) -> None:
+    def end_row(self, row: Position) -> None:
         """After each row."""
 
 
@@ -81,23 +82,23 @@ def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ..
         yield tuple(stack.enter_context(e.loop(0, size, hoist=True)) for size in sizes)
 
 
-def run_nest(frame: Frame, sinks: Sequence[Sink]) -> None:
+def run_nest(ctx: Context, sinks: Sequence[Sink]) -> None:
     shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
-    down, jammed = vector_axis(shape), _jammed_rows(sinks, frame.tuning)
-    counts = [frame.extent(size) for size in shape]
-    if down is None or jammed == 1 or shape[down] in frame.extents:
-        with loops_over(frame.e, counts) as index:
-            run_row(frame, sinks, Place(index, axis))
+    down, jammed = vector_axis(shape), _jammed_rows(sinks, ctx.tuning)
+    counts = [ctx.extent(size) for size in shape]
+    if down is None or jammed == 1 or shape[down] in ctx.extents:
+        with loops_over(ctx.e, counts) as index:
+            run_row(ctx, sinks, Position(index, axis))
         return
     groups = shape[down] // jammed
-    with loops_over(frame.e, [*counts[:down], groups, *counts[down + 1 :]]) as index:
-        place = Place(index, axis)
+    with loops_over(ctx.e, [*counts[:down], groups, *counts[down + 1 :]]) as index:
+        place = Position(index, axis)
         if all(sink.joins_rows for sink in sinks):
-            _JoinedRows(frame, sinks, place.moved(down, index[down] * jammed), down, jammed).emit()
+            _JoinedRows(ctx, sinks, place.moved(down, index[down] * jammed), down, jammed).emit()
         else:
             # Rows that are far apart each continue a stream.
             places = [place.moved(down, index[down] + n * groups) for n in range(jammed)]
-            _Rows(frame, [(copy(sink), at) for at in places for sink in sinks]).emit()
+            _Rows(ctx, [(copy(sink), at) for at in places for sink in sinks]).emit()
 
 
 def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
@@ -125,44 +126,44 @@ def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning)
     # A loop that fills scratch waits for those stores, and not for its arithmetic.
     waits_for_latency = max(sink.reads.costliest for sink in sinks) in _CHAIN_COSTS
     if waits_for_latency and size > _LONG_ROW and not any(sink.fills for sink in sinks):
-        return max(tuning.unroll, min(2 * tuning.unroll, tuning.longest_step // width))
+        return tuning.unroll * (2 if 2 * tuning.unroll * width <= tuning.longest_step else 1)
     return tuning.unroll
 
 
-def run_row(frame: Frame, sinks: Sequence[Sink], place: Place) -> None:
+def run_row(ctx: Context, sinks: Sequence[Sink], place: Position) -> None:
     if place.axis is None:
-        lanes = Lanes(frame)
+        lanes = Lanes(ctx)
         for sink in sinks:
             sink.step(lanes, place)
     else:
-        _Rows(frame, [(sink, place) for sink in sinks]).emit()
+        _Rows(ctx, [(sink, place) for sink in sinks]).emit()
 
 
 #: A sink, and the row that it takes.
-_Task: TypeAlias = tuple[Sink, Place]
+_Task: TypeAlias = tuple[Sink, Position]
 
 
 class _Rows:
     """The loops along one row, or along several side by side."""
 
-    def __init__(self, frame: Frame, tasks: Sequence[_Task]) -> None:
-        self.frame, self.e, self.tasks = frame, frame.e, tasks
+    def __init__(self, ctx: Context, tasks: Sequence[_Task]) -> None:
+        self.ctx, self.e, self.tasks = ctx, ctx.e, tasks
         shape = tasks[0][0].shape
         self.axis = long_axes(shape)[-1]
-        self.size, self.width = shape[self.axis], vector_width(shape, frame.machine.lanes)
-        copies = _unroll_factor([sink for sink, _ in tasks], self.size, self.width, frame.tuning)
+        self.size, self.width = shape[self.axis], vector_width(shape, ctx.machine.lanes)
+        copies = _unroll_factor([sink for sink, _ in tasks], self.size, self.width, ctx.tuning)
         self.is_one_row = len({place.key for _, place in tasks}) == 1
         copies = copies if self.is_one_row else min(copies, 2)
         while copies > 1 and copies * self.width > self.size:
             copies //= 2
         self.stride = copies * self.width
-        met = (hint for sink, place in tasks for hint in hints_met(frame, sink.roots, place))
+        met = (hint for sink, place in tasks for hint in hints_met(ctx, sink.roots, place))
         self.hints = list({(op, at.key): (op, at) for op, at in met}.values())
 
     def emit(self) -> None:
         e = self.e
-        lead = self._lead()
-        full_start, full_stop, edge_stop, has_empty_part = self._bounds(lead)
+        peel = self._peel()
+        full_start, full_stop, edge_stop, has_empty_part = self._bounds(peel)
         for sink, _ in self.tasks:
             sink.begin_row(self.width, self.stride)
         ragged_end = e.const(self.size, "i64") if self.size % self.width else None
@@ -174,7 +175,7 @@ class _Rows:
             if self.size >= self.stride:
                 self._part(self.tasks, full_start, start, self.stride, holding)
             stop = e.select(before, e.min(full_start, edge_stop), edge_stop)
-            end = stop if lead.number != 0 else ragged_end
+            end = stop if peel.number != 0 else ragged_end
             with self._edge_tasks(start < stop) as tasks:
                 self._part(tasks, start, stop, self.width, {}, end)
         if has_empty_part:
@@ -186,46 +187,46 @@ class _Rows:
     def _edge_tasks(self, has_edge: Reg) -> Iterator[Sequence[_Task]]:
         yield self.tasks
 
-    def _lead(self) -> Reg:
-        zero, lanes = self.e.const(0, "i64"), Lanes(self.frame)
-        leads = [sink.lead(lanes, place.row) for sink, place in self.tasks]
-        return zero if leads[0] is None or None in leads else leads[0]
+    def _peel(self) -> Reg:
+        zero, lanes = self.e.const(0, "i64"), Lanes(self.ctx)
+        peels = [sink.peel(lanes, place.row) for sink, place in self.tasks]
+        return zero if peels[0] is None or None in peels else peels[0]
 
     def _empty_part(self, start: Reg, ragged_end: Reg | None) -> None:
-        failing = {(op, at.row.key): False for op, at in self.hints if op.kind is RUN}
-        size = self.frame.extent(self.size)
+        failing = {(op, at.row.key): False for op, at in self.hints if op.kind is INTERVAL}
+        size = self.ctx.extent(self.size)
         with self.e.when(start < size):
-            lanes = Lanes(self.frame, self.width, assumed=failing)
+            lanes = Lanes(self.ctx, self.width, assumed=failing)
             busy = [
                 (sink, place)
                 for sink, place in self.tasks
                 if (sink.limit, place.row.key) not in failing
                 and not sink.take_at_once(lanes, place.moved(self.axis, start), size - start)
             ]
-            is_whole = self.size % self.stride == 0 and self.size not in self.frame.extents
+            is_whole = self.size % self.stride == 0 and self.size not in self.ctx.extents
             stride = self.stride if is_whole else self.width
             self._part(busy, start, size, stride, failing, ragged_end)
 
-    def _bounds(self, lead: Reg) -> tuple[Reg, Reg, Reg, bool]:
+    def _bounds(self, peel: Reg) -> tuple[Reg, Reg, Reg, bool]:
         """Where the full part starts and stops, where the edge stops, and whether more follows."""
-        e, lanes = self.e, Lanes(self.frame)
-        zero, size = e.const(0, "i64"), self.frame.extent(self.size)
+        e, lanes = self.e, Lanes(self.ctx)
+        zero, size = e.const(0, "i64"), self.ctx.extent(self.size)
         low, high = zero, size
         ends: dict[RowHint, Reg] = {}
         for op, at in self.hints:
-            sure = lanes.get(op["sure"], at.row)
-            if op.kind is RUN:
-                run_low, run_high = (lanes.get(op[end], at.row) for end in ("low", "high"))
-                low, high = run_low if low is zero else e.max(low, run_low), e.min(high, run_high)
-                ends[op, at.row.key] = e.select(sure, run_high, size)
-            high = e.select(sure, high, 0)
+            guard = lanes.get(op["guard"], at.row)
+            if op.kind is INTERVAL:
+                first, last = (lanes.get(op[end], at.row) for end in ("low", "high"))
+                low, high = first if low is zero else e.max(low, first), e.min(high, last)
+                ends[op, at.row.key] = e.select(guard, last, size)
+            high = e.select(guard, high, 0)
         limits = [ends.get((s.limit, at.row.key)) if s.limit else None for s, at in self.tasks]
         has_empty_part = bool(ends) and None in limits
         if has_empty_part:
             edge_stop = e.min(whole_steps(reduce(e.max, ends.values()), self.stride), size)
         else:
             edge_stop = reduce(e.max, [x for x in limits if x is not None]) if ends else size
-        full_start = whole_steps(low, self.width) + lead
+        full_start = whole_steps(low, self.width) + peel
         full_stop = ((high - full_start) & -self.stride) + full_start
         if full_start.number != 0:
             full_stop = e.max(full_start, full_stop)
@@ -245,7 +246,7 @@ class _Rows:
             return
         with self.e.loop(start, stop, stride, hoist=True) as position:
             steps = [(sink, place.moved(self.axis, position)) for sink, place in tasks]
-            lanes = Lanes(self.frame, stride, assumed=assumed)
+            lanes = Lanes(self.ctx, stride, assumed=assumed)
             lanes.prefetches = self.is_one_row
             if end is not None:
                 lanes.live = lanes.positions(steps[0][1], self.axis, "i32") < end.to("trunc", "i32")
@@ -257,13 +258,13 @@ class _JoinedRows(_Rows):
     """Neighbouring rows, which the edges take one by one so that their long code exists once."""
 
     def __init__(
-        self, frame: Frame, sinks: Sequence[Sink], first: Place, down: int, count: int
+        self, ctx: Context, sinks: Sequence[Sink], first: Position, down: int, count: int
     ) -> None:
         self._sinks, self._first, self._down, self._count = sinks, first, down, count
         joining = [sink.joining(count) for sink in sinks]
-        super().__init__(frame, [(s, self._row(n)) for n in range(count) for s in joining])
+        super().__init__(ctx, [(s, self._row(n)) for n in range(count) for s in joining])
 
-    def _row(self, number: Reg | int) -> Place:
+    def _row(self, number: Reg | int) -> Position:
         return self._first.moved(self._down, self._first.index[self._down] + number)
 
     @contextmanager

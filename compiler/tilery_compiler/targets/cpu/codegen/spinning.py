@@ -1,4 +1,4 @@
-"""A kernel's side of crew.py: its spin loops report a hash of what decides their end."""
+"""Spin loops report a hash of what decides their end, so that the runtime finds deadlocks."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from tilery_compiler.ir.core import Value
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.floats import to_bits
 from tilery_compiler.llvm.host import Fields
-from tilery_compiler.targets.cpu.codegen.frame import Frame
-from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Place
+from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.manifest import Slot
 from tilery_compiler.targets.cpu.runtime.cooperative import Crew, Spin
@@ -21,8 +21,8 @@ _ODD_FACTOR = 0x9E3779B97F4A7C15
 class Spinner:
     """Writes one run of a loop. `vote` is the address of the program's last, in any loop."""
 
-    def __init__(self, frame: Frame, loop: SpinLoop, record: Reg, vote: Reg) -> None:
-        self._frame, self.loop, e = frame, loop, frame.e
+    def __init__(self, ctx: Context, loop: SpinLoop, record: Reg, vote: Reg) -> None:
+        self._ctx, self.loop, e = ctx, loop, ctx.e
         self._crew = Fields(Crew, e.load(e.address(record, Slot.WATCH, 8), "ptr"))
         self._spin = spin = Fields.on_stack(e, Spin)
         spin["vote"], spin["began_at"], spin["is_candidate"] = vote, 0, 0
@@ -31,10 +31,10 @@ class Spinner:
 
     def observe(self, value: Value) -> None:
         """Call it where `value` has just been defined."""
-        e, is_apart = self._frame.e, self.loop.only_polls and value in self.loop.carried
+        e, is_apart = self._ctx.e, self.loop.only_polls and value in self.loop.carried
         total = self._carried if is_apart else self._polled
         with e.when(self._trips.get() >= _TRIPS, rarely=True), loops_over(e, value.shape) as index:
-            lane = Lanes(self._frame).get(value, Place(index))
+            lane = Lanes(self._ctx).get(value, Position(index))
             bits = lane.to("ptrtoint", "i64") if lane.element == "ptr" else to_bits(lane)
             mixed = (total.get() ^ bits.resized("i64", signed=False)) * _ODD_FACTOR
             total.set(mixed ^ mixed.lshr(32))
@@ -50,9 +50,9 @@ class Spinner:
         self._polled.set(0)
         self._carried.set(0)
         call = f"call i1 {self._crew['spin'].text}({', '.join(map(str, arguments))})"
-        return self._frame.e.effect(call, "i1")
+        return self._ctx.e.effect(call, "i1")
 
     def finish(self) -> None:
-        e = self._frame.e
+        e = self._ctx.e
         with e.when(self._trips.get() >= _TRIPS, rarely=True):
             e.line(f"call void {self._crew['resume'].text}({self._crew.base}, {self._spin.base})")

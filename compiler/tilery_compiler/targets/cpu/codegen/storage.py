@@ -1,9 +1,10 @@
 """Decides which tiles exist in memory, and where.
 
 Most tiles never do. They are *lazy*: each loop that needs one computes it a vector at a time, which
-fuses chains of ops for free. A tile is *kept* in scratch if an op needs it whole, if it is dear and
-would be computed more than once, or if it is loaded from memory that may change before its use.
-A loaded tile that is needed whole but hardly reused is *borrowed*: only partial rows are copied.
+fuses chains of ops for free. A tile is *kept* in scratch if an op needs it whole, if it is costly
+and would be computed more than once, or if it is loaded from memory that may change before its use.
+A loaded tile that is needed whole but hardly reused is *borrowed*: it is read where it lies, and
+only partial rows are copied.
 """
 
 from __future__ import annotations
@@ -25,7 +26,13 @@ from tilery_compiler.ir.types import Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.neighbours import followers
 from tilery_compiler.targets.cpu.flows import Flows
-from tilery_compiler.targets.cpu.layout import Buffer, Scratch, row_shape, vector_axis, vector_width
+from tilery_compiler.targets.cpu.layout import (
+    Scratch,
+    ScratchBuffer,
+    row_shape,
+    vector_axis,
+    vector_width,
+)
 from tilery_compiler.targets.cpu.machine import Machine
 
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
@@ -36,6 +43,7 @@ _RECIPROCAL_COST = 5
 _LONGEST_CHAIN = 48
 #: Like elementwise ops, these take the same lanes of their operands as they give.
 _IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *cpu.HINTS)
+_LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER, cpu.INTERLEAVED)
 
 
 def is_lanewise(op: Op) -> bool:
@@ -45,13 +53,7 @@ def is_lanewise(op: Op) -> bool:
         if origins is None or op.kind is not ops.PERMUTE or axis is None:
             return origins is not None
         return origins[axis] == vector_axis(op.args[0].shape)
-    return op.kind.elementwise or op.kind in (
-        *_IN_STEP,
-        ops.IOTA,
-        ops.SLICE,
-        ops.GATHER,
-        cpu.INTERLEAVED,
-    )
+    return op.kind.elementwise or op.kind in _LANEWISE
 
 
 @dataclass
@@ -81,13 +83,13 @@ class _Demand:
     until: int = 0
 
 
-class Plan:
+class Storage:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
         self.flows, self.followers = Flows(function), followers(function.body)
         self.scratch = Scratch(machine.lanes)
         self._machine = machine
-        self.buffers: dict[Value, Buffer] = {}
+        self.buffers: dict[Value, ScratchBuffer] = {}
         self._kept: set[Value] = set()
         self._uses = use_counts(function)
         self._start: dict[Op, int] = {}
@@ -139,7 +141,7 @@ class Plan:
         return found
 
     def _own_cost(self, op: Op) -> int:
-        if op.kind is ops.LOAD and not made_by(op.args[0], cpu.CONTIGUOUS, cpu.SPACED):
+        if op.kind is ops.LOAD and not made_by(op.args[0], cpu.CONTIGUOUS, cpu.STRIDED):
             return self._machine.tuning.gather_cost
         if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
             return _RECIPROCAL_COST
@@ -188,7 +190,7 @@ class Plan:
                 chains[op.result] = 1 + max((chains[arg] for arg in lazy), default=0)
                 if chains[op.result] > _LONGEST_CHAIN:
                     self._kept.add(op.result)
-                # An operand that is dear and shared will be kept itself.
+                # An operand that is costly and shared will be kept itself.
                 counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
                 below = 0 if op.kind in cpu.HINTS else sum(costs[arg] for arg in counted)
                 costs[op.result] = self._own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
@@ -214,7 +216,7 @@ class Plan:
     # Where they are kept
 
     def _assign_buffers(self) -> None:
-        expiring: defaultdict[int, list[Buffer]] = defaultdict(list)
+        expiring: defaultdict[int, list[ScratchBuffer]] = defaultdict(list)
         now, wanting_copies = 0, {arg for op in self._start for arg in self._wants_copies(op)}
         for op, start in self._start.items():
             for position in range(now, start):
@@ -252,12 +254,11 @@ class Plan:
     def _can_borrow(self, op: Op) -> bool:
         if op.kind is not ops.LOAD or not made_by(op.args[0], cpu.CONTIGUOUS):
             return False
-        shape, run = op.result.shape, made_by(op["mask"], cpu.RUN)
+        shape, interval = op.result.shape, made_by(op["mask"], cpu.INTERVAL)
         # A vector must not reach past the end of a borrowed row.
         is_even = shape[-1] > 1 and shape[-1] % vector_width(shape, self._machine.lanes) == 0
-        is_plain = constant(run["within"] if run else op["mask"]) is True and not op.attrs.get(
-            "volatile"
-        )
+        is_whole = constant(interval["within"] if interval else op["mask"]) is True
+        is_plain = is_whole and not op.attrs.get("volatile")
         return is_even and is_plain and not self._may_go_stale(op, self._demands[op.result])
 
     def _can_overwrite(self, param: Value, following: Value, body: Block) -> bool:

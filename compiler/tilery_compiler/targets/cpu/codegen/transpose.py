@@ -6,30 +6,28 @@ from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.types import memory_type, to_memory
 from tilery_compiler.targets.cpu.codegen import vectors
-from tilery_compiler.targets.cpu.codegen.frame import Frame, count_steps
+from tilery_compiler.targets.cpu.codegen.context import Context, count_steps
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.layout import vector_axis, vector_width
 
 
-def emit_transpose(frame: Frame, op: Op) -> None:
-    e, order, shape = frame.e, op.attrs["order"], op.result.shape
-    source, target = (frame.plan.buffers[value] for value in (op.args[0], op.result))
+def emit_transpose(ctx: Context, op: Op) -> None:
+    e, order, shape = ctx.e, op.attrs["order"], op.result.shape
+    source, target = (ctx.storage.buffers[value] for value in (op.args[0], op.result))
     # In the result's axes: the source's vectors run down, and the result's run across.
     down, across = order.index(vector_axis(source.type.shape)), vector_axis(shape)
     assert across is not None
-    lanes = frame.machine.lanes * 4 // max(4, op.result.element.size)
+    lanes = ctx.machine.lanes * 4 // max(4, op.result.element.size)
     side = min(vector_width(tile.type.shape, lanes) for tile in (source, target))
     steps = [side if axis in (down, across) else 1 for axis in range(len(shape))]
-    counts = [
-        count_steps(frame.extent(size), step) for size, step in zip(shape, steps, strict=True)
-    ]
+    counts = [count_steps(ctx.extent(size), step) for size, step in zip(shape, steps, strict=True)]
     # The loops follow the source, whose rows may be borrowed and so still lie in memory.
     origins = [order.index(axis) for axis in range(len(order))]
     with loops_over(e, [counts[axis] for axis in origins]) as block:
         corner = [block[origin] * step for origin, step in zip(order, steps, strict=True)]
 
         def in_source(index: list[Reg]) -> Reg:
-            return frame.address(source, [index[axis] for axis in origins])
+            return ctx.address(source, [index[axis] for axis in origins])
 
         def line(axis: int, distance: int) -> list[Reg]:
             """A line of the block, or the tile's last one in place of those past its edge."""
@@ -47,7 +45,7 @@ def emit_transpose(frame: Frame, op: Op) -> None:
         turned = _turn(lines)
         # Backward, so that the true last line is written after those that stand in for it.
         for distance in reversed(range(side)):
-            e.store(frame.address(target, line(down, distance)), to_memory(turned[distance]))
+            e.store(ctx.address(target, line(down, distance)), to_memory(turned[distance]))
 
 
 def _turn(rows: list[Reg]) -> list[Reg]:

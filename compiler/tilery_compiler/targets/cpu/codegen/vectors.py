@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilery_compiler.llvm.emitter import Reg
-from tilery_compiler.targets.cpu.codegen.frame import Frame
+from tilery_compiler.targets.cpu.codegen.context import Context
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 
 
@@ -40,8 +40,8 @@ class Addresses:
         return Addresses(self.of_lane(self.lanes - 1), self.lanes, self.size, -self.step)
 
 
-def load(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
-    e, lanes = frame.e, at.lanes
+def load(ctx: Context, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    e, lanes = ctx.e, at.lanes
     if mask.number == 0:
         return other
     if mask.number == 1 and at.is_contiguous:
@@ -55,14 +55,14 @@ def load(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
         one = e.choose(e.any(mask), lambda: e.load(at.pointer, other.element), lambda: zero)
         return e.select(mask, one, other)
     if at.step < 0:
-        return _reversed(load(frame, at.backward(), _reversed(mask), _reversed(other)))
+        return _reversed(load(ctx, at.backward(), _reversed(mask), _reversed(other)))
     if at.step > 1:
-        return _load_with_gaps(frame, at, mask, other)
-    if at.pointer.lanes and _takes_branches(frame, mask):
-        return e.select(mask, load(frame, _diverted(frame, at, mask), _true(mask), other), other)
+        return _load_with_gaps(ctx, at, mask, other)
+    if at.pointer.lanes and _takes_branches(ctx, mask):
+        return e.select(mask, load(ctx, _diverted(ctx, at, mask), _true(mask), other), other)
     name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
     call = f"call {other.type} @{name}({_aligned(at)}, {mask}, {other})"
-    if at.pointer.lanes or frame.machine.masks_loads_of(at.size):
+    if at.pointer.lanes or ctx.machine.masks_loads_of(at.size):
         return e.effect(call, other.element, lanes)
     return e.choose(
         e.any(~mask),
@@ -71,8 +71,8 @@ def load(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
     )
 
 
-def _load_with_gaps(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
-    e, places = frame.e, range(0, at.lanes * at.step, at.step)
+def _load_with_gaps(ctx: Context, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    e, places = ctx.e, range(0, at.lanes * at.step, at.step)
     if mask.number == 1:
         # Two halves that overlap, so that nothing is read past the last lane.
         half, overlap = at.lanes * at.step // 2, at.step - 1
@@ -87,27 +87,27 @@ def _load_with_gaps(frame: Frame, at: Addresses, mask: Reg, other: Reg) -> Reg:
     return e.select(mask, e.shuffle(e.effect(call, zeros.element, span.lanes), places), other)
 
 
-def store(frame: Frame, at: Addresses, mask: Reg, value: Reg) -> None:
-    e = frame.e
+def store(ctx: Context, at: Addresses, mask: Reg, value: Reg) -> None:
+    e = ctx.e
     value = e.splat(value, at.lanes)
     if not mask.lanes and mask.number is None:
         with e.when(mask):
-            store(frame, at, _true(mask), value)
+            store(ctx, at, _true(mask), value)
     elif mask.number == 1 and not at.pointer.lanes and at.step > 1:
         for lane in range(at.lanes):
             e.store(at.of_lane(lane), e.lane(value, lane))
     elif mask.number == 1 and at.is_contiguous:
         e.store(at.pointer, value)
     elif at.step < 0:
-        store(frame, at.backward(), _reversed(mask), _reversed(value))
+        store(ctx, at.backward(), _reversed(mask), _reversed(value))
     elif at.is_contiguous:
         masked = partial(e.masked_store, at.pointer, value, mask)
-        if frame.machine.has_mask_registers:
+        if ctx.machine.has_mask_registers:
             masked()
         else:
             e.branch(e.any(~mask), masked, lambda: e.store(at.pointer, value))
-    elif _takes_branches(frame, mask):
-        store(frame, _diverted(frame, at, mask), _true(mask), value)
+    elif _takes_branches(ctx, mask):
+        store(ctx, _diverted(ctx, at, mask), _true(mask), value)
     else:
         each, mask = Addresses(at.each(), at.lanes, at.size), e.splat(mask, at.lanes)
         e.line(f"call void @llvm.masked.scatter({value}, {_aligned(each)}, {mask})")
@@ -131,14 +131,14 @@ def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
         )
 
 
-def _takes_branches(frame: Frame, mask: Reg) -> bool:
+def _takes_branches(ctx: Context, mask: Reg) -> bool:
     """Whether LLVM would test lane after lane of a gather or scatter."""
-    return mask.number != 1 and not frame.machine.has_mask_registers
+    return mask.number != 1 and not ctx.machine.has_mask_registers
 
 
-def _diverted(frame: Frame, at: Addresses, mask: Reg) -> Addresses:
+def _diverted(ctx: Context, at: Addresses, mask: Reg) -> Addresses:
     """With the idle lanes aimed at the start of scratch, which holds nothing."""
-    return Addresses(frame.e.select(mask, at.each(), frame.scratch), at.lanes, at.size)
+    return Addresses(ctx.e.select(mask, at.each(), ctx.scratch), at.lanes, at.size)
 
 
 def _reversed(x: Reg) -> Reg:

@@ -14,7 +14,7 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64
-from tilery_compiler.targets.cpu.ops import TALLY
+from tilery_compiler.targets.cpu.ops import HISTOGRAM
 
 #: Comparing whole vectors with fewer bins is quicker than counting lane by lane.
 _LEAST_BINS = 12
@@ -23,7 +23,7 @@ _MOST_BINS = 2**20
 _SPARSEST = 16
 
 
-class _Lanes(NamedTuple):
+class _Counted(NamedTuple):
     """What is counted. Both are tiles with one long axis, or scalars."""
 
     values: Value
@@ -34,19 +34,19 @@ def count_into_bins(function: Function) -> None:
     b, replaced = Simplifier(function), dict[Value, Value]()
     linear = LinearAnalysis(b.facts)
     found = {op: match for op in function.body.walk() if (match := _match(op, linear))}
-    bins, asked = Counter[_Lanes](), Counter[_Lanes]()
+    bins, asked = Counter[_Counted](), Counter[_Counted]()
     for lanes, labels in found.values():
         bins[lanes] = max(bins[lanes], labels.stop)
         asked[lanes] += len(labels)
-    tallies: dict[tuple[Block, _Lanes], Value] = {}
+    histograms: dict[tuple[Block, _Counted], Value] = {}
 
-    def tally(lanes: _Lanes) -> Value:
+    def histogram(lanes: _Counted) -> Value:
         values = b.cast(replaced.get(lanes.values, lanes.values), I64)
         if lanes.mask:
             values = b.apply(ops.SELECT, replaced.get(lanes.mask, lanes.mask), values, -1)
-        return b.emit(TALLY, b.reshape(values, (values.type.count,)), size=bins[lanes])
+        return b.emit(HISTOGRAM, b.reshape(values, (values.type.count,)), size=bins[lanes])
 
-    def pays(lanes: _Lanes) -> bool:
+    def pays(lanes: _Counted) -> bool:
         most = min(asked[lanes] * _SPARSEST, _MOST_BINS)
         return asked[lanes] >= _LEAST_BINS and bins[lanes] <= most
 
@@ -54,16 +54,18 @@ def count_into_bins(function: Function) -> None:
         if op not in found or not pays(found[op][0]):
             return None
         lanes, labels = found[op]
-        if (b.block, lanes) not in tallies:
-            tallies[b.block, lanes] = tally(lanes)
+        if (b.block, lanes) not in histograms:
+            histograms[b.block, lanes] = histogram(lanes)
         part = {"start": labels.start, "step": 1, "size": len(labels)}
-        return [b.cast(b.emit(ops.SLICE, tallies[b.block, lanes], axis=0, **part), op.result.dtype)]
+        return [
+            b.cast(b.emit(ops.SLICE, histograms[b.block, lanes], axis=0, **part), op.result.dtype)
+        ]
 
     if found:
         rewrite(function, b, visit, replaced)
 
 
-def _match(op: Op, linear: LinearAnalysis) -> tuple[_Lanes, range] | None:
+def _match(op: Op, linear: LinearAnalysis) -> tuple[_Counted, range] | None:
     """For `sum(int(values == labels & mask))` along the axis of the values."""
     if op.kind is not ops.REDUCE or ops.combining_op(op) is not ops.ADD:
         return None
@@ -80,13 +82,13 @@ def _match(op: Op, linear: LinearAnalysis) -> tuple[_Lanes, range] | None:
         if test is None or (mask and mask.shape not in ((), line)):
             continue
         for values, labels in (map(unbroadcast, args) for args in (test.args, test.args[::-1])):
-            counted = _counted(labels, linear) if labels.shape != line else None
+            counted = _labels(labels, linear) if labels.shape != line else None
             if counted and values.shape == line and len(counted) == op.result.type.count:
-                return _Lanes(values, mask), counted
+                return _Counted(values, mask), counted
     return None
 
 
-def _counted(labels: Value, linear: LinearAnalysis) -> range | None:
+def _labels(labels: Value, linear: LinearAnalysis) -> range | None:
     """The numbers in a tile that counts up from a constant that is not negative."""
     form, count = linear(labels), labels.type.count
     lanes = [Linear.of(Index(axis, count)).terms for axis in range(len(labels.shape))]

@@ -11,7 +11,7 @@ from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import row_shape, vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, RUN, SPACED, WIDEST_STEP
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STRIDED, WIDEST_STEP
 
 _DESCRIBED = (ops.LOAD, ops.STORE, ops.ATOMIC, ops.SELECT)
 JUMPING = (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT)
@@ -39,12 +39,14 @@ class Contiguity:
             return _last_contiguous(self._analysis, pointers, list(axes))
 
 
+def counts_up(analysis: AccessAnalysis, pointers: Value, axis: int) -> bool:
+    """Whether they are contiguous along `axis`, at least until an index wraps or is clamped."""
+    stride = analysis.affine(pointers, axis).stride_along(axis)
+    return stride is not None and constant(stride) == 1
+
+
 def _last_contiguous(analysis: AccessAnalysis, pointers: Value, axes: list[int]) -> int | None:
-    for axis in reversed(axes):
-        stride = analysis.affine(pointers, axis).stride_along(axis)
-        if stride is not None and constant(stride) == 1:
-            return axis
-    return None
+    return next((axis for axis in reversed(axes) if counts_up(analysis, pointers, axis)), None)
 
 
 class _Describer:
@@ -56,12 +58,12 @@ class _Describer:
         if op.kind not in _DESCRIBED or not long_axes(op.args[0].shape):
             return None
         if op.kind is ops.SELECT:
-            op.args[0] = self._with_run(op.args[0], even_if_uniform=False)
+            op.args[0] = self._with_interval(op.args[0], even_if_uniform=False)
             return None
         order = self._order_in_memory(op.args[0])
         turned: dict[Value, Value] = {}
         pointers, mask = (self._turn(arg, order, turned) for arg in op.args[:2])
-        args = [self._with_starts(pointers), self._with_run(mask, even_if_uniform=True)]
+        args = [self._with_starts(pointers), self._with_interval(mask, even_if_uniform=True)]
         results = self._b.op(op.kind, [*args, self._b.permute(op.args[2], order)], **op.attrs)
         return [self._b.permute(result, order) for result in results]
 
@@ -91,26 +93,27 @@ class _Describer:
             return pointers
         known = int(constant(stride) or 1)
         step = known if abs(known) <= WIDEST_STEP else 1
-        kind, attrs = (CONTIGUOUS, {}) if step == 1 else (SPACED, {"step": step})
+        kind, attrs = (CONTIGUOUS, {}) if step == 1 else (STRIDED, {"step": step})
         if may_jump(pointers, axis):
             attrs["may_jump"] = True
-        sure = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, step))
-        if constant(sure) is False:
+        guard = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, step))
+        if constant(guard) is False:
             return pointers
-        rows = (sure, self._analysis.line_starts(form, shape, axis))
+        rows = (guard, self._analysis.line_starts(form, shape, axis))
         return b.emit(kind, pointers, *(b.broadcast(x, row_shape(shape)) for x in rows), **attrs)
 
-    def _with_run(self, mask: Value, *, even_if_uniform: bool) -> Value:
+    def _with_interval(self, mask: Value, *, even_if_uniform: bool) -> Value:
         b, shape, axis = self._b, mask.shape, vector_axis(mask.shape)
         assert axis is not None
-        if constant(mask) is not None or made_by(mask, RUN):
+        if constant(mask) is not None or made_by(mask, INTERVAL):
             return mask
         if not even_if_uniform and not varies(mask, axis):
             return mask
-        run = self._analysis.bounds(mask, axis)
-        if (constant(run.low), constant(run.high)) == (0, shape[axis]) and constant(
-            run.rest
-        ) is None:
+        bounds = self._analysis.bounds(mask, axis)
+        is_whole = (constant(bounds.low), constant(bounds.high)) == (0, shape[axis])
+        if is_whole and constant(bounds.rest) is None:
             return mask
-        rows = (b.broadcast(part, row_shape(shape)) for part in (run.guard, run.low, run.high))
-        return b.emit(RUN, mask, *rows, b.broadcast(run.rest, shape))
+        rows = (
+            b.broadcast(part, row_shape(shape)) for part in (bounds.guard, bounds.low, bounds.high)
+        )
+        return b.emit(INTERVAL, mask, *rows, b.broadcast(bounds.rest, shape))

@@ -17,7 +17,7 @@ from tilery_compiler.targets.cpu.passes.hints import describe_accesses
 from tilery_compiler.targets.cpu.passes.prefetch import prefetch
 from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_early
 from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
-from tilery_compiler.targets.cpu.passes.retiling.narrowing import narrow_products, narrow_walks
+from tilery_compiler.targets.cpu.passes.retiling.narrowing import narrow_products, narrow_row_loops
 from tilery_compiler.targets.cpu.passes.retiling.segments import cut_into_segments
 from tilery_compiler.targets.cpu.passes.streaming import stream_large_outputs
 from tilery_compiler.targets.cpu.passes.trim import trim_products
@@ -37,7 +37,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         narrow_products,
         expand_ops,  # after narrowing, which makes products of one row
         remove_dead,
-        partial(narrow_walks, most_streams=machine.tuning.most_streams),
+        partial(narrow_row_loops, most_streams=machine.tuning.most_streams),
         merge_programs,
         cut_into_segments,
         *fusion,

@@ -16,7 +16,7 @@ from tilery_compiler.ir.core import Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import F32, long_axes
 from tilery_compiler.targets.cpu.layout import vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, PRODUCT, RUN, STREAMED, merged_op
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, PRODUCT, STREAMED, merged_op
 
 #: Keeping to whole lines costs masked steps at both ends of a row, each with all the loads.
 _ROW_BYTES_FOR_A_LOAD = 1024
@@ -46,8 +46,11 @@ def stream_large_outputs(function: Function, least_bytes: int | None) -> None:
             return
         if any(memory.may_alias(pointers, other) for other in loaded):
             return
-        run = made_by(mask, RUN)
-        factors = [analysis.reach(run["mask"] if run else mask, axis) for axis in long_axes(shape)]
+        interval = made_by(mask, INTERVAL)
+        factors = [
+            analysis.reach(interval["mask"] if interval else mask, axis)
+            for axis in long_axes(shape)
+        ]
         # Tiles are often half padding, and merged ones much more.
         is_long = b.apply(ops.LE, least_row_bytes // 2 // size, factors[-1])
         factors += (b.emit(ops.NUM_PROGRAMS, axis=axis) for axis in range(3))

@@ -9,18 +9,17 @@ from __future__ import annotations
 from functools import partial, reduce
 
 from tilery_compiler.analysis.access import AccessAnalysis
+from tilery_compiler.analysis.loads import load_behind
 from tilery_compiler.analysis.placement import Placement, Recomputer
-from tilery_compiler.analysis.simplify import Simplifier, made_by
+from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import trace_back
-from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite, use_counts
 from tilery_compiler.ir.types import I64
 from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.ops import PRODUCT
 from tilery_compiler.targets.cpu.passes.hints import may_jump
-from tilery_compiler.targets.cpu.passes.unwrapping import straightened
+from tilery_compiler.targets.cpu.passes.unwrapping import unwrapped
 
 _ROWS, _COLUMNS = -2, -1
 
@@ -39,10 +38,11 @@ class _Trimmer:
         self._wrapping: dict[Op, tuple[Op, int, int]] = {}
         for dot in self._fates:
             for operand, side in zip(dot.args, (_ROWS, _COLUMNS), strict=False):
-                path, axis = _path_to_load(operand, side)
-                is_private = path and all(uses[op.result] == 1 for op in path)
-                if is_private and may_jump(path[-1]["pointers"], axis):
-                    self._wrapping[path[-1]] = dot, side, axis
+                if (found := load_behind(operand)) and found.is_only_moved:
+                    load, axis = found.load, found.axes[side]
+                    is_private = all(uses[op.result] == 1 for op in (*found.path, load))
+                    if is_private and may_jump(load["pointers"], axis):
+                        self._wrapping[load] = dot, side, axis
 
     def visit(self, op: Op) -> None:
         b = self.b
@@ -50,7 +50,7 @@ class _Trimmer:
             dot, side, axis = self._wrapping[op]
             places = b.cast(b.lane_index(op.result.shape, axis), I64)
             needed = self._stored(dot, side, at=op)
-            op["pointers"] = straightened(b, op["pointers"], axis, needed)
+            op["pointers"] = unwrapped(b, op["pointers"], axis, needed)
             op["mask"] = b.apply(ops.AND, op["mask"], b.apply(ops.LT, places, needed))
         elif op in self._fates:
             op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
@@ -72,19 +72,10 @@ class _Trimmer:
         """Both operands must be zeros from there on, since 0 times an infinity is not 0."""
         reaches = []
         for operand, side in zip(dot.args, (_COLUMNS, _ROWS), strict=False):
-            path, axis = _path_to_load(operand, side)
-            if not path or constant(path[-1]["other"]) != 0:
-                return self.b.const(dot.args[0].shape[-1], I64)
-            reaches.append(self._analysis.reach(path[-1]["mask"], axis))
+            if not (found := load_behind(operand)) or not found.is_zero_where_masked:
+                return self.b.const(dot["a"].shape[-1], I64)
+            reaches.append(self._analysis.reach(found.load["mask"], found.axes[side]))
         return self.b.apply(ops.MAX, *reaches)
-
-
-def _path_to_load(tile: Value, side: int) -> tuple[list[Op], int]:
-    """The casts and permutations back to a load, then the load; and its axis for `side`."""
-    (source, path), axis = trace_back(tile, ops.CAST, ops.PERMUTE), len(tile.shape) + side
-    for op in path:
-        axis = op.attrs["order"][axis] if op.kind is ops.PERMUTE else axis
-    return ([*path, load] if (load := made_by(source, ops.LOAD)) else []), axis
 
 
 def _defined_in(loop: Op) -> list[Value]:

@@ -11,17 +11,15 @@ from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
-from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Value
 from tilery_compiler.ir.types import BOOL, I64, long_axes
-from tilery_compiler.targets.cpu.passes.hints import JUMPING, may_jump
+from tilery_compiler.targets.cpu.passes.hints import JUMPING, counts_up, may_jump
 
 
-def straightened(b: Simplifier, pointers: Value, axis: int, count: Value) -> Value:
+def unwrapped(b: Simplifier, pointers: Value, axis: int, count: Value) -> Value:
     """Equal to `pointers` in the first `count` lanes along `axis`."""
     analysis, done = AccessAnalysis(b), dict[tuple[Value, int], Value]()
-    stride = analysis.affine(pointers, axis).stride_along(axis)
-    if stride is None or constant(stride) != 1:
+    if not counts_up(analysis, pointers, axis):
         return pointers
 
     def rebuilt(value: Value, along: int) -> Value:

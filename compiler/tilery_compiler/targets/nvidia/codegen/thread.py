@@ -167,8 +167,7 @@ def pack(values: Sequence[Reg]) -> list[Reg]:
     for start in range(0, len(parts), count):
         word = parts[start]
         if count > 1:
-            vector, element = e.gather(parts[start : start + count]), f"i{count * word.bits}"
-            word = e.pure(f"bitcast {vector} to {element}", element, 0, vector)
+            word = e.gather(parts[start : start + count]).reinterpreted(f"i{count * word.bits}")
         words.append(word.to("zext", "i16") if word.bits == 8 else word)
     return words
 
@@ -178,7 +177,7 @@ def unpack(words: Sequence[Reg], like: Reg, count: int) -> list[Reg]:
     if each == 1:
         parts = [word.to("trunc", element) for word in words]
     else:
-        vectors = [e.pure(f"bitcast {w} to <{each} x {element}>", element, each, w) for w in words]
+        vectors = [word.reinterpreted(element, each) for word in words]
         parts = [e.lane(vector, lane) for vector in vectors for lane in range(each)]
     return [part.ne(0) if like.bits == 1 else bitcast(part, like.element) for part in parts]
 

@@ -10,10 +10,9 @@ import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
-from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.analysis.loads import load_behind
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import trace_back
-from tilery_compiler.ir.builder import Builder, constant
+from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64, Shape, Type
@@ -56,14 +55,9 @@ def _access(b: Builder, op: Op, shapes: list[Shape]) -> None:
 
 def _dot(b: Builder, op: Op, shapes: list[Shape]) -> None:
     for place, axis in enumerate((len(shapes[0]) - 1, len(shapes[0]) - 2)):
-        if not _is_padded_with_zeros(op.args[place]):
+        if not (found := load_behind(op.args[place])) or not found.is_zero_where_masked:
             inside = _inside(b, shapes[place], [axis])
             op.args[place] = b.apply(ops.SELECT, inside, op.args[place], 0)
-
-
-def _is_padded_with_zeros(tile: Value) -> bool:
-    load = made_by(trace_back(tile, ops.PERMUTE, ops.CAST)[0], ops.LOAD)
-    return load is not None and constant(load["other"]) == 0
 
 
 def _gather(b: Builder, op: Op, shapes: list[Shape]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tilery_compiler.analysis.loads import load_behind
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.targets.nvidia import swizzle
@@ -42,10 +43,7 @@ def _choose_unit(op: Op, chip: Chip, warps: int) -> None:
 
 def _contiguous_axis(tile: Value) -> int | None:
     """That of the load from which a tile comes."""
-    order = list(range(len(tile.shape)))
-    while (op := tile.op) is not None and (op.kind.elementwise or op.kind is ops.PERMUTE):
-        if op.kind is ops.PERMUTE:
-            order = [op.attrs["order"][axis] for axis in order]
-        tile = op.args[op.kind is ops.SELECT]
-    axis = op.attrs.get("axis") if op and op.kind is ops.LOAD else None
-    return None if axis is None else order.index(axis)
+    found = load_behind(tile)
+    if found is None or "axis" not in found.load.attrs:
+        return None
+    return found.axes.index(found.load.attrs["axis"])

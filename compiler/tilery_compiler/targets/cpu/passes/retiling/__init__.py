@@ -5,5 +5,5 @@ narrowing.py     fewer rows at a time: for products that are mostly padding, and
 merging.py       longer rows, by running neighbouring programs as one
 segments.py      rows that end where a `%` or `//` jumps
 
-The last three copy the kernel through resizing.py, and two of them loop over it through pieces.py.
+The last three copy the kernel through resizing.py, and two of them loop over it through strips.py.
 """

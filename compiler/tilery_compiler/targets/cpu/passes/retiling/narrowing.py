@@ -1,4 +1,4 @@
-"""Runs a program in several turns of a few rows each, where its tiles are too tall for a CPU."""
+"""Runs a program in strips of a few rows each, where its tiles are too tall for a CPU."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from tilery_compiler.ir.types import I32, long_axes
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
-from tilery_compiler.targets.cpu.passes.retiling.pieces import Pieces, split_off_indexing
 from tilery_compiler.targets.cpu.passes.retiling.resizing import LaneAxes, Unsuitable, require
+from tilery_compiler.targets.cpu.passes.retiling.strips import StripMiner, split_off_indexing
 
 
 def narrow_products(function: Function) -> None:
@@ -39,10 +39,10 @@ def narrow_products(function: Function) -> None:
             reaches = (AccessAnalysis(b).reach(test.result, axis) for test, axis in tests)
             return b.cast(reduce(partial(b.apply, ops.MAX), reaches), I32)
 
-        _take_turns(function, axes, size, stop)
+        _strip_mine(function, axes, size, stop)
 
 
-def narrow_walks(function: Function, most_streams: int) -> None:
+def narrow_row_loops(function: Function, most_streams: int) -> None:
     """Lets a loop along many rows, as in a matrix times a vector, finish a few before the next.
 
     More than `most_streams` rows, each a little further in every trip, outrun the prefetcher.
@@ -60,17 +60,17 @@ def narrow_walks(function: Function, most_streams: int) -> None:
         require(all(axes.ways[op] != [None] for op in loads))
         require(all(contiguous_axis(op.args[0]) not in (None, *axes.ways[op]) for op in loads))
         require(all(len(long_axes(op.args[0].shape)) == 1 for op in axes.writes))
-        _take_turns(function, axes, most_streams, lambda b: b.const(axes.lanes, I32))
+        _strip_mine(function, axes, most_streams, lambda b: b.const(axes.lanes, I32))
 
 
-def _take_turns(
+def _strip_mine(
     function: Function, axes: LaneAxes, size: int, stop: Callable[[Simplifier], Value]
 ) -> None:
     b, (indexing, rest) = Simplifier(function), split_off_indexing(function)
-    pieces = Pieces(function, b, axes, size, indexing)
+    strips = StripMiner(function, b, axes, size, indexing)
     function.body.ops = list(indexing)
-    with b.inside(Block([pieces.done])) as body:
-        pieces.copy([*indexing, *rest])
+    with b.inside(Block([strips.done])) as body:
+        strips.copy([*indexing, *rest])
     b.op(ops.FOR, [b.const(0, I32), stop(b), b.const(size, I32)], [body])
     remove_dead(function)
 

@@ -27,8 +27,8 @@ from tilery_compiler.ir.types import BOOL, I32, I64
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.ops import MERGED
 from tilery_compiler.targets.cpu.passes.hints import may_jump
-from tilery_compiler.targets.cpu.passes.retiling.pieces import Pieces, split_off_indexing
 from tilery_compiler.targets.cpu.passes.retiling.resizing import LaneAxes, Unsuitable, require
+from tilery_compiler.targets.cpu.passes.retiling.strips import StripMiner, split_off_indexing
 
 #: Starting a segment takes about as long as gathering this many lanes.
 SHORTEST = 12
@@ -70,7 +70,7 @@ def _split_off_unneeded(indexing: list[Op], wanted: list[Value]) -> tuple[list[O
     return [op for op in indexing if op.result in needed], unneeded
 
 
-class _Cutter(Pieces):
+class _Cutter(StripMiner):
     def __init__(
         self, function: Function, b: Simplifier, axes: LaneAxes, indexing: list[Op]
     ) -> None:

@@ -52,7 +52,7 @@ def test_the_last_tile_is_contiguous_if_its_stored_lanes_are(index, counts_up):
 
     def observe(program, op):
         if op.kind is CONTIGUOUS:
-            sure.append(np.all(program.values[op.args[1]]))
+            sure.append(np.all(program.values[op["guard"]]))
 
     function = lowered(PRODUCT_OF.format(index=index, rows="r"))
     run(Interpreter(Compilation("cpu", {"tile": function}).artifact("cpu"), observe), 45)

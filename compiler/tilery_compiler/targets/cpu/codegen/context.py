@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 from tilery_compiler.ir.core import Value
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
-from tilery_compiler.targets.cpu.codegen.storage import Plan
-from tilery_compiler.targets.cpu.layout import Buffer, vector_axis
+from tilery_compiler.targets.cpu.codegen.storage import Storage
+from tilery_compiler.targets.cpu.layout import ScratchBuffer, vector_axis
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.tuning import Tuning
 
 
 @dataclass
-class Frame:
+class Context:
     e: Emitter
     machine: Machine
-    plan: Plan
+    storage: Storage
     scratch: Reg
     #: The scalars computed so far.
     scalars: dict[Value, Reg] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Frame:
         """How far loops must go along an axis of this size."""
         return self.extents[size] if size in self.extents else self.e.const(size, "i64")
 
-    def address(self, buffer: Buffer, index: Sequence[Reg]) -> Reg:
+    def address(self, buffer: ScratchBuffer, index: Sequence[Reg]) -> Reg:
         """Of one element, or of a vector of them if a part of `index` is a vector."""
         pointer, axis = self.e.address(self.scratch, buffer.offset), vector_axis(buffer.type.shape)
         if buffer.table is not None and axis is not None:
@@ -45,7 +45,7 @@ class Frame:
         return pointer
 
     def read(
-        self, buffer: Buffer, index: Sequence[Reg], lanes: int, *, movable: bool = True
+        self, buffer: ScratchBuffer, index: Sequence[Reg], lanes: int, *, movable: bool = True
     ) -> Reg:
         """Neighbouring lanes. Unless `movable`, the running loops may be writing them."""
         element = buffer.type.element
@@ -54,7 +54,7 @@ class Frame:
             self.e.load(pointer, memory_type(element), lanes, movable=movable), element
         )
 
-    def write(self, buffer: Buffer, index: Sequence[Reg], value: Reg) -> None:
+    def write(self, buffer: ScratchBuffer, index: Sequence[Reg], value: Reg) -> None:
         self.e.store(self.address(buffer, index), to_memory(value))
 
 

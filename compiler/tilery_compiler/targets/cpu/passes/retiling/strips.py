@@ -1,4 +1,4 @@
-"""Runs a program's lanes a piece at a time, along an axis on which no lane needs another."""
+"""Strip mining: runs a program's lanes a few at a time, along an axis where none needs another."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def split_off_indexing(function: Function) -> tuple[list[Op], list[Op]]:
     return indexing, rest
 
 
-class Pieces(Resizer):
+class StripMiner(Resizer):
     """Its copies are the body of a loop that follows `indexing`, and start `done` lanes on."""
 
     def __init__(
@@ -45,7 +45,7 @@ class Pieces(Resizer):
 
 
 def _require_independent_lanes(function: Function, axes: LaneAxes) -> None:
-    """One piece's writes come before the next one's accesses, which must not see them.
+    """One strip's writes come before the next one's accesses, which must not see them.
 
     A write in a loop also meets itself: a later trip must overwrite an earlier one.
     """
