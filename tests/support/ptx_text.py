@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
 from tilery_compiler.targets.nvidia.simulator.memory import Region
 from tilery_compiler.targets.nvidia.simulator.parser import parse
 from tilery_compiler.targets.nvidia.simulator.syntax import TYPES
@@ -23,7 +23,7 @@ def module(body, target="sm_90a", arrays=0):
 
 
 def run(body, *arrays, threads=64, blocks=1, target="sm_90a"):
-    kernel = Kernel(parse(module(body, target, len(arrays))))
+    kernel = DecodedKernel(parse(module(body, target, len(arrays))))
     parameters = [np.uint64(array.ctypes.data).tobytes() for array in arrays]
     regions = [Region.of(array, f"array {i}") for i, array in enumerate(arrays)]
     kernel.launch((blocks, 1, 1), parameters, regions, threads=threads, shared_bytes=SHARED_BYTES)

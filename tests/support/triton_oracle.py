@@ -13,7 +13,7 @@ from triton.compiler import ASTSource
 
 from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
-from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
 from tilery_compiler.targets.nvidia.simulator.memory import Region, aligned_zeros
 from tilery_compiler.targets.nvidia.simulator.parser import parse
 from tilery_compiler.targets.nvidia.simulator.tensor_maps import pack_map
@@ -47,7 +47,7 @@ class Compiled:
         assert ptx != self.ptx
         return replace(self, ptx=ptx)
 
-    def run(self, grid, *arguments, kernel_type=Kernel):
+    def run(self, grid, *arguments, kernel_type=DecodedKernel):
         kernel, facts = kernel_type(parse(self.ptx)), self.metadata
         layouts = iter(getattr(facts, "tensordesc_meta", None) or ())
         parameters = [part for argument in arguments for part in _encoded(argument, layouts)]

@@ -10,7 +10,7 @@ from support.ptx_text import module, run
 from support.specs import refused
 from tilery_compiler.backend import Memory
 from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
-from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
 from tilery_compiler.targets.nvidia.simulator.parser import parse
 from tilery_compiler.targets.nvidia.simulator.profile import Cost, profiling
 
@@ -109,7 +109,7 @@ def test_programs_may_wait_for_earlier_ones():
 )
 def test_an_unknown_instruction_is_an_error_even_if_it_never_runs(body, words):
     with refused("ptx-instruction", words, "<ptx>:8"):
-        Kernel(parse(module(f"ret; {body}", "sm_80")))
+        DecodedKernel(parse(module(f"ret; {body}", "sm_80")))
 
 
 @pytest.mark.parametrize(

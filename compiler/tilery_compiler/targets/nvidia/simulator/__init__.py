@@ -3,7 +3,7 @@
 executable.py   launches what we compiled, by its manifest
 parser.py       text to syntax.py
 kernel.py       decodes an entry, with operands.py and the tables in instructions/, and launches it
-scheduler.py    runs the threads of a machine.py, one NumPy operation for all of them
+scheduler.py    runs the threads of a batch.py, one NumPy operation for all of them
 memory.py       bounds and alignment; shared.py and clocks.py find races and missing waits
 tensor_maps.py  the 128 bytes of a map
 ordering.py     the order of a program's accesses to global memory

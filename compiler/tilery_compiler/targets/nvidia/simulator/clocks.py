@@ -18,8 +18,8 @@ class Clocks:
     def __init__(self, threads: int, cluster: int, blocks: int) -> None:
         self._block_warps = threads // WARP
         self._warps = warps = cluster * self._block_warps
-        #: Numbers past a cluster's threads stand for all of them at once, and for its copy engine.
-        self.everyone, self.copy_engine = warps * WARP, (warps + 1) * WARP
+        #: Numbers past a cluster's threads stand for all of them at once, and for its TMA.
+        self.everyone, self.tma = warps * WARP, (warps + 1) * WARP
         #: For each warp of the batch, what it knows of each warp of its cluster and of those two.
         self._known = np.zeros((blocks * self._block_warps, warps + 2), np.int32)
         self._met = np.zeros(len(self._known), np.int32)
@@ -85,7 +85,7 @@ class Clocks:
         return known
 
     def release_copies(self) -> Array:
-        """What the copy engine passes on when a copy has landed."""
+        """What TMA passes on when a copy has landed."""
         known = np.zeros(self._warps + 2, np.int32)
         known[-1] = self.now
         return known

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tilery_compiler.backend import Argument, Grid, Memory
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
-from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
 from tilery_compiler.targets.nvidia.simulator.memory import Region, aligned_zeros
 from tilery_compiler.targets.nvidia.simulator.parser import parse
 from tilery_compiler.targets.nvidia.simulator.syntax import Location
@@ -18,7 +18,7 @@ class SimulatedExecutable:
     def __init__(self, ptx: str, is_cooperative: bool = False) -> None:
         """Every launch is as good as cooperative: programs start when others wait for them."""
         self._manifest, self._module = Manifest.from_ptx(ptx), parse(ptx)
-        self._kernel = Kernel(self._module, self._manifest.entry, self._locate)
+        self._kernel = DecodedKernel(self._module, self._manifest.entry, self._locate)
 
     def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
         if 0 in grid:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
+from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
 
 
 class BadPtx(Exception):
     """Text that is not PTX, or not the part of it that is simulated."""
 
 
-class Fault(Exception):
+class ThreadFault(Exception):
     """A thread did what hardware would refuse, or would get right only by luck.
 
     `message` continues "thread 3 of program (0, 0, 0) ...". `thread` counts through the batch, and

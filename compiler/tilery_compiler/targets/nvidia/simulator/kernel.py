@@ -12,26 +12,26 @@ from tilery_compiler.backend import Grid
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, Source, Span
 from tilery_compiler.ir.types import Array
 from tilery_compiler.progress import MOST_RESIDENT, Coroutine, run_in_turns
+from tilery_compiler.targets.nvidia.simulator.batch import Batch, LaunchConfig
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
-from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, Fault
-from tilery_compiler.targets.nvidia.simulator.instructions import meaning_of
+from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, ThreadFault
+from tilery_compiler.targets.nvidia.simulator.instructions import decode
 from tilery_compiler.targets.nvidia.simulator.instructions.forms import Action, Gated, Jump
-from tilery_compiler.targets.nvidia.simulator.instructions.loans import (
+from tilery_compiler.targets.nvidia.simulator.instructions.in_flight import (
     add_aliases,
-    minding_products,
+    checking_products,
 )
-from tilery_compiler.targets.nvidia.simulator.machine import Launch, Machine
 from tilery_compiler.targets.nvidia.simulator.memory import GlobalMemory, Region, aligned_zeros
 from tilery_compiler.targets.nvidia.simulator.operands import Operands, Reader, RegisterFile
 from tilery_compiler.targets.nvidia.simulator.parser import ptx_span
-from tilery_compiler.targets.nvidia.simulator.profile import Access, Cost, current_profile
+from tilery_compiler.targets.nvidia.simulator.profile import AccessSite, Cost, current_profile
 from tilery_compiler.targets.nvidia.simulator.scheduler import Scheduler, Segment
 from tilery_compiler.targets.nvidia.simulator.syntax import (
-    Address,
+    AddressOperand,
+    Declaration,
     Instruction,
     Location,
     Module,
-    Variable,
 )
 
 #: A batch is wide enough to hide NumPy's cost for each call, unless its registers grow too large.
@@ -42,7 +42,7 @@ _RESIDENT_THREADS = 132 * 2048
 _RESIDENT_BYTES = 1 << 30
 
 
-def _lay_out(variables: Iterable[Variable], symbols: dict[str, int], base: int = 0) -> bytes:
+def _lay_out(variables: Iterable[Declaration], symbols: dict[str, int], base: int = 0) -> bytes:
     """Gives variables their addresses, those of open size last. Returns the space's contents."""
     image = bytearray()
     for variable in sorted(variables, key=lambda variable: variable.size == 0):
@@ -52,7 +52,7 @@ def _lay_out(variables: Iterable[Variable], symbols: dict[str, int], base: int =
     return bytes(image)
 
 
-class Kernel:
+class DecodedKernel:
     """`locate` may know the source of a `.loc` better than the file that it names."""
 
     def __init__(
@@ -93,7 +93,7 @@ class Kernel:
     ) -> None:
         """Runs a grid of blocks, which may reach `regions` alone. Raises `KernelError`."""
         own = [Region.of(held, f"`{name}`") for name, held in self.globals.items()]
-        launch = Launch(
+        launch = LaunchConfig(
             grid,
             self._block_size(threads),
             self._cluster_size(cluster, grid),
@@ -110,12 +110,12 @@ class Kernel:
         step = max(1, width // (launch.threads * launch.cluster)) * launch.cluster
         blocks = range(math.prod(grid))
         resident = min(_RESIDENT_THREADS, _RESIDENT_BYTES // thread_bytes) // launch.threads
-        batches = (self._run(Machine(launch, blocks[n : n + step])) for n in blocks[::step])
+        batches = (self._run(Batch(launch, blocks[n : n + step])) for n in blocks[::step])
         with np.errstate(all="ignore"):
             run_in_turns(batches, max(min(resident, MOST_RESIDENT) // step, 1), patience=0)
         while launch.profile and launch.profile.recent:
             (instruction, *kind), cost = launch.profile.recent.popitem()
-            access = Access(self.span(instruction), *kind)  # type: ignore[arg-type]
+            access = AccessSite(self.span(instruction), *kind)  # type: ignore[arg-type]
             launch.profile.costs.setdefault(access, Cost()).add(cost)
 
     def span(self, instruction: Instruction) -> Span:
@@ -129,7 +129,7 @@ class Kernel:
             return Span(source, location.line, max(1, location.column))
         return ptx_span(self._module.text, instruction.line)
 
-    def _variables(self, space: str) -> list[Variable]:
+    def _variables(self, space: str) -> list[Declaration]:
         return [v for v in (*self._module.variables, *self.entry.variables) if v.space == space]
 
     def _block_size(self, threads: int | None) -> int:
@@ -165,7 +165,7 @@ class Kernel:
         labelled = {position for scope in scopes for position in scope.labels.values()}
         segments: list[Segment] = []
         starts: dict[int, int] = {}
-        # All are bound first, since only then is it known which registers products borrow.
+        # All are bound first, since only then is it known which registers products hold.
         bound = [self._bind(instruction) for instruction in instructions]
         add_aliases([operands for operands, _, _ in bound])
         for position, (operands, guard, action) in enumerate(bound):
@@ -174,14 +174,14 @@ class Kernel:
             if not segments or gate or position in labelled or segments[-1].target is not None:
                 starts[position] = len(segments)
                 segments.append(Segment(instruction, gate))
-            only_computes = not gate and Address not in map(type, instruction.operands)
+            only_computes = not gate and AddressOperand not in map(type, instruction.operands)
             segments[-1].flows.append((operands.read, operands.written if only_computes else set()))
             if isinstance(action, Jump):
                 segments[-1].target = len(instructions) if action.to is None else action.to
                 segments[-1].condition = guard
             else:
                 run = action.run if isinstance(action, Gated) else action
-                segments[-1].steps.append((instruction, guard, minding_products(operands, run)))
+                segments[-1].steps.append((instruction, guard, checking_products(operands, run)))
         starts[len(instructions)] = len(segments)
         for segment in segments:
             segment.target = None if segment.target is None else starts[segment.target]
@@ -190,26 +190,26 @@ class Kernel:
     def _bind(self, instruction: Instruction) -> tuple[Operands, Reader | None, Action]:
         operands = Operands(instruction, self._file)
         try:
-            action = meaning_of(instruction.opcode, self._module.target)(operands)
+            action = decode(operands, self._module.target)
             guard = operands.reader(instruction.guard, "pred") if instruction.guard else None
         except BadPtx as error:
             span = ptx_span(self._module.text, instruction.line)
             raise CompileError("ptx-instruction", str(error), span) from None
         return operands, guard, action
 
-    def _run(self, machine: Machine) -> Coroutine:
-        self._file.fill(machine)
+    def _run(self, batch: Batch) -> Coroutine:
+        self._file.fill(batch)
         try:
-            for stuck in Scheduler(self._segments, machine).run():
-                yield self._explain(stuck, machine) if stuck else None
-        except Fault as fault:
-            raise self._explain(fault, machine) from None
+            for stuck in Scheduler(self._segments, batch).run():
+                yield self._explain(stuck, batch) if stuck else None
+        except ThreadFault as fault:
+            raise self._explain(fault, batch) from None
 
-    def _explain(self, fault: Fault, machine: Machine) -> KernelError:
-        instruction = machine.clocks.instruction
+    def _explain(self, fault: ThreadFault, batch: Batch) -> KernelError:
+        instruction = batch.clocks.instruction
         assert instruction
-        thread = int(machine.threads[0] if fault.thread is None else fault.thread)
-        who = f"thread {thread % machine.clocks.everyone} of program {machine.program(thread)}"
+        thread = int(batch.threads[0] if fault.thread is None else fault.thread)
+        who = f"thread {thread % batch.clocks.everyone} of program {batch.program(thread)}"
         span = self.span(instruction)
         labels = {span: _quote(instruction)}
         if fault.earlier:
@@ -222,3 +222,6 @@ class Kernel:
 
 def _quote(instruction: Instruction) -> str:
     return f"`{instruction.opcode}` in PTX line {instruction.line}"
+
+
+Kernel = DecodedKernel

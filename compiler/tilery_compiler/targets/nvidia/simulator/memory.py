@@ -15,7 +15,7 @@ import numpy as np
 
 from tilery_compiler.host_memory import items_at
 from tilery_compiler.ir.types import Array
-from tilery_compiler.targets.nvidia.simulator.faults import Fault
+from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
 
 #: The dtype of one item, by its size.
 ITEMS: dict[int, np.dtype[Any]] = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
@@ -80,7 +80,7 @@ class Space(ABC):
     def check_alignment(self, threads: Array, addresses: Array, size: int) -> None:
         if size > 1 and np.count_nonzero(excess := addresses & (size - 1)):
             bad = excess.argmax()
-            raise Fault(
+            raise ThreadFault(
                 "misaligned",
                 f"accesses {size} bytes of {self.name} memory at {addresses[bad]:#x}, "
                 f"which is not a multiple of {size}",
@@ -88,7 +88,7 @@ class Space(ABC):
             )
 
 
-class Buffer(Space):
+class FixedSpace(Space):
     """A space of `size` bytes, with one copy for every `sharers` threads."""
 
     def __init__(
@@ -105,7 +105,7 @@ class Buffer(Space):
         self.check_alignment(threads, addresses, size)
         if addresses.min() < 0 or addresses.max() > self.size - size:
             bad = ((addresses < 0) | (addresses > self.size - size)).argmax()
-            raise Fault(
+            raise ThreadFault(
                 "out-of-bounds",
                 f"accesses {size} bytes at byte {addresses[bad]} of {self.name} memory, "
                 f"which has {self.size}",
@@ -150,7 +150,7 @@ class GlobalMemory(Space):
     def _check_each(self, threads: Array, addresses: Array, size: int) -> None:
         if not (valid := self._is_valid(addresses, size)).all():
             bad = valid.argmin()
-            raise Fault(
+            raise ThreadFault(
                 "out-of-bounds",
                 f"accesses {size} bytes at {self.describe(int(addresses[bad]))}",
                 threads[bad],

@@ -12,15 +12,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tilery_compiler.ir.types import Array
-from tilery_compiler.targets.nvidia.simulator.faults import Fault
-from tilery_compiler.targets.nvidia.simulator.machine import Machine, Unit
+from tilery_compiler.targets.nvidia.simulator.batch import Batch, Unit
+from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
 from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
 
 #: A longer list is compared and dropped, which bounds the memory that it takes.
 _MOST_ENTRIES = 512
 
 
-class _Entry(NamedTuple):
+class _Logged(NamedTuple):
     threads: Array
     addresses: Array
     #: As `Clocks.last_barriers` gives them.
@@ -31,15 +31,15 @@ class _Entry(NamedTuple):
 
 
 class ProgramOrder(Unit):
-    def __init__(self, machine: Machine) -> None:
-        super().__init__(machine)
-        self._entries: list[_Entry] = []
+    def __init__(self, batch: Batch) -> None:
+        super().__init__(batch)
+        self._entries: list[_Logged] = []
 
     def note(self, threads: Array, addresses: Array, size: int, *, is_store: bool) -> None:
-        clocks = self._machine.clocks
+        clocks = self._batch.clocks
         barriers = clocks.last_barriers(threads)
         self._entries.append(
-            _Entry(threads, addresses, barriers, size, is_store, clocks.instruction)
+            _Logged(threads, addresses, barriers, size, is_store, clocks.instruction)
         )
         if len(self._entries) >= _MOST_ENTRIES:
             self.finish()
@@ -51,13 +51,13 @@ class ProgramOrder(Unit):
         stops = np.array([entry.addresses.max() + entry.size for entry in entries])
         meets = (starts[:, None] < stops) & (starts < stops[:, None])
         if (suspects := np.flatnonzero((meets & (is_store[:, None] != is_store)).any(axis=1))).size:
-            for level in range(1 + (self._machine.launch.cluster > 1)):
+            for level in range(1 + (self._batch.launch.cluster > 1)):
                 self._compare([entries[number] for number in suspects], level)
 
-    def _compare(self, entries: list[_Entry], level: int) -> None:
-        """At level 0 the rivals are threads of a block, and at level 1 blocks of a cluster."""
-        rival, team = (1, self._machine.launch.threads, self._machine.clocks.everyone)[level:][:2]
-        machine, cell = self._machine, min(entry.size for entry in entries)
+    def _compare(self, entries: list[_Logged], level: int) -> None:
+        """At level 0 threads of a block may race, and at level 1 blocks of a cluster."""
+        actor, team = (1, self._batch.launch.threads, self._batch.clocks.everyone)[level:][:2]
+        batch, cell = self._batch, min(entry.size for entry in entries)
         columns = [
             np.broadcast_arrays(
                 entry.addresses[:, None] + np.arange(0, entry.size, cell),
@@ -75,16 +75,18 @@ class ProgramOrder(Unit):
             least, most = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
             return np.asarray(least != most)
 
-        for group in np.flatnonzero(varies(threads // rival) & varies(stores))[:1]:
+        for group in np.flatnonzero(varies(threads // actor) & varies(stores))[:1]:
             members = range(firsts[group], [*firsts, len(order)][group + 1])
             early, late = next(
                 (one, other)
                 for other in members
                 for one in range(members.start, other)
-                if stores[one] != stores[other] and threads[one] // rival != threads[other] // rival
+                if stores[one] != stores[other] and threads[one] // actor != threads[other] // actor
             )
-            machine.clocks.instruction = entries[numbers[late]].instruction
-            place = machine.launch.memory.describe(int(addresses[late]))
+            batch.clocks.instruction = entries[numbers[late]].instruction
+            place = batch.launch.memory.describe(int(addresses[late]))
             verb, other = ("writes", "reading") if stores[late] else ("reads", "writing")
             message = f"{verb} where another of its threads may still be {other}: {place}"
-            raise Fault("global-race", message, threads[late], earlier=entries[numbers[early]][-1])
+            raise ThreadFault(
+                "global-race", message, threads[late], earlier=entries[numbers[early]][-1]
+            )

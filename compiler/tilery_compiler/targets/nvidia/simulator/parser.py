@@ -12,16 +12,16 @@ from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx
 from tilery_compiler.targets.nvidia.simulator.syntax import (
     TYPES,
-    Address,
-    Entry,
+    AddressOperand,
+    Declaration,
+    EntryPoint,
     Instruction,
     Location,
     Module,
+    NameScope,
     Operand,
-    Scope,
-    Type,
-    Variable,
-    Vector,
+    PtxType,
+    VectorOperand,
 )
 
 _NAME = r"[A-Za-z_$%][\w$]*"
@@ -50,7 +50,7 @@ def ptx_span(text: str, line: int) -> Span:
     return Span(source, line, len(content) - len(content.lstrip()) + 1, len(content.strip()))
 
 
-def literal(text: str, type: Type) -> int:
+def literal(text: str, type: PtxType) -> int:
     """The bits of a number that is written `text`, as an operand of this type."""
     is_float = type.element.kind not in "biu"
     try:
@@ -83,13 +83,13 @@ def _split(text: str) -> tuple[str, ...]:
 
 def _operand(text: str) -> Operand:
     if text[0] == "{":
-        return Vector(_split(text[1:-1]))
+        return VectorOperand(_split(text[1:-1]))
     if text[0] != "[":
-        return Vector(_split(text.replace("|", ","))) if "|" in text else text
+        return VectorOperand(_split(text.replace("|", ","))) if "|" in text else text
     if not (match := _ADDRESS.fullmatch(text)):
         raise BadPtx(f"`{text}` is not an address")
     base, offset, coordinates = match.groups()
-    return Address(base, integer(offset or "0"), _split(coordinates) if coordinates else ())
+    return AddressOperand(base, integer(offset or "0"), _split(coordinates) if coordinates else ())
 
 
 def _operands(text: str) -> list[Operand]:
@@ -102,7 +102,7 @@ def _operands(text: str) -> list[Operand]:
     return operands
 
 
-def _variable(text: str) -> Variable:
+def _variable(text: str) -> Declaration:
     match = _VARIABLE.fullmatch(text.strip())
     if not match or match["type"] not in TYPES:
         raise BadPtx(f"cannot read the declaration `{text.strip()}`")
@@ -117,7 +117,7 @@ def _variable(text: str) -> Variable:
         raise BadPtx(f"the alignment of `{match['name']}` is not a power of two")
     if max(alignment, count * type.size) > _MOST_BYTES:
         raise BadPtx(f"`{match['name']}` takes more than {_MOST_BYTES >> 20} MiB")
-    return Variable(match["name"], match["space"], count * type.size, alignment, initial)
+    return Declaration(match["name"], match["space"], count * type.size, alignment, initial)
 
 
 class _Parser:
@@ -125,8 +125,8 @@ class _Parser:
         self._module = Module(text)
         self._text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
         self._line = 1
-        self._entry = Entry("", [])
-        self._scope: Scope | None = None
+        self._entry = EntryPoint("", [])
+        self._scope: NameScope | None = None
         self._location: Location | None = None
 
     def module(self) -> Module:
@@ -168,7 +168,7 @@ class _Parser:
 
     def _begin_entry(self, name: str, parameters: str, directives: str) -> None:
         declared = [_variable(text) for text in _split(parameters) if text]
-        self._entry = self._module.entries[name] = Entry(name, declared)
+        self._entry = self._module.entries[name] = EntryPoint(name, declared)
         for directive, numbers in re.findall(r"\.(\w+)([\d\s,]*)", directives):
             sizes = [int(size) for size in re.findall(r"\d+", numbers)]
             if directive == "reqntid":
@@ -183,7 +183,7 @@ class _Parser:
         self._open()
 
     def _open(self) -> None:
-        self._scope = Scope(self._scope)
+        self._scope = NameScope(self._scope)
 
     def _close(self) -> None:
         assert self._scope

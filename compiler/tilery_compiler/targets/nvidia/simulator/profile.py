@@ -36,7 +36,7 @@ class Cost:
         self.taken += other.taken
 
 
-class Access(NamedTuple):
+class AccessSite(NamedTuple):
     """A kind of access at one place in the source."""
 
     span: Span
@@ -48,7 +48,7 @@ class Access(NamedTuple):
 
 @dataclass
 class Profile:
-    costs: dict[Access, Cost] = field(default_factory=dict)
+    costs: dict[AccessSite, Cost] = field(default_factory=dict)
     #: The launch at hand, by instruction, space, verb and size.
     recent: dict[tuple[Instruction, str, str, int], Cost] = field(default_factory=dict)
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP, Clocks
-from tilery_compiler.targets.nvidia.simulator.faults import Fault
-from tilery_compiler.targets.nvidia.simulator.memory import ITEMS, Buffer
+from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
+from tilery_compiler.targets.nvidia.simulator.memory import ITEMS, FixedSpace
 
 _SEVERAL = -1
 _BARRIER_HINT = "a barrier must stand between the two accesses"
@@ -37,7 +37,7 @@ def swizzled(addresses: Array, row_bytes: int) -> Array:
     return np.asarray(addresses ^ addresses >> 3 & row_bytes - 16)
 
 
-class SharedMemory(Buffer):
+class SharedMemory(FixedSpace):
     """History is kept by cell. Cells start at 16 bytes, and split when a smaller access comes."""
 
     def __init__(self, size: int, threads: int, blocks: int, clocks: Clocks) -> None:
@@ -55,7 +55,7 @@ class SharedMemory(Buffer):
         self._reader = np.zeros((cells, warps), np.int16)
         #: Whether the write is still on its way, and how many asynchronous reads are.
         self._arriving = np.zeros(cells, np.bool_)
-        self._borrowers = np.zeros(cells, np.int32)
+        self._pending_reads = np.zeros(cells, np.int32)
         self._last_write = self._last_read = 0
 
     def offsets(self, threads: Array, addresses: Array, size: int) -> Array:
@@ -66,7 +66,7 @@ class SharedMemory(Buffer):
         offsets = super().offsets(threads, addresses - (marks * is_mapped << _RANK_BIT), size)
         return np.asarray(offsets + (marks - 1 - own) * is_mapped * self.pitch)
 
-    def check_visitors(self) -> None:
+    def check_remote_reads(self) -> None:
         """At the end: a block must have outlived the reads of its memory by the others."""
         if self._cluster == 1 or not self.size:
             return
@@ -79,7 +79,7 @@ class SharedMemory(Buffer):
             self._clocks.instruction = self._clocks.instruction_at(last[block, warp])
             thread = block // self._cluster * self._threads + warp * WARP
             message = "reads the shared memory of a block that may have exited"
-            raise Fault("shared-race", message, thread, help="end with the cluster's barrier")
+            raise ThreadFault("shared-race", message, thread, help="end with the cluster's barrier")
 
     def load(self, threads: Array, addresses: Array, size: int) -> Array:
         offsets = self.offsets(threads, addresses, size)
@@ -139,18 +139,18 @@ class SharedMemory(Buffer):
                 "`fence.proxy.async` must stand between an ordinary write and this read",
             )
         self._note_read(cells, owners)
-        np.add.at(self._borrowers, cells, np.int32(1))
+        np.add.at(self._pending_reads, cells, np.int32(1))
         return self.bytes.view(ITEMS[size]).take(offsets // size), offsets
 
     def end_read(self, threads: Array, offsets: Array, size: int) -> None:
         cells, owners = self._cells(offsets, size, threads)
-        np.subtract.at(self._borrowers, cells, np.int32(1))
+        np.subtract.at(self._pending_reads, cells, np.int32(1))
         self._note_read(cells, owners)
 
     def _cells(self, offsets: Array, size: int, threads: Array) -> tuple[Array, Array]:
         """The cells of some accesses, and the thread of each."""
         if size < self._cell:
-            for name in ("_written", "_writer", "_read", "_reader", "_arriving", "_borrowers"):
+            for name in ("_written", "_writer", "_read", "_reader", "_arriving", "_pending_reads"):
                 setattr(self, name, getattr(self, name).repeat(self._cell // size, axis=0))
             self._cell = size
         first, count = offsets // self._cell, size // self._cell
@@ -217,10 +217,10 @@ class SharedMemory(Buffer):
         raise self._fault(("shared-race", message), where, _BARRIER_HINT)
 
     def _check_unread(self, cells: Array, threads: Array) -> None:
-        if (borrowed := self._borrowers[cells]).any():
+        if (held := self._pending_reads[cells]).any():
             raise self._fault(
                 ("missing-wait", "writes {} while an asynchronous instruction reads it"),
-                (borrowed > 0, cells, threads, self._read[cells].max(axis=1)),
+                (held > 0, cells, threads, self._read[cells].max(axis=1)),
                 _WAIT_HINT,
             )
         if self._last_read <= self._clocks.settled:
@@ -241,10 +241,10 @@ class SharedMemory(Buffer):
         what: tuple[str, str],
         where: tuple[Array, Array, Array, Array],
         hint: str | None = None,
-    ) -> Fault:
+    ) -> ThreadFault:
         """`what` is a code and a message. `where` marks the bad among cells, threads and times."""
         (code, message), (bad, *columns) = what, where
         cell, thread, time = (int(column[bad.argmax()]) for column in columns)
         place = f"byte {cell * self._cell % self.pitch} of shared memory"
         earlier = self._clocks.instruction_at(time)
-        return Fault(code, message.format(place), thread, earlier=earlier, help=hint)
+        return ThreadFault(code, message.format(place), thread, earlier=earlier, help=hint)

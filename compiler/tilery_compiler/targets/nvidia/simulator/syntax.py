@@ -10,32 +10,32 @@ import ml_dtypes
 import numpy as np
 
 
-class Type(NamedTuple):
+class PtxType(NamedTuple):
     """How a register's bits are read. A packed type holds two elements in `size` bytes."""
 
     element: np.dtype[np.generic]
     size: int
 
 
-def _types() -> Iterator[tuple[str, Type]]:
-    yield "pred", Type(np.dtype(np.bool_), 1)
+def _types() -> Iterator[tuple[str, PtxType]]:
+    yield "pred", PtxType(np.dtype(np.bool_), 1)
     for size in (1, 2, 4, 8):
         for letter, kind in ("bu", "uu", "si"):
-            yield f"{letter}{8 * size}", Type(np.dtype(f"{kind}{size}"), size)
+            yield f"{letter}{8 * size}", PtxType(np.dtype(f"{kind}{size}"), size)
     floats = {"f64": np.float64, "f32": np.float32, "tf32": np.float32, "f16": np.float16}
     narrow = {"bf16": ml_dtypes.bfloat16, "e4m3": ml_dtypes.float8_e4m3fn}
     for name, element in {**floats, **narrow, "e5m2": ml_dtypes.float8_e5m2}.items():
-        yield name, Type(np.dtype(element), np.dtype(element).itemsize)
+        yield name, PtxType(np.dtype(element), np.dtype(element).itemsize)
 
 
 TYPES = dict(_types())
 TYPES |= {
-    f"{name}x2": Type(TYPES[name].element, 2 * TYPES[name].size)
+    f"{name}x2": PtxType(TYPES[name].element, 2 * TYPES[name].size)
     for name in ("f16", "bf16", "e4m3", "e5m2", "s16", "u16")
 }
 
 
-class Address(NamedTuple):
+class AddressOperand(NamedTuple):
     """`[base + offset]`, or `[base, {coordinates}]` for a tensor."""
 
     base: str
@@ -43,14 +43,14 @@ class Address(NamedTuple):
     coordinates: tuple[str, ...] = ()
 
 
-class Vector(NamedTuple):
+class VectorOperand(NamedTuple):
     """`{a, b}`, or the two results in `a|b`."""
 
     parts: tuple[str, ...]
 
 
 #: A string is a register, a literal, a variable or a label.
-Operand: TypeAlias = str | Address | Vector
+Operand: TypeAlias = str | AddressOperand | VectorOperand
 
 
 class Location(NamedTuple):
@@ -62,10 +62,10 @@ class Location(NamedTuple):
 
 
 @dataclass(eq=False)
-class Scope:
+class NameScope:
     """The names that one pair of braces declares."""
 
-    parent: Scope | None = None
+    parent: NameScope | None = None
     #: Types by name.
     registers: dict[str, str] = field(default_factory=dict)
     #: `%r<10>` is the type and count under `%r`.
@@ -73,8 +73,8 @@ class Scope:
     #: Positions among the entry's instructions.
     labels: dict[str, int] = field(default_factory=dict)
 
-    def outwards(self) -> Iterator[Scope]:
-        scope: Scope | None = self
+    def outwards(self) -> Iterator[NameScope]:
+        scope: NameScope | None = self
         while scope:
             yield scope
             scope = scope.parent
@@ -94,7 +94,7 @@ class Instruction:
     operands: list[Operand]
     #: A predicate register, after `!` if negated.
     guard: str | None
-    scope: Scope
+    scope: NameScope
     #: The line of the PTX text.
     line: int
     location: Location | None
@@ -106,7 +106,7 @@ class Instruction:
 
 
 @dataclass
-class Variable:
+class Declaration:
     name: str
     space: str
     #: 0 for the shared array whose size the launch gives.
@@ -116,15 +116,15 @@ class Variable:
 
 
 @dataclass
-class Entry:
+class EntryPoint:
     name: str
-    parameters: list[Variable]
+    parameters: list[Declaration]
     #: What `.reqntid` asks for, and what `.maxntid` allows.
     required_threads: int | None = None
     most_threads: int = 1024
     #: The blocks along the first axis that `.reqnctapercluster` asks for.
     required_cluster: int | None = None
-    variables: list[Variable] = field(default_factory=list)
+    variables: list[Declaration] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
 
 
@@ -134,8 +134,8 @@ class Module:
     version: tuple[int, ...] = ()
     target: str = ""
     files: dict[int, str] = field(default_factory=dict)
-    variables: list[Variable] = field(default_factory=list)
-    entries: dict[str, Entry] = field(default_factory=dict)
+    variables: list[Declaration] = field(default_factory=list)
+    entries: dict[str, EntryPoint] = field(default_factory=dict)
 
     @property
     def capability(self) -> int:

@@ -16,6 +16,6 @@ from tilery_compiler.targets.nvidia.simulator.instructions import (  # noqa: F40
     warpgroups,
     warps,
 )
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import meaning_of
+from tilery_compiler.targets.nvidia.simulator.instructions.forms import decode
 
-__all__ = ["meaning_of"]
+__all__ = ["decode"]

@@ -8,18 +8,17 @@ import numpy as np
 
 from tilery_compiler.host_memory import turns
 from tilery_compiler.ir.types import Array
+from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.instructions.accesses import access_size, count
 from tilery_compiler.targets.nvidia.simulator.instructions.floats import extreme
 from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
     SCOPE,
     SHARED,
-    Meaning,
     Run,
     form,
 )
 from tilery_compiler.targets.nvidia.simulator.instructions.integers import COMBINERS
 from tilery_compiler.targets.nvidia.simulator.instructions.rounding import canonical, flushed
-from tilery_compiler.targets.nvidia.simulator.machine import Machine
 from tilery_compiler.targets.nvidia.simulator.operands import Operands, interleave, scatter
 from tilery_compiler.targets.nvidia.simulator.syntax import TYPES
 
@@ -46,57 +45,58 @@ def update_for(name: str, *, is_float: bool, flushes: bool = False) -> _Update:
 
 @form(f"atom|red add|min|max|inc|dec u32|s32|u64|s64 {_REST}")
 @form(f"atom|red and|or|xor|exch|cas b16|b32|b64 {_REST}")
-def _scalar(name: str, update: str, type: str, space: str, *_: str) -> Meaning:
-    return _atomic(name, update, type, 1, space)
+def _scalar(operands: Operands, name: str, update: str, type: str, space: str, *_: str) -> Run:
+    return _atomic(operands, name, update, type, 1, space)
 
 
 @form(f"atom|red add f32|f64 {_REST}")
 @form(f"atom|red add noftz f16|f16x2 {_REST}")
 @form(f"atom|red add noftz bf16|bf16x2 {_REST}", since="sm_90")
-def _float(name: str, type: str, space: str, *_: str) -> Meaning:
-    return _atomic(name, "add", type, 1, space)
+def _float(operands: Operands, name: str, type: str, space: str, *_: str) -> Run:
+    return _atomic(operands, name, "add", type, 1, space)
 
 
 @form(f"atom|red add|min|max v2|v4|v8 f32|f16|f16x2|bf16|bf16x2 {_REST} noftz?", since="sm_90")
-def _vector(name: str, update: str, vector: str, type: str, space: str, *_: str) -> Meaning:
-    return _atomic(name, update, type, int(vector[1:]), space)
+def _vector(
+    operands: Operands, name: str, update: str, vector: str, type: str, space: str, *_: str
+) -> Run:
+    return _atomic(operands, name, update, type, int(vector[1:]), space)
 
 
-def _atomic(name: str, update_name: str, type: str, elements: int, space_name: str) -> Meaning:
+def _atomic(
+    operands: Operands, name: str, update_name: str, type: str, elements: int, space_name: str
+) -> Run:
     size, element = access_size(elements, type), TYPES[type].element
 
-    def bind(operands: Operands) -> Run:
-        given = operands.take(2 + (name == "atom") + (update_name == "cas"))
-        writers = operands.writers(given[0], elements, type) if name == "atom" else []
-        target, *sources = given[name == "atom" :]
-        address = operands.address(target)
-        reads = [operands.readers(s, elements, f"b{8 * TYPES[type].size}") for s in sources]
+    given = operands.take(2 + (name == "atom") + (update_name == "cas"))
+    writers = operands.writers(given[0], elements, type) if name == "atom" else []
+    target, *sources = given[name == "atom" :]
+    address = operands.address(target)
+    reads = [operands.readers(s, elements, f"b{8 * TYPES[type].size}") for s in sources]
 
-        def run(machine: Machine) -> None:
-            threads = machine.threads
-            space, addresses = machine.resolve(space_name, address(machine))
-            items, positions = space.locate_atomic(threads, addresses, size)
-            values = [interleave([machine.pick(r(machine)) for r in parts]) for parts in reads]
-            flushes = type == "f32" and space.name == "global"
-            update = update_for(update_name, is_float=element.kind not in "iu", flushes=flushes)
-            seen = items[positions]
-            before = seen.copy()
-            for turn in turns(positions):
-                seen[turn] = old = items[positions[turn]]
-                new = (value.view(items.dtype)[turn].view(element) for value in values)
-                items[positions[turn]] = update(old.view(element), *new).view(items.dtype)
-            if writers:
-                scatter(machine, writers, machine.spread(seen))
-            count(machine, space, "atomic", threads, addresses, size)
-            # Blocks have the same shared addresses, but not the same positions.
-            places = addresses if space.name == "global" else positions * size
-            machine.changes += _difference(places, before, items[positions])
-            if writers:
-                machine.poll(space)
+    def run(batch: Batch) -> None:
+        threads = batch.threads
+        space, addresses = batch.resolve(space_name, address(batch))
+        items, positions = space.locate_atomic(threads, addresses, size)
+        values = [interleave([batch.pick(r(batch)) for r in parts]) for parts in reads]
+        flushes = type == "f32" and space.name == "global"
+        update = update_for(update_name, is_float=element.kind not in "iu", flushes=flushes)
+        seen = items[positions]
+        before = seen.copy()
+        for turn in turns(positions):
+            seen[turn] = old = items[positions[turn]]
+            new = (value.view(items.dtype)[turn].view(element) for value in values)
+            items[positions[turn]] = update(old.view(element), *new).view(items.dtype)
+        if writers:
+            scatter(batch, writers, batch.spread(seen))
+        count(batch, space, "atomic", threads, addresses, size)
+        # Blocks have the same shared addresses, but not the same positions.
+        places = addresses if space.name == "global" else positions * size
+        batch.changes += _difference(places, before, items[positions])
+        if writers:
+            batch.poll(space)
 
-        return run
-
-    return bind
+    return run
 
 
 def _difference(addresses: Array, old: Array, new: Array) -> int:

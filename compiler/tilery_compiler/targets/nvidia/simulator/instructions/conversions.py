@@ -13,7 +13,7 @@ from tilery_compiler.ir.types import F64, Array
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx
 from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
     INTEGER,
-    Meaning,
+    Run,
     form,
     lanewise,
 )
@@ -25,7 +25,7 @@ from tilery_compiler.targets.nvidia.simulator.instructions.rounding import (
     rounded,
     saturated,
 )
-from tilery_compiler.targets.nvidia.simulator.operands import interleave
+from tilery_compiler.targets.nvidia.simulator.operands import Operands, interleave
 from tilery_compiler.targets.nvidia.simulator.syntax import TYPES
 
 _INTEGER = f"{INTEGER}|s8|u8"
@@ -43,7 +43,7 @@ def _is_float(type: str) -> bool:
 
 
 @form(f"cvt rn|rz|rm|rp|{'|'.join(_TO_WHOLE)}? ftz? sat? {_INTEGER}|{_FLOAT} {_INTEGER}|{_FLOAT}")
-def _convert(mode: str, ftz: str, sat: str, result: str, source: str) -> Meaning:
+def _convert(operands: Operands, mode: str, ftz: str, sat: str, result: str, source: str) -> Run:
     dtype = TYPES[result].element
     if not _is_float(result):
         needs = set(_TO_WHOLE) if _is_float(source) else {""}
@@ -71,7 +71,7 @@ def _convert(mode: str, ftz: str, sat: str, result: str, source: str) -> Meaning
             y = flushed(y)
         return saturated(y) if sat else y if source == "bf16" else canonical(y)
 
-    return lanewise(convert, result, source, wider=True)
+    return lanewise(operands, convert, result, source, wider=True)
 
 
 def _clamped(x: Array, dtype: np.dtype[Any]) -> Array:
@@ -98,35 +98,37 @@ def _narrowed(x: Array, type: str, mode: str, relu: str, satfinite: str) -> Arra
 
 
 @form("cvt rn|rz relu? satfinite? f16x2|bf16x2 f32")
-def _pack(mode: str, relu: str, satfinite: str, result: str) -> Meaning:
+def _pack(operands: Operands, mode: str, relu: str, satfinite: str, result: str) -> Run:
     def pack(upper: Array, lower: Array) -> Array:
         return _narrowed(interleave([lower, upper]), result, mode, relu, satfinite)
 
-    return lanewise(pack, result, "f32", "f32")
+    return lanewise(operands, pack, result, "f32", "f32")
 
 
 @form("cvt rn|rz relu? satfinite? f16|bf16 f32")
-def _narrow(mode: str, relu: str, satfinite: str, result: str) -> Meaning:
-    return lanewise(lambda x: _narrowed(x, result, mode, relu, satfinite), result, "f32")
+def _narrow(operands: Operands, mode: str, relu: str, satfinite: str, result: str) -> Run:
+    return lanewise(operands, lambda x: _narrowed(x, result, mode, relu, satfinite), result, "f32")
 
 
 @form("cvt rn satfinite relu? e4m3x2|e5m2x2 f32|f16x2", since="sm_89")
-def _pack_bytes(relu: str, result: str, source: str) -> Meaning:
+def _pack_bytes(operands: Operands, relu: str, result: str, source: str) -> Run:
     if source == "f32":
-        return _pack("rn", relu, "satfinite", result)
-    return lanewise(lambda x: _narrowed(x, result, "rn", relu, "satfinite"), result, source)
+        return _pack(operands, "rn", relu, "satfinite", result)
+    return lanewise(
+        operands, lambda x: _narrowed(x, result, "rn", relu, "satfinite"), result, source
+    )
 
 
 @form("cvt rn f16x2 e4m3x2|e5m2x2", since="sm_89")
-def _unpack_bytes(source: str) -> Meaning:
-    return lanewise(lambda x: canonical(x.astype(np.float16)), "f16x2", source)
+def _unpack_bytes(operands: Operands, source: str) -> Run:
+    return lanewise(operands, lambda x: canonical(x.astype(np.float16)), "f16x2", source)
 
 
 @form("cvt rna|rn|rz tf32 f32")
-def _to_tf32(mode: str) -> Meaning:
+def _to_tf32(operands: Operands, mode: str) -> Run:
     def convert(x: Array) -> Array:
         bits = bits_of(x)
         bias = {"rna": 0x1000, "rn": 0xFFF + (bits >> 13 & 1), "rz": 0}[mode]
         return np.where(x != x, 0x7FFF_E000, (bits + bias) >> 13 << 13)
 
-    return lanewise(convert, "b32", "f32")
+    return lanewise(operands, convert, "b32", "f32")

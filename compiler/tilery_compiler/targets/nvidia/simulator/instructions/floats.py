@@ -14,7 +14,7 @@ import numpy as np
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.numerics import bits_of
 from tilery_compiler.ir.types import Array
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import Meaning, form, lanewise
+from tilery_compiler.targets.nvidia.simulator.instructions.forms import Run, form, lanewise
 from tilery_compiler.targets.nvidia.simulator.instructions.rounding import (
     canonical,
     flushed,
@@ -22,6 +22,7 @@ from tilery_compiler.targets.nvidia.simulator.instructions.rounding import (
     rounded,
     saturated,
 )
+from tilery_compiler.targets.nvidia.simulator.operands import Operands
 
 _HALF, _BRAIN = "f16|f16x2", "bf16|bf16x2"
 _FLOAT = f"f32|f64|{_HALF}|{_BRAIN}"
@@ -50,7 +51,9 @@ _APPROXIMATE: dict[str, _Function] = {
 }
 
 
-def _arithmetic(function: _Function, count: int, type: str, ftz: str, sat: str = "") -> Meaning:
+def _arithmetic(
+    operands: Operands, function: _Function, count: int, type: str, ftz: str, sat: str = ""
+) -> Run:
     def plain(*values: Array) -> Array:
         return canonical(function(*values))
 
@@ -58,19 +61,19 @@ def _arithmetic(function: _Function, count: int, type: str, ftz: str, sat: str =
         result = flushed(function(*map(flushed, values))) if ftz else function(*values)
         return saturated(result) if sat else canonical(result)
 
-    return lanewise(modified if ftz or sat else plain, type, *[type] * count)
+    return lanewise(operands, modified if ftz or sat else plain, type, *[type] * count)
 
 
 @form(f"add|sub|mul rn? ftz? sat? f32|f64|{_HALF}")
 @form(f"add|sub|mul rn? ftz? sat? {_BRAIN}", since="sm_90")
-def _basic(name: str, _rn: str, ftz: str, sat: str, type: str) -> Meaning:
-    return _arithmetic(*_NEAREST[name], type, ftz, sat)
+def _basic(operands: Operands, name: str, _rn: str, ftz: str, sat: str, type: str) -> Run:
+    return _arithmetic(operands, *_NEAREST[name], type, ftz, sat)
 
 
 @form(f"fma|mad rn ftz? sat? {_FLOAT}")
 @form("div|rcp|sqrt rn ftz? sat? f32|f64")
-def _nearest(name: str, ftz: str, sat: str, type: str) -> Meaning:
-    return _arithmetic(*_NEAREST[name], type, ftz, sat)
+def _nearest(operands: Operands, name: str, ftz: str, sat: str, type: str) -> Run:
+    return _arithmetic(operands, *_NEAREST[name], type, ftz, sat)
 
 
 def _wide(name: str, mode: str, *values: Array) -> Array:
@@ -85,24 +88,24 @@ def _wide(name: str, mode: str, *values: Array) -> Array:
 
 
 @form("add|sub|mul|fma|mad|div|rcp|sqrt rz|rm|rp ftz? sat? f32")
-def _directed(name: str, mode: str, ftz: str, sat: str) -> Meaning:
+def _directed(operands: Operands, name: str, mode: str, ftz: str, sat: str) -> Run:
     def compute(*values: Array) -> Array:
         return rounded(_wide(name, mode, *values), values[0].dtype, mode)
 
-    return _arithmetic(compute, _NEAREST[name][1], "f32", ftz, sat)
+    return _arithmetic(operands, compute, _NEAREST[name][1], "f32", ftz, sat)
 
 
 @form("div approx|full ftz? f32")
-def _quick_division(kind: str, ftz: str) -> Meaning:
+def _quick_division(operands: Operands, kind: str, ftz: str) -> Run:
     def by_reciprocal(a: Array, b: Array) -> Array:
         return np.asarray(a * flushed(1 / b))
 
-    return _arithmetic(by_reciprocal if kind == "approx" else np.divide, 2, "f32", ftz)
+    return _arithmetic(operands, by_reciprocal if kind == "approx" else np.divide, 2, "f32", ftz)
 
 
 @form(f"{'|'.join(_APPROXIMATE)} approx ftz? f32|f64|{_HALF}")
 @form(f"ex2|tanh approx ftz? {_BRAIN}", since="sm_90")
-def _approximate(name: str, ftz: str, type: str) -> Meaning:
+def _approximate(operands: Operands, name: str, ftz: str, type: str) -> Run:
     def compute(x: Array) -> Array:
         if type == "f64" and ftz:  # These forms see and give only the upper 32 bits.
             upper = np.uint64(0xFFFF_FFFF << 32)
@@ -110,17 +113,19 @@ def _approximate(name: str, ftz: str, type: str) -> Meaning:
             return np.asarray(bits_of(result) & upper).view(np.float64)
         return _APPROXIMATE[name](x.astype(np.float64)).astype(x.dtype)
 
-    return _arithmetic(compute, 1, type, ftz)
+    return _arithmetic(operands, compute, 1, type, ftz)
 
 
 @form(f"neg|abs ftz? {_FLOAT}")
-def _sign(name: str, ftz: str, type: str) -> Meaning:
-    return _arithmetic(np.negative if name == "neg" else np.abs, 1, type, ftz)
+def _sign(operands: Operands, name: str, ftz: str, type: str) -> Run:
+    return _arithmetic(operands, np.negative if name == "neg" else np.abs, 1, type, ftz)
 
 
 @form("copysign f32|f64")
-def _copy_sign(type: str) -> Meaning:
-    return lanewise(lambda sign, magnitude: np.copysign(magnitude, sign), type, type, type)
+def _copy_sign(operands: Operands, type: str) -> Run:
+    return lanewise(
+        operands, lambda sign, magnitude: np.copysign(magnitude, sign), type, type, type
+    )
 
 
 def extreme(name: str, keeps_nan: bool, a: Array, b: Array) -> Array:
@@ -134,8 +139,8 @@ def extreme(name: str, keeps_nan: bool, a: Array, b: Array) -> Array:
 
 
 @form(f"min|max ftz? NaN? {_FLOAT}")
-def _min_max(name: str, ftz: str, nan: str, type: str) -> Meaning:
-    return _arithmetic(partial(extreme, name, bool(nan)), 2, type, ftz)
+def _min_max(operands: Operands, name: str, ftz: str, nan: str, type: str) -> Run:
+    return _arithmetic(operands, partial(extreme, name, bool(nan)), 2, type, ftz)
 
 
 _TESTS: dict[str, _Function] = {
@@ -149,5 +154,5 @@ _TESTS: dict[str, _Function] = {
 
 
 @form(f"testp {'|'.join(_TESTS)} f32|f64")
-def _test(name: str, type: str) -> Meaning:
-    return lanewise(_TESTS[name], "pred", type)
+def _test(operands: Operands, name: str, type: str) -> Run:
+    return lanewise(operands, _TESTS[name], "pred", type)

@@ -53,9 +53,9 @@ def multiply_add(a: Array, b: Array, c: Array) -> Array:
     """`a * b + c`, rounded once to nearest."""
     if a.itemsize == 2:
         return rounded(numerics.fused_multiply_add(a, b, c), a.dtype, "rn")
-    total, doubtful = (_quick_f32 if a.itemsize == 4 else _quick_f64)(a, b, c)
-    if np.count_nonzero(doubtful):
-        total[doubtful] = numerics.fused_multiply_add(a[doubtful], b[doubtful], c[doubtful])
+    total, is_unsure = (_quick_f32 if a.itemsize == 4 else _quick_f64)(a, b, c)
+    if np.count_nonzero(is_unsure):
+        total[is_unsure] = numerics.fused_multiply_add(a[is_unsure], b[is_unsure], c[is_unsure])
     return total
 
 
@@ -79,7 +79,7 @@ def _halves(x: Array) -> tuple[Array, Array]:
 
 
 def _quick_f64(a: Array, b: Array, c: Array) -> tuple[Array, Array]:
-    """Splits the product exactly, and rounds the small terms to odd. Extremes are in doubt."""
+    """Splits the product exactly, and rounds the small terms to odd. Marks the extremes."""
     (a1, a0), (b1, b0), product = _halves(a), _halves(b), a * b
     error = a0 * b0 - (((product - a1 * b1) - a0 * b1) - a1 * b0)
     head, tail = two_sum(c, product)

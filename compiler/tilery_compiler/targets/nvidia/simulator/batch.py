@@ -15,7 +15,7 @@ import numpy as np
 from tilery_compiler.backend import Grid
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP, Clocks
-from tilery_compiler.targets.nvidia.simulator.memory import WINDOWS, Buffer, GlobalMemory, Space
+from tilery_compiler.targets.nvidia.simulator.memory import WINDOWS, FixedSpace, GlobalMemory, Space
 from tilery_compiler.targets.nvidia.simulator.profile import Profile
 from tilery_compiler.targets.nvidia.simulator.shared import SharedMemory, across_cluster
 
@@ -23,8 +23,8 @@ from tilery_compiler.targets.nvidia.simulator.shared import SharedMemory, across
 class Unit:
     """State that only some instructions need, made when it is first asked for."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
 
     def finish(self) -> None:
         """Called once every thread has exited."""
@@ -34,7 +34,7 @@ U = TypeVar("U", bound=Unit)
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchConfig:
     grid: Grid
     #: In a block, which has one axis.
     threads: int
@@ -50,8 +50,8 @@ class Launch:
     keeps_order: bool
 
 
-class Machine:
-    def __init__(self, launch: Launch, blocks: range) -> None:
+class Batch:
+    def __init__(self, launch: LaunchConfig, blocks: range) -> None:
         self.launch, self.blocks = launch, blocks
         self.size = size = launch.threads * len(blocks)
         self.registers: list[Array] = []
@@ -60,9 +60,9 @@ class Machine:
         self.spaces: dict[str, Space] = {
             "global": launch.memory,
             "shared": self.shared,
-            "local": Buffer("local", launch.local_bytes, 1, size),
-            "const": Buffer("constant", len(launch.constants), size, 1, launch.constants),
-            "param": Buffer("parameter", len(launch.parameters), size, 1, launch.parameters),
+            "local": FixedSpace("local", launch.local_bytes, 1, size),
+            "const": FixedSpace("constant", len(launch.constants), size, 1, launch.constants),
+            "param": FixedSpace("parameter", len(launch.parameters), size, 1, launch.parameters),
         }
         self.all_threads = np.arange(size)
         #: The threads that have not exited.
@@ -92,7 +92,7 @@ class Machine:
     def finish(self) -> None:
         for unit in self._units.values():
             unit.finish()
-        self.shared.check_visitors()
+        self.shared.check_remote_reads()
 
     @property
     def mask(self) -> Array:
@@ -138,36 +138,36 @@ class Machine:
         return x // self.launch.cluster, y, z
 
 
-def _special_registers() -> dict[str, Callable[[Machine], Array | int]]:
-    def lane_bit(machine: Machine) -> Array:
-        return 1 << machine.all_threads % WARP
+def _special_registers() -> dict[str, Callable[[Batch], Array | int]]:
+    def lane_bit(batch: Batch) -> Array:
+        return 1 << batch.all_threads % WARP
 
-    def rank(machine: Machine) -> Array:
-        return machine.all_threads // machine.launch.threads % machine.launch.cluster
+    def rank(batch: Batch) -> Array:
+        return batch.all_threads // batch.launch.threads % batch.launch.cluster
 
-    def along(axis: int) -> dict[str, Callable[[Machine], Array | int]]:
+    def along(axis: int) -> dict[str, Callable[[Batch], Array | int]]:
         return {
-            "%tid": lambda m: 0 if axis else m.all_threads % m.launch.threads,
-            "%ntid": lambda m: 1 if axis else m.launch.threads,
-            "%ctaid": lambda m: m.block(m.all_threads)[axis],
-            "%nctaid": lambda m: m.launch.grid[axis],
-            "%clusterid": lambda m: m.program(m.all_threads)[axis],
-            "%nclusterid": lambda m: m.launch.grid[axis] // (1 if axis else m.launch.cluster),
-            "%cluster_ctaid": lambda m: 0 if axis else rank(m),
-            "%cluster_nctaid": lambda m: 1 if axis else m.launch.cluster,
+            "%tid": lambda b: 0 if axis else b.all_threads % b.launch.threads,
+            "%ntid": lambda b: 1 if axis else b.launch.threads,
+            "%ctaid": lambda b: b.block(b.all_threads)[axis],
+            "%nctaid": lambda b: b.launch.grid[axis],
+            "%clusterid": lambda b: b.program(b.all_threads)[axis],
+            "%nclusterid": lambda b: b.launch.grid[axis] // (1 if axis else b.launch.cluster),
+            "%cluster_ctaid": lambda b: 0 if axis else rank(b),
+            "%cluster_nctaid": lambda b: 1 if axis else b.launch.cluster,
         }
 
     return {
-        "%laneid": lambda m: m.all_threads % WARP,
-        "%warpid": lambda m: m.all_threads % m.launch.threads // WARP,
+        "%laneid": lambda b: b.all_threads % WARP,
+        "%warpid": lambda b: b.all_threads % b.launch.threads // WARP,
         "%lanemask_eq": lane_bit,
-        "%lanemask_lt": lambda m: lane_bit(m) - 1,
-        "%lanemask_le": lambda m: 2 * lane_bit(m) - 1,
-        "%lanemask_gt": lambda m: -2 * lane_bit(m),
-        "%lanemask_ge": lambda m: -lane_bit(m),
+        "%lanemask_lt": lambda b: lane_bit(b) - 1,
+        "%lanemask_le": lambda b: 2 * lane_bit(b) - 1,
+        "%lanemask_gt": lambda b: -2 * lane_bit(b),
+        "%lanemask_ge": lambda b: -lane_bit(b),
         "%cluster_ctarank": rank,
-        "%cluster_nctarank": lambda m: m.launch.cluster,
-        "WARP_SZ": lambda m: WARP,
+        "%cluster_nctarank": lambda b: b.launch.cluster,
+        "WARP_SZ": lambda b: WARP,
         **{f"{name}.{'xyz'[axis]}": f for axis in range(3) for name, f in along(axis).items()},
     }
 
