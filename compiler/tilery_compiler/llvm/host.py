@@ -6,7 +6,7 @@ import ctypes
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.llvm import jit
@@ -41,15 +41,19 @@ class HostEmitter(Emitter):
 Writer: TypeAlias = Callable[[HostEmitter], str]
 
 
-def module_of(writers: Iterable[Writer], clock: int = time.CLOCK_MONOTONIC) -> str:
-    emitters = {write: HostEmitter(clock) for write in writers}
+def module_of(
+    writers: Iterable[Callable[[Any], str]],
+    clock: int = time.CLOCK_MONOTONIC,
+    emitter: type[HostEmitter] = HostEmitter,
+) -> str:
+    emitters = {write: emitter(clock) for write in writers}
     functions = [write(e) for write, e in emitters.items()]
     declarations = dict.fromkeys(d for e in emitters.values() for d in e.declarations.values())
     return "".join((*declarations, *functions))
 
 
 class Fields:
-    """The 8-byte fields of a ctypes structure that lies at `base`."""
+    """The fields of a ctypes structure that lies at `base`."""
 
     def __init__(self, structure: type[ctypes.Structure], base: Reg) -> None:
         self._structure, self.base = structure, base
@@ -62,8 +66,13 @@ class Fields:
         return self.base.emitter.address(self.base, getattr(self._structure, name).offset)
 
     def __getitem__(self, name: str) -> Reg:
+        """A pointer, the address of an array, or else an unsigned integer as `i64`."""
         kind = next(field[1] for field in self._structure._fields_ if field[0] == name)
-        return self.base.emitter.load(self.at(name), "ptr" if kind is ctypes.c_void_p else "i64")
+        if issubclass(kind, ctypes.Array):
+            return self.at(name)
+        element = "ptr" if kind is ctypes.c_void_p else f"i{8 * ctypes.sizeof(kind)}"
+        value = self.base.emitter.load(self.at(name), element)
+        return value if element == "ptr" else value.resized("i64", signed=False)
 
     def __setitem__(self, name: str, value: Reg | int) -> None:
         e = self.base.emitter

@@ -175,7 +175,7 @@ def test_attention_needs_its_fences():
 
 
 def test_a_box_must_not_overtake_the_reads_of_the_one_before():
-    """The tiles are too small for warpgroups, so threads read what the copy engine brings."""
+    """The tiles are too small for warpgroups, so threads read what TMA brings."""
     (a, b), c = factors(), aligned(np.zeros((M, N), "f2"))
     arguments = Described(a, (32, 32)), Described(b, (32, 32)), Described(c, (32, 32)), K
     expected = np.zeros((M, N))

@@ -10,10 +10,10 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op
 from tilery_compiler.ir.types import I64, Element
 from tilery_compiler.targets.nvidia import swizzle
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, leading, union
+from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, leading, union
 from tilery_compiler.targets.nvidia.ops import CONVERT, SLOT, Layouts
 
-#: The copy engine and warpgroups swizzle whole addresses, in a pattern of this length.
+#: TMA and warpgroups swizzle whole addresses, in a pattern of this length.
 ALIGNMENT = 1024
 #: A larger tile goes through in rounds, as far as its layouts allow.
 _ROUND_BYTES = 16 << 10
@@ -24,8 +24,8 @@ class Exchange:
     """The owners in `source` write tiles of `elements`. After a barrier, `target` reads them."""
 
     elements: tuple[Element, ...]
-    source: Layout
-    target: Layout
+    source: TileLayout
+    target: TileLayout
 
     @cached_property
     def rounds(self) -> tuple[int, ...]:
@@ -37,7 +37,7 @@ class Exchange:
         return tuple(common[::-1][:count])
 
     @cached_property
-    def buffers(self) -> list[Layout]:
+    def buffers(self) -> list[TileLayout]:
         ignored = union(self.rounds)
         sizes = (element.size for element in self.elements)
         return [swizzle.for_exchange(self.source, self.target, size, ignored) for size in sizes]
@@ -55,7 +55,7 @@ class Exchange:
 def exchange_of(op: Op, layouts: Layouts) -> Exchange | None:
     if op.kind is ops.PRINT:
         # One thread reserves the line, and tells the others where it is.
-        scalar = Layout.over_threads((), (), layouts.warps)
+        scalar = TileLayout.over_threads((), (), layouts.warps)
         return Exchange((I64,), scalar, scalar)
     elements = tuple(result.element for result in op.results)
     if op.kind in (ops.REDUCE, ops.SCAN):
@@ -73,7 +73,7 @@ def is_done_by_owners(op: Op) -> bool:
     return op.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or bool(op.attrs.get("volatile") and op.results)
 
 
-def _across_warps(op: Op, elements: tuple[Element, ...], layout: Layout) -> Exchange | None:
+def _across_warps(op: Op, elements: tuple[Element, ...], layout: TileLayout) -> Exchange | None:
     """Each warp has a total for each line. Afterwards it has those of the other warps too."""
     along = axis_bits(layout.shape, op.attrs["axis"])
     among_warps = [basis for basis in layout.warp if basis in along]
@@ -88,7 +88,7 @@ def _across_warps(op: Op, elements: tuple[Element, ...], layout: Layout) -> Exch
         if op.kind is ops.REDUCE and not basis and len(among_warps) > 2:
             lanes[bit] = among_warps.pop()
     warp = tuple(0 if basis in along else basis for basis in layout.warp)
-    target = Layout(layout.shape, (*among_warps, *register), tuple(lanes), warp)
+    target = TileLayout(layout.shape, (*among_warps, *register), tuple(lanes), warp)
     return Exchange(elements, source, target)
 
 

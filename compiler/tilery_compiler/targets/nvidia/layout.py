@@ -18,12 +18,14 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from itertools import takewhile
 from typing import TypeAlias
 
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.core import Op
 from tilery_compiler.ir.types import Shape
 
@@ -58,6 +60,12 @@ def follow(shape: Shape, new: Shape, origins: Sequence[int | None], place: int) 
     return place_of(new, [0 if origin is None else index[origin] for origin in origins])
 
 
+def result_axes(op: Op) -> list[int | None]:
+    """For each axis of the operand of a `permute` or a `broadcast`, that of the result."""
+    origins = axis_origins(op) or []
+    return [origins.index(axis) if axis in origins else None for axis in range(len(op["x"].shape))]
+
+
 def combinations(bases: Iterable[int]) -> list[int]:
     """Where the numbers 0, 1, 2, ... lead."""
     places = [0]
@@ -71,7 +79,7 @@ def union(bases: Iterable[int]) -> int:
 
 
 @dataclass(frozen=True)
-class Layout:
+class TileLayout:
     """In shared memory only `offset` has bases; in registers all but `offset` do."""
 
     shape: Shape
@@ -81,7 +89,7 @@ class Layout:
     offset: Bases = ()
 
     @classmethod
-    def over_threads(cls, shape: Shape, threads: Sequence[int], warps: int) -> Layout:
+    def over_threads(cls, shape: Shape, threads: Sequence[int], warps: int) -> TileLayout:
         """The first of `threads` go to the lanes, then the warps. All other bits are registers."""
         count = LANE_BITS + log2(warps)
         bases = (*threads, *[0] * count)[:count]
@@ -116,37 +124,27 @@ class Layout:
 
     # Layouts of rearranged tiles in which no lane moves to another thread
 
-    def reshaped(self, shape: Shape) -> Layout:
-        return replace(self, shape=shape)
-
-    def following(self, shape: Shape, origins: Sequence[int | None]) -> Layout:
+    def following(self, shape: Shape, origins: Sequence[int | None]) -> TileLayout:
         """For a tile whose axes are those of this one, as `follow` takes them."""
-        return self._mapped(shape, lambda basis: follow(self.shape, shape, origins, basis))
-
-    def permuted(self, order: Sequence[int]) -> Layout:
-        return self.following(tuple(self.shape[axis] for axis in order), order)
-
-    def before_broadcast(self, shape: Shape) -> Layout:
-        return self.following(shape, [a if size > 1 else None for a, size in enumerate(shape)])
-
-    def without_axis(self, axis: int) -> Layout:
-        return self.permuted([other for other in range(len(self.shape)) if other != axis])
-
-    def after(self, op: Op) -> Layout:
-        """For the result of an op that takes a tile in this layout and only rearranges it."""
-        if op.kind is ops.PERMUTE:
-            return self.permuted(op.attrs["order"])
-        return self.reshaped(op.result.shape)
-
-    def before(self, op: Op) -> Layout:
-        """The reverse of `after`."""
-        if op.kind is ops.PERMUTE:
-            return self.permuted(sorted(range(len(self.shape)), key=op.attrs["order"].__getitem__))
-        return self.reshaped(op.args[0].shape)
-
-    def _mapped(self, shape: Shape, move: Callable[[int], int]) -> Layout:
+        move = partial(follow, self.shape, shape, origins)
         register, lane, warp, offset = (tuple(map(move, getattr(self, part))) for part in _PARTS)
-        return Layout(shape, tuple(sorted(filter(None, register))), lane, warp, offset)
+        return TileLayout(shape, tuple(sorted(filter(None, register))), lane, warp, offset)
+
+    def without_axis(self, axis: int) -> TileLayout:
+        kept = [other for other in range(len(self.shape)) if other != axis]
+        return self.following(tuple(self.shape[other] for other in kept), kept)
+
+    def after(self, op: Op) -> TileLayout:
+        """For the result of a `permute` or a `reshape` of a tile in this layout."""
+        if op.kind is ops.PERMUTE:
+            return self.following(op.result.shape, op.attrs["order"])
+        return replace(self, shape=op.result.shape)
+
+    def before(self, op: Op) -> TileLayout:
+        """For the operand of such an op, or of a `broadcast`, whose result has this layout."""
+        if op.kind in (ops.PERMUTE, ops.BROADCAST):
+            return self.following(op["x"].shape, result_axes(op))
+        return replace(self, shape=op["x"].shape)
 
     # Shared memory
 
@@ -180,7 +178,7 @@ class Layout:
         return " | ".join(" ".join([part, *map(text, getattr(self, part))]) for part in parts)
 
     @classmethod
-    def parse(cls, text: str, shape: Shape) -> Layout:
+    def parse(cls, text: str, shape: Shape) -> TileLayout:
         """Raises ValueError unless `text` gives each lane of `shape` one home."""
         parts = {}
         for name, *bases in map(str.split, text.split("|")):
@@ -202,28 +200,23 @@ class Layout:
 
 def leading(bits: Iterable[int], among: Sequence[int]) -> int:
     """How many of the first `bits` are `among` the others."""
-    count = 0
-    for bit in bits:
-        if bit not in among:
-            break
-        count += 1
-    return count
+    return len(list(takewhile(among.__contains__, bits)))
 
 
-def blocked(shape: Shape, warps: int, axis: int = -1, run: int = 1) -> Layout:
+def blocked(shape: Shape, warps: int, axis: int = -1, run: int = 1) -> TileLayout:
     """Each thread takes `run` neighbours along `axis`, and the next thread those after them.
 
     Runs are shorter where they would leave threads without work.
     """
     if not shape:
-        return Layout.over_threads(shape, (), warps)
+        return TileLayout.over_threads(shape, (), warps)
     axis %= len(shape)
     order = [axis, *(other for other in reversed(range(len(shape))) if other != axis)]
     bits = [bit for each in order for bit in axis_bits(shape, each)]
     run = min(run, shape[axis], max(1, math.prod(shape) // (WARP_SIZE * warps)))
-    return Layout.over_threads(shape, bits[log2(run) :], warps)
+    return TileLayout.over_threads(shape, bits[log2(run) :], warps)
 
 
-def row_major(shape: Shape) -> Layout:
+def row_major(shape: Shape) -> TileLayout:
     """In shared memory."""
-    return Layout(shape, offset=axis_bits((math.prod(shape),), 0))
+    return TileLayout(shape, offset=axis_bits((math.prod(shape),), 0))

@@ -14,7 +14,8 @@ from tilery_compiler.ir.core import Attributes, Block, Dialect, Effect, Function
 from tilery_compiler.ir.rules import shape_attribute, types
 from tilery_compiler.ir.types import BF16, F16, F32, I32, DType, Type
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.layout import Layout
+from tilery_compiler.targets.nvidia.layout import TileLayout
+from tilery_compiler.targets.nvidia.ptx.tensor_maps import MapAttribute
 from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
 
 #: LLVM compares each address that it sees with those before it, which takes quadratic time. So
@@ -29,13 +30,13 @@ _VECTORS: Attributes = {"axis": int, "width": int}
 #: Also whether the program, and so the scope `cta`, is a whole cluster.
 _ATOMIC: Attributes = {**_VECTORS, "is_clustered": bool}
 #: The recipe of a tensor map, and the tile's axis that is its innermost.
-_MAPPED: Attributes = {"map": str, "axis": int}
+_MAPPED: Attributes = {"map": str | MapAttribute, "axis": int}
 
 DIALECT = Dialect(
     "cuda",
     {
         # A tile's layout, and the address in shared memory of an op's result or of its scratch.
-        None: {"layout": Layout, "shared": int},
+        None: {"layout": TileLayout, "shared": int},
         # Whether its loop may make it some trips early.
         ops.LOAD: {**_VECTORS, "ahead": bool},
         ops.STORE: _VECTORS,
@@ -129,7 +130,7 @@ FENCE = _action(
 
 
 def is_asynchronous(op: Op) -> bool:
-    """Whether the copy engine or a warpgroup does it, reaching shared memory by their own way."""
+    """Whether TMA or a warpgroup does it, reaching shared memory by their own way."""
     return op.kind in (TMA_COPY, TMA_STORE) or op.attrs.get("unit") == "wgmma"
 
 
@@ -157,7 +158,7 @@ def owner(tile: Value) -> Op:
     return owner(tile.op.args[0]) if tile.op.kind is SLOT else tile.op
 
 
-class Layouts(dict[Value, Layout]):
+class Layouts(dict[Value, TileLayout]):
     """Of every value in a function. Each thread has a copy of a scalar."""
 
     def __init__(self, function: Function, warps: int) -> None:
@@ -165,9 +166,9 @@ class Layouts(dict[Value, Layout]):
         #: Saved IR has its own number.
         self.warps = next((each.warps for each in self.values() if not each.is_shared), warps)
 
-    def __missing__(self, scalar: Value) -> Layout:
+    def __missing__(self, scalar: Value) -> TileLayout:
         assert not scalar.shape
-        return Layout.over_threads((), (), self.warps)
+        return TileLayout.over_threads((), (), self.warps)
 
     def _read(self, block: Block) -> None:
         for op in block.ops:
@@ -184,8 +185,8 @@ class Layouts(dict[Value, Layout]):
                     self[result] = _declared(op, result)
 
 
-def _declared(op: Op, result: Value) -> Layout:
+def _declared(op: Op, result: Value) -> TileLayout:
     layout = op.attrs.get("layout")
-    if not isinstance(layout, Layout) or layout.shape != result.shape:
+    if not isinstance(layout, TileLayout) or layout.shape != result.shape:
         raise CompileError("ir-invalid", f"`{op.kind}` lacks a valid `layout`", op.span)
     return layout

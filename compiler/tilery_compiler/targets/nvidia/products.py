@@ -16,7 +16,7 @@ from tilery_compiler.ir.axes import operand_axes
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32, U8
 from tilery_compiler.targets.nvidia import swizzle
-from tilery_compiler.targets.nvidia.layout import Bases, Layout, axis_bits, log2
+from tilery_compiler.targets.nvidia.layout import Bases, TileLayout, axis_bits, log2
 
 #: The names in PTX, by the types of the operands and the accumulator.
 _TYPES = {
@@ -89,14 +89,14 @@ class Product:
         axes = range(len(self.op.result.shape))
         return [(operand_axes(self.op, axis) or axes)[side] for axis in axes]
 
-    def accumulator(self, warps: int, *, whole_rows: bool) -> Layout:
+    def accumulator(self, warps: int, *, whole_rows: bool) -> TileLayout:
         """With `whole_rows`, a row stays in one warp if it can, for a reduction or another dot."""
         shape = self.op.result.shape
         rows, columns = (self.outer_bits(side, self.op.result) for side in (0, 1))
         batch = [bit for axis in range(len(shape) - 2) for bit in axis_bits(shape, axis)]
         if self.unit == "wgmma":
             threads = [*columns[1:3], *rows[:3], *rows[4:], *batch, *columns[:2:-1]]
-            return Layout.over_threads(shape, threads, warps)
+            return TileLayout.over_threads(shape, threads, warps)
         if self.unit == "mma":
             lanes, spare = [*columns[1:3], *rows[:3]], [bit for bit in columns[3:] if bit == 1]
             rows, columns, least = rows[4:], columns[3 + len(spare) :], 1 - len(spare)
@@ -109,7 +109,7 @@ class Product:
         left = [(len(rows) - i + least + 64 * whole_rows, bit) for i, bit in enumerate(rows)]
         left += [(len(columns) - i, bit) for i, bit in enumerate(columns)]
         shared_out = [bit for _, bit in sorted(left, key=lambda pair: -pair[0])]
-        return Layout.over_threads(shape, [*lanes, *batch, *shared_out, *spare], warps)
+        return TileLayout.over_threads(shape, [*lanes, *batch, *shared_out, *spare], warps)
 
     def instruction_bits(self, side: int) -> Bases:
         """Those that count the elements which a thread gives the tensor cores at once."""
@@ -117,7 +117,7 @@ class Product:
         rows = () if side else self.outer_bits(0, self.op.args[0])[3:4]
         return *depth[:packed], *rows, depth[packed + 2]
 
-    def fragment(self, side: int, accumulator: Layout) -> Layout:
+    def fragment(self, side: int, accumulator: TileLayout) -> TileLayout:
         """What the threads hold of an operand in the first step, in the instruction's order."""
         operand, depth = self.op.args[side], self.depth_bits(side)
         layout = accumulator.following(operand.shape, self.origins(side))
@@ -129,7 +129,7 @@ class Product:
         rest = (bit for bit in layout.register if bit not in (*first, *lanes))
         return replace(layout, register=(*first, *rest), lane=lanes)
 
-    def operand(self, side: int, accumulator: Layout, home: Layout) -> Layout:
+    def operand(self, side: int, accumulator: TileLayout, home: TileLayout) -> TileLayout:
         """Where an operand that is made in the layout `home` should be."""
         fragment, shape, size = self.fragment(side, accumulator), home.shape, self.size
         takes_registers = self.unit == "mma" or (self.unit, side, size) == ("wgmma", 0, 2)
@@ -140,7 +140,7 @@ class Product:
         banded = swizzle.banded(shape, axis, size) if size == 2 or axis == -1 - side else None
         if self.unit == "wgmma" and (banded := banded or swizzle.banded(shape, -1 - side, size)):
             return banded
-        # `ldmatrix` reads bands without conflicts too, and the copy engine can fill them.
+        # `ldmatrix` reads bands without conflicts too, and TMA can fill them.
         is_plain = self.unit == "mma" and side not in self.op.attrs.get("paired", ())
         if is_plain and banded and swizzle.conflicts(banded, home, size) == 1:
             return banded

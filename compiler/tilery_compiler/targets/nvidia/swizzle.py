@@ -20,7 +20,7 @@ from tilery_compiler.ir.types import Shape
 from tilery_compiler.targets.nvidia.layout import (
     LANE_BITS,
     Bases,
-    Layout,
+    TileLayout,
     axis_bits,
     combinations,
     leading,
@@ -34,7 +34,7 @@ _WORD_BYTES = 4
 
 
 @lru_cache(maxsize=256)
-def for_exchange(writer: Layout, reader: Layout, size: int, ignored: int = 0) -> Layout:
+def for_exchange(writer: TileLayout, reader: TileLayout, size: int, ignored: int = 0) -> TileLayout:
     """The cheapest layout between two others, for elements of `size` bytes.
 
     It has no room for the register bits `ignored`: the tile passes through it a part at a time.
@@ -53,7 +53,7 @@ def for_exchange(writer: Layout, reader: Layout, size: int, ignored: int = 0) ->
     return min(options, key=lambda each: _cost(each, writer, size) + _cost(each, reader, size))
 
 
-def between(writer: Layout, reader: Layout, axis: int, size: int) -> Layout:
+def between(writer: TileLayout, reader: TileLayout, axis: int, size: int) -> TileLayout:
     """A layout in which 16 bytes along `axis` stay side by side and in order."""
     vector = axis_bits(writer.shape, axis)[: log2(VECTOR_BYTES // size)]
     matrices = as_matrices(reader, vector, size)
@@ -64,8 +64,8 @@ def band_bytes(shape: Shape, axis: int, size: int) -> int:
     return min(_ROW_BYTES, shape[axis] * size)
 
 
-def banded(shape: Shape, axis: int, size: int) -> Layout | None:
-    """The layout that warpgroups read and the copy engine writes, if the tile is large enough.
+def banded(shape: Shape, axis: int, size: int) -> TileLayout | None:
+    """The layout that warpgroups read and TMA writes, if the tile is large enough.
 
     The tile is cut along `axis` into bands of 32, 64 or 128 bytes, which are stored row by row. In
     a byte's offset, bits 7 and up then flip as many of the bits 4 and up as lie within a row.
@@ -78,50 +78,52 @@ def banded(shape: Shape, axis: int, size: int) -> Layout | None:
     bits = [*along[:count], *rows, *along[count:]]
     for flipped in range(log2(VECTOR_BYTES // size), count):
         bits[flipped + 3] ^= bits[flipped]
-    return Layout(shape, offset=tuple(bits))
+    return TileLayout(shape, offset=tuple(bits))
 
 
-def keeps_whole(shared: Layout, vector: Bases) -> bool:
+def keeps_whole(shared: TileLayout, vector: Bases) -> bool:
     """Whether the lanes that differ only in the bits `vector` are side by side and in order."""
     count = len(vector)
     return shared.offset[:count] == vector and not union(shared.offset[count:]) & union(vector)
 
 
-def vector_bits(shared: Layout, side: Layout, size: int) -> int:
+def vector_bits(shared: TileLayout, side: TileLayout, size: int) -> int:
     """The log2 of how many elements a thread of `side` can move at once."""
     moved = union(map(shared.offset_of, side.threads)) | VECTOR_BYTES // size
     return min(leading(shared.offset, side.register), log2(moved & -moved))
 
 
-def conflicts(shared: Layout, side: Layout, size: int) -> int:
+def conflicts(shared: TileLayout, side: TileLayout, size: int) -> int:
     """The passes that a wavefront takes. 1 is the best."""
     lanes = _wavefront(side, size << vector_bits(shared, side, size))
     words = {offset * size // _WORD_BYTES for offset in combinations(map(shared.offset_of, lanes))}
     return max(Counter(word % (_ROW_BYTES // _WORD_BYTES) for word in words).values())
 
 
-def _wavefront(side: Layout, vector_bytes: int) -> Bases:
+def _wavefront(side: TileLayout, vector_bytes: int) -> Bases:
     return side.lane[: log2(_ROW_BYTES // max(vector_bytes, _WORD_BYTES))]
 
 
-def _cost(shared: Layout, side: Layout, size: int) -> int:
+def _cost(shared: TileLayout, side: TileLayout, size: int) -> int:
     """Instructions, and passes at twice their weight."""
     bits = vector_bits(shared, side, size)
     wavefronts = 1 << LANE_BITS - len(_wavefront(side, size << bits))
     return (len(side.places) >> bits) * (1 + 2 * wavefronts * conflicts(shared, side, size))
 
 
-def _arranged(vector: Bases, writer: Layout, reader: Layout, size: int, *, rigid: bool) -> Layout:
+def _arranged(
+    vector: Bases, writer: TileLayout, reader: TileLayout, size: int, *, rigid: bool
+) -> TileLayout:
     bits = sorted(filter(None, (*writer.register, *writer.threads)))
     word = log2(max(1, _WORD_BYTES // size))
     low = list(dict.fromkeys([*vector, *writer.lane, *bits]))
     low = list(filter(None, low))[: max(len(vector), word)]
 
-    def varying(side: Layout) -> list[int]:
+    def varying(side: TileLayout) -> list[int]:
         moved = leading(low, side.register)
         return [*low[: max(moved, word)], *filter(None, _wavefront(side, size << moved))]
 
-    def alone(side: Layout, other: Layout) -> list[int]:
+    def alone(side: TileLayout, other: TileLayout) -> list[int]:
         """Last come those that may reorder the other side's vector, since it knows them."""
         found = [bit for bit in varying(side) if bit not in (*low, *varying(other))]
         return sorted(found, key=lambda bit: bit in other.register)
@@ -141,7 +143,7 @@ def _arranged(vector: Bases, writer: Layout, reader: Layout, size: int, *, rigid
         partners.update(zip(wanted[room:], unused, strict=False))
     others = [bit for bit in bits if bit not in (*low, *wanted, *partners)]
     order = dict.fromkeys([*low, *sorted(wanted[:room]), *others, *wanted[room:], *partners])
-    return Layout(writer.shape, offset=tuple(bit ^ partners.get(bit, 0) for bit in order))
+    return TileLayout(writer.shape, offset=tuple(bit ^ partners.get(bit, 0) for bit in order))
 
 
 class Matrices(NamedTuple):
@@ -150,11 +152,11 @@ class Matrices(NamedTuple):
     #: The register bits: those within a word, then two that count an instruction's words.
     register: Bases
     #: The rows of 16 bytes that the lanes point at.
-    rows: Layout
+    rows: TileLayout
     transposed: bool
 
 
-def as_matrices(side: Layout, vector: Bases, size: int) -> Matrices | None:
+def as_matrices(side: TileLayout, vector: Bases, size: int) -> Matrices | None:
     """None unless `ldmatrix` can fill `side` from rows of 16 bytes whose bits are `vector`."""
     if size > _WORD_BYTES or len(vector) != log2(VECTOR_BYTES // size) or 0 in side.lane:
         return None

@@ -10,11 +10,11 @@ from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.atomics import retry, updated
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.floats import to_bits
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 
 
-def atomics(ctx: Context, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
+def atomics(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
     """Takes and gives values as they are in memory."""
     e, width = ctx.e, ctx.machine.swapped_bytes
 

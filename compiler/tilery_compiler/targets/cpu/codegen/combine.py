@@ -15,7 +15,7 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.types import literal, register_type
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import Sink
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -28,7 +28,7 @@ Group: TypeAlias = list[Reg]
 RunRegion: TypeAlias = Callable[[Block, Sequence[Reg]], Group]
 
 
-def combining_sink(ctx: Context, op: Op, run_region: RunRegion) -> Sink:
+def combining_sink(ctx: CpuContext, op: Op, run_region: RunRegion) -> Sink:
     along_rows = op.attrs["axis"] == vector_axis(op.args[0].shape)
     if not along_rows:
         return _AcrossRows(ctx, op, run_region)
@@ -41,7 +41,7 @@ def combines_vectors(op: Op) -> bool:
 
 
 class _Combining(Sink):
-    def __init__(self, ctx: Context, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
         self.ctx, self.e, self.op, self._run_region = ctx, ctx.e, op, run_region
         self.shape, self.roots = op.args[0].shape, [op]
         self.reads = ctx.storage.reads(inputs(op))
@@ -92,7 +92,7 @@ class _Combining(Sink):
 class _AcrossRows(_Combining):
     """Along an outer axis, each row is combined with the running result in the buffer."""
 
-    def __init__(self, ctx: Context, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
         super().__init__(ctx, op, run_region)
         self.joins_rows = self.takes_rows_in_any_order and (
             op.attrs["axis"] == long_axes(self.shape)[-2]
@@ -196,7 +196,7 @@ class _ReduceRows(_Combining):
 class _ScanRows(_Combining):
     """Scans each vector in log(width) steps, then adds what came before it."""
 
-    def __init__(self, ctx: Context, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
         super().__init__(ctx, op, run_region)
         limits = {ctx.storage.flows.limit(result) for result in op.results}
         self.limit = limits.pop() if len(limits) == 1 else None

@@ -15,7 +15,7 @@ from tilery_compiler.targets.cpu.tuning import Tuning
 
 
 @dataclass
-class Context:
+class CpuContext:
     e: Emitter
     machine: Machine
     storage: Storage

@@ -15,7 +15,7 @@ from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import literal
 from tilery_compiler.targets.cpu.codegen import vectors
-from tilery_compiler.targets.cpu.codegen.context import Context, count_steps
+from tilery_compiler.targets.cpu.codegen.context import CpuContext, count_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
@@ -29,7 +29,7 @@ _STRETCH = 16
 _LONGEST_BURST = 16
 
 
-def emit_product(ctx: Context, op: Op) -> None:
+def emit_product(ctx: CpuContext, op: Op) -> None:
     _ProductWriter(ctx, op).emit()
 
 
@@ -49,7 +49,7 @@ def register_block(machine: Machine, rows: int, vectors: int) -> tuple[int, int]
 
 
 class _ProductWriter:
-    def __init__(self, ctx: Context, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
         self.ctx, self.e, self.op = ctx, ctx.e, op
         *self.batch, self.rows, columns = op.result.shape
         self.depth = op.args[0].shape[-1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilery_compiler.ir.core import Value
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.nest import Sink, run_nest
 from tilery_compiler.targets.cpu.layout import ScratchBuffer
 
@@ -12,7 +12,7 @@ _MOST_SINKS = 6
 
 
 class Fuser:
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: CpuContext) -> None:
         self._ctx = ctx
         self._waiting: list[Sink] = []
 

@@ -11,7 +11,7 @@ from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
 from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors, combining_sink
-from tilery_compiler.targets.cpu.codegen.context import Context, whole_steps
+from tilery_compiler.targets.cpu.codegen.context import CpuContext, whole_steps
 from tilery_compiler.targets.cpu.codegen.dot import emit_product
 from tilery_compiler.targets.cpu.codegen.fusion import Fuser
 from tilery_compiler.targets.cpu.codegen.grid import GridWalk
@@ -42,7 +42,7 @@ class _ModuleWriter:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.function, self.e = function, Emitter(machine.features)
         self.storage = Storage(function, machine)
-        self.ctx = Context(self.e, machine, self.storage, self.e.named("%scratch", "ptr"))
+        self.ctx = CpuContext(self.e, machine, self.storage, self.e.named("%scratch", "ptr"))
         self.fuser = Fuser(self.ctx)
         self.checks = Checks(self.e, self.e.named("%record", "ptr"))
         self.manifest = CpuManifest([str(param.element) for param in function.params])

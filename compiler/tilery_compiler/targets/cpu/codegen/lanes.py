@@ -20,7 +20,7 @@ from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen import probes, vectors
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
 
@@ -63,7 +63,7 @@ def operand_place(op: Op, place: Position, zero: Reg) -> Position:
 
 
 def hints_met(
-    ctx: Context, roots: Sequence[Op | Value], place: Position
+    ctx: CpuContext, roots: Sequence[Op | Value], place: Position
 ) -> Iterator[tuple[Op, Position]]:
     """The hints along the row at `place`, in lazy tiles and in the operands of ops."""
     zero, seen = ctx.e.const(0, "i64"), set()
@@ -95,7 +95,7 @@ class Lanes:
 
     def __init__(
         self,
-        ctx: Context,
+        ctx: CpuContext,
         width: int = 0,
         live: Reg | None = None,
         assumed: Mapping[RowHint, bool] | None = None,

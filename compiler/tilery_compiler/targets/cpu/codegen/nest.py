@@ -21,7 +21,7 @@ from typing import TypeAlias
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.llvm.emitter import Emitter, Reg
-from tilery_compiler.targets.cpu.codegen.context import Context, whole_steps
+from tilery_compiler.targets.cpu.codegen.context import CpuContext, whole_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position, RowHint, hints_met
 from tilery_compiler.targets.cpu.codegen.storage import Reads
 from tilery_compiler.targets.cpu.layout import ScratchBuffer, row_shape, vector_axis, vector_width
@@ -82,7 +82,7 @@ def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ..
         yield tuple(stack.enter_context(e.loop(0, size, hoist=True)) for size in sizes)
 
 
-def run_nest(ctx: Context, sinks: Sequence[Sink]) -> None:
+def run_nest(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
     shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
     down, jammed = vector_axis(shape), _jammed_rows(sinks, ctx.tuning)
     counts = [ctx.extent(size) for size in shape]
@@ -130,7 +130,7 @@ def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning)
     return tuning.unroll
 
 
-def run_row(ctx: Context, sinks: Sequence[Sink], place: Position) -> None:
+def run_row(ctx: CpuContext, sinks: Sequence[Sink], place: Position) -> None:
     if place.axis is None:
         lanes = Lanes(ctx)
         for sink in sinks:
@@ -146,7 +146,7 @@ _Task: TypeAlias = tuple[Sink, Position]
 class _Rows:
     """The loops along one row, or along several side by side."""
 
-    def __init__(self, ctx: Context, tasks: Sequence[_Task]) -> None:
+    def __init__(self, ctx: CpuContext, tasks: Sequence[_Task]) -> None:
         self.ctx, self.e, self.tasks = ctx, ctx.e, tasks
         shape = tasks[0][0].shape
         self.axis = long_axes(shape)[-1]
@@ -258,7 +258,7 @@ class _JoinedRows(_Rows):
     """Neighbouring rows, which the edges take one by one so that their long code exists once."""
 
     def __init__(
-        self, ctx: Context, sinks: Sequence[Sink], first: Position, down: int, count: int
+        self, ctx: CpuContext, sinks: Sequence[Sink], first: Position, down: int, count: int
     ) -> None:
         self._sinks, self._first, self._down, self._count = sinks, first, down, count
         joining = [sink.joining(count) for sink in sinks]

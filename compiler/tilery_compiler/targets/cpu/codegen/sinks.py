@@ -10,7 +10,7 @@ from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.types import from_memory, to_memory
 from tilery_compiler.targets.cpu.codegen import vectors
 from tilery_compiler.targets.cpu.codegen.atomics import atomics
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import Sink, loops_over, run_row
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
@@ -21,7 +21,7 @@ from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STREAMED
 class KeepSink(Sink):
     """Computes a kept tile."""
 
-    def __init__(self, ctx: Context, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._value = op.result
         self.shape, self.roots = op.result.shape, [op]
         self.fills = [replace(ctx.storage.buffers[op.result], table=None)]
@@ -42,7 +42,7 @@ class KeepSink(Sink):
         ctx.write(buffer, place.index, vector)
 
 
-def borrow(ctx: Context, load: Op) -> None:
+def borrow(ctx: CpuContext, load: Op) -> None:
     """Notes where each row of a loaded tile lies, and copies only those that are not whole."""
     e, keep, table = ctx.e, KeepSink(ctx, load), ctx.storage.buffers[load.result].table
     hint, interval = load["pointers"].op, made_by(load["mask"], INTERVAL)
@@ -62,7 +62,11 @@ class CopySink(Sink):
     """Puts a tile in a buffer, or in a `view` of it that has the tile's type."""
 
     def __init__(
-        self, ctx: Context, value: Value, buffer: ScratchBuffer, view: ScratchBuffer | None = None
+        self,
+        ctx: CpuContext,
+        value: Value,
+        buffer: ScratchBuffer,
+        view: ScratchBuffer | None = None,
     ) -> None:
         self._value, self._view = value, view or buffer
         self.shape, self.roots, self.yields = value.shape, [value], [buffer]
@@ -73,7 +77,7 @@ class CopySink(Sink):
 
 
 class StoreSink(Sink):
-    def __init__(self, ctx: Context, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._pointers, self._mask, self._value = op.args
         self.shape, self.roots, self.target = self._value.shape, [op], self._pointers
         self.reads, self.limit = ctx.storage.reads(op.args), made_by(self._mask, INTERVAL)
@@ -119,7 +123,7 @@ class StoreSink(Sink):
 
 
 class HistogramSink(Sink):
-    def __init__(self, ctx: Context, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._ctx, (self._values,), self._counts = ctx, op.args, ctx.storage.buffers[op.result]
         self.shape, self.roots, self.yields = self._values.shape, [op], [self._counts]
         self.reads = ctx.storage.reads(op.args)
@@ -141,7 +145,7 @@ class HistogramSink(Sink):
 
 
 class AtomicSink(Sink):
-    def __init__(self, ctx: Context, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._op = op
         self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
         self.reads = ctx.storage.reads(op.args)

@@ -7,7 +7,7 @@ from tilery_compiler.ir.core import Value
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.floats import to_bits
 from tilery_compiler.llvm.host import Fields
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.manifest import Slot
@@ -21,7 +21,7 @@ _ODD_FACTOR = 0x9E3779B97F4A7C15
 class Spinner:
     """Writes one run of a loop. `vote` is the address of the program's last, in any loop."""
 
-    def __init__(self, ctx: Context, loop: SpinLoop, record: Reg, vote: Reg) -> None:
+    def __init__(self, ctx: CpuContext, loop: SpinLoop, record: Reg, vote: Reg) -> None:
         self._ctx, self.loop, e = ctx, loop, ctx.e
         self._crew = Fields(Crew, e.load(e.address(record, Slot.WATCH, 8), "ptr"))
         self._spin = spin = Fields.on_stack(e, Spin)

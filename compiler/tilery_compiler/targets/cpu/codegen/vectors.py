@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilery_compiler.llvm.emitter import Reg
-from tilery_compiler.targets.cpu.codegen.context import Context
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 
 
@@ -40,7 +40,7 @@ class Addresses:
         return Addresses(self.of_lane(self.lanes - 1), self.lanes, self.size, -self.step)
 
 
-def load(ctx: Context, at: Addresses, mask: Reg, other: Reg) -> Reg:
+def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     e, lanes = ctx.e, at.lanes
     if mask.number == 0:
         return other
@@ -71,7 +71,7 @@ def load(ctx: Context, at: Addresses, mask: Reg, other: Reg) -> Reg:
     )
 
 
-def _load_with_gaps(ctx: Context, at: Addresses, mask: Reg, other: Reg) -> Reg:
+def _load_with_gaps(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     e, places = ctx.e, range(0, at.lanes * at.step, at.step)
     if mask.number == 1:
         # Two halves that overlap, so that nothing is read past the last lane.
@@ -87,7 +87,7 @@ def _load_with_gaps(ctx: Context, at: Addresses, mask: Reg, other: Reg) -> Reg:
     return e.select(mask, e.shuffle(e.effect(call, zeros.element, span.lanes), places), other)
 
 
-def store(ctx: Context, at: Addresses, mask: Reg, value: Reg) -> None:
+def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
     e = ctx.e
     value = e.splat(value, at.lanes)
     if not mask.lanes and mask.number is None:
@@ -131,12 +131,12 @@ def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
         )
 
 
-def _takes_branches(ctx: Context, mask: Reg) -> bool:
+def _takes_branches(ctx: CpuContext, mask: Reg) -> bool:
     """Whether LLVM would test lane after lane of a gather or scatter."""
     return mask.number != 1 and not ctx.machine.has_mask_registers
 
 
-def _diverted(ctx: Context, at: Addresses, mask: Reg) -> Addresses:
+def _diverted(ctx: CpuContext, at: Addresses, mask: Reg) -> Addresses:
     """With the idle lanes aimed at the start of scratch, which holds nothing."""
     return Addresses(ctx.e.select(mask, at.each(), ctx.scratch), at.lanes, at.size)
 

@@ -19,7 +19,7 @@ from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, listed, pack, unpack
 
 
-class Run(NamedTuple):
+class Neighbours(NamedTuple):
     """Neighbours in memory, for one instruction."""
 
     pointer: Reg
@@ -28,7 +28,9 @@ class Run(NamedTuple):
     operands: list[list[Reg]]
 
 
-def atomic(thread: Thread, chip: Chip, op: Op, runs: Sequence[Run], *, is_used: bool) -> list[Reg]:
+def atomic(
+    thread: Thread, chip: Chip, op: Op, runs: Sequence[Neighbours], *, is_used: bool
+) -> list[Reg]:
     """The old value of each lane of the runs, if it `is_used`.
 
     An order costs a fence in each instruction. The lanes have no order among themselves, so
@@ -38,8 +40,8 @@ def atomic(thread: Thread, chip: Chip, op: Op, runs: Sequence[Run], *, is_used: 
     scope = "cluster" if op.attrs.get("is_clustered") else op.attrs["scope"]
     reads = is_used or order in gpu.ACQUIRING  # `red` cannot acquire, even with a fence after it
     if len(runs) == 1:
-        return _Lanes(thread, chip, op, order, scope, reads).update(*runs)
-    lanes = _Lanes(thread, chip, op, "relaxed", scope, reads)
+        return _AtomicWriter(thread, chip, op, order, scope, reads).update(*runs)
+    lanes = _AtomicWriter(thread, chip, op, "relaxed", scope, reads)
     if order in gpu.RELEASING:
         thread.instruction(f"fence.acq_rel.{scope}", [])
     old = [value for run in runs for value in lanes.update(run)]
@@ -49,7 +51,7 @@ def atomic(thread: Thread, chip: Chip, op: Op, runs: Sequence[Run], *, is_used: 
 
 
 @dataclass(frozen=True)
-class _Lanes:
+class _AtomicWriter:
     thread: Thread
     chip: Chip
     op: Op
@@ -58,14 +60,14 @@ class _Lanes:
     #: Whether the old values are wanted.
     reads: bool
 
-    def update(self, run: Run) -> list[Reg]:
+    def update(self, run: Neighbours) -> list[Reg]:
         if gpu.adds_floats(self.op, self.chip):
             return self._add_floats(run)
         values = [to_memory(value) for (value,) in run.operands]
         old = self._update_one(run.pointer, run.mask, values)
         return [from_memory(old.to("bitcast", values[0].element), self.op.result.dtype)]
 
-    def _add_floats(self, run: Run) -> list[Reg]:
+    def _add_floats(self, run: Neighbours) -> list[Reg]:
         (values,), dtype = run.operands, self.op.result.dtype
         words = pack(values)
         name = "add" if dtype is F32 else "add.noftz"

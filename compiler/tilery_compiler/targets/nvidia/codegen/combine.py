@@ -14,7 +14,13 @@ from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.shared import exchange
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile
 from tilery_compiler.targets.nvidia.exchange import Exchange
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, combinations, leading, union
+from tilery_compiler.targets.nvidia.layout import (
+    TileLayout,
+    axis_bits,
+    combinations,
+    leading,
+    union,
+)
 
 #: One lane of each operand.
 Group: TypeAlias = list[Reg]
@@ -41,14 +47,14 @@ class Combiner:
     def _exchange(self, plan: Exchange, groups: Groups) -> Groups:
         return _zipped(exchange(self._thread, plan, self._op.attrs["shared"], _unzipped(groups)))
 
-    def reduce(self, layout: Layout, tiles: Sequence[Tile]) -> list[Tile]:
+    def reduce(self, layout: TileLayout, tiles: Sequence[Tile]) -> list[Tile]:
         """The results, still at the places that have 0 on the axis."""
         totals = self._reduce_within_warp(layout, _zipped(tiles))
         if self._plan:
             totals = self._reduce_within_warp(self._plan.target, self._exchange(self._plan, totals))
         return _unzipped(totals)
 
-    def _reduce_within_warp(self, layout: Layout, groups: Groups) -> Groups:
+    def _reduce_within_warp(self, layout: TileLayout, groups: Groups) -> Groups:
         for bit in layout.register:
             if bit in self._along:
                 lower = (place for place in groups if not place & bit)
@@ -73,7 +79,7 @@ class Combiner:
                 groups[place] = self._region(pair)
         return groups
 
-    def scan(self, layout: Layout, tiles: Sequence[Tile]) -> list[Tile]:
+    def scan(self, layout: TileLayout, tiles: Sequence[Tile]) -> list[Tile]:
         """Along the axis come registers, neighbouring lanes, warps, and then registers again.
 
         The first three make a *line*, and the lines of a row follow one another.
@@ -100,7 +106,7 @@ class Combiner:
                 groups[place] = self._choose(conditions[line], more, groups[place])
         return _unzipped(groups)
 
-    def _scan_threads(self, layout: Layout, totals: Groups) -> tuple[Groups, Reg, Groups]:
+    def _scan_threads(self, layout: TileLayout, totals: Groups) -> tuple[Groups, Reg, Groups]:
         """For each line, what comes before this thread's run; whether anything does; its total."""
         thread = self._thread
         lanes = [1 << bit for bit, basis in enumerate(layout.lane) if basis in self._along]
@@ -135,7 +141,7 @@ class Combiner:
         return earlier, mine.ne(0), whole
 
 
-def chained(op: Op, layout: Layout, x: Tile, y: Tile) -> tuple[Layout, Tile]:
+def chained(op: Op, layout: TileLayout, x: Tile, y: Tile) -> tuple[TileLayout, Tile]:
     """Partial sums of `x * y`, and their layout, which lacks the registers that went into them."""
     along = axis_bits(layout.shape, op.attrs["axis"])
     bits = [bit for bit in layout.register if bit in along][:_CHAIN_BITS]

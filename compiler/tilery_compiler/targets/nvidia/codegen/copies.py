@@ -1,4 +1,4 @@
-"""Asynchronous copies between global and shared memory: by each thread, or by the copy engine."""
+"""Asynchronous copies between global and shared memory: by each thread, or by TMA."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.codegen.shared import Buffer
+from tilery_compiler.targets.nvidia.codegen.shared import SharedTile
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, computed
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits
+from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import MAP_ALIGNMENT, MAP_BYTES
 from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
 
 
 def copy_run(
-    buffer: Buffer, side: Layout, places: Sequence[int], pointer: Reg, mask: Reg, when: Reg
+    buffer: SharedTile, side: TileLayout, places: Sequence[int], pointer: Reg, mask: Reg, when: Reg
 ) -> None:
     """Starts to copy neighbours, or zeros where they are masked off."""
     thread, size = buffer.thread, len(places) * buffer.element.size
@@ -32,8 +32,8 @@ def copy_run(
     thread.instruction(text, inputs, when=when & thread.is_owner(side))
 
 
-class CopyEngine:
-    """One thread gives it orders. It reports to *signals*, which PTX calls mbarriers."""
+class Tma:
+    """The tensor memory accelerator. One thread starts its copies, which end at mbarriers."""
 
     def __init__(self, thread: Thread, manifest: Manifest, chip: Chip) -> None:
         self._thread, self._maps = thread, manifest.tensor_maps
@@ -54,36 +54,40 @@ class CopyEngine:
             with e.when(is_elected):
                 yield
 
-    def open_signals(self, signals: Buffer, slots: int, count: int) -> None:
-        self._for_each_signal(f"init.shared::cta.b64 {{}}, {count}", signals, slots)
+    def open_mbarriers(self, mbarriers: SharedTile, slots: int, count: int) -> None:
+        self._for_each_mbarrier(f"init.shared::cta.b64 {{}}, {count}", mbarriers, slots)
 
-    def discard_signals(self, signals: Buffer, slots: int) -> None:
-        self._for_each_signal("inval.shared::cta.b64 {}", signals, slots)
+    def discard_mbarriers(self, mbarriers: SharedTile, slots: int) -> None:
+        self._for_each_mbarrier("inval.shared::cta.b64 {}", mbarriers, slots)
 
-    def _for_each_signal(self, text: str, signals: Buffer, slots: int) -> None:
+    def _for_each_mbarrier(self, text: str, mbarriers: SharedTile, slots: int) -> None:
         thread = self._thread
         for slot in range(slots):
-            start = signals.slot(thread.e.const(slot, "i32")).start
+            start = mbarriers.slot(thread.e.const(slot, "i32")).start
             thread.instruction(f"mbarrier.{text.format('[$0]')}", [start], when=thread.number.eq(0))
 
-    def wait(self, signal: Buffer, phase: Reg) -> None:
+    def wait(self, mbarrier: SharedTile, phase: Reg) -> None:
         thread, text = self._thread, "mbarrier.try_wait.parity.shared::cta.b64 $0, [$1], $2"
         with thread.e.repeat() as go_on_if:
             (has_ended,) = thread.instruction(
-                text, [signal.start, phase], [thread.e.const(0, "i1")]
+                text, [mbarrier.start, phase], [thread.e.const(0, "i1")]
             )
             go_on_if(~has_ended)
 
-    def load(self, op: Op, tile: Buffer, signal: Buffer, corner: Sequence[Reg], when: Reg) -> None:
+    def load(
+        self, op: Op, tile: SharedTile, mbarrier: SharedTile, corner: Sequence[Reg], when: Reg
+    ) -> None:
         thread, rank = self._thread, len(corner)
         name = f"cp.async.bulk.tensor.{rank}d.{self._space}.global.mbarrier::complete_tx::bytes"
         expect = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {tile.size}"
         with self._as_leader(when):
-            thread.instruction(expect, [signal.start])
+            thread.instruction(expect, [mbarrier.start])
             for box, inputs in self._bands(op, tile, corner):
-                thread.instruction(f"{name} [$0], {box}, [${len(inputs)}]", [*inputs, signal.start])
+                thread.instruction(
+                    f"{name} [$0], {box}, [${len(inputs)}]", [*inputs, mbarrier.start]
+                )
 
-    def store(self, op: Op, tile: Buffer, corner: Sequence[Reg]) -> None:
+    def store(self, op: Op, tile: SharedTile, corner: Sequence[Reg]) -> None:
         """Waits until the tile is read; or written, if the next trip might write there too."""
         thread, until = self._thread, "" if op.attrs["is_repeated"] else ".read"
         name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
@@ -94,10 +98,10 @@ class CopyEngine:
             thread.instruction(f"cp.async.bulk.wait_group{until} 0", [])
 
     def _bands(
-        self, op: Op, tile: Buffer, corner: Sequence[Reg]
+        self, op: Op, tile: SharedTile, corner: Sequence[Reg]
     ) -> Iterator[tuple[str, list[Reg]]]:
         """Each band is a box. Gives its operand's text, and its address, map and coordinates."""
-        recipe, layout, axis = json.loads(op.attrs["map"]), tile.layout, op.attrs["axis"]
+        recipe, layout, axis = json.loads(str(op.attrs["map"])), tile.layout, op.attrs["axis"]
         if recipe not in self._maps:
             self._maps.append(recipe)
         tensor_map = self._thread.e.named(f"%map{self._maps.index(recipe)}", "ptr")

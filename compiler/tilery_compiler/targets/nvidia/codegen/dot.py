@@ -7,17 +7,17 @@ from functools import partial
 
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Reg, Variable
-from tilery_compiler.targets.nvidia.codegen.shared import Buffer
+from tilery_compiler.targets.nvidia.codegen.shared import SharedTile
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, listed, pack
-from tilery_compiler.targets.nvidia.layout import Layout, combinations, follow, log2
+from tilery_compiler.targets.nvidia.layout import TileLayout, combinations, follow, log2
 from tilery_compiler.targets.nvidia.products import Product
 
 #: The most multiply-adds that are written out. More go in a loop.
 _UNROLLED = 256
 
 
-class Dot:
-    def __init__(self, thread: Thread, product: Product, layout: Layout) -> None:
+class DotWriter:
+    def __init__(self, thread: Thread, product: Product, layout: TileLayout) -> None:
         self._thread, self._product, self._layout = thread, product, layout
         self._fragments = [product.fragment(side, layout) for side in (0, 1)]
         #: For each of the accumulator's places, that of its row in A and that of its column in B.
@@ -29,21 +29,23 @@ class Dot:
             for side, fragment in enumerate(self._fragments)
         ]
 
-    def emit(self, operands: Sequence[Tile | Buffer], total: Tile) -> Tile:
+    def emit(self, operands: Sequence[Tile | SharedTile], total: Tile) -> Tile:
         product = self._product
         if product.unit == "fma" and product.depth * len(total) > _UNROLLED:
-            return self._in_a_loop([each for each in operands if isinstance(each, Buffer)], total)
+            return self._in_a_loop(
+                [each for each in operands if isinstance(each, SharedTile)], total
+            )
         return self._steps(operands, total, product.depth)
 
-    def _steps(self, operands: Sequence[Tile | Buffer], total: Tile, length: int) -> Tile:
+    def _steps(self, operands: Sequence[Tile | SharedTile], total: Tile, length: int) -> Tile:
         for depth in range(0, length, self._product.step):
             a, b = map(partial(self._part, depth), (0, 1), operands)
             total = (self._mma if self._product.unit == "mma" else self._multiply_add)(a, b, total)
         return total
 
-    def _part(self, depth: int, side: int, operand: Tile | Buffer) -> Tile:
+    def _part(self, depth: int, side: int, operand: Tile | SharedTile) -> Tile:
         fragment, origin = self._fragments[side], depth * self._unit(side)
-        if isinstance(operand, Buffer):
+        if isinstance(operand, SharedTile):
             return operand.read(fragment, origin)
         return {place: operand[origin ^ place] for place in fragment.places}
 
@@ -51,7 +53,7 @@ class Dot:
         """How far apart the places of neighbours along K are."""
         return self._layout.shape[-1] if side else 1
 
-    def _in_a_loop(self, operands: Sequence[Buffer], total: Tile) -> Tile:
+    def _in_a_loop(self, operands: Sequence[SharedTile], total: Tile) -> Tile:
         e, product = self._thread.e, self._product
         length = max(product.step, _UNROLLED // len(total))
         variables = {place: Variable(e, value) for place, value in total.items()}

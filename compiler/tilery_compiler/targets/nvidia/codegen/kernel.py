@@ -13,7 +13,6 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import builder_position, use_counts
@@ -23,14 +22,14 @@ from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen import reporting, shared
 from tilery_compiler.targets.nvidia.codegen.arithmetic import lanewise
-from tilery_compiler.targets.nvidia.codegen.atomics import Run, atomic
+from tilery_compiler.targets.nvidia.codegen.atomics import Neighbours, atomic
 from tilery_compiler.targets.nvidia.codegen.combine import Combiner, chained
-from tilery_compiler.targets.nvidia.codegen.copies import CopyEngine, copy_run
-from tilery_compiler.targets.nvidia.codegen.dot import Dot
+from tilery_compiler.targets.nvidia.codegen.copies import Tma, copy_run
+from tilery_compiler.targets.nvidia.codegen.dot import DotWriter
 from tilery_compiler.targets.nvidia.codegen.lines import Lines
 from tilery_compiler.targets.nvidia.codegen.pointers import strided
 from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, zero
-from tilery_compiler.targets.nvidia.codegen.warpgroup import WarpgroupDot, finish
+from tilery_compiler.targets.nvidia.codegen.warpgroup import WgmmaWriter, finish
 from tilery_compiler.targets.nvidia.exchange import exchange_of, shared_bytes
 from tilery_compiler.targets.nvidia.layout import (
     WARP_SIZE,
@@ -38,6 +37,7 @@ from tilery_compiler.targets.nvidia.layout import (
     combinations,
     follow,
     log2,
+    result_axes,
     union,
 )
 from tilery_compiler.targets.nvidia.products import Product
@@ -49,11 +49,11 @@ _MOST_REGISTERS = 255
 def generate(
     function: Function, chip: Chip, num_warps: int, num_ctas: int, maxnreg: int | None
 ) -> str:
-    kernel = _Kernel(function, chip, gpu.Layouts(function, num_warps), chip.cluster(num_ctas))
+    kernel = _ThreadWriter(function, chip, gpu.Layouts(function, num_warps), chip.cluster(num_ctas))
     return kernel.module(maxnreg)
 
 
-class _Kernel:
+class _ThreadWriter:
     def __init__(self, function: Function, chip: Chip, layouts: gpu.Layouts, blocks: int) -> None:
         self.function, self.layouts, self.e = function, layouts, Emitter(chip.features)
         self.chip = chip
@@ -67,21 +67,21 @@ class _Kernel:
         self.lines = Lines(self.manifest, builder_position(function)[1])
         self.thread = Thread(self.e, knows_warp=any(map(gpu.is_asynchronous, function.body.walk())))
         self.reporter = reporting.Reporter(self.thread, self.manifest)
-        self.engine = CopyEngine(self.thread, self.manifest, chip)
+        self.tma = Tma(self.thread, self.manifest, chip)
         self.memory = MemoryAnalysis(function)
         self._writers = [op for op in function.body.walk() if op.kind in ops.WRITERS]
         self._may_be_told = any(map(gpu.observes_other_writers, function.body.walk()))
         self._has_wgmma = any(op.attrs.get("unit") == "wgmma" for op in function.body.walk())
         self._uses = use_counts(function)
         self.tiles: dict[Value, Tile] = {}
-        self.buffers: dict[Value, shared.Buffer] = {}
+        self.buffers: dict[Value, shared.SharedTile] = {}
 
     def module(self, maxnreg: int | None) -> str:
         e, manifest, params = self.e, self.manifest, self.function.params
         given = [e.named(f"%p{n}", memory_type(param.element)) for n, param in enumerate(params)]
         scalars = [from_memory(reg, p.element) for reg, p in zip(given, params, strict=True)]
         self._run_on_scalars(self.function.body, scalars)
-        listing = [*map(str, given), *self.engine.parameters]
+        listing = [*map(str, given), *self.tma.parameters]
         listing += [f"ptr {reporting.PARAMETER}"] if manifest.report_bytes else []
         limit = f' "nvvm.maxnreg"="{min(maxnreg, _MOST_REGISTERS)}"' if maxnreg else ""
         limit += ' "nvvm.minctasm"="1"' if not maxnreg and self._is_crowded() else ""
@@ -107,7 +107,7 @@ class _Kernel:
         self.tiles.update(zip(block.params, arguments, strict=True))
         outer = self.e.suffix
         for op in block.ops:
-            emit = _Kernel._elementwise if op.kind.elementwise else _EMITTERS.get(op.kind)
+            emit = _ThreadWriter._elementwise if op.kind.elementwise else _EMITTERS.get(op.kind)
             if emit is None:
                 raise CompileError("ir-invalid", f"a GPU has no code for `{op.kind}`", op.span)
             self.e.suffix = self.lines.suffix(op.span)
@@ -155,10 +155,10 @@ class _Kernel:
 
     def _rearrange(self, op: Op) -> list[Tile]:
         """The layouts are such that no lane moves."""
-        (source,), layout, origins = op.args, self.layouts[op.result], axis_origins(op)
-        if op.kind is ops.RESHAPE or origins is None:
+        (source,), layout = op.args, self.layouts[op.result]
+        if op.kind is ops.RESHAPE:
             return [self.tiles[source]]
-        back = [origins.index(a) if a in origins else None for a in range(len(source.shape))]
+        back = result_axes(op)
         places = combinations(follow(layout.shape, source.shape, back, b) for b in layout.register)
         return [dict(zip(layout.places, map(self.tiles[source].__getitem__, places), strict=True))]
 
@@ -202,68 +202,63 @@ class _Kernel:
         operands = [self.buffers.get(arg) or self.tiles[arg] for arg in op.args[:2]]
         product, layout, total = Product(op), self.layouts[op.result], self.tiles[op["accumulator"]]
         if product.unit == "wgmma":
-            dot = WarpgroupDot(self.thread, product, layout)
+            dot = WgmmaWriter(self.thread, product, layout)
             return [dot.emit(operands, total, is_zero=constant(op["accumulator"]) == 0)]
-        return [Dot(self.thread, product, layout).emit(operands, total)]
+        return [DotWriter(self.thread, product, layout).emit(operands, total)]
 
     def _finish(self, op: Op) -> list[Tile]:
         total = self.tiles[op.args[0]] if op.results else {}
         return [finish(self.thread, op.attrs["pending"], total)]
 
-    # Rings and asynchronous copies
+    # Pipeline stages and asynchronous copies
 
     def _scalars(self, values: Sequence[Value]) -> list[Reg]:
         return [self.tiles[value][0] for value in values]
 
-    def _slot_of(self, ring: Value, number: Value) -> shared.Buffer:
-        return self.buffers[ring].slot(self.tiles[number][0])
+    def _slot_of(self, buffer: Value, number: Value) -> shared.SharedTile:
+        return self.buffers[buffer].slot(self.tiles[number][0])
 
     def _allot(self, op: Op) -> None:
-        start, layout = (
-            shared.shared_address(self.thread, op.attrs["shared"]),
-            self.layouts[op.result],
-        )
-        self.buffers[op.result] = shared.Buffer(self.thread, start, layout, op.result.element)
+        start = shared.shared_address(self.thread, op.attrs["shared"])
+        layout = self.layouts[op.result]
+        self.buffers[op.result] = shared.SharedTile(self.thread, start, layout, op.result.element)
 
     def _slot(self, op: Op) -> None:
         self.buffers[op.result] = replace(self._slot_of(*op.args), layout=self.layouts[op.result])
 
     def _copy(self, op: Op) -> None:
-        pointers, _, ring, number, exists = op.args
-        buffer, side = self._slot_of(ring, number), self.layouts[pointers]
+        buffer, side = self._slot_of(op["buffer"], op["slot"]), self.layouts[op["pointers"]]
         for address, mask, places in self._runs(op):
-            copy_run(buffer, side, places, address, mask, self.tiles[exists][0])
+            copy_run(buffer, side, places, address, mask, self.tiles[op["condition"]][0])
 
     def _plain(self, op: Op) -> None:
         self.thread.instruction(_PLAIN[op.kind].format(**op.attrs), [])
 
-    def _signals(self, op: Op) -> None:
+    def _mbarriers(self, op: Op) -> None:
         self._allot(op)
-        self.engine.open_signals(self.buffers[op.result], op.attrs["slots"], op.attrs["count"])
+        self.tma.open_mbarriers(self.buffers[op.result], op.attrs["slots"], op.attrs["count"])
 
     def _discard(self, op: Op) -> None:
-        (signals,) = op.args
-        self.engine.discard_signals(self.buffers[signals], gpu.owner(signals).attrs["slots"])
+        (mbarriers,) = op.args
+        self.tma.discard_mbarriers(self.buffers[mbarriers], gpu.owner(mbarriers).attrs["slots"])
 
-    def _wait_signal(self, op: Op) -> None:
-        self.engine.wait(self._slot_of(*op.args[:2]), self.tiles[op["phase"]][0])
+    def _mbarrier_wait(self, op: Op) -> None:
+        self.tma.wait(self._slot_of(op["mbarriers"], op["slot"]), self.tiles[op["phase"]][0])
 
-    def _copy_box(self, op: Op) -> None:
-        signal, tile = (self._slot_of(ring, op["slot"]) for ring in op.args[:2])
+    def _tma_copy(self, op: Op) -> None:
+        mbarrier, tile = (self._slot_of(op[name], op["slot"]) for name in ("mbarriers", "buffer"))
         exists, *corner = self._scalars([op["condition"], *op.rest])
-        self.engine.load(op, tile, signal, corner, exists)
+        self.tma.load(op, tile, mbarrier, corner, exists)
 
-    def _store_box(self, op: Op) -> None:
-        self.engine.store(op, self.buffers[op["tile"]], self._scalars(op.rest))
+    def _tma_store(self, op: Op) -> None:
+        self.tma.store(op, self.buffers[op["tile"]], self._scalars(op.rest))
 
     # Global memory
 
     def _runs(self, op: Op) -> Iterator[tuple[Reg, Reg, list[int]]]:
         """The address, the mask and the places of each instruction of an access."""
-        layout, (pointers, mask) = (
-            self.layouts[op.args[0]],
-            map(self.tiles.__getitem__, op.args[:2]),
-        )
+        pointers, mask = self.tiles[op["pointers"]], self.tiles[op["mask"]]
+        layout = self.layouts[op["pointers"]]
         width = op.attrs.get("width", 1)
         bits = axis_bits(layout.shape, op.attrs["axis"])[: log2(width)] if width > 1 else ()
         is_once = op.kind in ops.WRITERS or op.attrs.get("volatile")
@@ -280,9 +275,8 @@ class _Kernel:
         elif self._is_never_written(op.args[0]):
             name = "ld.global.nc"
         for address, mask, places in self._runs(op):
-            values = self.thread.load(
-                name, Address(address), [others[place] for place in places], mask
-            )
+            defaults = [others[place] for place in places]
+            values = self.thread.load(name, Address(address), defaults, mask)
             tile.update(zip(places, values, strict=True))
         return [self._exchanged(op, tile)]
 
@@ -294,14 +288,15 @@ class _Kernel:
     def _store(self, op: Op) -> None:
         values = self.tiles[op["values"]]
         for address, mask, places in self._runs(op):
-            self.thread.store(
-                "st.global", Address(address), [values[place] for place in places], mask
-            )
+            run = [values[place] for place in places]
+            self.thread.store("st.global", Address(address), run, mask)
 
     def _atomic(self, op: Op) -> list[Tile]:
         tiles, runs, order = self._operands(op)[2:], [], []
         for address, mask, places in self._runs(op):
-            runs.append(Run(address, mask, [[tile[place] for place in places] for tile in tiles]))
+            runs.append(
+                Neighbours(address, mask, [[tile[place] for place in places] for tile in tiles])
+            )
             order += places
         old = atomic(self.thread, self.chip, op, runs, is_used=self._uses[op.result] > 0)
         return [self._exchanged(op, dict(zip(order, old, strict=True)))]
@@ -380,33 +375,33 @@ _PLAIN = {
     gpu.WAIT: "cp.async.wait_group {pending}",
     gpu.FENCE: "fence.proxy.async.{space}",
 }
-_EMITTERS: dict[OpDef, Callable[[_Kernel, Op], list[Tile] | None]] = {
-    ops.CONST: _Kernel._const,
-    ops.IOTA: _Kernel._iota,
-    **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _Kernel._grid_query),
-    **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _Kernel._rearrange),
-    gpu.CONVERT: _Kernel._convert,
-    gpu.STRIDED: _Kernel._strided,
-    gpu.RANK: _Kernel._rank,
-    gpu.FINISH: _Kernel._finish,
-    gpu.STAGES: _Kernel._allot,
-    gpu.SLOT: _Kernel._slot,
-    gpu.COPY: _Kernel._copy,
-    **dict.fromkeys(_PLAIN, _Kernel._plain),
-    gpu.MBARRIERS: _Kernel._signals,
-    gpu.DISCARD: _Kernel._discard,
-    gpu.MBARRIER_WAIT: _Kernel._wait_signal,
-    gpu.TMA_COPY: _Kernel._copy_box,
-    gpu.TMA_STORE: _Kernel._store_box,
-    ops.GATHER: _Kernel._gather,
-    **dict.fromkeys((ops.REDUCE, ops.SCAN), _Kernel._combine),
-    ops.DOT: _Kernel._dot,
-    ops.LOAD: _Kernel._load,
-    ops.STORE: _Kernel._store,
-    **dict.fromkeys((ops.ATOMIC, ops.ATOMIC_CAS), _Kernel._atomic),
-    ops.BARRIER: _Kernel._barrier,
-    ops.ASSERT: _Kernel._assert,
-    ops.PRINT: _Kernel._print,
-    ops.IF: _Kernel._branch,
-    **dict.fromkeys(ops.LOOPS, _Kernel._loop),
+_EMITTERS: dict[OpDef, Callable[[_ThreadWriter, Op], list[Tile] | None]] = {
+    ops.CONST: _ThreadWriter._const,
+    ops.IOTA: _ThreadWriter._iota,
+    **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _ThreadWriter._grid_query),
+    **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _ThreadWriter._rearrange),
+    gpu.CONVERT: _ThreadWriter._convert,
+    gpu.STRIDED: _ThreadWriter._strided,
+    gpu.RANK: _ThreadWriter._rank,
+    gpu.FINISH: _ThreadWriter._finish,
+    gpu.STAGES: _ThreadWriter._allot,
+    gpu.SLOT: _ThreadWriter._slot,
+    gpu.COPY: _ThreadWriter._copy,
+    **dict.fromkeys(_PLAIN, _ThreadWriter._plain),
+    gpu.MBARRIERS: _ThreadWriter._mbarriers,
+    gpu.DISCARD: _ThreadWriter._discard,
+    gpu.MBARRIER_WAIT: _ThreadWriter._mbarrier_wait,
+    gpu.TMA_COPY: _ThreadWriter._tma_copy,
+    gpu.TMA_STORE: _ThreadWriter._tma_store,
+    ops.GATHER: _ThreadWriter._gather,
+    **dict.fromkeys((ops.REDUCE, ops.SCAN), _ThreadWriter._combine),
+    ops.DOT: _ThreadWriter._dot,
+    ops.LOAD: _ThreadWriter._load,
+    ops.STORE: _ThreadWriter._store,
+    **dict.fromkeys((ops.ATOMIC, ops.ATOMIC_CAS), _ThreadWriter._atomic),
+    ops.BARRIER: _ThreadWriter._barrier,
+    ops.ASSERT: _ThreadWriter._assert,
+    ops.PRINT: _ThreadWriter._print,
+    ops.IF: _ThreadWriter._branch,
+    **dict.fromkeys(ops.LOOPS, _ThreadWriter._loop),
 }

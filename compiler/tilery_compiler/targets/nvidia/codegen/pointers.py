@@ -8,11 +8,13 @@ from tilery_compiler.ir.core import Op
 from tilery_compiler.ir.types import I32, I64
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, computed
-from tilery_compiler.targets.nvidia.layout import Layout, coordinates
+from tilery_compiler.targets.nvidia.layout import TileLayout, coordinates
 from tilery_compiler.targets.nvidia.ops import MOST_VISIBLE_POINTERS
 
 
-def strided(thread: Thread, layout: Layout, size: int, base: Reg, strides: Sequence[Reg]) -> Tile:
+def strided(
+    thread: Thread, layout: TileLayout, size: int, base: Reg, strides: Sequence[Reg]
+) -> Tile:
     """The code of `cuda.strided`, for elements of `size` bytes."""
     e, own = thread.e, thread.e.const(0, "i64")
     for axis, stride in enumerate(strides):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile
-from tilery_compiler.targets.nvidia.layout import Layout
+from tilery_compiler.targets.nvidia.layout import TileLayout
 from tilery_compiler.targets.nvidia.ptx import manifest as report
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 
@@ -49,7 +49,7 @@ class Reporter:
             e.leave("ret void")
 
     def print(
-        self, op: Op, tiles: Sequence[tuple[Layout, Tile]], tell_all: Callable[[Reg], Reg]
+        self, op: Op, tiles: Sequence[tuple[TileLayout, Tile]], tell_all: Callable[[Reg], Reg]
     ) -> None:
         """Tiles are written with their padding, which the host leaves out."""
         thread, e = self._thread, self._thread.e

@@ -17,7 +17,7 @@ from tilery_compiler.targets.nvidia.codegen.thread import (
     zero,
 )
 from tilery_compiler.targets.nvidia.exchange import ALIGNMENT, Exchange
-from tilery_compiler.targets.nvidia.layout import Bases, Layout, combinations, log2, union
+from tilery_compiler.targets.nvidia.layout import Bases, TileLayout, combinations, log2, union
 
 SYMBOL = "tilery_shared"
 DECLARATION = f"@{SYMBOL} = external addrspace(3) global [0 x i8], align {ALIGNMENT}\n"
@@ -28,12 +28,12 @@ def shared_address(thread: Thread, offset: int) -> Reg:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class SharedTile:
     """A tile in shared memory."""
 
     thread: Thread
     start: Reg
-    layout: Layout
+    layout: TileLayout
     element: Element
     #: Offsets, and a number whose bits say which of them every offset is XORed with.
     shift: tuple[Bases, Reg] | None = None
@@ -42,20 +42,20 @@ class Buffer:
     def size(self) -> int:
         return self.element.size << len(self.layout.offset)
 
-    def slot(self, number: Reg) -> Buffer:
-        """A tile of the ring that starts here."""
+    def slot(self, number: Reg) -> SharedTile:
+        """One slot of the pipeline's buffer that starts here."""
         return replace(self, start=self.start + number * self.size)
 
-    def write(self, side: Layout, tile: Tile) -> None:
+    def write(self, side: TileLayout, tile: Tile) -> None:
         is_owner = self.thread.is_owner(side)
         for address, places in self.vectors(side):
             self.thread.store("st.shared", address, [tile[place] for place in places], is_owner)
 
-    def moved(self, bits: Bases, number: Reg) -> Buffer:
+    def moved(self, bits: Bases, number: Reg) -> SharedTile:
         """With every place XORed by those of `bits` that a run-time `number` selects."""
         return replace(self, shift=(tuple(map(self.layout.offset_of, bits)), number))
 
-    def read(self, side: Layout, origin: int = 0) -> Tile:
+    def read(self, side: TileLayout, origin: int = 0) -> Tile:
         """The places of `side`, each XORed by `origin`."""
         blank, size = zero(self.thread.e, self.element), self.element.size
         vector = self.layout.offset[: log2(swizzle.VECTOR_BYTES // size)]
@@ -72,7 +72,7 @@ class Buffer:
             tile.update(zip(places, values, strict=True))
         return tile
 
-    def vectors(self, side: Layout, origin: int = 0) -> Iterator[tuple[Address, list[int]]]:
+    def vectors(self, side: TileLayout, origin: int = 0) -> Iterator[tuple[Address, list[int]]]:
         """The address of each run that a thread can move at once, and the places in it."""
         layout = self.layout
         bits = swizzle.vector_bits(layout, side, self.element.size)
@@ -87,7 +87,7 @@ class Buffer:
     def _shifted(self) -> int:
         return union(self.shift[0]) if self.shift else 0
 
-    def address(self, side: Layout, offset: int) -> Address:
+    def address(self, side: TileLayout, offset: int) -> Address:
         """Where this thread has the lane that thread 0 has at `offset`."""
         thread, size = self.thread, self.element.size
         bases = list(map(self.layout.offset_of, side.threads))
@@ -125,7 +125,7 @@ def exchange(thread: Thread, plan: Exchange, scratch: int, tiles: Sequence[Tile]
         for side in (plan.source, plan.target)
     )
     buffers = [
-        Buffer(thread, shared_address(thread, scratch + start), layout, element)
+        SharedTile(thread, shared_address(thread, scratch + start), layout, element)
         for start, layout, element in zip(plan.starts, plan.buffers, plan.elements, strict=False)
     ]
     results: list[Tile] = [{} for _ in tiles]

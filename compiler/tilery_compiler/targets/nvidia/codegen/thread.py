@@ -10,7 +10,7 @@ from tilery_compiler.ir.types import Element
 from tilery_compiler.llvm.elementwise import bitcast
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
-from tilery_compiler.targets.nvidia.layout import LANE_BITS, WARP_SIZE, Layout, log2
+from tilery_compiler.targets.nvidia.layout import LANE_BITS, WARP_SIZE, TileLayout, log2
 
 #: A thread's share of a value, by the places that thread 0 has in the same registers. A scalar is
 #: at place 0.
@@ -63,7 +63,7 @@ class Thread:
             total ^= (number << shift if shift >= 0 else number.lshr(-shift)) & mask
         return total
 
-    def is_owner(self, layout: Layout) -> Reg:
+    def is_owner(self, layout: TileLayout) -> Reg:
         """True in one of the threads that hold each lane."""
         copies = sum(1 << bit for bit, basis in enumerate(layout.threads) if not basis)
         return (self.number & copies).eq(0)

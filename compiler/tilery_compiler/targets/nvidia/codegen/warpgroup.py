@@ -6,9 +6,15 @@ from collections.abc import Sequence
 
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia import swizzle
-from tilery_compiler.targets.nvidia.codegen.shared import Buffer
+from tilery_compiler.targets.nvidia.codegen.shared import SharedTile
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, computed, listed, pack
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, combinations, follow, leading
+from tilery_compiler.targets.nvidia.layout import (
+    TileLayout,
+    axis_bits,
+    combinations,
+    follow,
+    leading,
+)
 from tilery_compiler.targets.nvidia.products import Product
 
 #: The bits of a warp's number that count within its warpgroup.
@@ -20,15 +26,15 @@ _FIELD, _UNIT_BITS = 0x3FFF, 4
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 
 
-class WarpgroupDot:
-    def __init__(self, thread: Thread, product: Product, layout: Layout) -> None:
+class WgmmaWriter:
+    def __init__(self, thread: Thread, product: Product, layout: TileLayout) -> None:
         self._thread, self._product, self._layout = thread, product, layout
         rows, columns = axis_bits(layout.shape, -2), axis_bits(layout.shape, -1)
         more = columns[3 : 3 + leading(columns[3:_COLUMN_BITS], layout.register)]
         #: The accumulator's register bits that one instruction covers, in its order.
         self._own, self._columns = (columns[0], rows[3], *more), 8 << len(more)
 
-    def emit(self, operands: Sequence[Tile | Buffer], total: Tile, *, is_zero: bool) -> Tile:
+    def emit(self, operands: Sequence[Tile | SharedTile], total: Tile, *, is_zero: bool) -> Tile:
         thread, product = self._thread, self._product
         blocks = combinations(bit for bit in self._layout.register if bit not in self._own)
         steps = [
@@ -53,12 +59,12 @@ class WarpgroupDot:
         return total if product.op.attrs.get("in_flight") else finish(thread, 0, total)
 
     def _text(
-        self, operands: Sequence[Tile | Buffer], count: int, words: int, *, adds: bool
+        self, operands: Sequence[Tile | SharedTile], count: int, words: int, *, adds: bool
     ) -> str:
         product, (narrow, wide) = self._product, self._product.types
         flags = [adds, *([1, 1] if wide == "f32" else [])]
         if product.size == 2:
-            buffers = ((s, each) for s, each in enumerate(operands) if isinstance(each, Buffer))
+            buffers = ((s, each) for s, each in enumerate(operands) if isinstance(each, SharedTile))
             flags += [self._axis(buffer) != -1 - side for side, buffer in buffers]
         shape = f"m64n{self._columns}k{product.step}"
         listing = [listed(0, count), listed(count, words), f"${count + words}"]
@@ -66,21 +72,21 @@ class WarpgroupDot:
         return f"wgmma.mma_async.sync.aligned.{shape}.{wide}.{narrow}.{narrow} {', '.join(listing)}"
 
     @staticmethod
-    def _axis(buffer: Buffer) -> int:
+    def _axis(buffer: SharedTile) -> int:
         """The one along which its bands are cut."""
         return -1 if buffer.layout.offset[0] == 1 else -2
 
-    def _operand(self, side: int, operand: Tile | Buffer, first: int, depth: int) -> list[Reg]:
+    def _operand(self, side: int, operand: Tile | SharedTile, first: int, depth: int) -> list[Reg]:
         """A descriptor, or the words of a fragment, for the accumulator's block at `first`."""
         product, shape = self._product, self._product.op.args[side].shape
         origin = follow(self._layout.shape, shape, product.origins(side), first)
         origin ^= depth * product.depth_bits(side)[0]
-        if isinstance(operand, Buffer):
+        if isinstance(operand, SharedTile):
             return [self._descriptor(side, operand, origin)]
         within = combinations(product.instruction_bits(side))
         return pack([operand[origin ^ place] for place in within])
 
-    def _descriptor(self, side: int, buffer: Buffer, origin: int) -> Reg:
+    def _descriptor(self, side: int, buffer: SharedTile, origin: int) -> Reg:
         thread, layout, size = self._thread, buffer.layout, self._product.size
         axis = self._axis(buffer)
         band = swizzle.band_bytes(layout.shape, axis, size)

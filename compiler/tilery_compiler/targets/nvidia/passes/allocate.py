@@ -18,7 +18,7 @@ _SPARE_BYTES = 2048
 
 
 @dataclass
-class _Piece:
+class _Allocation:
     op: Op
     size: int
     #: The first and the last moment at which it is needed.
@@ -32,7 +32,7 @@ def allocate(function: Function, warps: int) -> None:
     for piece in sorted(pieces, key=lambda piece: piece.size):
         if (spare := spare - piece.size) >= 0:
             piece.first, piece.last = 0, end
-    placed: list[tuple[int, _Piece]] = []
+    placed: list[tuple[int, _Allocation]] = []
     for piece in sorted(pieces, key=lambda piece: -piece.size):
         start, alignment = 0, min(ALIGNMENT, 1 << (piece.size - 1).bit_length())
         for taken, other in sorted(placed, key=lambda pair: pair[0]):
@@ -45,9 +45,9 @@ def allocate(function: Function, warps: int) -> None:
 
 class _Lifetimes:
     def __init__(self, function: Function, layouts: Layouts) -> None:
-        self.pieces: list[_Piece] = []
+        self.pieces: list[_Allocation] = []
         self._layouts, self._uses = layouts, use_counts(function)
-        self._holding: dict[Value, _Piece] = {}
+        self._holding: dict[Value, _Allocation] = {}
         self._now = 0
         self._visit(function.body)
 
@@ -68,7 +68,7 @@ class _Lifetimes:
                 self._holding[op.result] = self._holding[op.args[0]]
             is_needless = is_done_by_owners(op) and not self._uses[op.result]
             if not is_needless and (size := shared_size(op, self._layouts)):
-                self.pieces.append(_Piece(op, size, start, self._now))
+                self.pieces.append(_Allocation(op, size, start, self._now))
                 if op.results and self._layouts[op.results[0]].is_shared:
                     self._holding[op.result] = self.pieces[-1]
         return used

@@ -19,9 +19,9 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import Shape
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, blocked, log2, row_major
+from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, blocked, log2, row_major
 from tilery_compiler.targets.nvidia.ops import CONVERT, STRIDED, TMA_STORE
-from tilery_compiler.targets.nvidia.passes.coalescing import Access
+from tilery_compiler.targets.nvidia.passes.coalescing import TileAccess
 from tilery_compiler.targets.nvidia.products import Product
 from tilery_compiler.targets.nvidia.swizzle import banded
 
@@ -29,19 +29,19 @@ _REARRANGING = (ops.RESHAPE, ops.PERMUTE)
 
 
 def assign_layouts(function: Function, warps: int) -> None:
-    _Rewriter(function, _Choices(function, warps)).run()
+    _Rewriter(function, _LayoutChoices(function, warps)).run()
 
 
-class _Choices:
+class _LayoutChoices:
     def __init__(self, function: Function, warps: int) -> None:
         self.warps, self._ops = warps, list(function.body.walk())
-        self.accesses = {op: access for op in self._ops if (access := Access.of(op))}
+        self.accesses = {op: access for op in self._ops if (access := TileAccess.of(op))}
         #: The tiles that are computed again, each with the layouts in which it is wanted.
-        self.wanted: dict[Value, dict[Layout, None]] = {}
+        self.wanted: dict[Value, dict[TileLayout, None]] = {}
         #: The layout in which an op works: that of its result, or for `reduce` of its operands.
-        self.working: dict[Op, Layout] = {}
+        self.working: dict[Op, TileLayout] = {}
         self._families: dict[Op | Value, list[Op | Value]] = {}
-        self._homes: dict[Op | Value, Layout] = {}
+        self._homes: dict[Op | Value, TileLayout] = {}
         self._rearranged: defaultdict[Op | Value, list[Op]] = defaultdict(list)
         for op in self._ops:
             self._relate(op)
@@ -60,14 +60,16 @@ class _Choices:
             ]
         )
 
-    def home(self, value: Value) -> Layout:
+    def home(self, value: Value) -> TileLayout:
         """The layout in which a tile is made. If it is computed again, any will do."""
         if (op := value.op) is not None and op in self.working:
             layout = self.working[op]
             return layout.without_axis(op.attrs["axis"]) if op.kind is ops.REDUCE else layout
         return self._homes.get(value) or blocked(value.shape, self.warps)
 
-    def uses(self, op: Op) -> Iterator[tuple[Block | None, list[Value], Sequence[Layout | None]]]:
+    def uses(
+        self, op: Op
+    ) -> Iterator[tuple[Block | None, list[Value], Sequence[TileLayout | None]]]:
         """An op's operands and its regions' results, with the layouts of the last of each."""
         if op.kind in ops.CONTROL_FLOW:
             homes = list(map(self.home, op.results))
@@ -82,18 +84,13 @@ class _Choices:
             shared = banded(tile.shape, op.attrs["axis"], tile.element.size)
             yield None, op.args, [shared, *[None] * len(coordinates)]
 
-    def needs(self, op: Op, layout: Layout) -> list[Layout | None]:
+    def needs(self, op: Op, layout: TileLayout) -> list[TileLayout | None]:
         """The layout of each operand of an op that works in `layout`. A scalar has none."""
-        first = op.args[0] if op.args else None
         match op.kind:
-            case ops.BROADCAST | ops.RESHAPE if first and not first.shape:
-                return [None]
-            case ops.BROADCAST if first:
-                return [layout.before_broadcast(first.shape)]
-            case ops.RESHAPE | ops.PERMUTE:
-                return [layout.before(op)]
-            case ops.GATHER if first:
-                return [row_major(first.shape), layout]
+            case ops.BROADCAST | ops.RESHAPE | ops.PERMUTE:
+                return [layout.before(op) if op["x"].shape else None]
+            case ops.GATHER:
+                return [row_major(op["x"].shape), layout]
             case ops.DOT:
                 homes = enumerate(map(self.home, op.args[:2]))
                 return [*(Product(op).operand(side, layout, at) for side, at in homes), layout]
@@ -139,7 +136,7 @@ class _Choices:
 
     # Choosing
 
-    def _seeds(self) -> Iterator[tuple[Op | Value, Layout]]:
+    def _seeds(self) -> Iterator[tuple[Op | Value, TileLayout]]:
         dots = [op for op in self._ops if op.kind is ops.DOT]
         # Two dots are chained if one gives the other's left operand.
         chained = {
@@ -172,13 +169,13 @@ class _Choices:
         widths = (access.width for access in self.accesses.values() if access.shape == shape)
         return max(widths, default=math.prod(shape))
 
-    def _most_accepted(self, access: Access) -> Layout:
+    def _most_accepted(self, access: TileAccess) -> TileLayout:
         """Of the best layouts of a family's accesses, the one that leaves fewest conversions."""
         members = [self.accesses[m] for m in self._families[access.op] if m in self.accesses]
         offers = dict.fromkeys(each.best(self.warps) for each in (access, *members))
         return max(offers, key=lambda layout: sum(each.accepts(layout) for each in members))
 
-    def _spread(self, offers: Sequence[tuple[Op | Value, Layout]]) -> None:
+    def _spread(self, offers: Sequence[tuple[Op | Value, TileLayout]]) -> None:
         queue = deque(offers)
         while queue:
             member, layout = queue.popleft()
@@ -191,8 +188,10 @@ class _Choices:
                 self.wanted[member][layout] = None
                 queue += self._of_operands(member.op, layout)
 
-    def _consequences(self, member: Op | Value, layout: Layout) -> list[tuple[Op | Value, Layout]]:
-        offers: list[tuple[Op | Value, Layout]] = [
+    def _consequences(
+        self, member: Op | Value, layout: TileLayout
+    ) -> list[tuple[Op | Value, TileLayout]]:
+        offers: list[tuple[Op | Value, TileLayout]] = [
             (op, layout.after(op)) for op in self._rearranged.get(member, ())
         ]
         if isinstance(member, Value):
@@ -206,12 +205,14 @@ class _Choices:
             return [(member["accumulator"], layout)]
         return offers + self._of_operands(member, layout)
 
-    def _of_operands(self, op: Op, layout: Layout) -> list[tuple[Op | Value, Layout]]:
+    def _of_operands(self, op: Op, layout: TileLayout) -> list[tuple[Op | Value, TileLayout]]:
         pairs = zip(op.args, self.needs(op, layout), strict=True)
         return [(arg, needed) for arg, needed in pairs if needed and not needed.is_shared]
 
 
-def _through_short_reduction(result: Value, layout: Layout) -> list[tuple[Op | Value, Layout]]:
+def _through_short_reduction(
+    result: Value, layout: TileLayout
+) -> list[tuple[Op | Value, TileLayout]]:
     """A few lanes, such as the pair that `split` takes apart, are best in one thread."""
     op = result.op
     if op is None or op.kind is not ops.REDUCE or layout.has_copies:
@@ -219,7 +220,7 @@ def _through_short_reduction(result: Value, layout: Layout) -> list[tuple[Op | V
     shape, axis = op.args[0].shape, op.attrs["axis"]
     origins = [None if each == axis else each - (each > axis) for each in range(len(shape))]
     threads = layout.following(shape, origins).threads
-    return [(op, Layout.over_threads(shape, threads, layout.warps))] if shape[axis] <= 4 else []
+    return [(op, TileLayout.over_threads(shape, threads, layout.warps))] if shape[axis] <= 4 else []
 
 
 def _shape(member: Op | Value) -> Shape:
@@ -228,7 +229,7 @@ def _shape(member: Op | Value) -> Shape:
     return (member.args[0] if member.kind in (ops.REDUCE, ops.STORE) else member.results[0]).shape
 
 
-def _for_scan(op: Op, warps: int, run: int) -> Layout:
+def _for_scan(op: Op, warps: int, run: int) -> TileLayout:
     """Along the axis come registers, then lanes, then warps; and warps only if they must.
 
     Along a row a thread has at most `run` neighbours, as its accesses want, and so several runs.
@@ -241,14 +242,14 @@ def _for_scan(op: Op, warps: int, run: int) -> Layout:
     # Eight lanes along a row keep its accesses coalesced.
     taken = min(len(along), max(count - len(faster) - len(slower), 0 if faster else 3))
     first = min(len(along) - taken, len(along) if faster else log2(run))
-    return Layout.over_threads(shape, [*faster, *along[first : first + taken], *slower], warps)
+    return TileLayout.over_threads(shape, [*faster, *along[first : first + taken], *slower], warps)
 
 
 class _Rewriter:
-    def __init__(self, function: Function, choices: _Choices) -> None:
+    def __init__(self, function: Function, choices: _LayoutChoices) -> None:
         self._function, self._choices = function, choices
         self._b = Builder(*builder_position(function))
-        self._copies: dict[tuple[Value, Layout], Value] = {}
+        self._copies: dict[tuple[Value, TileLayout], Value] = {}
 
     def run(self) -> None:
         rewrite(self._function, self._b, self._visit)
@@ -273,7 +274,7 @@ class _Rewriter:
             op.attrs["width"] = choices.accesses[op].width_in(choices.working[op])
         return None
 
-    def _in(self, value: Value, layout: Layout | None) -> Value:
+    def _in(self, value: Value, layout: TileLayout | None) -> Value:
         """Converts where the tile is used. Hoisting and merging tidy up afterwards."""
         if layout is None or not value.shape:
             return value

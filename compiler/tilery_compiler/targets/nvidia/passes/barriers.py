@@ -24,7 +24,7 @@ class _Shared(NamedTuple):
 
 
 #: An op stands for its access to global memory.
-_Access: TypeAlias = _Shared | Op
+_Pending: TypeAlias = _Shared | Op
 
 _GLOBAL = (*ops.ACCESSES, gpu.COPY, gpu.TMA_STORE)
 
@@ -67,11 +67,11 @@ class _Hazards:
     def __init__(self, function: Function, layouts: gpu.Layouts) -> None:
         #: The ops that need a barrier before them, and whether it must span the cluster.
         self.waiting: dict[Op, bool] = {}
-        self._is_shared_out = any(op.attrs.get("shares") for op in function.body.ops)
+        self._is_split = any(op.attrs.get("shares") for op in function.body.ops)
         self._layouts, self._memory = layouts, MemoryAnalysis(function)
         self._uses = use_counts(function)
 
-    def follow(self, block: Block, pending: frozenset[_Access]) -> frozenset[_Access]:
+    def follow(self, block: Block, pending: frozenset[_Pending]) -> frozenset[_Pending]:
         """Takes and gives the accesses that some thread may not have made yet."""
         for op in block.ops:
             if op.kind is ops.IF:
@@ -95,12 +95,12 @@ class _Hazards:
         tiles = (arg for arg in op.args if self._layouts[arg].is_shared)
         return [extent(gpu.owner(tile), self._layouts) for tile in tiles]
 
-    def _step(self, op: Op, pending: frozenset[_Access]) -> frozenset[_Access]:
+    def _step(self, op: Op, pending: frozenset[_Pending]) -> frozenset[_Pending]:
         begun, left = self._accesses(op)
         met = [a for a in pending if any(self._conflict(a, later) for later in begun)]
         if met or op.kind is ops.BARRIER:
             is_global = op.kind is ops.BARRIER or any(isinstance(access, Op) for access in met)
-            self.waiting[op] = self.waiting.get(op) or (is_global and self._is_shared_out)
+            self.waiting[op] = self.waiting.get(op) or (is_global and self._is_split)
         if op in self.waiting:
             pending = frozenset() if self.waiting[op] else self._after_barrier(pending)
         if "shared" in op.attrs and not (op.results and self._layouts[op.results[0]].is_shared):
@@ -109,17 +109,17 @@ class _Hazards:
             return self._after_barrier(pending.union(left)) | {scratch}
         return pending.union(left)
 
-    def _after_barrier(self, pending: frozenset[_Access]) -> frozenset[_Access]:
+    def _after_barrier(self, pending: frozenset[_Pending]) -> frozenset[_Pending]:
         """A block's barrier does not hold up the other blocks of a cluster."""
-        return frozenset(a for a in pending if isinstance(a, Op) and self._is_shared_out)
+        return frozenset(a for a in pending if isinstance(a, Op) and self._is_split)
 
-    def _accesses(self, op: Op) -> tuple[list[_Access], list[_Access]]:
+    def _accesses(self, op: Op) -> tuple[list[_Pending], list[_Pending]]:
         """Those that must follow earlier ones, and those that later ones must follow.
 
-        A copy to a ring is among the first when it starts, and among the second at its wait. After
-        the wait for a box, every thread knows that all of it has arrived.
+        A copy to a slot is among the first when it starts, and among the second at its wait. After
+        the wait for TMA, every thread knows that all of its tile has arrived.
         """
-        own: list[_Access] = [op] if op.kind in _GLOBAL else []
+        own: list[_Pending] = [op] if op.kind in _GLOBAL else []
         own += (_Shared(each, writes=True) for each in self.written(op))
         operands = self.operands(op)
         if op.kind is gpu.WAIT:
@@ -130,7 +130,7 @@ class _Hazards:
         own += (_Shared(each, writes=False) for each in operands)
         return [*own, *(_Shared(each, writes=True) for each in filled)], own
 
-    def _conflict(self, first: _Access, second: _Access) -> bool:
+    def _conflict(self, first: _Pending, second: _Pending) -> bool:
         if isinstance(first, Op) and isinstance(second, Op):
             return self._must_follow(first, second)
         if isinstance(first, Op) or isinstance(second, Op):

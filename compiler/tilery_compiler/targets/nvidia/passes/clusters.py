@@ -1,4 +1,4 @@
-"""Shares a program out among the blocks of a cluster, as `num_ctas` asks.
+"""Splits a program among the blocks of a cluster, as `num_ctas` asks.
 
 Each store is cut along one axis, and a block works out only its own *part* of whatever leads to it:
 for a product cut into rows, its rows of A and all of B. Blocks pass no lanes to one another. Where
@@ -123,10 +123,8 @@ class _Parts:
         """Parts are added beside the whole, which is left for dead-code removal."""
         for value, bundle in self._bundle_of.items():
             cut = self._cut_of(bundle)
-            self._parts[value, cut], value.type = (
-                value,
-                Type(value.element, self._shape(value, cut)),
-            )
+            self._parts[value, cut] = value
+            value.type = Type(value.element, self._shape(value, cut))
         rewrite(self._function, self._b, self._visit)
 
     def _shape(self, value: Value, cut: Cut) -> Shape:

@@ -12,7 +12,7 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, blocked, log2
+from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, blocked, log2
 from tilery_compiler.targets.nvidia.ops import TMA_LOAD, atomic_bytes
 from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
 
@@ -25,7 +25,7 @@ _LINE_SECTORS = 4
 
 
 @dataclass(frozen=True)
-class Access:
+class TileAccess:
     op: Op
     shape: Shape
     #: The bytes of an element.
@@ -36,7 +36,7 @@ class Access:
     width: int
 
     @classmethod
-    def of(cls, op: Op) -> Access | None:
+    def of(cls, op: Op) -> TileAccess | None:
         """None unless `op` accesses a tile."""
         if op.kind is TMA_LOAD:
             size = op.result.element.size
@@ -46,7 +46,7 @@ class Access:
         axis, width = op.attrs.get("axis"), op.attrs.get("width", 1)
         return cls(op, pointers.shape, pointers.pointee.size, axis, width)
 
-    def best(self, warps: int) -> Layout:
+    def best(self, warps: int) -> TileLayout:
         layout = blocked(self.shape, warps, -1 if self.axis is None else self.axis, self.width)
         if self.axis is None or self.width * self.size == VECTOR_BYTES:
             return layout
@@ -58,12 +58,12 @@ class Access:
         places = [place for place, bit in enumerate(warp) if bit in along][::-1]
         for place, bit in zip(places, rows[: max(0, spare)], strict=False):
             warp[place] = bit
-        return Layout.over_threads(self.shape, [*layout.lane, *warp], warps)
+        return TileLayout.over_threads(self.shape, [*layout.lane, *warp], warps)
 
-    def width_in(self, layout: Layout) -> int:
+    def width_in(self, layout: TileLayout) -> int:
         return 1 if self.axis is None else min(self.width, layout.run(self.axis))
 
-    def accepts(self, layout: Layout) -> bool:
+    def accepts(self, layout: TileLayout) -> bool:
         """Whether working in `layout` is likely to be quicker than converting to the best one."""
         is_copied = self.op.attrs.get("ahead") and self.width * self.size >= LEAST_COPY_BYTES
         if is_copied or self.op.kind is TMA_LOAD:
@@ -77,7 +77,7 @@ class Access:
         is_cached = self.op.kind is ops.LOAD and layout.run(self.axis) * self.size >= _SECTOR_BYTES
         return is_wide and sectors <= least[1] << is_cached
 
-    def _costs(self, layout: Layout) -> tuple[int, int]:
+    def _costs(self, layout: TileLayout) -> tuple[int, int]:
         """A warp's instructions, and the sectors that they touch."""
         assert self.axis is not None
         in_sector = log2(_SECTOR_BYTES // self.size)
@@ -87,7 +87,7 @@ class Access:
 
 
 def describe_accesses(function: Function, chip: Chip) -> None:
-    """Gives accesses to tiles the `axis` and `width` of an `Access`, where they have an axis.
+    """Gives accesses to tiles the `axis` and `width` of an `TileAccess`, where they have an axis.
 
     Later passes may then rewrite addresses and masks beyond what the analyses understand.
     """

@@ -23,7 +23,7 @@ _MOST_STAGES = 16
 
 
 @dataclass(frozen=True)
-class Slice:
+class LoopSlice:
     """The part of a loop that computes some values, in this trip and all later ones."""
 
     ops: list[Op]
@@ -31,7 +31,7 @@ class Slice:
     carried: list[tuple[Value, Value, Value]]
 
 
-def slice_for(loop: Op, values: Iterable[Value]) -> Slice:
+def slice_for(loop: Op, values: Iterable[Value]) -> LoopSlice:
     (body,), work, needed = loop.regions, list(values), set[Value]()
     inside, nexts = set(body.ops), {each[1]: each[2] for each in ops.carried(loop)}
     while work:
@@ -39,7 +39,7 @@ def slice_for(loop: Op, values: Iterable[Value]) -> Slice:
             needed.add(value)
             work += [nexts[value]] if value in nexts else []
             work += value.op.args if value.op in inside and value.op else []
-    return Slice(
+    return LoopSlice(
         [op for op in body.ops if not needed.isdisjoint(op.results)],
         [each[:3] for each in ops.carried(loop) if each[1] in needed],
     )
@@ -86,7 +86,7 @@ def _feeding_dots(loop: Op) -> list[Op]:
 
 def _may_run_early(op: Op, loop: Op, memory: MemoryAnalysis) -> bool:
     if op.kind is not ops.LOAD:
-        return op.kind.effect is Effect.PURE and not op.regions and op.kind not in _TOO_DEAR
+        return op.kind.effect is Effect.PURE and not op.regions and op.kind not in _TOO_COSTLY
     return not op.attrs.get("volatile") and not any(
         memory.may_alias(other.args[0], op.args[0])
         if other.attrs.get("order") == "relaxed"
@@ -95,4 +95,4 @@ def _may_run_early(op: Op, loop: Op, memory: MemoryAnalysis) -> bool:
     )
 
 
-_TOO_DEAR = (ops.DOT, ops.GATHER)
+_TOO_COSTLY = (ops.DOT, ops.GATHER)

@@ -12,7 +12,7 @@ from tilery_compiler.ir.rewrite import inputs
 from tilery_compiler.targets.nvidia import ops as gpu
 
 
-class Running(NamedTuple):
+class InFlightDot(NamedTuple):
     dot: Op
     #: The next trip's name for its result.
     param: Value
@@ -24,7 +24,7 @@ class Overlaps:
         self._inside = set(self._body.walk())
         self.dots = [op for op in self._body.walk() if op.attrs.get("unit") == "wgmma"]
 
-    def accumulations(self) -> list[Running]:
+    def accumulations(self) -> list[InFlightDot]:
         """All of them, if each only adds to its own result of the last trip. Otherwise none."""
         found = [
             each
@@ -34,7 +34,7 @@ class Overlaps:
         ]
         return found if len(found) == len(self.dots) else []
 
-    def after_first(self) -> list[Running]:
+    def after_first(self) -> list[InFlightDot]:
         """Those whose results the next trip needs only once it has waited for its first dot.
 
         An operand in registers must come from that dot, or the next trip might overwrite it early.
@@ -57,18 +57,18 @@ class Overlaps:
             if all(map(is_kept, each.dot.args[:2])) and _owns_its_registers(each)
         ]
 
-    def _handed_on(self) -> Iterator[Running]:
+    def _handed_on(self) -> Iterator[InFlightDot]:
         for _, param, following, _ in ops.carried(self._loop):
             dot = made_by(following, ops.DOT)
             if dot and dot in self.dots and self._uses[following] == 1:
-                yield Running(dot, param)
+                yield InFlightDot(dot, param)
 
     def _stays(self, operand: Value) -> bool:
         """Whether it lies in shared memory that a trip does not write."""
         return self._layouts[operand].is_shared and gpu.owner(operand) not in self._inside
 
 
-def _owns_its_registers(running: Running) -> bool:
+def _owns_its_registers(running: InFlightDot) -> bool:
     """In those of another carried value, its result would have to move before it is finished."""
     total = running.dot.result
     while op := made_by(total, ops.DOT, ops.PERMUTE, ops.RESHAPE, gpu.CONVERT):

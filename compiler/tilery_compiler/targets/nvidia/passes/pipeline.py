@@ -1,6 +1,6 @@
 """Turns loads into asynchronous copies to shared memory, started some trips before they are needed.
 
-With three stages, each load that `streams.py` has marked gets a ring of three slots:
+With three stages, each load that lookahead.py has marked gets a buffer of three slots:
 
     copy trip 0 to slot 0, and trip 1 to slot 1
     for each trip i:
@@ -35,32 +35,32 @@ from tilery_compiler.ir.rewrite import (
 from tilery_compiler.ir.types import BOOL, I32, I64, DType, integer_type
 from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia import swizzle
-from tilery_compiler.targets.nvidia.layout import Layout, axis_bits, log2, row_major
+from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, log2, row_major
 from tilery_compiler.targets.nvidia.passes.coalescing import LEAST_COPY_BYTES
-from tilery_compiler.targets.nvidia.passes.lookahead import Slice, slice_for
-from tilery_compiler.targets.nvidia.passes.overlap import Overlaps, Running
+from tilery_compiler.targets.nvidia.passes.lookahead import LoopSlice, slice_for
+from tilery_compiler.targets.nvidia.passes.overlap import InFlightDot, Overlaps
 
 
 def pipeline(function: Function, warps: int, fewer: int) -> None:
     """Each loop gets `fewer` stages than it asks for."""
-    b = _Builder(function, warps)
+    b = _LayoutBuilder(function, warps)
 
     def visit_loop(op: Op) -> list[Value] | None:
         stages = op.attrs.get("stages", 1) - fewer if op.kind is ops.FOR else 1
         loads = list(filter(_can_run_ahead, op.regions[0].ops)) if stages > 1 else []
-        return _Loop(b, op, loads, stages).rewrite() if loads else None
+        return _PipelinedLoop(b, op, loads, stages).rewrite() if loads else None
 
-    def visit_box(op: Op) -> list[Value] | None:
+    def visit_tma_load(op: Op) -> list[Value] | None:
         if op.kind is not gpu.TMA_LOAD:
             return b.from_slot(op)
-        rings, first = _Rings(b, [op], Block(), 1), b.const(0, I32)
-        rings.copy({}, first, b.const(True, BOOL))
-        rings.wait(first, first)
-        rings.close()
-        return [rings.read(op, first)]
+        stages, first = _StageBuffers(b, [op], Block(), 1), b.const(0, I32)
+        stages.copy({}, first, b.const(True, BOOL))
+        stages.wait(first, first)
+        stages.close()
+        return [stages.read(op, first)]
 
     rewrite(function, b, visit_loop)
-    rewrite(function, b, visit_box)
+    rewrite(function, b, visit_tma_load)
 
 
 def _can_run_ahead(op: Op) -> bool:
@@ -74,23 +74,23 @@ def _rearrangements(tile: Value) -> tuple[Value, list[Op]]:
     return trace_back(tile, ops.PERMUTE, ops.RESHAPE, gpu.CONVERT)
 
 
-class _Builder(Builder):
+class _LayoutBuilder(Builder):
     def __init__(self, function: Function, warps: int) -> None:
         super().__init__(*builder_position(function))
         self.layouts, self.uses = gpu.Layouts(function, warps), use_counts(function)
 
-    def tile(self, kind: OpDef, args: Sequence[Value], layout: Layout, **attrs: Any) -> Value:
+    def tile(self, kind: OpDef, args: Sequence[Value], layout: TileLayout, **attrs: Any) -> Value:
         made = self.emit(kind, *args, **attrs, layout=layout)
         self.layouts[made] = layout
         return made
 
     def shared(
-        self, kind: OpDef, args: Sequence[Value], dtype: DType, layout: Layout, **attrs: Any
+        self, kind: OpDef, args: Sequence[Value], dtype: DType, layout: TileLayout, **attrs: Any
     ) -> Value:
         return self.tile(kind, args, layout, type=dtype, shape=layout.shape, **attrs)
 
     def from_slot(self, op: Op) -> list[Value] | None:
-        """Lets a conversion start from shared memory, or end there, if its lanes lie in a ring."""
+        """Lets a conversion start from shared memory, or end there, if its lanes lie in a slot."""
         source, chain = _rearrangements(op.result) if op.kind is gpu.CONVERT else (None, [])
         if source is None or not (slot := made_by(source, gpu.SLOT)) or len(chain) == 1:
             return None
@@ -103,24 +103,26 @@ class _Builder(Builder):
         return [view if target.is_shared else self.tile(gpu.CONVERT, [view], target)]
 
 
-class _Rings:
-    """One for each of some loads, with what it takes to know when their slots are full."""
+class _StageBuffers:
+    """A buffer for each of some loads, with what it takes to know when their slots are full."""
 
-    def __init__(self, b: _Builder, loads: Sequence[Op], users: Block, slots: int) -> None:
+    def __init__(self, b: _LayoutBuilder, loads: Sequence[Op], users: Block, slots: int) -> None:
         self._b, self._slots = b, slots
-        self.rings = {
+        self.buffers = {
             load: b.shared(
                 gpu.STAGES, [], load.result.dtype, self._layout(load, users), slots=slots
             )
             for load in loads
         }
-        self._copied = [ring for load, ring in self.rings.items() if load.kind is ops.LOAD]
-        self._signals = []
-        if boxes := len(loads) - len(self._copied):
+        self._copied = [buffer for load, buffer in self.buffers.items() if load.kind is ops.LOAD]
+        self._mbarriers = []
+        if by_tma := len(loads) - len(self._copied):
             word = row_major((1,))
-            self._signals.append(b.shared(gpu.MBARRIERS, [], I64, word, slots=slots, count=boxes))
+            self._mbarriers.append(
+                b.shared(gpu.MBARRIERS, [], I64, word, slots=slots, count=by_tma)
+            )
 
-    def _layout(self, load: Op, users: Block) -> Layout:
+    def _layout(self, load: Op, users: Block) -> TileLayout:
         """That of a dot's operand if the copy can fill it, or one that suits the first reader."""
         layouts, shape, size = self._b.layouts, load.result.shape, load.result.element.size
         axis, readers = load.attrs.get("axis", len(shape) - 1), []
@@ -141,13 +143,13 @@ class _Rings:
     def copy(self, values: Mapping[Value, Value], slot: Value, is_valid: Value) -> None:
         """Starts the copies, with `values` in place of the loads' operands."""
         b, span = self._b, self._b.span
-        for load, ring in self.rings.items():
+        for load, buffer in self.buffers.items():
             b.span, args = load.span, [values.get(arg, arg) for arg in load.args]
             attrs = {key: load.attrs[key] for key in ("axis", "width", "map") if key in load.attrs}
             if load.kind is ops.LOAD:
-                b.op(gpu.COPY, [*args[:2], ring, slot, is_valid], **attrs)
+                b.op(gpu.COPY, [*args[:2], buffer, slot, is_valid], **attrs)
             else:
-                b.op(gpu.TMA_COPY, [*self._signals, ring, slot, is_valid, *args], **attrs)
+                b.op(gpu.TMA_COPY, [*self._mbarriers, buffer, slot, is_valid, *args], **attrs)
         b.span = span
         if self._copied:
             b.op(gpu.COMMIT)
@@ -155,29 +157,29 @@ class _Rings:
     def wait(self, slot: Value, phase: Value) -> None:
         if self._copied:
             self._b.op(gpu.WAIT, self._copied, pending=self._slots - 2)
-        for signals in self._signals:
-            self._b.op(gpu.MBARRIER_WAIT, [signals, slot, phase])
+        for mbarriers in self._mbarriers:
+            self._b.op(gpu.MBARRIER_WAIT, [mbarriers, slot, phase])
 
     def read(self, load: Op, slot: Value) -> Value:
-        b, ring = self._b, self.rings[load]
-        view = b.shared(gpu.SLOT, [ring, slot], ring.dtype, b.layouts[ring])
+        b, buffer = self._b, self.buffers[load]
+        view = b.shared(gpu.SLOT, [buffer, slot], buffer.dtype, b.layouts[buffer])
         return b.tile(gpu.CONVERT, [view], b.layouts[load.result])
 
     def close(self) -> None:
         """Every copy that was started has been waited for."""
-        for signals in self._signals:
-            self._b.op(gpu.DISCARD, [signals])
+        for mbarriers in self._mbarriers:
+            self._b.op(gpu.DISCARD, [mbarriers])
 
 
-class _Loop:
-    def __init__(self, b: _Builder, loop: Op, loads: Sequence[Op], stages: int) -> None:
+class _PipelinedLoop:
+    def __init__(self, b: _LayoutBuilder, loop: Op, loads: Sequence[Op], stages: int) -> None:
         self._b, self._loop, self._body, self._ahead = b, loop, loop.regions[0], stages - 1
         self._step = int(constant(loop["step"]) or 0)
         needed = slice_for(loop, (arg for load in loads for arg in load.args))
         # The body's ops are about to get other operands.
-        self._slice = Slice([replace(op) for op in needed.ops], needed.carried)
-        self._rings = _Rings(b, [replace(load) for load in loads], self._body, stages)
-        self._loads = dict(zip(loads, self._rings.rings, strict=True))
+        self._slice = LoopSlice([replace(op) for op in needed.ops], needed.carried)
+        self._stages = _StageBuffers(b, [replace(load) for load in loads], self._body, stages)
+        self._loads = dict(zip(loads, self._stages.buffers, strict=True))
 
     def rewrite(self) -> list[Value]:
         b, loop, body, ahead = self._b, self._loop, self._body, self._ahead
@@ -188,7 +190,7 @@ class _Loop:
 
         def visit(op: Op) -> list[Value] | None:
             if op in self._loads:
-                return [self._rings.read(self._loads[op], slot)]
+                return [self._stages.read(self._loads[op], slot)]
             return b.from_slot(op)
 
         rewrite_block(body, b, visit, {})
@@ -199,10 +201,10 @@ class _Loop:
             self._claim_after(overlaps.dots[0], running)
         work, body.ops = body.ops, []
         with b.inside(body):
-            self._rings.wait(slot, phase)
+            self._stages.wait(slot, phase)
             body.ops += work if running else []
             if accumulations:
-                b.op(gpu.FINISH, list(self._rings.rings.values()), pending=len(running))
+                b.op(gpu.FINISH, list(self._stages.buffers.values()), pending=len(running))
             index = body.params[0]
             later = b.apply(ops.ADD, index, ahead * self._step)
             state = self._produce(later, state, free, b.apply(ops.LT, index, limit))
@@ -218,7 +220,7 @@ class _Loop:
             dot.attrs["in_flight"] = True
             read = [gpu.owner(arg).result for arg in dot.args[:2] if b.layouts[arg].is_shared]
             b.op(gpu.FINISH, read, pending=0)
-        self._rings.close()
+        self._stages.close()
         return results
 
     def _fill(self) -> tuple[list[Value], Value]:
@@ -250,17 +252,17 @@ class _Loop:
                 args[1] = self._only_if(exists, args[1], b.layouts[op.result])
             values[op.result] = b.emit(op.kind, *args, **op.attrs)
         b.span = span
-        self._rings.copy(values, slot, exists)
+        self._stages.copy(values, slot, exists)
         return [values.get(following, following) for _, _, following in carried]
 
-    def _only_if(self, condition: Value, mask: Value, layout: Layout) -> Value:
+    def _only_if(self, condition: Value, mask: Value, layout: TileLayout) -> Value:
         b = self._b
         if not mask.shape:
             return b.emit(ops.AND, mask, condition)
         stretched = b.tile(ops.BROADCAST, [condition], layout, shape=mask.shape)
         return b.tile(ops.AND, [mask, stretched], layout)
 
-    def _claim_after(self, first: Op, running: Sequence[Running]) -> None:
+    def _claim_after(self, first: Op, running: Sequence[InFlightDot]) -> None:
         """Takes up the results of the last trip where the wait for a dot has finished them."""
         b, body = self._b, self._body
         cut = body.ops.index(first) + 1

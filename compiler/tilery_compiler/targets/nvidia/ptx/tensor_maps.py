@@ -1,4 +1,4 @@
-"""Tensor maps: the 128 bytes that tell the copy engine about an array and the boxes cut from it.
+"""Tensor maps: the 128 bytes that tell TMA about an array and the boxes cut from it.
 
 A manifest holds a `Recipe` for each, which a launch completes with its arguments:
 
@@ -11,12 +11,14 @@ No map can be empty, so a size below 1 becomes 1: the kernel must then stay outs
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict, cast
 
 from tilery_compiler.backend import Argument, Memory
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.types import DTYPES, DType
+from tilery_compiler.ir.types import DTYPES, DType, Shape
 
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
 
@@ -31,6 +33,24 @@ class Recipe(_Choices):
     sizes: list[int | str]
     strides: list[int | str]
     box: list[int]
+
+
+@dataclass(frozen=True)
+class MapAttribute:
+    """A recipe as an attribute in the IR, whose text has it as JSON."""
+
+    recipe: Recipe
+
+    def __str__(self) -> str:
+        return json.dumps(self.recipe)
+
+    @classmethod
+    def parse(cls, text: str, shape: Shape) -> MapAttribute:
+        """Raises ValueError. Its values are checked with the manifest that it goes into."""
+        recipe = json.loads(text)
+        if not (isinstance(recipe, dict) and Recipe.__required_keys__ <= recipe.keys()):
+            raise ValueError(text)
+        return cls(cast(Recipe, recipe))
 
 
 def suits(recipe: Recipe, parameters: Sequence[str]) -> bool:

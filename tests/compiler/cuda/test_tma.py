@@ -1,4 +1,4 @@
-"""Descriptors and windows of arrays: by the copy engine where there is one, and alike elsewhere."""
+"""Descriptors and windows of arrays: by TMA where there is one, and alike elsewhere."""
 
 import numpy as np
 import pytest
