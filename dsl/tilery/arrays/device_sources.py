@@ -5,14 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilery.arrays import dlpack
-from tilery.arrays.device_views import DEVICE, DeviceArray, DeviceView
+from tilery.arrays.device_views import DeviceView
 from tilery.arrays.kinds import (
-    NotOnHost,
     dlpack_device,
     dtype_named,
     is_immutable,
@@ -20,45 +20,9 @@ from tilery.arrays.kinds import (
     tensor_memory,
 )
 from tilery.arrays.layout import Layout
-from tilery.arrays.wrappers import Placeholder, TensorWrapper
-from tilery.plan.values import as_dtype
-from tilery_compiler.backend.devices import Stream
-from tilery_compiler.backend.target import Target, gpus, target_on
+from tilery_compiler.backend.target import gpus
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DType, Shape
-
-
-def views_of(names: Sequence[str], values: Sequence[Any]) -> tuple[Target, list[Any]]:
-    """The target of a call with an array on a GPU, and its values with views for the arrays."""
-    seen = list(values)
-    views: dict[str, DeviceView] = {}
-    others: list[str] = []
-    for slot, (name, value) in enumerate(zip(names, values, strict=True)):
-        if kind_of(value.__class__) and not isinstance(value, Placeholder):
-            if view := view_of(name, value):
-                seen[slot] = views[name] = view
-            else:
-                others.append(name)
-    if not views:
-        raise NotOnHost(next(n for n in others if not _is_on_host(n, values[names.index(n)])))
-    # An empty array's interface has no address by which to find its device.
-    placed = {name: view for name, view in views.items() if view.address} or views
-    first, device = next((name, view.stream.device) for name, view in placed.items())
-    for name in (*others, *(n for n, view in placed.items() if view.stream.device is not device)):
-        where = f"on {views[name].stream.device}" if name in views else "not"
-        message = f"`{first}` is on {device}, but `{name}` is {where}"
-        raise CallError("argument-device", message, help="put all arrays on one device")
-    for view in (view for view in views.values() if view.stream.device is not device):
-        view.stream = device.stream()
-    return target_on(device), seen
-
-
-def _is_on_host(name: str, value: Any) -> bool:
-    kind = kind_of(value.__class__)
-    try:
-        return bool(kind and kind.open(name, value))
-    except NotOnHost:
-        return False
 
 
 def view_of(name: str, value: Any) -> DeviceView | None:
@@ -66,10 +30,9 @@ def view_of(name: str, value: Any) -> DeviceView | None:
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return _TensorView.of(name, value) if value.is_cuda else None
-    if isinstance(value, DeviceArray):
-        return replace(value._view, owner=value)
-    if isinstance(value, TensorWrapper):
-        return _retyped(name, value)
+    if hasattr(type(value), "_device_view"):  # One of our own.
+        own: DeviceView | None = value._device_view(name)
+        return own
     kind, interface = dlpack_device(name, value), getattr(value, "__cuda_array_interface__", None)
     if kind in (dlpack.CUDA, dlpack.MANAGED) and not (interface and _says_enough(interface)):
         view = _from_dlpack(name, value)
@@ -77,9 +40,11 @@ def view_of(name: str, value: Any) -> DeviceView | None:
         view = _from_interface(name, value, interface)
     else:
         return None
-    view.base = getattr(value, "base", None)
+    base: Any = getattr(value, "base", None)
+    if kind_of(base.__class__):
+        view.base = partial(view_of, "base", base)
     is_read_only = is_immutable(value) or (interface and interface["data"][1])
-    return view.laid_out(writable=False) if is_read_only else view
+    return view.laid_out(replace(view.layout, writable=False)) if is_read_only else view
 
 
 def _says_enough(interface: Mapping[str, Any]) -> bool:
@@ -104,15 +69,15 @@ class _TensorView(DeviceView):
         # As in PyTorch's own generated code: `current_stream` would make an object each time.
         handle = torch._C._cuda_getCurrentRawStream(number)
         stream = gpus().numbered(number).stream(handle)
-        return cls(_aligned(name, address, dtype), layout, stream, True, tensor)
+        return cls(require_aligned(name, address, dtype), layout, stream, True, tensor)
 
-    def new(self, layout: Layout, stream: Stream) -> DeviceView:
+    def new(self, layout: Layout) -> DeviceView:
         dtype = getattr(sys.modules["torch"], layout.dtype.numpy.name)
         try:
             tensor = self.owner.new_empty(layout.shape, dtype=dtype)
         except sys.modules["torch"].OutOfMemoryError:
             raise MemoryError from None
-        return _TensorView(tensor.data_ptr(), layout, stream, True, tensor)
+        return _TensorView(tensor.data_ptr(), layout, self.stream, True, tensor)
 
     def storage(self) -> tuple[int, int]:
         storage = self.owner.untyped_storage()
@@ -130,7 +95,7 @@ class _TensorView(DeviceView):
         sys.modules["torch"].autograd.graph.increment_version(self.owner)
 
 
-def _aligned(name: str, address: int, dtype: DType, strides: Sequence[int] = ()) -> int:
+def require_aligned(name: str, address: int, dtype: DType, strides: Sequence[int] = ()) -> int:
     if any(number % dtype.size for number in (address, *strides)):
         message = f"the elements of `{name}` are not aligned to their {dtype.size} bytes"
         raise CallError("argument-layout", message, help="pass a copy")
@@ -139,16 +104,6 @@ def _aligned(name: str, address: int, dtype: DType, strides: Sequence[int] = ())
 
 def _layout(dtype: DType, shape: Shape, strides: Sequence[int] | None) -> Layout:
     return Layout.contiguous(dtype, shape) if not strides else Layout(dtype, shape, (*strides,))
-
-
-def _retyped(name: str, wrapper: TensorWrapper) -> DeviceView | None:
-    if (base := view_of(name, wrapper.base)) is None:
-        return None
-    dtype = as_dtype("dtype", wrapper.dtype, None)
-    _aligned(name, base.address, dtype)
-    return replace(
-        base, base=wrapper.base, layout=wrapper.array_kind.layout(name, (dtype, DEVICE, base))
-    )
 
 
 def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> DeviceView:
@@ -161,7 +116,7 @@ def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> Devi
         message = f"`{name}` has a mask, swapped bytes or the stream 0, which kernels cannot use"
         raise CallError("argument-kind", message)
     dtype, strides = dtype_named(name, element.name), interface.get("strides") or ()
-    _aligned(name, address, dtype, strides)
+    require_aligned(name, address, dtype, strides)
     layout = _layout(dtype, tuple(interface["shape"]), [step // dtype.size for step in strides])
     stream = (gpus().holding(address) if address else gpus().numbered(0)).stream(handle)
     return DeviceView(address, layout, stream, bool(handle), value)
@@ -170,4 +125,4 @@ def _from_interface(name: str, value: Any, interface: Mapping[str, Any]) -> Devi
 def _from_dlpack(name: str, value: Any) -> DeviceView:
     address, layout, device, owner = dlpack.read(name, value)
     stream = gpus().numbered(device).stream()
-    return DeviceView(_aligned(name, address, layout.dtype), layout, stream, False, owner)
+    return DeviceView(require_aligned(name, address, layout.dtype), layout, stream, False, owner)

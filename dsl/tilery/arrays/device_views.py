@@ -10,12 +10,11 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from tilery.arrays import dlpack
-from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, kind_of
+from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, numpy_at
 from tilery.arrays.layout import Layout
 from tilery_compiler.backend.devices import DeviceBuffer, Stream
 from tilery_compiler.backend.target import gpus
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import Array, DType, Shape
 
 
@@ -37,11 +36,11 @@ class _DeviceKind(ArrayKind):
 
     def as_numpy(self, handle: DeviceView) -> Array:
         """A copy, which therefore cannot be written."""
-        layout, (start, stop) = handle.layout, handle.layout.extent
+        start, stop = handle.layout.extent
         data = handle.stream.download(handle.address + start, stop - start)
-        data.flags.writeable = False
-        strides = [stride * layout.dtype.size for stride in layout.strides]
-        return np.ndarray(layout.shape, layout.dtype.numpy, data, -start, strides)
+        array = numpy_at(data.ctypes.data - start, handle.layout, data)
+        array.flags.writeable = False
+        return array
 
     def allocation(self, handle: DeviceView) -> tuple[int, int]:
         return handle.allocation()
@@ -51,11 +50,6 @@ class _DeviceKind(ArrayKind):
         saved = DeviceBuffer(stream.device, stop - start)
         stream.copy(saved.address, start, stop - start)
         return lambda: stream.copy(start, saved.address, stop - start)
-
-    def fill(self, handle: DeviceView, value: Number) -> None:
-        from tilery.launch.moves import fill
-
-        fill(handle, value)
 
     def seconds(self, handle: DeviceView, run: Callable[[], object]) -> float:
         return handle.stream.seconds(run)
@@ -87,22 +81,20 @@ class DeviceView:
     keeps_stream: bool
     #: Keeps the memory alive.
     owner: object
-    #: The array that it is a view of, if its library tells.
-    base: Any = None
+    #: Gives the array that it is a view of, if its library tells.
+    base: Callable[[], DeviceView | None] = lambda: None
 
-    def new(self, layout: Layout, stream: Stream) -> DeviceView:
-        """A contiguous array of the same library."""
-        buffer = DeviceBuffer(stream.device, layout.extent[1])
-        return DeviceView(buffer.address, layout, stream, True, buffer)
+    def new(self, layout: Layout) -> DeviceView:
+        """A contiguous array of the same library, on the same stream."""
+        buffer = DeviceBuffer(self.stream.device, layout.extent[1])
+        return DeviceView(buffer.address, layout, self.stream, True, buffer)
 
     def allocation(self) -> tuple[int, int]:
         return (0, 0) if self.layout.is_empty else self.stream.device.allocation(self.address)
 
     def storage(self) -> tuple[int, int]:
         """The memory of the whole array. Its `allocation` may be a pool, which others use too."""
-        from tilery.arrays.device_sources import view_of
-
-        if kind_of(self.base.__class__) and (whole := view_of("base", self.base)):
+        if whole := self.base():
             return whole.storage()
         start, stop = self.layout.extent
         return self.address + start, self.address + stop
@@ -125,8 +117,12 @@ class DeviceView:
     def note_written(self) -> None:
         pass
 
-    def laid_out(self, **changes: Any) -> DeviceView:
-        return replace(self, layout=replace(self.layout, **changes))
+    def laid_out(self, layout: Layout) -> DeviceView:
+        return replace(self, layout=layout)
+
+    def reshaped(self, shape: Shape) -> DeviceView:
+        """Of a contiguous array."""
+        return self.laid_out(Layout.contiguous(self.layout.dtype, shape))
 
 
 class DeviceArray:
@@ -138,6 +134,9 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self._view.layout} on {self._view.stream.device}>"
+
+    def _device_view(self, name: str) -> DeviceView:
+        return replace(self._view, owner=self)
 
     @classmethod
     def from_numpy(cls, values: Any, device: int = 0) -> DeviceArray:

@@ -9,15 +9,15 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tilery.arrays.layout import Layout
 from tilery.frontend.type_names import DTYPES_BY_NAME
+from tilery.plan.values import as_dtype, as_size
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DTYPES, Array, DType, Shape
 
 #: The allocation of a pointer about which nothing is known.
@@ -54,9 +54,6 @@ class ArrayKind(ABC):
         saved = bytes((ctypes.c_char * (stop - start)).from_address(start)) if start else b""
         return partial(ctypes.memmove, start, saved, len(saved))
 
-    def fill(self, handle: Any, value: Number) -> None:
-        self.as_numpy(handle)[...] = value
-
     def seconds(self, handle: Any, run: Callable[[], object]) -> float:
         """How long the work takes that `run` does on the array."""
         start = time.perf_counter()
@@ -70,8 +67,7 @@ class ArrayKind(ABC):
     def needs_gradient(self, handle: Any) -> bool:
         return False
 
-    @abstractmethod
-    def note_written(self, handle: Any) -> None:
+    def note_written(self, handle: Any) -> None:  # noqa: B027
         """Tells the array's library that it has been changed in place."""
 
 
@@ -80,6 +76,17 @@ def dtype_named(name: str, type_name: str) -> DType:
         message = f"`{name}` holds {type_name}, which kernels cannot use"
         raise CallError("argument-dtype", message, help=f"the types are {' '.join(DTYPES)}")
     return DTYPES_BY_NAME[type_name]
+
+
+def numpy_at(address: int, layout: Layout, owner: object) -> Array:
+    """An array of the host's memory, which keeps `owner` alive."""
+    if layout.is_empty:
+        return np.empty(layout.shape, layout.dtype.numpy)
+    start, stop = layout.extent
+    memory: Any = (ctypes.c_char * (stop - start)).from_address(address + start)
+    memory.owner = owner
+    strides = [stride * layout.dtype.size for stride in layout.strides]
+    return np.ndarray(layout.shape, layout.dtype.numpy, memory, -start, strides)
 
 
 def _address(array: Array) -> int:
@@ -126,9 +133,6 @@ class NumPyKind(ArrayKind):
             return byte_bounds(owner)
         start = _address(owner)
         return start, start + owner.nbytes
-
-    def note_written(self, handle: Any) -> None:
-        pass
 
 
 class MaskedKind(NumPyKind):
@@ -225,13 +229,7 @@ class TorchKind(ArrayKind):
 
     def as_numpy(self, handle: Any) -> Array:
         # `Tensor.numpy` refuses bf16, and leaves the tensor unable to be resized.
-        layout = self.layout("", handle)
-        if layout.is_empty:
-            return np.empty(layout.shape, layout.dtype.numpy)
-        memory: Any = (ctypes.c_char * layout.extent[1]).from_address(handle.data_ptr())
-        memory.owner = handle
-        strides = [stride * layout.dtype.size for stride in layout.strides]
-        return np.ndarray(layout.shape, layout.dtype.numpy, memory, strides=strides)
+        return numpy_at(handle.data_ptr(), self.layout("", handle), handle)
 
     def allocation(self, handle: Any) -> tuple[int, int]:
         storage = handle.untyped_storage()
@@ -260,8 +258,63 @@ def _torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.numpy_name)
 
 
+class _Address(NamedTuple):
+    owner: object
+    address: int
+    layout: Layout
+    allocation: tuple[int, int]
+
+
+class AddressKind(ArrayKind):
+    """Objects that are no arrays, but have `data_ptr()` and `dtype`. Triton takes them as pointers.
+
+    It believes what more one tells of itself: `untyped_storage()`, `shape` and `stride()`.
+    """
+
+    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+        if (device := getattr(getattr(value, "device", None), "type", "cpu")) != "cpu":
+            message = f"`{name}` is an address on `{device}`, and only the host's are taken"
+            raise CallError("argument-device", message, help="pass the tensor itself")
+        dtype = as_dtype(f"{name}.dtype", getattr(value, "dtype", None), None)
+        address = as_size(f"`{name}.data_ptr()`", value.data_ptr(), None, ANYWHERE[1])
+        if address % dtype.size:
+            message = f"`{name}` cannot be seen as {dtype}, since its address is misaligned"
+            raise CallError("argument-layout", message)
+        storage = value.untyped_storage() if hasattr(value, "untyped_storage") else None
+        allocation, layout = ANYWHERE, Layout.contiguous(dtype, (0,))
+        if storage is not None and hasattr(storage, "nbytes"):
+            allocation = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+            layout = Layout.contiguous(dtype, (max(0, allocation[1] - address) // dtype.size,))
+        if hasattr(value, "shape") and hasattr(value, "stride"):
+            layout = Layout(dtype, tuple(value.shape), tuple(value.stride()))
+        return (
+            _Address(value, address, layout, allocation),
+            address,
+            (layout, allocation is ANYWHERE),
+        )
+
+    def layout(self, name: str, handle: Any) -> Layout:
+        layout: Layout = handle.layout
+        return layout
+
+    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+        array, address = NUMPY.empty(shape, dtype)
+        layout = Layout.contiguous(dtype, shape)
+        return _Address(array, address, layout, NUMPY.allocation(array)), address
+
+    def export(self, handle: Any, like: Any) -> Any:
+        return handle.owner
+
+    def as_numpy(self, handle: Any) -> Array:
+        return numpy_at(handle.address, handle.layout, handle.owner)
+
+    def allocation(self, handle: Any) -> tuple[int, int]:
+        bounds: tuple[int, int] = handle.allocation
+        return bounds
+
+
 class NotOnHost(CallError):
-    """Sends a call to `devices`. It reaches the caller if the array is on no GPU either."""
+    """The array may be on a GPU. This reaches the caller only if it is not."""
 
     def __init__(self, name: str) -> None:
         message = f"`{name}` is neither in the host's memory nor on an NVIDIA GPU"
@@ -286,8 +339,4 @@ def kind_of(cls: type) -> ArrayKind | None:
         return TorchKind(torch)
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
         return _DLPACK
-    if hasattr(cls, "data_ptr"):
-        from tilery.arrays.addresses import AddressKind
-
-        return AddressKind()
-    return None
+    return AddressKind() if hasattr(cls, "data_ptr") else None

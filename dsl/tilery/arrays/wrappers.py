@@ -6,6 +6,8 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
+from tilery.arrays.device_sources import require_aligned, view_of
+from tilery.arrays.device_views import DEVICE, DeviceView
 from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, kind_of
 from tilery.arrays.layout import Layout
 from tilery.arrays.tracing import is_tracing
@@ -21,8 +23,6 @@ def opened(name: str, array: Any) -> tuple[ArrayKind, Any]:
     try:
         return kind, kind.open(name, array)[0]
     except NotOnHost:
-        from tilery.arrays.device_sources import view_of
-
         if (view := view_of(name, array)) is None:
             raise
         return view.array_kind, view
@@ -81,6 +81,14 @@ class TensorWrapper:
 
     def __repr__(self) -> str:
         return f"TensorWrapper[{self.dtype}]({self.base!r})"
+
+    def _device_view(self, name: str) -> DeviceView | None:
+        if (base := view_of(name, self.base)) is None:
+            return None
+        dtype = as_dtype("dtype", self.dtype, None)
+        require_aligned(name, base.address, dtype)
+        layout = self.array_kind.layout(name, (dtype, DEVICE, base))
+        return replace(base, layout=layout, base=lambda: base)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "base":

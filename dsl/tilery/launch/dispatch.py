@@ -12,8 +12,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from tilery.arrays.kinds import ANYWHERE, NUMPY, NotOnHost, kind_of
+from tilery.arrays.kinds import ANYWHERE, NotOnHost, kind_of
+from tilery.arrays.placement import device_views
 from tilery.frontend.python_kernel import AnyKernel
+from tilery.launch import executor
 from tilery.plan.options import ACCEPTED_OPTIONS, current_settings, stream_handle
 from tilery.plan.plan import Frame, Plan
 from tilery.plan.planner import plan_call
@@ -43,8 +45,7 @@ class Call(NamedTuple):
 
     def run(self, grid: Grid | None = None) -> Variant | None:
         """`grid` replaces the plan's. Returns the variant that it launched last."""
-        first = self.plan.first_array
-        return self.plan.run(self.frame, NUMPY if first is None else self.frame.kinds[first], grid)
+        return executor.execute(self.plan, self.frame, grid)
 
     def results(self) -> list[Any]:
         """After `run`, an op's `out` arrays, with None for an optional one that is absent."""
@@ -96,10 +97,8 @@ class Dispatcher:
         return self._prepare_on_device(names, values)
 
     def _prepare_on_device(self, names: tuple[str, ...], values: tuple[Any, ...]) -> Call:
-        from tilery.arrays.device_sources import views_of
-
-        on_device, views = views_of(names, values)
-        target = on_device.name
+        device, views = device_views(names, values)
+        target = device.target
         # Libraries make a new object whenever they are asked for a stream, so its handle counts.
         if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
             views[names.index("stream")] = stream
@@ -200,10 +199,7 @@ class Dispatcher:
         if self.loses_gradients(v.layout.dtype for v in arrays if v.slot in plan.written):
             needy = (v for v in arrays if frame.kinds[v.slot].needs_gradient(frame.handles[v.slot]))
             plan.refuse = next((partial(self.refuse_gradient, view.name) for view in needy), None)
-        if gpu:
-            from tilery.launch.device_plan import DevicePlan
-
-            plan = DevicePlan(**vars(plan), stream=self.stream_of(given))
+        plan.device, plan.stream = gpu, self.stream_of(given) if gpu else None
         with self._lock:
             self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:

@@ -5,18 +5,16 @@ A call's arguments and the arrays made for it are numbered; these numbers are th
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn
 
-from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery.frontend.specialization import Shaped, Specialization
-from tilery.plan.inspection import Inspected, describe
+from tilery.plan.inspection import Inspected
 from tilery.plan.variants import Variant, Variants
 from tilery_compiler.backend import Grid, Memory, Options
-from tilery_compiler.diagnostics import CallError
+from tilery_compiler.backend.devices import Device
 from tilery_compiler.ir.core import Number
 
 
@@ -136,67 +134,12 @@ class Plan:
     overwritten: Callable[[Frame], frozenset[str]] | None = None
     #: Raises the error of a call that can be compiled, but not run.
     refuse: Callable[[], NoReturn] | None = None
+    #: The one that the arrays lie on, and the handle that the caller gave as `stream`.
+    device: Device | None = None
+    stream: int | None = None
     #: How often Python has run it.
     runs: int = 0
 
     @property
     def launches(self) -> list[PlannedLaunch]:
         return [action for action in self.actions if isinstance(action, PlannedLaunch)]
-
-    def run(self, frame: Frame, result_kind: ArrayKind, grid: Grid | None = None) -> Variant | None:
-        """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first.
-
-        Returns the variant that it launched last.
-        """
-        kinds, handles, addresses = frame
-        variant = None
-        for name, layout, is_result in self.allocations:
-            kind = result_kind if is_result else NUMPY
-            try:
-                handle, address = kind.empty(layout.shape, layout.dtype)
-            except MemoryError:
-                raise out_of_memory(name, layout) from None
-            kinds.append(kind)
-            handles.append(handle)
-            addresses.append(address)
-        work: list[tuple[Callable[..., None], Any, Any]] = []
-        written: dict[int, Any] = {}
-        for action in self.actions:
-            if isinstance(action, Fill):
-                work.append(
-                    (_fill, kinds[action.slot].as_numpy(handles[action.slot]), action.value)
-                )
-            else:
-                variant, arguments = action.prepare(frame)
-                if action.inspected:
-                    describe(arguments, action.inspected, written)
-                work.append((variant.executable.launch, grid or action.grid, arguments))
-        self._begin(frame, grid)
-        for source, slot, shape in self.copies:
-            handles[slot][...] = kinds[source].as_numpy(handles[source]).reshape(shape)
-        for function, first, second in work:
-            function(first, second)
-        for source, slot, _ in self.copies:
-            if slot in self.written:
-                original = kinds[source].as_numpy(handles[source])
-                original[...] = handles[slot].reshape(original.shape)
-        return variant
-
-    def _begin(self, frame: Frame, grid: Grid | None) -> None:
-        """Notes the writes before they are made, since a kernel that fails has made some."""
-        if self.refuse:
-            self.refuse()
-        passed = len(frame.kinds) - len(self.allocations)
-        for slot in () if grid and 0 in grid else self.written:
-            if slot < passed:
-                frame.kinds[slot].note_written(frame.handles[slot])
-
-
-def _fill(array: Any, value: Number) -> None:
-    array[...] = value
-
-
-def out_of_memory(name: str, layout: Layout) -> CallError:
-    size = math.prod(layout.shape) * layout.dtype.size
-    message = f"there is no memory for `{name}`: {layout} takes {size:,} bytes"
-    return CallError("out-of-memory", message)

@@ -29,7 +29,7 @@ from support.specs import refused, write_spec
 from support.stand_in import state
 from tilery import DeviceArray, ops
 from tilery.compat.driver import driver
-from tilery.launch.device_plan import DevicePlan
+from tilery.launch import executor
 from tilery.specfile.library import library_specs
 from tilery.tiling.heuristic import Heuristic
 from tilery.tools.spectest.runner import Runner
@@ -166,7 +166,7 @@ def repeated(monkeypatch):
     def repeat(call, *, natively=True):
         call(), call()
         with monkeypatch.context() as patch:
-            patch.setattr(DevicePlan, "run", None)
+            patch.setattr(executor, "execute", None)
             if natively:
                 patch.setattr(LoadedKernel, "enqueue", None)
             return call()

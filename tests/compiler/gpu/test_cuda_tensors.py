@@ -10,7 +10,7 @@ import tilery.language as tl
 from support.specs import refused
 from tilery import ops, testing
 from tilery.compat.driver import driver
-from tilery.launch.device_plan import DevicePlan
+from tilery.launch import executor
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch finds no GPU")
 
@@ -148,7 +148,7 @@ def test_replays_follow_their_arrays_numbers_and_stream(monkeypatch):
             assert torch.equal(ops.matmul(a, b), a @ b)
             assert a.float().sum() == 256 * 32 * n * (n + 1)
         if n == 3:
-            monkeypatch.setattr(DevicePlan, "run", None)
+            monkeypatch.setattr(executor, "execute", None)
 
 
 @pytest.mark.parametrize("timer", [testing.do_bench, testing.do_bench_cudagraph])

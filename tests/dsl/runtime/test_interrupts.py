@@ -11,7 +11,7 @@ import pytest
 import tilery
 import tilery.language as tl
 from support.processes import in_a_new_process
-from tilery.plan.plan import Plan
+from tilery.launch import executor
 
 STARTED, GO_ON = 0, 1
 
@@ -75,7 +75,7 @@ def interrupt(kernel, grid, is_repeat):
     signal_once_started(flags, signal.SIGINT)
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
         if is_repeat:
-            patch.setattr(Plan, "run", None)
+            patch.setattr(executor, "execute", None)
         kernel[grid](flags, 2**30)
 
 

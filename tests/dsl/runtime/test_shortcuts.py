@@ -18,20 +18,20 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tilery
 import tilery.language as tl
 from support.specs import refused, write_spec
-from tilery.plan.plan import Plan
+from tilery.launch import executor
 
 
 @pytest.fixture(autouse=True)
 def python_runs(monkeypatch):
     """The targets of the calls that Python has run."""
     monkeypatch.setenv("TILERY_TARGET", "cpu")
-    runs, run = [], Plan.run
+    runs, run = [], executor.execute
 
     def counted(plan, *args):
         runs.extend(launch.target for launch in plan.launches[:1])
         return run(plan, *args)
 
-    monkeypatch.setattr(Plan, "run", counted)
+    monkeypatch.setattr(executor, "execute", counted)
     return runs
 
 

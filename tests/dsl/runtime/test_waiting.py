@@ -11,7 +11,7 @@ import pytest
 import tilery
 import tilery.language as tl
 from support.processes import in_a_new_process
-from tilery.plan.plan import Plan
+from tilery.launch import executor
 from tilery_compiler import progress
 from tilery_compiler.targets.cpu.runtime.pool import the_pool
 from tilery_compiler.targets.nvidia.simulator import kernel as simulator
@@ -224,7 +224,7 @@ def repeat_natively(with_torch):
         torch.ones(10**6).exp()
     for _ in range(3):
         meet[(9,)](*zeros(2, 9), 0, "atomic")
-    Plan.run, threads = None, len(os.listdir("/proc/self/task"))
+    executor.execute, threads = None, len(os.listdir("/proc/self/task"))
     with pytest.raises(tilery.KernelError, match="deadlock"):
         meet[(9,)](np.int32([-1, 0]), *zeros(9), 0, "atomic")
     arrived, out = zeros(2, 9)

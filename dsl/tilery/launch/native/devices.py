@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from tilery.arrays.device_sources import view_of
-from tilery.arrays.device_views import DEVICE, DeviceView
+from tilery.arrays.device_views import DeviceView
 from tilery.arrays.layout import Layout
+from tilery.launch import moves
 from tilery.launch.native.records import NOT_LAUNCHED, GpuLaunch, Map
 from tilery_compiler.backend import Argument, Grid, Memory
 from tilery_compiler.backend.devices import Device
@@ -126,7 +127,7 @@ def filler(like: DeviceView, value: Number) -> Callable[[Any], None]:
 def _fill(tensor: Any, value: Number) -> None:
     view = view_of("an output", tensor)
     assert view
-    DEVICE.fill(view, value)
+    moves.fill(view, value)
 
 
 def _current_stream(device: Device) -> Callable[[], int]:

@@ -15,6 +15,7 @@ from tilery.arrays.device_views import DeviceView
 from tilery.arrays.kinds import HUGE_BYTES, NUMPY, ArrayKind, kind_of
 from tilery.arrays.layout import Layout
 from tilery.frontend.definitions import Defined, Definition
+from tilery.launch import executor
 from tilery.launch.dispatch import Call
 from tilery.launch.native import devices
 from tilery.launch.native.records import (
@@ -61,7 +62,7 @@ def record(
         raise Unrecordable
     if any(kinds[len(given) : len(values)]):
         raise Unrecordable
-    stream = getattr(plan, "stream", None)
+    stream = plan.stream
     if stream is not None and (plan.allocations or len(plan.launches) < len(plan.actions)):
         raise Unrecordable  # A shortcut makes and fills arrays on the current stream.
     unread = table.unread.intersection(names[: len(given)])
@@ -72,7 +73,7 @@ def record(
     for action in plan.actions:
         if isinstance(action, Fill):
             slot, value = action
-            on_host = partial(kinds[slot].fill, value=value)
+            on_host = partial(executor.fill, kinds[slot], value=value)
             fill = devices.filler(handles[slot], value) if device else on_host
             fills.append(Callback(slot, fill))
             continue

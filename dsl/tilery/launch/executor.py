@@ -1,0 +1,155 @@
+"""Carries out a `Plan` in Python. The host and a device differ only in their queues."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeAlias
+
+from tilery.arrays.device_views import DEVICE, DeviceView
+from tilery.arrays.kinds import NUMPY, ArrayKind
+from tilery.arrays.layout import Layout
+from tilery.launch import moves
+from tilery.plan.inspection import describe
+from tilery.plan.plan import Fill, Frame, Plan
+from tilery.plan.variants import Variant
+from tilery_compiler.backend import Grid
+from tilery_compiler.backend.devices import DeviceExecutable
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Number
+from tilery_compiler.ir.types import Array, Shape
+
+_Work: TypeAlias = Callable[[], object]
+
+
+def execute(plan: Plan, frame: Frame, grid: Grid | None) -> Variant | None:
+    """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first."""
+    kinds, handles, addresses = frame
+    queue = _DeviceQueue(plan, frame) if plan.device else _HostQueue(frame)
+    passed, variant = len(kinds), None
+    for name, layout, is_result in plan.allocations:
+        try:
+            kind, handle, address = queue.allocate(layout, plan.first_array if is_result else None)
+        except MemoryError:
+            raise _out_of_memory(name, layout) from None
+        kinds.append(kind)
+        handles.append(handle)
+        addresses.append(address)
+
+    work = [step for copy in plan.copies for step in queue.copy(*copy)]
+    written: dict[int, Array] = {}
+    for action in plan.actions:
+        if isinstance(action, Fill):
+            work.append(partial(fill, kinds[action.slot], handles[action.slot], action.value))
+        else:
+            variant, arguments = action.prepare(frame)
+            if action.inspected:
+                describe(arguments, action.inspected, written)
+            work.append(queue.launch(variant, grid or action.grid, arguments))
+    for source, slot, _ in plan.copies:
+        if slot in plan.written:
+            work += queue.copy(slot, source, kinds[source].layout("", handles[source]).shape)
+
+    if plan.refuse:
+        plan.refuse()
+    # Writes are noted before they are made, since a kernel that fails has made some.
+    for slot in () if grid and 0 in grid else plan.written:
+        if slot < passed:
+            kinds[slot].note_written(handles[slot])
+    queue.run(work)
+    return variant
+
+
+def fill(kind: ArrayKind, handle: Any, value: Number) -> None:
+    if kind.is_on_device:
+        moves.fill(handle, value)
+    else:
+        kind.as_numpy(handle)[...] = value
+
+
+class _HostQueue:
+    def __init__(self, frame: Frame) -> None:
+        self._kinds, self._handles, _ = frame
+
+    def allocate(self, layout: Layout, like: int | None) -> tuple[ArrayKind, Any, int]:
+        """An array of the library of that in the slot `like`: its kind, handle and address."""
+        kind = NUMPY if like is None else self._kinds[like]
+        handle, address = kind.empty(layout.shape, layout.dtype)
+        return kind, handle, address
+
+    def copy(self, source: int, target: int, shape: Shape) -> Iterator[_Work]:
+        """`target[...] = source.reshape(shape)`, by slot. One of the two is contiguous."""
+        old, new = (self._kinds[slot].as_numpy(self._handles[slot]) for slot in (source, target))
+        yield lambda: new.__setitem__(..., old.reshape(shape))
+
+    def launch(self, variant: Variant, grid: Grid, arguments: list[Any]) -> _Work:
+        return partial(variant.executable.launch, grid, arguments)
+
+    def run(self, work: list[_Work]) -> None:
+        for step in work:
+            step()
+
+
+class _DeviceQueue(_HostQueue):
+    """Puts all work on one stream, and does not wait for it if that is safe.
+
+    The stream is the caller's, or else that of the first array whose library names one. It follows
+    the other arrays' streams, and they follow it afterwards.
+    """
+
+    def __init__(self, plan: Plan, frame: Frame) -> None:
+        super().__init__(frame)
+        given = [handle for handle in frame.handles if isinstance(handle, DeviceView)]
+        self._leader = next((view for view in given if view.keeps_stream), given[0])
+        self._waits = not all(view.keeps_stream for view in given)
+        own = self._leader.stream
+        self._stream = own if plan.stream is None else own.device.stream(plan.stream)
+        # A caller who names a stream orders it with the current one, as in Triton. But new tensors
+        # belong to the current stream, which may have used their memory, and will again.
+        is_apart = plan.stream is not None and not plan.allocations
+        self._others = {v.stream for v in given if v.names_stream or not is_apart} - {self._stream}
+        for view in given:
+            view.stream = self._stream
+
+    def allocate(self, layout: Layout, like: int | None) -> tuple[ArrayKind, Any, int]:
+        made = (self._leader if like is None else self._handles[like]).new(layout)
+        return DEVICE, made, made.address
+
+    def copy(self, source: int, target: int, shape: Shape) -> Iterator[_Work]:
+        old, new = self._handles[source], self._handles[target]
+        if math.prod(shape) != math.prod(new.layout.shape):
+            stored = Layout.contiguous(old.layout.dtype, shape)
+            try:
+                between = new.new(stored)
+            except MemoryError:
+                raise _out_of_memory("a copy", stored) from None
+            yield partial(moves.copy, old, between.reshaped(old.layout.shape))
+            yield partial(moves.copy, between.laid_out(stored.broadcast(new.layout.shape)), new)
+        elif new.layout.is_contiguous_from(0):
+            yield partial(moves.copy, old, new.reshaped(old.layout.shape))
+        else:
+            yield partial(moves.copy, old.reshaped(new.layout.shape), new)
+
+    def launch(self, variant: Variant, grid: Grid, arguments: list[Any]) -> _Work:
+        if not isinstance(executable := variant.executable, DeviceExecutable):
+            message = f"the kernel was compiled for `{variant.compilation.target}`, not for a GPU"
+            raise CallError("argument-device", message, help="pass it arrays on the host")
+        return executable.prepare(self._stream, grid, arguments)
+
+    def run(self, work: list[_Work]) -> None:
+        for other in self._others:
+            self._stream.follow(other)
+        try:
+            super().run(work)
+        finally:
+            for other in self._others:
+                other.follow(self._stream)
+            if self._waits:
+                self._stream.finish()
+
+
+def _out_of_memory(name: str, layout: Layout) -> CallError:
+    size = math.prod(layout.shape) * layout.dtype.size
+    message = f"there is no memory for `{name}`: {layout} takes {size:,} bytes"
+    return CallError("out-of-memory", message)
