@@ -57,7 +57,7 @@ def stages_of(name: str) -> dict[str, Stage]:
 @lru_cache(maxsize=256)
 def options_for(target: str, options: Options) -> Options:
     """With the options that mean nothing on `target` at their defaults."""
-    taken = {"debug", *target_named(target).load_options}
+    taken = {"debug", "dot_precision", *target_named(target).load_options}
     taken.update(*(stage.options for stage in stages_of(target).values()))
     return Options(**{name: getattr(options, name) for name in taken})
 

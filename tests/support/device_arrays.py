@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from support.stand_in import state
-from tilery.launch.native import native
+from tilery.launch.native import loader
 from tilery_compiler.backend.devices import DeviceBuffer
 from tilery_compiler.targets.nvidia.runtime.device import DEFAULT, CudaDevice, CudaStream
 
@@ -111,7 +111,7 @@ class CudaTensor(torch.Tensor):
 
 
 _DESCRIBE = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)
-_ACCESS = native.torch_access(torch)
+_ACCESS = loader.torch_access(torch)
 
 
 @_DESCRIBE
@@ -137,7 +137,7 @@ def let_native_code_read_tensors(monkeypatch):
 
     address = ctypes.cast(_describe, ctypes.c_void_p).value
     access = _ACCESS._replace(tensor=CudaTensor, parameter=None, describe=address)
-    monkeypatch.setattr(native, "torch_access", lambda _: access)
+    monkeypatch.setattr(loader, "torch_access", lambda _: access)
     monkeypatch.setattr(torch, "empty", empty)
     monkeypatch.setattr(torch._C, "_cuda_getDevice", current_device, raising=False)
     monkeypatch.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", empty_here)

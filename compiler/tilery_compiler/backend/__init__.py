@@ -2,6 +2,7 @@
 
 target.py    `Target`, and the table of all targets
 devices.py   memory and streams, for a target that has its own
+native.py    launches without Python, for a target that can make them
 """
 
 from __future__ import annotations
@@ -62,6 +63,8 @@ class Options:
     extern_libs: tuple[bytes, ...] = field(default=(), repr=False)
     #: Whether the front end keeps Python's `assert` and `device_assert`.
     debug: bool = False
+    #: The `input_precision` of a Python kernel's `dot`, where it gives none.
+    dot_precision: str = ""
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from tilery.arrays.layout import Layout
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DType
 
-#: The kinds of device: a GPU's own memory, and managed memory.
-CUDA, MANAGED = 2, 13
+#: The kinds of device: the host, a GPU's own memory, and managed memory.
+CPU, CUDA, MANAGED = 1, 2, 13
 _TYPE_CODES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 5: "complex{}", 6: "bool"}
 _TYPE_CODES |= {10: "float8_e4m3fn", 12: "float8_e5m2"}
 _READ_ONLY, _IS_COPIED = 1, 2
@@ -22,12 +22,12 @@ _READ_ONLY, _IS_COPIED = 1, 2
 _DEFAULT_STREAM = 1
 
 
-class _Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_void_p),
         ("device_type", ctypes.c_int32),
         ("device_id", ctypes.c_int32),
-        ("ndim", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
@@ -43,7 +43,7 @@ class _Versioned(ctypes.Structure):
         ("minor", ctypes.c_uint32),
         ("context_and_deleter", ctypes.c_void_p * 2),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -56,10 +56,10 @@ _pointer_in, _has_name = (
 )
 
 
-def _opened(capsule: object) -> tuple[_Tensor, int]:
+def _opened(capsule: object) -> tuple[DLTensor, int]:
     """Its tensor and its flags."""
     if not _has_name(capsule, b"dltensor_versioned"):
-        return _Tensor.from_address(_pointer_in(capsule, b"dltensor")), 0
+        return DLTensor.from_address(_pointer_in(capsule, b"dltensor")), 0
     whole = _Versioned.from_address(_pointer_in(capsule, b"dltensor_versioned"))
     if whole.major != 1:
         raise BufferError(f"it has version {whole.major} of DLPack")
@@ -81,9 +81,9 @@ def read(name: str, value: Any) -> tuple[int, Layout, int, object]:
         raise CallError("argument-kind", f"`{name}` cannot be read: {error}") from None
     spelling = _TYPE_CODES.get(tensor.code) if tensor.lanes == 1 else None
     dtype = dtype_named(name, (spelling or f"DLPack's type {tensor.code}").format(tensor.bits))
-    shape = tuple(tensor.shape[: tensor.ndim])
+    shape = tuple(tensor.shape[: tensor.rank])
     strides = (
-        tensor.strides[: tensor.ndim] if tensor.strides else Layout.contiguous(dtype, shape).strides
+        tensor.strides[: tensor.rank] if tensor.strides else Layout.contiguous(dtype, shape).strides
     )
     layout = Layout(dtype, shape, tuple(strides), not flags & (_READ_ONLY | _IS_COPIED))
     return (tensor.data or 0) + tensor.byte_offset, layout, tensor.device_id, capsule

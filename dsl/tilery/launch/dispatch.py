@@ -1,8 +1,7 @@
 """The path of every call: look at the arguments, find their plan, and run it.
 
-A plan is found by the target, the names of the arguments, and for each of them: an array's key
-from `ArrayKind.open`, the `facts` of a scalar that no expression reads, or else its `identity`.
-If an op's outputs would overwrite some inputs, it takes another plan, which copies those.
+A plan is found by the target and the key of keys.py. If an op's outputs would overwrite some
+inputs, it takes another plan, which copies those.
 """
 
 from __future__ import annotations
@@ -12,16 +11,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
-from tilery.arrays.kinds import ANYWHERE, NotOnHost, kind_of
+from tilery.arrays.kinds import ANYWHERE, NotOnHost
 from tilery.arrays.placement import device_views
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.launch import executor
-from tilery.plan.options import ACCEPTED_OPTIONS, current_settings, stream_handle
+from tilery.launch.keys import open_call
+from tilery.plan.options import ACCEPTED_OPTIONS, stream_handle
 from tilery.plan.plan import Frame, Plan
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
-from tilery.plan.targets import checks, launch_target
-from tilery.plan.values import facts, identity
+from tilery.plan.settings import current_settings, launch_target
 from tilery.plan.variants import Variant, Variants, explain, is_explaining
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import Grid
@@ -79,7 +78,6 @@ class Dispatcher:
     def _start(self, variants: dict[AnyKernel, Variants]) -> None:
         self.variants, self.settings = variants, current_settings()
         self._watched = [v for v in variants.values() if v.kernel.language == "python"]
-        self._uses_divisibility: dict[str, bool] = {}
         self._plans: dict[Hashable, Plan] = {}
 
     def prepare(
@@ -87,35 +85,33 @@ class Dispatcher:
     ) -> Call:
         self.refresh()
         names, values = self._slots(args, kwargs)
-        target = target or launch_target()
         try:
-            frame, key = self._open(target, names, values)
+            frame, key = open_call(names, values, self.unread)
         except NotOnHost:
             pass
         else:
-            return Call(names, values, frame, self._plan_for(key, target, names, values, frame))
-        return self._prepare_on_device(names, values)
-
-    def _prepare_on_device(self, names: tuple[str, ...], values: tuple[Any, ...]) -> Call:
+            on_host = target_named(target or launch_target())
+            return Call(names, values, frame, self._plan_for(key, on_host, names, values, frame))
         device, views = device_views(names, values)
-        target = device.target
         # Libraries make a new object whenever they are asked for a stream, so its handle counts.
         if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
             views[names.index("stream")] = stream
-        frame, key = self._open(target, names, views)
-        return Call(names, values, frame, self._plan_for(key, target, names, views, frame))
+        frame, key = open_call(names, views, self.unread)
+        return Call(
+            names, values, frame, self._plan_for(key, target_on(device), names, views, frame)
+        )
 
     def _plan_for(
         self,
         key: Hashable,
-        target: str,
+        target: Target,
         names: tuple[str, ...],
         values: Sequence[Any],
         frame: Frame,
     ) -> Plan:
         copied: frozenset[str] = frozenset()
         while True:
-            plan = self._plans.get((key, copied))
+            plan = self._plans.get((target, key, copied))
             plan = plan or self._make_plan(target, names, values, frame, copied)
             if not (plan.overwritten and (more := plan.overwritten(frame))):
                 return plan
@@ -144,35 +140,9 @@ class Dispatcher:
             raise self._too_many(len(args))
         return (*self._positional[: len(args)], *kwargs), (*args, *kwargs.values())
 
-    def _open(
-        self, target: str, names: tuple[str, ...], values: Sequence[Any]
-    ) -> tuple[Frame, Hashable]:
-        if (divisible := self._uses_divisibility.get(target)) is None:
-            divisible = any(v.uses_divisibility(target) for v in self.variants.values())
-            self._uses_divisibility[target] = divisible
-        kinds, handles, addresses = [], [], []
-        key: list[Hashable] = [target, names]
-        part: Hashable
-        for name, value in zip(names, values, strict=True):
-            address, cls = 0, value.__class__
-            if kind := kind_of(cls):
-                value, address, part = kind.open(name, value)
-                if divisible and address & 15:
-                    part = "misaligned", part
-            elif name in self.unread:
-                part = facts(value, divisible)
-            else:
-                # The tuple keeps an exact integer apart from the facts that older plans have.
-                part = (value,) if cls is int else identity(value)
-            kinds.append(kind)
-            handles.append(value)
-            addresses.append(address)
-            key.append(part)
-        return Frame(kinds, handles, addresses), tuple(key)
-
     def _make_plan(
         self,
-        target: str,
+        target: Target,
         names: tuple[str, ...],
         values: Sequence[Any],
         frame: Frame,
@@ -186,25 +156,25 @@ class Dispatcher:
                 given[name] = Scalar(slot, handle) if name in self._scalars else handle
             elif kind.needs_gradient(handle) and not self.spec.is_bare:
                 self.refuse_gradient(name)
-            elif checks(target) and address and kind.allocation(handle) is ANYWHERE:
+            elif target.checks and address and kind.allocation(handle) is ANYWHERE:
                 message = f"`{name}` is only an address, so `{target}` cannot check its bounds"
                 raise CallError("argument-kind", message, help="pass an array")
             else:
                 layout = replace(kind.layout(name, handle), aligned=address % 16 == 0)
                 given[name] = View(name, slot, layout)
-        views = (h for k, h in zip(frame.kinds, frame.handles, strict=True) if k and k.is_on_device)
-        gpu = next((view.stream.device for view in views), None)
-        plan = self._new_plan(target_on(gpu) if gpu else target_named(target), given, copied)
+        plan = self._new_plan(target, given, copied)
         arrays = [view for view in given.values() if isinstance(view, View)]
         if self.loses_gradients(v.layout.dtype for v in arrays if v.slot in plan.written):
             needy = (v for v in arrays if frame.kinds[v.slot].needs_gradient(frame.handles[v.slot]))
             plan.refuse = next((partial(self.refuse_gradient, view.name) for view in needy), None)
-        plan.device, plan.stream = gpu, self.stream_of(given) if gpu else None
+        is_on_device = any(kind and kind.is_on_device for kind in frame.kinds)
+        plan.device = target.device if is_on_device else None
+        plan.stream = self.stream_of(given) if is_on_device else None
         with self._lock:
             self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:
                 del plans[next(iter(plans))]
-            plans[self._open(target, names, values)[1], copied] = plan
+            plans[target, open_call(names, values, self.unread)[1], copied] = plan
         return plan
 
     def _new_plan(self, target: Target, given: dict[str, Any], copied: frozenset[str]) -> Plan:

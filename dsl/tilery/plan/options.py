@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tilery.plan.targets import encoded_environment
 from tilery.plan.values import as_size, shown
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError
@@ -15,7 +14,7 @@ from tilery_compiler.settings import flag
 
 #: Triton's options for its own back ends. They are accepted, and change nothing.
 _IGNORED = """
-    allowed_dot_input_precisions arch backend_name clc cluster_dims default_dot_input_precision
+    allowed_dot_input_precisions arch backend_name clc cluster_dims
     deprecated_fp8_dot_operand_dtypes enable_reflect_ftz enable_warp_specialization grf_mode
     instrumentation_mode ir_override kpack launch_pdl matrix_instr_nonkdim
     max_num_imprecise_acc_default min_shared_mem num_buffers_warp_spec num_consumer_groups
@@ -25,20 +24,9 @@ _IGNORED = """
 _COUNTS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _FLAGS = ("debug", "enable_fp_fusion", "launch_cooperative_grid")
 USED_OPTIONS = (*_COUNTS, *_FLAGS, "extern_libs")
-ACCEPTED_OPTIONS = frozenset((*USED_OPTIONS, "stream", *_IGNORED.split()))
-#: The variables of the environment that change code: those that `as_options` reads, and `dot`'s.
-SETTINGS = (
-    *("TILERY_DEBUG", "TRITON_DEBUG"),
-    *("TRITON_DEFAULT_FP_FUSION", "TRITON_FORCE_DISABLE_FP_FUSION", "TRITON_F32_DEFAULT"),
+ACCEPTED_OPTIONS = frozenset(
+    (*USED_OPTIONS, "stream", "default_dot_input_precision", *_IGNORED.split())
 )
-_ENCODED_SETTINGS = [name.encode() for name in SETTINGS]
-
-
-def current_settings() -> tuple[object, ...]:
-    """Changes whenever one of `SETTINGS` does."""
-    if (encoded := encoded_environment()) is None:
-        return tuple(map(os.environ.get, SETTINGS))
-    return tuple(map(encoded.get, _ENCODED_SETTINGS))
 
 
 def as_options(given: Mapping[str, Any]) -> Options:
@@ -54,7 +42,10 @@ def as_options(given: Mapping[str, Any]) -> Options:
         chosen["debug"] = True
     may_fuse = chosen.get("enable_fp_fusion", flag("TRITON_DEFAULT_FP_FUSION", True))
     chosen["enable_fp_fusion"] = may_fuse and not flag("TRITON_FORCE_DISABLE_FP_FUSION")
-    return Options(**chosen)
+    # Triton's own default, tf32, must not override a `dot`'s `allow_tf32=False`.
+    default = str(given.get("default_dot_input_precision") or "").lower()
+    precision = os.environ.get("TRITON_F32_DEFAULT") or ("" if default == "tf32" else default)
+    return Options(**chosen, dot_precision=precision)
 
 
 def stream_handle(stream: Any) -> int:

@@ -9,12 +9,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tilery_compiler.checking import CHECKED
 from tilery_compiler.settings import flag
 
 chosen: ContextVar[str | None] = ContextVar("target", default=None)
-#: The variables of the environment that `launch_target` reads.
-SETTINGS = ("TILERY_TARGET", "TRITON_INTERPRET", "TILERY_CHECK")
 
 
 @contextmanager
@@ -28,14 +25,6 @@ def target(name: str) -> Iterator[None]:
         yield
     finally:
         chosen.reset(token)
-
-
-def encoded_environment() -> dict[bytes, bytes] | None:
-    """The dict behind `os.environ`, in which a name is found without running any Python."""
-    return getattr(os.environ, "_data", None) if os.name == "posix" else None
-
-
-_ENCODED_SETTINGS = frozenset(name.encode() for name in SETTINGS)
 
 
 def current_target(default: str = "cpu") -> str:
@@ -54,17 +43,9 @@ def torch_on_gpu() -> Any:
     )
 
 
-def launch_target() -> str:
-    """The current target, with the bounds checks that TILERY_CHECK=1 adds to compiled code."""
-    if (encoded := encoded_environment()) and encoded.keys().isdisjoint(_ENCODED_SETTINGS):
-        return chosen.get() or "cpu"
-    name = current_target()
-    return name + CHECKED if flag("TILERY_CHECK") and not checks(name) else name
-
-
 def checks(target: str) -> bool:
-    """Whether it checks each access against the arrays that were passed."""
-    return target == "interpreter" or target.endswith(CHECKED)
+    """Until its callers ask the `Target`."""
+    return target == "interpreter" or target.endswith("+check")
 
 
 def device_of(target: str) -> str:

@@ -7,7 +7,6 @@ lowering read and gave, so that it need not be repeated; the driver then finds t
 from __future__ import annotations
 
 import json
-import os
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
@@ -91,7 +90,7 @@ class Variants:
         self, specialization: Specialization, target: str, options: Options | None = None
     ) -> Variant:
         options = options_for(target, options or Options())
-        key = target, options, identity(specialization), _default_precision()
+        key = target, options, identity(specialization)
         with self._lock:
             if key not in self._made:
                 if self.policy.approve:
@@ -137,12 +136,7 @@ class Variants:
         if target_named(target).interprets:
             return None
         return digest(
-            *(
-                front_end_digest(),
-                self.policy.version,
-                repr(self.policy.debug),
-                _default_precision(),
-            ),
+            *(front_end_digest(), self.policy.version, repr(self.policy.debug)),
             setting_digest(target, options),
             describer.describe((self.kernel, *specialization.items())),
         )
@@ -153,7 +147,13 @@ class Variants:
         from tilery.frontend.lowering import lower
 
         debug = options.debug or self.policy.debug
-        return lower(self.kernel, specialization, dependencies=dependencies, debug=debug)
+        return lower(
+            self.kernel,
+            specialization,
+            dependencies=dependencies,
+            debug=debug,
+            dot_precision=options.dot_precision,
+        )
 
     def _explain(self, new: dict[str, str]) -> None:
         def differences(variant: Variant) -> list[str]:
@@ -167,11 +167,6 @@ class Variants:
 
         fewest = min(map(differences, self._made.values()), key=len)
         explain(self.kernel.name, "; ".join(fewest) or "a constant is another object")
-
-
-def _default_precision() -> str:
-    """The one setting that lowering reads by itself."""
-    return os.environ.get("TRITON_F32_DEFAULT", "")
 
 
 def front_end_digest() -> str:

@@ -17,7 +17,7 @@ from torch._compile import _disable_dynamo
 
 from tilery.launch.dispatch import PLANS_KEPT
 from tilery.launch.tracing import is_tracing
-from tilery.plan.targets import launch_target
+from tilery.plan.settings import launch_target
 from tilery.plan.values import as_constant, identity
 from tilery.pytorch.gradients import Gradient, Pullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of

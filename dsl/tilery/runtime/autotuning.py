@@ -22,7 +22,7 @@ from tilery.arrays.kinds import NUMPY, kind_of
 from tilery.arrays.wrappers import TensorDescriptor, opened
 from tilery.launch.native.store import is_under_dynamo
 from tilery.launch.tracing import is_tracing
-from tilery.plan.targets import launch_target
+from tilery.plan.settings import launch_target
 from tilery.plan.values import identity, shown
 from tilery.runtime import interception
 from tilery.runtime.compiled import GridLike

@@ -40,7 +40,8 @@ from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
 from tilery_compiler.targets.nvidia.runtime.api import bindings
 from tilery_compiler.targets.nvidia.runtime.device import DEFAULT, CudaDevice, CudaStream
-from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable, LoadedKernel
+from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
+from tilery_compiler.targets.nvidia.runtime.loaded import LoadedKernel
 from tilery_compiler.targets.nvidia.runtime.tensor_maps import encode_map
 
 X = np.arange(600, dtype=np.float32)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -61,7 +60,7 @@ def lower(
     walker = partial(_Walker, kernel, dependencies or Dependencies(), debug)
     if not isinstance(kernel, TileKernel):
         low = walker(None)
-        low.dot_precision = dot_precision or os.environ.get("TRITON_F32_DEFAULT", "")
+        low.dot_precision = dot_precision
         return _lower(low, specialization)
     try:
         return _lower(walker(precision_of(runtime_leaves(specialization.values()))), specialization)

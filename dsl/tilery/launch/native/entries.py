@@ -1,10 +1,10 @@
-"""Writes the two builtins. The `self` of each is a list of a `Table` and of Python's own path."""
+"""Writes the two builtins. The `self` of each is a list of a table and of Python's own path."""
 
 from __future__ import annotations
 
 from tilery.launch.native import fingerprint, replay
-from tilery.launch.native.objects import Frame, ObjectEmitter, Record, Struct
-from tilery.launch.native.records import Guard, Guards, Shortcut, Table
+from tilery.launch.native.objects import NativeFrame, ObjectEmitter, Struct, TupleFields
+from tilery.launch.native.records import SETTING_PREFIXES, Guard, Guards, Shortcut, ShortcutTable
 from tilery_compiler.llvm.emitter import Reg, Variable
 
 _PARAMETERS = "(ptr %self, ptr %args, i64 %given, ptr %keywords)"
@@ -13,7 +13,15 @@ _PARAMETERS = "(ptr %self, ptr %args, i64 %given, ptr %keywords)"
 def module() -> str:
     declarations: dict[str, str] = {}
     functions = []
-    for write in (*fingerprint.FUNCTIONS, *replay.FUNCTIONS, _guards_hold, _find, _call, _identify):
+    for write in (
+        *fingerprint.FUNCTIONS,
+        *replay.FUNCTIONS,
+        _guards_hold,
+        _settings_hold,
+        _find,
+        _call,
+        _identify,
+    ):
         e = ObjectEmitter()
         functions.append(write(e))
         declarations |= e.declarations
@@ -21,7 +29,7 @@ def module() -> str:
 
 
 def _guards_hold(e: ObjectEmitter) -> str:
-    guards = Record(e, Guards, e.named("%guards", "ptr"))
+    guards = TupleFields(e, Guards, e.named("%guards", "ptr"))
     with e.each(guards["items"], Guard) as guard:
         found = e.c("PyDict_GetItemWithError", "ptr")(guard["owner"], guard["key"])
         e.leave_if(e.select(found.eq(0), e.none, found).ne(guard["expected"]), e.no)
@@ -35,13 +43,36 @@ def _guards_hold(e: ObjectEmitter) -> str:
     return e.finish("define i1 @guards_hold(ptr %guards)", "ret i1 true")
 
 
+def _settings_hold(e: ObjectEmitter) -> str:
+    """One pass over the environment costs less than a `getenv` for each setting."""
+    expected, entries = e.named("%expected", "ptr"), e.load(e.symbol("environ"), "ptr")
+    e.leave_if(entries.eq(0), e.length(expected).eq(0))
+    index, found = Variable(e, e.const(0, "i64")), Variable(e, e.const(0, "i64"))
+    with e.repeat() as go_on_if:
+        entry = e.word(entries, index.get(), "ptr")
+        go_on_if(entry.ne(0))
+        index.set(index.get() + 1)
+        with e.when(e.load(entry, "i8").eq(SETTING_PREFIXES[0][0]), rarely=True):
+            ours, tritons = (
+                e.c("strncmp", "i32")(entry, e.text(prefix), len(prefix)).eq(0)
+                for prefix in SETTING_PREFIXES
+            )
+            with e.when(ours | tritons):
+                e.leave_if(found.get().eq(e.length(expected)), e.no)
+                known = e.contents(e.item(expected, found.get()))
+                e.leave_if(e.c("strcmp", "i32")(entry, known).ne(0), e.no)
+                found.set(found.get() + 1)
+    is_all = found.get().eq(e.length(expected))
+    return e.finish("define i1 @settings_hold(ptr %expected)", f"ret {is_all}")
+
+
 def _find(e: ObjectEmitter) -> str:
     """The shortcut for a fingerprint, borrowed, or null."""
     table, words = e.parameters("table", "words")
-    known, size = Record(e, Table, table), e.named("%size", "i64")
+    known, size = TupleFields(e, ShortcutTable, table), e.named("%size", "i64")
     recent = e.c("PyList_GetItem", "ptr")(known["recent"], 0)
     with e.when(recent.ne(e.none)):
-        other = Record(e, Shortcut, recent)["fingerprint"]
+        other = TupleFields(e, Shortcut, recent)["fingerprint"]
         difference = e.c("memcmp", "i32")(e.contents(other), words, e.min(size, e.length(other)))
         with e.when(difference.eq(0) & e.length(other).eq(size)):
             e.leave(f"ret {recent}")
@@ -72,9 +103,13 @@ def _forget_exception(e: ObjectEmitter) -> None:
 
 def _call(e: ObjectEmitter) -> str:
     """Other threads may replace the table and its shortcuts meanwhile, so it holds on to them."""
-    table, frame = Record(e, Table, e.retain(_held(e, 0))), Struct.on_stack(e, Frame)
+    table, frame = (
+        TupleFields(e, ShortcutTable, e.retain(_held(e, 0))),
+        Struct.on_stack(e, NativeFrame),
+    )
     result, arguments = Variable(e, replay.declined(e)), _arguments(e)
-    with e.when(e.function("guards_hold", "i1", table["guards"])):
+    is_set_alike = e.function("settings_hold", "i1", table["environment"])
+    with e.when(is_set_alike), e.when(e.function("guards_hold", "i1", table["guards"])):
         size = e.function("fingerprint", "i64", table.base, frame.base, *arguments)
         with e.when(size.ne(0)):
             shortcut = e.retain(e.function("find", "ptr", table.base, frame["words"], size))
@@ -94,7 +129,7 @@ def _call(e: ObjectEmitter) -> str:
 
 def _identify(e: ObjectEmitter) -> str:
     """The fingerprint of a call, or None."""
-    table, frame = e.retain(_held(e, 0)), Struct.on_stack(e, Frame)
+    table, frame = e.retain(_held(e, 0)), Struct.on_stack(e, NativeFrame)
     size = e.function("fingerprint", "i64", table, frame.base, *_arguments(e))
     e.release(table)
     with e.when(size.eq(0)):

@@ -1,7 +1,7 @@
-"""Writes the code that sums a call up in words. Calls with the same words have the same plan.
+"""Writes the code that takes a call's fingerprint: its key, as keys.py describes it, in words.
 
-That takes the keywords; each array's device, type, layout, alignment and overlap with those before
-it; the facts of an unread scalar; the value of any other number; and the address of anything else.
+Since Python does not see the call, it also takes how the arrays overlap. Of what is neither an
+array nor a number it takes the address.
 """
 
 from __future__ import annotations
@@ -9,21 +9,22 @@ from __future__ import annotations
 import ctypes
 import enum
 from collections.abc import Callable
-from ctypes import c_int32, c_int64, c_uint8, c_uint16, c_void_p
+from ctypes import c_int32, c_int64, c_void_p
 from functools import partial, reduce
 
-from tilery.launch.native.objects import HEADER, Frame, ObjectEmitter, Record, Struct
+from tilery.arrays.dlpack import CPU, CUDA, DLTensor
+from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS
+from tilery.launch.native.objects import HEADER, NativeFrame, ObjectEmitter, Struct, TupleFields
 from tilery.launch.native.records import (
     MOST_SLOTS,
     MOST_WORDS,
     NUMPY_FLOATS,
     NUMPY_INTEGERS,
-    Table,
+    ShortcutTable,
     Torch,
 )
 from tilery_compiler.llvm.emitter import Reg, Variable
 
-_DLPACK_CPU, _DLPACK_CUDA = 1, 2
 #: The most words that an argument takes, beside those of its shape, strides and overlaps.
 _WORDS_AN_ARGUMENT = 6
 
@@ -59,21 +60,6 @@ class _NumPyDType(ctypes.Structure):
     _fields_ = (HEADER, ("other", c_int64 * 3), ("itemsize", c_int64))
 
 
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", c_int64),
-        ("device_type", c_int32),
-        ("device", c_int32),
-        ("rank", c_int32),
-        ("code", c_uint8),
-        ("bits", c_uint8),
-        ("lanes", c_uint16),
-        ("shape", c_void_p),
-        ("strides", c_void_p),
-        ("byte_offset", c_int64),
-    )
-
-
 class Opened(ctypes.Structure):
     """An array of either library. A stride counts `unit` bytes."""
 
@@ -94,7 +80,11 @@ class _Reach(ctypes.Structure):
 def _open(e: ObjectEmitter) -> str:
     """False if it is no array that can be read here. Like the rest, it may leave an exception."""
     table, value, result = e.parameters("table", "value", "result")
-    known, opened, cls = Record(e, Table, table), Struct(Opened, result), e.type_of(value)
+    known, opened, cls = (
+        TupleFields(e, ShortcutTable, table),
+        Struct(Opened, result),
+        e.type_of(value),
+    )
     with e.when(cls.eq(known["ndarray"])):
         array = Struct(_NumPyArray, value)
         opened["tag"], opened["address"], opened["unit"] = _Tag.NUMPY, array["data"], 1
@@ -102,13 +92,13 @@ def _open(e: ObjectEmitter) -> str:
         for name in ("dtype", "flags", "rank", "shape", "strides"):
             opened[name] = array[name]
         e.leave("ret i1 true")
-    torch, tensor = Record(e, Torch, known["torch"]), Struct.on_stack(e, _DLTensor)
+    torch, tensor = TupleFields(e, Torch, known["torch"]), Struct.on_stack(e, DLTensor)
     e.leave_if(cls.ne(torch["tensor"]) & cls.ne(torch["parameter"]), e.no)
     describe = torch.pointer("describe")
     e.leave_if(e.call(describe, "i32", value, tensor.base).ne(0), e.no)
     place = tensor["device_type"]
-    e.leave_if(place.ne(_DLPACK_CPU) & place.ne(_DLPACK_CUDA), e.no)
-    opened["tag"], opened["flags"] = _Tag.TORCH, place << 32 | tensor["device"]
+    e.leave_if(place.ne(CPU) & place.ne(CUDA), e.no)
+    opened["tag"], opened["flags"] = _Tag.TORCH, place << 32 | tensor["device_id"]
     opened["address"] = tensor["data"] + tensor["byte_offset"]
     opened["dtype"] = tensor["code"] | tensor["bits"] << 8 | tensor["lanes"] << 16
     opened["itemsize"] = opened["unit"] = tensor["bits"] >> 3
@@ -137,7 +127,7 @@ def _extent(e: ObjectEmitter) -> str:
 def _allocation(e: ObjectEmitter) -> str:
     """As `ArrayKind.allocation`."""
     table, value, array, result = e.parameters("table", "value", "array", "result")
-    known, reach = Record(e, Table, table), Struct(_Reach, result)
+    known, reach = TupleFields(e, ShortcutTable, table), Struct(_Reach, result)
     with e.when(e.type_of(value).eq(known["ndarray"])):
         owner, opened = Variable(e, value), Struct.on_stack(e, Opened)
         with e.repeat() as go_on_if:
@@ -148,7 +138,7 @@ def _allocation(e: ObjectEmitter) -> str:
         e.leave_if(~e.function("open_array", "i1", table, owner.get(), opened.base), e.no)
         e.function("extent", "void", opened.base, result)
         e.leave("ret i1 true")
-    torch, numbers = Record(e, Torch, known["torch"]), []
+    torch, numbers = TupleFields(e, Torch, known["torch"]), []
     for name in ("storage_offset", "storage_bytes"):
         number = e.allocate("i64")
         status = e.call(torch.pointer(name), "i32", tensor_handle(e, value), number)
@@ -189,17 +179,27 @@ def _bits(*flags: Reg) -> Reg:
     return reduce(Reg.__or__, (flag.to("zext", "i64") << bit for bit, flag in enumerate(flags)))
 
 
+def _divisor(e: ObjectEmitter, number: Reg) -> Reg:
+    """The logarithm of its entry in `DIVISORS`, from a constant with four bits for each."""
+    table = sum(divisor.bit_length() - 1 << 4 * bits for bits, divisor in enumerate(DIVISORS))
+    return e.const(table, "i64").lshr((number & len(DIVISORS) - 1) << 2) & 15
+
+
 def _array_words(e: ObjectEmitter) -> str:
     """Describes the array in a slot, and notes its address, and what a kernel may reach by it."""
     table, base, count, result = e.parameters("table", "frame", "count", "result")
-    known, frame, slot = Record(e, Table, table), Struct(Frame, base), e.named("%slot", "i64")
+    known, frame, slot = (
+        TupleFields(e, ShortcutTable, table),
+        Struct(NativeFrame, base),
+        e.named("%slot", "i64"),
+    )
     value, opened = e.word(frame["objects"], slot, "ptr"), Struct.on_stack(e, Opened)
     e.leave_if(~e.function("open_array", "i1", table, value, opened.base), e.no)
     words, address, rank = _Words(e, frame, count), opened["address"], opened["rank"]
     e.set_word(frame["addresses"], slot, address)
     words.require_room(_WORDS_AN_ARGUMENT + 2 * rank, e.no)
     words.add(opened["tag"], opened["dtype"], opened["flags"], rank)
-    words.add(address & 15 | _bits(address.eq(0)) << 4)
+    words.add(_bits(address.eq(0)) << 8 | address & len(DIVISORS) - 1)
     with e.loop(0, rank) as axis:
         words.add(e.word(opened["shape"], axis), e.word(opened["strides"], axis))
     reach, whole = Struct(_Reach, result), Struct.on_stack(e, _Reach)
@@ -207,7 +207,7 @@ def _array_words(e: ObjectEmitter) -> str:
     reach["first"], reach["last"] = reach["start"], reach["stop"]
 
     with e.when(opened["tag"].eq(_Tag.TORCH)):
-        torch, handle = Record(e, Torch, known["torch"]), tensor_handle(e, value)
+        torch, handle = TupleFields(e, Torch, known["torch"]), tensor_handle(e, value)
 
         def holds(name: str, argument: Reg) -> Reg:
             return e.call(torch.pointer(name), "i8", argument).ne(0)
@@ -227,7 +227,7 @@ def _array_words(e: ObjectEmitter) -> str:
 
 
 def _single_words(
-    e: ObjectEmitter, known: Record, words: _Words, value: Reg, is_unread: Callable[[], Reg]
+    e: ObjectEmitter, known: TupleFields, words: _Words, value: Reg, is_unread: Callable[[], Reg]
 ) -> None:
     """Describes what is not an array."""
     cls = e.type_of(value)
@@ -239,8 +239,8 @@ def _single_words(
     with e.when(is_integer):
         number, fits = e.checked_integer(value)
         e.leave_if(~fits, e.const(0, "i64"))
-        is_small = (number + 2**31).below(2**32)
-        facts = _bits(number.eq(1), is_small, number < 0, *((number & m).eq(0) for m in (7, 15)))
+        places = (number >= bound for bound in INTEGER_BOUNDS if bound < 2**63)
+        facts = _bits(*places) << 8 | _divisor(e, number)
         e.branch(
             is_unread(),
             lambda: words.add(_Tag.UNREAD_INTEGER, cls, facts),
@@ -259,8 +259,12 @@ def _single_words(
 def _fingerprint(e: ObjectEmitter) -> str:
     """Puts a vectorcall's arguments and their words in the frame. Gives the words' bytes, or 0."""
     table, base, args, keywords = e.parameters("table", "frame", "args", "keywords")
-    known, frame, zero = Record(e, Table, table), Struct(Frame, base), e.const(0, "i64")
-    torch, first = Record(e, Torch, known["torch"]), known["is_bare"]
+    known, frame, zero = (
+        TupleFields(e, ShortcutTable, table),
+        Struct(NativeFrame, base),
+        e.const(0, "i64"),
+    )
+    torch, first = TupleFields(e, Torch, known["torch"]), known["is_bare"]
     positional = e.named("%given", "i64") - first
     passed = positional + e.choose(keywords.eq(0), lambda: first * 0, lambda: e.length(keywords))
     e.leave_if(e.length(known["positional"]).below(positional) | (passed > MOST_SLOTS), zero)

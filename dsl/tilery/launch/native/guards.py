@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import builtins
+import ctypes
 import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 from tilery.frontend.dependencies import Read
 from tilery.frontend.python_source import PythonFunction
 from tilery.language.constants import constexpr
-from tilery.launch.native.records import Guard, Guards
-from tilery.plan import options, targets
+from tilery.launch.native.records import SETTING_PREFIXES, Guard, Guards
+
+
+def environment() -> tuple[bytes, ...]:
+    """The settings as C has them. `os.environ` keeps that up to date."""
+    entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
+    present = takewhile(lambda entry: entry is not None, entries or ())
+    return tuple(entry for entry in present if entry.startswith(SETTING_PREFIXES))
 
 
 class Observations:
@@ -45,16 +53,6 @@ class Observations:
         """For a function that gives the same object while nothing changes."""
         self._calls.append(Guard(function, None, function()))
         return self._calls[-1].expected
-
-    def environment(self, target: str, settings: object) -> None:
-        """Follows what chooses the target and the options."""
-        self.call(targets.chosen.get)
-        if (encoded := targets.encoded_environment()) is None:
-            self.call(lambda: targets.launch_target() == target)
-            self.call(lambda: options.current_settings() == settings)
-        else:
-            for name in (*targets.SETTINGS, *options.SETTINGS):
-                self.item(encoded, name.encode())
 
     def read(self, read: Read) -> None:
         """Follows a value that a kernel was compiled from, by identity if that is enough."""

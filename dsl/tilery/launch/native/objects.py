@@ -16,7 +16,7 @@ from tilery_compiler.llvm.host import HostEmitter
 HEADER = ("header", ctypes.c_char * object.__basicsize__)
 
 
-class Frame(ctypes.Structure):
+class NativeFrame(ctypes.Structure):
     """One call's state. The arrays in the slots from `passed` up to `slots` are its to release."""
 
     _fields_ = (
@@ -34,8 +34,14 @@ class ObjectEmitter(HostEmitter):
         return [self.named(f"%{name}", "ptr") for name in names]
 
     def symbol(self, name: str) -> Reg:
-        """The address of one of CPython's own objects."""
+        """The address of one of CPython's own objects, or of a variable of C's."""
         self.declarations[name] = f"@{name} = external global i8\n"
+        return self.named(f"@{name}", "ptr")
+
+    def text(self, letters: bytes) -> Reg:
+        """The address of a C string."""
+        name, size = f"text.{letters.decode()}", len(letters) + 1
+        self.declarations[name] = f'@{name} = constant [{size} x i8] c"{letters.decode()}\\00"\n'
         return self.named(f"@{name}", "ptr")
 
     def function(self, name: str, result: str, *args: Reg | int) -> Reg:
@@ -110,12 +116,12 @@ class ObjectEmitter(HostEmitter):
         self.c("PyEval_RestoreThread", "void")(state)
 
     @contextmanager
-    def each(self, records: Reg, kind: Any) -> Iterator[Record]:
+    def each(self, records: Reg, kind: Any) -> Iterator[TupleFields]:
         with self.loop(0, self.length(records)) as index:
-            yield Record(self, kind, self.item(records, index))
+            yield TupleFields(self, kind, self.item(records, index))
 
 
-class Record:
+class TupleFields:
     """A named tuple that lies at `base`. Its `int` fields are read as numbers."""
 
     def __init__(self, emitter: ObjectEmitter, kind: Any, base: Reg) -> None:
@@ -146,7 +152,7 @@ class Struct:
         e, held = self.base.emitter, next(f[1] for f in self._kind._fields_ if f[0] == name)
         if issubclass(held, ctypes.Array):
             return self._at(name)
-        if held is c_void_p:
+        if held is c_void_p or hasattr(held, "contents"):
             return e.load(self._at(name), "ptr")
         return e.load(self._at(name), f"i{8 * ctypes.sizeof(held)}").resized("i64", signed=False)
 

@@ -3,125 +3,126 @@
 from __future__ import annotations
 
 import enum
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from types import FunctionType, NoneType
 from typing import Any
 
-import numpy as np
-
-from tilery.arrays.device_views import DeviceView
-from tilery.arrays.kinds import HUGE_BYTES, NUMPY, ArrayKind, kind_of
-from tilery.arrays.layout import Layout
+from tilery.arrays.kinds import NUMPY, kind_of
 from tilery.frontend.definitions import Defined, Definition
-from tilery.launch import executor
 from tilery.launch.dispatch import Call
-from tilery.launch.native import devices
+from tilery.launch.native.outputs import current_stream, filler, maker
 from tilery.launch.native.records import (
     MOST_SLOTS,
     MOST_WORDS,
     NUMBERS,
     Callback,
     Conversion,
-    CpuLaunch,
-    GpuLaunch,
-    Map,
-    Pointer,
-    Scalar,
+    LaunchStep,
+    PointerWord,
+    ScalarWord,
     Shortcut,
-    Step,
-    Table,
+    ShortcutTable,
 )
 from tilery.plan.plan import Fill, PlannedLaunch
 from tilery.plan.values import dtype_of
-from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.native import (
+    DerivedWords,
+    NativeExecutable,
+    NativeLaunch,
+    NeedsPython,
+    Word,
+)
 from tilery_compiler.ir.types import F32, F64, DType
-from tilery_compiler.targets.cpu.manifest import Slot
-from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
-from tilery_compiler.targets.cpu.runtime.pool import the_pool
-from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable
 
 #: What cannot change, so that its address tells all about it.
 _FIXED = (NoneType, bool, str, enum.Enum, FunctionType, Defined, Definition)
 
 
-class Unrecordable(Exception):
-    """The call has a part that only Python can do."""
+def native_launches(call: Call) -> list[tuple[NativeLaunch, list[Any]]]:
+    """Each launch of a call, with its arguments. Raises `NeedsPython`, as `record` does."""
+    if call.plan.copies:
+        raise NeedsPython("an array must be copied")
+    found = []
+    for launch in call.plan.launches:
+        variant, arguments = launch.prepare(call.frame)
+        if not isinstance(variant.executable, NativeExecutable):
+            raise NeedsPython(f"its target is `{variant.compilation.target}`")
+        found.append((variant.executable.native(call.plan.device), arguments))
+    return found
 
 
 def record(
-    key: bytes, call: Call, given: tuple[Any, ...], table: Table, result: object
+    key: bytes,
+    call: Call,
+    launches: Sequence[tuple[NativeLaunch, list[Any]]],
+    given: tuple[Any, ...],
+    table: ShortcutTable,
+    result: object,
 ) -> Shortcut:
     """`given` is what the caller passed, to which only constants may have been added since.
 
     `result` is what a bare kernel returned. An op's results are among the slots.
     """
     names, values, (kinds, handles, _), plan = call
-    if plan.copies or len(kinds) > MOST_SLOTS or not all(_is_known(v, table) for v in given):
-        raise Unrecordable
-    if any(kinds[len(given) : len(values)]):
-        raise Unrecordable
-    stream = plan.stream
-    if stream is not None and (plan.allocations or len(plan.launches) < len(plan.actions)):
-        raise Unrecordable  # A shortcut makes and fills arrays on the current stream.
-    unread = table.unread.intersection(names[: len(given)])
-    device = next((h.stream.device for h in handles if isinstance(h, DeviceView)), None)
+    _require_recordable(call, given, table)
+    unread, device = table.unread.intersection(names[: len(given)]), plan.device
+    stream = None
+    if device:
+        stream = current_stream(device) if plan.stream is None else plan.stream.__index__
     words, pointers, steps, fills = b"", [], [], []
-    scalars: list[Scalar] = []
-    maps: list[Map] = []
+    scalars: list[ScalarWord] = []
+    derived: list[DerivedWords] = []
+    remaining = iter(launches)
     for action in plan.actions:
         if isinstance(action, Fill):
-            slot, value = action
-            on_host = partial(executor.fill, kinds[slot], value=value)
-            fill = devices.filler(handles[slot], value) if device else on_host
-            fills.append(Callback(slot, fill))
+            kind, layout = kinds[action.slot], kinds[action.slot].layout("", handles[action.slot])
+            fills.append(Callback(action.slot, filler(kind, layout, device, action.value)))
             continue
-        variant, arguments = action.prepare(call.frame)
-        (launch, how), start = _launcher(variant.executable, device, stream), len(words) // 8
-        if any(pointer.is_raw != table.is_raw for pointer in action.pointers):
-            raise Unrecordable
+        (launch, arguments), start = next(remaining), len(words) // 8
         words += launch.record(action.grid, arguments)
-        pointers += [Pointer(start + Slot.ARGUMENTS + p.place, p.slot) for p in action.pointers]
-        scalars += _scalars(call, unread, action, launch.parameters, start + Slot.ARGUMENTS)
-        if isinstance(launch, devices.DeviceLaunch):
-            maps += launch.maps(start)
-        steps.append(Step(tuple(fills), start, how, device is not None, launch.conclude))
+        pointers += [PointerWord(start + Word.ARGUMENTS + p.place, p.slot) for p in action.pointers]
+        scalars += _scalars(call, unread, action, launch.parameters, start + Word.ARGUMENTS)
+        for word, reads, encode in launch.derived:
+            derived.append(DerivedWords(start + word, tuple(start + r for r in reads), encode))
+        entry = launch.function, launch.context, launch.kernel
+        steps.append(LaunchStep(tuple(fills), start, stream, *entry, launch.conclude))
         fills = []
-    if len(words) > 8 * MOST_WORDS:
-        raise Unrecordable
+    if len(words) > 8 * MOST_WORDS or len(kinds) > MOST_SLOTS:
+        raise NeedsPython("it has too many arguments")
     made = zip(kinds[len(values) :], plan.allocations, strict=True)
     return Shortcut(
-        key,
-        tuple(devices.maker(device, a.layout) if device else _maker(k, a.layout) for k, a in made),
-        words,
-        tuple(pointers),
-        tuple(scalars),
-        tuple(maps),
-        tuple(s for s in plan.written if s < len(values) and kinds[s] is not NUMPY),
-        tuple(steps),
-        tuple(fills),
-        () if table.is_bare else tuple(-1 if slot is None else slot for slot in plan.results),
-        result,
-        plan.known | dict(zip(names[len(given) :], values[len(given) :], strict=True)),
-        names,
-        tuple(v.dtype if kind_of(v.__class__) else v for v in given),
+        fingerprint=key,
+        makers=tuple(maker(kind, allocation.layout, device) for kind, allocation in made),
+        words=words,
+        pointers=tuple(pointers),
+        scalars=tuple(scalars),
+        derived=tuple(derived),
+        written=tuple(s for s in plan.written if s < len(values) and kinds[s] is not NUMPY),
+        steps=tuple(steps),
+        after=tuple(fills),
+        results=() if table.is_bare else tuple(-1 if s is None else s for s in plan.results),
+        result=result,
+        known=plan.known | dict(zip(names[len(given) :], values[len(given) :], strict=True)),
+        names=names,
+        kept=tuple(v.dtype if kind_of(v.__class__) else v for v in given),
     )
 
 
-def _launcher(
-    executable: object, device: Device | None, stream: int | None
-) -> tuple[CpuExecutable | devices.DeviceLaunch, CpuLaunch | GpuLaunch | None]:
-    """What writes and concludes its record, and how native code launches it."""
-    if isinstance(executable, CpuExecutable) and not executable.manifest.prints:
-        return executable, CpuLaunch(the_pool().entry, the_pool().threads, executable.address)
-    if device and isinstance(executable, GpuExecutable) and not executable.manifest.report_bytes:
-        launch = devices.DeviceLaunch(executable, device, stream)
-        return launch, launch.natively()
-    raise Unrecordable
+def _require_recordable(call: Call, given: tuple[Any, ...], table: ShortcutTable) -> None:
+    names, values, frame, plan = call
+    for name, value in zip(names, given, strict=False):
+        if not _is_known(value, table):
+            raise NeedsPython(f"`{name}` is of the class `{type(value).__name__}`")
+    if any(frame.kinds[len(given) : len(values)]):
+        raise NeedsPython("an array comes from a config")
+    # A shortcut makes and fills arrays on the current stream.
+    if plan.stream is not None and (plan.allocations or len(plan.launches) < len(plan.actions)):
+        raise NeedsPython("it makes or fills an array on the given stream")
+    if any(p.is_raw != table.is_raw for launch in plan.launches for p in launch.pointers):
+        raise NeedsPython("it takes both raw pointers and shaped arrays")
 
 
-def _is_known(value: object, table: Table) -> bool:
+def _is_known(value: object, table: ShortcutTable) -> bool:
     """Whether the fingerprint tells enough about it."""
     if type(value) in (*NUMBERS, table.ndarray, table.torch.tensor, table.torch.parameter):
         return True
@@ -134,7 +135,7 @@ def _scalars(
     launch: PlannedLaunch,
     parameters: Sequence[DType | None],
     first: int,
-) -> Iterator[Scalar]:
+) -> Iterator[ScalarWord]:
     """Those that the fingerprint leaves open. The others are in the launch record already."""
     for place, slot, _ in launch.scalars:
         if call.names[slot] in unread and type(call.values[slot]) in NUMBERS:
@@ -142,20 +143,9 @@ def _scalars(
             assert isinstance(dtype, DType)
             if dtype in (F32, F64):
                 conversion = Conversion.SINGLE if dtype is F32 else Conversion.DOUBLE
-                yield Scalar(first + place, slot, conversion)
+                yield ScalarWord(first + place, slot, conversion)
             elif dtype.is_float:
-                raise Unrecordable
+                raise NeedsPython(f"`{call.names[slot]}` must be rounded to {dtype}")
             else:
                 low, high = dtype.limits
-                yield Scalar(first + place, slot, Conversion.INTEGER, low, min(high, 2**63 - 1))
-
-
-def _maker(kind: ArrayKind, layout: Layout) -> Callable[[], object]:
-    if kind is NUMPY:
-        return partial(np.empty, layout.shape, layout.dtype.numpy)
-    torch = sys.modules["torch"]
-    # What PyTorch's own compiler calls: `torch.empty` spends longer on its arguments alone.
-    quick = getattr(sys.modules.get("torch._C._dynamo.guards"), "_empty_strided_cpu", None)
-    if quick and 0 < layout.extent[1] < HUGE_BYTES:
-        return partial(quick, layout.shape, layout.strides, getattr(torch, layout.dtype.numpy_name))
-    return lambda: kind.empty(layout.shape, layout.dtype)[0]
+                yield ScalarWord(first + place, slot, Conversion.INTEGER, low, min(high, 2**63 - 1))

@@ -8,9 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tilery.plan.values import as_grid
+from tilery_compiler.backend import Grid
+from tilery_compiler.backend.native import DerivedWords
+
 #: Calls with more arguments and new arrays, or more words of launch records, stay in Python.
 MOST_SLOTS = 128
 MOST_WORDS = 1024
+
+#: How the names of the settings start. All have the same first letter.
+SETTING_PREFIXES = (b"TILERY_", b"TRITON_")
 
 NUMPY_INTEGERS = (np.int64, np.int32)
 NUMPY_FLOATS = (np.float64, np.float32)
@@ -56,13 +63,15 @@ class Torch(NamedTuple):
     bump_version: int = 0
 
 
-class Table(NamedTuple):
+class ShortcutTable(NamedTuple):
     """The shortcuts of one kernel or op, and how their fingerprints are taken."""
 
     shortcuts: dict[bytes, Shortcut]
     #: Holds the shortcut that was found last, or None. Comparing with it is cheaper than hashing.
     recent: list[Shortcut | None]
     guards: Guards
+    #: The entries of C's `environ` that are settings, in its order.
+    environment: tuple[bytes, ...]
     #: 1 for a bare kernel, whose first argument is its grid.
     is_bare: int
     #: 1 if a tensor that needs a gradient is like any other.
@@ -72,15 +81,15 @@ class Table(NamedTuple):
     positional: tuple[str, ...]
     #: The scalars whose values no plan depends on.
     unread: frozenset[str]
-    ndarray: type
-    #: NumPy's scalars that are read as numbers: `NUMPY_INTEGERS` and `NUMPY_FLOATS`.
-    integers: tuple[type, ...]
-    floats: tuple[type, ...]
     torch: Torch
-    as_grid: Callable[[Any], tuple[int, int, int]]
+    ndarray: type = np.ndarray
+    #: NumPy's scalars that are read as numbers.
+    integers: tuple[type, ...] = NUMPY_INTEGERS
+    floats: tuple[type, ...] = NUMPY_FLOATS
+    as_grid: Callable[[Any], Grid] = as_grid
 
 
-class Pointer(NamedTuple):
+class PointerWord(NamedTuple):
     """The word of the launch records that takes the address of the array in `slot`."""
 
     word: int
@@ -93,7 +102,7 @@ class Conversion(enum.IntEnum):
     DOUBLE = 2
 
 
-class Scalar(NamedTuple):
+class ScalarWord(NamedTuple):
     word: int
     slot: int
     conversion: int
@@ -109,50 +118,16 @@ class Callback(NamedTuple):
     function: Callable[[Any], object]
 
 
-class Map(NamedTuple):
-    """A tensor map in the launch records, which starts at `word`."""
-
-    word: int
-    #: The words that it depends on.
-    reads: tuple[int, ...]
-    #: Gives its bytes from theirs.
-    encode: Callable[[bytes], bytes]
-
-
-class CpuLaunch(NamedTuple):
-    #: The addresses of `tilery_launch` and of its first two arguments.
-    launch: int
-    threads: int
-    kernel: int
-
-
-class GpuLaunch(NamedTuple):
-    #: The addresses of `cuCtxGetCurrent` and `cuLaunchKernel`.
-    get_context: int
-    launch: int
-    #: The driver's handles.
-    context: int
-    function: int
-    threads: int
-    shared_bytes: int
-    #: Where each parameter starts in the launch record, in bytes.
-    offsets: tuple[int, ...]
-    #: Gives the handle of PyTorch's current stream.
-    stream: Callable[[], int]
-
-
-#: The status of a step that native code has left for its `conclude` to launch.
-NOT_LAUNCHED = -1
-
-
-class Step(NamedTuple):
+class LaunchStep(NamedTuple):
     before: tuple[Callback, ...]
     #: Where its launch record starts.
     word: int
-    #: None for what only `conclude` can launch.
-    launch: CpuLaunch | GpuLaunch | None
-    is_on_gpu: int
-    #: Called with the record's address and the status, unless `launch` simply succeeded.
+    #: None on the host. On a device, it gives the handle of the stream.
+    stream: Callable[[], int] | None
+    #: As in `NativeLaunch`.
+    function: int
+    context: int
+    kernel: int
     conclude: Callable[[int, int], None]
 
 
@@ -175,12 +150,12 @@ class Shortcut(NamedTuple):
     makers: tuple[Callable[[], object], ...]
     #: The launch records of all steps, which the next three and a bare kernel's grid alter.
     words: bytes
-    pointers: tuple[Pointer, ...]
-    scalars: tuple[Scalar, ...]
-    maps: tuple[Map, ...]
+    pointers: tuple[PointerWord, ...]
+    scalars: tuple[ScalarWord, ...]
+    derived: tuple[DerivedWords, ...]
     #: The slots of the tensors whose versions are bumped.
     written: tuple[int, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[LaunchStep, ...]
     after: tuple[Callback, ...]
     #: The slots of what is returned, with -1 for None. If there are none, `result` is returned.
     results: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""Writes the code that carries out a `Shortcut`, as `Plan.run` would its plan.
+"""Writes the code that carries out a `Shortcut`, as the executor would its plan.
 
 Its result is a new reference, null after an exception, or `NotImplemented` (borrowed) if the call
 is for Python after all. It gives that only before anything has run.
@@ -6,27 +6,25 @@ is for Python after all. It gives that only before anything has run.
 
 from __future__ import annotations
 
-from tilery.launch.native import steps
 from tilery.launch.native.fingerprint import Opened, tensor_handle
-from tilery.launch.native.objects import Frame, ObjectEmitter, Record, Struct
+from tilery.launch.native.objects import NativeFrame, ObjectEmitter, Struct, TupleFields
 from tilery.launch.native.records import (
     Assignment,
     Callback,
     Choice,
     Conversion,
-    Map,
-    Pointer,
-    Scalar,
+    LaunchStep,
+    PointerWord,
+    ScalarWord,
     Shortcut,
-    Step,
-    Table,
+    ShortcutTable,
     Torch,
 )
 from tilery.plan.values import MAX_SIZE, float_info
 from tilery_compiler.backend import MAX_GRID
+from tilery_compiler.backend.native import DerivedWords, Word
 from tilery_compiler.ir.types import F32
 from tilery_compiler.llvm.emitter import Reg, Variable
-from tilery_compiler.targets.cpu.manifest import Slot
 
 
 def declined(e: ObjectEmitter) -> Reg:
@@ -35,35 +33,55 @@ def declined(e: ObjectEmitter) -> Reg:
 
 def _replay(e: ObjectEmitter) -> str:
     table, shortcut, base, grid = e.parameters("table", "shortcut", "frame", "grid")
-    known, recorded = Record(e, Table, table), Record(e, Shortcut, shortcut)
-    frame, null = Struct(Frame, base), e.const(0, "ptr")
-    words, choice = frame["words"], Record(e, Choice, recorded["choice"])
+    known, recorded = TupleFields(e, ShortcutTable, table), TupleFields(e, Shortcut, shortcut)
+    frame, null = Struct(NativeFrame, base), e.const(0, "ptr")
+    words, choice = frame["words"], TupleFields(e, Choice, recorded["choice"])
     e.leave_if(~e.function("guards_hold", "i1", choice["guards"]), declined(e))
     with e.each(choice["assignments"], Assignment) as assignment:
         parts = (assignment[name] for name in Assignment._fields)
         e.leave_if(e.c("PyObject_SetAttr", "i32")(*parts).ne(0), null)
     e.c("memcpy", "ptr")(words, e.contents(recorded["words"]), e.length(recorded["words"]))
-    with e.each(recorded["scalars"], Scalar) as scalar:
+    with e.each(recorded["scalars"], ScalarWord) as scalar:
         _convert(e, frame, scalar)
     with e.when(known["is_bare"].ne(0)), e.when(~e.function("read_grid", "i1", grid, words)):
         e.leave_if(~e.function("compute_grid", "i1", table, shortcut, base, grid), null)
     _make_arrays(e, table, recorded["makers"], frame)
-    with e.each(recorded["pointers"], Pointer) as pointer:
+    with e.each(recorded["pointers"], PointerWord) as pointer:
         e.set_word(words, pointer["word"], e.word(frame["addresses"], pointer["slot"]))
-    with e.each(recorded["maps"], Map) as tensor_map:
-        _encode(e, words, tensor_map)
-    x, y, z = (e.word(words, Slot.GRID + axis) for axis in range(3))
+    with e.each(recorded["derived"], DerivedWords) as derived:
+        _encode(e, words, derived)
+    x, y, z = (e.word(words, Word.GRID + axis) for axis in range(3))
     with e.when(known["is_bare"].eq(0) | (x * y * z).ne(0)):
-        _bump_versions(e, Record(e, Torch, known["torch"]), recorded["written"], frame)
-    with e.each(recorded["steps"], Step) as step:
+        _bump_versions(e, TupleFields(e, Torch, known["torch"]), recorded["written"], frame)
+    with e.each(recorded["steps"], LaunchStep) as step:
         _call_back(e, frame, step["before"])
-        steps.launch(e, step, e.address(words, step["word"], 8))
+        _launch(e, step, e.address(words, step["word"], 8))
     _call_back(e, frame, recorded["after"])
     header = "define ptr @replay(ptr %table, ptr %shortcut, ptr %frame, ptr %grid)"
     return e.finish(header, f"ret {_result(e, recorded, frame)}")
 
 
-def _convert(e: ObjectEmitter, frame: Struct, scalar: Record) -> None:
+def _launch(e: ObjectEmitter, step: TupleFields, record: Reg) -> None:
+    x, y, z = (e.word(record, Word.GRID + axis) for axis in range(3))
+    with e.when((x * y * z).ne(0)):
+        with e.when(step["stream"].ne(e.none)):
+            handle = e.invoke(step["stream"])
+            e.leave_if(handle.eq(0), handle)
+            e.set_word(record, Word.STREAM, e.integer(handle))
+            e.release(handle)
+        function, *arguments = map(step.pointer, ("function", "context", "kernel"))
+        with e.without_gil():
+            status = e.call(function, "i64", *arguments, record, x * y * z)
+        with e.when((status | e.word(record, Word.FAILURE)).ne(0), rarely=True):
+            # The format is `LL`. A variadic function's type must be spelt out.
+            call = f"call ptr (ptr, ptr, ...) {e.symbol('PyObject_CallFunction').text}"
+            result = e.effect(
+                f"{call}({step['conclude']}, {e.text(b'LL')}, {record}, {status})", "ptr"
+            )
+            e.leave_if(e.release(result).eq(0), e.const(0, "ptr"))
+
+
+def _convert(e: ObjectEmitter, frame: Struct, scalar: TupleFields) -> None:
     """The fingerprint has shown it to be a float, or an integer of 64 bits."""
     value, conversion = e.word(frame["objects"], scalar["slot"], "ptr"), scalar["conversion"]
     word = e.address(frame["words"], scalar["word"], 8)
@@ -95,21 +113,21 @@ def _make_arrays(e: ObjectEmitter, table: Reg, makers: Reg, frame: Struct) -> No
         e.set_word(frame["addresses"], slot, opened["address"])
 
 
-def _encode(e: ObjectEmitter, words: Reg, tensor_map: Record) -> None:
-    reads = tensor_map["reads"]
+def _encode(e: ObjectEmitter, words: Reg, derived: TupleFields) -> None:
+    reads = derived["reads"]
     key = e.c("PyBytes_FromStringAndSize", "ptr")(e.const(0, "ptr"), e.length(reads) * 8)
     e.leave_if(key.eq(0), declined(e))
     with e.loop(0, e.length(reads)) as index:
         e.set_word(e.contents(key), index, e.word(words, e.integer(e.item(reads, index))))
-    encoded = e.invoke(tensor_map["encode"], key)
+    encoded = e.invoke(derived["encode"], key)
     e.release(key)
     e.leave_if(encoded.eq(0), declined(e))
-    target = e.address(words, tensor_map["word"], 8)
+    target = e.address(words, derived["word"], 8)
     e.c("memcpy", "ptr")(target, e.contents(encoded), e.length(encoded))
     e.release(encoded)
 
 
-def _bump_versions(e: ObjectEmitter, torch: Record, slots: Reg, frame: Struct) -> None:
+def _bump_versions(e: ObjectEmitter, torch: TupleFields, slots: Reg, frame: Struct) -> None:
     with e.loop(0, e.length(slots)) as index:
         handle = tensor_handle(e, e.word(frame["objects"], e.integer(e.item(slots, index)), "ptr"))
         with e.when(e.call(torch.pointer("is_inference"), "i8", handle).eq(0)):
@@ -122,7 +140,7 @@ def _call_back(e: ObjectEmitter, frame: Struct, callbacks: Reg) -> None:
         e.leave_if(e.release(e.invoke(callback["function"], array)).eq(0), e.const(0, "ptr"))
 
 
-def _result(e: ObjectEmitter, recorded: Record, frame: Struct) -> Reg:
+def _result(e: ObjectEmitter, recorded: TupleFields, frame: Struct) -> Reg:
     def returned(index: Reg | int) -> Reg:
         slot = e.integer(e.item(recorded["results"], index))
         return e.retain(e.choose(slot < 0, lambda: e.none, lambda: e.word(objects, slot, "ptr")))
@@ -145,13 +163,13 @@ def _read_grid(e: ObjectEmitter) -> str:
     count, programs = e.length(grid), Variable(e, e.const(1, "double"))
     e.leave_if(~(count - 1).below(3), e.no)
     for axis in range(3):
-        e.set_word(record, Slot.GRID + axis, e.const(1, "i64"))
+        e.set_word(record, Word.GRID + axis, e.const(1, "i64"))
     with e.loop(0, count) as index:
         extent = e.item(grid, index)
         e.leave_if(~e.has_type(extent, "Long"), e.no)
         number = e.checked_integer(extent)[0]  # -1 if it does not fit
         e.leave_if(~number.below(MAX_GRID + 1), e.no)
-        e.set_word(record, index + Slot.GRID, number)
+        e.set_word(record, index + Word.GRID, number)
         programs.set(programs.get() * number.to("sitofp", "double"))
     is_allowed = programs.get() < float(MAX_SIZE)
     return e.finish("define i1 @read_grid(ptr %grid, ptr %record)", f"ret {is_allowed}")
@@ -160,7 +178,7 @@ def _read_grid(e: ObjectEmitter) -> str:
 def _compute_grid(e: ObjectEmitter) -> str:
     """For any other grid. False after an exception."""
     table, shortcut, base, grid = e.parameters("table", "shortcut", "frame", "grid")
-    recorded, frame = Record(e, Shortcut, shortcut), Struct(Frame, base)
+    recorded, frame = TupleFields(e, Shortcut, shortcut), Struct(NativeFrame, base)
 
     def called() -> Reg:
         named = e.c("PyDict_Copy", "ptr")(recorded["known"])
@@ -179,11 +197,11 @@ def _compute_grid(e: ObjectEmitter) -> str:
     with e.when(e.function("read_grid", "i1", extents, frame["words"])):
         e.release(extents)
         e.leave("ret i1 true")
-    checked = e.invoke(Record(e, Table, table)["as_grid"], extents)
+    checked = e.invoke(TupleFields(e, ShortcutTable, table)["as_grid"], extents)
     e.release(extents)
     e.leave_if(checked.eq(0), e.no)
     for axis in range(3):
-        e.set_word(frame["words"], Slot.GRID + axis, e.integer(e.item(checked, axis)))
+        e.set_word(frame["words"], Word.GRID + axis, e.integer(e.item(checked, axis)))
     e.release(checked)
     header = "define i1 @compute_grid(ptr %table, ptr %shortcut, ptr %frame, ptr %grid)"
     return e.finish(header, "ret i1 true")

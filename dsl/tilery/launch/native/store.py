@@ -6,23 +6,19 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
-
 from tilery.arrays.tracing import is_tracing
 from tilery.launch.dispatch import PLANS_KEPT, Call, Dispatcher
-from tilery.launch.native.guards import Observations
+from tilery.launch.native.guards import Observations, environment
 from tilery.launch.native.records import (
-    NUMPY_FLOATS,
-    NUMPY_INTEGERS,
     Choice,
     Guards,
     Shortcut,
-    Table,
+    ShortcutTable,
     Torch,
 )
-from tilery.plan.options import current_settings
-from tilery.plan.targets import launch_target
-from tilery.plan.values import as_grid
+from tilery.plan.settings import current_settings, launch_target
+from tilery.plan.targets import chosen
+from tilery_compiler.backend.native import NeedsPython
 
 #: Where recording keeps being of no use, a plan tries it only once in this many runs.
 _PATIENCE = 64
@@ -48,8 +44,8 @@ class Entry:
         """A caller may keep it, and then gains from the builtin too."""
         return (self.held[1] if self.held[0] is None else self.call)(*args, **kwargs)
 
-    def use(self, table: Table) -> None:
-        from tilery.launch.native.native import builtin
+    def use(self, table: ShortcutTable) -> None:
+        from tilery.launch.native.loader import builtin
 
         if self.held[0] is None:
             held = [table, self.held[1]]
@@ -72,7 +68,7 @@ class Shortcuts:
         self._dispatcher, self._observe, self._exact = dispatcher, observe, frozenset(exact)
         self._entries: list[Entry] = []
         #: The latest table, and the variants and the target that its shortcuts were recorded with.
-        self._latest: tuple[Table, object, str] | None = None
+        self._latest: tuple[ShortcutTable, object, str] | None = None
 
     def entry(self, slow: Callable[..., Any]) -> Entry:
         """`slow` runs a call in Python, and then tells `learn`."""
@@ -92,58 +88,70 @@ class Shortcuts:
         """Records a plan from its second run on. `args` and `kwargs` are those that `slow` got."""
         plan = call.plan
         plan.runs += 1
-        is_due = plan.runs < _PATIENCE or plan.runs % _PATIENCE == 0
-        is_on_device = any(kind and kind.is_on_device for kind in call.frame.kinds)
-        target = launch_target()
-        if not (
-            is_due and (is_on_device or {target, *(a.target for a in plan.launches)} == {"cpu"})
-        ):
-            return
-        from tilery.launch.native import native, recorder
+        if plan.runs < _PATIENCE or plan.runs % _PATIENCE == 0:
+            try:
+                self._record(call, args, kwargs, result, choice)
+            except NeedsPython as reason:
+                # Nobody can be listening before `logging` is imported, which takes milliseconds.
+                if logging := sys.modules.get("logging"):
+                    name = self._dispatcher.spec.name
+                    logging.getLogger("tilery").debug("`%s` runs in Python: %s", name, reason)
 
+    def _record(
+        self,
+        call: Call,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        result: object,
+        choice: Callable[[], Choice],
+    ) -> None:
+        from tilery.launch.native import loader, recorder
+
+        launches = recorder.native_launches(call)
         # Loaded on the first run all the same, so that no later one stops to compile it.
-        if not (native.load() and plan.runs > 1 and (guards := self._guards(call, target))):
+        if not loader.load():
+            raise NeedsPython("native code needs CPython with its GIL, and NumPy 2")
+        if call.plan.runs == 1:
             return
         given = args[self._dispatcher.spec.is_bare :]
-        torch = native.torch_access(sys.modules.get("torch"))
-        table = self._table(guards, target, torch, call.names[: len(given)])
+        table = self._table(call, loader.torch_access(sys.modules.get("torch")), len(given))
         for entry in self._entries:
             entry.use(table)
-        key = native.builtin("identify", [table])(*args, **kwargs)
-        if key is not None:
-            try:
-                shortcut = recorder.record(key, call, (*given, *kwargs.values()), table, result)
-            except recorder.Unrecordable:
-                return
-            if len(table.shortcuts) >= PLANS_KEPT:
-                table.shortcuts.clear()
-            table.shortcuts[key] = shortcut._replace(choice=choice())
+        if (key := loader.builtin("identify", [table])(*args, **kwargs)) is None:
+            raise NeedsPython("an argument is too large, needs a gradient, or is no plain tensor")
+        shortcut = recorder.record(key, call, launches, (*given, *kwargs.values()), table, result)
+        if len(table.shortcuts) >= PLANS_KEPT:
+            table.shortcuts.clear()
+        table.shortcuts[key] = shortcut._replace(choice=choice())
 
-    def _guards(self, call: Call, target: str) -> Guards | None:
-        """None if calls as things stand must go through Python."""
+    def _guards(self, call: Call, target: str) -> Guards:
         seen, variants = Observations(), list(self._dispatcher.variants.values())
-        seen.environment(target, self._dispatcher.settings)
+        seen.call(chosen.get)
         # The pool hands its work to PyTorch's threads once there are any.
         if torch := seen.item(sys.modules, "torch"):
             seen.item(vars(torch.compiler), "_is_compiling_flag")
             seen.call(torch._C._len_torch_dispatch_stack)
             seen.call(torch._C._is_tracing)
             seen.item(vars(torch.autograd.forward_ad), "_current_level")
+        is_current = all(launch.variants in variants for launch in call.plan.launches)
         try:
             for read in (read for each in variants for read in each.watch.reads):
                 seen.read(read)
-        except Exception:  # It has changed since the call began.
-            return None
-        is_current = all(launch.variants in variants for launch in call.plan.launches)
+        except Exception:  # It has gone since the call began.
+            is_current = False
+        if not self._observe(seen) or is_tracing():
+            raise NeedsPython("a hook, a replaced `run` or PyTorch must see it")
         is_current &= not any(each.watch.changed() for each in variants)
         is_current &= self._dispatcher.settings == current_settings()
-        is_allowed = self._observe(seen) and launch_target() == target and not is_tracing()
-        return seen.guards if is_current and is_allowed else None
+        if not (is_current and launch_target() == target):
+            raise NeedsPython("a setting, or something that it reads, changed while it ran")
+        return seen.guards
 
-    def _table(
-        self, guards: Guards, target: str, torch: Torch, positional: tuple[str, ...]
-    ) -> Table:
+    def _table(self, call: Call, torch: Torch, by_position: int) -> ShortcutTable:
         """With the shortcuts of the last one, if their fingerprints still mean the same."""
+        # Noted before `_guards` checks that they are still those that the call was planned with.
+        settings, target = environment(), launch_target()
+        guards, positional = self._guards(call, target), call.names[:by_position]
         spec, variants = self._dispatcher.spec, self._dispatcher.variants
         unread = self._dispatcher.unread - self._exact
         shortcuts: dict[bytes, Shortcut] = {}
@@ -157,11 +165,17 @@ class Shortcuts:
             or any(parameter.kind == "pointer" for parameter in step.kernel.parameters)
             for step in spec.steps
         )
-        ignores_autograd = self._dispatcher.ignores_autograd
-        recent: list[Shortcut | None] = [None]
-        table = Table(
-            *(shortcuts, recent, guards, spec.is_bare, ignores_autograd, is_raw, positional),
-            *(unread, np.ndarray, NUMPY_INTEGERS, NUMPY_FLOATS, torch, as_grid),
+        table = ShortcutTable(
+            shortcuts=shortcuts,
+            recent=[None],
+            guards=guards,
+            environment=settings,
+            is_bare=spec.is_bare,
+            ignores_autograd=self._dispatcher.ignores_autograd,
+            is_raw=is_raw,
+            positional=positional,
+            unread=unread,
+            torch=torch,
         )
         self._latest = table, variants, target
         return table

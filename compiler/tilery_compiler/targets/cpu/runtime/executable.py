@@ -11,6 +11,8 @@ from operator import attrgetter
 from typing import Any
 
 from tilery_compiler.backend import Argument, Grid
+from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.native import NativeExecutable, NativeLaunch, NeedsPython
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DTYPES, DType
 from tilery_compiler.llvm import jit
@@ -23,7 +25,7 @@ from tilery_compiler.targets.cpu.runtime.pool import the_pool
 _Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
 
 
-class CpuExecutable:
+class CpuExecutable(NativeExecutable):
     def __init__(self, code: bytes) -> None:
         self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
         self.manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
@@ -32,7 +34,6 @@ class CpuExecutable:
             message = f"this code is for a processor with {', '.join(sorted(missing))}"
             raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
         self.kernel = Kernel(entry, manifest.scratch_bytes, manifest.merges, manifest.may_wait)
-        self.address = ctypes.addressof(self.kernel)
         #: None for a pointer.
         self.parameters = dtypes = [DTYPES.get(name) for name in manifest.parameters]
         self._format = struct.Struct(f"={Slot.ARGUMENTS}q{''.join(map(_slot_format, dtypes))}")
@@ -59,8 +60,13 @@ class CpuExecutable:
             values[place] = convert(values[place])
         return self._format.pack(*grid, 0, 0, 0, 0, *values)
 
-    def conclude(self, address: int, status: int) -> None:
-        """For native code that called `tilery_launch` itself, with the record at `address`."""
+    def native(self, device: Device | None) -> NativeLaunch:
+        if self.manifest.prints:
+            raise NeedsPython("its kernel prints")
+        addresses = the_pool().entry, the_pool().threads, ctypes.addressof(self.kernel)
+        return NativeLaunch(*addresses, self.parameters, self.record, self._conclude)
+
+    def _conclude(self, address: int, status: int) -> None:
         record = self._record.from_address(address)
         if status != Status.DONE:
             the_pool().launch(self.kernel, address, math.prod(record[: Slot.FAILURE]))

@@ -1,0 +1,55 @@
+"""What a plan may depend on. Python's key and the native fingerprint are both made from this.
+
+Of an array: its device, its `Layout`, whether it needs a gradient, and the `DIVISORS` of its
+address. Of a scalar that no expression reads: its class, and for an integer its `DIVISORS` and
+where it lies among `INTEGER_BOUNDS`. Of anything else: its value. Native code may tell more calls
+apart than Python does, but never fewer.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from tilery.arrays.kinds import kind_of
+from tilery.plan.plan import Frame
+from tilery.plan.values import divisor_of, identity, is_scalar, natural_type
+
+#: Where an integer's type changes, and where it stops or starts being an index, or being 1.
+INTEGER_BOUNDS = (-(2**31), 0, 1, 2, 2**31, 2**63)
+#: The divisor that code may be specialised on, by the last four bits of a number.
+DIVISORS = tuple(map(divisor_of, range(16)))
+
+
+def open_call(
+    names: tuple[str, ...], values: Sequence[Any], unread: frozenset[str]
+) -> tuple[Frame, Hashable]:
+    """Opens the arrays. Calls for one target that have the same key have the same plan."""
+    kinds, handles, addresses = [], [], []
+    key: list[Hashable] = [names]
+    part: Hashable
+    for name, value in zip(names, values, strict=True):
+        address, cls = 0, value.__class__
+        if kind := kind_of(cls):
+            value, address, part = kind.open(name, value)
+            part = DIVISORS[address & 15], part
+        elif name in unread:
+            part = unread_key(value)
+        else:
+            # A tuple keeps an exact integer apart from what older plans have of an unread one.
+            part = (value,) if cls is int else identity(value)
+        kinds.append(kind)
+        handles.append(value)
+        addresses.append(address)
+        key.append(part)
+    return Frame(kinds, handles, addresses), tuple(key)
+
+
+def unread_key(value: Any) -> Hashable:
+    cls = value.__class__
+    if cls is int:
+        return bisect_right(INTEGER_BOUNDS, value), DIVISORS[value & 15]
+    if cls is float:
+        return 0
+    return natural_type(value).name if is_scalar(value) else identity(value)

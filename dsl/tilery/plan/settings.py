@@ -1,0 +1,43 @@
+"""The variables of the environment that each call must look at."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from tilery.plan.targets import chosen, current_target
+from tilery_compiler.backend.target import CHECKED, target_named
+from tilery_compiler.settings import flag
+
+_OF_TARGET = (b"TILERY_TARGET", b"TRITON_INTERPRET", b"TILERY_CHECK")
+#: Those that `as_options` reads.
+_OF_OPTIONS = (
+    *(b"TILERY_DEBUG", b"TRITON_DEBUG"),
+    *(b"TRITON_DEFAULT_FP_FUSION", b"TRITON_FORCE_DISABLE_FP_FUSION", b"TRITON_F32_DEFAULT"),
+)
+
+# `os.environ` raises and catches two exceptions for each variable that is not set.
+_getenv: Callable[[bytes], Any] = (
+    ctypes.PYFUNCTYPE(ctypes.c_char_p)(("getenv", ctypes.pythonapi))
+    if os.name == "posix"
+    else lambda name: os.environ.get(name.decode())
+)
+
+
+def current_settings() -> tuple[object, ...]:
+    """Changes whenever a variable does that changes the options."""
+    return tuple(map(_getenv, _OF_OPTIONS))
+
+
+def launch_target() -> str:
+    """The current target, with the bounds checks that TILERY_CHECK=1 adds to compiled code."""
+    return _launch_target(chosen.get(), *map(_getenv, _OF_TARGET))
+
+
+@lru_cache(maxsize=64)
+def _launch_target(*_depends_on: object) -> str:
+    name = current_target()
+    return name + CHECKED if flag("TILERY_CHECK") and not target_named(name).checks else name
