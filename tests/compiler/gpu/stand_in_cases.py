@@ -238,8 +238,8 @@ def test_a_replay_and_the_disk_cache_follow_the_default_precision(repeated, monk
         i = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
         tl.store(c + i, tl.dot(tl.load(a + i), tl.load(a + i)))
 
-    def is_precise(kernel):
-        repeated(partial(kernel[(1,)], a, c))
+    def is_precise(kernel, **options):
+        repeated(partial(kernel[(1,)], a, c, **options))
         return np.allclose(c.finished(), values.astype("f8") @ values, 0, 1e-4)
 
     values, kernel = rng.standard_normal((16, 16)).astype("f4"), tilery.jit(square)
@@ -249,6 +249,7 @@ def test_a_replay_and_the_disk_cache_follow_the_default_precision(repeated, monk
     assert is_precise(tilery.jit(square)) and is_precise(kernel)
     monkeypatch.delenv("TRITON_F32_DEFAULT")
     assert not is_precise(kernel)
+    assert is_precise(kernel, default_dot_input_precision="IEEE")
 
 
 def test_a_replay_in_clusters(repeated):

@@ -1,5 +1,6 @@
 """Calls that native code repeats must do just what Python would have done."""
 
+import contextvars
 import gc
 import os
 import pickle
@@ -19,6 +20,8 @@ import tilery
 import tilery.language as tl
 from support.specs import refused, write_spec
 from tilery.launch import executor
+from tilery.launch.keys import INTEGER_BOUNDS, open_call
+from tilery.launch.native import loader
 
 
 @pytest.fixture(autouse=True)
@@ -447,3 +450,56 @@ def test_a_replay_follows_the_settings_of_debugging(settle, monkeypatch, name):
     monkeypatch.setenv(name, "yes")
     with pytest.raises(tilery.KernelError, match="assertion"):
         launch()
+
+
+def test_a_replay_follows_settings_that_come_change_and_go(settle, python_runs, monkeypatch):
+    launch = partial(tilery.jit(put)[(1,)], np.zeros(1), 3)
+    for change, is_seen in (
+        (partial(monkeypatch.setenv, "TILERY_DEBUG", "0"), True),
+        (partial(monkeypatch.setenv, "TILERY_DEBUG", "1"), True),
+        (partial(monkeypatch.setenv, "TILERS", "1"), False),
+        (partial(monkeypatch.delenv, "TILERY_DEBUG"), True),
+    ):
+        settle(launch)
+        change()
+        assert launch().metadata.debug == (os.environ.get("TILERY_DEBUG") == "1")
+        assert bool(python_runs) == is_seen
+
+
+def test_calls_with_one_fingerprint_have_one_key(settle):
+    kernel = tilery.jit(put)
+    settle(lambda: kernel[(1,)](torch.zeros(1), 3))
+    table = kernel._indexed.held[0]
+    identify = partial(loader.builtin("identify", [table]), (1,))
+    edges = [bound + step for bound in INTEGER_BOUNDS for step in range(-17, 18)]
+    numbers = [n for n in edges if n < 2**63] + [0.5, np.float32(1), np.int32(1), np.int64(2**40)]
+    arrays = []
+    for whole in (np.zeros((8, 8), "f4"), np.zeros((8, 8), "i4"), torch.zeros(8, 8)):
+        arrays += [whole, whole.T, whole[::2], whole[:4], *(whole[0, n : n + 3] for n in range(5))]
+    arrays += [np.broadcast_to(arrays[0], (8, 8)), np.zeros((8, 8), ">f4")]
+    keys = {}
+    for values in (*((arrays[0], n) for n in numbers), *((each, 3) for each in arrays)):
+        key = open_call(("y", "value"), values, table.unread)[1]
+        assert keys.setdefault(identify(*values), key) == key, values
+    assert None not in keys and len(keys) < len(numbers) / 3
+
+
+def test_a_call_that_stays_in_python_says_why(caplog):
+    @tilery.jit
+    def talk(y):
+        tl.device_print("y", tl.load(y))
+
+    y, kernel = np.zeros(4, np.float32), tilery.jit(scale)
+    with tilery.target("interpreter"):
+        interpreted = partial(contextvars.copy_context().run, kernel[(1,)], y, y, 1.0)
+    caplog.set_level("DEBUG", "tilery")
+    for call, said in (
+        (partial(kernel[(1,)], y, y, 1.0), None),
+        (interpreted, "`scale` runs in Python: its target is `interpreter`"),
+        (partial(talk[(1,)], y), "`talk` runs in Python: its kernel prints"),
+        (partial(kernel[(1,)], y, y, np.float16(1)), "`factor` is of the class `float16`"),
+        (partial(tilery.ops.add, y.astype(">f4"), y), "an array must be copied"),
+    ):
+        caplog.clear()
+        call(), call(), call()
+        assert said in caplog.messages[-1] if said else not caplog.messages
