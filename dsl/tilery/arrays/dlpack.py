@@ -24,7 +24,7 @@ _DEFAULT_STREAM = 1
 
 class DLTensor(ctypes.Structure):
     _fields_ = (
-        ("data", ctypes.c_void_p),
+        ("data", ctypes.c_uint64),
         ("device_type", ctypes.c_int32),
         ("device_id", ctypes.c_int32),
         ("rank", ctypes.c_int32),
@@ -86,7 +86,7 @@ def read(name: str, value: Any) -> tuple[int, Layout, int, object]:
         tensor.strides[: tensor.rank] if tensor.strides else Layout.contiguous(dtype, shape).strides
     )
     layout = Layout(dtype, shape, tuple(strides), not flags & (_READ_ONLY | _IS_COPIED))
-    return (tensor.data or 0) + tensor.byte_offset, layout, tensor.device_id, capsule
+    return tensor.data + tensor.byte_offset, layout, tensor.device_id, capsule
 
 
 def capsule_of(
