@@ -11,6 +11,7 @@ from tilery.frontend.lowering import lower
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.specialization import Runtime, Shaped
 from tilery.frontend.tile_file import TileKernel, load_tile_text
+from tilery.plan.options import as_options
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.types import DTYPES, I64, Pointer
 from tilery_compiler.ir.verifier import verify
@@ -54,7 +55,7 @@ def lowered(kernel, *, debug=False, **given):
                 values += [*value.shape, *(step // value.itemsize for step in value.strides)]
         else:
             entries[name] = value
-    function = lower(kernel, entries, debug=debug)
+    function = lower(kernel, entries, debug=debug, dot_precision=as_options({}).dot_precision)
     verify(function)
     return function, arguments(*values)
 
