@@ -91,6 +91,10 @@ class DeviceExecutable(ABC):
     """An `Executable` that also takes arguments that are on a device already."""
 
     @abstractmethod
+    def on(self, device: Device) -> object:
+        """Loads it there, unless it has. Raises `OutOfResources` if it does not fit."""
+
+    @abstractmethod
     def prepare(
         self, stream: Stream, grid: Grid, arguments: Sequence[Argument]
     ) -> Callable[[], None]:

@@ -54,6 +54,12 @@ class ArrayKind(ABC):
         saved = bytes((ctypes.c_char * (stop - start)).from_address(start)) if start else b""
         return partial(ctypes.memmove, start, saved, len(saved))
 
+    def fill(self, handle: Any, value: int) -> None:
+        """Until its callers use `executor.fill`."""
+        from tilery.launch.executor import fill
+
+        fill(self, handle, value)
+
     def seconds(self, handle: Any, run: Callable[[], object]) -> float:
         """How long the work takes that `run` does on the array."""
         start = time.perf_counter()

@@ -37,7 +37,7 @@ class GpuExecutable(DeviceExecutable, NativeExecutable):
         self._is_cooperative = is_cooperative
         self._loaded: dict[Device, LoadedKernel] = {}
 
-    def _on(self, device: Device) -> LoadedKernel:
+    def on(self, device: Device) -> LoadedKernel:
         if device not in self._loaded:
             assert isinstance(device, CudaDevice)
             self._loaded[device] = LoadedKernel(
@@ -67,7 +67,7 @@ class GpuExecutable(DeviceExecutable, NativeExecutable):
         if 0 in grid:
             return lambda: None
         manifest, device = self.manifest, stream.device
-        blocks, kernel = manifest.blocks(grid), self._on(device)
+        blocks, kernel = manifest.blocks(grid), self.on(device)
         report = DeviceBuffer(device, manifest.report_bytes) if manifest.report_bytes else None
         address = report.address if report else 0
         parameters = manifest.encode(arguments, address, partial(encode_map, kernel.device))
@@ -83,7 +83,7 @@ class GpuExecutable(DeviceExecutable, NativeExecutable):
             raise NeedsPython("its arrays must be copied to the GPU")
         if self.manifest.report_bytes:
             raise NeedsPython("its kernel asserts or prints")
-        return RecordLauncher(self._on(device)).native()
+        return RecordLauncher(self.on(device)).native()
 
     def _run_with_report(
         self, launch: Callable[[], None], stream: Stream, report: DeviceBuffer
