@@ -60,7 +60,7 @@ def lower(
     walker = partial(_Walker, kernel, dependencies or Dependencies(), debug)
     if not isinstance(kernel, TileKernel):
         low = walker(None)
-        low.dot_precision = dot_precision
+        low.dot_precision = dot_precision or ""
         return _lower(low, specialization)
     try:
         return _lower(walker(precision_of(runtime_leaves(specialization.values()))), specialization)
