@@ -18,9 +18,9 @@ from benchmarks.timing import keep_freed_memory, median_seconds
 from tilery.plan.samples import Sample
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
-from tilery.tiling.devices import DeviceProperties
+from tilery.tuning.calls import duration, op_call
 from tilery.tuning.search import Search
-from tilery.tuning.timing import duration, op_call
+from tilery_compiler.backend.target import DeviceProperties
 
 CALLS: list[tuple[str, dict[str, Any]]] = [
     ("add", {"N": 4_000_000}),
@@ -50,13 +50,13 @@ def measure(name: str, sizes: dict[str, Any], budget: float, rounds: int) -> lis
         launch = step.launches["cpu"]
         if launch.advised and launch.tune:
             search = Search(tuned, number, "cpu", sizes, {})
-            winner = search.run(budget / len(spec.steps), lambda _: None)
-            tuned = tuned.with_settings(number, "cpu", winner.settings)
+            winner = search.run(budget / len(spec.steps), lambda: None)
+            tuned = tuned.with_settings(number, "cpu", winner.candidate)
             heuristic = launch.advised.heuristic
             kinds.append(f"{heuristic.kind} {heuristic.hint}".removesuffix(" default"))
-            for shown, trial in ((chosen, search.trials[0]), (found, winner)):
+            for shown, trial in ((chosen, search.tuner.trials[0]), (found, winner)):
                 shown.append("x".join(map(str, search.values_of(trial).values())))
-            tried += len(search.trials) - 1
+            tried += len(search.tuner.trials) - 1
 
     sample = Sample(spec, "cpu", sizes, {})
     arrays = sample.make_arrays(np.random.default_rng(0))

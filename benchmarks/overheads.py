@@ -22,7 +22,7 @@ from torch.nn import functional
 import tilery
 from benchmarks import numba_kernels, triton_style
 from benchmarks.timing import Call, median_seconds
-from tilery_compiler.checking import CHECKED
+from tilery_compiler.backend.target import CHECKED
 from tilery_compiler.ir.types import Array
 
 #: What is measured, the figure, and what it stands beside.

@@ -26,7 +26,7 @@ import tilery
 from benchmarks.gpu import kernels, library
 from benchmarks.gpu.contest import DEVICE, Contest, seconds
 from benchmarks.gpu.launches import launch_seconds
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 
 _TABLES = {"kernels": (kernels.contests, "Triton"), "library": (library.contests, "PyTorch")}
 _CONSOLE = Console(width=200)
@@ -72,7 +72,7 @@ def main(
     if unknown := wanted - known - {*_TABLES, "launches"}:
         raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}")
     try:
-        device = device_numbered(0)
+        device = CudaDevice.numbered(0)
     except tilery.TileryError as error:
         sys.exit(str(error))
     is_right = not tests or _tests_pass()

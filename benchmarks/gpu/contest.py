@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
-from tilery_compiler.targets.nvidia.runtime.stream import Stream
+from tilery_compiler.backend.target import gpus
 
 Function = Callable[..., Any]
 #: Of the norm of the error, relative to the result's. It allows for bf16 between two products.
@@ -61,7 +60,7 @@ def _agree(actual: Any, expected: Any) -> bool:
 
 def seconds(calls: Mapping[str, Callable[[], Any] | None], rounds: int) -> dict[str, float | None]:
     """The median time that the device takes over each call, from a cold cache."""
-    stream = Stream(device_numbered(0))
+    stream = gpus().numbered(0).stream()
 
     def once(call: Callable[[], Any]) -> float:
         if DEVICE == "cuda":

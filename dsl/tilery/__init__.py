@@ -17,18 +17,19 @@ if TYPE_CHECKING:
     from tilery import language, ops
     from tilery.arrays.device_views import DeviceArray
     from tilery.arrays.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
+    from tilery.compat.compiling import ASTSource, GPUTarget, compile
+    from tilery.compat.kernels import JITFunction, jit
     from tilery.language.constant_arithmetic import cdiv, next_power_of_2
     from tilery.language.constants import constexpr_function
     from tilery.language.context import must_use_result
     from tilery.language.records import aggregate
-    from tilery.runtime.autotuning import Config, autotune, heuristics
+    from tilery.runtime.autotuning import autotune
     from tilery.runtime.compiled import CompiledKernel
-    from tilery.runtime.compiling import ASTSource, GPUTarget, compile
-    from tilery.runtime.jit import JITFunction, jit
+    from tilery.runtime.decorators import Config, heuristics
     from tilery.runtime.kernel import KernelInterface
     from tilery.runtime.op import Op
-    from tilery.tiling.devices import DeviceProperties
     from tilery_compiler.backend import OutOfResources
+    from tilery_compiler.backend.target import DeviceProperties
 
     __version__: str
 
@@ -74,10 +75,11 @@ __all__ = [
 def load(path: str | os.PathLike[str]) -> Any:
     """The `Op` of a spec; or, for a `.tile` file, an object with its kernels as attributes."""
     if os.fspath(path).lower().endswith(".tile"):
+        from tilery.compat.kernels import HookedTileKernel
         from tilery.frontend.tile_file import load_tile_file
         from tilery.runtime.tile_kernels import KernelFile
 
-        return KernelFile(load_tile_file(path))
+        return KernelFile(load_tile_file(path), HookedTileKernel)
     from tilery.runtime.op import load_op
 
     return load_op(path)
@@ -94,15 +96,15 @@ _HOMES = {
     "constexpr_function": "tilery.language.constants",
     "must_use_result": "tilery.language.context",
     "aggregate": "tilery.language.records",
-    "Config": "tilery.runtime.autotuning",
+    "Config": "tilery.runtime.decorators",
     "autotune": "tilery.runtime.autotuning",
-    "heuristics": "tilery.runtime.autotuning",
+    "heuristics": "tilery.runtime.decorators",
     "CompiledKernel": "tilery.runtime.compiled",
-    "ASTSource": "tilery.runtime.compiling",
-    "GPUTarget": "tilery.runtime.compiling",
-    "compile": "tilery.runtime.compiling",
-    "JITFunction": "tilery.runtime.jit",
-    "jit": "tilery.runtime.jit",
+    "ASTSource": "tilery.compat.compiling",
+    "GPUTarget": "tilery.compat.compiling",
+    "compile": "tilery.compat.compiling",
+    "JITFunction": "tilery.compat.kernels",
+    "jit": "tilery.compat.kernels",
     "KernelInterface": "tilery.runtime.kernel",
     "Op": "tilery.runtime.op",
     "MockTensor": "tilery.arrays.wrappers",
@@ -110,7 +112,7 @@ _HOMES = {
     "TensorWrapper": "tilery.arrays.wrappers",
     "reinterpret": "tilery.arrays.wrappers",
     "DeviceArray": "tilery.arrays.device_views",
-    "DeviceProperties": "tilery.tiling.devices",
+    "DeviceProperties": "tilery_compiler.backend.target",
     "OutOfResources": "tilery_compiler.backend",
 }
 

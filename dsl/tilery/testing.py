@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import os
 import statistics
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +16,11 @@ import numpy as np
 from tilery.arrays.kinds import kind_of
 from tilery.arrays.wrappers import opened
 from tilery.plan.targets import torch_on_gpu
+from tilery.runtime.timing import repeated, wall_seconds
+from tilery_compiler.backend.devices import Stream
+from tilery_compiler.backend.target import gpus
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import Array
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
-from tilery_compiler.targets.nvidia.runtime.stream import DEFAULT, Stream
 
 __all__ = ["Benchmark", "Mark", "assert_close", "do_bench", "do_bench_cudagraph", "perf_report"]
 
@@ -52,10 +52,10 @@ def do_bench(
     _require_mode(return_mode)
     run = _without_gradients(fn, grad_to_none)
     run()
-    clock = _stream().seconds if _gpu_in_use() else _host_seconds
+    measure = partial(_stream().seconds if _gpu_in_use() else wall_seconds, run)
     if warmup:
-        _times(partial(clock, run), warmup)
-    return _summary(_times(partial(clock, run), rep), quantiles, return_mode)
+        repeated(measure, warmup / 1000)
+    return _summary(repeated(measure, rep / 1000), quantiles, return_mode)
 
 
 def do_bench_cudagraph(
@@ -75,7 +75,7 @@ def do_bench_cudagraph(
     with cuda.graph(graph):
         for _ in range(calls):
             run()
-    times = [1000 * _stream().seconds(graph.replay) / calls for _ in range(_REPLAYS)]
+    times = [_stream().seconds(graph.replay) / calls for _ in range(_REPLAYS)]
     return _summary(times, quantiles, return_mode)
 
 
@@ -104,24 +104,11 @@ def _gpu_in_use() -> Any:
 
 def _stream() -> Stream:
     current = _gpu_in_use().current_stream()
-    return Stream(device_numbered(current.device.index), current.cuda_stream or DEFAULT)
+    return gpus().numbered(current.device.index).stream(current.cuda_stream)
 
 
-def _host_seconds(run: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    run()
-    return time.perf_counter() - start
-
-
-def _times(seconds: Callable[[], float], milliseconds: float) -> list[float]:
-    times: list[float] = []
-    stop = time.perf_counter() + milliseconds / 1000
-    while not times or time.perf_counter() < stop:
-        times.append(1000 * seconds())
-    return times
-
-
-def _summary(times: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Any:
+def _summary(seconds: list[float], quantiles: Sequence[float] | None, return_mode: str) -> Any:
+    times = [1000 * each for each in seconds]
     if quantiles is None:
         return _SUMMARIES[return_mode](times)
     found = np.quantile(times, quantiles).tolist()

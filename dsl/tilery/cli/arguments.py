@@ -93,18 +93,20 @@ def counted(count: int, noun: str) -> str:
 
 
 def timed_target(name: str | None) -> str:
+    from tilery_compiler.backend.target import family_of
+
     name = chosen_target(name)
-    if name.startswith(("interpreter", "sim")):
+    if family_of(name).is_emulated:
         raise usage_error(f"times on `{name}` say nothing about a device", "use cpu or cuda")
     return name
 
 
 def chosen_target(name: str | None) -> str:
-    from tilery_compiler.driver import backend_for
+    from tilery_compiler.backend.target import target_named
 
     name = name or current_target()
     try:
-        backend_for(name)
+        target_named(name)
     except TileryError as error:
         raise usage_error(error.diagnostic.message, error.diagnostic.help) from None
     return name

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tilery.cli import arguments
-from tilery.plan.targets import device_of
 from tilery_compiler.diagnostics import suggestion
 
 if TYPE_CHECKING:
@@ -74,6 +73,7 @@ def _sweep(
     spec: Spec, target: str, given: Mapping[str, Any], case: Formulas, text: str | None
 ) -> tuple[str, list[int]]:
     from tilery.plan.samples import Sample
+    from tilery_compiler.backend.target import family_of
 
     derived = spec.signature.derived_sizes
     free = [name for name in spec.signature.sizes if name not in derived and name not in given]
@@ -82,7 +82,7 @@ def _sweep(
         hint = suggestion(name, free, "the sizes left open are:")
         raise arguments.usage_error(f"there is no size `{name}` to sweep", hint)
     if not values:
-        last = Sample(spec, device_of(target), given, case).scope[name]
+        last = Sample(spec, family_of(target).kind, given, case).scope[name]
         return name, sorted({max(last >> halvings, 1) for halvings in range(_USUAL_POINTS)})
     if re.fullmatch(r"[1-9][0-9]{0,17}(,[1-9][0-9]{0,17})*", values):
         return name, sorted(set(map(int, values.split(","))))
@@ -94,7 +94,7 @@ def _sweep(
 
 
 def _row(point: Point) -> str:
-    from tilery.tuning.timing import duration
+    from tilery.tuning.calls import duration
 
     rate = point.bytes / point.seconds / 1e9
     row = f"{point.size:>12,} {duration(point.seconds):>11} {rate:>7.2f}"

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilery.cli import arguments
-from tilery.plan.targets import device_of
 from tilery_compiler.diagnostics import CallError, suggestion
 
 if TYPE_CHECKING:
@@ -103,9 +102,10 @@ def _from_spec(
     from tilery.plan.dry_run import plan_sample
     from tilery.plan.samples import Sample
     from tilery.plan.variants import Variants
+    from tilery_compiler.backend.target import family_of
 
     given = arguments.parse_assignments(spec, assignments)
-    sample = Sample(spec, device_of(target), given, arguments.chosen_case(spec, case))
+    sample = Sample(spec, family_of(target).kind, given, arguments.chosen_case(spec, case))
     variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
     plan, _ = plan_sample(spec, sample, variants, target)
     wanted = [v for definition, v in variants.items() if kernel in (None, definition.name)]

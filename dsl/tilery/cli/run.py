@@ -15,8 +15,9 @@ from tilery_compiler.diagnostics import CallError
 if TYPE_CHECKING:
     from tilery.plan.samples import Sample
     from tilery.specfile.model import Spec
-    from tilery.tuning.timing import Prepare
     from tilery_compiler.ir.types import Array
+
+_SECONDS = 0.5
 
 
 def run_command(
@@ -34,7 +35,8 @@ def run_command(
     import numpy as np
 
     from tilery.cli.npy import save_array
-    from tilery.tuning.timing import op_call, timed
+    from tilery.tuning.calls import best_time, op_call
+    from tilery_compiler.backend.target import target_named
 
     path, target = arguments.find_spec(spec_name), arguments.chosen_target(target)
     spec, files = arguments.spec_and_files(path)
@@ -52,7 +54,12 @@ def run_command(
     arrays |= sample.optional_outputs()
     with targets.target(target):
         prepare = op_call(spec, arrays, sample.values)
-        outputs, seconds = _simulated(prepare) if target.startswith("sim") else timed(prepare)
+        outputs: dict[str, Array] = {}
+        counts = list(target_named(target).profile(lambda: outputs.update(prepare()())))
+        # A simulator's time says nothing about a GPU, but its counts do.
+        seconds = None if counts else best_time(prepare, _SECONDS)
+    for row in counts:
+        _row(*row)
     if output:
         for name, array in outputs.items():
             save_array(output / f"{name}.npy", array)
@@ -67,10 +74,11 @@ def run_command(
 
 def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | None) -> Sample:
     from tilery.plan.samples import Sample
+    from tilery_compiler.backend.target import family_of
 
     given = arguments.parse_assignments(spec, assignments)
     try:
-        return Sample(spec, targets.device_of(target), given, arguments.chosen_case(spec, case))
+        return Sample(spec, family_of(target).kind, given, arguments.chosen_case(spec, case))
     except CallError as error:
         found = error.diagnostic
         if found.code != "argument-dtype" or found.help or not spec.types:
@@ -82,17 +90,6 @@ def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | 
         ) from None
 
 
-def _simulated(prepare: Prepare) -> tuple[dict[str, Array], None]:
-    """The simulator's time says nothing about a GPU, but its count of memory traffic does."""
-    from tilery_compiler.targets.nvidia.simulator.profile import profiling
-
-    with profiling() as profile:
-        outputs = prepare()()
-    for row in profile.rows():
-        _row(*row)
-    return outputs, None
-
-
 def _report(
     spec: Spec,
     sample: Sample,
@@ -100,8 +97,7 @@ def _report(
     outputs: Mapping[str, Array],
     seconds: float | None,
 ) -> bool:
-    from tilery.tools.reference import Reference, compare
-    from tilery.tuning.timing import duration, timed
+    from tilery.tuning.calls import against_reference, duration
 
     if spec.test.reference is None:
         for name, array in outputs.items():
@@ -109,14 +105,12 @@ def _report(
         if seconds is not None:
             _row("time", duration(seconds))
         return True
-    reference = Reference(spec)
-    expected, usual = timed(lambda: reference.prepare(arrays, sample.scope))
-    comparisons = {n: compare(spec, sample.scope, a, expected[n]) for n, a in outputs.items()}
+    comparisons, usual = against_reference(spec, sample.scope, arrays, outputs, _SECONDS)
     for name, found in comparisons.items():
         verdict = f"WRONG: {found.fault}" if found.fault else "matches the reference"
         _row(name, _described(outputs[name]), f"largest error {found.largest_error:.2g}, {verdict}")
     if seconds is not None:
-        ratio = f"{usual / seconds:.2f}x the speed of {reference.name}"
+        ratio = f"{usual / seconds:.2f}x the speed of {spec.test.reference}"
         _row("time", duration(seconds), f"{ratio} ({duration(usual)})")
     return not any(found.fault for found in comparisons.values())
 

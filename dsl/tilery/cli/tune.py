@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tilery.cli import arguments
-from tilery.plan.targets import device_of
 from tilery_compiler.diagnostics import SpecError
 
 if TYPE_CHECKING:
-    from tilery.specfile.model import Spec, Winner
-    from tilery.tuning.search import Search, Trial
+    from tilery.runtime.tuner import Trial
+    from tilery.specfile.model import Formulas, Spec, Winner
+    from tilery.tuning.search import Search
 
 
 def tune_command(
@@ -35,9 +35,10 @@ def tune_command(
     from tilery.specfile.reader import load_spec
     from tilery.specfile.tuned import tuning_path
     from tilery.tuning.search import Search
+    from tilery_compiler.backend.target import family_of
 
     path, target = arguments.find_spec(spec_name), arguments.timed_target(target)
-    spec, device = replace(load_spec(path), tunings={}), device_of(target)
+    spec, device = replace(load_spec(path), tunings={}), family_of(target).kind
     tunes = {n: tune for n, step in enumerate(spec.steps) if (tune := step.launches[device].tune)}
     if not tunes:
         hint = "add, under `launch`, such as `tune: {key: [N], space: {BLOCK: [256, 1024]}}`"
@@ -57,8 +58,8 @@ def tune_command(
             if (slot := _slot(search.entry({}))) not in done:
                 done.append(slot)
                 winner = _run(search, (deadline - time.monotonic()) / left)
-                _keep(path, model_of(target), spec, device, search.entry(winner.settings))
-                best = best.with_settings(step, device, winner.settings)
+                _keep(path, model_of(target), spec, device, search.entry(winner.candidate))
+                best = best.with_settings(step, device, winner.candidate)
             left -= 1
     print(f"saved {tuning_path(path, model_of(target))}")
 
@@ -67,11 +68,12 @@ def _slot(entry: Winner) -> tuple[object, ...]:
     return entry.step, entry.types, entry.key
 
 
-def _run(search: Search, seconds: float) -> Trial:
+def _run(search: Search, seconds: float) -> Trial[Formulas]:
     from rich.console import Console
     from rich.progress import Progress
 
-    from tilery.tuning.timing import duration
+    from tilery.tuning.calls import duration
+    from tilery.tuning.search import described
 
     entry = search.entry({})
     kernel = search.spec.steps[search.step].kernel.name
@@ -82,17 +84,17 @@ def _run(search: Search, seconds: float) -> Trial:
         console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as progress:
         task = progress.add_task("  tuning", total=search.count)
-        winner = search.run(seconds, lambda _: progress.update(task, advance=1, refresh=True))
+        winner = search.run(seconds, lambda: progress.update(task, advance=1, refresh=True))
 
-    trials, own = search.trials, search.trials[0]
+    trials, own = search.tuner.trials, search.tuner.trials[0]
     print(f"  tried    {len(trials) - 1} of {search.count - 1} candidates")
-    refused = [(trial, *trial.refusal) for trial in trials if trial.refusal]
-    for code, count in Counter(code for _, code, _ in refused).items():
-        first, message = next((trial, text) for trial, kind, text in refused if kind == code)
-        print(f"  rejected {count} for {code}, such as {first}: {message}")
-    gain = f", {own.seconds / winner.seconds:.2f}x the speed of {own}"
+    refused = [(trial, trial.refusal.diagnostic) for trial in trials if trial.refusal]
+    for code, count in Counter(reason.code for _, reason in refused).items():
+        first, reason = next(pair for pair in refused if pair[1].code == code)
+        print(f"  rejected {count} for {code}, such as {described(first)}: {reason.message}")
+    gain = f", {own.seconds / winner.seconds:.2f}x the speed of {described(own)}"
     remark = "" if winner is own or own.refusal else gain
-    print(f"  best     {winner}: {duration(winner.seconds)}{remark}")
+    print(f"  best     {described(winner)}: {duration(winner.seconds)}{remark}")
     return winner
 
 

@@ -1,30 +1,34 @@
-"""Makes `import triton` give Tilery, whether or not Triton is installed."""
+"""What Tilery has because Triton has it: `jit` and its hooks, `compile`, type strings and settings.
+
+`install` makes `import triton` give Tilery, whether or not Triton is installed.
+"""
 
 from __future__ import annotations
 
 import atexit
 import sys
 
-from tilery.compat.finder import TritonFinder
-
 __all__ = ["install", "uninstall"]
 
-_finder = TritonFinder()
 #: The modules of an installed Triton that had been imported before `install`.
 _displaced: dict[str, object] = {}
 
 
 def install() -> None:
     """From now on `triton` is Tilery. Modules that have already imported Triton keep it."""
-    if _finder not in sys.meta_path:
+    from tilery.compat.finder import FINDER  # It is slow to import, and `jit` does not need it.
+
+    if FINDER not in sys.meta_path:
         _displaced.update(_forget_triton())
-        sys.meta_path.insert(0, _finder)
+        sys.meta_path.insert(0, FINDER)
 
 
 def uninstall() -> None:
     """Undoes `install`, for modules that are imported from now on."""
-    if _finder in sys.meta_path:
-        sys.meta_path.remove(_finder)
+    from tilery.compat.finder import FINDER
+
+    if FINDER in sys.meta_path:
+        sys.meta_path.remove(FINDER)
         _forget_triton()
         sys.modules.update(_displaced)  # type: ignore[arg-type]
         _displaced.clear()

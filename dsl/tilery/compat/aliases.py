@@ -49,7 +49,8 @@ _JIT = _from(
     "tilery",
     "JITFunction KernelInterface MockTensor TensorWrapper constexpr_function reinterpret",
 )
-_AUTOTUNER = _from("tilery.runtime.autotuning", "Autotuner Config Heuristics autotune heuristics")
+_AUTOTUNER = _from("tilery.runtime.autotuning", "Autotuner autotune")
+_AUTOTUNER |= _from("tilery.runtime.decorators", "Config Heuristics heuristics")
 _COMPILER = _from("tilery", "ASTSource CompiledKernel compile") | _COMPILE_ERRORS
 _DRIVER = _from("tilery.compat.driver", "driver")
 _KEY = _from("tilery.compat.driver", "triton_key")
@@ -83,7 +84,7 @@ FACADES: dict[str, dict[str, str]] = {
         **_JIT | _DRIVER,
         **_from("tilery", "jit"),
         **_from("tilery.frontend.python_kernel", "KernelParam"),
-        **_from("tilery.compat.driver", "type_canonicalisation_dict"),
+        **_from("tilery.compat.type_strings", "type_canonicalisation_dict"),
     },
     "triton.tools": {},
     "triton.tools.tensor_descriptor": _from("tilery", "TensorDescriptor"),

@@ -8,24 +8,21 @@ from __future__ import annotations
 from types import SimpleNamespace
 from typing import Any
 
-from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.language import dtypes
+from tilery.compat.compiling import GPUTarget
+from tilery.compat.kernels import JITFunction
 from tilery.plan.targets import current_target, torch_on_gpu
 from tilery.plan.variants import front_end_digest
-from tilery.runtime.compiling import GPUTarget
-from tilery.runtime.jit import JITFunction
-from tilery.tiling.devices import DeviceProperties, properties_of_gpu
-from tilery_compiler.targets.nvidia.runtime.device import device_numbered
+from tilery_compiler.backend.target import GPU_FAMILY, DeviceProperties, gpus, target_on
 
 
 def _properties(device: Any = None) -> DeviceProperties:
     """`device` is a GPU's number, or has it as `index`. By default it is the current one."""
     torch = torch_on_gpu()
-    if not torch and current_target() != "cuda":
+    if not torch and current_target() != GPU_FAMILY:
         return DeviceProperties.of(current_target())
     if not isinstance(number := getattr(device, "index", device), int):
         number = torch.cuda.current_device() if torch else 0
-    return properties_of_gpu(device_numbered(number))
+    return target_on(gpus().numbered(number)).properties
 
 
 class Driver:
@@ -57,7 +54,7 @@ class Driver:
     def get_device_properties(self, device: object = None) -> dict[str, int]:
         found = _properties(device)
         # What a CPU lacks it claims as a large GPU has it, so that no configuration is pruned.
-        gpu = found if found.kind == "cuda" else DeviceProperties.of("sim:sm_90")
+        gpu = found if found.multiprocessors else DeviceProperties.of("sim:sm_90")
         return {
             "multiprocessor_count": found.multiprocessors or found.cores,
             "max_shared_mem": gpu.shared_bytes,
@@ -73,13 +70,3 @@ class InterpretedFunction(JITFunction):
 driver = SimpleNamespace(active=Driver())
 backends: dict[str, object] = {}
 triton_key = front_end_digest
-
-
-def _spelling(dtype: dtypes.dtype) -> str:
-    return dtype.name if dtype.is_floating() else f"{dtype.name[0]}{dtype.int_bitwidth}"
-
-
-#: How a signature writes the type of each name.
-type_canonicalisation_dict = {
-    name: _spelling(dtypes.dtype_of(dtype)) for name, dtype in DTYPES_BY_NAME.items()
-}

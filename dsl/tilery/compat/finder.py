@@ -93,3 +93,6 @@ class TritonFinder(MetaPathFinder, Loader):
     def find_distributions(self, context: DistributionFinder.Context) -> Iterator[Distribution]:
         if context.name == "triton":
             yield _Release()
+
+
+FINDER = TritonFinder()

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
+from tilery.compat.kernels import JITFunction
 from tilery.runtime.compiled import CompiledKernel, LaunchFacts
-from tilery.runtime.jit import JITFunction
 from tilery_compiler.settings import flag
 
 Hook: TypeAlias = Callable[[LaunchFacts], object]

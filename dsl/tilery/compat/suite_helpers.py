@@ -6,9 +6,7 @@ all of them if there is no Triton.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
-from contextlib import ExitStack
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ import torch
 import tilery.language as tl
 from tilery import TensorWrapper, reinterpret
 from tilery.compat import knobs
-from tilery.compat.driver import type_canonicalisation_dict
+from tilery.compat.type_strings import type_canonicalisation_dict
 
 int_dtypes = [f"int{bits}" for bits in (8, 16, 32, 64)]
 uint_dtypes = [f"u{name}" for name in int_dtypes]
@@ -57,10 +55,6 @@ def tma_skip_msg(byval_only: bool = False) -> str:
 
 
 requires_tma = pytest.mark.skip(reason=tma_skip_msg())
-
-
-def default_alloc_fn(size: int, alignment: int, stream: object) -> torch.Tensor:
-    return torch.empty(size, dtype=torch.int8)
 
 
 def numpy_random(
@@ -115,20 +109,3 @@ def torch_dtype_name(dtype: Any) -> str:
 
 def str_to_triton_dtype(name: str) -> Any:
     return tl.str_to_ty(type_canonicalisation_dict[name])
-
-
-def _fresh_knobs_impl(
-    skipped_attr: Collection[str] | None = None,
-) -> tuple[Callable[[], ModuleType], Callable[[], None]]:
-    """One function that clears the settings and gives them, and one that restores them."""
-    scopes = ExitStack()
-
-    def clear() -> ModuleType:
-        for name, group in vars(knobs).items():
-            if isinstance(group, knobs.base_knobs) and name not in (skipped_attr or ()):
-                scopes.enter_context(group.scope())
-                for variable in group.reset().knob_descriptors:
-                    setattr(group, variable, None)
-        return knobs
-
-    return clear, scopes.close

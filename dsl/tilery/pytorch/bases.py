@@ -17,7 +17,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
-class Base(NamedTuple):
+class TracedBase(NamedTuple):
     """What was true of a base when it was traced."""
 
     #: The same for those that shared memory.
@@ -25,7 +25,7 @@ class Base(NamedTuple):
     strides: Sequence[Any]
 
 
-class View(NamedTuple):
+class TracedView(NamedTuple):
     """An argument. Without `dtype` it is its base itself."""
 
     base: int
@@ -38,7 +38,7 @@ class View(NamedTuple):
 
 def take_apart(
     tensors: Sequence[torch.Tensor], written: Collection[int]
-) -> tuple[list[torch.Tensor], list[torch.Tensor], list[Base], list[View]]:
+) -> tuple[list[torch.Tensor], list[torch.Tensor], list[TracedBase], list[TracedView]]:
     """The bases that are only read, those that are written, and what `put_together` needs."""
     found = list(map(_base_of, tensors))
     # Such views as `detach` and `view(dtype)` forget their base, but another argument may know it.
@@ -51,7 +51,9 @@ def take_apart(
     reads = {id(base): base for base in found if id(base) not in writes}
     order, ordered = [*reads, *writes], [*reads.values(), *writes.values()]
     bases = [
-        Base(next(n for n, other in enumerate(ordered) if _is_alias(base, other)), base.stride())
+        TracedBase(
+            next(n for n, other in enumerate(ordered) if _is_alias(base, other)), base.stride()
+        )
         for base in ordered
     ]
     views = [_view(order.index(id(b)), b, t) for b, t in zip(found, tensors, strict=True)]
@@ -100,11 +102,13 @@ def _is_alias(tensor: torch.Tensor, *others: torch.Tensor) -> bool:
     return any(tensor is other or torch._C._is_alias_of(tensor, other) for other in others)  # type: ignore[attr-defined, unused-ignore]
 
 
-def _view(place: int, base: torch.Tensor, tensor: torch.Tensor) -> View:
+def _view(place: int, base: torch.Tensor, tensor: torch.Tensor) -> TracedView:
     if tensor is base:
-        return View(place)
+        return TracedView(place)
     dtype = str(tensor.dtype).removeprefix("torch.")
-    return View(place, dtype, _start(tensor) - _start(base), tuple(tensor.shape), tensor.stride())
+    return TracedView(
+        place, dtype, _start(tensor) - _start(base), tuple(tensor.shape), tensor.stride()
+    )
 
 
 def _start(tensor: torch.Tensor) -> Any:
@@ -115,16 +119,16 @@ def _start(tensor: torch.Tensor) -> Any:
 def put_together(
     read: Sequence[torch.Tensor],
     written: Sequence[torch.Tensor],
-    bases: Sequence[Base],
-    views: Iterable[View],
+    bases: Sequence[TracedBase],
+    views: Iterable[TracedView],
 ) -> Iterator[list[torch.Tensor]]:
     """The arguments. A base is copied if its strides or aliases are not those that were traced."""
     given, used = [*read, *written], []
     for place, (tensor, base) in enumerate(zip(given, bases, strict=True)):
         writers = range(len(read), len(given)) if place < len(read) else ()
-        rivals = (given[other] for other in writers if bases[other].storage != base.storage)
+        apart = (given[other] for other in writers if bases[other].storage != base.storage)
         is_usable = _has_strides(tensor, base.strides)
-        is_usable &= not any(_overlap(tensor, rival) for rival in rivals)
+        is_usable &= not any(_overlap(tensor, other) for other in apart)
         used.append(tensor if is_usable else _copy(tensor, base.strides))
     yield [_made(view, used[view.base]) for view in views]
     for tensor, copy in zip(written, used[len(read) :], strict=True):
@@ -152,7 +156,7 @@ def _copy(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     return copy
 
 
-def _made(view: View, base: torch.Tensor) -> torch.Tensor:
+def _made(view: TracedView, base: torch.Tensor) -> torch.Tensor:
     if not view.dtype:
         return base
     tensor = base.new_empty(0, dtype=getattr(torch, view.dtype))

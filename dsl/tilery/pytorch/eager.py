@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch._compile import _disable_dynamo
 
+from tilery.arrays.tracing import is_tracing
 from tilery.launch.dispatch import PLANS_KEPT
-from tilery.launch.tracing import is_tracing
 from tilery.plan.settings import launch_target
 from tilery.plan.values import as_constant, identity
 from tilery.pytorch.gradients import Gradient, Pullback, refuse_lost_gradients

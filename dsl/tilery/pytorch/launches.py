@@ -16,12 +16,13 @@ import torch
 from tilery.arrays.wrappers import TensorDescriptor, TensorWrapper
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.values import as_dtype
-from tilery.pytorch.bases import Base, View, put_together, take_apart
+from tilery.pytorch.bases import TracedBase, TracedView, put_together, take_apart
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
 from tilery.pytorch.gradients import refuse_tangents
 from tilery.pytorch.schema import disguised, specialized
 from tilery.pytorch.shapes import Example, Shapes
-from tilery.runtime.autotuning import Autotuner, Heuristics
+from tilery.runtime.autotuning import Autotuner
+from tilery.runtime.decorators import Heuristics
 from tilery.runtime.kernel import Kernel
 from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, CompileError
@@ -204,7 +205,9 @@ def _launch(
     token, call, configs, grids, memory = _parsed(form)
     kernel, fill = object_of(token), partial(rebuilt, number=_exchanged(numbers).__getitem__)
     bases, views = fill(memory)
-    with put_together(read, written, [*map(Base._make, bases)], map(View._make, views)) as tensors:
+    with put_together(
+        read, written, [*map(TracedBase._make, bases)], map(TracedView._make, views)
+    ) as tensors:
         fill = partial(fill, tensor=tensors.__getitem__)
         args, kwargs = fill(call)
         kernel.run(*args, grid=partial(_grid_for, configs, fill(grids)), warmup=False, **kwargs)

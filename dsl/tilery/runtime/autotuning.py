@@ -1,124 +1,58 @@
-"""`autotune` and `heuristics`: kernels whose constants are chosen at the launch.
+"""`autotune`: a kernel whose constants are chosen by timing them at its first launch.
 
 Libraries subclass `Autotuner`, so its attributes and `_bench` have Triton's names.
 """
 
 from __future__ import annotations
 
-import copy
 import json
 import math
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
-from typing import Any, Self, SupportsIndex, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tilery.arrays.kinds import NUMPY, kind_of
+from tilery.arrays.tracing import is_tracing
 from tilery.arrays.wrappers import TensorDescriptor, opened
-from tilery.launch.native.store import is_under_dynamo
-from tilery.launch.tracing import is_tracing
+from tilery.launch.native.guards import Observations
+from tilery.launch.native.records import Assignment, Choice
+from tilery.launch.native.store import Shortcuts, is_under_dynamo
+from tilery.plan import settings
 from tilery.plan.settings import launch_target
-from tilery.plan.values import identity, shown
+from tilery.plan.values import float_info, identity, shown
 from tilery.runtime import interception
-from tilery.runtime.compiled import GridLike
-from tilery.runtime.kernel import Kernel, KernelInterface, found_by_name
-from tilery.runtime.trials import QUANTILES, UNFIT, Named, Trials, Unrepeatable, each_that_fits
-from tilery.runtime.tuned_shortcuts import TunedShortcuts
+from tilery.runtime.compiled import CompiledKernel, GridLike
+from tilery.runtime.decorators import Config, Decorated, Hook, Named, parameters_of
+from tilery.runtime.decorators import Heuristics as Heuristics  # Stored pickles find it here.
+from tilery.runtime.kernel import Kernel
+from tilery.runtime.snapshots import Snapshots
+from tilery.runtime.timing import repeated
+from tilery.runtime.tuner import Tuner
+from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.backend import FIRST_STAGE
+from tilery_compiler.backend.target import CHECKED, target_named
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
+from tilery_compiler.ir.core import Function
+from tilery_compiler.ir.ops import WRITERS
+from tilery_compiler.ir.types import Array
 from tilery_compiler.settings import flag
 
-Hook: TypeAlias = Callable[..., object]
-
-_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+#: The default timer runs a config for this long, after a first launch.
+SECONDS_PER_CANDIDATE = 0.05
+_QUANTILES = (0.5, 0.2, 0.8)
+#: The errors that rule out one config rather than the call.
+_UNFIT = ("out-of-resources", "out-of-memory", "static-assert", "limit")
 _UNTIMED = ", untimed, since what it writes cannot be restored"
 
 
-@dataclass(eq=False)
-class Config:
-    """Values for a kernel's constants, with options. `pre_hook` gets the arguments by name."""
-
-    kwargs: dict[str, Any]
-    num_warps: int | None = 4
-    num_stages: int | None = 3
-    num_ctas: int | None = 1
-    maxnreg: int | None = None
-    pre_hook: Hook | None = None
-    ir_override: str | None = None
-
-    def all_kwargs(self) -> dict[str, Any]:
-        options = vars(self)
-        return {name: options[name] for name in _OPTIONS if options[name] is not None} | self.kwargs
-
-    def __str__(self) -> str:
-        return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Config) and vars(self) == vars(other)
-
-    def __hash__(self) -> int:
-        return hash(frozenset(self.kwargs))
-
-
-class _Decorated(KernelInterface):
-    def __init__(self, fn: Any, arg_names: Sequence[str]) -> None:
-        self.fn, self.arg_names = fn, list(arg_names)
-        self.__name__ = getattr(self.base_fn, "__name__", "kernel")
-
-    @cached_property
-    def base_fn(self) -> Any:
-        inner = self.fn
-        while hasattr(inner, "fn"):
-            inner = inner.fn
-        return inner
-
-    def __getitem__(self, grid: GridLike) -> Callable[..., Any]:
-        if is_tracing():
-            return interception.interceptor.traced_launch(self, grid)
-        return partial(self.run, grid=grid, warmup=False)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
-        return found_by_name(self, self.base_fn) or super().__reduce_ex__(protocol)
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Without what is made when needed. Shortcuts serve only the tuner that recorded them."""
-        return {n: value for n, value in vars(self).items() if n not in ("_shortcuts", "base_fn")}
-
-    def __copy__(self) -> Self:
-        vars(twin := object.__new__(type(self))).update(self.__getstate__())
-        return twin
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """The copy has lists and dicts of its own. It shares the kernel, hooks and constants."""
-        memo[id(self)] = twin = copy.copy(self)
-        for name, value in vars(twin).items():
-            vars(twin)[name] = _copied(value, memo)
-        return twin
-
-    def _by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Named:
-        return dict(zip(self.arg_names, args, strict=False), **kwargs)
-
-
-class Heuristics(_Decorated):
-    def __init__(
-        self, fn: Any, arg_names: Sequence[str], values: Mapping[str, Callable[[Named], Any]]
-    ) -> None:
-        super().__init__(fn, arg_names)
-        self.values = values
-
-    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
-        named = self._by_name(args, kwargs)
-        for name, choose in self.values.items():
-            kwargs[name] = named[name] = choose(named)
-        return self.fn.run(*args, grid=grid, warmup=warmup, **kwargs)
-
-
-class Autotuner(_Decorated):
+class Autotuner(Decorated):
     """Launches with the config that was fastest for these types and values of `key`."""
 
     def __init__(
@@ -202,16 +136,16 @@ class Autotuner(_Decorated):
         return partial(self._shortcuts.entry.call, grid)
 
     @cached_property
-    def _shortcuts(self) -> TunedShortcuts:
-        return TunedShortcuts(self, _RUN)
+    def _shortcuts(self) -> _TunedShortcuts:
+        return _TunedShortcuts(self)
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> list[Any]:
         """Compiles every candidate that fits."""
-        compiled = each_that_fits(
+        fitting = Tuner[Config](_UNFIT).each_that_fits(
             self._pruned(self._by_name(args, {}), kwargs),
             lambda config: self.fn.warmup(*args, grid=grid, **(config.all_kwargs() | kwargs)),
         )
-        return list(compiled.values())
+        return [compiled for _, compiled in fitting]
 
     def prune_configs(self, kwargs: Named) -> list[Config]:
         return self._pruned(self.nargs or {}, kwargs)
@@ -220,14 +154,14 @@ class Autotuner(_Decorated):
         """A config's median milliseconds, and two more quantiles. Infinite if it cannot run."""
         kwargs.pop("warmup", None)
         try:
-            with Trials(self, grid, args, kwargs) as trials:
-                return trials.timings([config])[config]
+            with (trials := _Trials(self, grid, args, kwargs)).saved:
+                return trials.milliseconds(config)
         except TileryError as error:
-            if error.diagnostic.code not in UNFIT:
+            if error.diagnostic.code not in _UNFIT:
                 raise
-        except Unrepeatable:
+        except _Unrepeatable:
             pass
-        return [math.inf] * len(QUANTILES)
+        return [math.inf] * len(_QUANTILES)
 
     def _zero(self, named: Named, reset_only: bool = False) -> None:
         for name in (name for name in self.reset_to_zero if named.get(name) is not None):
@@ -277,52 +211,233 @@ class Autotuner(_Decorated):
             self.nargs = None
         for config in configs:
             self._refuse_conflicts(config, named)
-        with Trials(self, grid, args, kwargs) as trials:
+        with (trials := _Trials(self, grid, args, kwargs)).saved:
             try:
-                if _target_of(named) == "interpreter":
+                if target_named(_target_of(named)).interprets:
                     winner = trials.compare(configs)  # Its times would mean nothing.
                 else:
                     winner = self._remembered(trials, configs, key) if configs[1:] else configs[0]
-            except Unrepeatable:
+            except _Unrepeatable:
                 winner, remark = trials.first_that_fits(configs), _UNTIMED
-            trials.restore()
+            trials.saved.restore()
             self.bench_time = time.perf_counter() - start
             self._reset(named | winner.all_kwargs(), reset_only=True)
         if flag("TILERY_EXPLAIN") or flag("TRITON_PRINT_AUTOTUNING"):
             sys.stderr.write(f"tilery: `{self.__name__}` is tuned to {winner}{remark}\n")
         return winner
 
-    def _remembered(self, trials: Trials, configs: list[Config], key: Hashable) -> Config:
+    def _remembered(self, trials: _Trials, configs: list[Config], key: Hashable) -> Config:
         if not self.cache_results:
-            return self._fastest(trials, configs)
+            return trials.fastest(configs)
         # The hash of one candidate stands for the source, its helpers and the machine.
-        (compiled,) = each_that_fits(configs, trials.compile, only_first=True).values()
+        _, compiled = next(Tuner[Config](_UNFIT).each_that_fits(configs, trials.compile))
         threads = os.environ.get("TILERY_NUM_THREADS", ""), str(os.cpu_count())
         code, disk = getattr(compiled, "hash", ""), current_cache()
         name = digest("winner", code, *threads, repr(key), *map(str, configs))
         if data := disk.get(name):
             return configs[int(json.loads(data))]
-        winner = self._fastest(trials, configs)
+        winner = trials.fastest(configs)
         disk.put(name, json.dumps(configs.index(winner)).encode())
         return winner
-
-    def _fastest(self, trials: Trials, configs: list[Config]) -> Config:
-        self.configs_timings = timings = trials.timings(configs)
-        return min(timings, key=timings.__getitem__)
 
 
 _RUN = Autotuner.run
 
 
-def _copied(value: Any, memo: dict[int, Any]) -> Any:
-    if type(value) is list:
-        return [_copied(part, memo) for part in value]
-    if type(value) is dict:
-        return {key: _copied(part, memo) for key, part in value.items()}
-    if isinstance(value, Config) and id(value) not in memo:
-        memo[id(value)] = twin = copy.copy(value)
-        twin.kwargs = dict(value.kwargs)
-    return copy.deepcopy(value, memo) if isinstance(value, Config | _Decorated) else value
+class _TunedShortcuts:
+    """For a tuner that directly wraps a kernel: the winner is recorded with the launch."""
+
+    def __init__(self, tuner: Autotuner) -> None:
+        self._tuner, self._keys = tuner, tuner.keys
+        self._kernel: Kernel = tuner.fn
+        self._shortcuts = Shortcuts(self._kernel.dispatcher, self._is_plain, tuner.keys)
+        self.entry = self._shortcuts.entry(self._launch)
+
+    def _is_plain(self, seen: Observations) -> bool:
+        tuner, own = self._tuner, vars(self._tuner)
+        return (
+            seen.attribute(type(tuner), "run") is _RUN
+            and seen.item(own, "run") is None
+            and seen.item(own, "fn") is self._kernel
+            and seen.item(own, "keys") is self._keys
+            and type(tuner.cache) is dict
+            and self._kernel._allows_shortcuts(seen)
+        )
+
+    def _launch(self, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+        tuner, kernel = self._tuner, self._kernel
+        if is_tracing():
+            return interception.interceptor.traced_launch(tuner, grid)(*args, **kwargs)
+        if not self._is_plain(Observations()):
+            return tuner.run(*args, grid=grid, warmup=False, **kwargs)
+        named = tuner._by_name(args, kwargs)
+        config = tuner._config_for(named, grid, args, kwargs)
+        if config.pre_hook:
+            return tuner.run(*args, grid=grid, **kwargs)
+        # The caller's keywords win, and take the first slots.
+        everything = kwargs | config.all_kwargs() | kwargs
+        choice = partial(self._choice, named, config)
+        learn = partial(self._shortcuts.learn, args=(grid, *args), kwargs=kwargs, choice=choice)
+        return kernel._launch(kernel.dispatcher, None, grid, args, everything, learn)
+
+    def _choice(self, named: Named, config: Config) -> Choice:
+        tuner, seen = self._tuner, Observations()
+        if len(seen.item(vars(tuner), "configs")) > 1:
+            seen.item(seen.item(vars(tuner), "cache"), tuner._key(named))
+        else:
+            seen.call(lambda: len(tuner.configs) == 1 and tuner.configs[0] is config)
+        for name in config.kwargs:
+            seen.item(config.kwargs, name)
+        for name in ("kwargs", "pre_hook"):
+            seen.item(vars(config), name)
+        return Choice(seen.guards, (Assignment(tuner, "best_config", config),))
+
+
+class _Unrepeatable(Exception):
+    """What the kernel writes could not be put back, so it may run only once."""
+
+
+class _Trials:
+    """Runs one call with several configs. Within `saved`, each gets the arguments as they came."""
+
+    def __init__(self, tuner: Autotuner, grid: Any, args: Sequence[Any], kwargs: Named) -> None:
+        self._tuner, self._grid, self._args, self._kwargs = tuner, grid, args, dict(kwargs)
+        self._named = tuner._by_name(args, kwargs)
+        stream = None if "stream" in tuner.arg_names else self._kwargs.pop("stream", None)
+        self.saved = Snapshots(self._named, stream)
+        self._by_code: dict[Hashable, list[float]] = {}
+
+    def fastest(self, configs: list[Config]) -> Config:
+        timings: dict[Config, list[float]] = {}
+
+        def median(config: Config) -> float:
+            timings[config] = self.milliseconds(config)
+            return timings[config][0] / 1000
+
+        winner = Tuner[Config](_UNFIT).search(configs, median)
+        self._tuner.configs_timings = timings
+        return winner.candidate
+
+    def first_that_fits(self, configs: list[Config]) -> Config:
+        """Launches none of them."""
+
+        def load(config: Config) -> None:
+            if isinstance(compiled := self.compile(config), CompiledKernel):
+                executable: Any = compiled._variant.executable
+                if self.saved.stream:
+                    executable.on(self.saved.stream.device)
+
+        return next(Tuner[Config](_UNFIT).each_that_fits(configs, load))[0].candidate
+
+    def compare(self, configs: list[Config]) -> Config:
+        """Warns of the configs whose results differ from those of the first, which it gives."""
+        expected: dict[str, tuple[Config, Array]] = {}
+
+        def check(config: Config) -> float:
+            written = getattr(self._prepare(config), "_written", ())
+            self._launch(config)
+            for name in (name for name in written if name in self.saved.arrays):
+                kind, handle = opened(name, self.saved.arrays[name])
+                actual = kind.as_numpy(handle)
+                first, values = expected.setdefault(name, (config, actual.copy()))
+                if not _agree(actual, values):
+                    message = f"`{self._tuner.__name__}` gives another `{name}` with ({config})"
+                    warnings.warn(f"{message} than with ({first})", RuntimeWarning, stacklevel=2)
+            return 0
+
+        return Tuner[Config](_UNFIT).search(configs, check).candidate
+
+    def compile(self, config: Config) -> CompiledKernel | None:
+        if config.pre_hook:
+            # It may change what compiles, such as a descriptor's block, or write to any array.
+            self.saved.save(self.saved.arrays)
+            self.saved.is_changed = True
+            config.pre_hook(self._named | config.all_kwargs())
+        compiled: CompiledKernel | None = self._run(config, warmup=True)
+        return compiled
+
+    def milliseconds(self, config: Config) -> list[float]:
+        """The `_QUANTILES` of its times."""
+        code, launch = getattr(self._prepare(config), "hash", None), partial(self._launch, config)
+        if self._tuner.do_bench:
+            return list(map(float, np.ravel(self._tuner.do_bench(launch, quantiles=_QUANTILES))))
+        # Configs that differ only in options that the target ignores are one candidate.
+        same = code, identity(config.kwargs), config.pre_hook
+        if code is None or same not in self._by_code:
+            launch()
+            times = repeated(launch, SECONDS_PER_CANDIDATE)
+            self._by_code[same] = (1000 * np.quantile(times, _QUANTILES)).tolist()
+        return self._by_code[same]
+
+    def _prepare(self, config: Config) -> CompiledKernel | None:
+        """Compiles, and saves what the kernel writes before anything has."""
+        tuner, saved, compiled = self._tuner, self.saved, self.compile(config)
+        # As in Triton, whoever gives the tuner a hook takes over what cannot be restored here.
+        has_hooks = tuner.user_defined_pre_hook or tuner.user_defined_post_hook
+        written = getattr(compiled, "_written", dict.fromkeys(saved.arrays, True))
+        saved.save(tuner.reset_to_zero)
+        is_saved = saved.save([*written, *tuner.restore_value])
+        if not has_hooks and (not is_saved or _writes_by_address(compiled)):
+            raise _Unrepeatable
+        views = [name for name, is_raw in written.items() if is_raw and name in saved.partly_saved]
+        if views and not self._stays_in_bounds(config):
+            is_saved = saved.save(views, with_base=True)
+        if not (has_hooks or is_saved):
+            raise _Unrepeatable
+        return compiled
+
+    def _stays_in_bounds(self, config: Config) -> bool:
+        """Whether raw pointers keep to their views. Checked code stops before one leaves."""
+        target = target_named(launch_target())
+        if target.checks:
+            return flag("TILERY_CHECK", True)
+        try:
+            with settings.target(target.name + CHECKED):
+                self._launch(config)
+        except TileryError:
+            return False
+        return True
+
+    def _launch(self, config: Config) -> float:
+        """Gives the seconds of the launch alone."""
+        named = self._named | config.all_kwargs()
+        self.saved.restore()
+        self.saved.is_changed = True
+        if config.pre_hook:
+            config.pre_hook(named)
+        self._tuner._reset(named)
+        try:
+            seconds = self.saved.clock(partial(self._run, config, warmup=False))
+        except BaseException as error:
+            self._tuner.post_hook(named, exception=error)
+            raise
+        self._tuner.post_hook(named, exception=None)
+        return seconds
+
+    def _run(self, config: Config, *, warmup: bool) -> Any:
+        kwargs = config.all_kwargs() | self._kwargs
+        return self._tuner.fn.run(*self._args, grid=self._grid, warmup=warmup, **kwargs)
+
+
+def _writes_by_address(compiled: object) -> bool:
+    """Whether it writes through a pointer made from an integer, as from a table of addresses."""
+    if not isinstance(compiled, CompiledKernel):
+        return False
+    function = compiled._variant.compilation.artifact(FIRST_STAGE)
+    assert isinstance(function, Function)
+    origins = MemoryAnalysis(function).origins
+    return any(None in origins(op.args[0]) for op in function.body.walk() if op.kind in WRITERS)
+
+
+def _agree(actual: Array, expected: Array) -> bool:
+    """Floats may differ as sums in another order do."""
+    dtype = NUMPY.layout("", expected).dtype
+    if not dtype.is_float:
+        return bool(np.array_equal(actual, expected))
+    actual, expected = actual.astype(np.float64), expected.astype(np.float64)
+    tolerance = float(float_info(dtype).eps) ** 0.5
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return bool(np.allclose(actual, expected, 0, tolerance * scale, equal_nan=True))
 
 
 def _nothing(named: Named, exception: object) -> None:
@@ -352,13 +467,6 @@ def _key_part(value: Any) -> Hashable:
 _type_name = lru_cache(maxsize=64)(str)
 
 
-def _parameters_of(fn: Any) -> list[str]:
-    if not hasattr(fn, "arg_names"):
-        message = f"only a kernel can be tuned, but this is {shown(fn)}"
-        raise CallError("bad-kernel", message, help="put `@tilery.jit` below this decorator")
-    return list(fn.arg_names)
-
-
 def autotune(
     configs: Sequence[Config],
     key: Sequence[str],
@@ -370,10 +478,5 @@ def autotune(
     """Decorates a kernel. The other arguments are those of `Autotuner`."""
     settings["prune_configs_by"] = prune_configs_by
     return lambda fn: Autotuner(
-        fn, _parameters_of(fn), configs, key, reset_to_zero, restore_value, **settings
+        fn, parameters_of(fn), configs, key, reset_to_zero, restore_value, **settings
     )
-
-
-def heuristics(values: Mapping[str, Callable[[Named], Any]]) -> Callable[[Any], Heuristics]:
-    """Decorates a kernel: each constant is a function of the arguments, by name."""
-    return lambda fn: Heuristics(fn, _parameters_of(fn), values)

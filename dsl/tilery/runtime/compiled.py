@@ -34,8 +34,8 @@ class CompiledKernel:
     ) -> None:
         self.name, self._variant, self._options = name, variant, options
         self._make_launcher = launcher
-        #: The names of the array arguments that it may write.
-        self._written: Sequence[str] = ()
+        #: The array arguments that it may write, by name, and whether each is a raw pointer.
+        self._written: Mapping[str, bool] = {}
 
     def __repr__(self) -> str:
         return f"<{self.name} compiled for {self._variant.compilation.target}>"

@@ -1,6 +1,6 @@
 """The hook through which PyTorch takes over the calls that it must see.
 
-`launch/tracing.py` says which those are. `tilery.pytorch` sets the hook when `tilery` is imported.
+`arrays/tracing.py` says which those are. `tilery.pytorch` sets the hook when `tilery` is imported.
 """
 
 from __future__ import annotations

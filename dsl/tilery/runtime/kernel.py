@@ -4,32 +4,26 @@ from __future__ import annotations
 
 import pkgutil
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
-from dataclasses import replace
 from functools import cached_property, partial
-from types import MethodType, SimpleNamespace
-from typing import Any, NamedTuple
+from types import MethodType
+from typing import Any
 
-from tilery.arrays.kinds import NUMPY
 from tilery.arrays.layout import Layout
+from tilery.arrays.tracing import is_tracing
 from tilery.arrays.wrappers import MockTensor, Placeholder
-from tilery.frontend.specialization import Specialization, runtime_leaves
+from tilery.frontend.specialization import runtime_leaves
 from tilery.launch.dispatch import Call, Dispatcher
 from tilery.launch.native.guards import Observations
 from tilery.launch.native.store import Entry, Shortcuts, is_under_dynamo
-from tilery.launch.tracing import is_tracing
 from tilery.plan.plan import Plan
 from tilery.plan.targets import current_target
 from tilery.plan.values import as_dtype, as_grid, dtype_of
-from tilery.plan.variants import Policy, Variant, Variants, describe_variant
+from tilery.plan.variants import Policy, Variant, Variants
 from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, Pinned
 from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
-from tilery_compiler.backend import Options
-
-_is_warming_up = ContextVar("is_warming_up", default=False)
 
 
 class KernelInterface:
@@ -62,15 +56,6 @@ def found_by_name(kernel: object, function: Any) -> tuple[Any, ...] | None:
     return None
 
 
-class Vetoed(Exception):
-    """`JITFunction.cache_hook` has refused a compile."""
-
-
-class Launched(NamedTuple):
-    call: Call
-    compiled: CompiledKernel
-
-
 class Kernel(KernelInterface):
     """Takes every parameter, outputs too, by position or by keyword.
 
@@ -78,8 +63,6 @@ class Kernel(KernelInterface):
     """
 
     __name__: str
-    launch_metadata: Callable[..., Mapping[str, Any]] | None = None
-    pre_run_hooks: Sequence[Callable[..., object]] = ()
     _policy = Policy()
 
     @abstractmethod
@@ -93,14 +76,8 @@ class Kernel(KernelInterface):
     def dispatcher(self) -> Dispatcher:
         return self._new_dispatcher(None)
 
-    @property
-    def _variants(self) -> Variants:
-        self.dispatcher.refresh()
-        (variants,) = self.dispatcher.variants.values()
-        return variants
-
     def _new_variants(self, definition: Any, pinned: Variant | None) -> Variants:
-        variants = Variants(definition, replace(self._policy, approve=self._approve))
+        variants = Variants(definition, self._policy)
         return variants if pinned is None else Pinned(variants, pinned)
 
     @cached_property
@@ -122,41 +99,22 @@ class Kernel(KernelInterface):
         return MethodType(self._indexed.call, as_grid(grid) if grid is None else grid)
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
-        """Returns the `CompiledKernel`, or None if `cache_hook` refused to compile it."""
-        if not warmup:
-            return self._direct.call(grid, *args, **kwargs)
-        for hook in self.pre_run_hooks:
-            hook(*args, **kwargs)
-        token = _is_warming_up.set(True)
-        try:
+        """Returns the `CompiledKernel`."""
+        if warmup:
             return self._compile(args, kwargs, current_target())
-        finally:
-            _is_warming_up.reset(token)
-
-    def _is_run_replaced(self) -> bool:
-        """Tools wrap `run` to see every launch."""
-        return getattr(self.run, "__func__", None) is not _RUN
+        return self._direct.call(grid, *args, **kwargs)
 
     def _launch_indexed(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return interception.interceptor.traced_launch(self, grid)(*args, **kwargs)
-        if self._is_run_replaced():
-            return self.run(*args, grid=grid, warmup=False, **kwargs)
         return self._launch_directly(grid, *args, **kwargs)
 
     def _launch_directly(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
-        for hook in self.pre_run_hooks:
-            hook(*args, **kwargs)
-        if launched := self._launch(self.dispatcher, None, grid, args, kwargs):
-            self._shortcuts.learn(launched.call, (grid, *args), kwargs, launched.compiled)
-        return launched and launched.compiled
+        learn = partial(self._shortcuts.learn, args=(grid, *args), kwargs=kwargs)
+        return self._launch(self.dispatcher, None, grid, args, kwargs, learn)
 
     def _allows_shortcuts(self, seen: Observations) -> bool:
-        seen.attribute(type(self), "run")
-        seen.item(vars(self), "run")
-        seen.item(vars(self), "pre_run_hooks")
-        is_plain = seen.is_empty(self.pre_run_hooks) and not self._is_run_replaced()
-        return is_plain and stays_without_hooks(seen)
+        return stays_without_hooks(seen)
 
     def _launch(
         self,
@@ -165,31 +123,31 @@ class Kernel(KernelInterface):
         grid: GridLike,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> Launched | None:
-        try:
-            _, _, frame, plan = call = dispatcher.prepare(args, kwargs, target)
-            extents = as_grid(grid(self._named(plan, args, kwargs)) if callable(grid) else grid)
-            if has_hooks():
-                with announced(partial(self._launch_facts, plan, extents, args, kwargs)):
-                    variant = plan.run(frame, NUMPY, extents)
-            else:
-                variant = plan.run(frame, NUMPY, extents)
-        except Vetoed:
-            return None
+        learn: Callable[..., None] | None = None,
+    ) -> CompiledKernel | None:
+        """`learn` then gets the call, and its `result`."""
+        call = dispatcher.prepare(args, kwargs, target)
+        plan = call.plan
+        extents = as_grid(grid(self._named(plan, args, kwargs)) if callable(grid) else grid)
+        if has_hooks():
+            with announced(partial(self._launch_facts, plan, extents, args, kwargs)):
+                variant = call.run(extents)
+        else:
+            variant = call.run(extents)
         assert variant
-        return Launched(call, plan.compiled.get(variant) or self._compiled(plan, variant))
+        compiled: CompiledKernel = plan.compiled.get(variant) or self._compiled(plan, variant)
+        if learn:
+            learn(call, result=compiled)
+        return compiled
 
     def _compile(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], target: str
     ) -> CompiledKernel | None:
         named = self._mocked(self.dispatcher.by_name(args, kwargs), target)
-        try:
-            _, values, frame, plan = self.dispatcher.prepare((), named, target)
-            (launch,) = plan.launches
-            is_real = not (plan.allocations or any(isinstance(v, Placeholder) for v in values))
-            variant = launch.prepare(frame)[0] if is_real else launch.variant()
-        except Vetoed:
-            return None
+        _, values, frame, plan = self.dispatcher.prepare((), named, target)
+        (launch,) = plan.launches
+        is_real = not (plan.allocations or any(isinstance(v, Placeholder) for v in values))
+        variant = launch.prepare(frame)[0] if is_real else launch.variant()
         _ = variant.compilation.loadable
         return plan.compiled.get(variant) or self._compiled(plan, variant)
 
@@ -201,7 +159,9 @@ class Kernel(KernelInterface):
         compiled = CompiledKernel(
             self._name_of(variant), variant, launch.options, self._launcher_of
         )
-        compiled._written = [p.name for p in launch.pointers if p.place in variant.written]
+        compiled._written = {
+            p.name: p.is_raw for p in launch.pointers if p.place in variant.written
+        }
         plan.compiled[variant] = compiled
         return compiled
 
@@ -221,9 +181,11 @@ class Kernel(KernelInterface):
             else:
                 named = dict(zip(names, args, strict=True)) | kwargs
             named |= {name: self._as_argument(name, value) for name, value in fixed.items()}
-            launched = self._launch(dispatcher, variant.compilation.target, grid, (), named)
-            if launched:
-                shortcuts.learn(launched.call, (grid, *args), kwargs)
+
+            def learn(call: Call, result: object) -> None:
+                shortcuts.learn(call, (grid, *args), kwargs)
+
+            self._launch(dispatcher, variant.compilation.target, grid, (), named, learn)
 
         shortcuts = Shortcuts(dispatcher, stays_without_hooks)
         entry = shortcuts.entry(launch)
@@ -235,36 +197,10 @@ class Kernel(KernelInterface):
     def _as_argument(self, name: str, constant: object) -> object:
         return constant
 
-    def _approve(self, specialization: Specialization, target: str, options: Options) -> None:
-        from tilery.runtime.jit import JITFunction
-
-        if hook := JITFunction.cache_hook:
-            key = ", ".join(
-                map("=".join, describe_variant(specialization, target, options).items())
-            )
-            kernel = SimpleNamespace(name=self.__name__, module=self.__module__, jit_function=self)
-            details = {"key": key, "target": target, "specialization": specialization}
-            if hook(
-                key=key,
-                repr=f"{self.__name__}[{key}]",
-                fn=kernel,
-                compile=details | vars(options),
-                is_manual_warmup=_is_warming_up.get(),
-                already_compiled=False,
-            ):
-                raise Vetoed
-
     def _launch_facts(
         self, plan: Plan, grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> dict[str, Any]:
-        facts = {"name": self.__name__, "grid": grid, "stream": kwargs.get("stream")}
-        if self.launch_metadata is None:
-            return facts
-        metadata = self._compiled(plan, plan.launches[0].variant()).metadata
-        return {**facts, **self.launch_metadata(grid, metadata, self._named(plan, args, kwargs))}
-
-
-_RUN = Kernel.run
+        return {"name": self.__name__, "grid": grid, "stream": kwargs.get("stream")}
 
 
 def placeholder(name: str, value: Any) -> Any:

@@ -10,10 +10,9 @@ from functools import cached_property, partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from tilery.arrays.kinds import NUMPY
+from tilery.arrays.tracing import is_tracing, needs_pytorch
 from tilery.launch.dispatch import Dispatcher
 from tilery.launch.native.store import Shortcuts, is_under_dynamo
-from tilery.launch.tracing import is_tracing, needs_pytorch
 from tilery.plan.plan import Plan
 from tilery.runtime import interception
 from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
@@ -64,26 +63,14 @@ class Op:
         return self._direct.call(*args, **kwargs)
 
     def _run_planned(self, /, *args: Any, **kwargs: Any) -> Any:
-        _, values, frame, plan = call = self.dispatcher.prepare(args, kwargs)
-        kinds, handles, _ = frame
-        kind, like = NUMPY, None
-        if plan.first_array is not None:
-            kind, like = kinds[plan.first_array], values[plan.first_array]
+        call = self.dispatcher.prepare(args, kwargs)
         if has_hooks():
-            with announced(partial(self._launch_facts, plan, kwargs)):
-                plan.run(frame, kind)
+            with announced(partial(self._launch_facts, call.plan, kwargs)):
+                call.run()
         else:
-            plan.run(frame, kind)
+            call.run()
         self._shortcuts.learn(call, args, kwargs)
-        passed = len(values)
-        results = [
-            None
-            if slot is None
-            else values[slot]
-            if slot < passed
-            else kind.export(handles[slot], like)
-            for slot in plan.results
-        ]
+        results = call.results()
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _launch_facts(self, plan: Plan, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ The arrays and scalars within a tuple or a descriptor get slots of their own, af
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -22,7 +22,7 @@ from tilery.frontend.python_kernel import (
 )
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.signature import Parameter
-from tilery.frontend.specialization import Descriptor
+from tilery.frontend.specialization import Descriptor, Runtime, Specialization
 from tilery.language import dtypes
 from tilery.language.constants import constexpr, like_tuple, plain
 from tilery.launch.dispatch import PLANS_KEPT, Dispatcher
@@ -30,17 +30,16 @@ from tilery.plan.plan import Plan, PointerArgument
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
 from tilery.plan.specializer import root_of
-from tilery.plan.targets import checks
 from tilery.plan.values import as_size, facts, identity, is_scalar, shown
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
+from tilery_compiler.backend.target import Target
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.types import I64, DType
-from tilery_compiler.targets.nvidia.runtime.device import Device
+from tilery_compiler.ir.types import I64, DType, Pointer
 
 
 class PythonDispatcher(Dispatcher):
-    """`types` fixes the types of scalars and of what pointers point at, by the name of the leaf."""
+    """`fixed` may settle the types of scalars, and of what pointers point at."""
 
     #: As in Triton.
     ignores_autograd = True
@@ -50,10 +49,11 @@ class PythonDispatcher(Dispatcher):
         function: PythonFunction,
         params: Sequence[KernelParam],
         variants: Variants,
-        types: Mapping[str, DType] | None = None,
+        fixed: Specialization,
     ) -> None:
         require_launchable(function)
-        self._function, self._types = function, types or {}
+        self._function = function
+        self._types = dict(pair for name, entry in fixed.items() for pair in _types(name, entry))
         self._params = {param.name: param for param in params}
         self._spans = {name: function.parameter_span(name) for name in self._params}
         declared = [
@@ -88,10 +88,8 @@ class PythonDispatcher(Dispatcher):
         #: A kernel sees no shapes, so one plan serves for all but the extents of its arrays.
         self._shapeless: dict[Hashable, Plan] = {}
 
-    def _plan(
-        self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]
-    ) -> Plan:
-        plans, key = self._shapeless, (target, *given, *map(_without_shape, given.values()))
+    def _new_plan(self, target: Target, given: dict[str, Any], copied: frozenset[str]) -> Plan:
+        plans, key = self._shapeless, (target.name, *given, *map(_without_shape, given.values()))
         if plan := plans.get(key):
             (launch,) = plan.launches
             pointers = [
@@ -99,9 +97,9 @@ class PythonDispatcher(Dispatcher):
                 for name, place, slot, _, _, is_raw in launch.pointers
             ]
             return replace(plan, actions=[replace(launch, pointers=pointers)], runs=0)
-        plan = self._plan_anew(target, given)
+        plan = self._plan_anew(target.name, given)
         is_read = any(isinstance(entry, Scalar) and entry.is_read for entry in given.values())
-        if not (is_read or plan.copies or checks(target)):
+        if not (is_read or plan.copies or target.checks):
             if len(plans) >= PLANS_KEPT:
                 plans.clear()
             plans[key] = plan
@@ -153,6 +151,18 @@ class PythonDispatcher(Dispatcher):
 
         is_leaf = isinstance(value, View) or is_scalar(value)
         return visit(Leaf(name) if is_leaf else value, param.element)
+
+
+def _types(name: str, entry: object) -> Iterator[tuple[str, DType]]:
+    """Those of the scalars and pointees in one entry of a specialisation, by name."""
+    match entry:
+        case Runtime(element):
+            yield name, element.pointee if isinstance(element, Pointer) else element
+        case Descriptor(pointer):
+            yield from _types(f"{name}.base", pointer)
+        case tuple():
+            for place, part in enumerate(entry):
+                yield from _types(f"{name}[{place}]", part)
 
 
 def _without_shape(entry: object) -> Hashable:

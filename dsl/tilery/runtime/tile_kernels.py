@@ -8,11 +8,11 @@ from typing import Any
 from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
 from tilery.launch.dispatch import Dispatcher
-from tilery.plan.targets import device_of
 from tilery.plan.values import dtype_of
 from tilery.plan.variants import Variant
 from tilery.runtime.kernel import Kernel, placeholder
 from tilery.specfile.model import Spec, is_array
+from tilery_compiler.backend.target import family_of
 from tilery_compiler.diagnostics import CallError, suggestion
 
 
@@ -53,7 +53,7 @@ class TileFileKernel(Kernel):
         for name, dtype in unshaped.items():
             if isinstance(variable := arrays[name].element, str):
                 values.setdefault(variable, dtype)
-        sample = Sample(spec, device_of(target), values, {})
+        sample = Sample(spec, family_of(target).kind, values, {})
         layouts = {name: sample.layout(arrays[name]) for name in (*unshaped, *absent)}
         return {
             **sample.values,
@@ -72,10 +72,10 @@ class UnknownKernel(CallError, AttributeError):
 class KernelFile:
     """The kernels of a `.tile` file as attributes, and its helpers, which Python kernels call."""
 
-    def __init__(self, file: TileFile) -> None:
+    def __init__(self, file: TileFile, cls: type[TileFileKernel] = TileFileKernel) -> None:
         self.__file__, self.__tile_file__ = file.source.name, file
         vars(self).update({n: f for n, f in file.names.items() if not isinstance(f, TileConstant)})
-        vars(self).update({name: TileFileKernel(kernel) for name, kernel in file.kernels.items()})
+        vars(self).update({name: cls(kernel) for name, kernel in file.kernels.items()})
 
     def __repr__(self) -> str:
         return f"<kernels of {self.__file__}>"

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,46 +17,37 @@ from tilery.plan import targets
 from tilery.plan.samples import Sample
 from tilery.plan.scope import Scope
 from tilery.plan.tuned import fitted, key_of
+from tilery.runtime.tuner import Trial, Tuner
 from tilery.specfile.model import Formulas, Spec, Winner
 from tilery.tools.reference import Reference, compare
-from tilery.tuning.timing import Prepare, op_call, timed
-from tilery_compiler.diagnostics import CallError, SpecError, TileryError
+from tilery.tuning.calls import Prepare, best_time, op_call
+from tilery_compiler.backend.target import family_of
+from tilery_compiler.diagnostics import CallError, KernelError, SpecError, TileryError
 from tilery_compiler.ir.types import Array
 
 _SECONDS_EACH = 0.1
-#: The fastest few are timed again in turns, since the machine's speed drifts during a search.
-_FINALISTS, _FINAL_ROUNDS = 3, 3
-#: Less than this is taken for noise, and the spec's own settings stay.
-_LEAST_GAIN = 1.02
 
 
-@dataclass
-class Trial:
-    #: Empty for the spec's own.
-    settings: Formulas
-    seconds: float = math.inf
-    #: Why it cannot win, as a code and a message.
-    refusal: tuple[str, str] | None = None
-    call: Prepare | None = None
-
-    def __str__(self) -> str:
-        settings = " ".join(f"{name}={value}" for name, value in self.settings.items())
-        return settings or "the spec's own settings"
+def described(trial: Trial[Formulas]) -> str:
+    settings = " ".join(f"{name}={value}" for name, value in trial.candidate.items())
+    return settings or "the spec's own settings"
 
 
 @dataclass
 class Search:
+    """A candidate is a value for each name of the space. The first, the spec's own, is empty."""
+
     spec: Spec
     step: int
     target: str
     #: NumPy arrays and values, and the test case that supplies the rest.
     given: Mapping[str, Any]
     case: Formulas
-    trials: list[Trial] = field(default_factory=list)
+    tuner: Tuner[Formulas] = field(default_factory=Tuner)
 
     def __post_init__(self) -> None:
         self.spec = fitted(self.spec, self.target)
-        self._device = targets.device_of(self.target)
+        self._device = family_of(self.target).kind
         tune = self.spec.steps[self.step].launches[self._device].tune
         assert tune
         self._tune = tune
@@ -80,6 +70,7 @@ class Search:
         self._arrays = self.sample.make_arrays(rng) | self.sample.optional_outputs()
         self._expected: Mapping[str, Array] | None = None
         self._accepted: Mapping[str, Array] = {}
+        self._calls: dict[tuple[Expression, ...], Prepare] = {}
 
     def _with(self, settings: Formulas) -> Spec:
         return self.spec.with_settings(self.step, self._device, settings)
@@ -104,9 +95,9 @@ class Search:
                     return False
         return True
 
-    def values_of(self, trial: Trial) -> dict[str, object]:
+    def values_of(self, trial: Trial[Formulas]) -> dict[str, object]:
         """What the names of the space come to, where that can be told."""
-        scope, values = self._scope(trial.settings), {}
+        scope, values = self._scope(trial.candidate), {}
         for name in (name for name in self._tune.space if name in scope):
             with suppress(CallError):
                 values[name] = scope[name]
@@ -122,23 +113,27 @@ class Search:
             {name: scope[name] for name in self.spec.signature.sizes},
         )
 
-    def run(self, seconds: float, on_trial: Callable[[Trial], None]) -> Trial:
+    def run(self, seconds: float, on_trial: Callable[[], None]) -> Trial[Formulas]:
         """The winner. The spec's own settings and one candidate are tried, whatever the time."""
-        deadline = time.monotonic() + seconds
         if self.spec.test.reference:
             self._expected = Reference(self.spec).prepare(self._arrays, self.sample.scope)()
         with targets.target(self.target):
-            on_trial(self._try({}))
-            while self._untried and (len(self.trials) < 2 or time.monotonic() < deadline):
-                on_trial(self._try(self._next()))
-            return self._final()
+            try:
+                self.tuner.search(self._candidates(on_trial), self._measure, seconds)
+            except TileryError:
+                raise self._failure() from None
+            return self.tuner.confirmed(
+                lambda settings: best_time(self._calls[tuple(settings.values())], _SECONDS_EACH / 2)
+            )
 
-    def _ranking(self) -> list[Trial]:
-        return sorted((t for t in self.trials if not t.refusal), key=lambda trial: trial.seconds)
+    def _candidates(self, on_trial: Callable[[], None]) -> Iterator[Formulas]:
+        for number in range(self.count):
+            yield self._next() if number else {}
+            on_trial()
 
     def _next(self) -> Formulas:
         """The candidate closest to the best so far: time may not last for all of them."""
-        best = self.values_of((self._ranking() or self.trials)[0])
+        best = self.values_of((self.tuner.ranking or self.tuner.trials)[0])
         scope = self._scope({})
         apart = {
             value: _distance(value, best.get(name), scope)
@@ -148,46 +143,28 @@ class Search:
         distances = [sum(apart[value] for value in each.values()) for each in self._untried]
         return self._untried.pop(distances.index(min(distances)))
 
-    def _try(self, settings: Formulas) -> Trial:
-        self.trials.append(trial := Trial(settings))
+    def _measure(self, settings: Formulas) -> float:
         call = op_call(self._with(settings), self._arrays, self.sample.values)
-        try:
-            # A new array may hold an earlier candidate's results where this one writes nothing.
-            outputs = call({name: _poison(array) for name, array in call()().items()})()
-            if fault := self._fault(outputs):
-                trial.refusal = "wrong-result", fault
-            else:
-                trial.call, trial.seconds = call, timed(call, _SECONDS_EACH)[1]
-        except TileryError as error:
-            trial.refusal = error.diagnostic.code, error.diagnostic.message
-        return trial
+        # A new array may hold an earlier candidate's results where this one writes nothing.
+        self._check(call({name: _poison(array) for name, array in call()().items()})())
+        self._calls[tuple(settings.values())] = call
+        return best_time(call, _SECONDS_EACH)
 
-    def _fault(self, outputs: Mapping[str, Array]) -> str | None:
+    def _check(self, outputs: Mapping[str, Array]) -> None:
         self._expected = self._expected or outputs
         for name, array in outputs.items():
             # Many candidates agree exactly, which is far quicker to see.
             if name in self._accepted and np.array_equal(array, self._accepted[name]):
                 continue
             if fault := compare(self.spec, self.sample.scope, array, self._expected[name]).fault:
-                return f"`{name}` is wrong: {fault}"
+                raise KernelError("wrong-result", f"`{name}` is wrong: {fault}")
         self._accepted = outputs
-        return None
 
-    def _final(self) -> Trial:
-        own, ranking = self.trials[0], self._ranking()
-        if not ranking:
-            hint = "\nhelp: ".join(f"{t}: {t.refusal[1]}" for t in self.trials[:3] if t.refusal)
-            message = f"none of the {len(self.trials)} settings tried gives the right results"
-            raise CallError("tuning-failed", message, help=hint)
-        finalists = [t for place, t in enumerate(ranking) if place < _FINALISTS or t is own]
-        rounds = [
-            [timed(trial.call, _SECONDS_EACH / 2)[1] for trial in finalists if trial.call]
-            for _ in range(_FINAL_ROUNDS)
-        ]
-        for trial, times in zip(finalists, zip(*rounds, strict=True), strict=True):
-            trial.seconds = min(times)
-        best = min(finalists, key=lambda trial: trial.seconds)
-        return best if best.seconds * _LEAST_GAIN < own.seconds else own
+    def _failure(self) -> CallError:
+        trials = self.tuner.trials
+        hints = [f"{described(t)}: {t.refusal.diagnostic.message}" for t in trials[:3] if t.refusal]
+        message = f"none of the {len(trials)} settings tried gives the right results"
+        return CallError("tuning-failed", message, help="\nhelp: ".join(hints))
 
 
 def _distance(formula: Expression, other: object, scope: Scope) -> float:

@@ -12,8 +12,8 @@ import numpy as np
 from tilery.plan import targets
 from tilery.plan.samples import Sample
 from tilery.specfile.model import Formulas, Spec
-from tilery.tools.reference import Reference, compare
-from tilery.tuning.timing import op_call, timed
+from tilery.tuning.calls import against_reference, best_time, op_call
+from tilery_compiler.backend.target import family_of
 
 _SECONDS_EACH = 0.2
 
@@ -32,16 +32,16 @@ class Point:
 def measure(
     spec: Spec, target: str, given: Mapping[str, Any], case: Formulas, name: str, size: int
 ) -> Point:
-    sample = Sample(spec, targets.device_of(target), {**given, name: size}, case)
+    sample = Sample(spec, family_of(target).kind, {**given, name: size}, case)
     arrays = sample.make_arrays(np.random.default_rng(0)) | sample.optional_outputs()
     with targets.target(target):
-        outputs, seconds = timed(op_call(spec, arrays, sample.values), _SECONDS_EACH)
+        prepare = op_call(spec, arrays, sample.values)
+        outputs, seconds = prepare()(), best_time(prepare, _SECONDS_EACH)
     count = sum(array.nbytes for array in {**arrays, **outputs}.values())
     if spec.test.reference is None:
         return Point(size, seconds, count, None, None)
-    reference = Reference(spec)
-    expected, usual = timed(lambda: reference.prepare(arrays, sample.scope), _SECONDS_EACH)
-    faults = (compare(spec, sample.scope, a, expected[n]).fault for n, a in outputs.items())
+    comparisons, usual = against_reference(spec, sample.scope, arrays, outputs, _SECONDS_EACH)
+    faults = (comparison.fault for comparison in comparisons.values())
     return Point(size, seconds, count, usual, next(filter(None, faults), None))
 
 

@@ -33,7 +33,7 @@ from tilery.launch import executor
 from tilery.specfile.library import library_specs
 from tilery.tiling.heuristic import Heuristic
 from tilery.tools.spectest.runner import Runner
-from tilery.tuning.timing import op_call, timed
+from tilery.tuning.calls import best_time, op_call
 from tilery_compiler.backend import Memory
 from tilery_compiler.ir.types import F32
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
@@ -668,7 +668,7 @@ def test_commands_time_the_kernels_without_their_copies(monkeypatch):
     monkeypatch.setattr(CudaStream, "seconds", lambda _, enqueue: enqueue() or 100.0)
     call = op_call(ops.column_sum.dispatcher.spec, {"x": X.reshape(20, 30)}, {})
     with tilery.target("cuda"):
-        outputs, seconds = timed(call, 0)
+        outputs, seconds = call()(), best_time(call, 0)
     assert_array_equal(outputs["y"], X.reshape(20, 30).sum(0))
     assert seconds == 200, "it has two steps"
 

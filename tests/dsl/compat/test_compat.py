@@ -201,16 +201,23 @@ def test_launch_hooks_are_added_and_removed(triton):
 def test_suites_of_any_release_find_their_helpers(triton, monkeypatch, borrowed):
     pytest.importorskip("torch")
     monkeypatch.setattr(finder, "BORROWED", borrowed)
-    from triton._internal_testing import _fresh_knobs_impl, get_arch, is_cuda, is_hip_mi300
+    from triton._internal_testing import get_arch, is_cuda, is_hip_mi300
 
     assert not (get_arch() or is_cuda() or is_hip_mi300())
+    with pytest.raises(ImportError):
+        from triton._internal_testing import absent  # noqa: F401
+
+
+def test_tritons_own_helper_clears_and_restores_our_knobs(triton, monkeypatch):
+    pytest.importorskip("torch")
+    theirs = importlib.import_module("triton._internal_testing")
+    if not hasattr(theirs, "_fresh_knobs_impl"):
+        pytest.skip("Triton is not installed")
     monkeypatch.setenv("TRITON_DEBUG", "1")
-    clear, restore = _fresh_knobs_impl()
+    clear, restore = theirs._fresh_knobs_impl()
     assert not clear().runtime.debug
     restore()
     assert triton.knobs.runtime.debug
-    with pytest.raises(ImportError):
-        from triton._internal_testing import absent  # noqa: F401
 
 
 def test_our_helpers_draw_and_convert_as_tritons_do(triton):

@@ -4,6 +4,7 @@ import math
 import pickle
 import sys
 import time
+import tracemalloc
 import weakref
 from contextlib import suppress
 from types import SimpleNamespace
@@ -16,14 +17,14 @@ import tilery
 import tilery.language as tl
 from support.specs import refused
 from tilery import Config
-from tilery.runtime import trials
+from tilery.runtime import autotuning
 
 CONFIGS = [Config({"BLOCK": 4}), Config({"BLOCK": 16}, num_warps=8)]
 
 
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
-    monkeypatch.setattr(trials, "SECONDS_PER_CANDIDATE", 0)
+    monkeypatch.setattr(autotuning, "SECONDS_PER_CANDIDATE", 0)
     monkeypatch.setenv("TILERY_TARGET", "cpu")
 
 
@@ -60,6 +61,58 @@ def test_what_the_kernel_writes_is_restored_unasked(target, array):
         kernel[grid](whole[1:], whole[:1], n)
         assert whole.tolist() == [n * (n + 1) // 2, *range(2, 2 * n + 1, 2)]
     assert len(kernel.cache) == 2
+
+
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_what_others_write_to_the_rest_of_a_base_stays(target, array, has_hook):
+    @tilery.jit
+    def add_to_column(column, row, step, BLOCK: tl.constexpr):
+        i = tl.arange(0, BLOCK)
+        tl.atomic_add(column + i * step, tl.load(row), mask=i < 3)
+
+    def meanwhile(named):
+        whole[:, 2] += 1
+        calls.append(1)
+        return (1,)
+
+    whole, calls = array(np.ones((3, 3), np.int32)), []
+    configs = [Config(c.kwargs, pre_hook=len if has_hook else None) for c in CONFIGS]
+    kernel = tilery.autotune(configs, [], cache_results=False)(add_to_column)
+    kernel[meanwhile](whole[:, 1], whole[0, :1], 3)
+    assert whole.tolist() == [[1, 2, 1 + len(calls)]] * 3 and len(calls) > 2
+
+
+@pytest.mark.filterwarnings("ignore:`count` gives another")
+@pytest.mark.parametrize("array", [np.array, torch.tensor])
+def test_writes_beyond_a_view_are_restored_too(target, monkeypatch, array):
+    @tilery.jit
+    def count(x, BLOCK: tl.constexpr):
+        tl.atomic_add(x + tl.arange(0, BLOCK), 1)
+
+    monkeypatch.setenv("TILERY_CHECK", "0")
+    whole = array(np.zeros(20, np.int32))
+    kernel = tilery.autotune(CONFIGS, [], do_bench=scripted(1, 2))(count)
+    kernel[(1,)](whole[1:6])
+    assert whole.tolist() == [0, 1, 1, 1, 1, *[0] * 15]
+
+
+def test_a_view_of_a_large_base_is_saved_alone(tmp_path):
+    (tmp_path / "k.tile").write_text(
+        "kernel k(inout y: f32[N], const BLOCK) { y[arange(BLOCK)] += 1 }"
+    )
+    for fn, more in ((tilery.load(tmp_path / "k.tile").k, ()), (double, (None, 4))):
+        kernel, whole = (
+            tilery.autotune(CONFIGS, [], cache_results=False)(fn),
+            np.ones(1 << 24, "f4"),
+        )
+        tracemalloc.start()
+        try:
+            kernel[(1,)](whole[4:8], *more)
+            _, peak = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+        assert peak < whole.nbytes and whole[3:9].tolist() == [1, 2, 2, 2, 2, 1]
 
 
 def test_the_fastest_wins_for_each_key_and_type():
@@ -184,6 +237,11 @@ def test_a_deep_copy_of_a_tuner_changes_apart():
     twin = copy.deepcopy(kernel)
     twin.configs[0].kwargs["BLOCK"] = 2
     assert [*twin.cache.values()] == twin.configs[:1] != kernel.configs[:1]
+
+
+@pytest.mark.parametrize("name", ["Autotuner", "Config", "Heuristics"])
+def test_stored_pickles_find_their_classes(name):
+    assert pickle.loads(f"ctilery.runtime.autotuning\n{name}\n.".encode()).__name__ == name
 
 
 def test_a_decorated_kernel_is_pickled_by_its_name(monkeypatch):

@@ -43,12 +43,12 @@ def timed_blocks(monkeypatch):
     """Makes a BLOCK of 32 the fastest. Lists those that were timed, in order."""
     blocks = []
 
-    def timed(prepare, seconds):
+    def best_time(prepare, seconds):
         outputs = prepare()()
         blocks.append(block_in(outputs["seen"][()]))
-        return outputs, 1 + abs(np.log2(blocks[-1] / 32))
+        return 1 + abs(np.log2(blocks[-1] / 32))
 
-    monkeypatch.setattr(search, "timed", timed)
+    monkeypatch.setattr(search, "best_time", best_time)
     monkeypatch.setenv("TILERY_TARGET", "cpu")
     return blocks
 

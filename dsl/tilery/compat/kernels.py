@@ -1,31 +1,120 @@
-"""Kernels and helpers written in Python."""
+"""Kernels as users hold them: the runtime's `Kernel` with Triton's hooks and attributes."""
 
 from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from types import MethodType, SimpleNamespace
 from typing import Any, ClassVar, overload
 
+from tilery.arrays.tracing import is_tracing
 from tilery.arrays.wrappers import TensorDescriptor
+from tilery.compat.type_strings import spelling
 from tilery.frontend.definitions import Defined
 from tilery.frontend.python_kernel import declared_parameters
 from tilery.frontend.python_source import PythonFunction
-from tilery.frontend.specialization import Descriptor, Runtime, runtime_leaves
+from tilery.frontend.specialization import Specialization
+from tilery.frontend.tile_file import TileKernel
 from tilery.language.constants import constexpr, like_tuple
 from tilery.language.context import is_lowering
-from tilery.language.dtypes import dtype_of
 from tilery.launch.dispatch import Dispatcher
-from tilery.plan.variants import Policy, Variant
+from tilery.launch.native.guards import Observations
+from tilery.plan.plan import Plan
+from tilery.plan.variants import Policy, Variant, describe_variant
+from tilery.runtime.compiled import CompiledKernel, GridLike
 from tilery.runtime.kernel import Kernel, found_by_name, placeholder
 from tilery.runtime.python_dispatch import PythonDispatcher
+from tilery.runtime.tile_kernels import TileFileKernel
+from tilery_compiler.backend import Options
 from tilery_compiler.cache import digest
-from tilery_compiler.ir.types import DType, Pointer
+
+_is_warming_up = ContextVar("is_warming_up", default=False)
 
 
-class JITFunction(Defined, Kernel):
+class Vetoed(Exception):
+    """`JITFunction.cache_hook` has refused a compile."""
+
+
+class Hooked(Kernel):
+    """Calls `pre_run_hooks`, `JITFunction.cache_hook`, and a `run` that a tool has replaced."""
+
+    pre_run_hooks: Sequence[Callable[..., object]] = ()
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> Any:
+        """Returns the `CompiledKernel`, or None if `cache_hook` refused to compile it."""
+        if not warmup:
+            return self._direct.call(grid, *args, **kwargs)
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        token = _is_warming_up.set(True)
+        try:
+            return super().run(*args, grid=grid, warmup=True, **kwargs)
+        finally:
+            _is_warming_up.reset(token)
+
+    def _launch_indexed(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
+        if self._is_run_replaced() and not is_tracing():
+            return self.run(*args, grid=grid, warmup=False, **kwargs)
+        return super()._launch_indexed(grid, *args, **kwargs)
+
+    def _launch_directly(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
+        for hook in self.pre_run_hooks:
+            hook(*args, **kwargs)
+        return super()._launch_directly(grid, *args, **kwargs)
+
+    def _is_run_replaced(self) -> bool:
+        return getattr(self.run, "__func__", None) is not _RUN
+
+    def _allows_shortcuts(self, seen: Observations) -> bool:
+        seen.attribute(type(self), "run")
+        seen.item(vars(self), "run")
+        seen.item(vars(self), "pre_run_hooks")
+        is_plain = seen.is_empty(self.pre_run_hooks) and not self._is_run_replaced()
+        return is_plain and super()._allows_shortcuts(seen)
+
+    def _launch(self, *arguments: Any, **keywords: Any) -> CompiledKernel | None:
+        try:
+            return super()._launch(*arguments, **keywords)
+        except Vetoed:
+            return None
+
+    def _compile(self, *arguments: Any, **keywords: Any) -> CompiledKernel | None:
+        try:
+            return super()._compile(*arguments, **keywords)
+        except Vetoed:
+            return None
+
+    def _approve(self, specialization: Specialization, target: str, options: Options) -> None:
+        if not (hook := JITFunction.cache_hook):
+            return
+        key = ", ".join(map("=".join, describe_variant(specialization, target, options).items()))
+        if hook(
+            key=key,
+            repr=f"{self.__name__}[{key}]",
+            fn=SimpleNamespace(name=self.__name__, module=self.__module__, jit_function=self),
+            compile={"key": key, "target": target, "specialization": specialization}
+            | vars(options),
+            is_manual_warmup=_is_warming_up.get(),
+            already_compiled=False,
+        ):
+            raise Vetoed
+
+
+_RUN = Hooked.run
+
+
+class HookedTileKernel(Hooked, TileFileKernel):
+    """A kernel of a `.tile` file, as `tilery.load` gives it."""
+
+    def __init__(self, kernel: TileKernel) -> None:
+        super().__init__(kernel)
+        self._policy = Policy(approve=self._approve)
+
+
+class JITFunction(Defined, Hooked):
     """A function that can be launched as a kernel, or called from one."""
 
     #: Called before each compile of a kernel. If it returns True, nothing is compiled or launched.
@@ -61,6 +150,7 @@ class JITFunction(Defined, Kernel):
             frozenset(p.name for p in self.params if p.do_not_specialize),
             frozenset(p.name for p in self.params if p.do_not_specialize_on_alignment),
             bool(debug),
+            self._approve,
         )
 
     def __repr__(self) -> str:
@@ -107,15 +197,23 @@ class JITFunction(Defined, Kernel):
         if self._repr is None:
             return self.__name__
         entries = variant.specialization
-        signature = {name: _spelling(entry) for name, entry in entries.items()}
+        signature = {name: spelling(entry) for name, entry in entries.items()}
         constants = {name: entries[name] for name in entries if signature[name] == "constexpr"}
         return self._repr(SimpleNamespace(signature=signature, constants=constants))
 
+    def _launch_facts(
+        self, plan: Plan, grid: GridLike, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        facts = super()._launch_facts(plan, grid, args, kwargs)
+        if self.launch_metadata is None:
+            return facts
+        metadata = self._compiled(plan, plan.launches[0].variant()).metadata
+        return {**facts, **self.launch_metadata(grid, metadata, self._named(plan, args, kwargs))}
+
     def _new_dispatcher(self, pinned: Variant | None) -> Dispatcher:
-        entries = pinned.specialization.items() if pinned else ()
-        types = dict(pair for name, entry in entries for pair in _leaf_types(name, entry))
         variants = self._new_variants(self._definition, pinned)
-        return PythonDispatcher(self._definition, self.params, variants, types)
+        fixed = pinned.specialization if pinned else {}
+        return PythonDispatcher(self._definition, self.params, variants, fixed)
 
     def _mocked(self, named: dict[str, Any], target: str) -> dict[str, Any]:
         constants = {param.name for param in self.params if param.is_constexpr}
@@ -131,31 +229,6 @@ def _mocked(name: str, value: Any) -> Any:
     if isinstance(value, TensorDescriptor):
         return replace(value, base=_mocked(name, value.base))
     return placeholder(name, value)
-
-
-def _spelling(entry: object) -> object:
-    """As in the signature of an `ASTSource`."""
-    match entry:
-        case Runtime(Pointer(pointee)):
-            return f"*{_spelling(Runtime(pointee))}"
-        case Runtime(DType() as dtype):
-            return dtype_of(dtype).name if dtype.is_float else str(dtype).replace("bool", "u1")
-        case Descriptor(pointer, block_shape=block):
-            return f"tensordesc<{str(_spelling(pointer))[1:]}{list(block)}>"
-        case tuple() if any(runtime_leaves(entry)):
-            return tuple(map(_spelling, entry))
-    return "constexpr"
-
-
-def _leaf_types(name: str, entry: object) -> Iterator[tuple[str, DType]]:
-    match entry:
-        case Runtime(element):
-            yield name, element.pointee if isinstance(element, Pointer) else element
-        case Descriptor(pointer):
-            yield from _leaf_types(f"{name}.base", pointer)
-        case tuple():
-            for place, part in enumerate(entry):
-                yield from _leaf_types(f"{name}[{place}]", part)
 
 
 @overload

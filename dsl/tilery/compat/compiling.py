@@ -3,33 +3,24 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilery.frontend.specialization import Descriptor, Runtime
+from tilery.compat.kernels import HookedTileKernel, JITFunction, Vetoed
+from tilery.compat.type_strings import parse_dtype, parse_entry
 from tilery.frontend.tile_file import load_tile_file
-from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.language import dtypes
 from tilery.language.constants import like_tuple, plain
 from tilery.plan.options import ACCEPTED_OPTIONS, as_options
 from tilery.plan.targets import current_target
-from tilery.plan.values import as_dtype, as_size, shown
+from tilery.plan.values import shown
 from tilery.runtime.compiled import CompiledKernel
-from tilery.runtime.jit import JITFunction
-from tilery.runtime.kernel import Kernel, Vetoed
+from tilery.runtime.kernel import Kernel
 from tilery.runtime.saved import from_saved_stage
-from tilery.runtime.tile_kernels import TileFileKernel
 from tilery.specfile.model import is_array, names_in
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, did_you_mean, suggestion
-from tilery_compiler.ir.core import Promise
-from tilery_compiler.ir.types import BOOL, DTYPES, I64, DType, Pointer
-
-_TYPES = {**DTYPES_BY_NAME, "i1": BOOL, "u1": BOOL}
-_TYPES |= {dtypes.dtype_of(dtype).name: dtype for dtype in DTYPES.values()}
 
 
 @dataclass(frozen=True)
@@ -102,13 +93,7 @@ def _only_kernel(path: str | os.PathLike[str]) -> Kernel:
     if len(kernels) != 1:
         hint = "pass one of them: `tilery.load(path).NAME`"
         raise CallError("unknown-kernel", f"`{path}` has {len(kernels)} kernels", help=hint)
-    return TileFileKernel(kernels[0])
-
-
-def _dtype(name: str, written: Any) -> DType:
-    if isinstance(written, str):
-        written = _TYPES.get(written.removeprefix("*").removeprefix("k"), written)
-    return as_dtype(name, getattr(written, "element_ty", written), None)
+    return HookedTileKernel(kernels[0])
 
 
 def _tile_arguments(source: ASTSource) -> dict[str, Any]:
@@ -116,15 +101,8 @@ def _tile_arguments(source: ASTSource) -> dict[str, Any]:
     named = {name: value for (name, *_), value in source._by_path(source.constants)}
     for (name, *_), written in source._by_path(source.signature):
         if written != "constexpr" and (name not in declared or is_array(declared[name])):
-            named[name] = _dtype(name, written)
+            named[name] = parse_dtype(name, written)
     return named
-
-
-def _descriptor(dtype: DType, block: tuple[int, ...]) -> Descriptor:
-    """One that keeps the rules of a GPU's copy engine, as Triton requires."""
-    size, stride = (Runtime(I64, Promise(step, 0, 2**31 - 1)) for step in (1, 16 // dtype.size))
-    strides = (*[stride] * (len(block) - 1), Runtime(I64, Promise(low=1, high=1)))
-    return Descriptor(Runtime(Pointer(dtype), Promise(16)), (size,) * len(block), strides, block)
 
 
 def _from_python(
@@ -146,17 +124,13 @@ def _from_python(
                 return plain(param.default)
             hint = "give its type in `signature`, or its value in `constexprs`"
             raise CallError("missing-argument", f"`{source.name}` needs `{name}`", help=hint)
-        if found := re.fullmatch(r"tensordesc<(\w+)\[([\d, ]+)\]>", str(written)):
-            block = tuple(map(int, re.findall(r"\d+", found[2])))
-            return _descriptor(_dtype(name, found[1]), block)
-        dtype, is_pointer = _dtype(name, written), str(written).startswith(("*", "pointer"))
-        divisor = dict(attrs.get(path, ())).get("tt.divisibility", 1)
-        divisor = as_size("a divisibility", divisor, None) if is_pointer or dtype.is_integer else 1
-        return Runtime(Pointer(dtype) if is_pointer else dtype, Promise(max(divisor, 1)))
+        return parse_entry(name, written, dict(attrs.get(path, ())).get("tt.divisibility", 1))
 
     entries = {name: entry((name,), types.get((name,))) for name in kernel.arg_names}
+    kernel.dispatcher.refresh()
+    (variants,) = kernel.dispatcher.variants.values()
     try:
-        variant = kernel._variants.get(entries, target, options)
+        variant = variants.get(entries, target, options)
     except Vetoed:
         return None
     _ = variant.compilation.loadable

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
+from tilery.plan.scope import Scope
 from tilery.runtime.op import Op
+from tilery.runtime.timing import Clock, kernel_seconds, repeated, wall_seconds
 from tilery.specfile.model import Spec
+from tilery.tools.reference import Comparison, Reference, compare
 from tilery_compiler.ir.types import Array
-from tilery_compiler.targets.nvidia.runtime.executable import timing
 
 Arrays: TypeAlias = Mapping[str, Array]
 #: Makes fresh copies of what a call changes. The call gives the arrays that it wrote, by name.
@@ -37,23 +39,19 @@ def op_call(spec: Spec, arrays: Arrays, values: Mapping[str, Any]) -> Prepare:
     return prepare
 
 
-def timed(prepare: Prepare, seconds: float = 0.5) -> tuple[dict[str, Array], float]:
-    """The results of a first call, which may compile, and the best time of those after it.
+def best_time(prepare: Prepare, seconds: float, clock: Clock = kernel_seconds) -> float:
+    """For a call that has been made before, and so will not compile."""
+    return min(repeated(lambda: clock(prepare()), seconds, _MOST_RUNS))
 
-    On a GPU that is the time of its kernels alone: copying the arrays would drown it.
-    """
-    results = prepare()()
-    times: list[float] = []
-    spent = 0.0
-    while not times or (len(times) < _MOST_RUNS and spent < seconds):
-        call = prepare()
-        with timing() as on_device:
-            start = time.perf_counter()
-            call()
-            taken = time.perf_counter() - start
-        times.append(sum(on_device) or taken)
-        spent += taken
-    return results, min(times)
+
+def against_reference(
+    spec: Spec, scope: Scope, arrays: Arrays, outputs: Arrays, seconds: float
+) -> tuple[dict[str, Comparison], float]:
+    """How each output compares with the reference's, and the reference's best time."""
+    prepare = partial(Reference(spec).prepare, arrays, scope)
+    expected = prepare()()
+    comparisons = {name: compare(spec, scope, a, expected[name]) for name, a in outputs.items()}
+    return comparisons, best_time(prepare, seconds, wall_seconds)
 
 
 def duration(seconds: float) -> str:
