@@ -9,7 +9,6 @@ from typing import Annotated
 
 import typer
 
-import tilery
 from tilery.cli.bench import bench_command
 from tilery.cli.bindgen import bindgen_command
 from tilery.cli.cache import cache_command
@@ -45,7 +44,9 @@ app.command("cache")(cache_command)
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"tilery {tilery.__version__}")
+        from importlib.metadata import version
+
+        print(f"tilery {version('tilery')}")
         raise typer.Exit
 
 
