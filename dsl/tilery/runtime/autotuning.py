@@ -20,10 +20,11 @@ import numpy as np
 from tilery.arrays.kinds import NUMPY, kind_of
 from tilery.arrays.tracing import is_tracing
 from tilery.arrays.wrappers import TensorDescriptor, opened
+from tilery.launch.executor import fill
 from tilery.launch.native.guards import Observations
 from tilery.launch.native.records import Assignment, Choice
 from tilery.launch.native.store import Shortcuts, is_under_dynamo
-from tilery.plan import settings
+from tilery.plan import targets
 from tilery.plan.settings import launch_target
 from tilery.plan.values import float_info, identity, shown
 from tilery.runtime import interception
@@ -36,6 +37,7 @@ from tilery.runtime.timing import repeated
 from tilery.runtime.tuner import Tuner
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.backend import FIRST_STAGE
+from tilery_compiler.backend.devices import DeviceExecutable
 from tilery_compiler.backend.target import CHECKED, target_named
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
@@ -169,7 +171,7 @@ class Autotuner(Decorated):
             if not kind.layout(name, handle).writable:
                 message = f"`{name}` is in `reset_to_zero`, but the array is read-only"
                 raise CallError("argument-read-only", message, help="pass a copy")
-            kind.fill(handle, 0)
+            fill(kind, handle, 0)
 
     def _reset(self, named: Named, **settings: bool) -> None:
         if getattr(self.pre_hook, "__func__", None) is not Autotuner._zero:
@@ -323,8 +325,8 @@ class _Trials:
 
         def load(config: Config) -> None:
             if isinstance(compiled := self.compile(config), CompiledKernel):
-                executable: Any = compiled._variant.executable
-                if self.saved.stream:
+                executable = compiled._variant.executable
+                if self.saved.stream and isinstance(executable, DeviceExecutable):
                     executable.on(self.saved.stream.device)
 
         return next(Tuner[Config](_UNFIT).each_that_fits(configs, load))[0].candidate
@@ -392,7 +394,7 @@ class _Trials:
         if target.checks:
             return flag("TILERY_CHECK", True)
         try:
-            with settings.target(target.name + CHECKED):
+            with targets.target(target.name + CHECKED):
                 self._launch(config)
         except TileryError:
             return False

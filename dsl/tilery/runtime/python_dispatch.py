@@ -26,11 +26,12 @@ from tilery.frontend.specialization import Descriptor, Runtime, Specialization
 from tilery.language import dtypes
 from tilery.language.constants import constexpr, like_tuple, plain
 from tilery.launch.dispatch import PLANS_KEPT, Dispatcher
+from tilery.launch.keys import unread_key
 from tilery.plan.plan import Plan, PointerArgument
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
 from tilery.plan.specializer import root_of
-from tilery.plan.values import as_size, facts, identity, is_scalar, shown
+from tilery.plan.values import as_size, identity, is_scalar, shown
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
 from tilery_compiler.backend.target import Target
@@ -168,7 +169,7 @@ def _types(name: str, entry: object) -> Iterator[tuple[str, DType]]:
 def _without_shape(entry: object) -> Hashable:
     if isinstance(entry, View):
         return entry.layout.dtype, entry.layout.writable, entry.layout.native, entry.layout.aligned
-    return facts(entry.value, True) if isinstance(entry, Scalar) else identity(entry)
+    return unread_key(entry.value) if isinstance(entry, Scalar) else identity(entry)
 
 
 @lru_cache(maxsize=256)

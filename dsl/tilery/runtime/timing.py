@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeAlias
 
-from tilery.plan.targets import launch_target
+from tilery.plan.settings import launch_target
 from tilery_compiler.backend.target import target_named
 
 #: Calls a function, and gives the seconds that its work took.

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import tilery
 from tilery_compiler.diagnostics import Diagnostic, Span
 
 JSON_VERSION = 1
@@ -60,7 +60,7 @@ def as_sarif(findings: Sequence[Diagnostic]) -> str:
         for found in findings
     ]
     run = {
-        "tool": {"driver": {"name": "tilery", "version": tilery.__version__, "rules": rules}},
+        "tool": {"driver": {"name": "tilery", "version": version("tilery"), "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "results": results,
     }
