@@ -60,6 +60,18 @@ class _Scope:
     is_open: bool = True
 
 
+def _operator(
+    usual: str, on_floats: str = "", *, swapped: bool = False
+) -> Callable[[Reg, Operand], Reg]:
+    """A method of `Reg` that writes one instruction."""
+
+    def apply(x: Reg, y: Operand) -> Reg:
+        instruction = on_floats if on_floats and x.is_float else usual
+        return x.emitter.binary(instruction, *((y, x) if swapped else (x, y)))
+
+    return apply
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Reg:
     """An LLVM value. On integers, `>>` and the comparisons are signed."""
@@ -88,41 +100,27 @@ class Reg:
     def bits(self) -> int:
         return bit_width(self.element)
 
-    def _either(self, integer: str, floating: str, *operands: Operand) -> Reg:
-        return self.emitter.binary(floating if self.is_float else integer, *operands)
-
-    def __add__(self, other: Operand) -> Reg:
-        return self._either("add", "fadd", self, other)
-
-    def __sub__(self, other: Operand) -> Reg:
-        return self._either("sub", "fsub", self, other)
-
-    def __rsub__(self, other: Operand) -> Reg:
-        return self._either("sub", "fsub", other, self)
-
-    def __mul__(self, other: Operand) -> Reg:
-        return self._either("mul", "fmul", self, other)
-
-    def __truediv__(self, other: Operand) -> Reg:
-        return self.emitter.binary("fdiv", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Reg:
-        return self.emitter.binary("fdiv", other, self)
-
-    def __and__(self, other: Operand) -> Reg:
-        return self.emitter.binary("and", self, other)
+    __add__ = __radd__ = _operator("add", "fadd")
+    __mul__ = __rmul__ = _operator("mul", "fmul")
+    __sub__, __rsub__ = _operator("sub", "fsub"), _operator("sub", "fsub", swapped=True)
+    __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", swapped=True)
+    __and__ = _operator("and")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("ashr")
+    lshr = _operator("lshr")
+    __lt__ = _operator("icmp slt", "fcmp olt")
+    __le__ = _operator("icmp sle", "fcmp ole")
+    __gt__ = _operator("icmp slt", "fcmp olt", swapped=True)
+    __ge__ = _operator("icmp sle", "fcmp ole", swapped=True)
+    eq = _operator("icmp eq", "fcmp oeq")
+    ne = _operator("icmp ne", "fcmp une")
+    #: Unsigned `<`.
+    below = _operator("icmp ult")
 
     def __or__(self, other: Operand) -> Reg:
+        # Among those above, mypy would take `Reg.__or__` for the `|` that joins types.
         return self.emitter.binary("or", self, other)
-
-    def __xor__(self, other: Operand) -> Reg:
-        return self.emitter.binary("xor", self, other)
-
-    def __lshift__(self, other: Operand) -> Reg:
-        return self.emitter.binary("shl", self, other)
-
-    def __rshift__(self, other: Operand) -> Reg:
-        return self.emitter.binary("ashr", self, other)
 
     def __neg__(self) -> Reg:
         if self.is_float:
@@ -132,36 +130,8 @@ class Reg:
     def __invert__(self) -> Reg:
         return self ^ -1
 
-    def __lt__(self, other: Operand) -> Reg:
-        return self._either("icmp slt", "fcmp olt", self, other)
-
-    def __le__(self, other: Operand) -> Reg:
-        return self._either("icmp sle", "fcmp ole", self, other)
-
-    def __gt__(self, other: Operand) -> Reg:
-        return self._either("icmp slt", "fcmp olt", other, self)
-
-    def __ge__(self, other: Operand) -> Reg:
-        return self._either("icmp sle", "fcmp ole", other, self)
-
     def __bool__(self) -> bool:
         raise TypeError("a Reg has no truth value while compiling")
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def eq(self, other: Operand) -> Reg:
-        return self._either("icmp eq", "fcmp oeq", self, other)
-
-    def ne(self, other: Operand) -> Reg:
-        return self._either("icmp ne", "fcmp une", self, other)
-
-    def below(self, other: Operand) -> Reg:
-        """Unsigned `<`."""
-        return self.emitter.binary("icmp ult", self, other)
-
-    def lshr(self, other: Operand) -> Reg:
-        return self.emitter.binary("lshr", self, other)
 
     def to(self, instruction: str, element: str) -> Reg:
         """A conversion such as `sext`, `sitofp` or `bitcast`, lane by lane."""

@@ -39,10 +39,7 @@ def round_up(number: int, multiple: int) -> int:
 
 
 def row_major(shape: Sequence[int]) -> Shape:
-    strides = [1] * len(shape)
-    for axis in reversed(range(len(shape) - 1)):
-        strides[axis] = strides[axis + 1] * shape[axis + 1]
-    return tuple(strides)
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The numbers in the passes and the code generator that depend on a processor's design.
 
-None of them decides whether code is right. A cost counts instructions, as `OpDef.cost` does.
+None of them decides whether code is right. A cost counts instructions, as `OpDef.cost` does. The
+size from which a single transformation pays stays in its own file.
 """
 
 from __future__ import annotations

@@ -6,11 +6,7 @@ from dataclasses import dataclass
 
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import use_counts
-from tilery_compiler.targets.nvidia.exchange import (
-    ALIGNMENT,
-    is_done_by_owners,
-    shared_size,
-)
+from tilery_compiler.targets.nvidia.exchange import ALIGNMENT, is_done_by_owners, shared_size
 from tilery_compiler.targets.nvidia.ops import SLOT, Layouts
 
 #: Reusing memory takes a barrier, so small pieces get their own until they come to this much.

@@ -29,7 +29,8 @@ _REARRANGING = (ops.RESHAPE, ops.PERMUTE)
 
 
 def assign_layouts(function: Function, warps: int) -> None:
-    _Rewriter(function, _LayoutChoices(function, warps)).run()
+    b = Builder(*builder_position(function))
+    rewrite(function, b, _Rewriter(b, _LayoutChoices(function, warps)).visit)
 
 
 class _LayoutChoices:
@@ -246,15 +247,11 @@ def _for_scan(op: Op, warps: int, run: int) -> TileLayout:
 
 
 class _Rewriter:
-    def __init__(self, function: Function, choices: _LayoutChoices) -> None:
-        self._function, self._choices = function, choices
-        self._b = Builder(*builder_position(function))
+    def __init__(self, b: Builder, choices: _LayoutChoices) -> None:
+        self._b, self._choices = b, choices
         self._copies: dict[tuple[Value, TileLayout], Value] = {}
 
-    def run(self) -> None:
-        rewrite(self._function, self._b, self._visit)
-
-    def _visit(self, op: Op) -> list[Value] | None:
+    def visit(self, op: Op) -> list[Value] | None:
         choices, b = self._choices, self._b
         if op.results and op.results[0] in choices.wanted:
             for layout in choices.wanted[op.result]:

@@ -2,7 +2,8 @@
 
 executable.py   launches what we compiled, by its manifest
 parser.py       text to syntax.py
-kernel.py       decodes an entry, with operands.py and the tables in instructions/, and launches it
+kernel.py       decodes an entry and launches it
+forms.py        finds each opcode among the definitions in instructions/, which take operands.py
 scheduler.py    runs the threads of a batch.py, one NumPy operation for all of them
 memory.py       bounds and alignment; shared.py and clocks.py find races and missing waits
 tensor_maps.py  the 128 bytes of a map

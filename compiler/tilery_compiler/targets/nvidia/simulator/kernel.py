@@ -15,8 +15,8 @@ from tilery_compiler.progress import MOST_RESIDENT, Coroutine, run_in_turns
 from tilery_compiler.targets.nvidia.simulator.batch import Batch, LaunchConfig
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, ThreadFault
+from tilery_compiler.targets.nvidia.simulator.forms import Action, Gated, Jump
 from tilery_compiler.targets.nvidia.simulator.instructions import decode
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import Action, Gated, Jump
 from tilery_compiler.targets.nvidia.simulator.instructions.in_flight import (
     add_aliases,
     checking_products,

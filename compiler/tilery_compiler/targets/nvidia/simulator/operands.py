@@ -76,9 +76,10 @@ class Operands:
         #: The slots for which readers and writers have been made.
         self.read: set[int] = set()
         self.written: set[int] = set()
+        self.are_taken = False
 
     def take(self, count: int, optional: int = 0) -> list[Operand]:
-        operands = self.instruction.operands
+        operands, self.are_taken = self.instruction.operands, True
         if not count <= len(operands) <= count + optional:
             raise BadPtx(f"`{self.instruction.opcode}` takes {count} operands, not {len(operands)}")
         return operands

@@ -16,7 +16,7 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.progress import DEADLOCK_HINT
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import Gate, Run
+from tilery_compiler.targets.nvidia.simulator.forms import Gate, Run
 from tilery_compiler.targets.nvidia.simulator.operands import Reader
 from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
 

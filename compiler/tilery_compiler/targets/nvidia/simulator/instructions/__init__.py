@@ -1,5 +1,6 @@
 """What each instruction does, one module for each family. Importing a module enters its forms."""
 
+from tilery_compiler.targets.nvidia.simulator.forms import decode
 from tilery_compiler.targets.nvidia.simulator.instructions import (  # noqa: F401
     accesses,
     atomics,
@@ -16,6 +17,5 @@ from tilery_compiler.targets.nvidia.simulator.instructions import (  # noqa: F40
     warpgroups,
     warps,
 )
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import decode
 
 __all__ = ["decode"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
+from tilery_compiler.targets.nvidia.simulator.forms import (
     BITS,
     INTEGER,
     SCOPE,

@@ -9,14 +9,9 @@ import numpy as np
 from tilery_compiler.host_memory import turns
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
+from tilery_compiler.targets.nvidia.simulator.forms import SCOPE, SHARED, Run, form
 from tilery_compiler.targets.nvidia.simulator.instructions.accesses import access_size, count
 from tilery_compiler.targets.nvidia.simulator.instructions.floats import extreme
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    SCOPE,
-    SHARED,
-    Run,
-    form,
-)
 from tilery_compiler.targets.nvidia.simulator.instructions.integers import COMBINERS
 from tilery_compiler.targets.nvidia.simulator.instructions.rounding import canonical, flushed
 from tilery_compiler.targets.nvidia.simulator.operands import Operands, interleave, scatter

@@ -8,15 +8,7 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch, Unit
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    Action,
-    Gate,
-    Gated,
-    Run,
-    form,
-    lanewise,
-    without_operands,
-)
+from tilery_compiler.targets.nvidia.simulator.forms import Action, Gate, Gated, Run, form, lanewise
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
 from tilery_compiler.targets.nvidia.simulator.shared import in_block
 
@@ -64,9 +56,7 @@ class _ClusterBarrier(Unit):
 
 @form("barrier cluster arrive release|relaxed? aligned?", since="sm_90")
 def _arrive(operands: Operands, order: str, _aligned: str) -> Action:
-    return without_operands(
-        operands, lambda b: b.unit(_ClusterBarrier).arrive(releases=order != "relaxed")
-    )
+    return lambda b: b.unit(_ClusterBarrier).arrive(releases=order != "relaxed")
 
 
 @form("barrier cluster wait acquire? aligned?", since="sm_90")
@@ -74,7 +64,7 @@ def _wait(operands: Operands, *_: str) -> Action:
     gate = Gate(
         lambda batch, _: batch.unit(_ClusterBarrier).opens(), _DIVERGENT, opens_for_all=False
     )
-    return without_operands(operands, Gated(gate, lambda batch: batch.unit(_ClusterBarrier).wait()))
+    return Gated(gate, lambda batch: batch.unit(_ClusterBarrier).wait())
 
 
 @form("mapa shared::cluster u32", since="sm_90")

@@ -8,7 +8,7 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
+from tilery_compiler.targets.nvidia.simulator.forms import (
     SCOPE,
     Action,
     Gate,
@@ -17,7 +17,6 @@ from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
     Run,
     collective,
     form,
-    without_operands,
 )
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
 
@@ -31,7 +30,7 @@ def _branch(operands: Operands, _uni: str) -> Action:
 
 @form("ret|exit")
 def _exit(operands: Operands, _name: str) -> Action:
-    return without_operands(operands, Jump(None))
+    return Jump(None)
 
 
 @form("trap")
@@ -39,14 +38,14 @@ def _trap(operands: Operands) -> Action:
     def run(batch: Batch) -> None:
         raise ThreadFault("trap", "traps")
 
-    return without_operands(operands, run)
+    return run
 
 
 @form("membar cta|gl|sys")
 @form("fence mbarrier_init release cluster", since="sm_90")
 @form(f"fence sc|acq_rel|acquire|release? {SCOPE}")
 def _fence(operands: Operands, *_: str) -> Action:
-    return without_operands(operands, lambda batch: None)
+    return lambda batch: None
 
 
 @form("nanosleep u32")
@@ -84,7 +83,7 @@ def _synchronise(operands: Operands, *_: str) -> Gated:
 
 @form("bar|barrier red and|or|popc pred|u32 cta? aligned?")
 def _reduce_block(operands: Operands, _name: str, operation: str, type: str, *_: str) -> Gated:
-    result, _barrier_number, condition = operands.take(3)
+    result, _number, condition = operands.take(3)
     write, read = operands.writer(result, type), operands.reader(condition, "pred")
 
     def reduce(batch: Batch) -> None:

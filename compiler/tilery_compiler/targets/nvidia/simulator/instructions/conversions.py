@@ -11,12 +11,7 @@ from tilery_compiler.ir import numerics
 from tilery_compiler.ir.numerics import bits_of
 from tilery_compiler.ir.types import F64, Array
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    INTEGER,
-    Run,
-    form,
-    lanewise,
-)
+from tilery_compiler.targets.nvidia.simulator.forms import INTEGER, Run, form, lanewise
 from tilery_compiler.targets.nvidia.simulator.instructions.rounding import (
     IR_TYPES,
     canonical,

@@ -10,14 +10,8 @@ import numpy as np
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch, Unit
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, ThreadFault
+from tilery_compiler.targets.nvidia.simulator.forms import SHARED, Action, Run, form
 from tilery_compiler.targets.nvidia.simulator.instructions.accesses import PREFETCH, count
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    SHARED,
-    Action,
-    Run,
-    form,
-    without_operands,
-)
 from tilery_compiler.targets.nvidia.simulator.memory import ITEMS
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
 from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
@@ -109,7 +103,7 @@ def _copy(operands: Operands, cache: str, *_: str) -> Run:
 
 @form("cp async commit_group")
 def _commit(operands: Operands) -> Action:
-    return without_operands(operands, lambda batch: batch.unit(_Copies).commit())
+    return lambda batch: batch.unit(_Copies).commit()
 
 
 @form("cp async wait_group")
@@ -124,4 +118,4 @@ def _wait_all(operands: Operands) -> Action:
         batch.unit(_Copies).commit()
         batch.unit(_Copies).wait(0)
 
-    return without_operands(operands, run)
+    return run

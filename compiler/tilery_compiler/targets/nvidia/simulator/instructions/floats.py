@@ -14,7 +14,7 @@ import numpy as np
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.numerics import bits_of
 from tilery_compiler.ir.types import Array
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import Run, form, lanewise
+from tilery_compiler.targets.nvidia.simulator.forms import Run, form, lanewise
 from tilery_compiler.targets.nvidia.simulator.instructions.rounding import (
     canonical,
     flushed,

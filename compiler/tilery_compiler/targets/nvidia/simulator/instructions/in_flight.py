@@ -11,8 +11,8 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import ThreadFault
+from tilery_compiler.targets.nvidia.simulator.forms import Run
 from tilery_compiler.targets.nvidia.simulator.instructions.copies import AsyncGroups
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import Run
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
 from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
 

@@ -10,7 +10,7 @@ import numpy as np
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch, Unit
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
+from tilery_compiler.targets.nvidia.simulator.forms import (
     BITS,
     INTEGER,
     SIGNED,

@@ -8,12 +8,8 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx
+from tilery_compiler.targets.nvidia.simulator.forms import SHARED, Gated, form
 from tilery_compiler.targets.nvidia.simulator.instructions.accesses import count
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    SHARED,
-    Gated,
-    form,
-)
 from tilery_compiler.targets.nvidia.simulator.instructions.fragments import (
     accumulators,
     fragment,

@@ -15,11 +15,7 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch, Unit
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, ThreadFault
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    SHARED,
-    Run,
-    form,
-)
+from tilery_compiler.targets.nvidia.simulator.forms import SHARED, Run, form
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
 from tilery_compiler.targets.nvidia.simulator.syntax import Instruction
 

@@ -16,16 +16,10 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import MAP_ALIGNMENT, MAP_BYTES, TensorMap
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, ThreadFault
+from tilery_compiler.targets.nvidia.simulator.forms import SHARED, Action, Run, form
 from tilery_compiler.targets.nvidia.simulator.instructions.accesses import count
 from tilery_compiler.targets.nvidia.simulator.instructions.atomics import update_for
 from tilery_compiler.targets.nvidia.simulator.instructions.copies import AsyncGroups
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    SHARED,
-    Action,
-    Run,
-    form,
-    without_operands,
-)
 from tilery_compiler.targets.nvidia.simulator.instructions.mbarriers import Mbarriers
 from tilery_compiler.targets.nvidia.simulator.memory import ITEMS
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
@@ -190,7 +184,7 @@ def _commit(operands: Operands) -> Action:
         batch.unit(_Reads).commit()
         batch.unit(_Writes).commit()
 
-    return without_operands(operands, run)
+    return run
 
 
 @form("cp async bulk wait_group read?", since="sm_90")
@@ -217,4 +211,4 @@ def _fence_proxy(operands: Operands, space: str) -> Action:
         if space != "global":
             batch.clocks.fence_proxy(batch.threads)
 
-    return without_operands(operands, run)
+    return run

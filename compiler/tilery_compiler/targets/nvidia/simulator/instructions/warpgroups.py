@@ -15,12 +15,7 @@ from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
 from tilery_compiler.targets.nvidia.simulator.faults import BadPtx, ThreadFault
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
-    Action,
-    Gated,
-    form,
-    without_operands,
-)
+from tilery_compiler.targets.nvidia.simulator.forms import Action, Gated, form
 from tilery_compiler.targets.nvidia.simulator.instructions.fragments import (
     accumulators,
     fragment,
@@ -137,12 +132,12 @@ def _multiply(operands: Operands, shape: str, d: str, a: str, b: str, satfinite:
 
 @form("wgmma fence sync aligned", since="sm_90a")
 def _fence(operands: Operands) -> Action:
-    return without_operands(operands, aligned(lambda batch: batch.unit(WgmmaGroups).fence()))
+    return aligned(lambda batch: batch.unit(WgmmaGroups).fence())
 
 
 @form("wgmma commit_group sync aligned", since="sm_90a")
 def _commit(operands: Operands) -> Action:
-    return without_operands(operands, aligned(lambda batch: batch.unit(WgmmaGroups).commit()))
+    return aligned(lambda batch: batch.unit(WgmmaGroups).commit())
 
 
 @form("wgmma wait_group sync aligned", since="sm_90a")

@@ -9,7 +9,7 @@ import numpy as np
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.batch import Batch
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP
-from tilery_compiler.targets.nvidia.simulator.instructions.forms import (
+from tilery_compiler.targets.nvidia.simulator.forms import (
     Action,
     Gate,
     Gated,

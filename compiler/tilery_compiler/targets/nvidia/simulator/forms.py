@@ -88,9 +88,12 @@ def form(pattern: str, *, since: str = "sm_80") -> Callable[[_Define], _Define]:
 
 
 def decode(operands: Operands, target: str) -> Action:
-    """What the instruction with these operands does."""
+    """What the instruction with these operands does. A form that takes none allows none."""
     define, choices = _find(operands.instruction.opcode, target)
-    return define(operands, *choices)
+    action = define(operands, *choices)
+    if not operands.are_taken:
+        operands.take(0)
+    return action
 
 
 @cache
@@ -120,11 +123,6 @@ def lanewise(
         a, b = reads
         return lambda batch: write(batch, function(a(batch), b(batch)))
     return lambda batch: write(batch, function(*[read(batch) for read in reads]))
-
-
-def without_operands(operands: Operands, action: Action) -> Action:
-    operands.take(0)
-    return action
 
 
 def collective(gate: Gate, run: Run) -> Gated:
