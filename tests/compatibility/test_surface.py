@@ -33,7 +33,7 @@ from tilery.specfile.schema import schema_text
 from tilery_compiler.diagnostics import Diagnostic, Span
 from tilery_compiler.driver import FIRST_STAGE, stages_of
 from tilery_compiler.ir.core import OP_DEFS
-from tilery_compiler.targets.cpu.export.launcher import Status
+from tilery_compiler.terms.status import ExportStatus
 
 PINNED = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[2]
@@ -175,7 +175,7 @@ def other_names():
         yield f"target:{target}", any_of([FIRST_STAGE, *stages_of(target)])
     yield from ((f"tile:{name}", []) for name in tile_names())
     yield from ((f"ir:{name}", []) for name in OP_DEFS if "." not in name)
-    yield from ((f"export:{status.name}={status.value}", []) for status in Status)
+    yield from ((f"export:{status.name}={status.value}", []) for status in ExportStatus)
     yield "spec:functions", any_of(FUNCTIONS)
     yield from schema_keys(json.loads(schema_text()), "#")
 

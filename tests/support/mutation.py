@@ -13,9 +13,9 @@ import numpy as np
 
 import tilery
 from support.lowered import lowered
-from tilery.frontend.expressions import parse_expression
 from tilery.frontend.formatting import format_source
-from tilery.frontend.signature import Signature, parse_parameter
+from tilery.frontend.fragments import parse_expression, parse_parameter
+from tilery.frontend.signature import Signature
 from tilery.frontend.sources import source_from_text
 from tilery.frontend.tile_file import load_tile_file
 from tilery.frontend.tile_names import tile_names

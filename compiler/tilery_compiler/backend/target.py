@@ -12,11 +12,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from tilery_compiler.backend import FIRST_STAGE, Executable, Stage
 from tilery_compiler.backend.devices import Device
 from tilery_compiler.diagnostics import CallError, suggestion
+
+if TYPE_CHECKING:
+    from tilery_compiler.terms.launcher import Launcher
 
 #: The class of each family, which is imported when it is first used.
 FAMILIES = {
@@ -152,6 +155,10 @@ class Target(ABC):
     def usage(self, artifact: Any) -> Mapping[str, int]:
         """`n_regs` and `n_spills`, which may take an assembler's time to find out."""
         return {}
+
+    def object_file(self, launcher: Launcher) -> bytes:
+        """An exported function and its kernels, for programs without Python."""
+        raise CallError("not-exportable", f"cannot export for `{self}`", help="use `cpu`")
 
     def timing(self) -> AbstractContextManager[list[float]]:
         """Collects the device's seconds for each launch that copies host arrays there and back."""

@@ -1,12 +1,16 @@
-"""Where an array's elements lie, relative to its first."""
+"""Where an array's elements lie, relative to its first.
+
+In an export, sizes and strides are terms, and so then is each answer about them.
+"""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from typing import Any
 
 from tilery_compiler.ir.types import DType, Shape
+from tilery_compiler.terms import all_of, any_of, equal, negated, where
 
 
 @dataclass(frozen=True)
@@ -30,42 +34,53 @@ class Layout:
         return f"{self.dtype}{list(self.shape)}"
 
     @property
-    def is_empty(self) -> bool:
-        return 0 in self.shape
+    def axes(self) -> list[tuple[Any, Any]]:
+        """The size and the stride of each."""
+        return list(zip(self.shape, self.strides, strict=True))
+
+    @property
+    def is_empty(self) -> Any:
+        return 0 in self.shape or equal(math.prod(self.shape), 0)
 
     @property
     def extent(self) -> tuple[int, int]:
         """Where its bytes start and stop, counted from its address."""
-        if self.is_empty:
-            return 0, 0
-        reaches = [(size - 1) * stride for size, stride in self._steps()]
-        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
-        return low * self.dtype.size, (high + 1) * self.dtype.size
+        low = high = 0
+        for size, stride in self.axes:
+            reach = (size - 1) * stride
+            low, high = low + where(reach < 0, reach, 0), high + where(reach < 0, 0, reach)
+        is_empty, element = self.is_empty, self.dtype.size
+        return where(is_empty, 0, low * element), where(is_empty, 0, (high + 1) * element)
 
     @property
-    def may_overlap_itself(self) -> bool:
-        """False for whatever slicing and transposing can make of an ordinary array."""
-        reach = 0
-        for size, stride in sorted(self._steps(), key=lambda step: abs(step[1])):
-            if abs(stride) <= reach:
-                return True
-            reach += (size - 1) * abs(stride)
-        return False
+    def may_overlap_itself(self) -> Any:
+        """False if each stride steps over all that the smaller ones reach.
 
-    def is_contiguous_from(self, axis: int) -> bool:
-        packed = Layout.contiguous(self.dtype, self.shape)
-        return self._steps(axis) == packed._steps(axis)
+        That holds for whatever slicing and transposing can make of an ordinary array.
+        """
+        axes, overlaps = [(size, abs(stride)) for size, stride in self.axes], []
+        for place, (size, step) in enumerate(axes):
+            reach = 0
+            for count, other in axes[:place] + axes[place + 1 :]:
+                reach += where(other <= step, (count - 1) * other, 0)
+            overlaps.append(where(size > 1, step <= reach, False))
+        return all_of([negated(self.is_empty), any_of(overlaps)])
 
-    def merged(self, start: int, stop: int) -> Layout | None:
-        """With the axes from `start` up to `stop` seen as one, if one stride can walk them."""
-        steps = self._steps(start, stop)
-        if any(outer != size * inner for (_, outer), (size, inner) in pairwise(steps)):
-            return None
-        return replace(
-            self,
-            shape=(*self.shape[:start], math.prod(self.shape[start:stop]), *self.shape[stop:]),
-            strides=(*self.strides[:start], steps[-1][1] if steps else 0, *self.strides[stop:]),
-        )
+    def is_contiguous_from(self, axis: int) -> Any:
+        packed, matches = 1, []
+        for size, stride in reversed(self.axes[axis:]):
+            matches.append(where(size <= 1, True, equal(stride, packed)))
+            packed *= size
+        return any_of([self.is_empty, all_of(matches)])
+
+    def merged(self, count: int) -> tuple[Layout, Any]:
+        """With its first `count` axes seen as one, and whether one stride can walk them."""
+        size, stride, walks = 1, 0, []
+        for outer_size, outer_stride in reversed(self.axes[:count]):
+            walks.append(any_of([outer_size <= 1, size <= 1, equal(outer_stride, size * stride)]))
+            size, stride = size * outer_size, where(size <= 1, outer_stride, stride)
+        shape, strides = (size, *self.shape[count:]), (stride, *self.strides[count:])
+        return replace(self, shape=shape, strides=strides), any_of([all_of(walks), self.is_empty])
 
     def broadcast(self, shape: Shape) -> Layout:
         """With axes of size 1 stretched to `shape`.
@@ -73,15 +88,8 @@ class Layout:
         A stride that is never stepped along becomes 1 on the last axis and 0 on others, as is
         usual for larger arrays, so that no other variant of a kernel is needed.
         """
-        strides = []
-        for axis, size in enumerate(shape):
-            if size <= 1 or self.is_empty:
-                strides.append(int(axis == len(shape) - 1))
-            else:
-                strides.append(self.strides[axis] if self.shape[axis] == size else 0)
+        strides, is_empty = [], self.is_empty
+        for axis, (size, (own, stride)) in enumerate(zip(shape, self.axes, strict=True)):
+            usual, stepped = int(axis == len(shape) - 1), where(equal(own, size), stride, 0)
+            strides.append(where(where(size <= 1, True, is_empty), usual, stepped))
         return replace(self, shape=shape, strides=tuple(strides))
-
-    def _steps(self, start: int = 0, stop: int | None = None) -> list[tuple[int, int]]:
-        """The size and stride of the axes along which there is somewhere to go."""
-        axes = zip(self.shape[start:stop], self.strides[start:stop], strict=True)
-        return [] if self.is_empty else [(size, stride) for size, stride in axes if size > 1]

@@ -150,7 +150,7 @@ def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, An
 
 def _value(name: str, text: str) -> object:
     """An expression without names, such as `2**20` or `f16`; a lone word is text."""
-    from tilery.frontend.expressions import parse_expression
+    from tilery.frontend.fragments import parse_expression
 
     if text in ("True", "False", "None"):
         text = text.lower()

@@ -14,6 +14,7 @@ from tilery_compiler.diagnostics import CallError
 if TYPE_CHECKING:
     from tilery.export.planner import Export
     from tilery.specfile.model import Formulas, Spec
+    from tilery_compiler.backend.target import Target
 
 
 def export_command(
@@ -45,11 +46,10 @@ def export_command(
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
     from tilery.specfile.reader import load_spec
-    from tilery_compiler.targets.cpu.export.linking import MARK, object_file
-    from tilery_compiler.targets.cpu.machine import machine_for
+    from tilery_compiler.backend.target import target_named
+    from tilery_compiler.terms.launcher import MARK
 
-    family, _, model = target.partition(":")
-    if family != "cpu":
+    if target.partition(":")[0] != "cpu":
         raise arguments.usage_error(f"cannot export for `{target}`", "use cpu or cpu:MODEL")
     target = arguments.chosen_target(target)
     spec = load_spec(arguments.find_spec(spec_name))
@@ -66,8 +66,8 @@ def export_command(
 
     aliases = [_pair(spec, text) for text in alias or ()]
     formulas = arguments.chosen_case(spec, case)
-    export = _planned(spec, target, f"tilery_{name}", given, formulas, aliases)
-    publish(code, object_file(export.launcher, machine_for(model or None)))
+    export = _planned(spec, target_named(target), f"tilery_{name}", given, formulas, aliases)
+    publish(code, export.target.object_file(export.launcher))
     publish(header, header_text(export))
     print(export.launcher.symbol, f"for {target}", *(f"{n}={v}" for n, v in export.fixed.items()))
     print(f"saved {header} and {code}")
@@ -75,7 +75,7 @@ def export_command(
 
 def _planned(
     spec: Spec,
-    target: str,
+    target: Target,
     symbol: str,
     given: dict[str, Any],
     case: Formulas,

@@ -1,7 +1,10 @@
 """`tilery export`: a spec as a C function.
 
-A call from Python is planned for its own shapes. Here one plan must serve every shape, so sizes
-and strides are terms (symbols.py, arrays.py), and what Python would refuse becomes a check in the
-function (planner.py). variants.py compiles the kernels, for each value that constants.py
-finds, and header.py describes the result.
+It is planned as a call from Python is, but once for every shape: sizes and strides are terms, and
+what Python would refuse becomes a check in the function.
+
+planner.py    the function's parameters, workspace and actions
+overlap.py    when two of its arrays share memory
+variants.py   compiles each kernel, for the values that constants.py finds
+header.py     describes the result
 """

@@ -1,69 +1,94 @@
-"""Finds the values that a constant such as `next_power_of_2(N)` takes, by trying sizes.
+"""Finds the values that constants such as `next_power_of_2(N)` take, by following each branch.
 
-An exported function computes the formula at each call, and runs the kernel for the result.
+A comparison has two branches, and a rounding one for each power of two. Where they read a size
+directly, the size takes a value on each side of every step instead, which keeps them consistent.
+Taking a branch leaves simpler formulas, and those that come out the same are followed once.
 """
 
 from __future__ import annotations
 
-import itertools
-import random
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
 
-from tilery.export.symbols import PIN_HINT, evaluate
-from tilery.frontend.python_kernel import AnyKernel
-from tilery_compiler.diagnostics import CallError
-from tilery_compiler.targets.cpu.export.terms import Term
+from tilery.frontend.expressions import evaluate
+from tilery_compiler.terms import COMPARISONS, Term, parts_of
 
 MOST_VARIANTS = 64
 #: A larger constant is only compiled for the sizes of a test case, or of a tuned call.
 LARGEST_CONSTANT = 2**16
-_SIZES_TRIED = (0, *(2**n for n in range(21)), *(2**n for n in range(22, 41, 2)))
-_MOST_TRIES = 4096
+#: Of the partly decided formulas that are followed.
+_MOST_STEPS = 20_000
+_POWERS = tuple(2**n for n in range(41))
+
+#: For each constant, its value or what is left of its formula.
+_Outcome: TypeAlias = tuple[Any, ...]
 
 
-def combinations_of(
-    kernel: AnyKernel,
-    constants: Mapping[str, Term],
-    sizes: Mapping[Term, str],
-    known_sizes: Sequence[Mapping[str, Any]],
-) -> list[dict[str, Any]]:
-    """The values that `constants` take together. They depend on nothing but `sizes`."""
-    names = list(sizes.values())
-    known = [[s[name] for name in names] for s in known_sizes if all(n in s for n in names)]
-    found: dict[str, dict[str, Any]] = {}
-    pending = deque([*known, *_tries(len(sizes))])
-    for place in itertools.count():
-        if not pending or len(found) > MOST_VARIANTS:
-            break
-        numbers = pending.popleft()
-        inputs = dict(zip(sizes, numbers, strict=True))
-        try:
-            values = {name: evaluate(term, inputs) for name, term in constants.items()}
-        except (ArithmeticError, TypeError, ValueError):
+def outcomes_of(constants: _Outcome, known: Sequence[Mapping[Term, Any]]) -> list[_Outcome] | None:
+    """The values that they take together, or None if there are too many.
+
+    `known` holds the sizes of the calls whose constants are wanted however large they are.
+    """
+    found = dict.fromkeys(filter(_is_decided, _substituted(constants, map(dict, known))))
+    levels = [[{part: value} for value in values] for part, values in _branches(constants, known)]
+    pending, seen = [(0, constants)], set()
+    while pending:
+        depth, outcome = pending.pop()
+        if _is_decided(outcome):
+            found[outcome] = None
+        else:
+            for rest in _substituted(outcome, levels[depth]):
+                if (step := (depth + 1, rest)) not in seen and _is_small(rest):
+                    seen.add(step)
+                    pending.append(step)
+        if len(found) > MOST_VARIANTS or len(seen) > _MOST_STEPS:
+            return None
+    return sorted(found)
+
+
+def _branches(
+    constants: _Outcome, known: Sequence[Mapping[Term, Any]]
+) -> Iterator[tuple[Term, Sequence[Any]]]:
+    """Parts of the formulas, each with values that between them lead to every branch."""
+    parts = list(parts_of(constants))
+    roundings = {part for part in parts if part.operator == "next_power_of_2"}
+    sizes = {
+        part: {0, *_POWERS, *(call[part] for call in known if type(call.get(part)) is int)}
+        for part in parts
+        if part.operator == "input"
+    }
+    for part in (part for part in parts if part in roundings or part.operator in COMPARISONS):
+        # What only sees rounded sizes follows from the roundings.
+        direct = [each for each in parts_of(part.operands, roundings) if each in sizes]
+        bounds = [operand for operand in part.operands if operand not in sizes]
+        if not (direct and bounds):
             continue
-        is_small = all(abs(value) <= LARGEST_CONSTANT for value in values.values())
-        if repr(values) not in found and (is_small or place < len(known)):
-            found[repr(values)] = values
-            # Random tries miss the rare combinations, which border on others.
-            pending += _neighbours(numbers)
-    if len(found) > MOST_VARIANTS:
-        message = (
-            f"the constants of `{kernel.name}` ({', '.join(constants)}) depend on "
-            f"{', '.join(names)} in more than {MOST_VARIANTS} ways"
-        )
-        raise CallError("too-many-variants", message, kernel.span, help=PIN_HINT)
-    return list(found.values())
+        if part in roundings and len(direct) == 1:
+            # Such as `next_power_of_2(N + 1)`, which does not step where `N` is a power.
+            sizes[direct[0]] |= _around(_POWERS)
+        elif len(bounds) == 1 and isinstance(bounds[0], int):
+            sizes[direct[0]] |= _around(bounds)
+        else:
+            yield part, _POWERS if part in roundings else (False, True)
+    for size, choices in sizes.items():
+        yield size, sorted(choices)
 
 
-def _tries(count: int) -> Iterator[Sequence[int]]:
-    if len(_SIZES_TRIED) ** count <= _MOST_TRIES:
-        return itertools.product(_SIZES_TRIED, repeat=count)
-    rng = random.Random(0)
-    return (rng.choices(_SIZES_TRIED, k=count) for _ in range(_MOST_TRIES))
+def _around(numbers: Iterable[int]) -> set[int]:
+    return {max(number + step, 0) for number in numbers for step in (-1, 0, 1)}
 
 
-def _neighbours(sizes: Sequence[int]) -> Iterator[Sequence[int]]:
-    for place, size in itertools.product(range(len(sizes)), _SIZES_TRIED):
-        yield [*sizes[:place], size, *sizes[place + 1 :]]
+def _substituted(outcome: _Outcome, choices: Iterable[dict[Term, Any]]) -> Iterator[_Outcome]:
+    """One for each choice under which it can be computed. Each gathers what follows from it."""
+    for values in choices:
+        with suppress(ArithmeticError, TypeError, ValueError):
+            yield tuple(evaluate(term, {}, values) for term in outcome)
+
+
+def _is_decided(outcome: _Outcome) -> bool:
+    return Term not in map(type, outcome)
+
+
+def _is_small(outcome: _Outcome) -> bool:
+    return all(isinstance(value, Term) or abs(value) <= LARGEST_CONSTANT for value in outcome)

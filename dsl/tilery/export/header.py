@@ -10,22 +10,22 @@ from tilery.export.planner import Export
 from tilery.frontend.signature import Parameter
 from tilery.specfile.model import is_array
 from tilery_compiler.ir.types import DType
-from tilery_compiler.targets.cpu.export.launcher import Status
-from tilery_compiler.targets.cpu.export.linking import MARK
+from tilery_compiler.terms.launcher import MARK
+from tilery_compiler.terms.status import ExportStatus
 
 _STATUSES = {
-    Status.OK: "The outputs are complete.",
-    Status.NULL: "An argument, or the data of an array with elements, is NULL.",
-    Status.ALIGNMENT: "An array's data is not aligned to its element.",
-    Status.SHAPE: "A size is negative, or is not what the array's shape must be.",
-    Status.STRIDES: "An output overlaps itself, or an array's strides cannot be used.",
-    Status.ALIAS: "An output overlaps an array that it may not.",
-    Status.REQUIRE: "A condition of the spec's `require` does not hold.",
-    Status.RANGE: "The grid or a scalar cannot be computed, or is out of range.",
-    Status.NOT_COMPILED: "These sizes need constants that were not compiled.",
-    Status.MEMORY: "There is no memory for scratch.",
-    Status.ASSERTION: "An `assert` failed. Outputs may be partly written.",
-    Status.DEADLOCK: "Programs wait for each other for ever. Outputs may be partly written.",
+    ExportStatus.OK: "The outputs are complete.",
+    ExportStatus.NULL: "An argument, or the data of an array with elements, is NULL.",
+    ExportStatus.ALIGNMENT: "An array's data is not aligned to its element.",
+    ExportStatus.SHAPE: "A size is negative, or is not what the array's shape must be.",
+    ExportStatus.STRIDES: "An output overlaps itself, or an array's strides cannot be used.",
+    ExportStatus.ALIAS: "An output overlaps an array that it may not.",
+    ExportStatus.REQUIRE: "A condition of the spec's `require` does not hold.",
+    ExportStatus.RANGE: "The grid or a scalar cannot be computed, or is out of range.",
+    ExportStatus.NOT_COMPILED: "These sizes need constants that were not compiled.",
+    ExportStatus.MEMORY: "There is no memory for scratch.",
+    ExportStatus.ASSERTION: "An `assert` failed. Outputs may be partly written.",
+    ExportStatus.DEADLOCK: "Programs wait for each other for ever. Outputs may be partly written.",
 }
 _ROLES = {"in": "read", "out": "written", "inout": "read and written"}
 

@@ -7,18 +7,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from tilery.frontend.expressions import Expression, circle_among, parse_fragment
+from tilery.frontend.expressions import Expression, circle_among
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import limits
-from tilery_compiler.diagnostics import (
-    CompileError,
-    Span,
-    SpecError,
-    TileryError,
-    as_error,
-    did_you_mean,
-)
+from tilery_compiler.diagnostics import CompileError, Span, TileryError, did_you_mean
 from tilery_compiler.ir.types import DTYPES, DType
+from tilery_compiler.terms import Term, equal
 
 
 @dataclass(frozen=True)
@@ -39,9 +33,9 @@ class Dimension:
         size = " = ".join(str(part) for part in (self.name, self.expression) if part)
         return "const " * self.is_const + "..." * self.merges + size + "|1" * self.broadcasts
 
-    def is_stretched(self, sizes: tuple[Any, ...]) -> bool:
+    def is_stretched(self, sizes: tuple[Any, ...]) -> Any:
         """Whether an array that has these sizes in its place is broadcast along it."""
-        return self.broadcasts and bool(math.prod(sizes) == 1)
+        return self.broadcasts and equal(math.prod(sizes), 1)
 
 
 @dataclass(frozen=True)
@@ -97,15 +91,6 @@ def element_named(name: str, span: Span) -> DType | str:
         f"the types are {' '.join(DTYPES)}, and a capitalised name is a type variable"
     )
     raise CompileError("unknown-type", f"unknown type `{name}`", span, help=hint)
-
-
-def parse_parameter(name: str, text: str, span: Span) -> Parameter:
-    """An entry of a spec's `params`, such as `out T[M, N]`, `f32 = 1e-5` or `const = 64`."""
-    try:
-        nameless: Parameter = parse_fragment(text, "declaration", span)
-    except CompileError as error:
-        raise as_error(error.diagnostic, SpecError) from None
-    return replace(nameless, name=name, span=span)
 
 
 class Signature:
@@ -164,7 +149,7 @@ class Signature:
             if axis.expression or axis.is_const or axis.merges:
                 message = f"`{axis.name}` is a parameter, so it cannot also name a size"
                 raise self._refuse(message, axis.span)
-            return replace(axis, name=None, expression=Expression.of_name(axis.name, axis.span))
+            return replace(axis, name=None, expression=Expression(Term.named(axis.name), axis.span))
 
         return replace(parameter, shape=tuple(map(resolved, parameter.shape)))
 

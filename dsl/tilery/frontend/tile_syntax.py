@@ -117,7 +117,7 @@ class _Converter:
     ) -> Parameter:
         is_none = isinstance(default, ast.Constant) and default.value is None
         optional = is_none and typed.kind in ("array", "pointer")
-        value = None if default is None or optional else Expression(default)
+        value = None if default is None or optional else Expression.of_node(default)
         return replace(typed, access=mode or "in", default=value, optional=optional)
 
     def _const_declaration(self, span: Span, default: ast.expr | None) -> Parameter:
@@ -150,7 +150,7 @@ class _Converter:
             message = f"a size's name must stand {f'after `{mark}`' if mark else 'before `=`'}"
             raise CompileError("syntax", message, span_of(size))
         formula = value if name else size
-        expression = None if formula is None else Expression(formula)
+        expression = None if formula is None else Expression.of_node(formula)
         return Dimension(span, name, expression, mark == "const", mark == "...", broadcasts)
 
     def _mode(self, _: Span, word: Token) -> str:

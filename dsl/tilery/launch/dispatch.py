@@ -183,7 +183,7 @@ class Dispatcher:
     def _plan(
         self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]
     ) -> Plan:
-        return plan_call(self.spec, self.variants, target, given, gpu, copied)
+        return plan_call(self.spec, self.variants, target_on(gpu) if gpu else target, given, copied)
 
     def loses_gradients(self, written: Iterable[DType]) -> bool:
         """Whether a call that writes these types must refuse a tensor that needs a gradient."""

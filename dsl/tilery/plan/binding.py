@@ -1,6 +1,8 @@
 """Matches arguments with a signature: binds its sizes and types, and refuses what disagrees.
 
-Ops, their steps and bare kernels all go through this. It sees layouts, never memory.
+Ops, their steps and bare kernels all go through this. It sees layouts, never memory. Their sizes
+may be integers, an export's terms or PyTorch's symbols: binding only moves them about, and the
+comparisons are all in `settle`.
 """
 
 from __future__ import annotations
@@ -13,20 +15,22 @@ from typing import Any
 from tilery.arrays.layout import Layout
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Dimension, Parameter, Signature
+from tilery.plan.checks import Checks
 from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.values import (
     as_constant,
     as_dtype,
-    as_size,
     check_kind,
     natural_type,
     scalar_converter,
     shown,
 )
-from tilery.specfile.model import Formulas, is_array
+from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DType, Shape
+from tilery_compiler.terms import all_of, equal, is_known_true, where
+from tilery_compiler.terms.status import ExportStatus
 
 
 class Binding:
@@ -38,10 +42,12 @@ class Binding:
         signature: Signature,
         given: Mapping[str, Any],
         types: Mapping[str, Sequence[DType]],
+        checks: Checks | None = None,
     ) -> None:
         self.owner = owner
         self.signature = signature
         self.scope = Scope()
+        self._checks = checks or Checks()
         #: The arrays that were passed, as they were passed.
         self.passed: dict[str, View] = {}
         self._types = types
@@ -51,20 +57,16 @@ class Binding:
         self._leading: dict[str, Shape] = {}
         for name, value in given.items():
             self._admit(name, value)
-        axes = [(p, *pair) for p in self._passed_parameters() for pair in self._axes(p)]
-        for parameter in self._passed_parameters():
-            self._bind_type(parameter)
-        # An axis that may be 1 gives its size only when no other does.
-        axes.sort(key=lambda entry: Dimension.is_stretched(*entry[1:]))
-        for parameter, axis, sizes in axes:
-            self._bind_size(parameter, axis, sizes)
+        self._arrays = [p for p in signature.parameters if p.name in self.passed]
+        #: Each axis of a passed array. One that may be 1 gives its size only when no other does.
+        self._matches = [(p, *pair) for p in self._arrays for pair in self._axes(p)]
+        self._matches.sort(key=lambda match: match[1].broadcasts)
+        self._bind_types()
+        self._bind_sizes()
         self.scope.define_all(signature.derived_sizes)
 
-    def settle(self, overridden: Mapping[str, Expression] = {}) -> None:
-        """Gives the names that are left their defaults, and checks the shapes that are computed.
-
-        `overridden` has a spec's formulas for the constants that the call gives.
-        """
+    def define_defaults(self) -> None:
+        """Gives values to the names that nothing else has given one."""
         for parameter in self.signature.parameters:
             if parameter.default and not is_array(parameter):
                 self.scope.define_all({parameter.name: parameter.default})
@@ -72,20 +74,32 @@ class Binding:
         for name, allowed in self._types.items():
             if len(allowed) == 1:
                 self.scope.set(name, allowed[0])
+
+    def settle(self, overridden: Mapping[str, Expression] = {}) -> None:
+        """Defines the defaults, and checks the whole call.
+
+        `overridden` has a spec's formulas for the constants that the call gives.
+        """
+        self.define_defaults()
+        for parameter in self._arrays:
+            self._check_type(parameter)
+        for parameter, axis, sizes in self._matches:
+            if axis.name and not axis.expression:
+                self._check_leading_axes(parameter, axis, sizes)
+                self._check_size(parameter, axis, sizes, self.size(axis.name))
         for parameter in self.signature.parameters:
             if not is_array(parameter) and parameter.name not in self.scope:
                 raise self.missing(parameter.name)
-        check_constants(self.signature, overridden, self.scope, self.scope)
+        self._check_constants(overridden)
         for name in self.signature.sizes:
             self.size(name)
         for name in self.signature.type_variables:
             self.dtype(name)
         for parameter in self.signature.parameters:
             self._check_scalar(parameter)
-        for parameter in self._passed_parameters():
-            for axis, sizes in self._axes(parameter):
-                if axis.expression and not axis.is_stretched(sizes):
-                    self._check_size(parameter, axis, sizes[0], self._computed(axis))
+        for parameter, axis, sizes in self._matches:
+            if axis.expression:
+                self._check_size(parameter, axis, sizes, self._computed(axis))
 
     def missing(self, name: str) -> CallError:
         signature = self.signature
@@ -97,10 +111,10 @@ class Binding:
         message = f"no argument of `{self.owner}` gives `{name}`"
         return CallError("missing-argument", message, span, help=f"pass `{name}=` by keyword")
 
-    def size(self, name: str) -> int:
+    def size(self, name: str) -> Any:
         if name not in self.scope:
             raise self.missing(name)
-        return as_size(f"the size `{name}`", self.scope[name], self.signature.sizes[name])
+        return self._checks.size(f"the size `{name}`", self.scope[name], self.signature.sizes[name])
 
     def dtype(self, element: DType | str | None) -> DType:
         assert element is not None
@@ -148,9 +162,10 @@ class Binding:
         layout = self.passed[parameter.name].layout
         if not layout.native:
             return None
-        if parameter.shape and parameter.shape[0].merges:
-            return layout.merged(0, len(layout.shape) - len(parameter.shape) + 1)
-        return layout
+        if not (parameter.shape and parameter.shape[0].merges):
+            return layout
+        merged, is_possible = layout.merged(len(layout.shape) - len(parameter.shape) + 1)
+        return None if self._checks.fails(is_possible, ExportStatus.STRIDES) else merged
 
     def stored_shape(self, parameter: Parameter) -> Shape:
         """The shape of a passed array with its leading axes merged, before it is broadcast."""
@@ -178,9 +193,6 @@ class Binding:
         else:
             self.scope.set(name, as_constant(name, value, parameter.span if parameter else None))
 
-    def _passed_parameters(self) -> list[Parameter]:
-        return [p for p in self.signature.parameters if p.name in self.passed]
-
     def _axes(self, parameter: Parameter) -> Iterator[tuple[Dimension, Shape]]:
         """Each declared axis of a passed array, with the sizes that it stands for."""
         if parameter.kind == "pointer":
@@ -198,13 +210,35 @@ class Binding:
     def _label(self, *parameters: Parameter | None) -> dict[Span, str]:
         return {p.span: str(self.passed[p.name].layout) for p in parameters if p}
 
-    def _bind_type(self, parameter: Parameter) -> None:
+    def _bind_types(self) -> None:
+        for parameter in self._arrays:
+            if isinstance(name := parameter.element, str) and name not in self.scope:
+                self.scope.set(name, self.passed[parameter.name].layout.dtype)
+                self._origins[name] = parameter
+
+    def _bind_sizes(self) -> None:
+        named = [(p, a, own) for p, a, own in self._matches if a.name and not a.expression]
+        exact = {axis.name for _, axis, _ in named if not axis.broadcasts}
+        found: dict[str, Any] = {}
+        for parameter, axis, sizes in named:
+            if (name := str(axis.name)) not in self.scope:
+                gives = name not in found or (name not in exact and equal(found[name], 1))
+                found[name] = where(gives, math.prod(sizes), found.get(name))
+                if gives is True:
+                    self._origins[name] = parameter
+        for name, size in found.items():
+            self.scope.set(name, size)
+        for _, axis, sizes in named:
+            is_open = axis.merges and (name := str(axis.name)) not in self._leading
+            if is_open and (
+                not axis.broadcasts or is_known_true(equal(math.prod(sizes), self.scope[name]))
+            ):
+                self._leading[name] = sizes
+
+    def _check_type(self, parameter: Parameter) -> None:
         actual, element = self.passed[parameter.name].layout.dtype, parameter.element
         if element is None:
             return
-        if isinstance(element, str) and element not in self.scope:
-            self.scope.set(element, actual)
-            self._origins[element] = parameter
         if actual is not (expected := self.dtype(element)):
             origin = self._origins.get(str(element))
             source = f", as `{origin.name}` does" if origin else ""
@@ -212,28 +246,26 @@ class Binding:
             labels = self._label(parameter, origin)
             raise CallError("argument-dtype", message, parameter.span, labels=labels)
 
-    def _bind_size(self, parameter: Parameter, axis: Dimension, sizes: Shape) -> None:
-        name, size = axis.name, math.prod(sizes)
-        if name is None or axis.expression:
+    def _differs(self, is_same: Any) -> bool:
+        return self._checks.fails(is_same, ExportStatus.SHAPE)
+
+    def _check_leading_axes(self, parameter: Parameter, axis: Dimension, sizes: Shape) -> None:
+        if not axis.merges or (leading := self._leading.get(str(axis.name), sizes)) == sizes:
             return
-        if name not in self.scope:
-            self.scope.set(name, size)
-            self._origins[name] = parameter
-        if axis.is_stretched(sizes):
-            if axis.merges and self.size(name) == 1:
-                self._leading.setdefault(name, sizes)
-            return
-        if axis.merges and self._leading.setdefault(name, sizes) != sizes:
+        is_same = len(leading) == len(sizes) and all_of(map(equal, leading, sizes))
+        if self._differs(where(axis.is_stretched(sizes), True, is_same)):
             message = (
-                f"the leading axes of `{parameter.name}` must be {list(self._leading[name])}, "
+                f"the leading axes of `{parameter.name}` must be {list(leading)}, "
                 f"but they are {list(sizes)}"
             )
-            labels = self._label(parameter, self._origins.get(name))
+            labels = self._label(parameter, self._origins.get(str(axis.name)))
             raise CallError("argument-size", message, parameter.span, labels=labels)
-        self._check_size(parameter, axis, size, self.size(name))
 
-    def _check_size(self, parameter: Parameter, axis: Dimension, size: int, expected: int) -> None:
-        if size != expected:
+    def _check_size(
+        self, parameter: Parameter, axis: Dimension, sizes: Shape, expected: Any
+    ) -> None:
+        size = math.prod(sizes)
+        if self._differs(where(axis.is_stretched(sizes), True, equal(size, expected))):
             origin = self._origins.get(str(axis.name))
             source = f", as in `{origin.name}`" if origin else ""
             allowed = f"{expected} or 1" if axis.broadcasts else expected
@@ -243,10 +275,12 @@ class Binding:
             labels = self._label(parameter, origin)
             raise CallError("argument-size", message, parameter.span, labels=labels)
 
-    def _computed(self, axis: Dimension) -> int:
+    def _computed(self, axis: Dimension) -> Any:
         assert axis.expression
-        size = as_size(f"the size `{axis}`", axis.expression.evaluate(self.scope), axis.span)
-        if axis.name and self.size(axis.name) != size:
+        size = self._checks.size(
+            f"the size `{axis}`", axis.expression.evaluate(self.scope), axis.span
+        )
+        if axis.name and self._differs(equal(self.size(axis.name), size)):
             origin = self._origins.get(axis.name)
             source = f"in `{origin.name}` it is" if origin else "it is given as"
             message = f"`{axis}` is {size}, but {source} {self.size(axis.name)}"
@@ -257,7 +291,7 @@ class Binding:
         if parameter.kind == "scalar":
             dtype, convert = self.scalar_type(parameter)
             entry = self.scope.entry(parameter.name)
-            convert(entry.value if isinstance(entry, Scalar) else entry)
+            self._checks.fits(convert(entry.value if isinstance(entry, Scalar) else entry), dtype)
             if isinstance(entry, Scalar) and entry.dtype is None:
                 entry.dtype = dtype
 
@@ -270,16 +304,16 @@ class Binding:
         for name in (name for name in self.signature.type_variables if name not in needed):
             self.scope.set(name, self._types.get(name, ["f32"])[0])
 
-
-def check_constants(
-    signature: Signature, formulas: Formulas, values: Mapping[str, Any], known: Mapping[str, Any]
-) -> None:
-    """Each of `values` must be of the kind of its parameter's default, or else of its formula."""
-    defaults = {p.name: p.default for p in signature.parameters if p.kind == "const" and p.default}
-    for name, formula in {**formulas, **defaults}.items():
-        value, usual = values.get(name), None
-        # Computing more would read scalars, and so make a plan for each of their values.
-        if not (formula.names and isinstance(value, int | float)):
-            with suppress(CallError):
-                usual = formula.evaluate(known)
-        check_kind(name, value, usual, formula.span)
+    def _check_constants(self, formulas: Mapping[str, Expression]) -> None:
+        """Each must be of the kind of its parameter's default, or else of its formula."""
+        constants = (p for p in self.signature.parameters if p.kind == "const")
+        for name, formula in {
+            **formulas,
+            **{p.name: p.default for p in constants if p.default},
+        }.items():
+            value, usual = self.scope.get(name), None
+            # Computing more would read scalars, and so make a plan for each of their values.
+            if not (formula.names and isinstance(value, int | float)):
+                with suppress(CallError):
+                    usual = formula.evaluate(self.scope)
+            check_kind(name, value, usual, formula.span)

@@ -1,52 +1,62 @@
-"""Works out the `Plan` of a call, and refuses a wrong one. It lowers kernels but runs nothing."""
+"""Works out what a call allocates, fills and launches, and refuses a wrong one.
+
+`Planner` walks the spec, with sizes that are integers or terms. Its subclass here makes the `Plan`
+of a call from Python, and the one in `tilery.export` a C function. Both lower kernels but run none.
+"""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilery.arrays.layout import Layout
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
+from tilery.plan.checks import Checks
 from tilery.plan.inspection import Inspected
 from tilery.plan.options import as_options
 from tilery.plan.overlap import OverlapCheck
-from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch
+from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch, PointerArgument
 from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.specializer import Specializer
-from tilery.plan.targets import checks, device_of
-from tilery.plan.tuned import fitted, with_tuning
-from tilery.plan.values import as_grid, scalar_converter, shown
+from tilery.plan.tuned import as_target, fitted, with_tuning
+from tilery.plan.values import scalar_converter, shown
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Launch, Spec, Step, is_array, names_in
-from tilery_compiler.backend import Options
+from tilery_compiler.backend import Grid, Options
+from tilery_compiler.backend.target import Target
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import Shape
-from tilery_compiler.targets.nvidia.runtime.device import Device
+from tilery_compiler.terms import Term, all_of, negated, where
+from tilery_compiler.terms.status import ExportStatus
+
+#: A `View` for each of a signature's arrays, or None where it is absent.
+Views: TypeAlias = Mapping[str, Any]
 
 
 def plan_call(
     spec: Spec,
     variants: Mapping[AnyKernel, Variants],
-    target: str,
+    target: Target | str,
     given: Mapping[str, Any],
-    gpu: Device | None = None,
     packed: frozenset[str] = frozenset(),
 ) -> Plan:
     """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values.
 
     The kernels get contiguous copies of the arrays in `packed`, and of any others that need it.
     """
-    spec = with_tuning(fitted(spec, target, gpu), target, given)
+    target = as_target(target)
+    spec = with_tuning(fitted(spec, target), target, given)
     while True:
         try:
-            return _Planner(spec, variants, target, given, packed).plan
+            return _CallPlanner(spec, variants, target, given, packed).plan()
         except _MustBePacked as request:
             assert request.name not in packed
             packed |= {request.name}
@@ -59,31 +69,44 @@ class _MustBePacked(Exception):
         self.name = name
 
 
-class _Planner:
+class Planner(ABC):
+    """Subclasses say what becomes of each allocation, fill and launch."""
+
     def __init__(
         self,
         spec: Spec,
         variants: Mapping[AnyKernel, Variants],
-        target: str,
+        target: Target,
         given: Mapping[str, Any],
-        packed: frozenset[str],
+        checks: Checks,
     ) -> None:
         self._spec, self._variants, self._target = spec, variants, target
-        self._given, self._packed = given, packed
-        self._device = device_of(target)
-        self.plan = Plan()
-
+        self._given, self._checks, self._device = given, checks, target.kind
         known = spec.keywords
-        op = Binding(
-            spec.name, spec.signature, {n: given[n] for n in given if n in known}, spec.types
-        )
-        self._scope = op.scope
+        arguments = {name: value for name, value in given.items() if name in known}
+        self._op = Binding(spec.name, spec.signature, arguments, spec.types, checks)
+        self._scope = self._op.scope
+
+    @abstractmethod
+    def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:
+        """The slot of a new array."""
+
+    @abstractmethod
+    def _fill(self, view: View, value: Any) -> None: ...
+
+    @abstractmethod
+    def _launch(
+        self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
+    ) -> None: ...
+
+    def _walk(self) -> None:
+        spec, op = self._spec, self._op
         arrays = list(filter(is_array, spec.signature.parameters))
         for parameter in arrays:
             is_made = parameter.access == "out" and not spec.is_bare
             if not (parameter.name in op.passed or parameter.optional or is_made):
                 raise op.missing(parameter.name)
-            op.scope.define(parameter.name, partial(self._op_array, op, parameter))
+            op.scope.define(parameter.name, partial(self._op_array, parameter))
         op.scope.define_all(spec.constants(self._device))
         op.settle()
         for condition in spec.require:
@@ -93,31 +116,19 @@ class _Planner:
         if spec.signature is not spec.steps[0].kernel.signature:
             self._plan_fills(op, views)
         outputs = [views[p.name] for p in arrays if p.access != "in" and views[p.name]]
-        if spec.is_bare or not outputs or not all(view.layout.is_empty for view in outputs):
-            for step in spec.steps:
-                self._plan_step(step)
-        self._finish(op, views)
+        if outputs and not spec.is_bare:
+            has_work = negated(all_of(view.layout.is_empty for view in outputs))
+            if self._checks.fails(has_work, ExportStatus.OK):
+                return
+        for step in spec.steps:
+            self._plan_step(step)
 
     def _require(self, condition: Expression, scope: Scope) -> None:
-        if not condition.evaluate(scope):
-            values = ", ".join(f"{name} = {shown(scope[name])}" for name in condition.names)
+        if self._checks.fails(condition.evaluate(scope), ExportStatus.REQUIRE):
+            known = (name for name in condition.names if not isinstance(scope[name], Term))
+            values = ", ".join(f"{name} = {shown(scope[name])}" for name in known)
             message = f"`{self._spec.name}` requires `{condition}`" + (values and f", but {values}")
             raise CallError("requirement", message, condition.span)
-
-    def _finish(self, op: Binding, views: Mapping[str, View | None]) -> None:
-        plan = self.plan
-        plan.written |= {copy.source for copy in plan.copies if copy.slot in plan.written}
-        for parameter in (p for p in op.signature.parameters if p.access == "out"):
-            view = op.passed.get(parameter.name) or views[parameter.name]
-            plan.results.append(view.slot if view else None)
-        plan.first_array = next((op.passed[n].slot for n in views if n in op.passed), None)
-        plan.known = {n: op.scope[n] for n in names_in(op.signature) if n not in self._given}
-        if not self._spec.is_bare:
-            plan.overwritten = OverlapCheck(plan, op.signature, op.passed)
-
-    def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:
-        self.plan.allocations.append(Allocation(name, layout, is_result))
-        return len(self._given) + len(self.plan.allocations) - 1
 
     def _new_array(
         self, binding: Binding, parameter: Parameter, name: str, is_result: bool
@@ -127,79 +138,66 @@ class _Planner:
         slot = self._allocate(name, outer, is_result=is_result)
         return View(name, slot, Layout.contiguous(dtype, shape).broadcast(shape))
 
-    def _op_array(self, op: Binding, parameter: Parameter) -> View | None:
+    def _op_array(self, parameter: Parameter) -> View | None:
         """One of the op's arrays as its steps see it: allocated, merged, broadcast or copied."""
-        name = parameter.name
+        op, name, is_raw = self._op, parameter.name, parameter.kind == "pointer"
         if name not in op.passed:
             return None if parameter.optional else self._new_array(op, parameter, name, True)
-        view, is_raw = op.passed[name], parameter.kind == "pointer"
         if parameter.access != "in":
-            _check_output(view, parameter)
-        stored = op.stored_shape(parameter)
-        shape = stored if is_raw else op.shape(parameter)
-        slot, layout = view.slot, op.seen(parameter)
-        if layout is None and is_raw and not view.layout.is_contiguous_from(0):
-            message = f"`{name}` is misaligned or byte-swapped, and a copy would change its strides"
-            raise CallError("argument-layout", message, parameter.span, help="pass a copy")
-        if layout is None or name in self._packed:
-            slot, layout = self._copy(view, stored, shape if name in self._packed else stored)
+            self._check_output(op.passed[name], parameter)
+        shape = op.stored_shape(parameter) if is_raw else op.shape(parameter)
+        slot, layout = self._stored(parameter, shape)
         return View(name, slot, layout.broadcast(shape), is_raw or parameter.access != "in")
 
-    def _copy(self, view: View, stored: Shape, shape: Shape) -> tuple[int, Layout]:
-        layout = Layout.contiguous(view.layout.dtype, shape)
-        slot = self._allocate(view.name, layout)
-        self.plan.copies.append(Copy(view.slot, slot, stored))
-        return slot, replace(layout, writable=view.layout.writable)
+    def _stored(self, parameter: Parameter, shape: Shape) -> tuple[int, Layout]:
+        """Where the kernels find a passed array, which is then broadcast to `shape`."""
+        return self._op.passed[parameter.name].slot, _seen(self._op, parameter)
 
-    def _plan_fills(self, binding: Binding, views: Mapping[str, View | None]) -> None:
+    def _check_output(self, view: View, parameter: Parameter) -> None:
+        if self._checks.fails(negated(view.layout.may_overlap_itself), ExportStatus.STRIDES):
+            message = f"`{view.name}` is written, but its elements may share memory"
+            hint = f"its strides are {list(view.layout.strides)}: pass a copy"
+            raise CallError("argument-layout", message, parameter.span, help=hint)
+        if not view.layout.writable:
+            raise _read_only(view.name, parameter)
+
+    def _plan_fills(self, binding: Binding, views: Views) -> None:
         for parameter in binding.signature.parameters:
-            if parameter.default and (view := views.get(parameter.name)):
-                convert = scalar_converter(
-                    parameter.name, view.layout.dtype, parameter.default.span
-                )
-                value = convert(parameter.default.evaluate(binding.scope))
-                self.plan.actions.append(Fill(view.slot, value))
-                self.plan.written.add(view.slot)
+            if (default := parameter.default) and (view := views.get(parameter.name)):
+                convert = scalar_converter(parameter.name, view.layout.dtype, default.span)
+                value = convert(default.evaluate(binding.scope))
+                self._checks.fits(value, view.layout.dtype)
+                self._fill(view, value)
 
     def _plan_step(self, step: Step) -> None:
         launch, kernel = step.launches[self._device], step.kernel
         arrays = list(filter(is_array, kernel.parameters))
         sources = {p.name: self._scope.get(step.array_for(p) or "") for p in arrays}
-        binding = Binding(kernel.name, kernel.signature, sources, {})
+        binding = Binding(kernel.name, kernel.signature, sources, {}, self._checks)
         strides_passed = self._define_step_names(step, binding)
         binding.settle({n: formula for n, formula in launch.constants.items() if n in self._given})
         for condition in launch.require:
             self._require(condition, binding.scope)
 
         views = {parameter.name: binding.scope[parameter.name] for parameter in arrays}
-        specializer = Specializer(binding, views, self._variants[kernel], self._target)
+        specializer = Specializer(binding, views, self._variants[kernel], self._target.name)
         for parameter in arrays:
-            if parameter.kind == "pointer" and not self._spec.is_bare and views[parameter.name]:
-                _check_strides_known(views[parameter.name], strides_passed)
+            view = views[parameter.name]
+            if parameter.kind == "pointer" and not self._spec.is_bare and view:
+                for axis in range(len(view.layout.shape)):
+                    if (view.slot, axis) not in strides_passed:
+                        self._require_contiguous(view, axis)
         self._plan_fills(binding, views)
         extents = [extent.evaluate(binding.scope) for extent in launch.grid] or [1]
-        grid = as_grid(extents, [extent.span for extent in launch.grid])
+        grid = self._checks.grid(extents, [extent.span for extent in launch.grid])
         if 0 not in grid:
-            planned = specializer.launch(kernel, self._options(launch, binding), grid)
-            self._note_writes(planned, binding, views)
-            if checks(self._target):
-                planned.inspected = [
-                    self._inspected(p.place, views[p.name]) for p in planned.pointers
-                ]
-            self.plan.actions.append(planned)
+            self._launch(step, binding, views, specializer, grid)
 
-    def _inspected(self, place: int, view: View) -> Inspected:
-        declared = self._spec.signature.by_name.get(view.name)
-        is_filled = any(isinstance(a, Fill) and a.slot == view.slot for a in self.plan.actions)
-        is_output = declared is None or (declared.access == "out" and declared.kind == "array")
-        is_blank = is_output and not is_filled and self._target == "interpreter"
-        return Inspected(place, view.slot, view.layout, is_blank)
-
-    def _options(self, launch: Launch, binding: Binding) -> Options:
-        """The caller's, then the spec's. An array or a scalar of such a name is no option."""
-        given = {n: v for n, v in self._given.items() if not isinstance(v, View | Scalar)}
-        stated = {n: e.evaluate(binding.scope) for n, e in launch.options.items() if n not in given}
-        return as_options(stated | given)
+    def _require_contiguous(self, view: View, axis: int) -> None:
+        """A kernel takes an array to be so from the first axis whose stride it is not told."""
+        holds = where(view.layout.shape[axis] <= 1, True, view.layout.is_contiguous_from(axis))
+        if self._checks.fails(holds, ExportStatus.STRIDES):
+            raise _MustBePacked(view.name)
 
     def _define_step_names(self, step: Step, binding: Binding) -> set[tuple[int, int]]:
         """Returns a set that gathers the slot and the axis of each stride that `bind` passes on."""
@@ -229,9 +227,9 @@ class _Planner:
         if view := binding.passed.get(parameter.name):
             if parameter.kind == "pointer":
                 return view
-            if (layout := binding.seen(parameter)) is None:
-                raise _MustBePacked(view.name)
-            return replace(view, layout=layout.broadcast(binding.shape(parameter)))
+            return replace(
+                view, layout=_seen(binding, parameter).broadcast(binding.shape(parameter))
+            )
         if parameter.optional:
             return None
         name = step.array_for(parameter) or parameter.name
@@ -239,45 +237,108 @@ class _Planner:
         self._scope.set(name, scratch)
         return scratch
 
-    def _note_writes(
-        self, launch: PlannedLaunch, binding: Binding, views: Mapping[str, Any]
-    ) -> None:
-        """Checks what the kernel writes, and finds the arguments whose overlap would matter."""
+    def _check_writes(
+        self, launch: PlannedLaunch, binding: Binding, views: Views
+    ) -> list[PointerArgument]:
+        """The pointers that the kernel writes through, which must all be outputs."""
         written = [p for p in launch.pointers if p.place in launch.variant().written]
         for pointer in written:
-            view, span = views[pointer.name], binding.signature.by_name[pointer.name].span
+            view, parameter = views[pointer.name], binding.signature.by_name[pointer.name]
             if not view.is_output:
                 message = f"the kernel `{binding.owner}` writes `{view.name}`, which is an input"
                 hint = "declare it `out` or `inout` under `params`"
-                raise SpecError("spec-writes-input", message, span, help=hint)
+                raise SpecError("spec-writes-input", message, parameter.span, help=hint)
             if not view.layout.writable:
-                raise _read_only(view.name, binding.signature.by_name[pointer.name])
-            self.plan.written.add(pointer.slot)
+                raise _read_only(view.name, parameter)
+        return written
+
+
+class _CallPlanner(Planner):
+    def __init__(
+        self,
+        spec: Spec,
+        variants: Mapping[AnyKernel, Variants],
+        target: Target,
+        given: Mapping[str, Any],
+        packed: frozenset[str],
+    ) -> None:
+        super().__init__(spec, variants, target, given, Checks())
+        self._packed, self._plan = packed, Plan()
+
+    def plan(self) -> Plan:
+        self._walk()
+        plan, op = self._plan, self._op
+        plan.written |= {copy.source for copy in plan.copies if copy.slot in plan.written}
+        for parameter in (p for p in op.signature.parameters if p.access == "out"):
+            view = op.passed.get(parameter.name) or op.scope[parameter.name]
+            plan.results.append(view.slot if view else None)
+        passed = (op.passed[name] for name in op.signature.by_name if name in op.passed)
+        plan.first_array = next((view.slot for view in passed), None)
+        plan.known = {n: op.scope[n] for n in names_in(op.signature) if n not in self._given}
+        if not self._spec.is_bare:
+            plan.overwritten = OverlapCheck(plan, op.signature, op.passed)
+        return plan
+
+    def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:
+        self._plan.allocations.append(Allocation(name, layout, is_result))
+        return len(self._given) + len(self._plan.allocations) - 1
+
+    def _stored(self, parameter: Parameter, shape: Shape) -> tuple[int, Layout]:
+        """In a contiguous copy, if the array cannot be used where it lies."""
+        name, view = parameter.name, self._op.passed[parameter.name]
+        layout = self._op.seen(parameter)
+        if layout is None and parameter.kind == "pointer" and not view.layout.is_contiguous_from(0):
+            message = f"`{name}` is misaligned or byte-swapped, and a copy would change its strides"
+            raise CallError("argument-layout", message, parameter.span, help="pass a copy")
+        if layout is not None and name not in self._packed:
+            return view.slot, layout
+        stored = self._op.stored_shape(parameter)
+        layout = Layout.contiguous(view.layout.dtype, shape if name in self._packed else stored)
+        slot = self._allocate(name, layout)
+        self._plan.copies.append(Copy(view.slot, slot, stored))
+        return slot, replace(layout, writable=view.layout.writable)
+
+    def _fill(self, view: View, value: Any) -> None:
+        self._plan.actions.append(Fill(view.slot, value))
+        self._plan.written.add(view.slot)
+
+    def _launch(
+        self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
+    ) -> None:
+        options = self._options(step.launches[self._device], binding)
+        launch = specializer.launch(step.kernel, options, grid)
+        written = self._check_writes(launch, binding, views)
+        self._plan.written.update(pointer.slot for pointer in written)
         launch.rivals = [
             (one, other)
             for one, other in combinations(launch.pointers, 2)
             if one in written or other in written
             if one.slot == other.slot or max(one.slot, other.slot) < len(self._given)
         ]
+        if self._target.checks:
+            launch.inspected = [self._inspected(p.place, views[p.name]) for p in launch.pointers]
+        self._plan.actions.append(launch)
+
+    def _inspected(self, place: int, view: View) -> Inspected:
+        declared = self._spec.signature.by_name.get(view.name)
+        is_filled = any(isinstance(a, Fill) and a.slot == view.slot for a in self._plan.actions)
+        is_output = declared is None or (declared.access == "out" and declared.kind == "array")
+        is_blank = is_output and not is_filled and self._target.interprets
+        return Inspected(place, view.slot, view.layout, is_blank)
+
+    def _options(self, launch: Launch, binding: Binding) -> Options:
+        """The caller's, then the spec's. An array or a scalar of such a name is no option."""
+        given = {n: v for n, v in self._given.items() if not isinstance(v, View | Scalar)}
+        stated = {n: e.evaluate(binding.scope) for n, e in launch.options.items() if n not in given}
+        return as_options(stated | given)
+
+
+def _seen(binding: Binding, parameter: Parameter) -> Layout:
+    if (layout := binding.seen(parameter)) is None:
+        raise _MustBePacked(binding.passed[parameter.name].name)
+    return layout
 
 
 def _read_only(name: str, parameter: Parameter) -> CallError:
     message = f"`{name}` is written, but the array is read-only"
     return CallError("argument-read-only", message, parameter.span, help="pass a copy")
-
-
-def _check_output(view: View, parameter: Parameter) -> None:
-    if view.layout.may_overlap_itself:
-        message = f"`{view.name}` is written, but its elements may share memory"
-        hint = f"its strides are {list(view.layout.strides)}: pass a copy"
-        raise CallError("argument-layout", message, parameter.span, help=hint)
-    if not view.layout.writable:
-        raise _read_only(view.name, parameter)
-
-
-def _check_strides_known(view: View, strides_passed: set[tuple[int, int]]) -> None:
-    """A kernel takes an array to be contiguous from the first axis whose stride it is not told."""
-    for axis, size in enumerate(view.layout.shape):
-        is_untold = size > 1 and (view.slot, axis) not in strides_passed
-        if is_untold and not view.layout.is_contiguous_from(axis):
-            raise _MustBePacked(view.name)

@@ -52,6 +52,12 @@ class Scope(Mapping[str, Any]):
         self._rules: dict[str, Callable[[], Any]] = {}
         self._computing: list[str] = []
 
+    @classmethod
+    def of(cls, formulas: Mapping[str, Expression]) -> Scope:
+        scope = cls()
+        scope.define_all(formulas)
+        return scope
+
     def set(self, name: str, value: object) -> None:
         if name not in self:
             self._values[name] = value

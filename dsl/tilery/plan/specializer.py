@@ -19,6 +19,7 @@ from tilery.plan.variants import Variants
 from tilery_compiler.backend import Grid, Options
 from tilery_compiler.ir.core import Number, Promise
 from tilery_compiler.ir.types import I64, DType, Pointer
+from tilery_compiler.terms import Term
 
 _ANY = Promise()
 _ONE = Promise(low=1, high=1)
@@ -34,7 +35,7 @@ class Specializer:
     ) -> None:
         self._binding, signature = binding, binding.signature
         self._variants, self._target = variants, target
-        self._arguments: list[Number] = []
+        self.arguments: list[Number] = []
         self._pointers: list[PointerArgument] = []
         self._scalars: list[tuple[int, int, Callable[[Any], Number]]] = []
         # With raw pointers, any integer may be a stride.
@@ -42,14 +43,14 @@ class Specializer:
         self._uses_divisibility = variants.uses_divisibility(target)
         # Eight elements fill a 16-byte access, unless they are single bytes.
         self._uses_eights = any(view and view.layout.dtype.size > 1 for view in views.values())
-        self._entries: dict[str, object] = {}
+        self.entries: dict[str, object] = {}
         for parameter in signature.parameters:
-            self._entries[parameter.name] = self._entry(parameter, views.get(parameter.name))
+            self.entries[parameter.name] = self._entry(parameter, views.get(parameter.name))
         for name in signature.sizes:
             size = binding.size(name)
-            self._entries[name] = size if name in signature.const_sizes else self._size(size)
+            self.entries[name] = size if name in signature.const_sizes else self._size(size)
         for name in signature.type_variables:
-            self._entries[name] = binding.dtype(name)
+            self.entries[name] = binding.dtype(name)
 
     def launch(self, kernel: AnyKernel, options: Options, grid: Grid) -> PlannedLaunch:
         arrange: Callable[[Specialization], Specialization]
@@ -58,9 +59,9 @@ class Specializer:
             self._variants,
             self._target,
             options,
-            self._entries,
+            self.entries,
             arrange,
-            self._arguments,
+            self.arguments,
             self._pointers,
             self._scalars,
             grid,
@@ -68,14 +69,16 @@ class Specializer:
 
     def _entry(self, parameter: Parameter, view: View | None) -> object:
         if parameter.kind == "const":
-            return as_constant(parameter.name, self._binding.scope[parameter.name], parameter.span)
+            value = self._binding.scope[parameter.name]
+            is_term = isinstance(value, Term)  # An export compiles each value that it takes.
+            return value if is_term else as_constant(parameter.name, value, parameter.span)
         if parameter.kind == "scalar":
             return self._scalar(parameter)
         if view is None:
             return None
         name, layout, is_raw = parameter.name, view.layout, parameter.kind == "pointer"
-        place = len(self._arguments)
-        self._arguments.append(0)
+        place = len(self.arguments)
+        self.arguments.append(0)
         self._pointers.append(PointerArgument(name, place, view.slot, *layout.extent, is_raw))
         promise = Promise(self._divisor(name, 0 if layout.aligned else 1), distinct=True)
         pointer = Runtime(Pointer(layout.dtype), promise if self._specializes(name) else _ANY)
@@ -84,33 +87,31 @@ class Specializer:
         sizes: list[str | Runtime] = []
         for axis, size in zip(parameter.shape, layout.shape, strict=True):
             if not axis.name and axis.expression and not axis.expression.names:
-                sizes.append(self._integer(size, Promise(low=size, high=size)))
+                sizes.append(self._runtime(size, I64, Promise(low=size, high=size)))
             else:
                 sizes.append(axis.name or self._size(size))
-        strides = [self._integer(step, self._promise(name, step)) for step in layout.strides]
+        strides = [self._runtime(step, I64, self._promise(name, step)) for step in layout.strides]
         return Shaped(pointer, tuple(sizes), tuple(strides))
 
     def _size(self, size: int) -> Runtime:
         high = _LARGEST_INDEX if self._is_index(size) else MAX_SIZE
-        return self._integer(size, Promise(self._divisor("", size), 0, high))
+        return self._runtime(size, I64, Promise(self._divisor("", size), 0, high))
 
-    def _integer(self, value: int, promise: Promise) -> Runtime:
-        self._arguments.append(value)
-        return Runtime(I64, promise)
+    def _runtime(self, value: Any, dtype: DType, promise: Promise) -> Runtime:
+        self.arguments.append(value)
+        return Runtime(dtype, promise)
 
     def _scalar(self, parameter: Parameter) -> Runtime:
         scope, (dtype, convert) = self._binding.scope, self._binding.scalar_type(parameter)
         entry = scope.entry(parameter.name)
         if isinstance(entry, Scalar) and entry.dtype is dtype:
             value = entry.value
-            self._scalars.append((len(self._arguments), entry.slot, convert))
+            self._scalars.append((len(self.arguments), entry.slot, convert))
         else:
             value = scope[parameter.name]
-        self._arguments.append(convert(value))
         may_be_stride = self._has_raw_pointers and dtype.is_integer
-        return Runtime(
-            dtype, self._promise(parameter.name, value, dtype) if may_be_stride else _ANY
-        )
+        promise = self._promise(parameter.name, value, dtype) if may_be_stride else _ANY
+        return self._runtime(convert(value), dtype, promise)
 
     def _promise(self, name: str, value: object, dtype: DType = I64) -> Promise:
         if not self._specializes(name):

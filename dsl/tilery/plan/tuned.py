@@ -2,31 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
+from tilery.frontend.expressions import Expression
 from tilery.plan.binding import Binding
-from tilery.plan.scope import Scope
-from tilery.plan.targets import device_of
-from tilery.specfile.model import Spec, Tune, is_array
-from tilery.tiling.devices import DeviceProperties, properties_of_gpu
+from tilery.specfile.model import Formulas, Spec, Tune, Winner, is_array
+from tilery_compiler.backend.target import Target, target_named
 from tilery_compiler.diagnostics import CallError
-
-if TYPE_CHECKING:
-    from tilery_compiler.targets.nvidia.runtime.device import Device
+from tilery_compiler.terms import Term, all_of, equal, is_number
 
 
-def model_of(target: str) -> str:
+def model_of(target: Target | str) -> str:
     """The name under which a target's tuning is kept, such as `cpu-znver3` or `cuda-sm_90`."""
-    device = DeviceProperties.of(target)
+    device = as_target(target).properties
     return f"{device.kind}-{device.model}"
 
 
-def fitted(spec: Spec, target: str, gpu: Device | None = None) -> Spec:
-    """The spec with its heuristics' choices for `gpu`, or the device that `target` stands for."""
-    if not spec.advised_names:
-        return spec
-    return spec.fitted(properties_of_gpu(gpu) if gpu else DeviceProperties.of(target))
+def fitted(spec: Spec, target: Target | str) -> Spec:
+    """The spec with its heuristics' choices for the target's device."""
+    return spec.fitted(as_target(target).properties) if spec.advised_names else spec
+
+
+def as_target(target: Target | str) -> Target:
+    return target_named(target) if isinstance(target, str) else target
 
 
 def key_of(tune: Tune, scope: Mapping[str, Any]) -> dict[str, object]:
@@ -35,38 +35,58 @@ def key_of(tune: Tune, scope: Mapping[str, Any]) -> dict[str, object]:
 
 
 def as_stored(value: object) -> object:
-    return value if isinstance(value, int | float) else str(value)
+    return value if is_number(value) else str(value)
 
 
-def with_tuning(spec: Spec, target: str, given: Mapping[str, Any]) -> Spec:
-    """The spec with the winners for this call's types and key. `given` is as for `plan_call`."""
-    device = device_of(target)
-    if not spec.tunings or not (winners := spec.tunings.get(model_of(target))):
-        return spec
-    for winner in winners:
-        tune = spec.tune_of(winner, device)
+def winners_for(
+    spec: Spec, target: Target, given: Mapping[str, Any]
+) -> Iterator[tuple[Winner, Tune]]:
+    """The entries of the target's tuning file that a call with these keywords may use."""
+    for winner in spec.tunings.get(model_of(target), ()) if spec.tunings else ():
+        tune = spec.tune_of(winner, target.kind)
         # Settings were measured together, so the caller's choice of one sets all of them aside.
-        if tune is None or any(name in given for name in tune.space):
-            continue
-        tuned = spec.with_settings(winner.step, device, tune.settings_of(winner))
-        try:
-            scope = _scope(tuned, device, given)
-            if (
-                {name: str(scope[name]) for name in spec.types} == winner.types
-                and key_of(tune, scope) == winner.key
-                and all(condition.evaluate(scope) for condition in spec.require)
-            ):
+        if tune and not any(name in given for name in tune.space):
+            yield winner, tune
+
+
+def with_tuning(spec: Spec, target: Target, given: Mapping[str, Any]) -> Spec:
+    """The spec with the winners for this call's types and key. `given` is as for `plan_call`."""
+    for winner, tune in winners_for(spec, target, given):
+        settings = tune.settings_of(winner)
+        tuned = spec.with_settings(winner.step, target.kind, settings)
+        with suppress(CallError):  # If the call itself is wrong, planning it says how.
+            applies = _applies(tuned, winner, tune, target.kind, given)
+            if isinstance(applies, Term):
+                either = _chosen_at_each_call(applies, settings, spec, winner.step, target.kind)
+                spec = spec.with_settings(winner.step, target.kind, either)
+            elif applies:
                 spec = tuned
-        except CallError:
-            continue  # If the call itself is wrong, planning it says how.
     return spec
 
 
-def _scope(spec: Spec, device: str, given: Mapping[str, Any]) -> Scope:
-    binding = Binding(spec.name, spec.signature, given, spec.types)
-    for parameter in filter(is_array, spec.signature.parameters):
+def _applies(tuned: Spec, winner: Winner, tune: Tune, device: str, given: Mapping[str, Any]) -> Any:
+    binding = Binding(tuned.name, tuned.signature, given, tuned.types)
+    scope = binding.scope
+    for parameter in filter(is_array, tuned.signature.parameters):
         is_absent = parameter.optional and parameter.name not in binding.passed
-        binding.scope.set(parameter.name, None if is_absent else parameter.name)
-    binding.scope.define_all(spec.constants(device))
+        scope.set(parameter.name, None if is_absent else parameter.name)
+    scope.define_all(tuned.constants(device))
     binding.settle()
-    return binding.scope
+    if {name: str(scope[name]) for name in tuned.types} != winner.types:
+        return False
+    matches = all_of(equal(value, winner.key[text]) for text, value in key_of(tune, scope).items())
+    return matches is not False and all_of([matches, *(c.evaluate(scope) for c in tuned.require)])
+
+
+def _chosen_at_each_call(
+    applies: Term, settings: Formulas, spec: Spec, number: int, device: str
+) -> Formulas:
+    """For an export: the tuned constants where `applies` holds, and elsewhere the step's own."""
+    step = spec.steps[number]
+    own = {p.name: p.default for p in step.kernel.parameters if p.kind == "const" and p.default}
+    own |= step.launches[device].constants
+    return {
+        name: Expression(Term.of("where", applies, new.term, own[name].term), new.span, new.text)
+        for name, new in settings.items()
+        if name in own
+    }

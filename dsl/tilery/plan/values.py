@@ -19,6 +19,7 @@ from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import BOOL, DTYPES, F32, I32, I64, U64, DType
 from tilery_compiler.ir.types import float_info as float_info
+from tilery_compiler.terms import Term
 
 MAX_SIZE = 2**60
 
@@ -87,6 +88,8 @@ def divisor_of(value: object) -> int:
 def natural_type(value: Any) -> DType:
     """The type that Triton gives a scalar argument."""
     number = _python_value(value)
+    if isinstance(number, Term):
+        return F32 if number.is_float else I64
     if isinstance(number, bool) or not isinstance(number, int):
         return BOOL if isinstance(number, bool) else F32
     return I32 if -(2**31) <= number < 2**31 else I64 if number < 2**63 else U64
@@ -111,7 +114,8 @@ def scalar_converter(
 ) -> Callable[[Any], Number]:
     """A function that gives a value as the number that a kernel gets, or refuses it.
 
-    If it `overflows`, a float that is too large is rounded to the type, as in Triton.
+    If it `overflows`, a float that is too large is rounded to the type, as in Triton. A term
+    of the right kind stays as it is.
     """
     convert: Callable[[Any], Number]
     accepted: tuple[type[int | float], ...]
@@ -122,9 +126,11 @@ def scalar_converter(
         low, high = dtype.limits
         accepted, convert = (int,), bool if dtype is BOOL else int
 
-    def converted(value: Any) -> Number:
+    def converted(value: Any) -> Any:
         number = value if isinstance(value, accepted) else _python_value(value)
         if not isinstance(number, accepted):
+            if isinstance(number, Term) and (dtype.is_float or not number.is_float):
+                return number
             needs = "a number" if dtype.is_float else "a bool" if dtype is BOOL else "an integer"
             message = f"`{name}` must be {needs} ({dtype}), but it is {shown(value)}"
             raise CallError("argument-kind", message, span)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -64,7 +63,7 @@ def _check_arguments(spec: Spec, step: Step, node: Node, arrays: dict[str, str])
 def _check_array(step: Step, parameter: Parameter, arrays: dict[str, str]) -> Findings:
     formula, name = step.bind.get(parameter.name), step.array_for(parameter)
     span = formula.span if formula else parameter.span
-    if formula and not isinstance(formula.node, ast.Name):
+    if formula and not formula.is_name:
         if not (parameter.optional and formula.text == "none"):
             yield Diagnostic("spec-bind", f"`{parameter.name}` needs the name of an array", span)
     elif name and name in arrays:

@@ -6,16 +6,15 @@ all that it finds, and the next one runs on what can be made of the rest.
 
 from __future__ import annotations
 
-import ast
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from tilery.frontend.expressions import Expression, parse_expression
-from tilery.frontend.nodes import placed
-from tilery.frontend.signature import Parameter, Signature, parse_parameter
+from tilery.frontend.expressions import Expression
+from tilery.frontend.fragments import parse_expression, parse_parameter
+from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import limits
@@ -240,4 +239,4 @@ class SpecReader:
         if isinstance(node.value, str):
             with self._recorded():
                 return parse_expression(node.value, node.span)
-        return Expression(placed(ast.Constant(node.value), node.span), str(node.value).lower())
+        return Expression(node.value, node.span, str(node.value).lower())

@@ -10,9 +10,10 @@ import math
 from dataclasses import dataclass
 from itertools import combinations
 
-from tilery.tiling.formulas import Number, clamp, ladder, least, most, where
+from tilery.tiling.formulas import Number, clamp, ladder
 from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, Choice, Problem, power_within, powers
 from tilery_compiler.backend.target import DeviceProperties
+from tilery_compiler.terms import least, most, where
 
 #: Narrower types are widened to f32 as they are read.
 _ELEMENT_BYTES = 4

@@ -8,9 +8,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from tilery.tiling.formulas import Number, clamp, ladder, least, most, rounded, where
+from tilery.tiling.formulas import Number, clamp, ladder, rounded
 from tilery.tiling.problem import LARGEST_TILE, Choice, Problem, power_within, powers
 from tilery_compiler.backend.target import DeviceProperties
+from tilery_compiler.terms import least, most, where
 
 #: Of a tile that is only streamed through: two loads of the widest kind.
 _THREAD_BYTES = 32

@@ -7,22 +7,13 @@ from dataclasses import dataclass, field
 
 from tilery.frontend.expressions import Expression
 from tilery.tiling.cpu import CpuRules
-from tilery.tiling.formulas import (
-    Formula,
-    Number,
-    as_expression,
-    cdiv,
-    is_among,
-    most,
-    product,
-    rounded,
-    where,
-)
+from tilery.tiling.formulas import Number, product, rounded
 from tilery.tiling.gpu import GpuRules
 from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, Axis, Problem, powers
 from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import DTYPES, F32, DType
+from tilery_compiler.terms import Term, most, where
 
 
 @dataclass(frozen=True)
@@ -78,8 +69,8 @@ class Heuristic:
     @property
     def grid(self) -> tuple[Expression, ...]:
         """An axis for each of the blocks, then for each size of the batch, then for the splits."""
-        extents = [cdiv(Formula(size.node), Formula.of_name(n)) for n, size in self.blocks.items()]
-        splits = [Formula.of_name(self.splits)] if self.splits else []
+        extents = [Term.of("cdiv", size.term, Term.named(n)) for n, size in self.blocks.items()]
+        splits = [Term.named(self.splits)] if self.splits else []
         grid = (*map(self._expression, extents), *self.batch, *map(self._expression, splits))
         return grid or (self._expression(1),)
 
@@ -89,15 +80,14 @@ class Heuristic:
         if self.kind != "persistent_reduction" or self.hint == "or_loop":
             return ()
         ((name, size),) = self.reduce.items()
-        length = Formula(size.node)
-        conditions = (length <= LARGEST_TILE, length <= Formula.of_name(name))
-        return tuple(map(self._expression, conditions))
+        bounds = (LARGEST_TILE, Term.named(name))
+        return tuple(self._expression(Term.of("<=", size.term, bound)) for bound in bounds)
 
     def tuning_key(self, sizes: Mapping[str, Span]) -> tuple[Expression, ...]:
         """In terms of the op's `sizes`: those that the heuristic names, or else all of them."""
         named = {name for size in self.sizes for name in size.names}
         used = [name for name in sizes if name in named or not named <= sizes.keys()]
-        return tuple(self._expression(rounded(Formula.of_name(name))) for name in used)
+        return tuple(self._expression(rounded(Term.named(name))) for name in used)
 
     def advice(self, device: DeviceProperties) -> Advice:
         if device not in self._advice:
@@ -116,7 +106,7 @@ class Heuristic:
             choice[self.splits] = rules.splits(self.kind)
             space[self.splits] = powers(1, MOST_SPLITS, 4)
             (axis,) = problem.reduce
-            conditions.append(Formula.of_name(self.splits) <= most(axis.size // axis.block, 1))
+            conditions.append(Term.named(self.splits) <= most(axis.size // axis.block, 1))
         return Advice(
             {name: self._expression(value) for name, value in choice.items()},
             {name: tuple(map(self._expression, values)) for name, values in space.items()},
@@ -125,10 +115,12 @@ class Heuristic:
 
     def _problem(self) -> Problem:
         def size(expression: Expression) -> Number:
-            return rounded(Formula(expression.node))
+            return Term.of("next_power_of_2", expression.term)
 
         def axes(sizes: Mapping[str, Expression]) -> tuple[Axis, ...]:
-            return tuple(Axis(name, size(each), Formula(each.node)) for name, each in sizes.items())
+            # As a term even if it is a plain value, so that a wrong one fails in a call.
+            exact = {name: Term.of("unary +", each.term) for name, each in sizes.items()}
+            return tuple(Axis(name, size(each), exact[name]) for name, each in sizes.items())
 
         batch, width = product(list(map(size, self.batch))), size(self.width) if self.width else 1
         blocks, reduce = axes(self.blocks), axes(self.reduce)
@@ -136,7 +128,7 @@ class Heuristic:
         return Problem(self.hint, blocks, reduce, batch, width, self.one_per_thread, element_bytes)
 
     def _expression(self, number: Number) -> Expression:
-        return as_expression(number, self.span)
+        return Expression(number, self.span)
 
 
 def _bytes_of(element: DType | str) -> Number:
@@ -144,6 +136,6 @@ def _bytes_of(element: DType | str) -> Number:
         return element.size
     size: Number = F32.size
     for other in (8, 1, 2):
-        names = [name for name, dtype in DTYPES.items() if dtype.size == other]
-        size = where(is_among(element, names), other, size)
+        dtypes = (dtype for dtype in DTYPES.values() if dtype.size == other)
+        size = where(Term.of("in", Term.named(element), tuple(dtypes)), other, size)
     return size

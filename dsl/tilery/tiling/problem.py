@@ -8,7 +8,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilery.tiling.formulas import Formula, Number, clamp, least, most, product
+from tilery.tiling.formulas import Number, clamp, product
+from tilery_compiler.terms import Term, least, most
 
 #: The most elements in a tile, and so the longest row of a persistent reduction.
 LARGEST_TILE = 1 << 16
@@ -24,12 +25,12 @@ class Axis:
     name: str
     #: Rounded up to a power of two, and as it is.
     size: Number
-    exact: Formula
+    exact: Term
 
     @property
-    def block(self) -> Formula:
+    def block(self) -> Term:
         """Whatever the constant turns out to be: the spec or the caller may overrule a rule."""
-        return Formula.of_name(self.name)
+        return Term.named(self.name)
 
 
 @dataclass(frozen=True)

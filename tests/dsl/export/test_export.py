@@ -114,7 +114,7 @@ def test_any_strides_are_taken_and_each_wrong_call_has_its_status(command, tmp_p
 
 @needs_cc
 def test_programs_that_wait_for_each_other_finish_or_report_it(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("tilery_compiler.targets.cpu.export.launcher.DEADLOCK_SECONDS", 0)
+    monkeypatch.setattr("tilery_compiler.targets.cpu.export.function.DEADLOCK_SECONDS", 0)
     kernel = """kernel k(inout count: i32[1], out y: i32[N]) {
         atomic_add(count[0], 1)
         while atomic_add(count[0], 0) < N {
@@ -231,6 +231,24 @@ def test_constants_may_depend_on_derived_sizes_and_in_rare_ways(command, tmp_pat
 
 
 @needs_cc
+@pytest.mark.parametrize(
+    ("formula", "values"),
+    [
+        ("where(N == 1001, 1, where(N + 3 == 10, 2, 3))", {1001: 1, 7: 2, 8: 3}),
+        ("where(N % 16 == 5, 1, 2) + 10 * (300 < N < 310)", {5: 1, 309: 11, 301: 12, 0: 2}),
+        ("min(next_power_of_2(N + 1), 8) * 10 + min(next_power_of_2(N), 8)", {3: 44, 4: 84}),
+    ],
+)
+def test_every_branch_of_a_constant_is_compiled(command, tmp_path, formula, values):
+    kernel = "kernel k(x: i8[N], out y: i32[], const B) { y[] = B }"
+    write_spec(tmp_path, kernel, f"launch: {{grid: 1, constants: {{B: '{formula}'}}}}")
+    command("export k.yaml")
+    k, y = link("k"), np.zeros((), np.int32)
+    for n, value in values.items():
+        assert (k(x=np.zeros(n, np.int8), y=y), y) == ("OK", value)
+
+
+@needs_cc
 def test_tuned_constants_are_used_for_their_key(command, tmp_path):
     kernel = "kernel k(x: f32[N], out y: i32[], const B) { y[] = B }"
     rest = "launch: {grid: 1, constants: {B: 1}, tune: {key: N, space: {B: [2, 3]}}}"
@@ -263,7 +281,7 @@ def test_only_its_own_files_are_replaced(command, tmp_path, name):
         ("--name a-b", 2, "C name"),
         ("--alias x=z", 2, "no pair"),
         ("T=i8", 1, "f32, f16"),
-        ("M=7", 1, "no call could meet"),
+        ("M=7", 1, "requires `M != 7`, but M = 7"),
     ],
 )
 def test_mistakes(command, tmp_path, words, status, message):

@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from tilery.frontend import parsing
-from tilery.frontend.expressions import parse_expression
-from tilery.frontend.signature import Signature, parse_parameter
+from tilery.frontend.fragments import parse_expression, parse_parameter
+from tilery.frontend.signature import Signature
 from tilery.frontend.tile_file import load_tile_file, load_tile_text
 from tilery_compiler.diagnostics import CallError, CompileError, Source, Span, SpecError
 from tilery_compiler.ir.types import F16, F32

@@ -135,7 +135,7 @@ def test_optional_and_broadcast_arrays(load):
     assert_array_equal(op(x=x), x)
     assert_array_equal(op(x[1:2], x), x + x[1])
     assert_array_equal(op(x, x), x + x)
-    with refused("argument-size", "`bias`", "must be 2, as in"):
+    with refused("argument-size", "`bias`", "must be 3 or 1, as in `x`"):
         op(x[:2], x)
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from tilery_compiler.backend import Stage
 from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target
@@ -26,6 +27,9 @@ from tilery_compiler.targets.cpu.ops import DIALECT
 from tilery_compiler.targets.cpu.passes.prepare import prepare
 from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
+
+if TYPE_CHECKING:
+    from tilery_compiler.terms.launcher import Launcher
 
 
 class CpuTarget(Target):
@@ -84,3 +88,8 @@ class CpuTarget(Target):
 
     def parameters(self, artifact: bytes) -> Sequence[str]:
         return self.load(artifact).manifest.parameters
+
+    def object_file(self, launcher: Launcher) -> bytes:
+        from tilery_compiler.targets.cpu.export.linking import object_file
+
+        return object_file(launcher, self.machine)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import math
 import random
 from collections.abc import Collection, Iterable, Iterator
@@ -12,11 +11,11 @@ from typing import Any
 
 from tilery.frontend.expressions import Expression
 from tilery.plan.scope import Scope
-from tilery.specfile.model import Formulas
 from tilery.tools.spectest.arrangements import CONTIGUOUS, arrangements_of
 from tilery.tools.spectest.calls import MOST_ELEMENTS, NOT_ALLOWED, Caller, Trial
 from tilery_compiler.diagnostics import TileryError
 from tilery_compiler.ir.types import BOOL
+from tilery_compiler.terms import parts_of
 
 _SMALL = (1, 2, 3, 5, 7, 13, 31)
 _PRIMES = (61, 97)
@@ -44,7 +43,7 @@ class Trials:
         self.sizes = [name for name in spec.signature.sizes if name not in settled]
         self._tiled = [name for name in self.sizes if name not in spec.signature.const_sizes]
         #: The spec's own.
-        self.cases = [_values(case) for case in spec.test.cases]
+        self.cases = [dict(Scope.of(case)) for case in spec.test.cases]
         #: The values of the tile sizes, and the numbers in their formulas.
         self.edges = sorted(edge for edge in set(self._tile_sizes()) if 2 < edge < MOST_ELEMENTS)
 
@@ -205,13 +204,7 @@ class Trials:
             return error.diagnostic.code not in NOT_ALLOWED
 
 
-def _values(case: Formulas) -> dict[str, Any]:
-    scope = Scope()
-    scope.define_all(case)
-    return dict(scope)
-
-
 def _literals(formulas: Iterable[Expression]) -> Iterator[int]:
-    for node in (node for formula in formulas for node in ast.walk(formula.node)):
-        if isinstance(node, ast.Constant) and type(node.value) is int:
-            yield node.value
+    terms = [formula.term for formula in formulas]
+    operands = (operand for part in parts_of(terms) for operand in part.operands)
+    return (value for value in (*terms, *operands) if type(value) is int)

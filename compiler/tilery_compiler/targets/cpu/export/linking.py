@@ -10,24 +10,22 @@ import llvmlite.binding as llvm
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.host import module_of
-from tilery_compiler.targets.cpu.export.launcher import Launch, Launcher, Linked, generate
+from tilery_compiler.targets.cpu.export.function import ExportedFunction, Linked
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest
 from tilery_compiler.targets.cpu.runtime import cooperative as crew
-
-#: In every object file and header, so that a later export knows what it may replace.
-MARK = "Written by tilery export."
+from tilery_compiler.terms.launcher import MARK, Launcher, RunKernel
 
 
 def object_file(launcher: Launcher, machine: Machine) -> bytes:
-    launches = [action for action in launcher.actions if isinstance(action, Launch)]
+    launches = [action for action in launcher.actions if isinstance(action, RunKernel)]
     texts = dict.fromkeys(text for launch in launches for text in launch.variants)
     kernels = {text: Linked(f"kernel{n}", _manifest(text)) for n, text in enumerate(texts)}
     if any(kernel.manifest.prints for kernel in kernels.values()):
         message = "a kernel that prints needs Python to show its tiles"
         raise CallError("not-exportable", message, help="take out its `print`")
     with jit.parsing() as parse:
-        module = parse(generate(launcher, kernels, machine) + _marked())
+        module = parse(ExportedFunction(launcher, kernels, machine).module() + _marked())
         for name in ("export/threads.ll", "runtime/pool.ll"):
             module.link_in(
                 parse(resources.files("tilery_compiler.targets.cpu").joinpath(name).read_text())

@@ -1,13 +1,11 @@
-"""The exported function: it makes every check, allocates once, and only then writes anything."""
+"""Writes a `Launcher` as an LLVM function."""
 
 from __future__ import annotations
 
 import ctypes
-import enum
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilery_compiler.ir.types import DTYPES, F64, I64, DType
@@ -15,12 +13,15 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.progress import DEADLOCK_SECONDS
-from tilery_compiler.targets.cpu.export.terms import Calculator, Term, Value
+from tilery_compiler.targets.cpu.export.calculator import Calculator
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, Manifest, Slot
 from tilery_compiler.targets.cpu.runtime import cooperative as crew
 from tilery_compiler.targets.cpu.runtime.launch_code import Job
+from tilery_compiler.terms import Term, Value
+from tilery_compiler.terms.launcher import WORKSPACE, FillArray, Launcher, PackArray, RunKernel
+from tilery_compiler.terms.status import ExportStatus
 
 _MOST_THREADS = 1024
 #: With fewer instructions than this in all, starting threads takes longer than the work.
@@ -34,93 +35,25 @@ declare ptr @share(ptr)
 """
 
 
-class Status(enum.IntEnum):
-    """What the function returns. Programs are compiled against these numbers, so only add."""
-
-    OK = 0
-    NULL = 1
-    ALIGNMENT = 2
-    SHAPE = 3
-    STRIDES = 4
-    ALIAS = 5
-    REQUIRE = 6
-    RANGE = 7
-    NOT_COMPILED = 8
-    MEMORY = 9
-    ASSERTION = 10
-    DEADLOCK = 11
-
-
-class Fill(NamedTuple):
-    dtype: DType
-    value: Value
-    address: Value
-    shape: Sequence[Value]
-    strides: Sequence[Value]
-
-
-class Copy(NamedTuple):
-    """If `condition` holds, packs the array at `source` into the memory at `target`."""
-
-    condition: Value
-    dtype: DType
-    source: Value
-    target: Value
-    shape: Sequence[Value]
-    strides: Sequence[Value]
-
-
-class Launch(NamedTuple):
-    grid: Sequence[Value]
-    arguments: Sequence[Value]
-    #: The LLVM text of each compiled kernel, with the condition on which it runs.
-    variants: Mapping[str, Value]
-
-
-@dataclass
-class Launcher:
-    """`int symbol(parameters..., int threads)`."""
-
-    symbol: str
-    #: The term that stands for each, with its type; None is a pointer.
-    parameters: dict[Term, DType | None] = field(default_factory=dict)
-    #: In order: a later one may load through a pointer that an earlier one has tested.
-    checks: list[tuple[Value, Status]] = field(default_factory=list)
-    #: The address of the memory for scratch arrays. No check may use it.
-    workspace: Term = field(default_factory=lambda: Term("workspace"))
-    workspace_bytes: Value = 0
-    actions: list[Copy | Fill | Launch] = field(default_factory=list)
-
-
 class Linked(NamedTuple):
     symbol: str
     manifest: Manifest
 
 
-def generate(launcher: Launcher, kernels: Mapping[str, Linked], machine: Machine) -> str:
+class ExportedFunction:
     """`kernels` is by LLVM text."""
-    return _Function(launcher, kernels, machine).module()
 
-
-class _Function:
     def __init__(self, launcher: Launcher, kernels: Mapping[str, Linked], machine: Machine) -> None:
         self._launcher, self._kernels, self._machine = launcher, kernels, machine
-        self._e = e = Emitter(machine.features)
-        self._parameters, inputs = [], {}
-        for place, (term, dtype) in enumerate(launcher.parameters.items()):
-            value = e.named(f"%p{place}", memory_type(dtype) if dtype else "ptr")
-            self._parameters.append(value)
-            if dtype is None:
-                inputs[term] = value.to("ptrtoint", "i64")
-            else:
-                inputs[term] = cast(
-                    from_memory(value, dtype), dtype, F64 if dtype.is_float else I64
-                )
-        self._terms = Calculator(e, inputs)
+        self._e = Emitter(machine.features)
+        self._terms = Calculator(self._e)
 
     def module(self) -> str:
         e, launcher = self._e, self._launcher
-        for condition, status in launcher.checks:
+        parameters = [
+            self._parameter(n, *pair) for n, pair in enumerate(launcher.parameters.items())
+        ]
+        for condition, status in launcher.checks.items():
             self._return_if(~self._terms.holds(condition), status)
         self._threads = self._thread_count()
         # Each thread's scratch comes first, and then the workspace.
@@ -129,22 +62,34 @@ class _Function:
         size = start + _lines(self._terms[launcher.workspace_bytes] + 1)
         self._memory = e.effect(f"call ptr @aligned_alloc(i64 {CACHE_LINE}, {size})", "ptr")
         address = self._memory.to("ptrtoint", "i64")
-        self._return_if(address.eq(0), Status.MEMORY)
-        self._terms.provide(launcher.workspace, address + start)
+        self._return_if(address.eq(0), ExportStatus.MEMORY)
+        self._terms.provide(WORKSPACE, address + start)
         for action in launcher.actions:
-            if isinstance(action, Fill):
+            if isinstance(action, FillArray):
                 self._fill(action)
-            elif isinstance(action, Copy):
+            elif isinstance(action, PackArray):
                 self._copy(action)
             else:
                 self._launch(action)
         e.line(f"call void @free({self._memory})")
-        listed = ", ".join([*map(str, self._parameters), "i32 %threads"])
+        listed = ", ".join([*map(str, parameters), "i32 %threads"])
         body = e.finish(f'define i32 @"{launcher.symbol}"({listed}) nounwind', "ret i32 0")
         kernels = (f"declare void @{k.symbol}(ptr, ptr, i64, i64)" for k in self._kernels.values())
         return "\n".join([_DECLARATIONS, crew.DECLARATIONS, *kernels, body])
 
-    def _return_if(self, condition: Reg, status: Status) -> None:
+    def _parameter(self, place: int, term: Term, kind: DType | Sequence[Term]) -> Reg:
+        e, terms = self._e, self._terms
+        if isinstance(kind, DType):
+            value = e.named(f"%p{place}", memory_type(kind))
+            terms.provide(term, cast(from_memory(value, kind), kind, F64 if kind.is_float else I64))
+            return value
+        pointer = e.named(f"%p{place}", "ptr")
+        self._return_if(pointer.to("ptrtoint", "i64").eq(0), ExportStatus.NULL)
+        for index, field in enumerate(kind):
+            terms.provide(field, e.load(e.address(pointer, index, 8), "i64"))
+        return pointer
+
+    def _return_if(self, condition: Reg, status: ExportStatus) -> None:
         with self._e.when(condition):
             self._e.leave(f"ret i32 {status.value}")
 
@@ -170,7 +115,7 @@ class _Function:
             e.store(slot, e.const(value, "i64") if isinstance(value, int) else value)
         return words
 
-    def _fill(self, fill: Fill) -> None:
+    def _fill(self, fill: FillArray) -> None:
         e, terms = self._e, self._terms
         value = self._stored(fill.value, fill.dtype)
         axes = [(terms[n], terms[s]) for n, s in zip(fill.shape, fill.strides, strict=True)]
@@ -181,7 +126,7 @@ class _Function:
                 address = e.address(address, index * stride, fill.dtype.size)
             e.store(address, value)
 
-    def _copy(self, copy: Copy) -> None:
+    def _copy(self, copy: PackArray) -> None:
         e, terms, size = self._e, self._terms, copy.dtype.size
         axes = [(terms[n], terms[s]) for n, s in zip(copy.shape, copy.strides, strict=True)]
         source, target = (terms[at].to("inttoptr", "ptr") for at in (copy.source, copy.target))
@@ -192,7 +137,7 @@ class _Function:
                 source, place = e.address(source, index * stride, size), place * count + index
             e.store(e.address(target, place, size), e.load(source, f"i{8 * size}"))
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: RunKernel) -> None:
         e, grid = self._e, [self._terms[extent] for extent in launch.grid]
         programs = math.prod(grid, start=e.const(1, "i64"))
         kernels = [
@@ -230,8 +175,8 @@ class _Function:
         failure = e.load(e.address(record, Slot.FAILURE, 8), "i64")
         with e.when(failure.ne(0)):
             e.line(f"call void @free({self._memory})")
-            self._return_if(failure >= DEADLOCK, Status.DEADLOCK)
-            e.leave(f"ret i32 {Status.ASSERTION.value}")
+            self._return_if(failure >= DEADLOCK, ExportStatus.DEADLOCK)
+            e.leave(f"ret i32 {ExportStatus.ASSERTION.value}")
 
 
 def _lines(size: Reg) -> Reg:

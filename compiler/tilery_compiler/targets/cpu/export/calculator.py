@@ -1,4 +1,4 @@
-"""Numbers that are only known when an exported function is called.
+"""Writes the LLVM code that computes terms when an exported function is called.
 
 Terms have Python's arithmetic on 64-bit integers and doubles, with a bool as 0 or 1. Where Python
 would raise, or give an integer that does not fit, the term is *undefined*, and fails any check.
@@ -6,68 +6,11 @@ would raise, or give an integer that does not fit, the term is *undefined*, and 
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tilery_compiler.llvm.emitter import Emitter, Reg
-
-_WHOLE = frozenset(("<", "<=", ">", ">=", "==", "!=", "ceil", "floor", "load", "next_power_of_2"))
-_REAL = frozenset(("/", "log2", "sqrt"))
-#: The operators that take no float.
-BITWISE = frozenset(("&", "|", "^", "<<", ">>", "next_power_of_2"))
-
-
-@dataclass(frozen=True, eq=False)
-class Term:
-    """`operator` is spelt as in a spec, or is `load`. A term without operands is an input."""
-
-    operator: str
-    operands: tuple[Value, ...] = ()
-    is_float: bool = False
-
-    @staticmethod
-    def of(operator: str, *operands: Value) -> Term:
-        values = operands[1:] if operator == "where" else operands
-        is_real = operator in _REAL or any(map(is_float, values))
-        if operator == "**" and not isinstance(operands[1], Term) and operands[1] < 0:
-            is_real = True
-        return Term(operator, operands, is_real and operator not in _WHOLE)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a term has no truth value while exporting")
-
-    def __add__(self, other: Value) -> Term:
-        return Term.of("+", self, other)
-
-    def __sub__(self, other: Value) -> Term:
-        return Term.of("-", self, other)
-
-    def __mul__(self, other: Value) -> Term:
-        return Term.of("*", self, other)
-
-    def __lt__(self, other: Value) -> Term:
-        return Term.of("<", self, other)
-
-    def __le__(self, other: Value) -> Term:
-        return Term.of("<=", self, other)
-
-    def __gt__(self, other: Value) -> Term:
-        return Term.of("<", other, self)
-
-    def __ge__(self, other: Value) -> Term:
-        return Term.of("<=", other, self)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-
-Value: TypeAlias = Term | int | float
-
-
-def is_float(value: Value) -> bool:
-    return value.is_float if isinstance(value, Term) else isinstance(value, float)
+from tilery_compiler.terms import Term, Value, is_float
 
 
 class Computed(NamedTuple):
@@ -79,11 +22,9 @@ class Computed(NamedTuple):
 class Calculator:
     """Writes each term once, where it is first asked for. So ask outside branches and loops."""
 
-    def __init__(self, emitter: Emitter, inputs: Mapping[Term, Reg]) -> None:
+    def __init__(self, emitter: Emitter) -> None:
         self._e, self._true = emitter, emitter.const(1, "i1")
         self._known: dict[Term, Computed] = {}
-        for term, value in inputs.items():
-            self.provide(term, value)
 
     def provide(self, term: Term, value: Reg) -> None:
         self._known[term] = Computed(value, self._true)
@@ -126,8 +67,6 @@ class Calculator:
             return Computed(test(x, y).to("zext", "i64"), self._true)
         if operator in ("min", "max"):
             return Computed(e.select(y < x if operator == "min" else y > x, y, x), self._true)
-        if operator == "load":
-            return Computed(e.load(x.to("inttoptr", "ptr"), "i64"), self._true)
         return self._on_floats(operator, x, y) if is_real else self._on_integers(operator, x, y)
 
     def _on_floats(self, operator: str, x: Reg, y: Reg) -> Computed:

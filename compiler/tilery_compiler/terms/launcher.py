@@ -1,0 +1,67 @@
+"""An exported function, as a program of terms that a target turns into an object file.
+
+It makes every check, allocates once, and only then writes anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilery_compiler.ir.types import DType
+from tilery_compiler.terms import Term, Value
+from tilery_compiler.terms.status import ExportStatus
+
+#: In every object file and header, so that a later export knows what it may replace.
+MARK = "Written by tilery export."
+#: The address of the memory for scratch arrays and copies. No check may use it.
+WORKSPACE = Term.input("the workspace")
+#: Of each array in the workspace: a cache line.
+_ALIGNMENT = 64
+
+
+class FillArray(NamedTuple):
+    dtype: DType
+    value: Value
+    address: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+
+
+class PackArray(NamedTuple):
+    """If `condition` holds, copies the array at `source` to contiguous memory at `target`."""
+
+    condition: Value
+    dtype: DType
+    source: Value
+    target: Value
+    shape: Sequence[Value]
+    strides: Sequence[Value]
+
+
+class RunKernel(NamedTuple):
+    grid: Sequence[Value]
+    arguments: Sequence[Value]
+    #: The LLVM text of each compiled kernel, with the condition on which it runs.
+    variants: Mapping[str, Value]
+
+
+@dataclass
+class Launcher:
+    """`int symbol(parameters..., int threads)`."""
+
+    symbol: str
+    #: The input that stands for each, with its type. For a pointer to a structure, which must not
+    #: be null, the inputs that stand for its 8-byte fields.
+    parameters: dict[Term, DType | Sequence[Term]] = field(default_factory=dict)
+    #: The first condition that does not hold gives the result.
+    checks: dict[Value, ExportStatus] = field(default_factory=dict)
+    workspace_bytes: Value = 0
+    actions: list[FillArray | PackArray | RunKernel] = field(default_factory=list)
+
+    def reserve(self, size: Value) -> Term:
+        """The address of so many more bytes of the workspace."""
+        address = WORKSPACE + self.workspace_bytes
+        self.workspace_bytes += (size + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT
+        return address
