@@ -155,7 +155,7 @@ class Export(Planner):
         choices = constant_choices(kernel, varying, sizes, self._known_sizes() if varying else ())
         # Each choice is compiled twice: for last strides of 1, and for any strides.
         last = {s for view in views.values() if view for s in view.layout.strides[-1:]}
-        ones: list[Term] = [x for x in specializer.arguments if isinstance(x, Term) and x in last]
+        ones: list[Any] = [x for x in specializer.arguments if isinstance(x, Term) and x in last]
         are_ones = all_of(equal(stride, 1) for stride in dict.fromkeys(ones))
         forms = [(ones, are_ones), ([], negated(are_ones))] if ones else [([], True)]
 

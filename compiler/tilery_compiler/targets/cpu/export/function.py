@@ -16,7 +16,7 @@ from tilery_compiler.progress import DEADLOCK_SECONDS
 from tilery_compiler.targets.cpu.export.calculator import Calculator
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.manifest import DEADLOCK, Manifest, Slot
+from tilery_compiler.targets.cpu.manifest import DEADLOCK, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime import cooperative as crew
 from tilery_compiler.targets.cpu.runtime.launch_code import Job
 from tilery_compiler.terms import Term, Value
@@ -37,7 +37,7 @@ declare ptr @share(ptr)
 
 class Linked(NamedTuple):
     symbol: str
-    manifest: Manifest
+    manifest: CpuManifest
 
 
 class ExportedFunction:

@@ -12,7 +12,7 @@ from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.host import module_of
 from tilery_compiler.targets.cpu.export.function import ExportedFunction, Linked
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest
+from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, CpuManifest
 from tilery_compiler.targets.cpu.runtime import cooperative as crew
 from tilery_compiler.terms.launcher import MARK, Launcher, RunKernel
 
@@ -58,7 +58,7 @@ def _hide_all_but(module: llvm.ModuleRef, symbol: str) -> None:
             value.linkage = "internal"
 
 
-def _manifest(text: str) -> Manifest:
+def _manifest(text: str) -> CpuManifest:
     found = re.search(rf'^@{MANIFEST_SYMBOL} = .*? c"(.*)\\00"', text, re.MULTILINE)
     assert found
-    return Manifest.from_json(found[1].replace("\\22", '"').replace("\\5C", "\\").encode())
+    return CpuManifest.from_json(found[1].replace("\\22", '"').replace("\\5C", "\\").encode())
