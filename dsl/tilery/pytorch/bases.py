@@ -8,13 +8,17 @@ bases of the arguments, and the launch makes its views again.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tilery_compiler.diagnostics import CallError
 
 
 class TracedBase(NamedTuple):
@@ -119,21 +123,45 @@ def _start(tensor: torch.Tensor) -> Any:
 def put_together(
     read: Sequence[torch.Tensor],
     written: Sequence[torch.Tensor],
-    bases: Sequence[TracedBase],
-    views: Iterable[TracedView],
+    traced_bases: Iterable[Sequence[Any]],
+    traced_views: Iterable[Sequence[Any]],
+    *,
+    guard: bool,
 ) -> Iterator[list[torch.Tensor]]:
-    """The arguments. A base is copied if its strides or aliases are not those that were traced."""
-    given, used = [*read, *written], []
+    """The arguments. A base is copied if its strides or aliases are not those that were traced.
+
+    With `guard`, PyTorch refuses writes to those that are `read`.
+    """
+    given, used, bases = [*read, *written], [], [*map(TracedBase._make, traced_bases)]
     for place, (tensor, base) in enumerate(zip(given, bases, strict=True)):
         writers = range(len(read), len(given)) if place < len(read) else ()
         apart = (given[other] for other in writers if bases[other].storage != base.storage)
         is_usable = _has_strides(tensor, base.strides)
         is_usable &= not any(_overlap(tensor, other) for other in apart)
         used.append(tensor if is_usable else _copy(tensor, base.strides))
-    yield [_made(view, used[view.base]) for view in views]
+    arguments = [_made(view, used[view.base]) for view in map(TracedView._make, traced_views)]
+    with _WriteGuard(used[: len(read)], used[len(read) :]) if guard else nullcontext():
+        yield arguments
     for tensor, copy in zip(written, used[len(read) :], strict=True):
         if copy is not tensor:
             tensor.copy_(copy)
+
+
+class _WriteGuard(TorchDispatchMode):
+    """A hook may write to any argument, but a graph loses a write that it has not been told of."""
+
+    def __init__(self, read: Sequence[torch.Tensor], written: Sequence[torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._read = [tensor for tensor in read if not _is_alias(tensor, *written)]
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        parameters = func._schema.arguments
+        named = dict(zip((p.name for p in parameters), args, strict=False), **(kwargs or {}))
+        changed = [named.get(p.name) for p in parameters if p.alias_info and p.alias_info.is_write]
+        if any(t is not None and _is_alias(t, *self._read) for t in tree_leaves(changed)):
+            message = "a hook writes to a tensor that the traced graph takes to be only read"
+            raise CallError("untraceable", message, help="name it in `autotune`'s `restore_value`")
+        return func(*args, **(kwargs or {}))
 
 
 def _has_strides(tensor: torch.Tensor, strides: Sequence[int]) -> bool:

@@ -16,7 +16,7 @@ import torch
 from tilery.arrays.wrappers import TensorDescriptor, TensorWrapper
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.values import as_dtype
-from tilery.pytorch.bases import TracedBase, TracedView, put_together, take_apart
+from tilery.pytorch.bases import put_together, take_apart
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
 from tilery.pytorch.gradients import refuse_tangents
 from tilery.pytorch.schema import disguised, specialized
@@ -36,14 +36,15 @@ def launch(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> None:
         kernel.run(*args, grid=grid, warmup=False, **kwargs)
         return
     named = {**dict(zip(kernel.arg_names, args, strict=False)), **kwargs}
-    token, choices, grids = token_of(kernel), _choices(kernel, named), []
-    for config, computed in choices:
-        extents = grid
-        if callable(grid):
-            given = {**named, **config, **computed}
-            extents = grid({**_known(token, given), **given})
-        grids.append(extents)
-    _record(token, flattened((args, kwargs)), flattened(choices), flattened(grids))
+    token, choices = token_of(kernel), _choices(kernel, named)
+    # For each grid, the constants that it was computed for.
+    constants: list[Named] = [] if callable(grid) else [{}]
+    grids = [] if callable(grid) else [grid]
+    for config, computed in choices if callable(grid) else ():
+        given = {**named, **config, **computed}
+        constants.append({name: value for name, value in config.items() if name not in computed})
+        grids.append(grid({**_known(token, given), **given}))
+    _record(token, *map(flattened, ((args, kwargs), choices, constants, grids)))
 
 
 def _has_tensors(value: Any) -> bool:
@@ -97,7 +98,7 @@ def _sizes(token: str, given: Any) -> torch.Tensor:
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _record(token: str, arguments: Any, choices: Any, grids: Any) -> None:
+def _record(token: str, arguments: Any, choices: Any, constants: Any, grids: Any) -> None:
     tensors: list[torch.Tensor] = []
     numbers: list[Any] = []
 
@@ -116,10 +117,10 @@ def _record(token: str, arguments: Any, choices: Any, grids: Any) -> None:
     if dispatcher.loses_gradients(as_dtype("", tensors[place].dtype, None) for place in written):
         args, kwargs = rebuilt(arguments)
         _refuse_gradients(dispatcher, dispatcher.by_name(args, kwargs))
-    configs = with_leaves(flattened([config for config, _ in choices]), specialized)
     reads, writes, bases, views = take_apart(tensors, written)
     memory = flattened(([(*base,) for base in bases], [(*view,) for view in views]))
-    form = json.dumps([token, call, configs, with_leaves(grids, hole), with_leaves(memory, hole)])
+    constants = with_leaves(constants, specialized)
+    form = json.dumps([token, call, constants, with_leaves(grids, hole), with_leaves(memory, hole)])
     reads, writes = ([t.detach() if t.requires_grad else t for t in x] for x in (reads, writes))
     _launch(reads, writes, _exchanged(numbers), form)
 
@@ -142,6 +143,19 @@ def _layers(kernel: Any) -> Iterator[Any]:
         yield from _layers(kernel.fn)
 
 
+def _tuners(kernel: Any) -> list[Autotuner]:
+    return [layer for layer in _layers(kernel) if isinstance(layer, Autotuner)]
+
+
+def _has_hooks(kernel: Any) -> bool:
+    return bool(getattr(_innermost(kernel), "pre_run_hooks", ())) or any(
+        tuner.user_defined_pre_hook
+        or tuner.user_defined_post_hook
+        or any(config.pre_hook for config in tuner.configs)
+        for tuner in _tuners(kernel)
+    )
+
+
 def _innermost(kernel: Any) -> Kernel:
     *_, last = _layers(kernel)
     if not isinstance(last, Kernel):
@@ -162,7 +176,7 @@ def _written(
     examples = [example.of("a tensor", tensor) for tensor in tensors]
     args, kwargs = rebuilt(call, tensor=examples.__getitem__, number=numbers.__getitem__)
     named, declared = dispatcher.by_name(args, kwargs), dispatcher.spec.signature.by_name
-    names = [name for layer in _layers(kernel) for name in getattr(layer, "reset_to_zero", ())]
+    names = [name for t in _tuners(kernel) for name in (*t.reset_to_zero, *t.restore_value)]
     names += (name for name, parameter in declared.items() if parameter.access != "in")
     found = [named.get(name) for name in names]
     try:
@@ -202,28 +216,24 @@ def _stored_to(dispatcher: Any, calls: Sequence[Named], example: Example) -> lis
 def _launch(
     read: Sequence[torch.Tensor], written: Sequence[torch.Tensor], numbers: Sequence[Any], form: str
 ) -> None:
-    token, call, configs, grids, memory = _parsed(form)
+    token, call, constants, grids, memory = _parsed(form)
     kernel, fill = object_of(token), partial(rebuilt, number=_exchanged(numbers).__getitem__)
-    bases, views = fill(memory)
-    with put_together(
-        read, written, [*map(TracedBase._make, bases)], map(TracedView._make, views)
-    ) as tensors:
+    with put_together(read, written, *fill(memory), guard=_has_hooks(kernel)) as tensors:
         fill = partial(fill, tensor=tensors.__getitem__)
         args, kwargs = fill(call)
-        kernel.run(*args, grid=partial(_grid_for, configs, fill(grids)), warmup=False, **kwargs)
+        kernel.run(*args, grid=partial(_grid_for, constants, fill(grids)), warmup=False, **kwargs)
 
 
 @lru_cache(maxsize=4096)
 def _parsed(form: str) -> tuple[Any, ...]:
-    token, call, configs, grids, memory = json.loads(form)
-    return token, call, rebuilt(configs), grids, memory
+    token, call, constants, grids, memory = json.loads(form)
+    return token, call, rebuilt(constants), grids, memory
 
 
-def _grid_for(configs: Sequence[Named], grids: Sequence[Any], named: Named) -> Any:
-    for config, grid in zip(configs, grids, strict=True):
-        if all(named.get(name) == value for name, value in config.items()):
+def _grid_for(constants: Sequence[Named], grids: Sequence[Any], named: Named) -> Any:
+    for wanted, grid in zip(constants, grids, strict=True):
+        # The graph holds a list as a tuple, as `flattened` does.
+        if all(flattened(named.get(name)) == flattened(value) for name, value in wanted.items()):
             return grid
-    if all(grid == grids[0] for grid in grids):
-        return grids[0]
     message = "pruning made a new config, for which the traced graph holds no grid"
     raise CallError("bad-grid", message, help="list it among the kernel's `configs`")

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections import namedtuple
+from contextlib import nullcontext
 from functools import partial
 
 import pytest
@@ -71,6 +72,37 @@ def test_the_grid_is_that_of_the_chosen_config(backend, winner, compile_whole):
         programs = torch.zeros(2, dtype=torch.int32)
         compiled(torch.ones(size), programs)
         assert programs.tolist() == [tilery.cdiv(size, winner), winner]
+
+
+@pytest.mark.parametrize("is_function", [False, True])
+def test_a_config_that_pruning_invents_never_gets_anothers_grid(is_function, compile_whole):
+    configs = [tilery.Config({"BLOCK": 64}, num_warps=count) for count in (2, 4)]
+    pruning = {"early_config_prune": lambda *_, **__: [tilery.Config({"BLOCK": 4})]}
+    tuned = tilery.autotune(configs, [], pruning)(counting)
+    compiled = compile_whole(lambda x: tuned[partial(blocks, 8) if is_function else (2,)](x, 8))
+    programs = torch.zeros(2, dtype=torch.int32)
+    with refused("bad-grid", "pruning") if is_function else nullcontext():
+        compiled(programs)
+    assert programs.tolist() == ([0, 0] if is_function else [2, 4])
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+@pytest.mark.parametrize("declared", [[], ["x"]])
+def test_a_hooks_write_reaches_the_graph_or_is_refused(backend, declared, compile_whole):
+    def hook(named):
+        named["y"].zero_()
+        named["x"][1:].fill_(3)
+
+    config = tilery.Config({"BLOCK": 32}, pre_hook=hook)
+    tuned = tilery.autotune([config], [], restore_value=declared)(accumulate)
+
+    def function(given):
+        x, y = given * 2, given + 1
+        tuned[(1,)](x, y, len(x), 1.0)
+        return x + y
+
+    with nullcontext() if declared else refused("untraceable", "hook", "restore_value"):
+        check(function, compile_whole(function, backend))
 
 
 @tilery.jit
