@@ -350,3 +350,27 @@ def test_bins_far_from_zero_are_compared(first, tallies):
     matches = f"load(ids + arange(64))[:, None] == (arange(16) + {first})[None, :]"
     function = stage("cpu", f"store(y + arange(16), f32(sum(i32({matches}), 0)))")
     assert len(all_of(function.body, HISTOGRAM)) == tallies
+
+
+@pytest.mark.parametrize("depth", range(40, 46))
+def test_a_long_chain_of_index_arithmetic_is_never_cut_at_a_hint(depth):
+    """The loop reads the hint's row starts, and so `first`, whose buffer `other` must not get."""
+    body = f"""r, c = arange(4)[:, None], arange(32)[None, :]
+        rows = r
+        for step in static_range({depth}) {{
+            rows = rows ^ pitch
+        }}
+        first = load(ids + r) // n
+        store(y + 256 + r, f32(first))
+        p = x + rows + first + c
+        for i in range(2) {{
+            other = load(ids + 4 + r + i) // n
+            store(y + 256 + r, f32(other + 1))
+            store(y + i * 128 + r * 32 + c, load(p) + f32(other))
+        }}"""
+    x, ids = np.arange(999, dtype=np.float32), np.arange(9, dtype=np.int32) * 20
+    results = np.zeros((2, 260), np.float32)
+    for target, y in zip(("cpu", "interpreter"), results, strict=True):
+        kernel = Compilation(target, {"tile": lowered(body)}).executable
+        kernel.launch((1, 1, 1), arguments(x, y, ids, 2, 1))
+    np.testing.assert_array_equal(*results)

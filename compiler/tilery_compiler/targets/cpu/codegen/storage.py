@@ -188,7 +188,8 @@ class Storage:
             if op.results and op.results[0].shape and is_lanewise(op):
                 lazy = [arg for arg in set(op.args) if self.is_lazy(arg)]
                 chains[op.result] = 1 + max((chains[arg] for arg in lazy), default=0)
-                if chains[op.result] > _LONGEST_CHAIN:
+                # A hint's users read its operands, whose buffers only a lazy hint keeps alive.
+                if chains[op.result] > _LONGEST_CHAIN and op.kind not in cpu.HINTS:
                     self._kept.add(op.result)
                 # An operand that is costly and shared will be kept itself.
                 counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
