@@ -45,7 +45,7 @@ def code_digest(package: Path = Path(__file__).parent) -> str:
     return digest(*(path.read_bytes() for path in files))
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     last_used: float
     size: int
     path: str
@@ -97,12 +97,12 @@ class Cache:
         if self._allowance < 0:
             self._trim()
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[CacheEntry]:
         with suppress(OSError), os.scandir(self.folder) as files:
             for file in (file for file in files if _OURS.fullmatch(file.name)):
                 with suppress(OSError):
                     status = file.stat()
-                    yield Entry(status.st_mtime, status.st_size, file.path)
+                    yield CacheEntry(status.st_mtime, status.st_size, file.path)
 
     def clear(self) -> None:
         for entry in list(self.entries()):

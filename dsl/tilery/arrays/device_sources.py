@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from tilery.arrays import dlpack
-from tilery.arrays.device_views import DeviceView
+from tilery.arrays.device_views import DeviceKind, DeviceView
 from tilery.arrays.kinds import (
+    TORCH,
+    ArrayKind,
     dlpack_device,
     dtype_named,
     is_immutable,
@@ -29,7 +31,7 @@ def view_of(name: str, value: Any) -> DeviceView | None:
     """None if the array is not on an NVIDIA GPU."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
-        return _TensorView.of(name, value) if value.is_cuda else None
+        return _from_tensor(name, value) if value.is_cuda else None
     if hasattr(type(value), "_device_view"):  # One of our own.
         own: DeviceView | None = value._device_view(name)
         return own
@@ -44,7 +46,7 @@ def view_of(name: str, value: Any) -> DeviceView | None:
     if kind_of(base.__class__):
         view.base = partial(view_of, "base", base)
     is_read_only = is_immutable(value) or (interface and interface["data"][1])
-    return view.laid_out(replace(view.layout, writable=False)) if is_read_only else view
+    return replace(view, layout=replace(view.layout, writable=False)) if is_read_only else view
 
 
 def _says_enough(interface: Mapping[str, Any]) -> bool:
@@ -56,43 +58,45 @@ def _is_nameless(typestr: str) -> bool:
     return typestr[1:].startswith("V") or typestr[1:] == "f1"
 
 
-class _TensorView(DeviceView):
-    names_stream = False
-    owner: Any
+class _TensorKind(DeviceKind):
+    """A view's owner is one of PyTorch's tensors."""
 
-    @classmethod
-    def of(cls, name: str, tensor: Any) -> DeviceView:
-        torch, number = sys.modules["torch"], tensor.get_device()
-        address, strides = tensor_memory(name, tensor)
-        dtype = dtype_named(name, str(tensor.dtype).removeprefix("torch."))
-        layout = Layout(dtype, tuple(tensor.shape), strides)
-        # As in PyTorch's own generated code: `current_stream` would make an object each time.
-        handle = torch._C._cuda_getCurrentRawStream(number)
-        stream = gpus().numbered(number).stream(handle)
-        return cls(require_aligned(name, address, dtype), layout, stream, True, tensor)
-
-    def new(self, layout: Layout) -> DeviceView:
-        dtype = getattr(sys.modules["torch"], layout.dtype.numpy.name)
+    def empty(self, layout: Layout, like: DeviceView) -> tuple[ArrayKind, DeviceView, int]:
+        torch = sys.modules["torch"]
         try:
-            tensor = self.owner.new_empty(layout.shape, dtype=dtype)
-        except sys.modules["torch"].OutOfMemoryError:
+            new = like.owner.new_empty(layout.shape, dtype=getattr(torch, layout.dtype.numpy_name))
+        except torch.OutOfMemoryError:
             raise MemoryError from None
-        return _TensorView(tensor.data_ptr(), layout, self.stream, True, tensor)
+        return self, _TensorView(new.data_ptr(), layout, like.stream, True, new), new.data_ptr()
 
-    def storage(self) -> tuple[int, int]:
-        storage = self.owner.untyped_storage()
-        return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+    def allocation(self, handle: DeviceView) -> tuple[int, int]:
+        return TORCH.allocation(handle.owner)
 
-    allocation = storage
+    storage = allocation
 
-    def export(self, like: Any) -> Any:
-        return self.owner
+    def export(self, handle: DeviceView, like: Any) -> Any:
+        return handle.owner
 
-    def needs_gradient(self) -> bool:
-        return bool(self.owner.requires_grad and sys.modules["torch"].is_grad_enabled())
+    def needs_gradient(self, handle: DeviceView) -> bool:
+        return TORCH.needs_gradient(handle.owner)
 
-    def note_written(self) -> None:
-        sys.modules["torch"].autograd.graph.increment_version(self.owner)
+    def note_written(self, handle: DeviceView) -> None:
+        TORCH.note_written(handle.owner)
+
+
+class _TensorView(DeviceView):
+    array_kind, names_stream = _TensorKind(), False
+
+
+def _from_tensor(name: str, tensor: Any) -> DeviceView:
+    address, strides = tensor_memory(name, tensor)
+    dtype, number = dtype_named(name, str(tensor.dtype).removeprefix("torch.")), tensor.get_device()
+    # As in PyTorch's own generated code: `current_stream` would make an object each time.
+    stream = (
+        gpus().numbered(number).stream(sys.modules["torch"]._C._cuda_getCurrentRawStream(number))
+    )
+    layout = Layout(dtype, tuple(tensor.shape), strides)
+    return _TensorView(require_aligned(name, address, dtype), layout, stream, True, tensor)
 
 
 def require_aligned(name: str, address: int, dtype: DType, strides: Sequence[int] = ()) -> int:

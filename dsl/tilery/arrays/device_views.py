@@ -10,43 +10,50 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from tilery.arrays import dlpack
-from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, numpy_at
+from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery_compiler.backend.devices import DeviceBuffer, Stream
 from tilery_compiler.backend.target import gpus
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.types import Array, DType, Shape
+from tilery_compiler.host_memory import array_at
+from tilery_compiler.ir.types import Array, Shape
 
 
-class _DeviceKind(ArrayKind):
+class DeviceKind(ArrayKind):
     """A handle is a `DeviceView`."""
 
     is_on_device = True
 
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        if not isinstance(value, DeviceView):
-            raise NotOnHost(name)
-        return value, value.address, (value.stream.device, value.layout, value.needs_gradient())
+        return value, value.address, (value.layout, self.needs_gradient(value))
 
     def layout(self, name: str, handle: DeviceView) -> Layout:
         return handle.layout
 
-    def empty(self, shape: Shape, dtype: DType) -> NoReturn:
-        raise AssertionError("a device array is made like another, by `DeviceView.new`")
+    def empty(self, layout: Layout, like: DeviceView) -> tuple[ArrayKind, DeviceView, int]:
+        buffer = DeviceBuffer(like.stream.device, layout.extent[1])
+        return self, DeviceView(buffer.address, layout, like.stream, True, buffer), buffer.address
 
     def as_numpy(self, handle: DeviceView) -> Array:
         """A copy, which therefore cannot be written."""
-        start, stop = handle.layout.extent
+        layout, (start, stop) = handle.layout, handle.layout.extent
         data = handle.stream.download(handle.address + start, stop - start)
-        array = numpy_at(data.ctypes.data - start, handle.layout, data)
+        array = array_at(data.ctypes.data - start, layout.dtype, layout.shape, layout.strides, data)
         array.flags.writeable = False
         return array
 
     def allocation(self, handle: DeviceView) -> tuple[int, int]:
-        return handle.allocation()
+        return (0, 0) if handle.layout.is_empty else handle.stream.device.allocation(handle.address)
+
+    def storage(self, handle: DeviceView) -> tuple[int, int]:
+        """The memory of the whole array. Its `allocation` may be a pool, which others use too."""
+        if whole := handle.base():
+            return whole.array_kind.storage(whole)
+        start, stop = handle.layout.extent
+        return handle.address + start, handle.address + stop
 
     def snapshot(self, handle: DeviceView) -> Callable[[], object]:
-        (start, stop), stream = handle.storage(), handle.stream
+        (start, stop), stream = self.storage(handle), handle.stream
         saved = DeviceBuffer(stream.device, stop - start)
         stream.copy(saved.address, start, stop - start)
         return lambda: stream.copy(start, saved.address, stop - start)
@@ -55,21 +62,24 @@ class _DeviceKind(ArrayKind):
         return handle.stream.seconds(run)
 
     def export(self, handle: DeviceView, like: Any) -> Any:
-        return handle.export(like)
+        """As an array of the library of `like`, if that has `from_dlpack` or `asarray`."""
+        namespace = getattr(like, "__array_namespace__", None)
+        library = namespace() if namespace else sys.modules[type(like).__module__.partition(".")[0]]
+        # Another array's stream is sure to exist only as long as that array does.
+        lasting = handle.stream.device.stream()
+        lasting.follow(handle.stream)
+        array = DeviceArray(replace(handle, stream=lasting))
+        take = getattr(library, "from_dlpack", None) or getattr(library, "asarray", None)
+        with lasting.device.current():
+            return take(array) if take else array
 
-    def needs_gradient(self, handle: DeviceView) -> bool:
-        return handle.needs_gradient()
 
-    def note_written(self, handle: DeviceView) -> None:
-        handle.note_written()
-
-
-DEVICE = _DeviceKind()
+DEVICE = DeviceKind()
 
 
 @dataclass(eq=False)
 class DeviceView:
-    array_kind: ClassVar[ArrayKind] = DEVICE
+    array_kind: ClassVar[DeviceKind] = DEVICE
     #: Whether `stream` is the array's own, and not just its library's current one.
     names_stream: ClassVar[bool] = True
 
@@ -80,49 +90,13 @@ class DeviceView:
     #: Whether its library will go on using that stream. If not, a call must finish before it ends.
     keeps_stream: bool
     #: Keeps the memory alive.
-    owner: object
+    owner: Any
     #: Gives the array that it is a view of, if its library tells.
     base: Callable[[], DeviceView | None] = lambda: None
 
-    def new(self, layout: Layout) -> DeviceView:
-        """A contiguous array of the same library, on the same stream."""
-        buffer = DeviceBuffer(self.stream.device, layout.extent[1])
-        return DeviceView(buffer.address, layout, self.stream, True, buffer)
-
-    def allocation(self) -> tuple[int, int]:
-        return (0, 0) if self.layout.is_empty else self.stream.device.allocation(self.address)
-
-    def storage(self) -> tuple[int, int]:
-        """The memory of the whole array. Its `allocation` may be a pool, which others use too."""
-        if whole := self.base():
-            return whole.storage()
-        start, stop = self.layout.extent
-        return self.address + start, self.address + stop
-
-    def export(self, like: Any) -> Any:
-        """As an array of the library of `like`, if that has `from_dlpack` or `asarray`."""
-        namespace = getattr(like, "__array_namespace__", None)
-        library = namespace() if namespace else sys.modules[type(like).__module__.partition(".")[0]]
-        # Another array's stream is sure to exist only as long as that array does.
-        lasting = self.stream.device.stream()
-        lasting.follow(self.stream)
-        array = DeviceArray(replace(self, stream=lasting))
-        take = getattr(library, "from_dlpack", None) or getattr(library, "asarray", None)
-        with lasting.device.current():
-            return take(array) if take else array
-
-    def needs_gradient(self) -> bool:
-        return False
-
-    def note_written(self) -> None:
-        pass
-
-    def laid_out(self, layout: Layout) -> DeviceView:
-        return replace(self, layout=layout)
-
     def reshaped(self, shape: Shape) -> DeviceView:
         """Of a contiguous array."""
-        return self.laid_out(Layout.contiguous(self.layout.dtype, shape))
+        return replace(self, layout=Layout.contiguous(self.layout.dtype, shape))
 
 
 class DeviceArray:

@@ -31,8 +31,8 @@ class DLTensor(ctypes.Structure):
         ("code", ctypes.c_uint8),
         ("bits", ctypes.c_uint8),
         ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
         ("byte_offset", ctypes.c_uint64),
     )
 
@@ -81,10 +81,9 @@ def read(name: str, value: Any) -> tuple[int, Layout, int, object]:
         raise CallError("argument-kind", f"`{name}` cannot be read: {error}") from None
     spelling = _TYPE_CODES.get(tensor.code) if tensor.lanes == 1 else None
     dtype = dtype_named(name, (spelling or f"DLPack's type {tensor.code}").format(tensor.bits))
-    shape = tuple(tensor.shape[: tensor.rank])
-    strides = (
-        tensor.strides[: tensor.rank] if tensor.strides else Layout.contiguous(dtype, shape).strides
-    )
+    axes = (ctypes.c_int64 * tensor.rank).from_address
+    shape = tuple(axes(tensor.shape or 0))
+    strides = axes(tensor.strides) if tensor.strides else Layout.contiguous(dtype, shape).strides
     layout = Layout(dtype, shape, tuple(strides), not flags & (_READ_ONLY | _IS_COPIED))
     return tensor.data + tensor.byte_offset, layout, tensor.device_id, capsule
 

@@ -18,7 +18,8 @@ from tilery.arrays.layout import Layout
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.plan.values import as_dtype, as_size
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.types import DTYPES, Array, DType, Shape
+from tilery_compiler.host_memory import array_at
+from tilery_compiler.ir.types import DTYPES, Array, DType
 
 #: The allocation of a pointer about which nothing is known.
 ANYWHERE = (0, 2**64 - 1)
@@ -36,9 +37,12 @@ class ArrayKind(ABC):
     @abstractmethod
     def layout(self, name: str, handle: Any) -> Layout: ...
 
-    @abstractmethod
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
-        """A new contiguous array and its address. Raises MemoryError."""
+    def empty(self, layout: Layout, like: Any) -> tuple[ArrayKind, Any, int]:
+        """A contiguous array for a caller who passed the handle `like`. Raises MemoryError.
+
+        Gives its kind, its handle and its address.
+        """
+        return NUMPY.empty(layout, None)
 
     @abstractmethod
     def as_numpy(self, handle: Any) -> Array:
@@ -84,17 +88,6 @@ def dtype_named(name: str, type_name: str) -> DType:
     return DTYPES_BY_NAME[type_name]
 
 
-def numpy_at(address: int, layout: Layout, owner: object) -> Array:
-    """An array of the host's memory, which keeps `owner` alive."""
-    if layout.is_empty:
-        return np.empty(layout.shape, layout.dtype.numpy)
-    start, stop = layout.extent
-    memory: Any = (ctypes.c_char * (stop - start)).from_address(address + start)
-    memory.owner = owner
-    strides = [stride * layout.dtype.size for stride in layout.strides]
-    return np.ndarray(layout.shape, layout.dtype.numpy, memory, -start, strides)
-
-
 def _address(array: Array) -> int:
     # NumPy's C ABI puts the data pointer right after the object header. Reading it there makes
     # no helper objects, as `array.ctypes.data` does.
@@ -121,12 +114,12 @@ class NumPyKind(ArrayKind):
         native = handle.dtype.isnative and handle.flags.aligned
         return Layout(dtype, handle.shape, strides, handle.flags.writeable, native)
 
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+    def empty(self, layout: Layout, like: Any) -> tuple[ArrayKind, Any, int]:
         try:
-            array = np.empty(shape, dtype.numpy)
+            array = np.empty(layout.shape, layout.dtype.numpy)
         except ValueError:
             raise MemoryError from None
-        return array, _address(array)
+        return self, array, _address(array)
 
     def as_numpy(self, handle: Any) -> Array:
         return np.asarray(handle)
@@ -204,9 +197,6 @@ def tensor_memory(name: str, tensor: Any) -> tuple[int, tuple[int, ...]]:
 
 
 class TorchKind(ArrayKind):
-    def __init__(self, torch: Any) -> None:
-        self._torch = torch
-
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
         if not value.is_cpu:
             raise NotOnHost(name)
@@ -223,29 +213,32 @@ class TorchKind(ArrayKind):
         native = handle.data_ptr() % dtype.size == 0
         return Layout(dtype, tuple(handle.shape), handle.stride(), native=native)
 
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
+    def empty(self, layout: Layout, like: Any) -> tuple[ArrayKind, Any, int]:
         try:
-            tensor = self._torch.empty(shape, dtype=_torch_dtype(dtype), device="cpu")
+            tensor = sys.modules["torch"].empty(
+                layout.shape, dtype=_torch_dtype(layout.dtype), device="cpu"
+            )
         except RuntimeError:
             raise MemoryError from None
         address, size = tensor.data_ptr(), tensor.nbytes
         if size >= HUGE_BYTES and sys.platform == "linux":
             _ask_for_huge_pages(address, size)
-        return tensor, address
+        return self, tensor, address
 
     def as_numpy(self, handle: Any) -> Array:
         # `Tensor.numpy` refuses bf16, and leaves the tensor unable to be resized.
-        return numpy_at(handle.data_ptr(), self.layout("", handle), handle)
+        layout = self.layout("", handle)
+        return array_at(handle.data_ptr(), layout.dtype, layout.shape, layout.strides, handle)
 
     def allocation(self, handle: Any) -> tuple[int, int]:
         storage = handle.untyped_storage()
         return storage.data_ptr(), storage.data_ptr() + storage.nbytes()
 
     def needs_gradient(self, handle: Any) -> bool:
-        return bool(handle.requires_grad and self._torch.is_grad_enabled())
+        return bool(handle.requires_grad and sys.modules["torch"].is_grad_enabled())
 
     def note_written(self, handle: Any) -> None:
-        self._torch.autograd.graph.increment_version(handle)
+        sys.modules["torch"].autograd.graph.increment_version(handle)
 
 
 #: From this size on, page faults in a new array cost more than most kernels that fill it.
@@ -303,16 +296,9 @@ class AddressKind(ArrayKind):
         layout: Layout = handle.layout
         return layout
 
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
-        array, address = NUMPY.empty(shape, dtype)
-        layout = Layout.contiguous(dtype, shape)
-        return _Address(array, address, layout, NUMPY.allocation(array)), address
-
-    def export(self, handle: Any, like: Any) -> Any:
-        return handle.owner
-
     def as_numpy(self, handle: Any) -> Array:
-        return numpy_at(handle.address, handle.layout, handle.owner)
+        owner, address, layout, _ = handle
+        return array_at(address, layout.dtype, layout.shape, layout.strides, owner)
 
     def allocation(self, handle: Any) -> tuple[int, int]:
         bounds: tuple[int, int] = handle.allocation
@@ -328,7 +314,7 @@ class NotOnHost(CallError):
         self.args = (name,)
 
 
-NUMPY = NumPyKind()
+NUMPY, TORCH = NumPyKind(), TorchKind()
 _DLPACK = DLPackKind()
 
 
@@ -342,7 +328,7 @@ def kind_of(cls: type) -> ArrayKind | None:
         return MaskedKind() if masked and issubclass(cls, masked.MaskedArray) else NUMPY
     torch = sys.modules.get("torch")
     if torch and issubclass(cls, torch.Tensor):
-        return TorchKind(torch)
+        return TORCH
     if hasattr(cls, "__dlpack__") or hasattr(cls, "__cuda_array_interface__"):
         return _DLPACK
     return AddressKind() if hasattr(cls, "data_ptr") else None

@@ -8,18 +8,23 @@ from typing import Any, ClassVar, NoReturn
 
 from tilery.arrays.device_sources import require_aligned, view_of
 from tilery.arrays.device_views import DEVICE, DeviceView
-from tilery.arrays.kinds import NUMPY, ArrayKind, NotOnHost, kind_of
+from tilery.arrays.kinds import ArrayKind, NotOnHost, kind_of
 from tilery.arrays.layout import Layout
 from tilery.arrays.tracing import is_tracing
 from tilery.plan.values import as_dtype, shown
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.types import Array, DType, Shape
+from tilery_compiler.ir.types import Array
+
+
+def _kind(name: str, array: Any) -> ArrayKind:
+    if (kind := kind_of(array.__class__)) is None:
+        raise CallError("argument-kind", f"`{name}` must be an array, but it is {shown(array)}")
+    return kind
 
 
 def opened(name: str, array: Any) -> tuple[ArrayKind, Any]:
     """An array's kind and handle."""
-    if (kind := kind_of(array.__class__)) is None:
-        raise CallError("argument-kind", f"`{name}` must be an array, but it is {shown(array)}")
+    kind = _kind(name, array)
     try:
         return kind, kind.open(name, array)[0]
     except NotOnHost:
@@ -32,7 +37,7 @@ class _Retyped(ArrayKind):
     """A handle is the new type, with the kind and the handle of the array beneath."""
 
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        kind, dtype = opened(name, value.base)[0], as_dtype("dtype", value.dtype, None)
+        kind, dtype = _kind(name, value.base), as_dtype("dtype", value.dtype, None)
         handle, address, key = kind.open(name, value.base)
         if address % dtype.size:
             message = f"`{name}` cannot be seen as {dtype}, since its address is misaligned"
@@ -45,13 +50,6 @@ class _Retyped(ArrayKind):
         if dtype.size == layout.dtype.size:
             return replace(layout, dtype=dtype)
         return replace(layout, dtype=dtype, shape=(layout.extent[1] // dtype.size,), strides=(1,))
-
-    def empty(self, shape: Shape, dtype: DType) -> tuple[Any, int]:
-        array, address = NUMPY.empty(shape, dtype)
-        return (dtype, NUMPY, array), address
-
-    def export(self, handle: Any, like: Any) -> Any:
-        return handle[2]
 
     def as_numpy(self, handle: Any) -> Array:
         dtype, kind, base = handle

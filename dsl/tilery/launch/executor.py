@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilery.arrays.device_views import DEVICE, DeviceView
+from tilery.arrays.device_views import DeviceView
 from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery.launch import moves
@@ -29,10 +30,8 @@ def execute(plan: Plan, frame: Frame, grid: Grid | None) -> Variant | None:
     queue = _DeviceQueue(plan, frame) if plan.device else _HostQueue(frame)
     passed, variant = len(kinds), None
     for name, layout, is_result in plan.allocations:
-        try:
-            kind, handle, address = queue.allocate(layout, plan.first_array if is_result else None)
-        except MemoryError:
-            raise _out_of_memory(name, layout) from None
+        like = plan.first_array if is_result else queue.leader
+        kind, handle, address = _new(name, layout, frame, like)
         kinds.append(kind)
         handles.append(handle)
         addresses.append(address)
@@ -70,17 +69,14 @@ def fill(kind: ArrayKind, handle: Any, value: Number) -> None:
 
 class _HostQueue:
     def __init__(self, frame: Frame) -> None:
-        self._kinds, self._handles, _ = frame
-
-    def allocate(self, layout: Layout, like: int | None) -> tuple[ArrayKind, Any, int]:
-        """An array of the library of that in the slot `like`: its kind, handle and address."""
-        kind = NUMPY if like is None else self._kinds[like]
-        handle, address = kind.empty(layout.shape, layout.dtype)
-        return kind, handle, address
+        self._frame = frame
+        #: The slot of the array whose library makes copies and scratch. None for NumPy.
+        self.leader: int | None = None
 
     def copy(self, source: int, target: int, shape: Shape) -> Iterator[_Work]:
         """`target[...] = source.reshape(shape)`, by slot. One of the two is contiguous."""
-        old, new = (self._kinds[slot].as_numpy(self._handles[slot]) for slot in (source, target))
+        kinds, handles, _ = self._frame
+        old, new = (kinds[slot].as_numpy(handles[slot]) for slot in (source, target))
         yield lambda: new.__setitem__(..., old.reshape(shape))
 
     def launch(self, variant: Variant, grid: Grid, arguments: list[Any]) -> _Work:
@@ -101,9 +97,10 @@ class _DeviceQueue(_HostQueue):
     def __init__(self, plan: Plan, frame: Frame) -> None:
         super().__init__(frame)
         given = [handle for handle in frame.handles if isinstance(handle, DeviceView)]
-        self._leader = next((view for view in given if view.keeps_stream), given[0])
+        leader = next((view for view in given if view.keeps_stream), given[0])
+        self.leader = next(slot for slot, handle in enumerate(frame.handles) if handle is leader)
         self._waits = not all(view.keeps_stream for view in given)
-        own = self._leader.stream
+        own = leader.stream
         self._stream = own if plan.stream is None else own.device.stream(plan.stream)
         # A caller who names a stream orders it with the current one, as in Triton. But new tensors
         # belong to the current stream, which may have used their memory, and will again.
@@ -112,20 +109,15 @@ class _DeviceQueue(_HostQueue):
         for view in given:
             view.stream = self._stream
 
-    def allocate(self, layout: Layout, like: int | None) -> tuple[ArrayKind, Any, int]:
-        made = (self._leader if like is None else self._handles[like]).new(layout)
-        return DEVICE, made, made.address
-
     def copy(self, source: int, target: int, shape: Shape) -> Iterator[_Work]:
-        old, new = self._handles[source], self._handles[target]
+        old, new = self._frame.handles[source], self._frame.handles[target]
         if math.prod(shape) != math.prod(new.layout.shape):
             stored = Layout.contiguous(old.layout.dtype, shape)
-            try:
-                between = new.new(stored)
-            except MemoryError:
-                raise _out_of_memory("a copy", stored) from None
+            between = _new("a copy", stored, self._frame, target)[1]
             yield partial(moves.copy, old, between.reshaped(old.layout.shape))
-            yield partial(moves.copy, between.laid_out(stored.broadcast(new.layout.shape)), new)
+            yield partial(
+                moves.copy, replace(between, layout=stored.broadcast(new.layout.shape)), new
+            )
         elif new.layout.is_contiguous_from(0):
             yield partial(moves.copy, old, new.reshaped(old.layout.shape))
         else:
@@ -149,7 +141,11 @@ class _DeviceQueue(_HostQueue):
                 self._stream.finish()
 
 
-def _out_of_memory(name: str, layout: Layout) -> CallError:
-    size = math.prod(layout.shape) * layout.dtype.size
-    message = f"there is no memory for `{name}`: {layout} takes {size:,} bytes"
-    return CallError("out-of-memory", message)
+def _new(name: str, layout: Layout, frame: Frame, like: int | None) -> tuple[ArrayKind, Any, int]:
+    kind, handle = (NUMPY, None) if like is None else (frame.kinds[like], frame.handles[like])
+    try:
+        return kind.empty(layout, handle)
+    except MemoryError:
+        size = math.prod(layout.shape) * layout.dtype.size
+        message = f"there is no memory for `{name}`: {layout} takes {size:,} bytes"
+        raise CallError("out-of-memory", message) from None

@@ -19,7 +19,7 @@ from support.stand_in.state import Event, Function, Module, Stream, current, own
 from tilery_compiler.diagnostics import CompileError, TileryError
 from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
-from tilery_compiler.targets.nvidia.simulator.kernel import Kernel
+from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
 from tilery_compiler.targets.nvidia.simulator.parser import parse
 from tilery_compiler.targets.nvidia.simulator.tensor_maps import pack_map
 
@@ -267,7 +267,7 @@ def cuModuleLoadDataEx(handle, text, count, names, values):
 def cuModuleGetFunction(handle, module, name):
     parsed, name = owned(module, Module).parsed, ctypes.string_at(name).decode()
     require(name in parsed.entries, "NOT_FOUND")
-    put(handle, "Q", state.register(Function(current(), Kernel(parsed, name))))
+    put(handle, "Q", state.register(Function(current(), DecodedKernel(parsed, name))))
 
 
 @exported("pip")

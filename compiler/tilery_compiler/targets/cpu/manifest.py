@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 
+from tilery_compiler.backend.native import Word
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.progress import deadlock
 from tilery_compiler.reports import Reports
@@ -22,15 +23,15 @@ DEADLOCK = 2**32
 class Slot(enum.IntEnum):
     """The 8-byte slots of a launch's record. Each argument starts its slot."""
 
-    GRID = 0
+    GRID = Word.GRID
     #: 0, the number of the first assertion that failed, that plus `DEADLOCK`, or `INTERRUPTED`.
-    FAILURE = 3
+    FAILURE = Word.FAILURE
     FAILED_PROGRAM = 4
     #: `void print(i64 number, i64 program, void *scratch)`
     PRINT = 5
-    #: Null, the `Watch` of interrupts.py, or the `Crew` of crew.py.
+    #: Null, the `SignalWatch` of interrupts.py, or the `Crew` of cooperative.py.
     WATCH = 6
-    ARGUMENTS = 7
+    ARGUMENTS = Word.ARGUMENTS
 
 
 @dataclass

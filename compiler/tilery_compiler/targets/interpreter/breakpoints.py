@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import linecache
 import sys
@@ -11,7 +10,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tilery_compiler.backend import Grid, Memory
-from tilery_compiler.checking.arrays import ArrayMemory, footprint
+from tilery_compiler.checking.arrays import ArrayMemory
+from tilery_compiler.host_memory import array_at
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Array
 
@@ -23,7 +23,9 @@ def stop(op: Op, args: Sequence[Array], program: Grid, memories: Mapping[Value, 
     variables = json.loads(op.attrs["constants"])
     for name, value, array in zip(op.attrs["names"].split(), op.args, args, strict=True):
         memory = memories.get(value)
-        variables[name] = _contents(memory) if isinstance(memory, ArrayMemory) else array.copy()
+        if isinstance(memory, ArrayMemory):
+            array = array_at(memory.address, memory.dtype, memory.shape, memory.strides)
+        variables[name] = array.copy()
     source, line = op.span.source, op.span.line
     lines = [f"program {program} stopped at {op.span}", f"{line} | {source.line(line) or ''}"]
     lines += (f"  {name} = {_summary(value)}" for name, value in variables.items())
@@ -33,16 +35,6 @@ def stop(op: Op, args: Sequence[Array], program: Grid, memories: Mapping[Value, 
         linecache.cache[source.name] = (0, None, source.text.splitlines(True), source.name)
     code = compile("\n" * (line - 1) + "breakpoint()", source.name, "exec")
     exec(code.replace(co_name="kernel"), {"np": np, "program": program, **variables})
-
-
-def _contents(memory: ArrayMemory) -> Array:
-    """A copy of the array that was passed."""
-    area, dtype = footprint(memory), memory.dtype
-    if area.size == 0:
-        return np.empty(memory.shape, dtype.numpy)
-    buffer = memoryview((ctypes.c_char * area.size).from_address(memory.address + area.start))
-    strides = [stride * dtype.size for stride in memory.strides]
-    return np.ndarray(memory.shape, dtype.numpy, buffer, -area.start, strides).copy()
 
 
 def _summary(value: object) -> str:

@@ -19,6 +19,7 @@ import numpy as np
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.spin_loops import is_synchronizing
 from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.host_memory import merged_spans
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import use_counts
@@ -174,12 +175,6 @@ class RaceDetector:
 
 def _shadows(sharing: Sharing, memories: Mapping[Value, Memory]) -> Iterator[_Shadow]:
     """One for each stretch of memory that may be written, whichever arguments lead to it."""
-    stretches: list[list[int]] = []
-    for start, stop in sorted((memories[p].start, memories[p].stop) for p in sharing.written):
-        if stretches and start < stretches[-1][1]:
-            stretches[-1][1] = max(stretches[-1][1], stop)
-        else:
-            stretches.append([start, stop])
-    for start, stop in stretches:
+    for start, stop in merged_spans((memories[p].start, memories[p].stop) for p in sharing.written):
         meeting = [p for p, m in memories.items() if m.start < stop and start < m.stop]
         yield _Shadow(start, stop, min(sharing.grains.get(p, 8) for p in (*meeting, None)))

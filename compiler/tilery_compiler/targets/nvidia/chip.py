@@ -31,8 +31,7 @@ class Chip:
         return self.capability >= 89
 
     @property
-    def has_copy_engine(self) -> bool:
-        """TMA."""
+    def has_tma(self) -> bool:
         return self.capability >= 90
 
     @property

@@ -3,29 +3,17 @@
 from __future__ import annotations
 
 from tilery.launch.native import fingerprint, replay
-from tilery.launch.native.objects import NativeFrame, ObjectEmitter, Struct, TupleFields
+from tilery.launch.native.objects import NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import SETTING_PREFIXES, Guard, Guards, Shortcut, ShortcutTable
 from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.host import Fields, module_of
 
 _PARAMETERS = "(ptr %self, ptr %args, i64 %given, ptr %keywords)"
 
 
 def module() -> str:
-    declarations: dict[str, str] = {}
-    functions = []
-    for write in (
-        *fingerprint.FUNCTIONS,
-        *replay.FUNCTIONS,
-        _guards_hold,
-        _settings_hold,
-        _find,
-        _call,
-        _identify,
-    ):
-        e = ObjectEmitter()
-        functions.append(write(e))
-        declarations |= e.declarations
-    return "".join((*declarations.values(), *functions))
+    own = _guards_hold, _settings_hold, _find, _call, _identify
+    return module_of((*fingerprint.FUNCTIONS, *replay.FUNCTIONS, *own), emitter=ObjectEmitter)
 
 
 def _guards_hold(e: ObjectEmitter) -> str:
@@ -105,7 +93,7 @@ def _call(e: ObjectEmitter) -> str:
     """Other threads may replace the table and its shortcuts meanwhile, so it holds on to them."""
     table, frame = (
         TupleFields(e, ShortcutTable, e.retain(_held(e, 0))),
-        Struct.on_stack(e, NativeFrame),
+        Fields.on_stack(e, NativeFrame),
     )
     result, arguments = Variable(e, replay.declined(e)), _arguments(e)
     is_set_alike = e.function("settings_hold", "i1", table["environment"])
@@ -129,7 +117,7 @@ def _call(e: ObjectEmitter) -> str:
 
 def _identify(e: ObjectEmitter) -> str:
     """The fingerprint of a call, or None."""
-    table, frame = e.retain(_held(e, 0)), Struct.on_stack(e, NativeFrame)
+    table, frame = e.retain(_held(e, 0)), Fields.on_stack(e, NativeFrame)
     size = e.function("fingerprint", "i64", table, frame.base, *_arguments(e))
     e.release(table)
     with e.when(size.eq(0)):

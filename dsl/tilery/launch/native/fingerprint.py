@@ -14,7 +14,7 @@ from functools import partial, reduce
 
 from tilery.arrays.dlpack import CPU, CUDA, DLTensor
 from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS
-from tilery.launch.native.objects import HEADER, NativeFrame, ObjectEmitter, Struct, TupleFields
+from tilery.launch.native.objects import HEADER, NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import (
     MOST_SLOTS,
     MOST_WORDS,
@@ -24,6 +24,7 @@ from tilery.launch.native.records import (
     Torch,
 )
 from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.host import Fields
 
 #: The most words that an argument takes, beside those of its shape, strides and overlaps.
 _WORDS_AN_ARGUMENT = 6
@@ -82,17 +83,17 @@ def _open(e: ObjectEmitter) -> str:
     table, value, result = e.parameters("table", "value", "result")
     known, opened, cls = (
         TupleFields(e, ShortcutTable, table),
-        Struct(Opened, result),
+        Fields(Opened, result),
         e.type_of(value),
     )
     with e.when(cls.eq(known["ndarray"])):
-        array = Struct(_NumPyArray, value)
+        array = Fields(_NumPyArray, value)
         opened["tag"], opened["address"], opened["unit"] = _Tag.NUMPY, array["data"], 1
-        opened["itemsize"] = Struct(_NumPyDType, array["dtype"])["itemsize"]
+        opened["itemsize"] = Fields(_NumPyDType, array["dtype"])["itemsize"]
         for name in ("dtype", "flags", "rank", "shape", "strides"):
             opened[name] = array[name]
         e.leave("ret i1 true")
-    torch, tensor = TupleFields(e, Torch, known["torch"]), Struct.on_stack(e, DLTensor)
+    torch, tensor = TupleFields(e, Torch, known["torch"]), Fields.on_stack(e, DLTensor)
     e.leave_if(cls.ne(torch["tensor"]) & cls.ne(torch["parameter"]), e.no)
     describe = torch.pointer("describe")
     e.leave_if(e.call(describe, "i32", value, tensor.base).ne(0), e.no)
@@ -110,7 +111,7 @@ def _open(e: ObjectEmitter) -> str:
 def _extent(e: ObjectEmitter) -> str:
     """The bytes of an opened array's elements, as `Layout.extent` has them."""
     array, result = e.parameters("array", "result")
-    opened, reach = Struct(Opened, array), Struct(_Reach, result)
+    opened, reach = Fields(Opened, array), Fields(_Reach, result)
     address = opened["address"]
     reach["start"], reach["stop"] = address, address + opened["itemsize"]
     with e.loop(0, opened["rank"]) as axis:
@@ -127,11 +128,11 @@ def _extent(e: ObjectEmitter) -> str:
 def _allocation(e: ObjectEmitter) -> str:
     """As `ArrayKind.allocation`."""
     table, value, array, result = e.parameters("table", "value", "array", "result")
-    known, reach = TupleFields(e, ShortcutTable, table), Struct(_Reach, result)
+    known, reach = TupleFields(e, ShortcutTable, table), Fields(_Reach, result)
     with e.when(e.type_of(value).eq(known["ndarray"])):
-        owner, opened = Variable(e, value), Struct.on_stack(e, Opened)
+        owner, opened = Variable(e, value), Fields.on_stack(e, Opened)
         with e.repeat() as go_on_if:
-            base = Struct(_NumPyArray, owner.get())["base"]
+            base = Fields(_NumPyArray, owner.get())["base"]
             go_on_if(base.ne(0))
             go_on_if(e.c("PyType_IsSubtype", "i32")(e.type_of(base), known["ndarray"]).ne(0))
             owner.set(base)
@@ -144,7 +145,7 @@ def _allocation(e: ObjectEmitter) -> str:
         status = e.call(torch.pointer(name), "i32", tensor_handle(e, value), number)
         e.leave_if(status.ne(0), e.no)
         numbers.append(e.load(number, "i64"))
-    opened = Struct(Opened, array)
+    opened = Fields(Opened, array)
     # An empty view has no address, so there is no telling where its storage lies.
     e.leave_if(opened["address"].eq(0) & numbers[1].ne(0), e.no)
     start = opened["address"] - numbers[0] * opened["itemsize"]
@@ -161,7 +162,7 @@ def tensor_handle(e: ObjectEmitter, tensor: Reg) -> Reg:
 class _Words:
     """Appends to a frame's words. Their count lies at `count`."""
 
-    def __init__(self, e: ObjectEmitter, frame: Struct, count: Reg) -> None:
+    def __init__(self, e: ObjectEmitter, frame: Fields, count: Reg) -> None:
         self._e, self._frame, self._count = e, frame, count
 
     def require_room(self, more: Reg | int, otherwise: Reg) -> None:
@@ -190,10 +191,10 @@ def _array_words(e: ObjectEmitter) -> str:
     table, base, count, result = e.parameters("table", "frame", "count", "result")
     known, frame, slot = (
         TupleFields(e, ShortcutTable, table),
-        Struct(NativeFrame, base),
+        Fields(NativeFrame, base),
         e.named("%slot", "i64"),
     )
-    value, opened = e.word(frame["objects"], slot, "ptr"), Struct.on_stack(e, Opened)
+    value, opened = e.word(frame["objects"], slot, "ptr"), Fields.on_stack(e, Opened)
     e.leave_if(~e.function("open_array", "i1", table, value, opened.base), e.no)
     words, address, rank = _Words(e, frame, count), opened["address"], opened["rank"]
     e.set_word(frame["addresses"], slot, address)
@@ -202,7 +203,7 @@ def _array_words(e: ObjectEmitter) -> str:
     words.add(_bits(address.eq(0)) << 8 | address & len(DIVISORS) - 1)
     with e.loop(0, rank) as axis:
         words.add(e.word(opened["shape"], axis), e.word(opened["strides"], axis))
-    reach, whole = Struct(_Reach, result), Struct.on_stack(e, _Reach)
+    reach, whole = Fields(_Reach, result), Fields.on_stack(e, _Reach)
     e.function("extent", "void", opened.base, result)
     reach["first"], reach["last"] = reach["start"], reach["stop"]
 
@@ -261,7 +262,7 @@ def _fingerprint(e: ObjectEmitter) -> str:
     table, base, args, keywords = e.parameters("table", "frame", "args", "keywords")
     known, frame, zero = (
         TupleFields(e, ShortcutTable, table),
-        Struct(NativeFrame, base),
+        Fields(NativeFrame, base),
         e.const(0, "i64"),
     )
     torch, first = TupleFields(e, Torch, known["torch"]), known["is_bare"]
@@ -284,8 +285,8 @@ def _fingerprint(e: ObjectEmitter) -> str:
         )
         return e.c("PySet_Contains", "i32")(known["unread"], name) > 0
 
-    def reach_at(slot: Reg) -> Struct:
-        return Struct(_Reach, e.address(reaches, slot, ctypes.sizeof(_Reach)))
+    def reach_at(slot: Reg) -> Fields:
+        return Fields(_Reach, e.address(reaches, slot, ctypes.sizeof(_Reach)))
 
     def array(slot: Reg) -> None:
         mine = reach_at(slot)

@@ -133,30 +133,3 @@ class TupleFields:
 
     def pointer(self, name: str) -> Reg:
         return self[name].to("inttoptr", "ptr")
-
-
-class Struct:
-    """A ctypes structure that lies at `base`. Integers are read as `i64`, and arrays in place."""
-
-    def __init__(self, kind: type[ctypes.Structure], base: Reg) -> None:
-        self._kind, self.base = kind, base
-
-    @classmethod
-    def on_stack(cls, e: ObjectEmitter, kind: type[ctypes.Structure]) -> Struct:
-        return cls(kind, e.allocate(f"[{ctypes.sizeof(kind) // 8} x i64]"))
-
-    def _at(self, name: str) -> Reg:
-        return self.base.emitter.address(self.base, getattr(self._kind, name).offset)
-
-    def __getitem__(self, name: str) -> Reg:
-        e, held = self.base.emitter, next(f[1] for f in self._kind._fields_ if f[0] == name)
-        if issubclass(held, ctypes.Array):
-            return self._at(name)
-        if held is c_void_p or hasattr(held, "contents"):
-            return e.load(self._at(name), "ptr")
-        return e.load(self._at(name), f"i{8 * ctypes.sizeof(held)}").resized("i64", signed=False)
-
-    def __setitem__(self, name: str, value: Reg | int) -> None:
-        """Of an 8-byte field."""
-        e = self.base.emitter
-        e.store(self._at(name), e.const(value, "i64") if isinstance(value, int) else value)

@@ -27,7 +27,7 @@ def maker(kind: ArrayKind, layout: Layout, device: Device | None) -> Callable[[]
     if not device:
         if quick and 0 < layout.extent[1] < HUGE_BYTES:
             return partial(quick, shape, strides, dtype)
-        return lambda: kind.empty(shape, layout.dtype)[0]
+        return lambda: kind.empty(layout, None)[1]
     number = device.number
     usual = partial(torch.empty, shape, dtype=dtype, device=torch.device("cuda", number))
     if not quick or layout.is_empty:

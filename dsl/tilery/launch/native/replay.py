@@ -7,7 +7,7 @@ is for Python after all. It gives that only before anything has run.
 from __future__ import annotations
 
 from tilery.launch.native.fingerprint import Opened, tensor_handle
-from tilery.launch.native.objects import NativeFrame, ObjectEmitter, Struct, TupleFields
+from tilery.launch.native.objects import NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import (
     Assignment,
     Callback,
@@ -25,6 +25,7 @@ from tilery_compiler.backend import MAX_GRID
 from tilery_compiler.backend.native import DerivedWords, Word
 from tilery_compiler.ir.types import F32
 from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.host import Fields
 
 
 def declined(e: ObjectEmitter) -> Reg:
@@ -34,7 +35,7 @@ def declined(e: ObjectEmitter) -> Reg:
 def _replay(e: ObjectEmitter) -> str:
     table, shortcut, base, grid = e.parameters("table", "shortcut", "frame", "grid")
     known, recorded = TupleFields(e, ShortcutTable, table), TupleFields(e, Shortcut, shortcut)
-    frame, null = Struct(NativeFrame, base), e.const(0, "ptr")
+    frame, null = Fields(NativeFrame, base), e.const(0, "ptr")
     words, choice = frame["words"], TupleFields(e, Choice, recorded["choice"])
     e.leave_if(~e.function("guards_hold", "i1", choice["guards"]), declined(e))
     with e.each(choice["assignments"], Assignment) as assignment:
@@ -81,7 +82,7 @@ def _launch(e: ObjectEmitter, step: TupleFields, record: Reg) -> None:
             e.leave_if(e.release(result).eq(0), e.const(0, "ptr"))
 
 
-def _convert(e: ObjectEmitter, frame: Struct, scalar: TupleFields) -> None:
+def _convert(e: ObjectEmitter, frame: Fields, scalar: TupleFields) -> None:
     """The fingerprint has shown it to be a float, or an integer of 64 bits."""
     value, conversion = e.word(frame["objects"], scalar["slot"], "ptr"), scalar["conversion"]
     word = e.address(frame["words"], scalar["word"], 8)
@@ -102,8 +103,8 @@ def _convert(e: ObjectEmitter, frame: Struct, scalar: TupleFields) -> None:
     e.branch(conversion.eq(Conversion.INTEGER), integer, floating)
 
 
-def _make_arrays(e: ObjectEmitter, table: Reg, makers: Reg, frame: Struct) -> None:
-    opened = Struct.on_stack(e, Opened)
+def _make_arrays(e: ObjectEmitter, table: Reg, makers: Reg, frame: Fields) -> None:
+    opened = Fields.on_stack(e, Opened)
     with e.loop(0, e.length(makers)) as index:
         array, slot = e.invoke(e.item(makers, index)), frame["slots"]
         e.leave_if(array.eq(0), declined(e))
@@ -127,20 +128,20 @@ def _encode(e: ObjectEmitter, words: Reg, derived: TupleFields) -> None:
     e.release(encoded)
 
 
-def _bump_versions(e: ObjectEmitter, torch: TupleFields, slots: Reg, frame: Struct) -> None:
+def _bump_versions(e: ObjectEmitter, torch: TupleFields, slots: Reg, frame: Fields) -> None:
     with e.loop(0, e.length(slots)) as index:
         handle = tensor_handle(e, e.word(frame["objects"], e.integer(e.item(slots, index)), "ptr"))
         with e.when(e.call(torch.pointer("is_inference"), "i8", handle).eq(0)):
             e.call(torch.pointer("bump_version"), "void", handle)
 
 
-def _call_back(e: ObjectEmitter, frame: Struct, callbacks: Reg) -> None:
+def _call_back(e: ObjectEmitter, frame: Fields, callbacks: Reg) -> None:
     with e.each(callbacks, Callback) as callback:
         array = e.word(frame["objects"], callback["slot"], "ptr")
         e.leave_if(e.release(e.invoke(callback["function"], array)).eq(0), e.const(0, "ptr"))
 
 
-def _result(e: ObjectEmitter, recorded: TupleFields, frame: Struct) -> Reg:
+def _result(e: ObjectEmitter, recorded: TupleFields, frame: Fields) -> Reg:
     def returned(index: Reg | int) -> Reg:
         slot = e.integer(e.item(recorded["results"], index))
         return e.retain(e.choose(slot < 0, lambda: e.none, lambda: e.word(objects, slot, "ptr")))
@@ -178,7 +179,7 @@ def _read_grid(e: ObjectEmitter) -> str:
 def _compute_grid(e: ObjectEmitter) -> str:
     """For any other grid. False after an exception."""
     table, shortcut, base, grid = e.parameters("table", "shortcut", "frame", "grid")
-    recorded, frame = TupleFields(e, Shortcut, shortcut), Struct(NativeFrame, base)
+    recorded, frame = TupleFields(e, Shortcut, shortcut), Fields(NativeFrame, base)
 
     def called() -> Reg:
         named = e.c("PyDict_Copy", "ptr")(recorded["known"])

@@ -18,7 +18,7 @@ from tilery_compiler.llvm.host import Fields, HostEmitter, Writer
 from tilery_compiler.progress import MOST_RESIDENT
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.manifest import Slot
-from tilery_compiler.targets.cpu.runtime.interrupts import Watch, failure, now
+from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch, failure, now
 
 #: Nanoseconds until a loop asks for more threads: if its trips are all alike; if only what it polls
 #: is, as under a timeout; and in any case, since it may be taking turns at a lock.
@@ -31,7 +31,7 @@ _VOTE, _THREAD, _EPOCH = 1, 2**16, 2**32
 
 
 class Crew(ctypes.Structure):
-    """One for a launch. In its record, it stands in for the `Watch`, and starts as that does."""
+    """One for a launch. It takes the `SignalWatch`'s place in the record, and starts alike."""
 
     _fields_ = (
         *((name, c_void_p) for name in ("poll", "spin", "resume", "watch", "run", "record")),
@@ -139,7 +139,7 @@ def _disband(e: HostEmitter) -> str:
 
 
 def _poll(e: HostEmitter) -> str:
-    watch = Fields(Watch, _crew(e)["watch"])
+    watch = Fields(SignalWatch, _crew(e)["watch"])
     with e.when(watch.base.ne(0)):
         e.call(watch["poll"], "void", watch.base, e.named("%record", "ptr"))
     return e.finish("define void @crew_poll(ptr %crew, ptr %record)", "ret void")

@@ -17,9 +17,9 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DTYPES, DType
 from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.machine import machine_for
-from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, Manifest, Slot
+from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime.interrupts import INTERRUPTED
-from tilery_compiler.targets.cpu.runtime.launch_code import Kernel, Status
+from tilery_compiler.targets.cpu.runtime.launch_code import KernelInfo, LaunchStatus
 from tilery_compiler.targets.cpu.runtime.pool import the_pool
 
 _Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
@@ -28,12 +28,12 @@ _Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
 class CpuExecutable(NativeExecutable):
     def __init__(self, code: bytes) -> None:
         self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
-        self.manifest = Manifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
+        self.manifest = CpuManifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
         entry, manifest = self._library[ENTRY_SYMBOL], self.manifest
         if missing := set(manifest.instructions).difference(machine_for(None).instructions):
             message = f"this code is for a processor with {', '.join(sorted(missing))}"
             raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
-        self.kernel = Kernel(entry, manifest.scratch_bytes, manifest.merges, manifest.may_wait)
+        self.kernel = KernelInfo(entry, manifest.scratch_bytes, manifest.merges, manifest.may_wait)
         #: None for a pointer.
         self.parameters = dtypes = [DTYPES.get(name) for name in manifest.parameters]
         self._format = struct.Struct(f"={Slot.ARGUMENTS}q{''.join(map(_slot_format, dtypes))}")
@@ -68,7 +68,7 @@ class CpuExecutable(NativeExecutable):
 
     def _conclude(self, address: int, status: int) -> None:
         record = self._record.from_address(address)
-        if status != Status.DONE:
+        if status != LaunchStatus.DONE:
             the_pool().launch(self.kernel, address, math.prod(record[: Slot.FAILURE]))
         self._check(record)
 

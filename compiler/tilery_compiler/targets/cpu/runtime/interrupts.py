@@ -1,8 +1,8 @@
 """Lets Ctrl-C, or any signal whose Python handler raises, stop a launch.
 
-Each thread counts the work that it does. Every so often it calls the record's `Watch`, and then
-stops if the launch has failed. On Python's main thread, the watch runs the pending handlers. So a
-handler that does not raise costs the launch nothing but time.
+Each thread counts the work that it does. Every so often it calls the record's `SignalWatch`, and
+then stops if the launch has failed. On Python's main thread, the watch runs the pending handlers.
+So a handler that does not raise costs the launch nothing but time.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ _NANOSECONDS_BETWEEN_POLLS = 10**8
 _EXCEPTION = ("type", "value", "traceback")
 
 
-class Watch(ctypes.Structure):
+class SignalWatch(ctypes.Structure):
     """One for the process. `poll(watch, record)` keeps what a handler raises."""
 
     _fields_ = (
@@ -73,13 +73,13 @@ class Checks:
         e = self._e
         watch = e.load(e.address(self._record, Slot.WATCH, 8), "ptr")
         with e.when(watch.ne(0)):
-            e.line(f"call void {Fields(Watch, watch)['poll'].text}({watch}, {self._record})")
+            e.line(f"call void {Fields(SignalWatch, watch)['poll'].text}({watch}, {self._record})")
         with e.when(failure(self._record).ne(0)):
             e.leave("ret void")
 
 
 def poll(e: HostEmitter) -> str:
-    watch, record = Fields(Watch, e.named("%watch", "ptr")), e.named("%record", "ptr")
+    watch, record = Fields(SignalWatch, e.named("%watch", "ptr")), e.named("%record", "ptr")
     is_elsewhere = e.c("pthread_self", "ptr")().ne(watch["main_thread"])
     with e.when(is_elsewhere | failure(record).eq(INTERRUPTED)):
         e.leave("ret void")

@@ -17,14 +17,14 @@ from tilery_compiler.llvm.host import Fields, HostEmitter, module_of
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.manifest import Slot
 from tilery_compiler.targets.cpu.runtime import cooperative as crew
-from tilery_compiler.targets.cpu.runtime.interrupts import Watch, now, poll
+from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch, now, poll
 from tilery_compiler.targets.cpu.runtime.openmp import Team
 
 _SMALL_NANOSECONDS = 20_000
 _PARAMETERS = "ptr %threads, ptr %kernel, ptr %record, i64 %programs"
 
 
-class Status(enum.IntEnum):
+class LaunchStatus(enum.IntEnum):
     """Unless it is `DONE`, nothing has run."""
 
     DONE = 0
@@ -32,7 +32,7 @@ class Status(enum.IntEnum):
     NO_MEMORY = 2
 
 
-class Kernel(ctypes.Structure):
+class KernelInfo(ctypes.Structure):
     _fields_ = (
         ("run", c_void_p),
         ("scratch_bytes", c_int64),
@@ -83,14 +83,14 @@ def _poll_for_job(e: HostEmitter) -> str:
     """For a caller that has run out of programs, and waits for the other threads."""
     record = Fields(_Call, Fields(Job, e.named("%job", "ptr"))["record"])["record"]
     watch = e.load(e.address(record, Slot.WATCH, 8), "ptr")
-    e.call(Fields(Watch, watch)["poll"], "void", watch, record)
+    e.call(Fields(SignalWatch, watch)["poll"], "void", watch, record)
     return e.finish("define void @poll_for_job(ptr %job)", "ret void")
 
 
 def _run_timed(e: HostEmitter) -> str:
     """Stands in for a kernel's entry point, and notes how long a program took."""
     call, begin, end = Fields(_Call, e.named("%call", "ptr")), *_integers(e, "%begin", "%end")
-    kernel, start = Fields(Kernel, call["kernel"]), now(e)
+    kernel, start = Fields(KernelInfo, call["kernel"]), now(e)
     e.call(kernel["run"], "void", call["record"], e.named("%scratch", "ptr"), begin, end)
     each = e.binary("udiv", now(e) - start, end - begin) + 1
     e.line(f"store atomic {each}, {kernel.at('nanoseconds')} monotonic, align 8")
@@ -103,7 +103,7 @@ def _parameters(e: HostEmitter) -> tuple[Fields, Fields, Reg, Reg]:
     threads, kernel, record = (
         e.named(f"%{name}", "ptr") for name in ("threads", "kernel", "record")
     )
-    return Fields(Threads, threads), Fields(Kernel, kernel), record, e.named("%programs", "i64")
+    return Fields(Threads, threads), Fields(KernelInfo, kernel), record, e.named("%programs", "i64")
 
 
 def _launch(e: HostEmitter) -> str:
@@ -111,7 +111,7 @@ def _launch(e: HostEmitter) -> str:
     e.store(e.address(record, Slot.WATCH, 8), threads["watch"])
     spread = partial(e.call, e.named("@spread", "ptr"), "i64", threads.base)
     with e.when(kernel["may_wait"].ne(0), rarely=True):
-        shared, joiner = Fields.on_stack(e, crew.Crew).base, Fields.on_stack(e, Kernel)
+        shared, joiner = Fields.on_stack(e, crew.Crew).base, Fields.on_stack(e, KernelInfo)
         joiner["run"], joiner["scratch_bytes"] = (
             e.named("@join_crew", "ptr"),
             kernel["scratch_bytes"],
@@ -137,12 +137,12 @@ def _spread(e: HostEmitter) -> str:
 
     in_team = e.choose(is_alone | team.base.eq(0), lambda: e.const(0, "i64"), team_size)
     with e.when(~is_alone & in_team.eq(0) & threads["pool"].eq(0)):
-        e.leave(f"ret i64 {Status.NO_THREADS}")
+        e.leave(f"ret i64 {LaunchStatus.NO_THREADS}")
     count = e.select(in_team.ne(0), in_team, e.select(is_alone, 1, threads["count"]))
     scratch = _scratch(e, threads, kernel["scratch_bytes"] * count)
     with e.when(is_alone):
         e.call(kernel["run"], "void", record, scratch, 0, programs)
-        e.leave(f"ret i64 {Status.DONE}")
+        e.leave(f"ret i64 {LaunchStatus.DONE}")
 
     call, run, done = (
         Fields.on_stack(e, _Call),
@@ -173,9 +173,9 @@ def _spread(e: HostEmitter) -> str:
                 lambda: e.line(f"call void @launch({threads['pool']}, {job.base})"),
             )
             e.line(f"store atomic i64 0, {threads.at('busy')} release, align 8")
-            e.leave(f"ret i64 {Status.DONE}")
+            e.leave(f"ret i64 {LaunchStatus.DONE}")
     e.call(run, "void", call.base, scratch, done.get(), programs)
-    return e.finish(f"define internal i64 @spread({_PARAMETERS})", f"ret i64 {Status.DONE}")
+    return e.finish(f"define internal i64 @spread({_PARAMETERS})", f"ret i64 {LaunchStatus.DONE}")
 
 
 def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
@@ -188,7 +188,7 @@ def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
         block.set(e.c("calloc", "ptr")(size + 2 * CACHE_LINE, 1))
         e.c("pthread_setspecific", "i32")(key, block.get())
         with e.when(block.get().eq(0)):
-            e.leave(f"ret i64 {Status.NO_MEMORY}")
+            e.leave(f"ret i64 {LaunchStatus.NO_MEMORY}")
         e.store(block.get(), size)
     return ((block.get().to("ptrtoint", "i64") + (2 * CACHE_LINE - 1)) & -CACHE_LINE).to(
         "inttoptr", "ptr"

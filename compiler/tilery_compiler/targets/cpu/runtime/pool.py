@@ -27,8 +27,8 @@ from tilery_compiler.forks import new_lock
 from tilery_compiler.llvm.host import cached_library
 from tilery_compiler.progress import deadlock_seconds
 from tilery_compiler.targets.cpu.runtime import launch_code, openmp
-from tilery_compiler.targets.cpu.runtime.interrupts import Watch
-from tilery_compiler.targets.cpu.runtime.launch_code import Kernel, Status, Threads
+from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch
+from tilery_compiler.targets.cpu.runtime.launch_code import KernelInfo, LaunchStatus, Threads
 
 _MOST_THREADS = 1024
 
@@ -120,15 +120,17 @@ class Pool:
         self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
         self._threads.patience = int(deadlock_seconds() * 1e9)
         libc.pthread_key_create(ctypes.byref(key), libc.free)
-        self.watch = Watch(self._library["poll_signals"], threading.main_thread().ident, key.value)
+        self.watch = SignalWatch(
+            self._library["poll_signals"], threading.main_thread().ident, key.value
+        )
         self._threads.scratch_key, self._threads.watch = key.value, ctypes.addressof(self.watch)
-        #: `Status tilery_launch(threads, kernel, record, programs)`, and its first argument.
+        #: `LaunchStatus tilery_launch(threads, kernel, record, programs)`, and its first argument.
         self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
         self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
         self._may_use_openmp, self._lock = True, new_lock()
         os.register_at_fork(after_in_child=self._forget_threads)
 
-    def launch(self, kernel: Kernel, record: int, programs: int) -> None:
+    def launch(self, kernel: KernelInfo, record: int, programs: int) -> None:
         if self._may_use_openmp and "torch" in sys.modules:
             self._may_use_openmp = False
             # PyTorch leaves out the second thread of each core, which adds little. Beside a team
@@ -137,7 +139,7 @@ class Pool:
             if team := openmp.join_team(least=count if is_chosen else max(count // 2, 2)):
                 self._threads.team = ctypes.addressof(_immortal(team))
         while status := self._launch(self.threads, ctypes.addressof(kernel), record, programs):
-            if status == Status.NO_MEMORY:
+            if status == LaunchStatus.NO_MEMORY:
                 message = f"there is no memory for tiles of {kernel.scratch_bytes:,} bytes a thread"
                 raise CallError("out-of-memory", message, help="use smaller tiles")
             with self._lock:

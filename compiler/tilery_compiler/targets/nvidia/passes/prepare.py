@@ -82,7 +82,7 @@ def layout_passes(chip: Chip, warps: int, stages: int, ctas: int, fuses: bool) -
         partial(refuse_what_cannot_fit, warps=warps),
         partial(choose_units, chip=chip, warps=warps),
         partial(mark_pipelined_loads, stages=stages),
-        *([use_tma] if chip.has_copy_engine else []),
+        *([use_tma] if chip.has_tma else []),
         partial(stride_pointers, warps=warps),
         remove_dead,
         narrow_indices,

@@ -11,6 +11,7 @@ import numpy as np
 from tilery_compiler.backend import Argument, Memory
 from tilery_compiler.backend.devices import DeviceBuffer, Stream
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.host_memory import merged_spans
 
 _ALIGNMENT = 256
 
@@ -18,7 +19,7 @@ _ALIGNMENT = 256
 class Staging:
     def __init__(self, stream: Stream, arguments: Sequence[Argument]) -> None:
         self._stream = stream
-        self._spans = _merged([a for a in arguments if isinstance(a, Memory)])
+        self._spans = merged_spans((a.start, a.stop) for a in arguments if isinstance(a, Memory))
         if any(start == 0 < stop for start, stop in self._spans):
             message = "an argument is only an address, so it cannot be copied to the GPU"
             raise CallError("argument-kind", message, help="pass an array")
@@ -42,13 +43,3 @@ class Staging:
         place = bisect_right(self._spans, memory.start, key=lambda span: span[0]) - 1
         shift = self._shifts[place]
         return Memory(memory.address + shift, memory.start + shift, memory.stop + shift)
-
-
-def _merged(memories: Sequence[Memory]) -> list[tuple[int, int]]:
-    spans: list[tuple[int, int]] = []
-    for start, stop in sorted((memory.start, memory.stop) for memory in memories):
-        if spans and start <= spans[-1][1]:
-            spans[-1] = spans[-1][0], max(stop, spans[-1][1])
-        else:
-            spans.append((start, stop))
-    return spans

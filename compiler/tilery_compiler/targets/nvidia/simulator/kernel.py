@@ -222,6 +222,3 @@ class DecodedKernel:
 
 def _quote(instruction: Instruction) -> str:
     return f"`{instruction.opcode}` in PTX line {instruction.line}"
-
-
-Kernel = DecodedKernel
