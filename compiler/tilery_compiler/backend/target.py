@@ -198,6 +198,5 @@ def gpus() -> type[Device]:
 
 
 def unknown_target(name: str) -> CallError:
-    known = [*(family for family in FAMILIES if family != "sim"), "sim:sm_80", "sim:sm_90"]
-    hint = suggestion(name, known, "the targets are")
+    hint = suggestion(name, FAMILIES, "the targets are")
     return CallError("unknown-target", f"there is no target `{name}`", help=hint)

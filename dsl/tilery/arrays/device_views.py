@@ -58,9 +58,6 @@ class DeviceKind(ArrayKind):
         stream.copy(saved.address, start, stop - start)
         return lambda: stream.copy(start, saved.address, stop - start)
 
-    def seconds(self, handle: DeviceView, run: Callable[[], object]) -> float:
-        return handle.stream.seconds(run)
-
     def export(self, handle: DeviceView, like: Any) -> Any:
         """As an array of the library of `like`, if that has `from_dlpack` or `asarray`."""
         namespace = getattr(like, "__array_namespace__", None)

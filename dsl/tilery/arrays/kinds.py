@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import mmap
 import sys
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
@@ -57,18 +56,6 @@ class ArrayKind(ABC):
         start, stop = self.allocation(handle)
         saved = bytes((ctypes.c_char * (stop - start)).from_address(start)) if start else b""
         return partial(ctypes.memmove, start, saved, len(saved))
-
-    def fill(self, handle: Any, value: int) -> None:
-        """Until its callers use `executor.fill`."""
-        from tilery.launch.executor import fill
-
-        fill(self, handle, value)
-
-    def seconds(self, handle: Any, run: Callable[[], object]) -> float:
-        """How long the work takes that `run` does on the array."""
-        start = time.perf_counter()
-        run()
-        return time.perf_counter() - start
 
     def export(self, handle: Any, like: Any) -> Any:
         """What the caller gets for an output, having passed the array `like`."""

@@ -15,7 +15,7 @@ from tilery.arrays.kinds import ANYWHERE, NotOnHost
 from tilery.arrays.placement import device_views
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.launch import executor
-from tilery.launch.keys import open_call
+from tilery.launch.keys import DIVISORS, NO_DIVISORS, open_call
 from tilery.plan.options import ACCEPTED_OPTIONS, stream_handle
 from tilery.plan.plan import Frame, Plan
 from tilery.plan.planner import plan_call
@@ -24,7 +24,6 @@ from tilery.plan.settings import current_settings, launch_target
 from tilery.plan.variants import Variant, Variants, explain, is_explaining
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import Grid
-from tilery_compiler.backend.devices import Device
 from tilery_compiler.backend.target import Target, target_named, target_on
 from tilery_compiler.diagnostics import CallError, suggestion
 from tilery_compiler.forks import new_lock
@@ -78,6 +77,7 @@ class Dispatcher:
     def _start(self, variants: dict[AnyKernel, Variants]) -> None:
         self.variants, self.settings = variants, current_settings()
         self._watched = [v for v in variants.values() if v.kernel.language == "python"]
+        self._uses_divisibility = next(iter(variants.values())).uses_divisibility
         self._plans: dict[Hashable, Plan] = {}
 
     def prepare(
@@ -86,36 +86,33 @@ class Dispatcher:
         self.refresh()
         names, values = self._slots(args, kwargs)
         try:
-            frame, key = open_call(names, values, self.unread)
+            on_host = target_named(target or launch_target())
+            return Call(names, values, *self._find(on_host, names, values))
         except NotOnHost:
             pass
-        else:
-            on_host = target_named(target or launch_target())
-            return Call(names, values, frame, self._plan_for(key, on_host, names, values, frame))
         device, views = device_views(names, values)
         # Libraries make a new object whenever they are asked for a stream, so its handle counts.
         if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
             views[names.index("stream")] = stream
-        frame, key = open_call(names, views, self.unread)
-        return Call(
-            names, values, frame, self._plan_for(key, target_on(device), names, views, frame)
-        )
+        return Call(names, values, *self._find(target_on(device), names, views))
 
-    def _plan_for(
-        self,
-        key: Hashable,
-        target: Target,
-        names: tuple[str, ...],
-        values: Sequence[Any],
-        frame: Frame,
-    ) -> Plan:
+    def _find(
+        self, target: Target, names: tuple[str, ...], values: Sequence[Any]
+    ) -> tuple[Frame, Plan]:
+        frame, key = self._open(target, names, values)
         copied: frozenset[str] = frozenset()
         while True:
             plan = self._plans.get((target, key, copied))
             plan = plan or self._make_plan(target, names, values, frame, copied)
             if not (plan.overwritten and (more := plan.overwritten(frame))):
-                return plan
+                return frame, plan
             copied |= more
+
+    def _open(
+        self, target: Target, names: tuple[str, ...], values: Sequence[Any]
+    ) -> tuple[Frame, Hashable]:
+        divisors = DIVISORS if self._uses_divisibility(target.name) else NO_DIVISORS
+        return open_call(names, values, self.unread, divisors)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         names, values = Dispatcher._slots(self, args, kwargs)
@@ -174,16 +171,11 @@ class Dispatcher:
             self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
             if len(plans) >= PLANS_KEPT:
                 del plans[next(iter(plans))]
-            plans[target, open_call(names, values, self.unread)[1], copied] = plan
+            plans[target, self._open(target, names, values)[1], copied] = plan
         return plan
 
     def _new_plan(self, target: Target, given: dict[str, Any], copied: frozenset[str]) -> Plan:
-        return self._plan(target.name, given, target.device, copied)
-
-    def _plan(
-        self, target: str, given: dict[str, Any], gpu: Device | None, copied: frozenset[str]
-    ) -> Plan:
-        return plan_call(self.spec, self.variants, target_on(gpu) if gpu else target, given, copied)
+        return plan_call(self.spec, self.variants, target, given, copied)
 
     def loses_gradients(self, written: Iterable[DType]) -> bool:
         """Whether a call that writes these types must refuse a tensor that needs a gradient."""

@@ -20,10 +20,12 @@ from tilery.plan.values import divisor_of, identity, is_scalar, natural_type
 INTEGER_BOUNDS = (-(2**31), 0, 1, 2, 2**31, 2**63)
 #: The divisor that code may be specialised on, by the last four bits of a number.
 DIVISORS = tuple(map(divisor_of, range(16)))
+#: For code that is not.
+NO_DIVISORS = (1,) * 16
 
 
 def open_call(
-    names: tuple[str, ...], values: Sequence[Any], unread: frozenset[str]
+    names: tuple[str, ...], values: Sequence[Any], unread: frozenset[str], divisors: Sequence[int]
 ) -> tuple[Frame, Hashable]:
     """Opens the arrays. Calls for one target that have the same key have the same plan."""
     kinds, handles, addresses = [], [], []
@@ -33,9 +35,9 @@ def open_call(
         address, cls = 0, value.__class__
         if kind := kind_of(cls):
             value, address, part = kind.open(name, value)
-            part = DIVISORS[address & 15], part
+            part = divisors[address & 15], part
         elif name in unread:
-            part = unread_key(value)
+            part = unread_key(value, divisors)
         else:
             # A tuple keeps an exact integer apart from what older plans have of an unread one.
             part = (value,) if cls is int else identity(value)
@@ -46,10 +48,10 @@ def open_call(
     return Frame(kinds, handles, addresses), tuple(key)
 
 
-def unread_key(value: Any) -> Hashable:
+def unread_key(value: Any, divisors: Sequence[int] = DIVISORS) -> Hashable:
     cls = value.__class__
     if cls is int:
-        return bisect_right(INTEGER_BOUNDS, value), DIVISORS[value & 15]
+        return bisect_right(INTEGER_BOUNDS, value), divisors[value & 15]
     if cls is float:
         return 0
     return natural_type(value).name if is_scalar(value) else identity(value)

@@ -143,9 +143,3 @@ class Plan:
     @property
     def launches(self) -> list[PlannedLaunch]:
         return [action for action in self.actions if isinstance(action, PlannedLaunch)]
-
-    def run(self, frame: Frame, _: object, grid: Grid | None = None) -> Variant | None:
-        """Until its callers use `Call.run`."""
-        from tilery.launch import executor
-
-        return executor.execute(self, frame, grid)

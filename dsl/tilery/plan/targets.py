@@ -11,6 +11,7 @@ from typing import Any
 
 from tilery_compiler.settings import flag
 
+DEFAULT_TARGET = "cpu"
 chosen: ContextVar[str | None] = ContextVar("target", default=None)
 
 
@@ -27,7 +28,7 @@ def target(name: str) -> Iterator[None]:
         chosen.reset(token)
 
 
-def current_target(default: str = "cpu") -> str:
+def current_target(default: str = DEFAULT_TARGET) -> str:
     return (
         chosen.get()
         or os.environ.get("TILERY_TARGET")
@@ -37,10 +38,11 @@ def current_target(default: str = "cpu") -> str:
 
 def torch_on_gpu() -> Any:
     """PyTorch, if it is imported and has a GPU, and no target but `cuda` has been asked for."""
+    from tilery_compiler.backend.target import GPU_FAMILY
+
     torch = sys.modules.get("torch")
-    return (
-        torch if torch and current_target("cuda") == "cuda" and torch.cuda.is_available() else None
-    )
+    is_wanted = torch and current_target(GPU_FAMILY) == GPU_FAMILY
+    return torch if is_wanted and torch.cuda.is_available() else None
 
 
 def checks(target: str) -> bool:

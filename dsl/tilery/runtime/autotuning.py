@@ -26,6 +26,7 @@ from tilery.launch.native.records import Assignment, Choice
 from tilery.launch.native.store import Shortcuts, is_under_dynamo
 from tilery.plan import targets
 from tilery.plan.settings import launch_target
+from tilery.plan.targets import DEFAULT_TARGET
 from tilery.plan.values import float_info, identity, shown
 from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike
@@ -183,7 +184,7 @@ class Autotuner(Decorated):
         values = [_key_part(named[name]) for name in self.keys if name in named]
         types = [_type_name(value.dtype) for value in named.values() if hasattr(value, "dtype")]
         name = _target_of(named)
-        return (*values, *types) if name == "cpu" else (*values, *types, name)
+        return (*values, *types) if name == DEFAULT_TARGET else (*values, *types, name)
 
     def _refuse_conflicts(self, config: Config, named: Named) -> None:
         if not named.keys().isdisjoint(config.kwargs):

@@ -72,7 +72,7 @@ class UnknownKernel(CallError, AttributeError):
 class KernelFile:
     """The kernels of a `.tile` file as attributes, and its helpers, which Python kernels call."""
 
-    def __init__(self, file: TileFile, cls: type[TileFileKernel] = TileFileKernel) -> None:
+    def __init__(self, file: TileFile, cls: type[TileFileKernel]) -> None:
         self.__file__, self.__tile_file__ = file.source.name, file
         vars(self).update({n: f for n, f in file.names.items() if not isinstance(f, TileConstant)})
         vars(self).update({name: cls(kernel) for name, kernel in file.kernels.items()})

@@ -20,7 +20,7 @@ import tilery
 import tilery.language as tl
 from support.specs import refused, write_spec
 from tilery.launch import executor
-from tilery.launch.keys import INTEGER_BOUNDS, open_call
+from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS, open_call
 from tilery.launch.native import loader
 
 
@@ -479,7 +479,7 @@ def test_calls_with_one_fingerprint_have_one_key(settle):
     arrays += [np.broadcast_to(arrays[0], (8, 8)), np.zeros((8, 8), ">f4")]
     keys = {}
     for values in (*((arrays[0], n) for n in numbers), *((each, 3) for each in arrays)):
-        key = open_call(("y", "value"), values, table.unread)[1]
+        key = open_call(("y", "value"), values, table.unread, DIVISORS)[1]
         assert keys.setdefault(identify(*values), key) == key, values
     assert None not in keys and len(keys) < len(numbers) / 3
 

@@ -11,10 +11,10 @@ import pytest
 from support.specs import COPY, write_spec
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
-from tilery.tiling.devices import TYPICAL, DeviceProperties
 from tilery.tools.spectest.calls import Caller
 from tilery.tools.spectest.session import Budget, Outcome, try_spec
 from tilery.tools.spectest.trials import Trials
+from tilery_compiler.backend.target import TYPICAL, DeviceProperties
 
 TILED = "launch: {grid: cdiv(N, B), constants: {B: 16}}\n"
 ROWS = "launch: {grid: [M, cdiv(N, BLOCK)], constants: {BLOCK: 16}}\n"

@@ -10,9 +10,9 @@ import pytest
 from tilery.plan.scope import Scope
 from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
-from tilery.tiling.devices import TYPICAL, DeviceProperties
 from tilery.tiling.heuristic import KINDS
 from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS
+from tilery_compiler.backend.target import TYPICAL, DeviceProperties
 from tilery_compiler.ir.types import F16, F32, I32
 
 CPU, GPU = TYPICAL["cpu"], TYPICAL["cuda"]

@@ -140,7 +140,8 @@ class SimulatorTarget(PtxTarget):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         if not self.model:
-            raise unknown_target(name)
+            hint = "name a model, as in `sim:sm_80` or `sim:sm_90`"
+            raise CallError("unknown-target", f"there is no target `{name}`", help=hint)
         self.chip = chip_for(self.model)
 
     def _executable(self, ptx: str, is_cooperative: bool) -> Executable:

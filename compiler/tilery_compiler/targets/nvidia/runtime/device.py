@@ -147,8 +147,3 @@ class CudaStream(NamedTuple):
                 yield event
             finally:
                 call("cuEventDestroy", event)
-
-
-#: Until its callers ask `gpus`.
-device_numbered = CudaDevice.numbered
-__all__ = ["DEFAULT", "CudaDevice", "CudaStream", "Device", "device_numbered"]
