@@ -40,7 +40,7 @@ def torch_on_gpu() -> Any:
     """PyTorch, if it is imported and has a GPU, and no target but `cuda` has been asked for."""
     from tilery_compiler.backend.target import GPU_FAMILY
 
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     is_wanted = torch and current_target(GPU_FAMILY) == GPU_FAMILY
     return torch if is_wanted and torch.cuda.is_available() else None
 

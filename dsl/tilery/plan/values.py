@@ -95,20 +95,6 @@ def natural_type(value: Any) -> DType:
     return I32 if -(2**31) <= number < 2**31 else I64 if number < 2**63 else U64
 
 
-def facts(value: Any, with_divisors: bool) -> Hashable:
-    """All that a plan may know about a scalar that no expression reads."""
-    cls = value.__class__
-    if cls is int and -(2**31) <= value < 2**31:
-        if value == 1 or not with_divisors:
-            return 2 if value == 1 else 1
-        return -divisor_of(value) if value < 0 else divisor_of(value)
-    if cls is float:
-        return 0
-    if not is_scalar(value):
-        return identity(value)
-    return natural_type(value).name, with_divisors and divisor_of(value)
-
-
 def scalar_converter(
     name: str, dtype: DType, span: Span | None, *, overflows: bool = False
 ) -> Callable[[Any], Number]:

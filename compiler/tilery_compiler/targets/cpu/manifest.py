@@ -56,6 +56,3 @@ class CpuManifest(Reports):
         text = json.dumps(asdict(self))
         escaped = text.replace("\\", "\\5C").replace('"', "\\22")
         return f'@{MANIFEST_SYMBOL} = constant [{len(text) + 1} x i8] c"{escaped}\\00"\n'
-
-
-Manifest = CpuManifest

@@ -18,7 +18,7 @@ from typing import Any
 
 from tilery_compiler.backend import Executable, OutOfResources, Stage
 from tilery_compiler.backend.devices import Device
-from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target, unknown_target
+from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Function
 from tilery_compiler.llvm.extern import calls_in, link
