@@ -51,8 +51,11 @@ def lowered(kernel, *, debug=False, **given):
             values.append(value)
             if name in declared and declared[name].kind == "array":
                 axes = (Runtime(I64),) * value.ndim
-                entries[name] = Shaped(entries[name], axes, axes)
-                values += [*value.shape, *(step // value.itemsize for step in value.strides)]
+                named = [a.name if a.name in given else None for a in declared[name].shape]
+                named = named if len(named) == value.ndim else [None] * value.ndim
+                entries[name] = Shaped(entries[name], tuple(n or axes[0] for n in named), axes)
+                values += [size for size, n in zip(value.shape, named, strict=True) if not n]
+                values += [step // value.itemsize for step in value.strides]
         else:
             entries[name] = value
     function = lower(kernel, entries, debug=debug, dot_precision=as_options({}).dot_precision)

@@ -27,7 +27,7 @@ def lower_arrays(function: Function) -> None:
     def visit(op: Op) -> list[Value] | None:
         if op.kind not in ops.INDEXED:
             return None
-        lanes = [_pointers(b, op), live_lanes(b, op)]
+        lanes = [_pointers(b, op), _live_lanes(b, op)]
         if op.kind is ops.ADDRESS:
             return lanes
         attrs = {name: value for name, value in op.attrs.items() if name != "unchecked"}
@@ -45,15 +45,19 @@ def with_pointers(function: Function) -> Function:
     return function
 
 
-def live_lanes(b: Builder, access: Op) -> Value:
-    """Which lanes of an indexed access are on."""
-    sizes, _ = ops.sizes_and_strides(ops.declaration_of(access))
-    tests, mask = [], access["mask"]
+def bounds_tests(b: Builder, access: Op) -> list[Value]:
+    """For each checked axis of an indexed access, which lanes are inside."""
+    tests, (sizes, _) = [], ops.sizes_and_strides(ops.declaration_of(access))
     for axis, (index, size) in enumerate(zip(access.rest, sizes, strict=True)):
         if axis not in access.attrs.get("unchecked", ()):
             wide = b.cast(index, I64)
             ends = b.apply(ops.LE, 0, wide), b.apply(ops.LT, wide, b.cast(size, I64))
             tests.append(b.apply(ops.AND, *ends))
+    return tests
+
+
+def _live_lanes(b: Builder, access: Op) -> Value:
+    tests, mask = bounds_tests(b, access), access["mask"]
     if not (tests and constant(mask)):
         tests.append(mask)
     return b.broadcast(reduce(partial(b.apply, ops.AND), tests), mask.shape)

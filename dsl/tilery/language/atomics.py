@@ -8,8 +8,7 @@ from typing import Any
 from tilery.language import arguments
 from tilery.language.context import builder, error
 from tilery.language.places import Place, place_of
-from tilery.language.reductions import fold
-from tilery.language.repeating import repeat
+from tilery.language.repeating import any_lane, repeat
 from tilery.language.semantic import convert, of_kind, stretch, to_tensor
 from tilery.language.values import Operand, access, tensor
 from tilery_compiler.ir import ops, rules
@@ -107,7 +106,7 @@ def atomic_poll(
 
     def poll(waiting: tensor, left: tensor) -> list[tensor]:
         waiting &= atomic_load(place, waiting, order, scope) != wanted
-        return [fold(ops.OR, waiting) & (left > 0), waiting, left - cost]
+        return [any_lane(waiting) & (left > 0), waiting, left - cost]
 
     lanes = stretch(to_tensor(True) if place.mask is None else place.mask, wanted.shape)
     return lanes & ~repeat(to_tensor(True), [lanes, time], poll)[0]

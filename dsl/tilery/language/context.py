@@ -10,19 +10,43 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from tilery.language.constants import Function, plain
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import F32, DType
 
 _HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
 
 
+class Sort(NamedTuple):
+    #: An op that does nothing, through which the lanes go in.
+    entry: Op
+    result: Value
+    axis: int
+    is_descending: bool
+
+
+@dataclass
+class PaddingNotes:
+    """What the IR does not show, and is needed to keep padding out of results."""
+
+    #: The reads of arrays that have no `else`.
+    unnamed: set[Op] = field(default_factory=set)
+    #: The reductions by which built-ins steer their loops.
+    internal: set[Op] = field(default_factory=set)
+    sorts: list[Sort] = field(default_factory=list)
+    #: The ops of a trip of an unrolled loop, and a variable's values before and after it.
+    unrolled: list[tuple[list[Op], Value, Value]] = field(default_factory=list)
+
+
 class Context(ABC):
     builder: Builder
+    padding: PaddingNotes
     #: Whether Python's `assert` and `device_assert` are checked.
     debug: bool
     #: What `dot` in Python takes where it is given no precision, if anything.

@@ -50,7 +50,7 @@ def load(
     place = _place("`load`", pointer, mask, other, boundary_check)
     if padding_option and not isinstance(pointer, BlockPointer):
         raise error("bad-argument", "`padding_option` needs a block pointer", "give `other`")
-    padding = pointer._padding(padding_option) if padding_option else 0
+    padding = pointer._padding(padding_option) if padding_option else None
     return place.read(
         padding if other is None else other, volatile=arguments.flag(volatile, "`volatile`")
     )

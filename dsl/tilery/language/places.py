@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tilery.language import dtypes
-from tilery.language.context import builder, error
+from tilery.language.context import builder, current, error
 from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
 from tilery.language.shapes import reshaped
 from tilery.language.values import Aggregate, Operand, describe, tensor
@@ -65,10 +65,13 @@ class Place:
         data = (self.fit(convert(v, self.pointee), "the value") for v in values)
         return [x.handle for x in (first, self.fit(mask, "the mask"), *data, *self.indices)]
 
-    def read(self, padding: Operand = 0, *, volatile: bool = False) -> tensor:
+    def read(self, padding: Operand = None, *, volatile: bool = False) -> tensor:
         kind = ops.READ if isinstance(self.subject, Strided) else ops.LOAD
         attrs = {**self.attrs, **({"volatile": True} if volatile else {})}
-        return tensor(builder().emit(kind, *self.operands(padding), **attrs))
+        lanes = builder().emit(kind, *self.operands(0 if padding is None else padding), **attrs)
+        if padding is None and isinstance(self.subject, ArrayParameter) and lanes.op is not None:
+            current().padding.unnamed.add(lanes.op)
+        return tensor(lanes)
 
     def write(self, value: Operand) -> None:
         self._require_writable()

@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilery.language.context import builder
+from tilery.language.context import builder, current
 from tilery.language.reductions import fold
 from tilery.language.semantic import where
 from tilery.language.values import tensor
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Value
+
+
+def any_lane(flags: tensor) -> tensor:
+    """Whether any is true, also among the lanes that hold only padding."""
+    start = len(builder().block.ops)
+    found = fold(ops.OR, flags)
+    current().padding.internal.update(builder().block.ops[start:])
+    return found
 
 
 def repeat(
@@ -32,6 +40,6 @@ def repeat_lanes(
     def step(running: tensor, *state: tensor) -> list[tensor]:
         again, *following = trip(state, running)
         kept = [where(running, new, old) for new, old in zip(following, state, strict=True)]
-        return [fold(ops.OR, running & again), running & again, *kept]
+        return [any_lane(running & again), running & again, *kept]
 
-    return repeat(fold(ops.OR, running), [running, *first], step)[1:]
+    return repeat(any_lane(running), [running, *first], step)[1:]

@@ -6,12 +6,12 @@ from typing import Any
 
 from tilery.language import arguments
 from tilery.language.constant_arithmetic import next_power_of_2
-from tilery.language.context import error
+from tilery.language.context import Sort, current, error
 from tilery.language.math import maximum, minimum
-from tilery.language.semantic import convert, of_kind, reinterpret, stretch, where
+from tilery.language.semantic import convert, lanewise, of_kind, reinterpret, stretch, where
 from tilery.language.shapes import cat, flip, permute, reshape, take
 from tilery.language.values import Operand, method, tensor
-from tilery_compiler.ir import rules
+from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.types import integer_type
 
 
@@ -22,6 +22,10 @@ def sort(x: Operand, dim: Any = None, descending: Any = False) -> tensor:
     order = list(range(len(tile.shape)))
     axis = arguments.axis(-1 if dim is None else dim, len(order))
     order[axis], order[-1] = order[-1], order[axis]
+    is_descending, entry = arguments.flag(descending, "`descending`"), None
+    if current().padding.unnamed:
+        tile = lanewise(ops.CAST, tile, to=tile._element)
+        entry = tile.handle.op
     rows = permute(tile, *order)
     if tile._element.kind == "float":
         keys = reinterpret(rows, integer_type(tile._element.bits, signed=True))
@@ -30,7 +34,10 @@ def sort(x: Operand, dim: Any = None, descending: Any = False) -> tensor:
         rows = reinterpret(_flip_negatives(_sort_last_axis(keys)), tile._element)
     else:
         rows = _sort_last_axis(rows)
-    return permute(flip(rows) if arguments.flag(descending, "`descending`") else rows, *order)
+    result = permute(flip(rows) if is_descending else rows, *order)
+    if entry is not None:
+        current().padding.sorts.append(Sort(entry, result.handle, axis, is_descending))
+    return result
 
 
 def _flip_negatives(bits: tensor) -> tensor:

@@ -46,7 +46,7 @@ BUGS = {
     ),
     "race": (VECTOR.format("y[i] = x[i]\ny[0] = x[program_id(0)]"), TILED, "x", "race", "N=17"),
     "padding in a reduction": (
-        VECTOR.format("y[i] = x[i] - min(abs(x[i]))"),
+        VECTOR.format("y[i] = x[i] - min(abs(x[i] else 0))"),
         "launch: {grid: 1, constants: {B: next_power_of_2(N)}}\n",
         "x - abs(x).min()",
         "wrong-result",

@@ -6,7 +6,7 @@ import json
 from functools import partial
 
 from tilery_compiler.ir.core import Attributes, Effect, Op, OpDef
-from tilery_compiler.ir.ops.arrays import WRITE
+from tilery_compiler.ir.ops.arrays import READ, WRITE
 from tilery_compiler.ir.rules import in_step, require, types
 from tilery_compiler.ir.types import BOOL, Pointer, Type
 
@@ -102,6 +102,7 @@ BREAKPOINT = _ordered(
     "*values", _breakpoint, attributes={"names": str, "constants": str},
 )  # fmt: skip
 
+READERS = (LOAD, READ)
 #: The ops that write through their first operand, and all that have `pointers`.
 WRITERS = (STORE, ATOMIC, ATOMIC_CAS, WRITE)
 ACCESSES = (LOAD, STORE, ATOMIC, ATOMIC_CAS)

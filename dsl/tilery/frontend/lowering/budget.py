@@ -8,9 +8,9 @@ from operator import length_hint
 from typing import Any
 
 from tilery.language import limits
-from tilery_compiler.diagnostics import TileryError
+from tilery_compiler.diagnostics import Span, TileryError
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Block, Op, Value
 
 #: A loop takes this many steps before the rest of it is judged by them.
 _STEPS_BEFORE_FORECAST = 10_000
@@ -20,6 +20,11 @@ class LimitedBuilder(Builder):
     steps = 0
     #: How many conditions have been settled at compile time.
     decisions = 0
+
+    def __init__(self, block: Block, span: Span) -> None:
+        super().__init__(block, span)
+        #: Every op so far, wherever it went.
+        self.made: list[Op] = []
 
     def step(self, count: int = 1) -> None:
         self.steps += count
@@ -34,6 +39,7 @@ class LimitedBuilder(Builder):
             if result.type.count > limits.TILE_ELEMENTS:
                 what, hint = f"the number of lanes of {result.type}", "loop over smaller tiles"
                 raise limits.exceeded(what, limits.TILE_ELEMENTS, op.span, hint)
+        self.made.append(op)
         return super().append(op)
 
     def trips(self, items: Iterator[Any]) -> Iterator[Any]:

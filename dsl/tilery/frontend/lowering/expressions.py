@@ -316,7 +316,7 @@ def _read(low: Lowering, node: ast.Subscript | PaddedRead) -> Any:
         elements = place(low, subscript, subject)
         padding = [located(low, node.padding)] if isinstance(node, PaddedRead) else []
         with low.at(subscript, *padding):
-            return elements.read(*(value for _, value in padding))
+            return elements.read(*(convert(value, elements.pointee) for _, value in padding))
     if isinstance(node, PaddedRead):
         message = f"`else` needs an array read on its left, but this is {describe(subject)}"
         raise low.error_at(subscript.value, "else-without-read", message, "use `where`")

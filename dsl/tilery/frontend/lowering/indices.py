@@ -8,8 +8,9 @@ meant to wrap is left alone: unsigned types, and the hashes under `^`, `&`, `abs
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
+from tilery.frontend.padding.graph import closure
 from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
@@ -35,13 +36,13 @@ def widen_indices(function: Function) -> None:
             users[operand].append(value)
 
     def before(values: Iterable[Value]) -> set[Value]:
-        return _closure(values, lambda value: sources.get(value, ()))
+        return closure(values, lambda value: sources.get(value, ()))
 
     def after(values: Iterable[Value]) -> set[Value]:
-        return _closure(values, lambda value: filter(sources.__contains__, users[value]))
+        return closure(values, lambda value: filter(sources.__contains__, users[value]))
 
     # The remainder of something loaded is the bucket of a key.
-    keys = after(op.result for op in every if op.kind in (ops.LOAD, ops.READ))
+    keys = after(op.result for op in every if op.kind in ops.READERS)
     for op in every:
         if op.kind is ops.REM and op.args[0] in keys:
             sources.pop(op.result, None)
@@ -56,15 +57,6 @@ def widen_indices(function: Function) -> None:
 def _indexes_parameter(op: Op) -> bool:
     """Block pointers and descriptors keep Triton's meaning."""
     return op.kind in ops.INDEXED and "role" in ops.declaration_of(op).attrs
-
-
-def _closure(first: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
-    found, pending = set(), list(first)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += step(value)
-    return found
 
 
 def _sources(every: list[Op]) -> dict[Value, list[Value]]:

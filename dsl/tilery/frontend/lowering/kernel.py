@@ -14,6 +14,7 @@ from tilery.frontend.lowering import calls, expressions, statements
 from tilery.frontend.lowering.indices import widen_indices
 from tilery.frontend.lowering.precision import precision_of
 from tilery.frontend.lowering.state import Lowering, NeedsF64
+from tilery.frontend.padding import mask_padding
 from tilery.frontend.specialization import (
     Descriptor,
     Runtime,
@@ -82,6 +83,7 @@ def _lower(low: Lowering, specialization: Specialization) -> Function:
         message = "the nesting of calls and expressions is over the limit of Python's stack"
         hint = "helpers are inlined, so a recursion must end on compile-time values"
         raise CompileError("limit", message, low.frame.caller or kernel.span, help=hint) from None
+    mask_padding(function, low.padding)
     widen_indices(function)
     _refuse_writes(function, read_only)
     return function

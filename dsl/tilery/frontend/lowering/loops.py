@@ -249,9 +249,24 @@ def _unroll(low: Lowering, node: ast.For, items: Iterable[object]) -> None:
         with _stoppable_trip(low, node) if can_stop else nullcontext():
             reach(low)
             names.bind(low, node.target, item)
-            low.execute(node.body)
+            with _noting_accumulators(low):
+                low.execute(node.body)
     if can_stop:
         low.frame.variables |= dict.fromkeys(FLAGS, low.frame.variables[RETURNED])
+
+
+@contextmanager
+def _noting_accumulators(low: Lowering) -> Iterator[None]:
+    """An unrolled trip leaves no trace in the IR, but treats padding as any other does."""
+    before, start = dict(low.frame.variables), len(low.builder.made)
+    yield
+    if low.padding.unnamed:
+        made = low.builder.made[start:]
+        for name, value in before.items():
+            for old, new in zip(leaves(value), leaves(low.frame.variables.get(name)), strict=False):
+                is_pair = isinstance(old, tensor) and isinstance(new, tensor) and old is not new
+                if is_pair and old.handle.type == new.handle.type:
+                    low.padding.unrolled.append((made, old.handle, new.handle))
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from tilery.frontend.lowering.budget import LimitedBuilder
 from tilery.frontend.nodes import span_of
 from tilery.language import limits
 from tilery.language.constants import plain
-from tilery.language.context import Context
+from tilery.language.context import Context, PaddingNotes
 from tilery.language.values import Aggregate, is_runtime, tensor, type_text
 from tilery_compiler.diagnostics import CompileError, Span, TileryError, called_from
 from tilery_compiler.ir.core import Block
@@ -87,6 +87,7 @@ class Lowering(Context):
         self.builder = LimitedBuilder(Block(), kernel.span)
         self.dependencies = dependencies
         self.debug = debug
+        self.padding = PaddingNotes()
         #: The type in which untyped floats are computed. Python kernels have none.
         self.precision = precision
         self.frames = [Frame(kernel, None)]

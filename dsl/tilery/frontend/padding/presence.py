@@ -1,0 +1,305 @@
+"""Which lanes of a value hold data, and which only padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilery.frontend.padding.conditions import (
+    Condition,
+    Conditions,
+    Literal,
+    every,
+    literals,
+    mapped,
+    negated,
+    parts_of,
+    runs_along,
+    some,
+)
+from tilery.frontend.padding.graph import Carry, Graph, Trip, axis_groups, memoized, yielded
+from tilery.frontend.padding.inequalities import Forms
+from tilery.language.context import PaddingNotes
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.rules import with_size
+from tilery_compiler.ir.types import BOOL, I32, Type
+
+#: How many carried values are followed at once. A further one is taken to hold data.
+_OPEN_CARRIES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Presence:
+    #: Where a read without `else` went into the lane.
+    unnamed: Condition = False
+    #: Where any read that went into the lane was inside its array.
+    data: Condition = False
+    #: The reads without `else`.
+    reads: frozenset[Op] = frozenset()
+
+    @property
+    def absent(self) -> Condition:
+        return every(self.unnamed, negated(self.data))
+
+    def changed(self, change: Callable[[Condition], Condition]) -> Presence:
+        if self is NOTHING:
+            return self
+        return Presence(change(self.unnamed), change(self.data), self.reads)
+
+
+NOTHING, DATA = Presence(), Presence(data=True)
+
+
+def joined(*parts: Presence) -> Presence:
+    """A lane is absent if it is in all of them."""
+    if len(parts := tuple(part for part in parts if part is not NOTHING)) < 2:
+        return parts[0] if parts else NOTHING
+    reads = frozenset().union(*(part.reads for part in parts))
+    return Presence(some(*(p.unnamed for p in parts)), some(*(p.data for p in parts)), reads)
+
+
+def either(parts: Iterable[Presence]) -> Presence:
+    """A lane is absent if it is in any of them."""
+    whole = joined(*(parts := list(parts)))
+    absent = [part.absent for part in parts if part.absent is not False]
+    is_plain = sum(part is not NOTHING for part in parts) < 2 or not absent
+    return whole if is_plain else Presence(True, negated(some(*absent)), whole.reads)
+
+
+class Direction(NamedTuple):
+    """The direction in which lanes are combined. Only reads and bounds that vary in it count."""
+
+    axis: int | None = None
+    trip: Trip | None = None
+    is_index: bool = False
+    #: What is assumed of carried values, while their next ones are followed.
+    assumed: tuple[tuple[Value, Presence], ...] = ()
+
+
+class Presences:
+    def __init__(self, graph: Graph, conditions: Conditions, forms: Forms, notes: PaddingNotes):
+        self._graph, self._conditions, self._forms, self._notes = graph, conditions, forms, notes
+        loaded = graph.after(op.result for op in graph.ops if op.kind in ops.READERS)
+        self._plain = {value for value in graph.blocks if value not in loaded}
+        self._sorts = {sort.result: sort for sort in notes.sorts}
+        #: For each value that a mask has made, the one that it stands for.
+        self.unmasked: dict[Value, Value] = {}
+
+    @memoized
+    def of(self, value: Value, direction: Direction) -> Presence:
+        if value in self._plain or (
+            direction.axis is not None and not runs_along(value, direction.axis)
+        ):
+            return NOTHING
+        if value in self.unmasked:
+            return self.of(self.unmasked[value], direction)
+        op = self._graph.maker(value)
+        if op is None or (direction.trip and op not in direction.trip.ops):
+            return NOTHING
+        if sort := self._sorts.get(value):
+            return self._sorted(sort.entry.args[0], sort.axis, direction)
+        if carry := self._graph.carry(value):
+            return self._carried(carry, direction)[value is carry.result]
+        return (
+            self._made(op, value, direction).changed(self._conditions.bounded)
+            if value.op
+            else NOTHING
+        )
+
+    def _made(self, op: Op, value: Value, direction: Direction) -> Presence:
+        conditions, axis = self._conditions, direction.axis
+
+        def along(operand: Value, axis: int | None) -> Presence:
+            return self.of(operand, direction._replace(axis=axis))
+
+        def moved(presence: Presence) -> Presence:
+            return presence.changed(lambda condition: conditions.moved(condition, op))
+
+        match op.kind:
+            case ops.ADDRESS:
+                return joined(*(self.of(x, direction) for x in conditions.addresses(op)))
+            case ops.LOAD | ops.READ:
+                return joined(self._read(op, direction), self.of(op.args[2], direction))
+            case ops.CALL:
+                return self.of(yielded(value)[0], direction)
+            case ops.SELECT:
+                return self._chosen(op.args[0], op.args[1], op.args[2], direction)
+            case ops.IF:
+                then, otherwise = yielded(value)
+                return self._chosen(op.args[0], then, otherwise, direction)
+            case ops.AND | ops.OR if value.element is BOOL:
+                return self._logical(op, direction)
+            case ops.PERMUTE:
+                return moved(along(op.args[0], None if axis is None else op.attrs["order"][axis]))
+            case ops.RESHAPE if axis is not None:
+                groups = axis_groups(op.args[0].shape, value.shape)
+                (sources,) = (sources for sources, targets in groups if axis in targets)
+                return moved(either(along(op.args[0], source) for source in sources))
+            case ops.SLICE | ops.GATHER if value.shape[op.attrs["axis"]] == 1:
+                return self._summary(self.of(op.args[0], direction), op.attrs["axis"], direction)
+            case ops.RESHAPE | ops.SLICE:
+                return moved(self.of(op.args[0], direction))
+            case ops.GATHER | ops.CONCAT:
+                return self._rearranged(op, direction)
+            case ops.REDUCE:
+                gone = op.attrs["axis"]
+                source = None if axis is None else axis + (axis >= gone)
+                lanes = self._summary(joined(*(along(x, source) for x in op.args)), gone, direction)
+                return lanes.changed(
+                    lambda c: conditions.reshaped(c, lambda shape: shape[:gone] + shape[gone + 1 :])
+                )
+            case ops.DOT:
+                rank, parts = len(value.shape), [self.of(op.args[2], direction)]
+                for operand, inner in zip(op.args, (rank - 1, rank - 2), strict=False):
+                    if axis != inner:
+                        parts.append(self._summary(self.of(operand, direction), inner, direction))
+                return joined(*parts)
+        lanes = joined(*(self.of(arg, direction) for arg in op.args))
+        # Past the data, a scan holds its total.
+        is_total = op.kind is ops.SCAN and (direction.trip or axis != op.attrs["axis"])
+        return self._summary(lanes, op.attrs["axis"], direction) if is_total else lanes
+
+    def _read(self, load: Op, direction: Direction) -> Presence:
+        trip, varies = direction.trip, self._graph.varies
+        if trip and not (self._graph.moves(load, trip) or varies(load["mask"], trip)):
+            return NOTHING
+
+        def counts(bound: Condition) -> bool:
+            if direction.is_index and self._is_looking_back(bound):
+                return False
+            if trip:
+                return any(varies(value, trip) for value in literals(bound))
+            return direction.axis is None or any(
+                runs_along(x, direction.axis) for x in literals(bound)
+            )
+
+        inside = every(*filter(counts, parts_of(self._conditions.live(load))))
+        is_unnamed = load in self._notes.unnamed
+        return Presence(is_unnamed, inside, frozenset([load] * is_unnamed))
+
+    def _is_looking_back(self, bound: Condition) -> bool:
+        """The lower bound of `ends[i - 1]`, whose 0 is meant: it is where the first run starts."""
+        if not isinstance(bound, Literal):
+            return False
+        match self._forms.origin(bound.value, self._forms.lane(bound.value.shape)):
+            case Value(op=Op(ops.LE, [zero, index])), lane if constant(zero) == 0:
+                form = self._forms.of(index, lane)
+                return form.constant < 0 and all(factor > 0 for _, factor in form.terms)
+        return False
+
+    def _summary(self, lanes: Presence, axis: int, direction: Direction) -> Presence:
+        """Of one value that stands for all lanes along `axis`."""
+        if lanes is NOTHING:
+            return lanes
+        is_exact = direction.axis is not None and direction.trip is None
+        data = self._conditions.anywhere(lanes.data, axis, is_exact)
+        return Presence(self._conditions.anywhere(lanes.unnamed, axis, False), data, lanes.reads)
+
+    def picked_axes(self, condition: Value) -> set[int]:
+        """Those along which it asks for a lane by its place, as `i == BLOCK - 1` does."""
+        parts = [p for p in parts_of(self._conditions.of(condition)) if isinstance(p, Literal)]
+        picks = [part.value for part in parts if part.is_true and self._is_pick(part.value)]
+        return {a for value in picks for a in range(len(value.shape)) if runs_along(value, a)}
+
+    def _is_pick(self, value: Value) -> bool:
+        match self._forms.origin(value, lane := self._forms.lane(value.shape)):
+            case Value(op=Op(ops.EQ, [x, y])), lane if x.element.kind == "signed":
+                gap = self._forms.of(x, lane).plus(self._forms.of(y, lane), -1)
+                places = {place.terms[0][0] for place in lane if place.terms}
+                return sum(atom in places for atom, _ in gap.terms) == len(places) == 1
+        return False
+
+    def _chosen(self, condition: Value, yes: Value, no: Value, direction: Direction) -> Presence:
+        """A lane that is given a constant, on a condition without padding, has been named."""
+        test, then, otherwise = (self.of(value, direction) for value in (condition, yes, no))
+        whole, holds = joined(test, then, otherwise), self._conditions.of(condition)
+        is_picked = bool(self.picked_axes(condition) & {direction.axis})
+        first, second = False if is_picked else then.unnamed, otherwise.unnamed
+
+        def choice(x: Condition, y: Condition) -> Condition:
+            return x if x == y else some(every(holds, x), every(negated(holds), y))
+
+        is_between_reads = (
+            test is NOTHING and then.data is not False and otherwise.data is not False
+        )
+        data = choice(then.data, otherwise.data) if is_between_reads else whole.data
+        return Presence(some(test.unnamed, choice(first, second)), data, whole.reads)
+
+    def _logical(self, op: Op, direction: Direction) -> Presence:
+        """Where `i < N` is false, `i < N and x[i] > 0` owes nothing to padding."""
+        whole = joined(*(self.of(arg, direction) for arg in op.args))
+        guards = [self._conditions.of(x) for x in op.args if self.of(x, direction).unnamed is False]
+        undecided = guards if op.kind is ops.AND else map(negated, guards)
+        return Presence(every(whole.unnamed, *undecided), whole.data, whole.reads)
+
+    def _rearranged(self, op: Op, direction: Direction) -> Presence:
+        conditions, parts = self._conditions, [self.of(arg, direction) for arg in op.args]
+        tiles = parts if op.kind is ops.CONCAT else parts[:1]
+
+        def moved(lanes: list[Condition]) -> Condition:
+            if all(each is lanes[0] and isinstance(each, bool) for each in lanes):
+                return lanes[0]
+            args = [conditions.value(c, x.shape) for c, x in zip(lanes, op.args, strict=False)]
+            return Literal(conditions.draft.emit(op.kind, *args, *op.args[len(args) :], **op.attrs))
+
+        unnamed, data = moved([t.unnamed for t in tiles]), moved([t.data for t in tiles])
+        return either([Presence(unnamed, data, joined(*tiles).reads), *parts[len(tiles) :]])
+
+    def _sorted(self, keys: Value, axis: int, direction: Direction) -> Presence:
+        """Absent lanes come last."""
+        lanes, b = self.of(keys, direction), self._conditions.draft
+        if direction.axis != axis or direction.trip or lanes.absent is False:
+            return self._summary(lanes, axis, direction)
+        present = b.cast(self._conditions.value(negated(lanes.absent), keys.shape), I32)
+        (count,) = b.op(ops.REDUCE, [present], [b.combiner(ops.ADD, I32)], axis=axis)
+        count = b.reshape(count, with_size(keys.shape, axis, 1))
+        is_early = b.apply(ops.LT, b.lane_index(keys.shape, axis), count)
+        return Presence(True, Literal(is_early), lanes.reads)
+
+    @memoized
+    def _carried(self, carry: Carry, direction: Direction) -> tuple[Presence, Presence]:
+        """Within the loop, and after it."""
+        if (assumed := dict(direction.assumed).get(carry.param)) or len(
+            direction.assumed
+        ) == _OPEN_CARRIES:
+            return assumed or DATA, assumed or DATA
+        graph, conditions, trip = self._graph, self._conditions, self._graph.trip(carry.loop)
+
+        def following(presence: Presence) -> Presence:
+            assumed = (*direction.assumed, (carry.param, presence))
+            return self.of(carry.following, direction._replace(assumed=assumed))
+
+        def in_some_trip(condition: Condition) -> Condition:
+            return mapped(condition, lambda x: graph.varies(x.value, trip) or x)
+
+        first, step = self.of(carry.first, direction), following(NOTHING)
+        if first.absent is False or in_some_trip(step.data) is step.data:
+            return (joined(first, step.changed(in_some_trip)),) * 2
+        # It starts with padding and then reads more, so the loop must carry where it has data.
+        loop, (body,), shape = carry.loop, carry.loop.regions, carry.param.shape
+        param, result, within = self._flag(carry, direction, first.reads | step.reads)
+        data = conditions.value(following(within).data, shape)
+
+        def carry_flag() -> None:
+            del conditions.promised[param], conditions.promised[result]
+            start = conditions.value(negated(first.absent), shape)
+            loop.args.append(conditions.place(start, graph.blocks[loop], loop))
+            body.params.append(param)
+            body.results.append(param)
+            loop.results, place = [*loop.results, result], len(body.results) - 1
+            body.results[place] = conditions.place(data, body, None)
+
+        conditions.promised.update({param: carry_flag, result: carry_flag})
+        return within, Presence(True, Literal(result), within.reads)
+
+    @memoized
+    def _flag(
+        self, carry: Carry, direction: Direction, reads: frozenset[Op]
+    ) -> tuple[Value, Value, Presence]:
+        param, result = (Value(Type(BOOL, carry.param.shape), op) for op in (None, carry.loop))
+        blocks = self._graph.blocks
+        blocks[param], blocks[result] = blocks[carry.param], blocks[carry.loop]
+        return param, result, Presence(True, Literal(param), reads)

@@ -1,0 +1,200 @@
+"""Padding that nobody named changes no result, and harmless padding costs nothing."""
+
+import numpy as np
+import pytest
+
+from support.tile_kernels import lowered, run
+from tilery.frontend.lowering import kernel as lowering
+from tilery_compiler.ir.printer import print_function
+
+HELPERS = """
+fn block(x, start) { return x[start + arange(4)] }
+fn plus(a, b) { return a + b }
+fn lesser(a, i, b, j) { return minimum(a, b), where(a < b or (a == b and i < j), i, j) }
+fn compose(a, b, c, d) { return a * c, b * c + d }
+"""
+PARAMETERS = "x: f32[N], w: f32[N], at: i32[N], a: f32[M, N], b: f32[N, M], inout y: f32[K]"
+X, W = np.float32([-3, -1, -2, -5, -4]), np.float32([2, 4, 1, 3, 5])
+AT = np.int32([3, 1, 4, 2, 1])
+A = np.float32([[1, 2, 3, 4, 2], [2, 1, 5, 1, 1], [3, 3, 1, 2, 4]])
+B = A.T[::-1] / 2
+
+
+def source(body):
+    text = f"{HELPERS}kernel k({PARAMETERS}) {{ i, j = arange(8), arange(4); {body} }}"
+    return text.replace("; ", "\n")
+
+
+def given():
+    sizes = {"N": np.int64(5), "M": np.int64(3), "K": np.int64(6)}
+    return {"x": X, "w": W, "at": AT, "a": A, "b": B, "y": np.full(6, 9, np.float32), **sizes}
+
+
+def looped(start, step, end, over="range(0, N, 4)"):
+    return f"{start}; for s in {over} {{ {step} }}; y[0] = {end}"
+
+
+def scattered(update, values):
+    y = np.full(6, 9, np.float32)
+    update.at(y, AT, values)
+    return y
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+
+
+UNROLLED = "static_range(0, 12, 4)"
+LOWEST = "m = full([4], -inf, f32)"
+
+#: Each gave a wrong result while its padding took part.
+MENDED = {
+    "y[0] = max(x[i])": -1,
+    "y[0] = min(w[i])": 1,
+    "y[0] = min(at[i])": 1,
+    "y[0] = max(x[N - 1 - i])": -1,
+    "y[0] = max(load(x[i]))": -1,
+    "y[0] = max(x[i, mask=i % 2 == 0])": -2,
+    "y[0] = argmax(x[i]); y[1] = argmin(w[i])": [1, 2],
+    "d = x[i] - sum(x[i]) / N; y[0] = sum(d * d) / N": X.var(),
+    "v = x[i]; m = max(v); y[0] = m + log(sum(exp(v - m)))": np.log(np.exp(X).sum()),
+    "y[i] = softmax(x[i])": softmax(X),
+    "y[0] = sum(w[i] * log(w[i]))": (W * np.log(W)).sum(),
+    "y[0] = sum(x[i] / w[i])": (X / W).sum(),
+    "y[0] = sum(w[i] * exp(x[i] * 0 + 90 * (1 - (w[i] > 0))))": W.sum(),
+    "y[0] = sum(x[i] > -2); y[1] = min(w[i] > 0); y[2] = reduce_or(w[i] == 0)": [1, 1, 0],
+    "y[0] = sum(where(x[i] > -2, 1, 10))": 41,
+    "y[0] = sum(where(i < 7, exp(x[i]), 1.0))": np.exp(X).sum() + 1,
+    "y[0] = sum(exp(block(x, 0)) + exp(block(x, 4)))": np.exp(X).sum(),
+    "y[0] = max(maximum(x[j], x[j + 4]))": -1,
+    "y[0] = max(cat(x[j + 4], x[j])); y[1] = max(flip(x[i])[:5])": [-1, -4],
+    "y[0] = max(gather(x[i], 7 - j, 0))": -4,
+    "y[0] = min(sum(reshape(w[i], [4, 2]), axis=1))": 4,
+    "y[0] = min(a[j, i]); y[1] = argmin(a[j, i]); y[2] = min(trans(a[j, i]))": [1, 0, 1],
+    "y[0] = min(sum(a[j, i], axis=1))": 10,
+    "y[0] = argmin(sum((a[j, i] - 0.1 * w[i][None, :]) ** 2, axis=1))": 0,
+    "y[j] = sum(exp(a[j, 0][:, None] - w[i][None, :]), 1)": np.exp(A[:, :1] - W).sum(1),
+    "v = x[i]; if N > 2 { v = x[i + 2] }; y[0] = max(v)": -2,
+    "v = x[i]; if N > 9 { v = x[i + 2] }; y[0] = max(v)": -1,
+    "y[0] = max(tanh(x[i]) % 0.75)": np.fmod(np.tanh(X), 0.75).max(),
+    # Scans, sorts and histograms
+    "y[0] = cumprod(w[i])[-1]": W.prod(),
+    "y[i] = cumsum(exp(x[i]), reverse=true)": np.exp(X)[::-1].cumsum()[::-1],
+    "y[0] = sum(cumsum(w[i]))": W.cumsum().sum(),
+    "y[0] = reduce(x[i] + 1, 0, plus)": X.sum() + 5,
+    "y[0], y[1] = reduce((w[i], i), 0, lesser)": [1, 2],
+    "y[0] = associative_scan((w[i], x[i]), 0, compose)[1][-1]": -254,
+    "y[i] = sort(w[i])": np.sort(W),
+    "y[i] = sort(at[i])": np.sort(AT),
+    "y[arange(3)] = topk(x[i], 3)": [-1, -2, -3],
+    "y[0] = sum(topk(x[i], 7)); y[1] = sum(topk(w[i], 2, descending=false))": [-15, 3],
+    "y[j] = sort(a[j, i])[:, 1]": [2, 1, 2],
+    "y[j] = histogram(at[i], 4)": [0, 2, 1, 1],
+    "y[j] = histogram(i32(a[j, i]), 4)": [0, 5, 4, 3],
+    # Products
+    "y[j] = dot(exp(a[j, i]), exp(b[i, j]))[0]": (np.exp(A) @ np.exp(B))[0],
+    "y[j] = dot(a[j, i] - 1, b[i, j] - 1)[1]": ((A - 1) @ (B - 1))[1],
+    "y[j] = dot(log(a[j, i]), b[i, j])[1]": (np.log(A) @ B)[1],
+    "y[0] = min(dot(a[j, i], b[i, j]))": (A @ B).min(),
+    "y[j] = softmax(dot(a[j, i], b[i, j]) / 9, 1)[2]": softmax(A @ B / 9)[2],
+    # Accumulators
+    looped("t = zeros([4], f32)", "t += exp(block(x, s))", "sum(t)"): np.exp(X).sum(),
+    looped("t = zeros([4], f32)", "t += exp(x[s + j])", "sum(t)", UNROLLED): np.exp(X).sum(),
+    looped("t = zeros([4], f32)", "t += x[s + j] + 3", "sum(t)"): 0,
+    looped("t = zeros([4], f32)", "t += (x[s + j] + 3) * w[s // 4]", "sum(t)"): -2,
+    looped("t = full([4], 1, f32)", "t *= w[s + j]", "cumprod(t)[3]"): W.prod(),
+    looped(LOWEST, "m = maximum(m, x[s + j])", "max(m)"): -1,
+    looped(LOWEST, "v = x[s + j]; m = where(v > m, v, m)", "max(m)"): -1,
+    looped("m = x[i]", "m = maximum(m, x[s + i])", "max(m)", "range(8, N, 8)"): -1,
+    looped("m = -inf", "m = maximum(m, max(x[s + j]))", "m"): -1,
+    looped("m = -inf", "m = maximum(m, x[s])", "m", "range(8)"): -1,
+    looped("m, k = inf, 0", "if w[s] < m { m, k = w[s], s }", "k", "range(8)"): 2,
+    looped("t = zeros([4], f32)", "t += a[j, s]", "min(t)", "range(N)"): 10,
+    looped("v, m = x[j], -inf", "m = maximum(m, max(v)); v = x[s + 4 + j]", "m"): -1,
+    looped(
+        f"{LOWEST}; t = zeros([4], f32)",
+        "v = x[s + j]; n = maximum(m, v); t = t * exp(m - n) + exp(v - n); m = n",
+        "sum(t * exp(m))",
+    ): np.exp(X).sum(),
+    looped(
+        "m, t = -inf, 0.0",
+        "v = x[s + j]; n = maximum(m, max(v)); t = t * exp(m - n) + sum(exp(v - n)); m = n",
+        "t * exp(m)",
+    ): np.exp(X).sum(),
+    looped(
+        LOWEST, "for c in range(-1, 2) { m = maximum(m, -a[s, j + c]) }", "m[0]", "range(-1, 1)"
+    ): -1,
+    "t, s = zeros([4], f32), 0; while s < N { t += x[s + j] + 3; s += 4 }; y[0] = sum(t)": 0,
+    # Indices and atomics
+    "y[at[i], mask=i != 1] = w[i]": [9, 5, 3, 2, 1, 9],
+    "y[at[N - 1 - i]] = 1": [9, 1, 1, 1, 1, 9],
+    "y[at[N]] = 1": [9] * 6,
+    "y[i] = w[at[i]]": [3, 4, 5, 1, 4, 0],
+    "y[0] = sum(w[at[i]]); y[1] = max(x[at[i] + 1])": [17, -2],
+    "atomic_add(y[at[i]], 1)": scattered(np.add, 1),
+    "atomic_min(y[at[i]], w[i])": scattered(np.minimum, W),
+    "atomic_min(y[0], w[i])": 1,
+    "atomic_add(y[0], exp(x[i]))": 9 + np.exp(X).sum(),
+}
+
+#: Each is right without a mask, and gets none.
+FREE = {
+    "y[0] = sum(x[i] + x[i + 1])": -27,
+    "y[0] = sum(x[i - 1] * x[i])": 35,
+    "y[0] = sum(x[i] * w[i] / 2)": X @ W / 2,
+    "y[0] = max(x[i] else 0); y[1] = sum(exp(0 * (x[i] else 1)))": [0, 8],
+    "y[0] = max((x[i] else -inf) + w[i])": 3,
+    "y[0] = max(where(i < N, x[i], -inf)); y[1] = sum(where(i >= N, 1.0, x[i]))": [-1, -12],
+    "y[0] = sum(where(i < N and x[i] > -2, 0, 1))": 7,
+    "y[0] = sum(exp(x[i]) * (i < N))": np.exp(X).sum(),
+    "y[0] = max(abs(x[i])); y[1] = max(x[i] < -4); y[2] = topk(x[i] ** 2, 1)[0]": [5, 1, 25],
+    "y[0] = max(abs(x[i + 8]))": 0,
+    "y[0] = sum(x[i, mask=i < 2])": -4,
+    "y[i] = maximum(x[i - 1], x[i]) + 1": [1, 0, 0, -1, -3, 1],
+    "y[i] = cumsum(w[i]); y[5] = cumsum(w[i])[-1]": [*W.cumsum(), 15],
+    "y[j] = histogram(at[i], 4, mask=i < N)": [0, 2, 1, 1],
+    "y[j] = dot(exp(a[j, i]), b[i, j])[0]": (np.exp(A) @ B)[0],
+    "atomic_add(y[at[i], mask=i < N], 1)": scattered(np.add, 1),
+    "atomic_add(y[0], x[i])": -6,
+    looped("t = zeros([4], f32)", "t += x[s + j] * w[s + j]", "sum(t)"): X @ W,
+    looped("t = zeros([4], f32)", "t += x[s + j]", "sum(t)", UNROLLED): -15,
+    looped("m = zeros([4], f32)", "m = maximum(m, abs(x[s + j]))", "max(m)"): 5,
+    looped("t = 0", "t = t * 2 + (w[s] > 2)", "t", "range(8)"): 0b01011000,
+    looped("t = 0.0", "t += cumsum(w[s + j])[-1]", "t"): 15,
+    looped("t = zeros([4], f32)", "t += exp(a[j, s])", "t[0]", "range(N)"): np.exp(A[0]).sum(),
+    "s = 0; while w[s] != 0 { s += 1 }; y[0] = s": 5,
+    "v = x[j + 1]; for s in range(3) { v = v * 2 + 1 }; y[j] = v": X[1:] * 8 + 7,
+}
+
+#: Their padding is meant.
+MEANT = {
+    "y[0] = sum(abs(x[i - 1] - x[i]) * (i < N))": 10,
+    "y[0] = sum((x[i - 1] - w[i]) ** 2 * (i < N))": 4 + 49 + 4 + 25 + 100,
+    "y[0] = sum(where(i == 7, cumsum(w[i]), 0.0))": 15,
+    looped("c = w[j]; t = 0 * c", "t += w[j + s] - c", "t[0]", "(-1, 1)"): 0,
+    looped("c = w[j]; t = 0 * c", "t += w[j + s] - c", "t[0]", "range(-1, 2)"): 0,
+    "y[j] = w[at[j - 1]]": [2, 3, 4, 5],
+    "y[i] = x[i] % 2": [-1, -1, 0, -1, 0, 0],
+    "y[0] = min(where(i < N and w[i] == 0, i, N))": 5,
+}
+
+
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+@pytest.mark.parametrize("body", [*MENDED, *FREE, *MEANT])
+def test_results(body, target):
+    arguments, expected = given(), np.atleast_1d((MENDED | FREE | MEANT)[body])
+    run(source(body), target=target, **arguments)
+    np.testing.assert_allclose(arguments["y"][: len(expected)], expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("body", FREE)
+def test_harmless_padding_gets_no_mask(body, monkeypatch):
+    masked = print_function(lowered(source(body), **given())[0])
+    monkeypatch.setattr(lowering, "mask_padding", lambda *_: None)
+    assert masked == print_function(lowered(source(body), **given())[0])
+
+
+def test_unrolled_code_deeper_than_pythons_stack():
+    body = looped("t = zeros([4], f32)", "t += exp(x[s + j])", "sum(t)", "static_range(0, 1200, 4)")
+    run(source(body), **(arguments := given()))
+    assert arguments["y"][0] == pytest.approx(np.exp(X).sum())
