@@ -14,7 +14,7 @@ from tilery.plan.targets import target
 from tilery_compiler.diagnostics import CallError, CompileError, KernelError, SpecError, TileryError
 
 if TYPE_CHECKING:
-    from tilery import language, ops
+    from tilery import language, ops, testing
     from tilery.arrays.device_views import DeviceArray
     from tilery.arrays.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
     from tilery.compat.compiling import ASTSource, GPUTarget, compile
@@ -90,31 +90,25 @@ def set_allocator(allocator: object) -> None:
 
 
 _MODULES = ("language", "ops", "testing")
-_HOMES = {
-    "cdiv": "tilery.language.constant_arithmetic",
-    "next_power_of_2": "tilery.language.constant_arithmetic",
-    "constexpr_function": "tilery.language.constants",
-    "must_use_result": "tilery.language.context",
-    "aggregate": "tilery.language.records",
-    "Config": "tilery.runtime.decorators",
-    "autotune": "tilery.runtime.autotuning",
-    "heuristics": "tilery.runtime.decorators",
-    "CompiledKernel": "tilery.runtime.compiled",
-    "ASTSource": "tilery.compat.compiling",
-    "GPUTarget": "tilery.compat.compiling",
-    "compile": "tilery.compat.compiling",
-    "JITFunction": "tilery.compat.kernels",
-    "jit": "tilery.compat.kernels",
-    "KernelInterface": "tilery.runtime.kernel",
-    "Op": "tilery.runtime.op",
-    "MockTensor": "tilery.arrays.wrappers",
-    "TensorDescriptor": "tilery.arrays.wrappers",
-    "TensorWrapper": "tilery.arrays.wrappers",
-    "reinterpret": "tilery.arrays.wrappers",
-    "DeviceArray": "tilery.arrays.device_views",
-    "DeviceProperties": "tilery_compiler.backend.target",
-    "OutOfResources": "tilery_compiler.backend",
+#: Where the other names of `__all__` are.
+_NAMES = {
+    "tilery.arrays.device_views": ["DeviceArray"],
+    "tilery.arrays.wrappers": ["MockTensor", "TensorDescriptor", "TensorWrapper", "reinterpret"],
+    "tilery.compat.compiling": ["ASTSource", "GPUTarget", "compile"],
+    "tilery.compat.kernels": ["JITFunction", "jit"],
+    "tilery.language.constant_arithmetic": ["cdiv", "next_power_of_2"],
+    "tilery.language.constants": ["constexpr_function"],
+    "tilery.language.context": ["must_use_result"],
+    "tilery.language.records": ["aggregate"],
+    "tilery.runtime.autotuning": ["autotune"],
+    "tilery.runtime.compiled": ["CompiledKernel"],
+    "tilery.runtime.decorators": ["Config", "heuristics"],
+    "tilery.runtime.kernel": ["KernelInterface"],
+    "tilery.runtime.op": ["Op"],
+    "tilery_compiler.backend": ["OutOfResources"],
+    "tilery_compiler.backend.target": ["DeviceProperties"],
 }
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 if not TYPE_CHECKING:
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from types import SimpleNamespace
+from typing import Self
 
 from tilery.compat.kernels import JITFunction
-from tilery.runtime.compiled import CompiledKernel, LaunchFacts
+from tilery.runtime.compiled import CompiledKernel, LaunchHook
 from tilery_compiler.settings import flag
-
-Hook: TypeAlias = Callable[[LaunchFacts], object]
 
 
 class Env:
@@ -52,7 +51,7 @@ class _Chain:
     """The hooks that one attribute of `CompiledKernel` holds. Changes replace that attribute."""
 
     name: str
-    calls: tuple[Hook, ...]
+    calls: tuple[LaunchHook, ...]
 
     @classmethod
     def of(cls, name: str) -> _Chain:
@@ -62,20 +61,20 @@ class _Chain:
     def __bool__(self) -> bool:
         return bool(self.calls)
 
-    def __call__(self, facts: LaunchFacts) -> None:
+    def __call__(self, facts: SimpleNamespace) -> None:
         for hook in self.calls:
             hook(facts)
 
-    def add(self, hook: Hook) -> None:
+    def add(self, hook: LaunchHook) -> None:
         self._install((*self._without(hook), hook))
 
-    def remove(self, hook: Hook) -> None:
+    def remove(self, hook: LaunchHook) -> None:
         self._install(self._without(hook))
 
-    def _without(self, hook: Hook) -> tuple[Hook, ...]:
+    def _without(self, hook: LaunchHook) -> tuple[LaunchHook, ...]:
         return tuple(other for other in self.of(self.name).calls if other != hook)
 
-    def _install(self, calls: tuple[Hook, ...]) -> None:
+    def _install(self, calls: tuple[LaunchHook, ...]) -> None:
         setattr(CompiledKernel, self.name, _Chain(self.name, calls) or None)
 
 

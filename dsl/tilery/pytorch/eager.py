@@ -33,35 +33,35 @@ class Eager:
 
     def __init__(self, op: Op) -> None:
         self._op, self._operators = op, operators_of(op)
-        self._forms: dict[Hashable, _Form] = {}
+        self._plans: dict[Hashable, _CallPlan] = {}
         function = type(f"tilery_{op.__name__}", (_Function,), {})
         # `Function.apply` only adds what `torch.func` needs.
         self._apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = *args, *kwargs.values()
-        if (parts := _summary(values)) is not None:
+        if (parts := _key_parts(values)) is not None:
             key = launch_target(), *kwargs, *parts
-            if form := self._forms.get(key) or self._new_form(key, args, kwargs):
-                return self._apply(form, *values)
+            if plan := self._plans.get(key) or self._new_plan(key, args, kwargs):
+                return self._apply(plan, *values)
         return self._operators(*args, **kwargs)
 
-    def _new_form(
+    def _new_plan(
         self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> _Form | None:
+    ) -> _CallPlan | None:
         """None if the call is one for the operator, which may also be to refuse it."""
         named, operator = self._op.dispatcher.by_name(args, kwargs), self._operators.variant(())
         tensors = {name for name, value in named.items() if isinstance(value, torch.Tensor)}
         if not (operator.gradient and tensors.issubset(operator.schema.arrays)):
             return None
         refuse_lost_gradients(self._operators.spec, named, ())
-        if len(self._forms) >= PLANS_KEPT:
-            self._forms.clear()
-        self._forms[key] = form = _Form(self._op, operator.gradient, (*named,), len(args))
-        return form
+        if len(self._plans) >= PLANS_KEPT:
+            self._plans.clear()
+        self._plans[key] = plan = _CallPlan(self._op, operator.gradient, (*named,), len(args))
+        return plan
 
 
-def _summary(values: Iterable[Any]) -> list[Hashable] | None:
+def _key_parts(values: Iterable[Any]) -> list[Hashable] | None:
     """All that a gradient depends on, beside the elements. None if only the operator will do."""
     parts: list[Hashable] = []
     for value in values:
@@ -81,7 +81,7 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-class _Form:
+class _CallPlan:
     """The calls that differ only in their tensors' elements. `names` are those of the arguments."""
 
     def __init__(self, op: Op, gradient: Gradient, names: tuple[str, ...], positional: int) -> None:
@@ -99,7 +99,7 @@ class _Form:
             self._pullback = self._new_pullback(ctx, self._gradient.backward_op.run)
         known = *values, *(results if isinstance(results, tuple) else (results,)), None
         ctx.save_for_backward(*[known[place] for place in self._saved])
-        ctx.form = self
+        ctx.plan = self
         return results
 
     def backward(self, ctx: Any, grads: tuple[torch.Tensor | None, ...]) -> Any:
@@ -131,9 +131,9 @@ class _Form:
 
 class _Function(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, form: _Form, *values: Any) -> Any:
-        return form.forward(ctx, values)
+    def forward(ctx: Any, plan: _CallPlan, *values: Any) -> Any:
+        return plan.forward(ctx, values)
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        return ctx.form.backward(ctx, grads)
+        return ctx.plan.backward(ctx, grads)

@@ -72,7 +72,7 @@ class Kept(NamedTuple):
 
 
 class Gradient:
-    """That of an op. `setup_context` and `backward` are what `register_autograd` takes."""
+    """An op's gradient. `setup_context` and `backward` are what `register_autograd` takes."""
 
     def __init__(self, spec: Spec, schema: Schema, backward_op: BackwardOp) -> None:
         assert spec.backward

@@ -19,7 +19,7 @@ from tilery.plan.values import as_dtype
 from tilery.pytorch.bases import put_together, take_apart
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
 from tilery.pytorch.gradients import refuse_tangents
-from tilery.pytorch.schema import disguised, specialized
+from tilery.pytorch.schema import complemented, specialized
 from tilery.pytorch.shapes import Example, Shapes
 from tilery.runtime.autotuning import Autotuner
 from tilery.runtime.decorators import Heuristics
@@ -102,7 +102,8 @@ def _record(token: str, arguments: Any, choices: Any, constants: Any, grids: Any
     tensors: list[torch.Tensor] = []
     numbers: list[Any] = []
 
-    def hole(leaf: Any) -> Any:
+    def lifted(leaf: Any) -> Any:
+        """A tensor or a symbol becomes an input of the operator, and leaves its place here."""
         if isinstance(leaf, torch.Tensor):
             tensors.append(leaf)
             return "tensor", len(tensors) - 1
@@ -111,7 +112,7 @@ def _record(token: str, arguments: Any, choices: Any, constants: Any, grids: Any
             return "number", len(numbers) - 1
         return specialized(leaf)
 
-    call, choices = with_leaves(arguments, hole), rebuilt(choices)
+    call, choices = with_leaves(arguments, lifted), rebuilt(choices)
     written = _written(object_of(token), call, tensors, numbers, choices)
     dispatcher = _innermost(object_of(token)).dispatcher
     if dispatcher.loses_gradients(as_dtype("", tensors[place].dtype, None) for place in written):
@@ -120,9 +121,11 @@ def _record(token: str, arguments: Any, choices: Any, constants: Any, grids: Any
     reads, writes, bases, views = take_apart(tensors, written)
     memory = flattened(([(*base,) for base in bases], [(*view,) for view in views]))
     constants = with_leaves(constants, specialized)
-    form = json.dumps([token, call, constants, with_leaves(grids, hole), with_leaves(memory, hole)])
+    form = json.dumps(
+        [token, call, constants, with_leaves(grids, lifted), with_leaves(memory, lifted)]
+    )
     reads, writes = ([t.detach() if t.requires_grad else t for t in x] for x in (reads, writes))
-    _launch(reads, writes, _exchanged(numbers), form)
+    _launch(reads, writes, _complemented(numbers), form)
 
 
 def _refuse_gradients(dispatcher: Dispatcher, named: Named) -> None:
@@ -133,8 +136,8 @@ def _refuse_gradients(dispatcher: Dispatcher, named: Named) -> None:
             dispatcher.refuse_gradient(name)
 
 
-def _exchanged(numbers: Sequence[Any]) -> list[Any]:
-    return [disguised(n) if isinstance(n, int | torch.SymInt) else n for n in numbers]
+def _complemented(numbers: Sequence[Any]) -> list[Any]:
+    return [complemented(n) if isinstance(n, int | torch.SymInt) else n for n in numbers]
 
 
 def _layers(kernel: Any) -> Iterator[Any]:
@@ -217,7 +220,7 @@ def _launch(
     read: Sequence[torch.Tensor], written: Sequence[torch.Tensor], numbers: Sequence[Any], form: str
 ) -> None:
     token, call, constants, grids, memory = _parsed(form)
-    kernel, fill = object_of(token), partial(rebuilt, number=_exchanged(numbers).__getitem__)
+    kernel, fill = object_of(token), partial(rebuilt, number=_complemented(numbers).__getitem__)
     with put_together(read, written, *fill(memory), guard=_has_hooks(kernel)) as tensors:
         fill = partial(fill, tensor=tensors.__getitem__)
         args, kwargs = fill(call)

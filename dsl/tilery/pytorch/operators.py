@@ -41,7 +41,7 @@ def operators_named(name: str) -> Operators:
 
 
 class Operators:
-    """Those of one op."""
+    """The operators of one op: one for each set of outputs that a caller passes."""
 
     def __init__(self, op: Op, name: str) -> None:
         self.op, self.name, self.spec = op, name, op.dispatcher.spec
@@ -70,7 +70,7 @@ class Operators:
         schema = operator.schema
         present = {*schema.required, *(n for n in schema.arrays if named.get(n) is not None)}
         if not all(isinstance(named.get(name), torch.Tensor) for name in present):
-            self.rehearse(named)
+            self.dry_run(named)
         refuse_lost_gradients(self.spec, named, [n for n in schema.mutated if n in present])
         results = operator(named)
         results = (results,) if len(schema.returned) == 1 else results or ()
@@ -83,7 +83,7 @@ class Operators:
         results = (results,) if len(self.outputs) == 1 else results or ()
         return dict(zip(self.outputs, results, strict=True))
 
-    def rehearse(self, named: Mapping[str, Any]) -> None:
+    def dry_run(self, named: Mapping[str, Any]) -> None:
         """Raises what the call would, without running it."""
         require_one_device(named)
         example = Example()
@@ -125,7 +125,7 @@ class Operator:
 
     def _fake(self, *arguments: Any) -> Any:
         named = self.schema.unpack(arguments)
-        self._family.rehearse(named)
+        self._family.dry_run(named)
         shapes = Shapes(self._family.spec, named)
         return _as_returned([shapes.maker(name)() for name in self.schema.returned])
 

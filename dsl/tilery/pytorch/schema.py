@@ -22,8 +22,8 @@ from tilery.specfile.model import Spec, is_array
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OTHERS = "others"
-#: Keys within `others`. No parameter can have such a name.
-_DTYPE, _DISGUISED = "element type", "disguised numbers"
+#: Keys within `others`. No parameter can have such a name. Saved graphs hold them.
+_DTYPE, _COMPLEMENTED = "element type", "disguised numbers"
 
 
 class Schema:
@@ -72,8 +72,8 @@ class Schema:
         others: dict[str, Any] = {}
         for name, value in named.items():
             if self.mutated and name in placed and isinstance(value, torch.SymInt):
-                placed[name] = disguised(value)
-                others.setdefault(_DISGUISED, []).append(name)
+                placed[name] = complemented(value)
+                others.setdefault(_COMPLEMENTED, []).append(name)
             elif name in self.arrays or (name in placed and _fits_scalar(value)):
                 placed[name] = value
             elif name == "stream" and name not in self._keywords and value is not None:
@@ -88,7 +88,7 @@ class Schema:
         named = {n: v for n, v in zip(self.names, arguments, strict=False) if v is not None}
         if len(arguments) > len(self.names) and arguments[-1]:
             named |= json.loads(arguments[-1], object_hook=_decoded)
-            named |= {name: disguised(named[name]) for name in named.pop(_DISGUISED, ())}
+            named |= {name: complemented(named[name]) for name in named.pop(_COMPLEMENTED, ())}
         return named
 
 
@@ -102,8 +102,11 @@ def _decoded(entries: dict[str, Any]) -> Any:
     return DTYPES_BY_NAME[entries[_DTYPE]] if _DTYPE in entries else entries
 
 
-def disguised(number: Any) -> Any:
-    """Its own inverse. Inductor fails to copy a written tensor whose size is also an argument."""
+def complemented(number: Any) -> Any:
+    """`~number`, which symbols lack. A graph passes it in place of the number.
+
+    Inductor fails to copy a written tensor whose size is also an argument of the operator.
+    """
     return -1 - number
 
 

@@ -17,6 +17,8 @@ from tilery_compiler.ir.core import Promise
 GridLike: TypeAlias = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 #: Takes a grid, and gives the function that takes the arguments.
 Launcher: TypeAlias = Callable[[GridLike], Callable[..., None]]
+#: `.get()` of its argument gives a dict about the launch.
+LaunchHook: TypeAlias = Callable[[SimpleNamespace], object]
 
 #: Triton's names for our stages.
 _STAGE_ALIASES = {"source": "tile", "ttir": "optimized", "ttgir": "cuda", "llir": "llvm"}
@@ -25,9 +27,9 @@ _STAGE_ALIASES = {"source": "tile", "ttir": "optimized", "ttgir": "cuda", "llir"
 class CompiledKernel:
     """Its code is loaded at the first launch."""
 
-    #: Called around each launch of a kernel. `.get()` of their argument gives a dict about it.
-    launch_enter_hook: ClassVar[Callable[[LaunchFacts], object] | None] = None
-    launch_exit_hook: ClassVar[Callable[[LaunchFacts], object] | None] = None
+    #: Called around each launch of a bare kernel, and each call of an op.
+    launch_enter_hook: ClassVar[LaunchHook | None] = None
+    launch_exit_hook: ClassVar[LaunchHook | None] = None
 
     def __init__(
         self, name: str, variant: Variant, options: Options, launcher: Callable[[Variant], Launcher]
@@ -74,11 +76,6 @@ class CompiledKernel:
     def _init_handles(self) -> None:
         """Loads the code now, under the name that Triton's users call for that."""
         _ = self._variant.executable
-
-
-class LaunchFacts:
-    def __init__(self, compute: Callable[[], dict[str, Any]]) -> None:
-        self.get = compute
 
 
 class _Stages(Mapping[str, str | bytes]):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 from tilery.launch.native.guards import Observations
-from tilery.runtime.compiled import CompiledKernel, LaunchFacts
+from tilery.runtime.compiled import CompiledKernel
 
 
 def has_hooks() -> bool:
@@ -21,7 +22,7 @@ def stays_without_hooks(seen: Observations) -> bool:
 
 @contextmanager
 def announced(describe: Callable[[], dict[str, Any]]) -> Iterator[None]:
-    facts = LaunchFacts(describe)
+    facts = SimpleNamespace(get=describe)
     if CompiledKernel.launch_enter_hook:
         CompiledKernel.launch_enter_hook(facts)
     try:

@@ -97,6 +97,15 @@ def test_writes_beyond_a_view_are_restored_too(target, monkeypatch, array):
     assert whole.tolist() == [0, 1, 1, 1, 1, *[0] * 15]
 
 
+@pytest.mark.parametrize("name", ["cpu", "sim:sm_80"])
+@pytest.mark.parametrize("view", [np.s_[3:3], np.s_[5:2:-1], np.s_[3:4]])
+def test_any_view_can_be_saved(name, view):
+    whole = np.ones(8, np.int32)
+    with tilery.target(name):
+        tilery.autotune(CONFIGS, [], cache_results=False)(double)[(1,)](whole[view], None, 1)
+    assert whole.sum() == 9
+
+
 def test_a_view_of_a_large_base_is_saved_alone(tmp_path):
     (tmp_path / "k.tile").write_text(
         "kernel k(inout y: f32[N], const BLOCK) { y[arange(BLOCK)] += 1 }"
