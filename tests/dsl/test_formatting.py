@@ -89,15 +89,16 @@ def test_the_ir_stays_the_same(command):
     assert re.sub(places, "", before) == re.sub(places, "", after)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_file_keeps_its_encoding_line_ends_and_mode(command, encoding):
-    (path := Path("k.tile")).write_text(MESSY, encoding, newline="\r\n")
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_file_keeps_its_encoding_line_ends_and_mode(command, encoding, mark):
+    (path := Path("k.tile")).write_text(mark + MESSY, encoding, newline="\r\n")
     path.chmod(0o640)
     before = path.read_bytes()
     assert "would format k.tile" in command("fmt --check .", 1)
     assert path.read_bytes() == before
     command("fmt k.tile")
-    assert path.read_bytes() == TIDY.replace("\n", "\r\n").encode(encoding)
+    assert path.read_bytes() == (mark + TIDY).replace("\n", "\r\n").encode(encoding)
     assert path.stat().st_mode & 0o777 == 0o640
     command("fmt --check .")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -44,14 +45,17 @@ def _format_file(path: Path, check: bool) -> bool:
     """Whether the file needed it. Its encoding and its line ends stay as they are."""
     from tilery.files import publish
     from tilery.frontend.formatting import format_source
-    from tilery.frontend.sources import encoding_of, read_source
+    from tilery.frontend.sources import read_source
 
     source = read_source(path)
     text = format_source(source)
-    if text != source.text and not check:
+    is_changed = text != source.text
+    if is_changed and not check:
         data = path.read_bytes()
-        old = data.decode(encoding := encoding_of(data))
-        mark = "\ufeff" if old.startswith("\ufeff") else ""
-        line_end = "\r\n" if "\r\n" in old else "\n"
-        publish(path, (mark + text.replace("\n", line_end)).encode(encoding))
-    return text != source.text
+        encoding: str = json.detect_encoding(data)
+        if "\r\n" in data.decode(encoding):
+            text = text.replace("\n", "\r\n")
+        if not data.startswith("".encode(encoding)):  # Python would write a little-endian mark.
+            text, encoding = f"\ufeff{text}", f"{encoding}-be"
+        publish(path, text.encode(encoding))
+    return is_changed

@@ -9,13 +9,11 @@ from functools import cache, partial
 from importlib import resources
 from io import BytesIO
 from itertools import islice
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import lark
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
-from lark.grammar import NonTerminal
 
 from tilery.language import limits
 from tilery_compiler.cache import current_cache, digest
@@ -40,6 +38,10 @@ _CHARACTER_HINTS = {
     "\\": "a line continues by itself inside ( ) and [ ]",
 }
 
+#: Ops import the same helpers, and a spec's expressions are read once for each device.
+_recent: dict[tuple[str, str], Tree[Token]] = {}
+_TREES_KEPT, _LONGEST_KEPT = 64, 10_000
+
 
 @cache
 def _parser() -> Lark:
@@ -47,22 +49,11 @@ def _parser() -> Lark:
     # Building the tables takes twenty times as long as reading them.
     key = digest("parser", grammar, Path(__file__).read_bytes(), lark.__version__, sys.version)
     if saved := current_cache().get(key):
-        return _quickened(Lark.load(BytesIO(saved)))
+        return Lark.load(BytesIO(saved))
     starts = ["file", "formula", "declaration"]
     parser = Lark(grammar, parser="lalr", lexer="basic", start=starts, propagate_positions=True)
     parser.save(tables := BytesIO())
     current_cache().put(key, tables.getvalue())
-    return _quickened(parser)
-
-
-def _quickened(parser: Lark) -> Lark:
-    """Saves a third of a parse: lark would place a value anew at each level of precedence."""
-    callbacks: Any = parser.parse_interactive(start="file").parser_state.parse_conf.callbacks
-    for rule in parser.rules:
-        match rule.expansion:
-            case [NonTerminal(name=name)] if rule.options.expand1 and not rule.alias:
-                if not name.startswith("_"):
-                    callbacks[rule] = itemgetter(0)
     return parser
 
 
@@ -90,7 +81,17 @@ def locate_within(span: Span, text: str) -> Locate:
 
 
 def parse(text: str, start: str, locate: Locate) -> Tree[Token]:
+    """Callers share the tree, and must not change it."""
     _check_length(text, locate)
+    tree = _recent.get((text, start)) or _parse(text, start, locate)
+    if len(text) <= _LONGEST_KEPT:
+        if len(_recent) >= _TREES_KEPT:
+            _recent.clear()
+        _recent[text, start] = tree
+    return tree
+
+
+def _parse(text: str, start: str, locate: Locate) -> Tree[Token]:
     parser: Any = _parser().parse_interactive(text, start)
     # Not `Lark.lex`, which builds a lexer at each call if the tables came from the cache.
     lexed = parser.lexer_thread.lex(parser.parser_state)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from tilery.files import files_under
-from tilery.frontend.sources import encoding_of, source_from_text
+from tilery.frontend.sources import source_from_text
 from tilery.language import limits
 from tilery.specfile.document import parse_document
 from tilery_compiler.diagnostics import TileryError
@@ -28,7 +29,7 @@ def _may_be_spec(path: Path) -> bool:
             data = file.read(limits.FILE_BYTES)
     except OSError:
         return True
-    source = source_from_text(str(path), data.decode(encoding_of(data), "replace"))
+    source = source_from_text(str(path), data.decode(json.detect_encoding(data), "replace"))
     if not re.search(r"\.tile\b|\bsource\b|\blaunch\b", source.text):
         return False
     try:

@@ -146,10 +146,12 @@ TEXT = "# 日本語\nkernel k(\n\tx: f32[N],  # é\n)\n{\n\tif N > 1 {\n\t}\n\n\
         codecs.BOM_UTF8 + TEXT.encode(),
         TEXT.replace("\n", "\r\n").encode("utf-16"),
         TEXT.encode("utf-16-be"),
+        codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
+        TEXT.encode("utf-16-le"),
         TEXT.encode("utf-32"),
         TEXT.replace("\n", "\r").encode(),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_files_load_however_they_were_saved(tmp_path, data):
     (tmp_path / "k.tile").write_bytes(data)
@@ -160,6 +162,9 @@ def test_files_load_however_they_were_saved(tmp_path, data):
 def test_unreadable_files(tmp_path):
     (tmp_path / "k.tile").write_bytes("\n# café au lait".encode("latin-1"))
     with pytest.raises(CompileError, match=r"k.tile:2:6"):
+        load_tile_file(tmp_path / "k.tile")
+    (tmp_path / "k.tile").write_bytes(codecs.BOM_UTF8 + b"# caf\xe9")
+    with pytest.raises(CompileError, match=r"(?s)not valid UTF-8 text.*k.tile:1:6"):
         load_tile_file(tmp_path / "k.tile")
     with pytest.raises(CompileError, match="cannot read"):
         load_tile_file(tmp_path / "missing.tile")
@@ -192,6 +197,7 @@ def test_the_parser_is_the_same_when_it_comes_from_the_cache():
     results = []
     for _ in range(2):
         parsing._parser.cache_clear()
+        parsing._recent.clear()
         tree = parsing.parse(text, "file", parsing.locate_in_file(Source("k.tile", text)))
         places = [
             (part.meta.line, part.meta.column)
