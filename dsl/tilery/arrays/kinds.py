@@ -14,8 +14,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from tilery.arrays.layout import Layout
+from tilery.arrays.values import as_dtype, as_size
 from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.plan.values import as_dtype, as_size
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.host_memory import array_at
 from tilery_compiler.ir.types import DTYPES, Array, DType

@@ -11,7 +11,7 @@ from tilery.arrays.device_views import DEVICE, DeviceView
 from tilery.arrays.kinds import ArrayKind, NotOnHost, kind_of
 from tilery.arrays.layout import Layout
 from tilery.arrays.tracing import is_tracing
-from tilery.plan.values import as_dtype, shown
+from tilery.arrays.values import as_dtype, shown
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import Array
 

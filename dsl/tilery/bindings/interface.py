@@ -44,15 +44,15 @@ def arguments_of(spec: Spec) -> list[Argument]:
     return [*arguments, *_keywords(spec)]
 
 
-def check_names(spec: Spec, name_span: Span | None) -> None:
+def check_names(spec: Spec) -> None:
     if spec.name in _BUILTINS or spec.name.startswith("__"):
-        raise _reserved(spec.name, name_span, "the op")
-    _check_name(spec.name, name_span, "the op")
+        raise _reserved(spec.name, spec.span, "the op")
+    _check_name(spec.name, spec.span, "the op")
     places = {**spec.signature.sizes, **spec.signature.type_variables}
     for signature in (*(step.kernel.signature for step in spec.steps), spec.signature):
         places |= {parameter.name: parameter.span for parameter in signature.parameters}
     for argument in arguments_of(spec):
-        _check_name(argument.name, places.get(argument.name, name_span), "it")
+        _check_name(argument.name, places.get(argument.name, spec.span), "it")
 
 
 def _check_name(name: str, span: Span | None, what: str) -> None:

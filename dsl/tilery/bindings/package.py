@@ -8,28 +8,28 @@ from pathlib import Path
 from tilery.bindings.interface import check_names
 from tilery.bindings.writer import MARK, module_text, package_text
 from tilery.files import publish, reason, require_replaceable
-from tilery.specfile.document import parse_document
-from tilery.specfile.origins import Origin, Recording
+from tilery.specfile.model import Spec
+from tilery.specfile.origins import Origin
 from tilery.specfile.reader import load_spec
-from tilery_compiler.diagnostics import CallError, Span, SpecError
+from tilery_compiler.diagnostics import CallError, SpecError
 
 
 def package_files(paths: Sequence[Path]) -> dict[str, str]:
     """Texts by file name. `__init__.py` comes last, so it never imports what is not yet written."""
     files: dict[str, str] = {}
-    names: dict[str, tuple[str, Span]] = {}
+    specs: dict[str, Spec] = {}
     for path in paths:
         spec = load_spec(path)
-        span = parse_document(Origin().read(path)).value["name"].span
-        check_names(spec, span)
+        check_names(spec)
         # Some file systems do not tell cases apart.
-        if (earlier := names.setdefault(spec.name.casefold(), (spec.name, span))[1]) is not span:
+        if (earlier := specs.setdefault(spec.name.casefold(), spec)) is not spec:
             message = f"two specs would have the module `_{spec.name}.py`"
-            labels, hint = {earlier: "the first"}, "rename one, or give it a package of its own"
-            raise SpecError("duplicate-name", message, span, labels=labels, help=hint)
-        load_spec(path.name, recording := Recording(path.parent))
-        files[f"_{spec.name}.py"] = module_text(spec, path.name, recording.texts)
-    return files | {"__init__.py": package_text([name for name, _ in names.values()])}
+            labels = {earlier.span: "the first"} if earlier.span else {}
+            hint = "rename one, or give it a package of its own"
+            raise SpecError("duplicate-name", message, spec.span, labels=labels, help=hint)
+        load_spec(path.name, origin := Origin(path.parent))  # Again, for names without the folder.
+        files[f"_{spec.name}.py"] = module_text(spec, path.name, origin.texts)
+    return files | {"__init__.py": package_text([spec.name for spec in specs.values()])}
 
 
 def differences(folder: Path, files: dict[str, str]) -> dict[Path, str]:

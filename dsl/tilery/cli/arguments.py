@@ -78,12 +78,12 @@ def require_apart(
 
 def spec_and_files(path: Path) -> tuple[Spec, list[Path]]:
     """The files are those that it consists of, and that of its reference."""
-    from tilery.specfile.origins import Listing, beside
+    from tilery.specfile.origins import Origin, beside
     from tilery.specfile.reader import load_spec
 
-    spec = load_spec(path, listing := Listing())
+    spec = load_spec(path, origin := Origin())
     return spec, [
-        *listing.paths,
+        *map(Path, origin.texts),
         beside(path.parent, (spec.test.reference or "").rpartition(":")[0]),
     ]
 
@@ -121,8 +121,8 @@ def chosen_case(spec: Spec, number: int | None) -> Formulas:
 
 def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
     """Values by name, with arrays read from their files and converted to the types asked for."""
+    from tilery.arrays.values import as_dtype
     from tilery.cli.npy import load_array
-    from tilery.plan.values import as_dtype
     from tilery.specfile.model import is_array
 
     texts: dict[str, str] = {}

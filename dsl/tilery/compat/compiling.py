@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tilery.arrays.values import shown
 from tilery.compat.kernels import HookedTileKernel, JITFunction, Vetoed
 from tilery.compat.type_strings import parse_dtype, parse_entry
 from tilery.frontend.tile_file import load_tile_file
 from tilery.language.constants import like_tuple, plain
 from tilery.plan.options import ACCEPTED_OPTIONS, as_options
 from tilery.plan.targets import current_target
-from tilery.plan.values import shown
 from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.kernel import Kernel
 from tilery.runtime.saved import from_saved_stage

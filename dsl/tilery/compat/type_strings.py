@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from tilery.arrays.values import as_dtype, as_size
 from tilery.frontend.specialization import Descriptor, Runtime, runtime_leaves
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language.dtypes import dtype_of
-from tilery.plan.values import as_dtype, as_size
 from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import BOOL, DTYPES, I64, DType, Pointer
 

@@ -10,18 +10,18 @@ from itertools import combinations
 from typing import Any
 
 from tilery.arrays.layout import Layout
+from tilery.arrays.values import MAX_SIZE, as_dtype
 from tilery.export.overlap import Placed
 from tilery.export.variants import ExportSpecializer, constant_choices
 from tilery.frontend.expressions import FIX_HINT, Expression
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
-from tilery.plan.checks import Checks
+from tilery.plan.checks import CallChecks
 from tilery.plan.planner import Planner, Views
 from tilery.plan.samples import Sample
 from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, winners_for, with_tuning
-from tilery.plan.values import MAX_SIZE, as_dtype
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Formulas, Spec, Step, is_array
 from tilery_compiler.backend import Grid, Options
@@ -49,7 +49,7 @@ class Export(Planner):
         aliases: Collection[frozenset[str]] = (),
     ) -> None:
         self.spec = spec = fitted(spec, target)
-        self.target, self._aliases, self._checks = target, aliases, Checks()
+        self.target, self._aliases, self._checks = target, aliases, CallChecks()
         self.launcher = Launcher(symbol, checks=self._checks.deferred)
         self.fixed = _fixed_values(spec, given, case)
         #: The function's parameters, with their types in C.

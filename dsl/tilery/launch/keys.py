@@ -13,8 +13,8 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from tilery.arrays.kinds import kind_of
+from tilery.arrays.values import divisor_of, identity, is_scalar, natural_type
 from tilery.plan.plan import Frame
-from tilery.plan.values import divisor_of, identity, is_scalar, natural_type
 
 #: Where an integer's type changes, and where it stops or starts being an index, or being 1.
 INTEGER_BOUNDS = (-(2**31), 0, 1, 2, 2**31, 2**63)

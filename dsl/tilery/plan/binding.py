@@ -13,11 +13,7 @@ from contextlib import suppress
 from typing import Any
 
 from tilery.arrays.layout import Layout
-from tilery.frontend.expressions import Expression
-from tilery.frontend.signature import Dimension, Parameter, Signature
-from tilery.plan.checks import Checks
-from tilery.plan.scope import Scalar, Scope, View
-from tilery.plan.values import (
+from tilery.arrays.values import (
     as_constant,
     as_dtype,
     check_kind,
@@ -25,6 +21,10 @@ from tilery.plan.values import (
     scalar_converter,
     shown,
 )
+from tilery.frontend.expressions import Expression
+from tilery.frontend.signature import Dimension, Parameter, Signature
+from tilery.plan.checks import CallChecks
+from tilery.plan.scope import Scalar, Scope, View
 from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
@@ -42,12 +42,12 @@ class Binding:
         signature: Signature,
         given: Mapping[str, Any],
         types: Mapping[str, Sequence[DType]],
-        checks: Checks | None = None,
+        checks: CallChecks | None = None,
     ) -> None:
         self.owner = owner
         self.signature = signature
         self.scope = Scope()
-        self._checks = checks or Checks()
+        self._checks = checks or CallChecks()
         #: The arrays that were passed, as they were passed.
         self.passed: dict[str, View] = {}
         self._types = types
@@ -229,17 +229,14 @@ class Binding:
         for name, size in found.items():
             self.scope.set(name, size)
         for _, axis, sizes in named:
-            is_open = axis.merges and (name := str(axis.name)) not in self._leading
-            if is_open and (
-                not axis.broadcasts or is_known_true(equal(math.prod(sizes), self.scope[name]))
-            ):
-                self._leading[name] = sizes
+            if axis.merges and (name := str(axis.name)) not in self._leading:
+                is_whole = not axis.broadcasts or equal(math.prod(sizes), self.scope[name])
+                if is_known_true(is_whole):
+                    self._leading[name] = sizes
 
     def _check_type(self, parameter: Parameter) -> None:
         actual, element = self.passed[parameter.name].layout.dtype, parameter.element
-        if element is None:
-            return
-        if actual is not (expected := self.dtype(element)):
+        if element is not None and actual is not (expected := self.dtype(element)):
             origin = self._origins.get(str(element))
             source = f", as `{origin.name}` does" if origin else ""
             message = f"`{parameter.name}` must hold {expected}{source}, but it holds {actual}"
@@ -277,9 +274,8 @@ class Binding:
 
     def _computed(self, axis: Dimension) -> Any:
         assert axis.expression
-        size = self._checks.size(
-            f"the size `{axis}`", axis.expression.evaluate(self.scope), axis.span
-        )
+        value = axis.expression.evaluate(self.scope)
+        size = self._checks.size(f"the size `{axis}`", value, axis.span)
         if axis.name and self._differs(equal(self.size(axis.name), size)):
             origin = self._origins.get(axis.name)
             source = f"in `{origin.name}` it is" if origin else "it is given as"
@@ -307,10 +303,8 @@ class Binding:
     def _check_constants(self, formulas: Mapping[str, Expression]) -> None:
         """Each must be of the kind of its parameter's default, or else of its formula."""
         constants = (p for p in self.signature.parameters if p.kind == "const")
-        for name, formula in {
-            **formulas,
-            **{p.name: p.default for p in constants if p.default},
-        }.items():
+        defaults = {p.name: p.default for p in constants if p.default}
+        for name, formula in {**formulas, **defaults}.items():
             value, usual = self.scope.get(name), None
             # Computing more would read scalars, and so make a plan for each of their values.
             if not (formula.names and isinstance(value, int | float)):

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tilery.plan.values import MAX_SIZE, as_grid, as_size
+from tilery.arrays.values import MAX_SIZE, as_grid, as_size
 from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.types import DType
@@ -14,7 +14,7 @@ from tilery_compiler.terms import Term, Value, all_of, any_of, negated
 from tilery_compiler.terms.status import ExportStatus
 
 
-class Checks:
+class CallChecks:
     """A call from Python leaves no condition open. For an export, those on terms are deferred."""
 
     def __init__(self) -> None:

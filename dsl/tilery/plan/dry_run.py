@@ -12,10 +12,11 @@ from tilery.plan.samples import Sample
 from tilery.plan.scope import View
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
+from tilery_compiler.backend.target import Target
 
 
 def plan_sample(
-    spec: Spec, sample: Sample, variants: Mapping[AnyKernel, Variants], target: str
+    spec: Spec, sample: Sample, variants: Mapping[AnyKernel, Variants], target: Target | str
 ) -> tuple[Plan, dict[str, View]]:
     """The plan, and the arrays that the call passes."""
     layouts = {name: NUMPY.layout(name, array) for name, array in sample.arrays.items()}

@@ -1,6 +1,6 @@
 """Whether what a lowering read from Python still holds, in this process or in a later one.
 
-A `Watch` checks it before each launch. For a later process, a `Describer` writes it down as a
+A `SourceWatch` checks it before each launch. For a later process, a `Describer` writes it down as a
 trail: each step reads a name from something that the trail has reached, and must find the same.
 """
 
@@ -33,7 +33,7 @@ _PURE_NAMES += " range reversed round slice str sum tuple zip"
 _PURE = frozenset(id(getattr(builtins, name)) for name in _PURE_NAMES.split())
 
 
-class Watch:
+class SourceWatch:
     """The values that compiled code was made from."""
 
     def __init__(self) -> None:

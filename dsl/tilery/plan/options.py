@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tilery.plan.values import as_size, shown
+from tilery.arrays.values import as_size, shown
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.settings import flag

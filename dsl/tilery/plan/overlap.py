@@ -15,8 +15,8 @@ import numpy as np
 from tilery.frontend.signature import Signature
 from tilery.plan.plan import Fill, Frame, Plan, PlannedLaunch
 from tilery.plan.scope import View
+from tilery_compiler.backend import FIRST_STAGE
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.driver import FIRST_STAGE
 from tilery_compiler.ir.core import Function
 
 #: The verdicts that a plan remembers, each for some distances between its arrays.

@@ -68,7 +68,7 @@ class PlannedLaunch:
     scalars: Sequence[tuple[int, int, Callable[[Any], Number]]]
     grid: Grid
     #: The pointers that may overlap in a way that matters.
-    rivals: Sequence[tuple[PointerArgument, PointerArgument]] = ()
+    may_alias: Sequence[tuple[PointerArgument, PointerArgument]] = ()
     #: Empty unless the target checks accesses.
     inspected: Sequence[Inspected] = ()
     _by_overlap: dict[tuple[str, ...], Variant] = field(default_factory=dict)
@@ -96,7 +96,7 @@ class PlannedLaunch:
         for place, slot, convert in self.scalars:
             arguments[place] = convert(handles[slot])
         overlapping: tuple[str, ...] = ()
-        for one, other in self.rivals:
+        for one, other in self.may_alias:
             a, b = arguments[one.place], arguments[other.place]
             if a.start < b.stop and b.start < a.stop:
                 overlapping += (one.name, other.name)

@@ -15,11 +15,12 @@ from itertools import combinations
 from typing import Any, TypeAlias
 
 from tilery.arrays.layout import Layout
+from tilery.arrays.values import scalar_converter, shown
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
-from tilery.plan.checks import Checks
+from tilery.plan.checks import CallChecks
 from tilery.plan.inspection import Inspected
 from tilery.plan.options import as_options
 from tilery.plan.overlap import OverlapCheck
@@ -27,7 +28,6 @@ from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch, Pointe
 from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import as_target, fitted, with_tuning
-from tilery.plan.values import scalar_converter, shown
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Launch, Spec, Step, is_array, names_in
 from tilery_compiler.backend import Grid, Options
@@ -78,7 +78,7 @@ class Planner(ABC):
         variants: Mapping[AnyKernel, Variants],
         target: Target,
         given: Mapping[str, Any],
-        checks: Checks,
+        checks: CallChecks,
     ) -> None:
         self._spec, self._variants, self._target = spec, variants, target
         self._given, self._checks, self._device = given, checks, target.kind
@@ -262,7 +262,7 @@ class _CallPlanner(Planner):
         given: Mapping[str, Any],
         packed: frozenset[str],
     ) -> None:
-        super().__init__(spec, variants, target, given, Checks())
+        super().__init__(spec, variants, target, given, CallChecks())
         self._packed, self._plan = packed, Plan()
 
     def plan(self) -> Plan:
@@ -309,7 +309,7 @@ class _CallPlanner(Planner):
         launch = specializer.launch(step.kernel, options, grid)
         written = self._check_writes(launch, binding, views)
         self._plan.written.update(pointer.slot for pointer in written)
-        launch.rivals = [
+        launch.may_alias = [
             (one, other)
             for one, other in combinations(launch.pointers, 2)
             if one in written or other in written

@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tilery.arrays.values import MAX_SIZE, as_constant, divisor_of, is_one
 from tilery.frontend.python_kernel import AnyKernel, PythonKernel
 from tilery.frontend.signature import Parameter
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.binding import Binding
 from tilery.plan.plan import PlannedLaunch, PointerArgument
 from tilery.plan.scope import Scalar, View
-from tilery.plan.values import MAX_SIZE, as_constant, divisor_of, is_one
 from tilery.plan.variants import Variants
 from tilery_compiler.backend import Grid, Options
 from tilery_compiler.ir.core import Number, Promise

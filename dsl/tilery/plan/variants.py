@@ -17,12 +17,12 @@ from typing import Any
 
 import tilery_grammar
 
+from tilery.arrays.values import identity, shown
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies
 from tilery.frontend.python_kernel import PythonKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
-from tilery.plan.freshness import Describer, Indescribable, Watch
-from tilery.plan.values import identity, shown
+from tilery.plan.freshness import Describer, Indescribable, SourceWatch
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.backend import FIRST_STAGE, Executable, Options
 from tilery_compiler.backend.target import target_named
@@ -76,7 +76,7 @@ class Variants:
     def __init__(self, kernel: Definition | PythonKernel, policy: Policy | None = None) -> None:
         self.kernel = kernel.function if isinstance(kernel, PythonKernel) else kernel
         self.policy = policy or Policy()
-        self.watch = Watch()
+        self.watch = SourceWatch()
         self._made: dict[Hashable, Variant] = {}
         self._lock = new_lock()
 

@@ -16,9 +16,9 @@ import torch
 from torch._compile import _disable_dynamo
 
 from tilery.arrays.tracing import is_tracing
+from tilery.arrays.values import as_constant, identity
 from tilery.launch.dispatch import PLANS_KEPT
 from tilery.plan.settings import launch_target
-from tilery.plan.values import as_constant, identity
 from tilery.pytorch.gradients import Gradient, Pullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
 from tilery.runtime.op import Op

@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
+from tilery.arrays.values import as_dtype
 from tilery.arrays.wrappers import TensorDescriptor, TensorWrapper
 from tilery.launch.dispatch import Dispatcher
-from tilery.plan.values import as_dtype
 from tilery.pytorch.bases import put_together, take_apart
 from tilery.pytorch.forms import flattened, object_of, rebuilt, token_of, with_leaves
 from tilery.pytorch.gradients import refuse_tangents

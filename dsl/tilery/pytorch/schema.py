@@ -15,9 +15,9 @@ from typing import Any
 
 import torch
 
+from tilery.arrays.values import as_constant
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.plan.options import stream_handle
-from tilery.plan.values import as_constant
 from tilery.specfile.model import Spec, is_array
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)

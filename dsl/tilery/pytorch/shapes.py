@@ -13,20 +13,20 @@ from typing import Any
 import torch
 
 from tilery.arrays.layout import Layout
+from tilery.arrays.values import as_dtype
 from tilery.arrays.wrappers import Placeholder
 from tilery.plan.binding import Binding
-from tilery.plan.checks import Checks
+from tilery.plan.checks import CallChecks
 from tilery.plan.scope import Scalar, View
 from tilery.plan.targets import current_target
 from tilery.plan.tuned import fitted
-from tilery.plan.values import as_dtype
 from tilery.pytorch.schema import SYMBOLS
 from tilery.specfile.model import Spec, is_array
 from tilery_compiler.backend.target import GPU_FAMILY, family_of
 from tilery_compiler.diagnostics import CallError
 
 
-class _Unchecked(Checks):
+class _Unchecked(CallChecks):
     def fails(self, *_: Any) -> bool:
         return False
 

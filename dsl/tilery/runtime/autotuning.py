@@ -19,6 +19,7 @@ import numpy as np
 
 from tilery.arrays.kinds import NUMPY, kind_of
 from tilery.arrays.tracing import is_tracing
+from tilery.arrays.values import identity, shown
 from tilery.arrays.wrappers import TensorDescriptor, opened
 from tilery.launch.executor import fill
 from tilery.launch.native.guards import Observations
@@ -27,7 +28,6 @@ from tilery.launch.native.store import Shortcuts, is_under_dynamo
 from tilery.plan import targets
 from tilery.plan.settings import launch_target
 from tilery.plan.targets import DEFAULT_TARGET
-from tilery.plan.values import float_info, identity, shown
 from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike
 from tilery.runtime.decorators import Config, Decorated, Hook, Named, parameters_of
@@ -44,7 +44,7 @@ from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.ops import WRITERS
-from tilery_compiler.ir.types import Array
+from tilery_compiler.ir.types import Array, float_info
 from tilery_compiler.settings import flag
 
 #: The default timer runs a config for this long, after a first launch.

@@ -7,8 +7,8 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar, TypeAlias
 
+from tilery.arrays.values import identity
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
-from tilery.plan.values import identity
 from tilery.plan.variants import Variant, Variants
 from tilery_compiler.backend import Options
 from tilery_compiler.driver import Compilation

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, Self, SupportsIndex, TypeAlias
 
 from tilery.arrays.tracing import is_tracing
-from tilery.plan.values import shown
+from tilery.arrays.values import shown
 from tilery.runtime import interception
 from tilery.runtime.compiled import GridLike
 from tilery.runtime.kernel import KernelInterface, found_by_name

@@ -12,6 +12,7 @@ from typing import Any
 
 from tilery.arrays.layout import Layout
 from tilery.arrays.tracing import is_tracing
+from tilery.arrays.values import as_dtype, as_grid, dtype_of
 from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.specialization import runtime_leaves
 from tilery.launch.dispatch import Call, Dispatcher
@@ -19,7 +20,6 @@ from tilery.launch.native.guards import Observations
 from tilery.launch.native.store import Entry, Shortcuts, is_under_dynamo
 from tilery.plan.plan import Plan
 from tilery.plan.targets import current_target
-from tilery.plan.values import as_dtype, as_grid, dtype_of
 from tilery.plan.variants import Policy, Variant, Variants
 from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, Pinned

@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 from tilery.arrays.tracing import is_tracing, needs_pytorch
@@ -21,7 +21,7 @@ from tilery.specfile.model import Spec
 from tilery.specfile.origins import Embedded, Origin
 from tilery.specfile.reader import load_spec
 from tilery_compiler.cache import digest
-from tilery_compiler.diagnostics import CallError, Source
+from tilery_compiler.diagnostics import CallError
 
 
 class Op:
@@ -106,8 +106,8 @@ class Op:
 
 
 def load_op(path: str | os.PathLike[str], origin: Origin | None = None) -> Op:
-    keeping = _Keeping(origin or Origin())
-    return Op(load_spec(path, keeping), Path(path), keeping.texts)
+    origin = origin or Origin()
+    return Op(load_spec(path, origin), Path(path), origin.texts)
 
 
 def _unpickle(name: str, texts: Mapping[str, str] | None) -> Op:
@@ -116,17 +116,3 @@ def _unpickle(name: str, texts: Mapping[str, str] | None) -> Op:
         return load_op(name, Embedded(texts))
     op: Op = getattr(importlib.import_module("tilery.ops"), name)
     return op
-
-
-class _Keeping(Origin):
-    def __init__(self, origin: Origin) -> None:
-        self._origin = origin
-        self.texts: dict[str, str] = {}
-
-    def read(self, path: str | PurePath, *args: Any, **kwargs: Any) -> Source:
-        source = self._origin.read(path, *args, **kwargs)
-        self.texts[PurePath(path).as_posix()] = source.text
-        return source
-
-    def names_in(self, folder: PurePath) -> list[str]:
-        return self._origin.names_in(folder)

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from tilery.arrays.kinds import kind_of
+from tilery.arrays.values import as_size, identity, is_scalar, shown
 from tilery.arrays.wrappers import TensorDescriptor
 from tilery.frontend.python_kernel import (
     AnyKernel,
@@ -31,7 +32,6 @@ from tilery.plan.plan import Plan, PointerArgument
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
 from tilery.plan.specializer import root_of
-from tilery.plan.values import as_size, identity, is_scalar, shown
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
 from tilery_compiler.backend.target import Target

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from tilery.arrays.values import dtype_of
 from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
 from tilery.launch.dispatch import Dispatcher
-from tilery.plan.values import dtype_of
 from tilery.plan.variants import Variant
 from tilery.runtime.kernel import Kernel, placeholder
 from tilery.specfile.model import Spec, is_array

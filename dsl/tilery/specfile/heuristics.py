@@ -8,8 +8,8 @@ from dataclasses import replace
 from tilery.frontend.signature import Signature
 from tilery.specfile.document import Node
 from tilery.specfile.model import Advised, Launch, Tune
-from tilery.tiling.devices import TYPICAL
 from tilery.tiling.heuristic import COMMON_KEYS, KINDS, Heuristic
+from tilery_compiler.backend.target import TYPICAL
 from tilery_compiler.diagnostics import Diagnostic, suggestion
 
 

@@ -9,8 +9,8 @@ from typing import TypeAlias
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter, Signature
-from tilery.tiling.devices import DeviceProperties
 from tilery.tiling.heuristic import Heuristic
+from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import DType
 
@@ -126,6 +126,8 @@ class Testing:
 @dataclass(frozen=True)
 class Spec:
     name: str
+    #: Of its name, and so in its file. A bare kernel's has none.
+    span: Span | None
     signature: Signature
     steps: tuple[Step, ...]
     doc: str = ""
@@ -142,7 +144,7 @@ class Spec:
     @classmethod
     def of_kernel(cls, kernel: AnyKernel) -> Spec:
         step = Step(kernel, dict.fromkeys(DEVICES, Launch()))
-        return cls(kernel.name, kernel.signature, (step,), is_bare=True)
+        return cls(kernel.name, None, kernel.signature, (step,), is_bare=True)
 
     @property
     def positional(self) -> tuple[str, ...]:

@@ -16,7 +16,12 @@ def beside(folder: Path, name: str) -> Path:
 
 
 class Origin:
-    """The disk."""
+    """The disk, with paths counted from `folder`."""
+
+    def __init__(self, folder: Path = Path()) -> None:
+        self._folder = folder
+        #: All that has been read, in order and by path. An `Embedded` can give it again.
+        self.texts: dict[str, str] = {}
 
     def read(
         self,
@@ -24,54 +29,31 @@ class Origin:
         span: Span | None = None,
         error: type[TileryError] = CompileError,
     ) -> Source:
-        return self._read(PurePath(path), span, error)
+        source = self._read(PurePath(path), span, error)
+        self.texts[PurePath(path).as_posix()] = source.text
+        return source
 
     def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
-        return read_source(path, span, error)
+        return Source(str(path), read_source(self._folder / path, span, error).text)
 
     def names_in(self, folder: PurePath) -> list[str]:
         try:
-            return sorted(os.listdir(folder))
+            return sorted(os.listdir(self._folder / folder))
         except OSError:
             return []
 
 
-class Listing(Origin):
-    """The disk, with a list of the files that have been read."""
-
-    def __init__(self) -> None:
-        self.paths: list[Path] = []
-
-    def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
-        self.paths.append(Path(path))
-        return super()._read(path, span, error)
-
-
-class Recording(Origin):
-    """Reads paths relative to `folder`, and keeps what it has read for an `Embedded`."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.texts: dict[str, str] = {}
-
-    def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
-        text = self.texts[path.as_posix()] = read_source(self.folder / path, span, error).text
-        return Source(str(path), text)
-
-    def names_in(self, folder: PurePath) -> list[str]:
-        return super().names_in(self.folder / folder)
-
-
 class Embedded(Origin):
-    def __init__(self, texts: Mapping[str, str]) -> None:
-        self.texts = texts
+    def __init__(self, files: Mapping[str, str]) -> None:
+        super().__init__()
+        self._files = files
 
     def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
         name = path.as_posix()
-        if name not in self.texts:
+        if name not in self._files:
             hint = "run `tilery bindgen` again"
             raise error("unreadable-file", f"the bindings hold no `{name}`", span, help=hint)
-        return Source(name, self.texts[name])
+        return Source(name, self._files[name])
 
     def names_in(self, folder: PurePath) -> list[str]:
-        return sorted(path.name for path in map(PurePath, self.texts) if path.parent == folder)
+        return sorted(path.name for path in map(PurePath, self._files) if path.parent == folder)

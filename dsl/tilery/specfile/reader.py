@@ -119,12 +119,13 @@ class SpecReader:
         if len(steps := tuple(filter(None, found))) < len(found):
             return None
         types = {
-            name: tuple(DTYPES_BY_NAME[node.value] for node in root.value["types"].listed(name))
-            for name in root.entries("types")
+            key: tuple(DTYPES_BY_NAME[node.value] for node in root.value["types"].listed(key))
+            for key in root.entries("types")
         }
         doc = root.get("doc")
         text = (doc.value or "").strip() if doc else ""
-        return Spec(root.value["name"].value, signature, steps, text, types, require, test)
+        name = root.value["name"]
+        return Spec(name.value, name.span, signature, steps, text, types, require, test)
 
     def _backward(self, node: Node, forward: Path) -> Spec | None:
         path = beside(forward.parent, str(node.value))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import importlib.util
 import inspect
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +17,10 @@ import numpy as np
 
 from tilery.frontend.signature import Parameter
 from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.plan.values import float_info
 from tilery.specfile.model import Spec
 from tilery.specfile.origins import beside
 from tilery_compiler.diagnostics import SpecError
-from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Array, DType
+from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Array, DType, float_info
 
 _USUAL_RTOL = {F64: 1e-10, F32: 1e-4, F16: 2e-3, BF16: 1.6e-2, F8E4M3: 0.125, F8E5M2: 0.25}
 
@@ -175,17 +175,26 @@ def _tolerances(
     spec: Spec, values: Mapping[str, Any], dtype: DType, expected: Array
 ) -> Sequence[float]:
     rtol = relative_tolerance(spec, values, dtype)
-    finite = expected[np.isfinite(expected)].astype(np.float64)
-    typical = float(np.hypot.reduce(finite, initial=0)) / max(finite.size, 1) ** 0.5
     spacing = float(float_info(dtype).smallest_subnormal) if dtype.is_float else 0
-    return rtol, _stated(spec.test.atol, values, dtype, rtol * typical + spacing)
+    return rtol, _stated(spec.test.atol, values, dtype, rtol * magnitude(expected) + spacing)
+
+
+def magnitude(array: Array) -> float:
+    """The root mean square of the finite elements."""
+    finite = array[np.isfinite(array)].astype(np.float64)
+    return float(np.hypot.reduce(finite, initial=0)) / math.sqrt(max(finite.size, 1))
+
+
+def first_index(flags: Array) -> tuple[int, ...]:
+    """Of an element that is true."""
+    return tuple(map(int, np.unravel_index(flags.argmax(), flags.shape)))
 
 
 def _fault(wrong: Array, actual: Array, expected: Array) -> str | None:
     if not wrong.any():
         return None
-    first = np.unravel_index(wrong.argmax(), wrong.shape)
+    first = first_index(wrong)
     return (
         f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements differ; "
-        f"{list(map(int, first))} is {actual[first]!s}, not {expected[first]!s}"
+        f"{list(first)} is {actual[first]!s}, not {expected[first]!s}"
     )

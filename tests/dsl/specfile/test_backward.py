@@ -1,7 +1,7 @@
 import pytest
 
 from support.specs import refused, write_spec
-from tilery.specfile.origins import Embedded, Recording
+from tilery.specfile.origins import Embedded, Origin
 from tilery.specfile.reader import load_spec
 
 FORWARD = """
@@ -32,7 +32,7 @@ def test_the_backward_op_takes_what_it_names_and_does_not_set(tmp_path):
 
 def test_bindings_hold_the_backward_spec(tmp_path):
     write_pair(tmp_path, "grad_y: f32[N], out grad_x: f32[N]")
-    load_spec("k.yaml", recording := Recording(tmp_path))
+    load_spec("k.yaml", recording := Origin(tmp_path))
     assert load_spec("k.yaml", Embedded(recording.texts)).backward.name == "back"
 
 

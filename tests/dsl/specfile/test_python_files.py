@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import tilery
 from support.specs import refused
-from tilery.specfile.origins import Embedded, Recording
+from tilery.specfile.origins import Embedded, Origin
 from tilery.specfile.reader import load_spec
 
 SOURCE = """\
@@ -57,7 +57,7 @@ def test_a_python_kernel_becomes_an_op(tmp_path, target):
 
 def test_bindings_run_their_own_text(tmp_path, monkeypatch):
     write(tmp_path)
-    load_spec("k.yaml", recording := Recording(tmp_path))
+    load_spec("k.yaml", recording := Origin(tmp_path))
     write(tmp_path, SOURCE.replace("* scale", "* 0"))
     monkeypatch.chdir(tmp_path)
     x = np.ones(3, np.float32)

@@ -13,7 +13,7 @@ from tilery.specfile.library import library_specs
 from tilery.specfile.reader import load_spec
 from tilery.tools.spectest.calls import Caller
 from tilery.tools.spectest.session import Budget, Outcome, try_spec
-from tilery.tools.spectest.trials import Trials
+from tilery.tools.spectest.trials import TrialSeries
 from tilery_compiler.backend.target import TYPICAL, DeviceProperties
 
 TILED = "launch: {grid: cdiv(N, B), constants: {B: 16}}\n"
@@ -110,7 +110,7 @@ def test_trials_meet_require_and_depend_only_on_the_seed(tmp_path):
     caller = Caller(load_spec(write_spec(tmp_path, COPY, rest)), "cpu", ["interpreter"])
 
     def first(seed):
-        return [trial for _, trial in zip(range(12), Trials(caller, {}, seed), strict=False)]
+        return [trial for _, trial in zip(range(12), TrialSeries(caller, {}, seed), strict=False)]
 
     trials = first(0)
     assert len(trials) == 12
@@ -145,7 +145,7 @@ def test_no_processor_decides_the_trials(monkeypatch):
         machine = replace(TYPICAL["cpu"], **facts)
         monkeypatch.setattr(DeviceProperties, "of", lambda _: machine)
         caller = Caller(load_spec(library_specs()["matmul"]), "cpu", ["cpu"])
-        return list(itertools.islice(Trials(caller, {}, 0), 8))
+        return list(itertools.islice(TrialSeries(caller, {}, 0), 8))
 
     assert first(cores=1, vector_bytes=16, l2_bytes=1 << 16) == first(cores=96, vector_bytes=64)
 

@@ -8,7 +8,7 @@ import pytest
 import tilery
 from support.specs import refused, write_spec
 from tilery.plan.tuned import model_of
-from tilery.specfile.origins import Embedded, Recording
+from tilery.specfile.origins import Embedded, Origin
 from tilery.specfile.reader import load_spec
 from tilery.tuning import search
 
@@ -127,7 +127,7 @@ def test_a_changed_space_or_another_device_retires_the_winner(command, tmp_path,
 def test_bindings_hold_the_winners(command, tmp_path):
     write_spec(tmp_path, KERNEL, LAUNCH + TEST)
     command("tune k.yaml")
-    load_spec("k.yaml", recording := Recording(tmp_path))
+    load_spec("k.yaml", recording := Origin(tmp_path))
     op = tilery.Op(load_spec("k.yaml", Embedded(recording.texts)))
     assert block_in(op(np.zeros(100, np.float32))[1][()]) == 32
 

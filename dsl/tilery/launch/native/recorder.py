@@ -8,6 +8,7 @@ from types import FunctionType, NoneType
 from typing import Any
 
 from tilery.arrays.kinds import NUMPY, kind_of
+from tilery.arrays.values import dtype_of
 from tilery.frontend.definitions import Defined, Definition
 from tilery.launch.dispatch import Call
 from tilery.launch.native.outputs import current_stream, filler, maker
@@ -24,7 +25,6 @@ from tilery.launch.native.records import (
     ShortcutTable,
 )
 from tilery.plan.plan import Fill, PlannedLaunch
-from tilery.plan.values import dtype_of
 from tilery_compiler.backend.native import (
     DerivedWords,
     NativeExecutable,

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilery.plan.values import as_grid
+from tilery.arrays.values import as_grid
 from tilery_compiler.backend import Grid
 from tilery_compiler.backend.native import DerivedWords
 

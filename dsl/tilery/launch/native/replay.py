@@ -6,6 +6,7 @@ is for Python after all. It gives that only before anything has run.
 
 from __future__ import annotations
 
+from tilery.arrays.values import MAX_SIZE
 from tilery.launch.native.fingerprint import Opened, tensor_handle
 from tilery.launch.native.objects import NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import (
@@ -20,10 +21,9 @@ from tilery.launch.native.records import (
     ShortcutTable,
     Torch,
 )
-from tilery.plan.values import MAX_SIZE, float_info
 from tilery_compiler.backend import MAX_GRID
 from tilery_compiler.backend.native import DerivedWords, Word
-from tilery_compiler.ir.types import F32
+from tilery_compiler.ir.types import F32, float_info
 from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.host import Fields
 

@@ -11,9 +11,7 @@ from tilery.files import files_under
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.specfile.discovery import specs_under
-from tilery.specfile.document import parse_document
 from tilery.specfile.model import Spec
-from tilery.specfile.origins import Origin, beside
 from tilery.specfile.reader import SpecReader
 from tilery.tools.checking.compiling import compile_kernel, compile_spec
 from tilery.tools.checking.lints import spec_lints, unused_parameters
@@ -64,14 +62,16 @@ class _Checker:
         spec = reader.read(path)
         self._add((error.diagnostic for error in reader.errors), path)
         if spec:
-            self._check_op(spec, path)
+            self._check_op(spec)
         # Without a sound spec, its kernels can still be checked alone.
         for kernel in reader.kernels:
             if isinstance(kernel, TileKernel):
                 self._sources[_identity(kernel)[0]] = kernel.file
             self._check_kernel(kernel, path)
 
-    def _check_op(self, spec: Spec, path: Path) -> None:
+    def _check_op(self, spec: Spec) -> None:
+        assert spec.span
+        path = Path(spec.span.source.name)
         if os.path.realpath(path) in self._seen_specs:
             return
         self._seen_specs.add(os.path.realpath(path))
@@ -79,8 +79,7 @@ class _Checker:
         self._add(spec_lints(spec, path), path)
         self._add(compile_spec(spec, self._targets), path)
         if spec.backward:
-            named = parse_document(Origin().read(path)).value["backward"].value
-            self._check_op(spec.backward, beside(path.parent, named))
+            self._check_op(spec.backward)
 
     def check_tile_file(self, path: Path) -> None:
         try:

@@ -10,19 +10,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilery.arrays.values import identity
 from tilery.frontend.nodes import text_at
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.frontend.tile_file import TileKernel
 from tilery.plan.dry_run import plan_sample
 from tilery.plan.samples import Sample, backward_sample
-from tilery.plan.targets import device_of
-from tilery.plan.values import identity
 from tilery.plan.variants import Variant, Variants
 from tilery.specfile.model import Formulas, Spec, is_array
 from tilery_compiler.backend import Options
+from tilery_compiler.backend.target import target_named
 from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
-from tilery_compiler.driver import backend_for
 from tilery_compiler.ir.types import F32, I32
 
 #: For a spec without test cases, in case `require` or a limit refuses the usual sizes.
@@ -64,7 +63,7 @@ class _Variants(Variants):
 
 class _Compiler:
     def __init__(self, spec: Spec, target: str) -> None:
-        self._spec, self._target = spec, target
+        self._spec, self._target = spec, target_named(target)
         self._variants = {step.kernel: _Variants(step.kernel) for step in spec.steps}
         self.findings: list[Diagnostic] = []
         #: The outputs that some call has had, and those that some call writes.
@@ -74,11 +73,11 @@ class _Compiler:
     def compile(self, given: Mapping[str, Any], case: Formulas) -> set[Variants]:
         """The kernels that the call launches. Raises what planning or compiling it does."""
         spec, target = self._spec, self._target
-        sample = Sample(spec, device_of(target), given, case)
+        sample = Sample(spec, target.kind, given, case)
         plan, views = plan_sample(spec, sample, self._variants, target)
         launches = plan.launches
         for launch in launches:
-            launch.variant().compilation.artifact(backend_for(target).loads)
+            launch.variant().compilation.artifact(target.loads)
         if sample.has_gradient:
             _match_backward(spec, sample)
         made = (p.name for p in spec.signature.parameters if p.access == "out")

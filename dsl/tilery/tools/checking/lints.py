@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tilery.frontend.expressions import Expression
-from tilery.frontend.signature import Parameter, Signature
+from tilery.frontend.signature import Signature
 from tilery.frontend.tile_file import TileKernel
 from tilery.specfile.model import Spec, Step, is_array
 from tilery.specfile.origins import beside
@@ -52,21 +52,15 @@ def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Dia
     formulas = [axis.expression for p in signature.parameters for axis in p.shape]
     formulas += (p.default for p in signature.parameters)
     used = used | {name for formula in formulas if formula for name in formula.names}
-    givers = Counter(n for p in signature.parameters if p.access != "out" for n in _bound_by(p))
+    givers = Counter(n for p in signature.parameters if p.access != "out" for n in p.names)
     for parameter in signature.parameters:
-        gives_a_name = is_array(parameter) and any(givers[n] == 1 for n in _bound_by(parameter))
+        gives_a_name = is_array(parameter) and any(givers[n] == 1 for n in parameter.names)
         # An output has its own finding, and a grid that is a function may use a constant.
         is_exempt = parameter.access != "in" or (is_bare and parameter.kind == "const")
         if not (parameter.name in used or parameter.name[0] == "_" or gives_a_name or is_exempt):
             hint = f"remove it, or call it `_{parameter.name}`"
             message = f"nothing uses the parameter `{parameter.name}`"
             yield Diagnostic("unused-parameter", message, parameter.span, help=hint)
-
-
-def _bound_by(parameter: Parameter) -> set[str]:
-    """Its sizes and its type variable."""
-    names = (parameter.element, *(axis.name for axis in parameter.shape))
-    return {name for name in names if isinstance(name, str)}
 
 
 def _lone_broadcasts(signature: Signature) -> Iterator[Diagnostic]:

@@ -17,10 +17,11 @@ from tilery.plan.samples import Sample
 from tilery.plan.variants import Variants
 from tilery.runtime.op import Op
 from tilery.specfile.model import DEVICES, Spec, is_array
+from tilery.tools.reference import first_index
 from tilery.tools.spectest.arrangements import CONTIGUOUS, arranged, filled
-from tilery_compiler.checking import CHECKED
+from tilery_compiler.backend import FIRST_STAGE
+from tilery_compiler.backend.target import CHECKED, family_of
 from tilery_compiler.diagnostics import KernelError
-from tilery_compiler.driver import FIRST_STAGE
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.types import Array
 
@@ -43,7 +44,7 @@ class Caller:
         self.spec, self.device = _as_on(spec, device), device
         self.targets = [name for name in names if name != INTERPRETER]
         #: The targets that are quick enough for large calls.
-        self.compiled = [name for name in self.targets if not name.startswith("sim")]
+        self.compiled = [name for name in self.targets if not family_of(name).is_emulated]
         self.arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
         self._op, self._interpreted = Op(spec), Op(self.spec)
         self._typical = _as_read(self.spec)
@@ -112,7 +113,7 @@ class Caller:
 
 def _as_on(spec: Spec, device: str) -> Spec:
     """The spec with the launches of `device` for every device."""
-    if device == targets.device_of(INTERPRETER):
+    if device == family_of(INTERPRETER).kind:
         return spec
     steps = (replace(s, launches=dict.fromkeys(DEVICES, s.launches[device])) for s in spec.steps)
     return replace(spec, steps=tuple(steps), tunings={})
@@ -132,7 +133,7 @@ def _bits(array: Array) -> Array:
 
 
 def _unwritten(parameter: Parameter, elements: Array) -> KernelError:
-    first = list(map(int, np.unravel_index(elements.argmax(), elements.shape)))
+    first = list(first_index(elements))
     count = f"{np.count_nonzero(elements):,} of the {elements.size:,} elements"
     message = f"nothing wrote {count} of `{parameter.name}`; the first is {first}"
     hint = "see that the grid and the masks cover the array, or give it a fill such as `= 0`"

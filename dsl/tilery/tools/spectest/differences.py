@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilery.tools.reference import magnitude
 from tilery_compiler.ir.types import Array
 
 #: As multiples of the cube root of the precision, which balances rounding against curvature.
@@ -93,10 +94,3 @@ class Differences:
             weights, values = self._weights[changed], values[changed]
             rise = np.sum(weights * (values - self._base[changed]))
             return offset, float(rise), float(np.hypot.reduce(weights * values, initial=0))
-
-
-def magnitude(array: Array) -> float:
-    """The root mean square of the finite elements."""
-    values = array.astype(np.float64)
-    finite = values[np.isfinite(values)]
-    return float(np.sqrt(np.mean(np.square(finite)))) if finite.size else 0.0

@@ -10,14 +10,13 @@ import numpy as np
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.plan.samples import Sample, backward_sample
-from tilery.plan.values import float_info
 from tilery.specfile.model import GRADIENT
-from tilery.tools.reference import relative_tolerance
+from tilery.tools.reference import first_index, magnitude, relative_tolerance
 from tilery.tools.spectest.arrangements import BROADCAST
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
-from tilery.tools.spectest.differences import Differences, magnitude
+from tilery.tools.spectest.differences import Differences
 from tilery_compiler.diagnostics import KernelError, TileryError
-from tilery_compiler.ir.types import F32, Array, DType
+from tilery_compiler.ir.types import F32, Array, DType, float_info
 
 #: Elements of each gradient, beside the first, the last and the largest.
 _RANDOM_PROBES = 3
@@ -142,7 +141,7 @@ class GradientCheck:
         with np.errstate(all="ignore"):
             wrong = ~(np.abs(gradient - expected) <= 2 * tolerance) & np.isfinite(expected)
         if wrong.any():
-            index = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
+            index = first_index(wrong)
             raise self._wrong(name, index, gradient[index], expected[index], f"`{source}` gives")
 
     def _wrong(

@@ -16,7 +16,7 @@ from tilery.tools.spectest.alarm import Overdue, alarm_after
 from tilery.tools.spectest.arrangements import BROADCAST, repeated
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
 from tilery.tools.spectest.gradients import GradientCheck
-from tilery_compiler.checking import CHECKED
+from tilery_compiler.backend.target import CHECKED
 from tilery_compiler.diagnostics import Diagnostic, KernelError, SpecError, TileryError
 
 #: With fewer elements, an output's own size says too little about the rounding to expect.

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, tee
 
-from tilery.plan.targets import device_of
 from tilery.specfile.model import Spec
 from tilery.tools.spectest.calls import NOT_ALLOWED, Trial
 from tilery.tools.spectest.runner import Failure, Runner
 from tilery.tools.spectest.shrinking import shrink
-from tilery.tools.spectest.trials import Trials
+from tilery.tools.spectest.trials import TrialSeries
+from tilery_compiler.backend.target import family_of
 from tilery_compiler.diagnostics import SpecError, TileryError
 
 #: The fewest are beside the spec's own cases.
@@ -58,11 +58,11 @@ def try_spec(
     on_trial: Callable[[Trial], None] = lambda _: None,
 ) -> Outcome:
     outcome = Outcome()
-    for device in dict.fromkeys(map(device_of, targets)):
+    for device in dict.fromkeys(family_of(name).kind for name in targets):
         start, before = time.monotonic(), outcome.passed
-        names = [name for name in targets if device_of(name) == device]
+        names = [name for name in targets if family_of(name).kind == device]
         runner = Runner(spec, device, names, seed, budget.timeout)
-        trials, refusal = Trials(runner, pins, seed), None
+        trials, refusal = TrialSeries(runner, pins, seed), None
         series, ahead = tee(trials)
         usual = _usual_count(runner, next(ahead, None))
         for number, trial in enumerate(islice(series, budget.trials or usual)):

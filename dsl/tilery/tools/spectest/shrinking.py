@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from tilery.tools.spectest.calls import INTERPRETER, Trial
 from tilery.tools.spectest.runner import TIMEOUT, Failure, Runner
-from tilery.tools.spectest.trials import Trials
+from tilery.tools.spectest.trials import TrialSeries
 from tilery_compiler.diagnostics import TileryError
 
 
-def shrink(failure: Failure, runner: Runner, trials: Trials, pins: Trial, steps: int) -> Failure:
+def shrink(
+    failure: Failure, runner: Runner, trials: TrialSeries, pins: Trial, steps: int
+) -> Failure:
     if failure.diagnostic.code == TIMEOUT:
         return failure  # Each step would take as long again.
     tried: list[Trial] = []
@@ -36,7 +38,7 @@ def _failing_alike(trial: Trial, runner: Runner, failure: Failure) -> Failure | 
     return found if found and same and found.diagnostic.code == failure.diagnostic.code else None
 
 
-def _simpler(trial: Trial, runner: Runner, trials: Trials, pins: Trial) -> Iterator[Trial]:
+def _simpler(trial: Trial, runner: Runner, trials: TrialSeries, pins: Trial) -> Iterator[Trial]:
     """Sizes come first, largest first, since they make every later step quicker."""
     sizes = [name for name in trials.sizes if name in trial]
     edges = [edge + step for edge in trials.edges for step in (0, 1)]

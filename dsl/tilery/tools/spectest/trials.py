@@ -29,7 +29,7 @@ _DRAWS, _REPAIRS = 6, 40
 _CASES_AFTER, _LARGE_CASES_AFTER = 6, 24
 
 
-class Trials:
+class TrialSeries:
     """An endless series for one seed, unless `pins` leave too little to vary.
 
     The first trial is the plainest: the first types, contiguous arrays and the defaults.

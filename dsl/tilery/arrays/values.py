@@ -17,8 +17,7 @@ from tilery.language.constants import constexpr
 from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
-from tilery_compiler.ir.types import BOOL, DTYPES, F32, I32, I64, U64, DType
-from tilery_compiler.ir.types import float_info as float_info
+from tilery_compiler.ir.types import BOOL, DTYPES, F32, I32, I64, U64, DType, float_info
 from tilery_compiler.terms import Term
 
 MAX_SIZE = 2**60
