@@ -129,7 +129,7 @@ def test_a_dot_stops_where_both_operands_are_padding():
 
 def test_what_is_needed_next_is_prefetched_during_the_arithmetic():
     (dot,) = all_of(stage("cpu", MATMUL).body, PRODUCT)
-    assert dot.attrs["widths"] == (32, 96)
+    assert [rows.op.attrs["width"] for rows in dot.rest] == [32, 96]
     (prefetching,) = all_of(stage("cpu", SOFTMAX.format(1024)).body, PREFETCHING)
     assert (prefetching["tile"].name, len(prefetching.rest)) == ("e", 2)
 

@@ -6,13 +6,13 @@ analysis cannot pass a test unseen.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Dialect, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Dialect, Function, Op, OpDef
 from tilery_compiler.ir.rules import require, types
 from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
 from tilery_compiler.targets.cpu.layout import row_shape
@@ -111,10 +111,16 @@ def _streamed(op: Op) -> list[Type]:
     return [tile]
 
 
+def _upcoming(op: Op) -> list[Type]:
+    starts, ends = types(op.args)
+    require(starts.element.kind == "pointer" and ends.element is I64, "needs starts and ends")
+    return [starts]
+
+
 def _product(op: Op) -> list[Type]:
     counts = op["rows"], op["columns"], op["depth"]
     require(types(counts) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
-    require(len(op.rest) == 2 * len(op.attrs["widths"]), "needs starts and ends")
+    require(all(tile.op and tile.op.kind is UPCOMING for tile in op.rest), "needs `cpu.upcoming`")
     return list(ops.DOT.infer(replace(op, args=op.args[:3])))
 
 
@@ -159,18 +165,17 @@ STREAMED = OpDef(
     "cpu.streamed", "The tile, which a store may send past the caches if the condition holds.",
     "tile condition", _streamed, _first, cost=0,
 )  # fmt: skip
+UPCOMING = OpDef(
+    "cpu.upcoming", "The `starts` of rows of `width` lanes, soon to be used up to their `ends`.",
+    "starts ends", _upcoming, _first, attributes={"width": int}, cost=0,
+)  # fmt: skip
 PRODUCT = OpDef(
     "cpu.product",
     "A `dot` of which only so many rows and columns are used; the other lanes hold anything. From "
-    "`depth` on, both operands are zeros. Meanwhile it prefetches what `upcoming` gives.",
+    "`depth` on, both operands are zeros. Meanwhile it prefetches the `upcoming` rows.",
     "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
-    attributes={**ops.DOT.attributes, "widths": tuple},
+    attributes=ops.DOT.attributes,
 )  # fmt: skip
-
-
-def upcoming(product: Op) -> Iterator[tuple[int, Value, Value]]:
-    """Of each tile that it prefetches: the width, and where each row starts and how far it goes."""
-    return zip(product.attrs["widths"], product.rest[::2], product.rest[1::2], strict=True)
 
 
 def merged_op(function: Function) -> Op | None:

@@ -20,7 +20,6 @@ from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.targets.cpu.machine import Machine
-from tilery_compiler.targets.cpu.ops import upcoming
 
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
@@ -131,7 +130,8 @@ class _ProductWriter:
         )
         done = self.stretches_done.get()
         self.stretches_done.set(done + 1)
-        for width, starts, ends in upcoming(op):
+        for upcoming in (tile.op for tile in op.rest if tile.op):
+            starts, ends, width = upcoming["starts"], upcoming["ends"], upcoming.attrs["width"]
             size = starts.pointee.size
             per_row = math.ceil(width * size / CACHE_LINE)
             burst = min(math.ceil(starts.type.count * per_row / stretches), per_row, _LONGEST_BURST)

@@ -41,8 +41,10 @@ _CHEAP = 6
 _RECIPROCAL_COST = 5
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
+#: Their users read their operands, whose buffers live that long only if these stay lazy.
+_ALWAYS_LAZY = (*cpu.HINTS, cpu.UPCOMING)
 #: Like elementwise ops, these take the same lanes of their operands as they give.
-_IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *cpu.HINTS)
+_IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *_ALWAYS_LAZY)
 _LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER, cpu.INTERLEAVED)
 
 
@@ -188,12 +190,11 @@ class Storage:
             if op.results and op.results[0].shape and is_lanewise(op):
                 lazy = [arg for arg in set(op.args) if self.is_lazy(arg)]
                 chains[op.result] = 1 + max((chains[arg] for arg in lazy), default=0)
-                # A hint's users read its operands, whose buffers only a lazy hint keeps alive.
-                if chains[op.result] > _LONGEST_CHAIN and op.kind not in cpu.HINTS:
+                if chains[op.result] > _LONGEST_CHAIN and op.kind not in _ALWAYS_LAZY:
                     self._kept.add(op.result)
                 # An operand that is costly and shared will be kept itself.
                 counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
-                below = 0 if op.kind in cpu.HINTS else sum(costs[arg] for arg in counted)
+                below = 0 if op.kind in _ALWAYS_LAZY else sum(costs[arg] for arg in counted)
                 costs[op.result] = self._own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs
 

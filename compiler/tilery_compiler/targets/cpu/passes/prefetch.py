@@ -17,7 +17,14 @@ from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I64
 from tilery_compiler.targets.cpu.layout import vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, PREFETCHING, PRODUCT, merged_op
+from tilery_compiler.targets.cpu.ops import (
+    CONTIGUOUS,
+    INTERVAL,
+    PREFETCHING,
+    PRODUCT,
+    UPCOMING,
+    merged_op,
+)
 
 _MOST_STREAMS = 4
 _SCAN_COST = 10
@@ -95,8 +102,8 @@ def _give_to_product(b: Builder, worker: Op, access: Op, starts: Value, ahead: _
     width = shape[vector_axis(shape) or 0]
     # Rows are likely to be as long next time. Prefetching where nothing is mapped is slow.
     ends = ahead.now(interval["high"]) if interval else None
-    worker.args += [starts, b.const(width, I64, starts.shape) if ends is None else ends]
-    worker.attrs["widths"] += (width,)
+    ends = b.const(width, I64, starts.shape) if ends is None else ends
+    worker.args.append(b.emit(UPCOMING, starts, ends, width=width))
 
 
 class _Lookahead:

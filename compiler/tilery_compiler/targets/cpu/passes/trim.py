@@ -55,7 +55,7 @@ class _Trimmer:
         elif op in self._fates:
             op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
             op.args.append(self._depth(op))
-            op.kind, op.attrs = PRODUCT, {**op.attrs, "widths": ()}
+            op.kind = PRODUCT
 
     def _stored(self, dot: Op, side: int, at: Op) -> Value:
         (stores, loops), shape = self._fates[dot], dot.result.shape
