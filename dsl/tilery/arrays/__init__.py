@@ -1,1 +1,1 @@
-"""The arrays that a call may hold, on the host or on a GPU, and how their elements lie."""
+"""What a call's arguments are: their kinds, layouts and addresses, on the host or on a GPU."""

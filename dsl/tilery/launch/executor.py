@@ -68,10 +68,11 @@ def fill(kind: ArrayKind, handle: Any, value: Number) -> None:
 
 
 class _HostQueue:
+    #: The slot of the array whose library makes copies and scratch. None for NumPy.
+    leader = None
+
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
-        #: The slot of the array whose library makes copies and scratch. None for NumPy.
-        self.leader: int | None = None
 
     def copy(self, source: int, target: int, shape: Shape) -> Iterator[_Work]:
         """`target[...] = source.reshape(shape)`, by slot. One of the two is contiguous."""
@@ -87,7 +88,7 @@ class _HostQueue:
             step()
 
 
-class _DeviceQueue(_HostQueue):
+class _DeviceQueue:
     """Puts all work on one stream, and does not wait for it if that is safe.
 
     The stream is the caller's, or else that of the first array whose library names one. It follows
@@ -95,7 +96,7 @@ class _DeviceQueue(_HostQueue):
     """
 
     def __init__(self, plan: Plan, frame: Frame) -> None:
-        super().__init__(frame)
+        self._frame = frame
         given = [handle for handle in frame.handles if isinstance(handle, DeviceView)]
         leader = next((view for view in given if view.keeps_stream), given[0])
         self.leader = next(slot for slot, handle in enumerate(frame.handles) if handle is leader)
@@ -133,7 +134,8 @@ class _DeviceQueue(_HostQueue):
         for other in self._others:
             self._stream.follow(other)
         try:
-            super().run(work)
+            for step in work:
+                step()
         finally:
             for other in self._others:
                 other.follow(self._stream)

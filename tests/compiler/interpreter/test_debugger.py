@@ -133,7 +133,7 @@ def test_a_race_through_overlapping_arguments(tmp_path, monkeypatch):
     kernel[(10,)](whole, whole)
     with refused("race"):
         kernel[(9,)](whole[1:], whole[:-1])
-    monkeypatch.setenv("TILERY_CHECK", "0")
+    monkeypatch.setenv("TILERY_CHECK", "off")
     kernel[(9,)](whole[1:], whole[:-1])
 
 

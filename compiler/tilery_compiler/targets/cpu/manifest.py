@@ -29,7 +29,7 @@ class Slot(enum.IntEnum):
     FAILED_PROGRAM = 4
     #: `void print(i64 number, i64 program, void *scratch)`
     PRINT = 5
-    #: Null, the `SignalWatch` of interrupts.py, or the `Crew` of cooperative.py.
+    #: Null, the `SignalWatch` of interrupts.py, or the `CooperativeGrid` of cooperative.py.
     WATCH = 6
     ARGUMENTS = Word.ARGUMENTS
 
@@ -43,7 +43,7 @@ class CpuManifest(Reports):
     work: int | None = None
     #: How many neighbouring programs a thread runs as one, if it is given them together.
     merges: int = 1
-    #: Whether a program may wait for another, so that they must be run by a `Crew`.
+    #: Whether a program may wait for another, so that they must be run by a `CooperativeGrid`.
     may_wait: bool = False
     #: What a processor must have, as `Machine` names it.
     instructions: list[str] = field(default_factory=list)

@@ -11,7 +11,7 @@ from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.manifest import Slot
-from tilery_compiler.targets.cpu.runtime.cooperative import Crew, Spin
+from tilery_compiler.targets.cpu.runtime.cooperative import CooperativeGrid, Spin
 
 #: Trips between reports. Most loops end before the first, and until then they hash nothing.
 _TRIPS = 32
@@ -23,7 +23,7 @@ class Spinner:
 
     def __init__(self, ctx: CpuContext, loop: SpinLoop, record: Reg, vote: Reg) -> None:
         self._ctx, self.loop, e = ctx, loop, ctx.e
-        self._crew = Fields(Crew, e.load(e.address(record, Slot.WATCH, 8), "ptr"))
+        self._grid = Fields(CooperativeGrid, e.load(e.address(record, Slot.WATCH, 8), "ptr"))
         self._spin = spin = Fields.on_stack(e, Spin)
         spin["vote"], spin["began_at"], spin["is_candidate"] = vote, 0, 0
         zero = e.const(0, "i64")
@@ -46,13 +46,13 @@ class Spinner:
 
     def report(self) -> Reg:
         """Whether the launch is in a deadlock."""
-        arguments = self._crew.base, self._spin.base, self._polled.get(), self._carried.get()
+        arguments = self._grid.base, self._spin.base, self._polled.get(), self._carried.get()
         self._polled.set(0)
         self._carried.set(0)
-        call = f"call i1 {self._crew['spin'].text}({', '.join(map(str, arguments))})"
+        call = f"call i1 {self._grid['spin'].text}({', '.join(map(str, arguments))})"
         return self._ctx.e.effect(call, "i1")
 
     def finish(self) -> None:
         e = self._ctx.e
         with e.when(self._trips.get() >= _TRIPS, rarely=True):
-            e.line(f"call void {self._crew['resume'].text}({self._crew.base}, {self._spin.base})")
+            e.line(f"call void {self._grid['resume'].text}({self._grid.base}, {self._spin.base})")

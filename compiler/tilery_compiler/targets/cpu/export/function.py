@@ -17,7 +17,7 @@ from tilery_compiler.targets.cpu.export.calculator import Calculator
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, CpuManifest, Slot
-from tilery_compiler.targets.cpu.runtime import cooperative as crew
+from tilery_compiler.targets.cpu.runtime import cooperative
 from tilery_compiler.targets.cpu.runtime.launch_code import Job
 from tilery_compiler.terms import Term, Value
 from tilery_compiler.terms.launcher import WORKSPACE, FillArray, Launcher, PackArray, RunKernel
@@ -75,7 +75,7 @@ class ExportedFunction:
         listed = ", ".join([*map(str, parameters), "i32 %threads"])
         body = e.finish(f'define i32 @"{launcher.symbol}"({listed}) nounwind', "ret i32 0")
         kernels = (f"declare void @{k.symbol}(ptr, ptr, i64, i64)" for k in self._kernels.values())
-        return "\n".join([_DECLARATIONS, crew.DECLARATIONS, *kernels, body])
+        return "\n".join([_DECLARATIONS, cooperative.DECLARATIONS, *kernels, body])
 
     def _parameter(self, place: int, term: Term, kind: DType | Sequence[Term]) -> Reg:
         e, terms = self._e, self._terms
@@ -162,16 +162,18 @@ class ExportedFunction:
                     "merges": manifest.merges,
                 }
                 if manifest.may_wait:
-                    shared = e.allocate(f"[{ctypes.sizeof(crew.Crew) // 8} x i64]")
+                    shared = e.allocate(
+                        f"[{ctypes.sizeof(cooperative.CooperativeGrid) // 8} x i64]"
+                    )
                     facts = f"{fields['run']}, {record}, i64 {manifest.scratch_bytes}, {programs}"
                     e.line(
-                        f"call void @form_crew({shared}, {facts}, i64 {DEADLOCK_SECONDS * 10**9})"
+                        f"call void @begin_grid({shared}, {facts}, i64 {DEADLOCK_SECONDS * 10**9})"
                     )
-                    fields |= {"run": e.named("@join_crew", "ptr"), "programs": threads}
+                    fields |= {"run": e.named("@join_grid", "ptr"), "programs": threads}
                 job = self._words([fields.get(entry[0], 0) for entry in Job._fields_])
                 e.effect(f"call ptr @share({self._words([job, 0, threads])})", "ptr")
                 if manifest.may_wait:
-                    e.line(f"call void @disband_crew({shared})")
+                    e.line(f"call void @end_grid({shared})")
         failure = e.load(e.address(record, Slot.FAILURE, 8), "i64")
         with e.when(failure.ne(0)):
             e.line(f"call void @free({self._memory})")

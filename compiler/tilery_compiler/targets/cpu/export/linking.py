@@ -13,7 +13,7 @@ from tilery_compiler.llvm.host import module_of
 from tilery_compiler.targets.cpu.export.function import ExportedFunction, Linked
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, CpuManifest
-from tilery_compiler.targets.cpu.runtime import cooperative as crew
+from tilery_compiler.targets.cpu.runtime import cooperative
 from tilery_compiler.terms.launcher import MARK, Launcher, RunKernel
 
 
@@ -32,7 +32,7 @@ def object_file(launcher: Launcher, machine: Machine) -> bytes:
             )
         if any(kernel.manifest.may_wait for kernel in kernels.values()):
             monotonic = 6 if "apple" in machine.processor.triple else 1
-            module.link_in(parse(module_of(crew.writers(), monotonic)))
+            module.link_in(parse(module_of(cooperative.writers(), monotonic)))
         for text, (symbol, _) in kernels.items():
             kernel = parse(text)
             _hide_all_but(kernel, ENTRY_SYMBOL)

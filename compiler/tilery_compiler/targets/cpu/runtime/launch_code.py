@@ -16,7 +16,7 @@ from tilery_compiler.llvm.emitter import Reg, Variable
 from tilery_compiler.llvm.host import Fields, HostEmitter, module_of
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.manifest import Slot
-from tilery_compiler.targets.cpu.runtime import cooperative as crew
+from tilery_compiler.targets.cpu.runtime import cooperative
 from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch, now, poll
 from tilery_compiler.targets.cpu.runtime.openmp import Team
 
@@ -76,7 +76,7 @@ class _Call(ctypes.Structure):
 
 
 def module() -> str:
-    return module_of([poll, _poll_for_job, _run_timed, _launch, _spread, *crew.writers()])
+    return module_of([poll, _poll_for_job, _run_timed, _launch, _spread, *cooperative.writers()])
 
 
 def _poll_for_job(e: HostEmitter) -> str:
@@ -111,16 +111,19 @@ def _launch(e: HostEmitter) -> str:
     e.store(e.address(record, Slot.WATCH, 8), threads["watch"])
     spread = partial(e.call, e.named("@spread", "ptr"), "i64", threads.base)
     with e.when(kernel["may_wait"].ne(0), rarely=True):
-        shared, joiner = Fields.on_stack(e, crew.Crew).base, Fields.on_stack(e, KernelInfo)
+        shared, joiner = (
+            Fields.on_stack(e, cooperative.CooperativeGrid).base,
+            Fields.on_stack(e, KernelInfo),
+        )
         joiner["run"], joiner["scratch_bytes"] = (
-            e.named("@join_crew", "ptr"),
+            e.named("@join_grid", "ptr"),
             kernel["scratch_bytes"],
         )
         joiner["merges"], joiner["nanoseconds"] = 1, 0
         facts = kernel["run"], record, kernel["scratch_bytes"], programs, threads["patience"]
-        e.call(e.named("@form_crew", "ptr"), "void", shared, *facts)
+        e.call(e.named("@begin_grid", "ptr"), "void", shared, *facts)
         status = spread(joiner.base, record, e.min(programs, threads["count"]))
-        e.call(e.named("@disband_crew", "ptr"), "void", shared)
+        e.call(e.named("@end_grid", "ptr"), "void", shared)
         e.leave(f"ret {status}")
     status = spread(kernel.base, record, programs)
     return e.finish(f"define i64 @tilery_launch({_PARAMETERS})", f"ret {status}")
