@@ -18,7 +18,8 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tilery_compiler.backend import FIRST_STAGE, Artifact, Executable, Options, Stage
+from tilery_compiler.backend import FIRST_STAGE as FIRST_STAGE
+from tilery_compiler.backend import Artifact, Executable, Options, Stage
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.diagnostics import CallError, CompileError
@@ -27,17 +28,6 @@ from tilery_compiler.ir.printer import print_function
 from tilery_compiler.passes import optimize
 from tilery_compiler.passes.runner import watching
 from tilery_compiler.reports import BadManifest
-
-#: Until its callers ask `target_named`.
-backend_for = target_named
-__all__ = [
-    "FIRST_STAGE",
-    "Compilation",
-    "backend_for",
-    "options_for",
-    "setting_digest",
-    "stages_of",
-]
 
 
 def stages_of(name: str) -> dict[str, Stage]:

@@ -4,6 +4,3 @@ arrays.py   which bytes belong to an argument, and how to name one of them
 bounds.py   the pass that puts a check before each access
 native.py   launches such code, and supplies the bounds
 """
-
-#: Until its users take it from `backend.target`.
-CHECKED = "+check"

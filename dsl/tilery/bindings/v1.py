@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tilery.launch.tracing import is_tracing
+from tilery.arrays.tracing import is_tracing
 from tilery_compiler.forks import new_lock
 
 if TYPE_CHECKING:

@@ -1,9 +1,9 @@
 """What a plan may depend on. Python's key and the native fingerprint are both made from this.
 
 Of an array: its device, its `Layout`, whether it needs a gradient, and the `DIVISORS` of its
-address. Of a scalar that no expression reads: its class, and for an integer its `DIVISORS` and
-where it lies among `INTEGER_BOUNDS`. Of anything else: its value. Native code may tell more calls
-apart than Python does, but never fewer.
+address. Of a scalar that no expression reads: its class, and for an integer its `DIVISORS`,
+where it lies among `INTEGER_BOUNDS`, and whether it is `UNIT_STRIDE`. Of anything else: its value.
+Native code may tell more calls apart than Python does, but never fewer.
 """
 
 from __future__ import annotations
@@ -16,8 +16,10 @@ from tilery.arrays.kinds import kind_of
 from tilery.arrays.values import divisor_of, identity, is_scalar, natural_type
 from tilery.plan.plan import Frame
 
-#: Where an integer's type changes, and where it stops or starts being an index, or being 1.
-INTEGER_BOUNDS = (-(2**31), 0, 1, 2, 2**31, 2**63)
+#: Where an integer's type changes, and where it stops or starts being an index.
+INTEGER_BOUNDS = (-(2**31), 0, 2**31, 2**63)
+#: The one value that code may be specialised on, since it may be a stride.
+UNIT_STRIDE = 1
 #: The divisor that code may be specialised on, by the last four bits of a number.
 DIVISORS = tuple(map(divisor_of, range(16)))
 #: For code that is not.
@@ -51,7 +53,7 @@ def open_call(
 def unread_key(value: Any, divisors: Sequence[int] = DIVISORS) -> Hashable:
     cls = value.__class__
     if cls is int:
-        return bisect_right(INTEGER_BOUNDS, value), divisors[value & 15]
+        return bisect_right(INTEGER_BOUNDS, value), divisors[value & 15], value == UNIT_STRIDE
     if cls is float:
         return 0
     return natural_type(value).name if is_scalar(value) else identity(value)

@@ -73,7 +73,7 @@ def _planned(
     named = enumerate(zip(("target", "source"), layouts, strict=False))
     given: dict[str, Any] = {each: View(each, slot, layout) for slot, (each, layout) in named}
     given |= {"BLOCK": _BLOCK} if value is None else {"BLOCK": _BLOCK, "value": value}
-    return plan_call(Spec.of_kernel(kernel), {kernel: variants}, target.name, given).launches[0]
+    return plan_call(Spec.of_kernel(kernel), {kernel: variants}, target, given).launches[0]
 
 
 @cache

@@ -43,13 +43,3 @@ def torch_on_gpu() -> Any:
     torch: Any = sys.modules.get("torch")
     is_wanted = torch and current_target(GPU_FAMILY) == GPU_FAMILY
     return torch if is_wanted and torch.cuda.is_available() else None
-
-
-def checks(target: str) -> bool:
-    """Until its callers ask the `Target`."""
-    return target == "interpreter" or target.endswith("+check")
-
-
-def device_of(target: str) -> str:
-    """The section of a spec's `launch` that applies. The interpreter runs what the CPU would."""
-    return "cuda" if target.startswith(("cuda", "sim")) else "cpu"

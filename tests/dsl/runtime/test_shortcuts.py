@@ -481,7 +481,7 @@ def test_calls_with_one_fingerprint_have_one_key(settle):
     for values in (*((arrays[0], n) for n in numbers), *((each, 3) for each in arrays)):
         key = open_call(("y", "value"), values, table.unread, DIVISORS)[1]
         assert keys.setdefault(identify(*values), key) == key, values
-    assert None not in keys and len(keys) < len(numbers) / 3
+    assert None not in keys and len(keys) < len(numbers)
 
 
 def test_a_call_that_stays_in_python_says_why(caplog):

@@ -13,7 +13,7 @@ from ctypes import c_int32, c_int64, c_void_p
 from functools import partial, reduce
 
 from tilery.arrays.dlpack import CPU, CUDA, DLTensor
-from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS
+from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS, UNIT_STRIDE
 from tilery.launch.native.objects import HEADER, NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import (
     MOST_SLOTS,
@@ -241,7 +241,7 @@ def _single_words(
         number, fits = e.checked_integer(value)
         e.leave_if(~fits, e.const(0, "i64"))
         places = (number >= bound for bound in INTEGER_BOUNDS if bound < 2**63)
-        facts = _bits(*places) << 8 | _divisor(e, number)
+        facts = _bits(*places, number.eq(UNIT_STRIDE)) << 8 | _divisor(e, number)
         e.branch(
             is_unread(),
             lambda: words.add(_Tag.UNREAD_INTEGER, cls, facts),
