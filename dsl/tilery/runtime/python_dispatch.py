@@ -98,7 +98,7 @@ class PythonDispatcher(Dispatcher):
                 for name, place, slot, _, _, is_raw in launch.pointers
             ]
             return replace(plan, actions=[replace(launch, pointers=pointers)], runs=0)
-        plan = self._plan_anew(target.name, given)
+        plan = self._plan_anew(target, given)
         is_read = any(isinstance(entry, Scalar) and entry.is_read for entry in given.values())
         if not (is_read or plan.copies or target.checks):
             if len(plans) >= PLANS_KEPT:
@@ -106,7 +106,7 @@ class PythonDispatcher(Dispatcher):
             plans[key] = plan
         return plan
 
-    def _plan_anew(self, target: str, given: dict[str, Any]) -> Plan:
+    def _plan_anew(self, target: Target, given: dict[str, Any]) -> Plan:
         parameters: list[Parameter] = []
         forms = {name: self._form(p, given, parameters) for name, p in self._params.items()}
         kernel = PythonKernel(self._function, parameters, forms)
