@@ -22,7 +22,7 @@ from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Op, Origins, Value
 from tilery_compiler.ir.rules import INTEGERS
-from tilery_compiler.ir.types import I64, DType, Pointer, Shape, long_axes
+from tilery_compiler.ir.types import I64, U64, DType, Pointer, Shape, long_axes
 
 #: How far a question follows definitions, and how long a sum gets, before a value stays whole.
 DEPTH, _MOST_TERMS = 48, 24
@@ -142,6 +142,23 @@ def is_uniform(term: Term) -> bool:
     return not any(is_lane(f) or (isinstance(f, Part) and f.value.shape) for f in term[:1])
 
 
+def conjuncts(mask: Value) -> list[Part]:
+    """The bools that all hold just where `mask` does, seen through rearrangements."""
+    found, pending = [], [Part.of(mask)]
+    seen = set(pending)
+    for part in pending:
+        if (op := part.value.op) is not None and op.kind is ops.AND:
+            inner = [Part(arg, part.axes) for arg in op.args]
+        elif op is not None and (origins := axis_origins(op)) is not None:
+            inner = [Part(op["x"], tuple(a if a is None else origins[a] for a in part.axes))]
+        else:
+            found.append(part)
+            continue
+        pending += (each for each in dict.fromkeys(inner) if each not in seen)
+        seen.update(inner)
+    return found
+
+
 class LinearAnalysis:
     """Conditions that `facts` prove are left out. Scalars stay whole, unless it `splits_scalars`.
 
@@ -169,6 +186,15 @@ class LinearAnalysis:
     def extended(self, value: Value) -> Linear:
         """Of an integer's very value, as an offset or a comparison sees it."""
         return self._resized(value, I64, None)
+
+    def excess(self, test: Part) -> Linear | None:
+        """For a comparison of integers, what is at most 0 just where it holds."""
+        if (op := test.value.op) is None or op.kind not in (ops.LT, ops.LE):
+            return None
+        if op["x"].element.kind not in INTEGERS or op["x"].element is U64:
+            return None
+        gap = self.extended(op["x"]).plus(self.extended(op["y"]), -1)
+        return gap.plus(Linear(constant=int(op.kind is ops.LT))).rearranged(test.axes)
 
     def _nonlinear(self, op: Op, axis: int | None) -> Linear | None:
         return None

@@ -23,6 +23,7 @@ from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
 from tilery.plan.inspection import Inspected
 from tilery.plan.options import as_options
+from tilery.plan.outputs import guard_new_arrays
 from tilery.plan.overlap import OverlapCheck
 from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch, PointerArgument
 from tilery.plan.scope import Scalar, Scope, View
@@ -276,6 +277,7 @@ class _CallPlanner(Planner):
         plan.first_array = next((view.slot for view in passed), None)
         plan.known = {n: op.scope[n] for n in names_in(op.signature) if n not in self._given}
         if not self._spec.is_bare:
+            guard_new_arrays(plan, op.signature, len(self._given))
             plan.overwritten = OverlapCheck(plan, op.signature, op.passed)
         return plan
 

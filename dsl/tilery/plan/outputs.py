@@ -1,0 +1,103 @@
+"""Keeps an op from returning memory that nothing wrote.
+
+An array that the op allocates is left as it is if its launches surely store every element. If they
+surely miss some of a result, the call is refused. Otherwise the array starts as zeros.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from functools import partial
+from typing import NoReturn
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from tilery.frontend.signature import Signature
+from tilery.plan.plan import Allocation, Fill, Plan, PlannedLaunch
+from tilery.plan.variants import Variant
+from tilery_compiler.analysis.coverage import Gaps, gaps
+from tilery_compiler.analysis.footprints import Footprint, FootprintAnalysis
+from tilery_compiler.backend import FIRST_STAGE, Grid
+from tilery_compiler.cache import current_cache, digest
+from tilery_compiler.diagnostics import CallError, Source, Span
+from tilery_compiler.ir.core import Function
+from tilery_compiler.ir.parser import parse_function
+from tilery_compiler.ir.printer import print_function
+
+_analyses: WeakKeyDictionary[Variant, FootprintAnalysis] = WeakKeyDictionary()
+
+
+def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
+    """Adds the fills or the refusal that the plan's allocations need."""
+    set_up = {copy.slot for copy in plan.copies}
+    set_up |= {action.slot for action in plan.actions if isinstance(action, Fill)}
+    blank = {
+        slot: allocation
+        for slot, allocation in enumerate(plan.allocations, first_slot)
+        if slot not in set_up and not allocation.layout.is_empty
+    }
+    stored, zeroed = defaultdict[int, Footprint](Footprint), set[int]()
+    for launch in plan.launches:
+        pointers = [pointer for pointer in launch.pointers if pointer.slot in blank]
+        footprints = _footprints(launch) if pointers else {}
+        for pointer in (each for each in pointers if footprints[each.place].reads_first):
+            if _gaps(stored[pointer.slot], blank[pointer.slot]) != Gaps(0):
+                zeroed.add(pointer.slot)
+        for pointer in pointers:
+            stored[pointer.slot].boxes += footprints[pointer.place].boxes
+            stored[pointer.slot].is_exact &= footprints[pointer.place].is_exact
+
+    for slot, allocation in blank.items():
+        found = _gaps(stored[slot], allocation)
+        if found and found.missed and stored[slot].is_exact and allocation.is_result:
+            grids = [launch.grid for launch in plan.launches]
+            span = signature.by_name[allocation.name].span
+            plan.refuse = plan.refuse or partial(_refuse, allocation, span, found, grids)
+        elif found != Gaps(0) and (allocation.is_result or stored[slot].may_store):
+            zeroed.add(slot)
+    plan.actions[:0] = [Fill(slot, 0) for slot in sorted(zeroed)]
+
+
+def _gaps(footprint: Footprint, allocation: Allocation) -> Gaps | None:
+    layout = allocation.layout
+    return gaps(footprint.boxes, math.prod(layout.shape), layout.dtype.size)
+
+
+def _footprints(launch: PlannedLaunch) -> dict[int, Footprint]:
+    variant = launch.variant()
+    if variant not in _analyses:
+        _analyses[variant] = FootprintAnalysis(_write_slice(variant))
+    varying = {entry[0] for entry in launch.scalars}
+    known = {place: x for place, x in enumerate(launch.arguments) if place not in varying}
+    return _analyses[variant](launch.grid, known)
+
+
+def _write_slice(variant: Variant) -> Function:
+    """It is kept on disk beside the code, so that a warm start lowers nothing."""
+    disk, key = current_cache(), digest("write slice", variant.compilation.known_key)
+    if (data := disk.get(key)) is not None:
+        return parse_function(Source("write slice", data.decode()))
+    from tilery_compiler.passes.slicing import write_slice
+
+    function = variant.compilation.artifact(FIRST_STAGE)
+    assert isinstance(function, Function)
+    function = write_slice(function)
+    disk.put(key, print_function(function, debug_info=False).encode())
+    return function
+
+
+def _refuse(allocation: Allocation, span: Span, found: Gaps, grids: list[Grid]) -> NoReturn:
+    name, shape = allocation.name, allocation.layout.shape
+    first = [int(index) for index in np.unravel_index(found.first, shape)]
+    message = (
+        f"nothing would write {found.missed:,} of the {math.prod(shape):,} elements of `{name}`; "
+        f"the first is {first}"
+    )
+    shown = " and ".join(str(list(grid)) for grid in grids) or "empty"
+    hint = (
+        f"the grid is {shown}: see that it and the tiles reach the end of each axis, "
+        f"or give `{name}` a fill such as `= 0`"
+    )
+    raise CallError("unwritten-output", message, span, help=hint)
