@@ -315,8 +315,8 @@ class _Parser(_Reader):
         for name, value in list(op.attrs.items()):
             if parse := getattr(declared.get(name), "parse", None):
                 try:
-                    op.attrs[name] = parse(str(value), op.results[0].shape)
-                except (IndexError, ValueError):
+                    op.attrs[name] = parse(str(value), op.results[0].shape if op.results else ())
+                except (IndexError, RecursionError, ValueError):
                     raise InvalidIR(f"`{op.kind}` lacks a valid `{name}`") from None
             # Version 1 took any value for a flag, and ignored what it had no use for.
             elif self._version == 1 and declared.get(name) is bool:

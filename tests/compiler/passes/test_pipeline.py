@@ -1,14 +1,18 @@
 """What each pass achieves. That they change no result is shown on random kernels."""
 
+import json
 import math
 
 import pytest
 
+from support.ir_text import kernel
 from support.lowered import all_of, lowered, stage
+from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.printer import print_function
 from tilery_compiler.passes import optimize
+from tilery_compiler.targets.nvidia.ops import DIALECT
 
 
 def optimized(body, helpers=""):
@@ -127,3 +131,10 @@ def test_a_small_branch_becomes_a_select():
 def test_nans_of_opposite_signs_are_not_merged():
     stores = all_of(optimized("store(x, nan)\nstore(y, -nan)"), ops.STORE)
     assert [math.copysign(1, constant(store["values"])) for store in stores] == [1, -1]
+
+
+@pytest.mark.parametrize("recipe", ["{", "[]", '{"base": 0}'])
+def test_saved_ir_with_a_broken_tensor_map_is_refused(recipe):
+    load = f"%a = cuda.tma_load %n axis=1 map={json.dumps(recipe)} shape=[8, 16] type=f16"
+    with pytest.raises(CompileError, match="lacks a valid `map`"):
+        kernel("%n: i32", load, DIALECT)

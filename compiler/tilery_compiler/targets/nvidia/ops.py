@@ -30,7 +30,7 @@ _VECTORS: Attributes = {"axis": int, "width": int}
 #: Also whether the program, and so the scope `cta`, is a whole cluster.
 _ATOMIC: Attributes = {**_VECTORS, "is_clustered": bool}
 #: The recipe of a tensor map, and the tile's axis that is its innermost.
-_MAPPED: Attributes = {"map": str | MapAttribute, "axis": int}
+_MAPPED: Attributes = {"map": MapAttribute, "axis": int}
 
 DIALECT = Dialect(
     "cuda",

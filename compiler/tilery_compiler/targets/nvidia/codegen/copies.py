@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -101,7 +100,7 @@ class Tma:
         self, op: Op, tile: SharedTile, corner: Sequence[Reg]
     ) -> Iterator[tuple[str, list[Reg]]]:
         """Each band is a box. Gives its operand's text, and its address, map and coordinates."""
-        recipe, layout, axis = json.loads(str(op.attrs["map"])), tile.layout, op.attrs["axis"]
+        recipe, layout, axis = op.attrs["map"].recipe, tile.layout, op.attrs["axis"]
         if recipe not in self._maps:
             self._maps.append(recipe)
         tensor_map = self._thread.e.named(f"%map{self._maps.index(recipe)}", "ptr")

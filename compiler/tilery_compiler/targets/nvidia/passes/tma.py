@@ -12,17 +12,16 @@ for descriptors, wherever the promises about the arguments prove the TMA's rules
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, build, is_uniform
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
+from tilery_compiler.ir.axes import axis_origins, trace_back
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import rewrite
@@ -30,6 +29,7 @@ from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.ops import FENCE, TMA_LOAD, TMA_STORE, observes_other_writers
 from tilery_compiler.targets.nvidia.passes.lookahead import reads_zeros_outside
+from tilery_compiler.targets.nvidia.ptx.tensor_maps import MapAttribute, Recipe
 
 _MOST_AXES, _LONGEST_SIDE, _LONGEST_STRIDE, _LARGEST_SIZE = 5, 256, 2**40, 2**31
 #: A coordinate that is far outside every array.
@@ -61,7 +61,7 @@ def use_tma(function: Function) -> None:
     b, everything = Simplifier(function), list(function.body.walk())
     memory = MemoryAnalysis(function)
     operands = {
-        _before_rearranging(arg)
+        trace_back(arg, ops.PERMUTE, ops.RESHAPE)[0]
         for op in everything
         if op.attrs.get("unit") == "wgmma"
         for arg in op.args[:2]
@@ -91,12 +91,6 @@ def use_tma(function: Function) -> None:
         return window.load() if is_load else window.store(is_repeated=op in repeated)
 
     rewrite(function, b, visit)
-
-
-def _before_rearranging(tile: Value) -> Value:
-    while op := made_by(tile, ops.PERMUTE, ops.RESHAPE):
-        (tile,) = op.args
-    return tile
 
 
 def _parts(value: Value, axes: _Axes, *kinds: OpDef) -> Iterator[tuple[Value, _Axes]]:
@@ -226,7 +220,7 @@ class _Window:
             "box": [band // size, *map(self._length, outer)],
             "swizzle": band,
         }
-        return {"map": json.dumps(recipe), "axis": inner.index.axis}
+        return {"map": MapAttribute(cast(Recipe, recipe)), "axis": inner.index.axis}
 
     def _starts(self) -> tuple[list[Value], Value]:
         """The coordinates, and whether the window may meet the array at all."""
