@@ -17,7 +17,7 @@ from tilery.frontend.python_kernel import AnyKernel
 from tilery.launch import executor
 from tilery.launch.keys import DIVISORS, NO_DIVISORS, open_call
 from tilery.plan.options import ACCEPTED_OPTIONS, stream_handle
-from tilery.plan.plan import Frame, Plan
+from tilery.plan.plan import CallFrame, Plan
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
 from tilery.plan.settings import current_settings, launch_target
@@ -38,7 +38,7 @@ class Call(NamedTuple):
 
     names: tuple[str, ...]
     values: tuple[Any, ...]
-    frame: Frame
+    frame: CallFrame
     plan: Plan
 
     def run(self, grid: Grid | None = None) -> Variant | None:
@@ -98,7 +98,7 @@ class Dispatcher:
 
     def _find(
         self, target: Target, names: tuple[str, ...], values: Sequence[Any]
-    ) -> tuple[Frame, Plan]:
+    ) -> tuple[CallFrame, Plan]:
         frame, key = self._open(target, names, values)
         copied: frozenset[str] = frozenset()
         while True:
@@ -110,7 +110,7 @@ class Dispatcher:
 
     def _open(
         self, target: Target, names: tuple[str, ...], values: Sequence[Any]
-    ) -> tuple[Frame, Hashable]:
+    ) -> tuple[CallFrame, Hashable]:
         divisors = DIVISORS if self._uses_divisibility(target.name) else NO_DIVISORS
         return open_call(names, values, self.unread, divisors)
 
@@ -142,7 +142,7 @@ class Dispatcher:
         target: Target,
         names: tuple[str, ...],
         values: Sequence[Any],
-        frame: Frame,
+        frame: CallFrame,
         copied: frozenset[str],
     ) -> Plan:
         plans = self._plans  # Taken first, so that a plan from old variants stays with them.

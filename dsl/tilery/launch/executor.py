@@ -13,7 +13,7 @@ from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery.launch import moves
 from tilery.plan.inspection import describe
-from tilery.plan.plan import Fill, Frame, Plan
+from tilery.plan.plan import CallFrame, Fill, Plan
 from tilery.plan.variants import Variant
 from tilery_compiler.backend import Grid
 from tilery_compiler.backend.devices import DeviceExecutable
@@ -24,7 +24,7 @@ from tilery_compiler.ir.types import Array, Shape
 _Work: TypeAlias = Callable[[], object]
 
 
-def execute(plan: Plan, frame: Frame, grid: Grid | None) -> Variant | None:
+def execute(plan: Plan, frame: CallFrame, grid: Grid | None) -> Variant | None:
     """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first."""
     kinds, handles, addresses = frame
     queue = _DeviceQueue(plan, frame) if plan.device else _HostQueue(frame)
@@ -71,7 +71,7 @@ class _HostQueue:
     #: The slot of the array whose library makes copies and scratch. None for NumPy.
     leader = None
 
-    def __init__(self, frame: Frame) -> None:
+    def __init__(self, frame: CallFrame) -> None:
         self._frame = frame
 
     def copy(self, source: int, target: int, shape: Shape) -> Iterator[_Work]:
@@ -95,7 +95,7 @@ class _DeviceQueue:
     the other arrays' streams, and they follow it afterwards.
     """
 
-    def __init__(self, plan: Plan, frame: Frame) -> None:
+    def __init__(self, plan: Plan, frame: CallFrame) -> None:
         self._frame = frame
         given = [handle for handle in frame.handles if isinstance(handle, DeviceView)]
         leader = next((view for view in given if view.keeps_stream), given[0])
@@ -143,7 +143,9 @@ class _DeviceQueue:
                 self._stream.finish()
 
 
-def _new(name: str, layout: Layout, frame: Frame, like: int | None) -> tuple[ArrayKind, Any, int]:
+def _new(
+    name: str, layout: Layout, frame: CallFrame, like: int | None
+) -> tuple[ArrayKind, Any, int]:
     kind, handle = (NUMPY, None) if like is None else (frame.kinds[like], frame.handles[like])
     try:
         return kind.empty(layout, handle)

@@ -14,7 +14,7 @@ from typing import Any
 
 from tilery.arrays.kinds import kind_of
 from tilery.arrays.values import divisor_of, identity, is_scalar, natural_type
-from tilery.plan.plan import Frame
+from tilery.plan.plan import CallFrame
 
 #: Where an integer's type changes, and where it stops or starts being an index.
 INTEGER_BOUNDS = (-(2**31), 0, 2**31, 2**63)
@@ -28,7 +28,7 @@ NO_DIVISORS = (1,) * 16
 
 def open_call(
     names: tuple[str, ...], values: Sequence[Any], unread: frozenset[str], divisors: Sequence[int]
-) -> tuple[Frame, Hashable]:
+) -> tuple[CallFrame, Hashable]:
     """Opens the arrays. Calls for one target that have the same key have the same plan."""
     kinds, handles, addresses = [], [], []
     key: list[Hashable] = [names]
@@ -47,7 +47,7 @@ def open_call(
         handles.append(value)
         addresses.append(address)
         key.append(part)
-    return Frame(kinds, handles, addresses), tuple(key)
+    return CallFrame(kinds, handles, addresses), tuple(key)
 
 
 def unread_key(value: Any, divisors: Sequence[int] = DIVISORS) -> Hashable:

@@ -13,7 +13,7 @@ import numpy as np
 from tilery.arrays.device_views import DEVICE, DeviceView
 from tilery.arrays.layout import Layout
 from tilery.frontend.python_kernel import AnyKernel
-from tilery.plan.plan import Frame, PlannedLaunch
+from tilery.plan.plan import CallFrame, PlannedLaunch
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import View
 from tilery.plan.variants import Variants
@@ -58,7 +58,7 @@ def _launch(name: str, views: list[DeviceView], value: int | None = None) -> Non
     """`views` has the target, and then any source."""
     stream, layouts = views[0].stream, tuple(view.layout for view in views)
     launch = _planned(name, target_on(stream.device), layouts, value)
-    frame = Frame([DEVICE] * len(views), views, [view.address for view in views])
+    frame = CallFrame([DEVICE] * len(views), views, [view.address for view in views])
     variant, arguments = launch.prepare(frame)
     assert isinstance(variant.executable, DeviceExecutable)
     grid = -(-math.prod(layouts[0].shape) // _BLOCK), 1, 1

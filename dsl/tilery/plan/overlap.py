@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilery.frontend.signature import Signature
-from tilery.plan.plan import Fill, Frame, Plan, PlannedLaunch
+from tilery.plan.plan import CallFrame, Fill, Plan, PlannedLaunch
 from tilery.plan.scope import View
 from tilery_compiler.backend import FIRST_STAGE
 from tilery_compiler.diagnostics import CallError
@@ -43,10 +43,10 @@ class OverlapCheck:
                 self._pairs.append((one, other, range(start - last + 1, stop - first)))
         self._verdicts: dict[tuple[int, int, int], bool] = {}
 
-    def __call__(self, frame: Frame) -> frozenset[str]:
+    def __call__(self, frame: CallFrame) -> frozenset[str]:
         return frozenset(self._overwritten(frame)) if self._pairs else frozenset()
 
-    def _overwritten(self, frame: Frame) -> Iterator[str]:
+    def _overwritten(self, frame: CallFrame) -> Iterator[str]:
         for one, other, near in self._pairs:
             address = frame.addresses[one.slot]  # 0 in a call that is only planned
             if address and (distance := frame.addresses[other.slot] - address) in near:
@@ -58,7 +58,7 @@ class OverlapCheck:
                 if not is_safe:
                     yield one.name
 
-    def _is_safe(self, frame: Frame, one: View, other: View, distance: int) -> bool:
+    def _is_safe(self, frame: CallFrame, one: View, other: View, distance: int) -> bool:
         if not _may_share(_as_numpy(frame, one), _as_numpy(frame, other)):
             return True
         if one.name in self._outputs:
@@ -100,7 +100,7 @@ def _reads_first(
     return reads_before_writing(with_pointers(function), launch.grid, known, sources, targets)
 
 
-def _as_numpy(frame: Frame, view: View) -> Any:
+def _as_numpy(frame: CallFrame, view: View) -> Any:
     """Its memory may be a GPU's, so it must not be read."""
     layout, slot = view.layout, view.slot
     if not layout.native:  # Its layout's strides may be rounded.

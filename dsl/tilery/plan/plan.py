@@ -18,7 +18,7 @@ from tilery_compiler.backend.devices import Device
 from tilery_compiler.ir.core import Number
 
 
-class Frame(NamedTuple):
+class CallFrame(NamedTuple):
     """One call's state, by slot. For what is not an array, `handles` holds the value itself."""
 
     kinds: list[Any]
@@ -81,7 +81,7 @@ class PlannedLaunch:
             self._by_overlap[overlapping] = variant
         return variant
 
-    def prepare(self, frame: Frame) -> tuple[Variant, list[Any]]:
+    def prepare(self, frame: CallFrame) -> tuple[Variant, list[Any]]:
         kinds, handles, addresses = frame
         arguments = self.arguments.copy()
         for _, place, slot, start, stop, is_raw in self.pointers:
@@ -131,7 +131,7 @@ class Plan:
     #: What the launch of a bare kernel returns.
     compiled: dict[Variant, Any] = field(default_factory=dict)
     #: For an op: the inputs that a call's outputs would overwrite. Another plan must copy them.
-    overwritten: Callable[[Frame], frozenset[str]] | None = None
+    overwritten: Callable[[CallFrame], frozenset[str]] | None = None
     #: Raises the error of a call that can be compiled, but not run.
     refuse: Callable[[], NoReturn] | None = None
     #: The one that the arrays lie on, and the handle that the caller gave as `stream`.
