@@ -60,12 +60,9 @@ class Expression:
     """A term or a plain value, with its place in a file. A type's name stands for its `DType`."""
 
     def __init__(
-        self, term: Any, span: Any, text: str | None = None, places: Mapping[Term, Span] = {}
+        self, term: Any, span: Span, text: str | None = None, places: Mapping[Term, Span] = {}
     ) -> None:
         """`places` has the first use of each name and call, where that is known."""
-        if isinstance(term, ast.Constant):  # Until `python_kernel.literal` passes the value itself.
-            term, span, text = term.value, span_of(term), span
-        self.span: Span
         self.term, self.span, self._text, self._places = term, span, text, places
 
     @classmethod
@@ -162,7 +159,7 @@ def evaluate(term: Any, names: Mapping[str, Any], known: dict[Term, Any]) -> Any
             other = evaluate(operand, names, known)
             value = _choice(value, value, other) if is_or else _choice(value, other, value)
     else:
-        values = [evaluate(operand, names, known) for operand in operands]
+        values = [evaluate(x, names, known) if x.__class__ is Term else x for x in operands]
         if operator == "call":
             value = names[values[0]](*values[1:])
         elif operator == "tuple":

@@ -6,14 +6,12 @@ runtime treats the function as it does a `.tile` kernel with raw pointers.
 
 from __future__ import annotations
 
-import ast
 import inspect
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tilery.frontend.expressions import Expression
-from tilery.frontend.nodes import placed
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.specialization import Descriptor, Specialization
@@ -73,7 +71,7 @@ def _filled(form: Any, entries: Specialization) -> Any:
 
 def literal(value: Any, span: Span) -> Expression:
     """A default that Python has computed."""
-    return Expression(placed(ast.Constant(plain(value)), span), repr(value))
+    return Expression(plain(value), span, repr(value))
 
 
 @dataclass(frozen=True)

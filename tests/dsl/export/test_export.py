@@ -139,6 +139,12 @@ def test_no_name_of_an_array_breaks_the_header(command, tmp_path):
     subprocess.run(["cc", *STRICT.split(), "-fsyntax-only", "-xc", "k.h"], check=True)
 
 
+def test_a_constant_that_nothing_gives_is_asked_for_on_the_command_line(command, tmp_path):
+    write_spec(tmp_path, "kernel k(out y: i32[], const B) { y[] = B }", "launch: {grid: 1}")
+    output = command("export k.yaml", status=1)
+    assert "needs the argument `B`" in output and "NAME=VALUE" in output
+
+
 def test_a_value_that_cannot_be_fixed_is_named(command, tmp_path):
     write_spec(tmp_path, AFFINE, REST)
     assert "the size `M` must be" in command("export k.yaml M=-1", status=1)

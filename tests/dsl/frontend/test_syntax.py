@@ -4,12 +4,13 @@ import sys
 
 import pytest
 
-from tilery.frontend import parsing
+from tilery.frontend import expressions, parsing
 from tilery.frontend.fragments import parse_expression, parse_parameter
 from tilery.frontend.signature import Signature
 from tilery.frontend.tile_file import load_tile_file, load_tile_text
 from tilery_compiler.diagnostics import CallError, CompileError, Source, Span, SpecError
 from tilery_compiler.ir.types import F16, F32
+from tilery_compiler.terms import Term
 
 
 def in_yaml(text):
@@ -91,6 +92,28 @@ def test_functions_and_names_of_expressions():
     assert [evaluate("next_power_of_2(N)", N=n) for n in (0, 1, 8, 9)] == [1, 1, 8, 16]
     assert evaluate("where(N > 0, 8 // N, sqrt(16) + log2(8))", N=0) == 7
     assert evaluate("T == float16", T=F16)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "where(N > 2, 12 // N, -N) + cdiv(N, 3)",
+        "1 < N < 4 or not N",
+        "max(N, 2, 1.5) * (N in (0, 3, 'three'))",
+        "~N + (N == 'three')",
+    ],
+)
+def test_what_is_left_of_an_expression_gives_the_same_value_later(text):
+    n = Term.input("n")
+    left = evaluate(text, N=n)
+    for value in range(5):
+        assert expressions.evaluate(left, {}, {n: value}) == evaluate(text, N=value)
+
+
+@pytest.mark.parametrize("text", ["(N, 1) != (2, 1)", "where(N, 'a', 'b')", "N / 2 & 1"])
+def test_what_c_cannot_compute_is_refused(text):
+    with pytest.raises(CallError, match="fix what it depends on"):
+        evaluate(text, N=Term.input("n"))
 
 
 @pytest.mark.parametrize("text", ["9**9**9", "1 << 10**9", "'a' * 10**9", "N // 0", "sqrt(-N)"])
