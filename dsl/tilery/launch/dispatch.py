@@ -163,7 +163,8 @@ class Dispatcher:
         arrays = [view for view in given.values() if isinstance(view, View)]
         if self.loses_gradients(v.layout.dtype for v in arrays if v.slot in plan.written):
             needy = (v for v in arrays if frame.kinds[v.slot].needs_gradient(frame.handles[v.slot]))
-            plan.refuse = next((partial(self.refuse_gradient, view.name) for view in needy), None)
+            if not plan.refuse and (view := next(needy, None)):
+                plan.refuse = partial(self.refuse_gradient, view.name)
         is_on_device = any(kind and kind.is_on_device for kind in frame.kinds)
         plan.device = target.device if is_on_device else None
         plan.stream = self.stream_of(given) if is_on_device else None
