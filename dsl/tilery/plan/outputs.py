@@ -69,9 +69,7 @@ def _footprints(launch: PlannedLaunch) -> dict[int, Footprint]:
     variant = launch.variant()
     if variant not in _analyses:
         _analyses[variant] = FootprintAnalysis(_write_slice(variant))
-    varying = {entry[0] for entry in launch.scalars}
-    known = {place: x for place, x in enumerate(launch.arguments) if place not in varying}
-    return _analyses[variant](launch.grid, known)
+    return _analyses[variant](launch.grid, launch.fixed_arguments)
 
 
 def _write_slice(variant: Variant) -> Function:

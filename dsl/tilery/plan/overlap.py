@@ -90,12 +90,8 @@ def _reads_first(
 
     function = launch.variant().compilation.artifact(FIRST_STAGE)
     assert isinstance(function, Function)
-    varying = {entry[0] for entry in launch.scalars} | {p.place for p in launch.pointers}
-    known = {
-        place: int(number)
-        for place, number in enumerate(launch.arguments)
-        if isinstance(number, int) and place not in varying
-    }
+    pointers, fixed = {pointer.place for pointer in launch.pointers}, launch.fixed_arguments
+    known = {n: int(x) for n, x in fixed.items() if isinstance(x, int) and n not in pointers}
     known |= dict.fromkeys(sources, 0) | dict.fromkeys(targets, distance)
     return reads_before_writing(with_pointers(function), launch.grid, known, sources, targets)
 

@@ -73,6 +73,12 @@ class PlannedLaunch:
     inspected: Sequence[Inspected] = ()
     _by_overlap: dict[tuple[str, ...], Variant] = field(default_factory=dict)
 
+    @property
+    def fixed_arguments(self) -> dict[int, Any]:
+        """By place, those that every call of the plan has. A pointer counts from its own array."""
+        varying = {place for place, _, _ in self.scalars}
+        return {place: x for place, x in enumerate(self.arguments) if place not in varying}
+
     def variant(self, overlapping: tuple[str, ...] = ()) -> Variant:
         if (variant := self._by_overlap.get(overlapping)) is None:
             entries = dict(self.specialization)

@@ -104,6 +104,15 @@ def test_what_a_kernel_prints_stays_out_of_the_report(command, tmp_path):
     assert [found["code"] for found in findings(command)] == ["unwritten-output"]
 
 
+def test_a_case_whose_grid_misses_part_of_an_output_is_reported(command, tmp_path):
+    rounds_down = TYPES + LAUNCH.replace("cdiv(N, BLOCK)", "N // BLOCK")
+    write_spec(tmp_path, COPY, rounds_down + "test: {cases: [{M: 2, N: 32}]}")
+    command("check .")
+    write_spec(tmp_path, COPY, rounds_down + "test: {cases: [{M: 2, N: 33}]}")
+    (found,) = findings(command)
+    assert found["code"] == "unwritten-output" and "the first is [0, 32]" in found["message"]
+
+
 def test_other_tools_files_are_passed_over_unless_named(command, tmp_path):
     write_spec(tmp_path, COPY, TYPES + LAUNCH)
     Path("compose.yml").write_text("version: 3\nname: web\nservices: {a: {source: x}}\n")

@@ -78,6 +78,8 @@ class _Compiler:
         launches = plan.launches
         for launch in launches:
             launch.variant().compilation.artifact(target.loads)
+        if plan.refuse and spec.test.cases:  # Sizes that were made up may not be meant to work.
+            plan.refuse()
         if sample.has_gradient:
             _match_backward(spec, sample)
         made = (p.name for p in spec.signature.parameters if p.access == "out")
