@@ -18,8 +18,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tilery_compiler.backend import FIRST_STAGE as FIRST_STAGE
-from tilery_compiler.backend import Artifact, Executable, Options, Stage
+from tilery_compiler.backend import FIRST_STAGE, Artifact, Executable, Options, Stage
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.diagnostics import CallError, CompileError

@@ -73,7 +73,12 @@ __all__ = [
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The `Op` of a spec; or, for a `.tile` file, an object with its kernels as attributes."""
+    """A spec's `Op`, an object with a `.tile` file's kernels, or the kernel of an `.ir` file."""
+    if os.fspath(path).lower().endswith(".ir"):
+        from tilery.compat.kernels import HookedTileKernel
+        from tilery.runtime.saved import read_kernel
+
+        return HookedTileKernel(read_kernel(path))
     if os.fspath(path).lower().endswith(".tile"):
         from tilery.compat.kernels import HookedTileKernel
         from tilery.frontend.tile_file import load_tile_file

@@ -30,8 +30,9 @@ from tilery.frontend.expressions import FUNCTIONS
 from tilery.frontend.tile_names import tile_names
 from tilery.runtime.autotuning import Autotuner, Heuristics
 from tilery.specfile.schema import schema_text
+from tilery_compiler.backend import FIRST_STAGE
 from tilery_compiler.diagnostics import Diagnostic, Span
-from tilery_compiler.driver import FIRST_STAGE, stages_of
+from tilery_compiler.driver import stages_of
 from tilery_compiler.ir.core import OP_DEFS
 from tilery_compiler.terms.status import ExportStatus
 

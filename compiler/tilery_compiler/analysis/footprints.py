@@ -29,7 +29,7 @@ _LARGE, _LARGEST_STEP = 2**60, 2**36
 
 
 @dataclass
-class Footprint:
+class WriteSet:
     """Of a launch, through one pointer parameter."""
 
     #: The elements that it surely stores.
@@ -86,12 +86,12 @@ class FootprintAnalysis:
                 return None
         return store
 
-    def __call__(self, grid: Sequence[int], known: Mapping[int, Number]) -> dict[int, Footprint]:
+    def __call__(self, grid: Sequence[int], known: Mapping[int, Number]) -> dict[int, WriteSet]:
         """By the place of each pointer among the parameters. `known` has scalars by theirs."""
         launch, params = _Launch(self, grid), self.function.params
         for place, param in enumerate(params):
             if isinstance(param.element, Pointer):
-                launch.values[param], launch.footprints[param] = np.zeros((), "u8"), Footprint()
+                launch.values[param], launch.footprints[param] = np.zeros((), "u8"), WriteSet()
             elif place in known and not param.dtype.is_float:
                 launch.values[param] = np.array(known[place], param.dtype.numpy)
         shape = tuple(grid)[::-1]
@@ -110,7 +110,7 @@ class _Launch:
         self._analysis, self._grid = analysis, grid
         #: The scalars that are known. Pointers count from their parameter.
         self.values: dict[Value, Array] = {}
-        self.footprints: dict[Value, Footprint] = {}
+        self.footprints: dict[Value, WriteSet] = {}
         self.stored: list[_Stored] = []
 
     def run(self, block: Block, live: Array | None, shape: Shape) -> None:

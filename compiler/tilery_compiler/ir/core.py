@@ -189,6 +189,10 @@ class Promise:
     #: written through this one, no other argument reaches it.
     distinct: bool = False
 
+    @property
+    def is_fixed(self) -> bool:
+        return self.low is not None and self.low == self.high
+
 
 @dataclass(eq=False)
 class Function:

@@ -14,6 +14,7 @@ from tilery.arrays.tracing import is_tracing
 from tilery.arrays.wrappers import TensorDescriptor
 from tilery.compat.type_strings import spelling
 from tilery.frontend.definitions import Defined
+from tilery.frontend.ir_kernel import IRKernel
 from tilery.frontend.python_kernel import declared_parameters
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.specialization import Specialization
@@ -107,9 +108,9 @@ _RUN = Hooked.run
 
 
 class HookedTileKernel(Hooked, TileFileKernel):
-    """A kernel of a `.tile` file, as `tilery.load` gives it."""
+    """A kernel of a `.tile` or `.ir` file, as `tilery.load` gives it."""
 
-    def __init__(self, kernel: TileKernel) -> None:
+    def __init__(self, kernel: TileKernel | IRKernel) -> None:
         super().__init__(kernel)
         self._policy = Policy(approve=self._approve)
 

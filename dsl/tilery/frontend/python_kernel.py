@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from tilery.frontend.expressions import Expression
+from tilery.frontend.ir_kernel import IRKernel
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.specialization import Descriptor, Specialization
@@ -54,7 +55,7 @@ class PythonKernel:
         return {name: _filled(form, entries) for name, form in self._forms.items()}
 
 
-AnyKernel: TypeAlias = TileKernel | PythonKernel
+AnyKernel: TypeAlias = TileKernel | PythonKernel | IRKernel
 
 
 def _filled(form: Any, entries: Specialization) -> Any:

@@ -18,7 +18,7 @@ from tilery.frontend.signature import Signature
 from tilery.plan.plan import Allocation, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
 from tilery_compiler.analysis.coverage import Gaps, gaps
-from tilery_compiler.analysis.footprints import Footprint, FootprintAnalysis
+from tilery_compiler.analysis.footprints import FootprintAnalysis, WriteSet
 from tilery_compiler.backend import FIRST_STAGE, Grid
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, Source, Span
@@ -38,7 +38,7 @@ def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
         for slot, allocation in enumerate(plan.allocations, first_slot)
         if slot not in set_up and not allocation.layout.is_empty
     }
-    stored, zeroed = defaultdict[int, Footprint](Footprint), set[int]()
+    stored, zeroed = defaultdict[int, WriteSet](WriteSet), set[int]()
     for launch in plan.launches:
         pointers = [pointer for pointer in launch.pointers if pointer.slot in blank]
         footprints = _footprints(launch) if pointers else {}
@@ -60,12 +60,12 @@ def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
     plan.actions[:0] = [Fill(slot, 0) for slot in sorted(zeroed)]
 
 
-def _gaps(footprint: Footprint, allocation: Allocation) -> Gaps | None:
+def _gaps(footprint: WriteSet, allocation: Allocation) -> Gaps | None:
     layout = allocation.layout
     return gaps(footprint.boxes, math.prod(layout.shape), layout.dtype.size)
 
 
-def _footprints(launch: PlannedLaunch) -> dict[int, Footprint]:
+def _footprints(launch: PlannedLaunch) -> dict[int, WriteSet]:
     variant = launch.variant()
     if variant not in _analyses:
         _analyses[variant] = FootprintAnalysis(_write_slice(variant))

@@ -20,7 +20,8 @@ import tilery_grammar
 from tilery.arrays.values import identity, shown
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies
-from tilery.frontend.python_kernel import PythonKernel
+from tilery.frontend.ir_kernel import IRKernel
+from tilery.frontend.python_kernel import AnyKernel, PythonKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.freshness import Describer, Indescribable, SourceWatch
 from tilery_compiler.analysis.memory import MemoryAnalysis
@@ -73,7 +74,7 @@ def written_by(function: Function) -> frozenset[int]:
 class Variants:
     """The variants of one kernel. Each is made once, whichever threads ask for it."""
 
-    def __init__(self, kernel: Definition | PythonKernel, policy: Policy | None = None) -> None:
+    def __init__(self, kernel: Definition | AnyKernel, policy: Policy | None = None) -> None:
         self.kernel = kernel.function if isinstance(kernel, PythonKernel) else kernel
         self.policy = policy or Policy()
         self.watch = SourceWatch()
@@ -144,6 +145,8 @@ class Variants:
     def _lower(
         self, specialization: Specialization, options: Options, dependencies: Dependencies
     ) -> Function:
+        if isinstance(self.kernel, IRKernel):
+            return self.kernel.specialized(specialization)
         from tilery.frontend.lowering import lower
 
         debug = options.debug or self.policy.debug

@@ -5,24 +5,25 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tilery.frontend.ir_kernel import IRKernel
 from tilery.frontend.sources import read_source
 from tilery.frontend.specialization import Specialization
-from tilery.frontend.tile_file import load_tile_text
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.variants import Variant, Variants, written_by
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
 from tilery.runtime.tile_kernels import TileFileKernel
 from tilery.specfile.model import Spec
-from tilery_compiler.backend import Argument, Artifact, Memory, Options
+from tilery_compiler.backend import FIRST_STAGE, Argument, Artifact, Memory, Options
+from tilery_compiler.backend.target import target_named
 from tilery_compiler.diagnostics import CallError, CompileError
-from tilery_compiler.driver import FIRST_STAGE, Compilation, stages_of
-from tilery_compiler.ir.core import Function, Promise
+from tilery_compiler.driver import Compilation, stages_of
+from tilery_compiler.ir.core import Block, Function, Promise, Value
 from tilery_compiler.ir.parser import parse_function
-from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
-from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
+from tilery_compiler.ir.types import DTYPES, Element, Pointer, Type
 
 #: Triton's ends of file names, for the stages that `CompiledKernel.asm` also has under them.
 _TRITON_SUFFIXES = {".ttgir": "cuda", ".llir": "llvm"}
@@ -61,6 +62,13 @@ def resume(path: Path, target: str, options: Options | None = None) -> Compilati
     return Compilation(target, {stage: artifact}, options, version="", origin=str(path))
 
 
+def read_kernel(path: str | PathLike[str]) -> IRKernel:
+    if (name := Path(path).name.lower()).endswith(".optimized.ir"):
+        message = f"`{name}` is optimised, so it holds only for the arguments that it was made for"
+        raise CallError("wrong-stage", message, help="pass it to `tilery.compile`")
+    return IRKernel(parse_function(read_source(Path(path))))
+
+
 def from_saved_stage(path: Path, target: str, options: Options) -> CompiledKernel:
     compilation = resume(path, target, options)
     _ = compilation.loadable
@@ -68,18 +76,16 @@ def from_saved_stage(path: Path, target: str, options: Options) -> CompiledKerne
     if isinstance(first, Function):
         variant = Variant({}, compilation, written_by(first))
         promises = [first.promises.get(param, Promise()) for param in first.params]
-        types = [str(param.element) for param in first.params]
+        types = [param.element for param in first.params]
         launcher = partial(_saved_launcher, first.name, types, promises)
         return CompiledKernel(first.name, variant, options, launcher)
 
     def from_code(variant: Variant) -> Launcher:
         """Code keeps its parameters' types, but not what it writes or was promised."""
-        code, executable = compilation.loadable, compilation.executable
-        if isinstance(executable, CpuExecutable):
-            types = executable.manifest.parameters
-        else:
-            types = Manifest.from_ptx(str(code)).parameters
-        variant.written = frozenset(i for i, text in enumerate(types) if text.startswith("*"))
+        _ = compilation.executable
+        names = target_named(target).parameters(compilation.loadable)
+        types = [Pointer(DTYPES[name[1:]]) if name[0] == "*" else DTYPES[name] for name in names]
+        variant.written = frozenset(place for place, name in enumerate(names) if name[0] == "*")
         return _saved_launcher(path.stem, types, (), variant)
 
     return CompiledKernel(path.stem, Variant({}, compilation, frozenset()), options, from_code)
@@ -99,13 +105,11 @@ class _Saved(Variants):
 
 
 def _saved_launcher(
-    name: str, types: Sequence[str], promises: Sequence[Promise], variant: Variant
+    name: str, types: Sequence[Element], promises: Sequence[Promise], variant: Variant
 ) -> Launcher:
-    """Launches it as a `.tile` kernel that has the same parameters."""
-    parameters = ", ".join(f"argument{place}: {text}" for place, text in enumerate(types))
-    (stub,) = load_tile_text(f"kernel saved({parameters}) {{}}", name).kernels.values()
+    """Launches it as a kernel that has the same parameters."""
+    stub = IRKernel(Function(name, Block([Value(Type(element)) for element in types])))
     kernel, target = TileFileKernel(stub), variant.compilation.target
-    kernel.__name__ = name
     dispatcher = Dispatcher(Spec.of_kernel(stub), _Saved(stub, variant))
 
     def launch(grid: GridLike, /, *args: Any, **kwargs: Any) -> None:

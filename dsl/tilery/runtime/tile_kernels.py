@@ -1,4 +1,4 @@
-"""The kernels of a `.tile` file, launched without a spec."""
+"""The kernels of a `.tile` file or of IR, launched without a spec."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from tilery.arrays.values import dtype_of
 from tilery.arrays.wrappers import MockTensor, Placeholder
+from tilery.frontend.ir_kernel import IRKernel
 from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.variants import Variant
@@ -17,14 +18,16 @@ from tilery_compiler.diagnostics import CallError, suggestion
 
 
 class TileFileKernel(Kernel):
-    def __init__(self, kernel: TileKernel) -> None:
+    def __init__(self, kernel: TileKernel | IRKernel) -> None:
         self._kernel, self.__name__ = kernel, kernel.name
         self.arg_names = list(kernel.signature.by_name)
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self._kernel.signature}>"
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(self._kernel, IRKernel) and self._kernel.has_grid:
+            return self[self._kernel.grid](*args, **kwargs)
         message = f"the kernel `{self.__name__}` was called without a grid"
         raise CallError("bad-grid", message, help=f"write `{self.__name__}[grid](...)`")
 

@@ -22,7 +22,7 @@ from functools import reduce
 from tilery.frontend.padding.conditions import Condition, Conditions, Literal, every, negated, some
 from tilery.frontend.padding.graph import Graph, Trip, addresses_of, closure, yielded
 from tilery.frontend.padding.harmless import ACCUMULATOR, Case, Prover, identity, is_zero_product
-from tilery.frontend.padding.inequalities import Affine, replaced
+from tilery.frontend.padding.inequalities import LaneForm, replaced
 from tilery.frontend.padding.presence import Direction, Presence, Presences, joined
 from tilery.language.context import PaddingNotes, Sort
 from tilery_compiler.ir import ops
@@ -192,7 +192,9 @@ class _Masker:
         if not isinstance(absent, Literal) or absent.is_true:
             return False
         here = self._forms.slack(absent.value, lane)
-        further = self._forms.slack(absent.value, replaced(lane, axis, lane[axis].plus(Affine(1))))
+        further = self._forms.slack(
+            absent.value, replaced(lane, axis, lane[axis].plus(LaneForm(1)))
+        )
         is_tail = bool(here and further and self._forms.proves(here.plus(further, -1)))
         return is_tail and all(self._is_unobserved(result, absent) for result in scan.results)
 
