@@ -87,7 +87,7 @@ class IRKernel:
             # A fixed size is passed too, and may be a constant or shared in the IR.
             for size, leaf in zip(sizes, entry.sizes, strict=True):
                 if isinstance(leaf, Runtime):
-                    leaves.append((copies.pop(size, None) or Value(Type(I64)), leaf))
+                    leaves.append((copies.pop(size, Value(Type(I64))), leaf))
             leaves += zip(map(copies.__getitem__, strides), entry.strides, strict=True)
         function.body.params = [param for param, _ in leaves]
         function.promises = {param: leaf.promise for param, leaf in leaves}

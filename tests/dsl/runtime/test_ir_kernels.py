@@ -36,7 +36,7 @@ def test_it_takes_arrays_and_knows_its_grid(tmp_path, target):
         assert_array_equal(y, 2 * x)
     kernel[(3,)](2, X, y := np.zeros_like(X))
     assert_array_equal(y, [0, 2, 4] + [0] * 17)
-    with refused("argument-shape", "`y`"):
+    with refused("argument-size", "`y`"):
         kernel(2, X, np.zeros(19, np.float32))
 
 
@@ -48,7 +48,7 @@ def test_the_stage_of_a_tile_kernel_serves_other_layouts(tmp_path, target):
     kernel = load(tmp_path, load(tmp_path, source, "k.tile").k.warmup(x, w, y).asm["tile"])
     kernel[(5,)](x.T, w[::-1], y := np.zeros(5, np.float32))
     assert_array_equal(y, x.max(0) + 1)
-    with refused("argument-shape", "`w`"):
+    with refused("argument-size", "`w`"):
         kernel[(5,)](x.T, X[:4], y)
     with refused("bad-grid"):
         kernel(x.T, w, y)
