@@ -29,9 +29,10 @@ from tilery_compiler.analysis.linear import (
     Part,
     build,
     build_part,
+    conjuncts,
     is_lane,
 )
-from tilery_compiler.analysis.simplify import Simplifier, made_by, reshape_within, unbroadcast
+from tilery_compiler.analysis.simplify import Simplifier, reshape_within, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
@@ -82,25 +83,6 @@ def varies(value: Value, axis: int) -> bool:
     """Whether the lanes of `value`, broadcast or not, may differ along `axis`."""
     shape = unbroadcast(value).shape
     return bool(shape) and shape[axis] > 1
-
-
-def conjuncts(mask: Value, axis: int) -> list[tuple[Value, int]]:
-    """Masks that must all hold wherever `mask` does, each with its axis for `axis`."""
-    found, work = [], [(mask, axis)]
-    seen = set(work)
-    while work:
-        term, along = work.pop()
-        origins = axis_origins(term.op) if term.op else None
-        if both := made_by(term, ops.AND):
-            parts = [(arg, along) for arg in both.args]
-        elif term.op and origins is not None and (origin := origins[along]) is not None:
-            parts = [(term.op.args[0], origin)]
-        else:
-            found.append((term, along))
-            continue
-        work += (part for part in dict.fromkeys(parts) if part not in seen)
-        seen.update(parts)
-    return found
 
 
 class _Guessing(LinearAnalysis):
@@ -210,8 +192,12 @@ class AccessAnalysis:
     def reach(self, mask: Value, axis: int) -> Value:
         """A scalar place along `axis` from which on the whole mask is false."""
         b, size = self._b, self._b.const(mask.shape[axis], I64)
-        runs = (self.bounds(*term) for term in conjuncts(mask, axis))
-        reaches = (unbroadcast(b.apply(ops.SELECT, run.guard, run.high, size)) for run in runs)
+        terms = conjuncts(mask)
+        runs = [self.bounds(t.value, a) for t in terms if (a := t.along(axis)) is not None]
+        reaches = [unbroadcast(b.apply(ops.SELECT, run.guard, run.high, size)) for run in runs]
+        # A scalar seldom fails, which is not worth giving up a constant loop bound for.
+        if runs or mask.shape[axis] == 1:
+            reaches += (b.apply(ops.SELECT, t.value, size, 0) for t in terms if not t.value.shape)
         return reduce(partial(b.apply, ops.MIN), [r for r in reaches if not r.shape] or [size])
 
     # Guesses

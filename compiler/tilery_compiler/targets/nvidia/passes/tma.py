@@ -12,18 +12,26 @@ for descriptors, wherever the promises about the arguments prove the TMA's rules
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, cast
 
-from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, build, is_uniform
+from tilery_compiler.analysis.linear import (
+    Index,
+    Linear,
+    LinearAnalysis,
+    Part,
+    build,
+    conjuncts,
+    is_uniform,
+)
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins, trace_back
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Op, Origins, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 from tilery_compiler.targets.nvidia import swizzle
@@ -34,9 +42,6 @@ from tilery_compiler.targets.nvidia.ptx.tensor_maps import MapAttribute, Recipe
 _MOST_AXES, _LONGEST_SIDE, _LONGEST_STRIDE, _LARGEST_SIZE = 5, 256, 2**40, 2**31
 #: A coordinate that is far outside every array.
 _NOWHERE = -(2**30)
-
-#: For each axis of a part of an expression, the axis of the whole that it runs along.
-_Axes: TypeAlias = Sequence[int | None]
 
 
 class _Index(NamedTuple):
@@ -93,18 +98,16 @@ def use_tma(function: Function) -> None:
     rewrite(function, b, visit)
 
 
-def _parts(value: Value, axes: _Axes, *kinds: OpDef) -> Iterator[tuple[Value, _Axes]]:
-    """The operands of a tree of ops of some `kinds`, seen through rearrangements."""
-    op = value.op
-    if op is not None and op.kind in kinds:
+def _addends(part: Part) -> Iterator[Part]:
+    """The base of some pointers and then their offsets, seen through rearrangements."""
+    op = part.value.op
+    if op is not None and op.kind is ops.OFFSET:
         for arg in op.args:
-            yield from _parts(arg, axes, *kinds)
+            yield from _addends(Part(arg, part.axes))
     elif op is not None and (origins := axis_origins(op)) is not None:
-        inner = range(len(op.args[0].shape))
-        moved = [axes[origins.index(axis)] if axis in origins else None for axis in inner]
-        yield from _parts(op.args[0], moved, *kinds)
+        yield from _addends(Part(op["x"], tuple(a if a is None else origins[a] for a in part.axes)))
     else:
-        yield value, axes
+        yield part
 
 
 class _Window:
@@ -112,9 +115,8 @@ class _Window:
         self._params, self._b, self._op = function.params, b, op
         self._linear = LinearAnalysis(b.facts)
         self._shape, self._dtype = op.args[0].shape, op.args[0].pointee
-        axes = range(len(self._shape))
-        (self._base, _), *self._offsets = _parts(op.args[0], axes, ops.OFFSET)
-        self._tests = list(_parts(op.args[1], axes, ops.AND))
+        (self._base, _), *self._offsets = _addends(Part.of(op["pointers"]))
+        self._tests = conjuncts(op["mask"])
         #: Innermost first, once `is_box` has found them.
         self._sides: list[_Side] = []
         #: What else the mask requires, of the whole window.
@@ -131,24 +133,24 @@ class _Window:
         self._sides = sides[::-1]
         return all(self._accounts_for(*test) for test in self._tests) and self._keeps_the_rules()
 
-    def _side(self, offset: Value, axes: _Axes) -> _Side | None:
+    def _side(self, offset: Value, axes: Origins) -> _Side | None:
         product, stride = made_by(offset, ops.MUL), None
         if product and offset.dtype is I64:
             offset, stride = product.args[0], unbroadcast(product.args[1])
         facts, index = self._b.facts(offset), self._index(offset, axes)
         return _Side(index, stride, facts.low >= 0, facts.high + 1) if index else None
 
-    def _index(self, value: Value, axes: _Axes) -> _Index | None:
+    def _index(self, value: Value, axes: Origins) -> _Index | None:
         if not value.dtype.is_integer or (form := self._linear.extended(value)).conditions:
             return None
         match [*form.only(lambda term: not is_uniform(term)).terms.items()]:
             case []:
                 return _Index(form, None)
             case [((Index(int(axis)),), 1)]:
-                return _Index(form.only(is_uniform), axes[axis])
+                return _Index(form.only(is_uniform), axes.index(axis))
         return None
 
-    def _accounts_for(self, test: Value, axes: _Axes) -> bool:
+    def _accounts_for(self, test: Value, axes: Origins) -> bool:
         if op := made_by(test, ops.LT, ops.LE):
             is_floor = op.kind is ops.LE and constant(op.args[0]) == 0
             index, limit = self._index(op.args[is_floor], axes), unbroadcast(op.args[1])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, reduce
 
-from tilery_compiler.analysis.access import AccessAnalysis, conjuncts, varies
+from tilery_compiler.analysis.access import AccessAnalysis
+from tilery_compiler.analysis.linear import conjuncts
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -81,8 +82,8 @@ def _rows(pointers: Value) -> int | None:
 
 def _limit(mask: Value, axis: int) -> tuple[Op, int] | None:
     """A comparison with a constant that `mask` needs to hold, and its axis for that of `mask`."""
-    for term, along in conjuncts(mask, axis):
-        test = made_by(term, ops.LT)
-        if test and isinstance(constant(test.args[1]), int) and varies(term, along):
+    for term in conjuncts(mask):
+        test, along = made_by(term.value, ops.LT), term.along(axis)
+        if test and isinstance(constant(test["y"]), int) and along is not None:
             return test, along
     return None
