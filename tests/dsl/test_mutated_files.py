@@ -14,5 +14,6 @@ def corpus(tmp_path_factory):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_file_gives_a_result_or_a_diagnostic(corpus, kind):
-    verdicts = Counter(corpus.is_accepted(kind, corpus.mutant(kind, seed)) for seed in range(40))
+    seeds = range(200 if kind == "ir" else 40)  # Only about one mutant of IR in 20 is valid.
+    verdicts = Counter(corpus.is_accepted(kind, corpus.mutant(kind, seed)) for seed in seeds)
     assert verdicts[True] and verdicts[False]

@@ -102,6 +102,8 @@ class Target(ABC):
     uses_divisibility: ClassVar[bool] = False
     #: Whether it only imitates a device, so that its times say nothing.
     is_emulated: ClassVar[bool] = False
+    #: Whether it has an `object_file`.
+    exports: ClassVar[bool] = False
     #: The class of its devices, if they have memory and streams of their own.
     devices: ClassVar[type[Device] | None] = None
 

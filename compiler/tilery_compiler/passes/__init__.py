@@ -16,6 +16,7 @@ from tilery_compiler.passes.hints import apply_hints, has_hints
 from tilery_compiler.passes.hoist import hoist_invariants
 from tilery_compiler.passes.inline import inline
 from tilery_compiler.passes.offsets import carry_offsets
+from tilery_compiler.passes.polling import make_polls_volatile
 from tilery_compiler.passes.runner import Pass, run_passes
 
 #: What a pass that builds new ops leaves to be done.
@@ -43,6 +44,7 @@ PIPELINE: Sequence[Pass] = (
     lower_arrays,
     *_SIMPLIFY,
     use_hints,
+    make_polls_volatile,  # before they can be taken for dead
     *CLEAN_UP,
     accumulate_in_dot,  # after cleaning up, since it counts uses
     remove_dead,

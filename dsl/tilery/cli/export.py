@@ -46,10 +46,10 @@ def export_command(
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
     from tilery.specfile.reader import load_spec
-    from tilery_compiler.backend.target import target_named
+    from tilery_compiler.backend.target import FAMILIES, family_of, target_named
     from tilery_compiler.terms.launcher import MARK
 
-    if target.partition(":")[0] != "cpu":
+    if target.partition(":")[0] not in FAMILIES or not family_of(target).exports:
         raise arguments.usage_error(f"cannot export for `{target}`", "use cpu or cpu:MODEL")
     target = arguments.chosen_target(target)
     spec = load_spec(arguments.find_spec(spec_name))

@@ -58,6 +58,9 @@ def wait_until(flag, value, HOW: tl.constexpr):
         tl.atomic_poll(flag, value)
     elif HOW == "timeout":
         trips = tl.atomic_poll(flag, value, timeout_ns=10**12).to(tl.int32) - 1
+    elif HOW == "uncounted":
+        while tl.load(flag) < value:
+            pass
     elif HOW == "plain":
         while tl.load(flag) < value:
             trips += 1
@@ -85,9 +88,12 @@ def test_programs_meet_at_a_barrier(target, how):
     assert out.tolist() == [40] * 40
 
 
-@pytest.mark.parametrize("how", ["atomic", "volatile", "break", "tile", "poll", "plain", "lock"])
+PLAIN = ("plain", "uncounted")
+
+
+@pytest.mark.parametrize("how", ["atomic", "volatile", "break", "tile", "poll", "lock", *PLAIN])
 def test_a_barrier_that_one_misses_is_a_deadlock(target, how):
-    programs = 1 if how == "plain" else 5  # Plain loads would race.
+    programs = 1 if how in PLAIN else 5  # Plain loads would race.
     with pytest.raises(tilery.KernelError, match="deadlock") as caught:
         meet[(programs,)](*zeros(2, 5), 1, how)
     found, (lines, first) = caught.value.diagnostic, inspect.getsourcelines(wait_until.fn)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
 class CpuTarget(Target):
     loads = "object"
+    exports = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
