@@ -21,7 +21,8 @@ X = np.arange(60, dtype=np.float32).reshape(3, 20)
 
 @pytest.fixture(autouse=True)
 def samples(tmp_path, monkeypatch):
-    shutil.copytree(Path(__file__).with_name("samples") / "1", tmp_path, dirs_exist_ok=True)
+    for version in Path(__file__).with_name("samples").iterdir():
+        shutil.copytree(version, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     yield
@@ -89,6 +90,12 @@ def test_saved_stages(file, target):
     assert counts.tolist() == [8, 8]
     with pytest.raises(tilery.KernelError, match="n must be positive"):
         kernel[(1,)](x, y, counts, 0)
+
+
+def test_saved_arrays(target):
+    y, counts = np.zeros(3, np.float32), np.zeros(2, np.int32)
+    tilery.load("arrays.ir")(-X[:, 1:6], np.int32([1, 1, 7]), y, counts)
+    assert (y.tolist(), counts.tolist()) == ([-1, -21, -41], [0, 2])
 
 
 @pytest.mark.parametrize(
