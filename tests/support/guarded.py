@@ -7,7 +7,7 @@ import numpy as np
 
 _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-_FILLER = 0xA5
+FILLER = 0xA5
 
 
 def guarded(array, *, at_start=False):
@@ -17,7 +17,7 @@ def guarded(array, *, at_start=False):
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for start in (0, page + inner):
         assert _protect(memory.ctypes.data + start, page, 0) == 0
-    memory[page:-page] = _FILLER
+    memory[page:-page] = FILLER
     first = page if at_start else page + inner - array.nbytes
     copy = memory[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
@@ -30,7 +30,7 @@ def stray_bytes(*views):
     The `views` are the array, or cover it.
     """
     memory = views[0].base[mmap.PAGESIZE : -mmap.PAGESIZE]
-    changed = memory != _FILLER
+    changed = memory != FILLER
     for view in views:
         start = view.ctypes.data - memory.ctypes.data
         changed[start : start + view.nbytes] = False

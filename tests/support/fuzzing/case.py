@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from support.guarded import guarded
+from support.guarded import FILLER, guarded
 from tilery_compiler.diagnostics import Source
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.core import Function
@@ -39,6 +39,8 @@ class Case:
                 data = np.resize(_contents(param.name, param.pointee), number + extra)
                 made[param.name] = guarded(data, at_start=self.at_start)
         if self.overlap:
+            # Arrays shorter than the shift leave a gap, which is outside both.
+            made["x"][self.numbers["x"] : SHIFT].view(np.uint8)[...] = FILLER
             made["x"], made["y"] = made["x"][:-SHIFT], made["x"][SHIFT:]
         return made
 
