@@ -83,6 +83,10 @@ def with_any_arity(b, kind, operands, **attrs):
     return None
 
 
+def test_the_records_say_which_ops_are_approximated():
+    assert {kind for kind in OP_DEFS.values() if kind.approximated} == APPROXIMATED
+
+
 @every_type_and_machine(DTYPES.values())
 def test_elementwise_ops(dtype, machine, rng):
     case, edges = Case(), edge_values(dtype)

@@ -78,7 +78,7 @@ def _known_from_ranges(op: Op, b: Simplifier) -> Value | None:
 def _constant_operands(op: Op, b: Simplifier) -> Value | None:
     numbers = [constant(arg) for arg in op.args]
     # An approximated function must give one answer whether or not its argument was a constant.
-    if None in numbers or not isinstance(op.result.element, DType) or op.kind in _APPROXIMATED:
+    if None in numbers or not isinstance(op.result.element, DType) or op.kind.approximated:
         return None
     if op.kind.evaluate is None:
         return None
@@ -104,7 +104,6 @@ def _identity_operand(op: Op, b: Simplifier) -> Value | None:
     return op.args[0] if same else None
 
 
-_APPROXIMATED = (ops.RSQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.SIN, ops.COS, ops.ERF)
 _ELEMENTWISE_RULES = (
     _known_from_ranges,
     _constant_operands,

@@ -63,6 +63,8 @@ class OpDef:
     #: Each lane of the result depends on the same lane of the operands alone.
     elementwise: bool = False
     commutative: bool = False
+    #: A back end's result may differ from that of `evaluate` in the last places.
+    approximated: bool = False
     #: The value that leaves the other operand as it is.
     identity: Callable[[DType], Number] | None = None
     #: Roughly the machine instructions that a vector of lanes takes.

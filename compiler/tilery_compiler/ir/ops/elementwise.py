@@ -168,10 +168,14 @@ LE = _comparison("le", np.less_equal, "icmp sle", "icmp ule", "fcmp ole")
 def _function(
     name: str, doc: str, function: Callable[..., Any], cost: int, llvm: str = ""
 ) -> OpDef:
+    """Without an `llvm` intrinsic that rounds correctly, it is approximated in llvm/math/."""
+
     def in_f64(x: Array) -> Array:
         return np.asarray(function(x.astype(np.float64)), dtype=np.float64)
 
-    return _lanewise(name, doc, FLOATS, in_f64, 1, cost=cost, llvm=_llvm(floating=llvm))
+    return _lanewise(
+        name, doc, FLOATS, in_f64, 1, cost=cost, llvm=_llvm(floating=llvm), approximated=not llvm
+    )
 
 
 FLOOR = _function("floor", "Rounds down.", np.floor, 1, "llvm.floor")
