@@ -34,7 +34,9 @@ def passes_of(target):
 
 
 def header(text, key):
-    return re.search(f"^# {key}: (.*)$", text, re.MULTILINE)[1]
+    found = re.search(f"^# {key}: (.*)$", text, re.MULTILINE)
+    assert found, f"a case needs the line `# {key}: ...`, as test_cases.py shows"
+    return found[1]
 
 
 def listing(function):
