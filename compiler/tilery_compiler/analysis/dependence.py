@@ -39,7 +39,7 @@ def reads_before_writing(
     known = {params[place]: number for place, number in arguments.items()}
     accesses = list(_LaunchForms(grid, known).accesses(function.body, (), ()))
 
-    def through(places: Collection[int], *, writing: bool) -> list[tuple[int, _Reach]]:
+    def through(places: Collection[int], *, writing: bool) -> list[tuple[int, _Touched]]:
         pointers = {None, *(params[place] for place in places)}
         return [
             (order, access)
@@ -61,7 +61,7 @@ def reads_before_writing(
 _Constraints: TypeAlias = tuple[Linear, ...]
 
 
-class _Reach(NamedTuple):
+class _Touched(NamedTuple):
     """What an access touches, in all programs at once."""
 
     op: Op
@@ -84,7 +84,7 @@ def _highest(form: Linear, constraints: _Constraints = ()) -> int:
     return bound
 
 
-def _meet_only_within(one: _Reach, other: _Reach, variables: set[Index]) -> bool:
+def _meet_only_within(one: _Touched, other: _Touched, variables: set[Index]) -> bool:
     """Whether they touch one byte only where these variables are the same for both.
 
     Addresses are compared as numbers are, from the leading digit: if all smaller terms together
@@ -120,13 +120,13 @@ class _LaunchForms(LinearAnalysis):
 
     def accesses(
         self, block: Block, holding: _Constraints, trips: tuple[Index, ...]
-    ) -> Iterator[_Reach]:
+    ) -> Iterator[_Touched]:
         """In program order, without the branches that no program takes."""
         for op in block.ops:
             if op.kind in ops.ACCESSES:
                 byte = Linear.of(Index("byte", op["pointers"].pointee.size))
                 address = self._exact(op["pointers"])
-                yield _Reach(
+                yield _Touched(
                     op, address and address.plus(byte), self._and(op["mask"], holding), trips
                 )
             elif op.kind in ops.LOOPS:

@@ -78,7 +78,7 @@ def check_bounds(function: Function) -> Function:
 
 
 def _add_checks(function: Function) -> None:
-    checker = _Checker(function)
+    checker = _BoundsChecker(function)
     rewrite(function, checker.b, checker.visit)
 
 
@@ -94,7 +94,7 @@ class _Stretches(NamedTuple):
     shape: Shape
 
 
-class _Checker:
+class _BoundsChecker:
     def __init__(self, function: Function) -> None:
         self._origins = MemoryAnalysis(function).origins
         self._places = {

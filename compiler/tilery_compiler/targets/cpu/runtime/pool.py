@@ -37,7 +37,7 @@ class _Worker(ctypes.Structure):
     _fields_ = (("pool", c_void_p), ("number", c_int64), ("asleep", c_int64), ("lock", c_void_p))
 
 
-class _Shared(ctypes.Structure):
+class _PoolState(ctypes.Structure):
     _fields_ = (
         ("job", c_void_p),
         ("epoch", c_int64),
@@ -147,9 +147,11 @@ class Pool:
                     with _unpinned():
                         self._threads.pool = ctypes.addressof(self._start_workers())
 
-    def _start_workers(self) -> _Shared:
+    def _start_workers(self) -> _PoolState:
         workers = _immortal((_Worker * (self._threads.count - 1))())
-        shared: _Shared = _immortal(_Shared(count=len(workers), workers=ctypes.addressof(workers)))
+        shared: _PoolState = _immortal(
+            _PoolState(count=len(workers), workers=ctypes.addressof(workers))
+        )
         start = _python("PyThread_start_new_thread", ctypes.c_ulong, c_void_p, c_void_p)
         for number, worker in enumerate(workers, 1):
             worker.pool, worker.number = ctypes.addressof(shared), number

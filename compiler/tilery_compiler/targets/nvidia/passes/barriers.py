@@ -18,13 +18,13 @@ from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.exchange import extent
 
 
-class _Shared(NamedTuple):
+class _SharedAccess(NamedTuple):
     addresses: range
     writes: bool
 
 
 #: An op stands for its access to global memory.
-_Pending: TypeAlias = _Shared | Op
+_Pending: TypeAlias = _SharedAccess | Op
 
 _GLOBAL = (*ops.ACCESSES, gpu.COPY, gpu.TMA_STORE)
 
@@ -105,7 +105,7 @@ class _Hazards:
             pending = frozenset() if self.waiting[op] else self._after_barrier(pending)
         if "shared" in op.attrs and not (op.results and self._layouts[op.results[0]].is_shared):
             # An exchange has a barrier between its writes and its reads.
-            scratch = _Shared(extent(op, self._layouts), writes=False)
+            scratch = _SharedAccess(extent(op, self._layouts), writes=False)
             return self._after_barrier(pending.union(left)) | {scratch}
         return pending.union(left)
 
@@ -120,15 +120,15 @@ class _Hazards:
         the wait for TMA, every thread knows that all of its tile has arrived.
         """
         own: list[_Pending] = [op] if op.kind in _GLOBAL else []
-        own += (_Shared(each, writes=True) for each in self.written(op))
+        own += (_SharedAccess(each, writes=True) for each in self.written(op))
         operands = self.operands(op)
         if op.kind is gpu.WAIT:
             return [], own
         if op.kind is gpu.SLOT:
             return [], []
         filled = [operands.pop()] if op.kind in (gpu.COPY, gpu.TMA_COPY) else []
-        own += (_Shared(each, writes=False) for each in operands)
-        return [*own, *(_Shared(each, writes=True) for each in filled)], own
+        own += (_SharedAccess(each, writes=False) for each in operands)
+        return [*own, *(_SharedAccess(each, writes=True) for each in filled)], own
 
     def _conflict(self, first: _Pending, second: _Pending) -> bool:
         if isinstance(first, Op) and isinstance(second, Op):

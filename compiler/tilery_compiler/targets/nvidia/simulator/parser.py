@@ -40,7 +40,7 @@ _VARIABLE = re.compile(
 
 
 def parse(text: str) -> Module:
-    return _Parser(text).module()
+    return _PtxParser(text).module()
 
 
 def ptx_span(text: str, line: int) -> Span:
@@ -120,7 +120,7 @@ def _variable(text: str) -> Declaration:
     return Declaration(match["name"], match["space"], count * type.size, alignment, initial)
 
 
-class _Parser:
+class _PtxParser:
     def __init__(self, text: str) -> None:
         self._module = Module(text)
         self._text = _COMMENT.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
@@ -226,24 +226,24 @@ def _rules(
 _DECLARATION = r"((?:\.(?:visible|extern|weak)\s+)*\.(?:global|const|shared|local)\b[^;]*);"
 _AT_TOP = _rules(
     {
-        r"\.version\s+(\d+)\.(\d+)": _Parser._version,
-        r"\.target\s+(sm_\d+[af]?)(?:\s*,\s*debug)?": _Parser._target,
-        r"\.address_size\s+64": _Parser._ignore,
-        rf"\.file\s+(\d+)\s+({_STRING})[^\n]*": _Parser._file,
-        r"\.section\s+\.debug_\w+\s*\{[^}]*\}": _Parser._ignore,
-        rf"(?:\.visible\s+)?\.entry\s+({_NAME})\s*\(([^)]*)\)([^{{]*)\{{": _Parser._begin_entry,
-        _DECLARATION: _Parser._declare,
+        r"\.version\s+(\d+)\.(\d+)": _PtxParser._version,
+        r"\.target\s+(sm_\d+[af]?)(?:\s*,\s*debug)?": _PtxParser._target,
+        r"\.address_size\s+64": _PtxParser._ignore,
+        rf"\.file\s+(\d+)\s+({_STRING})[^\n]*": _PtxParser._file,
+        r"\.section\s+\.debug_\w+\s*\{[^}]*\}": _PtxParser._ignore,
+        rf"(?:\.visible\s+)?\.entry\s+({_NAME})\s*\(([^)]*)\)([^{{]*)\{{": _PtxParser._begin_entry,
+        _DECLARATION: _PtxParser._declare,
     }
 )
 _IN_BODY = _rules(
     {
-        rf"({_NAME})\s*:(?!:)": _Parser._label,
-        r"(?:@(!?[\w$%]+)\s+)?([a-z][\w.:]*)([^;]*);": _Parser._instruction,
-        r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)[^\n]*": _Parser._locate,
-        r"\.reg\s*\.(\w+)\s+([^;]+);": _Parser._registers,
-        r"\{": _Parser._open,
-        r"\}": _Parser._close,
-        rf"\.pragma\s+{_STRING}\s*;|;": _Parser._ignore,
-        _DECLARATION: _Parser._declare,
+        rf"({_NAME})\s*:(?!:)": _PtxParser._label,
+        r"(?:@(!?[\w$%]+)\s+)?([a-z][\w.:]*)([^;]*);": _PtxParser._instruction,
+        r"\.loc\s+(\d+)\s+(\d+)\s+(\d+)[^\n]*": _PtxParser._locate,
+        r"\.reg\s*\.(\w+)\s+([^;]+);": _PtxParser._registers,
+        r"\{": _PtxParser._open,
+        r"\}": _PtxParser._close,
+        rf"\.pragma\s+{_STRING}\s*;|;": _PtxParser._ignore,
+        _DECLARATION: _PtxParser._declare,
     }
 )
