@@ -1,3 +1,5 @@
+"""`python -m tilery`."""
+
 from tilery.cli import main
 
 main()

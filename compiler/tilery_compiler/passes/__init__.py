@@ -19,7 +19,7 @@ from tilery_compiler.passes.offsets import carry_offsets
 from tilery_compiler.passes.polling import make_polls_volatile
 from tilery_compiler.passes.runner import Pass, run_passes
 
-#: What a pass that builds new ops leaves to be done.
+#: To run after a pass that builds new ops.
 CLEAN_UP: Sequence[Pass] = (remove_dead, hoist_invariants, merge_common)
 
 _SIMPLIFY: Sequence[Pass] = (
@@ -33,7 +33,7 @@ _SIMPLIFY: Sequence[Pass] = (
 
 
 def use_hints(function: Function) -> None:
-    """What the hints stood in the way of is simplified once they have gone."""
+    """Applies and removes the hints, and then simplifies what they kept from being folded."""
     if has_hints(function):
         for run in (apply_hints, *_SIMPLIFY):
             run(function)

@@ -145,7 +145,7 @@ class Dispatcher:
         frame: CallFrame,
         copied: frozenset[str],
     ) -> Plan:
-        plans = self._plans  # Taken first, so that a plan from old variants stays with them.
+        plans = self._plans  # If `refresh` runs meanwhile, this plan is dropped with them.
         self.check_names(names)
         given: dict[str, Any] = {}
         for slot, (name, kind, handle, address) in enumerate(zip(names, *frame, strict=True)):

@@ -41,7 +41,7 @@ def open_call(
         elif name in unread:
             part = unread_key(value, divisors)
         else:
-            # A tuple keeps an exact integer apart from what older plans have of an unread one.
+            # In a tuple, a value cannot equal the `unread_key` under which an older plan is kept.
             part = (value,) if cls is int else identity(value)
         kinds.append(kind)
         handles.append(value)

@@ -57,7 +57,7 @@ class PlannedLaunch:
     variants: Variants
     target: str
     options: Options
-    #: Promises that no arguments overlap.
+    #: For arguments that do not overlap. `variant` drops that promise for those that do.
     specialization: Specialization
     #: Puts the entries for the parts of a Python kernel's tuples together.
     arrange: Callable[[Specialization], Specialization]

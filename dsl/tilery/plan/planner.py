@@ -47,23 +47,23 @@ def plan_call(
     variants: Mapping[AnyKernel, Variants],
     target: Target | str,
     given: Mapping[str, Any],
-    packed: frozenset[str] = frozenset(),
+    copied: frozenset[str] = frozenset(),
 ) -> Plan:
     """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values.
 
-    The kernels get contiguous copies of the arrays in `packed`, and of any others that need it.
+    The kernels get contiguous copies of the arrays in `copied`, and of any others that need it.
     """
     target = as_target(target)
     spec = with_tuning(fitted(spec, target), target, given)
     while True:
         try:
-            return _CallPlanner(spec, variants, target, given, packed).plan()
-        except _MustBePacked as request:
-            assert request.name not in packed
-            packed |= {request.name}
+            return _CallPlanner(spec, variants, target, given, copied).plan()
+        except _MustBeCopied as request:
+            assert request.name not in copied
+            copied |= {request.name}
 
 
-class _MustBePacked(Exception):
+class _MustBeCopied(Exception):
     """A step can only use a contiguous copy of one of the op's arrays."""
 
     def __init__(self, name: str) -> None:
@@ -195,10 +195,10 @@ class Planner(ABC):
             self._launch(step, binding, views, specializer, grid)
 
     def _require_contiguous(self, view: View, axis: int) -> None:
-        """A kernel takes an array to be so from the first axis whose stride it is not told."""
+        """A kernel that is not told an axis's stride assumes a contiguous array from there on."""
         holds = where(view.layout.shape[axis] <= 1, True, view.layout.is_contiguous_from(axis))
         if self._checks.fails(holds, ExportStatus.STRIDES):
-            raise _MustBePacked(view.name)
+            raise _MustBeCopied(view.name)
 
     def _define_step_names(self, step: Step, binding: Binding) -> set[tuple[int, int]]:
         """Returns a set that gathers the slot and the axis of each stride that `bind` passes on."""
@@ -261,10 +261,10 @@ class _CallPlanner(Planner):
         variants: Mapping[AnyKernel, Variants],
         target: Target,
         given: Mapping[str, Any],
-        packed: frozenset[str],
+        copied: frozenset[str],
     ) -> None:
         super().__init__(spec, variants, target, given, CallChecks())
-        self._packed, self._plan = packed, Plan()
+        self._copied, self._plan = copied, Plan()
 
     def plan(self) -> Plan:
         self._walk()
@@ -292,10 +292,10 @@ class _CallPlanner(Planner):
         if layout is None and parameter.kind == "pointer" and not view.layout.is_contiguous_from(0):
             message = f"`{name}` is misaligned or byte-swapped, and a copy would change its strides"
             raise CallError("argument-layout", message, parameter.span, help="pass a copy")
-        if layout is not None and name not in self._packed:
+        if layout is not None and name not in self._copied:
             return view.slot, layout
         stored = self._op.stored_shape(parameter)
-        layout = Layout.contiguous(view.layout.dtype, shape if name in self._packed else stored)
+        layout = Layout.contiguous(view.layout.dtype, shape if name in self._copied else stored)
         slot = self._allocate(name, layout)
         self._plan.copies.append(Copy(view.slot, slot, stored))
         return slot, replace(layout, writable=view.layout.writable)
@@ -337,7 +337,7 @@ class _CallPlanner(Planner):
 
 def _seen(binding: Binding, parameter: Parameter) -> Layout:
     if (layout := binding.seen(parameter)) is None:
-        raise _MustBePacked(binding.passed[parameter.name].name)
+        raise _MustBeCopied(binding.passed[parameter.name].name)
     return layout
 
 

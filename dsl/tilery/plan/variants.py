@@ -1,7 +1,8 @@
 """From a kernel, a specialisation and a target to compiled code. Nothing else lowers kernels.
 
-The disk cache is asked twice. A note under the kernel's source and specialisation tells what its
-lowering read and gave, so that it need not be repeated; the driver then finds the code by the IR.
+The disk cache has two entries for a variant. The driver keeps the code under a digest of the IR.
+Here a note, under the source and the specialisation, holds that digest and what the lowering read
+from Python. While those reads give the same, the code is found without lowering the kernel again.
 """
 
 from __future__ import annotations

@@ -16,7 +16,7 @@ from tilery_compiler.terms import least, most, where
 #: Of a tile that is only streamed through: two loads of the widest kind.
 _THREAD_BYTES = 32
 #: Elements of a row that is reduced, if rows are few and if they are many. Each further warp makes
-#: a reduction dearer.
+#: a reduction cost more.
 _FEW_PER_THREAD, _MANY_PER_THREAD = 8, 32
 _POINTWISE_WARPS, _MOST_WARPS = 4, 16
 _SQUARE_SIDE, _REDUCTION_TILE = 64, 2048

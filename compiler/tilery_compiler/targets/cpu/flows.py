@@ -42,7 +42,7 @@ class Flows:
                 else:
                     self._escaping.add(arg)
 
-    def fate(self, tile: Value) -> tuple[list[Op], list[Op]]:
+    def destinations(self, tile: Value) -> tuple[list[Op], list[Op]]:
         """The stores that its lanes end in, and the loops that carry them. Empty if unknown."""
         reached = [tile]
         for value in reached:
@@ -54,6 +54,6 @@ class Flows:
 
     def limit(self, tile: Value) -> Op | None:
         """The `cpu.interval`, if there is one, outside which no lane is used."""
-        stores, loops = self.fate(tile)
+        stores, loops = self.destinations(tile)
         masks = {store["mask"] for store in stores}
         return made_by(masks.pop(), INTERVAL) if len(masks) == 1 and not loops else None

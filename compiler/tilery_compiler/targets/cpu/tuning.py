@@ -37,7 +37,7 @@ class Tuning:
 
 #: By how LLVM's name for a processor starts. The defaults come from timings on AMD's Zen 3.
 _TUNINGS = {
-    # Intel's servers spare themselves the read before a store, so it is AMD's that gain.
+    # Intel's servers already skip the read before a store, so only AMD's gain from streaming.
     "znver": Tuning(streamed_share=7 / 16),
     "": Tuning(),
 }

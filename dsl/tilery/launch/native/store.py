@@ -1,4 +1,4 @@
-"""The shortcuts of one kernel or op."""
+"""The shortcuts of one kernel or op: its recorded calls, which native code replays."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from tilery.plan.settings import current_settings, launch_target
 from tilery.plan.targets import chosen
 from tilery_compiler.backend.native import NeedsPython
 
-#: Where recording keeps being of no use, a plan tries it only once in this many runs.
+#: A plan that Python has had to run this often is recorded only once in this many runs.
 _PATIENCE = 64
 
 

@@ -4,5 +4,7 @@ storage.py   which tiles are kept in scratch memory; the others are computed whe
 context.py   what all the others share
 kernel.py    scalars and control flow; grid.py writes the loop over programs
 nest.py      the loops over tiles, with fusion.py and lanes.py
-vectors.py   their accesses, with probes.py
+sinks.py     what takes a loop's vectors: stores and copies; combine.py has reductions and scans
+vectors.py   the loops' accesses, with probes.py
+dot.py       products, which have loops of their own, as transpose.py's transposes do
 """

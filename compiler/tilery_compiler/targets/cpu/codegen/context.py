@@ -22,7 +22,7 @@ class CpuContext:
     scratch: Reg
     #: The scalars computed so far.
     scalars: dict[Value, Reg] = field(default_factory=dict)
-    #: By size, what `cpu.extent` has said, rounded up to whole steps.
+    #: By an axis's size, how many of its lanes `cpu.extent` leaves, rounded up to whole steps.
     extents: dict[int, Reg] = field(default_factory=dict)
 
     @property

@@ -1,7 +1,8 @@
 """The matrix product of kept tiles, a block of registers at a time.
 
-Keeping the operands is the packing: it brings them into the cache, widened and with padded rows.
-A panel of B then stays in the first-level cache while the rows of A pass by it.
+Copying the operands to scratch (storage.py) does what packing does in a BLAS: it brings them into
+the cache, widened and with padded rows. A panel of B then stays in the first-level cache while the
+rows of A pass by it.
 """
 
 from __future__ import annotations
@@ -23,8 +24,8 @@ from tilery_compiler.targets.cpu.machine import Machine
 
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
-#: Steps along the inner dimension between two small bursts of prefetches.
-_STRETCH = 16
+#: A chunk is this many steps along the inner dimension. Each starts with a burst of prefetches.
+_CHUNK = 16
 _LONGEST_BURST = 16
 
 
@@ -60,9 +61,9 @@ class _ProductWriter:
         is_long = columns * op.result.element.size >= ctx.tuning.fast_stream_bytes
         #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
         self.streams = bool(b and b.table) and start == result and is_long
-        longest = ctx.tuning.fast_streams if self.streams else _STRETCH
-        self.stretch = max(n for n in range(1, longest + 1) if self.depth % n == 0)
-        self.stretches_done = Variable(self.e, self.e.const(0, "i64"))
+        longest = ctx.tuning.fast_streams if self.streams else _CHUNK
+        self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
+        self.chunks_done = Variable(self.e, self.e.const(0, "i64"))
 
     def emit(self) -> None:
         e, scalars = self.e, self.ctx.scalars
@@ -79,8 +80,8 @@ class _ProductWriter:
     def _bands(self, depth: Reg) -> Iterator[tuple[Reg | int, Reg]]:
         """The ranges of the inner dimension that every block takes before any takes the next."""
         if self.streams:
-            with self.e.loop(0, depth, self.stretch) as first:
-                yield first, first + self.stretch
+            with self.e.loop(0, depth, self.chunk) as first:
+                yield first, first + self.chunk
         else:
             yield 0, depth
 
@@ -100,16 +101,16 @@ class _ProductWriter:
             return ctx.read(ctx.storage.buffers[tile], (*outer, row, column), lanes, movable=False)
 
         totals = [[Variable(e, read(start, i, j, width)) for j in columns] for i in rows]
-        # More is slower, most likely since each load of B would then skip a page a trip.
-        unroll = math.gcd(self.stretch, 2)
-        with e.loop(*band, self.stretch, hoist=True) as stretch:
+        # Unrolling further is slower, most likely since each load of B would skip a page a trip.
+        unroll = math.gcd(self.chunk, 2)
+        with e.loop(*band, self.chunk, hoist=True) as chunk:
             self._prefetch_upcoming()
-            if constant(start) is None and self.depth > self.stretch and not self.streams:
-                # The next block's first values, a row in each stretch.
-                below = rows[-1] + 1 + _divide(stretch, self.stretch)[0]
+            if constant(start) is None and self.depth > self.chunk and not self.streams:
+                # Prefetches the accumulator of the block below, a row in each chunk.
+                below = rows[-1] + 1 + _divide(chunk, self.chunk)[0]
                 address = ctx.address(ctx.storage.buffers[start], (*outer, below, columns[0]))
                 vectors.prefetch(address, len(columns) * self.step * start.element.size, level=1)
-            with e.loop(stretch, stretch + self.stretch, unroll, hoist=True) as first:
+            with e.loop(chunk, chunk + self.chunk, unroll, hoist=True) as first:
                 for k in (first + step for step in range(unroll)):
                     b_row = [read(b, k, column, width) for column in columns]
                     for row, line in zip(rows, totals, strict=True):
@@ -122,19 +123,19 @@ class _ProductWriter:
                 ctx.write(result, (*outer, row, column), total.get())
 
     def _prefetch_upcoming(self) -> None:
-        """One stretch's share of the lines of each upcoming tile."""
+        """One chunk's share of the lines of each upcoming tile."""
         e, op = self.e, self.op
         down, across = self.rows / self.block_rows, self.vectors / self.block_vectors
-        stretches = (
-            math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth // self.stretch
+        chunks = (
+            math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth // self.chunk
         )
-        done = self.stretches_done.get()
-        self.stretches_done.set(done + 1)
+        done = self.chunks_done.get()
+        self.chunks_done.set(done + 1)
         for upcoming in (tile.op for tile in op.rest if tile.op):
             starts, ends, width = upcoming["starts"], upcoming["ends"], upcoming.attrs["width"]
             size = starts.pointee.size
             per_row = math.ceil(width * size / CACHE_LINE)
-            burst = min(math.ceil(starts.type.count * per_row / stretches), per_row, _LONGEST_BURST)
+            burst = min(math.ceil(starts.type.count * per_row / chunks), per_row, _LONGEST_BURST)
             bursts_per_row = math.ceil(per_row / burst)
             with e.when(done < starts.type.count * bursts_per_row):
                 row, part = _divide(done, bursts_per_row)

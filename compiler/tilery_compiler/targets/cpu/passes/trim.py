@@ -33,10 +33,12 @@ class _Trimmer:
     def __init__(self, function: Function) -> None:
         self.b, self._placement = Simplifier(function), Placement(function)
         self._analysis, flows, uses = AccessAnalysis(self.b), Flows(function), use_counts(function)
-        self._fates = {o: flows.fate(o.result) for o in function.body.walk() if o.kind is ops.DOT}
+        self._destinations = {
+            o: flows.destinations(o.result) for o in function.body.walk() if o.kind is ops.DOT
+        }
         #: Loads whose `% N` or clamp would gather the very lanes that their dot does not need.
         self._wrapping: dict[Op, tuple[Op, int, int]] = {}
-        for dot in self._fates:
+        for dot in self._destinations:
             for operand, side in zip(dot.args, (_ROWS, _COLUMNS), strict=False):
                 if (found := load_behind(operand)) and found.is_only_moved:
                     load, axis = found.load, found.axes[side]
@@ -52,13 +54,13 @@ class _Trimmer:
             needed = self._stored(dot, side, at=op)
             op["pointers"] = unwrapped(b, op["pointers"], axis, needed)
             op["mask"] = b.apply(ops.AND, op["mask"], b.apply(ops.LT, places, needed))
-        elif op in self._fates:
+        elif op in self._destinations:
             op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
             op.args.append(self._depth(op))
             op.kind = PRODUCT
 
     def _stored(self, dot: Op, side: int, at: Op) -> Value:
-        (stores, loops), shape = self._fates[dot], dot.result.shape
+        (stores, loops), shape = self._destinations[dot], dot.result.shape
         # A mask must be the same now as when the store runs, which may be trips later.
         unknown = {v: None for loop in loops for v in _defined_in(loop)}
         masks = [Recomputer(self.b, self._placement, at, unknown)(s["mask"]) for s in stores]

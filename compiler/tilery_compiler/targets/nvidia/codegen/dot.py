@@ -44,12 +44,12 @@ class DotWriter:
         return total
 
     def _part(self, depth: int, side: int, operand: Tile | SharedTile) -> Tile:
-        fragment, origin = self._fragments[side], depth * self._unit(side)
+        fragment, origin = self._fragments[side], depth * self._depth_stride(side)
         if isinstance(operand, SharedTile):
             return operand.read(fragment, origin)
         return {place: operand[origin ^ place] for place in fragment.places}
 
-    def _unit(self, side: int) -> int:
+    def _depth_stride(self, side: int) -> int:
         """How far apart the places of neighbours along K are."""
         return self._layout.shape[-1] if side else 1
 
@@ -76,7 +76,7 @@ class DotWriter:
         )
         for depth in range(self._product.step):
             for place, value in total.items():
-                x, y = a[rows[place] + depth], b[columns[place] + depth * self._unit(1)]
+                x, y = a[rows[place] + depth], b[columns[place] + depth * self._depth_stride(1)]
                 total[place] = self._thread.e.multiply_add(x, y, value)
         return total
 

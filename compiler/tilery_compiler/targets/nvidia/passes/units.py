@@ -17,7 +17,7 @@ _GROUP_WARPS = 4
 
 
 def choose_units(function: Function, chip: Chip, warps: int) -> None:
-    """Gives each dot its `unit`, and `paired` as `Product.outer_bits` takes it."""
+    """Gives each dot its `unit`, and as `paired` the 8-bit operands that `ldmatrix` transposes."""
     for op in function.body.walk():
         if op.kind is ops.DOT:
             _choose_unit(op, chip, warps)

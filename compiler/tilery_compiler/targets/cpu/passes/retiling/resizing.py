@@ -49,7 +49,7 @@ class LaneAxes:
         require(self.lanes and not others)
         self._follow(roots)
         require(all(len(self.ways[op]) == 1 for op in self.writes))
-        #: The wide axes must get none of these sizes, since `cpu.extent` knows them by theirs.
+        #: The sizes in use. A wide axis needs another: `cpu.extent` limits every axis of its size.
         self.taken = {size for op in self.ops for result in op.results for size in result.shape}
 
     def wide(self) -> Iterator[tuple[Op, int]]:
