@@ -290,8 +290,11 @@ class _Parser(_Reader):
             op.regions.append(self._region())
         self.expect("newline")
         try:
+            # Inference reads the op's own attributes, and a layout needs the result's shape.
+            others = op.attrs.keys() - op.kind.attributes.keys()
+            self._convert_attributes(op, op.attrs.keys() - others)
             self._give_results(op, definitions)
-            self._convert_attributes(op)
+            self._convert_attributes(op, others)
             check_op(op, self._dialect)
         except InvalidIR as error:
             raise CompileError("ir-invalid", str(error), name.span) from None
@@ -310,9 +313,10 @@ class _Parser(_Reader):
         for (label, written), type_ in zip(definitions, inferred, strict=True):
             op.results.append(self._define(label, Value(written or type_, op)))
 
-    def _convert_attributes(self, op: Op) -> None:
+    def _convert_attributes(self, op: Op, names: set[str]) -> None:
         declared = declared_attributes(op.kind, self._dialect)
-        for name, value in list(op.attrs.items()):
+        for name in sorted(names):
+            value = op.attrs[name]
             if parse := getattr(declared.get(name), "parse", None):
                 try:
                     op.attrs[name] = parse(str(value), op.results[0].shape if op.results else ())

@@ -15,7 +15,7 @@ import tilery
 import tilery.language as tl
 from support.ir_text import arguments
 from support.numbers import assert_same_bits, edge_values, exact_values, random_bits, ulp_errors
-from tilery.language.context import Context
+from tilery.language.context import Context, PaddingNotes
 from tilery.language.extra import libdevice
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.driver import Compilation
@@ -36,6 +36,7 @@ class Tracing(Context):
     """Built-ins append their ops as they are called, so they need no source."""
 
     in_tile_source = debug = False
+    padding = PaddingNotes()
 
     def call(self, function, arguments):
         return function(*arguments)

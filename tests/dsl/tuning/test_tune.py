@@ -77,9 +77,16 @@ def test_another_run_adds_to_the_file(command, tmp_path, saved):
     assert sizes == [101, 500]
 
 
-def test_a_fast_candidate_with_other_results_is_rejected(command, tmp_path):
-    write_spec(tmp_path, KERNEL.replace("y[i] =", "y[i, mask=BLOCK != 32] ="), LAUNCH + TEST)
-    assert "rejected 1 for wrong-result, such as BLOCK=32" in command("tune k.yaml")
+@pytest.mark.parametrize(
+    ("right", "wrong", "code"),
+    [
+        ("x[i] + 1", "x[i] + 1 + (BLOCK == 32)", "wrong-result"),
+        ("y[i] =", "y[i, mask=BLOCK != 32] =", "unwritten-output"),
+    ],
+)
+def test_a_fast_candidate_with_other_results_is_rejected(command, tmp_path, right, wrong, code):
+    write_spec(tmp_path, KERNEL.replace(right, wrong), LAUNCH + TEST)
+    assert f"rejected 1 for {code}, such as BLOCK=32" in command("tune k.yaml")
     assert block_for(100) in (16, 64)
 
 
