@@ -173,13 +173,14 @@ class _Launch:
         if not _are_small(start, stop, step) or int(trips.max()) * math.prod(shape) > MOST_RUNS:
             return self.run(body, None, shape)
         trip = _counting(int(trips.max()), len(shape))
-        values[body.params[0]] = (start + trip * step).astype(body.params[0].dtype.numpy)
+        moving = {body.params[0]: (start + trip * step).astype(body.params[0].dtype.numpy)}
         for first, param, following, _ in ops.carried(op):
-            match following.op:  # An induction variable.
+            match following.op:  # An induction variable, whose step is from before the loop.
                 case Op(kind, [x, by]) as update if x is param and first in values and by in values:
                     if kind in (ops.ADD, ops.SUB, ops.OFFSET) and kind.evaluate:
                         moved = values[by].astype(np.int64) * trip
-                        values[param] = kind.evaluate(update, [values[first], moved])
+                        moving[param] = kind.evaluate(update, [values[first], moved])
+        values.update(moving)
         return self.run(body, trip < trips, (len(trip), *shape))
 
     def _store(self, op: Op, live: Array | None) -> None:

@@ -120,6 +120,18 @@ def test_what_may_be_unwritten_is_zero(tmp_path, target, body, expected):
         assert_array_equal(op(X, AT), wanted)
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "o = 0; for r in range(5) { y[o + j, mask=j < r] = 1; o += r }",
+        "n, o = 1, 0; for r in range(4) { m = n; n += 1; y[o + j, mask=j < m] = 1; o += m }",
+    ],
+)
+def test_an_offset_whose_step_grows_is_not_taken_for_a_gap(tmp_path, loop):
+    kernel = f"kernel k(x: f32[N], out y: f32[N]) {{ j = arange(4); {loop} }}".replace("; ", "\n")
+    assert_array_equal(tilery.load(write_spec(tmp_path, kernel, "launch: {grid: 1}"))(X[0]), 1)
+
+
 def test_atomics_start_from_zero(tmp_path):
     op = load(tmp_path, "atomic_add(y[at[j], 0], 5)", "[2]")
     with tilery.target("cpu"):
