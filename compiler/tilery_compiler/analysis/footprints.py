@@ -36,8 +36,8 @@ class WriteSet:
     boxes: list[Box] = field(default_factory=list)
     #: Whether it stores no others.
     is_exact: bool = True
-    #: Whether it may read an element before it stores any.
-    reads_first: bool = False
+    #: If it may read, those of the boxes that it stores before any read.
+    before_reads: list[Box] | None = None
 
     @property
     def may_store(self) -> bool:
@@ -122,7 +122,7 @@ class _Launch:
             if op.kind in ops.WRITERS:
                 self._store(op, live)
             elif op.kind is ops.LOAD and op.attrs.get("volatile"):
-                self.footprints[op["pointers"]].reads_first = True
+                self._read(op["pointers"])
             elif op.kind is ops.IF:
                 self._branch(op, live, shape)
             elif op.kind in ops.LOOPS:
@@ -182,6 +182,14 @@ class _Launch:
                         moving[param] = kind.evaluate(update, [values[first], moved])
         values.update(moving)
         return self.run(body, trip < trips, (len(trip), *shape))
+
+    def _read(self, param: Value) -> None:
+        footprint = self.footprints[param]
+        boxes = [stored.box for stored in self.stored if stored.param is param]
+        if footprint.before_reads is not None:
+            earlier = set(map(id, footprint.before_reads))
+            boxes = [box for box in boxes if id(box) in earlier]
+        footprint.before_reads = boxes
 
     def _store(self, op: Op, live: Array | None) -> None:
         origins, store = self._analysis.origins(op["pointers"]), self._analysis.stores.get(op)

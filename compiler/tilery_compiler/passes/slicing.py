@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, clone, rewrite
 from tilery_compiler.ir.types import BOOL
 from tilery_compiler.passes import CLEAN_UP
@@ -15,39 +16,47 @@ from tilery_compiler.passes.fold import fold
 from tilery_compiler.passes.inline import inline
 from tilery_compiler.passes.offsets import carry_offsets
 
+_ACCESSES = (*ops.READERS, *ops.WRITERS)
+
 
 def write_slice(function: Function) -> Function:
     """A kernel that writes zeros wherever `function` writes, for `analysis.footprints`.
 
-    It starts with a volatile load through each parameter that may be read before it is written.
+    A volatile load through a parameter marks each place from which on it may be read.
     """
     function = clone(function)
-    read_first = _read_first(function)
-    _keep_only_writes(function)
+    marks = _mark_reads(function.body, MemoryAnalysis(function), builder_position(function)[1])
+    _keep_only_writes(function, marks)
     for run in (inline, remove_dead, lower_arrays, fold, inline, carry_offsets, fold, *CLEAN_UP):
         run(function)
-    b, rest = Builder(*builder_position(function)), function.body.ops
-    function.body.ops = []
-    for param in read_first:
-        b.emit(ops.LOAD, param, b.const(False, BOOL), b.const(0, param.pointee), volatile=True)
-    function.body.ops += rest
     return function
 
 
-def _read_first(function: Function) -> list[Value]:
-    origins, first = MemoryAnalysis(function).origins, dict[Value | None, bool]()
-    for op in function.body.walk():
-        if op.kind in (*ops.READERS, *ops.WRITERS):
-            for param in origins(op.args[0]):
-                first.setdefault(param, op.kind.effect is not Effect.WRITE)
-    return [param for param in function.params if first.get(param)]
+def _mark_reads(block: Block, memory: MemoryAnalysis, span: Span) -> set[Op]:
+    """A loop's reads are marked before it, since later trips have stored nothing yet."""
+    b, marks, old = Builder(block, span), set[Op](), block.ops
+    block.ops = []
+    for op in old:
+        if op.kind in (ops.IF, ops.CALL):
+            marks.update(*(_mark_reads(region, memory, span) for region in op.regions))
+        else:
+            inner = [op, *(each for region in op.regions for each in region.walk())]
+            reads = [x for x in inner if x.kind in _ACCESSES and x.kind.effect is not Effect.WRITE]
+            params = {param for x in reads for param in memory.origins(x.args[0]) if param}
+            for param in params:
+                on, zero = b.const(True, BOOL), b.const(0, param.pointee)
+                b.emit(ops.LOAD, param, on, zero, volatile=True)
+                marks.add(block.ops[-1])
+        block.ops.append(op)
+    return marks
 
 
-def _keep_only_writes(function: Function) -> None:
+def _keep_only_writes(function: Function, marks: set[Op]) -> None:
     b = Builder(*builder_position(function))
 
     def visit(op: Op) -> list[Value] | None:
-        op.attrs.pop("volatile", None)
+        if op not in marks:
+            op.attrs.pop("volatile", None)
         if op.kind in ops.WRITERS:
             op["values"] = b.const(0, op["values"].dtype, op["values"].shape)
         elif op.kind is ops.HINT:

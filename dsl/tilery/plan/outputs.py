@@ -17,7 +17,7 @@ import numpy as np
 from tilery.frontend.signature import Signature
 from tilery.plan.plan import Allocation, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
-from tilery_compiler.analysis.coverage import Gaps, gaps
+from tilery_compiler.analysis.coverage import Box, Gaps, gaps
 from tilery_compiler.analysis.footprints import FootprintAnalysis, WriteSet
 from tilery_compiler.backend import FIRST_STAGE, Grid
 from tilery_compiler.cache import current_cache, digest
@@ -42,15 +42,16 @@ def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
     for launch in plan.launches:
         pointers = [pointer for pointer in launch.pointers if pointer.slot in blank]
         footprints = _footprints(launch) if pointers else {}
-        for pointer in (each for each in pointers if footprints[each.place].reads_first):
-            if _gaps(stored[pointer.slot], blank[pointer.slot]) != Gaps(0):
+        for pointer in pointers:
+            early, sure = footprints[pointer.place].before_reads, stored[pointer.slot].boxes
+            if early is not None and _gaps(sure + early, blank[pointer.slot]) != Gaps(0):
                 zeroed.add(pointer.slot)
         for pointer in pointers:
             stored[pointer.slot].boxes += footprints[pointer.place].boxes
             stored[pointer.slot].is_exact &= footprints[pointer.place].is_exact
 
     for slot, allocation in blank.items():
-        found = _gaps(stored[slot], allocation)
+        found = _gaps(stored[slot].boxes, allocation)
         if found and found.missed and stored[slot].is_exact and allocation.is_result:
             grids = [launch.grid for launch in plan.launches]
             span = signature.by_name[allocation.name].span
@@ -60,9 +61,9 @@ def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
     plan.actions[:0] = [Fill(slot, 0) for slot in sorted(zeroed)]
 
 
-def _gaps(footprint: WriteSet, allocation: Allocation) -> Gaps | None:
+def _gaps(boxes: list[Box], allocation: Allocation) -> Gaps | None:
     layout = allocation.layout
-    return gaps(footprint.boxes, math.prod(layout.shape), layout.dtype.size)
+    return gaps(boxes, math.prod(layout.shape), layout.dtype.size)
 
 
 def _footprints(launch: PlannedLaunch) -> dict[int, WriteSet]:

@@ -66,6 +66,8 @@ COVERED = [
     ("for s in range(N - 1, -1, -1) { " + copy("p, s") + " }", "[M]"),
     ("c = j; for s in range(3) { " + copy("p, c") + "; c += 4 }", "[M]"),
     ("if p >= M { return }; " + ROW, "[M + 5]"),
+    (ROW + "; for s in range(0, N, 4) { y[p, s + j] = y[p, s + j] * 1 }", "[M]"),
+    ("if p >= M { return }; " + ROW + "; y[p, j] = y[p, j] * 1", "[M + 5]"),
     ("if at[0] > p { " + ROW + " } else { " + ROW + " }", "[M]"),
 ]
 
@@ -181,6 +183,20 @@ def test_an_output_that_is_read_first_starts_as_zeros(tmp_path):
     op = python_op(tmp_path, "cdiv(N, 4)", "tl.load(y + i, i < n)")
     with tilery.target("cpu"):
         assert_array_equal(op(X[0]), X[0])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[p, 0] = x[p, 0]; for s in range(1, N) { y[p, s] = y[p, s] + x[p, s] }",
+        "for s in range(N) { y[p, s] = x[p, s]; y[p, s] = y[p, s] + y[p, s + 1] }",
+        "y[p, 0] = 0; c = arange(16); atomic_add(y[p, c], x[p, c]); y[p, c] = y[p, c]",
+        "c = arange(16); if at[0] < 0 { y[p, c] = 1 }; y[p, c] = y[p, c] + x[p, c]",
+    ],
+)
+def test_an_output_that_is_read_before_all_is_stored_starts_as_zeros(tmp_path, body):
+    with tilery.target("cpu"):
+        assert_array_equal(load(tmp_path, body, "[M]")(X, AT), X)
 
 
 def test_scratch_that_is_partly_written_starts_as_zeros(tmp_path):
