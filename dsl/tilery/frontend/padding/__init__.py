@@ -19,7 +19,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
-from tilery.frontend.padding.conditions import Condition, Conditions, Literal, every, negated, some
+from tilery.frontend.padding.conditions import (
+    Condition,
+    Conditions,
+    Literal,
+    every,
+    negated,
+    parts_of,
+    some,
+)
 from tilery.frontend.padding.graph import Graph, Trip, addresses_of, closure, yielded
 from tilery.frontend.padding.harmless import ACCUMULATOR, Case, Prover, identity, is_zero_product
 from tilery.frontend.padding.inequalities import LaneForm, replaced
@@ -183,7 +191,8 @@ class _Masker:
                 pending += op.args[::-1]
             else:
                 terms.append(term)
-        is_read = all(self._presences.of(term, direction).unnamed is not False for term in terms)
+        presences = (self._presences.of(term, direction) for term in terms)
+        is_read = all(False not in (each.unnamed, each.data) for each in presences)
         return terms if len(terms) > 1 and is_read and not pending else []
 
     def _is_idle_tail(self, scan: Op, absent: Condition) -> bool:
@@ -248,16 +257,40 @@ class _Masker:
         """By the op that gives a variable its new value in a trip: the old one, that, the trip."""
         graph, found = self._graph, defaultdict(list)
         for loop in (op for op in graph.ops if op.kind in ops.LOOPS):
-            # What decides whether a loop goes on must move as it is written.
-            steering = loop.regions[0].results[: loop.kind is ops.WHILE]
-            counters, trip = closure(steering, graph.sources), graph.trip(loop)
+            trip = graph.trip(loop)
+            ending = self._ending(loop, trip) if loop.kind is ops.WHILE else ()
             for _, param, following, _ in ops.carried(loop):
-                if following in self._padded and param not in counters:
+                if following in self._padded and param not in ending:
                     found[following.op].append((param, following, trip))
         for made, old, new in self._notes.unrolled:
             if new in self._padded:
                 found[new.op].append((old, new, Trip(frozenset(made), None)))
         return found
+
+    def _ending(self, loop: Op, trip: Trip) -> set[Value]:
+        """The variables that must move as they are written, for a `while` to end and say where."""
+        again = loop.regions[0].results[0]
+        steering = closure([again], self._graph.sources)
+        # A counter ends the loop whatever its tiles hold.
+        is_counted = any(
+            isinstance(part, Literal)
+            and part.value not in self._padded
+            and self._graph.varies(part.value, trip)
+            for part in parts_of(self._conditions.of(again))
+        )
+
+        def is_set_on_leaving(value: Value) -> bool:
+            match value.op:
+                case Op(ops.IF | ops.SELECT, [condition, *_]) if not value.shape:
+                    return condition in steering and condition in self._padded
+            return False
+
+        return {
+            param
+            for _, param, following, _ in ops.carried(loop)
+            if (param in steering and not (is_counted and param.shape))
+            or is_set_on_leaving(following)
+        }
 
     def _mask_accumulation(self, old: Value, new: Value, trip: Trip) -> None:
         graph, lane = self._graph, self._forms.lane(new.shape)

@@ -30,6 +30,7 @@ _SPLITS = 3
 _OPTIONS = 4
 #: What may make infinity or NaN of an ordinary number.
 _SINGULAR = (ops.DIV, ops.RSQRT, ops.SQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.EXTERN)
+_SUMS = (ops.ADD, ops.SUB, ops.FMA)
 
 
 class Known(NamedTuple):
@@ -41,6 +42,8 @@ class Known(NamedTuple):
     is_wild: bool = False
     #: It comes from the accumulator in question.
     is_running: bool = False
+    #: It comes from the accumulator's distance to padding, as `(x[i] - mean) / n` does.
+    is_gap: bool = False
 
     @property
     def number(self) -> Number | None:
@@ -273,8 +276,15 @@ class Case:
             arrays = [np.array(c, x.dtype.numpy) for c, x in zip(columns, op.args, strict=True)]
             with np.errstate(all="ignore"):
                 return result.being(*op.kind.evaluate(op, arrays).tolist())
+        if op.kind in _SUMS and result.is_gap and sum(x.is_running for x in args) > 1:
+            return result._replace(is_padded=True)  # A step towards the 0 does more than add it.
         if op.kind is ops.FMA and is_zero_product(*args[:2]) and args[2].is_running:
             return args[2]
+        if op.kind is ops.FMA and args[2].number == 0 and result.is_running:
+            return _unknown(*args[:2])
+        running = [x for x in args if x.is_running]
+        if op.kind is ops.SUB and running and any(x.number == 0 and x.is_padded for x in args):
+            return _unknown(*running)._replace(is_gap=True)
         for place in range(2 if len(args) == 2 and isinstance(element, DType) else 0):
             x, y = args[place], args[1 - place]
             if place and not op.kind.commutative:
@@ -312,6 +322,7 @@ def _unknown(*sources: Known) -> Known:
         is_padded=any(x.is_padded for x in sources),
         is_wild=any(x.is_padded and not x.is_ordinary for x in sources),
         is_running=any(x.is_running for x in sources),
+        is_gap=any(x.is_gap for x in sources),
     )
 
 

@@ -19,13 +19,13 @@ from tilery.frontend.padding.conditions import (
     some,
 )
 from tilery.frontend.padding.graph import Carry, Graph, Trip, axis_groups, memoized, yielded
-from tilery.frontend.padding.inequalities import Forms
+from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery.language.context import PaddingNotes
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.rules import with_size
-from tilery_compiler.ir.types import BOOL, I32, Type
+from tilery_compiler.ir.types import BOOL, I32, Type, long_axes
 
 #: How many carried values are followed at once. A further one is taken to hold data.
 _OPEN_CARRIES = 3
@@ -75,6 +75,8 @@ class Direction(NamedTuple):
     axis: int | None = None
     trip: Trip | None = None
     is_index: bool = False
+    #: Whether the value is added to other terms of that index.
+    is_offset: bool = False
     #: What is assumed of carried values, while their next ones are followed.
     assumed: tuple[tuple[Value, Presence], ...] = ()
 
@@ -132,6 +134,12 @@ class Presences:
                 return self._chosen(op.args[0], then, otherwise, direction)
             case ops.AND | ops.OR if value.element is BOOL:
                 return self._logical(op, direction)
+            case ops.ADD | ops.SUB if direction.is_index and all(
+                constant(x) is None for x in op.args
+            ):
+                direction = direction._replace(is_offset=True)
+            case ops.MUL | ops.SHL:
+                direction = direction._replace(is_offset=False)
             case ops.PERMUTE:
                 return moved(along(op.args[0], None if axis is None else op.attrs["order"][axis]))
             case ops.RESHAPE if axis is not None:
@@ -163,32 +171,76 @@ class Presences:
         return self._summary(lanes, op.attrs["axis"], direction) if is_total else lanes
 
     def _read(self, load: Op, direction: Direction) -> Presence:
-        trip, varies = direction.trip, self._graph.varies
+        axis, trip, varies = direction.axis, direction.trip, self._graph.varies
         if trip and not (self._graph.moves(load, trip) or varies(load["mask"], trip)):
             return NOTHING
 
         def counts(bound: Condition) -> bool:
-            if direction.is_index and self._is_looking_back(bound):
-                return False
             if trip:
                 return any(varies(value, trip) for value in literals(bound))
-            return direction.axis is None or any(
-                runs_along(x, direction.axis) for x in literals(bound)
-            )
+            return axis is None or any(runs_along(x, axis) for x in literals(bound))
 
-        inside = every(*filter(counts, parts_of(self._conditions.live(load))))
-        is_unnamed = load in self._notes.unnamed
-        return Presence(is_unnamed, inside, frozenset([load] * is_unnamed))
+        meant = self._meant_zeros(load, direction.is_offset) if direction.is_index else ()
+        bounds = [part for part in parts_of(self._conditions.live(load)) if part not in meant]
+        inside, is_unnamed = every(*filter(counts, bounds)), load in self._notes.unnamed
+        reads = frozenset([load] * is_unnamed)
+        if not trip and self._is_wrapped(load, axis):
+            return Presence(every(is_unnamed, negated(inside)), False, reads)
+        return Presence(is_unnamed, inside, reads)
 
-    def _is_looking_back(self, bound: Condition) -> bool:
-        """The lower bound of `ends[i - 1]`, whose 0 is meant: it is where the first run starts."""
-        if not isinstance(bound, Literal):
+    def _meant_zeros(self, load: Op, is_offset: bool) -> list[Condition]:
+        """The parts of a read's bounds and mask outside which it gives an index the value 0.
+
+        That of `ends[i - 1]` is where the first run starts, and a masked scalar adds no offset.
+        """
+        forms, lane = self._forms, self._forms.lane(load.result.shape)
+        mask = parts_of(self._conditions.of(self.unmasked.get(load["mask"], load["mask"])))
+        meant = list(mask) if is_offset and not long_axes(load.result.shape) else []
+        for bound in parts_of(self._conditions.live(load)):
+            match forms.origin(bound.value, lane) if isinstance(bound, Literal) else None:
+                case Value(op=Op(ops.LE, [zero, index])), place if constant(zero) == 0:
+                    form = forms.of(index, place)
+                    if form.constant < 0 and all(factor > 0 for _, factor in form.terms):
+                        meant += [bound, *(x for x in mask if self._follows(x, lane, form))]
+        return meant
+
+    def _follows(self, condition: Condition, lane: Lane, given: LaneForm) -> bool:
+        """Whether it holds wherever `given` is at least 0."""
+        if not (isinstance(condition, Literal) and condition.is_true):
             return False
-        match self._forms.origin(bound.value, self._forms.lane(bound.value.shape)):
-            case Value(op=Op(ops.LE, [zero, index])), lane if constant(zero) == 0:
-                form = self._forms.of(index, lane)
-                return form.constant < 0 and all(factor > 0 for _, factor in form.terms)
-        return False
+        forms = self._forms
+        slack: LaneForm | None
+        match forms.origin(condition.value, lane):
+            case Value(op=Op(ops.NE, [x, y])), place if x.element.kind == "signed":
+                slack = forms.of(y, place).plus(forms.of(x, place), -1).opposite()
+            case _:
+                slack = forms.slack(condition.value, lane)
+        return slack is not None and forms.proves(slack, [given])
+
+    def _is_wrapped(self, load: Op, axis: int | None) -> bool:
+        """As `x[(i + 1) % N]` is: it is inside in every lane, so does not show where data ends."""
+        if axis is None or load.kind is not ops.READ:
+            return False
+        forms, lane = self._forms, self._forms.lane(load.result.shape)
+
+        def is_kept_below(index: Value, size: LaneForm, lane: Lane) -> bool:
+            match forms.origin(index, lane):
+                case Value(op=Op(ops.REM, [_, divisor])), place:
+                    return forms.of(divisor, place) == size
+                case Value(op=Op(ops.MIN, args)), place:
+                    return any(forms.of(x, place).plus(LaneForm(1)) == size for x in args)
+                case Value(op=Op(ops.MAX, args)), place:
+                    return any(is_kept_below(x, size, place) for x in args)
+            return False
+
+        sizes, _ = ops.sizes_and_strides(ops.declaration_of(load))
+        masks = literals(self._conditions.of(load["mask"]))
+        kept = [
+            is_kept_below(index, forms.of(size, ()), lane)
+            for index, size in zip(load.rest, sizes, strict=True)
+            if runs_along(index, axis)
+        ]
+        return bool(kept) and all(kept) and not any(runs_along(x, axis) for x in masks)
 
     def _summary(self, lanes: Presence, axis: int, direction: Direction) -> Presence:
         """Of one value that stands for all lanes along `axis`."""
