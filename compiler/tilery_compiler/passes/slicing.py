@@ -25,38 +25,37 @@ def write_slice(function: Function) -> Function:
     A volatile load through a parameter marks each place from which on it may be read.
     """
     function = clone(function)
-    marks = _mark_reads(function.body, MemoryAnalysis(function), builder_position(function)[1])
-    _keep_only_writes(function, marks)
+    _keep_only_writes(function)
+    _mark_reads(function.body, MemoryAnalysis(function), builder_position(function)[1], set())
     for run in (inline, remove_dead, lower_arrays, fold, inline, carry_offsets, fold, *CLEAN_UP):
         run(function)
     return function
 
 
-def _mark_reads(block: Block, memory: MemoryAnalysis, span: Span) -> set[Op]:
+def _mark_reads(block: Block, memory: MemoryAnalysis, span: Span, marked: set[Value]) -> None:
     """A loop's reads are marked before it, since later trips have stored nothing yet."""
-    b, marks, old = Builder(block, span), set[Op](), block.ops
+    b, old = Builder(block, span), block.ops
     block.ops = []
     for op in old:
         if op.kind in (ops.IF, ops.CALL):
-            marks.update(*(_mark_reads(region, memory, span) for region in op.regions))
+            for region in op.regions:
+                _mark_reads(region, memory, span, marked.copy())
         else:
             inner = [op, *(each for region in op.regions for each in region.walk())]
             reads = [x for x in inner if x.kind in _ACCESSES and x.kind.effect is not Effect.WRITE]
-            params = {param for x in reads for param in memory.origins(x.args[0]) if param}
-            for param in params:
-                on, zero = b.const(True, BOOL), b.const(0, param.pointee)
-                b.emit(ops.LOAD, param, on, zero, volatile=True)
-                marks.add(block.ops[-1])
+            for param in (param for x in reads for param in memory.origins(x.args[0])):
+                if param is not None and param not in marked:
+                    marked.add(param)
+                    on, zero = b.const(True, BOOL), b.const(0, param.pointee)
+                    b.emit(ops.LOAD, param, on, zero, volatile=True)
         block.ops.append(op)
-    return marks
 
 
-def _keep_only_writes(function: Function, marks: set[Op]) -> None:
+def _keep_only_writes(function: Function) -> None:
     b = Builder(*builder_position(function))
 
     def visit(op: Op) -> list[Value] | None:
-        if op not in marks:
-            op.attrs.pop("volatile", None)
+        op.attrs.pop("volatile", None)
         if op.kind in ops.WRITERS:
             op["values"] = b.const(0, op["values"].dtype, op["values"].shape)
         elif op.kind is ops.HINT:
