@@ -135,6 +135,7 @@ MENDED = {
     "y[0] = max(m)": -1,
     looped("m = 0.0", "m += (x[s] - m) / (s + 1)", "m", "range(8)"): X.mean(),
     looped("m = 0.0", "m -= (m - x[s]) / (s + 1)", "m", "range(8)"): X.mean(),
+    looped("v, m = x[i], -inf", "m = maximum(m, max(v)); v = x[arange(8) + 2]", "m"): -1,
     # Indices and atomics
     "y[at[i], mask=i != 1] = w[i]": [9, 5, 3, 2, 1, 9],
     "y[at[N - 1 - i]] = 1": [9, 1, 1, 1, 1, 9],
@@ -197,6 +198,7 @@ MEANT = {
     "o = arange(1); y[j] = w[sum(at[o, mask=o < program_id(0)]) + j]": W[:4],
     "o = 0; for s in static_range(2) { o += at[s, mask=s < program_id(0)] }; y[o + j] = 1": [1] * 4,
     "y[0] = sum(x[i % N] + 1); y[1] = max(x[i % 6])": [-13, -1],
+    "o = 0; for s in range(2) { y[o] = 1; o += at[4] }": [1, 1, 9],
     "y[i] = x[i] % 2": [-1, -1, 0, -1, 0, 0],
     "y[0] = min(where(i < N and w[i] == 0, i, N))": 5,
 }

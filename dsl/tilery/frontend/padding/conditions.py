@@ -193,7 +193,7 @@ class Conditions:
         """`value` as `before` can use it, or else the end of `block`."""
         graph = self._graph
         b = Builder(Block(), (before or graph.owners[block]).span)
-        placed = _Placer(graph, self.promised, block, b).placed(value)
+        placed = _Placer(graph, self.promised, block, before, b).placed(value)
         at = block.ops.index(before) if before else len(block.ops)
         block.ops[at:at] = b.block.ops
         graph.note(block, b.block.ops)
@@ -201,14 +201,22 @@ class Conditions:
 
 
 class _Placer:
-    """Brings values within sight of `block`: it computes them again, or has regions yield them."""
+    """Brings values within sight of a place: it computes them again, or has regions yield them."""
 
     def __init__(
-        self, graph: Graph, promised: dict[Value, Callable[[], None]], block: Block, b: Builder
+        self,
+        graph: Graph,
+        promised: dict[Value, Callable[[], None]],
+        block: Block,
+        before: Op | None,
+        b: Builder,
     ) -> None:
         self._graph, self._promised, self._b, self._visible = graph, promised, b, {block}
-        while block in graph.owners:
-            self._visible.add(block := graph.blocks[graph.owners[block]])
+        #: A carried value may owe its padding to a read that comes later in the trip.
+        self._later = set(block.ops[block.ops.index(before) :] if before else ())
+        while owner := graph.owners.get(block):
+            self._visible.add(block := graph.blocks[owner])
+            self._later.update(block.ops[block.ops.index(owner) :])
 
     def placed(self, value: Value) -> Value:
         copies: dict[Value, Value] = {}
@@ -226,7 +234,7 @@ class _Placer:
     def _operands(self, value: Value) -> list[Value] | None:
         """None if it is not to be computed again."""
         op, block = value.op, self._graph.blocks.get(value)
-        if op is None or block in self._visible:
+        if op is None or (block in self._visible and op not in self._later):
             return None
         if op.kind is ops.CALL:
             return yielded(value)

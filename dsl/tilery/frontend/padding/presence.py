@@ -18,7 +18,15 @@ from tilery.frontend.padding.conditions import (
     runs_along,
     some,
 )
-from tilery.frontend.padding.graph import Carry, Graph, Trip, axis_groups, memoized, yielded
+from tilery.frontend.padding.graph import (
+    Carry,
+    Graph,
+    Trip,
+    axis_groups,
+    closure,
+    memoized,
+    yielded,
+)
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery.language.context import PaddingNotes
 from tilery_compiler.ir import ops
@@ -328,7 +336,8 @@ class Presences:
             return mapped(condition, lambda x: graph.varies(x.value, trip) or x)
 
         first, step = self.of(carry.first, direction), following(NOTHING)
-        if first.absent is False or in_some_trip(step.data) is step.data:
+        is_replaced = step.reads and carry.param not in closure([carry.following], graph.sources)
+        if first.absent is False or (in_some_trip(step.data) is step.data and not is_replaced):
             return (joined(first, step.changed(in_some_trip)),) * 2
         # It starts with padding and then reads more, so the loop must carry where it has data.
         loop, (body,), shape = carry.loop, carry.loop.regions, carry.param.shape
