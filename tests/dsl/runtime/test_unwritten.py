@@ -66,6 +66,8 @@ COVERED = [
     ("for s in range(N - 1, -1, -1) { " + copy("p, s") + " }", "[M]"),
     ("c = j; for s in range(3) { " + copy("p, c") + "; c += 4 }", "[M]"),
     ("if p >= M { return }; " + ROW, "[M + 5]"),
+    (ROW + "; for s in range(0, N, 4) { y[p, s + j] = y[p, s + j] * 1 }", "[M]"),
+    ("if p >= M { return }; " + ROW + "; y[p, j] = y[p, j] * 1", "[M + 5]"),
     ("if at[0] > p { " + ROW + " } else { " + ROW + " }", "[M]"),
 ]
 
@@ -120,6 +122,18 @@ def test_what_may_be_unwritten_is_zero(tmp_path, target, body, expected):
         assert_array_equal(op(X, AT), wanted)
 
 
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "o = 0; for r in range(5) { y[o + j, mask=j < r] = 1; o += r }",
+        "n, o = 1, 0; for r in range(4) { m = n; n += 1; y[o + j, mask=j < m] = 1; o += m }",
+    ],
+)
+def test_an_offset_whose_step_grows_is_not_taken_for_a_gap(tmp_path, loop):
+    kernel = f"kernel k(x: f32[N], out y: f32[N]) {{ j = arange(4); {loop} }}".replace("; ", "\n")
+    assert_array_equal(tilery.load(write_spec(tmp_path, kernel, "launch: {grid: 1}"))(X[0]), 1)
+
+
 def test_atomics_start_from_zero(tmp_path):
     op = load(tmp_path, "atomic_add(y[at[j], 0], 5)", "[2]")
     with tilery.target("cpu"):
@@ -169,6 +183,20 @@ def test_an_output_that_is_read_first_starts_as_zeros(tmp_path):
     op = python_op(tmp_path, "cdiv(N, 4)", "tl.load(y + i, i < n)")
     with tilery.target("cpu"):
         assert_array_equal(op(X[0]), X[0])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[p, 0] = x[p, 0]; for s in range(1, N) { y[p, s] = y[p, s] + x[p, s] }",
+        "for s in range(N) { y[p, s] = x[p, s]; y[p, s] = y[p, s] + y[p, s + 1] }",
+        "y[p, 0] = 0; c = arange(16); atomic_add(y[p, c], x[p, c]); y[p, c] = y[p, c]",
+        "c = arange(16); if at[0] < 0 { y[p, c] = 1 }; y[p, c] = y[p, c] + x[p, c]",
+    ],
+)
+def test_an_output_that_is_read_before_all_is_stored_starts_as_zeros(tmp_path, body):
+    with tilery.target("cpu"):
+        assert_array_equal(load(tmp_path, body, "[M]")(X, AT), X)
 
 
 def test_scratch_that_is_partly_written_starts_as_zeros(tmp_path):
