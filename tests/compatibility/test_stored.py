@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tilery
+from support.gpu import aligned, whole_numbers
 from support.specs import refused
 from tilery.cli import main
 
@@ -90,6 +91,24 @@ def test_saved_stages(file, target):
     assert counts.tolist() == [8, 8]
     with pytest.raises(tilery.KernelError, match="n must be positive"):
         kernel[(1,)](x, y, counts, 0)
+
+
+@pytest.mark.parametrize(
+    ("file", "target"), [("blocks.cpu.ir", "cpu"), ("blocks.cuda.ir", "sim:sm_90")]
+)
+def test_a_back_end_s_saved_product(file, target, rng):
+    a, b = (whole_numbers(rng, np.float16, *shape) for shape in ((128, 192), (192, 64)))
+    c = aligned(np.zeros((128, 64), np.float32))
+    tilery.compile(file, target)[(2,)](a, 192, 1, b, 64, 1, c, 64, 1, 128, 192, 64)
+    assert_array_equal(c, a.astype(np.float32) @ b.astype(np.float32))
+
+
+def test_the_cpu_s_saved_claims_about_rows():
+    x, i = np.arange(512, dtype=np.int32) % 31, np.arange(256)
+    y, counts = np.zeros(256, np.int32), np.zeros(64, np.int32)
+    tilery.compile("wrapped.cpu.ir", "cpu")[(1,)](x, y, counts, 100)
+    assert_array_equal(y, x[(i + 5) % 100] + x[2 * i])
+    assert_array_equal(counts, np.bincount(y, minlength=64))
 
 
 def test_saved_arrays(target):

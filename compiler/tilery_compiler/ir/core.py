@@ -65,6 +65,8 @@ class OpDef:
     commutative: bool = False
     #: A back end's result may differ from that of `evaluate` in the last places.
     approximated: bool = False
+    #: It can make an infinity or a NaN of an ordinary last operand, as `log` does of 0.
+    singular: bool = False
     #: The value that leaves the other operand as it is.
     identity: Callable[[DType], Number] | None = None
     #: Roughly the machine instructions that a vector of lanes takes.
@@ -95,6 +97,10 @@ class Dialect:
     name: str
     #: By the op that may have them. Those under None may be on any.
     attributes: Mapping[OpDef | None, Attributes] = field(default_factory=dict)
+    #: Today's names for the ops and attributes that version 1 of the text called otherwise.
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    #: Gives an op of version 1 today's operands, and returns any ops that make them.
+    migrate: Callable[[Op], list[Op]] = lambda _: []
 
 
 @dataclass(eq=False, repr=False, slots=True)

@@ -253,7 +253,7 @@ class _Parser(_Reader):
         self.expect("{")
         self.expect("newline")
         while self.next.kind not in ("}", "end") and self.next.text != "yield":
-            block.ops.append(self._op())
+            block.ops += self._op()
 
     def _region(self) -> Block:
         if len(self._scope.maps) > MAX_DEPTH:
@@ -271,12 +271,15 @@ class _Parser(_Reader):
         self._scope = self._scope.parents
         return block
 
-    def _op(self) -> Op:
+    def _op(self) -> list[Op]:
+        """The next op, after any that its migration adds."""
+        old = self._dialect if self._version == 1 else None
+        renamed = old.renamed if old else {}
         definitions = self.listed("value", self.definition)
         if definitions:
             self.expect("=")
         name = self.expect("name")
-        if name.text not in OP_DEFS:
+        if not (kind := OP_DEFS.get(renamed.get(name.text, name.text))):
             message = f"there is no op `{name.text}`"
             raise _syntax_error(message, name, did_you_mean(name.text, OP_DEFS))
         owner, is_dotted, _ = name.text.partition(".")
@@ -285,11 +288,13 @@ class _Parser(_Reader):
             hint = f"end the file's name in `.{owner}.ir`, and compile it for a `{owner}` target"
             raise CompileError("wrong-stage", message, name.span, help=hint)
         args, attrs = self.listed("value", self._use), self.attributes()
-        op = Op(OP_DEFS[name.text], args, attrs, self._position() or name.span)
+        attrs = {renamed.get(key, key): value for key, value in attrs.items()}
+        op = Op(kind, args, attrs, self._position() or name.span)
         while self.next.kind in ("(", "{"):
             op.regions.append(self._region())
         self.expect("newline")
         try:
+            added = old.migrate(op) if old else []
             # Inference reads the op's own attributes, and a layout needs the result's shape.
             others = op.attrs.keys() - op.kind.attributes.keys()
             self._convert_attributes(op, op.attrs.keys() - others)
@@ -298,7 +303,7 @@ class _Parser(_Reader):
             check_op(op, self._dialect)
         except InvalidIR as error:
             raise CompileError("ir-invalid", str(error), name.span) from None
-        return op
+        return [*added, op]
 
     def _give_results(self, op: Op, definitions: list[_Definition]) -> None:
         try:

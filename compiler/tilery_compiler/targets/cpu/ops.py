@@ -12,7 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Dialect, Function, Op, OpDef
+from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import Block, Dialect, Function, Op, OpDef
 from tilery_compiler.ir.rules import require, types
 from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
 from tilery_compiler.targets.cpu.layout import row_shape
@@ -53,7 +54,6 @@ def _check_interval(op: Op, args: Sequence[Array]) -> Array:
     return mask
 
 
-DIALECT = Dialect("cpu")
 #: Up to this stride, it is quicker to load the elements between the lanes too than to gather.
 WIDEST_STEP = 4
 
@@ -178,6 +178,31 @@ PRODUCT = OpDef(
     "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
     attributes=ops.DOT.attributes,
 )  # fmt: skip
+
+
+def _migrate(op: Op) -> list[Op]:
+    """In version 1, a product took the starts and ends of upcoming rows itself."""
+    if op.kind is not PRODUCT:
+        return []
+    b, widths, rows = Builder(Block(), op.span), op.attrs.pop("widths", ()), op.args[6:]
+    require(isinstance(widths, tuple) and len(rows) == 2 * len(widths), "needs starts and ends")
+    op.args[6:] = [
+        b.emit(UPCOMING, starts, ends, width=width)
+        for starts, ends, width in zip(rows[::2], rows[1::2], widths, strict=True)
+    ]
+    return b.block.ops
+
+
+DIALECT = Dialect(
+    "cpu",
+    renamed={
+        "cpu.run": "cpu.interval",
+        "cpu.spaced": "cpu.strided",
+        "cpu.tally": "cpu.histogram",
+        "doubtful": "may_jump",
+    },
+    migrate=_migrate,
+)
 
 
 def merged_op(function: Function) -> Op | None:

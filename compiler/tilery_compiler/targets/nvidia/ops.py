@@ -50,6 +50,14 @@ DIALECT = Dialect(
         # Of its operands' axes, before padding.
         ops.PRINT: {"sizes": tuple},
     },
+    renamed={
+        "cuda.load_box": "cuda.tma_load",
+        "cuda.store_box": "cuda.tma_store",
+        "cuda.copy_box": "cuda.tma_copy",
+        "cuda.ring": "cuda.stages",
+        "cuda.signals": "cuda.mbarriers",
+        "cuda.wait_signal": "cuda.mbarrier_wait",
+    },
 )
 
 
