@@ -82,7 +82,9 @@ MUL = _lanewise(
     "mul", "Product.", NUMBERS, np.multiply,
     commutative=True, identity=lambda _: 1, llvm=_llvm("mul", floating="fmul"),
 )  # fmt: skip
-DIV = _lanewise("div", "Quotient.", FLOATS, np.divide, cost=16, llvm=_llvm(floating="fdiv"))
+DIV = _lanewise(
+    "div", "Quotient.", FLOATS, np.divide, cost=16, llvm=_llvm(floating="fdiv"), singular=True
+)
 QUOT = _lanewise(
     "quot", "Quotient toward zero; x / 0 is 0.", INTEGERS, numerics.quotient,
     cost=64, optional=_TRUST,
@@ -166,7 +168,13 @@ LE = _comparison("le", np.less_equal, "icmp sle", "icmp ule", "fcmp ole")
 
 
 def _function(
-    name: str, doc: str, function: Callable[..., Any], cost: int, llvm: str = ""
+    name: str,
+    doc: str,
+    function: Callable[..., Any],
+    cost: int,
+    llvm: str = "",
+    *,
+    singular: bool = True,
 ) -> OpDef:
     """Without an `llvm` intrinsic that rounds correctly, it is approximated in llvm/math/."""
 
@@ -174,23 +182,26 @@ def _function(
         return np.asarray(function(x.astype(np.float64)), dtype=np.float64)
 
     return _lanewise(
-        name, doc, FLOATS, in_f64, 1, cost=cost, llvm=_llvm(floating=llvm), approximated=not llvm
-    )
+        name, doc, FLOATS, in_f64, 1,
+        cost=cost, llvm=_llvm(floating=llvm), approximated=not llvm, singular=singular,
+    )  # fmt: skip
 
 
-FLOOR = _function("floor", "Rounds down.", np.floor, 1, "llvm.floor")
-CEIL = _function("ceil", "Rounds up.", np.ceil, 1, "llvm.ceil")
-TRUNC = _function("trunc", "Rounds toward zero.", np.trunc, 1, "llvm.trunc")
-RINT = _function("rint", "Rounds to nearest, ties to even.", np.rint, 1, "llvm.rint")
+FLOOR = _function("floor", "Rounds down.", np.floor, 1, "llvm.floor", singular=False)
+CEIL = _function("ceil", "Rounds up.", np.ceil, 1, "llvm.ceil", singular=False)
+TRUNC = _function("trunc", "Rounds toward zero.", np.trunc, 1, "llvm.trunc", singular=False)
+RINT = _function(
+    "rint", "Rounds to nearest, ties to even.", np.rint, 1, "llvm.rint", singular=False
+)
 SQRT = _function("sqrt", "Square root.", np.sqrt, 16, "llvm.sqrt")
 RSQRT = _function("rsqrt", "1 / sqrt(x).", lambda x: 1 / np.sqrt(x), 32)
 EXP = _function("exp", "e to the power x.", np.exp, 16)
 EXP2 = _function("exp2", "2 to the power x.", np.exp2, 16)
 LOG = _function("log", "Natural logarithm.", np.log, 24)
 LOG2 = _function("log2", "Logarithm to base 2.", np.log2, 24)
-SIN = _function("sin", "Sine.", np.sin, 32)
-COS = _function("cos", "Cosine.", np.cos, 32)
-ERF = _function("erf", "The error function.", np.frompyfunc(math.erf, 1, 1), 32)
+SIN = _function("sin", "Sine.", np.sin, 32, singular=False)
+COS = _function("cos", "Cosine.", np.cos, 32, singular=False)
+ERF = _function("erf", "The error function.", np.frompyfunc(math.erf, 1, 1), 32, singular=False)
 
 # Selection, conversion and addresses
 
@@ -252,5 +263,5 @@ OFFSET = _elementwise(
 )  # fmt: skip
 EXTERN = _elementwise(
     "extern", "The function `symbol` of a linked library, which gives the type `to` and is pure.",
-    "*arguments", _extern, attributes={"symbol": str, "to": DType}, cost=20,
+    "*arguments", _extern, attributes={"symbol": str, "to": DType}, cost=20, singular=True,
 )  # fmt: skip

@@ -28,8 +28,6 @@ from tilery_compiler.ir.types import DType
 _SPLITS = 3
 #: How many numbers a lane may be known to be one of.
 _OPTIONS = 4
-#: What may make infinity or NaN of an ordinary number.
-_SINGULAR = (ops.DIV, ops.RSQRT, ops.SQRT, ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.EXTERN)
 _SUMS = (ops.ADD, ops.SUB, ops.FMA)
 
 
@@ -293,7 +291,7 @@ class Case:
                 return same
             if _decides(op.kind, x, y, op.result):
                 return x._replace(is_padded=result.is_padded)
-        is_singular = op.kind in _SINGULAR and args[-1].is_padded and not self._is_softened(op)
+        is_singular = op.kind.singular and args[-1].is_padded and not self._is_softened(op)
         is_wild = element.kind == "float" and (result.is_wild or is_singular)
         return result._replace(is_wild=is_wild or (op.kind is ops.BITCAST and result.is_padded))
 
