@@ -111,8 +111,10 @@ def _linear(form: Affine | None, shape: Shape) -> Linear | None:
         return Linear.of(part) if number is None else Linear(constant=int(number))
 
     total = whole(form.base)
+    # Strides count elements, and the linear form of a pointer counts bytes.
+    unit = form.base.pointee.size if isinstance(form.base.element, Pointer) else 1
     for axis, stride in enumerate(form.strides):
-        lane, number = Linear.of(Index(axis, shape[axis])), constant(stride)
+        lane, number = Linear.of(Index(axis, shape[axis])).times(unit), constant(stride)
         total = total.plus(
             lane.times(1, (Part(stride),)) if number is None else lane.times(int(number))
         )

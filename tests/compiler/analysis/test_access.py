@@ -44,6 +44,8 @@ def describe(value):
         ("x + (c // n) * pitch + c % n", [1], False),
         ("x + minimum(c, n - 1)", [1], False),
         ("x + where(c < n, c, 0)", [1], False),
+        ("where(c < n, x + c, x)", [1], False),
+        ("where(c < n, x + 4 * c, x)", [4], False),
         ("x + load(ids + c)", ["varies"], True),
         ("x + c * c", ["varies"], True),
         ("x + arange(32) % 8", ["varies"], True),
