@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from support.fuzzing.facts import fact_checker
+from support.fuzzing.facts import fact_checker, with_access_claims
 from support.fuzzing.kernels import random_case
 from support.guarded import stray_bytes
 from support.ir_text import arguments
@@ -77,6 +77,7 @@ def _cpu_stages(function, name, changes):
         raise Unfit(f"this processor cannot run code for {name}")
     optimized = optimize(function)
     yield "optimized", Interpreter(optimized, fact_checker(optimized))
+    yield "accesses", Interpreter(*with_access_claims(optimized))
     # The CPU's hints are ops that check their own claims when they are interpreted.
     prepared = prepare(optimized, machine)
     yield "cpu", Interpreter(prepared)

@@ -1,11 +1,17 @@
 """Holds what the analyses claim about a function against the values that the interpreter sees."""
 
+from collections import defaultdict
+
 import numpy as np
 
+from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.alignment import AlignmentAnalysis
 from tilery_compiler.analysis.linear import Index, LinearAnalysis
 from tilery_compiler.analysis.ranges import RangeAnalysis
+from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.rewrite import clone, rewrite
+from tilery_compiler.ir.types import long_axes
 
 _REPEATING = (ops.CONST, ops.BROADCAST)
 
@@ -39,6 +45,42 @@ def fact_checker(function):
                     assert holds, f"the alignment of `{op.kind}` is wrong"
 
     return observe
+
+
+def with_access_claims(function):
+    """A copy that also computes the strides and bounds of every access, and an observer of them.
+
+    It asks along every axis, and not only where a back end would use the answer.
+    """
+    function, claims = clone(function), defaultdict(list)
+    b = Simplifier(function)
+    analysis = AccessAnalysis(b)
+
+    def visit(op):
+        for axis in long_axes(op.args[0].shape) if op.kind in ops.ACCESSES else ():
+            claims[op].append((_has_its_strides, analysis.affine(op["pointers"], axis)))
+            if "mask" in op.kind.places:
+                claims[op].append((_has_its_bounds, analysis.bounds(op["mask"], axis), axis))
+
+    def observe(program, op):
+        for holds, *claim in claims.get(op, ()):
+            assert holds(program.values, op, *claim), f"an access is not as found: {holds.__name__}"
+
+    rewrite(function, b, visit)
+    return function, observe
+
+
+def _has_its_strides(values, op, form):
+    pointers, claimed = op["pointers"], values[form.base]
+    for places, stride in zip(np.indices(pointers.shape, np.uint64), form.strides, strict=True):
+        claimed = claimed + places * values[stride].astype(np.uint64) * pointers.pointee.size
+    return ((values[pointers] == claimed) | ~values[form.guard]).all()
+
+
+def _has_its_bounds(values, op, bounds, axis):
+    places = np.indices(op["mask"].shape)[axis]
+    claimed = (values[bounds.low] <= places) & (places < values[bounds.high]) & values[bounds.rest]
+    return ((values[op["mask"]] == claimed) | ~values[bounds.guard]).all()
 
 
 def _equals_its_form(values, linear, value):
