@@ -318,8 +318,8 @@ class AccessAnalysis:
         return self._b.apply(kind, value, count)
 
     def _both(self, *conditions: Value) -> Value:
-        doubts = [each for each in dict.fromkeys(conditions) if constant(each) is not True]
-        return unbroadcast(reduce(partial(self._b.apply, ops.AND), doubts or conditions[:1]))
+        needed = [each for each in dict.fromkeys(conditions) if constant(each) is not True]
+        return unbroadcast(reduce(partial(self._b.apply, ops.AND), needed or conditions[:1]))
 
     def _between(self, value: Value, low: int, high: int) -> Value:
         """Most of these tests are decided by ranges, and asking is quicker than folding."""
