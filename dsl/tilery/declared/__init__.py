@@ -1,0 +1,5 @@
+"""Declared kernels, as far as their meaning. `tilery.scheduling` makes fast code of them.
+
+graph.py   values over named axes, and the stores that make arrays of them
+affine.py  integer values as sums of multiples
+"""
