@@ -2,4 +2,5 @@
 
 graph.py   values over named axes, and the stores that make arrays of them
 affine.py  integer values as sums of multiples
+oracle/    evaluates a graph with NumPy
 """
