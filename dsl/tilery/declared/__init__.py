@@ -2,5 +2,7 @@
 
 graph.py   values over named axes, and the stores that make arrays of them
 affine.py  integer values as sums of multiples
+lowering/  `graph_of`, from source to graph. Its own phase settles scopes and types
+building/  its second phase, which settles axes
 oracle/    evaluates a graph with NumPy
 """

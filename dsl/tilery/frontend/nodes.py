@@ -1,4 +1,4 @@
-"""The syntax tree of both languages: Python's `ast`, with a span on each node and two additions."""
+"""The syntax tree of both languages: Python's `ast`, with a span on each node, and additions."""
 
 from __future__ import annotations
 
@@ -19,11 +19,26 @@ class PaddedRead(ast.expr):
     padding: ast.expr
 
 
-class MaskIndex(ast.expr):
-    """The `mask=value` among a subscript's indices."""
+class IndexKeyword(ast.expr):
+    """A `mask=value` or a `border=value` among a subscript's indices."""
 
-    _fields = ("value",)
+    _fields = ("name", "value")
+    name: str
     value: ast.expr
+
+
+class AxisDeclaration(ast.AST):
+    """`target < over`, or else `target in over`."""
+
+    _fields = ("target", "over", "is_below")
+    target: ast.Name
+    over: ast.expr
+    is_below: bool
+
+
+class AxisStatement(ast.stmt):
+    _fields = ("axes",)
+    axes: list[AxisDeclaration]
 
 
 def placed(node: Node, span: Span) -> Node:

@@ -165,7 +165,9 @@ def _expectation(accepted: set[str]) -> str:
         return "a name"
     words = {"$END": "the end", "_NEWLINE": "the end of the line", "STRING": "a string"}
     words |= {"LPAR": "`(`", "COLON": "`:`", "IN": "`in`", "EQUAL": "`=`"}
-    if "PLUS" in accepted:
+    if "PLUS" not in accepted:
+        words["LESSTHAN"] = "`<`"
+    else:
         words = {"PLUS": "an operator", "$END": "the end", "_NEWLINE": "the end of the line"}
     words |= {"COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`", "LBRACE": "`{`"}
     if "_NEWLINE" in accepted:
@@ -180,6 +182,8 @@ def _hint(token: Token, accepted: set[str], fed: list[Token]) -> str | None:
     for word in (token, *line[:1]):
         if word in _PYTHON_HABITS:
             return _PYTHON_HABITS[word]
+    if line[:1] == ["axis"] and accepted == {"LESSTHAN", "IN"}:
+        return "an axis is declared as `axis i < N` or `axis i in range(start, stop)`"
     if token == "if" and "PLUS" in accepted:
         return _CHARACTER_HINTS["?"]
     if fed[-2:] in ([":", "out"], [":", "inout"]) or (fed[-1:] == [":"] and token == "const"):

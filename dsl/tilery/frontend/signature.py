@@ -12,7 +12,7 @@ from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError, Span, TileryError, did_you_mean
 from tilery_compiler.ir.types import DTYPES, DType
-from tilery_compiler.terms import Term, equal
+from tilery_compiler.terms import Term, equal, parts_of
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Dimension:
     merges: bool = False
     #: `B|1`: the axis may also have size 1.
     broadcasts: bool = False
+    #: `M + 1`: the size that it gives, if nothing else does. `Signature` finds this.
+    solves: str | None = None
 
     def __str__(self) -> str:
         size = " = ".join(str(part) for part in (self.name, self.expression) if part)
@@ -57,7 +59,7 @@ class Parameter:
     @property
     def names(self) -> set[str]:
         """Its type variable and its sizes."""
-        found = (self.element, *(axis.name for axis in self.shape))
+        found = (self.element, *(axis.name or axis.solves for axis in self.shape))
         return {name for name in found if isinstance(name, str)}
 
     def axes_of(self, shape: tuple[Any, ...]) -> Iterator[tuple[Dimension, tuple[Any, ...]]]:
@@ -144,6 +146,8 @@ class Signature:
 
     def _resolved(self, parameter: Parameter) -> Parameter:
         def resolved(axis: Dimension) -> Dimension:
+            if axis.expression and not (axis.name or axis.broadcasts):
+                return replace(axis, solves=self._shifted_size(axis.expression.term))
             if axis.name not in self.by_name:
                 return axis
             if axis.expression or axis.is_const or axis.merges:
@@ -152,6 +156,26 @@ class Signature:
             return replace(axis, name=None, expression=Expression(Term.named(axis.name), axis.span))
 
         return replace(parameter, shape=tuple(map(resolved, parameter.shape)))
+
+    def _shifted_size(self, term: Any) -> str | None:
+        """The size to which `term` only adds constants."""
+
+        def is_constant(part: Any) -> bool:
+            names = (x.operands[0] for x in parts_of([part]) if x.operator == "name")
+            return all(
+                name in self.by_name and self.by_name[name].kind == "const" for name in names
+            )
+
+        if not isinstance(term, Term):
+            return None
+        match term.operator, term.operands:
+            case "name", (str(name),) if name[0].isupper() and name not in self.by_name:
+                return name
+            case "+" | "-", (x, y) if is_constant(y):
+                return self._shifted_size(x)
+            case "+", (x, y) if is_constant(x):
+                return self._shifted_size(y)
+        return None
 
     def _check_form(self, parameter: Parameter) -> None:
         name, span, kind = parameter.name, parameter.span, parameter.kind
@@ -181,6 +205,8 @@ class Signature:
                 raise self._refuse("a size's name starts with a capital", axis.span, hint)
             if axis.name:
                 self.sizes.setdefault(axis.name, axis.span)
+            elif axis.solves and parameter.access != "out":
+                self.sizes.setdefault(axis.solves, axis.span)
 
     def _check_type_variables(self) -> None:
         for name in self.type_variables:

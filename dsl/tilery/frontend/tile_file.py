@@ -6,10 +6,11 @@ import ast
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from tilery.frontend.definitions import Definition
-from tilery.frontend.nodes import span_of
+from tilery.frontend.nodes import AxisStatement, span_of, walk_own
 from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.sources import read_source, source_from_text
 from tilery.language import limits
@@ -66,6 +67,12 @@ class TileKernel(TileHelper):
     @property
     def parameters(self) -> tuple[Parameter, ...]:
         return self.signature.parameters
+
+    @cached_property
+    def is_declared(self) -> bool:
+        """Whether it has an `axis` statement, and so is for `tilery.declared` to lower."""
+        nodes = (node for statement in self.node.body for node in walk_own(statement))
+        return any(isinstance(node, AxisStatement) for node in nodes)
 
 
 def load_tile_file(

@@ -46,3 +46,14 @@ def tile_names() -> Mapping[str, object]:
     bare = {name: function for name, function in functions.items() if name not in _ONLY_PREFIXED}
     # `libdevice.NAME` reaches those whose names are taken.
     return {**bare, **_CORE, "libdevice": SimpleNamespace(**functions)}
+
+
+def name_of_builtin(function: object) -> str:
+    """How a `.tile` file spells it."""
+    if name := next((name for name, value in _CORE.items() if value is function), None):
+        return name
+    names = tile_names()
+    prefixed = {f"libdevice.{name}": value for name, value in vars(names["libdevice"]).items()}
+    # Of several names for one function, its own is the first choice.
+    found = [name for name, value in {**names, **prefixed}.items() if value is function]
+    return min(found, key=lambda name: name != getattr(function, "__name__", ""))

@@ -13,7 +13,15 @@ from lark import Token, Tree
 
 from tilery.frontend import parsing
 from tilery.frontend.expressions import Expression
-from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
+from tilery.frontend.nodes import (
+    AxisDeclaration,
+    AxisStatement,
+    IndexKeyword,
+    Node,
+    PaddedRead,
+    placed,
+    span_of,
+)
 from tilery.frontend.signature import Dimension, Parameter, element_named
 from tilery.language import limits
 from tilery.language.constant_arithmetic import OPERATORS
@@ -203,6 +211,15 @@ class _Converter:
     def _assertion(self, _: Span, test: ast.expr, message: ast.expr | None) -> ast.stmt:
         return ast.Assert(test, message)
 
+    def _axis_statement(self, _: Span, *axes: AxisDeclaration) -> ast.stmt:
+        return _made(AxisStatement, list(axes))
+
+    def _axis_below(self, _: Span, name: ast.Name, stop: ast.expr) -> ast.AST:
+        return _made(AxisDeclaration, _target(name), stop, True)
+
+    def _axis_in(self, _: Span, name: ast.Name, over: ast.expr) -> ast.AST:
+        return _made(AxisDeclaration, _target(name), over, False)
+
     # Expressions
 
     def _padded_read(self, _: Span, read: ast.expr, padding: ast.expr) -> ast.expr:
@@ -210,9 +227,7 @@ class _Converter:
             hint = "`else` binds loosest of all, so write `a + (x[i] else 0)`"
             message = "`else` needs an array read on its left"
             raise CompileError("else-without-read", message, span_of(read), help=hint)
-        node = PaddedRead()
-        node.read, node.padding = read, padding
-        return node
+        return _made(PaddedRead, read, padding)
 
     def _disjunction(self, _: Span, *values: ast.expr) -> ast.expr:
         return ast.BoolOp(ast.Or(), list(values))
@@ -238,13 +253,12 @@ class _Converter:
     def _subscript(self, span: Span, value: ast.expr, *arguments: Any) -> ast.expr:
         indices, keywords = _split_keywords(arguments)
         for keyword in keywords:
-            if keyword.arg != "mask":
+            if keyword.arg not in ("mask", "border"):
                 hint = "the value of lanes that are not read goes after `else`"
-                message = f"indexing takes `mask=`, but not `{keyword.arg}=`"
+                message = f"indexing takes `mask=` and `border=`, but not `{keyword.arg}=`"
                 raise CompileError("syntax", message, span_of(keyword), help=hint)
-            mask = placed(MaskIndex(), span_of(keyword))
-            mask.value = keyword.value
-            indices.append(mask)
+            node = _made(IndexKeyword, keyword.arg, keyword.value)
+            indices.append(placed(node, span_of(keyword)))
         index = indices[0] if len(indices) == 1 else placed(ast.Tuple(indices, ast.Load()), span)
         return ast.Subscript(value, index, ast.Load())
 
@@ -283,6 +297,10 @@ class _Converter:
 
     def _string(self, _: Span, quoted: Token) -> ast.expr:
         return ast.Constant(re.sub(r"\\(.)", lambda m: _ESCAPES.get(m[1], m[0]), quoted[1:-1]))
+
+
+def _made(kind: type[Node], *fields: object) -> Node:
+    return kind(*fields)
 
 
 def _function(

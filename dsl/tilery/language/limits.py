@@ -17,6 +17,8 @@ RECURSIVE_CALLS = 5_000
 REGION_DEPTH = 100
 #: Ops made, statements, calls and constants computed, and trips unrolled, in one kernel.
 LOWERING_STEPS = 200_000
+#: Operations of a declared kernel, each of which needs the one before.
+GRAPH_DEPTH = 1_000
 TILE_RANK = 32
 TILE_ELEMENTS = 2**22
 INTEGER_BITS = 4096

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
-from tilery.language import dtypes
+from tilery.language import borders, dtypes
 from tilery.language.context import builder, current, error
 from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
 from tilery.language.shapes import reshaped
@@ -73,6 +74,10 @@ class Place:
             current().padding.unnamed.add(lanes.op)
         return tensor(lanes)
 
+    def read_or(self, padding: Operand) -> tensor:
+        """A read with `else`."""
+        return self.read(convert(padding, self.pointee))
+
     def write(self, value: Operand) -> None:
         self._require_writable()
         kind = ops.WRITE if isinstance(self.subject, Strided) else ops.STORE
@@ -132,8 +137,8 @@ def outer_product(indices: Sequence[tensor]) -> list[tensor]:
 class ArrayParameter(Strided):
     """An array parameter of a `.tile` kernel."""
 
-    _varying = ("base", "shape", "strides")
-    #: "in", "out" or "inout".
+    _varying: ClassVar[tuple[str, ...]] = ("base", "shape", "strides")
+    #: "in", "out" or "inout"; in a declared kernel, also "local".
     access: str
     name: str = field(compare=False)
     #: Its `array` op, at the kernel's start.
@@ -149,12 +154,17 @@ class ArrayParameter(Strided):
             return super()._declared(role=self.access)
         return tensor(self.declaration.result)
 
-    def at(self, indices: Sequence[Operand], mask: Operand = None) -> Place:
+    def _checked(self, indices: Sequence[Operand]) -> list[tensor]:
         if len(indices) != len(self.shape):
             message = f"`{self.name}` needs one index for each of its {len(self.shape)} axes"
             hint = None if self.shape else f"write `{self.name}[]`"
             raise error("bad-index", f"{message}, but has {len(indices)}", hint)
-        given = [self._index(index) for index in indices]
+        return [self._index(index) for index in indices]
+
+    def at(self, indices: Sequence[Operand], mask: Operand = None, border: object = None) -> Place:
+        given = self._checked(indices)
+        if (mode := borders.mode_of(border)) is not None:
+            given = [borders.inside(mode, *pair) for pair in zip(given, self.shape, strict=True)]
         ranks = {len(index.shape) for index in given}
         if 1 in ranks and max(ranks) > 1:
             hint = "give the 1-D tile its axes with `[:, None]` or `[None, :]`"

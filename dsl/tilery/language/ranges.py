@@ -32,7 +32,7 @@ class Range:
         return iter(static_range(self.start, self.stop, self.step))
 
 
-def _bounds(first: Operand, second: Operand, step: Operand) -> tuple[Operand, ...]:
+def bounds_of(first: Operand, second: Operand, step: Operand) -> tuple[Operand, ...]:
     if type(step) is int and step == 0:
         raise error("bad-argument", "the step of a range cannot be 0")
     return *((0, first) if second is None else (first, second)), 1 if step is None else step
@@ -60,7 +60,7 @@ def range(
     disable_licm: Any = False,
 ) -> Range:
     """Python's `range`, for a loop with a run-time index. The other keywords are hints."""
-    bounds = [_bound(x) for x in _bounds(arg1, arg2, step)]
+    bounds = [_bound(x) for x in bounds_of(arg1, arg2, step)]
     types = [x.handle.dtype if isinstance(x, tensor) else literal_type(x) for x in bounds]
     index = reduce(promote, types)
     if index.bits == 1:
@@ -74,7 +74,7 @@ def range(
 @builtin
 def static_range(arg1: Any, arg2: Any = None, step: Any = None) -> builtins.range:
     """Python's `range`, for a loop that is unrolled and has a compile-time index."""
-    bounds = arguments.integers(_bounds(arg1, arg2, step), "a bound of `static_range`")
+    bounds = arguments.integers(bounds_of(arg1, arg2, step), "a bound of `static_range`")
     return builtins.range(*bounds)
 
 

@@ -37,7 +37,7 @@ def _one_op(kind: OpDef, x: tensor) -> _Region:
     return partial(builder().combiner, kind, x.handle.dtype)
 
 
-def _users_region(function: object, tiles: Sequence[tensor]) -> Block:
+def users_region(function: object, tiles: Sequence[tensor]) -> Block:
     lanes = [Type(tile._element) for tile in tiles]
     with builder().inside(Block([Value(lane) for lane in lanes * 2])) as region:
         returned = current().call(function, [tensor(lane) for lane in region.params], {})
@@ -106,7 +106,7 @@ def _scan(
 def reduce(input: Operand, axis: Any, combine_fn: Any, keep_dims: Any = False) -> Any:
     """Combines the lanes of a tile, or of a tuple of tiles, in any order."""
     tiles = _tiles(input)
-    results = _reduce(tiles, axis, partial(_users_region, combine_fn, tiles), keep_dims)
+    results = _reduce(tiles, axis, partial(users_region, combine_fn, tiles), keep_dims)
     return results if isinstance(input, tuple) else results[0]
 
 
@@ -114,7 +114,7 @@ def reduce(input: Operand, axis: Any, combine_fn: Any, keep_dims: Any = False) -
 def associative_scan(input: Operand, axis: Any, combine_fn: Any, reverse: Any = False) -> Any:
     """Each lane of a tile, or of a tuple of tiles, combined with all before it."""
     tiles = _tiles(input)
-    results = _scan(tiles, axis, partial(_users_region, combine_fn, tiles), reverse)
+    results = _scan(tiles, axis, partial(users_region, combine_fn, tiles), reverse)
     return results if isinstance(input, tuple) else results[0]
 
 

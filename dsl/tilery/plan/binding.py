@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tilery.arrays.layout import Layout
@@ -64,6 +65,8 @@ class Binding:
         self._bind_types()
         self._bind_sizes()
         self.scope.define_all(signature.derived_sizes)
+        for parameter, axis, (size, *_) in (match for match in self._matches if match[1].solves):
+            self.scope.define(str(axis.solves), partial(self._solved, parameter, axis, size))
 
     def define_defaults(self) -> None:
         """Gives values to the names that nothing else has given one."""
@@ -233,6 +236,21 @@ class Binding:
                 is_whole = not axis.broadcasts or equal(math.prod(sizes), self.scope[name])
                 if is_known_true(is_whole):
                     self._leading[name] = sizes
+
+    def _solved(self, parameter: Parameter, axis: Dimension, size: Any) -> Any:
+        assert axis.expression
+        name = str(axis.solves)
+        constants = [other for other in axis.expression.names if other != name]
+        if absent := [other for other in constants if other not in self.scope]:
+            raise self.missing(absent[0])
+        offset = axis.expression.evaluate({name: 0} | {x: self.scope[x] for x in constants})
+        if self._differs(size >= offset):
+            message = (
+                f"axis `{axis}` of `{parameter.name}` must be at least {offset}, but it is {size}"
+            )
+            raise CallError("argument-size", message, parameter.span, labels=self._label(parameter))
+        self._origins[name] = parameter
+        return size - offset
 
     def _check_type(self, parameter: Parameter) -> None:
         actual, element = self.passed[parameter.name].layout.dtype, parameter.element

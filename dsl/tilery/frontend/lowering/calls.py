@@ -136,6 +136,7 @@ def _name_of(function: object) -> str:
 def _call_builtin(
     low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
 ) -> Any:
+    function = low.stand_in(function)
     with low.running_python(f"`{_name_of(function)}`"):
         try:
             return precision.compute(low, function, *arguments, **keywords)

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
 from types import MethodType
 from typing import Any, TypeAlias
 
 from tilery.frontend.lowering import calls, names, precision
 from tilery.frontend.lowering.branches import CHOICE, branch
 from tilery.frontend.lowering.state import Lowering
-from tilery.frontend.nodes import MaskIndex, PaddedRead, placed, span_of
+from tilery.frontend.nodes import IndexKeyword, PaddedRead, placed, span_of
 from tilery.language import arguments, limits
 from tilery.language.constant_arithmetic import OPERATORS, size_of
 from tilery.language.constants import plain
-from tilery.language.math import fdiv
-from tilery.language.operators import operate
 from tilery.language.places import ArrayParameter, Place
 from tilery.language.ranges import Range
 from tilery.language.records import Record
@@ -141,9 +138,7 @@ def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
         if is_runtime and is_foreign and symbol in ("==", "!="):
             return symbol == "!="
         if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
-            # A kernel's own `/` may be held to more than those within built-ins.
-            function = fdiv if symbol == "/" else partial(operate, symbol)
-            return precision.compute(low, function, *values)
+            return precision.compute(low, low.operator(symbol), *values)
         return plain(_bounded(low, node, on_constants(*values)))
 
 
@@ -173,7 +168,7 @@ def _connect(low: Lowering, node: ast.AST, op: ast.boolop, operands: Iterable[Lo
     with low.at(node, *runtime):
         result = runtime[0][1]
         for _, other in runtime[1:]:
-            result = precision.compute(low, operate, symbol, result, other)
+            result = precision.compute(low, low.operator(symbol), result, other)
         return result
 
 
@@ -281,13 +276,26 @@ def index_nodes(node: ast.Subscript) -> list[ast.expr]:
     return node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
 
 
-def place(low: Lowering, node: ast.Subscript, array: ArrayParameter) -> Place:
+def place(
+    low: Lowering,
+    node: ast.Subscript,
+    array: ArrayParameter,
+    *,
+    is_read: bool = False,
+    is_padded: bool = False,
+) -> Place:
     nodes = index_nodes(node)
-    indices = _spread(low, [index for index in nodes if not isinstance(index, MaskIndex)])
-    masks = [located(low, index.value) for index in nodes if isinstance(index, MaskIndex)]
-    with low.at(node, (node.value, array), *indices, *masks):
+    indices = _spread(low, [index for index in nodes if not isinstance(index, IndexKeyword)])
+    named = {key.name: located(low, key.value) for key in nodes if isinstance(key, IndexKeyword)}
+    if "border" in named and (is_padded or not is_read):
+        message = "`border` and `else` both say what lies outside the array"
+        hint = "keep one of them"
+        if not is_read:
+            message, hint = "only a read takes a `border`", "what is stored outside is dropped"
+        raise low.error_at(named["border"][0], "bad-index", message, hint)
+    with low.at(node, (node.value, array), *indices, *named.values()):
         given = [_from_end(low, array, axis, *index) for axis, index in enumerate(indices)]
-        return array.at(given, *(mask for _, mask in masks))
+        return array.at(given, **{name: value for name, (_, value) in named.items()})
 
 
 def _from_end(low: Lowering, array: ArrayParameter, axis: int, node: ast.AST, index: Any) -> Any:
@@ -299,7 +307,7 @@ def _from_end(low: Lowering, array: ArrayParameter, axis: int, node: ast.AST, in
         head = head.left
     match node:
         case ast.UnaryOp(ast.USub(), ast.Constant()):
-            return array.shape[axis] + index
+            return array._attribute("shape")[axis] + index
         case ast.Name(name) if name in low.frame.variables and name not in low.frame.constants:
             return index
     if isinstance(node, ast.Name) or isinstance(head, ast.UnaryOp):
@@ -313,10 +321,10 @@ def _read(low: Lowering, node: ast.Subscript | PaddedRead) -> Any:
     subscript = node.read if isinstance(node, PaddedRead) else node
     subject = evaluate(low, subscript.value)
     if isinstance(subject, ArrayParameter):
-        elements = place(low, subscript, subject)
+        elements = place(low, subscript, subject, is_read=True, is_padded=subscript is not node)
         padding = [located(low, node.padding)] if isinstance(node, PaddedRead) else []
         with low.at(subscript, *padding):
-            return elements.read(*(convert(value, elements.pointee) for _, value in padding))
+            return elements.read_or(padding[0][1]) if padding else elements.read()
     if isinstance(node, PaddedRead):
         message = f"`else` needs an array read on its left, but this is {describe(subject)}"
         raise low.error_at(subscript.value, "else-without-read", message, "use `where`")
@@ -326,8 +334,9 @@ def _read(low: Lowering, node: ast.Subscript | PaddedRead) -> Any:
 def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
     """A subscript of anything but an array."""
     for index in index_nodes(node):
-        if isinstance(index, MaskIndex):
-            raise low.error_at(index, "bad-index", "only an array is indexed with a `mask`")
+        if isinstance(index, IndexKeyword):
+            message = f"only an array is indexed with a `{index.name}`"
+            raise low.error_at(index, "bad-index", message)
     index = evaluate(low, node.slice)
     with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
         if isinstance(subject, tensor | Record):
@@ -352,8 +361,9 @@ def call(low: Lowering, node: ast.Call, *, is_used: bool = True) -> Any:
         if not (takes_place and isinstance(argument, ast.Subscript)):
             return located(low, argument)
         subject = evaluate(low, argument.value)
-        subscript = place if isinstance(subject, ArrayParameter) else _part
-        return argument, subscript(low, argument, subject)
+        if isinstance(subject, ArrayParameter):
+            return argument, place(low, argument, subject)
+        return argument, _part(low, argument, subject)
 
     if takes_place and node.args and not isinstance(node.args[0], ast.Starred):
         positional = [pointer(node.args[0]), *_spread(low, node.args[1:])]

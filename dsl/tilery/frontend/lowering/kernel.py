@@ -35,7 +35,7 @@ from tilery_compiler.ir.core import Function, Value
 from tilery_compiler.ir.types import F64, Type
 
 
-class _Walker(Lowering):
+class Walker(Lowering):
     def evaluate(self, node: ast.expr) -> Any:
         return expressions.evaluate(self, node)
 
@@ -58,7 +58,7 @@ def lower(
 
     What it reads from Python is added to `dependencies`. `debug` checks Python's asserts.
     """
-    walker = partial(_Walker, kernel, dependencies or Dependencies(), debug)
+    walker = partial(Walker, kernel, dependencies or Dependencies(), debug)
     if not isinstance(kernel, TileKernel):
         low = walker(None)
         low.dot_precision = dot_precision or ""
@@ -76,17 +76,22 @@ def _lower(low: Lowering, specialization: Specialization) -> Function:
         variables = _Parameters(function, kernel, specialization).variables()
     low.frame.constants = {name for name, value in variables.items() if not is_runtime(value)}
     read_only = {name: value for name, value in variables.items() if kernel.is_read_only(name)}
+    run_kernel(low, variables)
+    mask_padding(function, low.padding)
+    widen_indices(function)
+    _refuse_writes(function, read_only)
+    return function
+
+
+def run_kernel(low: Lowering, variables: Mapping[str, Any]) -> None:
+    span = low.frame.definition.span
     try:
         with low.active():
             calls.run_frame(low, variables)
     except RecursionError:
         message = "the nesting of calls and expressions is over the limit of Python's stack"
         hint = "helpers are inlined, so a recursion must end on compile-time values"
-        raise CompileError("limit", message, low.frame.caller or kernel.span, help=hint) from None
-    mask_padding(function, low.padding)
-    widen_indices(function)
-    _refuse_writes(function, read_only)
-    return function
+        raise CompileError("limit", message, low.frame.caller or span, help=hint) from None
 
 
 def _refuse_writes(function: Function, read_only: Mapping[str, Any]) -> None:

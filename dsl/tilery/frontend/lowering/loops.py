@@ -44,6 +44,7 @@ def lower_for(low: Lowering, node: ast.For) -> None:
     if not isinstance(node.target, ast.Name):
         raise low.error_at(node.target, "bad-unpacking", "`range` gives one value at a time")
     name = node.target.id
+    names.require_no_axis(low, node.target)
     low.frame.variables.pop(name, None)
     index = tensor(Value(over.start.handle.type, name=name))
 

@@ -43,9 +43,9 @@ def align(low: Lowering, x: Any, y: Any, blocks: tuple[Block, Block]) -> tuple[A
     with low.builder.inside(blocks[0]):
         x = variable(low, x)
     with low.builder.inside(blocks[1]):
-        y = _widened(variable(low, y), x)
+        y = low.promoted(_widened(variable(low, y), x), x)
     with low.builder.inside(blocks[0]):
-        x = _widened(x, y)
+        x = low.promoted(_widened(x, y), y)
     if x.handle.type != y.handle.type:
         raise Mismatch
     return x, y

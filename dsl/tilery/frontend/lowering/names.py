@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from types import SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any
 
 from tilery.frontend.definitions import Definition
@@ -69,6 +69,8 @@ def lookup(low: Lowering, node: ast.Name) -> Any:
     try:
         value = low.read_from_python(frame.definition, name, partial(frame.definition.lookup, name))
     except KeyError:
+        if name in low.extra_builtins:
+            return low.extra_builtins[name]
         raise _unknown_name(low, node) from None
     if name in low.frame.vanished and not callable(value):
         raise _unknown_name(low, node)
@@ -88,7 +90,7 @@ def _unknown_name(low: Lowering, node: ast.Name) -> CompileError:
         message = f"`{name}` has no value here: {frame.vanished[name]}"
         return low.error_at(node, "unknown-name", message, "set a variable for it beforehand")
     literals = ("true", "false", "none", "inf", "nan") if low.in_tile_source else ()
-    visible = [*frame.variables, *frame.definition.visible_names(), *literals]
+    visible = [*frame.variables, *frame.definition.visible_names(), *low.extra_builtins, *literals]
     hint = did_you_mean(name, filter(str.isidentifier, visible))
     if low.in_tile_source and name in ("tl", "math"):
         hint = "built-in functions have no prefix in a `.tile` file"
@@ -103,6 +105,8 @@ def attribute(low: Lowering, owner: Any, name: str) -> Any:
             if isinstance(owner, _UNCHANGING) or type(owner) is dict:
                 return plain(getattr(owner, name))
             return low.read_from_python(owner, name, partial(getattr, owner, name))
+    if isinstance(owner, tensor) and name in low.extra_builtins:
+        return MethodType(low.extra_builtins[name], owner)
     # Lowering holds as plain values what Triton wraps as a `constexpr` or its own `tuple`.
     if name == "value" and not is_runtime(owner):
         return owner
@@ -141,6 +145,7 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
     """Sets a variable. A number becomes a run-time scalar, unless it is to `keep_constant`."""
     name, frame = node.id, low.frame
     old = frame.variables.get(name)
+    require_no_axis(low, node)
     if name in frame.announced:
         frame.announced.remove(name)
     elif not keep_constant:
@@ -158,6 +163,13 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
         if isinstance(old, tensor) and old._widens and all(map(is_integer_scalar, (old, value))):
             value = tensor(value.handle, widens=True)
     frame.variables[name] = value
+
+
+def require_no_axis(low: Lowering, node: ast.Name) -> None:
+    if node.id in low.frame.axes and node.id in low.frame.variables:
+        message = f"`{node.id}` is an axis, so it cannot be assigned to"
+        raise low.error_at(node, "bad-assignment", message, "give the new value another name")
+    low.frame.axes.pop(node.id, None)
 
 
 def _as_variable(low: Lowering, value: Any) -> Any:
@@ -198,6 +210,8 @@ def assigned_in(nodes: Iterable[ast.AST], variables: Variables) -> list[str]:
             case ast.Name(name, ast.Store()) | ast.FunctionDef(name):
                 found[name] = None
             case ast.Subscript(ast.Name(name), _, ast.Store()):
-                if isinstance(variables.get(name), tuple | Table):
+                value = variables.get(name)
+                is_local = name not in variables or getattr(value, "access", None) == "local"
+                if is_local or isinstance(value, tuple | Table):
                     found[name] = None
     return list(found)

@@ -36,7 +36,7 @@ def compute(
     low: Lowering, function: Callable[..., Any], /, *arguments: Any, **keywords: Any
 ) -> Any:
     """Calls a built-in or an operator, whose floats are untyped if all that it is given is."""
-    if low.precision is None:
+    if low.precision is None or low.is_declared:
         return function(*arguments, **keywords)
     given = list(leaves((arguments, *keywords.values())))
     typed = [x for x in given if _gives_type(x)]

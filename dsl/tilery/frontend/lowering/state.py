@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import ast
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, ClassVar, TypeAlias
 
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies, Read
 from tilery.frontend.lowering.budget import LimitedBuilder
-from tilery.frontend.nodes import span_of
+from tilery.frontend.nodes import AxisDeclaration, span_of
 from tilery.language import limits
 from tilery.language.constants import plain
 from tilery.language.context import Context, PaddingNotes
+from tilery.language.math import fdiv
+from tilery.language.operators import operate
 from tilery.language.values import Aggregate, is_runtime, tensor, type_text
 from tilery_compiler.diagnostics import CompileError, Span, TileryError, called_from
 from tilery_compiler.ir.core import Block
@@ -66,6 +69,8 @@ class Frame:
     variables: Variables = field(default_factory=lambda: dict.fromkeys(FLAGS, False))
     #: The names that were declared `const`.
     constants: set[str] = field(default_factory=set)
+    #: The names that were declared as axes.
+    axes: dict[str, AxisDeclaration] = field(default_factory=dict)
     #: The names that a bare `name: tl.constexpr` has declared, and that are still to be set.
     announced: set[str] = field(default_factory=set)
     #: Why each name that a branch or a loop set is not there after it.
@@ -80,6 +85,10 @@ class Lowering(Context):
     """The modules of this package are functions on this state, and recurse through its methods."""
 
     builder: LimitedBuilder
+    #: If set, `stand_in` and `operator` give functions that decide all types themselves.
+    is_declared: ClassVar[bool] = False
+    #: Built-ins, which are also methods, beside those of every kernel.
+    extra_builtins: ClassVar[Mapping[str, Callable[..., Any]]] = {}
 
     def __init__(
         self, kernel: Definition, dependencies: Dependencies, debug: bool, precision: DType | None
@@ -103,6 +112,29 @@ class Lowering(Context):
 
     @abstractmethod
     def execute(self, body: Sequence[ast.stmt]) -> None: ...
+
+    # What a declared kernel does otherwise.
+
+    def stand_in(self, builtin: Callable[..., Any]) -> Callable[..., Any]:
+        return builtin
+
+    def operator(self, symbol: str) -> Callable[..., Any]:
+        # A kernel's own `/` may be held to more than those within built-ins.
+        return fdiv if symbol == "/" else partial(operate, symbol)
+
+    def stored(self, target: ast.Subscript) -> Any:
+        """What `target` assigns to a part of."""
+        return self.evaluate(target.value)
+
+    def promoted(self, x: tensor, other: tensor) -> tensor:
+        """`x`, in a variable that holds `other` on another path."""
+        return x
+
+    def declare_axis(self, node: AxisDeclaration) -> None:
+        kernel = self.frames[0].definition.name
+        message = f"the axis `{node.target.id}` is declared, but `{kernel}` is lowered as explicit"
+        hint = "a helper can declare axes only for a kernel that has an `axis` statement itself"
+        raise self.error("axis-in-explicit", message, hint)
 
     @property
     def frame(self) -> Frame:

@@ -11,7 +11,7 @@ from tilery.frontend.lowering import calls, expressions, loops, names
 from tilery.frontend.lowering.branches import branch, reach
 from tilery.frontend.lowering.expressions import Located, evaluate, located
 from tilery.frontend.lowering.state import LEAVE, SKIP, Lowering
-from tilery.frontend.nodes import text_at
+from tilery.frontend.nodes import AxisStatement, text_at
 from tilery.language import arguments
 from tilery.language.constants import like_tuple
 from tilery.language.places import ArrayParameter
@@ -55,6 +55,10 @@ def _execute_one(low: Lowering, node: ast.stmt) -> None:
             _return(low, None if value is None else evaluate(low, value))
         case ast.Assert():
             _assert(low, node)
+        case AxisStatement():
+            for axis in node.axes:
+                with low.at(axis):
+                    low.declare_axis(axis)
         case ast.Raise():
             _raise(low, node)
         case ast.FunctionDef():
@@ -75,7 +79,7 @@ def _store(low: Lowering, target: ast.expr, source: Located) -> None:
             for part, value in names.unpack(low, targets, source[1]):
                 _store(low, part, (source[0], value))
         case ast.Subscript():
-            _store_item(low, target, evaluate(low, target.value), source)
+            _store_item(low, target, low.stored(target), source)
         case _:
             raise low.error_at(target, "unsupported", "a kernel cannot assign to an attribute")
 
@@ -121,15 +125,23 @@ def _declare(low: Lowering, node: ast.AnnAssign) -> None:
 
 def _update(low: Lowering, node: ast.AugAssign) -> None:
     target = node.target
-    subject = evaluate(low, target.value) if isinstance(target, ast.Subscript) else None
+    subject = low.stored(target) if isinstance(target, ast.Subscript) else None
     if not isinstance(subject, ArrayParameter):
         new = expressions.apply(low, node, node.op, located(low, target), located(low, node.value))
         _store(low, target, (node, new))
         return
     assert isinstance(target, ast.Subscript)
+    if low.is_declared and isinstance(node.op, ast.Add | ast.Sub):
+        terms: Any = expressions.place(low, target, subject)
+        source = located(low, node.value)
+        with low.at(target, source):
+            terms.add(source[1], negated=isinstance(node.op, ast.Sub))
+        return
     if subject.access == "out":
         name = subject.name
         hint = f"use `atomic_add({name}[i], v)` with a fill such as `= 0`, or declare it `inout`"
+        if low.is_declared:
+            hint = "only `+=` and `-=` work on it; update a local array, or declare it `inout`"
         raise low.error(
             "update-of-output", f"`{name}` is `out`, so it has no value to update", hint
         )
