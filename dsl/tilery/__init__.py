@@ -62,6 +62,7 @@ __all__ = [
     "jit",
     "language",
     "load",
+    "loads",
     "must_use_result",
     "next_power_of_2",
     "ops",
@@ -81,13 +82,25 @@ def load(path: str | os.PathLike[str]) -> Any:
         return HookedTileKernel(read_kernel(path))
     if os.fspath(path).lower().endswith(".tile"):
         from tilery.compat.kernels import HookedTileKernel
-        from tilery.frontend.tile_file import load_tile_file
         from tilery.runtime.tile_kernels import KernelFile
+        from tilery.specfile.origins import Origin
 
-        return KernelFile(load_tile_file(path), HookedTileKernel)
+        return KernelFile(path, Origin(), HookedTileKernel)
     from tilery.runtime.op import load_op
 
     return load_op(path)
+
+
+def loads(text: str) -> Any:
+    """As `load`, for the text of a `.tile` file. Its imports count from the current folder."""
+    from tilery.compat.kernels import HookedTileKernel
+    from tilery.runtime.tile_kernels import KernelFile
+    from tilery.specfile.origins import GivenText
+
+    if not isinstance(text, str):
+        message = f"`loads` takes the text of a `.tile` file, not a `{type(text).__name__}`"
+        raise CallError("argument-kind", message, help="`tilery.load` takes a path")
+    return KernelFile(GivenText.NAME, GivenText(text), HookedTileKernel)
 
 
 def set_allocator(allocator: object) -> None:

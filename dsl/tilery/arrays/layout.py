@@ -7,9 +7,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
-from tilery_compiler.ir.types import DType, Shape
+import numpy as np
+
+from tilery_compiler.ir.types import Array, DType, Shape
 from tilery_compiler.terms import all_of, any_of, equal, negated, where
 
 
@@ -73,14 +76,28 @@ class Layout:
             packed *= size
         return any_of([self.is_empty, all_of(matches)])
 
-    def merged(self, count: int) -> tuple[Layout, Any]:
-        """With its first `count` axes seen as one, and whether one stride can walk them."""
+    def merged(self, stop: int, start: int = 0) -> tuple[Layout, Any]:
+        """With its axes from `start` to `stop` seen as one, and whether a stride can walk them."""
         size, stride, walks = 1, 0, []
-        for outer_size, outer_stride in reversed(self.axes[:count]):
+        for outer_size, outer_stride in reversed(self.axes[start:stop]):
             walks.append(any_of([outer_size <= 1, size <= 1, equal(outer_stride, size * stride)]))
             size, stride = size * outer_size, where(size <= 1, outer_stride, stride)
-        shape, strides = (size, *self.shape[count:]), (stride, *self.strides[count:])
+        shape = (*self.shape[:start], size, *self.shape[stop:])
+        strides = (*self.strides[:start], stride, *self.strides[stop:])
         return replace(self, shape=shape, strides=strides), any_of([all_of(walks), self.is_empty])
+
+    def at(self, address: int) -> Array:
+        """The memory there as a NumPy array, which does not keep it alive."""
+        if self.is_empty:
+            return np.empty(self.shape, self.dtype.numpy)
+        interface = {
+            "version": 3,
+            "data": (address, not self.writable),
+            "typestr": f"|V{self.dtype.size}",
+            "shape": self.shape,
+            "strides": tuple(stride * self.dtype.size for stride in self.strides),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype.numpy)
 
     def broadcast(self, shape: Shape) -> Layout:
         """With axes of size 1 stretched to `shape`.

@@ -14,6 +14,7 @@ import numpy as np
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import dtypes
 from tilery.language.constants import constexpr
+from tilery.language.limits import TILE_ELEMENTS
 from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
@@ -141,6 +142,17 @@ def as_size(what: str, value: Any, span: Span | None, limit: int = MAX_SIZE) -> 
         message = f"{what} must be from 0 to {limit:,}, but it is {shown(size)}"
         raise CallError("bad-size", message, span)
     return size
+
+
+def as_tile_size(axis: str, value: Any, span: Span | None) -> int:
+    if type(value) is not int or not 1 <= value <= TILE_ELEMENTS:
+        message = (
+            f"the tile of `{axis}` must be from 1 to {TILE_ELEMENTS:,}, but it is {shown(value)}"
+        )
+        hint = "divide with `//` or `cdiv`" if isinstance(value, float) else None
+        hint = hint or f"try a power of two such as 64, or leave `{axis}` out to have it chosen"
+        raise CallError("bad-size", message, span, help=hint)
+    return value
 
 
 def as_grid(extents: Any, spans: Sequence[Span] = ()) -> Grid:

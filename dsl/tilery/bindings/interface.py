@@ -12,7 +12,7 @@ from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Parameter
 from tilery.specfile.model import DEVICES, OPTIONS, Spec, is_array
 from tilery_compiler.diagnostics import CallError, Span, SpecError
-from tilery_compiler.ir.types import BOOL, DType
+from tilery_compiler.ir.types import BOOL
 
 #: The names that a generated module gives to things of its own, or needs from Python.
 _TAKEN = frozenset(("_call", "_call_result", "_FILES", "__debug__", "typing", "v1"))
@@ -83,8 +83,8 @@ def _input(spec: Spec, parameter: Parameter) -> Argument:
         if parameter.optional:
             return Argument(name, "v1.Array | None", "None", True, f"{text}; optional")
         return Argument(name, "v1.Array", None, True, text)
-    element = parameter.element
-    dtypes = [element] if isinstance(element, DType) else spec.types[str(element)]
+    assert parameter.element
+    dtypes = spec.types_of(parameter.element)
     kind = "float" if any(d.is_float for d in dtypes) else "bool" if {*dtypes} == {BOOL} else "int"
     if parameter.default is None:
         return Argument(name, kind, None, True, text)

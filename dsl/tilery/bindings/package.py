@@ -14,12 +14,15 @@ from tilery.specfile.reader import load_spec
 from tilery_compiler.diagnostics import CallError, SpecError
 
 
-def package_files(paths: Sequence[Path]) -> dict[str, str]:
-    """Texts by file name. `__init__.py` comes last, so it never imports what is not yet written."""
+def package_files(paths: Sequence[tuple[Path, str | None]]) -> dict[str, str]:
+    """Texts by file name. `__init__.py` comes last, so it never imports what is not yet written.
+
+    Each path is that of a spec, or of a `.tile` file with the name of a declared kernel.
+    """
     files: dict[str, str] = {}
     specs: dict[str, Spec] = {}
-    for path in paths:
-        spec = load_spec(path)
+    for path, kernel in paths:
+        spec = load_spec(path, None, kernel)
         check_names(spec)
         # Some file systems do not tell cases apart.
         if (earlier := specs.setdefault(spec.name.casefold(), spec)) is not spec:
@@ -27,8 +30,9 @@ def package_files(paths: Sequence[Path]) -> dict[str, str]:
             labels = {earlier.span: "the first"} if earlier.span else {}
             hint = "rename one, or give it a package of its own"
             raise SpecError("duplicate-name", message, spec.span, labels=labels, help=hint)
-        load_spec(path.name, origin := Origin(path.parent))  # Again, for names without the folder.
-        files[f"_{spec.name}.py"] = module_text(spec, path.name, origin.texts)
+        # Again, for names without the folder.
+        load_spec(path.name, origin := Origin(path.parent), kernel)
+        files[f"_{spec.name}.py"] = module_text(spec, path.name, origin.texts, kernel)
     return files | {"__init__.py": package_text([spec.name for spec in specs.values()])}
 
 

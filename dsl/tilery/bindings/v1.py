@@ -22,14 +22,17 @@ Array: TypeAlias = Any
 DType: TypeAlias = Any
 
 
-def embedded(spec: str, files: Mapping[str, str]) -> Callable[..., Any]:
-    """The op of the spec `files[spec]`, loaded at its first call. A keyword of None is left out."""
-    return _Embedded(spec, files)
+def embedded(spec: str, files: Mapping[str, str], kernel: str | None = None) -> Callable[..., Any]:
+    """The op of the spec `files[spec]`, loaded at its first call. A keyword of None is left out.
+
+    With the name of a declared `kernel`, `spec` is its `.tile` file.
+    """
+    return _Embedded(spec, files, kernel)
 
 
 class _Embedded:
-    def __init__(self, spec: str, files: Mapping[str, str]) -> None:
-        self._spec, self._files, self._lock = spec, files, new_lock()
+    def __init__(self, spec: str, files: Mapping[str, str], kernel: str | None) -> None:
+        self._spec, self._files, self._kernel, self._lock = spec, files, kernel, new_lock()
         self._op: Op | None = None
 
     def load(self) -> Op:
@@ -37,7 +40,7 @@ class _Embedded:
         from tilery.specfile.origins import Embedded
 
         with self._lock:
-            self._op = self._op or load_op(self._spec, Embedded(self._files))
+            self._op = self._op or load_op(self._spec, Embedded(self._files), self._kernel)
             return self._op
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:

@@ -34,8 +34,9 @@ def _as_in_all(name: str) -> tuple[int, list[tuple[int, str]]]:
     return 0 if len(name) > 1 and name.isupper() else 1 if bare[0].isupper() else 2, _natural(name)
 
 
-def module_text(spec: Spec, spec_file: str, files: Mapping[str, str]) -> str:
+def module_text(spec: Spec, spec_file: str, files: Mapping[str, str], kernel: str | None) -> str:
     arguments = arguments_of(spec)
+    chosen = f", {_quoted(kernel)}" if kernel else ""
     needs_typing = any("typing." in argument.annotation for argument in arguments)
     lines = [
         MARK,
@@ -54,7 +55,7 @@ def module_text(spec: Spec, spec_file: str, files: Mapping[str, str]) -> str:
         "_FILES = {",
         *(f"{_INDENT}{_quoted(name)}: {_block(text)}," for name, text in sorted(files.items())),
         "}",
-        f"_call = v1.embedded({_quoted(spec_file)}, _FILES)",
+        f"_call = v1.embedded({_quoted(spec_file)}, _FILES{chosen})",
         "# fmt: on",
     ]
     return "\n".join(lines) + "\n"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -19,8 +19,12 @@ if TYPE_CHECKING:
     from tilery.specfile.model import Formulas, Spec
 
 SpecName = Annotated[
-    str, typer.Argument(metavar="SPEC", help="A spec's path, or a library kernel's name.")
+    str,
+    typer.Argument(
+        metavar="SPEC", help="A spec, a .tile file with a declared kernel, or a library kernel."
+    ),
 ]
+Kernel = Annotated[str | None, typer.Option(help="Which kernel, if a .tile file has several.")]
 Assignments = Annotated[
     list[str] | None,
     typer.Argument(
@@ -57,11 +61,42 @@ def find_file(name: str) -> Path:
     raise usage_error(f"`{name}` is neither a file nor a library kernel", hint)
 
 
-def find_spec(name: str) -> Path:
-    path = find_file(name)
-    if path.suffix.lower() in (".tile", ".py"):
-        raise usage_error(f"`{path}` has no grid", "give the spec that names it")
-    return path
+class Found(NamedTuple):
+    """A spec, or a `.tile` file and one of its declared kernels."""
+
+    path: Path
+    kernel: str | None = None
+
+
+def find_specs(name: str, kernel: str | None) -> list[Found]:
+    """A `.tile` file stands for each of its declared kernels, unless one is chosen."""
+    from tilery.frontend.tile_file import load_tile_file
+
+    path, known = find_file(name), []
+    if path.suffix.lower() not in (".tile", ".py"):
+        if kernel is not None:
+            raise usage_error(f"`{name}` is a spec, and --kernel chooses within a .tile file")
+        return [Found(path)]
+    if path.suffix.lower() == ".tile":
+        kernels = load_tile_file(path).kernels
+        check_kernel(kernel, list(kernels), path)
+        known = [n for n, each in kernels.items() if each.is_declared and kernel in (None, n)]
+    if not known:
+        raise usage_error(f"`{kernel or path}` has no grid", "give the spec that names it")
+    return [Found(path, each) for each in known]
+
+
+def find_spec(name: str, kernel: str | None) -> Found:
+    first, *others = found = find_specs(name, kernel)
+    if others:
+        hint = f"choose from {', '.join(str(each.kernel) for each in found)} with --kernel"
+        raise usage_error(f"`{first.path}` has {len(found)} declared kernels", hint)
+    return first
+
+
+def check_kernel(name: str | None, known: list[str], path: Path) -> None:
+    if name is not None and name not in known:
+        raise usage_error(f"`{path}` has no kernel `{name}`", suggestion(name, known, "it has"))
 
 
 def require_apart(
@@ -76,12 +111,12 @@ def require_apart(
                 raise usage_error(message, "save it elsewhere")
 
 
-def spec_and_files(path: Path) -> tuple[Spec, list[Path]]:
+def spec_and_files(path: Path, kernel: str | None = None) -> tuple[Spec, list[Path]]:
     """The files are those that it consists of, and that of its reference."""
     from tilery.specfile.origins import Origin, beside
     from tilery.specfile.reader import load_spec
 
-    spec = load_spec(path, origin := Origin())
+    spec = load_spec(path, origin := Origin(), kernel)
     return spec, [
         *map(Path, origin.texts),
         beside(path.parent, (spec.test.reference or "").rpartition(":")[0]),

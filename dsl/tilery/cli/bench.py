@@ -39,18 +39,19 @@ def bench_command(
     ] = None,
     target: arguments.Target = None,
     case: arguments.Case = None,
+    kernel: arguments.Kernel = None,
 ) -> None:
     """Time an op beside its reference as one size varies."""
     from tilery.files import publish
     from tilery.tuning.sweep import measure, plot
 
-    path, target = arguments.find_spec(spec_name), arguments.timed_target(target)
+    found, target = arguments.find_spec(spec_name, kernel), arguments.timed_target(target)
     file_format = output.suffix[1:].lower() if output else None
     if output and file_format not in _PLOT_FORMATS:
         raise arguments.usage_error(f"cannot save a plot as `{output}`", "use .png, .svg or .pdf")
     if output and not importlib.util.find_spec("matplotlib"):
         raise arguments.usage_error("a plot needs matplotlib", "install `tilery[plot]`")
-    spec, files = arguments.spec_and_files(path)
+    spec, files = arguments.spec_and_files(*found)
     arguments.require_apart([output] if output else [], files, assignments)
     given = arguments.parse_assignments(spec, assignments)
     formulas = arguments.chosen_case(spec, case)

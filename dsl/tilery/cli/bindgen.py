@@ -14,7 +14,8 @@ def bindgen_command(
     names: Annotated[
         list[str],
         typer.Argument(
-            metavar="SPEC...", help="Specs, folders of them, or library kernels' names."
+            metavar="SPEC...",
+            help="Specs, folders of them, .tile files with declared kernels, or library kernels.",
         ),
     ],
     output: Annotated[
@@ -23,12 +24,16 @@ def bindgen_command(
     check: Annotated[
         bool, typer.Option("--check", help="Change nothing; fail if the package is out of date.")
     ] = False,
+    kernel: arguments.Kernel = None,
 ) -> None:
     """Write a typed Python package with one function for each spec."""
     from tilery.bindings.package import differences, package_files, update
     from tilery.specfile.discovery import specs_under
 
-    paths = specs_under([Path(n) if Path(n).is_dir() else arguments.find_spec(n) for n in names])
+    folders = [Path(name) for name in names if Path(name).is_dir()]
+    named = [f for n in names if Path(n) not in folders for f in arguments.find_specs(n, kernel)]
+    specs = specs_under([*folders, *(found.path for found in named if not found.kernel)])
+    paths = [*map(arguments.Found, specs), *dict.fromkeys(f for f in named if f.kernel)]
     if not paths:
         raise arguments.usage_error(f"there is no spec in {', '.join(names)}")
     files = package_files(paths)

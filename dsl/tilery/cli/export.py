@@ -40,19 +40,19 @@ def export_command(
         typer.Option(metavar="A=B", help="Lets an input overlap an output. Repeatable."),
     ] = None,
     case: arguments.Case = None,
+    kernel: arguments.Kernel = None,
 ) -> None:
     """Write an object file and a C header, for programs without Python."""
     from tilery.export.header import header_text
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
-    from tilery.specfile.reader import load_spec
     from tilery_compiler.backend.target import FAMILIES, family_of, target_named
     from tilery_compiler.terms.launcher import MARK
 
     if target.partition(":")[0] not in FAMILIES or not family_of(target).exports:
         raise arguments.usage_error(f"cannot export for `{target}`", "use cpu or cpu:MODEL")
     target = arguments.chosen_target(target)
-    spec = load_spec(arguments.find_spec(spec_name))
+    spec, _ = arguments.spec_and_files(*arguments.find_spec(spec_name, kernel))
     name = name or spec.name
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise arguments.usage_error(f"`{name}` cannot be in a C name", "give another with --name")

@@ -30,6 +30,7 @@ def run_command(
     target: arguments.Target = None,
     case: arguments.Case = None,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the random inputs.")] = 0,
+    kernel: arguments.Kernel = None,
 ) -> None:
     """Run an op on given or random inputs, and compare it with its reference."""
     import numpy as np
@@ -38,8 +39,8 @@ def run_command(
     from tilery.tuning.calls import best_time, op_call
     from tilery_compiler.backend.target import target_named
 
-    path, target = arguments.find_spec(spec_name), arguments.chosen_target(target)
-    spec, files = arguments.spec_and_files(path)
+    found, target = arguments.find_spec(spec_name, kernel), arguments.chosen_target(target)
+    spec, files = arguments.spec_and_files(*found)
     if output:
         written = (p.name for p in spec.signature.parameters if p.access != "in")
         arguments.require_apart((output / f"{name}.npy" for name in written), files, assignments)

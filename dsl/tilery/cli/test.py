@@ -27,8 +27,8 @@ def testing_command(
         list[str],
         typer.Argument(
             metavar="PATH... [NAME=VALUE]...",
-            help="Specs, folders and library kernels; then what to hold fixed, such as N=5, "
-            "T=f16, x=transposed or bias=none.",
+            help="Specs, folders, .tile files and library kernels; then what to hold fixed, "
+            "such as N=5, T=f16, x=transposed or bias=none.",
         ),
     ],
     targets: Annotated[
@@ -48,31 +48,32 @@ def testing_command(
     ] = _TIMEOUT,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the trials and their inputs.")] = 0,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print each trial.")] = False,
+    kernel: arguments.Kernel = None,
 ) -> None:
     """Try specs on many sizes, types and strides, and shrink what fails."""
     from tilery.tools.spectest.session import Budget
 
     assignments = [word for word in words if re.match(r"\w+=", word) and not Path(word).exists()]
-    specs = _specs([word for word in words if word not in assignments])
+    specs = _specs([word for word in words if word not in assignments], kernel)
     chosen = list(dict.fromkeys(arguments.chosen_target(name) for name in targets or [""]))
     tester = _Tester(chosen, assignments, Budget(trials, seconds, timeout), seed, verbose)
-    failed = [name for name, path in specs.items() if not tester.passes(name, path)]
+    failed = [found for found, word in specs.items() if not tester.passes(word, *found)]
     if len(specs) > 1:
         print(f"{len(specs) - len(failed)} of {len(specs)} specs passed")
     if failed:
         raise typer.Exit(1)
 
 
-def _specs(names: Sequence[str]) -> dict[str, Path]:
-    """By the word that names each in a command."""
+def _specs(names: Sequence[str], kernel: str | None) -> dict[arguments.Found, str]:
+    """Each with the word that names it in a command."""
     from tilery.specfile.discovery import specs_under
 
-    specs: dict[str, Path] = {}
+    specs: dict[arguments.Found, str] = {}
     for name in names:
         if Path(name).is_dir():
-            specs |= {str(path): path for path in specs_under([Path(name)])}
+            specs |= {arguments.Found(path): str(path) for path in specs_under([Path(name)])}
         else:
-            specs[name] = arguments.find_spec(name)
+            specs |= dict.fromkeys(arguments.find_specs(name, kernel), name)
     if not specs:
         raise arguments.usage_error(f"there is no spec in {', '.join(names) or 'the arguments'}")
     return specs
@@ -86,20 +87,21 @@ class _Tester:
     seed: int
     verbose: bool
 
-    def passes(self, name: str, path: Path) -> bool:
+    def passes(self, word: str, path: Path, kernel: str | None) -> bool:
         from tilery.specfile.reader import load_spec
         from tilery.tools.spectest.session import try_spec
 
-        start = time.monotonic()
+        start, name = time.monotonic(), f"{kernel} in {word}" if kernel else word
         try:
-            spec = load_spec(path)
+            spec = load_spec(path, None, kernel)
             pins = _pins(spec, self.assignments)
             outcome = try_spec(spec, self.targets, pins, self.budget, self.seed, self._show)
         except TileryError as error:
             print(f"{name}: FAILED\n{error}\n", flush=True)
             return False
         if failure := outcome.failure:
-            words = ["tilery", "test", name, *_as_words(failure.trial), "--trials", "1"]
+            words = ["tilery", "test", word, *_as_words(failure.trial), "--trials", "1"]
+            words += ["--kernel", kernel] if kernel else []
             words += (word for t in self.targets if self.targets != ["cpu"] for word in ("-t", t))
             if self.budget.timeout != _TIMEOUT:
                 words += ["--timeout", f"{self.budget.timeout:g}"]
@@ -117,6 +119,8 @@ class _Tester:
             others = ", ".join(name for name in self.targets if name != "interpreter")
             places = f"interpreter ({outcome.everywhere} on {others})"
         remark = "" if spec.test.reference else ", with no `test.reference` to check the results"
+        if remark and spec.is_declared and self.targets != ["interpreter"]:
+            remark = ", which agree"
         if spec.backward:
             remark += f"; {outcome.gradients} checked `backward` by finite differences"
         print(f"{name}: {passed} passed on {places} in {took:.1f} s{remark}", flush=True)

@@ -29,39 +29,42 @@ def tune_command(
     case: Annotated[
         int | None, typer.Option(min=1, help="Only this test case. [default: each of them]")
     ] = None,
+    kernel: arguments.Kernel = None,
 ) -> None:
-    """Search a spec's tune.space, and keep the fastest settings in a file beside it."""
+    """Search a tune.space, or a declared kernel's tiles, and keep the fastest in a file."""
     from tilery.plan.tuned import model_of
     from tilery.specfile.reader import load_spec
-    from tilery.specfile.tuned import tuning_path
+    from tilery.specfile.tuned import tuned_as, tuning_path
     from tilery.tuning.search import Search
+    from tilery.tuning.tiles import TileSearch
     from tilery_compiler.backend.target import family_of
 
-    path, target = arguments.find_spec(spec_name), arguments.timed_target(target)
-    spec, device = replace(load_spec(path), tunings={}), family_of(target).kind
+    (path, kernel), target = arguments.find_spec(spec_name, kernel), arguments.timed_target(target)
+    spec, device = replace(load_spec(path, None, kernel), tunings={}), family_of(target).kind
+    file = tuning_path(tuned_as(path, kernel), model_of(target))
     tunes = {n: tune for n, step in enumerate(spec.steps) if (tune := step.launches[device].tune)}
     if not tunes:
         hint = "add, under `launch`, such as `tune: {key: [N], space: {BLOCK: [256, 1024]}}`"
         raise SpecError("nothing-to-tune", f"`{path}` has no `tune` for {device}", help=hint)
     given = arguments.parse_assignments(spec, assignments)
-    if fixed := [name for tune in tunes.values() for name in tune.space if name in given]:
+    if fixed := [name for tune in tunes.values() for name in tune.names if name in given]:
         raise arguments.usage_error(f"`{fixed[0]}` is being tuned, so it cannot be given")
-    is_one = case or not spec.test.cases or given.keys() - spec.types.keys()
+    is_one = case or not spec.test.cases or given.keys() - spec.signature.type_variables.keys()
     cases = [arguments.chosen_case(spec, case)] if is_one else spec.test.cases
 
     deadline, left = time.monotonic() + budget, len(cases) * len(tunes)
     done = []
     for formulas in cases:
         best = spec
-        for step in tunes:
-            search = Search(best, step, target, given, formulas)
+        for step, tune in tunes.items():
+            search = (TileSearch if tune.free else Search)(best, step, target, given, formulas)
             if (slot := _slot(search.entry({}))) not in done:
                 done.append(slot)
                 winner = _run(search, (deadline - time.monotonic()) / left)
-                _keep(path, model_of(target), spec, device, search.entry(winner.candidate))
+                _keep(file, spec, device, search.entry(winner.candidate))
                 best = best.with_settings(step, device, winner.candidate)
             left -= 1
-    print(f"saved {tuning_path(path, model_of(target))}")
+    print(f"saved {file}")
 
 
 def _slot(entry: Winner) -> tuple[object, ...]:
@@ -84,7 +87,9 @@ def _run(search: Search, seconds: float) -> Trial[Formulas]:
         console=console, transient=True, auto_refresh=False, disable=not console.is_terminal
     ) as progress:
         task = progress.add_task("  tuning", total=search.count)
-        winner = search.run(seconds, lambda: progress.update(task, advance=1, refresh=True))
+        winner = search.run(
+            seconds, lambda: progress.update(task, total=search.count, advance=1, refresh=True)
+        )
 
     trials, own = search.tuner.trials, search.tuner.trials[0]
     print(f"  tried    {len(trials) - 1} of {search.count - 1} candidates")
@@ -98,13 +103,12 @@ def _run(search: Search, seconds: float) -> Trial[Formulas]:
     return winner
 
 
-def _keep(path: Path, model: str, spec: Spec, device: str, entry: Winner) -> None:
+def _keep(file: Path, spec: Spec, device: str, entry: Winner) -> None:
     """Saves after each search, so that stopping early keeps what has been found."""
     from tilery.files import publish
     from tilery.frontend.sources import read_source
-    from tilery.specfile.tuned import parse_tuning, tuning_path, tuning_text
+    from tilery.specfile.tuned import parse_tuning, tuning_text
 
-    file = tuning_path(path, model)
     earlier = parse_tuning(read_source(file)) if file.exists() else ()
     kept = [old for old in earlier if _slot(old) != _slot(entry) and spec.tune_of(old, device)]
     publish(file, tuning_text([*kept, entry]))

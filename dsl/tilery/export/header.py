@@ -103,7 +103,7 @@ def _notes(export: Export) -> Iterator[str]:
             yield f"The kernel {kernel} is compiled for {listed}."
     if export.winners:
         yield "Tuned for " + "; ".join(_listed(winner.key) for winner in export.winners) + "."
-    for condition in export.spec.require:
+    for condition in export.conditions:
         yield f"Requires {condition}."
     yield "Returns TILERY_OK or a TILERY_ERROR. It keeps no state, so any thread may call it."
 

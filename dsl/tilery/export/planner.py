@@ -6,14 +6,16 @@ import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 from tilery.arrays.layout import Layout
 from tilery.arrays.values import MAX_SIZE, as_dtype
 from tilery.export.overlap import Placed
+from tilery.export.typical import typical_inputs
 from tilery.export.variants import ExportSpecializer, constant_choices
-from tilery.frontend.expressions import FIX_HINT, Expression
+from tilery.frontend.expressions import FIX_HINT, Expression, evaluate
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
@@ -39,6 +41,8 @@ class Export(Planner):
     `case` supplies what must be known to compile, and has no other source.
     """
 
+    _serves_all_calls = True
+
     def __init__(
         self,
         spec: Spec,
@@ -51,22 +55,23 @@ class Export(Planner):
         self.spec = spec = fitted(spec, target)
         self.target, self._aliases, self._checks = target, aliases, CallChecks()
         self.launcher = Launcher(symbol, checks=self._checks.deferred)
-        self.fixed = _fixed_values(spec, given, case)
+        self.fixed, self._case = _fixed_values(spec, given, case), case
         #: The function's parameters, with their types in C.
         self.parameters: list[tuple[Parameter, DType]] = []
         #: For each launch: its kernel, and the values compiled for each constant that varies.
         self.compiled: list[tuple[str, Mapping[str, list[object]]]] = []
         #: The first axis from which an array must be contiguous, if there is one.
         self.contiguous: dict[str, int] = {}
-        types = {name: str(self.fixed[name]) for name in spec.types}
-        winners = (winner for winner, _ in winners_for(spec, target, self.fixed))
+        types = {name: str(self.fixed[name]) for name in spec.signature.type_variables}
+        offered = (winner for winner, _ in winners_for(spec, target, self.fixed))
+        winners = (winner for winner in offered if not spec.steps[winner.step].is_declared)
         self.winners = [winner for winner in winners if winner.types == types and winner.settings]
         #: The address of each array, by slot.
         self._addresses: list[Any] = []
 
         arguments = self.fixed | self._declare_parameters()
         variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
-        tuned = with_tuning(spec, target, arguments)
+        tuned = with_tuning(spec, target, arguments, self._typical)
         super().__init__(tuned, variants, target, arguments, self._checks)
         try:
             self._walk()
@@ -79,6 +84,20 @@ class Export(Planner):
 
     def may_overlap(self, one: str, other: str) -> bool:
         return {one, other} in self._aliases
+
+    @property
+    def conditions(self) -> list[str]:
+        """Those of the spec, and those under which its schedules are right."""
+        scheduled = (text for each in self._scheduled for text in each.schedule.require)
+        return list(dict.fromkeys([*map(str, self.spec.require), *scheduled]))
+
+    @cached_property
+    def _typical_inputs(self) -> dict[Term, Any]:
+        sample = Sample(self.spec, self.target.kind, self.fixed, self._case)
+        return typical_inputs(sample, (parameter for parameter, _ in self.parameters))
+
+    def _typical(self, number: Any) -> Any:
+        return evaluate(number, {}, self._typical_inputs) if isinstance(number, Term) else number
 
     def _declare_parameters(self) -> dict[str, View | Scalar]:
         arguments: dict[str, View | Scalar] = {}
@@ -220,7 +239,8 @@ def as_advised_for(
 
 def _fixed_values(spec: Spec, given: Mapping[str, Any], case: Formulas) -> dict[str, Any]:
     fixed = dict(given)
-    for name, allowed in spec.types.items():
+    for name in spec.signature.type_variables:
+        allowed = spec.types_of(name)
         fixed[name] = as_dtype(name, given.get(name, allowed[0]), None)
         if fixed[name] not in allowed:
             message = f"`{spec.name}` takes `{name}` in {', '.join(map(str, allowed))}"

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from tilery.frontend.definitions import Definition
-from tilery.frontend.nodes import AxisStatement, span_of, walk_own
+from tilery.frontend.nodes import AxisDeclaration, span_of, walk_own
 from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.sources import read_source, source_from_text
 from tilery.language import limits
@@ -69,10 +69,16 @@ class TileKernel(TileHelper):
         return self.signature.parameters
 
     @cached_property
+    def axes(self) -> dict[str, Span]:
+        """Those that its body declares, in any branch."""
+        nodes = (node for statement in self.node.body for node in walk_own(statement))
+        names = (node.target for node in nodes if isinstance(node, AxisDeclaration))
+        return {name.id: span_of(name) for name in names}
+
+    @property
     def is_declared(self) -> bool:
         """Whether it has an `axis` statement, and so is for `tilery.declared` to lower."""
-        nodes = (node for statement in self.node.body for node in walk_own(statement))
-        return any(isinstance(node, AxisStatement) for node in nodes)
+        return bool(self.axes)
 
 
 def load_tile_file(
@@ -87,6 +93,14 @@ def load_tile_text(text: str, name: str = "<text>") -> TileFile:
     return _Loader(read_source).load(source_from_text(name, text))
 
 
+def load_generated(text: str, spans: Sequence[Span], origin: TileFile) -> TileFile:
+    """Text that was made from `origin`, in which each of its lines stands for one of `spans`."""
+    source = Source(origin.source.name, text)
+    file = _Loader(read_source).load(source, lambda line, *_: spans[min(line, len(spans)) - 1])
+    file.sources += origin.sources  # Compiled code holds those places, so it depends on them.
+    return file
+
+
 class _Loader:
     def __init__(self, read: Read) -> None:
         self._read = read
@@ -95,13 +109,17 @@ class _Loader:
         #: The names of the files that are being loaded, by their real paths.
         self._chain: dict[str, str] = {}
 
-    def load(self, source: Source) -> TileFile:
+    def load(
+        self, source: Source, locate: Callable[[int, int, int], Span] | None = None
+    ) -> TileFile:
         from tilery.frontend import parsing, tile_syntax
 
         key = os.path.realpath(source.name)
         self._chain[key] = source.name
         file = TileFile(source, sources=[source])
-        for item in tile_syntax.parse(source.text, "file", parsing.locate_in_file(source)):
+        for item in tile_syntax.parse(
+            source.text, "file", locate or parsing.locate_in_file(source)
+        ):
             match item:
                 case tile_syntax.Include(path, span):
                     imported = self._import(str(Path(source.name).parent / path), span)

@@ -12,6 +12,7 @@ from tilery.arrays.device_views import DeviceView
 from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery.launch import moves
+from tilery.plan.evaluation import Evaluation
 from tilery.plan.inspection import describe
 from tilery.plan.plan import CallFrame, Fill, Plan
 from tilery.plan.variants import Variant
@@ -41,6 +42,8 @@ def execute(plan: Plan, frame: CallFrame, grid: Grid | None) -> Variant | None:
     for action in plan.actions:
         if isinstance(action, Fill):
             work.append(partial(fill, kinds[action.slot], handles[action.slot], action.value))
+        elif isinstance(action, Evaluation):
+            work.append(action.prepare(handles, addresses))
         else:
             variant, arguments = action.prepare(frame)
             if action.inspected:

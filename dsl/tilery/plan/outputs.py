@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tilery.frontend.signature import Signature
+from tilery.plan.evaluation import Evaluation
 from tilery.plan.plan import Allocation, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
 from tilery_compiler.analysis.coverage import Box, Gaps, gaps
@@ -31,7 +32,7 @@ _analyses: WeakKeyDictionary[Variant, FootprintAnalysis] = WeakKeyDictionary()
 
 def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
     """Adds the fills or the refusal that the plan's allocations need."""
-    set_up = {copy.slot for copy in plan.copies}
+    set_up = {copy.slot for copy in plan.copies} | plan.complete
     set_up |= {action.slot for action in plan.actions if isinstance(action, Fill)}
     blank = {
         slot: allocation
@@ -39,6 +40,10 @@ def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
         if slot not in set_up and not allocation.layout.is_empty
     }
     stored, zeroed = defaultdict[int, WriteSet](WriteSet), set[int]()
+    for action in (action for action in plan.actions if isinstance(action, Evaluation)):
+        zeroed |= blank.keys() & action.read
+        for slot in action.written:
+            stored[slot].is_exact = False
     for launch in plan.launches:
         pointers = [pointer for pointer in launch.pointers if pointer.slot in blank]
         footprints = _footprints(launch) if pointers else {}

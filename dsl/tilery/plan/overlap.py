@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import combinations
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from tilery.frontend.signature import Signature
+from tilery.plan.evaluation import Evaluation
 from tilery.plan.plan import CallFrame, Fill, Plan, PlannedLaunch
 from tilery.plan.scope import View
 from tilery_compiler.backend import FIRST_STAGE
@@ -70,6 +70,11 @@ class OverlapCheck:
             if isinstance(action, Fill):
                 is_written |= action.slot == other.slot
                 continue
+            if isinstance(action, Evaluation):
+                if is_written and one.slot in action.read:
+                    return False
+                is_written |= other.slot in action.written
+                continue
             written = action.variant().written
             sources = [p.place for p in action.pointers if p.slot == one.slot]
             targets = [p.place for p in action.pointers if p.slot == other.slot]
@@ -101,14 +106,7 @@ def _as_numpy(frame: CallFrame, view: View) -> Any:
     layout, slot = view.layout, view.slot
     if not layout.native:  # Its layout's strides may be rounded.
         return frame.kinds[slot].as_numpy(frame.handles[slot])
-    interface = {
-        "version": 3,
-        "data": (frame.addresses[slot], True),
-        "typestr": f"|V{layout.dtype.size}",
-        "shape": layout.shape,
-        "strides": tuple(stride * layout.dtype.size for stride in layout.strides),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+    return layout.at(frame.addresses[slot])
 
 
 def _may_share(one: Any, other: Any) -> bool:

@@ -7,15 +7,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from tilery.arrays.layout import Layout
 from tilery.frontend.specialization import Shaped, Specialization
+from tilery.plan.evaluation import Evaluation
 from tilery.plan.inspection import Inspected
 from tilery.plan.variants import Variant, Variants
+from tilery.specfile.model import Step
 from tilery_compiler.backend import Grid, Memory, Options
 from tilery_compiler.backend.devices import Device
 from tilery_compiler.ir.core import Number
+
+if TYPE_CHECKING:
+    from tilery.scheduling.schedule import Schedule
 
 
 class CallFrame(NamedTuple):
@@ -120,14 +125,25 @@ class Fill(NamedTuple):
     value: Number
 
 
+class Scheduled(NamedTuple):
+    """What a step with a declared kernel came to, for tools."""
+
+    step: Step
+    specialization: Specialization
+    schedule: Schedule
+
+
 @dataclass
 class Plan:
     #: They take the slots after the arguments, in order.
     allocations: list[Allocation] = field(default_factory=list)
     copies: list[Copy] = field(default_factory=list)
-    actions: list[Fill | PlannedLaunch] = field(default_factory=list)
+    actions: list[Fill | PlannedLaunch | Evaluation] = field(default_factory=list)
     #: The slots of the arguments and the copies that may be written.
     written: set[int] = field(default_factory=set)
+    #: The slots of the arrays that a declared kernel is known to write whole.
+    complete: set[int] = field(default_factory=set)
+    scheduled: list[Scheduled] = field(default_factory=list)
     #: The slots of the `out` arrays; None for an optional one that is absent.
     results: list[int | None] = field(default_factory=list)
     #: The slot of the array whose kind the results take.

@@ -8,24 +8,26 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
 from typing import Any, TypeAlias
 
 from tilery.arrays.layout import Layout
-from tilery.arrays.values import scalar_converter, shown
+from tilery.arrays.values import as_tile_size, scalar_converter, shown
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter
+from tilery.frontend.specialization import Specialization
 from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
+from tilery.plan.evaluation import Evaluation
 from tilery.plan.inspection import Inspected
 from tilery.plan.options import as_options
 from tilery.plan.outputs import guard_new_arrays
 from tilery.plan.overlap import OverlapCheck
-from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch, PointerArgument
+from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch, PointerArgument, Scheduled
 from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import as_target, fitted, with_tuning
@@ -73,6 +75,9 @@ class _MustBeCopied(Exception):
 class Planner(ABC):
     """Subclasses say what becomes of each allocation, fill and launch."""
 
+    #: Whether what it plans is for any sizes and strides, so that a schedule's conditions may fail.
+    _serves_all_calls = False
+
     def __init__(
         self,
         spec: Spec,
@@ -81,12 +86,13 @@ class Planner(ABC):
         given: Mapping[str, Any],
         checks: CallChecks,
     ) -> None:
-        self._spec, self._variants, self._target = spec, variants, target
+        self._spec, self._variants, self._target = spec, dict(variants), target
         self._given, self._checks, self._device = given, checks, target.kind
         known = spec.keywords
         arguments = {name: value for name, value in given.items() if name in known}
         self._op = Binding(spec.name, spec.signature, arguments, spec.types, checks)
         self._scope = self._op.scope
+        self._scheduled: list[Scheduled] = []
 
     @abstractmethod
     def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:
@@ -99,6 +105,10 @@ class Planner(ABC):
     def _launch(
         self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
     ) -> None: ...
+
+    def _typical(self, number: Any) -> Any:
+        """The value that a schedule is chosen for."""
+        return number
 
     def _walk(self) -> None:
         spec, op = self._spec, self._op
@@ -122,7 +132,7 @@ class Planner(ABC):
             if self._checks.fails(has_work, ExportStatus.OK):
                 return
         for step in spec.steps:
-            self._plan_step(step)
+            self._plan_step(step, self._scope)
 
     def _require(self, condition: Expression, scope: Scope) -> None:
         if self._checks.fails(condition.evaluate(scope), ExportStatus.REQUIRE):
@@ -162,26 +172,35 @@ class Planner(ABC):
         if not view.layout.writable:
             raise _read_only(view.name, parameter)
 
-    def _plan_fills(self, binding: Binding, views: Views) -> None:
+    def _plan_fills(
+        self, binding: Binding, views: Views, only: Collection[str] | None = None
+    ) -> None:
+        """Of the arrays that have a fill; or of `only` these, with 0 for those that have none."""
         for parameter in binding.signature.parameters:
-            if (default := parameter.default) and (view := views.get(parameter.name)):
-                convert = scalar_converter(parameter.name, view.layout.dtype, default.span)
-                value = convert(default.evaluate(binding.scope))
-                self._checks.fits(value, view.layout.dtype)
+            name, default = parameter.name, parameter.default
+            if (view := views.get(name)) and (default if only is None else name in only):
+                dtype = view.layout.dtype
+                convert = scalar_converter(name, dtype, (default or parameter).span)
+                value = convert(default.evaluate(binding.scope) if default else 0)
+                self._checks.fits(value, dtype)
                 self._fill(view, value)
 
-    def _plan_step(self, step: Step) -> None:
+    def _plan_step(self, step: Step, outer: Scope) -> None:
+        """`outer` has the names of the op, or of the declared kernel that the step comes from."""
         launch, kernel = step.launches[self._device], step.kernel
         arrays = list(filter(is_array, kernel.parameters))
-        sources = {p.name: self._scope.get(step.array_for(p) or "") for p in arrays}
+        sources = {p.name: self._source(step, p, outer) for p in arrays}
         binding = Binding(kernel.name, kernel.signature, sources, {}, self._checks)
-        strides_passed = self._define_step_names(step, binding)
+        strides_passed = self._define_step_names(step, binding, outer)
         binding.settle({n: formula for n, formula in launch.constants.items() if n in self._given})
         for condition in launch.require:
             self._require(condition, binding.scope)
 
         views = {parameter.name: binding.scope[parameter.name] for parameter in arrays}
         specializer = Specializer(binding, views, self._variants[kernel], self._target.name)
+        if step.is_declared:
+            self._plan_declared(step, binding, views, specializer.entries)
+            return
         for parameter in arrays:
             view = views[parameter.name]
             if parameter.kind == "pointer" and not self._spec.is_bare and view:
@@ -194,13 +213,73 @@ class Planner(ABC):
         if 0 not in grid:
             self._launch(step, binding, views, specializer, grid)
 
+    def _plan_declared(
+        self, step: Step, binding: Binding, views: Views, specialization: Specialization
+    ) -> None:
+        from tilery.plan.schedules import Numbers, schedules_of
+        from tilery.scheduling.schedule import Call
+
+        schedules = schedules_of(self._variants[step.kernel])
+        graph, present = schedules.graph(specialization), {n: v for n, v in views.items() if v}
+        call = Call(
+            self._target.properties,
+            numbers := Numbers(binding, present, self._typical),
+            {name: tuple(map(self._typical, v.layout.strides)) for name, v in present.items()},
+            {n: size for n, size in self._tiles(step, binding).items() if n in graph.axis_names},
+            numbers.fixed() if self._serves_all_calls else None,
+        )
+        schedule, generated = schedules.schedule(graph, call)
+        for condition in schedule.require if self._serves_all_calls else ():
+            self._require(schedules.expression(condition), binding.scope)
+        self._plan_fills(binding, views, schedule.filled)
+
+        # The schedule's scratch must not meet the op's other names.
+        own = Scope()
+        for name in names_in(binding.signature):
+            own.define(name, partial(binding.scope.entry, name))
+        stated = step.launches[self._device].options.items()
+        options = {n: Expression(e.evaluate(binding.scope), e.span) for n, e in stated}
+        for part, variants in generated:
+            self._variants[part.kernel] = variants
+            self._plan_step(part.with_settings(self._device, options), own)
+        self._scheduled.append(Scheduled(step, specialization, schedule))
+
+    def _tiles(self, step: Step, binding: Binding) -> dict[str, int]:
+        return {
+            axis: as_tile_size(axis, self._typical(size.evaluate(binding.scope)), size.span)
+            for axis, size in step.launches[self._device].tiles.items()
+        }
+
+    def _source(self, step: Step, parameter: Parameter, outer: Scope) -> View | None:
+        """The array that a kernel's parameter receives, if there is one yet."""
+        formula = step.bind.get(parameter.name)
+        if formula and formula.functions:
+            view: View | None = formula.evaluate(ChainMap({"flatten": self._flatten}, outer))  # type: ignore[arg-type]
+            return view
+        return outer.get(step.array_for(parameter) or "")
+
+    def _flatten(self, array: object, axis: int) -> View | None:
+        if not isinstance(array, View):
+            if array is None:
+                return None
+            raise TypeError("`flatten` takes an array and an axis")
+        rank = len(array.layout.shape)
+        if type(axis) is not int or not -rank <= axis < max(rank, 1):
+            raise ValueError(f"`{array.name}` has no axis {axis}")
+        layout, is_possible = array.layout.merged(rank, axis)
+        if self._checks.fails(is_possible, ExportStatus.STRIDES):
+            raise _MustBeCopied(array.name)
+        return replace(array, layout=layout.broadcast(layout.shape))
+
     def _require_contiguous(self, view: View, axis: int) -> None:
         """A kernel that is not told an axis's stride assumes a contiguous array from there on."""
         holds = where(view.layout.shape[axis] <= 1, True, view.layout.is_contiguous_from(axis))
         if self._checks.fails(holds, ExportStatus.STRIDES):
             raise _MustBeCopied(view.name)
 
-    def _define_step_names(self, step: Step, binding: Binding) -> set[tuple[int, int]]:
+    def _define_step_names(
+        self, step: Step, binding: Binding, outer: Scope
+    ) -> set[tuple[int, int]]:
         """Returns a set that gathers the slot and the axis of each stride that `bind` passes on."""
         scope, strides_passed = binding.scope, set[tuple[int, int]]()
 
@@ -213,18 +292,21 @@ class Planner(ABC):
             return array.layout.strides[axis]
 
         for parameter in filter(is_array, step.kernel.parameters):
-            scope.define(parameter.name, partial(self._step_array, step, binding, parameter))
-        outside = ChainMap[str, Any]({"stride": stride}, self._scope, scope)  # type: ignore[arg-type]
+            scope.define(parameter.name, partial(self._step_array, step, binding, parameter, outer))
+        functions = {"stride": stride, "flatten": self._flatten}
+        outside = ChainMap[str, Any](functions, outer, scope)  # type: ignore[arg-type]
         for name, formula in step.bind.items():
-            if formula.text in self._scope:
-                scope.define(name, partial(self._scope.entry, formula.text))
+            if formula.text in outer:
+                scope.define(name, partial(outer.entry, formula.text))
             scope.define(name, partial(formula.evaluate, outside))
         constants = step.launches[self._device].constants
         scope.define_all({n: formula for n, formula in constants.items() if n not in self._given})
-        scope.inherit(self._scope)
+        scope.inherit(outer)
         return strides_passed
 
-    def _step_array(self, step: Step, binding: Binding, parameter: Parameter) -> View | None:
+    def _step_array(
+        self, step: Step, binding: Binding, parameter: Parameter, outer: Scope
+    ) -> View | None:
         if view := binding.passed.get(parameter.name):
             if parameter.kind == "pointer":
                 return view
@@ -235,7 +317,7 @@ class Planner(ABC):
             return None
         name = step.array_for(parameter) or parameter.name
         scratch = self._new_array(binding, parameter, name, False)
-        self._scope.set(name, scratch)
+        outer.set(name, scratch)
         return scratch
 
     def _check_writes(
@@ -264,7 +346,7 @@ class _CallPlanner(Planner):
         copied: frozenset[str],
     ) -> None:
         super().__init__(spec, variants, target, given, CallChecks())
-        self._copied, self._plan = copied, Plan()
+        self._copied, self._plan = copied, Plan(scheduled=self._scheduled)
 
     def plan(self) -> Plan:
         self._walk()
@@ -321,9 +403,31 @@ class _CallPlanner(Planner):
             launch.inspected = [self._inspected(p.place, views[p.name]) for p in launch.pointers]
         self._plan.actions.append(launch)
 
+    def _plan_declared(
+        self, step: Step, binding: Binding, views: Views, specialization: Specialization
+    ) -> None:
+        from tilery.plan.schedules import schedules_of
+
+        plan, first_new = self._plan, len(self._given) + len(self._plan.allocations)
+        outputs = [p.name for p in step.kernel.parameters if p.access == "out" and views[p.name]]
+        if self._target.interprets:
+            graph = schedules_of(self._variants[step.kernel]).graph(specialization)
+            self._tiles(step, binding)  # A wrong size is refused on every target.
+            self._plan_fills(binding, views, outputs)
+            plan.actions.append(evaluation := Evaluation(graph, binding, views))
+            plan.written |= evaluation.written
+        else:
+            super()._plan_declared(step, binding, views, specialization)
+        plan.complete.update(views[name].slot for name in outputs)
+        plan.complete.update(range(first_new, len(self._given) + len(plan.allocations)))
+
     def _inspected(self, place: int, view: View) -> Inspected:
         declared = self._spec.signature.by_name.get(view.name)
-        is_filled = any(isinstance(a, Fill) and a.slot == view.slot for a in self._plan.actions)
+        is_filled = any(
+            view.slot in (action.written if isinstance(action, Evaluation) else [action.slot])
+            for action in self._plan.actions
+            if not isinstance(action, PlannedLaunch)
+        )
         is_output = declared is None or (declared.access == "out" and declared.kind == "array")
         is_blank = is_output and not is_filled and self._target.interprets
         return Inspected(place, view.slot, view.layout, is_blank)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -45,17 +45,23 @@ def winners_for(
     for winner in spec.tunings.get(model_of(target), ()) if spec.tunings else ():
         tune = spec.tune_of(winner, target.kind)
         # Settings were measured together, so the caller's choice of one sets all of them aside.
-        if tune and not any(name in given for name in tune.space):
+        if tune and not any(name in given for name in tune.names):
             yield winner, tune
 
 
-def with_tuning(spec: Spec, target: Target, given: Mapping[str, Any]) -> Spec:
-    """The spec with the winners for this call's types and key. `given` is as for `plan_call`."""
+def with_tuning(
+    spec: Spec, target: Target, given: Mapping[str, Any], typical: Callable[[Any], Any] = bool
+) -> Spec:
+    """The spec with the winners for this call's types and key. `given` is as for `plan_call`.
+
+    An export has one schedule for a declared kernel, so the winner for a `typical` call counts.
+    """
     for winner, tune in winners_for(spec, target, given):
         settings = tune.settings_of(winner)
         tuned = spec.with_settings(winner.step, target.kind, settings)
         with suppress(CallError):  # If the call itself is wrong, planning it says how.
             applies = _applies(tuned, winner, tune, target.kind, given)
+            applies = typical(applies) if spec.steps[winner.step].is_declared else applies
             if isinstance(applies, Term):
                 either = _chosen_at_each_call(applies, settings, spec, winner.step, target.kind)
                 spec = spec.with_settings(winner.step, target.kind, either)
@@ -72,7 +78,7 @@ def _applies(tuned: Spec, winner: Winner, tune: Tune, device: str, given: Mappin
         scope.set(parameter.name, None if is_absent else parameter.name)
     scope.define_all(tuned.constants(device))
     binding.settle()
-    if {name: str(scope[name]) for name in tuned.types} != winner.types:
+    if {name: str(scope[name]) for name in tuned.signature.type_variables} != winner.types:
         return False
     matches = all_of(equal(value, winner.key[text]) for text, value in key_of(tune, scope).items())
     return matches is not False and all_of([matches, *(c.evaluate(scope) for c in tuned.require)])

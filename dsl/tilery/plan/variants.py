@@ -75,8 +75,15 @@ def written_by(function: Function) -> frozenset[int]:
 class Variants:
     """The variants of one kernel. Each is made once, whichever threads ask for it."""
 
-    def __init__(self, kernel: Definition | AnyKernel, policy: Policy | None = None) -> None:
+    def __init__(
+        self,
+        kernel: Definition | AnyKernel,
+        policy: Policy | None = None,
+        origin: Definition | None = None,
+    ) -> None:
         self.kernel = kernel.function if isinstance(kernel, PythonKernel) else kernel
+        #: The kernel that the user wrote: this one, or a declared one whose schedule has it.
+        self.origin = origin or self.kernel
         self.policy = policy or Policy()
         self.watch = SourceWatch()
         self._made: dict[Hashable, Variant] = {}

@@ -54,7 +54,7 @@ def _writes_floats(spec: Spec) -> bool:
     """If not, as with `argmax`, there is no gradient to lose."""
     parameters = spec.signature.parameters
     written = (p.element for p in parameters if p.access != "in" or p.kind == "pointer")
-    types = [t for e in written if e for t in (spec.types[e] if isinstance(e, str) else [e])]
+    types = [t for e in written if e for t in spec.types_of(e)]
     return any(dtype.is_float for dtype in types)
 
 

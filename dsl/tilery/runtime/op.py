@@ -30,12 +30,18 @@ class Op:
     Returns its `out` arrays: one, a tuple of several, or None.
     """
 
-    def __init__(self, spec: Spec, path: Path | None = None, texts: Mapping[str, str] = {}) -> None:
-        """`path` and `texts` are what `load_op` read the spec from."""
+    def __init__(
+        self,
+        spec: Spec,
+        path: Path | None = None,
+        texts: Mapping[str, str] = {},
+        kernel: str | None = None,
+    ) -> None:
+        """`path`, `texts` and `kernel` are what `load_op` read the spec from."""
         self.__name__ = spec.name
         self.__doc__ = f"{spec.name}{spec.signature}\n\n{spec.doc}".rstrip()
         self.dispatcher = Dispatcher(spec)
-        self._path, self._texts = path, texts
+        self._path, self._texts, self._kernel = path, texts, kernel
         self._shortcuts = Shortcuts(self.dispatcher, stays_without_hooks)
         self._called, self._direct = map(self._shortcuts.entry, (self._call, self._run_planned))
 
@@ -83,7 +89,7 @@ class Op:
             raise CallError("unpicklable", f"`{self.__name__}` was not loaded from a file")
         if self._is_in_library:
             return _unpickle, (self._path.stem, None)
-        return _unpickle, (str(self._path), dict(self._texts))
+        return _unpickle, (str(self._path), dict(self._texts), *filter(None, [self._kernel]))
 
     def __deepcopy__(self, memo: object) -> Op:
         return self
@@ -105,14 +111,16 @@ class Op:
         return f"{self.__name__}_{digest(*texts, *places)[:12]}"
 
 
-def load_op(path: str | os.PathLike[str], origin: Origin | None = None) -> Op:
+def load_op(
+    path: str | os.PathLike[str], origin: Origin | None = None, kernel: str | None = None
+) -> Op:
     origin = origin or Origin()
-    return Op(load_spec(path, origin), Path(path), origin.texts)
+    return Op(load_spec(path, origin, kernel), Path(path), origin.texts, kernel)
 
 
-def _unpickle(name: str, texts: Mapping[str, str] | None) -> Op:
+def _unpickle(name: str, texts: Mapping[str, str] | None, kernel: str | None = None) -> Op:
     """Saved models name this function, so it keeps its module, its name and its arguments."""
     if texts is not None:
-        return load_op(name, Embedded(texts))
+        return load_op(name, Embedded(texts), kernel)
     op: Op = getattr(importlib.import_module("tilery.ops"), name)
     return op

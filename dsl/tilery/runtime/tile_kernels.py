@@ -1,18 +1,21 @@
-"""The kernels of a `.tile` file or of IR, launched without a spec."""
+"""The kernels of a `.tile` file or of IR, which have no spec."""
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from tilery.arrays.values import dtype_of
 from tilery.arrays.wrappers import MockTensor, Placeholder
 from tilery.frontend.ir_kernel import IRKernel
-from tilery.frontend.tile_file import TileConstant, TileFile, TileKernel
+from tilery.frontend.tile_file import TileConstant, TileKernel, load_tile_file
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.variants import Variant
 from tilery.runtime.kernel import Kernel, placeholder
 from tilery.specfile.model import Spec, is_array
+from tilery.specfile.origins import Origin
 from tilery_compiler.backend.target import family_of
 from tilery_compiler.diagnostics import CallError, suggestion
 
@@ -73,12 +76,20 @@ class UnknownKernel(CallError, AttributeError):
 
 
 class KernelFile:
-    """The kernels of a `.tile` file as attributes, and its helpers, which Python kernels call."""
+    """The kernels of a `.tile` file as attributes, and its helpers, which Python kernels call.
 
-    def __init__(self, file: TileFile, cls: type[TileFileKernel]) -> None:
+    A declared kernel is an `Op`, and an explicit one a `cls`.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], origin: Origin, cls: type[TileFileKernel]
+    ) -> None:
+        file = load_tile_file(path, None, origin.read)
         self.__file__, self.__tile_file__ = file.source.name, file
         vars(self).update({n: f for n, f in file.names.items() if not isinstance(f, TileConstant)})
-        vars(self).update({name: cls(kernel) for name, kernel in file.kernels.items()})
+        vars(self).update(
+            {n: _op_of(k, origin) if k.is_declared else cls(k) for n, k in file.kernels.items()}
+        )
 
     def __repr__(self) -> str:
         return f"<kernels of {self.__file__}>"
@@ -87,3 +98,11 @@ class KernelFile:
         known = [key for key in vars(self) if not key.startswith("__")]
         hint = suggestion(name, known, "it has")
         raise UnknownKernel("unknown-kernel", f"the file has no kernel `{name}`", help=hint)
+
+
+def _op_of(kernel: TileKernel, origin: Origin) -> object:
+    from tilery.runtime.op import Op  # Explicit kernels need not wait for the reader of specs.
+    from tilery.specfile.reader import declared_spec
+
+    path = Path(kernel.file.source.name)
+    return Op(declared_spec(kernel, origin), path, origin.texts, kernel.name)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, combinations
 
 from tilery.frontend.expressions import Expression, circle_among
 from tilery.frontend.signature import Parameter
 from tilery.language import limits
 from tilery.specfile.document import Node
+from tilery.specfile.launches import launch_of
 from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
 from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean, suggestion
+from tilery_compiler.terms import Term
 
 Findings = Iterator[Diagnostic]
 
@@ -23,7 +25,7 @@ def meaning_findings(spec: Spec, root: Node) -> list[Diagnostic]:
     for step, node in zip(spec.steps, root.listed("steps") or [root], strict=True):
         findings += _check_arguments(spec, step, node, arrays)
         for device in DEVICES:
-            findings += _check_launch(spec, step, node.value["launch"], device, arrays)
+            findings += _check_launch(spec, step, launch_of(node), device, arrays)
     if spec.backward:
         findings += _check_backward(spec, spec.backward, root.value["backward"])
     findings += _check_testing(spec, Node(root.entries("test"), root.span))
@@ -58,26 +60,53 @@ def _check_arguments(spec: Spec, step: Step, node: Node, arrays: dict[str, str])
             given = [*step.bind, *names_in(spec.signature), *step.launches["cpu"].constants]
             if parameter.name not in given:
                 yield _unbound(parameter, given)
+    if step.is_declared:
+        yield from _check_apart(step)
+
+
+def _check_apart(step: Step) -> Findings:
+    """A declared kernel's reads see its arrays as they were, so it must know which it changes."""
+    for one, other in combinations(filter(is_array, step.kernel.parameters), 2):
+        name, formula = step.array_for(one), step.bind.get(other.name) or step.bind.get(one.name)
+        if (
+            formula
+            and name
+            and name == step.array_for(other)
+            and {one.access, other.access} != {"in"}
+        ):
+            message = f"`{name}` is written, so it cannot be both `{one.name}` and `{other.name}`"
+            hint = "a declared kernel works in place with one `inout` parameter"
+            yield Diagnostic("spec-bind", message, formula.span, help=hint)
 
 
 def _check_array(step: Step, parameter: Parameter, arrays: dict[str, str]) -> Findings:
     formula, name = step.bind.get(parameter.name), step.array_for(parameter)
     span = formula.span if formula else parameter.span
-    if formula and not formula.is_name:
+    is_flat = formula and _is_flatten(formula)
+    if formula and not (formula.is_name or is_flat):
         if not (parameter.optional and formula.text == "none"):
-            yield Diagnostic("spec-bind", f"`{parameter.name}` needs the name of an array", span)
+            hint = "or a call such as `flatten(x, 1)`, with a number for the axis"
+            message = f"`{parameter.name}` needs the name of an array"
+            yield Diagnostic("spec-bind", message, span, help=hint)
     elif name and name in arrays:
         if arrays[name] == "in" and parameter.access != "in":
             message = f"the kernel `{step.kernel.name}` writes `{name}`, which is an input"
             hint = "declare it `out` or `inout` under `params`"
             yield Diagnostic("spec-writes-input", message, span, help=hint)
-    elif name and parameter.access == "out":
+    elif name and parameter.access == "out" and not is_flat:
         arrays[name] = "inout"
     elif formula:
-        close = did_you_mean(formula.text, arrays)
-        yield Diagnostic("unknown-name", f"there is no array `{formula}`", span, help=close)
+        close = did_you_mean(str(name), arrays)
+        yield Diagnostic("unknown-name", f"there is no array `{name}`", span, help=close)
     elif not parameter.optional:
         yield _unbound(parameter, arrays)
+
+
+def _is_flatten(formula: Expression) -> bool:
+    match formula.term:
+        case Term(operator="call", operands=("flatten", Term(operator="name"), _)):
+            return len(formula.names) == len(formula.functions) == 1
+    return False
 
 
 def _unbound(parameter: Parameter, candidates: Iterable[str]) -> Diagnostic:
@@ -97,23 +126,24 @@ def _check_launch(
     if launch.advised and (findings := list(_check_heuristic(spec, step, node, launch, known))):
         yield from findings
         return
-    yield from _check_names([*launch.grid, *launch.options.values()], known)
+    yield from _check_names([*launch.grid, *launch.options.values(), *launch.tiles.values()], known)
     for found in _check_names(launch.constants.values(), known):
         quoted = "text needs two pairs of quotes, as in '\"relu\"'"
         yield replace(found, help=f"{found.help}\nhelp: {quoted}") if _no_guess(found) else found
     values = (formula for name, formula in step.bind.items() if not _takes_array(step, name))
-    yield from _check_names(values, known, functions=["stride"])
+    yield from _check_names(values, known, functions=["stride", "flatten"])
 
     override = Node(node.entries(device), node.span)
     constants = node.entries("constants") | override.entries("constants")
     yield from _check_constants(spec, step, launch, constants, declared)
-    if launch.tune and not (launch.advised and launch.advised.tunes):
-        tune = override.get("tune") or node.value["tune"]
+    yield from _check_keys(node.entries("tiles") | override.entries("tiles"), step.axes, "axis")
+    if launch.tune and (tune := override.get("tune") or node.get("tune")):
         tunable = [p.name for p in signature.parameters if p.kind == "const"]
         tunable = [
             name for name in (*tunable, *launch.constants, *OPTIONS) if name not in step.bind
         ]
-        yield from _check_keys(tune.entries("space"), tunable, "constant")
+        what = "axis or constant" if step.is_declared else "constant"
+        yield from _check_keys(tune.entries("space"), [*step.axes, *tunable], what)
         yield from _check_names((v for values in launch.tune.space.values() for v in values), known)
         settled = [*names_in(spec.signature), *spec.constants(device)]
         yield from _check_names(launch.tune.key, (n for n in settled if n not in launch.tune.space))
@@ -176,6 +206,7 @@ def _check_constants(
     formulas = [*spec.require, *step.bind.values()]
     for other in step.launches.values():
         formulas += (*other.grid, *other.constants.values(), *other.options.values())
+        formulas += other.tiles.values()
         if other.tune:
             formulas += (*other.tune.key, *chain(*other.tune.space.values()))
     used = {name for formula in formulas for name in formula.names}

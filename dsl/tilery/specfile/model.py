@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.signature import Parameter, Signature
+from tilery.frontend.tile_file import TileKernel
+from tilery.language import limits
+from tilery.tiling.formulas import rounded
 from tilery.tiling.heuristic import Heuristic
 from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.diagnostics import Span
-from tilery_compiler.ir.types import DType
+from tilery_compiler.ir.types import DTYPES, F32, DType
+from tilery_compiler.terms import Term
 
 DEVICES = ("cpu", "cuda")
 #: Settings of a launch that are not the kernel's parameters.
 OPTIONS = ("num_warps", "num_stages")
 #: What a backward spec puts before the name of an array, for its gradient.
 GRADIENT = "grad_"
+
+#: For a type variable that no spec limits. The first is the one that samples get.
+_ANY_TYPE = (F32, *(dtype for dtype in DTYPES.values() if dtype is not F32))
 
 Formulas: TypeAlias = Mapping[str, Expression]
 
@@ -43,10 +51,19 @@ class Tune:
     space: Mapping[str, tuple[Expression, ...]]
     #: A candidate that fails one of these is not worth trying.
     conditions: tuple[Expression, ...] = ()
+    #: In place of a space: the axes and options of a declared kernel that may take any size.
+    free: Mapping[str, Span] = field(default_factory=dict)
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.space, *self.free]
 
     def settings_of(self, winner: Winner) -> Formulas:
         """Those of a winner's settings that the space offers."""
-        offered = ((name, value) for name, values in self.space.items() for value in values)
+        offered = [(name, value) for name, values in self.space.items() for value in values]
+        for name, span in self.free.items():
+            if re.fullmatch(r"[1-9][0-9]{0,6}", text := str(winner.settings.get(name))):
+                offered.append((name, Expression(min(int(text), limits.TILE_ELEMENTS), span)))
         return {name: value for name, value in offered if winner.settings.get(name) == value.text}
 
 
@@ -74,18 +91,32 @@ class Launch:
     require: tuple[Expression, ...] = ()
     #: Where some of the above came from.
     advised: Advised | None = None
+    #: For a declared kernel, by axis.
+    tiles: Formulas = field(default_factory=dict)
 
-    def with_settings(self, settings: Formulas) -> Launch:
-        """With other constants and options, which no heuristic will change."""
+    def with_settings(self, settings: Formulas, axes: Collection[str] = ()) -> Launch:
+        """With other constants, options and tiles of `axes`, which no heuristic will change."""
         options = {name: value for name, value in settings.items() if name in OPTIONS}
-        constants = {name: value for name, value in settings.items() if name not in OPTIONS}
+        tiles = {name: value for name, value in settings.items() if name in axes}
+        constants = {n: value for n, value in settings.items() if n not in options | tiles}
         advised = self.advised and replace(self.advised, names=self.advised.names - {*settings})
         return replace(
             self,
             constants={**self.constants, **constants},
             options={**self.options, **options},
             advised=advised,
+            tiles={**self.tiles, **tiles},
         )
+
+    def with_free_tuning(self, axes: Mapping[str, Span], device: str, op: Signature) -> Launch:
+        """For a declared kernel: with no space, what the spec leaves open is tuned."""
+        if self.tune and self.tune.space:
+            return self
+        options = dict.fromkeys(OPTIONS if device == "cuda" else (), next(iter(axes.values())))
+        stated = {*self.tiles, *self.options}
+        free = {name: span for name, span in {**axes, **options}.items() if name not in stated}
+        key = (Expression(rounded(Term.named(name)), span) for name, span in op.sizes.items())
+        return replace(self, tune=Tune(self.tune.key if self.tune else tuple(key), {}, free=free))
 
     def fitted(self, device: DeviceProperties) -> Launch:
         """With what the heuristic advises for this device, where the spec leaves it the choice."""
@@ -104,6 +135,22 @@ class Step:
     #: By device.
     launches: Mapping[str, Launch]
     bind: Formulas = field(default_factory=dict)
+
+    @property
+    def axes(self) -> Mapping[str, Span]:
+        return self.kernel.axes if isinstance(self.kernel, TileKernel) else {}
+
+    @property
+    def is_declared(self) -> bool:
+        return bool(self.axes)
+
+    def with_settings(self, device: str, settings: Formulas) -> Step:
+        launch = self.launches[device].with_settings(settings, self.axes)
+        return replace(self, launches={**self.launches, device: launch})
+
+    def with_free_tuning(self, op: Signature) -> Step:
+        launches = {d: x.with_free_tuning(self.axes, d, op) for d, x in self.launches.items()}
+        return replace(self, launches=launches)
 
     def array_for(self, parameter: Parameter) -> str | None:
         """The name of the array that a kernel's parameter receives; None if it is left out."""
@@ -143,8 +190,20 @@ class Spec:
 
     @classmethod
     def of_kernel(cls, kernel: AnyKernel) -> Spec:
-        step = Step(kernel, dict.fromkeys(DEVICES, Launch()))
-        return cls(kernel.name, None, kernel.signature, (step,), is_bare=True)
+        """An explicit kernel alone is bare, and a declared one is an op."""
+        step, signature = Step(kernel, dict.fromkeys(DEVICES, Launch())), kernel.signature
+        if not step.is_declared:
+            return cls(kernel.name, None, signature, (step,), is_bare=True)
+        return cls(kernel.name, kernel.span, signature, (step.with_free_tuning(signature),))
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether the interpreter runs none of the code that other targets do."""
+        return all(step.is_declared for step in self.steps)
+
+    def types_of(self, element: DType | str) -> tuple[DType, ...]:
+        """Those that an element's type or type variable may be."""
+        return self.types.get(element, _ANY_TYPE) if isinstance(element, str) else (element,)
 
     @property
     def positional(self) -> tuple[str, ...]:
@@ -194,14 +253,13 @@ class Spec:
         tune = steps[winner.step].launches[device].tune if winner.step in steps else None
         if tune is None or winner.key.keys() != {formula.text for formula in tune.key}:
             return None
-        is_whole = tune.settings_of(winner).keys() == winner.settings.keys() == tune.space.keys()
+        is_whole = tune.settings_of(winner).keys() == winner.settings.keys() >= tune.space.keys()
         return tune if is_whole or not winner.settings else None
 
     def with_settings(self, number: int, device: str, settings: Formulas) -> Spec:
-        """With other constants and options for one of the steps."""
+        """With other constants, options and tiles for one of the steps."""
         steps = list(self.steps)
-        launch = steps[number].launches[device].with_settings(settings)
-        steps[number] = replace(steps[number], launches={**steps[number].launches, device: launch})
+        steps[number] = steps[number].with_settings(device, settings)
         return replace(self, steps=tuple(steps))
 
     @property

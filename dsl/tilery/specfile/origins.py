@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from tilery.frontend.sources import read_source
+from tilery.frontend.sources import read_source, source_from_text
 from tilery_compiler.diagnostics import CompileError, Source, Span, TileryError
 
 
@@ -41,6 +41,22 @@ class Origin:
             return sorted(os.listdir(self._folder / folder))
         except OSError:
             return []
+
+
+class GivenText(Origin):
+    """One file that is only a text. What it imports is on the disk."""
+
+    NAME = "<text>"
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self._source = source_from_text(self.NAME, text)
+
+    def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
+        return self._source if str(path) == self.NAME else super()._read(path, span, error)
+
+    def names_in(self, folder: PurePath) -> list[str]:
+        return []
 
 
 class Embedded(Origin):

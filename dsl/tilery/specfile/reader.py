@@ -20,12 +20,13 @@ from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import limits
 from tilery.specfile.document import Node, parse_document
 from tilery.specfile.heuristics import heuristic_findings, with_heuristic
+from tilery.specfile.launches import launch_findings, launch_of
 from tilery.specfile.meaning import meaning_findings
 from tilery.specfile.model import DEVICES, OPTIONS, Launch, Spec, Step, Testing, Tune
 from tilery.specfile.origins import Origin, beside
 from tilery.specfile.python_files import PythonFile
 from tilery.specfile.schema import check_structure
-from tilery.specfile.tuned import parse_tuning, tuning_sources
+from tilery.specfile.tuned import parse_tuning, tuned_as, tuning_sources
 from tilery.tiling.heuristic import Heuristic
 from tilery_compiler.diagnostics import (
     Diagnostic,
@@ -38,13 +39,25 @@ from tilery_compiler.diagnostics import (
 from tilery_compiler.ir.types import F32, DType
 
 
-def load_spec(path: str | os.PathLike[str], origin: Origin | None = None) -> Spec:
-    """Raises the first finding."""
+def load_spec(
+    path: str | os.PathLike[str], origin: Origin | None = None, kernel: str | None = None
+) -> Spec:
+    """Raises the first finding. If a declared `kernel` is named, `path` is its `.tile` file."""
+    if kernel is not None:
+        origin = origin or Origin()
+        return declared_spec(kernel_named(load_tile_file(path, None, origin.read), kernel), origin)
     reader = SpecReader(origin)
     spec = reader.read(Path(path))
     if spec is None:
         raise reader.errors[0]
     return spec
+
+
+def declared_spec(kernel: TileKernel, origin: Origin | None) -> Spec:
+    """That of a declared kernel alone, with the tuning files that `origin` has beside it."""
+    path = tuned_as(Path(kernel.file.source.name), kernel.name)
+    sources = tuning_sources(path, origin) if origin else ()
+    return replace(Spec.of_kernel(kernel), tunings={m: parse_tuning(s) for m, s in sources})
 
 
 def kernel_named(file: TileFile, name: str, span: Span | None = None) -> TileKernel:
@@ -114,8 +127,8 @@ class SpecReader:
             return None
         has_params = root.get("params") is not None
         signature = Signature(parameters, SpecError) if has_params else steps[0].kernel.signature
-        nodes = (node.value["launch"].get("heuristic") for node in root.listed("steps") or [root])
-        found = [self._advised(s, node, signature) for s, node in zip(steps, nodes, strict=True)]
+        nodes = root.listed("steps") or [root]
+        found = [self._completed(s, node, signature) for s, node in zip(steps, nodes, strict=True)]
         if len(steps := tuple(filter(None, found))) < len(found):
             return None
         types = {
@@ -152,7 +165,7 @@ class SpecReader:
     def _step(
         self, node: Node, file: TileFile | PythonFile | None, op: Mapping[str, Parameter]
     ) -> Step | None:
-        launches = {device: self._launch(node.value["launch"], device) for device in DEVICES}
+        launches = {device: self._launch(launch_of(node), device) for device in DEVICES}
         bind = self._formulas(node.entries("bind"))
         name = node.get("kernel") or node.value["name"]
         with self._recorded():
@@ -169,7 +182,17 @@ class SpecReader:
             self._formulas(node.entries("constants") | override.entries("constants")),
             self._formulas({name: settings[name] for name in OPTIONS if name in settings}),
             self._tune(settings["tune"]) if "tune" in settings else None,
+            tiles=self._formulas(node.entries("tiles") | override.entries("tiles")),
         )
+
+    def _completed(self, step: Step, node: Node, op: Signature) -> Step | None:
+        """With what the step's `launch` leaves open."""
+        if findings := list(launch_findings(step, node)):
+            self._report(findings)
+            return None
+        if step.is_declared:
+            return step.with_free_tuning(op)
+        return self._advised(step, launch_of(node).get("heuristic"), op)
 
     def _advised(self, step: Step, node: Node | None, op: Signature) -> Step | None:
         if node is None:
@@ -195,7 +218,7 @@ class SpecReader:
         return replace(step, launches=launches)
 
     def _tune(self, node: Node) -> Tune:
-        space = node.value["space"]
+        space = Node(node.entries("space"), node.span)
         return Tune(
             tuple(map(self._expression, node.listed("key"))),
             {

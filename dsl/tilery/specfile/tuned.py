@@ -2,6 +2,7 @@
 
 An entry only names values of the spec's own `tune.space`, by their text. So a tuning file can
 choose nothing that the spec's author did not offer, and changing the space retires its entries.
+A declared kernel with no space offers any size for the tiles and options that its spec leaves open.
 """
 
 from __future__ import annotations
@@ -19,6 +20,11 @@ from tilery_compiler.diagnostics import Source, Span, SpecError
 VERSION = 1
 _SUFFIX = ".tuned.json"
 _FIELDS = {"step": int, "types": dict, "key": dict, "settings": dict, "sizes": dict}
+
+
+def tuned_as(path: Path, kernel: str | None) -> Path:
+    """A kernel alone is tuned as if it had a spec: `norms.layer_norm.cpu-znver3.tuned.json`."""
+    return path if kernel is None else path.with_name(f"{path.stem}.{kernel}.yaml")
 
 
 def tuning_path(spec_path: Path, model: str) -> Path:

@@ -65,7 +65,7 @@ class Search:
         absent = {n: value for n, value in candidates[0].items() if n not in launch.constants}
         case = {name: value for name, value in self.case.items() if name not in tune.space}
         self.sample = Sample(self._with(absent), self._device, self.given, case)
-        self._untried = list(filter(self._is_worth_trying, candidates))
+        self._untried = [each for each in candidates if each and self._is_worth_trying(each)]
         self.count = len(self._untried) + 1
         self._arrays = self.sample.make_arrays(rng) | self.sample.optional_outputs()
         self._expected: Mapping[str, Array] | None = None
@@ -107,7 +107,7 @@ class Search:
         scope = self.sample.scope
         return Winner(
             self.step,
-            {name: str(scope[name]) for name in self.spec.types},
+            {name: str(scope[name]) for name in self.spec.signature.type_variables},
             key_of(self._tune, scope),
             {name: value.text for name, value in settings.items()},
             {name: scope[name] for name in self.spec.signature.sizes},

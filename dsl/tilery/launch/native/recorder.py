@@ -24,6 +24,7 @@ from tilery.launch.native.records import (
     Shortcut,
     ShortcutTable,
 )
+from tilery.plan.evaluation import Evaluation
 from tilery.plan.plan import Fill, PlannedLaunch
 from tilery_compiler.backend.native import (
     DerivedWords,
@@ -42,6 +43,8 @@ def native_launches(call: Call) -> list[tuple[NativeLaunch, list[Any]]]:
     """Each launch of a call, with its arguments. Raises `NeedsPython`, as `record` does."""
     if call.plan.copies:
         raise NeedsPython("an array must be copied")
+    if any(isinstance(action, Evaluation) for action in call.plan.actions):
+        raise NeedsPython("the interpreter runs it")
     found = []
     for launch in call.plan.launches:
         variant, arguments = launch.prepare(call.frame)
@@ -78,6 +81,7 @@ def record(
             kind, layout = kinds[action.slot], kinds[action.slot].layout("", handles[action.slot])
             fills.append(Callback(action.slot, filler(kind, layout, device, action.value)))
             continue
+        assert isinstance(action, PlannedLaunch)
         (launch, arguments), start = next(remaining), len(words) // 8
         words += launch.record(action.grid, arguments)
         pointers += [PointerWord(start + Word.ARGUMENTS + p.place, p.slot) for p in action.pointers]

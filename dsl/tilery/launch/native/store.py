@@ -133,7 +133,8 @@ class Shortcuts:
             seen.call(torch._C._len_torch_dispatch_stack)
             seen.call(torch._C._is_tracing)
             seen.item(vars(torch.autograd.forward_ad), "_current_level")
-        is_current = all(launch.variants in variants for launch in call.plan.launches)
+        launched = (launch.variants for launch in call.plan.launches)
+        is_current = all(each in variants for each in launched if each.origin is each.kernel)
         try:
             for read in (read for each in variants for read in each.watch.reads):
                 seen.read(read)

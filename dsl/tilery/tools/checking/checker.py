@@ -14,7 +14,7 @@ from tilery.specfile.discovery import specs_under
 from tilery.specfile.model import Spec
 from tilery.specfile.reader import SpecReader
 from tilery.tools.checking.compiling import compile_kernel, compile_spec
-from tilery.tools.checking.lints import spec_lints, unused_parameters
+from tilery.tools.checking.lints import kernel_lints, spec_lints
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
 
 
@@ -93,7 +93,7 @@ class _Checker:
     def _check_kernel(self, kernel: object, path: Path) -> None:
         if isinstance(kernel, TileKernel) and _identity(kernel) not in self._seen:
             self._seen.add(_identity(kernel))
-            self._add(unused_parameters(Spec.of_kernel(kernel)), path)
+            self._add(kernel_lints(Spec.of_kernel(kernel)), path)
             self._add(compile_kernel(kernel, self._targets), path)
 
 

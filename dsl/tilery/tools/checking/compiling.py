@@ -70,7 +70,7 @@ class _Compiler:
         self._outputs: set[str] = set()
         self._written: set[str] = set()
 
-    def compile(self, given: Mapping[str, Any], case: Formulas) -> set[Variants]:
+    def compile(self, given: Mapping[str, Any], case: Formulas) -> set[object]:
         """The kernels that the call launches. Raises what planning or compiling it does."""
         spec, target = self._spec, self._target
         sample = Sample(spec, target.kind, given, case)
@@ -88,9 +88,9 @@ class _Compiler:
         if launches:
             self._outputs |= {name for name in slots if spec.signature.by_name[name].access != "in"}
             self._written |= {name for name, slot in slots.items() if slot in plan.written}
-        return {launch.variants for launch in launches}
+        return {launch.variants.origin for launch in launches}
 
-    def attempt(self, given: Mapping[str, Any], case: Formulas) -> set[Variants] | Diagnostic:
+    def attempt(self, given: Mapping[str, Any], case: Formulas) -> set[object] | Diagnostic:
         try:
             return self.compile(given, case)
         except TileryError as error:
@@ -128,7 +128,7 @@ class _Compiler:
         """Compiles each kernel for each combination of types that `require` allows."""
         types = self._spec.types
         for combination in itertools.product(*types.values()):
-            launched: set[Variants] = set()
+            launched: set[object] = set()
             for given, case in calls:
                 found = self.attempt({**given, **dict(zip(types, combination, strict=True))}, case)
                 if isinstance(found, set):

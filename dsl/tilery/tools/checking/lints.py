@@ -17,7 +17,7 @@ from tilery_compiler.diagnostics import Diagnostic, Source, Span, did_you_mean
 
 
 def spec_lints(spec: Spec, path: Path) -> Iterator[Diagnostic]:
-    yield from unused_parameters(spec)
+    yield from kernel_lints(spec)
     yield from _lone_broadcasts(spec.signature)
     yield from _check_reference(spec, path.parent)
     for model, winners in spec.tunings.items():
@@ -28,7 +28,29 @@ def spec_lints(spec: Spec, path: Path) -> Iterator[Diagnostic]:
             yield Diagnostic("tuning-stale", message, span, help=hint)
 
 
-def unused_parameters(spec: Spec) -> Iterator[Diagnostic]:
+def kernel_lints(spec: Spec) -> Iterator[Diagnostic]:
+    """Those that also apply to a kernel without a spec."""
+    yield from _unused_parameters(spec)
+    for step in spec.steps:
+        if isinstance(step.kernel, TileKernel) and step.is_declared:
+            yield from _declared_lints(step.kernel)
+
+
+def _declared_lints(kernel: TileKernel) -> Iterator[Diagnostic]:
+    names = [node for node in ast.walk(kernel.node) if isinstance(node, ast.Name)]
+    used = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    for name, span in kernel.axes.items():
+        if name not in used and name[0] != "_":
+            hint = f"remove it, or call it `_{name}`"
+            yield Diagnostic("unused-axis", f"nothing uses the axis `{name}`", span, help=hint)
+    # A plan cannot tell, since it fills with 0 what no store reaches.
+    for parameter in (p for p in kernel.parameters if p.access == "out" and not p.default):
+        if parameter.name not in used:
+            message, hint = f"nothing writes the output `{parameter.name}`", "store to it"
+            yield Diagnostic("unwritten-output", message, parameter.span, help=hint)
+
+
+def _unused_parameters(spec: Spec) -> Iterator[Diagnostic]:
     """A parameter is used if a body or an expression names it, or a size that only it has."""
     for_op = {name for formula in spec.require for name in formula.names}
     for step in spec.steps:
@@ -46,6 +68,7 @@ def _formulas_of(step: Step) -> Iterator[Expression]:
     yield from step.bind.values()
     for launch in step.launches.values():
         yield from (*launch.grid, *launch.constants.values(), *launch.options.values())
+        yield from launch.tiles.values()
 
 
 def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Diagnostic]:

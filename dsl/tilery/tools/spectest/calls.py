@@ -45,6 +45,7 @@ class Caller:
         self.targets = [name for name in names if name != INTERPRETER]
         #: The targets that are quick enough for large calls.
         self.compiled = [name for name in self.targets if not family_of(name).is_emulated]
+        self.has_schedules = bool(self.targets) and any(step.is_declared for step in spec.steps)
         self.arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
         self._op, self._interpreted = Op(spec), Op(self.spec)
         self._typical = _as_read(self.spec)

@@ -21,6 +21,8 @@ _FEWEST_TRIALS, _MOST_TRIALS = 6, 60
 _USUAL_OPS = 9_000
 #: Checking a gradient makes a trial this many times as long.
 _GRADIENT_COST = 4
+#: With a declared kernel, most trials compile a schedule of their own.
+_MOST_SCHEDULED = 20
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Budget:
     """For each device. No clock decides which trials there are, or where they run.
 
     Compiling a trial takes far longer than interpreting it, and the interpreter finds most faults.
-    So unless `trials` is given, all but the first third are the interpreter's alone.
+    So unless `trials` is given, all but the first third are the interpreter's alone. That does not
+    hold for a declared kernel, whose schedule the interpreter never sees.
     """
 
     #: None for as many as suit the size of the kernels.
@@ -71,7 +74,7 @@ def try_spec(
                 return outcome
             on_trial(trial)
             is_early = outcome.passed - before < (budget.trials or usual / 3)
-            everywhere = is_early or trial in trials.cases
+            everywhere = is_early or runner.has_schedules or trial in trials.cases
             try:
                 failure = runner.run(trial, everywhere=everywhere)
             except TileryError as error:
@@ -99,7 +102,8 @@ def _usual_count(runner: Runner, first: Trial | None) -> int:
         ops = 0  # Running it reports that.
     cost = ops * (_GRADIENT_COST if runner.spec.backward else 1)
     fewest = _FEWEST_TRIALS + len(runner.spec.test.cases)
-    return max(min(_USUAL_OPS // max(cost, 1), _MOST_TRIALS), fewest)
+    most = _MOST_SCHEDULED if runner.has_schedules else _MOST_TRIALS
+    return max(min(_USUAL_OPS // max(cost, 1), most), fewest)
 
 
 def _nothing_allowed(spec: Spec) -> SpecError:

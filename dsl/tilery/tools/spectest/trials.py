@@ -20,6 +20,8 @@ from tilery_compiler.terms import parts_of
 _SMALL = (1, 2, 3, 5, 7, 13, 31)
 _PRIMES = (61, 97)
 _LONG = 2**17
+#: A schedule's own differ between machines, which must all choose the same trials.
+_SCHEDULED_TILES = (16, 64, 256)
 #: For the product of the sizes that a trial is not about, and for its programs.
 _MOST_OTHERS, _FEW_PROGRAMS = 512, 48
 #: How often the other sizes are drawn, and how often a draw is changed to meet `require`.
@@ -79,6 +81,8 @@ class TrialSeries:
             # The numbers in a heuristic's formulas are about the device, such as its caches.
             formulas = step.launches[caller.device].constants
             yield from _literals(e for n, e in formulas.items() if n not in spec.advised_names)
+            yield from _literals(step.launches[caller.device].tiles.values())
+            yield from _SCHEDULED_TILES if step.is_declared else ()
         parameters = (p for step in spec.steps for p in step.kernel.parameters)
         constants = {p.name for p in parameters if p.kind == "const"}
         cases = self.cases or [{}]
