@@ -101,8 +101,11 @@ def _report(
     from tilery.tuning.calls import against_reference, duration
 
     if spec.test.reference is None:
+        why = "the spec has no `test.reference`"
+        if spec.is_declared:
+            why = "with no `test.reference`, use `tilery test`"
         for name, array in outputs.items():
-            _row(name, _described(array), "not checked: the spec has no `test.reference`")
+            _row(name, _described(array), f"not checked: {why}")
         if seconds is not None:
             _row("time", duration(seconds))
         return True

@@ -294,8 +294,10 @@ class Planner(ABC):
         for parameter in filter(is_array, step.kernel.parameters):
             scope.define(parameter.name, partial(self._step_array, step, binding, parameter, outer))
         functions = {"stride": stride, "flatten": self._flatten}
-        outside = ChainMap[str, Any](functions, outer, scope)  # type: ignore[arg-type]
         for name, formula in step.bind.items():
+            # A scalar may have a function's name, as the `stride` of a convolution does.
+            called = {key: each for key, each in functions.items() if key in formula.functions}
+            outside = ChainMap[str, Any](called, outer, scope)  # type: ignore[arg-type]
             if formula.text in outer:
                 scope.define(name, partial(outer.entry, formula.text))
             scope.define(name, partial(formula.evaluate, outside))

@@ -18,7 +18,7 @@ from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.frontend.tile_file import TileKernel, load_generated
 from tilery.plan.binding import Binding
 from tilery.plan.scope import View
-from tilery.plan.variants import Variants
+from tilery.plan.variants import Variants, explain, is_explaining
 from tilery.scheduling import Scheduler
 from tilery.scheduling.schedule import Call, Schedule, ScheduledLaunch
 from tilery.specfile.model import DEVICES, Launch, Step
@@ -71,7 +71,10 @@ class Schedules:
                 self._schedulers[graph] = Scheduler(graph)
             schedule = self._schedulers[graph](call)
             if schedule not in self._steps:
+                known = len(self._variants)
                 self._steps[schedule] = list(map(self._generated, schedule.launches))
+                if 0 < known < len(self._variants) and is_explaining():
+                    explain(graph.name, "its types, constants, sizes or strides need other tiles")
             return schedule, self._steps[schedule]
 
     def expression(self, text: str) -> Expression:

@@ -116,7 +116,7 @@ class Launch:
         stated = {*self.tiles, *self.options}
         free = {name: span for name, span in {**axes, **options}.items() if name not in stated}
         key = (Expression(rounded(Term.named(name)), span) for name, span in op.sizes.items())
-        return replace(self, tune=Tune(self.tune.key if self.tune else tuple(key), {}, free=free))
+        return replace(self, tune=Tune((self.tune and self.tune.key) or tuple(key), {}, free=free))
 
     def fitted(self, device: DeviceProperties) -> Launch:
         """With what the heuristic advises for this device, where the spec leaves it the choice."""

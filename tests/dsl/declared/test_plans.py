@@ -74,6 +74,17 @@ def test_equal_text_compiles_once_and_other_text_is_not_taken_for_it(monkeypatch
     assert_array_equal(tilery.loads(TOTAL).k(X, 1), X.sum(1) - 1)
 
 
+def test_only_new_text_is_explained(monkeypatch, capsys):
+    monkeypatch.setenv("TILERY_EXPLAIN", "1")
+    use_schedule(monkeypatch, launches := [PARTS, FINISH])
+    op = tilery.loads(TOTAL).k
+    op(X, 0), op(X[:2], 0)
+    assert not capsys.readouterr().err
+    launches.append(FIRST_ONLY)
+    op(X[:, :5], 0)
+    assert "compiling `k` again" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("fill", "rest"), [(" = 7", 7), ("", 0)])
 def test_a_filled_output_is_filled_whoever_made_it(monkeypatch, fill, rest):
     use_schedule(monkeypatch, [FIRST_ONLY], filled=["y"])
@@ -101,6 +112,11 @@ def test_scratch_does_not_meet_the_ops_names(monkeypatch, tmp_path):
     use_schedule(monkeypatch, [PARTS, FINISH])
     rest = "params: {t: 'f32[A, B]', u: 'out f32[A]'}\nbind: {x: t, y: u, seed: A}"
     assert_array_equal(tilery.load(write_spec(tmp_path, TOTAL, rest))(X), X.sum(1) + 3)
+
+
+def test_a_scalar_may_be_called_stride(monkeypatch):
+    use_schedule(monkeypatch, [PARTS, (*FINISH[:2], {"seed": "2 * stride"}, *FINISH[3:])])
+    assert_array_equal(tilery.loads(TOTAL.replace("seed", "stride")).k(X, 3), X.sum(1) + 6)
 
 
 def test_the_specs_settings_win(monkeypatch, tmp_path):

@@ -35,6 +35,8 @@ _NEEDS_OTHER_VALUES = {
 }
 #: For a kernel without a spec: a type for its type variables, and a value for its constants.
 _GUESSES = ((F32, 16), (I32, 16), (F32, 1))
+#: The mistakes of a declared kernel that no other type or size would mend.
+_WRONG_FOR_ALL = ("missing-axis", "read-of-output", "repeated-place", "unreduced-axis")
 
 #: Values by name, and a test case for the rest.
 _Call: TypeAlias = tuple[Mapping[str, Any], Formulas]
@@ -210,5 +212,7 @@ def _unless_guessed(error: TileryError, guessed: set[str]) -> Iterator[Diagnosti
     found = error.diagnostic
     words = re.findall(r"\w+", text_at(found.span)) if found.span else []
     is_blamed = found.code == "static-assert" or guessed.intersection(words)
-    if isinstance(error, CompileError) and not (guessed and is_blamed):
+    if found.code in _WRONG_FOR_ALL or (
+        isinstance(error, CompileError) and not (guessed and is_blamed)
+    ):
         yield found
