@@ -29,6 +29,7 @@ test-oldest: $(OLDEST)/installed
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"
 	$(DEV)/bin/python -m benchmarks
+	$(DEV)/bin/python -m benchmarks declared
 
 gpu: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks.gpu

@@ -1,7 +1,11 @@
-"""Runs the CPU benchmarks, and prints their tables as Markdown."""
+"""Runs the CPU benchmarks, and prints their tables as Markdown.
+
+`python -m benchmarks declared` runs those of declared kernels, and has options of its own.
+"""
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 import typer
@@ -11,6 +15,7 @@ from rich.progress import track
 from rich.table import Table
 
 from benchmarks import overheads, peaks, throughput, workloads
+from benchmarks.declared import command
 from benchmarks.timing import keep_freed_memory
 from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
@@ -31,6 +36,7 @@ def main(
     rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 7,
     plot: Annotated[str | None, typer.Option(help="Where to save a chart.")] = None,
 ) -> None:
+    """Times the library. For declared kernels, see `python -m benchmarks declared --help`."""
     wanted = set(only or [*GROUPS, "overheads"])
     if unknown := wanted - {*GROUPS, "overheads", *(w.name for w in workloads.MAIN)}:
         raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}")
@@ -57,4 +63,8 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    if sys.argv[1:2] == ["declared"]:
+        del sys.argv[1]
+        typer.run(command.main)
+    else:
+        typer.run(main)

@@ -1,0 +1,150 @@
+"""Sparse data. `torch.compile` does not take sparse tensors."""
+
+from __future__ import annotations
+
+import math
+import warnings
+
+import numpy as np
+import torch
+from torch import Tensor, randint, randn
+from torch.nn import functional
+
+from benchmarks.declared.row import Row, f32, get_num_threads, prange
+from tilery_compiler.ir.types import Array
+
+
+def _starts(rows: int, mean: int) -> Tensor:
+    """Of rows with up to twice the mean length. Some are empty."""
+    return functional.pad(randint(2 * mean + 1, (rows,)).cumsum(0), [1, 0]).int()
+
+
+def _matrix(size: int, mean: int) -> tuple[Tensor, Tensor, Tensor]:
+    """A square matrix whose columns are random, and ascend in each row."""
+    starts = _starts(size, mean)
+    lengths = starts.diff().long()
+    rows = torch.repeat_interleave(lengths)
+    # Each entry falls in a band of its own, so that none repeats.
+    band, place = size // lengths[rows], torch.arange(len(rows)) - starts[rows]
+    columns = place * band + randint(size, rows.shape) % band
+    return starts, columns.int(), randn(len(rows))
+
+
+def _product(starts: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+    shape = len(starts) - 1, len(x)
+    with warnings.catch_warnings(action="ignore"):  # That sparse tensors are in beta.
+        return torch.sparse_csr_tensor(starts, columns, values, shape, check_invariants=False) @ x
+
+
+def _spmv(starts: Array, columns: Array, values: Array, x: Array) -> Array:
+    y = np.empty(len(starts) - 1, f32)
+    for r in prange(len(y)):
+        total = f32(0)
+        # Unsigned indices spare the test for negative ones.
+        for j in range(np.uint32(starts[r]), np.uint32(starts[r + 1])):
+            total += values[j] * x[np.uint32(columns[j])]
+        y[r] = total
+    return y
+
+
+SPMV = Row(
+    "spmv",
+    (200_000, 24),
+    (37, 3),
+    lambda n, mean: (*_matrix(n, mean), randn(n)),
+    _product,
+    numba=_spmv,
+    compiled=False,
+)
+
+
+def _spmm(starts: Array, columns: Array, values: Array, x: Array) -> Array:
+    y = np.empty((len(starts) - 1, x.shape[1]), f32)
+    for r in prange(len(y)):
+        y[r] = 0
+        for j in range(starts[r], starts[r + 1]):
+            value, found = values[j], x[columns[j]]
+            for d in range(len(found)):
+                y[r, d] += value * found[d]
+    return y
+
+
+SPMM = Row(
+    "spmm",
+    (50_000, 16, 64),
+    (37, 3, 19),
+    lambda n, mean, d: (*_matrix(n, mean), randn(n, d)),
+    # Weighted bags are the same sum, and quicker than PyTorch's sparse product.
+    lambda starts, columns, values, x: functional.embedding_bag(
+        columns, x, starts, mode="sum", per_sample_weights=values, include_last_offset=True
+    ),
+    numba=_spmm,
+    compiled=False,
+    reference=_product,
+)
+
+
+def _torch_segment_softmax(starts: Tensor, scores: Tensor) -> Tensor:
+    rows = torch.repeat_interleave(starts.diff(), output_size=len(scores))
+    e = (scores - torch.segment_reduce(scores, "max", offsets=starts).index_select(0, rows)).exp_()
+    return e / torch.segment_reduce(e, "sum", offsets=starts).index_select(0, rows)
+
+
+def _numpy_segment_softmax(starts: Array, scores: Array) -> Array:
+    lengths = np.diff(starts)
+    firsts, lengths = starts[:-1][lengths > 0], lengths[lengths > 0]
+    e: Array = np.exp(scores - np.maximum.reduceat(scores, firsts).repeat(lengths))
+    e /= np.add.reduceat(e, firsts).repeat(lengths)
+    return e
+
+
+def _segment_softmax(starts: Array, scores: Array) -> Array:
+    y = np.empty_like(scores)
+    for r in prange(len(starts) - 1):
+        first, stop = np.uint32(starts[r]), np.uint32(starts[r + 1])
+        peak, total = f32(-3e38), f32(0)
+        for j in range(first, stop):
+            peak = max(peak, scores[j])
+        for j in range(first, stop):
+            y[j] = math.exp(scores[j] - peak)
+            total += y[j]
+        for j in range(first, stop):
+            y[j] /= total
+    return y
+
+
+SEGMENT_SOFTMAX = Row(
+    "segment_softmax",
+    (100_000, 24),
+    (37, 3),
+    lambda n, mean: (starts := _starts(n, mean), randn(int(starts[-1]))),
+    _torch_segment_softmax,
+    _numpy_segment_softmax,
+    _segment_softmax,
+)
+
+
+def _scatter_add(index: Array, x: Array, rows: int) -> Array:
+    """Each thread owns a range of the rows, so that none races."""
+    y, parts = np.zeros((rows, x.shape[1]), f32), get_num_threads()
+    for part in prange(parts):
+        first, stop = part * rows // parts, (part + 1) * rows // parts
+        for n in range(len(index)):
+            if first <= index[n] < stop:
+                target = y[index[n]]
+                for d in range(len(target)):
+                    target[d] += x[n, d]
+    return y
+
+
+SCATTER_ADD = Row(
+    "scatter_add",
+    (200_000, 64, 20_000),
+    (37, 19, 11),
+    lambda n, d, rows: (randint(rows, (n,)), randn(n, d), rows),
+    # With an expanded index this is parallel, and `index_add_` is not.
+    lambda index, x, rows: x.new_zeros(rows, x.shape[1]).scatter_add_(
+        0, index[:, None].expand_as(x), x
+    ),
+    numba=_scatter_add,
+)
