@@ -25,6 +25,8 @@ kernel k (x:T [ ... M,const D ],b :T[ M | 1 ]=none,p: * f32,
   else if not v{}
   else {v-=1.e3*-w[: ,None] . to( f32 )**2+a ** 2}
       assert v>0
+ axis  i<N,j in range (0,-1)
+ axis=axis (axis=1)
 }
 fn f(a,b=1){return a , (b ,)}"""
 TIDY = """#first
@@ -39,6 +41,8 @@ kernel k(x: T[...M, const D], b: T[M|1] = none, p: *f32,
         v -= 1.e3 * -w[:, None].to(f32) ** 2 + a**2
     }
     assert v>0
+    axis i < N, j in range(0, -1)
+    axis = axis(axis=1)
 }
 
 fn f(a, b = 1) {

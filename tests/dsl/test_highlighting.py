@@ -11,7 +11,7 @@ from tilery.specfile.library import library_specs
 GRAMMAR = (resources.files("tilery_grammar") / "tilery.lark").read_text(encoding="utf-8")
 QUOTED = set(re.findall(r'"([^"\s]+)"', re.sub(r"^(//|[A-Z_]+\b).*", "", GRAMMAR, flags=re.M)))
 #: These are keywords only where they declare something.
-CONTEXTS = {"kernel": " k(", "fn": " f(", "out": " y:", "inout": " y:"}
+CONTEXTS = {"kernel": " k(", "fn": " f(", "out": " y:", "inout": " y:", "axis": " i <"}
 
 
 def tokens(text):

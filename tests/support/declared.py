@@ -1,4 +1,4 @@
-"""Gives declared kernels their meaning for NumPy arguments, by the oracle and without the runtime."""
+"""Evaluates declared kernels on NumPy arguments, by the oracle and without the runtime."""
 
 import numpy as np
 

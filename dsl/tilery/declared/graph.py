@@ -435,10 +435,16 @@ def all_of(conditions: Iterable[Node]) -> Node:
 
 
 def conjuncts(condition: Node) -> list[Node]:
-    match condition:
-        case Apply(_, "&", (left, right)):
-            return [*conjuncts(left), *conjuncts(right)]
-    return [] if condition is TRUE else [condition]
+    """Each once, from left to right."""
+    found, seen, pending = [], set[Node]([TRUE]), [condition]
+    while pending:
+        if (node := pending.pop()) not in seen:
+            seen.add(node)
+            if isinstance(node, Apply) and node.function == "&":
+                pending += reversed(node.arguments)
+            else:
+                found.append(node)
+    return found
 
 
 def is_within(index: Node, start: Node, stop: Node) -> Node:

@@ -19,6 +19,9 @@ REGION_DEPTH = 100
 LOWERING_STEPS = 200_000
 #: Operations of a declared kernel, each of which needs the one before.
 GRAPH_DEPTH = 1_000
+AXES = 1_000
+#: Stores to one local array that no later one replaces.
+LOCAL_STORES = 1_000
 TILE_RANK = 32
 TILE_ELEMENTS = 2**22
 INTEGER_BITS = 4096

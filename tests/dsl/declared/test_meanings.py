@@ -83,7 +83,10 @@ def test_sparse_rows():
     ("value", "expected"),
     [
         ("x[i] - max(x[i], i) * min(x[i], i)", X - X.max() * X.min()),
-        ("prod(x[i], i) + argmax(x[i], i) - 10 * x[i].argmin(i)", X.prod() + X.argmax() - 10 * X.argmin()),
+        (
+            "prod(x[i], i) + argmax(x[i], i) - 10 * x[i].argmin(i)",
+            X.prod() + X.argmax() - 10 * X.argmin(),
+        ),
         ("any(x[i] > 1, i) + 2 * all(x[i] > 0, i) + 4 * all(x[i] < 9, i)", 5),
         ("softmax(x[i], i) + logsumexp(x[i], i)", softmax(X) + np.log(np.exp(X).sum())),
         ("softmax(x[i] - inf, i)", 0),
@@ -96,14 +99,23 @@ def test_sparse_rows():
         ("x[(i - 1) % N] + (i - 3) // 2", np.roll(X, 1) + (np.arange(7) - 3) // 2),
         ("x[i] % 0.5 + x[i] // -0.25", X % 0.5 + X // -0.25),
         ("x[i] * sqrt(2.0) / N + sqrt(N) + i / 3", X * 2**0.5 / 7 + 7**0.5 + np.arange(7) / 3),
-        ("abs(x[i]) ** 1.5 + abs(x[i]) ** -2.5 + x[i] ** -2", abs(X) ** 1.5 + abs(X) ** -2.5 + X**-2),
+        (
+            "abs(x[i]) ** 1.5 + abs(x[i]) ** -2.5 + x[i] ** -2",
+            abs(X) ** 1.5 + abs(X) ** -2.5 + X**-2,
+        ),
         ("2 ** i + abs(x[i]) ** 0.3 + x[i] ** 0", 2 ** np.arange(7) + abs(X) ** 0.3 + 1),
-        ("tanh(x[i]) + atan2(i, 2) + ldexp(x[i], 3)", np.tanh(X) + np.arctan2(np.arange(7), 2) + 8 * X),
-        ("clamp(x[i], 0, 0.5) + fma(x[i], 2, i) + cdiv(i, 3)", X.clip(0, 0.5) + 2 * X + np.arange(7) - np.arange(7) // -3),
+        (
+            "tanh(x[i]) + atan2(i, 2) + ldexp(x[i], 3)",
+            np.tanh(X) + np.arctan2(np.arange(7), 2) + 8 * X,
+        ),
+        (
+            "clamp(x[i], 0, 0.5) + fma(x[i], 2, i) + cdiv(i, 3)",
+            X.clip(0, 0.5) + 2 * X + np.arange(7) - np.arange(7) // -3,
+        ),
         ("popc(i) + x[i].sigmoid()", np.array([0, 1, 1, 2, 1, 2, 2]) + 1 / (1 + np.exp(-X))),
         ("1 < i <= 3 or not i", [1, 0, 1, 1, 0, 0, 0]),
     ],
-)  # fmt: skip
+)
 def test_values(value, expected):
     assert_allclose(line(f"y[i] = {value}"), expected, 1e-13)
 
@@ -228,7 +240,8 @@ def test_borders(border, mode, size):
 def test_stores_apply_in_order_and_reads_see_the_past():
     text = kernel(
         "inout x: f64[N], out y: f64[N]",
-        "axis i < N; x[i] *= x[i - 1]; x[0] += 5; y[i] = x[i]; y[i // 2] -= 1; y[-1, mask=N > 1] = 3",
+        "axis i < N; x[i] *= x[i - 1]; x[0] += 5; y[i] = x[i]; "
+        "y[i // 2] -= 1; y[-1, mask=N > 1] = 3",
     )
     x, y = meaning(text, x=X)
     assert_allclose(x, np.r_[5, X[1:] * X[:-1]])
@@ -259,22 +272,40 @@ def test_blocks_of_a_size_that_the_call_gives():
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("t[i] = 2 * x[i]; y[i] = t[i + 1] + t[-1] + t.shape[0]", 2 * np.r_[X[1:], 0] + 2 * X[-1] + 7),
+        (
+            "t[i] = 2 * x[i]; y[i] = t[i + 1] + t[-1] + t.shape[0]",
+            2 * np.r_[X[1:], 0] + 2 * X[-1] + 7,
+        ),
         ("axis j in range(-1, N + 1); t[j] = j; y[i] = t[i - 2] else 9", [9, -1, 0, 1, 2, 3, 4]),
         ("t[i] = 1; t[N] = 0.5; t[0] = x[0]; y[i] = t[i + 1] * t[0]", np.r_[[1] * 6, 0.5] * X[0]),
-        ("axis b < 3; h[b] = 0; h[i32(x[i] > 0) * 3] += 1; y[i] = h[i] else -1", [2, 0, 0, -1, -1, -1, -1]),
+        (
+            "axis b < 3; h[b] = 0; h[i32(x[i] > 0) * 3] += 1; y[i] = h[i] else -1",
+            [2, 0, 0, -1, -1, -1, -1],
+        ),
         ("t[i // 2] += x[i]; y[i] = t[i] else 9", np.r_[np.r_[X, 0].reshape(4, 2).sum(1), 9, 9, 9]),
         ("axis c < 2; t[c * N + i] = x[i] + c; y[i] = t[i + N + 1] else 9", np.r_[X[1:] + 1, 9]),
         ("if i < 3 { t[i] = 1 } else { t[i] = x[i] }; y[i] = t[i + 1]", np.r_[1, 1, X[3:], 0]),
         ("t[i] = 1; if x[0] > 0 { t[i] = 2 }; if x[0] < 0 { t[i] = 3 }; y[i] = t[i]", 2),
         ("t[i] = x[i]; u = t; u[i] *= 2; y[i] = u[i] + t[i]", 3 * X),
-        ("t[i] = x[i]; for _ in static_range(2) { t[i] = t[i - 1] }; y[i] = t[i]", np.r_[0, 0, X[:5]]),
+        (
+            "t[i] = x[i]; for _ in static_range(2) { t[i] = t[i - 1] }; y[i] = t[i]",
+            np.r_[0, 0, X[:5]],
+        ),
         ("t[i] = x[i]; for _ in range(2) { t[i] = t[i - 1] }; y[i] = t[i]", np.r_[0, 0, X[:5]]),
-        ("t[i] = 0; for _ in range(2) { t[i] = t[i + 1] + 0.5; t[0] = 7 }; y[i] = t[i]", [7, 1, 1, 1, 1, 1, 0.5]),
-        ("t[i + 1] = i; for _ in range(2) { u[i + 1] = t[i]; t = u }; y[i] = t[i + 1]", [0, 0, 0, 1, 2, 3, 4]),
-        ("s = 0; for k in range(3) { t[i] = x[i] * k; s += t[i + 1] }; y[i] = s", 3 * np.r_[X[1:], 0]),
+        (
+            "t[i] = 0; for _ in range(2) { t[i] = t[i + 1] + 0.5; t[0] = 7 }; y[i] = t[i]",
+            [7, 1, 1, 1, 1, 1, 0.5],
+        ),
+        (
+            "t[i + 1] = i; for _ in range(2) { u[i + 1] = t[i]; t = u }; y[i] = t[i + 1]",
+            [0, 0, 0, 1, 2, 3, 4],
+        ),
+        (
+            "s = 0; for k in range(3) { t[i] = x[i] * k; s += t[i + 1] }; y[i] = s",
+            3 * np.r_[X[1:], 0],
+        ),
     ],
-)  # fmt: skip
+)
 def test_local_arrays(body, expected):
     assert_allclose(line(body), expected)
 
@@ -285,25 +316,43 @@ def test_local_arrays(body, expected):
         ("if x[i] > 0 { v = x[i] } else { v = 2 }; y[i] = v", np.where(X > 0, X, 2)),
         ("if i > 2 { return }; y[i] = x[i]", np.r_[X[:3], 0, 0, 0, 0]),
         ("if i % 2 == 0 { y[i // 2] = x[i] }", np.r_[X[::2], 0, 0, 0]),
-        ("h = 0; for t in range(N) { h = h * 0.5 + x[t]; y[t] = h }", [*itertools.accumulate(X, lambda h, x: h / 2 + x)]),
-        ("h = 1; s = 0; for t in range(3) { s += sum(h * x[0], i); h = x[i] }; y[i] = s", X[0] * (7 + 2 * X.sum())),
+        (
+            "h = 0; for t in range(N) { h = h * 0.5 + x[t]; y[t] = h }",
+            [*itertools.accumulate(X, lambda h, x: h / 2 + x)],
+        ),
+        (
+            "h = 1; s = 0; for t in range(3) { s += sum(h * x[0], i); h = x[i] }; y[i] = s",
+            X[0] * (7 + 2 * X.sum()),
+        ),
         ("s = 0; for k in range(i) { s += x[k] }; y[i] = s", X.cumsum() - X),
         ("for k in range(i, N, 2) { y[k] += 1 }", [1, 1, 2, 2, 3, 3, 4]),
         ("for s in range(0, N, 2) { axis c < 2; y[s + c] = s }", [0, 0, 2, 2, 4, 4, 6]),
         ("for t in range(N) { axis j < t + 1; y[t] = sum(x[j], j) }", X.cumsum()),
-        ("n = i + 1; c = 0; while n != 1 { n = where(n % 2, 3 * n + 1, n // 2); c += 1 }; y[i] = c", [0, 1, 7, 2, 5, 8, 16]),
+        (
+            "n = i + 1; c = 0; while n != 1 { n = where(n % 2, 3 * n + 1, n // 2); c += 1 }; "
+            "y[i] = c",
+            [0, 1, 7, 2, 5, 8, 16],
+        ),
         ("n = i; if i % 2 == 0 { while n != 0 { n -= 2 } }; y[i] = n", [0, 1, 0, 3, 0, 5, 0]),
-        ("s = 0; for k in range(N) { if k == 1 { continue }; if k > i { break }; s += k }; y[i] = s", [0, 0, 2, 5, 9, 14, 20]),
-        ("s = 0; for a in range(3) { for b in range(a, 3) { s += b * i } }; y[i] = s", 8 * np.arange(7)),
+        (
+            "s = 0; for k in range(N) { if k == 1 { continue }; if k > i { break }; s += k }; "
+            "y[i] = s",
+            [0, 0, 2, 5, 9, 14, 20],
+        ),
+        (
+            "s = 0; for a in range(3) { for b in range(a, 3) { s += b * i } }; y[i] = s",
+            8 * np.arange(7),
+        ),
         ("v = abs(x[i]); while max(v, i) > 0.1 { v /= 2 }; y[i] = v", abs(X) / 16),
     ],
-)  # fmt: skip
+)
 def test_control_flow(body, expected):
     assert_allclose(line(body), expected, atol=1e-15)
 
 
 def test_a_loop_widens_what_it_carries():
-    body = "axis i < N; h = x[i]; u[i] = x[i]; for t in range(3) { h += 1; u[i] += 1 }; y[i] = h + u[i]"
+    body = "axis i < N; h = x[i]; u[i] = x[i]; for t in range(3) { h += 1; u[i] += 1 }; "
+    body += "y[i] = h + u[i]"
     assert meaning(kernel("x: f16[N], out y: f32[N]", body), x=np.array([2048], "e")) == [4102]
 
 

@@ -225,6 +225,15 @@ def test_a_heuristic_s_choices_are_compiled_unless_too_many(command, rng, monkey
 
 
 @needs_cc
+def test_a_size_is_solved(command, tmp_path):
+    write_spec(tmp_path, "kernel k(x: i8[M + 2], out y: i32[]) { y[] = M }", "launch: {grid: 1}")
+    command("export k.yaml")
+    k, y = link("k"), np.zeros((), np.int32)
+    assert (k(x=np.zeros(7, np.int8), y=y), y) == ("OK", 5)
+    assert k(x=np.zeros(1, np.int8), y=y) == "SHAPE"
+
+
+@needs_cc
 def test_constants_may_depend_on_derived_sizes_and_in_rare_ways(command, tmp_path):
     kernel = """kernel k(x: i8[A, C, D, E], step: i32, out y: i32[P = E // step], const B) {
         y[0] = B

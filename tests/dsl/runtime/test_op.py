@@ -284,3 +284,36 @@ def test_a_failed_assertion_is_a_kernel_error(load):
     assert op(1) is None
     with pytest.raises(tilery.KernelError, match="n is small"):
         op(0)
+
+
+def test_a_size_plus_or_minus_constants_is_solved(load):
+    op = load("""
+        kernel k(a: f32[M + 1], b: f32[PAD + N - 3], out y: i64[M, N] = 0, const PAD = 1) {
+            y[0, 0] = 10 * M + N
+        }""")
+    a = np.zeros(3, np.float32)
+    y = op(a, a)
+    assert (y.shape, y[0, 0]) == ((2, 5), 25)
+    assert op(a[:1], a, PAD=4).shape == (0, 2)
+    with refused("argument-size", "`M + 1` of `a` must be at least 1, but it is 0"):
+        op(a[:0], a)
+    with refused("argument-size", "`M + 1` of `a` must be 4"):
+        op(a, a, y=np.zeros((3, 5), np.int64))
+
+
+@pytest.mark.parametrize(
+    ("border", "mode"), [("clamp", "edge"), ("wrap", "wrap"), ("mirror", "reflect")]
+)
+def test_borders(load, border, mode):
+    op = load(f"""
+        kernel k(x: f32[M, N], out y: f32[M + 14, N + 14], out total: f32[]) {{
+            i = arange(20)
+            y[i, i] = x[i - 7, i - 7, border="{border}"]
+            total[] = sum(x[0, i - 1, border="{border}"] + x[0, i])
+        }}""")
+    for shape in ((3, 4), (1, 2)):
+        x = np.arange(1, 13, dtype=np.float32).reshape(3, 4)[: shape[0], : shape[1]]
+        y, total = op(x)
+        assert_array_equal(y, np.pad(x, 7, mode))
+        assert total == np.pad(x[0], 1, mode)[:-2].sum() + x[0].sum()
+    assert_array_equal(op(np.zeros((0, 3), np.float32))[0], np.zeros((14, 17)))

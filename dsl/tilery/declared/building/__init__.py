@@ -6,7 +6,8 @@ site.py        the state of that walk, and the ops that the first phase leaves f
 domain.py      the set of index tuples that the axes define, and its projections
 reductions.py  reductions and scans
 accesses.py    reads and stores
-local.py       local arrays, and their extents
+local.py       local arrays
+extents.py     how far their indices reach
 stores.py      the ranges of a store, and the checks on its axes
 collisions.py  finds an index that computes one place twice
 integers.py    indices in i64, and what can be proved about them

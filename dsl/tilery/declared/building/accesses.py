@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tilery.declared.building import stores
+from tilery.declared.building.extents import Extent
 from tilery.declared.building.integers import as_index
-from tilery.declared.building.local import Extent, Local
+from tilery.declared.building.local import Local
 from tilery.declared.building.site import Site, Write
 from tilery.declared.graph import ZERO, Array, Node, Read, all_of, apply, is_within
 from tilery_compiler.ir.types import DType

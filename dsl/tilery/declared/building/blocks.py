@@ -75,6 +75,10 @@ class Blocks:
     def _made(self, op: Op, args: list[Any]) -> Any:
         if op.kind in (COMPUTED, DECLARED):
             return op.attrs["build"](self._site, *args, *map(self._combiner, op.regions))
+        if any(x.shape or x.element.kind == "pointer" for x in op.results):
+            message = "this makes a tile or a pointer, and a declared kernel has neither"
+            hint = "operands line up by the names of their axes"
+            raise self._site.error("explicit-only", message, hint)
         match op.kind:
             case ops.CONST:
                 return const(op.attrs["value"], op.result.dtype)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,6 +10,9 @@ from tilery.declared.affine import Affine, affine
 from tilery.declared.graph import ZERO, Apply, Const, Node, apply, cast, const
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import I64, DType
+
+#: How many of its operands must be at least 0 for a function's result to be.
+_KEEP_SIGNS = {"*": all, "//": all, "minimum": all, "maximum": any}
 
 
 def converted(value: Node, dtype: DType) -> Node:
@@ -48,10 +50,10 @@ def length(start: Node, stop: Node) -> Affine:
     return affine(stop) - affine(start)
 
 
-@dataclass(frozen=True)
 class Signs:
-    #: The values that are never negative.
-    sizes: Collection[Node]
+    def __init__(self, sizes: Iterable[Node]) -> None:
+        """`sizes` are never negative."""
+        self._known = dict.fromkeys(sizes, True)
 
     def is_natural(self, form: Affine, *, if_large: bool = False) -> bool:
         """Whether it is provably at least 0: for all sizes, or for all that are large enough."""
@@ -59,12 +61,10 @@ class Signs:
         return grows and (form.constant >= 0 or (if_large and bool(form.terms)))
 
     def _is_size(self, term: Node) -> bool:
-        match term:
-            case Apply(_, "*" | "//" | "minimum", operands):
-                return all(self.is_natural(affine(x)) for x in operands)
-            case Apply(_, "maximum", operands):
-                return any(self.is_natural(affine(x)) for x in operands)
-        return term in self.sizes
+        if isinstance(term, Apply) and term.function in _KEEP_SIGNS and term not in self._known:
+            signs = (self.is_natural(affine(x)) for x in term.arguments)
+            self._known[term] = _KEEP_SIGNS[term.function](signs)
+        return self._known.get(term, False)
 
     def count(self, start: Node, stop: Node) -> Node:
         """How many indices lie between two bounds."""

@@ -1,20 +1,18 @@
-"""Local arrays, and their extents: the least box around what is stored in them."""
+"""Local arrays: their stores so far, and the least box around those."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
-from typing import NamedTuple
+from functools import cached_property
 
-from tilery.declared.affine import Affine, affine
-from tilery.declared.building.integers import Signs, converted, length
+from tilery.declared.building.extents import Extent, extent_of
+from tilery.declared.building.integers import converted, length
 from tilery.declared.building.site import Site, Write
 from tilery.declared.building.stores import store_of
 from tilery.declared.graph import (
     TRUE,
     ZERO,
-    Apply,
     Array,
     Axes,
     Axis,
@@ -26,41 +24,8 @@ from tilery.declared.graph import (
     conjuncts,
     walk,
 )
+from tilery.language import limits
 from tilery_compiler.ir.types import DType
-
-
-class Extent(NamedTuple):
-    """Along one axis: from the least of `starts` up to the greatest of `stops`."""
-
-    starts: tuple[Node, ...] = ()
-    stops: tuple[Node, ...] = ()
-
-    @property
-    def start(self) -> Node:
-        return reduce(partial(apply, "minimum"), self.starts)
-
-    @property
-    def stop(self) -> Node:
-        return reduce(partial(apply, "maximum"), self.stops)
-
-    def joined(self, other: Extent, signs: Signs) -> Extent:
-        def outermost(bounds: Iterable[Node], sign: int) -> tuple[Node, ...]:
-            kept: list[Node] = []
-            for new in bounds:
-                if not any(signs.is_natural(length(new, old) * sign) for old in kept):
-                    kept = [old for old in kept if not signs.is_natural(length(old, new) * sign)]
-                    kept.append(new)
-            return tuple(kept)
-
-        starts, stops = self.starts + other.starts, self.stops + other.stops
-        return Extent(outermost(starts, -1), outermost(stops, 1))
-
-    def holds(self, other: Extent, signs: Signs) -> bool:
-        """For sizes that are not tiny."""
-        is_ordered = partial(signs.is_natural, if_large=True)
-        starts = (any(is_ordered(length(x, y)) for x in self.starts) for y in other.starts)
-        stops = (any(is_ordered(length(y, x)) for x in self.stops) for y in other.stops)
-        return all(starts) and all(stops)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +45,15 @@ class Local:
         extents = map(self._grown, self.extents, write.indices)
         if write.guard is TRUE and not write.adds and _is_plain(write.indices):
             earlier = tuple(each for each in earlier if each.indices != write.indices)
+        if len(earlier) >= limits.LOCAL_STORES:
+            what, hint = f"the number of stores to `{self.name}`", "store along an axis"
+            raise limits.exceeded(what, limits.LOCAL_STORES, site.span, hint)
         return Local(site, self.name, dtype, (*extents,), (*earlier, write), frozenset(site.loops))
 
     def _grown(self, extent: Extent, index: Node) -> Extent:
         site = self.site
-        low, high = (_extreme(site, affine(index), sign) for sign in (-1, 1))
-        if low is not None and high is not None:
-            return extent.joined(Extent((low.node,), ((high + 1).node,)), site.signs)
+        if (own := extent_of(site, index)) is not None:
+            return extent.joined(own, site.signs)
         ranges = site.domain.ordered(site.domain.with_ancestors(index.axes))
         is_data = any(isinstance(node, Read | Variable) for node in walk([index, *ranges]))
         if not (is_data and extent.starts):
@@ -142,51 +109,3 @@ class Local:
 def _is_plain(indices: Sequence[Node]) -> bool:
     """Whether a later store at these indices reaches all that an earlier one did."""
     return all(isinstance(index, Axis) or not index.axes for index in indices)
-
-
-def _extreme(site: Site, form: Affine, sign: int) -> Affine | None:
-    """The greatest value, or for a `sign` of -1 the least, in terms of sizes and scalars."""
-    if any(term.is_loaded for term in form.terms):
-        return None
-    if not (varying := [term for term in form.terms if term.axes]):
-        return form
-    # A child goes before its parent, whose term its bound may cancel.
-    order = [*site.loops, *site.domain.ranges]
-    term = max(varying, key=lambda x: order.index(x) if x in order else len(order))
-    factor = form.terms[term]
-    end = _end(site, term, sign if factor > 0 else -sign)
-    return None if end is None else _extreme(site, form.without(term) + end * factor, sign)
-
-
-def _end(site: Site, term: Node, sign: int) -> Affine | None:
-    def is_size(node: Node) -> bool:
-        return site.signs.is_natural(affine(node))
-
-    def through(function: str, *operands: Node) -> Affine | None:
-        ends = [_extreme(site, affine(x), sign) for x in operands]
-        nodes = [end.node for end in ends if end is not None]
-        return affine(apply(function, *nodes)) if len(nodes) == len(ends) else None
-
-    match term:
-        case Axis() if term in site.domain.ranges:
-            _, start, stop = site.domain.ranges[term]
-            return affine(stop) - 1 if sign > 0 else affine(start)
-        case Axis() if term in site.loop_bounds:
-            return _loop_end(site.loop_bounds[term], sign)
-        case Apply(_, "*", (x, y)) if is_size(x) or is_size(y):
-            return through("*", x, y)
-        case Apply(_, "//", (x, y)) if is_size(y):
-            end = _extreme(site, affine(x), sign)
-            return end if end is not None and end.number == 0 else through("//", x, y)
-        case Apply(_, "%", (_, y)) if is_size(y):
-            return affine(y) - 1 if sign > 0 else Affine({})
-        case Apply(_, "minimum" | "maximum" as function, operands):
-            return through(function, *operands)
-    return None
-
-
-def _loop_end(bounds: Sequence[Node], sign: int) -> Affine | None:
-    start, stop, step = map(affine, bounds)
-    if step.number is None:
-        return None
-    return stop - sign if step.number * sign > 0 else start

@@ -52,7 +52,7 @@ class LoopBuilder:
             first = _is_before(start, stop, step)
             return self.conditional(first, [index.name, *names], [start, *firsts], stepping)[1:]
         # Where it is not reached, its bounds may be anything.
-        reached = all_of(x for x in site.conditions if not site.domain.declared(x.axes))
+        reached = all_of(x for x in site.conditions if x not in site.uneven_conditions)
         site.loop_bounds[index] = start, stop, step
         stop = stop if reached is TRUE else apply("where", reached, stop, start)
         return self._build((start, stop, step), names, firsts, lambda state: trip([index, *state]))
@@ -65,8 +65,8 @@ class LoopBuilder:
 
         def guarded(state: Sequence[Any]) -> Sequence[Any]:
             outer = site.conditions
-            site.uneven[self._index] = axes = site.domain.declared(state[0].axes)
-            site.conditions = (*outer, state[0]) if axes else outer
+            site.conditions = (*outer, state[0]) if site.domain.declared(state[0].axes) else outer
+            site.uneven[self._index] = site.uneven_conditions
             results = trip(state[1:])
             site.conditions = outer
             return results
@@ -104,7 +104,7 @@ class LoopBuilder:
         site.loops = outer
         if site.doubts and not outer:
             raise site.doubts[0]
-        if arrays and site.domain.declared(site.guard().axes | site.uneven.get(index, set())):
+        if arrays and (site.uneven_conditions or site.uneven.get(index)):
             name = next(iter(arrays.values())).name
             message = f"`{name}` is stored to in a loop that runs for only some indices"
             hint = "give the loop bounds and conditions without axes, and put the `if` inside it"

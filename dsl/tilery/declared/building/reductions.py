@@ -31,6 +31,7 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
+from tilery.language import limits
 from tilery_compiler.ir.types import DType
 
 
@@ -46,6 +47,9 @@ def declare(site: Site, start: Node, stop: Node, *, name: str, step: int) -> Nod
             stop = const(distance.number // abs(step))
         elif step != -1:
             stop = apply("//", stop, const(abs(step)))
+    if len(site.domain.ranges) >= limits.AXES:
+        hint = "declare them outside `static_range`"
+        raise limits.exceeded("the number of axes", limits.AXES, site.span, hint)
     site.domain.ranges[axis] = Range(axis, start, stop)
     site.axis_values[value] = axis
     site.axis_names.setdefault(name, site.span)
@@ -100,12 +104,11 @@ class Binder:
     def _require_even(self, bound: Axes) -> None:
         """What a loop computes is known only for the indices for which it runs."""
         site = self._site
-        if not any(bound & axes for axes in site.uneven.values()):
+        if not (conditions := site.uneven_conditions):
             return
-        guarded = axes_of(site.conditions)
         loops = [node.index for node in walk(self.operands) if isinstance(node, Loop)]
         for index in [*axes_of(self.operands), *loops]:
-            if axes := site.uneven.get(index, frozenset()) & bound & guarded:
+            if axes := bound & axes_of(conditions & site.uneven.get(index, set())):
                 message = (
                     f"`{self._name}` runs along `{site.listed(axes)}`, "
                     "but its operand comes from a loop that runs for only some of those indices"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tilery.declared.building.domain import Domain
 from tilery.declared.building.integers import Signs
-from tilery.declared.graph import Array, Assertion, Axes, Axis, Loop, Node, all_of, conjuncts
+from tilery.declared.graph import Array, Assertion, Axis, Loop, Node, all_of, conjuncts
 from tilery_compiler.diagnostics import CompileError, Span
 from tilery_compiler.ir.core import Effect, OpDef
 
@@ -55,8 +55,8 @@ class Site:
         self.loop_bounds: dict[Axis, tuple[Node, ...]] = {}
         #: The indices of the loops around this place, outermost first.
         self.loops: tuple[Axis, ...] = ()
-        #: Of each loop that runs for only some indices: the axes of those, by its own index.
-        self.uneven: dict[Axis, Axes] = {}
+        #: By its index, the conditions with axes under which each `while` makes a trip.
+        self.uneven: dict[Axis, set[Node]] = {}
         self.conditions: tuple[Node, ...] = ()
         self.writes: list[tuple[Array, Write]] = []
         self.assertions: list[Assertion] = []
@@ -67,6 +67,11 @@ class Site:
 
     def guard(self, *more: Node) -> Node:
         return all_of(part for each in (*self.conditions, *more) for part in conjuncts(each))
+
+    @property
+    def uneven_conditions(self) -> set[Node]:
+        """Those that hold for only some indices."""
+        return {each for each in self.conditions if self.domain.declared(each.axes)}
 
     def version(self, name: str, which: Hashable = None) -> int:
         """A number of its own for something that the present op makes."""

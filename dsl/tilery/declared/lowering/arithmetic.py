@@ -103,6 +103,7 @@ def operate(symbol: str, *operands: Operand) -> tensor:
 
 
 def _power(x: Operand, exponent: Operand) -> tensor:
+    exponent = _literal(exponent)
     if isinstance(exponent, int) and 0 <= exponent <= _LARGEST_INTEGER_POWER:
         (base,) = meet(x)
         return like(base, base**exponent)

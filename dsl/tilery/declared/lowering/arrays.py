@@ -5,11 +5,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 from tilery.declared.building import accesses
-from tilery.declared.lowering.arithmetic import addend, common_type, like, meet, typed, where
+from tilery.declared.lowering.arithmetic import (
+    addend,
+    common_type,
+    is_float,
+    like,
+    meet,
+    typed,
+    where,
+)
 from tilery.declared.lowering.deferring import defer, lowering
 from tilery.frontend.lowering.expressions import index_nodes
 from tilery.frontend.lowering.state import Lowering
@@ -20,7 +28,7 @@ from tilery.language.places import ArrayParameter, Place
 from tilery.language.semantic import convert, is_untyped, of_kind, to_tensor
 from tilery.language.values import Operand, is_number, tensor
 from tilery_compiler.diagnostics import did_you_mean
-from tilery_compiler.ir.types import BOOL, I64, DType
+from tilery_compiler.ir.types import BOOL, F64, I64, DType
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -92,12 +100,17 @@ def stored_array(low: Lowering, target: ast.Subscript) -> Any:
     return replace(subject, name=name)
 
 
-def _require_read(low: Lowering, name: ast.Name) -> None:
-    """A local array that nothing reads is most likely a misspelt output."""
-    nodes = [node for statement in low.frame.definition.node.body for node in walk_own(statement)]
+@lru_cache(maxsize=16)
+def _names_read(function: ast.FunctionDef) -> set[str]:
+    nodes = [node for statement in function.body for node in walk_own(statement)]
     stores = (x for x in nodes if isinstance(x, ast.Subscript) and isinstance(x.ctx, ast.Store))
     stored = {store.value for store in stores}
-    if not any(isinstance(x, ast.Name) and x.id == name.id and x not in stored for x in nodes):
+    return {node.id for node in nodes if isinstance(node, ast.Name) and node not in stored}
+
+
+def _require_read(low: Lowering, name: ast.Name) -> None:
+    """A local array that nothing reads is most likely a misspelt output."""
+    if name.id not in _names_read(low.frame.definition.node):
         arrays = [n for n, x in low.frame.variables.items() if isinstance(x, DeclaredArray)]
         hint = did_you_mean(name.id, arrays) or f"a result is a parameter: `out {name.id}: ...`"
         message = f"`{name.id}` is no parameter, and nothing reads it as a local array"
@@ -146,7 +159,10 @@ class Elements(Place):
     def add(self, value: Operand, *, negated: bool) -> None:
         array = self.subject
         value = typed(value, *common_type([array.base, value]))
-        value = addend(value) if isinstance(array, LocalArray) else value
+        if isinstance(array, LocalArray):
+            value = addend(value)
+        elif is_float(value) and self.pointee.is_integer and self.pointee.bits >= 32:
+            value = convert(value, F64)  # An f32 would drop digits of the element.
         self._store(like(value, -value) if negated else value, adds=True)
 
     def _store(self, value: tensor, *, adds: bool) -> None:

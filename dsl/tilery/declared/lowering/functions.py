@@ -89,6 +89,8 @@ def _with_signature(original: Function, meaning: Function) -> Function:
 def _by_name(function: Function, given: Sequence[Any]) -> Any:
     if function is language.abs and is_number(given[0]):
         return abs(given[0])
+    if function.__name__ == "pow" and is_number(given[1]) and given[1] in (1, 2, 3, 4):
+        return operate("**", *meet(given[0], as_float=True), given[1])
     parameters = list(inspect.signature(function).parameters.values())
     parameters += parameters[-1:] * (len(given) - len(parameters))
     # Built-ins annotate their compile-time parameters as `Any`, and call an integer operand `n`.

@@ -132,7 +132,7 @@ class Lowering(Context):
 
     def declare_axis(self, node: AxisDeclaration) -> None:
         kernel = self.frames[0].definition.name
-        message = f"the axis `{node.target.id}` is declared, but `{kernel}` is lowered as explicit"
+        message = f"the axis `{node.target.id}` has no meaning in the explicit kernel `{kernel}`"
         hint = "a helper can declare axes only for a kernel that has an `axis` statement itself"
         raise self.error("axis-in-explicit", message, hint)
 
