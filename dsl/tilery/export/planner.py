@@ -216,7 +216,7 @@ class Export(Planner):
         specializer.entries |= constants
         launch = specializer.launch(step.kernel, Options(), (1, 1, 1))
         self._check_writes(launch, binding, views)
-        uses = Counter(pointer.slot for pointer in launch.pointers)
+        uses = Counter(p.slot for p in launch.pointers if step.may_access(p.name))
         repeated = tuple(pointer.name for pointer in launch.pointers if uses[pointer.slot] > 1)
         return str(launch.variant(repeated).compilation.text("llvm"))
 

@@ -75,6 +75,12 @@ class TileKernel(TileHelper):
         names = (node.target for node in nodes if isinstance(node, AxisDeclaration))
         return {name.id: span_of(name) for name in names}
 
+    @cached_property
+    def used_names(self) -> frozenset[str]:
+        """Those that its body reads or stores through, in any branch."""
+        names = (node for node in ast.walk(self.node) if isinstance(node, ast.Name))
+        return frozenset(name.id for name in names if not isinstance(name.ctx, ast.Store))
+
     @property
     def is_declared(self) -> bool:
         """Whether it has an `axis` statement, and so is for `tilery.declared` to lower."""

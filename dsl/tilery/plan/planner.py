@@ -189,8 +189,8 @@ class Planner(ABC):
         """`outer` has the names of the op, or of the declared kernel that the step comes from."""
         launch, kernel = step.launches[self._device], step.kernel
         arrays = list(filter(is_array, kernel.parameters))
-        sources = {p.name: self._source(step, p, outer) for p in arrays}
-        binding = Binding(kernel.name, kernel.signature, sources, {}, self._checks)
+        self._make_viewed_scratch(step, arrays, outer)
+        binding = self._step_binding(step, arrays, outer)
         strides_passed = self._define_step_names(step, binding, outer)
         binding.settle({n: formula for n, formula in launch.constants.items() if n in self._given})
         for condition in launch.require:
@@ -250,13 +250,27 @@ class Planner(ABC):
             for axis, size in step.launches[self._device].tiles.items()
         }
 
-    def _source(self, step: Step, parameter: Parameter, outer: Scope) -> View | None:
-        """The array that a kernel's parameter receives, if there is one yet."""
-        formula = step.bind.get(parameter.name)
-        if formula and formula.functions:
-            view: View | None = formula.evaluate(ChainMap({"flatten": self._flatten}, outer))  # type: ignore[arg-type]
-            return view
-        return outer.get(step.array_for(parameter) or "")
+    def _step_binding(self, step: Step, arrays: list[Parameter], outer: Scope) -> Binding:
+        """With those of the `arrays` that exist already."""
+        names = ChainMap[str, Any]({"flatten": self._flatten}, outer)  # type: ignore[arg-type]
+        sources = {
+            p.name: step.bind[p.name].evaluate(names)
+            if step.flattens(p)
+            else outer.get(step.array_for(p) or "")
+            for p in arrays
+        }
+        return Binding(step.kernel.name, step.kernel.signature, sources, {}, self._checks)
+
+    def _make_viewed_scratch(self, step: Step, arrays: list[Parameter], outer: Scope) -> None:
+        """A step may flatten scratch that it makes itself, which must then be made first."""
+        new = [p for p in arrays if step.array_for(p) not in outer]
+        if viewed := {step.array_for(p) for p in new if step.flattens(p)}:
+            binding = self._step_binding(step, [p for p in arrays if p not in new], outer)
+            self._define_step_names(step, binding, outer)
+            binding.define_defaults()
+            for parameter in new:
+                if step.array_for(parameter) in viewed and not step.flattens(parameter):
+                    binding.scope.entry(parameter.name)
 
     def _flatten(self, array: object, axis: int) -> View | None:
         if not isinstance(array, View):
@@ -395,9 +409,10 @@ class _CallPlanner(Planner):
         launch = specializer.launch(step.kernel, options, grid)
         written = self._check_writes(launch, binding, views)
         self._plan.written.update(pointer.slot for pointer in written)
+        accessed = [pointer for pointer in launch.pointers if step.may_access(pointer.name)]
         launch.may_alias = [
             (one, other)
-            for one, other in combinations(launch.pointers, 2)
+            for one, other in combinations(accessed, 2)
             if one in written or other in written
             if one.slot == other.slot or max(one.slot, other.slot) < len(self._given)
         ]

@@ -144,6 +144,13 @@ class Step:
     def is_declared(self) -> bool:
         return bool(self.axes)
 
+    def flattens(self, parameter: Parameter) -> bool:
+        return parameter.name in self.bind and "flatten" in self.bind[parameter.name].functions
+
+    def may_access(self, array: str) -> bool:
+        """Not so if the parameter is only there to make scratch, of which another is a view."""
+        return not isinstance(self.kernel, TileKernel) or array in self.kernel.used_names
+
     def with_settings(self, device: str, settings: Formulas) -> Step:
         launch = self.launches[device].with_settings(settings, self.axes)
         return replace(self, launches={**self.launches, device: launch})

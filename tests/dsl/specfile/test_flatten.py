@@ -35,6 +35,27 @@ def test_an_output_is_copied_back(tmp_path, target):
     assert_array_equal(y, X + X[:, :1, :1])
 
 
+def test_a_step_flattens_the_scratch_that_it_makes(tmp_path, target):
+    kernels = """
+    kernel double(x: f32[L], out t: f32[M, A, B], out flat: f32[L]) {
+        flat[arange(64)] = 2 * x[arange(64)]
+    }
+
+    kernel pick(t: f32[M, A, B], out y: f32[M]) {
+        y[arange(8)] = t[arange(8), 1, 2]
+    }
+    """
+    rest = """
+    params: {x: "f32[M, A, B]", y: "out f32[M]"}
+    steps:
+      - {kernel: double, bind: {x: "flatten(x, 0)", flat: "flatten(t, 0)"}, launch: {grid: 1}}
+      - {kernel: pick, launch: {grid: 1}}
+    """
+    op = tilery.load(write_spec(tmp_path, kernels, rest))
+    assert_array_equal(op(X), 2 * X[:, 1, 2])
+    assert not op.dispatcher.prepare((X,), {}).plan.launches[0].may_alias
+
+
 @pytest.mark.parametrize(
     ("text", "code", "words"),
     [

@@ -37,8 +37,7 @@ def kernel_lints(spec: Spec) -> Iterator[Diagnostic]:
 
 
 def _declared_lints(kernel: TileKernel) -> Iterator[Diagnostic]:
-    names = [node for node in ast.walk(kernel.node) if isinstance(node, ast.Name)]
-    used = {node.id for node in names if isinstance(node.ctx, ast.Load)}
+    used = kernel.used_names
     for name, span in kernel.axes.items():
         if name not in used and name[0] != "_":
             hint = f"remove it, or call it `_{name}`"
