@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from tilery.declared.graph import Graph
+from tilery.scheduling.facts import Facts
+from tilery.scheduling.planner import Planner
 from tilery.scheduling.schedule import Call, Schedule
+
+_SCHEDULES_KEPT = 64
 
 
 class Scheduler:
@@ -11,6 +15,12 @@ class Scheduler:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        self._made: list[tuple[Facts, Schedule]] = []
 
     def __call__(self, call: Call) -> Schedule:
-        raise NotImplementedError
+        for facts, schedule in self._made:
+            if facts.hold_for(call):
+                return schedule
+        schedule = Planner(self._graph, facts := Facts(call)).schedule()
+        self._made = [(facts, schedule), *self._made[: _SCHEDULES_KEPT - 1]]
+        return schedule

@@ -1,0 +1,295 @@
+"""The range of each axis, and what follows from it: extents, bounds and proofs.
+
+In a graph one axis may be bound over several ranges. Here each gets an axis of its own, so a value
+means the same wherever it stands.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from itertools import count
+
+from tilery.declared.affine import Affine, affine
+from tilery.declared.graph import (
+    ONE,
+    ZERO,
+    Apply,
+    Axis,
+    Loop,
+    Node,
+    Range,
+    Read,
+    Reduce,
+    Scan,
+    Store,
+    apply,
+    axes_of,
+    const,
+    map_nodes,
+    replace_part,
+    substituted,
+    walk,
+)
+from tilery.scheduling.facts import Facts, formula
+from tilery_compiler.ir.types import I64
+
+#: The extent that is assumed where nothing hints at it.
+_USUAL_EXTENT = 32
+#: Above the versions that a front end or a substitution gives.
+_FIRST_VERSION = 1 << 20
+_PROOF_DEPTH = 6
+
+
+def plus(x: Node, y: Node | int) -> Node:
+    return (affine(x) + (y if isinstance(y, int) else affine(y))).node
+
+
+def minus(x: Node, y: Node) -> Node:
+    return (affine(x) - affine(y)).node
+
+
+def times(x: Node, y: Node | int) -> Node:
+    return affine(apply("*", x, const(y) if isinstance(y, int) else y)).node
+
+
+def ceiling(x: Node, divisor: int) -> Node:
+    if (number := affine(x).number) is not None:
+        return const(-(-number // divisor))
+    return x if divisor == 1 else apply("//", plus(x, divisor - 1), const(divisor))
+
+
+class Domain:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        #: Each comes after the axes in its bounds.
+        self.ranges: dict[Axis, Range] = {}
+        #: Values that cannot be negative, since they are sizes of arrays.
+        self.sizes: set[Node] = set()
+        self._renamed: dict[Range, Axis] = {}
+        self._pieces: dict[tuple[Axis, int, int], tuple[Range, Range]] = {}
+        self._extents: dict[Axis, int] = {}
+        self._versions = count(_FIRST_VERSION)
+
+    # Giving each range its axis
+
+    def new(self, name: str, start: Node, stop: Node) -> Range:
+        axis = Axis(name, next(self._versions))
+        self.ranges[axis] = Range(axis, start, stop)
+        return self.ranges[axis]
+
+    def pieces(self, axis: Axis, count: int, multiple: int = 1) -> tuple[Range, Range]:
+        """An axis of `count` pieces, and one within each. Siblings get the same two."""
+        if (key := (axis, count, multiple)) not in self._pieces:
+            (_, start, stop), piece = (
+                self.ranges[axis],
+                self.new(f"{axis.name}_piece", ZERO, const(count)),
+            )
+            whole = apply("maximum", minus(stop, start), ZERO)
+            length = times(ceiling(whole, count * multiple), multiple)
+            first = plus(start, times(piece.axis, length))
+            part = self.new(axis.name, first, apply("minimum", plus(first, length), stop))
+            self._pieces[key] = piece, part
+        return self._pieces[key]
+
+    def settled(self, store: Store) -> Store:
+        """With each axis bound over one range only."""
+        done: dict[Node, Node] = {}
+
+        def visit(node: Node) -> Node:
+            if node not in done:
+                done[node] = self._entered(node).mapped(visit) if node.children else node
+            return done[node]
+
+        for loop in (node for node in walk([store]) if isinstance(node, Loop)):
+            self._enter_loop(loop)
+        for place in range(len(store.ranges)):
+            axis, start, stop = store.ranges[place]
+            own = self._axis_for(Range(axis, visit(start), visit(stop)))
+            store = store if own is axis else substituted(store, {axis: own})
+        return map_nodes(visit, store)
+
+    def _enter_loop(self, loop: Loop) -> None:
+        for each in loop.ranges:
+            self.ranges.setdefault(each.axis, each)
+        start, stop, step = loop.bounds or (ZERO, const(_USUAL_EXTENT), ONE)
+        if (affine(step).number or 0) <= 0 or not loop.bounds:
+            # Nothing may be proved from this range: it only gives the number of trips.
+            self._extents[loop.index] = self.facts.about(minus(start, stop)) or _USUAL_EXTENT
+        else:
+            self._extents[loop.index] = self.facts.about(minus(stop, start)) or _USUAL_EXTENT
+
+    def _entered(self, node: Node) -> Node:
+        if not isinstance(node, Reduce | Scan):
+            return node
+        for place in range(len(node.binds)):
+            each = node.ranges[place] if isinstance(node, Reduce) else node.range
+            if (own := self._axis_for(each)) is not each.axis:
+                renamed = type(node)(*substituted(node.parts, {each.axis: own})).at(node.span)
+                node = (
+                    replace_part(renamed, index=node.index) if isinstance(node, Scan) else renamed
+                )
+        return node
+
+    def _axis_for(self, each: Range) -> Axis:
+        if self.ranges.setdefault(each.axis, each) == each:
+            return each.axis
+        if each not in self._renamed:
+            self._renamed[each] = self.new(each.axis.name, each.start, each.stop).axis
+        return self._renamed[each]
+
+    # The shape of the domain
+
+    def ordered(self, axes: Iterable[Axis]) -> list[Axis]:
+        wanted = set(axes)
+        counters = sorted(wanted - self.ranges.keys(), key=lambda axis: (axis.name, axis.version))
+        return [*counters, *(axis for axis in self.ranges if axis in wanted)]
+
+    def parents(self, axis: Axis) -> frozenset[Axis]:
+        return axes_of(self.ranges[axis][1:]) if axis in self.ranges else frozenset()
+
+    def with_parents(self, axes: Iterable[Axis]) -> set[Axis]:
+        return {each for axis in axes for each in (axis, *self.with_parents(self.parents(axis)))}
+
+    def length(self, axis: Axis) -> Node:
+        return minus(self.ranges[axis].stop, self.ranges[axis].start)
+
+    def is_rectangular(self, axis: Axis) -> bool:
+        """Whether its bounds are known before a launch."""
+        return axis in self.ranges and all(formula(x) is not None for x in self.ranges[axis][1:])
+
+    def extent(self, axis: Axis) -> int:
+        """Roughly how many indices it has, and at least 1."""
+        if axis not in self._extents:
+            self._extents[axis] = max(self._estimate(self.length(axis)), 1)
+        return self._extents[axis]
+
+    def volume(self, axes: Iterable[Axis]) -> int:
+        return math.prod(map(self.extent, axes))
+
+    def _estimate(self, length: Node) -> int:
+        for axis in reversed(self.ordered(self.with_parents(length.axes))):
+            if axis in self.ranges:
+                middle = apply("//", plus(*self.ranges[axis][1:]), const(2))
+                length = substituted(length, {axis: middle})
+        about = self.facts.about(length)
+        return _USUAL_EXTENT if about is None else about
+
+    def guess_loaded_extents(self, store: Store) -> None:
+        """Segments are taken to share out the array that they index."""
+        for read in (node for node in walk([store]) if isinstance(node, Read)):
+            for index, size in zip(read.indices, read.array.shape, strict=True):
+                if isinstance(index, Axis) and index in self.ranges and index not in self._extents:
+                    whole, is_moving = self.facts.about(size), self.ranges[index].start.axes
+                    if whole and self.length(index).is_loaded:
+                        shares = self.volume(self.parents(index)) if is_moving else 1
+                        self._extents[index] = max(whole // shares, 1)
+
+    # Bounds
+
+    def extreme(self, node: Node, sign: int, over: Iterable[Axis] | None = None) -> Node | None:
+        """An upper bound for a `sign` of 1 and a lower one for -1, free of the axes `over`."""
+        free = self.with_parents(node.axes) if over is None else set(over)
+        form = affine(node)
+        for axis in reversed(self.ordered(free)):
+            for term, factor in [(x, n) for x, n in form.terms.items() if axis in x.axes]:
+                if (end := self._end(term, axis, sign if factor > 0 else -sign)) is None:
+                    return None
+                form = form + (affine(end) - affine(term)) * factor
+        return form.node
+
+    def _end(self, term: Node, axis: Axis, sign: int) -> Node | None:
+        def end(part: Node, way: int = sign) -> Node | None:
+            return self.extreme(part, way, [axis])
+
+        match term:
+            case Axis() if axis in self.ranges:
+                return plus(self.ranges[axis].stop, -1) if sign > 0 else self.ranges[axis].start
+            case Apply(dtype, "minimum" | "maximum" as function, (x, y)) if dtype is I64:
+                if (one := end(x)) and (other := end(y)):
+                    return apply(function, one, other)
+                return (end(x) or end(y)) if (function == "minimum") == (sign > 0) else None
+            case Apply(dtype, "//", (x, y)) if dtype is I64 and (affine(y).number or 0) > 0:
+                return (one := end(x)) and apply("//", one, y)
+            case Apply(dtype, "*", (x, y)) if dtype is I64 and not axis in x.axes & y.axes:
+                moving, fixed = (x, y) if axis in x.axes else (y, x)
+                if not ((one := end(moving)) and (other := end(moving, -sign))):
+                    return None
+                if self.is_natural(affine(fixed)):
+                    return times(one, fixed)
+                ends = times(one, fixed), times(other, fixed)
+                return apply("maximum" if sign > 0 else "minimum", *ends)
+        return None
+
+    def hull(self, axis: Axis) -> tuple[Node, Node] | None:
+        """A start and a stop around all of its indices, which are known before a launch."""
+        if axis not in self.ranges:
+            return None
+        _, start, stop = self.ranges[axis]
+        low, high = self.extreme(start, -1), self.extreme(stop, 1)
+        is_known = low and high and formula(low) is not None and formula(high) is not None
+        return (low, high) if low and high and is_known else None
+
+    def is_at_most(self, axis: Axis, limit: int) -> bool:
+        """Whether it never has more indices. The schedule may then rely on that."""
+        longest = self.extreme(self.length(axis), 1)
+        return longest is not None and self.facts.is_at_most(longest, limit)
+
+    def covering(self, axis: Axis, limit: int) -> int | None:
+        """The size of a tile that holds all of it. The schedule may rely on that."""
+        if (exact := self.exact_length(axis)) is not None:
+            return max(exact, 1) if exact <= limit else None
+        sizes = (1 << power for power in range(4, limit.bit_length()))
+        return next((size for size in sizes if self.is_at_most(axis, size)), None)
+
+    def snug(self, axis: Axis) -> int | None:
+        """As `covering`, for a short axis, with less than a vector to spare."""
+        lanes = self.facts.device.warp_size or self.facts.device.vector_bytes // 4
+        if (exact := self.exact_length(axis)) is not None and not self.facts.is_gpu:
+            return exact
+        return (
+            next((n for n in range(lanes, 257, lanes) if self.is_at_most(axis, n)), None)
+            if not self.facts.is_gpu
+            else None
+        )
+
+    def exact_length(self, axis: Axis) -> int | None:
+        return affine(self.length(axis)).number if axis in self.ranges else None
+
+    # Proofs, which hold where every axis is within its range
+
+    def proves(self, low: Node, high: Node, gap: int = 0) -> bool:
+        """Whether `low + gap <= high`."""
+        return self.is_natural(affine(high) - affine(low) - gap)
+
+    def is_natural(self, form: Affine, depth: int = _PROOF_DEPTH) -> bool:
+        if form.constant >= 0 and all(n > 0 and x in self.sizes for x, n in form.terms.items()):
+            return True
+        if depth == 0:
+            return False
+        axes = self.ordered(x for x in form.terms if isinstance(x, Axis) and x in self.ranges)
+        others = [x for x in form.terms if isinstance(x, Apply)]
+        for term in [*axes[-1:], *others[:2]]:
+            factor, rest = form.terms[term], form.without(term)
+            for ends in self._limits(term, is_upper=factor < 0, depth=depth - 1):
+                if all(self.is_natural(rest + end * factor, depth - 1) for end in ends):
+                    return True
+        return False
+
+    def _limits(self, term: Node, *, is_upper: bool, depth: int) -> list[list[Affine]]:
+        """Alternatives, in each of which one of the values bounds the term."""
+        zero = affine(ZERO)
+        match term:
+            case Axis():
+                _, start, stop = self.ranges[term]
+                return [[affine(stop) - 1 if is_upper else affine(start)]]
+            case Apply(_, "minimum" | "maximum" as function, (x, y)):
+                ends = [affine(x), affine(y)]
+                return [[end] for end in ends] if (function == "minimum") == is_upper else [ends]
+            case Apply(_, "%", (_, y)) if self.is_natural(affine(y) - 1, depth):
+                return [[affine(y) - 1 if is_upper else zero]]
+            case Apply(_, "*" | "//" | "%", (x, y)) if not is_upper:
+                return [[zero]] * all(self.is_natural(affine(each), depth) for each in (x, y))
+            case Apply(_, "cast", (x,)) if x.dtype.bits < 64 and not x.dtype.is_float:
+                return [[zero + x.dtype.limits[is_upper]]]
+        return []

@@ -1,0 +1,98 @@
+"""Turns a store inside out: from where each value goes, to what each element gets.
+
+`y[i + j] += a[i] * b[j]` gives `y[t]` the sum of `a[t - j] * b[j]` over j, which needs no atomics.
+The same inlines a local array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tilery.declared.affine import affine
+from tilery.declared.graph import (
+    ZERO,
+    Apply,
+    Axis,
+    Const,
+    Loop,
+    Node,
+    Range,
+    Reduce,
+    Store,
+    all_of,
+    apply,
+    axes_of,
+    const,
+    is_within,
+    substituted,
+    walk,
+)
+from tilery.scheduling.domain import Domain, minus, plus, times
+from tilery.scheduling.monoids import masked
+
+
+class Gathered(NamedTuple):
+    #: For a store that adds, the sum of its terms for the element, which may be none.
+    value: Node
+    #: Whether a store that does not add reaches the element.
+    is_reached: Node
+
+
+def gathered(store: Store, element: Sequence[Node], domain: Domain) -> Gathered | None:
+    """What a store gives an element, if its indices can be solved for axes."""
+    if store.loops or any(isinstance(node, Loop) for node in walk([store])):
+        return None
+    for place in range(len(store.ranges)):
+        axis, start, stop = store.ranges[place]
+        # The element's indices may use the same axes.
+        store = substituted(store, {axis: domain.new(axis.name, start, stop).axis})
+    indices, value, guard = store.indices, store.value, store.guard
+    ranges = list(store.ranges)
+    for place, target in enumerate(element):
+        free = [each for each in ranges if each.axis in indices[place].axes]
+        if not free:
+            guard = all_of([guard, apply("==", indices[place], target)])
+            continue
+        if not (solution := _solved(indices[place], target, free, domain)):
+            return None
+        (axis, start, stop), index, condition, more = solution
+        ranges = [*(each for each in ranges if each.axis is not axis), *more]
+        guard = all_of([guard, condition, is_within(axis, start, stop)])
+        indices, value, guard, rest = substituted(
+            (indices, value, guard, (*ranges,)), {axis: index}
+        )
+        ranges = list(rest)
+    bound = [each.axis for each in ranges]
+    if any(not axes_of(each[1:]).isdisjoint(bound[place:]) for place, each in enumerate(ranges)):
+        return None
+    if not store.adds:
+        return None if ranges else Gathered(value, guard)
+    if ranges:
+        return Gathered(Reduce("sum", (value,), (*ranges,), guard), guard)
+    return Gathered(masked(value, guard, const(0, value.dtype)), guard)
+
+
+def _solved(
+    index: Node, target: Node, free: Sequence[Range], domain: Domain
+) -> tuple[Range, Node, Node, list[Range]] | None:
+    """An axis, its value, the condition that it has one, and any new axes that the value uses."""
+    form = affine(index)
+    usable = [
+        x for x in free if not (x.start.is_loaded or x.stop.is_loaded) and not index.is_loaded
+    ]
+    slopes = {each: slope for each in usable if (slope := form.slope(each.axis))}
+    if slopes:
+        each = max(slopes, key=lambda each: domain.extent(each.axis))
+        slope, rest = slopes[each], form.without(each.axis).node
+        distance = times(minus(target, rest), 1 if slope > 0 else -1)
+        if abs(slope) == 1:
+            return each, distance, all_of([]), []
+        step = const(abs(slope))
+        return each, apply("//", distance, step), apply("==", apply("%", distance, step), ZERO), []
+    match [*form.terms.items()], usable:
+        case [(Apply(_, "//", (Axis() as axis, Const(_, divisor))), 1)], [each] if divisor > 0:
+            within = domain.new(f"{axis.name}_within", ZERO, const(divisor))
+            first = times(plus(target, -form.constant), int(divisor))
+            return each, plus(first, within.axis), all_of([]), [within]
+    return None

@@ -1,0 +1,115 @@
+"""Which elements stores reach: whether they cover an array, meet, or spoil what is read later."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from tilery.declared.affine import affine
+from tilery.declared.graph import TRUE, ZERO, Array, Const, Node, Range, Read, Store, walk
+from tilery.scheduling.domain import Domain, plus
+from tilery.scheduling.parameters import Memory
+from tilery.scheduling.stage import Stage, Write, stores_of
+
+_MOST_PLACES = 64
+
+
+def covers(array: Array, stores: Sequence[Store], domain: Domain) -> bool:
+    """Whether every element is surely stored, before anything is added to it."""
+    boxes = [_box(array, x, domain) for x in itertools.takewhile(lambda x: not x.adds, stores)]
+    whole = [box for box in boxes if box is not None]
+    listed = [any(box[place] is not None for box in whole) for place in range(len(array.shape))]
+    sizes = [
+        affine(x).number if is_listed else 1
+        for x, is_listed in zip(array.shape, listed, strict=True)
+    ]
+    if None in sizes or math.prod(filter(None, sizes)) > _MOST_PLACES:
+        return any(all(place is None for place in box) for box in whole)
+    return all(
+        any(all(x in (None, n) for x, n in zip(box, element, strict=True)) for box in whole)
+        for element in itertools.product(*(range(size or 0) for size in sizes))
+    )
+
+
+def _box(array: Array, store: Store, domain: Domain) -> list[int | None] | None:
+    """For each axis of the array: None if the store takes all of it, or else its one place."""
+    ranges = {each.axis: each for each in store.ranges}
+    for loop in store.loops:
+        if not loop.bounds or (step := affine(loop.bounds[2]).number) not in (1, -1):
+            return None
+        start, stop = (
+            loop.bounds[:2] if step == 1 else (plus(loop.bounds[1], 1), plus(loop.bounds[0], 1))
+        )
+        ranges[loop.index] = Range(loop.index, start, stop)
+    box: list[int | None] = []
+    for index, size in zip(store.indices, array.shape, strict=True):
+        form = affine(index)
+        if isinstance(index, Const):
+            box.append(int(index.value))
+            continue
+        if len(index.axes) != 1 or not (each := ranges.pop(*index.axes, None)):
+            return None
+        if (slope := form.slope(each.axis)) not in (1, -1) or each.start.axes or each.stop.axes:
+            return None
+        ends = [
+            form.without(each.axis) + affine(x) * (slope or 1)
+            for x in (each.start, plus(each.stop, -1))
+        ]
+        low, high = ends[:: slope or 1]
+        if not (domain.proves(low.node, ZERO) and domain.proves(size, (high + 1).node)):
+            return None
+        box.append(None)
+    return box if not ranges and store.guard is TRUE else None
+
+
+def are_apart(one: Write, other: Write, memory: Memory) -> bool:
+    """Whether they surely reach different elements."""
+    if memory.base(one.array) is not memory.base(other.array) or one.message or other.message:
+        return True
+    if one.origin is other.origin:
+        return True
+    return one.array is other.array and any(map(_differ, one.store.indices, other.store.indices))
+
+
+def _differ(x: Node, y: Node) -> bool:
+    """By the greatest common divisor of what varies in either."""
+    forms = affine(x), affine(y)
+    moving = [n for form in forms for term, n in form.terms.items() if term.axes]
+    rest = forms[0] - forms[1]
+    divisor = math.gcd(*moving, *(n for term, n in rest.terms.items() if not term.axes))
+    return bool(rest.constant % divisor if divisor else rest.constant)
+
+
+def is_read_too_late(array: Array, stages: Sequence[Stage], memory: Memory) -> bool:
+    """Whether a read of an `inout` array might see what the kernel has stored."""
+    is_written = False
+    for writes, _ in stages:
+        nodes = list(walk(stores_of(writes)))
+        reads = [x for x in nodes if isinstance(x, Read) and memory.base(x.array) is array]
+        own = [w for w in writes if w.array.name == array.name and w.message is None]
+        if reads and (is_written or (own and not _reads_in_step(reads, own, writes, nodes))):
+            return True
+        is_written |= bool(own)
+    return False
+
+
+def _reads_in_step(
+    reads: Sequence[Read], own: Sequence[Write], writes: Sequence[Write], nodes: Sequence[Node]
+) -> bool:
+    """Whether each element is read only by the lane that then stores it."""
+    ranges = writes[0].store.ranges
+    if any(write.store.ranges != ranges or write.store.loops for write in writes):
+        return False
+    axes = {each.axis for each in ranges}
+    for store in stores_of(own):
+        plain = [x for x in store.indices if len(x.axes) == 1 and affine(x).slope(*x.axes)]
+        if (
+            store.adds
+            or {a for x in plain for a in x.axes} != axes
+            or any(x.is_loaded for x in store.indices)
+        ):
+            return False
+    places = {(len(write.array.shape), write.store.indices) for write in own}
+    rebound = {x for node in nodes if not axes.isdisjoint(node.binds) for x in walk(node.children)}
+    return all((len(x.indices), x.indices) in places and x not in rebound for x in reads)

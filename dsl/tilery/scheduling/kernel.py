@@ -1,0 +1,141 @@
+"""Writes the explicit kernel of one stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from tilery.declared.graph import (
+    TRUE,
+    Apply,
+    Axis,
+    Final,
+    Node,
+    Read,
+    Reduce,
+    Scan,
+    Variable,
+    all_of,
+    conjuncts,
+    replace_part,
+    walk,
+)
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.loops import Loops
+from tilery.scheduling.monoids import monoid_of
+from tilery.scheduling.nests import bind_grid, loops_over, write_scan
+from tilery.scheduling.parameters import Memory, Parameters
+from tilery.scheduling.reductions import Reductions
+from tilery.scheduling.schedule import ScheduledLaunch
+from tilery.scheduling.source import Names
+from tilery.scheduling.stage import Stage, Write, stores_of
+from tilery.scheduling.values import Values, literal
+
+
+def write_kernel(
+    name: str, stage: Stage, domain: Domain, memory: Memory, outer: Names
+) -> ScheduledLaunch:
+    """`outer` has the names that the declared kernel and its scratch have taken."""
+    nodes = list(walk(stores_of(stage.writes)))
+    functions = {node.function.partition(".")[0] for node in nodes if isinstance(node, Apply)}
+    hidden, names = Names(functions).taken, Names([*outer.taken, *functions])
+    names.helper_prefix = name
+    read = (node.array for node in nodes if isinstance(node, Read))
+    written = [write for write in stage.writes if write.message is None]
+    updated = (write.array for write in written if write.store.adds)
+    parameters = Parameters(memory, names, [*read, *updated], (w.array for w in written), hidden)
+    code = Values(stage, domain, parameters, names)
+    grid = bind_grid(code)
+    _KernelWriter(code).write(stage.writes)
+    span = stage.writes[0].store.span
+    lines = [
+        *((line, span) for line in code.helpers),
+        (f"kernel {name}({', '.join(parameters.declarations())}) {{", span),
+        *((f"    {line}", place) for line, place in code.block.lines),
+        ("}", span),
+    ]
+    source, spans = "".join(f"{line}\n" for line, _ in lines), tuple(place for _, place in lines)
+    return ScheduledLaunch(name, source, spans, tuple(grid), parameters.bind, stage.tiling.options)
+
+
+class _KernelWriter:
+    def __init__(self, code: Values) -> None:
+        self._code, self._reductions = code, Reductions(code)
+        self._loops = Loops(code, self._reductions)
+        code.compound = self._compound
+
+    def _compound(self, node: Node) -> None:
+        match node:
+            case Reduce():
+                self._reductions.write([replace_part(node, item=0)])
+            case Scan():
+                write_scan(self._code, node, monoid_of(self._code, node))
+            case Final(loop, item):
+                self._loops.write(loop, [loop.variables[item]])
+            case Variable():
+                self._loops.read(node)
+
+    def write(self, writes: Sequence[Write], bound: Sequence[Axis] = ()) -> None:
+        """Neighbouring stores share the loops over the axes that they have in common."""
+        code = self._code
+        self._reductions.prepare(stores_of(write for write in writes if not write.store.loops))
+
+        def left(write: Write) -> list[Axis]:
+            """The axes that can be opened here. The others wait for a loop's index."""
+            axes = (a for a in write.axes if a not in bound and a not in code.tiling.grid)
+            waiting = {loop.index for loop in write.store.loops} - {*bound}
+            return [a for a in axes if waiting.isdisjoint(code.domain.with_parents([a]))]
+
+        for axes, some in groupby(writes, key=left):
+            group = list(some)
+            if not axes:
+                self._write_here(group, bound)
+                continue
+            with loops_over(code, axes, stores_of(group)):
+                self.write(group, [*bound, *axes])
+
+    def _write_here(self, writes: Sequence[Write], bound: Sequence[Axis]) -> None:
+        def next_loop(write: Write) -> Node | None:
+            return next((loop for loop in write.store.loops if loop.index not in bound), None)
+
+        for _, some in groupby(writes, key=next_loop):
+            group = list(some)
+            if waiting := [loop for loop in group[0].store.loops if loop.index not in bound]:
+                self._loops.write(
+                    waiting[0],
+                    [
+                        (
+                            write.store.indices,
+                            write.store.value,
+                            write.store.guard,
+                            write.store.ranges,
+                            write.store.loops[write.store.loops.index(waiting[0]) + 1 :],
+                        )
+                        for write in group
+                    ],
+                    lambda group=group, loop=waiting[0]: self.write(group, [*bound, loop.index]),
+                )
+                continue
+            # An array may be updated in place, so everything is read before anything is stored.
+            lines = [(self._statement(write, len(group) > 1), write.store.span) for write in group]
+            self._code.block.lines += lines
+
+    def _statement(self, write: Write, is_one_of_several: bool) -> str:
+        code, (array, store, *_) = self._code, write
+        code.span = store.span
+        if write.message is not None:
+            return f"assert {code.text(store.value)}, {literal(write.message)}"
+        tests = [*conjuncts(store.guard), *code.conditions(write.axes), *self._loops.running]
+        mask = code.unimplied(tests, store.indices, array.shape)
+        dims = code.dims(store.indices, store.value, (*mask,), write.axes * store.adds)
+        if is_one_of_several:
+            for node in (store.value, *store.indices, *[all_of(mask)] * bool(mask)):
+                if node.is_loaded and node is not TRUE:
+                    code.remember(node, node)
+        place = code.place(code.parameters.array(array), store.indices, mask, dims)
+        is_own = code.dims(store.value) in ((), dims)
+        value = code.text(store.value) if is_own else code.spread(store.value, dims)
+        if not store.adds:
+            return f"{place} = {value}"
+        scope = "gpu" if write.is_shared else "program"
+        return f'atomic_add({place}, {value}, sem="relaxed", scope="{scope}")'

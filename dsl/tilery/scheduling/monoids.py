@@ -1,0 +1,173 @@
+"""How each kind of reduction or scan combines values: two of them, or the lanes of a tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilery.declared.graph import (
+    FALSE,
+    TRUE,
+    Axis,
+    Combiner,
+    Node,
+    Reduce,
+    Scalar,
+    Scan,
+    apply,
+    const,
+    identity,
+    rewritten,
+    walk,
+)
+from tilery.scheduling.values import Carried, Dims, Values
+from tilery_compiler.ir.types import I64
+
+State = list[Node]
+_FUNCTIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
+_FOLDS = {"sum": "sum", "max": "max", "min": "min", "any": "reduce_or"}
+_SCANS = {"sum": "cumsum", "prod": "cumprod"}
+_NO_INDEX = const(I64.limits[1])
+
+
+class Monoid:
+    """Its state is a few values. `nothing` is that of no index, and `lift` gives that of one."""
+
+    def __init__(self, code: Values, node: Reduce | Scan) -> None:
+        self.code, self.node, self.kind = code, node, node.kind
+
+    def nothing(self) -> State:
+        assert isinstance(self.kind, str)
+        return [identity(self.kind, self.node.dtype)]
+
+    def lift(self, operands: Sequence[Node], mask: Node) -> State:
+        return [masked(x, mask, other) for x, other in zip(operands, self.nothing(), strict=True)]
+
+    def combine(self, earlier: State, later: State) -> State:
+        return [apply(_FUNCTIONS[str(self.kind)], *earlier, *later)]
+
+    def result(self, state: State, item: int) -> Node:
+        return state[item]
+
+    def fold(self, state: State, dims: Dims, axes: Sequence[Axis]) -> State:
+        """Along those of the axes that have tiles."""
+        if not (places := [place for place, axis in enumerate(dims) if axis in axes]):
+            return state
+        along = places[0] if len(places) == 1 else places
+        if self.kind in _FOLDS:
+            text = f"{_FOLDS[str(self.kind)]}({self.code.filled(state[0], dims)}, axis={along})"
+        else:
+            text = f"reduce({self._tiles(state, dims)}, {along}, {self._helper()})"
+        return self._unpacked(text, state, [axis for axis in dims if axis not in axes])
+
+    def scan(self, state: State, dims: Dims, axis: Axis, is_reversed: bool) -> State:
+        along, way = dims.index(axis), ", reverse=true" * is_reversed
+        if self.kind in _SCANS:
+            text = (
+                f"{_SCANS[str(self.kind)]}({self.code.filled(state[0], dims)}, axis={along}{way})"
+            )
+        else:
+            text = f"associative_scan({self._tiles(state, dims)}, {along}, {self._helper()}{way})"
+        return self._unpacked(text, state, dims)
+
+    def _tiles(self, state: State, dims: Dims) -> str:
+        return f"({', '.join(self.code.filled(x, dims) for x in state)}{',' * (len(state) == 1)})"
+
+    def _unpacked(self, text: str, state: State, dims: Dims) -> State:
+        code, hint = self.code, self.kind if isinstance(self.kind, str) else "combined"
+        names = [code.names.fresh(f"{hint}_part") for _ in state]
+        is_tuple = text.startswith(("reduce(", "associative_scan("))
+        code.line(f"{', '.join(names)}{',' * (is_tuple and len(names) == 1)} = {text}")
+        return [code.now(Carried(n, x.dtype, dims)) for n, x in zip(names, state, strict=True)]
+
+    def _helper(self) -> str:
+        code = self.code
+        name, types = (
+            code.names.fresh(f"{code.names.helper_prefix}_combine"),
+            [x.dtype for x in self.nothing()],
+        )
+        sides = [
+            [Carried(code.names.fresh(side), t, ()) for t in types] for side in ("one", "other")
+        ]
+        with code.within(block := code.new_block(None)):
+            results = self.combine(*([code.now(each) for each in side] for side in sides))
+            code.line(f"return {', '.join(map(code.text, results))}")
+        parameters = ", ".join(each.name for side in sides for each in side)
+        code.helpers += [f"fn {name}({parameters}) {{", *(f"    {x}" for x, _ in block.lines), "}"]
+        return name
+
+
+class _Extreme(Monoid):
+    """`argmax` and `argmin`: the best value, which is NaN until a number comes, and its index."""
+
+    def nothing(self) -> State:
+        dtype = self.node.operands[0].dtype
+        worst = identity("max" if self.kind == "argmax" else "min", dtype)
+        return [const(math.nan, dtype) if dtype.is_float else worst, _NO_INDEX]
+
+    def lift(self, operands: Sequence[Node], mask: Node) -> State:
+        return super().lift([*operands, *self.node.binds], mask)
+
+    def _ties(self, x: Node, y: Node) -> Node:
+        if not x.dtype.is_float:
+            return apply("==", x, y)
+        return apply("|", apply("==", x, y), apply("!=", y, y))
+
+    def combine(self, earlier: State, later: State) -> State:
+        best = apply("maximum" if self.kind == "argmax" else "minimum", earlier[0], later[0])
+        indices = (masked(i, self._ties(x, best), _NO_INDEX) for x, i in (earlier, later))
+        return [best, apply("minimum", *indices)]
+
+    def fold(self, state: State, dims: Dims, axes: Sequence[Axis]) -> State:
+        """Two plain reductions, which vectorise better than one over pairs."""
+        (axis,), code = axes, self.code
+        if axis not in dims:
+            return state
+        along, rest = dims.index(axis), [each for each in dims if each is not axis]
+        values = code.opaque("v", code.filled(state[0], dims), state[0].dtype, dims)
+        text = f"{str(self.kind)[3:]}({code.text(values)}, axis={along})"
+        best = code.opaque("best", text, values.dtype, rest)
+        indices = code.filled(masked(state[1], self._ties(values, best), _NO_INDEX), dims)
+        return [best, code.opaque("first", f"min({indices}, axis={along})", I64, rest)]
+
+    def result(self, state: State, item: int) -> Node:
+        return apply("where", apply("==", state[1], _NO_INDEX), const(-1), state[1])
+
+
+class _Users(Monoid):
+    """A helper has no identity, so a flag tells whether the state holds anything.
+
+    The scalars that it uses travel in the state too, since a helper sees only its parameters.
+    """
+
+    def __init__(self, code: Values, node: Reduce | Scan, combiner: Combiner) -> None:
+        super().__init__(code, node)
+        self._combiner = combiner
+        self._scalars: State = [x for x in walk(combiner.results) if isinstance(x, Scalar)]
+
+    def nothing(self) -> State:
+        return [*(const(0, x.dtype) for x in self.node.operands), *self._scalars, FALSE]
+
+    def lift(self, operands: Sequence[Node], mask: Node) -> State:
+        return [*(masked(x, mask, const(0, x.dtype)) for x in operands), *self._scalars, mask]
+
+    def combine(self, earlier: State, later: State) -> State:
+        count, (*_, has_earlier), (*_, has_later) = len(self.node.operands), earlier, later
+        given: dict[Node, Node] = dict(zip(self._scalars, earlier[count:], strict=False))
+        given |= zip(self._combiner.parameters, [*earlier[:count], *later[:count]], strict=True)
+        results = rewritten(self._combiner.results, lambda node: given.get(node, node))
+        chosen = (
+            apply("where", has_earlier, apply("where", has_later, both, x), y)
+            for both, x, y in zip(results, earlier, later, strict=False)
+        )
+        return [*chosen, *earlier[count:-1], apply("|", has_earlier, has_later)]
+
+
+def monoid_of(code: Values, node: Reduce | Scan) -> Monoid:
+    if isinstance(node.kind, Combiner):
+        return _Users(code, node, node.kind)
+    return (_Extreme if node.kind in ("argmax", "argmin") else Monoid)(code, node)
+
+
+def masked(value: Node, mask: Node, other: Node) -> Node:
+    return value if mask is TRUE else apply("where", mask, value, other)

@@ -1,0 +1,120 @@
+"""Writes the loops over a kernel's axes, and the scans that run along them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from tilery.declared.affine import affine
+from tilery.declared.graph import ZERO, Axis, Node, Scan, all_of, apply, const, replace_part
+from tilery.scheduling.domain import ceiling, minus, plus, times
+from tilery.scheduling.facts import formula
+from tilery.scheduling.monoids import Monoid, masked, monoid_of
+from tilery.scheduling.stage import exposed
+from tilery.scheduling.values import Carried, Values
+from tilery_compiler.ir.types import I64
+
+_GRID_RANK = 3
+
+
+def bind_grid(code: Values) -> list[str]:
+    """Gives the grid's sizes. The slowest axes share the last of them."""
+    axes, sizes = code.tiling.grid[::-1], code.tiling.sizes
+    counts = {a: ceiling(code.domain.length(a), sizes.get(a, 1)) for a in axes}
+    groups = [[axis] for axis in axes[: _GRID_RANK - 1]] + [axes[_GRID_RANK - 1 :]]
+    extents = []
+    for place, group in enumerate(filter(None, groups)):
+        number = f"program_id({place})"
+        for axis in group:
+            text = number
+            if axis is not group[-1]:
+                count = code.operand(counts[axis])
+                text, number = f"{number} % {count}", code.define("rest", f"{number} // {count}")
+            tile = code.opaque(f"{axis.name}_tile" if axis in sizes else axis.name, text, I64, ())
+            start = code.domain.ranges[axis].start
+            _bind_tile(code, axis, plus(start, times(tile, sizes.get(axis, 1))))
+        extents.append(" * ".join(_extent(code, counts[axis]) for axis in group))
+    return extents or ["1"]
+
+
+def _extent(code: Values, count: Node) -> str:
+    text = repr(formula(count))
+    return text if text.isalnum() and code.domain.proves(ZERO, count) else f"max({text}, 0)"
+
+
+def _bind_tile(code: Values, axis: Axis, first: Node, conditions: Iterable[Node] = ()) -> None:
+    size, length = code.tiling.sizes.get(axis, 1), affine(code.domain.length(axis)).number
+    stop = code.domain.ranges[axis].stop
+    is_exact = size == 1 or (length is not None and length % size == 0)
+    code.bind(axis, first, dict.fromkeys([*conditions, *[apply("<", axis, stop)] * (not is_exact)]))
+
+
+def is_looped(code: Values, axis: Axis) -> bool:
+    return axis not in code.tiling.whole
+
+
+@contextmanager
+def loops_over(code: Values, axes: Sequence[Axis], roots: Sequence[object]) -> Iterator[None]:
+    """Opens a loop for each axis that needs one. A scan in `roots` along one is carried with it."""
+    scans = [node for node in exposed(roots) if isinstance(node, Scan)]
+    looped = [axis for axis in axes if is_looped(code, axis)]
+    with ExitStack() as stack:
+        for axis in sorted(looped, key=lambda axis: any(x.index is axis for x in scans)):
+            stack.enter_context(_loop(code, axis, [x for x in scans if x.index is axis]))
+        yield
+
+
+@contextmanager
+def _loop(code: Values, axis: Axis, scans: Sequence[Scan]) -> Iterator[None]:
+    _, start, stop = code.domain.ranges[axis]
+    conditions = []
+    if code.dims(start):
+        conditions.append(apply("<=", start, axis))
+    if code.dims(start, stop):
+        conditions.append(apply("<", axis, stop))
+    low, high = _across_lanes(code, start, "min"), _across_lanes(code, stop, "max")
+    size = code.tiling.sizes.get(axis, 1)
+    bounds = [low, high, const(size)][: 2 + (size > 1)]
+    if any(scan.is_reversed for scan in scans):
+        last = plus(low, times(plus(ceiling(minus(high, low), size), -1), size))
+        bounds = [last, plus(low, -1), const(-size)]
+    carries = {}
+    for scan in dict.fromkeys(replace_part(scan, item=0) for scan in scans):
+        monoid, dims = monoid_of(code, scan), code.tiling.dims(scan.axes - {axis})
+        carries[scan] = monoid, [code.carry("before", x, dims) for x in monoid.nothing()]
+    name = code.names.fresh(f"{axis.name}_start" if size > 1 else axis.name)
+    with code.nested(f"for {name} in range({', '.join(map(code.text, bounds))})"):
+        _bind_tile(code, axis, code.now(Carried(name, I64, ())), conditions)
+        for scan, (monoid, before) in carries.items():
+            write_scan(code, scan, monoid, before)
+        yield
+
+
+def _across_lanes(code: Values, bound: Node, kind: str) -> Node:
+    """A bound for the loop that serves all lanes of the tiles around it."""
+    if not (dims := code.dims(bound)):
+        return bound
+    # Far from overflowing, and still beyond every index.
+    other = const(2**61 if kind == "min" else -(2**61))
+    live = masked(bound, all_of(code.conditions(dims)), other)
+    return code.opaque("bound", f"{kind}({code.filled(live, code.dims(live))})", I64, ())
+
+
+def write_scan(code: Values, scan: Scan, monoid: Monoid, before: Sequence[Carried] = ()) -> None:
+    """One tile of it. `before` has the state of the earlier tiles, and takes in this one."""
+    axis, dims = scan.range.axis, code.dims(scan)
+    state = monoid.lift(scan.operands, all_of([scan.guard, *code.conditions([axis])]))
+    running = monoid.scan(state, dims, axis, scan.is_reversed) if axis in dims else state
+    if before:
+        earlier = [code.now(each) for each in before]
+        combined = monoid.combine(earlier, running)
+        running = [code.opaque("running", code.filled(x, dims), x.dtype, dims) for x in combined]
+        last = running
+        if axis in dims:
+            end = "0" if scan.is_reversed else "-1"
+            lane = ", ".join(end if each is axis else ":" for each in dims)
+            rest = before[0].dims
+            last = [code.opaque("last", f"{code.text(x)}[{lane}]", x.dtype, rest) for x in running]
+        code.assign(before, last)
+    for item in range(len(scan.operands)):
+        code.remember(replace_part(scan, item=item), monoid.result(running, item))

@@ -1,0 +1,198 @@
+"""Makes the stages of a graph for one call, and their kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tilery.declared.graph import (
+    TRUE,
+    ZERO,
+    Array,
+    Graph,
+    Loop,
+    Node,
+    Read,
+    Reduce,
+    Scalar,
+    Store,
+    map_nodes,
+    walk,
+)
+from tilery.scheduling.costs import Costs
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.facts import Facts
+from tilery.scheduling.hazards import are_apart, covers, is_read_too_late
+from tilery.scheduling.kernel import write_kernel
+from tilery.scheduling.layout import Layouts
+from tilery.scheduling.parameters import Memory
+from tilery.scheduling.schedule import Schedule
+from tilery.scheduling.scratch import Keeper
+from tilery.scheduling.simplify import Simplifier
+from tilery.scheduling.source import Names
+from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, stores_of
+from tilery.scheduling.stores import Writer, arrays_of, specialized
+from tilery.scheduling.tiles import Tiler
+from tilery_compiler.diagnostics import CompileError
+from tilery_compiler.ir.types import BOOL
+
+#: More stores than this in one kernel only take longer to compile.
+_MOST_WRITES = 24
+
+
+class Planner:
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self._facts, self._domain = facts, (domain := Domain(facts))
+        arrays = arrays_of(graph)
+        parts = [*graph.outputs.values(), graph.assertions, *((x.stores, x.shape) for x in arrays)]
+        scalars = (node.name for node in walk(parts) if isinstance(node, Scalar))
+        self._names = Names([*(array.name for array in arrays), *scalars])
+        self._memory = memory = Memory(domain, self._names, graph.name)
+        self._costs = costs = Costs(domain, memory)
+        largest = max((costs.elements(x) for x in arrays if x.role != "local"), default=0)
+        self._graph = specialized(graph, domain, largest)
+        self._keeper = Keeper(domain, memory, costs, largest)
+        self._writer = Writer(domain, memory, costs, self._keeper.room, self._plan)
+        self._layouts, self._simplify = Layouts(domain, memory, costs), Simplifier(domain)
+        self._stages: list[Stage] = []
+
+    def schedule(self) -> Schedule:
+        graph, domain, writes = self._graph, self._domain, []
+        for holds, message, span in graph.assertions:
+            store = self._writer.without_locals(Store((), holds, (), TRUE, False, (), span))
+            self._plan([Write(Array("", BOOL, (), "local"), store, message=message)])
+        for array, stores in graph.outputs.items():
+            # What is stored is told from the array as it was, which is what the kernel reads.
+            target = Array(array.name, array.dtype, array.shape, "out")
+            writes += self._writer.writes(target, stores)
+        self._plan(writes)
+        self._add_snapshots()
+        outputs = graph.outputs.items()
+        filled = (
+            x.name for x, stores in outputs if x.role == "out" and not covers(x, stores, domain)
+        )
+        names = (
+            [graph.name]
+            if len(self._stages) == 1
+            else [f"{graph.name}_{n + 1}" for n in range(len(self._stages))]
+        )
+        launches = tuple(
+            write_kernel(name, stage, domain, self._memory, self._names)
+            for name, stage in zip(names, self._stages, strict=True)
+        )
+        sizes = (each for stage in self._stages for each in stage.tiling.sizes.items())
+        tiles = {
+            axis.name: size for axis, size in reversed([*sizes]) if axis.name in graph.axis_names
+        }
+        return Schedule(launches, frozenset(filled), tuple(self._facts.require), tiles)
+
+    def _plan(self, writes: Sequence[Write]) -> None:
+        """Adds the stages of some writes, after those of the scratch that they need."""
+        pending = [part for write in writes for part in self._layouts(write)]
+        while pending:
+            group, rest = self._first_group(pending)
+            if not (kept := self._keeper.stray_scans(group)):
+                tiler = Tiler(group, self._domain, self._costs)
+                stage = Stage(group, tiler.choose())
+                pieces = tiler.wanted // tiler.programs(stage.tiling)
+                kept = self._keeper.repeated(stage, tiler.work, rest)
+                kept = kept or self._keeper.split(stage, tiler.work, pieces if pieces >= 3 else 1)
+                if not kept:
+                    self._stages.append(stage)
+                    pending = rest
+                    continue
+            earlier, self._keeper.writes = self._keeper.writes, []
+            self._plan(earlier)
+            pending = [w._replace(store=self._simplify(_replaced(w.store, kept))) for w in pending]
+
+    def _first_group(self, pending: Sequence[Write]) -> tuple[list[Write], list[Write]]:
+        """The first write, with those that can join it without passing one that they follow."""
+        group, rest = [pending[0]], list[Write]()
+        for write in pending[1:]:
+            is_free = all(self._is_independent(other, write) for other in rest)
+            (group if is_free and self._can_join(group, write) else rest).append(write)
+        for one in group:
+            for other in (
+                x for x in rest if one.store.loops and x.store.loops[:1] == one.store.loops[:1]
+            ):
+                if not (
+                    are_apart(one, other, self._memory) or (one.store.adds and other.store.adds)
+                ):
+                    message = (
+                        f"two stores in this loop may reach the same elements of `{one.array.name}`"
+                    )
+                    hint = "give both the same index and axes, or choose between their values with `where`"
+                    raise CompileError("unschedulable", message, other.store.span, help=hint)
+        return group, rest
+
+    def _is_independent(self, earlier: Write, later: Write) -> bool:
+        base = self._memory.base
+
+        def reads(write: Write) -> set[Array]:
+            return {base(node.array) for node in walk([write.store]) if isinstance(node, Read)}
+
+        if earlier.origin is later.origin:
+            return True
+        is_used = base(earlier.array) in reads(later) or base(later.array) in reads(earlier)
+        return not is_used and are_apart(earlier, later, self._memory)
+
+    def _can_join(self, group: Sequence[Write], write: Write) -> bool:
+        def follows_in_step(other: Write) -> bool:
+            """In one loop, the same lane stores to the same element."""
+            one, two = other.store, write.store
+            is_same = (other.array, one.indices, one.ranges) == (
+                write.array,
+                two.indices,
+                two.ranges,
+            )
+            is_plain = (
+                not any(index.is_loaded for index in one.indices)
+                and not (one.adds or two.adds)
+                or one.adds != two.adds
+            )
+            return is_same and is_plain and bool(one.loops) and one.loops[:1] == two.loops[:1]
+
+        if not all(self._is_independent(x, write) or follows_in_step(x) for x in group):
+            return False
+        if any(map(follows_in_step, group)):
+            return True
+        if len(group) >= _MOST_WRITES or any(x.store.adds for x in (*group, write)):
+            return False
+        if any(x.store.ranges == write.store.ranges for x in group):
+            return True
+        shared = (x for x in exposed(stores_of(group)) if isinstance(x, Reduce | Loop))
+        if {*shared}.isdisjoint(exposed([write.store])):
+            return False
+        axes = [each.axis for each in common_ranges([*group, write])]
+        device = self._facts.device
+        return self._domain.volume(axes) >= 8 * (device.multiprocessors or device.cores)
+
+    def _add_snapshots(self) -> None:
+        """Every read sees an `inout` array as it was, so some need a copy."""
+        memory, stages = self._memory, self._stages
+        late = [
+            x
+            for x in self._graph.outputs
+            if x.role == "inout" and is_read_too_late(x, stages, memory)
+        ]
+        self._stages = []
+        for array in late:
+            ranges = tuple(self._domain.new("at", ZERO, size) for size in array.shape)
+            element = tuple(each.axis for each in ranges)
+            source = Array(array.name, array.dtype, array.shape, "in")
+            store = Store(element, Read(source, element), ranges, TRUE, False, (), self._graph.span)
+            copy = memory.snapshots[array] = memory.scratch(
+                f"{array.name}_before", array.dtype, array.shape
+            )
+            self._plan([Write(copy, store)])
+        self._stages += stages
+
+
+def _replaced(store: Store, values: Mapping[Node, Node]) -> Store:
+    done = dict(values)
+
+    def visit(node: Node) -> Node:
+        if node not in done:
+            done[node] = node.mapped(visit) if node.children else node
+        return done[node]
+
+    return map_nodes(visit, store)

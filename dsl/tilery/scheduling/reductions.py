@@ -1,0 +1,172 @@
+"""Writes reductions. Those over the same ranges share a loop, unless one needs another's result."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from tilery.declared.graph import (
+    Node,
+    Reduce,
+    all_of,
+    apply,
+    cast,
+    conjuncts,
+    const,
+    replace_part,
+    rewritten,
+    walk,
+)
+from tilery.scheduling.monoids import Monoid, State, masked, monoid_of
+from tilery.scheduling.nests import is_looped, loops_over
+from tilery.scheduling.patterns import narrowed, shift_of, sides, softmax_peak
+from tilery.scheduling.stage import Product, exposed
+from tilery.scheduling.values import Carried, Dims, Values
+
+#: On shorter rows, a CPU gains by folding a sum's lanes only after its loop.
+_LONG_ROW = 128
+
+
+class Reductions:
+    def __init__(self, code: Values) -> None:
+        self._code = code
+
+    def prepare(self, roots: Sequence[object]) -> None:
+        """Writes those that `roots` need and that the axes at hand allow, siblings together."""
+        code = self._code
+        found = (replace_part(x, item=0) for x in exposed(roots) if isinstance(x, Reduce))
+        waiting = [x for x in dict.fromkeys(found) if self._is_due(x)]
+        while waiting:
+            group = self._siblings(waiting[0], waiting)
+            with code.within(code.home(axis for node in group for axis in node.axes)):
+                self.write(group)
+            waiting = [node for node in waiting if self._is_due(node)]
+
+    def _is_due(self, node: Reduce) -> bool:
+        code = self._code
+        return code.can_compute(node) and not code.block.find(code.key(node))
+
+    def _siblings(self, first: Reduce, waiting: Sequence[Reduce]) -> list[Reduce]:
+        code, group = self._code, [first]
+        if not any(is_looped(code, axis) for axis in first.binds):
+            return group
+        for node in waiting[1:]:
+            if (node.ranges, node.guard) != (first.ranges, first.guard):
+                continue
+            needed = {replace_part(x, item=0) for x in walk(node.children) if isinstance(x, Reduce)}
+            is_online = softmax_peak(node) in group
+            needed -= {softmax_peak(node)} if is_online else set()
+            is_beside = is_online or code.home(node.axes) is code.home(first.axes)
+            if is_beside and needed.isdisjoint(waiting):
+                group.append(node)
+        return group
+
+    def write(self, group: Sequence[Reduce]) -> None:
+        code, axes = self._code, group[0].binds
+        monoids = {node: monoid_of(code, node) for node in group}
+        outer, code.span = code.span, group[0].span or code.span
+        if any(is_looped(code, axis) for axis in axes):
+            states = self._looped(monoids)
+        else:
+            ((node, monoid),) = monoids.items()
+            self.prepare([node.operands, node.guard])
+            states = {node: self._step(monoid, node.operands, None, code.dims(node))}
+        for node, state in states.items():
+            for item in range(len(node.operands)):
+                code.remember(replace_part(node, item=item), monoids[node].result(state, item))
+        code.span = outer
+
+    def _looped(self, monoids: dict[Reduce, Monoid]) -> dict[Reduce, State]:
+        code, (first, *_) = self._code, monoids
+        axes = first.binds
+        peaks = {node: peak for node in monoids if (peak := softmax_peak(node)) in monoids}
+        is_late = not peaks and self._folds_late(monoids)
+        carried: dict[Reduce, list[Carried]] = {}
+        for node, monoid in monoids.items():
+            dims = code.dims(node, axes if is_late else ())
+            hint = node.kind if isinstance(node.kind, str) else "combined"
+            carried[node] = [code.carry(f"{hint}_so_far", x, dims) for x in monoid.nothing()]
+        with loops_over(code, axes, [(node.operands, node.guard) for node in monoids]):
+            self.prepare([(x.operands, x.guard) for x in monoids if x not in peaks])
+            old = {node: [*map(code.now, each)] for node, each in carried.items()}
+            new: dict[Reduce, State] = {}
+            for node, monoid in monoids.items():
+                operands, state = node.operands, old[node]
+                if peak := peaks.get(node):
+                    (risen,) = new[peak]
+                    operands = rewritten(operands, lambda x, p=peak, r=risen: r if x is p else x)
+                    decay = apply("exp", apply("-", old[peak][0], shift_of(risen)))
+                    state = [apply("*", state[0], cast(decay, node.dtype))]
+                dims = carried[node][0].dims
+                new[node] = self._step(monoid, operands, state, dims)
+                if node in peaks.values():
+                    new[node] = [
+                        code.opaque("peak", code.filled(new[node][0], dims), node.dtype, dims)
+                    ]
+            code.assign(
+                [each for node in monoids for each in carried[node]],
+                [each for node in monoids for each in new[node]],
+            )
+        return {
+            node: monoids[node].fold([*map(code.now, each)], each[0].dims, axes)
+            for node, each in carried.items()
+        }
+
+    def _folds_late(self, monoids: dict[Reduce, Monoid]) -> bool:
+        """Whether lanes are combined trip with trip, and with each other only at the end."""
+        code, tiling = self._code, self._code.tiling
+        for node in monoids:
+            dims = code.dims(node, node.binds)
+            if node in tiling.products or not dims or dims[-1] not in node.binds:
+                return False
+            if not code.domain.facts.is_gpu and tiling.sizes[dims[-1]] >= _LONG_ROW:
+                return False
+        return True
+
+    def _step(
+        self, monoid: Monoid, operands: Sequence[Node], state: State | None, dims: Dims
+    ) -> State:
+        """`state`, which is a tile over `dims`, with the present lanes taken in."""
+        code, node = self._code, monoid.node
+        assert isinstance(node, Reduce)
+        mask = all_of([node.guard, *code.conditions(node.binds)])
+        if product := code.tiling.products.get(node):
+            term = self._dot(product, operands[0], mask, dims)
+            return [apply("+", state[0], term) if state else term]
+        folded = [axis for axis in node.binds if axis not in dims]
+        terms = monoid.lift(operands, mask)
+        terms = monoid.fold(terms, code.dims(node, node.binds), folded) if folded else terms
+        if state is None and node.kind in ("max", "min") and node.dtype.is_float:
+            state = monoid.nothing()  # It is never NaN.
+        return monoid.combine(state, terms) if state else terms
+
+    def _dot(self, product: Product, operand: Node, mask: Node, dims: Dims) -> Node:
+        code, (rows, columns, depth) = self._code, product
+        found = sides(operand, mask, rows, columns)
+        pair = found and narrowed(*found)
+        assert pair
+        # Both sides are masked where they can be, since 0 times an infinity is not 0.
+        texts = []
+        for side, other, first, second in zip(
+            pair, (columns, rows), (rows, depth), (depth, columns), strict=True
+        ):
+            tests = (each for each in conjuncts(mask) if each.axes.isdisjoint(other))
+            value = masked(side, all_of(tests), const(0, side.dtype))
+            own = code.tiling.dims([*first, *second])
+            texts.append(self._as_matrix(code.filled(value, own), own, first, second))
+        text, order = f"dot({', '.join(texts)})", [*rows, *columns]
+        if len(order) > 2:
+            text = f"reshape({text}, {code.shape(order)})"
+        return code.opaque("product", _permuted(text, order, dims), operand.dtype, dims)
+
+    def _as_matrix(self, text: str, dims: Dims, down: Dims, across: Dims) -> str:
+        text = _permuted(text, dims, [*down, *across])
+        shape = [math.prod(self._code.shape(side)) for side in (down, across)]
+        return text if len(dims) == 2 else f"reshape({text}, {shape})"
+
+
+def _permuted(text: str, dims: Dims, wanted: Dims) -> str:
+    order = [dims.index(axis) for axis in wanted]
+    if order == sorted(order):
+        return text
+    return f"trans({text})" if len(order) == 2 else f"permute({text}, {order})"

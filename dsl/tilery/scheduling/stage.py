@@ -1,0 +1,83 @@
+"""A stage is what one launch does: some stores, and how their axes are cut into tiles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilery.declared.graph import Array, Axis, Node, Range, Reduce, Store, nodes_in
+
+
+class Write(NamedTuple):
+    """A store that `adds` may reach an element many times: it is a scatter."""
+
+    array: Array
+    store: Store
+    #: Stores with one origin are parts of one store, and reach different elements.
+    origin: object = None
+    #: For a scatter: whether other programs may add to the same elements.
+    is_shared: bool = False
+    #: If set, nothing is stored: the value is asserted, with this message.
+    message: str | None = None
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return tuple(each.axis for each in self.store.ranges)
+
+
+class Product(NamedTuple):
+    """The axes of a sum that become the rows, the columns and the depth of a `dot`."""
+
+    rows: tuple[Axis, ...]
+    columns: tuple[Axis, ...]
+    depth: tuple[Axis, ...]
+
+
+@dataclass
+class Tiling:
+    #: The axes that have tiles, in the order of a tile's own axes: vectors run along the last.
+    sizes: dict[Axis, int] = field(default_factory=dict)
+    #: Those that one tile covers.
+    whole: set[Axis] = field(default_factory=set)
+    #: The axes that programs share out, slowest first. The others are loops in each program.
+    grid: list[Axis] = field(default_factory=list)
+    products: dict[Reduce, Product] = field(default_factory=dict)
+    options: dict[str, int] = field(default_factory=dict)
+
+    def dims(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
+        """The axes of the tile that holds a value."""
+        wanted = set(axes)
+        return tuple(axis for axis in self.sizes if axis in wanted)
+
+
+class Stage(NamedTuple):
+    writes: Sequence[Write]
+    tiling: Tiling
+
+
+def stores_of(writes: Iterable[Write]) -> tuple[Store, ...]:
+    return tuple(write.store for write in writes)
+
+
+def common_ranges(writes: Sequence[Write]) -> list[Range]:
+    first, *others = stores_of(writes)
+    return [each for each in first.ranges if all(each in other.ranges for other in others)]
+
+
+def exposed(parts: Iterable[object]) -> Iterator[Node]:
+    """The nodes that no reduction, scan or loop within `parts` has to repeat, children first."""
+    seen = set[tuple[Node, frozenset[Axis]]]()
+    given = set[Node]()
+    pending = [(node, frozenset[Axis](), False) for node in reversed(list(nodes_in(parts)))]
+    while pending:
+        node, bound, is_done = pending.pop()
+        if is_done:
+            if node not in given:
+                given.add(node)
+                yield node
+        elif (key := (node, bound := bound & node.axes)) not in seen:
+            seen.add(key)
+            pending += [(node, bound, True)] * (not bound)
+            inner = bound.union(node.binds)
+            pending += [(child, inner, False) for child in reversed(node.children)]

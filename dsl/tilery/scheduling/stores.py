@@ -1,0 +1,271 @@
+"""Turns a graph's arrays into plain writes: sizes are fixed, locals placed, and scatters solved."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+
+from tilery.declared.graph import (
+    TRUE,
+    ZERO,
+    Apply,
+    Array,
+    Graph,
+    Node,
+    Read,
+    Reduce,
+    Scalar,
+    Store,
+    all_of,
+    apply,
+    cast,
+    const,
+    is_within,
+    rewritten,
+    substituted,
+    walk,
+)
+from tilery.scheduling.costs import Costs, own_cost
+from tilery.scheduling.domain import Domain, minus
+from tilery.scheduling.gathers import gathered
+from tilery.scheduling.hazards import covers
+from tilery.scheduling.monoids import masked
+from tilery.scheduling.parameters import Memory
+from tilery.scheduling.simplify import Simplifier, frozen_axes
+from tilery.scheduling.stage import Write
+from tilery.scheduling.tiles import LEAST_WORK, owned_axes
+from tilery.tiling.problem import power_within
+from tilery_compiler.diagnostics import CompileError, Span
+
+#: Code is specialised on sizes and steps up to this, in calls with at least so many elements.
+_SMALL_NUMBER, _WORTH_SPECIALISING = 7, 2048
+#: A local array is computed at each read, unless that adds more than this for an element.
+_CHEAP_REPEATS = 24
+
+
+def arrays_of(graph: Graph) -> list[Array]:
+    """With those that local arrays are made from, which come before them."""
+    found: dict[Array, None] = {}
+
+    def visit(parts: Sequence[object]) -> None:
+        for array in (node.array for node in walk(parts) if isinstance(node, Read)):
+            if array not in found:
+                visit(array.stores)
+                found[array] = None
+
+    visit([*graph.outputs.values(), graph.assertions])
+    return [*(found | dict.fromkeys(graph.outputs))]
+
+
+def specialized(graph: Graph, domain: Domain, largest: int) -> Graph:
+    """With constants for the small numbers that give short reductions, short rows or short steps."""
+    arrays = arrays_of(graph)
+    parts = [*graph.outputs.values(), graph.assertions, *(array.stores for array in arrays)]
+    shaping: list[object] = [array.shape[-1] for array in arrays if len(array.shape) > 1]
+    for node in walk(parts):
+        if isinstance(node, Reduce):
+            shaping += (minus(stop, start) for _, start, stop in node.ranges)
+        elif isinstance(node, Read):
+            steps = (x for x in walk(node.indices) if isinstance(x, Apply) and x.axes)
+            scaling = (x for x in steps if x.function in ("*", "//", "%"))
+            shaping += (y for x in scaling for y in x.arguments if not y.axes)
+    numbers: dict[Node, Node] = {}
+    for scalar in walk(shaping if largest >= _WORTH_SPECIALISING else ()):
+        if isinstance(scalar, Scalar) and (value := domain.facts.exactly(scalar, _SMALL_NUMBER)):
+            numbers[scalar] = const(value, scalar.dtype)
+    new: dict[Array, Array] = {}
+    folded = Simplifier(Domain(domain.facts)).folded
+
+    def rule(node: Node) -> Node:
+        return (
+            Read(new[node.array], node.indices)
+            if isinstance(node, Read)
+            else numbers.get(node, node)
+        )
+
+    for array in arrays:
+        shape = rewritten(rewritten(array.shape, rule), folded)
+        new[array] = Array(
+            array.name, array.dtype, shape, array.role, rewritten(array.stores, rule), array.axes
+        )
+        domain.sizes.update(shape if array.role != "local" else ())
+    outputs = {new[array]: rewritten(stores, rule) for array, stores in graph.outputs.items()}
+    return Graph(
+        graph.name, graph.span, outputs, rewritten(graph.assertions, rule), graph.axis_names
+    )
+
+
+class Writer:
+    """Gives the writes of an array. Those of the local arrays that they read go to `earlier`."""
+
+    def __init__(
+        self,
+        domain: Domain,
+        memory: Memory,
+        costs: Costs,
+        room: int,
+        earlier: Callable[[list[Write]], None],
+    ) -> None:
+        self._domain, self._memory, self._costs = domain, memory, costs
+        self._room, self._earlier = room, earlier
+        self._placed: dict[Array, Array] = {}
+
+    def writes(self, array: Array, stores: Sequence[Store]) -> Iterator[Write]:
+        for store in map(self.without_locals, stores):
+            if store.adds:
+                is_mixed = any(not other.adds and other.loops for other in stores)
+                yield from self._additions(array, store, is_in_place=is_mixed and bool(store.loops))
+            else:
+                yield Write(array, store._replace(value=cast(store.value, array.dtype)))
+
+    # Local arrays
+
+    def without_locals(self, store: Store) -> Store:
+        while True:
+            store = self._domain.settled(store)
+            reads = [x for x in walk([store]) if isinstance(x, Read) and x.array.stores]
+            if not reads:
+                return store
+            array = reads[-1].array
+            own = [read for read in reads if read.array is array]
+            values = {} if array in self._placed else self._inlined(array, own)
+            if not values:
+                placed = self._place(array, store.span)
+                store = rewritten(
+                    store,
+                    lambda x, a=array, p=placed: (
+                        Read(p, x.indices) if isinstance(x, Read) and x.array is a else x
+                    ),
+                )
+            else:
+                store = rewritten(
+                    store,
+                    lambda x, a=array: (
+                        self._element(a, x.indices) or x
+                        if isinstance(x, Read) and x.array is a
+                        else x
+                    ),
+                )
+
+    def _inlined(self, array: Array, reads: Sequence[Read]) -> bool:
+        if not all(self._element(array, read.indices) for read in reads):
+            return False
+        elements, domain = self._costs.elements(array), self._domain
+        if array.axes or elements > 2 * self._room:
+            return True
+        repeats = sum(domain.volume(read.axes) for read in reads) / elements
+        nodes = list(walk(array.stores))
+        trips = [
+            domain.facts.about(minus(x.stop, x.start)) or 32
+            for n in nodes
+            if isinstance(n, Reduce)
+            for x in n.ranges
+        ]
+        trips += [
+            domain.facts.about(minus(x.stop, x.start)) or 32
+            for s in array.stores
+            if s.adds
+            for x in s.ranges
+        ]
+        cost = sum(map(own_cost, nodes)) * reduce(int.__mul__, trips, 1)
+        is_plain = all(index in read.axes for read in reads for index in read.indices)
+        return cost * (repeats - 1) <= _CHEAP_REPEATS or (len(reads) == 1 and is_plain)
+
+    def _element(self, array: Array, indices: Sequence[Node]) -> Node | None:
+        value: Node = const(0, array.dtype)
+        for store in array.stores:
+            if not (found := gathered(store, indices, self._domain)):
+                return None
+            if store.adds:
+                value = cast(apply("+", cast(value, found.value.dtype), found.value), array.dtype)
+            else:
+                value = masked(cast(found.value, array.dtype), found.is_reached, value)
+        is_whole = (
+            len(array.stores) == 1
+            and not array.stores[0].adds
+            and all(x in x.axes for x in array.stores[0].indices)
+        )
+        inside = all_of(
+            is_within(x, ZERO, size) for x, size in zip(indices, array.shape, strict=True)
+        )
+        return value if is_whole else masked(value, inside, const(0, array.dtype))
+
+    def _place(self, array: Array, span: Span) -> Array:
+        if array.axes:
+            message = f"each trip would have to keep all of the local array `{array.name}`"
+            hint = "store to it with plain axes for indices, or call the op once for each trip"
+            raise CompileError("unschedulable", message, span, help=hint)
+        if array not in self._placed:
+            shape = [
+                x if self._domain.proves(ZERO, x) else apply("maximum", x, ZERO)
+                for x in array.shape
+            ]
+            is_zeroed = not covers(array, array.stores, self._domain)
+            placed = self._memory.scratch(array.name, array.dtype, shape, is_zeroed=is_zeroed)
+            self._placed[array] = placed
+            self._earlier([*self.writes(placed, array.stores)])
+        return self._placed[array]
+
+    # Stores that add
+
+    def _additions(self, array: Array, store: Store, *, is_in_place: bool) -> Iterator[Write]:
+        domain, dtype = self._domain, store.value.dtype
+        ranges = tuple(domain.new("at", ZERO, size) for size in array.shape)
+        element = tuple(each.axis for each in ranges)
+
+        def adding(terms: Node) -> Write:
+            total = cast(apply("+", cast(Read(array, element), dtype), terms), array.dtype)
+            return Write(array, Store(element, total, ranges, TRUE, False, (), store.span))
+
+        if found := gathered(store, element, domain):
+            yield adding(found.value)
+            return
+        is_shared = domain.facts.is_gpu and any(index.is_loaded for index in store.indices)
+        count = 1 if is_shared or is_in_place else self._copies(array, store)
+        if count == 1 and (is_in_place or dtype is array.dtype):
+            yield Write(
+                array,
+                store._replace(value=cast(store.value, array.dtype)),
+                is_shared=is_shared and not is_in_place,
+            )
+            return
+        # Each piece of an axis adds to a copy of its own, which is as wide as the terms.
+        piece = domain.new("piece", ZERO, const(1))
+        if count > 1:
+            place, axis = self._divisible(array, store)[0]
+            piece, part = domain.pieces(axis, count)
+            store = substituted(store, {axis: part.axis})
+            store = store._replace(ranges=(*store.ranges[:place], part, *store.ranges[place + 1 :]))
+        copies = self._memory.scratch(
+            f"{array.name}_sums", dtype, [piece.stop, *array.shape], is_zeroed=True
+        )
+        store = store._replace(indices=(piece.axis, *store.indices), ranges=(piece, *store.ranges))
+        yield Write(copies, store, is_shared=is_shared)
+        yield adding(Reduce("sum", (Read(copies, (piece.axis, *element)),), (piece,), TRUE))
+
+    def _divisible(self, array: Array, store: Store) -> list[tuple[int, Node]]:
+        """The axes along which a scatter's terms could be shared out, the best first."""
+        taken = owned_axes(Write(array, store)) | frozen_axes([store])
+        found = [
+            (n, x.axis)
+            for n, x in enumerate(store.ranges)
+            if x.axis not in taken and not self._domain.parents(x.axis)
+        ]
+        return sorted(found, key=lambda pair: self._domain.extent(pair[1]) < 64)
+
+    def _copies(self, array: Array, store: Store) -> int:
+        """As many as are worth clearing and summing."""
+        domain, device = self._domain, self._domain.facts.device
+        domain.guess_loaded_extents(store)
+        if not (axes := self._divisible(array, store)):
+            return 1
+        work, size = (
+            domain.volume(each.axis for each in store.ranges),
+            max(self._costs.elements(array), 1),
+        )
+        cores = device.multiprocessors or device.cores
+        most = min(work // (16 * size), 16 * cores)
+        count = max(most, cores if work >= 4 * cores * size else 1)
+        return power_within(
+            min(count, work // LEAST_WORK, domain.extent(axes[0][1]), self._room // size)
+        )
