@@ -12,7 +12,8 @@ from tilery_compiler.ir.types import BOOL, Pointer, Type
 
 ATOMIC_UPDATES = ("add", "min", "max", "and", "or", "xor", "exchange")
 ATOMIC_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
-ATOMIC_SCOPES = ("cta", "gpu", "sys")
+#: With `program`, no other program reaches the elements, so a CPU needs no lock.
+ATOMIC_SCOPES = ("program", "cta", "gpu", "sys")
 
 
 def _access(op: Op) -> list[Type]:

@@ -1,4 +1,4 @@
-"""Atomic ops. Every scope is the whole machine."""
+"""Atomic ops. Every scope but `program` is the whole machine."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from tilery_compiler.ir.core import Op
 from tilery_compiler.llvm.atomics import retry, updated
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.floats import to_bits
+from tilery_compiler.targets.cpu.codegen import vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 
@@ -29,10 +30,36 @@ def atomics(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequence[
         groups = enumerate(zip(*(e.split(value, count) for value in values), strict=True))
         return e.join([_group(op, at.of_lane(n * count), *group) for n, group in groups])
 
+    if op.attrs["scope"] == "program":
+        return _unlocked(ctx, op, at, mask, values)
     if not (at.is_contiguous and 1 < at.size < width <= at.lanes * at.size):
         return lane_by_lane()
     is_misaligned = (at.pointer.to("ptrtoint", "i64") & (width - 1)).ne(0)
     return e.choose(is_misaligned | e.any(~mask), lane_by_lane, in_groups)
+
+
+def _unlocked(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
+    """Plain reads and writes, one after another where lanes may reach the same element."""
+    e, zeros = ctx.e, ctx.e.const(0, values[0].element, at.lanes)
+
+    def update(pointer: Reg, operands: Sequence[Reg]) -> Reg:
+        old = e.load(pointer, zeros.element, operands[0].lanes)
+        e.store(pointer, updated(op, old, *operands))
+        return old
+
+    if at.is_contiguous or not at.lanes:
+        # A load that no mask holds in place could be moved out of a loop.
+        if mask.number == 1:
+            return update(at.pointer, values)
+        old = vectors.load(ctx, at, mask, zeros)
+        vectors.store(ctx, at, mask, updated(op, old, *values))
+        return old
+    each = vectors.diverted(ctx, at, mask)
+    olds = zeros
+    for lane in range(at.lanes):
+        old = update(each.of_lane(lane), [e.lane(value, lane) for value in values])
+        olds = e.with_lane(olds, e.const(lane, "i64"), old)
+    return e.select(mask, olds, zeros)
 
 
 def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:

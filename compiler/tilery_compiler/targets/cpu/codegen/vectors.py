@@ -59,7 +59,7 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     if at.step > 1:
         return _load_with_gaps(ctx, at, mask, other)
     if at.pointer.lanes and _takes_branches(ctx, mask):
-        return e.select(mask, load(ctx, _diverted(ctx, at, mask), _true(mask), other), other)
+        return e.select(mask, load(ctx, diverted(ctx, at, mask), _true(mask), other), other)
     name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
     call = f"call {other.type} @{name}({_aligned(at)}, {mask}, {other})"
     if at.pointer.lanes or ctx.machine.masks_loads_of(at.size):
@@ -107,7 +107,7 @@ def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
         else:
             e.branch(e.any(~mask), masked, lambda: e.store(at.pointer, value))
     elif _takes_branches(ctx, mask):
-        store(ctx, _diverted(ctx, at, mask), _true(mask), value)
+        store(ctx, diverted(ctx, at, mask), _true(mask), value)
     else:
         each, mask = Addresses(at.each(), at.lanes, at.size), e.splat(mask, at.lanes)
         e.line(f"call void @llvm.masked.scatter({value}, {_aligned(each)}, {mask})")
@@ -136,7 +136,7 @@ def _takes_branches(ctx: CpuContext, mask: Reg) -> bool:
     return mask.number != 1 and not ctx.machine.has_mask_registers
 
 
-def _diverted(ctx: CpuContext, at: Addresses, mask: Reg) -> Addresses:
+def diverted(ctx: CpuContext, at: Addresses, mask: Reg) -> Addresses:
     """With the idle lanes aimed at the start of scratch, which holds nothing."""
     return Addresses(ctx.e.select(mask, at.each(), ctx.scratch), at.lanes, at.size)
 

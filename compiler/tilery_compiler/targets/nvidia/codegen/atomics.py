@@ -38,6 +38,7 @@ def atomic(
     """
     order = op.attrs["order"]
     scope = "cluster" if op.attrs.get("is_clustered") else op.attrs["scope"]
+    scope = "cta" if scope == "program" else scope
     reads = is_used or order in gpu.ACQUIRING  # `red` cannot acquire, even with a fence after it
     if len(runs) == 1:
         return _AtomicWriter(thread, chip, op, order, scope, reads).update(*runs)
