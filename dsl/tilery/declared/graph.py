@@ -365,6 +365,18 @@ def rewritten(part: Part, rule: Callable[[Node], Node]) -> Part:
     return map_nodes(new.__getitem__, part)
 
 
+def replaced(part: Part, values: Mapping[Node, Node]) -> Part:
+    """With values in place of some nodes, wherever they stand."""
+    new = dict(values)
+
+    def visit(node: Node) -> Node:
+        if node not in new:
+            new[node] = node.mapped(visit) if node.children else node
+        return new[node]
+
+    return map_nodes(visit, part)
+
+
 def substituted(part: Part, values: Mapping[Axis, Node]) -> Part:
     """With values in place of free axes. Those of a loop's variables can only become other axes."""
     new: dict[Node, Node] = dict(values.items())

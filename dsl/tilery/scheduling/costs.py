@@ -24,7 +24,8 @@ from tilery.declared.graph import (
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.parameters import Memory
 from tilery.scheduling.patterns import narrowed, sides
-from tilery.scheduling.stage import Product, Tiling, Write
+from tilery.scheduling.source import INFIX
+from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS
 from tilery_compiler.ir.types import I64
 
@@ -35,7 +36,7 @@ _GATHER, _TURNED, _FAR = 1.5, 4, 3
 WIDEST_STEP = 4
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.
 _ROW, _FOLD = 10, 14
-_CHEAP = frozenset("+ - * << >> & | ^ < <= == != neg ~ cast bitcast where normalized".split())
+_CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
 _OP_NAMES = {"/": "div", "//": "quot", "%": "rem", "minimum": "min", "maximum": "max"}
 _OP_NAMES |= {"clamped": "min", "wrapped": "rem", "mirrored": "rem"}
 _BUILT_IN = 30
@@ -87,7 +88,7 @@ class Costs:
             if term is not axis and axis in term.axes:
                 slope = None
                 match term:
-                    case Apply(_, "*", (x, y)) if not axis in x.axes & y.axes:
+                    case Apply(_, "*", (x, y)) if axis not in x.axes & y.axes:
                         moving, fixed = (x, y) if axis in x.axes else (y, x)
                         inner, about = self._slope(moving, axis), self._domain.facts.about(fixed)
                         slope = inner * about if inner and about else None
@@ -181,7 +182,7 @@ def sites_of(
 def _opened_by(node: Node, nest: Sequence[Axis]) -> Sequence[Axis]:
     if isinstance(node, Final):
         return [each.axis for each in node.loop.ranges if each.axis not in nest]
-    return () if isinstance(node, Scan) and node.index in node.binds else node.binds
+    return repeated_by(node)
 
 
 def operands_of(node: Node, products: Mapping[Reduce, Product]) -> Iterable[Node]:

@@ -123,6 +123,7 @@ class Domain:
         if not isinstance(node, Reduce | Scan):
             return node
         for place in range(len(node.binds)):
+            assert isinstance(node, Reduce | Scan)
             each = node.ranges[place] if isinstance(node, Reduce) else node.range
             if (own := self._axis_for(each)) is not each.axis:
                 renamed = type(node)(*substituted(node.parts, {each.axis: own})).at(node.span)
@@ -211,7 +212,7 @@ class Domain:
                 return (end(x) or end(y)) if (function == "minimum") == (sign > 0) else None
             case Apply(dtype, "//", (x, y)) if dtype is I64 and (affine(y).number or 0) > 0:
                 return (one := end(x)) and apply("//", one, y)
-            case Apply(dtype, "*", (x, y)) if dtype is I64 and not axis in x.axes & y.axes:
+            case Apply(dtype, "*", (x, y)) if dtype is I64 and axis not in x.axes & y.axes:
                 moving, fixed = (x, y) if axis in x.axes else (y, x)
                 if not ((one := end(moving)) and (other := end(moving, -sign))):
                     return None

@@ -48,7 +48,7 @@ def _box(array: Array, store: Store, domain: Domain) -> list[int | None] | None:
         if isinstance(index, Const):
             box.append(int(index.value))
             continue
-        if len(index.axes) != 1 or not (each := ranges.pop(*index.axes, None)):
+        if len(index.axes) != 1 or not (each := ranges.pop(next(iter(index.axes)), None)):
             return None
         if (slope := form.slope(each.axis)) not in (1, -1) or each.start.axes or each.stop.axes:
             return None

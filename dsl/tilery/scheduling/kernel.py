@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 
 from tilery.declared.graph import (
@@ -21,7 +22,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.loops import Loops
+from tilery.scheduling.loops import Loops, within
 from tilery.scheduling.monoids import monoid_of
 from tilery.scheduling.nests import bind_grid, loops_over, write_scan
 from tilery.scheduling.parameters import Memory, Parameters
@@ -101,20 +102,9 @@ class _KernelWriter:
         for _, some in groupby(writes, key=next_loop):
             group = list(some)
             if waiting := [loop for loop in group[0].store.loops if loop.index not in bound]:
-                self._loops.write(
-                    waiting[0],
-                    [
-                        (
-                            write.store.indices,
-                            write.store.value,
-                            write.store.guard,
-                            write.store.ranges,
-                            write.store.loops[write.store.loops.index(waiting[0]) + 1 :],
-                        )
-                        for write in group
-                    ],
-                    lambda group=group, loop=waiting[0]: self.write(group, [*bound, loop.index]),
-                )
+                loop = waiting[0]
+                inside = partial(self.write, group, [*bound, loop.index])
+                self._loops.write(loop, [within(write.store, loop) for write in group], inside)
                 continue
             # An array may be updated in place, so everything is read before anything is stored.
             lines = [(self._statement(write, len(group) > 1), write.store.span) for write in group]

@@ -1,4 +1,4 @@
-"""Reshapes a store's axes so that vectors are long and contiguous: peels, fuses and unrolls them."""
+"""Reshapes a store's axes for long and contiguous vectors: peels, fuses and unrolls them."""
 
 from __future__ import annotations
 
@@ -87,9 +87,9 @@ class Layouts:
         for node in (node for node in walk([store]) if axis in node.axes):
             is_test = node.dtype is not I64 if isinstance(node, Apply) else False
             for value, slacks in _pieces(node) if is_test or node in indices else ():
-                if (ends := self._where_natural(slacks, axis)) is not None:
+                if (found := self._where_natural(slacks, axis)) is not None:
                     plain[node] = value
-                    lows, highs = [*lows, *ends[0]], [*highs, *ends[1]]
+                    lows, highs = [*lows, *found[0]], [*highs, *found[1]]
                     break
         if not plain or (not has_short_rows and all(node not in indices for node in plain)):
             return [write]
@@ -174,8 +174,9 @@ class Layouts:
             shift = row.without(outer.axis).node
             if row.slope(outer.axis) != 1 or inner.axis in shift.axes:
                 return None
-            view = self._memory.flattened(array)
-            return view and (view, (*indices[:-2], plus(flat.axis, times(shift, width))))
+            if not (view := self._memory.flattened(array)):
+                return None
+            return view, (*indices[:-2], plus(flat.axis, times(shift, width)))
 
         def ranges(old: Sequence[Range]) -> tuple[Range, ...]:
             return tuple(flat if each == inner else each for each in old if each != outer)
@@ -217,8 +218,7 @@ class Layouts:
             if count > 1 and (
                 store.adds
                 or len(store.ranges) == 1
-                or (steps.get(axis) or 0) > WIDEST_STEP
-                and axis in in_products
+                or ((steps.get(axis) or 0) > WIDEST_STEP and axis in in_products)
             ):
                 continue
             for step in range(count):
@@ -232,12 +232,11 @@ class Layouts:
         """`x[i, 2]` in rows of 3 becomes `x[3 * i + 2]`, whose step the back end then knows."""
 
         def access(array: Array, indices: tuple[Node, ...]) -> tuple[Array, tuple[Node, ...]]:
-            if len(indices) >= 2 and indices[-2].axes and not indices[-2].is_loaded:
-                width, column = array.shape[-1], indices[-1]
-                is_short = isinstance(width, Const) and width.value <= WIDEST_STEP
-                if is_short and isinstance(column, Const) and 0 <= column.value < width.value:  # type: ignore[attr-defined]
-                    if view := self._memory.flattened(array):
-                        return view, (*indices[:-2], plus(times(indices[-2], width), column))
+            match indices, array.shape:
+                case (*outer, row, Const(_, column)), (*_, Const(_, width) as step):
+                    is_short = 0 <= column < width <= WIDEST_STEP and not row.is_loaded
+                    if is_short and row.axes and (view := self._memory.flattened(array)):
+                        return view, (*outer, plus(times(row, step), int(column)))
             return array, indices
 
         if self._domain.facts.is_gpu:

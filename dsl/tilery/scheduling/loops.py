@@ -10,6 +10,7 @@ from tilery.declared.graph import (
     Final,
     Loop,
     Node,
+    Store,
     Variable,
     all_of,
     const,
@@ -19,12 +20,18 @@ from tilery.declared.graph import (
 from tilery.scheduling.domain import minus, plus, times
 from tilery.scheduling.monoids import masked
 from tilery.scheduling.reductions import Reductions
-from tilery.scheduling.values import Binding, Carried, Values
+from tilery.scheduling.values import Binding, Values
 from tilery_compiler.ir.types import I64
 
 
 def _identity(variable: Variable) -> tuple[str, int]:
     return variable.name, variable.version
+
+
+def within(store: Store, loop: Loop) -> tuple[object, ...]:
+    """The parts of a store that each trip of one of its loops computes."""
+    inner = store.loops[store.loops.index(loop) + 1 :]
+    return store.indices, store.value, store.guard, store.ranges, inner
 
 
 def needed_items(loop: Loop, roots: Iterable[object]) -> list[int]:

@@ -61,7 +61,7 @@ class Memory:
 
 
 class Parameters:
-    """Of one explicit kernel. Arrays are declared first, since their sizes are names in the body."""
+    """Of one explicit kernel. Arrays come first, since their sizes are names in the body."""
 
     def __init__(
         self,

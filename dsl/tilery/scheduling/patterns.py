@@ -77,7 +77,7 @@ def product_axes(node: Reduce) -> tuple[set[Axis], set[Axis]] | None:
     free = axes_of(summed).difference(node.binds)
     for seed in summed:
         own = seed.axes & free
-        others = {a for a in free - own}
+        others = set(free - own)
         rows = {a for a in own if all(not (a in x.axes and x.axes & others) for x in parts)}
         if rows and others:
             return rows, others

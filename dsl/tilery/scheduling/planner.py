@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tilery.declared.graph import (
     TRUE,
@@ -10,12 +10,11 @@ from tilery.declared.graph import (
     Array,
     Graph,
     Loop,
-    Node,
     Read,
     Reduce,
     Scalar,
     Store,
-    map_nodes,
+    replaced,
     walk,
 )
 from tilery.scheduling.costs import Costs
@@ -56,7 +55,7 @@ class Planner:
         self._stages: list[Stage] = []
 
     def schedule(self) -> Schedule:
-        graph, domain, writes = self._graph, self._domain, []
+        graph, domain, writes = self._graph, self._domain, list[Write]()
         for holds, message, span in graph.assertions:
             store = self._writer.without_locals(Store((), holds, (), TRUE, False, (), span))
             self._plan([Write(Array("", BOOL, (), "local"), store, message=message)])
@@ -90,19 +89,21 @@ class Planner:
         pending = [part for write in writes for part in self._layouts(write)]
         while pending:
             group, rest = self._first_group(pending)
-            if not (kept := self._keeper.stray_scans(group)):
-                tiler = Tiler(group, self._domain, self._costs)
-                stage = Stage(group, tiler.choose())
-                pieces = tiler.wanted // tiler.programs(stage.tiling)
-                kept = self._keeper.repeated(stage, tiler.work, rest)
-                kept = kept or self._keeper.split(stage, tiler.work, pieces if pieces >= 3 else 1)
-                if not kept:
-                    self._stages.append(stage)
-                    pending = rest
-                    continue
+            tiler = Tiler(group, self._domain, self._costs)
+            stage = Stage(group, tiler.choose())
+            pieces = tiler.wanted // tiler.programs(stage.tiling)
+            kept = (
+                self._keeper.stray_scans(stage)
+                or self._keeper.repeated(stage, tiler.work, rest)
+                or self._keeper.split(stage, tiler.work, pieces if pieces >= 3 else 1)
+            )
+            if not kept:
+                self._stages.append(stage)
+                pending = rest
+                continue
             earlier, self._keeper.writes = self._keeper.writes, []
             self._plan(earlier)
-            pending = [w._replace(store=self._simplify(_replaced(w.store, kept))) for w in pending]
+            pending = [w._replace(store=self._simplify(replaced(w.store, kept))) for w in pending]
 
     def _first_group(self, pending: Sequence[Write]) -> tuple[list[Write], list[Write]]:
         """The first write, with those that can join it without passing one that they follow."""
@@ -120,7 +121,7 @@ class Planner:
                     message = (
                         f"two stores in this loop may reach the same elements of `{one.array.name}`"
                     )
-                    hint = "give both the same index and axes, or choose between their values with `where`"
+                    hint = "give both one index, or choose between their values with `where`"
                     raise CompileError("unschedulable", message, other.store.span, help=hint)
         return group, rest
 
@@ -145,10 +146,8 @@ class Planner:
                 two.ranges,
             )
             is_plain = (
-                not any(index.is_loaded for index in one.indices)
-                and not (one.adds or two.adds)
-                or one.adds != two.adds
-            )
+                not any(index.is_loaded for index in one.indices) and not (one.adds or two.adds)
+            ) or one.adds != two.adds
             return is_same and is_plain and bool(one.loops) and one.loops[:1] == two.loops[:1]
 
         if not all(self._is_independent(x, write) or follows_in_step(x) for x in group):
@@ -185,14 +184,3 @@ class Planner:
             )
             self._plan([Write(copy, store)])
         self._stages += stages
-
-
-def _replaced(store: Store, values: Mapping[Node, Node]) -> Store:
-    done = dict(values)
-
-    def visit(node: Node) -> Node:
-        if node not in done:
-            done[node] = node.mapped(visit) if node.children else node
-        return done[node]
-
-    return map_nodes(visit, store)

@@ -14,7 +14,7 @@ from tilery.declared.graph import (
     conjuncts,
     const,
     replace_part,
-    rewritten,
+    replaced,
     walk,
 )
 from tilery.scheduling.monoids import Monoid, State, masked, monoid_of
@@ -83,7 +83,7 @@ class Reductions:
         is_late = not peaks and self._folds_late(monoids)
         carried: dict[Reduce, list[Carried]] = {}
         for node, monoid in monoids.items():
-            dims = code.dims(node, axes if is_late else ())
+            dims: Dims = code.dims(node, axes if is_late else ())
             hint = node.kind if isinstance(node.kind, str) else "combined"
             carried[node] = [code.carry(f"{hint}_so_far", x, dims) for x in monoid.nothing()]
         with loops_over(code, axes, [(node.operands, node.guard) for node in monoids]):
@@ -94,7 +94,7 @@ class Reductions:
                 operands, state = node.operands, old[node]
                 if peak := peaks.get(node):
                     (risen,) = new[peak]
-                    operands = rewritten(operands, lambda x, p=peak, r=risen: r if x is p else x)
+                    operands = replaced(operands, {peak: risen})
                     decay = apply("exp", apply("-", old[peak][0], shift_of(risen)))
                     state = [apply("*", state[0], cast(decay, node.dtype))]
                 dims = carried[node][0].dims
@@ -107,10 +107,11 @@ class Reductions:
                 [each for node in monoids for each in carried[node]],
                 [each for node in monoids for each in new[node]],
             )
-        return {
-            node: monoids[node].fold([*map(code.now, each)], each[0].dims, axes)
-            for node, each in carried.items()
-        }
+        with code.as_lanes(axes):
+            return {
+                node: monoids[node].fold([*map(code.now, each)], each[0].dims, axes)
+                for node, each in carried.items()
+            }
 
     def _folds_late(self, monoids: dict[Reduce, Monoid]) -> bool:
         """Whether lanes are combined trip with trip, and with each other only at the end."""

@@ -138,12 +138,12 @@ class Keeper:
 
     # Scans
 
-    def stray_scans(self, writes: Sequence[Write]) -> dict[Node, Node]:
+    def stray_scans(self, stage: Stage) -> dict[Node, Node]:
         """Those that no loop of the stage can carry along."""
-        span, found = writes[0].store.span, {}
-        for scan in dict.fromkeys(
-            x for write in writes for x in self._strays([write.store], write.axes, ())
-        ):
+        (writes, tiling), found = stage, dict[Node, Node]()
+        span = writes[0].store.span
+        strays = (self._strays([w.store], w.axes, tiling.whole, is_outermost=True) for w in writes)
+        for scan in dict.fromkeys(scan for some in strays for scan in some):
             axis = scan.range.axis
             own = replace_part(scan, index=axis)
             if (
@@ -166,38 +166,35 @@ class Keeper:
         return found
 
     def _strays(
-        self, parts: Sequence[object], axes: Sequence[Axis], outer: Sequence[Axis]
+        self,
+        parts: Sequence[object],
+        axes: Sequence[Axis],
+        whole: set[Axis],
+        *,
+        is_outermost: bool = False,
     ) -> Iterator[Scan]:
         """A nest carries scans along one of its axes, in one direction, in its innermost loop."""
-        carried = None
-        parents = {parent for axis in axes for parent in self._domain.parents(axis)}
+        carried, domain = None, self._domain
+        free = {*axes} - {parent for axis in axes for parent in domain.parents(axis)}
         for node in reversed([*exposed(parts)]):
-            if outer and node.axes.isdisjoint(axes):
-                continue  # It belongs to an outer nest.
+            if not is_outermost and node.axes.isdisjoint(axes):
+                continue
             if isinstance(node, Scan):
-                if (
-                    any(isinstance(x, Variable) and x.along for x in walk(node.operands))
-                    and node.index in node.binds
-                ):
-                    continue  # Its axis is held whole.
-                carried = carried or (node.index, node.is_reversed)
-                is_own = (
-                    node.index in node.binds and node.index in axes and node.index not in parents
-                )
-                if (
-                    not (is_own and carried == (node.index, node.is_reversed))
-                    or not node.axes <= self._domain.ranges.keys()
-                ):
-                    yield node
+                is_own, way = node.index in node.binds, (node.index, node.is_reversed)
+                if is_own and node.index in whole:
                     continue
-            if node.binds and not isinstance(node, Scan):
-                yield from self._strays(node.children, node.binds, [*outer, *axes, node.binds[0]])
+                can_carry = is_own and node.index in free and node.axes <= domain.ranges.keys()
+                if can_carry and (carried := carried or way) == way:
+                    continue
+                yield node
+            elif node.binds:
+                yield from self._strays(node.children, node.binds, whole)
 
     # Long reductions
 
     def split(self, stage: Stage, work: float, pieces: int) -> dict[Node, Node]:
         """Programs each reduce a piece of an axis, where they would otherwise be too few."""
-        domain, (writes, tiling), found = self._domain, stage, {}
+        domain, (writes, tiling), found = self._domain, stage, dict[Node, Node]()
         nodes = [x for x in exposed(stores_of(writes)) if isinstance(x, Reduce)]
         long = [
             x

@@ -102,7 +102,7 @@ class Simplifier:
             case "&", (x, y) if node.dtype is BOOL:
                 return FALSE if FALSE in arguments else all_of([x, y])
             case "//" | "%", (Const(), Const()) if node.dtype is I64 and numbers[1] > 0:
-                return const(divmod(*numbers)[function == "%"])
+                return const(divmod(numbers[0], numbers[1])[function == "%"])
             case "<" | "<=", (x, y) if is_index:
                 gap = int(function == "<")
                 return TRUE if proves(x, y, gap) else FALSE if proves(y, x, 1 - gap) else node
@@ -175,9 +175,9 @@ class Simplifier:
             return node
         inside = list(walk(node.children))
         groups, volume = product_axes(node), self._domain.volume
-        if groups and min(volume(x & self._domain.ranges.keys()) for x in groups) >= 8:
-            if math.prod(self._length(each) for each in node.ranges) >= 8:
-                return node
+        is_deep = math.prod(map(self._length, node.ranges)) >= 8
+        if groups and is_deep and min(volume(x & self._domain.ranges.keys()) for x in groups) >= 8:
+            return node
         for place in reversed(range(len(node.ranges))):
             axis, start, stop = node.ranges[place]
             count, size = affine(minus(stop, start)).number, sum(axis in x.axes for x in inside)

@@ -20,6 +20,9 @@ _RESERVED = """
 """
 
 
+INFIX = {"+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "<=", "==", "!="}
+
+
 class Names:
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.taken = {*_RESERVED.split(), *taken}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilery.declared.graph import Array, Axis, Node, Range, Reduce, Store, nodes_in
+from tilery.declared.graph import Array, Axis, Node, Range, Reduce, Scan, Store, nodes_in
 
 
 class Write(NamedTuple):
@@ -65,6 +65,11 @@ def common_ranges(writes: Sequence[Write]) -> list[Range]:
     return [each for each in first.ranges if all(each in other.ranges for other in others)]
 
 
+def repeated_by(node: Node) -> tuple[Axis, ...]:
+    """The axes of its own loops. A scan that is used at its own index goes with the loop around."""
+    return () if isinstance(node, Scan) and node.index in node.binds else node.binds
+
+
 def exposed(parts: Iterable[object]) -> Iterator[Node]:
     """The nodes that no reduction, scan or loop within `parts` has to repeat, children first."""
     seen = set[tuple[Node, frozenset[Axis]]]()
@@ -79,5 +84,5 @@ def exposed(parts: Iterable[object]) -> Iterator[Node]:
         elif (key := (node, bound := bound & node.axes)) not in seen:
             seen.add(key)
             pending += [(node, bound, True)] * (not bound)
-            inner = bound.union(node.binds)
+            inner = bound.union(repeated_by(node))
             pending += [(child, inner, False) for child in reversed(node.children)]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from tilery.declared.graph import (
     TRUE,
     ZERO,
     Apply,
     Array,
+    Axis,
     Graph,
     Node,
     Read,
@@ -58,7 +59,7 @@ def arrays_of(graph: Graph) -> list[Array]:
 
 
 def specialized(graph: Graph, domain: Domain, largest: int) -> Graph:
-    """With constants for the small numbers that give short reductions, short rows or short steps."""
+    """With constants for the small numbers that make reductions, rows or steps short."""
     arrays = arrays_of(graph)
     parts = [*graph.outputs.values(), graph.assertions, *(array.stores for array in arrays)]
     shaping: list[object] = [array.shape[-1] for array in arrays if len(array.shape) > 1]
@@ -128,26 +129,16 @@ class Writer:
                 return store
             array = reads[-1].array
             own = [read for read in reads if read.array is array]
-            values = {} if array in self._placed else self._inlined(array, own)
-            if not values:
-                placed = self._place(array, store.span)
-                store = rewritten(
-                    store,
-                    lambda x, a=array, p=placed: (
-                        Read(p, x.indices) if isinstance(x, Read) and x.array is a else x
-                    ),
-                )
-            else:
-                store = rewritten(
-                    store,
-                    lambda x, a=array: (
-                        self._element(a, x.indices) or x
-                        if isinstance(x, Read) and x.array is a
-                        else x
-                    ),
-                )
+            is_inlined = array not in self._placed and self._is_inlined(array, own)
+            placed = None if is_inlined else self._place(array, store.span)
+            store = rewritten(store, partial(self._reading, array, placed))
 
-    def _inlined(self, array: Array, reads: Sequence[Read]) -> bool:
+    def _reading(self, array: Array, placed: Array | None, node: Node) -> Node:
+        if not (isinstance(node, Read) and node.array is array):
+            return node
+        return Read(placed, node.indices) if placed else self._element(array, node.indices) or node
+
+    def _is_inlined(self, array: Array, reads: Sequence[Read]) -> bool:
         if not all(self._element(array, read.indices) for read in reads):
             return False
         elements, domain = self._costs.elements(array), self._domain
@@ -243,7 +234,7 @@ class Writer:
         yield Write(copies, store, is_shared=is_shared)
         yield adding(Reduce("sum", (Read(copies, (piece.axis, *element)),), (piece,), TRUE))
 
-    def _divisible(self, array: Array, store: Store) -> list[tuple[int, Node]]:
+    def _divisible(self, array: Array, store: Store) -> list[tuple[int, Axis]]:
         """The axes along which a scatter's terms could be shared out, the best first."""
         taken = owned_axes(Write(array, store)) | frozen_axes([store])
         found = [

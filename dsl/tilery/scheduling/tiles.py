@@ -13,7 +13,7 @@ from tilery.language import limits
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.costs import Access, Costs, Site, nest_of, own_cost, sites_of
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.loops import coupled_axes
+from tilery.scheduling.loops import coupled_axes, within
 from tilery.scheduling.products import ProductFinder
 from tilery.scheduling.stage import Tiling, Write, common_ranges, exposed, stores_of
 from tilery.tiling.problem import LARGEST_TILE
@@ -43,6 +43,7 @@ class Tiler:
         )
         self._axes = domain.ordered(bound)
         self._revisited = {axis for axis, count in bound.items() if count > 1}
+        self._revisited |= {node.range.axis for node in self._nodes if isinstance(node, Scan)}
         self._has_while = any(isinstance(x, Loop) and not x.bounds for x in self._nodes)
         self._untiled = self._find_untiled()
         self._pinned = self._find_pinned()
@@ -72,12 +73,7 @@ class Tiler:
         """The axes that one tile must cover, with its size."""
         pinned = {}
         for loop in (node for node in self._nodes if isinstance(node, Loop)):
-            inside = [w.store[:4] for w in self._writes if loop in w.store.loops]
-            inside += [
-                w.store.loops[w.store.loops.index(loop) + 1 :]
-                for w in self._writes
-                if loop in w.store.loops
-            ]
+            inside = [within(w.store, loop) for w in self._writes if loop in w.store.loops]
             for each in (x for x in loop.ranges if x.axis in coupled_axes(loop, inside)):
                 size = self._domain.covering(each.axis, limits.TILE_ELEMENTS)
                 if (
@@ -93,13 +89,12 @@ class Tiler:
                         "give the axis a fixed range of at most "
                         f"{limits.TILE_ELEMENTS:,}, or call the op once for each trip"
                     )
-                    raise CompileError("unschedulable", message, self._span(loop), help=hint)
+                    span = loop.span or self._writes[0].store.span
+                    raise CompileError("unschedulable", message, span, help=hint)
                 pinned[each.axis] = size
                 self._untiled |= self._domain.ranges[each.axis].start.axes
         return pinned
 
-    def _span(self, node: Node):  # type: ignore[no-untyped-def]
-        return node.span or self._writes[0].store.span
 
     def _find_parallel(self) -> list[Axis]:
         """The axes that programs could share out."""

@@ -34,13 +34,13 @@ from tilery.declared.graph import (
 )
 from tilery.scheduling.domain import Domain, plus, times
 from tilery.scheduling.parameters import Parameters
-from tilery.scheduling.source import Block, Names
+from tilery.scheduling.source import INFIX, Block, Names
 from tilery.scheduling.stage import Stage, stores_of
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import BOOL, DType
 
 Dims = Sequence[Axis]
-_INFIX = frozenset("+ - * / // % ** << >> & | ^ < <= == !=".split())
+
 #: A longer expression gets a name.
 _LONGEST_INLINE = 44
 
@@ -100,6 +100,17 @@ class Values:
         with self.within(block := self.new_block(self.block)):
             yield block
         block.close(head, span)
+
+    @contextmanager
+    def as_lanes(self, axes: Iterable[Axis]) -> Iterator[None]:
+        """Lets tiles keep the axes of a loop that has ended."""
+        known, keys = self.block.known, [("axis", axis) for axis in axes]
+        outer = {key: known[key] for key in keys if key in known}
+        known.update({key: Binding(self.block, "") for key in keys})
+        yield
+        for key in keys:
+            del known[key]
+        known.update(outer.items())
 
     def line(self, text: str) -> None:
         self.block.lines.append((text, self.span))
@@ -249,21 +260,21 @@ class Values:
     def _applied(self, node: Apply) -> str:
         dims, function, arguments = self.dims(node), node.function, node.arguments
         function = {"normalized": "*", "quotient": "//", "remainder": "%"}.get(function, function)
-        takes_numbers = function in _INFIX and not all(isinstance(x, Const) for x in arguments)
+        takes_numbers = function in INFIX and not all(isinstance(x, Const) for x in arguments)
 
         def argument(x: Any) -> str:
             if not isinstance(x, Node):
                 return literal(x)
             if takes_numbers and isinstance(x, Const):
                 return f"({text})" if (text := literal(x.value))[0] == "-" else text
-            is_bare = function not in (*_INFIX, "neg", "~", "bitcast") and self.dims(x) in (
+            is_bare = function not in (*INFIX, "neg", "~", "bitcast") and self.dims(x) in (
                 (),
                 dims,
             )
             return self.text(x) if is_bare else self.spread(x, dims)
 
         texts = [*map(argument, arguments)]
-        if function in _INFIX:
+        if function in INFIX:
             return f" {function} ".join(texts)
         match function:
             case "neg" | "~":
@@ -320,7 +331,7 @@ class Values:
     # Accesses
 
     def place(self, array: str, indices: Sequence[Node], mask: Sequence[Node], dims: Dims) -> str:
-        """The elements, as a tile over `dims`. It has a further axis of 1 if `is_raised` says so."""
+        """The elements, as a tile over `dims`. If `is_raised`, it has a further axis of 1."""
         tiles = [index for index in indices if self.dims(index)]
         if [self.dims(index) for index in tiles] == [(axis,) for axis in dims]:
             texts = [self._index(index) for index in indices]

@@ -44,8 +44,9 @@ def split_across_cluster(function: Function, count: int) -> None:
     rank = b.apply(ops.AND, b.emit(RANK, shares=can_split), count - 1)
     if can_split:
         function.body.ops += work
-        for op in (op for op in function.body.walk() if op.attrs.get("scope") in ("cta", "program")):
-            op.attrs["is_clustered"] = True
+        for op in function.body.walk():
+            if op.attrs.get("scope") in ("cta", "program"):
+                op.attrs["is_clustered"] = True
         _Parts(function, b, rank, count).rewrite()
     else:
         b.op(ops.IF, [b.apply(ops.EQ, rank, 0)], [Block(ops=work), Block()])
