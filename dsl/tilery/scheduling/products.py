@@ -57,7 +57,9 @@ class ProductFinder:
 
         def ranked(axes: Collection[Axis]) -> list[Axis]:
             usable = (
-                a for a in domain.ordered(axes)[::-1] if a in domain.ranges and a not in self._untiled
+                a
+                for a in domain.ordered(axes)[::-1]
+                if a in domain.ranges and a not in self._untiled
             )
             return sorted((a for a in usable if domain.extent(a) > 1), key=rank)
 

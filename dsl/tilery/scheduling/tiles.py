@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import Axis, Final, Loop, Node, Reduce, Scan, axes_of, walk
+from tilery.declared.graph import Axis, Final, Loop, Reduce, Scan, axes_of, walk
 from tilery.language import limits
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.costs import Access, Costs, Site, nest_of, own_cost, sites_of
@@ -94,7 +94,6 @@ class Tiler:
                 pinned[each.axis] = size
                 self._untiled |= self._domain.ranges[each.axis].start.axes
         return pinned
-
 
     def _find_parallel(self) -> list[Axis]:
         """The axes that programs could share out."""
