@@ -3,7 +3,7 @@ RUN := .venv/run
 DEV := .venv/dev
 OLDEST := .venv/oldest
 
-.PHONY: run test test-oldest benchmark gpu clean
+.PHONY: run test test-oldest fuzz benchmark gpu clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run softmax
@@ -25,6 +25,10 @@ test-oldest: $(OLDEST)/installed
 		tests/dsl/runtime/test_dlpack.py tests/dsl/runtime/test_op.py tests/compiler/llvm/test_convert.py \
 		tests/compiler/test_cache.py tests/compiler/gpu/test_driver.py::test_other_machines \
 		--deselect tests/dsl/bindings/test_bindgen.py::test_the_library_s_bindings_are_clean
+
+fuzz: $(DEV)/installed
+	$(DEV)/bin/python tests/fuzz.py declared run cpu --count 10000
+	$(DEV)/bin/python tests/fuzz.py declared run sim --first 10000 --count 1000
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"

@@ -3,6 +3,8 @@
 python tests/fuzz.py run cpu --first 0 --count 1000
 python tests/fuzz.py shrink cpu 417 > case.ir
 python tests/fuzz.py replay case.ir
+python tests/fuzz.py declared run cpu --first 0 --count 1000
+python tests/fuzz.py declared shrink cpu 417 > case.py
 """
 
 import argparse
@@ -15,6 +17,7 @@ from pathlib import Path
 
 from support.fuzzing.case import read_case
 from support.fuzzing.checks import FAMILIES, check, check_seed, target_of
+from support.fuzzing.declared.commands import add_commands
 from support.fuzzing.isolation import UNFIT, verdicts
 from support.fuzzing.kernels import random_case
 from support.fuzzing.planted import BUGS, planted
@@ -79,6 +82,7 @@ def main(words=None):
     shrinking.add_argument("family", choices=FAMILIES)
     shrinking.add_argument("seed", type=int)
     replaying.add_argument("file", type=Path)
+    add_commands(commands.add_parser("declared", help="the same for declared kernels"))
     options = parser.parse_args(words)
     with planted(options.plant) if options.plant else nullcontext():
         return options.action(options)

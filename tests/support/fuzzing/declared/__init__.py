@@ -1,0 +1,10 @@
+"""Random declared kernels, as source text and as plain Python loops.
+
+kernels.py     whole kernels, from statements.py, stores.py and local.py
+expressions.py their values, with reductions.py and reads.py
+draft.py       what has been written so far; axes.py declares the axes
+values.py      an expression in both languages, with bounds on its size and its rounding
+case.py        a kernel with its arguments; loops.py runs its Python
+checks.py      compares the oracle with the loops and with a target; shrink.py makes a case small
+commands.py    campaigns, and what `tests/fuzz.py declared` does
+"""

@@ -1,0 +1,96 @@
+"""Compares the oracle with plain loops, and a target with the oracle."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import tilery
+from support.fuzzing.checks import Unfit
+from support.fuzzing.declared.case import laid_out
+from support.fuzzing.declared.kernels import random_case
+from support.fuzzing.declared.loops import run_loops
+
+#: The targets among which seeds take turns, and the most tuples that a kernel's axes may have.
+FAMILIES = {
+    "oracle": (["interpreter"], 2000),
+    "cpu": (["cpu", "cpu", "cpu:x86-64-v2"], 3_000_000),
+    "sim": (["sim:sm_80", "sim:sm_90"], 30_000),
+    "cuda": (["cuda"], 3_000_000),
+}
+
+
+class Refused(AssertionError):
+    """The kernel means something, but the scheduler will not compile it."""
+
+
+def case_of(family, seed):
+    """With its target."""
+    targets, most_work = FAMILIES[family]
+    return random_case(seed, most_work), targets[seed % len(targets)]
+
+
+def check(case, target):
+    """Raises something if there is a fault. `case.threads` counts only in a fresh process."""
+    os.environ["TILERY_NUM_THREADS"] = str(case.threads)
+    expected = run(case, tilery.loads(case.source).k, "interpreter")
+    if case.loops:
+        _compare(case, "the oracle differs from the loops", expected, run_loops(case))
+    if target == "interpreter":
+        return
+    try:
+        found = run(case, _op(case), target)
+    except tilery.OutOfResources as error:
+        raise (Unfit if case.tiles else Refused)(str(error)) from error
+    except (tilery.CompileError, tilery.SpecError) as error:
+        if "internal" in error.diagnostic.code:
+            raise
+        raise Refused(f"{error.diagnostic.message}\n{error}") from error
+    _compare(case, "the target differs from the oracle", found, expected)
+
+
+def _op(case):
+    if not case.tiles:
+        return tilery.loads(case.source).k
+    launch = {device: {"tiles": case.tiles} for device in ("cpu", "cuda")}
+    spec = {"version": 1, "name": "k", "source": "k.tile", "launch": launch}
+    if variables := {x.dtype for name, x in case.arrays.items() if f"{name}: T[" in case.source}:
+        spec["types"] = {"T": sorted(variables)}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "k.tile").write_text(case.source)
+        Path(folder, "k.yaml").write_text(json.dumps(spec))
+        return tilery.load(Path(folder, "k.yaml"))
+
+
+def run(case, op, target):
+    """The outputs, by name. Nothing else in the arrays' memory may change."""
+    contents, views, memories = case.contents(), {}, {}
+    for name, x in contents.items():
+        views[name], memory = laid_out(x, case.arrays[name].layout, case.at_start)
+        memories[name] = memory, memory.copy()
+    with tilery.target(target):
+        returned = op(**views, **case.scalars)
+    names = [name for name, array in case.arrays.items() if array.role in ("out", "given")]
+    returned = returned if isinstance(returned, tuple) else (returned,)
+    outputs = dict(zip(names, map(np.array, returned), strict=False))
+    for name, view in views.items():
+        if case.arrays[name].role != "in":
+            outputs[name], view[...] = view.copy(), contents[name]
+        assert np.array_equal(*memories[name]), f"a stray store\nbeside or in `{name}`"
+    return outputs
+
+
+def _compare(case, fault, found, expected):
+    for name, wanted in expected.items():
+        got = found[name]
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype), (
+            f"{fault}\nin the form of `{name}`"
+        )
+        x, y = got.astype(np.float64), wanted.astype(np.float64)
+        tolerance = 2 * case.arrays[name].tolerance
+        wrong = np.argwhere(~np.isclose(x, y, rtol=0, atol=tolerance, equal_nan=True))
+        lines = [f"{name}{at.tolist()} is {x[*at]}, not {y[*at]}" for at in wrong[:8]]
+        summary = f"in {len(wrong)} of {x.size} elements, by over {tolerance:.3g}"
+        assert not len(wrong), "\n".join([fault, summary, *lines])
