@@ -184,6 +184,12 @@ def test_ragged_axes_reduce_in_either_order(bounds, size):
     assert_allclose(whole, [np.mean([*f.values()]) if f else np.nan, sum(j for _, j in f)])
 
 
+def test_a_sum_along_a_parent_that_meets_no_child_leaves_it_ragged():
+    body = "axis i < M, j < i + 1, c < N; y[i] = sum(sum(a[i, c], i) * a[j, c], [j, c])"
+    found = meaning(kernel("a: f64[M, N], out y: f64[M]", body), a=A)
+    assert_allclose(found, (A @ A.sum(0)).cumsum())
+
+
 def test_three_nested_ragged_axes():
     body = "axis i < N, j < i + 1, k < j + 1; f = x[i] * (k + 1); y[k] = sum(f, i); "
     body += "z[] = sum(sum(sum(f * j, i), j), k)"

@@ -69,7 +69,8 @@ class Binder:
 
         def is_reduced_away(parent: Axis) -> bool:
             inner = (node for node in walk(operands) if isinstance(node, Reduce))
-            return parent not in free and any(parent in x.binds and x.axes & bound for x in inner)
+            heirs = {axis for axis in bound if parent in site.domain.with_ancestors([axis])}
+            return parent not in free and any(parent in x.binds and x.axes & heirs for x in inner)
 
         ranges, exists = site.domain.projected(bound, is_reduced_away)
         self.ranges = tuple(ranges)
