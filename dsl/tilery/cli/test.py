@@ -120,7 +120,7 @@ class _Tester:
             places = f"interpreter ({outcome.everywhere} on {others})"
         remark = "" if spec.test.reference else ", with no `test.reference` to check the results"
         if remark and spec.is_declared and self.targets != ["interpreter"]:
-            remark = ", which agree"
+            remark = "; their results agree"
         if spec.backward:
             remark += f"; {outcome.gradients} checked `backward` by finite differences"
         print(f"{name}: {passed} passed on {places} in {took:.1f} s{remark}", flush=True)

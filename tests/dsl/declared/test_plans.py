@@ -9,6 +9,11 @@ from support.exported import link, needs_cc
 from support.schedules import launch, use_schedule
 from support.specs import refused, write_spec
 from tilery.launch import executor
+from tilery.plan.tuned import model_of
+from tilery.specfile.model import Winner
+from tilery.specfile.tuned import tuning_path, tuning_text
+from tilery.tuning import search
+from tilery.tuning.tiles import TileSearch
 
 TOTAL = """kernel k(x: T[M, N], seed: i64, out y: T[M] = 7) {
     axis m < M, n < N
@@ -145,6 +150,28 @@ def test_an_export_gets_typical_numbers_and_checks_the_conditions(monkeypatch, c
     assert function(x=X, y=y) == "OK"
     assert_array_equal(y, X.sum(1) + 4)
     assert function(x=np.zeros((3, 257), np.float32), y=y) == "REQUIRE"
+
+
+def test_an_export_takes_the_tuning_of_its_typical_call(monkeypatch, command, tmp_path):
+    calls = use_schedule(monkeypatch, [PARTS, FINISH])
+    rest = "types: {T: [f32]}\nlaunch: {tune: {key: [N]}}\ntest: {cases: [{N: 70}, {N: 9}]}"
+    winner = Winner(0, {"T": "f32"}, {"N": 70}, {"n": "32"}, {})
+    tuning_path(write_spec(tmp_path, TOTAL, rest), model_of("cpu")).write_text(
+        tuning_text([winner])
+    )
+    command("export k.yaml"), command("export k.yaml --case 2")
+    assert [call.tiles for call, _ in calls] == [{"n": 32}, {}]
+
+
+def test_a_search_for_a_gpu_also_moves_warps_and_stages(monkeypatch):
+    use_schedule(monkeypatch, [PARTS, FINISH], tiles={"m": 1})
+    monkeypatch.setattr(search, "best_time", lambda *_: 1.0)
+    spec = tilery.loads(TOTAL).k.dispatcher.spec
+    tuning = TileSearch(spec, 0, "sim:sm_80", {"M": 1, "N": 4}, {})
+    assert not tuning.run(600, lambda: None).candidate
+    tried = [[each.term for each in t.candidate.values()] for t in tuning.tuner.ranking[1:]]
+    # Other tiles give this schedule again, so they are not timed.
+    assert tried == [[1, 4, 2], [1, 1, 2], [1, 2, 3], [1, 2, 1], [1, 8, 2], [1, 2, 4]]
 
 
 def test_tiled_output_keeps_apart_kernels_of_one_name(monkeypatch, command, tmp_path):

@@ -109,9 +109,13 @@ class TiledSpec:
         yield from (f"{name} is not none" for name in inputs if name not in used)
 
     def _steps(self, kernels: Sequence[str]) -> Iterator[dict[str, Any]]:
-        stated = {n: e.text for n, e in self._launch.options.items() if self._is_known(e)}
+        stated = {n: _bare(e.text) for n, e in self._launch.options.items() if self._is_known(e)}
         for name, launch in zip(kernels, self._schedule.launches, strict=True):
-            settings = {"grid": list(launch.grid) or 1, **launch.options, **stated}
+            settings = {
+                "grid": [_bare(extent) for extent in launch.grid] or 1,
+                **launch.options,
+                **stated,
+            }
             step = {"kernel": name, "bind": _Line(launch.bind), "launch": _Line(settings)}
             yield _without_empty(step)
 
@@ -121,7 +125,9 @@ class TiledSpec:
         return {
             "reference": self._reference(folder),
             "cases": [_Line(case) for case in self._cases(conditions)],
-            "ranges": _Line({name: [end.text for end in ends] for name, ends in ranges.items()}),
+            "ranges": _Line(
+                {name: [_bare(end.text) for end in ends] for name, ends in ranges.items()}
+            ),
             "rtol": self._tolerance(test.rtol),
             "atol": self._tolerance(test.atol),
         }
@@ -168,6 +174,11 @@ def _literal(value: object) -> str:
     if isinstance(value, tuple | list):
         return f"({''.join(f'{_literal(item)}, ' for item in value).rstrip()})"
     return str(value).lower() if isinstance(value, bool | None) else str(value)
+
+
+def _bare(text: str) -> int | str:
+    """An expression, without quotes if it is a whole number."""
+    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text
 
 
 def _as_yaml(value: object) -> object:
