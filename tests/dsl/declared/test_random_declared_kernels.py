@@ -10,16 +10,20 @@ from support.fuzzing.declared.shrink import shrink
 from tilery.declared.oracle import scopes
 
 
-@pytest.fixture(autouse=True)
-def own_threads(monkeypatch):
-    """So that the setting which `check` makes is undone."""
-    monkeypatch.setenv("TILERY_NUM_THREADS", "1")
-
-
 @pytest.mark.parametrize("seed", range(100))
 def test_the_oracle_agrees_with_plain_loops(seed, monkeypatch):
     monkeypatch.setattr(scopes, "BLOCK", 37 if seed % 2 else scopes.BLOCK)
     check(*case_of("oracle", seed))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_cpu_agrees_with_the_oracle(seed):
+    check(*case_of("cpu", seed))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_ptx_agrees_with_the_oracle(seed):
+    check(*case_of("sim", seed))
 
 
 def test_a_wrong_result_is_seen():

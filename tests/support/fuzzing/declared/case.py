@@ -73,7 +73,7 @@ class Case:
 
 _SCRIPT = """\
 from support.fuzzing.declared.case import Array, Case
-from support.fuzzing.declared.checks import check
+from support.fuzzing.declared.checks import check_alone
 
 TARGET = {target!r}
 CASE = Case(
@@ -81,7 +81,7 @@ CASE = Case(
 )
 
 if __name__ == "__main__":
-    check(CASE, TARGET)
+    check_alone(CASE, TARGET)
 """
 
 

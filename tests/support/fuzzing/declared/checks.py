@@ -32,9 +32,14 @@ def case_of(family, seed):
     return random_case(seed, most_work), targets[seed % len(targets)]
 
 
-def check(case, target):
-    """Raises something if there is a fault. `case.threads` counts only in a fresh process."""
+def check_alone(case, target):
+    """With the case's threads, for a process that has launched nothing with another number."""
     os.environ["TILERY_NUM_THREADS"] = str(case.threads)
+    check(case, target)
+
+
+def check(case, target):
+    """Raises something if there is a fault."""
     expected = run(case, tilery.loads(case.source).k, "interpreter")
     if case.loops:
         _compare(case, "the oracle differs from the loops", expected, run_loops(case))

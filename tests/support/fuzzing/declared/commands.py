@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import groupby
 from unittest.mock import patch
 
-from support.fuzzing.declared.checks import FAMILIES, Refused, case_of, check
+from support.fuzzing.declared.checks import FAMILIES, Refused, case_of, check_alone
 from support.fuzzing.declared.kernels import SEEDS_OF_A_PROCESS
 from support.fuzzing.declared.shrink import shrink
 from support.fuzzing.isolation import UNFIT, verdicts
@@ -28,7 +28,7 @@ def campaign(family, seeds, patience):
     for _, batch in groupby(seeds, lambda seed: seed // SEEDS_OF_A_PROCESS):
         with _own_cache():
             for seed, found in verdicts(
-                lambda x: check(*case_of(family, x)), list(batch), patience
+                lambda x: check_alone(*case_of(family, x)), list(batch), patience
             ):
                 if found in (None, UNFIT):
                     yield seed, found or "passed", ""
@@ -66,7 +66,7 @@ def _shrink(options):
     case, target = case_of(options.family, options.seed)
 
     def fault_of(each):
-        ((_, found),) = verdicts(lambda x: check(x, target), [each], options.patience)
+        ((_, found),) = verdicts(lambda x: check_alone(x, target), [each], options.patience)
         return found or ""
 
     with _own_cache():
