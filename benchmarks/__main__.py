@@ -1,6 +1,7 @@
 """Runs the CPU benchmarks, and prints their tables as Markdown.
 
-`python -m benchmarks declared` runs those of declared kernels, and has options of its own.
+`python -m benchmarks declared` runs those of declared kernels, and `python -m benchmarks gradients`
+those of their gradients. Each has options of its own.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from rich.progress import track
 from rich.table import Table
 
 from benchmarks import overheads, peaks, throughput, workloads
-from benchmarks.declared import command
+from benchmarks.declared import command, gradients
 from benchmarks.timing import keep_freed_memory
 from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
@@ -63,8 +64,7 @@ def main(
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["declared"]:
-        del sys.argv[1]
-        typer.run(command.main)
+    if sys.argv[1:2] in (["declared"], ["gradients"]):
+        typer.run(command.main if sys.argv.pop(1) == "declared" else gradients.main)
     else:
         typer.run(main)

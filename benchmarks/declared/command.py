@@ -99,7 +99,7 @@ def table(results: Sequence[Result]) -> Table:
     return filled
 
 
-def _chosen(names: Sequence[str]) -> list[Row]:
+def chosen(names: Sequence[str]) -> list[Row]:
     if unknown := set(names) - {*declared.FIELDS, *declared.ROWS}:
         known = ", ".join([*declared.FIELDS, *declared.ROWS])
         raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}; choose from {known}")
@@ -127,7 +127,7 @@ def main(
     ] = None,
 ) -> None:
     """Times declared kernels, with no spec, beside the fastest peer of each."""
-    rows, saved = _chosen(names or []), _read(peers_from) if peers_from else {}
+    rows, saved = chosen(names or []), _read(peers_from) if peers_from else {}
     if peers_from and (missing := [row.name for row in rows if row.name not in saved]):
         raise typer.BadParameter(f"{peers_from} lacks {', '.join(missing)}; add them with --save")
     keep_freed_memory()

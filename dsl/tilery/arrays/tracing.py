@@ -18,6 +18,11 @@ def is_tracing() -> bool:
     )
 
 
+def is_autocasting() -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch._C._is_any_autocast_enabled())
+
+
 def needs_pytorch(values: Iterable[Any]) -> bool:
     """Whether one of them is a tensor that needs a gradient, or is more than plain memory."""
     if (torch := sys.modules.get("torch")) is None:

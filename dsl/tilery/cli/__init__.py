@@ -14,6 +14,7 @@ from tilery.cli.bindgen import bindgen_command
 from tilery.cli.cache import cache_command
 from tilery.cli.check import check_command
 from tilery.cli.compile import compile_command
+from tilery.cli.derive import derive_command
 from tilery.cli.export import export_command
 from tilery.cli.fmt import fmt_command
 from tilery.cli.run import run_command
@@ -34,6 +35,7 @@ app.command("check")(check_command)
 app.command("bindgen")(bindgen_command)
 app.command("test")(testing_command)
 app.command("compile")(compile_command)
+app.command("derive")(derive_command)
 app.command("tune")(tune_command)
 app.command("bench")(bench_command)
 app.command("export")(export_command)

@@ -123,6 +123,10 @@ class _Tester:
             remark = "; their results agree"
         if spec.backward:
             remark += f"; {outcome.gradients} checked `backward` by finite differences"
+        elif outcome.gradients:
+            remark += f"; {outcome.gradients} checked the derived gradient by finite differences"
+        if outcome.underived:
+            remark += f"; {outcome.underived}"
         print(f"{name}: {passed} passed on {places} in {took:.1f} s{remark}", flush=True)
         return True
 

@@ -15,7 +15,7 @@ from tilery.arrays.layout import Layout
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
 from tilery.plan.scope import Scope, View
-from tilery.specfile.model import GRADIENT, Formulas, Spec, is_array
+from tilery.specfile.model import Formulas, Spec, is_array
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import BOOL, F32, Array
 
@@ -136,18 +136,19 @@ def backward_sample(
     Raises if the two ops disagree on a type or a shape.
     """
     assert spec.backward
+    prefix = spec.gradient_prefix
     ours, theirs = spec.signature.by_name, spec.backward.signature.by_name
     given: dict[str, Any] = {
-        GRADIENT + name: array
+        prefix + name: array
         for name, array in gradients.items()
-        if GRADIENT + name in theirs and theirs[GRADIENT + name].access != "out"
+        if prefix + name in theirs and theirs[prefix + name].access != "out"
     }
     for name in spec.saved_for_backward:
         is_memory = name in ours and is_array(ours[name])
         given[name] = arrays.get(name) if is_memory else forward.scope[name]
     sample = Sample(spec.backward, forward.device, given, {})
     for parameter in (p for p in theirs.values() if p.access != "in"):
-        if (name := parameter.name.removeprefix(GRADIENT)) in arrays:
+        if (name := parameter.name.removeprefix(prefix)) in arrays:
             shape, needed = sample.layout(parameter).shape, forward.layout(ours[name]).shape
             if shape not in (needed, arrays[name].shape):
                 message = f"`{parameter.name}` is {list(shape)}, but `{name}` is {list(needed)}"

@@ -38,6 +38,11 @@ class _Interceptor:
 
         return partial(launch, kernel, grid)
 
+    def autocast(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        from tilery.pytorch.autocast import promoted
+
+        return promoted(op.dispatcher.spec, op.dispatcher.by_name(args, kwargs))
+
     def eager(self, op: Op) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
         from tilery.pytorch.eager import Eager
 

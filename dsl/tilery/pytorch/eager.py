@@ -19,6 +19,7 @@ from tilery.arrays.tracing import is_tracing
 from tilery.arrays.values import as_constant, identity
 from tilery.launch.dispatch import PLANS_KEPT
 from tilery.plan.settings import launch_target
+from tilery.pytorch.derived import DerivedGradients
 from tilery.pytorch.gradients import Gradient, Pullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
 from tilery.runtime.op import Op
@@ -57,7 +58,11 @@ class Eager:
         refuse_lost_gradients(self._operators.spec, named, ())
         if len(self._plans) >= PLANS_KEPT:
             self._plans.clear()
-        self._plans[key] = plan = _CallPlan(self._op, operator.gradient, (*named,), len(args))
+        wanted = [n for n in operator.schema.arrays if n in tensors and named[n].requires_grad]
+        if isinstance(operator.gradient, DerivedGradients):
+            self._operators.dry_run(named)  # Only a call that is right has a derivative.
+        gradient = operator.gradient.for_call(named, wanted)
+        self._plans[key] = plan = _CallPlan(self._op, gradient, (*named,), len(args))
         return plan
 
 

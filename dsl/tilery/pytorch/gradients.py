@@ -28,15 +28,10 @@ def refuse_lost_gradients(spec: Spec, named: Mapping[str, Any], mutated: Collect
     needy = [name for name, value in named.items() if getattr(value, "requires_grad", False)]
     if not needy or not _writes_floats(spec):
         return
-    given = spec.backward.signature.by_name if spec.backward else {}
     for name in needy:
         if mutated:
             reason = f"autograd cannot follow `{spec.name}` as it writes to `{min(mutated)}`"
-        elif spec.backward is None:
-            reason = f"the spec of `{spec.name}` has no `backward`"
-        elif GRADIENT + name not in given:
-            reason = f"the backward op of `{spec.name}` has no output `{GRADIENT}{name}`"
-        else:
+        elif not (reason := spec.why_no_gradient(name)):
             continue
         hint = f"call it under `torch.no_grad()`, or pass `{name}.detach()`"
         raise CallError("no-gradient", f"`{name}` needs a gradient, but {reason}", help=hint)
@@ -76,14 +71,18 @@ class Gradient:
 
     def __init__(self, spec: Spec, schema: Schema, backward_op: BackwardOp) -> None:
         assert spec.backward
-        self._spec, self._schema = spec, schema
+        self._spec, self._schema, prefix = spec, schema, spec.gradient_prefix
         self.backward_spec, self.backward_op = spec.backward, backward_op
         saved, declared = spec.saved_for_backward, spec.signature.by_name
         self.saved = [name for name in saved if name in declared and is_array(declared[name])]
         implied = implied_by_arrays(spec.backward)
         self._values = [name for name in saved if name not in self.saved and name not in implied]
         #: The saved tensors and then the incoming gradients. Shortcuts know a name by its address.
-        self.offered = [*self.saved, *(GRADIENT + name for name in schema.returned)]
+        self.offered = [*self.saved, *(prefix + name for name in schema.returned)]
+
+    def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> Gradient:
+        """One that is written serves every call."""
+        return self
 
     def kept(self, named: Mapping[str, Any]) -> Kept:
         """`named` leaves out the arrays that are absent."""
@@ -107,7 +106,7 @@ class Gradient:
         return pullback((*ctx.saved_tensors, *grads), through)
 
     def output_for(self, name: str) -> Parameter:
-        if output := self.backward_spec.signature.by_name.get(GRADIENT + name):
+        if output := self.backward_spec.signature.by_name.get(self._spec.gradient_prefix + name):
             return output
         message = f"the backward op of `{self._spec.name}` has no output `{GRADIENT}{name}`"
         raise CallError("no-gradient", message, help=f"pass `{name}.detach()`")

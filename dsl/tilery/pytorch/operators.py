@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,13 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from tilery.arrays.kinds import kind_of
+from tilery.arrays.tracing import is_autocasting
+from tilery.pytorch.autocast import promoted
+from tilery.pytorch.derived import DerivedGradients
 from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
 from tilery.pytorch.shapes import Example, Shapes, require_one_device
-from tilery.pytorch.transforms import is_under_grad_transform, transformable
+from tilery.pytorch.transforms import is_under_grad_transform, opaque, transformable
 from tilery.runtime.op import Op
 from tilery_compiler.diagnostics import CallError, did_you_mean
 from tilery_compiler.forks import new_lock
@@ -66,6 +70,8 @@ class Operators:
     def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]:
         named = {name: _as_tensor(name, value) for name, value in named.items()}
         named = {n: v for n, v in named.items() if v is not None or n not in self.outputs}
+        if is_autocasting() and self.spec.is_declared:
+            named = promoted(self.spec, named)
         operator = self.variant([name for name in self.outputs if name in named])
         schema = operator.schema
         present = {*schema.required, *(n for n in schema.arrays if named.get(n) is not None)}
@@ -107,12 +113,20 @@ class Operator:
         definition.register_fake(self._fake)
         self.overload: torch._ops.OpOverload = getattr(torch.ops.tilery, name).default
         self._transformable: Callable[..., Any] = self.overload
-        self.gradient: Gradient | None = None
+        self.gradient: Gradient | DerivedGradients | None = None
         if spec.backward and schema.returned and not schema.mutated:
             backward = operators_of(Op(spec.backward), f"{family.name}_backward")
             self.gradient = gradient = Gradient(spec, schema, backward)
             definition.register_autograd(gradient.backward, setup_context=gradient.setup_context)
-            self._transformable = transformable(self.overload, gradient)
+            self._transformable = transformable(
+                self.overload, gradient.setup_context, partial(gradient.backward, through=opaque)
+            )
+        elif spec.is_derivable and schema.returned and not schema.mutated:
+            self.gradient = derived = DerivedGradients(spec, schema, _registered)
+            definition.register_autograd(derived.backward, setup_context=derived.setup_context)
+            self._transformable = transformable(
+                self.overload, derived.setup_context, derived.backward
+            )
 
     def __call__(self, named: Mapping[str, Any]) -> Any:
         function = self._transformable if is_under_grad_transform() else self.overload
@@ -128,6 +142,11 @@ class Operator:
         self._family.dry_run(named)
         shapes = Shapes(self._family.spec, named)
         return _as_returned([shapes.maker(name)() for name in self.schema.returned])
+
+
+def _registered(op: Op) -> Operators:
+    (operators := operators_of(op)).variant(())
+    return operators
 
 
 def _as_tensor(name: str, value: Any) -> Any:

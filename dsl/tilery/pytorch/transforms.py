@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from tilery.pytorch.gradients import Gradient
 from tilery_compiler.diagnostics import CallError
 
 
@@ -16,12 +15,14 @@ def is_under_grad_transform() -> bool:
     return any(each.key() == torch._C._functorch.TransformType.Grad for each in transforms)
 
 
-def transformable(operator: Callable[..., Any], gradient: Gradient) -> Callable[..., Any]:
+def transformable(
+    operator: Callable[..., Any], setup: Callable[..., None], pullback: Callable[..., Any]
+) -> Callable[..., Any]:
     """The operator with its gradient, as the kind of function that `torch.func` takes."""
 
     class Differentiable(torch.autograd.Function):
         generate_vmap_rule = True
-        setup_context = staticmethod(gradient.setup_context)
+        setup_context = staticmethod(setup)
 
         @staticmethod
         def forward(*arguments: Any) -> Any:
@@ -29,7 +30,7 @@ def transformable(operator: Callable[..., Any], gradient: Gradient) -> Callable[
 
         @staticmethod
         def backward(ctx: Any, *grads: torch.Tensor) -> Any:
-            return gradient.backward(ctx, *grads, through=_opaque)
+            return pullback(ctx, *grads)
 
     return Differentiable.apply
 
@@ -57,9 +58,9 @@ class _Opaque(torch.autograd.Function):
     def vmap(info: Any, axes: Any, function: Callable[..., Any], *tensors: Any) -> Any:
         def sample(index: int) -> Any:
             pairs = zip(tensors, axes[1:], strict=True)
-            return _opaque(function, *(x if a is None else x.select(a, index) for x, a in pairs))
+            return opaque(function, *(x if a is None else x.select(a, index) for x, a in pairs))
 
         return tuple(map(torch.stack, zip(*map(sample, range(info.batch_size)), strict=True))), 0
 
 
-_opaque: Callable[..., Any] = _Opaque.apply
+opaque: Callable[..., Any] = _Opaque.apply

@@ -16,6 +16,9 @@ class Interceptor(Protocol):
     def traced_launch(self, kernel: Any, grid: Any) -> Callable[..., None]:
         """What `kernel[grid]` is while a graph is being recorded."""
 
+    def autocast(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments by name, in the types that `torch.autocast` gives them."""
+
     def eager(self, op: Any) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:
         """The op for tensors that need a gradient, or are more than plain memory."""
 

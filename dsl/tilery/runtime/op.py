@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from tilery.arrays.tracing import is_tracing, needs_pytorch
+from tilery.arrays.tracing import is_autocasting, is_tracing, needs_pytorch
 from tilery.launch.dispatch import Dispatcher
 from tilery.launch.native.store import Shortcuts, is_under_dynamo
 from tilery.plan.plan import Plan
@@ -42,6 +42,7 @@ class Op:
         self.__doc__ = f"{spec.name}{spec.signature}\n\n{spec.doc}".rstrip()
         self.dispatcher = Dispatcher(spec)
         self._path, self._texts, self._kernel = path, texts, kernel
+        self._backward_ops: dict[object, Op] = {}
         self._shortcuts = Shortcuts(self.dispatcher, stays_without_hooks)
         self._called, self._direct = map(self._shortcuts.entry, (self._call, self._run_planned))
 
@@ -56,9 +57,29 @@ class Op:
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         if is_tracing():
             return interception.interceptor.traced_call(self, args, kwargs)
+        if is_autocasting() and self.dispatcher.spec.is_declared:
+            args, kwargs = (), interception.interceptor.autocast(self, args, kwargs)
         if needs_pytorch((*args, *kwargs.values())):
             return self._eager(args, kwargs)
         return self._run_planned(*args, **kwargs)
+
+    def vjp(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., dict[str, Any]]]:
+        """Calls the op, and gives its results with their pullback. PyTorch is not involved.
+
+        `pullback(*gradients, wrt=None)` takes the gradient of each float result, and gives those of
+        the float arrays by name, or of those that `wrt` names. It reads the arguments and results.
+        """
+        from tilery.runtime.pullbacks import Pullback
+
+        spec, named = self.dispatcher.spec, self.dispatcher.by_name(args, kwargs)
+        known = self.dispatcher.prepare(args, kwargs).plan.known
+        results = self.run_directly(args, kwargs)
+        outputs = [p.name for p in spec.signature.parameters if p.access == "out"]
+        made = zip(outputs, results if len(outputs) > 1 else [results], strict=False)
+        return results, Pullback(spec, {**known, **named, **dict(made)}, self._backward_op)
+
+    def _backward_op(self, key: object, spec: Callable[[], Spec]) -> Op:
+        return self._backward_ops.get(key) or self._backward_ops.setdefault(key, Op(spec()))
 
     @cached_property
     def _eager(self) -> Callable[[tuple[Any, ...], dict[str, Any]], Any]:

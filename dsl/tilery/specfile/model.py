@@ -194,6 +194,8 @@ class Spec:
     tunings: Mapping[str, tuple[Winner, ...]] = field(default_factory=dict)
     #: The op that computes the gradients of the inputs.
     backward: Spec | None = None
+    #: What `backward` puts before an array's name. A derived one may have to avoid the usual.
+    gradient_prefix: str = GRADIENT
 
     @classmethod
     def of_kernel(cls, kernel: AnyKernel) -> Spec:
@@ -207,6 +209,28 @@ class Spec:
     def is_declared(self) -> bool:
         """Whether the interpreter runs none of the code that other targets do."""
         return all(step.is_declared for step in self.steps)
+
+    @property
+    def is_derivable(self) -> bool:
+        """Whether it is one declared kernel as it stands, whose gradient can be derived."""
+        step = self.steps[0]
+        return (
+            self.is_declared
+            and self.signature is step.kernel.signature
+            and not (step.bind or self.steps[1:])
+        )
+
+    def why_no_gradient(self, name: str) -> str:
+        """Empty if the input has one, be it written or derived."""
+        changed = [p.name for p in self.signature.parameters if p.access == "inout"]
+        if self.backward is None and self.is_derivable and changed:
+            return f"`{self.name}` writes to `{changed[0]}` in place"
+        if self.backward is None:
+            more = ", and none is derived through `params`, `bind` or `steps`" * self.is_declared
+            return "" if self.is_derivable else f"the spec of `{self.name}` has no `backward`{more}"
+        if self.gradient_prefix + name in self.backward.signature.by_name:
+            return ""
+        return f"the backward op of `{self.name}` has no output `{GRADIENT}{name}`"
 
     def types_of(self, element: DType | str) -> tuple[DType, ...]:
         """Those that an element's type or type variable may be."""

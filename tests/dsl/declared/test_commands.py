@@ -12,6 +12,7 @@ import tilery
 from support.exported import link, needs_cc
 from support.schedules import launch, use_schedule
 from support.specs import refused, write_spec
+from tilery.declared.derivative.rules import RULES
 
 NORM = """
 kernel k(x: T[...M, N], bias: T[N] = none, eps: f32 = 1e-5, out y: T[...M, N], const HOW = "rms") {
@@ -217,3 +218,53 @@ def test_tiled_files_replace_only_their_like(command):
     Path("out/k.yaml").write_text("mine")
     assert "foreign-file" in command("compile k.tile --emit tiled -o out", 1)
     assert [path.name for path in Path("out").iterdir()] == ["k.yaml"]
+
+
+def test_test_checks_the_derived_gradient(command, monkeypatch):
+    line = "test k.yaml -t interpreter --trials 3"
+    assert "checked the derived gradient by finite differences" in command(line)
+    monkeypatch.setitem(RULES, "rsqrt", lambda g, r, x: g * r)
+    assert "error[wrong-gradient]" in command(line, 1)
+
+
+def test_test_only_remarks_on_a_missing_rule(command):
+    Path("k.tile").write_text(NORM.replace("rsqrt", "lgamma"))
+    text = command("test k.tile -t interpreter --trials 2")
+    assert "`lgamma` has no derived gradient" in text
+
+
+def test_derive_writes_what_backward_accepts(command):
+    assert "out grad_bias" not in command("derive k.yaml --wrt x")
+    command("derive k.yaml -o .")
+    with Path("k.yaml").open("a") as spec:
+        spec.write("backward: k_backward.yaml\n")
+    assert "checked `backward`" in command("test k.yaml -t interpreter --trials 8")
+    assert "0 findings" in command("check k.yaml k_backward.yaml")
+    command("fmt --check k_backward.tile")
+    with refused("requirement", 'HOW == "rms"'):
+        tilery.load("k.yaml").vjp(X, HOW="plain")[1](X)
+
+
+def test_derive_writes_a_step_for_each_loop(command):
+    Path("scan.tile").write_text(
+        "kernel scan(x: f32[L, D], out y: f32[D]) {\naxis d < D\ns = 1.0\n"
+        "for t in range(L) { s = s * x[t, d] }\ny[d] = s\n}"
+    )
+    command("derive scan.tile -o out")
+    x = X[1:3] / 10
+    assert_allclose(tilery.load("out/scan_backward.yaml")(x, np.ones(7, np.float32)), x[::-1])
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "words"),
+    [
+        ("derive add", 2, "no gradient can be derived"),
+        ("derive k.yaml --wrt biass", 2, "did you mean `bias`"),
+        ("derive others.tile --kernel count", 1, "no such array of floats"),
+        ("derive k.yaml -o .", 1, "k_backward.tile"),
+    ],
+)
+def test_derive_refuses(command, line, status, words):
+    Path("k_backward.tile").write_text("# Mine.\n")
+    assert words in command(line, status)
+    assert Path("k_backward.tile").read_text() == "# Mine.\n"

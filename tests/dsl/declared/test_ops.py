@@ -121,8 +121,8 @@ def test_tensors_and_graphs(kernels, target):
     traced = torch.compile(lambda x: kernels.scale(x + 1, 3.0), fullgraph=True, backend="aot_eager")
     assert_allclose(kernels.scale(x.bfloat16()).float(), 4 * x)
     assert_allclose(traced(x), 6 * x + 6)
-    with refused("no-gradient", "`x` needs a gradient"):
-        kernels.scale(x.clone().requires_grad_())
+    kernels.scale(leaf := x.clone().requires_grad_()).sum().backward()
+    assert_allclose(leaf.grad, torch.full_like(x, 4))
 
 
 def test_loads_takes_only_text():

@@ -1,4 +1,4 @@
-"""Checks a spec's `backward` against finite differences of the op itself."""
+"""Checks a spec's `backward`, or its derived gradient, against finite differences of the op."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.plan.samples import Sample, backward_sample
-from tilery.specfile.model import GRADIENT
+from tilery.specfile.model import Spec
 from tilery.tools.reference import first_index, magnitude, relative_tolerance
 from tilery.tools.spectest.arrangements import BROADCAST
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
@@ -26,10 +26,11 @@ _LEAST_RTOL = 2e-3
 
 
 class GradientCheck:
-    """For one trial, whose forward call has passed."""
+    """For one trial, whose forward call has passed. `spec` has the `backward`."""
 
     def __init__(
         self,
+        spec: Spec,
         forward: Caller,
         backward: Caller,
         trial: Trial,
@@ -38,13 +39,14 @@ class GradientCheck:
         outputs: Arrays,
         rng: np.random.Generator,
     ) -> None:
+        self._spec, self._prefix = spec, spec.gradient_prefix
         self._forward, self._backward, self._trial = forward, backward, trial
         self._sample, self._inputs, self._outputs, self._rng = sample, inputs, outputs, rng
         #: The gradients of the outputs.
         self._weights = {
             name: np.asarray(rng.standard_normal(array.shape), array.dtype)
             for name, array in outputs.items()
-            if GRADIENT + name in backward.arrays and _is_float(array)
+            if self._prefix + name in backward.arrays and _is_float(array)
         }
         #: How many elements have been checked.
         self.probes = 0
@@ -53,7 +55,7 @@ class GradientCheck:
         """Yields each target before it runs anything there, and raises at the first fault."""
         arrays = {**self._inputs, **self._outputs}
         try:
-            sample = backward_sample(self._forward.spec, self._sample, arrays, self._weights)
+            sample = backward_sample(self._spec, self._sample, arrays, self._weights)
             targets = self._backward.targets_for(sample, everywhere=everywhere)
         except TileryError as error:
             # An op may have a gradient for only some of its calls.
@@ -64,7 +66,7 @@ class GradientCheck:
         for target in targets:
             yield target
             for name, found in self._backward.results(trial, sample, sample.arrays, target).items():
-                x = self._inputs.get(name.removeprefix(GRADIENT))
+                x = self._inputs.get(name.removeprefix(self._prefix))
                 if x is None or not (x.size and self._weights and _is_float(x)):
                     continue
                 gradient = _summed_to(found, x)
@@ -80,7 +82,7 @@ class GradientCheck:
         """A gradient lies in memory as its array does, and is left out with it."""
         trial: dict[str, str | None] = {}
         for name, parameter in self._backward.arrays.items():
-            source = name.removeprefix(GRADIENT)
+            source = name.removeprefix(self._prefix)
             if parameter.optional and source not in {**self._inputs, **self._outputs}:
                 trial[name] = None
             elif (how := self._trial.get(source)) not in (None, BROADCAST):
@@ -117,7 +119,7 @@ class GradientCheck:
 
     def _probe(self, name: str, gradient: Array, rtol: float) -> Array:
         """Gives the tolerance of each element."""
-        source = name.removeprefix(GRADIENT)
+        source = name.removeprefix(self._prefix)
         differences = self._differences(source)
         # The backward op may compute from rounded outputs, and its terms may then cancel.
         rounding = 4 * _precision([self._inputs[source], *self._weights.values()])

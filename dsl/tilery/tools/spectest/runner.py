@@ -9,6 +9,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from tilery.plan.derivatives import Derivative, derivative_of
 from tilery.plan.samples import Sample
 from tilery.specfile.model import Spec
 from tilery.tools.reference import Reference, compare
@@ -17,7 +18,7 @@ from tilery.tools.spectest.arrangements import BROADCAST, repeated
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
 from tilery.tools.spectest.gradients import GradientCheck
 from tilery_compiler.backend.target import CHECKED
-from tilery_compiler.diagnostics import Diagnostic, KernelError, SpecError, TileryError
+from tilery_compiler.diagnostics import CallError, Diagnostic, KernelError, SpecError, TileryError
 
 #: With fewer elements, an output's own size says too little about the rounding to expect.
 _TELLING_COUNT, _MOST_DRAWS = 256, 32
@@ -44,6 +45,9 @@ class Runner(Caller):
         self._backward = Caller(spec.backward, device, names) if spec.backward else None
         #: How many trials have had a gradient checked.
         self.gradients = 0
+        self._derived: dict[Derivative, Caller] = {}
+        #: Why no gradient could be derived. That is no fault, as an op need not be trained.
+        self.refusal: Diagnostic | None = None
 
     def run(self, trial: Trial, *, everywhere: bool) -> Failure | None:
         """Gives what is wrong with the op. Raises what is wrong with the trial or the target."""
@@ -79,11 +83,29 @@ class Runner(Caller):
                 self._compare(sample, outputs, source, expected)
             if target == INTERPRETER:
                 oracles["the interpreter"] = results
-        if self._backward and sample.has_gradient:
+        if found := self._gradient(sample):
             inputs, rng = self._inputs(trial, sample, 0), np.random.default_rng(self._seed)
-            check = GradientCheck(self, self._backward, trial, sample, inputs, outputs, rng)
+            check = GradientCheck(found[0], self, found[1], trial, sample, inputs, outputs, rng)
             yield from check.run(everywhere=everywhere)
             self.gradients += check.probes > 0
+
+    def _gradient(self, sample: Sample) -> tuple[Spec, Caller] | None:
+        """The spec with its `backward`, and the caller of that. None if the call has none."""
+        spec = self.spec
+        if self._backward or not spec.is_derivable:
+            return (spec, self._backward) if self._backward and sample.has_gradient else None
+        floats = [p for p in self.arrays.values() if sample.layout(p).dtype.is_float]
+        wanted = [p.name for p in floats if p.access == "in" and sample.scope[p.name]]
+        if not wanted or spec.why_no_gradient(wanted[0]) or all(p.access == "in" for p in floats):
+            return None
+        try:
+            derivative = derivative_of(spec, sample.scope, wanted)
+        except CallError as error:
+            self.refusal = error.diagnostic
+            return None
+        if derivative not in self._derived:
+            self._derived[derivative] = Caller(derivative.spec, self.device, self.targets)
+        return derivative.attached(spec), self._derived[derivative]
 
     def _inputs(self, trial: Trial, sample: Sample, draw: int) -> Arrays:
         drawn = sample.make_arrays(np.random.default_rng([self._seed, draw, 1]))

@@ -48,6 +48,8 @@ class Outcome:
     #: How many of those ran on the targets too, and how many had a gradient checked.
     everywhere: int = 0
     gradients: int = 0
+    #: Why some trial had no derived gradient.
+    underived: str | None = None
     failure: Failure | None = None
     is_complete: bool = True
 
@@ -89,6 +91,7 @@ def try_spec(
             outcome.passed += 1
             outcome.everywhere += everywhere
         outcome.gradients += runner.gradients
+        outcome.underived = runner.refusal.message if runner.refusal else outcome.underived
         if outcome.passed == before:
             raise refusal or _nothing_allowed(spec)
     return outcome

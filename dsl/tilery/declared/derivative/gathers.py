@@ -1,0 +1,126 @@
+"""Turns a store inside out: from where each value goes, to what each element gets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilery.declared.affine import affine
+from tilery.declared.building.integers import length
+from tilery.declared.derivative.algebra import both
+from tilery.declared.derivative.rebinding import Rebinder
+from tilery.declared.derivative.space import Space
+from tilery.declared.derivative.terms import Term, summed
+from tilery.declared.graph import (
+    ZERO,
+    Apply,
+    Axes,
+    Axis,
+    Node,
+    Range,
+    Reduce,
+    Store,
+    apply,
+    axes_of,
+    const,
+    is_within,
+    replaced,
+    substituted,
+)
+
+
+def gathered(
+    rebind: Rebinder, store: Store, element: Sequence[Node], *, searches: bool = False
+) -> Term | None:
+    """The sum of the values that go to an element, if the indices can be solved for axes.
+
+    If it `searches`, an index that cannot be solved is compared with the element's instead.
+    """
+    # The element's indices may use the same axes.
+    apart = {x.axis: Axis(x.axis.name, -1 - place) for place, x in enumerate(store.ranges)}
+    indices, value, guard, ranges = substituted(
+        (store.indices, store.value, store.guard, store.ranges), apart
+    )
+    for place in sorted(
+        range(len(indices)), key=lambda n: (indices[n].is_loaded, len(indices[n].axes))
+    ):
+        index, target = indices[place], element[place]
+        if each := _unknown(index, ranges):
+            found, is_whole = _solution(index, each.axis, target)
+            if index is not each.axis:
+                value, guard = replaced((value, guard), {index: target})
+            guard = both(guard, is_whole, is_within(*each))
+            ranges = tuple(other for other in ranges if other.axis is not each.axis)
+            indices, value, guard, ranges = substituted(
+                (indices, value, guard, ranges), {each.axis: found}
+            )
+        elif searches or index.axes.isdisjoint(x.axis for x in ranges):
+            guard = both(guard, apply("==", index, target))
+        else:
+            return None
+    axes = rebind.space.closure(axes_of(element))
+    if not ranges:
+        return Term(rebind(value), rebind(guard), axes)
+    whole = rebind(Reduce("sum", (value,), ranges, guard))
+    assert isinstance(whole, Reduce)
+    terms = Term(whole.operands[0], whole.guard, frozenset(whole.binds))
+    return summed(rebind.space, terms, frozenset())._replace(axes=axes)
+
+
+def _unknown(index: Node, ranges: Sequence[Range]) -> Range | None:
+    """The axis to solve for: the others are summed over, so it should be the longest."""
+    form, bound = affine(index), {each.axis for each in ranges}
+    if any(not isinstance(term, Axis) and term.axes & bound for term in form.terms):
+        return None
+    own = [each for each in ranges if each.axis in form.terms]
+    if any(axes_of(each[1:]) & bound for each in own):
+        return None
+
+    def promise(each: Range) -> tuple[float, int]:
+        width = length(each.start, each.stop).number
+        return float("inf") if width is None else width, abs(form.terms[each.axis])
+
+    return max(own, key=promise, default=None)
+
+
+def _solution(index: Node, axis: Axis, target: Node) -> tuple[Node, Node]:
+    """The axis's value, and the condition that it is a whole number."""
+    slope = affine(index).terms[axis]
+    distance = ((affine(target) - affine(index).without(axis)) * (1 if slope > 0 else -1)).node
+    if abs(slope) == 1:
+        return distance, both()
+    step = const(abs(slope))
+    return apply("//", distance, step), apply("==", apply("%", distance, step), ZERO)
+
+
+def told_axes(space: Space, indices: Sequence[Node]) -> Axes:
+    """Those whose values the indices give away."""
+    known = set[Axis]()
+    for index in [*indices] * len(indices):
+        terms = {x: n for x, n in affine(index).terms.items() if not x.axes <= known}
+        if len(terms) == 1 and isinstance(axis := next(iter(terms)), Axis):
+            known.add(axis)
+        elif len(terms) == 2:
+            for (major, step), (minor, unit) in ((*terms.items(),), (*terms.items(),)[::-1]):
+                if isinstance(minor, Axis) and unit == 1 and space.is_box([minor]):
+                    known |= _digits(space, major, step, minor)
+    return frozenset(known)
+
+
+def _digits(space: Space, major: Node, step: int, minor: Axis) -> set[Axis]:
+    """Both axes of `group * size + k`, if k has no more than `size` values."""
+    match major:
+        case Axis():
+            axis, stride = major, affine(const(step))
+        case Apply(_, "*", (Axis() as axis, size)) | Apply(_, "*", (size, Axis() as axis)):
+            if size.axes:
+                return set()
+            stride = affine(size) * step
+        case _:
+            return set()
+    return {axis, minor} if space.proves(stride - length(*space.ranges[minor][1:])) else set()
+
+
+def are_apart(one: Store, other: Store) -> bool:
+    """Whether some index is a different number in each."""
+    pairs = zip(one.indices, other.indices, strict=True)
+    return any(not (x.axes or y.axes) and length(x, y).number for x, y in pairs)

@@ -1,0 +1,150 @@
+"""Gives a gradient's bodies their signatures, which are made of the forward kernel's parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from tilery.declared.derivative.gradient import gradient_of
+from tilery.declared.derivative.refusals import no_rule
+from tilery.declared.derivative.statements import Body, bodies_of
+from tilery.declared.graph import Apply, Array, Const, Graph, Node, Scalar, walk
+from tilery.frontend.formatting import format_source
+from tilery.frontend.signature import Parameter, Signature
+from tilery_compiler.diagnostics import CallError, Source, Span
+from tilery_compiler.ir.types import I64
+
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The kernels of a gradient, which run in order. The last writes the gradients."""
+
+    forward: Signature
+    #: What the name of a gradient starts with.
+    prefix: str
+    wanted: Sequence[str]
+    bodies: Sequence[Body]
+    span: Span
+
+    def names(self, name: str) -> list[str]:
+        return [*(f"{name}_loop{n}" for n in range(1, len(self.bodies))), name]
+
+    def text(self, name: str) -> str:
+        parts = [helper for body in self.bodies for helper in body.helpers]
+        for own, body in zip(self.names(name), self.bodies, strict=True):
+            parameters = self.parameters(body.reads, body.traces or None)
+            parts.append(kernel_text(own, parameters, body.lines))
+        return formatted("\n\n".join(parts))
+
+    @property
+    def reads(self) -> list[str]:
+        """What the kernels together need of the forward call, with the outputs' gradients."""
+        traces = self._traces
+        sizes = (x for array in traces.values() for x in walk(array.shape) if isinstance(x, Scalar))
+        names = (name for body in self.bodies for name in body.reads if name not in traces)
+        return [*names, *(size.name for size in sizes)]
+
+    @property
+    def _traces(self) -> dict[str, Array]:
+        return {name: array for body in self.bodies for name, array in body.traces.items()}
+
+    def parameters(
+        self,
+        reads: Iterable[str],
+        writes: Collection[str] | None = None,
+        *,
+        keeps_optional: bool = False,
+    ) -> list[str]:
+        """Of a kernel that writes some traces, or else the gradients."""
+        forward, traces = self.forward, self._traces
+        used = {name.partition(".")[0] for name in reads}
+        given = [p for p in forward.parameters if p.kind == "array"]
+        arrays = [_as(p, p.name, "in") for p in given if p.name in used]
+        if keeps_optional:
+            arrays = [replace(p, optional=forward.by_name[p.name].optional) for p in arrays]
+        adjoints = (_as(p, self.prefix + p.name, "in") for p in given if p.access == "out")
+        arrays += (p for p in adjoints if p.name in used)
+        wanted = self.wanted if writes is None else ()
+        arrays += (_as(p, self.prefix + p.name, "out") for p in given if p.name in wanted)
+        for axis in (axis for p in arrays for axis in p.shape if axis.expression):
+            used.update(axis.expression.names if axis.expression else ())
+        own = [(name, "") for name in traces if name in used]
+        own += [(name, "out ") for name in writes or ()]
+        used.update(x.name for n, _ in own for x in walk(traces[n].shape) if isinstance(x, Scalar))
+        named = {axis.name for p in arrays for axis in p.shape}
+        named |= {axis.solves for p in arrays if p.access == "in" for axis in p.shape}
+        values = [p for p in forward.parameters if p.kind != "array" and p.name in used]
+        return [
+            *(str(p) for p in arrays if p.access == "in"),
+            *(str(replace(p, default=None)) for p in values),
+            *(f"{name}: i64" for name in forward.sizes if name in used and name not in named),
+            *(f"{access}{name}: {self._type(traces[name])}" for name, access in own),
+            *(str(p) for p in arrays if p.access == "out"),
+        ]
+
+    def _type(self, trace: Array) -> str:
+        return f"{trace.dtype}[{', '.join(map(self._size, trace.shape))}]"
+
+    def _size(self, node: Node, is_nested: bool = False) -> str:
+        match node:
+            case Const(_, value):
+                return str(value)
+            case Scalar(_, name) if name.isidentifier():
+                return name
+            case Apply(_, "cast", (x,)) if x.dtype.is_integer:
+                return self._size(x, is_nested)
+            case Apply(_, "minimum" | "maximum" as function, operands):
+                return f"{function[:3]}({', '.join(map(self._size, operands))})"
+            case Apply(_, "+" | "-" | "*" | "//" | "%" as function, (x, y)):
+                text = f"{self._size(x, True)} {function} {self._size(y, True)}"
+                return f"({text})" if is_nested else text
+        what = "a loop that carries a value, where sizes and integers alone do not give its trips,"
+        raise no_rule(what, self.span)
+
+
+def _as(parameter: Parameter, name: str, access: str) -> Parameter:
+    """An input that is broadcast has a gradient of the full shape, which its caller sums."""
+    shape = tuple(replace(x, broadcasts=x.broadcasts and access == "in") for x in parameter.shape)
+    return replace(parameter, name=name, access=access, shape=shape, default=None, optional=False)
+
+
+def derive(graph: Graph, signature: Signature, wanted: Sequence[str], prefix: str) -> Derived:
+    """The gradient with respect to the `wanted` inputs. Raises `CallError` where it has no rule."""
+    arrays = [p.name for p in signature.parameters if p.kind == "array"]
+    taken = [*signature.by_name, *signature.sizes, *signature.type_variables]
+    taken += (prefix + name for name in arrays)
+    try:
+        gradient = gradient_of(
+            graph, wanted, (Scalar(I64, name) for name in signature.sizes), prefix
+        )
+        bodies = bodies_of(gradient, prefix, taken)
+    except RecursionError:
+        message = f"the gradient of `{graph.name}` nests operations too deeply for Python's stack"
+        hint = "a reduction along an axis, or a loop over `range`, is not unrolled"
+        raise CallError("no-gradient", message, graph.span, help=hint) from None
+    # A kernel makes its results like its first array, so it must take one.
+    adjoints = [prefix + array.name for array in graph.outputs if array.dtype.is_float]
+    for body in bodies:
+        if not any(name in body.reads for name in (*arrays, *adjoints)):
+            body.reads.extend(adjoints[:1])
+    return Derived(signature, prefix, wanted, bodies, graph.span)
+
+
+def free_prefix(names: Mapping[str, object], usual: str) -> str:
+    """`usual`, unless a gradient would then have a parameter's name, as in a second derivative."""
+    prefixes = (usual if n == 1 else f"{usual[:-1]}{n}_" for n in count(1))
+    return next(x for x in prefixes if not any(x + name in names for name in names))
+
+
+def kernel_text(name: str, parameters: Sequence[str], lines: Iterable[str]) -> str:
+    head = f"kernel {name}({', '.join(parameters)}) {{"
+    if len(head) > _WIDTH:
+        head = "\n".join([f"kernel {name}(", *(f"{each}," for each in parameters), ") {"])
+    return "\n".join([head, *lines, "}"])
+
+
+def formatted(text: str) -> str:
+    return format_source(Source("<gradient>", text + "\n"))

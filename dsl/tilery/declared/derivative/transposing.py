@@ -1,0 +1,69 @@
+"""The adjoint of an array's reads: each adds to the element that it read.
+
+Those whose indices can be solved become one store with `=`. The rest stay stores with `+=`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import combinations
+
+from tilery.declared.derivative.algebra import masked, plus, wide
+from tilery.declared.derivative.borders import unfolded, with_margins
+from tilery.declared.derivative.gathers import are_apart, gathered, told_axes
+from tilery.declared.derivative.keeping import Keeper
+from tilery.declared.derivative.rebinding import Rebinder
+from tilery.declared.derivative.space import Space
+from tilery.declared.graph import TRUE, ZERO, Array, Axis, Node, Store, const
+
+
+def element_axes(space: Space, shape: Sequence[Node], like: Sequence[Store]) -> tuple[Axis, ...]:
+    """Axes over a shape. They are those of some stores where they can be, or have their names."""
+    axes: list[Axis] = []
+    for place, size in enumerate(shape):
+        used = [x for store in like for x in space.ordered(store.indices[place].axes)]
+        used.sort(key=lambda each: not space.spans(each.axis, size))
+        if used and space.spans(used[0].axis, size) and used[0].axis not in axes:
+            axes.append(used[0].axis)
+        else:
+            axes.append(space.axis(used[0].axis.name if used else "at", ZERO, size, axes))
+    return tuple(axes)
+
+
+def transposed(rebind: Rebinder, keeper: Keeper, array: Array, adds: list[Store]) -> list[Store]:
+    """Stores that give what `adds` would add to zeros."""
+    space, inner = rebind.space, [unfolded(rebind.space, array, store) for store in adds]
+    if inner == adds and _are_distinct(space, adds):
+        return [x._replace(value=masked(x.value, x.guard), guard=TRUE, adds=False) for x in adds]
+    axes = element_axes(space, array.shape, inner)
+    is_solved = [gathered(rebind, store, axes) is not None for store in inner]
+    rest = [store for store, solved in zip(adds, is_solved, strict=True) if not solved]
+    kept = keeper.before_shifting([x for x, solved in zip(adds, is_solved, strict=True) if solved])
+    if not kept:
+        return rest
+    inner = [unfolded(space, array, store) for store in kept]
+    value = reduce(plus, _values(rebind, inner, axes))
+    whole = Store(axes, value, space.ordered(axes), TRUE, False, (), adds[0].span)
+    return [whole, *with_margins(rebind, array, kept, axes), *rest]
+
+
+def element(rebind: Rebinder, array: Array, adds: list[Store], indices: Sequence[Node]) -> Node:
+    """What `adds` add to one element, at whatever cost."""
+    space = rebind.space
+    inner = [unfolded(space, array, store) for store in adds]
+    inner += with_margins(rebind, array, adds, element_axes(space, array.shape, inner))
+    return reduce(plus, [const(0, wide(array.dtype)), *_values(rebind, inner, indices)])
+
+
+def _values(rebind: Rebinder, adds: list[Store], indices: Sequence[Node]) -> Iterator[Node]:
+    terms = (gathered(rebind, store, indices, searches=True) for store in adds)
+    return (term.masked for term in terms if term)
+
+
+def _are_distinct(space: Space, adds: Sequence[Store]) -> bool:
+    """Whether no element gets two terms."""
+    for store in adds:
+        if {each.axis for each in store.ranges} != told_axes(space, store.indices):
+            return False
+    return all(are_apart(*pair) for pair in combinations(adds, 2))

@@ -1,0 +1,62 @@
+"""Autograd for a declared op without `backward`, whose gradient depends on what a call needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from tilery.plan.derivatives import Derivative, derivative_of
+from tilery.pytorch.gradients import BackwardOp, Gradient
+from tilery.pytorch.schema import Schema
+from tilery.pytorch.shapes import Shapes
+from tilery.runtime.op import Op
+from tilery.specfile.model import Spec, names_in
+
+
+class DerivedGradients:
+    """As `Gradient`. `operators` gives an op as PyTorch knows it."""
+
+    def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], BackwardOp]) -> None:
+        self._spec, self._schema, self._operators = spec, schema, operators
+        self._made: dict[Derivative, Gradient] = {}
+
+    def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> Gradient:
+        present = {name: value for name, value in named.items() if value is not None}
+        derivative = derivative_of(self._spec, Shapes(self._spec, present).scope, wanted)
+        if derivative not in self._made:
+            stages = _Stages(derivative, self._operators)
+            self._made[derivative] = Gradient(derivative.attached(self._spec), self._schema, stages)
+        return self._made[derivative]
+
+    def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        needs = zip(self._schema.names, ctx.needs_input_grad, strict=False)
+        if wanted := [name for name, is_needed in needs if is_needed]:
+            ctx.gradient = self.for_call(self._schema.unpack(inputs), wanted)
+            ctx.gradient.setup_context(ctx, inputs, output)
+
+    def backward(self, ctx: Any, *grads: torch.Tensor) -> Any:
+        return ctx.gradient.backward(ctx, *grads)
+
+
+class _Stages:
+    def __init__(self, derivative: Derivative, operators: Callable[[Op], BackwardOp]) -> None:
+        path = derivative.path
+        ops = [Op(x, path, {path.name: derivative.text}, x.name) for x in derivative.stages]
+        self._whole = ops[0] if len(ops) == 1 else Op(derivative.spec)
+        # Registered now, since a compiled graph from PyTorch's cache may name them.
+        self._stages = [(operators(op), names_in(op.dispatcher.spec.signature)) for op in ops]
+        self._outputs = [derivative.prefix + name for name in derivative.derived.wanted]
+
+    def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]:
+        """One operator after another, so that autograd can follow each."""
+        known = dict(named)
+        for stage, names in self._stages:
+            known |= stage.outputs_of({name: known[name] for name in names if name in known})
+        return known
+
+    def run(self, named: dict[str, Any]) -> dict[str, Any]:
+        results = self._whole.run_directly((), named)
+        results = results if isinstance(results, tuple) else (results,)
+        return dict(zip(self._outputs, results, strict=True))
