@@ -66,8 +66,8 @@ class Domain:
         self.ranges: dict[Axis, Range] = {}
         #: Values that cannot be negative, since they are sizes of arrays.
         self.sizes: set[Node] = set()
-        self._renamed: dict[Range, Axis] = {}
-        self._pieces: dict[tuple[Axis, int, int], tuple[Range, Range]] = {}
+        self._derived: dict[tuple[Axis, str, Node, Node], Range] = {}
+
         self._extents: dict[Axis, int] = {}
         self._versions = count(_FIRST_VERSION)
 
@@ -78,19 +78,22 @@ class Domain:
         self.ranges[axis] = Range(axis, start, stop)
         return self.ranges[axis]
 
+    def derived(self, source: Axis, name: str, start: Node, stop: Node) -> Range:
+        """As `new`, but stores and reductions that change one axis alike still share it."""
+        if (key := (source, name, start, stop)) not in self._derived:
+            self._derived[key] = self.new(name, start, stop)
+        return self._derived[key]
+
     def pieces(self, axis: Axis, count: int, multiple: int = 1) -> tuple[Range, Range]:
-        """An axis of `count` pieces, and one within each. Siblings get the same two."""
-        if (key := (axis, count, multiple)) not in self._pieces:
-            (_, start, stop), piece = (
-                self.ranges[axis],
-                self.new(f"{axis.name}_piece", ZERO, const(count)),
-            )
-            whole = apply("maximum", minus(stop, start), ZERO)
-            length = times(ceiling(whole, count * multiple), multiple)
-            first = plus(start, times(piece.axis, length))
-            part = self.new(axis.name, first, apply("minimum", plus(first, length), stop))
-            self._pieces[key] = piece, part
-        return self._pieces[key]
+        """An axis of `count` pieces, and one within each."""
+        _, start, stop = self.ranges[axis]
+        piece = self.derived(axis, f"{axis.name}_piece", ZERO, const(count))
+        whole = apply("maximum", minus(stop, start), ZERO)
+        length = times(ceiling(whole, count * multiple), multiple)
+        first = plus(start, times(piece.axis, length))
+        part = self.derived(axis, axis.name, first, apply("minimum", plus(first, length), stop))
+        self._extents[part.axis] = -(-self.extent(axis) // count)
+        return piece, part
 
     def settled(self, store: Store) -> Store:
         """With each axis bound over one range only."""
@@ -135,9 +138,7 @@ class Domain:
     def _axis_for(self, each: Range) -> Axis:
         if self.ranges.setdefault(each.axis, each) == each:
             return each.axis
-        if each not in self._renamed:
-            self._renamed[each] = self.new(each.axis.name, each.start, each.stop).axis
-        return self._renamed[each]
+        return self.derived(each.axis, each.axis.name, each.start, each.stop).axis
 
     # The shape of the domain
 

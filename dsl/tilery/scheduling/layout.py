@@ -23,6 +23,7 @@ from tilery.declared.graph import (
     apply,
     map_nodes,
     replace_part,
+    replaced,
     rewritten,
     substituted,
     walk,
@@ -95,8 +96,10 @@ class Layouts:
             return [write]
         low = apply("minimum", self._furthest("maximum", lows), stop)
         high = apply("maximum", self._furthest("minimum", highs), low)
-        inner = domain.new(axis.name, low, high)
-        ends = domain.new(f"{axis.name}_edge", ZERO, plus(minus(low, start), minus(stop, high)))
+        inner = domain.derived(axis, axis.name, low, high)
+        ends = domain.derived(
+            axis, f"{axis.name}_edge", ZERO, plus(minus(low, start), minus(stop, high))
+        )
         place, before = plus(start, ends.axis), minus(low, start)
         outer = apply("where", apply("<", ends.axis, before), place, plus(place, minus(high, low)))
         done: dict[Node, Node] = {}
@@ -193,10 +196,10 @@ class Layouts:
         store = store._replace(indices=indices, ranges=ranges(store.ranges))
         if any(node in axes for node in walk([store])):
             return None
-        own = self._domain.new(f"{outer.axis.name}_{inner.axis.name}", flat.start, flat.stop).axis
-        return write._replace(
-            array=array, store=rewritten(store, lambda x: own if x is flat.axis else x)
-        )
+        own = self._domain.derived(
+            inner.axis, f"{outer.axis.name}_{inner.axis.name}", flat.start, flat.stop
+        ).axis
+        return write._replace(array=array, store=replaced(store, {flat.axis: own}))
 
     # Short axes
 

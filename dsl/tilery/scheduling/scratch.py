@@ -84,7 +84,7 @@ class Keeper:
         hull = self._domain.hull(axis)
         assert hull
         is_own = hull == self._domain.ranges[axis][1:]
-        return self._domain.ranges[axis] if is_own else self._domain.new(axis.name, *hull)
+        return self._domain.ranges[axis] if is_own else self._domain.derived(axis, axis.name, *hull)
 
     def _size(self, each: Range) -> Node:
         size = minus(each.stop, each.start)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
+
 from tilery.declared.affine import affine
 from tilery.declared.graph import (
     FALSE,
@@ -97,6 +99,12 @@ class Simplifier:
             case "cast", (Const(_, value),) if numbers and node.dtype.bits >= 32:
                 if abs(value) < 2**24 and (value >= 0 or node.dtype.kind != "unsigned"):
                     return const(value, node.dtype)
+            case "cast", (x,) if node.dtype.is_integer and node.dtype.bits <= 32 and x.dtype is I64:
+                return cast(_low_bits(x, {}), node.dtype)
+            case "sqrt", (Const(dtype, value),) if value > 0:
+                return const(float(np.sqrt(dtype.numpy.type(value))), dtype)
+            case "/", (x, Const(dtype, value)) if _has_exact_reciprocal(value):
+                return apply("*", x, const(1 / value, dtype))
             case "where", (Const(_, holds), yes, no):
                 return yes if holds else no  # type: ignore[no-any-return]
             case "&", (x, y) if node.dtype is BOOL:
@@ -158,7 +166,7 @@ class Simplifier:
             pairs = itertools.product(_choices(start, "maximum"), _choices(stop, "minimum"))
             for low, high in pairs:
                 if low.axes and not low.is_loaded and not minus(high, low).axes:
-                    own = self._domain.new(axis.name, ZERO, minus(high, low))
+                    own = self._domain.derived(axis, axis.name, ZERO, minus(high, low))
                     tests = [apply("<=", start, axis)] * (low is not start)
                     tests += [apply("<", axis, stop)] * (high is not stop)
                     later = node.operands, node.ranges[place + 1 :], all_of([node.guard, *tests])
@@ -268,6 +276,29 @@ def _tightened(node: Reduce) -> Reduce:
                     continue
         rest.append(test)
     return replace_part(node, ranges=tuple(ranges), guard=all_of(rest))  # type: ignore[no-any-return]
+
+
+def _has_exact_reciprocal(number: float) -> bool:
+    fraction, exponent = math.frexp(number)
+    return abs(fraction) == 0.5 and abs(exponent) < 100
+
+
+def _low_bits(node: Node, done: dict[Node, Node]) -> Node:
+    """An i64 as an i32. Sums and products have the same low bits if they are computed in i32."""
+    if node in done:
+        return done[node]
+    result = cast(node, I32)
+    match node:
+        case Const(_, value):
+            result = const(I32.wrap(int(value)), I32)
+        case Apply(_, "cast", (x,)) if not x.dtype.is_float:
+            result = cast(x, I32)
+        case Apply(_, "+" | "-" | "*" as function, operands) if node.is_loaded:
+            result = apply(function, *(_low_bits(x, done) for x in operands))
+        case Reduce("sum", (x,)) | Scan("sum", (x,)):
+            result = replace_part(node, operands=(_low_bits(x, done),))
+    done[node] = result
+    return result
 
 
 def _magnitude(node: Node) -> int:
