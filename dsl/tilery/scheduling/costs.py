@@ -1,106 +1,77 @@
-"""The cost model: roughly the instructions that a stage takes under a tiling."""
+"""The cost model: roughly the instructions that a stage takes under a tiling.
+
+It knows two kinds of tile. A CPU holds a small one in registers. It walks a large one row by row,
+which costs a little for each row and a store and a load for each value that a loop carries.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilery.declared.affine import affine
-from tilery.declared.graph import (
-    Apply,
-    Array,
-    Axis,
-    Final,
-    Loop,
-    Node,
-    Read,
-    Reduce,
-    Scan,
-    Variable,
-    axes_of,
-    nodes_in,
-)
+from tilery.declared.graph import Apply, Array, Axis, Loop, Node, Read, Reduce, Scan, Variable
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.parameters import Memory
-from tilery.scheduling.patterns import narrowed, sides
+from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
 from tilery.scheduling.source import INFIX
-from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
+from tilery.scheduling.stage import Product, Tiling, Write
 from tilery_compiler.ir.core import OP_DEFS
 from tilery_compiler.ir.types import I64
 
-#: For a vector: lanes that are fetched one by one, and those of a tile that is read across its
-#: rows and then turned. To a scalar, such a read costs a line of the cache.
-_GATHER, _TURNED, _FAR = 1.5, 4, 3
+#: A program with fewer instructions takes less time than handing it to another core.
+LEAST_WORK = 4000
 #: The longest step that the back end takes by shuffling whole vectors.
 WIDEST_STEP = 4
+#: The most rows of a tile in registers, and the most vectors in each.
+HELD_ROWS, HELD_VECTORS = 4, 4
+#: For a lane that is fetched by itself, and for a vector that is read across rows and turned.
+_GATHERED, _TURNED = 1.5, 4
+#: What an access costs more if it takes little from each line of the cache or page that it needs.
+_FAR, _STRIP = 3, 8
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.
-_ROW, _FOLD = 10, 14
+_ROW, _HELD_ROW, _FOLD = 10, 2, 14
 _CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
-_OP_NAMES = {"/": "div", "//": "quot", "%": "rem", "minimum": "min", "maximum": "max"}
-_OP_NAMES |= {"clamped": "min", "wrapped": "rem", "mirrored": "rem"}
+_OP_NAMES = {"/": "div", "minimum": "min", "maximum": "max", "clamped": "min"}
+_DIVIDING = ("//", "%", "wrapped", "mirrored")
 _BUILT_IN = 30
-_KEEP_STEP = ("clamped", "wrapped", "mirrored", "%", "minimum", "maximum")
 
 
 def own_cost(node: Node) -> int:
     """For a vector of lanes, or for a scalar. Indices go into the cost of accesses."""
     if not isinstance(node, Apply):
-        return int(isinstance(node, Read | Reduce | Scan | Variable))
+        return int(isinstance(node, Read | Reduce | Scan))
     if node.function in _CHEAP:
         return int(node.dtype is not I64 or node.is_loaded)
     kind = OP_DEFS.get(_OP_NAMES.get(node.function, node.function))
     return min(kind.cost, _BUILT_IN) if kind else _BUILT_IN
 
 
-class Site(NamedTuple):
-    """A value where it is computed. `nest` has the axes of the loops and the grid around it."""
-
-    node: Node
-    nest: tuple[Axis, ...]
-
-
 class Access(NamedTuple):
-    #: In elements, for a step along each of its axes. None if there is no such constant.
     steps: Mapping[Axis, int | None]
     nest: tuple[Axis, ...]
     #: Whether an earlier launch could copy it to a layout that suits.
     can_pack: bool
+    #: Of the elements that it reaches.
+    bytes: int
 
 
 class Costs:
     def __init__(self, domain: Domain, memory: Memory) -> None:
-        self._domain, self._memory, device = domain, memory, domain.facts.device
+        self.domain, self._memory, self._device = domain, memory, (device := domain.facts.device)
         self.lanes = device.warp_size or max(device.vector_bytes // 4, 1)
+        #: How many vectors loops can carry in registers, beside their temporaries.
+        self.registers = 16 if device.vector_bytes >= 64 else 8
 
     def steps(self, array: Array, indices: Sequence[Node]) -> dict[Axis, int | None]:
-        strides, found = self._memory.strides(array), {}
-        for axis in self._domain.ordered(axes_of(indices)):
-            slopes = [self._slope(index, axis) for index in indices]
-            parts = [n * stride for n, stride in zip(slopes, strides, strict=True) if n is not None]
-            found[axis] = abs(sum(parts)) if len(parts) == len(slopes) else None
-        return found
+        return steps_of(array, indices, self.domain, self._memory)
 
-    def _slope(self, index: Node, axis: Axis) -> int | None:
-        total = 0
-        for term, factor in affine(index).terms.items():
-            slope: int | None = int(term is axis)
-            if term is not axis and axis in term.axes:
-                slope = None
-                match term:
-                    case Apply(_, "*", (x, y)) if axis not in x.axes & y.axes:
-                        moving, fixed = (x, y) if axis in x.axes else (y, x)
-                        inner, about = self._slope(moving, axis), self._domain.facts.about(fixed)
-                        slope = inner * about if inner and about else None
-                    case Apply(_, function, (x, y)) if function in _KEEP_STEP:
-                        slope = self._slope(x, axis) if axis not in y.axes else None
-            if slope is None:
-                return None
-            total += slope * factor
-        return total
+    def elements(self, array: Array) -> int:
+        return math.prod(self.domain.facts.about(size) or 1 for size in array.shape)
 
     def tiles(self, axis: Axis, tiling: Tiling) -> int:
-        return -(-self._domain.extent(axis) // tiling.sizes.get(axis, 1))
+        return -(-self.domain.extent(axis) // tiling.sizes.get(axis, 1))
 
     def repeats(self, axes: Iterable[Axis], nest: Sequence[Axis], tiling: Tiling) -> int:
         """How often a value is computed again, in the loops along which it does not vary."""
@@ -109,95 +80,143 @@ class Costs:
             lacked.remove(axis)
         return math.prod(self.tiles(axis, tiling) for axis in lacked)
 
+    def is_held(self, axes: Iterable[Axis], tiling: Tiling) -> bool:
+        """Whether a tile over these axes stays in registers."""
+        *rows, length = 1, *(tiling.sizes[axis] for axis in tiling.dims(axes))
+        is_small = length <= (1 if rows[1:] else 2) * HELD_VECTORS * self.lanes
+        is_small &= math.prod(rows) <= HELD_ROWS
+        return self.domain.facts.is_gpu or (is_small and length.bit_count() == 1)
+
+    def _vector_axis(self, axes: Iterable[Axis], tiling: Tiling) -> Axis | None:
+        """A few lanes that only head the rows of other tiles are computed as scalars."""
+        last = next(reversed(tiling.dims(axes)), None)
+        is_head = last and tiling.sizes[last] <= HELD_ROWS and last is not [*tiling.sizes][-1]
+        return None if is_head else last
+
     def vectors(
-        self, axes: Iterable[Axis], nest: Sequence[Axis], tiling: Tiling
+        self, axes: Collection[Axis], nest: Sequence[Axis], tiling: Tiling
     ) -> tuple[float, float]:
         """How many vectors or scalars are computed, and in how many rows of tiles."""
-        count = self._domain.volume(axes := {*axes}) * self.repeats(axes, nest, tiling)
-        if not (dims := tiling.dims(axes)):
+        count = self.domain.volume(axes) * self.repeats(axes, nest, tiling)
+        if not (last := self._vector_axis(axes, tiling)):
             return count, 0
-        length = min(self._domain.extent(dims[-1]), tiling.sizes[dims[-1]])
-        return count / length * math.ceil(length / self.lanes), count / length
+        extent, size = self.domain.extent(last), tiling.sizes[last]
+        # A ragged axis ends anywhere within its last tile.
+        rows = extent / size + 0.5 if self.domain.parents(last) else self.tiles(last, tiling)
+        lanes = rows * size if self.is_held(axes, tiling) else extent
+        return count / extent * max(lanes / self.lanes, rows), count / extent * max(rows, 1)
 
     def of_access(self, access: Access, tiling: Tiling, *, may_pack: bool = True) -> float:
-        steps, nest, can_pack = access
-        (vectors, rows), dims = self.vectors(steps, nest, tiling), tiling.dims(steps)
-        if not dims:
-            inner = next((steps[axis] for axis in reversed(nest) if axis in steps), 1)
-            return vectors * (1 if inner is not None and inner < 16 else _FAR)
-        step = steps[dims[-1]]
-        each: float = _GATHER * self.lanes * (1 if step is None or step < 16 else _FAR)
+        steps, nest, can_pack, size = access
+        vectors, rows = self.vectors(steps.keys(), nest, tiling)
+        repeats, last = self.repeats(steps, nest, tiling), self._vector_axis(steps, tiling)
+        looped = [a for a in nest if a in steps and a is not last and self.domain.extent(a) > 1]
+        onward = steps[looped[-1]] if looped else 1
+        if not last:
+            return vectors * (2 if onward is not None and onward < 16 else 2 * _FAR)
+        step, dims = steps[last], tiling.dims(steps)
+        each: float = _GATHERED * self.lanes * (1 if step is None or step < 16 else _FAR)
         if step is not None and step <= WIDEST_STEP:
             each = 1 if step <= 1 else 1.5 * step
-        elif any(steps[a] == 1 and min(tiling.sizes[a], self._domain.extent(a)) >= 8 for a in dims):
+        elif any(steps[a] == 1 and min(tiling.sizes[a], self.domain.extent(a)) >= 8 for a in dims):
             each = _TURNED
-        if can_pack and may_pack and self.repeats(steps, nest, tiling) >= 4:
-            each = min(each, 1 + (each + 4) / self.repeats(steps, nest, tiling))
-        return vectors * each + rows * _ROW
+        if can_pack and may_pack and repeats >= 4:
+            each = min(each, 1 + (each + 4) / repeats)
+        is_held = self.is_held(nest, tiling)
+        if not self.domain.facts.is_gpu and size > self._device.l1_bytes // 2:
+            is_strip = tiling.sizes[last] < min(self.domain.extent(last), 256) and nest[-1] != last
+            is_cold = size > self._device.l2_bytes
+            each += _STRIP * is_cold * is_strip * (onward != 1) + (repeats > 1) * (1 + is_cold)
+            # Only a long row is prefetched.
+            each += is_cold * is_held
+        if not is_held:
+            # It is read again for each row of a larger tile.
+            again = math.prod(tiling.sizes[a] for a in tiling.dims(nest) if a not in steps)
+            return vectors * (each + again - 1) + rows * again * _ROW
+        return vectors * each + rows * _HELD_ROW
 
     def of_site(self, site: Site, tiling: Tiling) -> float:
         """Without its accesses."""
         node, nest = site
+        if isinstance(node, Variable):
+            return self.vectors(node.axes, nest, tiling)[0] * 4 * (not self.is_held(nest, tiling))
         if not isinstance(node, Reduce | Scan):
-            return self.vectors(node.axes, nest, tiling)[0] * own_cost(node)
-        axes = node.axes.union(node.binds)
-        (vectors, rows), dims = self.vectors(axes, (*nest, *node.binds), tiling), tiling.dims(axes)
+            is_slow = isinstance(node, Apply) and node.function in _DIVIDING
+            lanes = self.lanes // 2 if is_slow and self._vector_axis(node.axes, tiling) else 1
+            return self.vectors(node.axes, nest, tiling)[0] * own_cost(node) * lanes
+        axes, inner = node.axes.union(node.binds), (*nest, *node.binds)
+        vectors, rows = self.vectors(axes, inner, tiling)
         if node in tiling.products:
             return vectors / 2
-        if not dims:
+        if not (last := self._vector_axis(axes, tiling)):
             return vectors * 2  # Each step waits for the last.
-        if dims[-1] in node.binds:
-            return vectors * (8 if isinstance(node, Scan) else 1) + rows * _FOLD
-        return vectors * 2 + rows * _ROW / 2
+        if isinstance(node, Scan) and last in node.binds:
+            return vectors * 8 + rows * _FOLD
+        is_held = self.is_held(axes, tiling)
+        each = 4 if node.kind in ("argmax", "argmin") else 1
+        if last in node.binds:
+            folds = self.vectors(node.axes, nest, tiling)[0] if is_held else rows
+            folds = max(folds, self.domain.volume(node.axes))
+            return each * (vectors + folds * _FOLD)
+        return each * vectors if is_held else each * vectors * 2.5 + rows * _ROW
 
     def access_at(self, site: Site) -> Access | None:
         if not isinstance(read := site.node, Read):
             return None
-        can_pack = all(map(self._domain.is_rectangular, read.axes))
-        can_pack &= self._domain.volume(read.axes) <= 2 * self.elements(read.array)
-        return Access(self.steps(read.array, read.indices), site.nest, can_pack)
-
-    def elements(self, array: Array) -> int:
-        return math.prod(self._domain.facts.about(size) or 1 for size in array.shape)
+        reached, elements = self.domain.volume(read.axes), self.elements(read.array)
+        can_pack = all(map(self.domain.is_rectangular, read.axes)) and reached <= 2 * elements
+        size = min(reached, elements) * read.dtype.size
+        return Access(self.steps(read.array, read.indices), site.nest, can_pack, size)
 
 
-def sites_of(
-    parts: Iterable[object],
-    nest: tuple[Axis, ...],
-    products: Mapping[Reduce, Product],
-    fixed: int = 0,
-) -> Iterator[Site]:
-    """Parents first. A value leaves the loops that it does not need, but not the `fixed` first."""
-    seen, pending = set[Site](), [(node, nest) for node in nodes_in(parts)]
-    while pending:
-        node, around = pending.pop()
-        depth = max((place + 1 for place, a in enumerate(around) if a in node.axes), default=0)
-        if (site := Site(node, around[: max(depth, fixed)])) not in seen and node.children:
-            seen.add(site)
-            yield site
-            inner = (*site.nest, *_opened_by(node, site.nest))
-            pending += ((child, inner) for child in operands_of(node, products))
+class StageCost:
+    """Reductions are taken not to be repeated: that is mended once the tiles are known."""
 
+    def __init__(
+        self,
+        writes: Sequence[Write],
+        grid: Sequence[Axis],
+        products: Mapping[Reduce, Product],
+        costs: Costs,
+    ) -> None:
+        self._costs, self.accesses = costs, list[Access]()
+        sites: dict[Site, None] = {}
+        for write in writes:
+            nest, (array, store, *_) = nest_of(write, grid), write
+            sites |= dict.fromkeys(sites_of([store], nest, products))
+            steps = dict.fromkeys(nest, 0) | costs.steps(array, store.indices)
+            size = costs.elements(array) * array.dtype.size
+            self.accesses += [Access(steps, nest, False, size)] * 2
+        self.accesses += filter(None, map(costs.access_at, sites))
+        self._sites = [site for site in sites if not isinstance(site.node, Loop)]
+        #: The axes of each tile that is computed.
+        self.shapes = {node.axes for node, _ in self._sites} | {frozenset(w.axes) for w in writes}
+        folded = (x for x, _ in self._sites if isinstance(x, Reduce) and x not in products)
+        self.shapes |= {node.axes.union(node.binds) for node in folded}
+        self._carried = [x for x, _ in self._sites if isinstance(x, Reduce | Variable)]
+        # Values of one function at one place cost the same, and a stencil has hundreds.
+        kinds = {site: self._kind(site) for site in self._sites}
+        counts = Counter(kinds.values())
+        self._weighted = [(site, counts[kind]) for kind, site in {k: s for s, k in kinds.items()}.items()]
 
-def _opened_by(node: Node, nest: Sequence[Axis]) -> Sequence[Axis]:
-    if isinstance(node, Final):
-        return [each.axis for each in node.loop.ranges if each.axis not in nest]
-    return repeated_by(node)
+    @staticmethod
+    def _kind(site: Site) -> object:
+        node, nest = site
+        if isinstance(node, Apply | Read):
+            is_slow = isinstance(node, Apply) and node.function in _DIVIDING
+            return own_cost(node), is_slow, node.axes, nest
+        return site
 
+    def __call__(self, tiling: Tiling) -> float:
+        costs = self._costs
+        total = sum(costs.of_site(site, tiling) * count for site, count in self._weighted)
+        total += sum(costs.of_access(access, tiling) for access in self.accesses)
+        return total * (1 + 0.25 * self._spills(tiling))
 
-def operands_of(node: Node, products: Mapping[Reduce, Product]) -> Iterable[Node]:
-    """A `dot` never computes the terms of its sum."""
-    if isinstance(node, Reduce) and (product := products.get(node)):
-        found = sides(node.operands[0], node.guard, product.rows, product.columns)
-        assert found
-        return nodes_in([narrowed(*found), node.guard, node.ranges])
-    return (
-        nodes_in([node.firsts, node.nexts, node.bounds])
-        if isinstance(node, Loop)
-        else node.children
-    )
-
-
-def nest_of(write: Write, grid: Sequence[Axis]) -> tuple[Axis, ...]:
-    counters = [loop.index for loop in write.store.loops]
-    return (*grid, *(axis for axis in write.axes if axis not in grid), *counters)
+    def _spills(self, tiling: Tiling) -> bool:
+        """Whether loops would carry more in registers than fits."""
+        costs, held = self._costs, Counter[object]()
+        for node in (x for x in self._carried if costs.is_held(x.axes, tiling)):
+            lanes = math.prod(tiling.sizes[axis] for axis in tiling.dims(node.axes))
+            held[node.binds] += lanes // costs.lanes
+        return not costs.domain.facts.is_gpu and max(held.values(), default=0) > costs.registers

@@ -90,6 +90,26 @@ def _loop(code: Values, axis: Axis, scans: Sequence[Scan]) -> Iterator[None]:
         yield
 
 
+def unrolled_steps(code: Values, axis: Axis, count: int) -> Iterator[Iterator[None]]:
+    """Gives a loop that takes `count` steps a trip, and one for the rest. Each gives its steps."""
+
+    def steps(first: Node, number: int) -> Iterator[None]:
+        for step in range(number):
+            code.bind(axis, plus(first, step))
+            yield
+
+    _, start, stop = code.domain.ranges[axis]
+    length = affine(minus(stop, start)).number
+    whole = apply("&", apply("maximum", minus(stop, start), ZERO), const(-count))
+    middle = plus(start, whole if length is None else const(max(length, 0) & -count))
+    for low, high, number in ((start, middle, count), (middle, stop, 1)):
+        if low is not high:
+            name = code.names.fresh(axis.name)
+            bounds = ", ".join(map(code.text, [low, high, const(number)]))
+            with code.nested(f"for {name} in range({bounds})"):
+                yield steps(code.now(Carried(name, I64, ())), number)
+
+
 def _across_lanes(code: Values, bound: Node, kind: str) -> Node:
     """A bound for the loop that serves all lanes of the tiles around it."""
     if not (dims := code.dims(bound)):

@@ -89,13 +89,12 @@ class Planner:
         pending = [part for write in writes for part in self._layouts(write)]
         while pending:
             group, rest = self._first_group(pending)
-            tiler = Tiler(group, self._domain, self._costs)
-            stage = Stage(group, tiler.choose())
-            pieces = tiler.wanted // tiler.programs(stage.tiling)
+            tiling, sharing = Tiler(group, self._costs).choose()
+            stage, pieces = Stage(group, tiling), sharing.wanted // sharing.programs
             kept = (
                 self._keeper.stray_scans(stage)
-                or self._keeper.repeated(stage, tiler.work, rest)
-                or self._keeper.split(stage, tiler.work, pieces if pieces >= 3 else 1)
+                or self._keeper.repeated(stage, sharing.work, rest)
+                or self._keeper.split(stage, pieces if pieces >= 3 else 1)
             )
             if not kept:
                 self._stages.append(stage)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilery.declared.graph import (
     Node,
@@ -18,7 +18,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.monoids import Monoid, State, masked, monoid_of
-from tilery.scheduling.nests import is_looped, loops_over
+from tilery.scheduling.nests import is_looped, loops_over, unrolled_steps
 from tilery.scheduling.patterns import narrowed, shift_of, sides, softmax_peak
 from tilery.scheduling.stage import Product, exposed
 from tilery.scheduling.values import Carried, Dims, Values
@@ -86,32 +86,46 @@ class Reductions:
             dims: Dims = code.dims(node, axes if is_late else ())
             hint = node.kind if isinstance(node.kind, str) else "combined"
             carried[node] = [code.carry(f"{hint}_so_far", x, dims) for x in monoid.nothing()]
-        with loops_over(code, axes, [(node.operands, node.guard) for node in monoids]):
-            self.prepare([(x.operands, x.guard) for x in monoids if x not in peaks])
-            old = {node: [*map(code.now, each)] for node, each in carried.items()}
-            new: dict[Reduce, State] = {}
-            for node, monoid in monoids.items():
-                operands, state = node.operands, old[node]
-                if peak := peaks.get(node):
-                    (risen,) = new[peak]
-                    operands = replaced(operands, {peak: risen})
-                    decay = apply("exp", apply("-", old[peak][0], shift_of(risen)))
-                    state = [apply("*", state[0], cast(decay, node.dtype))]
-                dims = carried[node][0].dims
-                new[node] = self._step(monoid, operands, state, dims)
-                if node in peaks.values():
-                    new[node] = [
-                        code.opaque("peak", code.filled(new[node][0], dims), node.dtype, dims)
-                    ]
-            code.assign(
-                [each for node in monoids for each in carried[node]],
-                [each for node in monoids for each in new[node]],
-            )
+        *outer, last = [axis for axis in axes if is_looped(code, axis)]
+        count = code.tiling.unrolls.get(last)
+        roots = [(node.operands, node.guard) for node in monoids]
+        with loops_over(code, outer if count else axes, roots):
+            for steps in unrolled_steps(code, last, count) if count else [[None]]:
+                states = {node: [*map(code.now, each)] for node, each in carried.items()}
+                for _ in steps:
+                    states = self._trip(monoids, peaks, states, carried)
+                code.assign(
+                    [each for node in monoids for each in carried[node]],
+                    [each for node in monoids for each in states[node]],
+                )
         with code.as_lanes(axes):
             return {
                 node: monoids[node].fold([*map(code.now, each)], each[0].dims, axes)
                 for node, each in carried.items()
             }
+
+    def _trip(
+        self,
+        monoids: Mapping[Reduce, Monoid],
+        peaks: Mapping[Reduce, Reduce],
+        old: Mapping[Reduce, State],
+        carried: Mapping[Reduce, Sequence[Carried]],
+    ) -> dict[Reduce, State]:
+        """The states after the present lanes. A sum of powers shrinks as its peak rises."""
+        code, new = self._code, dict[Reduce, State]()
+        self.prepare([(node.operands, node.guard) for node in monoids if node not in peaks])
+        for node, monoid in monoids.items():
+            operands, state, dims = node.operands, old[node], carried[node][0].dims
+            if peak := peaks.get(node):
+                (risen,) = new[peak]
+                operands = replaced(operands, {peak: risen})
+                decay = apply("exp", apply("-", old[peak][0], shift_of(risen)))
+                state = [apply("*", state[0], cast(decay, node.dtype))]
+            state = self._step(monoid, operands, state, dims)
+            if node in peaks.values() or not code.tiling.unrolls.keys().isdisjoint(node.binds):
+                state = [code.opaque("next", code.filled(x, dims), x.dtype, dims) for x in state]
+            new[node] = state
+        return new
 
     def _folds_late(self, monoids: dict[Reduce, Monoid]) -> bool:
         """Whether lanes are combined trip with trip, and with each other only at the end."""

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tilery.declared.graph import (
-    TRUE,
-    ZERO,
-    Axis,
+    ONE, TRUE, ZERO, Array, Axis,
     Final,
     Loop,
     Node,
@@ -23,11 +21,12 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
-from tilery.scheduling.costs import Costs, Site, nest_of, sites_of
-from tilery.scheduling.domain import Domain, minus, plus
+from tilery.scheduling.costs import LEAST_WORK, Access, Costs
+from tilery.scheduling.sites import Site, nest_of, sites_of
+from tilery.scheduling.domain import Domain, ceiling, minus, plus, times
 from tilery.scheduling.parameters import Memory
 from tilery.scheduling.stage import Stage, Write, exposed, stores_of
-from tilery.scheduling.tiles import LEAST_WORK
+
 from tilery.tiling.problem import MOST_SPLITS, power_within
 from tilery_compiler.diagnostics import CompileError, Span
 
@@ -35,6 +34,7 @@ from tilery_compiler.diagnostics import CompileError, Span
 _LEAST_SHARE, _LAUNCH = 0.03, 4 * LEAST_WORK
 #: Any array of this many elements is small.
 _SMALL = 1 << 16
+_LONG_ROW = 256
 #: Rounding errors grow with the number of terms that are added one after another.
 _LONGEST_SUM = 1 << 14
 
@@ -47,6 +47,7 @@ class Keeper:
         self._domain, self._memory, self._costs = domain, memory, costs
         self.room = max(2 * largest, _SMALL)
         self.writes: list[Write] = []
+        self._made: set[Array] = set()
 
     def can_keep(self, node: Node) -> bool:
         domain, axes = self._domain, self._domain.with_parents(node.axes)
@@ -69,7 +70,11 @@ class Keeper:
             *(a for a in order if a in node.axes),
         ]
         ranges = [self._rectangular(axis) for axis in axes]
-        shape = (self._size(each) for each in ranges)
+        shape = [self._size(each) for each in ranges]
+        if order and shape[1:] and domain.extent(ranges[-1].axis) >= _LONG_ROW:
+            # With rows a power of two apart, a column would fall in a few sets of the cache.
+            line = 64 // node.dtype.size
+            shape[-1] = times(apply("|", ceiling(shape[-1], line), ONE), line)
         hint = f"{node.array.name}_packed" if isinstance(node, Read) else "kept"
         array = self._memory.scratch(hint, node.dtype, shape)
         value = substituted(
@@ -78,6 +83,7 @@ class Keeper:
         indices = tuple(minus(each.axis, each.start) for each in ranges)
         store = Store(indices, value, (*ranges,), TRUE, False, (), node.span or span)
         self.writes.append(Write(array, store))
+        self._made.add(array)
         return Read(array, tuple(minus(a, x.start) for a, x in zip(axes, ranges, strict=True)))
 
     def _rectangular(self, axis: Axis) -> Range:
@@ -110,6 +116,8 @@ class Keeper:
                 ):
                     continue
                 repeats = costs.repeats(node.axes, site.nest, tiling) * (1 + (node in elsewhere))
+                if isinstance(node, Read) and node.array in self._made:
+                    continue
                 if repeats < (2 if isinstance(node, Reduce | Final) else 4) or not self.can_keep(
                     node
                 ):
@@ -128,9 +136,13 @@ class Keeper:
             total += costs.of_site(part, tiling) if not isinstance(part.node, Loop) else 0
             if access := costs.access_at(part):
                 total += costs.of_access(access, tiling, may_pack=False)
-        vectors, rows = costs.vectors(site.node.axes, site.nest, tiling)
+        
         is_shared = repeats > costs.repeats(site.node.axes, site.nest, tiling)
-        return total * (1 + is_shared) * (1 - 1 / repeats) - 3 * vectors - 10 * rows
+        size = self._domain.volume(site.node.axes) * site.node.dtype.size
+        axes = tiling.dims(site.node.axes) or self._domain.ordered(site.node.axes)
+        steps = {axis: 1 if axis in axes[-1:] else size for axis in site.node.axes}
+        after = costs.of_access(Access(steps, site.nest, False, size), tiling)
+        return total * (1 + is_shared) * (1 - 1 / repeats) - 1.5 * after
 
     def _order(self, node: Node, stage: Stage) -> Sequence[Axis]:
         """Vectors run along the last. A `dot` takes its operands row by row."""
@@ -192,7 +204,7 @@ class Keeper:
 
     # Long reductions
 
-    def split(self, stage: Stage, work: float, pieces: int) -> dict[Node, Node]:
+    def split(self, stage: Stage, pieces: int) -> dict[Node, Node]:
         """Programs each reduce a piece of an axis, where they would otherwise be too few."""
         domain, (writes, tiling), found = self._domain, stage, dict[Node, Node]()
         nodes = [x for x in exposed(stores_of(writes)) if isinstance(x, Reduce)]
@@ -213,7 +225,8 @@ class Keeper:
                 self.room // domain.volume(node.axes),
                 MOST_SPLITS,
             )
-            if (count := power_within(count)) > 1:
+            count = min(count, domain.volume(node.axes.union(node.binds)) // (4 * LEAST_WORK))
+            if (count := power_within(count)) > 1 and not any(x.name.endswith("_piece") for x in node.binds):
                 found[node] = self._in_pieces(node, count, stage)
         return found
 

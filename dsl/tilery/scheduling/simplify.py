@@ -52,7 +52,7 @@ _FOLDED: dict[str, Callable[..., Any]] = {
 _COMBINING = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
 BORDERS = ("clamped", "wrapped", "mirrored")
 #: The longest axis that is unrolled, and the most nodes that a reduction may grow to.
-_LONGEST_UNROLLED, _MOST_UNROLLED = 9, 260
+_LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
 
 
 def frozen_axes(parts: Iterable[object]) -> set[Axis]:
@@ -203,9 +203,8 @@ class Simplifier:
             own = [x for x in conjuncts(node.guard) if axis in x.axes or not others]
             term = masked(node.operands[0], all_of(own), nothing)
             terms = [substituted(term, {axis: plus(start, step)}) for step in range(count)]
-            terms += [nothing] * (
-                not terms or (node.kind in ("max", "min") and node.dtype.is_float)
-            )
+            skips_nan = node.kind in ("max", "min") and node.dtype.is_float and not others
+            terms += [nothing] * (skips_nan or not terms)
             total = reduce(partial(apply, _COMBINING[node.kind]), terms)
             if not others:
                 return total

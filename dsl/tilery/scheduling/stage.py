@@ -43,6 +43,8 @@ class Tiling:
     #: The axes that programs share out, slowest first. The others are loops in each program.
     grid: list[Axis] = field(default_factory=list)
     products: dict[Reduce, Product] = field(default_factory=dict)
+    #: The axes without tiles whose loops take several steps in each trip.
+    unrolls: dict[Axis, int] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)
 
     def dims(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial, reduce
+from functools import partial
 
 from tilery.declared.graph import (
     TRUE,
@@ -26,22 +26,23 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
-from tilery.scheduling.costs import Costs, own_cost
+from tilery.scheduling.costs import LEAST_WORK, Costs, own_cost
 from tilery.scheduling.domain import Domain, minus
 from tilery.scheduling.gathers import gathered
 from tilery.scheduling.hazards import covers
 from tilery.scheduling.monoids import masked
 from tilery.scheduling.parameters import Memory
 from tilery.scheduling.simplify import Simplifier, frozen_axes
+from tilery.scheduling.sites import sites_of
 from tilery.scheduling.stage import Write
-from tilery.scheduling.tiles import LEAST_WORK, owned_axes
+from tilery.scheduling.constraints import owned_axes
 from tilery.tiling.problem import power_within
 from tilery_compiler.diagnostics import CompileError, Span
 
 #: Code is specialised on sizes and steps up to this, in calls with at least so many elements.
 _SMALL_NUMBER, _WORTH_SPECIALISING = 7, 2048
 #: A local array is computed at each read, unless that adds more than this for an element.
-_CHEAP_REPEATS = 24
+_CHEAP_REPEATS = 16
 
 
 def arrays_of(graph: Graph) -> list[Array]:
@@ -145,22 +146,15 @@ class Writer:
         if array.axes or elements > 2 * self._room:
             return True
         repeats = sum(domain.volume(read.axes) for read in reads) / elements
-        nodes = list(walk(array.stores))
-        trips = [
-            domain.facts.about(minus(x.stop, x.start)) or 32
-            for n in nodes
-            if isinstance(n, Reduce)
-            for x in n.ranges
-        ]
-        trips += [
-            domain.facts.about(minus(x.stop, x.start)) or 32
-            for s in array.stores
-            if s.adds
-            for x in s.ranges
-        ]
-        cost = sum(map(own_cost, nodes)) * reduce(int.__mul__, trips, 1)
+        cost = sum(self._cost(store) for store in array.stores) / elements
         is_plain = all(index in read.axes for read in reads for index in read.indices)
         return cost * (repeats - 1) <= _CHEAP_REPEATS or (len(reads) == 1 and is_plain)
+
+    def _cost(self, store: Store) -> float:
+        """Of all its elements, where no reduction is repeated."""
+        store, domain = self._domain.settled(store), self._domain
+        sites = sites_of([store], tuple(each.axis for each in store.ranges), {})
+        return sum(own_cost(x) * domain.volume(x.axes.union(x.binds)) for x, _ in sites)
 
     def _element(self, array: Array, indices: Sequence[Node]) -> Node | None:
         value: Node = const(0, array.dtype)

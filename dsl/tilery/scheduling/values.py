@@ -37,7 +37,7 @@ from tilery.scheduling.parameters import Parameters
 from tilery.scheduling.source import INFIX, Block, Names
 from tilery.scheduling.stage import Stage, stores_of
 from tilery_compiler.diagnostics import Span
-from tilery_compiler.ir.types import BOOL, DType
+from tilery_compiler.ir.types import BOOL, I64, DType
 
 Dims = Sequence[Axis]
 
@@ -316,8 +316,10 @@ class Values:
             if function == "%":
                 return apply("&", x, const(divisor - 1, dtype))
             return apply(">>", x, const(int(divisor).bit_length() - 1, dtype))
-        signs = apply("!=", apply("<", rest, zero), apply("<", y, zero))
-        is_off = all_of([apply("!=", rest, zero), signs, apply("!=", y, zero)])
+        is_off = apply("<", rest, zero)
+        if divisor <= 0 and not (dtype is I64 and is_natural(affine(y) - 1)):
+            signs = apply("!=", is_off, apply("<", y, zero))
+            is_off = all_of([apply("!=", rest, zero), signs, apply("!=", y, zero)])
         if function == "%":
             return apply("where", is_off, apply("+", rest, y), rest)
         if dtype.is_float:

@@ -9,13 +9,15 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilery_compiler.ir.types import Shape, Type, long_axes
 
 CACHE_LINE = 64
 #: Room around each buffer, since a vector may start at its last lane or end at its first.
 _SLACK = 128
+#: The most rows of a small tile, the most vectors in each, and the most in all.
+_SMALL_ROWS, _LONGEST_SMALL_ROW, _SMALL = 4, 8, 16
 
 
 def vector_axis(shape: Shape) -> int | None:
@@ -32,6 +34,13 @@ def vector_width(shape: Shape, lanes: int) -> int:
     """The lanes that loops over this shape take at a time; 0 means that they take scalars."""
     axis = vector_axis(shape)
     return 0 if axis is None else min(lanes, 1 << (shape[axis] - 1).bit_length())
+
+
+def is_small(shape: Shape, lanes: int) -> bool:
+    """Whether one step takes all of it, with no loop."""
+    *rows, length = 1, *(size for size in shape if size > 1)
+    is_short = 1 < length <= _LONGEST_SMALL_ROW * lanes and length.bit_count() == 1
+    return is_short and math.prod(rows) <= _SMALL_ROWS and math.prod(shape) <= _SMALL * lanes
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -52,20 +61,24 @@ class ScratchBuffer:
     #: For a tile that is read in place, the address of each row: where it was loaded from, or in
     #: this buffer if it had to be copied.
     table: ScratchBuffer | None = None
+    #: The start and the length of a buffer that is moved from scratch to the stack.
+    on_stack: range | None = None
 
     def reshaped(self, tile: Type) -> ScratchBuffer:
         """The same lanes in another shape. There must be no padding."""
-        return ScratchBuffer(tile, self.offset, row_major(tile.shape))
+        return replace(self, type=tile, strides=row_major(tile.shape), table=None)
 
     def part(self, tile: Type, axis: int, start: int) -> ScratchBuffer:
         offset = self.offset + start * self.strides[axis] * tile.element.size
-        return ScratchBuffer(tile, offset, self.strides)
+        return replace(self, type=tile, offset=offset, table=None)
 
 
 class Scratch:
     """Hands out buffers. A freed one goes only to a tile of the same type and layout."""
 
-    def __init__(self, lanes: int) -> None:
+    def __init__(self, lanes: int, stacked: int = 0) -> None:
+        """Up to `stacked` small tiles go on the stack, from where LLVM moves them to registers."""
+        self._stacked = stacked
         self.size = _SLACK
         self._lanes = lanes
         self._free: defaultdict[tuple[Type, Shape], list[ScratchBuffer]] = defaultdict(list)
@@ -79,6 +92,9 @@ class Scratch:
         sizes = self._sizes(tile, padded)
         buffer = ScratchBuffer(tile, self.size, row_major(sizes))
         self.size += round_up(math.prod(sizes) * tile.element.size, CACHE_LINE) + _SLACK
+        if self._stacked and is_small(tile.shape, self._lanes):
+            self._stacked -= 1
+            return replace(buffer, on_stack=range(buffer.offset - _SLACK, self.size))
         return buffer
 
     def give_back(self, buffer: ScratchBuffer) -> None:

@@ -60,8 +60,9 @@ WIDEST_STEP = 4
 CONTIGUOUS = OpDef(
     "cpu.contiguous",
     "Where `guard` holds, a row of pointers counts up from its start. If it `may_jump`, as at a "
-    "`%` or a clamp, the loops do not count on that.",
-    "pointers guard starts", _contiguous, _check_contiguous, optional={"may_jump": bool}, cost=0,
+    "`%` or a clamp, the loops do not count on that. It `is_guess` if the stride is not known.",
+    "pointers guard starts", _contiguous, _check_contiguous,
+    optional={"may_jump": bool, "is_guess": bool}, cost=0,
 )  # fmt: skip
 STRIDED = OpDef(
     "cpu.strided", "As `cpu.contiguous`, but a row goes up or down by a small `step` of elements.",

@@ -9,7 +9,7 @@ from tilery_compiler.ir.core import Value
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu.codegen.storage import Storage
-from tilery_compiler.targets.cpu.layout import ScratchBuffer, vector_axis
+from tilery_compiler.targets.cpu.layout import CACHE_LINE, ScratchBuffer, vector_axis
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.tuning import Tuning
 
@@ -24,6 +24,7 @@ class CpuContext:
     scalars: dict[Value, Reg] = field(default_factory=dict)
     #: By an axis's size, how many of its lanes `cpu.extent` leaves, rounded up to whole steps.
     extents: dict[int, Reg] = field(default_factory=dict)
+    _stack: dict[range, Reg] = field(default_factory=dict)
 
     @property
     def tuning(self) -> Tuning:
@@ -35,7 +36,7 @@ class CpuContext:
 
     def address(self, buffer: ScratchBuffer, index: Sequence[Reg]) -> Reg:
         """Of one element, or of a vector of them if a part of `index` is a vector."""
-        pointer, axis = self.e.address(self.scratch, buffer.offset), vector_axis(buffer.type.shape)
+        pointer, axis = self._start(buffer), vector_axis(buffer.type.shape)
         if buffer.table is not None and axis is not None:
             row = [*index[:axis], self.e.const(0, "i64"), *index[axis + 1 :]]
             start = self.read(buffer.table, row, 0)
@@ -43,6 +44,13 @@ class CpuContext:
         for place, stride in zip(index, buffer.strides, strict=True):
             pointer = self.e.address(pointer, place, stride * buffer.type.element.size)
         return pointer
+
+    def _start(self, buffer: ScratchBuffer) -> Reg:
+        if (room := buffer.on_stack) is None:
+            return self.e.address(self.scratch, buffer.offset)
+        if room not in self._stack:
+            self._stack[room] = self.e.allocate(f"[{len(room)} x i8], align {CACHE_LINE}")
+        return self.e.address(self._stack[room], buffer.offset - room.start)
 
     def read(
         self, buffer: ScratchBuffer, index: Sequence[Reg], lanes: int, *, movable: bool = True

@@ -11,11 +11,12 @@ The edge code assumes nothing, so it also takes any row for which the guard of a
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
 from tilery_compiler.ir.core import Op, Value
@@ -24,12 +25,14 @@ from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, whole_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position, RowHint, hints_met
 from tilery_compiler.targets.cpu.codegen.storage import Reads
-from tilery_compiler.targets.cpu.layout import ScratchBuffer, row_shape, vector_axis, vector_width
+from tilery_compiler.targets.cpu.layout import ScratchBuffer, is_small, row_shape, vector_axis, vector_width
 from tilery_compiler.targets.cpu.ops import INTERVAL
 from tilery_compiler.targets.cpu.tuning import Tuning
 
 #: On shorter rows, the longer edges of more vectors or rows in a step undo their gain.
 _LONG_ROW = 512
+#: In instructions.
+_LONGEST_STEP = 480
 #: An op of such a cost is one long chain on few registers. Costlier ones keep more values alive.
 _CHAIN_COSTS = range(16, 20)
 
@@ -84,6 +87,10 @@ def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ..
 
 def run_nest(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
     shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
+    if _takes_one_step(ctx, sinks):
+        rows = itertools.product(*([ctx.e.const(n, "i64") for n in range(size)] for size in shape))
+        _OneStep(ctx, [(copy(sink), Position(row, axis)) for row in rows for sink in sinks]).emit()
+        return
     down, jammed = vector_axis(shape), _jammed_rows(sinks, ctx.tuning)
     counts = [ctx.extent(size) for size in shape]
     if down is None or jammed == 1 or shape[down] in ctx.extents:
@@ -99,6 +106,14 @@ def run_nest(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
             # Rows that are far apart each continue a stream.
             places = [place.moved(down, index[down] + n * groups) for n in range(jammed)]
             _Rows(ctx, [(copy(sink), at) for at in places for sink in sinks]).emit()
+
+
+def _takes_one_step(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
+    """Not if the code would be long: that takes time to compile, and gains nothing."""
+    shape, lanes = sinks[0].shape, ctx.machine.lanes
+    work = sum(sink.reads.cost for sink in sinks) * -(-math.prod(shape) // lanes)
+    is_fixed = ctx.extents.keys().isdisjoint(shape)
+    return is_small(shape, lanes) and is_fixed and work <= _LONGEST_STEP
 
 
 def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
@@ -161,8 +176,7 @@ class _Rows:
         self.hints = list({(op, at.key): (op, at) for op, at in met}.values())
 
     def emit(self) -> None:
-        e = self.e
-        peel = self._peel()
+        e, peel = self.e, self._peel()
         full_start, full_stop, edge_stop, has_empty_part = self._bounds(peel)
         for sink, _ in self.tasks:
             sink.begin_row(self.width, self.stride)
@@ -252,6 +266,28 @@ class _Rows:
                 lanes.live = lanes.positions(steps[0][1], self.axis, "i32") < end.to("trunc", "i32")
             for sink, place in steps:
                 sink.step(lanes, place)
+
+
+class _OneStep(_Rows):
+    """A small tile at once. Every place is then a constant, so it can stay in registers."""
+
+    def emit(self) -> None:
+        e, zero, self.stride = self.e, self.e.const(0, "i64"), self.size
+        full_start, full_stop, _, _ = self._bounds(zero)
+        is_full = full_start.eq(0) & full_stop.eq(self.size)
+        holding = {(op, at.row.key): True for op, at in self.hints}
+        full, edge = (
+            partial(self._part, self.tasks, zero, zero + self.size, self.size, assumed)
+            for assumed in (holding, {})
+        )
+        for sink, _ in self.tasks:
+            sink.begin_row(self.width, self.stride)
+        if is_full.number is None:
+            e.branch(is_full, full, edge)
+        else:
+            (full if is_full.number else edge)()
+        for sink, place in self.tasks:
+            sink.end_row(place.row)
 
 
 class _JoinedRows(_Rows):

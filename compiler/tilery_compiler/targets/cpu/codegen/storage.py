@@ -41,6 +41,7 @@ _CHEAP = 6
 _RECIPROCAL_COST = 5
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
+_MOST_STACKED = 64
 #: Their users read their operands, whose buffers live that long only if these stay lazy.
 _ALWAYS_LAZY = (*cpu.HINTS, cpu.UPCOMING)
 #: Like elementwise ops, these take the same lanes of their operands as they give.
@@ -89,7 +90,9 @@ class Storage:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
         self.flows, self.followers = Flows(function), followers(function.body)
-        self.scratch = Scratch(machine.lanes)
+        # The host reads what is printed from scratch.
+        prints = any(op.kind is ops.PRINT for op in function.body.walk())
+        self.scratch = Scratch(machine.lanes, 0 if prints else _MOST_STACKED)
         self._machine = machine
         self.buffers: dict[Value, ScratchBuffer] = {}
         self._kept: set[Value] = set()
@@ -143,8 +146,11 @@ class Storage:
         return found
 
     def _own_cost(self, op: Op) -> int:
-        if op.kind is ops.LOAD and not made_by(op.args[0], cpu.CONTIGUOUS, cpu.STRIDED):
-            return self._machine.tuning.gather_cost
+        if op.kind is ops.LOAD:
+            hint = made_by(op.args[0], cpu.CONTIGUOUS, cpu.STRIDED)
+            if hint is None or hint.attrs.get("is_guess"):
+                return min(self._machine.tuning.gather_cost, op.result.type.count)
+            return op.kind.cost * abs(hint.attrs.get("step", 0)) * 2 or op.kind.cost
         if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
             return _RECIPROCAL_COST
         return op.kind.cost

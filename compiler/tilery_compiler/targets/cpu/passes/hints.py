@@ -96,6 +96,8 @@ class _Describer:
         kind, attrs = (CONTIGUOUS, {}) if step == 1 else (STRIDED, {"step": step})
         if may_jump(pointers, axis):
             attrs["may_jump"] = True
+        elif constant(stride) is None:
+            attrs["is_guess"] = True
         guard = b.apply(ops.AND, form.guard, b.apply(ops.EQ, stride, step))
         if constant(guard) is False:
             return pointers

@@ -1,0 +1,79 @@
+"""What a stage's meaning leaves open to its tiling."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tilery.declared.affine import affine
+from tilery.declared.graph import Axis, Loop, Range, Reduce, Scan, axes_of, walk
+from tilery.language import limits
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.loops import coupled_axes, within
+from tilery.scheduling.stage import Write, common_ranges, exposed, stores_of
+from tilery_compiler.diagnostics import CompileError
+
+
+def owned_axes(write: Write) -> set[Axis]:
+    """Those along which a scatter's indices never meet."""
+    indices = (index for index in write.store.indices if len(index.axes) == 1)
+    return {axis for index in indices for axis in index.axes if affine(index).slope(axis)}
+
+
+class Constraints:
+    def __init__(self, writes: Sequence[Write], domain: Domain) -> None:
+        self.writes, self._domain = writes, domain
+        self.nodes = list(walk(stores_of(writes)))
+        self.loops = [node for node in self.nodes if isinstance(node, Loop)]
+        passes = Counter(a for x in self.nodes if isinstance(x, Reduce | Scan) for a in x.binds)
+        passes.update({axis for write in writes for axis in write.axes})
+        self.axes = domain.ordered([*passes, *(x.axis for loop in self.loops for x in loop.ranges)])
+        #: Those along which a reduction, a scan or a store needs the result of another.
+        self.revisited = {axis for axis, count in passes.items() if count > 1}
+        siblings = (x for x in self.nodes if isinstance(x, Reduce))
+        needed = {x for node in siblings for x in walk(node.children) if x.binds}
+        stored = {axis for write in writes for axis in write.axes}
+        self.revisited &= stored.union(*(node.binds for node in needed))
+        #: Those that must take one index at a time.
+        self.untiled = self._untiled()
+        #: Those that one tile must cover, with its size.
+        self.pinned: dict[Axis, int] = {}
+        for loop in self.loops:
+            inside = [within(write.store, loop) for write in writes if loop in write.store.loops]
+            coupled = coupled_axes(loop, inside)
+            self.pinned |= {x.axis: self._pin(x, loop) for x in loop.ranges if x.axis in coupled}
+        #: Those that programs can share out.
+        self.parallel = self._parallel()
+
+    def _untiled(self) -> set[Axis]:
+        found = set[Axis]()
+        for axis in self.axes:
+            # A tile of such parents would have to go through the ranges of all of its lanes.
+            start = self._domain.ranges[axis].start
+            slopes = {parent: affine(start).slope(parent) for parent in start.axes}
+            found |= {parent for parent, slope in slopes.items() if slope is None or abs(slope) > 1}
+        for write in self.writes:
+            if not write.store.adds:
+                found |= {*write.axes} - axes_of(write.store.indices)
+            elif self._domain.facts.is_gpu and not write.is_shared:
+                found |= {*write.axes} - owned_axes(write)
+        return found
+
+    def _pin(self, each: Range, loop: Loop) -> int:
+        axis, most = each.axis, limits.TILE_ELEMENTS
+        size = self._domain.covering(axis, most)
+        if size is None or self._domain.ranges[axis] != each or axis in self.untiled:
+            message = f"each trip of this loop needs all of `{axis.name}`, and no tile can hold it"
+            hint = f"give the axis a fixed range of up to {most:,}, or call the op for each trip"
+            span = loop.span or self.writes[0].store.span
+            raise CompileError("unschedulable", message, span, help=hint)
+        self.untiled |= each.start.axes
+        return size
+
+    def _parallel(self) -> list[Axis]:
+        scanned = {x.index for x in exposed(stores_of(self.writes)) if isinstance(x, Scan)}
+        axes = [each.axis for each in common_ranges(self.writes)]
+        for write in (w for w in self.writes if w.store.adds and not w.is_shared):
+            axes = [axis for axis in axes if axis in owned_axes(write)]
+        usable = (axis for axis in axes if axis not in scanned and axis not in self.pinned)
+        return [axis for axis in usable if self._domain.is_rectangular(axis)]
