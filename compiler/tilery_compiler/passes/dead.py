@@ -16,7 +16,7 @@ def remove_dead(function: Function) -> None:
         for op in block.ops:
             needs.update(_dependencies(op))
             needs[op] += owner
-            if op.kind.effect > Effect.READ or op.attrs.get("volatile"):
+            if op.kind.effect > Effect.READ or op.kind is ops.PREFETCH or op.attrs.get("volatile"):
                 work.append(op)
             for region in op.regions:
                 record(region, [op])

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from tilery import language
 from tilery.frontend.type_names import DTYPES_BY_NAME
-from tilery.language import arguments, constant_arithmetic
+from tilery.language import arguments, constant_arithmetic, hints
 from tilery.language.context import builtin
 
 
@@ -28,6 +28,7 @@ _CORE: dict[str, object] = {
     "len": len,
     "next_power_of_2": next_power_of_2,
     "pointer_type": language.pointer_type,
+    "prefetch": hints.prefetch,
     "print": print,
     "breakpoint": breakpoint,
 }

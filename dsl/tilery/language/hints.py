@@ -8,6 +8,7 @@ from typing import Any
 from tilery.language import arguments
 from tilery.language.context import builder, builtin, current, error
 from tilery.language.debugging import device_assert
+from tilery.language.places import place_of
 from tilery.language.semantic import to_tensor
 from tilery.language.values import Operand, is_runtime, tensor
 from tilery_compiler.ir import ops
@@ -62,6 +63,17 @@ def expect_zero(x: Operand, mask: Operand) -> Operand:
     if current().debug:
         device_assert(to_tensor(x) == 0, "a lane that was expected to be 0 is not", mask)
     return x
+
+
+@builtin
+def prefetch(pointer: Operand) -> None:
+    """Hints that these elements will soon be needed. They may be outside their array."""
+    builder().op(
+        ops.PREFETCH, place_of(pointer, "`prefetch`").by_pointers(is_hint=True).operands()[:1]
+    )
+
+
+prefetch.__dict__["takes_place"] = True
 
 
 @builtin

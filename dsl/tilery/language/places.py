@@ -84,12 +84,17 @@ class Place:
         builder().op(kind, self.operands(value), (), **self.attrs)
 
     def for_atomics(self) -> Place:
-        """The same elements, through pointers."""
         self._require_writable()
+        return self.by_pointers()
+
+    def by_pointers(self, **more: bool) -> Place:
+        """The same elements, through pointers."""
         if not isinstance(self.subject, Strided):
             return self
         attrs = {name: value for name, value in self.attrs.items() if name != "descriptor"}
-        pointers, mask = map(tensor, builder().op(ops.ADDRESS, self.operands(), (), **attrs))
+        pointers, mask = map(
+            tensor, builder().op(ops.ADDRESS, self.operands(), (), **attrs, **more)
+        )
         return Place(pointers, self.shape, mask=mask)
 
     def _require_writable(self) -> None:

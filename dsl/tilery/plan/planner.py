@@ -227,6 +227,9 @@ class Planner(ABC):
             {name: tuple(map(self._typical, v.layout.strides)) for name, v in present.items()},
             {n: size for n, size in self._tiles(step, binding).items() if n in graph.axis_names},
             numbers.fixed() if self._serves_all_calls else None,
+            frozenset(
+                p.name for p in step.kernel.parameters if p.access == "out" and not p.default
+            ),
         )
         schedule, generated = schedules.schedule(graph, call)
         for condition in schedule.require if self._serves_all_calls else ():

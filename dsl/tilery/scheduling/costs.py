@@ -132,6 +132,7 @@ class Costs:
         if not is_held:
             # It is read again for each row of a larger tile.
             again = math.prod(tiling.sizes[a] for a in tiling.dims(nest) if a not in steps)
+            again = 1 if tiling.products else again
             return vectors * (each + again - 1) + rows * again * _ROW
         return vectors * each + rows * _HELD_ROW
 
@@ -150,7 +151,7 @@ class Costs:
             return vectors / 2
         if not (last := self._vector_axis(axes, tiling)):
             return vectors * 2  # Each step waits for the last.
-        if isinstance(node, Scan) and last in node.binds:
+        if isinstance(node, Scan) and not tiling.sizes.keys().isdisjoint(node.binds):
             return vectors * 8 + rows * _FOLD
         is_held = self.is_held(axes, tiling)
         each = 4 if node.kind in ("argmax", "argmin") else 1
@@ -197,7 +198,9 @@ class StageCost:
         # Values of one function at one place cost the same, and a stencil has hundreds.
         kinds = {site: self._kind(site) for site in self._sites}
         counts = Counter(kinds.values())
-        self._weighted = [(site, counts[kind]) for kind, site in {k: s for s, k in kinds.items()}.items()]
+        self._weighted = [
+            (site, counts[kind]) for kind, site in {k: s for s, k in kinds.items()}.items()
+        ]
 
     @staticmethod
     def _kind(site: Site) -> object:
@@ -211,12 +214,14 @@ class StageCost:
         costs = self._costs
         total = sum(costs.of_site(site, tiling) * count for site, count in self._weighted)
         total += sum(costs.of_access(access, tiling) for access in self.accesses)
-        return total * (1 + 0.25 * self._spills(tiling))
+        return total * (1 + 0.5 * self._spills(tiling))
 
     def _spills(self, tiling: Tiling) -> bool:
         """Whether loops would carry more in registers than fits."""
         costs, held = self._costs, Counter[object]()
-        for node in (x for x in self._carried if costs.is_held(x.axes, tiling)):
-            lanes = math.prod(tiling.sizes[axis] for axis in tiling.dims(node.axes))
-            held[node.binds] += lanes // costs.lanes
+        for node in self._carried:
+            dims = tiling.dims(node.axes.union(node.binds))
+            if costs.is_held(dims, tiling):
+                dims = dims if dims[-1:] and dims[-1] in node.binds else tiling.dims(node.axes)
+                held[node.binds] += math.prod(tiling.sizes[axis] for axis in dims) // costs.lanes
         return not costs.domain.facts.is_gpu and max(held.values(), default=0) > costs.registers

@@ -6,6 +6,7 @@ Each question is noted with its answer. A schedule serves every call that gives 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tilery.declared.graph import Apply, Const, Node, Scalar
@@ -51,6 +52,7 @@ def formula(node: Node) -> Term | int | None:
 class Facts:
     def __init__(self, call: Call) -> None:
         self._call, self.device, self.tiles = call, call.device, call.tiles
+        self.zeros = call.zeros
         self.is_gpu = call.device.kind == "cuda"
         self._answers: dict[tuple[Any, ...], object] = {}
         #: What the schedule relies on.
@@ -58,7 +60,7 @@ class Facts:
 
     def hold_for(self, call: Call) -> bool:
         own, answers = self._call, self._answers.items()
-        if (call.device, call.tiles, call.fixed) != (own.device, own.tiles, own.fixed):
+        if replace(call, numbers=own.numbers, strides=own.strides) != own:
             return False
         return all(question(call, *given) == known for (question, *given), known in answers)
 

@@ -22,7 +22,12 @@ class Sharing:
     """Sets the tiling's grid, and may shrink the tiles of the `loose` axes."""
 
     def __init__(
-        self, rules: Constraints, costs: Costs, cost: StageCost, tiling: Tiling, loose: Sequence[Axis]
+        self,
+        rules: Constraints,
+        costs: Costs,
+        cost: StageCost,
+        tiling: Tiling,
+        loose: Sequence[Axis],
     ) -> None:
         self._rules, self._costs, self._cost, self._tiling = rules, costs, cost, tiling
         device = costs.domain.facts.device
@@ -45,7 +50,10 @@ class Sharing:
         nodes = () if tiling.products else exposed(stores_of(self._rules.writes))
         for node in (node for node in reversed([*nodes]) if isinstance(node, Reduce | Final)):
             own = [axis for axis in grid if axis in node.axes]
-            most = math.prod(-(-self._costs.domain.extent(a) // min(tiling.sizes.get(a, 1), self._least(a))) for a in own)
+            most = math.prod(
+                -(-self._costs.domain.extent(a) // min(tiling.sizes.get(a, 1), self._least(a)))
+                for a in own
+            )
             if most >= self.wanted:
                 grid = [a for a in grid if a in own or self._costs.tiles(a, tiling) == 1]
         return grid
@@ -67,7 +75,9 @@ class Sharing:
         if any(dims[-1] is not axis for dims in shapes if dims):
             return HELD_ROWS
         largest = max(map(domain.volume, self._cost.shapes))
-        streams = any(axis in x.steps and 16 * x.bytes >= largest for x in self._cost.accesses if x.can_pack)
+        streams = any(
+            axis in x.steps and 16 * x.bytes >= largest for x in self._cost.accesses if x.can_pack
+        )
         nodes = (node for node in self._rules.nodes if isinstance(node, Reduce))
         can_split = any(domain.volume(node.binds) >= 64 * self.wanted for node in nodes)
         return _STREAMED_ROW if streams and can_split and not domain.facts.is_gpu else _SHORTEST_ROW

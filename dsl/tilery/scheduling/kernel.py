@@ -37,7 +37,9 @@ def write_kernel(
     name: str, stage: Stage, domain: Domain, memory: Memory, outer: Names
 ) -> ScheduledLaunch:
     """`outer` has the names that the declared kernel and its scratch have taken."""
-    nodes = list(walk(stores_of(stage.writes)))
+    nodes = list(
+        walk([stores_of(stage.writes), *(x.indices for x in stage.tiling.upcoming.values())])
+    )
     functions = {node.function.partition(".")[0] for node in nodes if isinstance(node, Apply)}
     hidden, names = Names(functions).taken, Names([*outer.taken, *functions])
     names.helper_prefix = name
@@ -122,6 +124,7 @@ class _KernelWriter:
             for node in (store.value, *store.indices, *[all_of(mask)] * bool(mask)):
                 if node.is_loaded and node is not TRUE:
                     code.remember(node, node)
+        code.prefetch(Read(array, store.indices))
         place = code.place(code.parameters.array(array), store.indices, mask, dims)
         is_own = code.dims(store.value) in ((), dims)
         value = code.text(store.value) if is_own else code.spread(store.value, dims)

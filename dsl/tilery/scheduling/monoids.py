@@ -24,7 +24,7 @@ from tilery.scheduling.values import Carried, Dims, Values
 from tilery_compiler.ir.types import I64
 
 State = list[Node]
-_FUNCTIONS = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
+COMBINING = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
 _FOLDS = {"sum": "sum", "max": "max", "min": "min", "any": "reduce_or"}
 _SCANS = {"sum": "cumsum", "prod": "cumprod"}
 _NO_INDEX = const(I64.limits[1])
@@ -44,7 +44,7 @@ class Monoid:
         return [masked(x, mask, other) for x, other in zip(operands, self.nothing(), strict=True)]
 
     def combine(self, earlier: State, later: State) -> State:
-        return [apply(_FUNCTIONS[str(self.kind)], *earlier, *later)]
+        return [apply(COMBINING[str(self.kind)], *earlier, *later)]
 
     def result(self, state: State, item: int) -> Node:
         return state[item]

@@ -20,14 +20,17 @@ from tilery.declared.graph import (
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.facts import Facts
-from tilery.scheduling.hazards import are_apart, covers, is_read_too_late
+from tilery.scheduling.hazards import are_apart, is_read_too_late
 from tilery.scheduling.kernel import write_kernel
 from tilery.scheduling.layout import Layouts
 from tilery.scheduling.parameters import Memory
+from tilery.scheduling.prefetching import upcoming_rows
+from tilery.scheduling.scans import without_stray_scans
 from tilery.scheduling.schedule import Schedule
 from tilery.scheduling.scratch import Keeper
 from tilery.scheduling.simplify import Simplifier
 from tilery.scheduling.source import Names
+from tilery.scheduling.splitting import Splitter
 from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, stores_of
 from tilery.scheduling.stores import Writer, arrays_of, specialized
 from tilery.scheduling.tiles import Tiler
@@ -50,25 +53,27 @@ class Planner:
         largest = max((costs.elements(x) for x in arrays if x.role != "local"), default=0)
         self._graph = specialized(graph, domain, largest)
         self._keeper = Keeper(domain, memory, costs, largest)
+        self._splitter = Splitter(self._keeper, costs)
         self._writer = Writer(domain, memory, costs, self._keeper.room, self._plan)
         self._layouts, self._simplify = Layouts(domain, memory, costs), Simplifier(domain)
         self._stages: list[Stage] = []
 
     def schedule(self) -> Schedule:
         graph, domain, writes = self._graph, self._domain, list[Write]()
+        filled = set[str]()
         for holds, message, span in graph.assertions:
             store = self._writer.without_locals(Store((), holds, (), TRUE, False, (), span))
             self._plan([Write(Array("", BOOL, (), "local"), store, message=message)])
         for array, stores in graph.outputs.items():
             # What is stored is told from the array as it was, which is what the kernel reads.
             target = Array(array.name, array.dtype, array.shape, "out")
-            writes += self._writer.writes(target, stores)
+            is_whole = self._writer.is_written_whole(
+                target, stores, array.name in self._facts.zeros
+            )
+            writes += self._writer.writes(target, stores, is_fresh=is_whole)
+            filled |= {array.name} if array.role == "out" and not is_whole else set()
         self._plan(writes)
         self._add_snapshots()
-        outputs = graph.outputs.items()
-        filled = (
-            x.name for x, stores in outputs if x.role == "out" and not covers(x, stores, domain)
-        )
         names = (
             [graph.name]
             if len(self._stages) == 1
@@ -91,18 +96,24 @@ class Planner:
             group, rest = self._first_group(pending)
             tiling, sharing = Tiler(group, self._costs).choose()
             stage, pieces = Stage(group, tiling), sharing.wanted // sharing.programs
+            pieces = pieces if pieces >= 3 else 1
             kept = (
-                self._keeper.stray_scans(stage)
+                without_stray_scans(stage, self._keeper)
                 or self._keeper.repeated(stage, sharing.work, rest)
-                or self._keeper.split(stage, pieces if pieces >= 3 else 1)
+                or self._splitter.reductions(stage, pieces)
             )
-            if not kept:
+            if kept:
+                pending = [write._replace(store=replaced(write.store, kept)) for write in pending]
+            elif split := self._splitter.scans(stage, pieces):
+                pending = [*split, *rest]
+            else:
+                tiling.upcoming = upcoming_rows(stage, self._costs, self._memory)
                 self._stages.append(stage)
                 pending = rest
                 continue
             earlier, self._keeper.writes = self._keeper.writes, []
             self._plan(earlier)
-            pending = [w._replace(store=self._simplify(replaced(w.store, kept))) for w in pending]
+            pending = [write._replace(store=self._simplify(write.store)) for write in pending]
 
     def _first_group(self, pending: Sequence[Write]) -> tuple[list[Write], list[Write]]:
         """The first write, with those that can join it without passing one that they follow."""

@@ -85,6 +85,8 @@ class Reductions:
         for node, monoid in monoids.items():
             dims: Dims = code.dims(node, axes if is_late else ())
             hint = node.kind if isinstance(node.kind, str) else "combined"
+            if (product := code.tiling.products.get(node)) and len(dims) > 2 and len(monoids) == 1:
+                return {node: [self._summed_as_matrix(node, product)]}
             carried[node] = [code.carry(f"{hint}_so_far", x, dims) for x in monoid.nothing()]
         *outer, last = [axis for axis in axes if is_looped(code, axis)]
         count = code.tiling.unrolls.get(last)
@@ -123,7 +125,7 @@ class Reductions:
                 state = [apply("*", state[0], cast(decay, node.dtype))]
             state = self._step(monoid, operands, state, dims)
             if node in peaks.values() or not code.tiling.unrolls.keys().isdisjoint(node.binds):
-                state = [code.opaque("next", code.filled(x, dims), x.dtype, dims) for x in state]
+                state = [code.computed(x, dims) for x in state]
             new[node] = state
         return new
 
@@ -146,7 +148,7 @@ class Reductions:
         assert isinstance(node, Reduce)
         mask = all_of([node.guard, *code.conditions(node.binds)])
         if product := code.tiling.products.get(node):
-            term = self._dot(product, operands[0], mask, dims)
+            term = self._unfolded(self._dot(product, operands[0], mask), product, node)
             return [apply("+", state[0], term) if state else term]
         folded = [axis for axis in node.binds if axis not in dims]
         terms = monoid.lift(operands, mask)
@@ -155,7 +157,25 @@ class Reductions:
             state = monoid.nothing()  # It is never NaN.
         return monoid.combine(state, terms) if state else terms
 
-    def _dot(self, product: Product, operand: Node, mask: Node, dims: Dims) -> Node:
+    def _summed_as_matrix(self, node: Reduce, product: Product) -> Node:
+        """A `dot` adds in place only to a tile of its own shape."""
+        code, roots = self._code, [node.operands, node.guard]
+        shape = [math.prod(code.shape(side)) for side in product[:2]]
+        total = code.define("sum_so_far", f"zeros({shape}, {node.dtype})")
+        with loops_over(code, node.binds, roots):
+            self.prepare(roots)
+            mask = all_of([node.guard, *code.conditions(node.binds)])
+            code.line(f"{total} += {self._dot(product, node.operands[0], mask)}")
+        return self._unfolded(total, product, node)
+
+    def _unfolded(self, matrix: str, product: Product, node: Reduce) -> Node:
+        code, order = self._code, [*product.rows, *product.columns]
+        text = matrix if len(order) == 2 else f"reshape({matrix}, {code.shape(order)})"
+        return code.opaque(
+            "product", _permuted(text, order, code.dims(node)), node.dtype, code.dims(node)
+        )
+
+    def _dot(self, product: Product, operand: Node, mask: Node) -> str:
         code, (rows, columns, depth) = self._code, product
         found = sides(operand, mask, rows, columns)
         pair = found and narrowed(*found)
@@ -169,10 +189,7 @@ class Reductions:
             value = masked(side, all_of(tests), const(0, side.dtype))
             own = code.tiling.dims([*first, *second])
             texts.append(self._as_matrix(code.filled(value, own), own, first, second))
-        text, order = f"dot({', '.join(texts)})", [*rows, *columns]
-        if len(order) > 2:
-            text = f"reshape({text}, {code.shape(order)})"
-        return code.opaque("product", _permuted(text, order, dims), operand.dtype, dims)
+        return f"dot({', '.join(texts)})"
 
     def _as_matrix(self, text: str, dims: Dims, down: Dims, across: Dims) -> str:
         text = _permuted(text, dims, [*down, *across])

@@ -21,6 +21,8 @@ class Call:
     #: If set, the schedule must serve all calls: the strides, and the numbers other than these, are
     #: only typical ones.
     fixed: frozenset[str] | None = None
+    #: The `out` arrays that have no fill but 0.
+    zeros: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

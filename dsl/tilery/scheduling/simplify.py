@@ -37,7 +37,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.domain import Domain, minus, plus
-from tilery.scheduling.monoids import masked
+from tilery.scheduling.monoids import COMBINING, masked
 from tilery.scheduling.patterns import product_axes
 from tilery_compiler.ir.types import BOOL, I32, I64
 
@@ -49,7 +49,6 @@ _FOLDED: dict[str, Callable[..., Any]] = {
     "minimum": min,
     "maximum": max,
 }
-_COMBINING = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
 BORDERS = ("clamped", "wrapped", "mirrored")
 #: The longest axis that is unrolled, and the most nodes that a reduction may grow to.
 _LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
@@ -179,7 +178,7 @@ class Simplifier:
 
     def _unrolled(self, node: Reduce) -> Node:
         """Short axes become terms, the innermost first. A product keeps them as its depth."""
-        if node.kind not in _COMBINING:
+        if node.kind not in COMBINING:
             return node
         inside = list(walk(node.children))
         groups, volume = product_axes(node), self._domain.volume
@@ -205,7 +204,7 @@ class Simplifier:
             terms = [substituted(term, {axis: plus(start, step)}) for step in range(count)]
             skips_nan = node.kind in ("max", "min") and node.dtype.is_float and not others
             terms += [nothing] * (skips_nan or not terms)
-            total = reduce(partial(apply, _COMBINING[node.kind]), terms)
+            total = reduce(partial(apply, COMBINING[node.kind]), terms)
             if not others:
                 return total
             guard = all_of(x for x in conjuncts(node.guard) if x not in own)
@@ -248,7 +247,7 @@ def _normalization(node: Reduce) -> tuple[Node, Node] | None:
 def _merged(node: Reduce) -> Reduce:
     """A reduction of a reduction of the same kind is one."""
     inner = node.operands[0]
-    if not (isinstance(inner, Reduce) and inner.kind == node.kind and node.kind in _COMBINING):
+    if not (isinstance(inner, Reduce) and inner.kind == node.kind and node.kind in COMBINING):
         return node
     if not {*inner.binds}.isdisjoint([*node.binds, *node.axes]):
         return node

@@ -15,8 +15,8 @@ from tilery_compiler.diagnostics import Span
 _RESERVED = """
     and arange assert associative_scan atomic_add axis break broadcast_to cast cdiv const continue
     cumprod cumsum dot else false floor fmod fn for full gather if import in inf is libdevice max
-    maximum min minimum nan none not or permute program_id range reduce reduce_or reshape return sum
-    trans true where while
+    maximum min minimum nan none not or permute prefetch program_id range reduce reduce_or reshape
+    return sum trans true where while zeros
 """
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilery.declared.graph import Array, Axis, Node, Range, Reduce, Scan, Store, nodes_in
+from tilery.declared.graph import Array, Axis, Node, Range, Read, Reduce, Scan, Store, nodes_in
 
 
 class Write(NamedTuple):
@@ -45,6 +45,8 @@ class Tiling:
     products: dict[Reduce, Product] = field(default_factory=dict)
     #: The axes without tiles whose loops take several steps in each trip.
     unrolls: dict[Axis, int] = field(default_factory=dict)
+    #: For a row that is looked up, the one that a later step will need.
+    upcoming: dict[Read, Read] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)
 
     def dims(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:

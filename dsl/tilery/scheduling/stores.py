@@ -13,6 +13,7 @@ from tilery.declared.graph import (
     Axis,
     Graph,
     Node,
+    Range,
     Read,
     Reduce,
     Scalar,
@@ -26,6 +27,7 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
+from tilery.scheduling.constraints import owned_axes
 from tilery.scheduling.costs import LEAST_WORK, Costs, own_cost
 from tilery.scheduling.domain import Domain, minus
 from tilery.scheduling.gathers import gathered
@@ -35,7 +37,6 @@ from tilery.scheduling.parameters import Memory
 from tilery.scheduling.simplify import Simplifier, frozen_axes
 from tilery.scheduling.sites import sites_of
 from tilery.scheduling.stage import Write
-from tilery.scheduling.constraints import owned_axes
 from tilery.tiling.problem import power_within
 from tilery_compiler.diagnostics import CompileError, Span
 
@@ -43,6 +44,7 @@ from tilery_compiler.diagnostics import CompileError, Span
 _SMALL_NUMBER, _WORTH_SPECIALISING = 7, 2048
 #: A local array is computed at each read, unless that adds more than this for an element.
 _CHEAP_REPEATS = 16
+_ELEMENT = Axis("")
 
 
 def arrays_of(graph: Graph) -> list[Array]:
@@ -112,11 +114,19 @@ class Writer:
         self._room, self._earlier = room, earlier
         self._placed: dict[Array, Array] = {}
 
-    def writes(self, array: Array, stores: Sequence[Store]) -> Iterator[Write]:
-        for store in map(self.without_locals, stores):
+    def is_written_whole(self, array: Array, stores: Sequence[Store], is_zeros: bool) -> bool:
+        """Whether it needs no fill. One that `is_zeros` can be stored with its first sums."""
+        if is_zeros and stores and stores[0].adds:
+            first, element = self.without_locals(stores[0]), self._element_of(array)
+            is_solved = gathered(first, [each.axis for each in element], self._domain)
+            return bool(is_solved) or not self._is_in_place(array, first, stores)
+        return covers(array, stores, self._domain)
+
+    def writes(self, array: Array, stores: Sequence[Store], *, is_fresh: bool) -> Iterator[Write]:
+        """If it `is_fresh`, the array holds nothing yet."""
+        for place, store in enumerate(map(self.without_locals, stores)):
             if store.adds:
-                is_mixed = any(not other.adds and other.loops for other in stores)
-                yield from self._additions(array, store, is_in_place=is_mixed and bool(store.loops))
+                yield from self._additions(array, store, stores, is_first=is_fresh and place == 0)
             else:
                 yield Write(array, store._replace(value=cast(store.value, array.dtype)))
 
@@ -185,35 +195,51 @@ class Writer:
                 x if self._domain.proves(ZERO, x) else apply("maximum", x, ZERO)
                 for x in array.shape
             ]
-            is_zeroed = not covers(array, array.stores, self._domain)
+            is_zeroed = not self.is_written_whole(array, array.stores, True)
             placed = self._memory.scratch(array.name, array.dtype, shape, is_zeroed=is_zeroed)
             self._placed[array] = placed
-            self._earlier([*self.writes(placed, array.stores)])
+            self._earlier([*self.writes(placed, array.stores, is_fresh=not is_zeroed)])
         return self._placed[array]
 
     # Stores that add
 
-    def _additions(self, array: Array, store: Store, *, is_in_place: bool) -> Iterator[Write]:
-        domain, dtype = self._domain, store.value.dtype
-        ranges = tuple(domain.new("at", ZERO, size) for size in array.shape)
-        element = tuple(each.axis for each in ranges)
+    def _element_of(self, array: Array) -> tuple[Range, ...]:
+        sizes = enumerate(array.shape)
+        return tuple(self._domain.derived(_ELEMENT, f"at{n}", ZERO, size) for n, size in sizes)
+
+    def _is_shared(self, store: Store) -> bool:
+        """Only with loaded indices may the order of terms vary, as it does among atomics."""
+        return self._domain.facts.is_gpu and any(index.is_loaded for index in store.indices)
+
+    def _is_in_place(self, array: Array, store: Store, stores: Sequence[Store]) -> bool:
+        """Whether a scatter adds to the array itself, and not to copies."""
+        takes_turns = store.loops and any(other.loops and not other.adds for other in stores)
+        return bool(takes_turns) or (
+            store.value.dtype is array.dtype and self._copies(array, store) == 1
+        )
+
+    def _additions(
+        self, array: Array, store: Store, stores: Sequence[Store], *, is_first: bool
+    ) -> Iterator[Write]:
+        domain, dtype, ranges = self._domain, store.value.dtype, self._element_of(array)
+        element, is_shared = tuple(each.axis for each in ranges), self._is_shared(store)
 
         def adding(terms: Node) -> Write:
-            total = cast(apply("+", cast(Read(array, element), dtype), terms), array.dtype)
-            return Write(array, Store(element, total, ranges, TRUE, False, (), store.span))
+            total = terms if is_first else apply("+", cast(Read(array, element), dtype), terms)
+            return Write(
+                array, Store(element, cast(total, array.dtype), ranges, TRUE, False, (), store.span)
+            )
 
         if found := gathered(store, element, domain):
             yield adding(found.value)
             return
-        is_shared = domain.facts.is_gpu and any(index.is_loaded for index in store.indices)
-        count = 1 if is_shared or is_in_place else self._copies(array, store)
-        if count == 1 and (is_in_place or dtype is array.dtype):
+        if self._is_in_place(array, store, stores):
+            is_shared &= all(other.adds or not other.loops for other in stores)
             yield Write(
-                array,
-                store._replace(value=cast(store.value, array.dtype)),
-                is_shared=is_shared and not is_in_place,
+                array, store._replace(value=cast(store.value, array.dtype)), is_shared=is_shared
             )
             return
+        count = self._copies(array, store)
         # Each piece of an axis adds to a copy of its own, which is as wide as the terms.
         piece = domain.new("piece", ZERO, const(1))
         if count > 1:
@@ -242,7 +268,7 @@ class Writer:
         """As many as are worth clearing and summing."""
         domain, device = self._domain, self._domain.facts.device
         domain.guess_loaded_extents(store)
-        if not (axes := self._divisible(array, store)):
+        if self._is_shared(store) or not (axes := self._divisible(array, store)):
             return 1
         work, size = (
             domain.volume(each.axis for each in store.ranges),

@@ -33,7 +33,9 @@ class Tiler:
         self._costs, self._domain = costs, costs.domain
         self._is_gpu = self._domain.facts.is_gpu
         self._rules = rules = Constraints(writes, self._domain)
-        self._base = ProductFinder(writes, self._domain, costs, {*rules.untiled, *rules.pinned}).find()
+        self._base = ProductFinder(
+            writes, self._domain, costs, {*rules.untiled, *rules.pinned}
+        ).find()
         self._cost = StageCost(writes, rules.parallel, self._base.products, costs)
 
     def choose(self) -> tuple[Tiling, Sharing]:
@@ -63,7 +65,10 @@ class Tiler:
         order = [*self._rules.pinned, *self._base.sizes]
         orders = [order, *([*(a for a in order if a is not x), x] for x in self._rules.pinned)]
         plain = min(self._candidates(orders), key=lambda found: found[0])
-        firsts = [min(self._candidates([x]), key=lambda c: c[0]) for x in self._extended([*plain[1].sizes])]
+        firsts = [
+            min(self._candidates([x]), key=lambda c: c[0])
+            for x in self._extended([*plain[1].sizes])
+        ]
         firsts.sort(key=lambda found: found[0])
         results = [plain]
         for cost, best in firsts[:2]:
@@ -147,7 +152,9 @@ class Tiler:
         sizes, place = tiling.sizes, list(tiling.sizes).index
         for axes in sorted(self._cost.shapes, key=lambda axes: [*map(place, tiling.dims(axes))]):
             while math.prod(sizes.get(axis, 1) for axis in axes) > 4 * LARGEST_TILE:
-                loose = [a for a in tiling.dims(axes) if a not in self._rules.pinned and sizes[a] > 1]
+                loose = [
+                    a for a in tiling.dims(axes) if a not in self._rules.pinned and sizes[a] > 1
+                ]
                 if not loose:
                     break
                 axis = max(loose, key=sizes.__getitem__)
@@ -176,12 +183,14 @@ class Tiler:
                 is_plain = node not in tiling.products and not any(x.binds for x in inside)
                 is_scalar = not tiling.dims([last, *self._domain.parents(last)])
                 rows = tiling.dims(node.axes)
-                if not (is_plain and is_scalar and rows) or (rows[1:] and self._costs.is_held(rows, tiling)):
+                if not (is_plain and is_scalar and rows) or (
+                    rows[1:] and self._costs.is_held(rows, tiling)
+                ):
                     barred.add(last)
         counts = {
-            axis: power_within(min(_UNROLLED_WORK // cost, self._domain.extent(axis) // 2, _MOST_STEPS))
+            axis: power_within(
+                min(_UNROLLED_WORK // cost, self._domain.extent(axis) // 2, _MOST_STEPS)
+            )
             for axis, cost in work.items()
         }
-        import os
-        if "U" in os.environ: counts = dict.fromkeys(counts, int(os.environ["U"]))
         return {axis: count for axis, count in counts.items() if count > 1 and axis not in barred}

@@ -190,10 +190,12 @@ class Values:
         if variables:
             self.line(f"{', '.join(each.name for each in variables)} = {', '.join(texts)}")
 
-    def named(self, node: Node) -> str:
-        """Computed by the time of this line."""
-        text = self.text(node)
-        return text if text.isidentifier() or isinstance(node, Const) else self.define("v", text)
+    def computed(self, node: Node, dims: Dims) -> Node:
+        """A node for the value as a tile over `dims`, at this line."""
+        text = self.filled(node, dims)
+        return self.now(
+            Carried(text if text.isidentifier() else self.define("v", text), node.dtype, dims)
+        )
 
     # Shapes
 
@@ -369,7 +371,13 @@ class Values:
         tested |= {apply("<=", ZERO, index) for index in indices}
         return [each for each in conditions if each not in tested]
 
+    def prefetch(self, access: Read) -> None:
+        if later := self.tiling.upcoming.get(access):
+            array = self.parameters.array(later.array)
+            self.line(f"prefetch({self.place(array, later.indices, [], self.dims(later))})")
+
     def _read(self, node: Read, mask: Sequence[Node], other: Const) -> str:
+        self.prefetch(node)
         dims, array = self.dims(node), self.parameters.array(node.array)
         text = f"{self.place(array, node.indices, mask, dims)} else {literal(other.value)}"
         return (

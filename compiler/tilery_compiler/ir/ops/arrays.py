@@ -55,7 +55,7 @@ def _write(op: Op) -> list[Type]:
 
 
 def _address(op: Op) -> list[Type]:
-    shape = _lanes(op, writes=True).shape
+    shape = _lanes(op, writes=not op.attrs.get("is_hint")).shape
     return [Type(Pointer(op["array"].pointee), shape), op["mask"].type]
 
 
@@ -83,8 +83,10 @@ WRITE = OpDef(
     optional={**_BOUNDS, "descriptor": bool}, effect=Effect.WRITE,
 )  # fmt: skip
 ADDRESS = OpDef(
-    "address", "Takes an array, a mask and indices, and gives the pointers and mask of an atomic.",
-    "array mask *indices", _address, optional=_BOUNDS,
+    "address",
+    "Takes an array, a mask and indices, and gives the pointers and mask of an atomic or, if it "
+    "`is_hint`, of a prefetch.",
+    "array mask *indices", _address, optional={**_BOUNDS, "is_hint": bool},
 )  # fmt: skip
 GRID = OpDef(
     "grid",

@@ -40,6 +40,11 @@ def _atomic(op: Op) -> list[Type]:
     return [result]
 
 
+def _prefetch(op: Op) -> list[Type]:
+    require(op["pointers"].element.kind == "pointer", "needs pointers")
+    return []
+
+
 def _assert(op: Op) -> list[Type]:
     require(op["condition"].type == Type(BOOL), "needs a scalar bool")
     return []
@@ -83,6 +88,10 @@ ATOMIC_CAS = _ordered(
     "Takes pointers, a mask, expected values and new ones; stores where memory has the expected "
     "bits, and gives the old values as `atomic` does.",
     "pointers mask expected values", _access, attributes=_ORDERING, axes=in_step,
+)  # fmt: skip
+PREFETCH = OpDef(
+    "prefetch", "Hints that memory will soon be needed. Any pointers will do.",
+    "pointers", _prefetch, effect=Effect.READ,
 )  # fmt: skip
 BARRIER = _ordered(
     "barrier", "This program's earlier accesses finish before its later ones begin.",

@@ -246,6 +246,7 @@ _HANDLERS: dict[OpDef, _Handler] = {
         args, op.attrs["axis"], program.combiner(op)
     ),
     ops.BARRIER: lambda *_: [],
+    ops.PREFETCH: lambda *_: [],
     ops.ASSERT: _assert,
     ops.PRINT: _print,
     ops.BREAKPOINT: _breakpoint,

@@ -22,6 +22,7 @@ from tilery_compiler.targets.cpu.codegen.sinks import (
     CopySink,
     HistogramSink,
     KeepSink,
+    PrefetchSink,
     StoreSink,
     borrow,
 )
@@ -138,6 +139,8 @@ class _ModuleWriter:
             buffer, axis = self.storage.buffers[op.result], op.attrs["axis"]
             for tile, start in zip(op.args, (0, op.args[0].shape[axis]), strict=True):
                 self.fuser.add(CopySink(ctx, tile, buffer, buffer.part(tile.type, axis, start)))
+        elif kind is ops.PREFETCH:
+            self.fuser.add(PrefetchSink(ctx, op))
         elif kind is ops.STORE:
             self.fuser.add(StoreSink(ctx, op))
         elif kind in (ops.REDUCE, ops.SCAN) and combines_vectors(op):

@@ -25,7 +25,13 @@ from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, whole_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position, RowHint, hints_met
 from tilery_compiler.targets.cpu.codegen.storage import Reads
-from tilery_compiler.targets.cpu.layout import ScratchBuffer, is_small, row_shape, vector_axis, vector_width
+from tilery_compiler.targets.cpu.layout import (
+    ScratchBuffer,
+    is_small,
+    row_shape,
+    vector_axis,
+    vector_width,
+)
 from tilery_compiler.targets.cpu.ops import INTERVAL
 from tilery_compiler.targets.cpu.tuning import Tuning
 
@@ -275,6 +281,9 @@ class _OneStep(_Rows):
         e, zero, self.stride = self.e, self.e.const(0, "i64"), self.size
         full_start, full_stop, _, _ = self._bounds(zero)
         is_full = full_start.eq(0) & full_stop.eq(self.size)
+        # On so few vectors, masks cost less than a branch that is hard to foresee.
+        if self.ctx.machine.has_mask_registers and self.size <= 2 * self.width:
+            is_full = is_full if is_full.number else zero.ne(0)
         holding = {(op, at.row.key): True for op, at in self.hints}
         full, edge = (
             partial(self._part, self.tasks, zero, zero + self.size, self.size, assumed)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.core import Op
@@ -20,6 +21,8 @@ from tilery_compiler.targets.cpu.layout import vector_axis
 def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
     """Calls `use` with the addresses of `offset`, from one base, in the simplest form they have."""
     e, lanes, size = base.emitter, counts.lanes, offset.result.pointee.size
+    if _is_looked_up(offset):
+        return use(Addresses(elementwise(e, offset, [base, counts]), lanes, size))
     first = e.lane(counts, 0)
     last = first + (lanes - 1)
     wraps = last < first if offset.args[1].element.kind == "signed" else last.below(first)
@@ -34,6 +37,14 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
         return e.choose(e.any(counts.ne(first)), at(counts), at(first, 0))
 
     return e.choose(counts_up, at(first), otherwise)
+
+
+def _is_looked_up(offset: Op) -> bool:
+    """Indices from memory or from floats seldom count up, unless a remainder is added to them."""
+    made = list(computed_along(offset.result, vector_axis(offset.result.shape) or 0))
+    sources = (arg for op in made for arg in op.args if arg.shape)
+    is_data = any(made_by(arg, ops.LOAD) or arg.element.kind == "float" for arg in sources)
+    return is_data and not any(op.kind in (ops.REM, ops.AND) for op in made)
 
 
 def _divides(offset: Op) -> bool:

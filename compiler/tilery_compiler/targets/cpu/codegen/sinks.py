@@ -122,6 +122,21 @@ class StoreSink(Sink):
         lanes.access(self._pointers, place, store)
 
 
+class PrefetchSink(Sink):
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
+        self._pointers = op["pointers"]
+        self.shape, self.roots, self.reads = self._pointers.shape, [op], ctx.storage.reads(op.args)
+
+    def step(self, lanes: Lanes, place: Position) -> None:
+        def fetch(at: Addresses) -> Reg:
+            if at.is_contiguous:
+                # A row that is not aligned reaches into one more line.
+                vectors.prefetch(at.pointer, max(at.lanes - 1, 0) * at.size + CACHE_LINE, level=1)
+            return lanes.live
+
+        lanes.access(self._pointers, place, fetch)
+
+
 class HistogramSink(Sink):
     def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._ctx, (self._values,), self._counts = ctx, op.args, ctx.storage.buffers[op.result]

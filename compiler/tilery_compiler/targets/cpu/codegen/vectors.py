@@ -58,6 +58,8 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         return _reversed(load(ctx, at.backward(), _reversed(mask), _reversed(other)))
     if at.step > 1:
         return _load_with_gaps(ctx, at, mask, other)
+    if at.pointer.lanes and at.size < 4 and ctx.machine.has_mask_registers:
+        return e.select(mask, _gather_in_words(ctx, at, mask, other), other)
     if at.pointer.lanes and _takes_branches(ctx, mask):
         return e.select(mask, load(ctx, diverted(ctx, at, mask), _true(mask), other), other)
     name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
@@ -69,6 +71,15 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         lambda: e.effect(call, other.element, lanes),
         lambda: e.load(at.pointer, other.element, lanes),
     )
+
+
+def _gather_in_words(ctx: CpuContext, at: Addresses, mask: Reg, like: Reg) -> Reg:
+    """No instruction gathers less. An aligned word never reaches into another page."""
+    e, within = ctx.e, at.pointer.to("ptrtoint", "i64") & 3
+    words = Addresses(e.address(at.pointer, -within), at.lanes, 4)
+    loaded = load(ctx, words, mask, e.const(0, "i32", at.lanes))
+    bits = loaded.lshr(within.to("trunc", "i32") << 3).to("trunc", f"i{like.bits}")
+    return bits.to("bitcast", like.element)
 
 
 def _load_with_gaps(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:

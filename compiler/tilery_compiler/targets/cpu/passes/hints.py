@@ -55,6 +55,8 @@ class _Describer:
         self._analysis = AccessAnalysis(b)
 
     def visit(self, op: Op) -> list[Value] | None:
+        if op.kind is ops.PREFETCH and long_axes(op["pointers"].shape):
+            op["pointers"] = self._with_starts(op["pointers"])
         if op.kind not in _DESCRIBED or not long_axes(op.args[0].shape):
             return None
         if op.kind is ops.SELECT:

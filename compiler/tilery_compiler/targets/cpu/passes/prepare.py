@@ -38,7 +38,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         expand_ops,  # after narrowing, which makes products of one row
         remove_dead,
         partial(narrow_row_loops, most_streams=machine.tuning.most_streams),
-        merge_programs,
+        partial(merge_programs, lanes=machine.lanes),
         cut_into_segments,
         *fusion,
         trim_products,

@@ -46,6 +46,7 @@ def _three_products(op: Op, b: Builder) -> list[Value] | None:
 
 _EXPANSIONS: dict[OpDef, expand.Expansion] = {
     ops.DOT: _three_products,
+    ops.PREFETCH: lambda *_: [],  # Other warps hide the wait.
     ops.CONCAT: expand.concat_by_gather,
     ops.SLICE: lambda op, b: expand.slice_by_selection(op, b) or expand.slice_by_gather(op, b),
     ops.REDUCE: expand.nothing_to_combine,

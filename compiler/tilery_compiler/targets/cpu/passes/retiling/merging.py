@@ -25,6 +25,7 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import I64
+from tilery_compiler.targets.cpu.layout import is_small
 from tilery_compiler.targets.cpu.ops import MERGED
 from tilery_compiler.targets.cpu.passes.hints import Contiguity, may_jump
 from tilery_compiler.targets.cpu.passes.retiling.resizing import (
@@ -50,11 +51,12 @@ _SHORTEST_ROW = 64
 _FARTHEST_LANE = 2**29
 
 
-def merge_programs(function: Function) -> None:
+def merge_programs(function: Function, lanes: int) -> None:
     with suppress(Unsuitable):
         contiguous_axis = Contiguity(Simplifier(function))
         axes = LaneAxes(function, contiguous_axis)
         most = _most_programs(axes)
+        _require_streams(axes, lanes)
         for grid_axis in dict.fromkeys(
             op.attrs["axis"] for op in axes.ops if op.kind is ops.PROGRAM_ID
         ):
@@ -78,6 +80,30 @@ def _most_programs(axes: LaneAxes) -> int:
         most -= 1
     require(most > 1)
     return most
+
+
+def _require_streams(axes: LaneAxes, lanes: int) -> None:
+    """Tiles that a loop carries in registers would move to memory, which only long reads repay.
+
+    Those are reads that the loop moves through memory, and that no other program makes.
+    """
+    grid = {op.attrs["axis"] for op in axes.ops if op.kind is ops.PROGRAM_ID}
+    for loop in (op for op in axes.ops if op.kind in ops.LOOPS):
+        tiles = [result.shape for result in loop.results if result.shape]
+        if tiles and all(is_small(shape, lanes) for shape in tiles):
+            loads = (op for op in loop.walk() if op.kind is ops.LOAD and op.result.shape)
+            require(any(_streams(load, loop, grid) for load in loads))
+
+
+def _streams(load: Op, loop: Op, grid: set[int]) -> bool:
+    sources = [load["pointers"]]
+    for value in sources:
+        sources += (x for x in dict.fromkeys(value.op.args if value.op else ()) if x not in sources)
+    made = [value.op for value in sources if value.op]
+    is_own = grid <= {op.attrs["axis"] for op in made if op.kind is ops.PROGRAM_ID}
+    is_looked_up = not {*loop.walk()}.isdisjoint(op for op in made if op.kind is ops.LOAD)
+    is_carried = any(param in sources and param.shape for param in loop.regions[0].params)
+    return is_carried or (is_own and not is_looked_up)
 
 
 def _require_gain(axes: LaneAxes, contiguous_axis: Contiguity) -> None:
