@@ -19,7 +19,8 @@ def inside(mode: str, index: tensor, size: Operand) -> tensor:
     """Each form ends in a step by which `frontend.padding` knows that no lane is outside."""
     index, size = convert(index, I64), convert(size, I64)
     if mode == "wrap":
-        return (index % size + size) % size
+        wrapped: tensor = (index % size + size) % size
+        return wrapped
     if mode == "mirror":
         period = maximum(2 * size - 2, 1)
         distance = maximum(index, -index) % period

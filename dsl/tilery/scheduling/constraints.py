@@ -13,6 +13,9 @@ from tilery.scheduling.loops import coupled_axes, within
 from tilery.scheduling.stage import Write, common_ranges, exposed, stores_of
 from tilery_compiler.diagnostics import CompileError
 
+#: The longest row that a CPU holds whole, where it has the choice.
+LONGEST_ROW = 16384
+
 
 def owned_axes(write: Write) -> set[Axis]:
     """Those along which a scatter's indices never meet."""
@@ -42,6 +45,16 @@ class Constraints:
             inside = [within(write.store, loop) for write in writes if loop in write.store.loops]
             coupled = coupled_axes(loop, inside)
             self.pinned |= {x.axis: self._pin(x, loop) for x in loop.ranges if x.axis in coupled}
+        scanned = (
+            x.index
+            for x in exposed(stores_of(writes))
+            if isinstance(x, Scan) and x.index in x.binds
+        )
+        # Loops can carry scans along only one axis. Within a tile any may run.
+        for axis in [*dict.fromkeys(scanned)][:-1]:
+            if isinstance(axis, Axis) and axis not in self.untiled and domain.is_rectangular(axis):
+                size = self.pinned.get(axis) or domain.covering(axis, LONGEST_ROW)
+                self.pinned |= {axis: size} if size else {}
         #: Those that programs can share out.
         self.parallel = self._parallel()
 

@@ -11,12 +11,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilery.declared.graph import Apply, Array, Axis, Loop, Node, Read, Reduce, Scan, Variable
+from tilery.declared.graph import Apply, Array, Axis, Loop, Node, Read, Reduce, Scan, Variable, walk
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.parameters import Memory
 from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
 from tilery.scheduling.source import INFIX
-from tilery.scheduling.stage import Product, Tiling, Write
+from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS
 from tilery_compiler.ir.types import I64
 
@@ -66,6 +66,14 @@ class Costs:
 
     def steps(self, array: Array, indices: Sequence[Node]) -> dict[Axis, int | None]:
         return steps_of(array, indices, self.domain, self._memory)
+
+    def least_steps(self, node: Node) -> dict[Axis, float]:
+        """For each axis, the shortest step of any read that moves along it."""
+        least: dict[Axis, float] = {}
+        for read in (x for x in walk([node]) if isinstance(x, Read)):
+            for axis, step in self.steps(read.array, read.indices).items():
+                least[axis] = min(step or math.inf, least.get(axis, math.inf))
+        return least
 
     def elements(self, array: Array) -> int:
         return math.prod(self.domain.facts.about(size) or 1 for size in array.shape)
@@ -145,7 +153,7 @@ class Costs:
             is_slow = isinstance(node, Apply) and node.function in _DIVIDING
             lanes = self.lanes // 2 if is_slow and self._vector_axis(node.axes, tiling) else 1
             return self.vectors(node.axes, nest, tiling)[0] * own_cost(node) * lanes
-        axes, inner = node.axes.union(node.binds), (*nest, *node.binds)
+        axes, inner = node.axes.union(node.binds), (*nest, *repeated_by(node))
         vectors, rows = self.vectors(axes, inner, tiling)
         if node in tiling.products:
             return vectors / 2

@@ -4,11 +4,25 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import TRUE, ZERO, Array, Const, Node, Range, Read, Store, walk
-from tilery.scheduling.domain import Domain, plus
+from tilery.declared.graph import (
+    ONE,
+    TRUE,
+    ZERO,
+    Apply,
+    Array,
+    Axis,
+    Const,
+    Node,
+    Range,
+    Read,
+    Store,
+    substituted,
+    walk,
+)
+from tilery.scheduling.domain import Domain, minus, plus, times
 from tilery.scheduling.parameters import Memory
 from tilery.scheduling.stage import Stage, Write, stores_of
 
@@ -44,23 +58,50 @@ def _box(array: Array, store: Store, domain: Domain) -> list[int | None] | None:
         ranges[loop.index] = Range(loop.index, start, stop)
     box: list[int | None] = []
     for index, size in zip(store.indices, array.shape, strict=True):
-        form = affine(index)
         if isinstance(index, Const):
             box.append(int(index.value))
-            continue
-        if len(index.axes) != 1 or not (each := ranges.pop(next(iter(index.axes)), None)):
+        elif index.axes <= ranges.keys() and _spans(index, size, ranges, domain):
+            box.append(None)
+            ranges = {axis: each for axis, each in ranges.items() if axis not in index.axes}
+        else:
             return None
-        if (slope := form.slope(each.axis)) not in (1, -1) or each.start.axes or each.stop.axes:
-            return None
-        ends = [
-            form.without(each.axis) + affine(x) * (slope or 1)
-            for x in (each.start, plus(each.stop, -1))
-        ]
-        low, high = ends[:: slope or 1]
-        if not (domain.proves(low.node, ZERO) and domain.proves(size, (high + 1).node)):
-            return None
-        box.append(None)
     return box if not ranges and store.guard is TRUE else None
+
+
+def _spans(index: Node, size: Node, ranges: Mapping[Axis, Range], domain: Domain) -> bool:
+    """Whether an index takes every place, as `N - 1 - i` and `g * K + k` may."""
+
+    def holds(low: Node, high: Node) -> bool:
+        return domain.proves(low, high) or domain.facts.is_at_most(minus(low, high), 0)
+
+    digits, low = [], index
+    for axis, start, stop in (ranges[axis] for axis in domain.ordered(index.axes)):
+        if start.axes or stop.axes or not (step := _step(index, axis)):
+            return False
+        is_falling = (affine(step).number or 0) < 0
+        low = substituted(low, {axis: plus(stop, -1) if is_falling else start})
+        digits.append((times(step, -1) if is_falling else step, minus(stop, start)))
+    reach: Node = ONE
+    for step, count in sorted(digits, key=lambda digit: domain.facts.about(digit[0]) or 0):
+        if not (holds(ZERO, step) and holds(step, reach)):
+            return False
+        reach = plus(reach, times(step, plus(count, -1)))
+    is_there = len(digits) == 1 or all(holds(ONE, count) for _, count in digits)
+    return is_there and holds(low, ZERO) and holds(size, plus(low, reach))
+
+
+def _step(index: Node, axis: Axis) -> Node | None:
+    """What an index gains with each step of an axis, if that is the same everywhere."""
+    total: Node = ZERO
+    for term, factor in affine(index).terms.items():
+        match term:
+            case Apply(_, "*", (x, y)) if axis in (x, y) and not (x if y is axis else y).axes:
+                total = plus(total, times(x if y is axis else y, factor))
+            case _ if axis in term.axes:
+                if term is not axis:
+                    return None
+                total = plus(total, factor)
+    return total
 
 
 def are_apart(one: Write, other: Write, memory: Memory) -> bool:

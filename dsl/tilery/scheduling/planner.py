@@ -67,11 +67,9 @@ class Planner:
         for array, stores in graph.outputs.items():
             # What is stored is told from the array as it was, which is what the kernel reads.
             target = Array(array.name, array.dtype, array.shape, "out")
-            is_whole = self._writer.is_written_whole(
-                target, stores, array.name in self._facts.zeros
-            )
-            writes += self._writer.writes(target, stores, is_fresh=is_whole)
-            filled |= {array.name} if array.role == "out" and not is_whole else set()
+            whole = self._writer.whole(target, stores, array.name in self._facts.zeros)
+            writes += self._writer.writes(target, whole or stores, is_fresh=bool(whole))
+            filled |= {array.name} if array.role == "out" and not whole else set()
         self._plan(writes)
         self._add_snapshots()
         names = (

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
-from tilery.declared.graph import Axis, Node, Read, Reduce, walk
+from tilery.declared.graph import Axis, Reduce, walk
 from tilery.frontend.expressions import evaluate
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.costs import Costs
@@ -44,7 +45,7 @@ class ProductFinder:
         domain, tiled = self._domain, self.tiling.sizes
         if not (groups := product_axes(node)):
             return None
-        steps = self._least_steps(node.operands[0])
+        steps = self._costs.least_steps(node.operands[0])
 
         def rank(axis: Axis) -> tuple[object, ...]:
             is_stored_along = self._stored.get(axis) == 1 and domain.extent(axis) > 1
@@ -52,7 +53,7 @@ class ProductFinder:
                 axis not in tiled,
                 domain.extent(axis) < 4,
                 not is_stored_along,
-                steps.get(axis, 99),
+                steps.get(axis, math.inf),
             )
 
         def ranked(axes: Collection[Axis]) -> list[Axis]:
@@ -87,13 +88,6 @@ class ProductFinder:
         if not (found and narrowed(*found) and all(x.axes >= {*product.depth[-1:]} for x in found)):
             return None
         return product
-
-    def _least_steps(self, operand: Node) -> dict[Axis, int]:
-        steps: dict[Axis, int] = {}
-        for read in (node for node in walk([operand]) if isinstance(node, Read)):
-            for axis, step in self._costs.steps(read.array, read.indices).items():
-                steps[axis] = min(step or 2**40, steps.get(axis, 2**40))
-        return steps
 
     def _side(self, axes: Sequence[Axis], enough: int) -> tuple[Axis, ...]:
         """The best axis last, as the one along which lanes are neighbours."""
@@ -163,7 +157,7 @@ class ProductFinder:
         }
         down, across, inner = (problem.Axis(name, size, size) for name, size in sizes.items())  # type: ignore[arg-type]
         batch = next_power_of_2(domain.volume(node.axes - {*rows, *columns}))
-        is_turned = self._least_steps(pair[1]).get(depth[-1]) == 1
+        is_turned = self._costs.least_steps(pair[1]).get(depth[-1]) == 1
         nested = [
             x
             for x in walk(pair)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tilery.declared.graph import (
@@ -63,8 +64,10 @@ class Keeper:
     def keep(self, node: Node, order: Sequence[Axis], span: Span) -> Read:
         """Its axes lie in the scratch array as they do in `order`, after any others."""
         domain = self.domain
+        steps = self._costs.least_steps(node)
+        others = (a for a in domain.ordered(node.axes) if a not in order)
         axes = [
-            *(a for a in domain.ordered(node.axes) if a not in order),
+            *sorted(others, key=lambda axis: -steps.get(axis, math.inf)),
             *(a for a in order if a in node.axes),
         ]
         ranges = [self._rectangular(axis) for axis in axes]

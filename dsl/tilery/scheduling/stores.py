@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
+from tilery.declared.affine import affine
 from tilery.declared.graph import (
     TRUE,
     ZERO,
@@ -44,7 +45,6 @@ from tilery_compiler.diagnostics import CompileError, Span
 _SMALL_NUMBER, _WORTH_SPECIALISING = 7, 2048
 #: A local array is computed at each read, unless that adds more than this for an element.
 _CHEAP_REPEATS = 16
-_ELEMENT = Axis("")
 
 
 def arrays_of(graph: Graph) -> list[Array]:
@@ -114,13 +114,27 @@ class Writer:
         self._room, self._earlier = room, earlier
         self._placed: dict[Array, Array] = {}
 
-    def is_written_whole(self, array: Array, stores: Sequence[Store], is_zeros: bool) -> bool:
-        """Whether it needs no fill. One that `is_zeros` can be stored with its first sums."""
-        if is_zeros and stores and stores[0].adds:
-            first, element = self.without_locals(stores[0]), self._element_of(array)
-            is_solved = gathered(first, [each.axis for each in element], self._domain)
-            return bool(is_solved) or not self._is_in_place(array, first, stores)
-        return covers(array, stores, self._domain)
+    def whole(self, array: Array, stores: Sequence[Store], is_zeros: bool) -> list[Store] | None:
+        """The stores, if they leave nothing to a fill. The first may supply an array's zeros."""
+        if covers(array, stores, self._domain):
+            return list(stores)
+        if not (is_zeros and stores):
+            return None
+        first = self.without_locals(stores[0])
+        ranges = self._element_of(array, first)
+        element = tuple(each.axis for each in ranges)
+        found = gathered(first, element, self._domain)
+        if first.adds:
+            return list(stores) if found or not self._is_in_place(array, first, stores) else None
+        is_plain = all(affine(x).terms.keys() == x.axes and len(x.axes) == 1 for x in first.indices)
+        is_most = 2 * self._domain.volume(x.axis for x in first.ranges) > self._costs.elements(
+            array
+        )
+        is_box = all(self._domain.is_rectangular(each.axis) for each in first.ranges)
+        if not (found and is_plain and is_most and is_box) or frozen_axes([first]):
+            return None
+        value = masked(found.value, found.is_reached, const(0, found.value.dtype))
+        return [Store(element, value, ranges, TRUE, False, (), first.span), *stores[1:]]
 
     def writes(self, array: Array, stores: Sequence[Store], *, is_fresh: bool) -> Iterator[Write]:
         """If it `is_fresh`, the array holds nothing yet."""
@@ -195,17 +209,21 @@ class Writer:
                 x if self._domain.proves(ZERO, x) else apply("maximum", x, ZERO)
                 for x in array.shape
             ]
-            is_zeroed = not self.is_written_whole(array, array.stores, True)
-            placed = self._memory.scratch(array.name, array.dtype, shape, is_zeroed=is_zeroed)
+            stores = self.whole(array, array.stores, True)
+            placed = self._memory.scratch(array.name, array.dtype, shape, is_zeroed=not stores)
             self._placed[array] = placed
-            self._earlier([*self.writes(placed, array.stores, is_fresh=not is_zeroed)])
+            self._earlier([*self.writes(placed, stores or array.stores, is_fresh=bool(stores))])
         return self._placed[array]
 
     # Stores that add
 
-    def _element_of(self, array: Array) -> tuple[Range, ...]:
-        sizes = enumerate(array.shape)
-        return tuple(self._domain.derived(_ELEMENT, f"at{n}", ZERO, size) for n, size in sizes)
+    def _element_of(self, array: Array, store: Store) -> tuple[Range, ...]:
+        """An axis over each of the array's, named after one in the store's index."""
+        found = []
+        for place, (index, size) in enumerate(zip(store.indices, array.shape, strict=True)):
+            name = index.name if isinstance(index, Axis) else "at"
+            found.append(self._domain.derived(Axis("", place), name, ZERO, size))
+        return tuple(found)
 
     def _is_shared(self, store: Store) -> bool:
         """Only with loaded indices may the order of terms vary, as it does among atomics."""
@@ -221,7 +239,7 @@ class Writer:
     def _additions(
         self, array: Array, store: Store, stores: Sequence[Store], *, is_first: bool
     ) -> Iterator[Write]:
-        domain, dtype, ranges = self._domain, store.value.dtype, self._element_of(array)
+        domain, dtype, ranges = self._domain, store.value.dtype, self._element_of(array, store)
         element, is_shared = tuple(each.axis for each in ranges), self._is_shared(store)
 
         def adding(terms: Node) -> Write:
