@@ -29,11 +29,14 @@ test-oldest: $(OLDEST)/installed
 fuzz: $(DEV)/installed
 	$(DEV)/bin/python tests/fuzz.py declared run cpu --count 10000
 	$(DEV)/bin/python tests/fuzz.py declared run sim --first 10000 --count 1000
+	$(DEV)/bin/python tests/fuzz.py declared run gradient --count 5000
+	$(DEV)/bin/python tests/fuzz.py declared run gradient-cpu --first 5000 --count 1000
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"
 	$(DEV)/bin/python -m benchmarks
 	$(DEV)/bin/python -m benchmarks declared
+	$(DEV)/bin/python -m benchmarks gradients
 
 gpu: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks.gpu

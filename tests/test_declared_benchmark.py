@@ -13,7 +13,7 @@ import tilery
 
 pytest.importorskip("torch")
 from benchmarks import declared
-from benchmarks.declared import command
+from benchmarks.declared import command, gradients
 
 
 @pytest.mark.parametrize("name", declared.ROWS)
@@ -66,3 +66,19 @@ def test_saved_peers_stand_beside_checked_kernels(tmp_path, monkeypatch):
     assert re.search(rf"\| {right.name} .*\| Numba +\| +7.50 \| +[\d.]+x", run.output)
     assert re.search(rf"\| {wrong.name} .* failed ", run.output)
     assert re.search(r"\| geometric mean +\| 1 of 2 ", run.output)
+
+
+@pytest.mark.parametrize(
+    "row", [*filter(gradients.is_differentiable, declared.ROWS.values())], ids=lambda row: row.name
+)
+def test_a_derived_gradient_agrees_with_pytorch(row):
+    with tilery.target("interpreter"):
+        assert gradients.Passes(row, small=True).fault(declared.op(row.name)) is None
+
+
+def test_a_wrong_gradient_gets_no_time(monkeypatch):
+    row = replace(declared.ROWS["softmax"], sizes=(3, 5))
+    monkeypatch.setattr(declared, "op", lambda _: lambda x: 2 * row.pytorch(x))
+    result = gradients.measure(row, 1, compiles=False)
+    assert "is wrong" in result.fault
+    assert list(result.milliseconds) == ["PyTorch"]

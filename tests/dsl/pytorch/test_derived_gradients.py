@@ -1,12 +1,14 @@
 """Declared kernels under autograd, against PyTorch's own gradients."""
 
 import pytest
+
+import tilery
+
+pytest.importorskip("torch")
 import torch
 from torch.nn import functional
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
-
-import tilery
 
 KERNELS = tilery.loads("""
 kernel norm(x: T[...M, N], weight: T[N], bias: T[N] = none, eps: f32 = 1e-5, out y: T[...M, N]) {
@@ -156,6 +158,7 @@ def test_constants_and_integer_results(oracle):
         )
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 def test_torch_func(oracle):
     x, weight = (each.detach() for each in leaves([(3, 2, 5), (5,)]))
     func = torch.func

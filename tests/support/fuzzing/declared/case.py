@@ -44,6 +44,8 @@ class Case:
     threads: int = 1
     #: Whether arrays start at a guard page. Otherwise they end at one.
     at_start: bool = False
+    #: Whether its derived gradient is checked, and not its result.
+    is_gradient: bool = False
 
     def shape_of(self, name):
         return tuple(eval(size, {}, self.sizes) for size in self.arrays[name].shape)
@@ -66,7 +68,7 @@ class Case:
         lines = [f'    source="""\\\n{self.source}""",', "    arrays={"]
         lines += [f"        {name!r}: {_short(array)}," for name, array in self.arrays.items()]
         lines += ["    },", *[f'    loops="""\\\n{self.loops}""",'] * bool(self.loops)]
-        others = ("sizes", "scalars", "tiles", "threads", "at_start")
+        others = ("sizes", "scalars", "tiles", "threads", "at_start", "is_gradient")
         lines += [f"    {name}={getattr(self, name)!r}," for name in others]
         return _SCRIPT.format(case="\n".join(lines), target=target)
 

@@ -10,6 +10,7 @@ import numpy as np
 import tilery
 from support.fuzzing.checks import Unfit
 from support.fuzzing.declared.case import laid_out
+from support.fuzzing.declared.gradients import check_gradient, gradient_case
 from support.fuzzing.declared.kernels import random_case
 from support.fuzzing.declared.loops import run_loops
 
@@ -19,17 +20,20 @@ FAMILIES = {
     "cpu": (["cpu", "cpu", "cpu:x86-64-v2"], 3_000_000),
     "sim": (["sim:sm_80", "sim:sm_90"], 30_000),
     "cuda": (["cuda"], 3_000_000),
+    "gradient": (["interpreter"], 2000),
+    "gradient-cpu": (["cpu"], 30_000),
 }
 
 
 class Refused(AssertionError):
-    """The kernel means something, but the scheduler will not compile it."""
+    """The kernel means something, but it cannot be scheduled, or has no derived gradient."""
 
 
 def case_of(family, seed):
     """With its target."""
     targets, most_work = FAMILIES[family]
-    return random_case(seed, most_work), targets[seed % len(targets)]
+    make = gradient_case if family.startswith("gradient") else random_case
+    return make(seed, most_work), targets[seed % len(targets)]
 
 
 def check_alone(case, target):
@@ -40,6 +44,9 @@ def check_alone(case, target):
 
 def check(case, target):
     """Raises something if there is a fault."""
+    if case.is_gradient:
+        _check_gradient(case, target)
+        return
     expected = run(case, tilery.loads(case.source).k, "interpreter")
     if case.loops:
         _compare(case, "the oracle differs from the loops", expected, run_loops(case))
@@ -54,6 +61,15 @@ def check(case, target):
             raise
         raise Refused(f"{error.diagnostic.message}\n{error}") from error
     _compare(case, "the target differs from the oracle", found, expected)
+
+
+def _check_gradient(case, target):
+    try:
+        check_gradient(case, target)
+    except tilery.TileryError as error:
+        if error.diagnostic.code not in ("no-gradient", "unschedulable"):
+            raise
+        raise Refused(f"{error.diagnostic.message}\n{error}") from error
 
 
 def _op(case):

@@ -16,13 +16,9 @@ _NARROWER = re.compile(r"\b(f8e4m3|f8e5m2|f16|bf16|f32)\b")
 _STEP = 1e-6
 
 
-class Refused(AssertionError):
-    """The kernel has something without a rule, or its gradient cannot be scheduled."""
-
-
-def gradient_case(seed):
+def gradient_case(seed, most_work=2000):
     """A kernel that works in place has no gradient, so its `inout` arrays become two."""
-    case = random_case(seed, 2000)
+    case = random_case(seed, most_work)
     source, arrays = _NARROWER.sub("f64", case.source), {}
     for name, array in case.arrays.items():
         array = replace(array, dtype=_NARROWER.sub("f64", array.dtype))
@@ -35,7 +31,7 @@ def gradient_case(seed):
             )
             arrays[f"new_{name}"], array = replace(array, role="out"), replace(array, role="in")
         arrays[name] = replace(array, role="out") if array.role == "given" else array
-    return replace(case, source=source, arrays=arrays, loops="")
+    return replace(case, source=source, arrays=arrays, loops="", is_gradient=True)
 
 
 def check_gradient(case, target):
@@ -49,13 +45,8 @@ def check_gradient(case, target):
         results, pullback = op.vjp(**arrays, **case.scalars)
     results = _floats(results)
     weights = [np.asarray(rng.standard_normal(y.shape) * np.isfinite(y)) for y in results]
-    try:
-        with tilery.target(target):
-            gradients = pullback(*weights)
-    except tilery.TileryError as error:
-        if error.diagnostic.code not in ("no-gradient", "unschedulable"):
-            raise
-        raise Refused(f"{error.diagnostic.message}\n{error}") from error
+    with tilery.target(target):
+        gradients = pullback(*weights)
 
     def loss(name, change):
         with tilery.target("interpreter"), np.errstate(all="ignore"):
