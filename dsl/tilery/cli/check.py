@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import sys
+from collections import Counter
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
@@ -29,21 +30,35 @@ def check_command(
         typer.Option("--target", "-t", help="Compile for this target. Repeatable. [default: cpu]"),
     ] = None,
     form: Annotated[Format, typer.Option("--format", help="How to print findings.")] = Format.text,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Fail on a claim that cannot be proved.")
+    ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="List each claim, and how it ended.")
+    ] = False,
 ) -> None:
-    """Validate specs and .tile files and compile them, without running anything."""
+    """Validate specs and .tile files, compile them, and prove them safe for all sizes."""
     from tilery.tools.checking.checker import check_paths
     from tilery.tools.checking.formats import FORMATS
 
     paths = [Path(name) if Path(name).is_dir() else arguments.find_file(name) for name in names]
     # What a Python source or `static_print` prints must not get into the report.
     with redirect_stdout(sys.stderr):
-        report = check_paths(paths, [arguments.chosen_target(name) for name in targets or ["cpu"]])
+        chosen = [arguments.chosen_target(name) for name in targets or ["cpu"]]
+        report = check_paths(paths, chosen, strict=strict)
     if not report.specs + report.tile_files:
         raise arguments.usage_error(f"there is no spec or .tile file in {', '.join(names)}")
     print(FORMATS[form](report.findings), end="")
     counts = {"spec": report.specs, ".tile file": report.tile_files}
     checked = " and ".join(arguments.counted(n, noun) for noun, n in counts.items() if n)
     summary = f"{arguments.counted(len(report.findings), 'finding')} in {checked}"
-    print(summary, file=sys.stdout if form is Format.text else sys.stderr)
+    ends = Counter(claim.end for claim in report.claims)
+    if ends:
+        counted = arguments.counted(ends.pop("proved", 0), "claim")
+        summary += f"; {counted} proved" + "".join(
+            f", {n} {end}" for end, n in sorted(ends.items())
+        )
+    lines = [*(report.claims if verbose else ()), summary]
+    print(*lines, sep="\n", file=sys.stdout if form is Format.text else sys.stderr)
     if report.findings:
         raise typer.Exit(1)

@@ -26,7 +26,7 @@ def places(command, words="."):
 
 def test_a_sound_spec_has_no_findings(command, tmp_path):
     write_spec(tmp_path, COPY, TYPES + LAUNCH)
-    assert command("check .") == "0 findings in 1 spec and 1 .tile file\n"
+    assert command("check .") == "0 findings in 1 spec and 1 .tile file; 2 claims proved\n"
 
 
 def test_every_finding_is_reported_in_order(command, tmp_path):
@@ -104,13 +104,14 @@ def test_what_a_kernel_prints_stays_out_of_the_report(command, tmp_path):
     assert [found["code"] for found in findings(command)] == ["unwritten-output"]
 
 
-def test_a_case_whose_grid_misses_part_of_an_output_is_reported(command, tmp_path):
+def test_a_grid_that_misses_part_of_an_output_is_reported_whatever_the_cases(command, tmp_path):
     rounds_down = TYPES + LAUNCH.replace("cdiv(N, BLOCK)", "N // BLOCK")
-    write_spec(tmp_path, COPY, rounds_down + "test: {cases: [{M: 2, N: 32}]}")
+    for size in (32, 33):
+        write_spec(tmp_path, COPY, rounds_down + f"test: {{cases: [{{M: 2, N: {size}}}]}}")
+        (found,) = findings(command)
+        assert found["code"] == "unwritten-output" and "with M = 1, N = 1" in found["message"]
+    write_spec(tmp_path, COPY, rounds_down + "require: N % 16 == 0\ntest: {cases: [{M: 2, N: 32}]}")
     command("check .")
-    write_spec(tmp_path, COPY, rounds_down + "test: {cases: [{M: 2, N: 33}]}")
-    (found,) = findings(command)
-    assert found["code"] == "unwritten-output" and "the first is [0, 32]" in found["message"]
 
 
 def test_other_tools_files_are_passed_over_unless_named(command, tmp_path):

@@ -41,7 +41,7 @@ def files(command):
 
 
 def test_check(command):
-    assert command("check .") == "0 findings in 1 spec\n"
+    assert command("check .") == "0 findings in 1 spec; 0 claims proved, 3 unknown\n"
     Path("kernels.py").write_text(SOURCE.replace("2 * v", "2 * vv"))
     assert "kernels.py:8:16" in command("check .", 1)
     Path("kernels.py").write_text("import absent_module\n")

@@ -42,6 +42,10 @@ class InterpreterTarget(Target):
     def load(self, artifact: Function, extern_libs: Sequence[bytes] = ()) -> Debugger:
         return Debugger(Interpreter(artifact, extern_libs=extern_libs))
 
+    def observed(self, function: Function, observe: Observer) -> Interpreter:
+        """For a tool that follows each op, and chooses the programs."""
+        return Interpreter(function, observe)
+
 
 class Debugger:
     """The interpreter as users get it, set up by the environment at each launch."""

@@ -62,8 +62,12 @@ class Interpreter:
         *,
         seed: int | None = None,
         strict: bool = False,
+        programs: Sequence[Grid] | None = None,
     ) -> None:
-        """`seed` shuffles the programs. `strict` also refuses what is safe but surely a mistake."""
+        """`seed` shuffles the programs. `strict` also refuses what is safe but surely a mistake.
+
+        With `programs`, only those of the grid run.
+        """
         given = dict(zip(self._function.params, arguments, strict=True))
         memories = {param: arg for param, arg in given.items() if isinstance(arg, Memory)}
         races = RaceDetector(self._sharing, memories) if strict else None
@@ -85,6 +89,8 @@ class Interpreter:
 
         # Programs that wait start in order, as on a GPU: not all may fit at once.
         order = _order(math.prod(grid), None if self._spin_loops else seed)
+        if programs is not None:
+            order = (x + width * (y + height * z) for x, y, z in programs)
         with np.errstate(all="ignore"):
             params = [_scalar(param, argument) for param, argument in given.items()]
             run_in_turns(map(run, order), MOST_RESIDENT, deadlock_seconds())

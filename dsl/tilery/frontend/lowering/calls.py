@@ -121,8 +121,11 @@ def call(low: Lowering, function: Any, arguments: Sequence[Any], keywords: Keywo
     if hasattr(function, "__triton_builtin__"):
         named = {name: _as_constexpr(value) for name, value in keywords.items()}
         with low.running_python(f"`{_name_of(function)}`", (Exception,)):
-            return plain(function(*map(_as_constexpr, arguments), **named))
-    return _call_python(low, function, arguments, keywords)
+            result = plain(function(*map(_as_constexpr, arguments), **named))
+    else:
+        result = _call_python(low, function, arguments, keywords)
+    receiver = getattr(function, "__self__", None)
+    return low.traced(_name_of(function), [receiver, *arguments, *keywords.values()], result)
 
 
 def _as_constexpr(value: object) -> object:
@@ -139,10 +142,11 @@ def _call_builtin(
     function = low.stand_in(function)
     with low.running_python(f"`{_name_of(function)}`"):
         try:
-            return precision.compute(low, function, *arguments, **keywords)
+            result = precision.compute(low, function, *arguments, **keywords)
         except TypeError:
             _explain_misfit(low, function, arguments, keywords)
             raise
+    return low.traced(_name_of(function), [*arguments, *keywords.values()], result)
 
 
 def _explain_misfit(

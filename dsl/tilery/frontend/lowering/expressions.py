@@ -139,7 +139,7 @@ def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
             return symbol == "!="
         if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
             return precision.compute(low, low.operator(symbol), *values)
-        return plain(_bounded(low, node, on_constants(*values)))
+        return low.traced(symbol, values, plain(_bounded(low, node, on_constants(*values))))
 
 
 def _comparisons(low: Lowering, node: ast.Compare) -> Iterator[Located]:
@@ -178,7 +178,7 @@ def _truth(low: Lowering, node: ast.AST, value: object) -> bool:
             hint = f"`{value.name} is not none` tells whether an optional array was given"
             raise low.error("bad-condition", "an array is neither true nor false", hint)
         low.builder.decisions += 1
-        return bool(value)
+        return bool(low.traced("bool", [value], value))
 
 
 def condition_of(low: Lowering, node: ast.expr) -> bool | tensor:
@@ -339,6 +339,7 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
             raise low.error_at(index, "bad-index", message)
     index = evaluate(low, node.slice)
     with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
+        low.traced("[]", [index], subject)
         if isinstance(subject, tensor | Record):
             return precision.rearranged(subject, plain(subject[index]))  # type: ignore[index]
         if subject is None or is_number(subject):

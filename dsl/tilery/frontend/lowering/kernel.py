@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from tilery.frontend.definitions import Definition
@@ -13,7 +12,7 @@ from tilery.frontend.dependencies import Dependencies
 from tilery.frontend.lowering import calls, expressions, statements
 from tilery.frontend.lowering.indices import widen_indices
 from tilery.frontend.lowering.precision import precision_of
-from tilery.frontend.lowering.state import Lowering, NeedsF64
+from tilery.frontend.lowering.state import Computation, Lowering, NeedsF64
 from tilery.frontend.padding import mask_padding
 from tilery.frontend.specialization import (
     Descriptor,
@@ -32,7 +31,7 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Value
-from tilery_compiler.ir.types import F64, Type
+from tilery_compiler.ir.types import F64, DType, Type
 
 
 class Walker(Lowering):
@@ -53,12 +52,19 @@ def lower(
     dependencies: Dependencies | None = None,
     debug: bool = False,
     dot_precision: str | None = None,
+    trace: list[Computation] | None = None,
 ) -> Function:
     """The IR of a kernel for one specialisation. Raises `CompileError`.
 
     What it reads from Python is added to `dependencies`. `debug` checks Python's asserts.
+    What its source computes is added to `trace`.
     """
-    walker = partial(Walker, kernel, dependencies or Dependencies(), debug)
+
+    def walker(precision: DType | None) -> Walker:
+        low = Walker(kernel, dependencies or Dependencies(), debug, precision)
+        low.trace = trace
+        return low
+
     if not isinstance(kernel, TileKernel):
         low = walker(None)
         low.dot_precision = dot_precision or ""

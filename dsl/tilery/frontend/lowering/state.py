@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies, Read
@@ -81,6 +81,14 @@ class Frame:
     loop_variables: Collection[str] | None = None
 
 
+class Computation(NamedTuple):
+    """Something that the kernel's source did with values, as opposed to the ops that came of it."""
+
+    name: str
+    operands: Sequence[object]
+    result: object
+
+
 class Lowering(Context):
     """The modules of this package are functions on this state, and recurse through its methods."""
 
@@ -106,6 +114,13 @@ class Lowering(Context):
         #: How many regions lie around the present place.
         self.depth = 0
         self._operands: Sequence[tuple[ast.AST, object]] = ()
+        #: If set, gathers all that may have depended on a compile-time value.
+        self.trace: list[Computation] | None = None
+
+    def traced(self, name: str, operands: Sequence[object], result: Any) -> Any:
+        if self.trace is not None:
+            self.trace.append(Computation(name, operands, result))
+        return result
 
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Any: ...

@@ -15,6 +15,8 @@ from tilery.specfile.model import Spec
 from tilery.specfile.reader import SpecReader
 from tilery.tools.checking.compiling import compile_kernel, compile_spec
 from tilery.tools.checking.lints import kernel_lints, spec_lints
+from tilery.tools.proofs.claims import Claim
+from tilery.tools.proofs.prover import prove
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
 
 
@@ -25,23 +27,26 @@ class Report:
     specs: int = 0
     tile_files: int = 0
     findings: list[Diagnostic] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
 
 
-def check_paths(paths: Sequence[Path], targets: Sequence[str]) -> Report:
+def check_paths(paths: Sequence[Path], targets: Sequence[str], *, strict: bool = False) -> Report:
+    """If `strict`, a claim that is neither proved nor refuted is a finding."""
     tile_files = [p for p in files_under(paths, (".tile",)) if p.suffix.lower() == ".tile"]
     specs = specs_under([p for p in paths if p.is_dir() or p.suffix.lower() != ".tile"])
-    checker = _Checker(targets)
+    checker = _Checker(targets, strict)
     for path in specs:
         checker.check_spec(path)
     for path in tile_files:
         checker.check_tile_file(path)
     findings = [checker.findings[place] for place in sorted(checker.findings)]
-    return Report(len(specs), len(tile_files), findings)
+    return Report(len(specs), len(tile_files), findings, checker.claims)
 
 
 class _Checker:
-    def __init__(self, targets: Sequence[str]) -> None:
-        self._targets = targets
+    def __init__(self, targets: Sequence[str], is_strict: bool) -> None:
+        self._targets, self._is_strict = targets, is_strict
+        self.claims: list[Claim] = []
         self.findings: dict[tuple[str, int, int, str, str], Diagnostic] = {}
         #: The kernels that have been looked at, by file and name.
         self._seen: set[tuple[str, str]] = set()
@@ -77,7 +82,13 @@ class _Checker:
         self._seen_specs.add(os.path.realpath(path))
         self._seen.update(_identity(step.kernel) for step in spec.steps)
         self._add(spec_lints(spec, path), path)
-        self._add(compile_spec(spec, self._targets), path)
+        compiled = list(compile_spec(spec, self._targets))
+        if all(found.code == "unwritten-output" for found in compiled):
+            self.claims += (claims := prove(spec, self._targets))
+            # A counterexample has the smallest sizes, so it takes the place of a test case.
+            findings = (claim.finding(self._is_strict) for claim in claims)
+            self._add(filter(None, findings), path)
+        self._add(compiled, path)
         if spec.backward:
             self._check_op(spec.backward)
 

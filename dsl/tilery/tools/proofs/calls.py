@@ -1,0 +1,184 @@
+"""The launches of all the calls that differ only in their sizes and scalars, or of one of them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from tilery.arrays.layout import Layout
+from tilery.arrays.values import MAX_SIZE
+from tilery.frontend.specialization import Specialization
+from tilery.plan.binding import Binding
+from tilery.plan.checks import CallChecks
+from tilery.plan.plan import PlannedLaunch
+from tilery.plan.planner import Planner, Views
+from tilery.plan.scope import Scalar, Scope, View
+from tilery.plan.specializer import Specializer
+from tilery.plan.tuned import fitted, with_tuning
+from tilery.plan.variants import Variants
+from tilery.specfile.model import Formulas, Spec, Step, is_array
+from tilery.tools.proofs.formulas import Formula, Values, conjuncts, variable
+from tilery.tools.proofs.intervals import Intervals
+from tilery.tools.proofs.polynomials import Expansion
+from tilery_compiler.backend import MAX_GRID, Grid, Options
+from tilery_compiler.backend.target import Target
+from tilery_compiler.terms import Term, is_known_true
+from tilery_compiler.terms.status import ExportStatus
+
+_LIMITS = (MAX_SIZE, MAX_GRID)
+
+
+class Launch(NamedTuple):
+    #: Among the spec's steps.
+    number: int
+    step: Step
+    planned: PlannedLaunch
+    #: Of the pointers among its arguments, by place.
+    views: Mapping[int, View]
+    #: The scalars whose type follows their value, as in Triton.
+    untyped: Mapping[str, Term]
+
+
+class Call(Planner):
+    """`settings` has the types and constants, and None for each absent array.
+
+    Sizes and integer scalars are variables, unless `values` is given. Arrays are contiguous.
+    """
+
+    def __init__(
+        self, spec: Spec, target: Target, settings: Mapping[str, Any], values: Values | None = None
+    ) -> None:
+        self.spec, self.target, self.settings = fitted(spec, target), target, settings
+        #: The sizes and scalars that a caller chooses.
+        self.inputs: dict[str, Term] = {}
+        self.launches: list[Launch] = []
+        #: The slots of the arrays that a fill or a declared kernel writes whole.
+        self.complete: set[int] = set()
+        self._checks = CallChecks()
+        given = self._arguments(values)
+        self._slots = len(given)
+        tuned = with_tuning(self.spec, target, given, is_known_true)
+        variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
+        super().__init__(tuned, variants, target, given, self._checks)
+        self._walk()
+
+        # Strides are contiguous, so their conditions hold, and only burden a solver.
+        checks = self._checks.deferred.items()
+        kept = (check for check, status in checks if status is not ExportStatus.STRIDES)
+        #: What holds for each call that is not refused, and has an output that is not empty.
+        self.facts: list[Formula] = list(dict.fromkeys(x for c in kept for x in conjuncts(c)))
+        #: The same without the limits on products of sizes, which few proofs need.
+        self.plain_facts = [fact for fact in self.facts if not _limits_product(fact)]
+
+        numbers = [x for each in self.launches for x in _numbers_of(each) if isinstance(x, Term)]
+        computed = dict.fromkeys(x for x in numbers if x.operator != "input" and not x.is_float)
+        #: A variable to stand for each size or constant that has a formula.
+        self.derived = {x: variable(f"size {n}", *Intervals()(x)) for n, x in enumerate(computed)}
+
+    def at(self, values: Values) -> Call:
+        """One of its calls. Raises what that does."""
+        return Call(self.spec, self.target, self.settings, values)
+
+    @property
+    def outputs(self) -> dict[str, View]:
+        made = (p.name for p in self.spec.signature.parameters if p.access == "out")
+        return {name: view for name in made if (view := self._scope[name])}
+
+    def _arguments(self, values: Values | None) -> dict[str, Any]:
+        spec, signature, settings = self.spec, self.spec.signature, self.settings
+        constants = spec.constants(self.target.kind)
+        arrays = [p for p in signature.parameters if is_array(p) and p.name not in settings]
+        passed = [p for p in arrays if p.access != "out" or p.optional]
+        bound = {name for p in passed for name in p.names}
+        free = bound | {name for p in arrays for name in p.names if name not in constants}
+        for name in signature.sizes:
+            if name in free and name not in signature.derived_sizes:
+                self.inputs[name] = variable(name, 0, MAX_SIZE)
+        types = Binding(spec.name, signature, settings, spec.types)
+        scalars = {
+            p.name: types.dtype(p.element) for p in signature.parameters if p.kind == "scalar"
+        }
+        for name, dtype in scalars.items():
+            is_real = dtype.is_float
+            self.inputs[name] = (
+                Term.input(name, float) if is_real else variable(name, *dtype.limits)
+            )
+
+        given = dict(settings)
+        for name, term in self.inputs.items():
+            if values is None or term in values:
+                given[name] = Scalar(len(given), values[term] if values else term)
+            elif not (name in scalars and signature.by_name[name].default):
+                given[name] = Scalar(len(given), 0.5 if term.is_float else 1)
+        binding = Binding(spec.name, signature, given, spec.types, self._checks)
+        for parameter in filter(is_array, signature.parameters):
+            binding.scope.set(parameter.name, parameter.name if parameter in arrays else None)
+        binding.scope.define_all(constants)
+        binding.define_defaults()
+        for parameter in passed:
+            layout = Layout.contiguous(binding.dtype(parameter.element), binding.shape(parameter))
+            given[parameter.name] = View(parameter.name, len(given), layout)
+            self._limit(layout)
+        self._declared = [given[name] for name in scalars if name in given]
+        return given
+
+    def _limit(self, layout: Layout) -> None:
+        self._checks.defer(math.prod(layout.shape) <= MAX_SIZE, ExportStatus.MEMORY)
+
+    def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:
+        self._limit(layout)
+        self._slots += 1
+        return self._slots - 1
+
+    def _fill(self, view: View, value: Any) -> None:
+        self.complete.add(view.slot)
+
+    def _plan_declared(
+        self, step: Step, binding: Binding, views: Views, specialization: Specialization
+    ) -> None:
+        outputs = (views[p.name] for p in step.kernel.parameters if p.access == "out")
+        self.complete.update(view.slot for view in outputs if view)
+
+    def _launch(
+        self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
+    ) -> None:
+        planned, untyped = specializer.launch(step.kernel, Options(), grid), {}
+        for name in (
+            p.name for p in step.kernel.parameters if p.kind == "scalar" and not p.element
+        ):
+            is_typed = any(binding.scope.entry(name) is each for each in self._declared)
+            if isinstance(value := binding.scope[name], Term) and not (is_typed or value.is_float):
+                untyped[name] = value
+        number = next(n for n, each in enumerate(self._spec.steps) if each is step)
+        by_place = {pointer.place: views[pointer.name] for pointer in planned.pointers}
+        self.launches.append(Launch(number, step, planned, by_place, untyped))
+
+
+def _numbers_of(launch: Launch) -> Iterator[object]:
+    yield from launch.planned.specialization.values()
+    for view in launch.views.values():
+        yield from view.layout.shape
+
+
+def _limits_product(fact: Formula) -> bool:
+    if not (isinstance(fact, Term) and fact.operator == "<=" and fact.operands[1] in _LIMITS):
+        return False
+    return any(len(monomial) > 1 for monomial in Expansion()(fact.operands[0]))
+
+
+def settings_of(spec: Spec, device: str) -> Iterator[dict[str, Any]]:
+    """Those of each test case; and those of the first with all optional arrays, and with none."""
+    signature, seen = spec.signature, []
+    optional = [p.name for p in signature.parameters if p.optional]
+    varying = {*signature.sizes, *(p.name for p in signature.parameters if p.kind == "scalar")}
+    cases: list[Formulas] = list(spec.test.cases) or [{}]
+    for case in cases:
+        stated = Scope.of(case)
+        types = {name: spec.types_of(name)[0] for name in signature.type_variables}
+        settings = types | {n: stated[n] for n in case if n not in varying and n not in optional}
+        own = [name for name in optional if name in case and not stated[name]]
+        for absent in [own, [], optional] if case is cases[0] else [own]:
+            if (each := settings | dict.fromkeys(absent)) not in seen:
+                seen.append(each)
+                yield each

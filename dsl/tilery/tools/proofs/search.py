@@ -1,0 +1,91 @@
+"""Shows that a failure is impossible, or else finds the smallest calls that may have it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from tilery.tools.proofs.accesses import Access, Program
+from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.claims import OVER_BUDGET, Unknown, Verdict
+from tilery.tools.proofs.formulas import Formula, Values, add, every, has_data, make, variables_in
+from tilery.tools.proofs.intervals import Interval, Intervals
+from tilery.tools.proofs.solver import solve
+from tilery.tools.proofs.tactics import is_impossible
+from tilery_compiler.diagnostics import Diagnostic, Span
+from tilery_compiler.terms import Term, negated
+
+#: Small bounds decide most of a heuristic's choices, which leaves the solver little to do.
+_BOUNDS = (4, 64, 2**10, 2**14, 2**18, 2**24, 2**32, 2**64)
+#: Of the counterexamples that are replayed for one failure.
+_MOST_REPLAYS = 6
+
+
+def refute(
+    call: Call, failure: Sequence[Formula], replay: Callable[[Values], Diagnostic | None]
+) -> Verdict:
+    """For a failure that has not been shown impossible."""
+    verdict = OVER_BUDGET
+    for _, model in zip(range(_MOST_REPLAYS), smallest(call, failure), strict=False):
+        if found := replay(model):
+            return replace(found, message=f"{found.message}{_with(call, model)}")
+        verdict = Unknown("no proof was found, and no call that fails in the interpreter")
+    return verdict
+
+
+def from_data(span: Span) -> Unknown:
+    reason = "an index, a mask or a branch depends on values in memory, or on what is not modelled"
+    return Unknown(reason, span)
+
+
+def check_overflow(call: Call, program: Program, access: Access) -> Verdict:
+    """Every claim about an access rests on this."""
+    failure = [*program.facts, access.overflow]
+    if is_impossible(call, failure):
+        return None
+    span, hint = access.op.span, "widen it with `.to(int64)`, or bound the sizes under `require`"
+    if has_data(failure):
+        return from_data(span)
+    if (model := next(smallest(call, failure), None)) is None:
+        return OVER_BUDGET._replace(span=span)
+    return Unknown(f"an integer may overflow{_with(call, model)}", span, hint)
+
+
+def _with(call: Call, model: Values) -> str:
+    """Scalars are left out if they are 0 or 1, and nothing is known to depend on them."""
+    values = [f"{name} = {model[term]}" for name, term in call.inputs.items() if term in model]
+    return f", with {', '.join(values)}" if values else ""
+
+
+def smallest(call: Call, failure: Sequence[Formula]) -> Iterator[Values]:
+    """Models with different inputs, in the order of the sum of their magnitudes."""
+    sizes = {call.inputs[name] for name in call.spec.signature.sizes if name in call.inputs}
+    used = {*sizes, *variables_in(failure)}
+    # A scalar that only `require` names must meet that too.
+    used |= {
+        x for fact in call.facts if Intervals().truth(fact) is None for x in variables_in([fact])
+    }
+    inputs = [term for term in call.inputs.values() if term in used and not term.is_float]
+    total = add(*(term if term in sizes else make("abs", term) for term in inputs))
+    formulas, low = [*call.facts, *failure], 0
+
+    def within(limit: int) -> Values | None:
+        bounds = {term: _clipped(term, limit) for term in inputs}
+        model = solve([*formulas, make("<=", total, limit)], bounds).model
+        return None if model is None else {term: bounds[term][0] for term in inputs} | dict(model)
+
+    for bound in _BOUNDS:
+        while (best := within(bound)) is not None:
+            while low < (high := sum(abs(best[term]) for term in inputs)):
+                if (model := within(middle := (low + high) // 2)) is None:
+                    low = middle + 1
+                else:
+                    best = model
+            yield best
+            formulas.append(negated(every(make("==", term, best[term]) for term in inputs)))
+        low = bound + 1
+
+
+def _clipped(term: Term, limit: int) -> Interval:
+    low, high = Intervals()(term)
+    return max(low, -limit), min(high, limit)
