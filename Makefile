@@ -6,7 +6,7 @@ OLDEST := .venv/oldest
 .PHONY: run test test-oldest fuzz benchmark gpu clean
 
 run: $(RUN)/installed
-	$(RUN)/bin/tilery run softmax
+	$(RUN)/bin/tilery run examples/gravity.yaml
 	$(RUN)/bin/tilery run specs/matmul.yaml
 
 test: $(DEV)/installed
@@ -14,8 +14,8 @@ test: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/tilery check specs
-	$(DEV)/bin/tilery fmt --check specs benchmarks
+	$(DEV)/bin/tilery check specs examples
+	$(DEV)/bin/tilery fmt --check specs benchmarks examples
 	$(DEV)/bin/pytest -q -n auto
 
 # The lowest declared version of each dependency, under the tests that use it and need no PyTorch.

@@ -72,6 +72,13 @@ def test_examples(page, command, importable, monkeypatch):
             assert language in ("sh", "text"), f"this example is neither saved nor run:\n{code}"
 
 
+def test_what_make_run_runs(command):
+    specs = re.findall(r"bin/tilery run (\S+)", (ROOT / "Makefile").read_text("utf-8"))
+    assert specs
+    for spec in specs:
+        assert "matches the reference" in command(f"run {shlex.quote(str(ROOT / spec))}")
+
+
 def test_the_recipe_for_ci(command, tmp_path):
     (tmp_path / "kernels").mkdir()
     rest = "types: {T: [f32]}\nlaunch: {grid: [M, cdiv(N, BLOCK)], constants: {BLOCK: 128}}"
