@@ -42,6 +42,8 @@ class PaddingNotes:
     sorts: list[Sort] = field(default_factory=list)
     #: The ops of a trip of an unrolled loop, and a variable's values before and after it.
     unrolled: list[tuple[list[Op], Value, Value]] = field(default_factory=list)
+    #: For each such loop, the ops of each of its trips.
+    trips: list[list[list[Op]]] = field(default_factory=list)
 
 
 class Context(ABC):

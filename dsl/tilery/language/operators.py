@@ -8,8 +8,8 @@ from typing import Any
 from tilery.language.constants import plain
 from tilery.language.context import builtin, current, error
 from tilery.language.matrices import dot
+from tilery.language.parts import subscript
 from tilery.language.semantic import convert, divide, lanewise, of_kind, to_tensor, unify, where
-from tilery.language.shapes import subscript
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import OpDef

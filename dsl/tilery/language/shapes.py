@@ -8,11 +8,10 @@ from typing import Any
 
 from tilery.language import arguments
 from tilery.language.context import builder, builtin, error
-from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor, unify, where
+from tilery.language.semantic import joint_shape, of_kind, stretch, to_tensor, unify
 from tilery.language.values import Operand, method, tensor
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.types import I64, Shape
+from tilery_compiler.ir.types import Shape
 
 
 def reshaped(x: tensor, shape: Sequence[int]) -> tensor:
@@ -183,56 +182,3 @@ def gather(src: Operand, index: Operand, axis: Any) -> tensor:
     place = arguments.axis(axis, len(source.shape))
     _require_agreement(source, picks, place, "gather")
     return tensor(builder().emit(ops.GATHER, source.handle, picks.handle, axis=place))
-
-
-def subscript(x: tensor, indices: tuple[Any, ...]) -> tensor:
-    """NumPy's basic indexing. Slices need compile-time bounds."""
-    if not x.shape:
-        # As in Triton, so that code written for a tile also takes a scalar.
-        indices = tuple(i for i in indices if not (isinstance(i, slice) and _is_whole(i)))
-    spare = len(x.shape) - sum(i is not None and i is not ... for i in indices)
-    if spare < 0 or sum(i is ... for i in indices) > 1:
-        hint = "read through a pointer with `load`" if x._element.kind == "pointer" else None
-        raise error("bad-index", f"too many indices for {x}", hint)
-    shape: list[int] = []
-    axis = 0
-    for index in indices:
-        if index is None:
-            shape.append(1)
-        elif index is ...:
-            shape += x.shape[axis : axis + spare]
-            axis += spare
-        else:
-            is_runtime = isinstance(index, tensor) and (
-                index.shape or constant(index.handle) is None
-            )
-            x = _pick(x, axis, index) if is_runtime else take(x, axis, _lanes(index, x.shape[axis]))
-            shape += [x.shape[axis]] if isinstance(index, slice) else []
-            axis += 1
-    return reshaped(x, (*shape, *x.shape[axis:]))
-
-
-def _pick(x: tensor, axis: int, index: tensor) -> tensor:
-    """One place along an axis, counted from the end if negative. One outside it gives 0."""
-    if index.shape:
-        raise error("bad-index", "a tile cannot index a tile", "`gather` picks lanes by index")
-    place = convert(of_kind(index, rules.INTEGERS, "an index into a tile"), I64)
-    place = where(place < 0, place + x.shape[axis], place)
-    return gather(x, stretch(place, rules.with_size(x.shape, axis, 1)), axis)
-
-
-def _is_whole(index: slice) -> bool:
-    return index.start is None and index.stop is None and index.step is None
-
-
-def _lanes(index: object, size: int) -> range:
-    if isinstance(index, slice):
-        parts = (index.start, index.stop, index.step)
-        bounds = [p if p is None else arguments.integer(p, "a tile's slice") for p in parts]
-        if bounds[2] == 0 or not (lanes := range(size)[slice(*bounds)]):
-            raise error("bad-index", f"this slice takes no lanes of an axis of size {size}")
-        return lanes
-    place = arguments.integer(index, "an index into a tile")
-    if not -size <= place < size:
-        raise error("bad-index", f"the index {place} is outside an axis of size {size}")
-    return range(place % size, place % size + 1)

@@ -45,6 +45,7 @@ def softmax(x):
 
 
 UNROLLED = "static_range(0, 12, 4)"
+PAIRS = "p, q = split(reshape(x[i], [4, 2]))"
 LOWEST = "m = full([4], -inf, f32)"
 
 #: Each gave a wrong result while its padding took part.
@@ -82,6 +83,22 @@ MENDED = {
     "y[0] = sum(abs(x[maximum(minimum(i - 1, N - 1), 0)] - x[i]))": 7,
     "f = arange(32)[None]; y[0] = sum((a[f // N, f % N] - w[f % N]) ** 2)": ((A - W) ** 2).sum(),
     "f = arange(32)[None]; y[0] = sum(a[f // N, f % N] + w[f % N])": (A + W).sum(),
+    "y[0] = sum(abs(x[where(i + 1 < N, i + 1, 0)] - x[i]))": 8,
+    "y[0] = sum(abs(x[where(i + 1 >= N, i + 1 - N, i + 1)] - x[i]))": 8,
+    "y[0] = sum(abs(x[i32(clamp(i + 1, 0, N - 1))] - x[i]))": 7,
+    # Lanes that are taken apart and put together
+    f"{PAIRS}; y[arange(3)] = max(join(p, q), 1)[:3]": [-1, -2, -4],
+    f"{PAIRS}; y[0] = max(q); y[1] = sum(exp(q))": [-1, np.exp(X[1::2]).sum()],
+    f"{PAIRS}; y[0] = max(interleave(q, p)); y[1] = max(cat(p, q))": [-1, -1],
+    "y[arange(3)] = argmax(join(x[2 * j], x[2 * j + 1]), 1)[:3]": [1, 0, 0],
+    "y[arange(3)] = sort(join(w[2 * j + 1], w[2 * j]))[:3, 0]": [2, 1, 5],
+    "y[arange(3)] = sum(exp(join(x[2 * j], x[2 * j + 1])), 1)[:3]": np.add.reduceat(
+        np.exp(X), [0, 2, 4]
+    ),
+    "y[0] = max(join(x[N - 1], x[N])); y[1] = max(cat(x[i][4:5], x[i][5:6]))": [-4, -4],
+    "y[0] = max(max(join(join(x[j], x[j + 2]), join(x[j + 1], x[j + 3])), 1), 1)[3]": -4,
+    "y[0] = max(x[i][j + 3])": -4,
+    "v = x[i]; v[:2] = x[arange(2) + 4]; y[0] = max(v)": -2,
     # Scans, sorts and histograms
     "y[0] = cumprod(w[i])[-1]": W.prod(),
     "y[i] = cumsum(exp(x[i]), reverse=true)": np.exp(X)[::-1].cumsum()[::-1],
@@ -136,6 +153,22 @@ MENDED = {
     looped("m = 0.0", "m += (x[s] - m) / (s + 1)", "m", "range(8)"): X.mean(),
     looped("m = 0.0", "m -= (m - x[s]) / (s + 1)", "m", "range(8)"): X.mean(),
     looped("v, m = x[i], -inf", "m = maximum(m, max(v)); v = x[arange(8) + 2]", "m"): -1,
+    **{
+        looped("t = zeros([4], f32)", f"t += abs({read} - x[s + j])", "t[1]", over): 1
+        for read in ("x[(s + j + 1) % N]", 'x[s + j + 1, border="wrap"]')
+        for over in ("range(0, N, 4)", UNROLLED)
+    },
+    looped("t = 0.0", "t += abs(x[minimum(s + 1, N - 1)] - x[s])", "t", "range(8)"): 7,
+    looped("t = 0.0", "t += abs(a[1, (s + 1) % N] - a[1, s])", "t", "static_range(8)"): 10,
+    **{
+        looped("p = program_id(0); t = zeros([4], f32)", step, "sum(t)", over): expected
+        for step, expected in {
+            "t += abs(a[s, j] - a[p, j])": np.abs(A - A[0])[:, :4].sum(),
+            "t += abs(a[s, j] - a[1, j])": np.abs(A - A[1])[:, :4].sum(),
+            "t += abs(a[s, j] - w[j])": np.abs(A - W)[:, :4].sum(),
+        }.items()
+        for over in ("range(4)", "static_range(4)", "range(p, M + 1)")
+    },
     # Indices and atomics
     "y[at[i], mask=i != 1] = w[i]": [9, 5, 3, 2, 1, 9],
     "y[at[N - 1 - i]] = 1": [9, 1, 1, 1, 1, 9],
@@ -187,6 +220,16 @@ MEANT = {
     "y[0] = sum(where(i == 7, cumsum(w[i]), 0.0))": 15,
     looped("c = w[j]; t = 0 * c", "t += w[j + s] - c", "t[0]", "(-1, 1)"): 0,
     looped("c = w[j]; t = 0 * c", "t += w[j + s] - c", "t[0]", "range(-1, 2)"): 0,
+    **{
+        looped("p = program_id(0); t = 0.0", step, "t", over): 0
+        for step, over in [
+            ("t += w[p + s] - w[p]", "range(-1, 2)"),
+            ("t += w[p + s] - w[p]", "static_range(-1, 2)"),
+            ("t += w[s] - w[p]", "range(p - 1, p + 2)"),
+            ("t += w[(p + s) * K // 6] - w[p * K // 6]", "range(-1, 2)"),
+        ]
+    },
+    looped("t = 0.0", 't += exp(x[s - 1, border="wrap"])', "t", "range(2)"): np.exp([-4, -3]).sum(),
     "y[j] = w[at[j - 1]]": [2, 3, 4, 5],
     looped("t = 1.0", "t = x[s - 1] - 2 * t", "t", "range(2)"): 1,
     looped("t = 1.0", "t = fma(2.0, t, x[s - 1])", "t", "range(2)"): 1,

@@ -28,7 +28,7 @@ from tilery.language.values import leaves, map_tensors, tensor, type_text, with_
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, OpDef, Value
+from tilery_compiler.ir.core import Block, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import substitute
 
 _AGAIN = "$again"
@@ -243,26 +243,27 @@ def _emit(
 
 
 def _unroll(low: Lowering, node: ast.For, items: Iterable[object]) -> None:
-    can_stop = _has_loop_exit(node.body)
+    can_stop, trips = _has_loop_exit(node.body), list[list[Op]]()
+    low.padding.trips.append(trips)
     for item in items:
         if low.frame.variables[SKIP] is True:
             break
         with _stoppable_trip(low, node) if can_stop else nullcontext():
             reach(low)
             names.bind(low, node.target, item)
-            with _noting_accumulators(low):
+            with _noting_accumulators(low, trips):
                 low.execute(node.body)
     if can_stop:
         low.frame.variables |= dict.fromkeys(FLAGS, low.frame.variables[RETURNED])
 
 
 @contextmanager
-def _noting_accumulators(low: Lowering) -> Iterator[None]:
+def _noting_accumulators(low: Lowering, trips: list[list[Op]]) -> Iterator[None]:
     """An unrolled trip leaves no trace in the IR, but treats padding as any other does."""
     before, start = dict(low.frame.variables), len(low.builder.made)
     yield
     if low.padding.unnamed:
-        made = low.builder.made[start:]
+        trips.append(made := low.builder.made[start:])
         for name, value in before.items():
             for old, new in zip(leaves(value), leaves(low.frame.variables.get(name)), strict=False):
                 is_pair = isinstance(old, tensor) and isinstance(new, tensor) and old is not new

@@ -202,6 +202,11 @@ def bind(low: Lowering, target: ast.expr, value: Any) -> None:
         raise low.error_at(target, "unsupported", "a loop's index must be a name")
 
 
+def has_parts(value: object) -> bool:
+    """Whether it is a tile that `v[0] = ...` changes. For pointers, that looks like a store."""
+    return type(value) is tensor and bool(value.shape) and value._element.kind != "pointer"
+
+
 def assigned_in(nodes: Iterable[ast.AST], variables: Variables) -> list[str]:
     """The variables that some statements may set, in the order of their first mention."""
     found: dict[str, None] = {}
@@ -212,6 +217,6 @@ def assigned_in(nodes: Iterable[ast.AST], variables: Variables) -> list[str]:
             case ast.Subscript(ast.Name(name), _, ast.Store()):
                 value = variables.get(name)
                 is_local = name not in variables or getattr(value, "access", None) == "local"
-                if is_local or isinstance(value, tuple | Table):
+                if is_local or isinstance(value, tuple | Table) or has_parts(value):
                     found[name] = None
     return list(found)

@@ -14,6 +14,7 @@ from tilery.frontend.lowering.state import LEAVE, SKIP, Lowering
 from tilery.frontend.nodes import AxisStatement, text_at
 from tilery.language import arguments
 from tilery.language.constants import like_tuple
+from tilery.language.parts import with_part
 from tilery.language.places import ArrayParameter
 from tilery.language.values import Table, describe, tensor
 
@@ -97,6 +98,11 @@ def _store_item(low: Lowering, target: ast.Subscript, subject: Any, source: Loca
         with low.at(target), low.running_python("this item"):
             items[arguments.integer(index, "an index into a tuple")] = source[1]
             names.assign(low, target.value, like_tuple(subject, items))
+    elif names.has_parts(subject) and isinstance(target.value, ast.Name) and not low.is_declared:
+        index = evaluate(low, target.slice)
+        with low.at(target, source):
+            indices = index if isinstance(index, tuple) else (index,)
+            names.assign(low, target.value, with_part(subject, indices, source[1]))
     else:
         hint = "test an optional array with `is not none` first"
         if subject is not None:

@@ -36,7 +36,7 @@ from tilery.language.context import PaddingNotes, Sort
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Number, Op, OpDef, Value
-from tilery_compiler.ir.types import BOOL, Shape, Type
+from tilery_compiler.ir.types import BOOL, Type
 
 _ACCESSES = (*ops.READERS, *ops.WRITERS)
 _LANEWISE = (ops.IF, *ops.READERS, *ops.LOOPS)
@@ -312,7 +312,9 @@ class _Masker:
         if old not in (sources := closure([new], in_same_lane)):
             return
         loads = (value.op for value in sources if value.op and value.op.kind in ops.READERS)
-        fixed = [op for op in loads if not graph.moves(op, trip)]
+        movement = self._presences.movement
+        fixed = [op for op in loads if not movement.moves(op, trip)]
+        fixed.sort(key=graph.ops.__getitem__)
 
         def goal(case: Case) -> bool:
             return not case.known(new, lane).is_padded
@@ -320,10 +322,8 @@ class _Masker:
         harmful: list[Condition] = []
         for presence in self._in_any_direction([new], Direction(trip=trip)):
             # In `total += x[i + d] - centre`, the stencil's centre is data in every trip.
-            arrays = set(map(_array_and_shape, presence.reads))
-            centres = sorted(
-                (op for op in fixed if _array_and_shape(op) in arrays), key=graph.ops.__getitem__
-            )
+            reads = presence.reads
+            centres = (op for op in fixed if any(movement.is_centre(op, x, trip) for x in reads))
             outside = (negated(self._conditions.live(op)) for op in centres)
             absent = self._prover.simplified(every(presence.absent, *outside), lane)
             live = self._prover.simplified(every(absent, *map(negated, harmful)), lane)
@@ -344,13 +344,6 @@ class _Masker:
         assert chosen.op is not None
         new.op, chosen.op.results = chosen.op, [new]
         self._presences.unmasked[new] = self._presences.unmasked.get(new, raw)
-
-
-def _array_and_shape(load: Op) -> tuple[Value, Shape]:
-    pointer = load.args[0]
-    while pointer.op is not None and pointer.op.args:
-        pointer = pointer.op.args[0]
-    return pointer, load.result.shape
 
 
 def _inner_first(block: list[Op]) -> list[Op]:

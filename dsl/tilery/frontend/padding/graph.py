@@ -150,11 +150,6 @@ class Graph:
             return False
         return any(self.varies(source, trip) for source in self.sources(value))
 
-    def moves(self, access: Op, trip: Trip) -> bool:
-        """Whether it may reach other elements in another trip."""
-        is_unrolled = trip.loop is None and access.kind in ops.INDEXED and access in trip.ops
-        return is_unrolled or any(self.varies(x, trip) for x in addresses_of(access))
-
 
 def addresses_of(access: Op) -> list[Value]:
     return access.rest if access.kind in ops.INDEXED else [access["pointers"]]

@@ -28,6 +28,7 @@ from tilery.frontend.padding.graph import (
     yielded,
 )
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
+from tilery.frontend.padding.movement import Movement
 from tilery.language.context import PaddingNotes
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -95,6 +96,7 @@ class Presences:
         loaded = graph.after(op.result for op in graph.ops if op.kind in ops.READERS)
         self._plain = {value for value in graph.blocks if value not in loaded}
         self._sorts = {sort.result: sort for sort in notes.sorts}
+        self.movement = Movement(graph, conditions, forms, notes.trips)
         #: For each value that a mask has made, the one that it stands for.
         self.unmasked: dict[Value, Value] = {}
 
@@ -154,7 +156,7 @@ class Presences:
                 groups = axis_groups(op.args[0].shape, value.shape)
                 (sources,) = (sources for sources, targets in groups if axis in targets)
                 return moved(either(along(op.args[0], source) for source in sources))
-            case ops.SLICE | ops.GATHER if value.shape[op.attrs["axis"]] == 1:
+            case ops.GATHER if value.shape[op.attrs["axis"]] == 1:
                 return self._summary(self.of(op.args[0], direction), op.attrs["axis"], direction)
             case ops.RESHAPE | ops.SLICE:
                 return moved(self.of(op.args[0], direction))
@@ -180,7 +182,7 @@ class Presences:
 
     def _read(self, load: Op, direction: Direction) -> Presence:
         axis, trip, varies = direction.axis, direction.trip, self._graph.varies
-        if trip and not (self._graph.moves(load, trip) or varies(load["mask"], trip)):
+        if trip and not self.movement.varies(load, trip):
             return NOTHING
 
         def counts(bound: Condition) -> bool:
@@ -192,7 +194,7 @@ class Presences:
         bounds = [part for part in parts_of(self._conditions.live(load)) if part not in meant]
         inside, is_unnamed = every(*filter(counts, bounds)), load in self._notes.unnamed
         reads = frozenset([load] * is_unnamed)
-        if not trip and self._is_wrapped(load, axis):
+        if self.movement.is_wrapped(load, axis, trip):
             return Presence(every(is_unnamed, negated(inside)), False, reads)
         return Presence(is_unnamed, inside, reads)
 
@@ -224,31 +226,6 @@ class Presences:
             case _:
                 slack = forms.slack(condition.value, lane)
         return slack is not None and forms.proves(slack, [given])
-
-    def _is_wrapped(self, load: Op, axis: int | None) -> bool:
-        """As `x[(i + 1) % N]` is: it is inside in every lane, so does not show where data ends."""
-        if axis is None or load.kind is not ops.READ:
-            return False
-        forms, lane = self._forms, self._forms.lane(load.result.shape)
-
-        def is_kept_below(index: Value, size: LaneForm, lane: Lane) -> bool:
-            match forms.origin(index, lane):
-                case Value(op=Op(ops.REM, [_, divisor])), place:
-                    return forms.of(divisor, place) == size
-                case Value(op=Op(ops.MIN, args)), place:
-                    return any(forms.of(x, place).plus(LaneForm(1)) == size for x in args)
-                case Value(op=Op(ops.MAX, args)), place:
-                    return any(is_kept_below(x, size, place) for x in args)
-            return False
-
-        sizes, _ = ops.sizes_and_strides(ops.declaration_of(load))
-        masks = literals(self._conditions.of(load["mask"]))
-        kept = [
-            is_kept_below(index, forms.of(size, ()), lane)
-            for index, size in zip(load.rest, sizes, strict=True)
-            if runs_along(index, axis)
-        ]
-        return bool(kept) and all(kept) and not any(runs_along(x, axis) for x in masks)
 
     def _summary(self, lanes: Presence, axis: int, direction: Direction) -> Presence:
         """Of one value that stands for all lanes along `axis`."""
@@ -296,7 +273,7 @@ class Presences:
         return Presence(every(whole.unnamed, *undecided), whole.data, whole.reads)
 
     def _rearranged(self, op: Op, direction: Direction) -> Presence:
-        conditions, parts = self._conditions, [self.of(arg, direction) for arg in op.args]
+        conditions, parts = self._conditions, [self._part(op, x, direction) for x in op.args]
         tiles = parts if op.kind is ops.CONCAT else parts[:1]
 
         def moved(lanes: list[Condition]) -> Condition:
@@ -307,6 +284,18 @@ class Presences:
 
         unnamed, data = moved([t.unnamed for t in tiles]), moved([t.data for t in tiles])
         return either([Presence(unnamed, data, joined(*tiles).reads), *parts[len(tiles) :]])
+
+    def _part(self, op: Op, tile: Value, direction: Direction) -> Presence:
+        """In `join(a, b)` the reads of `a` do not run along the new axis, yet make a lane of it."""
+        axis = direction.axis
+        if (
+            op.kind is not ops.CONCAT
+            or axis != (along := op.attrs["axis"])
+            or tile.shape[along] > 1
+        ):
+            return self.of(tile, direction)
+        others = [*long_axes(tile.shape)] or (None,)
+        return either(self.of(tile, direction._replace(axis=other)) for other in others)
 
     def _sorted(self, keys: Value, axis: int, direction: Direction) -> Presence:
         """Absent lanes come last."""
