@@ -112,15 +112,15 @@ def require_apart(
 
 
 def spec_and_files(path: Path, kernel: str | None = None) -> tuple[Spec, list[Path]]:
-    """The files are those that it consists of, and that of its reference."""
+    """The files are those that it consists of, and those that its `test` names."""
     from tilery.specfile.origins import Origin, beside
     from tilery.specfile.reader import load_spec
+    from tilery.tools.inputs import input_files
 
     spec = load_spec(path, origin := Origin(), kernel)
-    return spec, [
-        *map(Path, origin.texts),
-        beside(path.parent, (spec.test.reference or "").rpartition(":")[0]),
-    ]
+    functions = filter(None, (spec.test.reference, spec.test.inputs))
+    code = (beside(path.parent, name.rpartition(":")[0]) for name in functions)
+    return spec, [*map(Path, origin.texts), *code, *input_files(spec).values()]
 
 
 def counted(count: int, noun: str) -> str:
@@ -154,11 +154,18 @@ def chosen_case(spec: Spec, number: int | None) -> Formulas:
     return cases[(number or 1) - 1] if cases else {}
 
 
+def call_values(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
+    """For a command that runs the op: those given, and the sizes of the files in `test.inputs`."""
+    from tilery.tools.inputs import with_sizes_of_files
+
+    return with_sizes_of_files(spec, parse_assignments(spec, assignments))
+
+
 def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
     """Values by name, with arrays read from their files and converted to the types asked for."""
     from tilery.arrays.values import as_dtype
-    from tilery.cli.npy import load_array
     from tilery.specfile.model import is_array
+    from tilery.tools.npy import load_array
 
     texts: dict[str, str] = {}
     for assignment in assignments or []:

@@ -53,7 +53,7 @@ def bench_command(
         raise arguments.usage_error("a plot needs matplotlib", "install `tilery[plot]`")
     spec, files = arguments.spec_and_files(*found)
     arguments.require_apart([output] if output else [], files, assignments)
-    given = arguments.parse_assignments(spec, assignments)
+    given = arguments.call_values(spec, assignments)
     formulas = arguments.chosen_case(spec, case)
     name, sizes = _sweep(spec, target, given, formulas, sweep)
 

@@ -35,7 +35,8 @@ def run_command(
     """Run an op on given or random inputs, and compare it with its reference."""
     import numpy as np
 
-    from tilery.cli.npy import save_array
+    from tilery.tools.inputs import made_inputs
+    from tilery.tools.npy import save_array
     from tilery.tuning.calls import best_time, op_call
     from tilery_compiler.backend.target import target_named
 
@@ -45,10 +46,11 @@ def run_command(
         written = (p.name for p in spec.signature.parameters if p.access != "in")
         arguments.require_apart((output / f"{name}.npy" for name in written), files, assignments)
     sample = _sample(spec, target, assignments, case)
-    arrays = sample.make_arrays(np.random.default_rng(seed))
+    arrays = made_inputs(spec, sample, np.random.default_rng(seed))
     print(f"{spec.name} on {target}")
     for name, array in arrays.items():
-        _row(name, _described(array), "random" if name in sample.random_names else "given")
+        made = "from `test.inputs`" if name in spec.test.input_files else "random"
+        _row(name, _described(array), made if name in sample.random_names else "given")
     if values := {n: v for n, v in sample.values.items() if n not in spec.signature.sizes}:
         _row("with", " ".join(f"{name}={value}" for name, value in values.items()))
 
@@ -77,7 +79,7 @@ def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | 
     from tilery.plan.samples import Sample
     from tilery_compiler.backend.target import family_of
 
-    given = arguments.parse_assignments(spec, assignments)
+    given = arguments.call_values(spec, assignments)
     try:
         return Sample(spec, family_of(target).kind, given, arguments.chosen_case(spec, case))
     except CallError as error:

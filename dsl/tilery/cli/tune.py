@@ -46,7 +46,7 @@ def tune_command(
     if not tunes:
         hint = "add, under `launch`, such as `tune: {key: [N], space: {BLOCK: [256, 1024]}}`"
         raise SpecError("nothing-to-tune", f"`{path}` has no `tune` for {device}", help=hint)
-    given = arguments.parse_assignments(spec, assignments)
+    given = arguments.call_values(spec, assignments)
     if fixed := [name for tune in tunes.values() for name in tune.names if name in given]:
         raise arguments.usage_error(f"`{fixed[0]}` is being tuned, so it cannot be given")
     is_one = case or not spec.test.cases or given.keys() - spec.signature.type_variables.keys()

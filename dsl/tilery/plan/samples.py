@@ -17,7 +17,7 @@ from tilery.plan.binding import Binding
 from tilery.plan.scope import Scope, View
 from tilery.specfile.model import Formulas, Spec, is_array
 from tilery_compiler.diagnostics import CallError, SpecError
-from tilery_compiler.ir.types import BOOL, F32, Array
+from tilery_compiler.ir.types import BOOL, F32, Array, DType
 
 #: What a size is when nothing gives it, by the highest rank among the arrays.
 _USUAL_SIZES = {1: 100_000, 2: 256, 3: 32, 4: 16}
@@ -112,13 +112,17 @@ class Sample:
             _require_memory(name, layout)
         return {name: np.zeros(each.shape, each.dtype.numpy) for name, each in layouts.items()}
 
+    def range_of(self, name: str, dtype: DType) -> tuple[Any, Any] | None:
+        """The lowest and the highest value of a random array. None for a standard normal one."""
+        if ends := self._spec.test.ranges.get(name):
+            return ends[0].evaluate(self.scope), ends[1].evaluate(self.scope)
+        return None if dtype.is_float else dtype.limits if dtype is BOOL else _USUAL_INTEGERS
+
     def _draw(self, name: str, layout: Layout, rng: np.random.Generator) -> Any:
         dtype, ends = layout.dtype, self._spec.test.ranges.get(name)
-        if ends is None and dtype.is_float:
+        if (limits := self.range_of(name, dtype)) is None:
             return rng.standard_normal(layout.shape)
-        low, high = dtype.limits if dtype is BOOL else _USUAL_INTEGERS
-        if ends:
-            low, high = (end.evaluate(self.scope) for end in ends)
+        low, high = limits
         try:
             if dtype.is_float:
                 return rng.uniform(low, high, layout.shape)

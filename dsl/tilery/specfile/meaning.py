@@ -248,8 +248,9 @@ def _check_testing(spec: Spec, node: Node) -> Findings:
     for case, formulas in zip(node.listed("cases"), test.cases, strict=True):
         yield from _check_keys(case.value or {}, keywords, "size, type, scalar or constant")
         yield from _check_names(formulas.values(), formulas)
-    inputs = [p.name for p in spec.signature.parameters if is_array(p) and p.access != "out"]
-    yield from _check_keys(node.entries("ranges"), inputs, "input array")
+    yield from _check_keys(node.entries("ranges"), spec.input_arrays, "input array")
+    if test.input_files:
+        yield from _check_keys(node.entries("inputs"), spec.input_arrays, "input array")
     ends = [end for pair in test.ranges.values() for end in pair]
     known = [*names_in(spec.signature), *spec.constants("cpu")]
     yield from _check_names([*ends, *test.rtol.values(), *test.atol.values()], known)

@@ -175,6 +175,11 @@ class Testing:
     #: By the type of the output; None stands for all types.
     rtol: Mapping[DType | None, Expression] = field(default_factory=dict)
     atol: Mapping[DType | None, Expression] = field(default_factory=dict)
+    #: The function that makes structured inputs.
+    inputs: str | None = None
+    inputs_span: Span | None = None
+    #: Or by array, a file as the spec names it.
+    input_files: Mapping[str, tuple[str, Span]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -244,6 +249,10 @@ class Spec:
             for parameter in self.signature.parameters
             if self.is_bare or (parameter.access != "out" and parameter.kind != "const")
         )
+
+    @property
+    def input_arrays(self) -> list[str]:
+        return [p.name for p in self.signature.parameters if is_array(p) and p.access != "out"]
 
     @property
     def keywords(self) -> list[str]:

@@ -236,7 +236,9 @@ class SpecReader:
 
     def _testing(self, root: Node) -> Testing:
         node = Node(root.entries("test"), root.span)
-        reference = node.get("reference")
+        reference, inputs = node.get("reference"), node.get("inputs")
+        maker = inputs if inputs and isinstance(inputs.value, str) else None
+        files = {} if maker else node.entries("inputs")
         return Testing(
             reference.value if reference else None,
             reference.span if reference else None,
@@ -247,6 +249,9 @@ class SpecReader:
             },
             self._tolerance(node.get("rtol")),
             self._tolerance(node.get("atol")),
+            maker.value if maker else None,
+            maker.span if maker else None,
+            {name: (file.value, file.span) for name, file in files.items()},
         )
 
     def _tolerance(self, node: Node | None) -> dict[DType | None, Expression]:

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
-import inspect
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,11 +12,11 @@ import numpy as np
 from tilery.frontend.signature import Parameter
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.specfile.model import Spec
-from tilery.specfile.origins import beside
+from tilery.tools.functions import function_named, parameters_of
 from tilery_compiler.diagnostics import SpecError
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, F64, Array, DType, float_info
 
-_USUAL_RTOL = {F64: 1e-10, F32: 1e-4, F16: 2e-3, BF16: 1.6e-2, F8E4M3: 0.125, F8E5M2: 0.25}
+USUAL_RTOL = {F64: 1e-10, F32: 1e-4, F16: 2e-3, BF16: 1.6e-2, F8E4M3: 0.125, F8E5M2: 0.25}
 
 
 class Reference:
@@ -31,14 +25,15 @@ class Reference:
     def __init__(self, spec: Spec) -> None:
         assert spec.test.reference and spec.test.reference_span
         self._spec, self.name, self._span = spec, spec.test.reference, spec.test.reference_span
-        place, _, path = self.name.rpartition(":")
         try:
-            found: Any = _import(place, Path(self._span.source.name).parent)
-            for attribute in path.split("."):
-                found = getattr(found, attribute)
+            self._function = function_named(self.name, self._span)
         except Exception as error:
             raise self._failure("cannot be loaded", error) from error
-        self._function: Callable[..., Any] = found
+
+    @property
+    def asks(self) -> list[str]:
+        """The names that it takes beside the op's inputs."""
+        return self._parameters()[1]
 
     def prepare(
         self, arrays: Mapping[str, Array], values: Mapping[str, Any]
@@ -80,9 +75,7 @@ class Reference:
     def _parameters(self) -> tuple[list[str], list[str]]:
         """What the function gets by position, and the further names that it asks for."""
         inputs, declared = list(self._spec.positional), self._spec.signature.by_name
-        try:
-            parameters = list(inspect.signature(self._function).parameters.values())
-        except (TypeError, ValueError):
+        if (parameters := parameters_of(self._function)) is None:
             return inputs, []
         keywords = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
         places = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -101,24 +94,6 @@ class Reference:
 
 def _has_default(parameter: Parameter) -> bool:
     return parameter.optional or parameter.default is not None
-
-
-def _import(place: str, folder: Path) -> ModuleType:
-    """As in a script, imports also look in the folder of the file, or else of the spec."""
-    path = beside(folder, place)
-    sys.path.append(searched := str(path.absolute().parent))
-    try:
-        return _run_file(path) if place.endswith(".py") else importlib.import_module(place)
-    finally:
-        del sys.path[max(n for n, entry in enumerate(sys.path) if entry == searched)]
-
-
-def _run_file(path: Path) -> ModuleType:
-    found = importlib.util.spec_from_file_location(f"_tilery_reference_{path.stem}", path)
-    assert found and found.loader
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
-    return module
 
 
 def widened(array: Array) -> Array:
@@ -154,11 +129,11 @@ def compare(
         close = np.isfinite(wanted) & (errors <= atol + rtol * np.abs(wanted))
     # Without a tolerance `close` is not asked, since f64 cannot tell all integers apart.
     wrong = ~(same | close) if rtol or atol else ~same
-    return Comparison(float(errors.max(initial=0)), _fault(wrong, actual, expected))
+    return Comparison(float(errors.max(initial=0)), fault_of(wrong, actual, expected))
 
 
 def relative_tolerance(spec: Spec, values: Mapping[str, Any], dtype: DType) -> float:
-    return _stated(spec.test.rtol, values, dtype, _USUAL_RTOL.get(dtype, 0))
+    return _stated(spec.test.rtol, values, dtype, USUAL_RTOL.get(dtype, 0))
 
 
 def _stated(
@@ -190,7 +165,7 @@ def first_index(flags: Array) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(flags.argmax(), flags.shape)))
 
 
-def _fault(wrong: Array, actual: Array, expected: Array) -> str | None:
+def fault_of(wrong: Array, actual: Array, expected: Array) -> str | None:
     if not wrong.any():
         return None
     first = first_index(wrong)

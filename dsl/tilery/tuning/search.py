@@ -19,6 +19,7 @@ from tilery.plan.scope import Scope
 from tilery.plan.tuned import fitted, key_of
 from tilery.runtime.tuner import Trial, Tuner
 from tilery.specfile.model import Formulas, Spec, Winner
+from tilery.tools.inputs import made_inputs
 from tilery.tools.reference import Reference, compare
 from tilery.tuning.calls import Prepare, best_time, op_call
 from tilery_compiler.backend.target import family_of
@@ -67,7 +68,7 @@ class Search:
         self.sample = Sample(self._with(absent), self._device, self.given, case)
         self._untried = [each for each in candidates if each and self._is_worth_trying(each)]
         self.count = len(self._untried) + 1
-        self._arrays = self.sample.make_arrays(rng) | self.sample.optional_outputs()
+        self._arrays = made_inputs(self.spec, self.sample, rng) | self.sample.optional_outputs()
         self._expected: Mapping[str, Array] | None = None
         self._accepted: Mapping[str, Array] = {}
         self._calls: dict[tuple[Expression, ...], Prepare] = {}

@@ -12,6 +12,7 @@ import numpy as np
 from tilery.plan import targets
 from tilery.plan.samples import Sample
 from tilery.specfile.model import Formulas, Spec
+from tilery.tools.inputs import made_inputs
 from tilery.tuning.calls import against_reference, best_time, op_call
 from tilery_compiler.backend.target import family_of
 
@@ -33,7 +34,7 @@ def measure(
     spec: Spec, target: str, given: Mapping[str, Any], case: Formulas, name: str, size: int
 ) -> Point:
     sample = Sample(spec, family_of(target).kind, {**given, name: size}, case)
-    arrays = sample.make_arrays(np.random.default_rng(0)) | sample.optional_outputs()
+    arrays = made_inputs(spec, sample, np.random.default_rng(0)) | sample.optional_outputs()
     with targets.target(target):
         prepare = op_call(spec, arrays, sample.values)
         outputs, seconds = prepare()(), best_time(prepare, _SECONDS_EACH)

@@ -91,7 +91,8 @@ class Interpreter:
         order = _order(math.prod(grid), None if self._spin_loops else seed)
         if programs is not None:
             order = (x + width * (y + height * z) for x, y, z in programs)
-        with np.errstate(all="ignore"):
+        # `tilery test` counts overflows, by NumPy's callback.
+        with np.errstate(all="ignore", over="call" if np.geterr()["over"] == "call" else None):
             params = [_scalar(param, argument) for param, argument in given.items()]
             run_in_turns(map(run, order), MOST_RESIDENT, deadlock_seconds())
 

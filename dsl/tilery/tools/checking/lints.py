@@ -13,13 +13,19 @@ from tilery.frontend.tile_file import TileKernel
 from tilery.specfile.model import Spec, Step, is_array
 from tilery.specfile.origins import beside
 from tilery.specfile.tuned import tuning_path
+from tilery.tools.inputs import input_files
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, did_you_mean
 
 
 def spec_lints(spec: Spec, path: Path) -> Iterator[Diagnostic]:
     yield from kernel_lints(spec)
     yield from _lone_broadcasts(spec.signature)
-    yield from _check_reference(spec, path.parent)
+    test = spec.test
+    yield from _check_function("spec-reference", test.reference, test.reference_span, path.parent)
+    yield from _check_function("spec-inputs", test.inputs, test.inputs_span, path.parent)
+    for name, file in input_files(spec).items():
+        if not file.is_file():
+            yield Diagnostic("spec-inputs", f"there is no file `{file}`", test.input_files[name][1])
     for model, winners in spec.tunings.items():
         if not all(spec.tune_of(winner, model.partition("-")[0]) for winner in winners):
             span = Span(Source(str(tuning_path(path, model))), 1, 1)
@@ -96,22 +102,24 @@ def _lone_broadcasts(signature: Signature) -> Iterator[Diagnostic]:
             yield Diagnostic("lone-broadcast", message, axis.span, help=hint)
 
 
-def _check_reference(spec: Spec, folder: Path) -> Iterator[Diagnostic]:
+def _check_function(
+    code: str, text: str | None, span: Span | None, folder: Path
+) -> Iterator[Diagnostic]:
     """Parses the file, and runs none of it. A module need not be installed here."""
-    place, _, path = (spec.test.reference or "").rpartition(":")
+    place, _, path = (text or "").rpartition(":")
     if not place.endswith(".py"):
         return
-    span, file = spec.test.reference_span, beside(folder, place)
+    file = beside(folder, place)
     try:
         tree = ast.parse(file.read_bytes())
     except (MemoryError, OSError, RecursionError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
-        yield Diagnostic("spec-reference", f"cannot read `{file}`: {cause}", span)
+        yield Diagnostic(code, f"cannot read `{file}`: {cause}", span)
         return
     names, name = set(_names_defined(tree)), path.partition(".")[0]
     if not names & {name, "*", "__getattr__"}:
         hint = did_you_mean(name, sorted(names))
-        yield Diagnostic("spec-reference", f"`{file}` defines no `{name}`", span, help=hint)
+        yield Diagnostic(code, f"`{file}` defines no `{name}`", span, help=hint)
 
 
 def _names_defined(tree: ast.Module) -> Iterator[str]:

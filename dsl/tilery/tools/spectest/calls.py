@@ -17,6 +17,7 @@ from tilery.plan.samples import Sample
 from tilery.plan.variants import Variants
 from tilery.runtime.op import Op
 from tilery.specfile.model import DEVICES, Spec, is_array
+from tilery.tools.inputs import NO_INPUTS
 from tilery.tools.reference import first_index
 from tilery.tools.spectest.arrangements import CONTIGUOUS, arranged, filled
 from tilery_compiler.backend import FIRST_STAGE
@@ -30,7 +31,7 @@ Arrays: TypeAlias = Mapping[str, Array]
 
 INTERPRETER = "interpreter"
 #: The codes of the refusals that put a trial outside what the op is meant for.
-NOT_ALLOWED = ("requirement", "bad-size", "spec-range", "limit", "out-of-resources")
+NOT_ALLOWED = ("requirement", "bad-size", "spec-range", "limit", "out-of-resources", NO_INPUTS)
 #: Past either, the interpreter would take seconds, and compiled bounds checks stand in for it.
 MOST_ELEMENTS, MOST_PROGRAMS = 2**19, 256
 #: Outputs start as one of these bytes. They differ in every bit, so no result can be both.
@@ -48,7 +49,7 @@ class Caller:
         self.has_schedules = bool(self.targets) and any(step.is_declared for step in spec.steps)
         self.arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
         self._op, self._interpreted = Op(spec), Op(self.spec)
-        self._typical = _as_read(self.spec)
+        self._typical = as_read(self.spec)
         self._variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
 
     def sample(self, trial: Trial) -> Sample:
@@ -64,11 +65,10 @@ class Caller:
         """For a typical device, so that every machine chooses the same trials."""
         return plan_sample(self._typical, sample, self._variants, INTERPRETER)[0]
 
-    def ops(self, sample: Sample) -> int:
-        """Those in the IR of its kernels."""
+    def kernels(self, sample: Sample) -> list[Function]:
         compilations = (launch.variant().compilation for launch in self.plan(sample).launches)
-        kernels = (compilation.artifact(FIRST_STAGE) for compilation in compilations)
-        return sum(1 for k in kernels if isinstance(k, Function) for _ in k.body.walk())
+        artifacts = (compilation.artifact(FIRST_STAGE) for compilation in compilations)
+        return [each for each in artifacts if isinstance(each, Function)]
 
     def programs(self, sample: Sample) -> int:
         return sum(math.prod(launch.grid) for launch in self.plan(sample).launches)
@@ -120,7 +120,7 @@ def _as_on(spec: Spec, device: str) -> Spec:
     return replace(spec, steps=tuple(steps), tunings={})
 
 
-def _as_read(spec: Spec) -> Spec:
+def as_read(spec: Spec) -> Spec:
     """The spec with the choices for a typical device, which no heuristic or tuning will change."""
     steps = (
         replace(step, launches={n: replace(x, advised=None) for n, x in step.launches.items()})

@@ -12,11 +12,22 @@ import numpy as np
 from tilery.plan.derivatives import Derivative, derivative_of
 from tilery.plan.samples import Sample
 from tilery.specfile.model import Spec
+from tilery.tools.inputs import Inputs
 from tilery.tools.reference import Reference, compare
 from tilery.tools.spectest.alarm import Overdue, alarm_after
 from tilery.tools.spectest.arrangements import BROADCAST, repeated
-from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
+from tilery.tools.spectest.calls import (
+    INTERPRETER,
+    MOST_ELEMENTS,
+    NOT_ALLOWED,
+    Arrays,
+    Caller,
+    Trial,
+)
 from tilery.tools.spectest.gradients import GradientCheck
+from tilery.tools.spectest.stress import Stress
+from tilery.tools.spectest.tilings import Tilings
+from tilery.tools.spectest.values import DRAWN, Change
 from tilery_compiler.backend.target import CHECKED
 from tilery_compiler.diagnostics import CallError, Diagnostic, KernelError, SpecError, TileryError
 
@@ -42,6 +53,9 @@ class Runner(Caller):
         super().__init__(spec, device, names)
         self._seed, self._timeout = seed, timeout
         self._reference = Reference(spec) if spec.test.reference else None
+        self._structure = Inputs(spec)
+        asked = [*self._structure.asks, *(self._reference.asks if self._reference else ())]
+        self._tilings = Tilings(self, asked, seed)
         self._backward = Caller(spec.backward, device, names) if spec.backward else None
         #: How many trials have had a gradient checked.
         self.gradients = 0
@@ -74,18 +88,26 @@ class Runner(Caller):
         oracles = {}
         if self._reference:
             oracles["the reference"] = cache(partial(self._expected, trial, sample))
-        outputs: Arrays = {}
-        for target in self.targets_for(sample, everywhere=everywhere):
+        given: list[Arrays] = []
+        targets = self.targets_for(sample, everywhere=everywhere)
+        for target in targets:
             yield target
             results = cache(partial(self._results, trial, sample, target))
-            outputs = results(0)
+            given.append(outputs := results(0))
             for source, expected in oracles.items():
                 self._compare(sample, outputs, source, expected)
             if target == INTERPRETER:
                 oracles["the interpreter"] = results
+        # As for a reference, what an empty array gives is a matter of convention.
+        is_empty = any(sample.layout(p).is_empty for p in sample.random)
+        if not is_empty and self.elements(sample) <= MOST_ELEMENTS:
+            reference = partial(self._referred, trial, sample) if self._reference else None
+            changed = partial(self._inputs, trial, sample, 0)
+            stress = Stress(self, trial, sample, changed, given[0], reference)
+            yield from stress.run(targets, self._tilings)
         if found := self._gradient(sample):
             inputs, rng = self._inputs(trial, sample, 0), np.random.default_rng(self._seed)
-            check = GradientCheck(found[0], self, found[1], trial, sample, inputs, outputs, rng)
+            check = GradientCheck(found[0], self, found[1], trial, sample, inputs, given[-1], rng)
             yield from check.run(everywhere=everywhere)
             self.gradients += check.probes > 0
 
@@ -107,20 +129,24 @@ class Runner(Caller):
             self._derived[derivative] = Caller(derivative.spec, self.device, self.targets)
         return derivative.attached(spec), self._derived[derivative]
 
-    def _inputs(self, trial: Trial, sample: Sample, draw: int) -> Arrays:
-        drawn = sample.make_arrays(np.random.default_rng([self._seed, draw, 1]))
-        return {
-            name: repeated(self.arrays[name], array) if trial.get(name) == BROADCAST else array
-            for name, array in drawn.items()
-        }
+    def _inputs(self, trial: Trial, sample: Sample, draw: int, change: Change = DRAWN) -> Arrays:
+        rng, arrays = np.random.default_rng([self._seed, draw, 1]), {}
+        for name, array in sample.make_arrays(rng).items():
+            array = change.of(sample, name, array)
+            is_repeated = trial.get(name) == BROADCAST
+            arrays[name] = repeated(self.arrays[name], array) if is_repeated else array
+        return arrays | self._structure.structured(sample, arrays, rng)
 
     def _results(self, trial: Trial, sample: Sample, target: str, draw: int) -> Arrays:
         return self.results(trial, sample, self._inputs(trial, sample, draw), target)
 
     def _expected(self, trial: Trial, sample: Sample, draw: int) -> Arrays:
+        return self._referred(trial, sample, self._inputs(trial, sample, draw))
+
+    def _referred(self, trial: Trial, sample: Sample, inputs: Arrays) -> Arrays:
         assert self._reference
         blanks = {n: a for n, a in self.blanks(trial, sample).items() if self.arrays[n].optional}
-        arrays = {**self._inputs(trial, sample, draw), **blanks}
+        arrays = {**inputs, **blanks}
         try:
             with warnings.catch_warnings(action="ignore"):
                 return self._reference.prepare(arrays, sample.scope)()

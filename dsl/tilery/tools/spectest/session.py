@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice, tee
 
 from tilery.specfile.model import Spec
+from tilery.tools.inputs import with_sizes_of_files
 from tilery.tools.spectest.calls import NOT_ALLOWED, Trial
 from tilery.tools.spectest.runner import Failure, Runner
 from tilery.tools.spectest.shrinking import shrink
@@ -15,7 +16,7 @@ from tilery.tools.spectest.trials import TrialSeries
 from tilery_compiler.backend.target import family_of
 from tilery_compiler.diagnostics import SpecError, TileryError
 
-#: The fewest are beside the spec's own cases.
+#: The fewest are beside the spec's own cases, and one that takes each size far.
 _FEWEST_TRIALS, _MOST_TRIALS = 6, 60
 #: A usual run has about so many ops of IR in all its trials, which takes several seconds.
 _USUAL_OPS = 9_000
@@ -40,6 +41,8 @@ class Budget:
     seconds: float | None = None
     #: The seconds after which one trial has failed; 0 for never.
     timeout: float = 0
+    #: Whether a failure is made smaller, which may take longer than finding it.
+    shrinks: bool = True
 
 
 @dataclass
@@ -62,7 +65,7 @@ def try_spec(
     seed: int = 0,
     on_trial: Callable[[Trial], None] = lambda _: None,
 ) -> Outcome:
-    outcome = Outcome()
+    outcome, pins = Outcome(), with_sizes_of_files(spec, pins)
     for device in dict.fromkeys(family_of(name).kind for name in targets):
         start, before = time.monotonic(), outcome.passed
         names = [name for name in targets if family_of(name).kind == device]
@@ -86,7 +89,7 @@ def try_spec(
                 refusal = error
                 continue
             if failure:
-                outcome.failure = shrink(failure, runner, trials, pins, 2 * usual)
+                outcome.failure = shrink(failure, runner, trials, pins, 2 * usual * budget.shrinks)
                 return outcome
             outcome.passed += 1
             outcome.everywhere += everywhere
@@ -100,11 +103,12 @@ def try_spec(
 def _usual_count(runner: Runner, first: Trial | None) -> int:
     """Fewer trials for larger kernels, so that all specs take about as long."""
     try:
-        ops = 0 if first is None else runner.ops(runner.sample(first))
+        kernels = [] if first is None else runner.kernels(runner.sample(first))
     except TileryError:
-        ops = 0  # Running it reports that.
+        kernels = []  # Running it reports that.
+    ops = sum(1 for kernel in kernels for _ in kernel.body.walk())
     cost = ops * (_GRADIENT_COST if runner.spec.backward else 1)
-    fewest = _FEWEST_TRIALS + len(runner.spec.test.cases)
+    fewest = _FEWEST_TRIALS + len(runner.spec.test.cases) + len(runner.spec.signature.sizes)
     most = _MOST_SCHEDULED if runner.has_schedules else _MOST_TRIALS
     return max(min(_USUAL_OPS // max(cost, 1), most), fewest)
 

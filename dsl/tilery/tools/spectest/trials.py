@@ -11,15 +11,19 @@ from typing import Any
 
 from tilery.frontend.expressions import Expression
 from tilery.plan.scope import Scope
+from tilery.specfile.model import Formulas
 from tilery.tools.spectest.arrangements import CONTIGUOUS, arrangements_of
 from tilery.tools.spectest.calls import MOST_ELEMENTS, NOT_ALLOWED, Caller, Trial
 from tilery_compiler.diagnostics import TileryError
+from tilery_compiler.ir.ops import IOTA
 from tilery_compiler.ir.types import BOOL
 from tilery_compiler.terms import parts_of
 
 _SMALL = (1, 2, 3, 5, 7, 13, 31)
 _PRIMES = (61, 97)
 _LONG = 2**17
+#: The most elements of a trial that is to get past the largest tile, or past a grid's cap.
+_FARTHEST = 2**23
 #: A schedule's own differ between machines, which must all choose the same trials.
 _SCHEDULED_TILES = (16, 64, 256)
 #: For the product of the sizes that a trial is not about, and for its programs.
@@ -29,6 +33,8 @@ _DRAWS, _REPAIRS = 6, 40
 #: The spec's own cases come after this many trials, whose failures are quicker to shrink. A large
 #: one takes as long as many trials, so it comes later still.
 _CASES_AFTER, _LARGE_CASES_AFTER = 6, 24
+#: Those past the largest tile come after so many, which have the first types.
+_FAR_AFTER = 3
 
 
 class TrialSeries:
@@ -47,7 +53,7 @@ class TrialSeries:
         #: The spec's own.
         self.cases = [dict(Scope.of(case)) for case in spec.test.cases]
         #: The values of the tile sizes, and the numbers in their formulas.
-        self.edges = sorted(edge for edge in set(self._tile_sizes()) if 2 < edge < MOST_ELEMENTS)
+        self.edges = sorted(edge for edge in set(self._tile_sizes()) if 2 < edge < _FARTHEST)
 
     def __iter__(self) -> Iterator[Trial]:
         seen: list[Trial] = []
@@ -62,15 +68,16 @@ class TrialSeries:
 
     def _round(self, *, first: bool) -> Iterator[Trial | None]:
         if first:
-            types = {name: allowed[0] for name, allowed in self._spec.types.items()}
-            settings = self._required(self.cases[0]) if self.cases else {}
-            yield self._complete({}, types | settings) or self._complete({}, types | self._like(0))
+            plainest = self._complete({}, self._plain())
+            yield plainest or self._complete({}, self._plain() | self._like(0))
         cases = [{**case, **self._pins} for case in self.cases if first]
         for number, focus in enumerate(chain(self._foci(), [{}] * _LARGE_CASES_AFTER)):
             if number == _CASES_AFTER - 1:
                 yield from filterfalse(self._is_large, cases)
             elif number == _LARGE_CASES_AFTER - 1 and self._caller.compiled:
                 yield from filter(self._is_large, cases)
+            if first and number == _FAR_AFTER - 1:
+                yield from self._far()
             yield self._complete(focus, self._variation(number + 1 if first else None))
 
     # What to try
@@ -90,9 +97,29 @@ class TrialSeries:
         long = [{**cases[0], name: _LONG} for name in self._tiled if spec.advised_names]
         for case in (*cases, *long):
             with suppress(TileryError, MemoryError):
-                for launch in caller.plan(caller.sample({**case, **self._pins})).launches:
+                sample = caller.sample({**case, **self._pins})
+                for launch in caller.plan(sample).launches:
                     values = (launch.specialization.get(name) for name in constants)
                     yield from (value for value in values if type(value) is int)
+                if case is cases[0]:
+                    # Tile sizes may also be written into the kernel.
+                    steps = (op for kernel in caller.kernels(sample) for op in kernel.body.walk())
+                    yield from (op.result.shape[0] for op in steps if op.kind is IOTA)
+
+    def _far(self) -> Iterator[Trial | None]:
+        """Takes each size past two of the largest tile, and past a tile times any count of them.
+
+        Such a count is the cap of a grid, or another step's tile, which may hold a value for each.
+        """
+        launches = [step.launches[self._caller.device] for step in self._spec.steps]
+        counts = {n for x in launches for n in _literals(x.grid, x.constants, "min")}
+        counts |= {2, *(self.edges if len(launches) > 1 else ())}
+        sizes = {count * edge * 5 // 4 + 3 for edge in (1, *self.edges) for count in counts}
+        for name in self._tiled:
+            for size in sorted(sizes, reverse=True):
+                if trial := self._complete({name: size}, self._plain(), is_far=True):
+                    yield trial
+                    break
 
     def _foci(self) -> Iterator[dict[str, int]]:
         """Takes turns among kinds of values, so that a short run has some of each."""
@@ -134,6 +161,10 @@ class TrialSeries:
                 chosen[parameter.name] = rng.random() < 0.5
         return chosen
 
+    def _plain(self) -> dict[str, Any]:
+        types = {name: allowed[0] for name, allowed in self._spec.types.items()}
+        return types | (self._required(self.cases[0]) if self.cases else {})
+
     def _like(self, number: int) -> dict[str, Any]:
         """The scalars, constants and absent arrays of one of the cases."""
         case = self.cases[number % len(self.cases)] if self.cases else {}
@@ -147,16 +178,16 @@ class TrialSeries:
 
     # What the spec allows
 
-    def _complete(self, focus: dict[str, int], rest: Trial) -> Trial | None:
+    def _complete(self, focus: dict[str, int], rest: Trial, is_far: bool = False) -> Trial | None:
         """A trial with small sizes beside those in `focus`, if one can be found."""
         others = [name for name in self.sizes if name not in focus]
         for draw in range(_DRAWS):
-            sizes, room = dict(focus), _MOST_OTHERS >> 2 * (draw + len(focus) // 2)
+            sizes, room = dict(focus), _MOST_OTHERS >> 2 * (draw + len(focus) // 2 + 3 * is_far)
             for name in self._rng.sample(others, len(others)):
                 sizes[name] = self._rng.choice([size for size in _SMALL if size <= max(room, 1)])
                 room //= sizes[name]
             trial = {**{name: sizes[name] for name in self.sizes}, **rest, **self._pins}
-            if self._repair(trial, focus) and (not focus or self._is_quick(trial)):
+            if self._repair(trial, focus) and (not focus or self._is_quick(trial, is_far)):
                 return trial
         return None
 
@@ -196,10 +227,13 @@ class TrialSeries:
         except TileryError:
             return False  # Running it reports that.
 
-    def _is_quick(self, trial: Trial) -> bool:
+    def _is_quick(self, trial: Trial, is_far: bool) -> bool:
         caller = self._caller
         try:
             sample = caller.sample(trial)
+            if is_far:
+                is_small = caller.elements(sample) <= _FARTHEST
+                return is_small and (not caller.is_large(sample) or bool(caller.compiled))
             return (
                 caller.elements(sample) <= MOST_ELEMENTS
                 and caller.programs(sample) <= _FEW_PROGRAMS
@@ -208,7 +242,14 @@ class TrialSeries:
             return error.diagnostic.code not in NOT_ALLOWED
 
 
-def _literals(formulas: Iterable[Expression]) -> Iterator[int]:
-    terms = [formula.term for formula in formulas]
-    operands = (operand for part in parts_of(terms) for operand in part.operands)
-    return (value for value in (*terms, *operands) if type(value) is int)
+def _literals(
+    formulas: Iterable[Expression], constants: Formulas | None = None, operator: str | None = None
+) -> Iterator[int]:
+    """The integers in them that depend on no call, or only an `operator`'s operands."""
+    for formula in formulas:
+        parts = (part for part in parts_of([formula.term]) if operator in (None, part.operator))
+        operands = (x for part in parts if part.operator != "name" for x in part.operands)
+        for term in (*[formula.term] * (operator is None), *operands):
+            with suppress(TileryError):
+                value = Expression(term, formula.span).evaluate(Scope.of(constants or {}))
+                yield from [value] * (type(value) is int)

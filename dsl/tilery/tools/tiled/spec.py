@@ -26,8 +26,9 @@ from tilery.plan.samples import Sample
 from tilery.plan.scope import Scope
 from tilery.specfile.model import Spec, is_array, names_in
 from tilery.specfile.origins import beside
+from tilery.tools.inputs import input_files
 from tilery.tools.tiled import MARK
-from tilery_compiler.diagnostics import CallError
+from tilery_compiler.diagnostics import CallError, Span
 
 
 class TiledSpec:
@@ -123,7 +124,9 @@ class TiledSpec:
         test = self._spec.test
         ranges = {n: ends for n, ends in test.ranges.items() if all(map(self._is_known, ends))}
         return {
-            "reference": self._reference(folder),
+            "reference": _function(test.reference, test.reference_span, folder),
+            "inputs": _function(test.inputs, test.inputs_span, folder)
+            or _Line({n: _relative(file, folder) for n, file in input_files(self._spec).items()}),
             "cases": [_Line(case) for case in self._cases(conditions)],
             "ranges": _Line(
                 {name: [_bare(end.text) for end in ends] for name, ends in ranges.items()}
@@ -131,16 +134,6 @@ class TiledSpec:
             "rtol": self._tolerance(test.rtol),
             "atol": self._tolerance(test.atol),
         }
-
-    def _reference(self, folder: Path) -> str | None:
-        test = self._spec.test
-        if not (test.reference and test.reference_span):
-            return None
-        place, _, function = test.reference.rpartition(":")
-        home = Path(test.reference_span.source.name).parent
-        # A module beside the spec would not be found from another folder.
-        file = beside(home, place if place.endswith(".py") else f"{place}.py")
-        return f"{_relative(file, folder)}:{function}" if file.exists() else test.reference
 
     def _cases(self, conditions: Sequence[str]) -> list[dict[str, Any]]:
         """The call itself, and those of the spec's cases that the schedule also serves."""
@@ -165,6 +158,16 @@ class TiledSpec:
     def _tolerance(self, formulas: Mapping[Any, Expression]) -> object:
         texts = {dtype: each.text for dtype, each in formulas.items() if self._is_known(each)}
         return texts.get(None) or _Line({str(dtype): text for dtype, text in texts.items()})
+
+
+def _function(name: str | None, span: Span | None, folder: Path) -> str | None:
+    """As a spec in `folder` names it."""
+    if not (name and span):
+        return None
+    place, _, function = name.rpartition(":")
+    # A module beside the spec would not be found from another folder.
+    file = beside(Path(span.source.name).parent, place if place.endswith(".py") else f"{place}.py")
+    return f"{_relative(file, folder)}:{function}" if file.exists() else name
 
 
 def _literal(value: object) -> str:

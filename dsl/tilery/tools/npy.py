@@ -32,12 +32,19 @@ def load_array(path: Path, dtype: DType | None) -> Array:
         return array.view(dtype.numpy)
     if dtype is None or array.dtype.kind not in "biuf":
         return array
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype.numpy)
-    is_kept = np.isfinite(converted) == np.isfinite(array) if dtype.is_float else converted == array
-    if not is_kept.all():
+    if (result := converted(array, dtype)) is None:
         raise CallError("argument-range", f"`{path}` holds values that {dtype} cannot")
-    return converted
+    return result
+
+
+def converted(array: Array, dtype: DType) -> Array | None:
+    """None if more than rounding would change it."""
+    if widened(array).dtype.kind not in "biuf":
+        return None
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype.numpy)
+    is_kept = np.isfinite(result) == np.isfinite(array) if dtype.is_float else result == array
+    return result if is_kept.all() else None
 
 
 def _read(file: BufferedReader) -> Array:
