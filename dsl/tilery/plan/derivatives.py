@@ -23,14 +23,21 @@ _lock = new_lock()
 _made: WeakKeyDictionary[TileKernel, dict[Hashable, Derivative]] = WeakKeyDictionary()
 
 
-def derivative_of(spec: Spec, scope: Mapping[str, Any], wanted: Sequence[str]) -> Derivative:
-    """For the call whose names `scope` has. An array that is absent is None there."""
+def derivative_of(
+    spec: Spec, scope: Mapping[str, Any], wanted: Sequence[str], *, saves: bool = False
+) -> Derivative:
+    """For the call whose names `scope` has. An array that is absent is None there.
+
+    If it `saves`, it may come with a forward op that leaves it residuals.
+    """
     facts = facts_of(spec, scope)
-    key = spec.name, *map(identity, facts.values()), *wanted
+    key = spec.name, saves, *map(identity, facts.values()), *wanted
     with _lock:
         known = _made.setdefault(_kernel(spec), {})
     if key not in known:
-        known.setdefault(key, Derivative(f"{spec.name}_backward", derived_for(spec, facts, wanted)))
+        known.setdefault(
+            key, Derivative(f"{spec.name}_backward", derived_for(spec, facts, wanted, saves=saves))
+        )
     return known[key]
 
 
@@ -47,9 +54,17 @@ def facts_of(spec: Spec, scope: Mapping[str, Any]) -> dict[str, Any]:
     return facts
 
 
-def derived_for(spec: Spec, facts: Mapping[str, Any], wanted: Sequence[str]) -> Derived:
+def derived_for(
+    spec: Spec, facts: Mapping[str, Any], wanted: Sequence[str], *, saves: bool = False
+) -> Derived:
     kernel, prefix = _kernel(spec), free_prefix(spec.signature.by_name, GRADIENT)
-    return derive(graph_of(kernel, _specialization(kernel, facts)), spec.signature, wanted, prefix)
+    return derive(
+        graph_of(kernel, _specialization(kernel, facts)),
+        spec.signature,
+        wanted,
+        prefix,
+        saves=saves,
+    )
 
 
 def _kernel(spec: Spec) -> TileKernel:
@@ -86,10 +101,15 @@ class Derivative:
             whole = self._kernels(kernel_text(name, derived.parameters(derived.reads), []))[name]
             steps = tuple(step for stage in self.stages for step in stage.steps)
             self.spec = replace(self.spec, signature=whole.signature, steps=steps)
+        #: Stands in for the forward op, and gives the residuals after its outputs.
+        self.forward: Spec | None = None
+        if derived.saving:
+            own = f"{name.removesuffix('_backward')}_saving"
+            self.forward = Spec.of_kernel(self._kernels(derived.saving_text(own))[own])
 
     def attached(self, forward: Spec) -> Spec:
         """The forward spec, with this as its `backward`."""
-        return replace(forward, backward=self.spec, gradient_prefix=self.prefix)
+        return replace(self.forward or forward, backward=self.spec, gradient_prefix=self.prefix)
 
     def _kernels(self, text: str) -> Mapping[str, TileKernel]:
         return load_tile_file(self.path, None, Embedded({self.path.name: text}).read).kernels

@@ -21,10 +21,30 @@ class DerivedGradients:
     def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], BackwardOp]) -> None:
         self._spec, self._schema, self._operators = spec, schema, operators
         self._made: dict[Derivative, Gradient] = {}
+        self._forwards: dict[Derivative, Op] = {}
 
     def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> Gradient:
-        present = {name: value for name, value in named.items() if value is not None}
-        derivative = derivative_of(self._spec, Shapes(self._spec, present).scope, wanted)
+        return self._gradient(derivative_of(self._spec, self._scope(named), wanted))
+
+    def saving(self, named: Mapping[str, Any], wanted: Sequence[str]) -> tuple[Op, Gradient] | None:
+        """An op that also gives residuals, and the quicker gradient that reads them.
+
+        None if there are none, or if the spec's own launch settings would be lost.
+        """
+        spec, launches = self._spec, self._spec.steps[0].launches.values()
+        if spec.tunings or any(x.tiles or x.options or x.constants for x in launches):
+            return None
+        derivative = derivative_of(spec, self._scope(named), wanted, saves=True)
+        if derivative.forward is None:
+            return None
+        if derivative not in self._forwards:
+            self._forwards[derivative] = Op(derivative.forward)
+        return self._forwards[derivative], self._gradient(derivative)
+
+    def _scope(self, named: Mapping[str, Any]) -> Mapping[str, Any]:
+        return Shapes(self._spec, {n: x for n, x in named.items() if x is not None}).scope
+
+    def _gradient(self, derivative: Derivative) -> Gradient:
         if derivative not in self._made:
             stages = _Stages(derivative, self._operators)
             self._made[derivative] = Gradient(derivative.attached(self._spec), self._schema, stages)

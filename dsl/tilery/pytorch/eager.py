@@ -59,10 +59,12 @@ class Eager:
         if len(self._plans) >= PLANS_KEPT:
             self._plans.clear()
         wanted = [n for n in operator.schema.arrays if n in tensors and named[n].requires_grad]
+        saving = None
         if isinstance(operator.gradient, DerivedGradients):
             self._operators.dry_run(named)  # Only a call that is right has a derivative.
+            saving = operator.gradient.saving(named, wanted)
         gradient = operator.gradient.for_call(named, wanted)
-        self._plans[key] = plan = _CallPlan(self._op, gradient, (*named,), len(args))
+        self._plans[key] = plan = _CallPlan(self._op, gradient, (*named,), len(args), saving)
         return plan
 
 
@@ -87,38 +89,55 @@ def _is_plain(value: Any) -> bool:
 
 
 class _CallPlan:
-    """The calls that differ only in their tensors' elements. `names` are those of the arguments."""
+    """The calls that differ only in their tensors' elements. `names` are those of the arguments.
 
-    def __init__(self, op: Op, gradient: Gradient, names: tuple[str, ...], positional: int) -> None:
-        self._op, self._gradient, self._names = op, gradient, names
+    `saving` has another op and gradient, which are quicker by sharing residuals. Autograd cannot
+    follow those, so a backward pass that it records still takes `gradient`.
+    """
+
+    def __init__(
+        self,
+        op: Op,
+        gradient: Gradient,
+        names: tuple[str, ...],
+        positional: int,
+        saving: tuple[Op, Gradient] | None,
+    ) -> None:
+        self._count, self._gradient, self._names = len(_outputs(op)), gradient, names
+        self._op, self._quick = saving or (op, gradient)
         self._positional, self._keywords = positional, [*enumerate(names)][positional:]
-        places = {name: place for place, name in enumerate([*names, *operators_of(op).outputs])}
-        self._saved = [places.get(name, -1) for name in gradient.saved]
+        places = {name: place for place, name in enumerate([*names, *_outputs(self._op)])}
+        self._saved_names = [*dict.fromkeys([*self._quick.saved, *gradient.saved])]
+        self._saved = [places.get(name, -1) for name in self._saved_names]
         self._pullback: Pullback | None = None
 
     def forward(self, ctx: Any, values: tuple[Any, ...]) -> Any:
         keywords = {name: values[place] for place, name in self._keywords}
         results = self._op.run_directly(values[: self._positional], keywords)
         if self._pullback is None:  # Only now is the call known to be right.
-            self._kept = self._gradient.kept(self._named(values))
-            self._pullback = self._new_pullback(ctx, self._gradient.backward_op.run)
-        known = *values, *(results if isinstance(results, tuple) else (results,)), None
+            named = self._named(values)
+            self._kept = {each: each.kept(named) for each in (self._quick, self._gradient)}
+            self._pullback = self._new_pullback(ctx, self._quick, self._quick.backward_op.run)
+        results = results if isinstance(results, tuple) else (results,)
+        known = *values, *results, None
         ctx.save_for_backward(*[known[place] for place in self._saved])
         ctx.plan = self
-        return results
+        return results[0] if self._count == 1 else results[: self._count]
 
     def backward(self, ctx: Any, grads: tuple[torch.Tensor | None, ...]) -> Any:
         """An optional output is never computed here, and has None for its gradient."""
-        tensors = *ctx.saved_tensors, *[grad for grad in grads if grad is not None]
-        present = [tensor for tensor in tensors if tensor is not None]
+        saved, given = ctx.saved_tensors, [grad for grad in grads if grad is not None]
+        present = [tensor for tensor in (*saved, *given) if tensor is not None]
         if torch.is_grad_enabled() or is_tracing() or not all(map(_is_plain, present)):
-            return self._backward_by_operator(ctx, tensors)
+            named = dict(zip(self._saved_names, saved, strict=True))
+            return self._backward_by_operator(ctx, (*map(named.get, self._gradient.saved), *given))
         assert self._pullback
-        return self._pullback(tensors)
+        return self._pullback((*saved[: len(self._quick.saved)], *given))
 
     @_disable_dynamo
     def _backward_by_operator(self, ctx: Any, tensors: tuple[torch.Tensor | None, ...]) -> Any:
-        return self._new_pullback(ctx, self._gradient.backward_op.outputs_of)(tensors)
+        gradient = self._gradient
+        return self._new_pullback(ctx, gradient, gradient.backward_op.outputs_of)(tensors)
 
     def _named(self, values: tuple[Any, ...]) -> dict[str, Any]:
         """The arguments as the operator would get them."""
@@ -130,8 +149,13 @@ class _CallPlan:
             if value is not None or name not in arrays
         }
 
-    def _new_pullback(self, ctx: Any, call: Callable[..., Any]) -> Pullback:
-        return Pullback(self._gradient, self._kept, ("", *self._names), ctx.needs_input_grad, call)
+    def _new_pullback(self, ctx: Any, gradient: Gradient, call: Callable[..., Any]) -> Pullback:
+        names = ("", *self._names)
+        return Pullback(gradient, self._kept[gradient], names, ctx.needs_input_grad, call)
+
+
+def _outputs(op: Op) -> list[str]:
+    return [p.name for p in op.dispatcher.spec.signature.parameters if p.access == "out"]
 
 
 class _Function(torch.autograd.Function):

@@ -5,21 +5,27 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tilery.declared.derivative.algebra import plus, unwidened, wide
+from tilery.declared.derivative import saving
+from tilery.declared.derivative.algebra import plus, wide
 from tilery.declared.derivative.keeping import Keeper
 from tilery.declared.derivative.rebinding import Rebinder
-from tilery.declared.derivative.reductions import is_weighted_sum
 from tilery.declared.derivative.settling import Recurrence, Settler
-from tilery.declared.derivative.softmax import peak_of_softmax
 from tilery.declared.derivative.space import Space
 from tilery.declared.derivative.stores import seeds
 from tilery.declared.derivative.sweep import Sweep, active_among, in_order
 from tilery.declared.derivative.terms import Term
 from tilery.declared.derivative.transposing import element, transposed
-from tilery.declared.graph import TRUE, ZERO, Apply, Array, Graph, Node, Read, Store, cast, walk
-
-#: A result of these functions alone is quicker to compute again than to read.
-_CHEAP = frozenset(("+", "-", "*", "/", "neg", "cast", "where", "abs", "minimum", "maximum"))
+from tilery.declared.graph import (
+    TRUE,
+    ZERO,
+    Array,
+    Graph,
+    Loop,
+    Node,
+    Read,
+    Store,
+    walk,
+)
 
 
 @dataclass
@@ -29,6 +35,10 @@ class Gradient:
     recurrences: list[Recurrence]
     #: By the name of an input that the outputs depend on.
     stores: dict[str, Sequence[Store]]
+    #: Arrays of the forward pass's reductions, which an earlier kernel must write.
+    residuals: dict[Array, Sequence[Store]]
+    #: The forward pass's own stores, if it is the one that writes them.
+    forward: Mapping[Array, Sequence[Store]] | None
 
 
 def arrays_in(parts: Iterable[object]) -> list[Array]:
@@ -46,9 +56,12 @@ def arrays_in(parts: Iterable[object]) -> list[Array]:
 
 
 def gradient_of(
-    graph: Graph, wanted: Collection[str], sizes: Iterable[Node], prefix: str
+    graph: Graph, wanted: Collection[str], sizes: Iterable[Node], prefix: str, *, saves: bool
 ) -> Gradient:
-    """It reads the adjoint of each output from an array whose name starts with `prefix`."""
+    """It reads the adjoint of each output from an array whose name starts with `prefix`.
+
+    If it `saves`, another forward kernel may stand in for the graph, and leave it more to read.
+    """
     floats = {x: stores for x, stores in graph.outputs.items() if x.dtype.is_float}
     given = [x for x in arrays_in(floats.values()) if x.role != "local"]
     space = Space([*sizes, *(size for array in (*given, *floats) for size in array.shape)])
@@ -62,7 +75,13 @@ def gradient_of(
     inputs = [array for array in given if array.name in wanted]
     rebind = Rebinder(space)
     keeper = Keeper(space, _accesses(outputs.values()), graph.span)
-    sweep = Sweep(rebind, keeper, dict(_saved(space, outputs)), graph.span)
+    saves = saves and _can_be_written(graph)
+    saved, residuals = dict[Node, Node](), dict[Array, Sequence[Store]]()
+    if not settler.recurrences:
+        for node, read in saving.residuals(space, keeper, outputs, only_nested=not saves):
+            array = replace(read.array, stores=())
+            saved[node], residuals[array] = Read(array, read.indices), read.array.stores
+    sweep = Sweep(rebind, keeper, saved | dict(saving.in_outputs(space, outputs)), graph.span)
 
     sources = _with_traces(inputs, settler.recurrences)
     terms = (
@@ -79,7 +98,16 @@ def gradient_of(
             for array, more in sweep(given_terms, sources).items():
                 adds.setdefault(array, []).extend(more)
     stores = {x.name: transposed(rebind, keeper, x, adds[x]) for x in inputs if x in adds}
-    return Gradient(space, recurrences, dict(stores))
+    forward = {x: settler.stores(own) for x, own in graph.outputs.items()} if saves else None
+    return Gradient(space, recurrences, dict(stores), residuals, forward)
+
+
+def _can_be_written(graph: Graph) -> bool:
+    """Whether its text would do all that it does, as quickly."""
+    stores = [store for own in graph.outputs.values() for store in own]
+    nodes = walk([*stores, *(array.stores for array in arrays_in(stores))])
+    is_plain = (not isinstance(x, Loop) and isinstance(getattr(x, "kind", ""), str) for x in nodes)
+    return not graph.assertions and all(is_plain)
 
 
 def _accesses(outputs: Iterable[Sequence[Store]]) -> Iterator[Sequence[Node]]:
@@ -87,30 +115,6 @@ def _accesses(outputs: Iterable[Sequence[Store]]) -> Iterator[Sequence[Node]]:
     stores += [store for array in arrays_in(stores) for store in array.stores]
     yield from (store.indices for store in stores)
     yield from (node.indices for node in walk(stores) if isinstance(node, Read))
-
-
-def _saved(space: Space, outputs: Mapping[Array, Sequence[Store]]) -> Iterator[tuple[Node, Node]]:
-    """Costly values that an output holds, each with its read."""
-    for array, stores in outputs.items():
-        if len(stores) != 1 or stores[0].adds or stores[0].guard is not TRUE:
-            continue
-        indices, value, ranges = stores[0][:3]
-        is_whole = all(map(space.spans, indices, array.shape)) and value.axes == {*indices}
-        if not (is_whole and len(ranges) == len(indices) and _is_costly(value)):
-            continue
-        read, exact = (
-            Read(Array(array.name, array.dtype, array.shape, "in"), indices),
-            unwidened(value),
-        )
-        yield value, read
-        # PyTorch, too, takes these two as they were rounded.
-        if exact is not value and (is_weighted_sum(exact) or peak_of_softmax(exact)):
-            yield exact, cast(read, exact.dtype)
-
-
-def _is_costly(value: Node) -> bool:
-    nodes = (x for x in walk([value]) if x.is_loaded and x.dtype.is_float)
-    return any(x.binds or (isinstance(x, Apply) and x.function not in _CHEAP) for x in nodes)
 
 
 def _with_traces(inputs: Sequence[Array], recurrences: Iterable[Recurrence]) -> list[Array]:

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from tilery.declared.building.integers import length
+from tilery.declared.derivative.gathers import told_axes
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
     TRUE,
     Apply,
     Array,
+    Axes,
     Axis,
     Const,
     Node,
@@ -32,17 +34,21 @@ class Keeper:
         """`accesses` are the indices of reads and stores. Nothing kept is larger than those."""
         self._space, self._span = space, span
         self._layouts = [
-            [axis for index in indices for axis in index.axes]
+            [each.axis for index in indices for each in space.ordered(index.axes)]
             for indices in accesses
-            if all(len(index.axes) <= 1 and not index.is_loaded for index in indices)
+            if axes_of(indices) <= told_axes(space, indices)
         ]
         self._kept: dict[Node, Node] = {}
+
+    def is_smaller(self, axes: Axes) -> bool:
+        """Whether some array has these axes and more."""
+        return any(axes < {*layout} for layout in self._layouts)
 
     def kept(self, node: Node, name: str) -> Node:
         """A read of a local array that holds it, unless that would be too large."""
         space = self._space
         layout = next((axes for axes in self._layouts if node.axes <= {*axes}), None)
-        if node not in self._kept and layout and node.axes and space.is_box(node.axes):
+        if node not in self._kept and layout is not None and space.is_box(node.axes):
             axes = [axis for axis in dict.fromkeys(layout) if axis in node.axes]
             indices = tuple(length(space.ranges[axis].start, axis).node for axis in axes)
             store = Store(indices, node, space.ordered(axes), TRUE, False, (), self._span)

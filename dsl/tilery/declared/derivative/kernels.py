@@ -8,8 +8,9 @@ from itertools import count
 
 from tilery.declared.derivative.gradient import gradient_of
 from tilery.declared.derivative.refusals import no_rule
+from tilery.declared.derivative.saving import formula
 from tilery.declared.derivative.statements import Body, bodies_of
-from tilery.declared.graph import Apply, Array, Const, Graph, Node, Scalar, walk
+from tilery.declared.graph import Array, Graph, Scalar, walk
 from tilery.frontend.formatting import format_source
 from tilery.frontend.signature import Parameter, Signature
 from tilery_compiler.diagnostics import CallError, Source, Span
@@ -28,28 +29,43 @@ class Derived:
     wanted: Sequence[str]
     bodies: Sequence[Body]
     span: Span
+    #: A forward pass that also writes the residuals which the bodies read.
+    saving: Body | None = None
 
     def names(self, name: str) -> list[str]:
-        return [*(f"{name}_loop{n}" for n in range(1, len(self.bodies))), name]
+        return [*(f"{name}_step{n}" for n in range(1, len(self.bodies))), name]
 
     def text(self, name: str) -> str:
         parts = [helper for body in self.bodies for helper in body.helpers]
         for own, body in zip(self.names(name), self.bodies, strict=True):
-            parameters = self.parameters(body.reads, body.traces or None)
+            parameters = self.parameters(body.reads, body.scratch or None)
             parts.append(kernel_text(own, parameters, body.lines))
         return formatted("\n\n".join(parts))
+
+    def saving_text(self, name: str) -> str:
+        assert self.saving
+        residuals = (f"out {own}: {self._type(x)}" for own, x in self.saving.scratch.items())
+        parameters = [*map(str, self.forward.parameters), *residuals]
+        return formatted(kernel_text(name, parameters, self.saving.lines))
 
     @property
     def reads(self) -> list[str]:
         """What the kernels together need of the forward call, with the outputs' gradients."""
-        traces = self._traces
-        sizes = (x for array in traces.values() for x in walk(array.shape) if isinstance(x, Scalar))
-        names = (name for body in self.bodies for name in body.reads if name not in traces)
+        scratch = self._scratch
+        sizes = (
+            x for array in scratch.values() for x in walk(array.shape) if isinstance(x, Scalar)
+        )
+        names = (name for body in self.bodies for name in body.reads if name not in scratch)
         return [*names, *(size.name for size in sizes)]
 
     @property
-    def _traces(self) -> dict[str, Array]:
-        return {name: array for body in self.bodies for name, array in body.traces.items()}
+    def _scratch(self) -> dict[str, Array]:
+        return {
+            name: array
+            for body in (*self.bodies, self.saving)
+            if body
+            for name, array in body.scratch.items()
+        }
 
     def parameters(
         self,
@@ -58,8 +74,8 @@ class Derived:
         *,
         keeps_optional: bool = False,
     ) -> list[str]:
-        """Of a kernel that writes some traces, or else the gradients."""
-        forward, traces = self.forward, self._traces
+        """Of a kernel that writes some scratch, or else the gradients."""
+        forward, scratch = self.forward, self._scratch
         used = {name.partition(".")[0] for name in reads}
         given = [p for p in forward.parameters if p.kind == "array"]
         arrays = [_as(p, p.name, "in") for p in given if p.name in used]
@@ -71,9 +87,9 @@ class Derived:
         arrays += (_as(p, self.prefix + p.name, "out") for p in given if p.name in wanted)
         for axis in (axis for p in arrays for axis in p.shape if axis.expression):
             used.update(axis.expression.names if axis.expression else ())
-        own = [(name, "") for name in traces if name in used]
+        own = [(name, "") for name in scratch if name in used]
         own += [(name, "out ") for name in writes or ()]
-        used.update(x.name for n, _ in own for x in walk(traces[n].shape) if isinstance(x, Scalar))
+        used.update(x.name for n, _ in own for x in walk(scratch[n].shape) if isinstance(x, Scalar))
         named = {axis.name for p in arrays for axis in p.shape}
         named |= {axis.solves for p in arrays if p.access == "in" for axis in p.shape}
         values = [p for p in forward.parameters if p.kind != "array" and p.name in used]
@@ -81,28 +97,15 @@ class Derived:
             *(str(p) for p in arrays if p.access == "in"),
             *(str(replace(p, default=None)) for p in values),
             *(f"{name}: i64" for name in forward.sizes if name in used and name not in named),
-            *(f"{access}{name}: {self._type(traces[name])}" for name, access in own),
+            *(f"{access}{name}: {self._type(scratch[name])}" for name, access in own),
             *(str(p) for p in arrays if p.access == "out"),
         ]
 
-    def _type(self, trace: Array) -> str:
-        return f"{trace.dtype}[{', '.join(map(self._size, trace.shape))}]"
-
-    def _size(self, node: Node, is_nested: bool = False) -> str:
-        match node:
-            case Const(_, value):
-                return str(value)
-            case Scalar(_, name) if name.isidentifier():
-                return name
-            case Apply(_, "cast", (x,)) if x.dtype.is_integer:
-                return self._size(x, is_nested)
-            case Apply(_, "minimum" | "maximum" as function, operands):
-                return f"{function[:3]}({', '.join(map(self._size, operands))})"
-            case Apply(_, "+" | "-" | "*" | "//" | "%" as function, (x, y)):
-                text = f"{self._size(x, True)} {function} {self._size(y, True)}"
-                return f"({text})" if is_nested else text
-        what = "a loop that carries a value, where sizes and integers alone do not give its trips,"
-        raise no_rule(what, self.span)
+    def _type(self, array: Array) -> str:
+        if None in (sizes := [*map(formula, array.shape)]):
+            what = "a loop that carries a value, unless sizes and integers give its trips,"
+            raise no_rule(what, self.span)
+        return f"{array.dtype}[{', '.join(map(str, sizes))}]"
 
 
 def _as(parameter: Parameter, name: str, access: str) -> Parameter:
@@ -111,16 +114,18 @@ def _as(parameter: Parameter, name: str, access: str) -> Parameter:
     return replace(parameter, name=name, access=access, shape=shape, default=None, optional=False)
 
 
-def derive(graph: Graph, signature: Signature, wanted: Sequence[str], prefix: str) -> Derived:
+def derive(
+    graph: Graph, signature: Signature, wanted: Sequence[str], prefix: str, *, saves: bool = False
+) -> Derived:
     """The gradient with respect to the `wanted` inputs. Raises `CallError` where it has no rule."""
     arrays = [p.name for p in signature.parameters if p.kind == "array"]
     taken = [*signature.by_name, *signature.sizes, *signature.type_variables]
     taken += (prefix + name for name in arrays)
     try:
         gradient = gradient_of(
-            graph, wanted, (Scalar(I64, name) for name in signature.sizes), prefix
+            graph, wanted, (Scalar(I64, name) for name in signature.sizes), prefix, saves=saves
         )
-        bodies = bodies_of(gradient, prefix, taken)
+        bodies, saving = bodies_of(gradient, prefix, taken)
     except RecursionError:
         message = f"the gradient of `{graph.name}` nests operations too deeply for Python's stack"
         hint = "a reduction along an axis, or a loop over `range`, is not unrolled"
@@ -130,7 +135,7 @@ def derive(graph: Graph, signature: Signature, wanted: Sequence[str], prefix: st
     for body in bodies:
         if not any(name in body.reads for name in (*arrays, *adjoints)):
             body.reads.extend(adjoints[:1])
-    return Derived(signature, prefix, wanted, bodies, graph.span)
+    return Derived(signature, prefix, wanted, bodies, graph.span, saving)
 
 
 def free_prefix(names: Mapping[str, object], usual: str) -> str:

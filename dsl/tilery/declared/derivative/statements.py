@@ -1,4 +1,4 @@
-"""Writes the bodies of a gradient's kernels: one for each recurrence, and one for the rest.
+"""Writes the bodies of a gradient's kernels: for residuals, each recurrence, and the rest.
 
 A local array cannot get a row in each trip of a loop, so a trace is an output of its own kernel.
 """
@@ -34,30 +34,48 @@ _WIDTH = 96
 class Body(NamedTuple):
     lines: list[str]
     helpers: list[str]
-    #: The parameters, sizes and traces that it reads, by name.
+    #: The parameters, sizes and scratch arrays that it reads, by name.
     reads: list[str]
-    #: The traces that it writes. The last body has none.
-    traces: Mapping[str, Array]
+    #: The traces or residuals that it writes. The last body has none.
+    scratch: Mapping[str, Array]
 
 
-def bodies_of(gradient: Gradient, prefix: str, taken: Collection[str]) -> list[Body]:
-    """`taken` has every name that a parameter may have."""
+def bodies_of(
+    gradient: Gradient, prefix: str, taken: Collection[str]
+) -> tuple[list[Body], Body | None]:
+    """Those of the backward pass, and one for the forward pass if that is to write residuals.
+
+    `taken` has every name that a parameter may have.
+    """
     lower, names = Lowerer(gradient.space), Names(taken)
-    traces = {x: names.fresh(x.name) for each in gradient.recurrences for x in each.arrays}
-    taken = [*taken, *traces.values()]
-    stores = {prefix + name: lower.stores(own) for name, own in gradient.stores.items()}
-    last = _BodyWriter(lower, taken, traces, stores.values())
-    for name, own in stores.items():
-        last.stores(name, own)
-    bodies = [last.body({})]
+    arrays = [*gradient.residuals, *(x for each in gradient.recurrences for x in each.arrays)]
+    scratch = {array: names.fresh(array.name) for array in arrays}
+    taken = [*taken, *scratch.values()]
+
+    def storing(given: Mapping[str, Sequence[Store]], written: Iterable[Array] = ()) -> Body:
+        stores = {name: lower.stores(own) for name, own in given.items()}
+        writer = _BodyWriter(lower, taken, scratch, stores.values())
+        for name, own in stores.items():
+            writer.stores(name, own)
+        return writer.body({scratch[array]: array for array in written})
+
+    def is_read(array: Array) -> bool:
+        return any(scratch[array] in body.reads for body in bodies)
+
+    bodies = [storing({prefix + name: own for name, own in gradient.stores.items()})]
     for recurrence in reversed(gradient.recurrences):
-        own_traces = {traces[array]: array for array in recurrence.arrays}
-        if any(name in body.reads for body in bodies for name in own_traces):
+        if any(map(is_read, recurrence.arrays)):
             firsts, nexts = lower.each(recurrence.firsts, {}), lower.each(recurrence.nexts, {})
-            writer = _BodyWriter(lower, taken, traces, [firsts, nexts])
+            writer = _BodyWriter(lower, taken, scratch, [firsts, nexts])
             writer.recurrence(recurrence, firsts, nexts)
-            bodies.insert(0, writer.body(own_traces))
-    return bodies
+            bodies.insert(0, writer.body({scratch[x]: x for x in recurrence.arrays}))
+    if not (needed := [*filter(is_read, gradient.residuals)]):
+        return bodies, None
+    residuals = {scratch[array]: gradient.residuals[array] for array in needed}
+    if gradient.forward is None:
+        return [storing(residuals, needed), *bodies], None
+    outputs = {array.name: own for array, own in gradient.forward.items()}
+    return bodies, storing(outputs | residuals, needed)
 
 
 class _BodyWriter:
@@ -67,19 +85,19 @@ class _BodyWriter:
         self,
         lower: Lowerer,
         taken: Collection[str],
-        traces: Mapping[Array, str],
+        scratch: Mapping[Array, str],
         parts: Iterable[object],
     ) -> None:
-        self._space, self._traces, parts = lower.space, traces, list(parts)
+        self._space, self._scratch, parts = lower.space, scratch, list(parts)
         self._write = write = Writer(lower.space, Names(taken), taken)
-        write.arrays.update(traces)
+        write.arrays.update(scratch)
         arrays = arrays_in(parts)
-        self._reads = [traces.get(x, x.name) for x in arrays if not x.stores]
+        self._reads = [scratch.get(x, x.name) for x in arrays if not x.stores]
         write.count_uses([*parts, *(array.stores for array in arrays)])
         for array in (array for array in arrays if array.stores):
             self._local(array)
 
-    def body(self, traces: Mapping[str, Array]) -> Body:
+    def body(self, scratch: Mapping[str, Array]) -> Body:
         write, heads = self._write, list[str]()
         if not write.axes:
             write.axes.append(f"{write.names.fresh('once')} < 1")
@@ -88,8 +106,8 @@ class _BodyWriter:
                 heads[-1] += f", {axis}"
             else:
                 heads.append(f"axis {axis}")
-        reads = [name for name in (*self._reads, *write.scalars) if name not in traces]
-        return Body([*heads, *write.lines], write.helpers, reads, traces)
+        reads = [name for name in (*self._reads, *write.scalars) if name not in scratch]
+        return Body([*heads, *write.lines], write.helpers, reads, scratch)
 
     def stores(self, name: str, stores: Iterable[Store]) -> None:
         write = self._write
@@ -166,7 +184,7 @@ class _BodyWriter:
             for array, axes, value in zip(own.arrays, own.axes, values, strict=True):
                 store = Store(axes, value, (), TRUE, False, (), own.span)
                 self.stores(write.arrays[states[array]], [store])
-                self.stores(self._traces[array], [store._replace(indices=(row, *axes))])
+                self.stores(self._scratch[array], [store._replace(indices=(row, *axes))])
 
         advance(own.first_row, firsts)
         write.known[own.trip] = trip = write.names.fresh(own.trip.name)

@@ -11,6 +11,8 @@ import numpy as np
 import tilery
 from support.fuzzing.checks import Unfit
 from support.fuzzing.declared.kernels import random_case
+from tilery.plan.derivatives import derivative_of
+from tilery.specfile.model import names_in
 
 _NARROWER = re.compile(r"\b(f8e4m3|f8e5m2|f16|bf16|f32)\b")
 _STEP = 1e-6
@@ -47,6 +49,7 @@ def check_gradient(case, target):
     weights = [np.asarray(rng.standard_normal(y.shape) * np.isfinite(y)) for y in results]
     with tilery.target(target):
         gradients = pullback(*weights)
+        _compare_saving(op, {**arrays, **case.scalars}, results, weights, gradients)
 
     def loss(name, change):
         with tilery.target("interpreter"), np.errstate(all="ignore"):
@@ -70,6 +73,25 @@ def check_gradient(case, target):
             )
     if not compared:
         raise Unfit("it has no smooth float result of a float input")
+
+
+def _compare_saving(op, named, results, weights, gradients):
+    """Under autograd, another forward kernel may leave residuals for another gradient."""
+    spec = op.dispatcher.spec
+    scope = {**op.dispatcher.prepare((), named).plan.known, **named}
+    derivative = derivative_of(spec, scope, list(gradients), saves=True)
+    if not derivative.forward:
+        return
+    outputs = [p.name for p in derivative.forward.signature.parameters if p.access == "out"]
+    made = dict(zip(outputs, tilery.Op(derivative.forward)(**named), strict=True))
+    floats = [name for name, y in made.items() if y is not None and y.dtype == np.float64]
+    scope |= made | {derivative.prefix + name: w for name, w in zip(floats, weights, strict=False)}
+    taken = {name: scope[name] for name in names_in(derivative.spec.signature) if name in scope}
+    found = _floats(tilery.Op(derivative.spec)(**taken))
+    ours = [*(made[name] for name in floats[: len(results)]), *found]
+    for x, y in zip(ours, [*results, *gradients.values()], strict=True):
+        scale = np.abs(y[np.isfinite(y)]).max(initial=1)
+        assert np.allclose(x, y, 0, 1e-9 * scale, equal_nan=True), "residuals change a result"
 
 
 def _floats(results):
