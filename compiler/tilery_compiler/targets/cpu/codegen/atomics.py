@@ -47,6 +47,8 @@ def _unlocked(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequenc
         e.store(pointer, updated(op, old, *operands))
         return old
 
+    if mask.number == 0:
+        return zeros
     if at.is_contiguous or not at.lanes:
         # A load that no mask holds in place could be moved out of a loop.
         if mask.number == 1:
