@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import Axis, Loop, Range, Reduce, Scan, axes_of, walk
-from tilery.language import limits
+from tilery.language.limits import TILE_ELEMENTS
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.loops import coupled_axes, within
+from tilery.scheduling.slicing import coupled_axes, within
 from tilery.scheduling.stage import Write, common_ranges, exposed, stores_of
 from tilery_compiler.diagnostics import CompileError
 
@@ -45,16 +45,7 @@ class Constraints:
             inside = [within(write.store, loop) for write in writes if loop in write.store.loops]
             coupled = coupled_axes(loop, inside)
             self.pinned |= {x.axis: self._pin(x, loop) for x in loop.ranges if x.axis in coupled}
-        scanned = (
-            x.index
-            for x in exposed(stores_of(writes))
-            if isinstance(x, Scan) and x.index in x.binds
-        )
-        # Loops can carry scans along only one axis. Within a tile any may run.
-        for axis in [*dict.fromkeys(scanned)][:-1]:
-            if isinstance(axis, Axis) and axis not in self.untiled and domain.is_rectangular(axis):
-                size = self.pinned.get(axis) or domain.covering(axis, LONGEST_ROW)
-                self.pinned |= {axis: size} if size else {}
+        self._pin_scans()
         #: Those that programs can share out.
         self.parallel = self._parallel()
 
@@ -68,12 +59,12 @@ class Constraints:
         for write in self.writes:
             if not write.store.adds:
                 found |= {*write.axes} - axes_of(write.store.indices)
-            elif self._domain.facts.is_gpu and not write.is_shared:
+            elif not write.store.indices or (self._domain.facts.is_gpu and not write.is_shared):
                 found |= {*write.axes} - owned_axes(write)
         return found
 
     def _pin(self, each: Range, loop: Loop) -> int:
-        axis, most = each.axis, limits.TILE_ELEMENTS
+        axis, most = each.axis, TILE_ELEMENTS
         size = self._domain.covering(axis, most)
         if size is None or self._domain.ranges[axis] != each or axis in self.untiled:
             message = f"each trip of this loop needs all of `{axis.name}`, and no tile can hold it"
@@ -82,6 +73,19 @@ class Constraints:
             raise CompileError("unschedulable", message, span, help=hint)
         self.untiled |= each.start.axes
         return size
+
+    def _pin_scans(self) -> None:
+        """Loops carry scans along one axis only, and none across a trip of the kernel's own loop."""
+        domain, outside = self._domain, exposed(stores_of(self.writes))
+        scans = [x for x in self.nodes if isinstance(x, Scan) and x.index in x.binds]
+        longest = {x.range.axis: LONGEST_ROW for x in outside if x in scans and isinstance(x, Scan)}
+        longest = dict([*longest.items()][:-1])
+        inside = (scan for scan in scans if not scan.axes <= domain.ranges.keys())
+        longest |= {scan.range.axis: TILE_ELEMENTS for scan in inside}
+        for axis, most in longest.items():
+            is_free = axis not in self.untiled and axis not in self.pinned
+            if is_free and domain.is_rectangular(axis) and (size := domain.covering(axis, most)):
+                self.pinned[axis] = size
 
     def _parallel(self) -> list[Axis]:
         scanned = {x.index for x in exposed(stores_of(self.writes)) if isinstance(x, Scan)}

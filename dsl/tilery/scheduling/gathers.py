@@ -6,11 +6,12 @@ The same inlines a local array.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import (
+    TRUE,
     ZERO,
     Apply,
     Axis,
@@ -41,7 +42,11 @@ class Gathered(NamedTuple):
 
 def gathered(store: Store, element: Sequence[Node], domain: Domain) -> Gathered | None:
     """What a store gives an element, if its indices can be solved for axes."""
-    if store.loops or any(isinstance(node, Loop) for node in walk([store])):
+    is_renaming = all(isinstance(x, Axis) for x in (*store.indices, *element))
+    is_renaming &= len({*element}) == len({*store.indices}) == len(element)
+    # A loop's axes can only be renamed, and a `while` might not end outside its ranges.
+    loops = (node for node in walk([store]) if isinstance(node, Loop))
+    if store.loops or any(not (is_renaming and loop.bounds) for loop in loops):
         return None
     for place in range(len(store.ranges)):
         axis, start, stop = store.ranges[place]
@@ -71,6 +76,18 @@ def gathered(store: Store, element: Sequence[Node], domain: Domain) -> Gathered 
     if ranges:
         return Gathered(Reduce("sum", (value,), (*ranges,), guard), guard)
     return Gathered(masked(value, guard, const(0, value.dtype)), guard)
+
+
+def summed_first(store: Store, frozen: Collection[Axis]) -> Store:
+    """A scatter that adds once for all the terms along the axes that its indices lack."""
+    kept: list[Range] = []
+    for each in reversed(store.ranges):
+        if each.axis in frozen or each.axis in axes_of([store.indices, *(x[1:] for x in kept)]):
+            kept.insert(0, each)
+    if not (summed := tuple(each for each in store.ranges if each not in kept)):
+        return store
+    value = Reduce("sum", (store.value,), summed, store.guard)
+    return store._replace(value=value, ranges=(*kept,), guard=TRUE)
 
 
 def _solved(

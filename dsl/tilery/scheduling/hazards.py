@@ -86,7 +86,9 @@ def _spans(index: Node, size: Node, ranges: Mapping[Axis, Range], domain: Domain
         if not (holds(ZERO, step) and holds(step, reach)):
             return False
         reach = plus(reach, times(step, plus(count, -1)))
-    is_there = [step for step, _ in digits] == [ONE] or all(holds(ONE, count) for _, count in digits)
+    is_there = [step for step, _ in digits] == [ONE] or all(
+        holds(ONE, count) for _, count in digits
+    )
     return is_there and holds(low, ZERO) and holds(size, plus(low, reach))
 
 

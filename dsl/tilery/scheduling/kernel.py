@@ -22,7 +22,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.loops import Loops, within
+from tilery.scheduling.loops import Loops
 from tilery.scheduling.monoids import monoid_of
 from tilery.scheduling.nests import bind_grid, loops_over, write_scan
 from tilery.scheduling.parameters import Memory, Parameters
@@ -73,8 +73,8 @@ class _KernelWriter:
                 self._reductions.write([replace_part(node, item=0)])
             case Scan():
                 write_scan(self._code, node, monoid_of(self._code, node))
-            case Final(loop, item):
-                self._loops.write(loop, [loop.variables[item]])
+            case Final(loop):
+                self._loops.write(loop)
             case Variable():
                 self._loops.read(node)
 
@@ -105,8 +105,7 @@ class _KernelWriter:
             group = list(some)
             if waiting := [loop for loop in group[0].store.loops if loop.index not in bound]:
                 loop = waiting[0]
-                inside = partial(self.write, group, [*bound, loop.index])
-                self._loops.write(loop, [within(write.store, loop) for write in group], inside)
+                self._loops.write(loop, partial(self.write, group, [*bound, loop.index]))
                 continue
             # An array may be updated in place, so everything is read before anything is stored.
             lines = [(self._statement(write, len(group) > 1), write.store.span) for write in group]

@@ -2,66 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 
 from tilery.declared.graph import (
     ZERO,
-    Axis,
     Final,
     Loop,
     Node,
-    Store,
     Variable,
     all_of,
     const,
     is_within,
-    walk,
 )
 from tilery.scheduling.domain import minus, plus, times
 from tilery.scheduling.monoids import masked
 from tilery.scheduling.reductions import Reductions
+from tilery.scheduling.slicing import identity_of
 from tilery.scheduling.values import Binding, Values
 from tilery_compiler.ir.types import I64
-
-
-def _identity(variable: Variable) -> tuple[str, int]:
-    return variable.name, variable.version
-
-
-def within(store: Store, loop: Loop) -> tuple[object, ...]:
-    """The parts of a store that each trip of one of its loops computes."""
-    inner = store.loops[store.loops.index(loop) + 1 :]
-    return store.indices, store.value, store.guard, store.ranges, inner
-
-
-def needed_items(loop: Loop, roots: Iterable[object]) -> list[int]:
-    """The variables that `roots` use, those that these use, and so on."""
-    places = {_identity(variable): item for item, variable in enumerate(loop.variables)}
-
-    def used_by(parts: Iterable[object]) -> set[int]:
-        found = (_identity(node) for node in walk(parts) if isinstance(node, Variable))
-        return {places[each] for each in found if each in places}
-
-    items = used_by(roots) | ({0} if not loop.bounds else set())
-    while more := used_by(loop.nexts[item] for item in items) - items:
-        items |= more
-    return sorted(items)
-
-
-def coupled_axes(loop: Loop, roots: Iterable[object] = ()) -> set[Axis]:
-    """Those along which a trip uses a variable's other elements. One tile must hold them all."""
-    own = {_identity(variable): variable for variable in loop.variables}
-    coupled = set[Axis]()
-    for node in walk([loop.nexts, *roots]):
-        if isinstance(node, Variable) and (declared := own.get(_identity(node))):
-            coupled |= {a for a, b in zip(declared.along, node.along, strict=True) if a is not b}
-        elif node.binds:
-            inside = (x for x in walk(node.children) if isinstance(x, Variable))
-            coupled |= {a for x in inside if _identity(x) in own for a in x.axes & {*node.binds}}
-        elif isinstance(node, Final):
-            # An inner loop that is coupled along an axis uses all of it, as a reduction does.
-            coupled |= coupled_axes(node.loop) & {each.axis for each in loop.ranges}
-    return coupled.intersection(each.axis for each in loop.ranges)
 
 
 class Loops:
@@ -72,13 +30,9 @@ class Loops:
         #: The conditions of the `while` loops that are open.
         self.running: list[Node] = []
 
-    def write(
-        self, loop: Loop, roots: Sequence[object], inside: Callable[[], None] = lambda: None
-    ) -> None:
-        """`roots` are what is wanted of it. `inside` writes more into each trip."""
-        code, items = self._code, self._items(loop, roots)
-        variables = [loop.variables[item] for item in items]
-        firsts, nexts = ([each[item] for item in items] for each in (loop.firsts, loop.nexts))
+    def write(self, loop: Loop, inside: Callable[[], None] = lambda: None) -> None:
+        """`inside` writes more into each trip."""
+        code, variables, firsts, nexts = self._code, loop.variables, [*loop.firsts], [*loop.nexts]
         self._reductions.prepare(firsts)
         if not loop.bounds:
             # Lanes that hold no element must not keep the loop going.
@@ -101,7 +55,7 @@ class Loops:
             old = [code.now(each) for each in carried]
             for variable, value in zip(variables, old, strict=True):
                 bindings = [*map(code.binding, variable.along)]
-                self._open[_identity(variable)] = variable, value, bindings
+                self._open[identity_of(variable)] = variable, value, bindings
             self.running += old[: not loop.bounds]
             inside()
             self._reductions.prepare(nexts)
@@ -109,22 +63,12 @@ class Loops:
                 nexts = [masked(x, old[0], before) for x, before in zip(nexts, old, strict=True)]
                 self.running.pop()
             code.assign(carried, nexts)
-        for item, each in zip(items, carried, strict=True):
+        for item, each in enumerate(carried):
             code.remember(Final(loop, item), code.now(each))
-
-    def _items(self, loop: Loop, roots: Sequence[object]) -> list[int]:
-        """With the other variables that the kernel wants and that fit in the same loop."""
-        code, items = self._code, {*needed_items(loop, roots)}
-        for item, variable in enumerate(loop.variables):
-            more = needed_items(loop, [variable])
-            axes = {a for each in more for a in loop.variables[each].axes} - {loop.index}
-            if code.is_used(Final(loop, item)) and all(map(code.can_compute, axes)):
-                items.update(more)
-        return sorted(items)
 
     def read(self, node: Variable) -> None:
         """Its own lanes, or others of the tile that holds it."""
-        code, (declared, value, bindings) = self._code, self._open[_identity(node)]
+        code, (declared, value, bindings) = self._code, self._open[identity_of(node)]
         places = zip(declared.along, node.along, bindings, strict=True)
         if all(axis is index and code.binding(axis) is at for axis, index, at in places):
             code.remember(node, value)

@@ -8,6 +8,7 @@ from tilery.declared.graph import (
     TRUE,
     ZERO,
     Array,
+    Axis,
     Graph,
     Loop,
     Read,
@@ -39,6 +40,10 @@ from tilery_compiler.ir.types import BOOL
 
 #: More stores than this in one kernel only take longer to compile.
 _MOST_WRITES = 24
+
+
+def _outer_loop(write: Write) -> Axis | None:
+    return write.store.loops[0].index if write.store.loops else None
 
 
 class Planner:
@@ -121,7 +126,7 @@ class Planner:
             (group if is_free and self._can_join(group, write) else rest).append(write)
         for one in group:
             for other in (
-                x for x in rest if one.store.loops and x.store.loops[:1] == one.store.loops[:1]
+                x for x in rest if _outer_loop(one) and _outer_loop(x) is _outer_loop(one)
             ):
                 if not (
                     are_apart(one, other, self._memory) or (one.store.adds and other.store.adds)

@@ -106,18 +106,22 @@ class Keeper:
         (writes, tiling), costs = stage, self._costs
         elsewhere = {x for x in exposed(stores_of(later)) if isinstance(x, Reduce | Final)}
         found: dict[Node, None] = {}
-        covered = set[Node]()
+        # The sides of a product are made for the `dot`, and stand nowhere in the stores.
+        candidates = {*walk(stores_of(writes))}
+        candidates -= {
+            w.store.value for w in writes if self._memory.base(w.array) in self._arrays.values()
+        }
         for write in writes:
             nest, fixed = nest_of(write, tiling.grid), len(tiling.grid)
             for site in sites_of([write.store], nest, tiling.products, fixed):
                 node = site.node
                 repeats = costs.repeats(node.axes, site.nest, tiling) * (1 + (node in elsewhere))
                 is_repeated = repeats >= (2 if isinstance(node, Reduce | Final) else 4)
-                if not is_repeated or node in covered or not self._is_candidate(node):
+                if not is_repeated or node not in candidates or not self._is_candidate(node):
                     continue
                 if self._saving(site, stage, repeats) > max(_LEAST_SHARE * work, _LAUNCH):
                     found[node] = None
-                    covered.update(x for x in walk(node.children) if x.axes == node.axes)
+                    candidates -= {x for x in walk(node.children) if x.axes == node.axes}
         span = writes[0].store.span
         chosen = [x for x in found if found.keys().isdisjoint(walk(x.children))]
         return {node: self.keep(node, tiling.dims(node.axes), span) for node in chosen}

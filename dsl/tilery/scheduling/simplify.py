@@ -39,6 +39,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.domain import Domain, minus, plus
 from tilery.scheduling.monoids import COMBINING, masked
 from tilery.scheduling.patterns import product_axes
+from tilery.scheduling.slicing import sliced_final, with_sliced_loops
 from tilery_compiler.ir.types import BOOL, I32, I64
 
 _FOLDED: dict[str, Callable[..., Any]] = {
@@ -72,6 +73,7 @@ class Simplifier:
     def __call__(self, store: Store, *, unrolls: bool = False) -> Store:
         """Folding needs each axis's range, and changing ranges needs them settled again."""
         settled = self._domain.settled
+        store = with_sliced_loops(rewritten(store, sliced_final))
         store = rewritten(settled(store), self.folded)
         reshaped = rewritten(store, partial(self._reshaped, frozen_axes([store]), unrolls))
         if reshaped != store:

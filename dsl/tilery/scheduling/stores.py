@@ -31,7 +31,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.constraints import owned_axes
 from tilery.scheduling.costs import LEAST_WORK, Costs, own_cost
 from tilery.scheduling.domain import Domain, minus
-from tilery.scheduling.gathers import gathered
+from tilery.scheduling.gathers import gathered, summed_first
 from tilery.scheduling.hazards import covers
 from tilery.scheduling.monoids import masked
 from tilery.scheduling.parameters import Memory
@@ -120,7 +120,7 @@ class Writer:
             return list(stores)
         if not (is_zeros and stores):
             return None
-        first = self.without_locals(stores[0])
+        first = self._prepared(stores[0])
         ranges = self._element_of(array, first)
         element = tuple(each.axis for each in ranges)
         found = gathered(first, element, self._domain)
@@ -138,11 +138,16 @@ class Writer:
 
     def writes(self, array: Array, stores: Sequence[Store], *, is_fresh: bool) -> Iterator[Write]:
         """If it `is_fresh`, the array holds nothing yet."""
-        for place, store in enumerate(map(self.without_locals, stores)):
+        for place, store in enumerate(map(self._prepared, stores)):
             if store.adds:
                 yield from self._additions(array, store, stores, is_first=is_fresh and place == 0)
             else:
                 yield Write(array, store._replace(value=cast(store.value, array.dtype)))
+
+    def _prepared(self, store: Store) -> Store:
+        store = self.without_locals(store)
+        is_scatter = store.adds and (store.loops or any(x.is_loaded for x in store.indices))
+        return summed_first(store, frozen_axes([store])) if is_scatter else store
 
     # Local arrays
 

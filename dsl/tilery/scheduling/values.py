@@ -157,9 +157,6 @@ class Values:
     def key(self, node: Node) -> Hashable:
         return node, frozenset(map(self.binding, self.domain.ordered(node.axes)))
 
-    def is_used(self, node: Node) -> bool:
-        return self._uses[node] > 0
-
     def remember(self, node: Node, value: Node) -> None:
         text = self.filled(value, self.dims(node))
         self.block.known[self.key(node)] = text if text.isidentifier() else self.define("v", text)
