@@ -24,6 +24,7 @@ from tilery_compiler.ir.types import BOOL, I64, DType
 Axes: TypeAlias = "frozenset[Axis]"
 Part = TypeVar("Part")
 
+_SHALLOW = 24
 _NODES: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
 
@@ -51,6 +52,8 @@ class Node(metaclass=_Interned):
         self.axes: Axes = self._free_axes()
         #: Whether an array's element goes into it.
         self.is_loaded: bool = isinstance(self, Read) or any(x.is_loaded for x in self.children)
+        #: The longest path from it to a leaf.
+        self.depth: int = 1 + max((x.depth for x in self.children), default=0)
         #: Where a loaded value was first written. Others are shared between kernels.
         self.span: Span | None = None
 
@@ -356,6 +359,31 @@ def walk(parts: Iterable[object]) -> Iterator[Node]:
             pending += [(node, True), *((child, False) for child in reversed(node.children))]
 
 
+def footholds(parts: Iterable[object]) -> Iterator[Node]:
+    """Some nodes outside all bindings, children first, with only short paths between them.
+
+    A recursion that remembers its results stays shallow if it takes these first.
+    """
+    seen = set[Node]()
+    pending = [(node, False) for node in nodes_in(parts) if node.depth >= _SHALLOW]
+    while pending:
+        node, is_done = pending.pop()
+        if is_done:
+            yield from (
+                x for x in node.children if 0 < x.depth // _SHALLOW < node.depth // _SHALLOW
+            )
+        elif node not in seen and not (node.binds or isinstance(node, Final)):
+            seen.add(node)
+            pending += [(node, True), *((x, False) for x in node.children if x.depth >= _SHALLOW)]
+
+
+def map_deep(function: Callable[[Node], Node], part: Part) -> Part:
+    """As `map_nodes`, for a function that recurses and remembers its results."""
+    for node in footholds([part]):
+        function(node)
+    return map_nodes(function, part)
+
+
 def rewritten(part: Part, rule: Callable[[Node], Node]) -> Part:
     """With `rule` applied to each node, from the leaves up."""
     new: dict[Node, Node] = {}
@@ -374,7 +402,7 @@ def replaced(part: Part, values: Mapping[Node, Node]) -> Part:
             new[node] = node.mapped(visit) if node.children else node
         return new[node]
 
-    return map_nodes(visit, part)
+    return map_deep(visit, part)
 
 
 def substituted(part: Part, values: Mapping[Axis, Node]) -> Part:
@@ -388,7 +416,7 @@ def substituted(part: Part, values: Mapping[Axis, Node]) -> Part:
             new[node] = _under_binding(node, values) if node.binds else node.mapped(visit)
         return new[node]
 
-    return map_nodes(visit, part)
+    return map_deep(visit, part)
 
 
 def _under_binding(node: Node, values: Mapping[Axis, Node]) -> Node:

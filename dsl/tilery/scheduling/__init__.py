@@ -6,6 +6,7 @@ from tilery.declared.graph import Graph
 from tilery.scheduling.facts import Facts
 from tilery.scheduling.planner import Planner
 from tilery.scheduling.schedule import Call, Schedule
+from tilery_compiler.diagnostics import CompileError
 
 _SCHEDULES_KEPT = 64
 
@@ -21,6 +22,11 @@ class Scheduler:
         for facts, schedule in self._made:
             if facts.hold_for(call):
                 return schedule
-        schedule = Planner(self._graph, facts := Facts(call)).schedule()
+        try:
+            schedule = Planner(self._graph, facts := Facts(call)).schedule()
+        except RecursionError:
+            message = "the nesting of this kernel's values is over the limit of Python's stack"
+            hint = "a loop over `range` is not unrolled, as one over `static_range` is"
+            raise CompileError("limit", message, self._graph.span, help=hint) from None
         self._made = [(facts, schedule), *self._made[: _SCHEDULES_KEPT - 1]]
         return schedule

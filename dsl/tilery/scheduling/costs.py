@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from tilery.declared.graph import Apply, Array, Axis, Loop, Node, Read, Reduce, Scan, Variable, walk
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.parameters import Memory
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.nodes import INFIX
 from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
-from tilery.scheduling.source import INFIX
 from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS
 from tilery_compiler.ir.types import I64

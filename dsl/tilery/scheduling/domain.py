@@ -26,37 +26,20 @@ from tilery.declared.graph import (
     apply,
     axes_of,
     const,
-    map_nodes,
+    map_deep,
     replace_part,
     substituted,
     walk,
 )
 from tilery.scheduling.facts import Facts, formula
+from tilery.scheduling.nodes import ceiling, minus, plus, times
 from tilery_compiler.ir.types import I64
 
 #: The extent that is assumed where nothing hints at it.
 _USUAL_EXTENT = 32
 #: Above the versions that a front end or a substitution gives.
 _FIRST_VERSION = 1 << 20
-_PROOF_DEPTH = 6
-
-
-def plus(x: Node, y: Node | int) -> Node:
-    return (affine(x) + (y if isinstance(y, int) else affine(y))).node
-
-
-def minus(x: Node, y: Node) -> Node:
-    return (affine(x) - affine(y)).node
-
-
-def times(x: Node, y: Node | int) -> Node:
-    return affine(apply("*", x, const(y) if isinstance(y, int) else y)).node
-
-
-def ceiling(x: Node, divisor: int) -> Node:
-    if (number := affine(x).number) is not None:
-        return const(-(-number // divisor))
-    return x if divisor == 1 else apply("//", plus(x, divisor - 1), const(divisor))
+_PROOF_DEPTH, _LARGEST_FACTOR = 6, 1 << 24
 
 
 class Domain:
@@ -110,7 +93,7 @@ class Domain:
             axis, start, stop = store.ranges[place]
             own = self._axis_for(Range(axis, visit(start), visit(stop)))
             store = store if own is axis else substituted(store, {axis: own})
-        return map_nodes(visit, store)
+        return map_deep(visit, store)
 
     def _enter_loop(self, loop: Loop) -> None:
         for each in loop.ranges:
@@ -265,6 +248,11 @@ class Domain:
         return self.is_natural(affine(high) - affine(low) - gap)
 
     def is_natural(self, form: Affine, depth: int = _PROOF_DEPTH) -> bool:
+        # Such numbers are part of a hash, which is meant to wrap.
+        if abs(form.constant) > _LARGEST_FACTOR**2 or any(
+            abs(n) > _LARGEST_FACTOR for n in form.terms.values()
+        ):
+            return False
         if form.constant >= 0 and all(n > 0 and x in self.sizes for x, n in form.terms.items()):
             return True
         if depth == 0:
@@ -290,7 +278,7 @@ class Domain:
                 return [[end] for end in ends] if (function == "minimum") == is_upper else [ends]
             case Apply(_, "%", (_, y)) if self.is_natural(affine(y) - 1, depth):
                 return [[affine(y) - 1 if is_upper else zero]]
-            case Apply(_, "*" | "//" | "%", (x, y)) if not is_upper:
+            case Apply(_, "*" | "//" | "%", (x, y)) if not (is_upper or (x.axes and y.axes)):
                 return [[zero]] * all(self.is_natural(affine(each), depth) for each in (x, y))
             case Apply(_, "cast", (x,)) if x.dtype.bits < 64 and not x.dtype.is_float:
                 return [[zero + x.dtype.limits[is_upper]]]

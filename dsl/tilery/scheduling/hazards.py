@@ -22,8 +22,9 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
-from tilery.scheduling.domain import Domain, minus, plus, times
-from tilery.scheduling.parameters import Memory
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.nodes import minus, plus, times
 from tilery.scheduling.stage import Stage, Write, stores_of
 
 _MOST_PLACES = 64

@@ -18,23 +18,24 @@ from tilery.declared.graph import (
     replaced,
     walk,
 )
+from tilery.scheduling.choosing.prefetching import upcoming_rows
+from tilery.scheduling.choosing.scans import without_stray_scans
+from tilery.scheduling.choosing.scratch import Keeper
+from tilery.scheduling.choosing.splitting import Splitter
+from tilery.scheduling.choosing.tiles import Tiler
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
+from tilery.scheduling.emitting.kernel import write_kernel
 from tilery.scheduling.facts import Facts
 from tilery.scheduling.hazards import are_apart, is_read_too_late
-from tilery.scheduling.kernel import write_kernel
-from tilery.scheduling.layout import Layouts
-from tilery.scheduling.parameters import Memory
-from tilery.scheduling.prefetching import upcoming_rows
-from tilery.scheduling.scans import without_stray_scans
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.names import Names
+from tilery.scheduling.rewriting.layout import Layouts
+from tilery.scheduling.rewriting.simplify import Simplifier
+from tilery.scheduling.rewriting.specializing import arrays_of, specialized
+from tilery.scheduling.rewriting.stores import Writer
 from tilery.scheduling.schedule import Schedule
-from tilery.scheduling.scratch import Keeper
-from tilery.scheduling.simplify import Simplifier
-from tilery.scheduling.source import Names
-from tilery.scheduling.splitting import Splitter
 from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, stores_of
-from tilery.scheduling.stores import Writer, arrays_of, specialized
-from tilery.scheduling.tiles import Tiler
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir.types import BOOL
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilery.declared.affine import affine
 from tilery.declared.graph import Apply, Array, Axis, Final, Loop, Node, Reduce, axes_of, nodes_in
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.parameters import Memory
+from tilery.scheduling.memory import Memory
 from tilery.scheduling.patterns import narrowed, sides
 from tilery.scheduling.stage import Product, Write, repeated_by
 

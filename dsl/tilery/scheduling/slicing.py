@@ -9,6 +9,7 @@ from tilery.declared.graph import (
     Final,
     Loop,
     Node,
+    Range,
     Store,
     Variable,
     axes_of,
@@ -44,7 +45,7 @@ def with_sliced_loops(store: Store) -> Store:
 
 
 def _sliced(loop: Loop, roots: Iterable[object], axes: Iterable[Axis]) -> Loop:
-    """Without the variables that would bring in further axes. Others stay, so that uses share it."""
+    """Without the variables that bring in further axes. Others stay, so that uses can share it."""
 
     def axes_in(items: Iterable[int]) -> set[Axis]:
         return set(axes_of(loop.variables[item] for item in items))
@@ -56,7 +57,7 @@ def _sliced(loop: Loop, roots: Iterable[object], axes: Iterable[Axis]) -> Loop:
     variables, firsts, nexts = (
         tuple(each[item] for item in items) for each in (loop.variables, loop.firsts, loop.nexts)
     )
-    used, ranges = axes_in(items), []
+    used, ranges = axes_in(items), list[Range]()
     for each in reversed(loop.ranges):
         if each.axis in used:
             ranges.insert(0, each)

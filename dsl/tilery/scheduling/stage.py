@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilery.declared.affine import affine
 from tilery.declared.graph import Array, Axis, Node, Range, Read, Reduce, Scan, Store, nodes_in
 
 
@@ -62,6 +63,12 @@ class Stage(NamedTuple):
 
 def stores_of(writes: Iterable[Write]) -> tuple[Store, ...]:
     return tuple(write.store for write in writes)
+
+
+def owned_axes(write: Write) -> set[Axis]:
+    """Those along which a scatter's indices never meet."""
+    indices = (index for index in write.store.indices if len(index.axes) == 1)
+    return {axis for index in indices for axis in index.axes if affine(index).slope(axis)}
 
 
 def common_ranges(writes: Sequence[Write]) -> list[Range]:

@@ -25,10 +25,9 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
+from tilery.scheduling.choosing.scratch import Keeper
 from tilery.scheduling.costs import LEAST_WORK, Costs
-from tilery.scheduling.domain import plus
-from tilery.scheduling.monoids import COMBINING
-from tilery.scheduling.scratch import Keeper
+from tilery.scheduling.nodes import COMBINING, plus
 from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, stores_of
 from tilery.tiling.problem import MOST_SPLITS, power_within
 

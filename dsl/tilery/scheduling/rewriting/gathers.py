@@ -29,8 +29,8 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
-from tilery.scheduling.domain import Domain, minus, plus, times
-from tilery.scheduling.monoids import masked
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.nodes import masked, minus, plus, times
 
 
 class Gathered(NamedTuple):

@@ -24,8 +24,9 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.costs import LEAST_WORK, Access, Costs
-from tilery.scheduling.domain import Domain, ceiling, minus, times
-from tilery.scheduling.parameters import Memory
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.nodes import ceiling, minus, times
 from tilery.scheduling.sites import Site, nest_of, sites_of
 from tilery.scheduling.stage import Stage, Write, exposed, stores_of
 from tilery_compiler.diagnostics import Span

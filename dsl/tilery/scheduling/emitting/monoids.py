@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from tilery.declared.graph import (
     FALSE,
-    TRUE,
     Axis,
     Combiner,
     Node,
@@ -20,11 +19,11 @@ from tilery.declared.graph import (
     rewritten,
     walk,
 )
-from tilery.scheduling.values import Carried, Dims, Values
+from tilery.scheduling.emitting.values import Carried, Dims, Values
+from tilery.scheduling.nodes import COMBINING, masked
 from tilery_compiler.ir.types import I64
 
 State = list[Node]
-COMBINING = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
 _FOLDS = {"sum": "sum", "max": "max", "min": "min", "any": "reduce_or"}
 _SCANS = {"sum": "cumsum", "prod": "cumprod"}
 _NO_INDEX = const(I64.limits[1])
@@ -167,7 +166,3 @@ def monoid_of(code: Values, node: Reduce | Scan) -> Monoid:
     if isinstance(node.kind, Combiner):
         return _Users(code, node, node.kind)
     return (_Extreme if node.kind in ("argmax", "argmin") else Monoid)(code, node)
-
-
-def masked(value: Node, mask: Node, other: Node) -> Node:
-    return value if mask is TRUE else apply("where", mask, value, other)

@@ -1,4 +1,4 @@
-"""Writes elementwise values and reads as explicit code, each as far outside loops as it can be.
+"""Writes elementwise values as explicit code, each as far outside loops as it can be.
 
 A value is a tile over those of its axes that have tiles. Lanes past the end of an axis hold
 anything: reads are checked, so they do no harm, and `conditions` masks them where lanes combine.
@@ -6,7 +6,6 @@ anything: reads are checked, so they do no harm, and `conditions` masks them whe
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,25 +23,27 @@ from tilery.declared.graph import (
     Read,
     Scalar,
     Variable,
-    all_of,
     apply,
-    cast,
-    conjuncts,
-    const,
+    footholds,
     nodes_in,
     walk,
 )
-from tilery.scheduling.domain import Domain, plus, times
-from tilery.scheduling.parameters import Parameters
-from tilery.scheduling.source import INFIX, Block, Names
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.emitting.blocks import Block, literal
+from tilery.scheduling.emitting.expansions import expanded
+from tilery.scheduling.emitting.parameters import Parameters
+from tilery.scheduling.names import Names
+from tilery.scheduling.nodes import INFIX
 from tilery.scheduling.stage import Stage, stores_of
 from tilery_compiler.diagnostics import Span
-from tilery_compiler.ir.types import BOOL, I64, DType
+from tilery_compiler.ir.types import BOOL, DType
 
 Dims = Sequence[Axis]
 
 #: A longer expression gets a name.
 _LONGEST_INLINE = 44
+#: A deeper one is written from the leaves up, or it would overflow the stack.
+_DEEPEST = 72
 
 
 @dataclass(eq=False)
@@ -71,15 +72,15 @@ class Values:
         self.tiling, self.domain = stage.tiling, domain
         self.parameters, self.names = parameters, names
         self.span: Span = stage.writes[0].store.span
-        self._serials = count()
+        self._serials, self._is_climbing = count(), False
         self.block = self.new_block(None)
         stores = stores_of(stage.writes)
-        self._uses = Counter(x for node in walk(stores) for x in node.children)
-        self._uses.update(nodes_in(stores))
+        self.uses = Counter(x for node in walk(stores) for x in node.children)
+        self.uses.update(nodes_in(stores))
         #: The helpers that the kernel calls, as lines.
         self.helpers: list[str] = []
-        #: Writes and remembers a reduction, a scan or a value of a loop.
-        self.compound: Callable[[Node], None]
+        #: Writes what is more than elementwise: a read, a reduction, a scan or a loop's value.
+        self.special: Callable[[Node], str | None]
 
     # Blocks and bindings
 
@@ -232,29 +233,28 @@ class Values:
             return str(known)
         if isinstance(node, Scalar):
             return self.parameters.scalar(node)
+        if node.depth > _DEEPEST and not self._is_climbing:
+            self._is_climbing = True
+            for part in footholds([node]):
+                with self.within(self.home(part.axes)):
+                    self.remember(part, part)
+            self._is_climbing = False
         is_here, outer = (home := self.home(node.axes)) is self.block, self.span
         with self.within(home):
             self.span = node.span or outer
             text = self._written(node)
-            is_brief = is_here and self._uses[node] <= 1 and len(text) <= _LONGEST_INLINE
+            is_brief = is_here and self.uses[node] <= 1 and len(text) <= _LONGEST_INLINE
             if not (is_brief or text.isidentifier()):
                 text = home.known[key] = self.define(_hint(node), text)
         self.span = outer
         return text
 
     def _written(self, node: Node) -> str:
-        match node:
-            case Read():
-                return self._read(node, [], const(0, node.dtype))
-            case Apply(_, "where", (condition, value, Const() as other)) if (
-                text := self._masked_read(value, conjuncts(condition), other)
-            ):
-                return text
-            case Apply():
-                simpler = self._expanded(node)
-                return self.text(simpler) if simpler else self._applied(node)
-        self.compound(node)
-        return str(self.block.find(self.key(node)))
+        if text := self.special(node):
+            return text
+        assert isinstance(node, Apply)
+        simpler = expanded(node, self.domain)
+        return self.text(simpler) if simpler else self._applied(node)
 
     def _applied(self, node: Apply) -> str:
         dims, function, arguments = self.dims(node), node.function, node.arguments
@@ -283,147 +283,6 @@ class Values:
             case "bitcast":
                 return f"{texts[0]}.to({node.dtype}, bitcast=true)"
         return f"{function}({', '.join(texts)})" + ("" if node.item is None else f"[{node.item}]")
-
-    def _expanded(self, node: Apply) -> Node | None:
-        """What explicit kernels lack, in terms of what they have."""
-        match node.function, node.arguments:
-            case "//" | "%", (x, y):
-                return self._floored(node.function, x, y)
-            case "clamped", (index, size):
-                return apply("minimum", apply("maximum", index, ZERO), plus(size, -1))
-            case "wrapped", (index, size):
-                return apply("%", index, size)
-            case "mirrored", (index, size):
-                period = apply("maximum", plus(times(size, 2), -2), const(1))
-                place = apply("%", index, period)
-                return apply("minimum", place, apply("-", period, place))
-        return None
-
-    def _floored(self, function: str, x: Node, y: Node) -> Node:
-        dtype, zero, is_natural = x.dtype, const(0, x.dtype), self.domain.is_natural
-        quotient, rest = apply("quotient", x, y), apply("remainder", x, y)
-        divisor = y.value if isinstance(y, Const) and dtype.is_integer else 0
-        is_plain = dtype.kind == "unsigned" or (
-            dtype.is_integer
-            and dtype.bits == 64
-            and is_natural(affine(x))
-            and is_natural(affine(y))
-        )
-        if is_plain:
-            return quotient if function == "//" else rest
-        if divisor > 0 and int(divisor).bit_count() == 1:
-            if function == "%":
-                return apply("&", x, const(divisor - 1, dtype))
-            return apply(">>", x, const(int(divisor).bit_length() - 1, dtype))
-        is_off = apply("<", rest, zero)
-        if divisor <= 0 and not (dtype is I64 and is_natural(affine(y) - 1)):
-            signs = apply("!=", is_off, apply("<", y, zero))
-            is_off = all_of([apply("!=", rest, zero), signs, apply("!=", y, zero)])
-        if function == "%":
-            return apply("where", is_off, apply("+", rest, y), rest)
-        if dtype.is_float:
-            # As NumPy does, so that `1.0 // 0.1` agrees with `1.0 % 0.1`.
-            exact = apply(
-                "floor", apply("+", apply("/", apply("-", x, rest), y), const(0.5, dtype))
-            )
-            quotient = apply("where", apply("==", y, zero), apply("/", x, y), exact)
-        return apply("-", quotient, cast(is_off, dtype))
-
-    # Accesses
-
-    def place(self, array: str, indices: Sequence[Node], mask: Sequence[Node], dims: Dims) -> str:
-        """The elements, as a tile over `dims`. If `is_raised`, it has a further axis of 1."""
-        tiles = [index for index in indices if self.dims(index)]
-        if [self.dims(index) for index in tiles] == [(axis,) for axis in dims]:
-            texts = [self._index(index) for index in indices]
-        else:
-            texts = [self.spread(x, dims) if self.dims(x) else self._index(x) for x in indices]
-            if len(self.dims(*indices)) < len(dims):
-                texts[0] = self.filled(indices[0], dims)
-            if self.is_raised(indices, dims):
-                is_tile = [
-                    self.dims(x) or t.startswith(("full(", "broadcast_to("))
-                    for x, t in zip(indices, texts, strict=True)
-                ]
-                texts = [
-                    f"{t}[None, :]" if tile else t for t, tile in zip(texts, is_tile, strict=True)
-                ]
-        if mask:
-            texts.append(f"mask={self.spread(all_of(mask), dims)}")
-        return f"{array}[{', '.join(texts)}]"
-
-    def is_raised(self, indices: Sequence[Node], dims: Dims) -> bool:
-        """Several 1-D indices would form an outer product."""
-        return len(dims) == 1 and sum(bool(self.dims(index)) for index in indices) > 1
-
-    def _index(self, index: Node) -> str:
-        is_plain = isinstance(index, Const) and index.value >= 0
-        return literal(index.value) if isinstance(index, Const) and is_plain else self.text(index)
-
-    def unimplied(
-        self, conditions: Iterable[Node], indices: Sequence[Node], shape: Sequence[Node]
-    ) -> list[Node]:
-        """Those that an access does not test anyway."""
-        tested = {apply("<", index, size) for index, size in zip(indices, shape, strict=True)}
-        tested |= {apply("<=", ZERO, index) for index in indices}
-        return [each for each in conditions if each not in tested]
-
-    def prefetch(self, access: Read) -> None:
-        if later := self.tiling.upcoming.get(access):
-            array = self.parameters.array(later.array)
-            self.line(f"prefetch({self.place(array, later.indices, [], self.dims(later))})")
-
-    def _read(self, node: Read, mask: Sequence[Node], other: Const) -> str:
-        self.prefetch(node)
-        dims, array = self.dims(node), self.parameters.array(node.array)
-        text = f"{self.place(array, node.indices, mask, dims)} else {literal(other.value)}"
-        return (
-            f"reshape({text}, {self.shape(dims)})" if self.is_raised(node.indices, dims) else text
-        )
-
-    def _masked_read(self, value: Node, conditions: Sequence[Node], other: Const) -> str | None:
-        """A `where` around a read, as that read's own mask and padding."""
-        read = (
-            value.arguments[0] if isinstance(value, Apply) and value.function == "cast" else value
-        )
-        if not isinstance(read, Read) or self.dims(*conditions, read) != self.dims(read):
-            return None
-        mask = self.unimplied(conditions, read.indices, read.array.shape)
-        if other.value != 0 or math.copysign(1, other.value) < 0:
-            # Outside the array it must still give 0, unless the conditions leave that out.
-            proves, pairs = self.domain.proves, zip(read.indices, read.array.shape, strict=True)
-            is_inside = all(
-                (apply("<=", ZERO, index) in conditions or proves(ZERO, index))
-                and (apply("<", index, size) in conditions or proves(index, size, 1))
-                for index, size in pairs
-            )
-            is_held = read is value or (
-                read.dtype.is_float
-                and read.dtype.bits >= 16
-                and math.isinf(other.value)
-                and value.dtype.is_float
-            )
-            if not (is_inside and is_held):
-                return None
-        elif not mask:
-            return self.text(value)
-        if self._uses[read] > 1 or self._uses[value] > 1:
-            return None
-        text = self._read(read, mask, other)
-        return text if read is value else f"{value.dtype}({text})"
-
-
-def literal(value: object) -> str:
-    match value:
-        case bool():
-            return str(value).lower()
-        case None:
-            return "none"
-        case str():
-            return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-        case tuple():
-            return f"[{', '.join(map(literal, value))}]"
-    return str(value)
 
 
 def _is_primary(text: str) -> bool:

@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from tilery.declared.graph import Axis, Reduce, walk
 from tilery.language.constant_arithmetic import next_power_of_2
-from tilery.scheduling.constraints import Constraints
+from tilery.scheduling.choosing.constraints import Constraints
+from tilery.scheduling.choosing.grid import Sharing
+from tilery.scheduling.choosing.products import ProductFinder
 from tilery.scheduling.costs import HELD_ROWS, HELD_VECTORS, Costs, StageCost, own_cost
-from tilery.scheduling.grid import Sharing
-from tilery.scheduling.products import ProductFinder
 from tilery.scheduling.stage import Tiling, Write
 from tilery.tiling.problem import LARGEST_TILE, power_within
 
@@ -33,9 +33,7 @@ class Tiler:
         self._costs, self._domain = costs, costs.domain
         self._is_gpu = self._domain.facts.is_gpu
         self._rules = rules = Constraints(writes, self._domain)
-        self._base = ProductFinder(
-            writes, self._domain, costs, {*rules.untiled, *rules.pinned}
-        ).find()
+        self._base = ProductFinder(rules, costs).find()
         self._cost = StageCost(writes, rules.parallel, self._base.products, costs)
 
     def choose(self) -> tuple[Tiling, Sharing]:

@@ -10,6 +10,7 @@ from tilery.declared.graph import (
     TRUE,
     Apply,
     Axis,
+    Const,
     Final,
     Node,
     Read,
@@ -18,19 +19,23 @@ from tilery.declared.graph import (
     Variable,
     all_of,
     conjuncts,
+    const,
     replace_part,
     walk,
 )
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.loops import Loops
-from tilery.scheduling.monoids import monoid_of
-from tilery.scheduling.nests import bind_grid, loops_over, write_scan
-from tilery.scheduling.parameters import Memory, Parameters
-from tilery.scheduling.reductions import Reductions
+from tilery.scheduling.emitting.accesses import masked_read, place, prefetch, read_text, unimplied
+from tilery.scheduling.emitting.blocks import literal
+from tilery.scheduling.emitting.loops import Loops
+from tilery.scheduling.emitting.monoids import monoid_of
+from tilery.scheduling.emitting.nests import bind_grid, loops_over, write_scan
+from tilery.scheduling.emitting.parameters import Parameters
+from tilery.scheduling.emitting.reductions import Reductions
+from tilery.scheduling.emitting.values import Values
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.names import Names
 from tilery.scheduling.schedule import ScheduledLaunch
-from tilery.scheduling.source import Names
 from tilery.scheduling.stage import Stage, Write, stores_of
-from tilery.scheduling.values import Values, literal
 
 
 def write_kernel(
@@ -54,10 +59,10 @@ def write_kernel(
     lines = [
         *((line, span) for line in code.helpers),
         (f"kernel {name}({', '.join(parameters.declarations())}) {{", span),
-        *((f"    {line}", place) for line, place in code.block.lines),
+        *((f"    {line}", origin) for line, origin in code.block.lines),
         ("}", span),
     ]
-    source, spans = "".join(f"{line}\n" for line, _ in lines), tuple(place for _, place in lines)
+    source, spans = "".join(f"{line}\n" for line, _ in lines), tuple(origin for _, origin in lines)
     return ScheduledLaunch(name, source, spans, tuple(grid), parameters.bind, stage.tiling.options)
 
 
@@ -65,18 +70,26 @@ class _KernelWriter:
     def __init__(self, code: Values) -> None:
         self._code, self._reductions = code, Reductions(code)
         self._loops = Loops(code, self._reductions)
-        code.compound = self._compound
+        code.special = self._special
 
-    def _compound(self, node: Node) -> None:
+    def _special(self, node: Node) -> str | None:
+        code = self._code
         match node:
+            case Read():
+                return read_text(code, node, [], const(0, node.dtype))
+            case Apply(_, "where", (condition, value, Const() as other)):
+                return masked_read(code, value, conjuncts(condition), other)
+            case Apply():
+                return None
             case Reduce():
                 self._reductions.write([replace_part(node, item=0)])
             case Scan():
-                write_scan(self._code, node, monoid_of(self._code, node))
+                write_scan(code, node, monoid_of(code, node))
             case Final(loop):
                 self._loops.write(loop)
             case Variable():
                 self._loops.read(node)
+        return str(code.block.find(code.key(node)))
 
     def write(self, writes: Sequence[Write], bound: Sequence[Axis] = ()) -> None:
         """Neighbouring stores share the loops over the axes that they have in common."""
@@ -117,17 +130,17 @@ class _KernelWriter:
         if write.message is not None:
             return f"assert {code.text(store.value)}, {literal(write.message)}"
         tests = [*conjuncts(store.guard), *code.conditions(write.axes), *self._loops.running]
-        mask = code.unimplied(tests, store.indices, array.shape)
+        mask = unimplied(tests, store.indices, array.shape)
         dims = code.dims(store.indices, store.value, (*mask,), write.axes * store.adds)
         if is_one_of_several:
             for node in (store.value, *store.indices, *[all_of(mask)] * bool(mask)):
                 if node.is_loaded and node is not TRUE:
                     code.remember(node, node)
-        code.prefetch(Read(array, store.indices))
-        place = code.place(code.parameters.array(array), store.indices, mask, dims)
+        prefetch(code, Read(array, store.indices))
+        elements = place(code, code.parameters.array(array), store.indices, mask, dims)
         is_own = code.dims(store.value) in ((), dims)
         value = code.text(store.value) if is_own else code.spread(store.value, dims)
         if not store.adds:
-            return f"{place} = {value}"
+            return f"{elements} = {value}"
         scope = "gpu" if write.is_shared else "program"
-        return f'atomic_add({place}, {value}, sem="relaxed", scope="{scope}")'
+        return f'atomic_add({elements}, {value}, sem="relaxed", scope="{scope}")'

@@ -14,8 +14,9 @@ from tilery.declared.graph import (
     replace_part,
     substituted,
 )
-from tilery.scheduling.domain import Domain, plus
-from tilery.scheduling.scratch import Keeper
+from tilery.scheduling.choosing.scratch import Keeper
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.nodes import plus
 from tilery.scheduling.stage import Stage, exposed
 from tilery_compiler.diagnostics import CompileError
 

@@ -10,17 +10,11 @@ from tilery.declared.graph import Axis, Loop, Range, Reduce, Scan, axes_of, walk
 from tilery.language.limits import TILE_ELEMENTS
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.slicing import coupled_axes, within
-from tilery.scheduling.stage import Write, common_ranges, exposed, stores_of
+from tilery.scheduling.stage import Write, common_ranges, exposed, owned_axes, stores_of
 from tilery_compiler.diagnostics import CompileError
 
 #: The longest row that a CPU holds whole, where it has the choice.
 LONGEST_ROW = 16384
-
-
-def owned_axes(write: Write) -> set[Axis]:
-    """Those along which a scatter's indices never meet."""
-    indices = (index for index in write.store.indices if len(index.axes) == 1)
-    return {axis for index in indices for axis in index.axes if affine(index).slope(axis)}
 
 
 class Constraints:
@@ -75,7 +69,7 @@ class Constraints:
         return size
 
     def _pin_scans(self) -> None:
-        """Loops carry scans along one axis only, and none across a trip of the kernel's own loop."""
+        """Loops carry scans along one axis only, and none that a kernel's own loop repeats."""
         domain, outside = self._domain, exposed(stores_of(self.writes))
         scans = [x for x in self.nodes if isinstance(x, Scan) and x.index in x.binds]
         longest = {x.range.axis: LONGEST_ROW for x in outside if x in scans and isinstance(x, Scan)}

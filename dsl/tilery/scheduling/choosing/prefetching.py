@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tilery.declared.graph import Axis, Node, Read, Variable, rewritten, substituted, walk
 from tilery.scheduling.costs import Costs
-from tilery.scheduling.domain import plus, times
-from tilery.scheduling.parameters import Memory
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.nodes import plus, times
 from tilery.scheduling.stage import Stage, stores_of
 
 #: So many bytes are asked for ahead, in no more rows than the second.

@@ -7,11 +7,11 @@ from contextlib import ExitStack, contextmanager
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import ZERO, Axis, Node, Scan, all_of, apply, const, replace_part
-from tilery.scheduling.domain import ceiling, minus, plus, times
+from tilery.scheduling.emitting.monoids import Monoid, monoid_of
+from tilery.scheduling.emitting.values import Carried, Values
 from tilery.scheduling.facts import formula
-from tilery.scheduling.monoids import Monoid, masked, monoid_of
+from tilery.scheduling.nodes import ceiling, masked, minus, plus, times
 from tilery.scheduling.stage import exposed
-from tilery.scheduling.values import Carried, Values
 from tilery_compiler.ir.types import I64
 
 _GRID_RANK = 3

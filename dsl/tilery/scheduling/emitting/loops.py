@@ -14,11 +14,10 @@ from tilery.declared.graph import (
     const,
     is_within,
 )
-from tilery.scheduling.domain import minus, plus, times
-from tilery.scheduling.monoids import masked
-from tilery.scheduling.reductions import Reductions
+from tilery.scheduling.emitting.reductions import Reductions
+from tilery.scheduling.emitting.values import Binding, Values
+from tilery.scheduling.nodes import masked, minus, plus, times
 from tilery.scheduling.slicing import identity_of
-from tilery.scheduling.values import Binding, Values
 from tilery_compiler.ir.types import I64
 
 

@@ -8,10 +8,10 @@ from collections.abc import Collection, Mapping, Sequence
 from tilery.declared.graph import Axis, Reduce, walk
 from tilery.frontend.expressions import evaluate
 from tilery.language.constant_arithmetic import next_power_of_2
+from tilery.scheduling.choosing.constraints import Constraints
 from tilery.scheduling.costs import Costs
-from tilery.scheduling.domain import Domain
 from tilery.scheduling.patterns import narrowed, product_axes, sides
-from tilery.scheduling.stage import Product, Tiling, Write, stores_of
+from tilery.scheduling.stage import Product, Tiling, stores_of
 from tilery.tiling import problem
 from tilery.tiling.cpu import CpuRules
 from tilery.tiling.gpu import GpuRules
@@ -24,10 +24,9 @@ _LONGEST_WHOLE = 256
 
 
 class ProductFinder:
-    def __init__(
-        self, writes: Sequence[Write], domain: Domain, costs: Costs, untiled: Collection[Axis]
-    ) -> None:
-        self._writes, self._domain, self._costs, self._untiled = writes, domain, costs, untiled
+    def __init__(self, rules: Constraints, costs: Costs) -> None:
+        self._writes, self._domain, self._costs = (writes := rules.writes), costs.domain, costs
+        self._untiled, self._pinned = {*rules.untiled, *rules.pinned}, rules.pinned
         self._stored: dict[Axis, int | None] = {}
         for array, store, *_ in writes:
             self._stored |= costs.steps(array, store.indices)
@@ -104,7 +103,7 @@ class ProductFinder:
     def _agrees(self, node: Reduce, product: Product) -> bool:
         """Whether each product's tiles would have no axes but those of its three sides."""
         products = {**self.tiling.products, node: product}
-        tiled = {axis for each in products.values() for side in each for axis in side}
+        tiled = {a for each in products.values() for side in each for a in side} | {*self._pinned}
         return all(
             tiled & x.axes.union(x.binds) == {axis for side in each for axis in side}
             for x, each in products.items()
@@ -113,7 +112,6 @@ class ProductFinder:
     def _add(self, node: Reduce, product: Product) -> None:
         tiling, (rows, columns, depth) = self.tiling, product
         lengths = self._lengths(node, product)
-        order = list(tiling.sizes)
         for side, length in zip(product, lengths, strict=True):
             for axis in reversed(side):
                 size = min(length, self._covering(axis, is_last=axis is side[-1]))
@@ -122,13 +120,12 @@ class ProductFinder:
                     size = self._domain.snug(axis) or size
                 size = tiling.sizes.setdefault(axis, max(size, 1))
                 length = max(length // size, 1)
-        # A product within another's operand has its rows, and its depth for columns.
-        order = [*rows, *depth, *(a for a in order if a not in (*rows, *depth)), *columns]
-        order = [*dict.fromkeys(order)] if not tiling.products else self._nested(order, product)
+        order = self._nested(product) if tiling.products else [*rows, *depth, *columns]
         tiling.sizes = {axis: tiling.sizes[axis] for axis in order}
         tiling.products[node] = product
 
-    def _nested(self, order: list[Axis], product: Product) -> list[Axis]:
+    def _nested(self, product: Product) -> list[Axis]:
+        """The order of all axes, with a further product's new ones before its columns."""
         placed = {a for each in self.tiling.products.values() for side in each for a in side}
         result = [axis for axis in self.tiling.sizes if axis in placed]
         for axis in (a for side in product for a in side if a not in placed):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tilery.declared.graph import Axis, Final, Reduce
 from tilery.language.constant_arithmetic import next_power_of_2
-from tilery.scheduling.constraints import Constraints
+from tilery.scheduling.choosing.constraints import Constraints
 from tilery.scheduling.costs import HELD_ROWS, LEAST_WORK, Costs, StageCost
 from tilery.scheduling.stage import Tiling, exposed, stores_of
 

@@ -1,0 +1,102 @@
+"""Writes the elements that a read or a store reaches, with as few masks as it needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+from tilery.declared.graph import (
+    ZERO,
+    Apply,
+    Const,
+    Node,
+    Read,
+    all_of,
+    apply,
+)
+from tilery.scheduling.emitting.blocks import literal
+from tilery.scheduling.emitting.values import Dims, Values
+
+
+def place(
+    code: Values, array: str, indices: Sequence[Node], mask: Sequence[Node], dims: Dims
+) -> str:
+    """The elements, as a tile over `dims`. If `_is_raised`, it has a further axis of 1."""
+    tiles = [index for index in indices if code.dims(index)]
+    if [code.dims(index) for index in tiles] == [(axis,) for axis in dims]:
+        texts = [_index(code, index) for index in indices]
+    else:
+        texts = [code.spread(x, dims) if code.dims(x) else _index(code, x) for x in indices]
+        if len(code.dims(*indices)) < len(dims):
+            texts[0] = code.filled(indices[0], dims)
+        if _is_raised(code, indices, dims):
+            is_tile = [
+                code.dims(x) or t.startswith(("full(", "broadcast_to("))
+                for x, t in zip(indices, texts, strict=True)
+            ]
+            texts = [f"{t}[None, :]" if tile else t for t, tile in zip(texts, is_tile, strict=True)]
+    if mask:
+        texts.append(f"mask={code.spread(all_of(mask), dims)}")
+    return f"{array}[{', '.join(texts)}]"
+
+
+def _is_raised(code: Values, indices: Sequence[Node], dims: Dims) -> bool:
+    """Several 1-D indices would form an outer product."""
+    return len(dims) == 1 and sum(bool(code.dims(index)) for index in indices) > 1
+
+
+def _index(code: Values, index: Node) -> str:
+    is_plain = isinstance(index, Const) and index.value >= 0
+    return literal(index.value) if isinstance(index, Const) and is_plain else code.text(index)
+
+
+def unimplied(
+    conditions: Iterable[Node], indices: Sequence[Node], shape: Sequence[Node]
+) -> list[Node]:
+    """Those that an access does not test anyway."""
+    tested = {apply("<", index, size) for index, size in zip(indices, shape, strict=True)}
+    tested |= {apply("<=", ZERO, index) for index in indices}
+    return [each for each in conditions if each not in tested]
+
+
+def prefetch(code: Values, access: Read) -> None:
+    if later := code.tiling.upcoming.get(access):
+        array = code.parameters.array(later.array)
+        code.line(f"prefetch({place(code, array, later.indices, [], code.dims(later))})")
+
+
+def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> str:
+    prefetch(code, node)
+    dims, array = code.dims(node), code.parameters.array(node.array)
+    text = f"{place(code, array, node.indices, mask, dims)} else {literal(other.value)}"
+    return f"reshape({text}, {code.shape(dims)})" if _is_raised(code, node.indices, dims) else text
+
+
+def masked_read(code: Values, value: Node, conditions: Sequence[Node], other: Const) -> str | None:
+    """A `where` around a read, as that read's own mask and padding."""
+    read = value.arguments[0] if isinstance(value, Apply) and value.function == "cast" else value
+    if not isinstance(read, Read) or code.dims(*conditions, read) != code.dims(read):
+        return None
+    mask = unimplied(conditions, read.indices, read.array.shape)
+    if other.value != 0 or math.copysign(1, other.value) < 0:
+        # Outside the array it must still give 0, unless the conditions leave that out.
+        proves, pairs = code.domain.proves, zip(read.indices, read.array.shape, strict=True)
+        is_inside = all(
+            (apply("<=", ZERO, index) in conditions or proves(ZERO, index))
+            and (apply("<", index, size) in conditions or proves(index, size, 1))
+            for index, size in pairs
+        )
+        is_held = read is value or (
+            read.dtype.is_float
+            and read.dtype.bits >= 16
+            and math.isinf(other.value)
+            and value.dtype.is_float
+        )
+        if not (is_inside and is_held):
+            return None
+    elif not mask:
+        return code.text(value)
+    if code.uses[read] > 1 or code.uses[value] > 1:
+        return None
+    text = read_text(code, read, mask, other)
+    return text if read is value else f"{value.dtype}({text})"

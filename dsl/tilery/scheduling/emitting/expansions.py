@@ -1,0 +1,62 @@
+"""The functions that explicit kernels lack, in terms of those that they have.
+
+`quotient` and `remainder` stand for an explicit kernel's `//` and `%`, which round toward zero.
+"""
+
+from __future__ import annotations
+
+from tilery.declared.affine import affine
+from tilery.declared.graph import (
+    ZERO,
+    Apply,
+    Const,
+    Node,
+    all_of,
+    apply,
+    cast,
+    const,
+)
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.nodes import plus, times
+from tilery_compiler.ir.types import I64
+
+
+def expanded(node: Apply, domain: Domain) -> Node | None:
+    match node.function, node.arguments:
+        case "//" | "%", (x, y):
+            return _floored(node.function, x, y, domain)
+        case "clamped", (index, size):
+            return apply("minimum", apply("maximum", index, ZERO), plus(size, -1))
+        case "wrapped", (index, size):
+            return apply("%", index, size)
+        case "mirrored", (index, size):
+            period = apply("maximum", plus(times(size, 2), -2), const(1))
+            place = apply("%", index, period)
+            return apply("minimum", place, apply("-", period, place))
+    return None
+
+
+def _floored(function: str, x: Node, y: Node, domain: Domain) -> Node:
+    dtype, zero, is_natural = x.dtype, const(0, x.dtype), domain.is_natural
+    quotient, rest = apply("quotient", x, y), apply("remainder", x, y)
+    divisor = y.value if isinstance(y, Const) and dtype.is_integer else 0
+    is_plain = dtype.kind == "unsigned" or (
+        dtype.is_integer and dtype.bits == 64 and is_natural(affine(x)) and is_natural(affine(y))
+    )
+    if is_plain:
+        return quotient if function == "//" else rest
+    if divisor > 0 and int(divisor).bit_count() == 1:
+        if function == "%":
+            return apply("&", x, const(divisor - 1, dtype))
+        return apply(">>", x, const(int(divisor).bit_length() - 1, dtype))
+    is_off = apply("<", rest, zero)
+    if divisor <= 0 and not (dtype is I64 and is_natural(affine(y) - 1)):
+        signs = apply("!=", is_off, apply("<", y, zero))
+        is_off = all_of([apply("!=", rest, zero), signs, apply("!=", y, zero)])
+    if function == "%":
+        return apply("where", is_off, apply("+", rest, y), rest)
+    if dtype.is_float:
+        # As NumPy does, so that `1.0 // 0.1` agrees with `1.0 % 0.1`.
+        exact = apply("floor", apply("+", apply("/", apply("-", x, rest), y), const(0.5, dtype)))
+        quotient = apply("where", apply("==", y, zero), apply("/", x, y), exact)
+    return apply("-", quotient, cast(is_off, dtype))

@@ -1,0 +1,142 @@
+"""Simplifies single values: constants, what the ranges of axes decide, and needless width."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tilery.declared.affine import affine
+from tilery.declared.graph import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Apply,
+    Const,
+    Node,
+    Reduce,
+    Scan,
+    all_of,
+    apply,
+    cast,
+    const,
+    replace_part,
+    walk,
+)
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.nodes import minus
+from tilery_compiler.ir.types import BOOL, I32, I64
+
+_FOLDED: dict[str, Callable[..., Any]] = {
+    "<": operator.lt,
+    "<=": operator.le,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "minimum": min,
+    "maximum": max,
+}
+
+
+def folded(domain: Domain, node: Node) -> Node:
+    if isinstance(node, Reduce):
+        return _narrowed(node, domain)
+    if not isinstance(node, Apply):
+        return node
+    function, arguments, proves = node.function, node.arguments, domain.proves
+    if node.dtype is I64 and function in ("+", "-", "*", "neg"):
+        return affine(node).node
+    numbers = [x.value for x in arguments if isinstance(x, Const) and not x.dtype.is_float]
+    if function in _FOLDED and len(numbers) == len(arguments):
+        return const(_FOLDED[function](*numbers), node.dtype)
+    is_index = isinstance(arguments[0], Node) and arguments[0].dtype is I64
+    match function, arguments:
+        case "cast", (Const(_, value),) if numbers and node.dtype.bits >= 32:
+            if abs(value) < 2**24 and (value >= 0 or node.dtype.kind != "unsigned"):
+                return const(value, node.dtype)
+        case "cast", (x,) if node.dtype.is_integer and node.dtype.bits <= 32 and x.dtype is I64:
+            return cast(_low_bits(x, {}), node.dtype)
+        case "sqrt", (Const(dtype, value),) if value > 0:
+            return const(float(np.sqrt(dtype.numpy.type(value))), dtype)
+        case "/", (x, Const(dtype, value)) if _has_exact_reciprocal(value):
+            return apply("*", x, const(1 / value, dtype))
+        case "where", (Const(_, holds), yes, no):
+            return yes if holds else no  # type: ignore[no-any-return]
+        case "&", (x, y) if node.dtype is BOOL:
+            return FALSE if FALSE in arguments else all_of([x, y])
+        case "//" | "%", (Const(), Const()) if node.dtype is I64 and numbers[1] > 0:
+            return const(divmod(numbers[0], numbers[1])[function == "%"])
+        case "<" | "<=", (x, y) if is_index:
+            gap = int(function == "<")
+            return TRUE if proves(x, y, gap) else FALSE if proves(y, x, 1 - gap) else node
+        case "minimum" | "maximum", (x, y) if is_index and (proves(x, y) or proves(y, x)):
+            return x if proves(x, y) == (function == "minimum") else y  # type: ignore[no-any-return]
+        case "%" | "clamped" | "wrapped" | "mirrored", (x, y) if is_index:
+            if proves(ZERO, x) and proves(x, y, 1):
+                return x  # type: ignore[no-any-return]
+        case "cast", (Apply(_, "normalized", (power, scale)),) if node.dtype.is_float:
+            # A softmax's weights may be rounded before they are normalised.
+            if node.dtype.bits > power.dtype.bits:
+                return apply("normalized", cast(power, node.dtype), cast(scale, node.dtype))
+    return node
+
+
+def _narrowed(node: Reduce, domain: Domain) -> Node:
+    """A sum of integers that cannot leave i32 takes half the lanes' width."""
+    match node.kind, node.operands:
+        case "sum", (Apply(dtype, "cast", (terms,)),) if dtype is I64 and terms.dtype.bits <= 32:
+            most = I32.limits[1] // max(_magnitude(terms), 1)
+            share = int(most ** (1 / len(node.ranges))) if node.ranges[1:] else most
+            lengths = [affine(minus(x.stop, x.start)).number for x in node.ranges]
+            if None not in lengths:
+                fits = math.prod(max(n or 0, 1) for n in lengths) <= most
+            else:
+                fits = share > 1 and all(domain.is_at_most(a, share) for a in node.binds)
+            if fits and not terms.dtype.is_float:
+                return cast(replace_part(node, operands=(cast(terms, I32),)), I64)
+    return node
+
+
+def _has_exact_reciprocal(number: float) -> bool:
+    fraction, exponent = math.frexp(number)
+    return abs(fraction) == 0.5 and abs(exponent) < 100
+
+
+def _low_bits(node: Node, done: dict[Node, Node]) -> Node:
+    """An i64 as an i32. Sums and products have the same low bits if they are computed in i32."""
+    if node in done:
+        return done[node]
+    result = cast(node, I32)
+    match node:
+        case Const(_, value):
+            result = const(I32.wrap(int(value)), I32)
+        case Apply(_, "cast", (x,)) if not x.dtype.is_float:
+            result = cast(x, I32)
+        case Apply(_, "+" | "-" | "*" as function, operands) if node.is_loaded:
+            result = apply(function, *(_low_bits(x, done) for x in operands))
+        case Reduce("sum", (x,)) | Scan("sum", (x,)):
+            result = replace_part(node, operands=(_low_bits(x, done),))
+    done[node] = result
+    return result
+
+
+def _magnitude(node: Node) -> int:
+    """No less than that of any value of an integer node."""
+    if node.dtype.is_float:
+        return 2**64
+    own = max(map(abs, node.dtype.limits))
+    match node:
+        case Const(_, value):
+            return abs(int(value))
+        case Apply(_, "cast" | "abs" | "neg", (x,)) if node.dtype.kind == "signed":
+            return min(own, _magnitude(x))
+        case Apply(_, "+" | "-" | "*" as function, (x, y)) if node.dtype.kind == "signed":
+            if len(list(itertools.islice(walk([node]), 65))) <= 64:
+                pair = _magnitude(x), _magnitude(y)
+                return min(own, math.prod(pair) if function == "*" else sum(pair))
+        case Apply(_, "where", (_, Const() as x, Const() as y)):
+            return max(_magnitude(x), _magnitude(y))
+    return own

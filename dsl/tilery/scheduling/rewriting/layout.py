@@ -1,0 +1,70 @@
+"""Reshapes a store's axes for long and contiguous vectors: peels, fuses and unrolls them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tilery.declared.graph import (
+    Reduce,
+    substituted,
+    walk,
+)
+from tilery.scheduling.costs import WIDEST_STEP, Costs
+from tilery.scheduling.domain import Domain
+from tilery.scheduling.memory import Memory
+from tilery.scheduling.nodes import plus
+from tilery.scheduling.patterns import product_axes
+from tilery.scheduling.rewriting.fusing import fused, with_known_steps
+from tilery.scheduling.rewriting.peeling import free_ranges, peeled
+from tilery.scheduling.rewriting.simplify import Simplifier
+from tilery.scheduling.stage import Write
+
+#: Of the copies of a store's nodes that unrolling its axes makes.
+_MOST_UNROLLED = 600
+
+
+class Layouts:
+    def __init__(self, domain: Domain, memory: Memory, costs: Costs) -> None:
+        self._domain, self._memory, self._costs = domain, memory, costs
+        self._simplify = Simplifier(domain)
+
+    def __call__(self, write: Write) -> Iterator[Write]:
+        write = write._replace(store=self._simplify(write.store), origin=write.origin or object())
+        interior, *edges = peeled(write, self._costs)
+        interior = self._simplified(interior, unrolls=True)
+        while longer := fused(interior, self._domain, self._memory):
+            interior = self._simplified(longer)
+        for part in self._unrolled(interior):
+            yield part if self._domain.facts.is_gpu else with_known_steps(part, self._memory)
+        yield from map(self._simplified, edges)
+
+    def _simplified(self, write: Write, *, unrolls: bool = False) -> Write:
+        return write._replace(store=self._simplify(write.store, unrolls=unrolls))
+
+    def _unrolled(self, write: Write) -> Iterator[Write]:
+        """A store for each place along a short axis, so that they share what they can."""
+        domain, store = self._domain, write.store
+        nodes = list(walk([store]))
+        in_products = {
+            a
+            for x in nodes
+            if isinstance(x, Reduce) and product_axes(x) and domain.volume(x.binds) > 64
+            for a in x.axes
+        }
+        steps = self._costs.steps(write.array, store.indices)
+        for axis, start, _ in free_ranges(store, domain):
+            count, size = domain.exact_length(axis), sum(axis in node.axes for node in nodes)
+            if count is None or not 1 <= count <= WIDEST_STEP or count * size > _MOST_UNROLLED:
+                continue
+            if count > 1 and (
+                store.adds
+                or len(store.ranges) == 1
+                or ((steps.get(axis) or 0) > WIDEST_STEP and axis in in_products)
+            ):
+                continue
+            for step in range(count):
+                rest = store._replace(ranges=tuple(x for x in store.ranges if x.axis is not axis))
+                part = write._replace(store=substituted(rest, {axis: plus(start, step)}))
+                yield from self._unrolled(self._simplified(part))
+            return
+        yield write
