@@ -108,10 +108,15 @@ class Domain:
     def _entered(self, node: Node) -> Node:
         if not isinstance(node, Reduce | Scan):
             return node
+        # The range of a free axis speaks of the axes outside, which these must not hide.
+        hidden = self.with_parents(parent for axis in node.axes for parent in self.parents(axis))
         for place in range(len(node.binds)):
             assert isinstance(node, Reduce | Scan)
             each = node.ranges[place] if isinstance(node, Reduce) else node.range
-            if (own := self._axis_for(each)) is not each.axis:
+            own = self._axis_for(each)
+            while own in hidden:
+                own = self.derived(own, own.name, each.start, each.stop).axis
+            if own is not each.axis:
                 renamed = type(node)(*substituted(node.parts, {each.axis: own})).at(node.span)
                 node = (
                     replace_part(renamed, index=node.index) if isinstance(node, Scan) else renamed
