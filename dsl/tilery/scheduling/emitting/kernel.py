@@ -53,8 +53,9 @@ def write_kernel(
     updated = (write.array for write in written if write.store.adds)
     parameters = Parameters(memory, names, [*read, *updated], (w.array for w in written), hidden)
     code = Values(stage, domain, parameters, names)
+    writer = _KernelWriter(code)
     grid = bind_grid(code)
-    _KernelWriter(code).write(stage.writes)
+    writer.write(stage.writes)
     span = stage.writes[0].store.span
     lines = [
         *((line, span) for line in code.helpers),
