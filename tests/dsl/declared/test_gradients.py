@@ -81,6 +81,7 @@ VECTORS = [
     'axis d in range(-9, 10); y[i] = sum(d * x[i + d, border="mirror"] ** 2, d)',
     'y[i] = x[i - 2, border="clamp"] * x[2 * i + 1, border="wrap"] + x[(i + 1) % N]',
     "y[i] = x[i // 2] * x[N - 1 - i] + x[-1] + (x[3 * i] else 2.0)",
+    "axis d in range(-2, N - 3); y[i] = sum(x[3 * i - d] * x[1 - 3 * i + d] * d, d) + x[3 * i + 1]",
     "y[i] = x[argmax(x[i], i)] * x[i]",
     "y[i] = x[i]; y[2 * i] = sin(x[i]); y[i + 1] += x[i] ** 2",
     "y[i, mask=x[i] > 0] = x[i] ** 2",

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery.declared.affine import affine
+from tilery.declared.affine import Affine, affine
 from tilery.declared.building.integers import length
 from tilery.declared.derivative.algebra import both
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.space import Space
 from tilery.declared.derivative.terms import Term, summed
 from tilery.declared.graph import (
+    FALSE,
+    TRUE,
     ZERO,
     Apply,
     Axes,
@@ -45,9 +47,11 @@ def gathered(
     ):
         index, target = indices[place], element[place]
         if each := _unknown(index, ranges):
-            found, is_whole = _solution(index, each.axis, target)
             if index is not each.axis:
                 value, guard = replaced((value, guard), {index: target})
+            ranges, steps = _in_phase(index, each.axis, target, ranges)
+            indices, value, guard = substituted((indices, value, guard), steps)
+            found, is_whole = _solution(indices[place], each.axis, target)
             guard = both(guard, is_whole, is_within(*each))
             ranges = tuple(other for other in ranges if other.axis is not each.axis)
             indices, value, guard, ranges = substituted(
@@ -58,6 +62,8 @@ def gathered(
         else:
             return None
     axes = rebind.space.closure(axes_of(element))
+    if guard is FALSE:
+        return Term(const(0, value.dtype), FALSE, axes)
     if not ranges:
         return Term(rebind(value), rebind(guard), axes)
     whole = rebind(Reduce("sum", (value,), ranges, guard))
@@ -82,14 +88,42 @@ def _unknown(index: Node, ranges: Sequence[Range]) -> Range | None:
     return max(own, key=promise, default=None)
 
 
+def _in_phase(
+    index: Node, solved: Axis, target: Node, ranges: tuple[Range, ...]
+) -> tuple[tuple[Range, ...], dict[Axis, Node]]:
+    """In `2 * i + d == 2 * t`, only even d count. So d becomes `2 * d`, over half its range."""
+    step, gap = abs(affine(index).terms[solved]), affine(target) - affine(index)
+    odd = [term for term, factor in gap.terms.items() if factor % step]
+    window = next((each for each in ranges if [each.axis] == odd), None)
+    if window is None or abs(sign := gap.terms[window.axis]) != 1:
+        return ranges, {}
+    if window.axis in axes_of(each[1:] for each in ranges):
+        return ranges, {}
+    first = -sign * gap.constant % step
+    start, stop = (
+        apply("//", (affine(x) + (step - 1 - first)).node, const(step)) for x in window[1:]
+    )
+    new = (Range(window.axis, start, stop) if each is window else each for each in ranges)
+    return (*new,), {window.axis: (affine(window.axis) * step + first).node}
+
+
 def _solution(index: Node, axis: Axis, target: Node) -> tuple[Node, Node]:
     """The axis's value, and the condition that it is a whole number."""
     slope = affine(index).terms[axis]
-    distance = ((affine(target) - affine(index).without(axis)) * (1 if slope > 0 else -1)).node
-    if abs(slope) == 1:
-        return distance, both()
-    step = const(abs(slope))
-    return apply("//", distance, step), apply("==", apply("%", distance, step), ZERO)
+    gap, step = (
+        (affine(target) - affine(index).without(axis)) * (1 if slope > 0 else -1),
+        abs(slope),
+    )
+    if not any(factor % step for factor in gap.terms.values()):
+        whole = Affine({x: factor // step for x, factor in gap.terms.items()}, gap.constant // step)
+        return whole.node, FALSE if gap.constant % step else TRUE
+    return apply("//", gap.node, const(step)), apply("==", apply("%", gap.node, const(step)), ZERO)
+
+
+def stride_of(store: Store, place: int) -> int:
+    """The step of the axis that one of a store's indices would be solved for."""
+    each = _unknown(store.indices[place], store.ranges)
+    return abs(affine(store.indices[place]).terms[each.axis]) if each else 1
 
 
 def told_axes(space: Space, indices: Sequence[Node]) -> Axes:

@@ -5,17 +5,22 @@ Those whose indices can be solved become one store with `=`. The rest stay store
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import combinations
+from itertools import combinations, product
 
+from tilery.declared.affine import affine
 from tilery.declared.derivative.algebra import masked, plus, wide
 from tilery.declared.derivative.borders import unfolded, with_margins
-from tilery.declared.derivative.gathers import are_apart, gathered, told_axes
+from tilery.declared.derivative.gathers import are_apart, gathered, stride_of, told_axes
 from tilery.declared.derivative.keeping import Keeper
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.space import Space
-from tilery.declared.graph import TRUE, ZERO, Array, Axis, Node, Store, const
+from tilery.declared.graph import TRUE, ZERO, Array, Axis, Node, Store, apply, axes_of, const
+
+#: Each is a store of its own.
+_MOST_PHASES = 9
 
 
 def element_axes(space: Space, shape: Sequence[Node], like: Sequence[Store]) -> tuple[Axis, ...]:
@@ -43,9 +48,34 @@ def transposed(rebind: Rebinder, keeper: Keeper, array: Array, adds: list[Store]
     if not kept:
         return rest
     inner = [unfolded(space, array, store) for store in kept]
-    value = reduce(plus, _values(rebind, inner, axes))
-    whole = Store(axes, value, space.ordered(axes), TRUE, False, (), adds[0].span)
-    return [whole, *with_margins(rebind, array, kept, axes), *rest]
+    stores = []
+    for indices in _phases(space, array, inner, axes):
+        value, ranges = (
+            reduce(plus, _values(rebind, inner, indices)),
+            space.ordered(axes_of(indices)),
+        )
+        stores.append(Store(indices, value, ranges, TRUE, False, (), adds[0].span))
+    return [*stores, *with_margins(rebind, array, kept, axes), *rest]
+
+
+def _phases(
+    space: Space, array: Array, adds: Sequence[Store], axes: Sequence[Axis]
+) -> Iterator[tuple[Node, ...]]:
+    """Indices that together cover an array. For a stride of 2, even and odd places go apart.
+
+    Each phase then has only the terms that reach it, and needs no division.
+    """
+    strides = [math.lcm(*(stride_of(x, place) for x in adds)) for place in range(len(axes))]
+    if math.prod(strides) > _MOST_PHASES:
+        strides = [1] * len(axes)
+    coarse: list[Axis] = []
+    for axis, size, stride in zip(axes, array.shape, strides, strict=True):
+        count = space.folded(apply("//", (affine(size) + (stride - 1)).node, const(stride)))
+        coarse.append(axis if stride == 1 else space.axis(axis.name, ZERO, count, [*axes, *coarse]))
+    for phase in product(*map(range, strides)):
+        yield tuple(
+            (affine(x) * n + r).node for x, n, r in zip(coarse, strides, phase, strict=True)
+        )
 
 
 def element(rebind: Rebinder, array: Array, adds: list[Store], indices: Sequence[Node]) -> Node:
