@@ -34,12 +34,19 @@ _STATUS = Path("/proc/self/status")
 
 
 def _scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """The forward benchmark's form works in place, which autograd cannot follow."""
     state, ys = torch.zeros(()), []
     for x_t, dt_t, b_t, c_t in zip(*(each.unbind(1) for each in (x, dt, b, c)), strict=True):
         state = (dt_t[..., None] * a).exp() * state + (dt_t * x_t)[..., None] * b_t[:, None]
         ys.append((state * c_t[:, None]).sum(-1))
     return torch.stack(ys, 1)
+
+
+def _spmv(starts: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
+    return torch.segment_reduce(values * x.index_select(0, columns), "sum", offsets=starts)
+
+
+#: The forward benchmark's scan works in place, and its sparse product has a dense gradient.
+_FORMS: dict[str, Function] = {"selective_scan": _scan, "spmv": _spmv}
 
 
 def _listed(results: Any) -> tuple[Tensor, ...]:
@@ -59,7 +66,7 @@ class Passes:
 
     def __init__(self, row: Row, *, small: bool = False) -> None:
         self._row, self._arguments = row, tensors(row.arguments(small=small))
-        self.eager: Function = _scan if row.name == "selective_scan" else row.pytorch
+        self.eager = _FORMS.get(row.name, row.pytorch)
         results = _listed(self.eager(*self._arguments))
         generator = torch.Generator().manual_seed(1)
         self._weights = [torch.randn(y.shape, generator=generator) for y in results]
@@ -71,8 +78,7 @@ class Passes:
 
     def fault(self, function: Function) -> str | None:
         for place, (found, right) in enumerate(zip(self(function), self(self.eager), strict=True)):
-            right = right.to_dense()
-            wrong = ~((found.to_dense() - right).abs() <= _TOLERANCE * right.abs().max())
+            wrong = ~((found - right).abs() <= _TOLERANCE * right.abs().max())
             # Ties and kinks are rare, but each form may treat one in its own way.
             if wrong.sum() > 1e-5 * wrong.numel():
                 return f"is wrong in {wrong.sum()} elements of gradient {place + 1}"

@@ -1,5 +1,7 @@
 """Derived gradients through `Op.vjp`, against finite differences and known values."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -82,6 +84,9 @@ VECTORS = [
     'y[i] = x[i - 2, border="clamp"] * x[2 * i + 1, border="wrap"] + x[(i + 1) % N]',
     "y[i] = x[i // 2] * x[N - 1 - i] + x[-1] + (x[3 * i] else 2.0)",
     "axis d in range(-2, N - 3); y[i] = sum(x[3 * i - d] * x[1 - 3 * i + d] * d, d) + x[3 * i + 1]",
+    "axis d < 3; t[i] = sum(x[i - d], d); y[i] = t[i + 1]",
+    "axis d < 3; t[i] = sum(x[i + d], d); y[i] = t[2 * i - 1] + t[2 * i] + t[2 * i + 1]",
+    "y[i] = where(rand(5, i) < 0.5, x[i], 0) * randn4x(3, i, 7)[1]",
     "y[i] = x[argmax(x[i], i)] * x[i]",
     "y[i] = x[i]; y[2 * i] = sin(x[i]); y[i + 1] += x[i] ** 2",
     "y[i, mask=x[i] > 0] = x[i] ** 2",
@@ -203,6 +208,18 @@ def test_solvable_reads_become_gathers_and_a_costly_output_is_reused():
     assert "y[" in text.replace("grad_y[", "")
     assert "+=" not in text
     assert "tanh" not in text
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim:sm_80"])
+def test_compiled_gradients_agree_with_the_oracle_and_repeat(target):
+    body = 'axis i < N, d < 3; y[i] = softmax(sum(w[d] * x[i - d, border="wrap"], d), i)'
+    op = kernel(body, "x: f64[N], w: f64[3], out y: f64[N]")
+    found = partial(gradient, op, random(300), random(3), weights=[np.arange(300.0)])
+    with tilery.target(target):
+        first, second = found(), found()
+    for name, expected in found().items():
+        np.testing.assert_allclose(first[name], expected, rtol=1e-9, atol=1e-12)
+        np.testing.assert_array_equal(first[name], second[name])
 
 
 #: Those of the first seeds whose kernels have a smooth float result, and a rule for all they use.

@@ -1,5 +1,7 @@
 """Declared kernels under autograd, against PyTorch's own gradients."""
 
+import importlib
+
 import pytest
 
 import tilery
@@ -36,7 +38,7 @@ kernel recurrence(a: T[L, D], x: T[L, D], out y: T[L, D], out last: T[D]) {
     last[d] = state
 }
 
-kernel best(x: T[N], out value: T[], out place: i64[], const SCALE = 1) {
+kernel best(x: T[N], out place: i64[], out value: T[], const SCALE = 1) {
     axis i < N
     value[] = SCALE * max(x[i], i)
     place[] = argmax(x[i], i)
@@ -152,7 +154,7 @@ def test_only_needed_arrays_are_saved_and_computed(oracle):
 def test_constants_and_integer_results(oracle):
     (x,) = leaves([5])
     for scale in (1, 3):
-        value, place = KERNELS.best(x, SCALE=scale)
+        place, value = KERNELS.best(x, SCALE=scale)
         assert_close(
             torch.autograd.grad(value, x)[0], scale * functional.one_hot(place, 5).double()
         )
@@ -209,6 +211,26 @@ def test_torch_compile(reference):
     compiled = torch.compile(lambda *xs: op(*xs), backend="aot_eager", fullgraph=True, dynamic=True)
     inputs = leaves(CASES[reference])
     assert_close(gradients(compiled, inputs), gradients(reference, inputs))
+
+
+def test_saved_reductions_are_small_and_give_the_same_gradient(oracle):
+    inputs = leaves([(40, 4), (40, 4), (40, 3)])
+    o = KERNELS.attention(*inputs)
+    assert {x.shape for x in o.grad_fn.saved_tensors} == {(40, 4), (40, 3), (40,)}
+    quick, recorded = (
+        torch.autograd.grad(o.sin().sum(), inputs, retain_graph=True, create_graph=records)
+        for records in (False, True)
+    )
+    assert_close(quick, recorded)
+
+
+def test_bindings(command, tmp_path, monkeypatch, oracle):
+    source = "kernel cube(x: T[N], out y: T[N]) {\naxis i < N\ny[i] = x[i] ** 3\n}\n"
+    (tmp_path / "cube.tile").write_text(source)
+    command("bindgen cube.tile -o derived_ops")
+    monkeypatch.syspath_prepend(tmp_path)
+    cube, inputs = importlib.import_module("derived_ops").cube, leaves([4])
+    assert_close(gradients(cube, inputs), gradients(lambda x: x**3, inputs))
 
 
 def test_a_call_without_a_rule_is_refused_only_if_it_needs_one(oracle):

@@ -6,14 +6,26 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tilery.declared.derivative import reductions, rules
-from tilery.declared.derivative.algebra import wide
+from tilery.declared.derivative.algebra import both, wide
 from tilery.declared.derivative.keeping import Keeper
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.softmax import peak_of_logsumexp, peak_of_softmax
+from tilery.declared.derivative.space import BORDERS
 from tilery.declared.derivative.stores import seeds
 from tilery.declared.derivative.terms import Term, merged
 from tilery.declared.derivative.transposing import transposed
-from tilery.declared.graph import FALSE, Apply, Array, Node, Read, Reduce, Scan, Store, replaced
+from tilery.declared.graph import (
+    FALSE,
+    ZERO,
+    Apply,
+    Array,
+    Node,
+    Read,
+    Reduce,
+    Scan,
+    Store,
+    replaced,
+)
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import BOOL
 
@@ -108,6 +120,15 @@ class Sweep:
         ranges = self._space.ordered(term.axes)
         return Store(read.indices, value, ranges, guard, True, (), read.span or self._span)
 
+    def _inside(self, array: Array, store: Store) -> Store:
+        """In text, a store outside a local array is not dropped: it makes the array larger."""
+        sides = zip(store.indices, array.shape, strict=True)
+        loose = (side for side in sides if getattr(side[0], "function", None) not in BORDERS)
+        tests = (self._space.within(index, ZERO, size) for index, size in loose)
+        return store._replace(guard=both(store.guard, *tests))
+
     def _adjoint(self, array: Array, adds: list[Store]) -> Array:
-        stores = transposed(self._rebind, self._keeper, array, adds)
+        stores = (
+            self._inside(array, x) for x in transposed(self._rebind, self._keeper, array, adds)
+        )
         return Array(f"grad_{array.name}", wide(array.dtype), array.shape, "local", (*stores,))
