@@ -61,7 +61,7 @@ class DerivedFiles:
                 for x in product(*self._choices.values())
             }
         )
-        if not cases or any(len(each.bodies) > 1 for each in cases.values()):
+        if not cases or any(x.bodies[1:] or x.bodies[0].helpers for x in cases.values()):
             self._choices = {name: [value] for name, value in self._facts.items()}
             cases = {(*self._facts.values(),): self._first}
         self._cases = cases
@@ -124,9 +124,8 @@ class DerivedFiles:
         first = self._first
         if len(first.bodies) > 1:
             return f"{MARK}.\n\n{first.text(self.name)}"
-        helpers = dict.fromkeys(x for each in self._cases.values() for x in each.bodies[0].helpers)
         kernel = kernel_text(self.name, self._parameters(), self._lines())
-        return formatted("\n\n".join([f"{MARK}.", *helpers, kernel]))
+        return formatted("\n\n".join([f"{MARK}.", *first.bodies[0].helpers, kernel]))
 
     def spec(self) -> str:
         head = kernel_text(self.name, self._parameters(), [])

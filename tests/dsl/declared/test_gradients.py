@@ -7,6 +7,7 @@ import pytest
 
 import tilery
 from support.fuzzing.declared.gradients import check_gradient, gradient_case
+from support.fuzzing.declared.smooth import smooth_case
 from tilery.declared.derivative.rules import RULES
 from tilery.plan.derivatives import derivative_of
 
@@ -223,9 +224,14 @@ def test_compiled_gradients_agree_with_the_oracle_and_repeat(target):
 
 
 #: Those of the first seeds whose kernels have a smooth float result, and a rule for all they use.
-SEEDS = [0, 1, 3, 4, 5, 7, 8, 10, 11, 12, 14, 15, 17, 18, 19, 20, 140]
+SEEDS = [0, 1, 3, 4, 5, 7, 8, 10, 11, 12, 14, 15, 17, 18, 19, 20, 140, 488, 493, 646]
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_kernels(seed):
     check_gradient(gradient_case(seed), "cpu" if seed < 5 else "interpreter")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_smooth_kernels(seed):
+    check_gradient(smooth_case(seed), "interpreter")

@@ -74,7 +74,9 @@ class Names:
 class Writer:
     """Gives the text of values, and adds the statements that they need to `lines`."""
 
-    def __init__(self, space: Space, names: Names, parameters: Iterable[str]) -> None:
+    def __init__(self, space: Space, names: Names, parameters: Iterable[str], file: Names) -> None:
+        """`file` names the helpers, which all kernels share."""
+        self._file = file
         self._space, self.names, self._parameters = space, names, {*parameters}
         self.lines: list[str] = []
         #: The declarations of the axes that need no statement before them.
@@ -194,7 +196,7 @@ class Writer:
         return f"{text}[{node.item}]" if len(node.operands) > 1 else text
 
     def _helper(self, combiner: Combiner) -> str:
-        body, name = Writer(self._space, self.names, ()), self.names.fresh("combine")
+        body, name = Writer(self._space, self.names, (), self._file), self._file.fresh("combine")
         parameters: Sequence[Variable] = combiner.parameters
         body.known = {parameter: self.names.fresh("part") for parameter in parameters}
         head = f"fn {name}({', '.join(body.known.values())}) {{"

@@ -29,6 +29,8 @@ from tilery.declared.graph import (
     substituted,
 )
 
+_HOLE = Axis("")
+
 
 def gathered(
     rebind: Rebinder, store: Store, element: Sequence[Node], *, searches: bool = False
@@ -48,7 +50,10 @@ def gathered(
         index, target = indices[place], element[place]
         if each := _unknown(index, ranges):
             if index is not each.axis:
-                value, guard = replaced((value, guard), {index: target})
+                # By way of an axis, since only `substituted` keeps reductions from capturing.
+                value, guard = substituted(
+                    replaced((value, guard), {index: _HOLE}), {_HOLE: target}
+                )
             ranges, steps = _in_phase(index, each.axis, target, ranges)
             indices, value, guard = substituted((indices, value, guard), steps)
             found, is_whole = _solution(indices[place], each.axis, target)

@@ -42,7 +42,13 @@ class Lowerer(Rebinder):
     def _store(self, store: Store) -> Store:
         ranges, guard = tightened(store.ranges, store.guard)
         made = self.store(store._replace(ranges=(*ranges,), guard=guard))
-        if made.adds:
+        if not made.adds:
+            # An axis may cancel out of an index, as in `y[i * 0]`. It then has one index at most.
+            lost = made.value.axes - self.space.closure(axes_of(made.indices))
+            for axis, start, stop in self.space.ordered(lost):
+                guard = both(self(made.guard, {axis: start}), apply("<", start, stop))
+                made = made._replace(value=self(made.value, {axis: start}), guard=guard)
+        else:
             # In text, `+=` has a term for each tuple of the axes that it mentions.
             used = self.space.closure(axes_of([made.indices, made.value, made.guard]))
             made = made._replace(guard=both(made.guard, *_mentions(made.ranges, used)))

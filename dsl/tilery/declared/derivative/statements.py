@@ -54,7 +54,7 @@ def bodies_of(
 
     def storing(given: Mapping[str, Sequence[Store]], written: Iterable[Array] = ()) -> Body:
         stores = {name: lower.stores(own) for name, own in given.items()}
-        writer = _BodyWriter(lower, taken, scratch, stores.values())
+        writer = _BodyWriter(lower, taken, names, scratch, stores.values())
         for name, own in stores.items():
             writer.stores(name, own)
         return writer.body({scratch[array]: array for array in written})
@@ -66,7 +66,7 @@ def bodies_of(
     for recurrence in reversed(gradient.recurrences):
         if any(map(is_read, recurrence.arrays)):
             firsts, nexts = lower.each(recurrence.firsts, {}), lower.each(recurrence.nexts, {})
-            writer = _BodyWriter(lower, taken, scratch, [firsts, nexts])
+            writer = _BodyWriter(lower, taken, names, scratch, [firsts, nexts])
             writer.recurrence(recurrence, firsts, nexts)
             bodies.insert(0, writer.body({scratch[x]: x for x in recurrence.arrays}))
     if not (needed := [*filter(is_read, gradient.residuals)]):
@@ -85,11 +85,12 @@ class _BodyWriter:
         self,
         lower: Lowerer,
         taken: Collection[str],
+        file: Names,
         scratch: Mapping[Array, str],
         parts: Iterable[object],
     ) -> None:
         self._space, self._scratch, parts = lower.space, scratch, list(parts)
-        self._write = write = Writer(lower.space, Names(taken), taken)
+        self._write = write = Writer(lower.space, Names(taken), taken, file)
         write.arrays.update(scratch)
         arrays = arrays_in(parts)
         self._reads = [scratch.get(x, x.name) for x in arrays if not x.stores]

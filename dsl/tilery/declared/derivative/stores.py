@@ -8,7 +8,19 @@ from tilery.declared.derivative.algebra import both, negation, over, wide
 from tilery.declared.derivative.gathers import are_apart, told_axes
 from tilery.declared.derivative.space import Space
 from tilery.declared.derivative.terms import Term
-from tilery.declared.graph import TRUE, ZERO, Array, Node, Read, Store, axes_of, cast, const
+from tilery.declared.graph import (
+    ONE,
+    TRUE,
+    ZERO,
+    Array,
+    Node,
+    Read,
+    Store,
+    apply,
+    axes_of,
+    cast,
+    const,
+)
 from tilery_compiler.ir.types import BOOL, I64
 
 
@@ -27,7 +39,7 @@ def seeds(space: Space, stores: Sequence[Store], adjoint: Array) -> Iterator[tup
             # Values that go to one place share its gradient, which is exact if they are one value.
             marks = (store._replace(value=const(1), adds=True),)
             count = Read(Array("repeats", I64, adjoint.shape, "local", marks), indices)
-            value = over(value, cast(count, dtype))
+            value = over(value, cast(apply("maximum", count, ONE), dtype))
         yield store.value, Term(value, guard, frozenset(each.axis for each in store.ranges))
 
 

@@ -6,6 +6,6 @@ draft.py       what has been written so far; axes.py declares the axes
 values.py      an expression in both languages, with bounds on its size and its rounding
 case.py        a kernel with its arguments; loops.py runs its Python
 checks.py      compares the oracle with the loops and with a target; shrink.py makes a case small
-gradients.py   compares a derived gradient with finite differences
+gradients.py   compares a derived gradient with finite differences; smooth.py has more cases
 commands.py    campaigns, and what `tests/fuzz.py declared` does
 """

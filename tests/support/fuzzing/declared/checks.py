@@ -13,6 +13,7 @@ from support.fuzzing.declared.case import laid_out
 from support.fuzzing.declared.gradients import check_gradient, gradient_case
 from support.fuzzing.declared.kernels import random_case
 from support.fuzzing.declared.loops import run_loops
+from support.fuzzing.declared.smooth import smooth_case
 
 #: The targets among which seeds take turns, and the most tuples that a kernel's axes may have.
 FAMILIES = {
@@ -32,8 +33,10 @@ class Refused(AssertionError):
 def case_of(family, seed):
     """With its target."""
     targets, most_work = FAMILIES[family]
-    make = gradient_case if family.startswith("gradient") else random_case
-    return make(seed, most_work), targets[seed % len(targets)]
+    target = targets[seed % len(targets)]
+    if family.startswith("gradient"):
+        return smooth_case(seed) if seed % 2 else gradient_case(seed, most_work), target
+    return random_case(seed, most_work), target
 
 
 def check_alone(case, target):
