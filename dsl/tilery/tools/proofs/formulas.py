@@ -111,9 +111,10 @@ def substitution(values: Values) -> Callable[[Formula], Formula]:
         if not isinstance(formula, Term):
             return formula
         if formula not in known:
-            is_leaf = formula.operator == "input"
-            parts = map(visit, formula.operands)
-            known[formula] = formula if is_leaf else make(formula.operator, *parts)
+            parts = [visit(operand) for operand in formula.operands]
+            # Folding a term that has not changed would part it from its other uses.
+            is_same = all(map(operator.is_, parts, formula.operands))
+            known[formula] = formula if is_same else make(formula.operator, *parts)
         return known[formula]
 
     return visit
