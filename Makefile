@@ -16,6 +16,8 @@ test: $(DEV)/installed
 	$(DEV)/bin/lint-imports
 	$(DEV)/bin/tilery check specs examples
 	$(DEV)/bin/tilery fmt --check specs benchmarks examples
+	$(DEV)/bin/tilery check specs --strict
+	$(DEV)/bin/tilery fmt --check specs benchmarks
 	$(DEV)/bin/pytest -q -n auto
 
 # The lowest declared version of each dependency, under the tests that use it and need no PyTorch.
@@ -29,6 +31,7 @@ test-oldest: $(OLDEST)/installed
 fuzz: $(DEV)/installed
 	$(DEV)/bin/python tests/fuzz.py declared run cpu --count 10000
 	$(DEV)/bin/python tests/fuzz.py declared run sim --first 10000 --count 1000
+	$(DEV)/bin/python tests/fuzz_proofs.py 5000
 	$(DEV)/bin/python tests/fuzz.py declared run gradient --count 5000
 	$(DEV)/bin/python tests/fuzz.py declared run gradient-cpu --first 5000 --count 1000
 

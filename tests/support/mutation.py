@@ -26,7 +26,8 @@ from tilery.plan.variants import Variants
 from tilery.specfile.model import Winner
 from tilery.specfile.reader import load_spec
 from tilery.specfile.tuned import tuning_path, tuning_text
-from tilery.tools.checking.compiling import compile_kernel, compile_spec
+from tilery.tools.checking.compiling import compile_spec
+from tilery.tools.checking.guessing import compile_kernel
 from tilery.tools.checking.lints import spec_lints
 from tilery_compiler.diagnostics import Source, Span, TileryError
 from tilery_compiler.ir.parser import parse_function

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import jsonschema
@@ -189,3 +191,18 @@ def test_other_kernels_are_checked_without_a_second_parse(command, tmp_path, mon
     write_spec(tmp_path, COPY + "kernel other(out y: f32[N]) { y[0] = bb }\n", TYPES + LAUNCH)
     monkeypatch.delattr("tilery.tools.checking.checker.load_tile_file")
     assert places(command) == ["k.tile:6:38 unknown-name"]
+
+
+def test_an_unknown_claim_fails_only_under_strict(command, tmp_path):
+    kernel = "kernel k(at: i32[N], out y: f32[N]) {\n y[at[program_id(0)]] = 1\n}"
+    write_spec(tmp_path, kernel, "launch: {grid: N}")
+    assert command("check .").endswith("; 1 claim proved, 1 unknown\n")
+    written, race, _ = sorted(command("check . --verbose").splitlines(), reverse=True)
+    assert race == "k: proved that no two programs of `k` race"
+    assert written.startswith("k: unknown whether every element of `y` is written: an index")
+    assert places(command, ". --strict") == ["k.tile:2:2 unproved"]
+
+
+def test_only_checking_imports_the_solver():
+    code = "import sys, tilery, tilery.cli, tilery.ops; sys.exit('z3' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

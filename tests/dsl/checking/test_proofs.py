@@ -1,11 +1,14 @@
 """Each pattern of grids is proved when it is right, and refuted when it is wrong."""
 
 import re
+from collections import Counter
 
 import pytest
 
+from support.fuzzing.indexing import compare
 from support.proofs import claims_of, failures, tile_claims
 from support.specs import HEAD
+from tilery.specfile.library import library_specs
 
 VECTORS = "x: f32[N], out y: f32[N], const B"
 MATRICES = "x: f32[M, N], out y: f32[M, N], const B"
@@ -107,6 +110,16 @@ def test_a_condition_of_the_spec_counts(tmp_path):
     assert not failures(tile_claims(tmp_path, MATRICES, ROW, launch("M", "next_power_of_2(N)")))
     capped = tile_claims(tmp_path, MATRICES, ROW, launch("M", "min(next_power_of_2(N), 4096)"))
     assert failures(capped) == {"written": "nothing writes `y[0, 4096]`, with M = 1, N = 4097"}
+
+
+def test_each_type_and_flag_is_tried(tmp_path):
+    parameters = "x: T[N], out y: T[N], const F = false, const B"
+    for wrong in ("T == f16", "F"):
+        body = BLOCK + f"if {wrong} {{ y[i + 1] = x[i] }} else {{ y[i] = x[i] }}"
+        claims = tile_claims(
+            tmp_path, parameters, body, launch(BLOCKS, 8) + "types: {T: [f32, f16]}"
+        )
+        assert failures(claims) == {"written": "nothing writes `y[0]`, with N = 1"}
 
 
 def test_a_huge_counterexample_is_replayed(tmp_path):
@@ -246,3 +259,21 @@ def test_an_offset_that_may_overflow_is_unknown_until_the_sizes_are_bounded(tmp_
     found = failures(python_claims(tmp_path, narrow))
     assert len(found) == 3 and all("? an integer may overflow" in each for each in found.values())
     assert not failures(python_claims(tmp_path, narrow, ROWS_SPEC + "require: M * N <= 2**30"))
+
+
+def test_the_prover_agrees_with_brute_force(tmp_path):
+    ends = Counter(end for seed in range(30) for end in compare(seed, tmp_path))
+    assert ends["proved"] > 30 and ends["refuted"] > 12
+    assert ends["proved"] + ends["refuted"] > 0.9 * ends.total()
+
+
+def test_the_library_s_grouped_order_is_proved_for_a_gpu():
+    claims = claims_of(library_specs()["matmul"], "sim:sm_90")
+    assert len(claims) == 2 and not failures(claims)
+
+
+def test_a_claim_has_a_budget(tmp_path, monkeypatch):
+    monkeypatch.setattr("tilery.tools.proofs.solver._MOST_EFFORT", 20)
+    body = BLOCK + "for n in static_range(16) { y[16 * i + n] = x[i] }"
+    found = failures(tile_claims(tmp_path, VECTORS, body, launch(BLOCKS, 8)))
+    assert found["race"] == "? the solver could not decide it within its budget"

@@ -13,8 +13,10 @@ from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.specfile.discovery import specs_under
 from tilery.specfile.model import Spec
 from tilery.specfile.reader import SpecReader
-from tilery.tools.checking.compiling import compile_kernel, compile_spec
+from tilery.tools.checking.compiling import compile_spec
+from tilery.tools.checking.guessing import compile_kernel
 from tilery.tools.checking.lints import kernel_lints, spec_lints
+from tilery.tools.checking.names import undefined_names
 from tilery.tools.proofs.claims import Claim
 from tilery.tools.proofs.prover import prove
 from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
@@ -100,6 +102,7 @@ class _Checker:
             return
         for kernel in file.kernels.values():
             self._check_kernel(kernel, path)
+        self._add(undefined_names(file), path)
 
     def _check_kernel(self, kernel: object, path: Path) -> None:
         if isinstance(kernel, TileKernel) and _identity(kernel) not in self._seen:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -11,10 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilery.arrays.values import identity
-from tilery.frontend.nodes import text_at
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
-from tilery.frontend.tile_file import TileKernel
 from tilery.plan.dry_run import plan_sample
 from tilery.plan.samples import Sample, backward_sample
 from tilery.plan.variants import Variant, Variants
@@ -22,7 +19,6 @@ from tilery.specfile.model import Formulas, Spec, is_array
 from tilery_compiler.backend import Options
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
-from tilery_compiler.ir.types import F32, I32
 
 #: For a spec without test cases, in case `require` or a limit refuses the usual sizes.
 _OTHER_SIZES = (64, 16, 4, 3, 1, 96)
@@ -33,10 +29,6 @@ _NEEDS_OTHER_VALUES = {
     "missing-argument": "set a constant under `launch.constants`, or ",
     "bad-size": "divide with `//` or `cdiv`, write a grid as `[M, N]`, or ",
 }
-#: For a kernel without a spec: a type for its type variables, and a value for its constants.
-_GUESSES = ((F32, 16), (I32, 16), (F32, 1))
-#: The mistakes of a declared kernel that no other type or size would mend.
-_WRONG_FOR_ALL = ("missing-axis", "read-of-output", "repeated-place", "unreduced-axis")
 
 #: Values by name, and a test case for the rest.
 _Call: TypeAlias = tuple[Mapping[str, Any], Formulas]
@@ -63,7 +55,7 @@ class _Variants(Variants):
             raise
 
 
-class _Compiler:
+class Compiler:
     def __init__(self, spec: Spec, target: str) -> None:
         self._spec, self._target = spec, target_named(target)
         self._variants = {step.kernel: _Variants(step.kernel) for step in spec.steps}
@@ -176,43 +168,8 @@ def _match_backward(spec: Spec, sample: Sample) -> None:
 
 def compile_spec(spec: Spec, targets: Sequence[str]) -> Iterator[Diagnostic]:
     for target in targets:
-        compiler = _Compiler(spec, target)
+        compiler = Compiler(spec, target)
         if calls := compiler.check_cases():
             compiler.check_types(calls)
             compiler.check_absence(*calls[0])
         yield from compiler.findings or compiler.unwritten()
-
-
-def compile_kernel(kernel: TileKernel, targets: Sequence[str]) -> Iterator[Diagnostic]:
-    """With no spec to give types and constants, reports only what no guess at them gets past."""
-    signature = kernel.signature
-    constants = [p.name for p in kernel.parameters if p.kind == "const" and not p.default]
-    constants += signature.const_sizes
-    guessed = {*constants, *signature.type_variables}
-    guesses = _GUESSES if guessed else _GUESSES[:1]
-    for target in targets:
-        compiler, failures = _Compiler(Spec.of_kernel(kernel), target), []
-        for dtype, value in guesses:
-            given = dict.fromkeys(signature.type_variables, dtype) | dict.fromkeys(constants, value)
-            try:
-                compiler.compile(given, {})
-            except TileryError as error:
-                failures.append(error)
-                continue
-            if not constants or value == 1 or not any(compiler.unwritten()):
-                yield from compiler.unwritten()
-                break
-        else:
-            places = {error.diagnostic.span for error in failures}
-            if len(failures) == len(guesses) and len(places) == 1:
-                yield from _unless_guessed(failures[0], guessed)
-
-
-def _unless_guessed(error: TileryError, guessed: set[str]) -> Iterator[Diagnostic]:
-    found = error.diagnostic
-    words = re.findall(r"\w+", text_at(found.span)) if found.span else []
-    is_blamed = found.code == "static-assert" or guessed.intersection(words)
-    if found.code in _WRONG_FOR_ALL or (
-        isinstance(error, CompileError) and not (guessed and is_blamed)
-    ):
-        yield found

@@ -1,6 +1,6 @@
 """Proves, for all sizes, that outputs are written, programs do not race and pointers stay inside.
 
-prover.py     the claims of a spec, over its calls; claims.py what each ends as
+prover.py     the claims of a spec, over its settings.py; claims.py what each ends as
 calls.py      a call's launches, with terms for sizes; kernels.py and generic.py lower them
 lanes.py      IR values as terms, with arithmetic.py; accesses.py the loads and stores
 coverage.py, faults.py   the claims themselves; witnesses.py and search.py serve them

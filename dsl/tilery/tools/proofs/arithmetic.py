@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import numpy as np
+
 from tilery.tools.proofs.formulas import Formula, every, make, some
 from tilery.tools.proofs.intervals import Intervals
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
-from tilery_compiler.ir.types import BOOL, DType
+from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.types import BOOL, Array, DType
 from tilery_compiler.terms import Term, negated, where
 
 _COMPARISONS = {ops.EQ: "==", ops.NE: "!=", ops.LT: "<", ops.LE: "<="}
@@ -36,6 +38,10 @@ class Arithmetic:
     def __call__(self, op: Op, *operands: Formula) -> Formula | None:
         """None if the op is not modelled."""
         kind, x, y, dtype = op.kind, operands[0], operands[-1], op.result.dtype
+        if Term not in map(type, operands) and kind.evaluate:
+            arrays = [_scalar(*pair) for pair in zip(operands, op.args, strict=True)]
+            with np.errstate(all="ignore"):
+                return np.asarray(kind.evaluate(op, arrays)).item()
         if kind in _COMPARISONS:
             return self.intervals.folded(make(_COMPARISONS[kind], x, y))
         if dtype is BOOL:
@@ -81,6 +87,10 @@ class Arithmetic:
         if low < least <= high and self._holds(make("<=", least, formula)):
             self.intervals.narrow(formula, least)
         return self.intervals(formula)[0] >= least
+
+
+def _scalar(number: int, value: Value) -> Array:
+    return np.array(value.dtype.wrap(number), value.dtype.numpy)
 
 
 def _logic(op: Op, x: Formula, y: Formula) -> Formula | None:

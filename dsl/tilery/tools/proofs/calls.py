@@ -13,11 +13,11 @@ from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
 from tilery.plan.plan import PlannedLaunch
 from tilery.plan.planner import Planner, Views
-from tilery.plan.scope import Scalar, Scope, View
+from tilery.plan.scope import Scalar, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, with_tuning
 from tilery.plan.variants import Variants
-from tilery.specfile.model import Formulas, Spec, Step, is_array
+from tilery.specfile.model import Spec, Step, is_array
 from tilery.tools.proofs.formulas import Formula, Values, conjuncts, variable
 from tilery.tools.proofs.intervals import Intervals
 from tilery.tools.proofs.polynomials import Expansion
@@ -165,20 +165,3 @@ def _limits_product(fact: Formula) -> bool:
     if not (isinstance(fact, Term) and fact.operator == "<=" and fact.operands[1] in _LIMITS):
         return False
     return any(len(monomial) > 1 for monomial in Expansion()(fact.operands[0]))
-
-
-def settings_of(spec: Spec, device: str) -> Iterator[dict[str, Any]]:
-    """Those of each test case; and those of the first with all optional arrays, and with none."""
-    signature, seen = spec.signature, []
-    optional = [p.name for p in signature.parameters if p.optional]
-    varying = {*signature.sizes, *(p.name for p in signature.parameters if p.kind == "scalar")}
-    cases: list[Formulas] = list(spec.test.cases) or [{}]
-    for case in cases:
-        stated = Scope.of(case)
-        types = {name: spec.types_of(name)[0] for name in signature.type_variables}
-        settings = types | {n: stated[n] for n in case if n not in varying and n not in optional}
-        own = [name for name in optional if name in case and not stated[name]]
-        for absent in [own, [], optional] if case is cases[0] else [own]:
-            if (each := settings | dict.fromkeys(absent)) not in seen:
-                seen.append(each)
-                yield each

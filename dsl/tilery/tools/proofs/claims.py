@@ -14,14 +14,22 @@ class Unknown(NamedTuple):
     help: str | None = None
 
 
-#: None if the claim is proved, and a finding if it is refuted.
-Verdict = Diagnostic | Unknown | None
+@dataclass(frozen=True)
+class Refuted(Diagnostic):
+    #: The sum of the sizes and scalars that show it.
+    size: int = 0
+
+
+#: None if the claim is proved.
+Verdict = Refuted | Unknown | None
 
 OVER_BUDGET = Unknown("the solver could not decide it within its budget")
 
 
 def worse(one: Verdict, other: Verdict) -> Verdict:
-    return max(one, other, key=lambda each: 2 if isinstance(each, Diagnostic) else bool(each))
+    """The smaller counterexample, or else the first doubt."""
+    refuted = [each for each in (one, other) if isinstance(each, Refuted)]
+    return min(refuted, key=lambda each: each.size) if refuted else one or other
 
 
 @dataclass(frozen=True)

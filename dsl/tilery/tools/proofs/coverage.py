@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 
+import numpy as np
+
 from tilery.frontend.signature import Parameter
 from tilery.tools.proofs.accesses import Access, Program
 from tilery.tools.proofs.calls import Call
@@ -97,28 +99,25 @@ class Coverage:
             return 1
 
     def _replay(self, model: Values) -> Diagnostic | None:
-        """The solver first rules out every program and all data, as a replay of some cannot."""
-        model = dict.fromkeys(self._element, 0) | dict(model)
-        known = substitution(
-            {x: model[x] for x in (*self._call.inputs.values(), *self._element) if x in model}
-        )
-        for _, access in self._stores:
-            if access.view is None:
-                return None
-            hits = [*access.guards, *(make("==", *pair) for pair in self._equations(access))]
-            if not all(solve(map(known, each)).is_unsat for each in (hits, [access.overflow])):
-                return None
         name, replay = self._parameter.name, Replay()
+        numbers = {program.launch.number for program, _ in self._stores}
         try:
             call = self._call.at(model)
-            view, offset = call.outputs[name], known(self._offset)
-            numbers = {program.launch.number for program, _ in self._stores}
+            view, written = call.outputs[name], [np.zeros(0, np.int64)]
             for launch in (each for each in call.launches if each.number in numbers):
-                if replay.writes(launch, _programs_of(launch.planned.grid), view, offset):
-                    return None
+                written += replay.written(launch, _programs_of(launch.planned.grid), view)
         except (Inconclusive, TileryError):
             return None
-        element = [model[index] for index in self._element]
+        # The solver's element may only have escaped the guesses, so the first gap is tried too.
+        shape, reached = view.layout.shape, np.concatenate(written)
+        gaps = np.setdiff1d(np.arange(min(math.prod(shape), reached.size + 1)), reached)[:1]
+        elements = [[int(x) for x in np.unravel_index(gap, shape)] for gap in gaps]
+        own = [model.get(index, 0) for index in self._element]
+        if sum(x * math.prod(shape[n + 1 :]) for n, x in enumerate(own)) not in reached:
+            elements.append(own)
+        element = next((each for each in elements if self._is_missed(model, each)), None)
+        if element is None:
+            return None
         grids = " and ".join(str(list(each.planned.grid)) for each in call.launches) or "empty"
         hint = (
             f"the grid is {grids}: see that it and the tiles reach the end of each axis, "
@@ -127,6 +126,18 @@ class Coverage:
         labels = {access.op.span: "misses it" for _, access in self._stores}
         message = f"nothing writes `{name}{element}`"
         return Diagnostic("unwritten-output", message, self._parameter.span, labels, hint)
+
+    def _is_missed(self, model: Values, element: list[int]) -> bool:
+        """By every program and for all data, which a replay of some programs cannot show."""
+        inputs = {term: model[term] for term in self._call.inputs.values() if term in model}
+        known = substitution(inputs | dict(zip(self._element, element, strict=True)))
+        for _, access in self._stores:
+            if access.view is None:
+                return False
+            hits = [*access.guards, *(make("==", *pair) for pair in self._equations(access))]
+            if not all(solve(map(known, each)).is_unsat for each in (hits, [access.overflow])):
+                return False
+        return True
 
 
 def _programs_of(grid: Grid) -> list[Grid]:

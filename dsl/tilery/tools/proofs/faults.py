@@ -55,6 +55,7 @@ def check_races(call: Call, program: Program) -> Iterator[Verdict]:
     """Looks at two programs, of which the second has primed variables."""
     if not any(isinstance(index, Term) for index in program.place):
         return
+    compared: dict[Access, None] = {}
     for one, other in combinations_with_replacement(program.accesses, 2):
         if not _may_conflict(one.op, other.op):
             continue
@@ -62,7 +63,8 @@ def check_races(call: Call, program: Program) -> Iterator[Verdict]:
             yield _untraced(other if one.view else one)
         elif one.view.slot == other.view.slot:
             yield _check_pair(call, program, one, other)
-            yield from (check_overflow(call, program, access) for access in (one, other))
+            compared |= dict.fromkeys((one, other))
+    yield from (check_overflow(call, program, access) for access in compared)
 
 
 def _may_conflict(one: Op, other: Op) -> bool:

@@ -7,56 +7,73 @@ from itertools import product
 
 from tilery.specfile.model import Spec
 from tilery.tools.proofs.accesses import Program
-from tilery.tools.proofs.calls import Call, settings_of
-from tilery.tools.proofs.claims import Claim, Unknown, Verdict, worse
+from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.claims import OVER_BUDGET, Claim, Refuted, Unknown, Verdict, worse
 from tilery.tools.proofs.coverage import Coverage
 from tilery.tools.proofs.faults import check_bounds, check_races
 from tilery.tools.proofs.kernels import kernels_of
+from tilery.tools.proofs.settings import settings_of
+from tilery.tools.proofs.solver import OverBudget, renew_budget
 from tilery_compiler.backend.target import target_named
-from tilery_compiler.diagnostics import CallError, Diagnostic, Span
+from tilery_compiler.diagnostics import Span, TileryError
 
 
 def prove(spec: Spec, targets: Sequence[str]) -> list[Claim]:
     """A declared kernel has none, since it holds them by construction."""
     prover = _Prover(spec)
     for target in map(target_named, () if spec.is_declared else targets):
-        for settings in settings_of(spec, target.kind):
+        for settings in settings_of(spec):
             try:
                 prover.decide(Call(spec, target, settings))
-            except CallError as error:
+            except TileryError as error:
                 if error.diagnostic.code != "requirement":
-                    prover.give_up(error.diagnostic)
+                    reason = f"it cannot be planned for all sizes: {error.diagnostic.message}"
+                    prover.give_up(Unknown(reason, error.diagnostic.span))
+            except (OverBudget, RecursionError):
+                prover.give_up(OVER_BUDGET)
+            except _Refused:
+                continue
+    if not (prover.has_decided or prover.verdicts or spec.is_declared):
+        prover.give_up(Unknown("no call was found that compiles"))
     return [Claim(spec.name, *claim, verdict) for claim, verdict in prover.verdicts.items()]
+
+
+class _Refused(Exception):
+    """No call with these settings compiles, as when a `static_assert` forbids them."""
 
 
 class _Prover:
     def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+        self._spec, self.has_decided = spec, False
         self.verdicts: dict[tuple[str, Span], Verdict] = {}
 
     def _note(self, text: str, span: Span, verdicts: Iterable[Verdict]) -> None:
-        """Stops at a refutation, so `verdicts` should be lazy."""
-        worst, pending = self.verdicts.get((text, span)), iter(verdicts)
-        while not isinstance(worst, Diagnostic) and (found := next(filter(None, pending), None)):
-            worst = worse(worst, found)
+        """`verdicts` is lazy, so that a claim that is refuted already costs no more."""
+        worst = self.verdicts.get((text, span))
+        renew_budget()
+        try:
+            for verdict in () if isinstance(worst, Refuted) else verdicts:
+                worst = worse(worst, verdict)
+        except (OverBudget, RecursionError):
+            worst = worse(worst, OVER_BUDGET)
         self.verdicts[text, span] = worst
 
-    def give_up(self, error: Diagnostic) -> None:
+    def give_up(self, verdict: Unknown) -> None:
         assert self._spec.span
-        reason = f"its launches cannot be planned for all sizes at once: {error.message}"
         text = "every output is written, without a race or a stray pointer"
-        self._note(text, self._spec.span, [Unknown(reason, error.span)])
+        self._note(text, self._spec.span, [verdict])
 
     def decide(self, call: Call) -> None:
         # By slot: the variants of each launch that may write it, and why there may be others.
         writers: dict[int, list[list[Program]]] = {view.slot: [] for view in call.outputs.values()}
         gaps: dict[int, list[Verdict]] = {slot: [] for slot in writers}
         for launch in call.launches:
+            renew_budget()
             kernel, (variants, unlisted) = launch.step.kernel, kernels_of(call, launch)
             programs = [Program(call, launch, when, code) for when, code in variants if code]
             missing: list[Verdict] = [_unlisted(unlisted)] if unlisted else []
             if not (programs or missing):
-                missing.append(Unknown("the kernel compiles for no size"))
+                raise _Refused
             races = _each(missing, (check_races(call, program) for program in programs))
             self._note(f"no two programs of `{kernel.name}` race", kernel.span, races)
             accesses = [access for program in programs for access in program.accesses]
@@ -69,6 +86,7 @@ class _Prover:
                 if {slot, None} & stored or not programs:
                     writers[slot].append(programs)
 
+        self.has_decided = True
         for name, view in call.outputs.items():
             if view.slot not in call.complete:
                 parameter, choices = (
@@ -81,7 +99,7 @@ class _Prover:
 
 
 def _each(first: list[Verdict], checks: Iterable[Iterator[Verdict]]) -> Iterator[Verdict]:
-    """After one variant is unknown, the others are not worth their time."""
+    """After one variant is not proved, the others are not worth their time."""
     yield from first
     for check in checks:
         is_proved = True

@@ -50,22 +50,20 @@ class Replay:
             return error.diagnostic
         return None
 
-    def writes(self, launch: Launch, programs: Sequence[Grid], view: View, offset: int) -> bool:
-        """Whether any of the programs writes that element."""
-        size, hits = view.layout.dtype.size, []
-        address = self._array(view).ctypes.data + offset * size
+    def written(self, launch: Launch, programs: Sequence[Grid], view: View) -> list[Array]:
+        """The offsets of the elements of `view` that the programs write."""
+        start, offsets = np.uint64(self._array(view).ctypes.data), []
 
         def watch(program: Any, op: Op) -> None:
             if op.kind in ops.WRITERS:
-                starts = program.values[op["pointers"]][program.values[op["mask"]]]
-                reach = op["pointers"].pointee.size
-                hits.append(((starts < address + size) & (starts > address - reach)).any())
+                addresses = np.asarray(program.values[op["pointers"]][program.values[op["mask"]]])
+                offsets.append(((addresses - start) // view.layout.dtype.size).view(np.int64))
 
         try:
             self._run(launch, programs, watch, is_strict=False)
         except KernelError:
             raise Inconclusive from None
-        return any(hits)
+        return offsets
 
     def _run(
         self,

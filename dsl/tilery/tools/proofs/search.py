@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 
 from tilery.tools.proofs.accesses import Access, Program
 from tilery.tools.proofs.calls import Call
-from tilery.tools.proofs.claims import OVER_BUDGET, Unknown, Verdict
+from tilery.tools.proofs.claims import OVER_BUDGET, Refuted, Unknown, Verdict
 from tilery.tools.proofs.formulas import Formula, Values, add, every, has_data, make, variables_in
 from tilery.tools.proofs.intervals import Interval, Intervals
 from tilery.tools.proofs.solver import solve
@@ -18,7 +17,7 @@ from tilery_compiler.terms import Term, negated
 #: Small bounds decide most of a heuristic's choices, which leaves the solver little to do.
 _BOUNDS = (4, 64, 2**10, 2**14, 2**18, 2**24, 2**32, 2**64)
 #: Of the counterexamples that are replayed for one failure.
-_MOST_REPLAYS = 6
+_MOST_REPLAYS = 12
 
 
 def refute(
@@ -28,7 +27,9 @@ def refute(
     verdict = OVER_BUDGET
     for _, model in zip(range(_MOST_REPLAYS), smallest(call, failure), strict=False):
         if found := replay(model):
-            return replace(found, message=f"{found.message}{_with(call, model)}")
+            size = sum(abs(model.get(term, 0)) for term in call.inputs.values())
+            message = f"{found.message}{_with(call, model)}"
+            return Refuted(found.code, message, found.span, found.labels, found.help, size)
         verdict = Unknown("no proof was found, and no call that fails in the interpreter")
     return verdict
 
@@ -52,7 +53,6 @@ def check_overflow(call: Call, program: Program, access: Access) -> Verdict:
 
 
 def _with(call: Call, model: Values) -> str:
-    """Scalars are left out if they are 0 or 1, and nothing is known to depend on them."""
     values = [f"{name} = {model[term]}" for name, term in call.inputs.items() if term in model]
     return f", with {', '.join(values)}" if values else ""
 
@@ -72,7 +72,7 @@ def smallest(call: Call, failure: Sequence[Formula]) -> Iterator[Values]:
     def within(limit: int) -> Values | None:
         bounds = {term: _clipped(term, limit) for term in inputs}
         model = solve([*formulas, make("<=", total, limit)], bounds).model
-        return None if model is None else {term: bounds[term][0] for term in inputs} | dict(model)
+        return None if model is None else dict.fromkeys(inputs, 0) | dict(model)
 
     for bound in _BOUNDS:
         while (best := within(bound)) is not None:

@@ -6,6 +6,7 @@ Each query is read in a context of its own, so that none affects another.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,6 +26,25 @@ _NONLINEAR = f"(define-fun {PRODUCT} ((x Int) (y Int)) Int (* x y))"
 _SETTINGS: tuple[dict[str, Any], ...] = ({"arith.nl.grobner": False}, {"arith.solver": 2}, {})
 
 
+#: For one claim. A query counts 1, and each attempt that uses up its budget counts as many more.
+_MOST_EFFORT, _EFFORT_OF_UNKNOWN = 3000, 25
+_effort_left = ContextVar("effort_left", default=_MOST_EFFORT)
+
+
+class OverBudget(Exception):
+    pass
+
+
+def renew_budget() -> None:
+    _effort_left.set(_MOST_EFFORT)
+
+
+def _spend(effort: int) -> None:
+    _effort_left.set(left := _effort_left.get() - effort)
+    if left < 0:
+        raise OverBudget
+
+
 class Answer(NamedTuple):
     """Neither is set if the budget ran out."""
 
@@ -40,6 +60,7 @@ def solve(
     is_linear: bool = False,
 ) -> Answer:
     """A coarse query forgets how heuristics choose, so only its `is_unsat` means anything."""
+    _spend(1)
     script = Script(bounds, is_coarse)
     text, names = script.text(formulas), tuple(script.variables.values())
     attempts = [(_LINEAR, 0)] if script.has_products else []
@@ -48,7 +69,9 @@ def solve(
         is_unsat, values = _check(f"{product}\n{text}", settings, names)
         if is_unsat:
             return Answer(is_unsat=True)
-        if values is not None and product is _NONLINEAR:
+        if values is None:
+            _spend(_EFFORT_OF_UNKNOWN)
+        elif product is _NONLINEAR:
             return Answer(model=dict(zip(script.variables, values, strict=True)))
     return Answer()
 
