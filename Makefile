@@ -14,10 +14,8 @@ test: $(DEV)/installed
 	$(DEV)/bin/ruff format --check .
 	$(DEV)/bin/mypy
 	$(DEV)/bin/lint-imports
-	$(DEV)/bin/tilery check specs examples
+	$(DEV)/bin/tilery check specs examples --strict
 	$(DEV)/bin/tilery fmt --check specs benchmarks examples
-	$(DEV)/bin/tilery check specs --strict
-	$(DEV)/bin/tilery fmt --check specs benchmarks
 	$(DEV)/bin/pytest -q -n auto
 
 # The lowest declared version of each dependency, under the tests that use it and need no PyTorch.

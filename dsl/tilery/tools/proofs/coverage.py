@@ -78,7 +78,7 @@ class Coverage:
             yield (
                 from_data(unsure[0].op.span) if unsure and isinstance(verdict, Unknown) else verdict
             )
-        yield from (check_overflow(call, *store) for store in self._stores if store[1].view)
+        yield check_overflow(call, (store for store in self._stores if store[1].view))
 
     def _equations(self, access: Access) -> list[Equation]:
         """That the access reaches the element."""

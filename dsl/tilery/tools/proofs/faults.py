@@ -34,7 +34,8 @@ _MOST_DIGITS = 16
 
 
 def check_bounds(call: Call, program: Program) -> Iterator[Verdict]:
-    for access in (each for each in program.accesses if each.is_raw):
+    raw = [access for access in program.accesses if access.is_raw]
+    for access in raw:
         if access.view is None:
             yield _untraced(access)
             continue
@@ -48,7 +49,7 @@ def check_bounds(call: Call, program: Program) -> Iterator[Verdict]:
                     if has_data(failure)
                     else refute(call, failure, replay)
                 )
-        yield check_overflow(call, program, access)
+    yield check_overflow(call, ((program, access) for access in raw))
 
 
 def check_races(call: Call, program: Program) -> Iterator[Verdict]:
@@ -64,7 +65,7 @@ def check_races(call: Call, program: Program) -> Iterator[Verdict]:
         elif one.view.slot == other.view.slot:
             yield _check_pair(call, program, one, other)
             compared |= dict.fromkeys((one, other))
-    yield from (check_overflow(call, program, access) for access in compared)
+    yield check_overflow(call, ((program, access) for access in compared))
 
 
 def _may_conflict(one: Op, other: Op) -> bool:

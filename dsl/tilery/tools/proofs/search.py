@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tilery.tools.proofs.accesses import Access, Program
 from tilery.tools.proofs.calls import Call
 from tilery.tools.proofs.claims import OVER_BUDGET, Refuted, Unknown, Verdict
 from tilery.tools.proofs.formulas import Formula, Values, add, every, has_data, make, variables_in
 from tilery.tools.proofs.intervals import Interval, Intervals
-from tilery.tools.proofs.solver import solve
+from tilery.tools.proofs.solver import Answer, solve
 from tilery.tools.proofs.tactics import is_impossible
 from tilery_compiler.diagnostics import Diagnostic, Span
 from tilery_compiler.terms import Term, negated
@@ -39,8 +39,12 @@ def from_data(span: Span) -> Unknown:
     return Unknown(reason, span)
 
 
-def check_overflow(call: Call, program: Program, access: Access) -> Verdict:
-    """Every claim about an access rests on this."""
+def check_overflow(call: Call, accesses: Iterable[tuple[Program, Access]]) -> Verdict:
+    """Every claim about these accesses rests on this."""
+    return next(filter(None, (_overflow(call, *each) for each in accesses)), None)
+
+
+def _overflow(call: Call, program: Program, access: Access) -> Verdict:
     failure = [*program.facts, access.overflow]
     if is_impossible(call, failure):
         return None
@@ -69,18 +73,22 @@ def smallest(call: Call, failure: Sequence[Formula]) -> Iterator[Values]:
     total = add(*(term if term in sizes else make("abs", term) for term in inputs))
     formulas, low = [*call.facts, *failure], 0
 
-    def within(limit: int) -> Values | None:
+    def within(limit: int) -> Answer:
         bounds = {term: _clipped(term, limit) for term in inputs}
-        model = solve([*formulas, make("<=", total, limit)], bounds).model
-        return None if model is None else dict.fromkeys(inputs, 0) | dict(model)
+        answer = solve([*formulas, make("<=", total, limit)], bounds)
+        found = answer.model
+        return answer if found is None else Answer(model=dict.fromkeys(inputs, 0) | dict(found))
 
     for bound in _BOUNDS:
-        while (best := within(bound)) is not None:
+        while (best := within(bound).model) is not None:
             while low < (high := sum(abs(best[term]) for term in inputs)):
-                if (model := within(middle := (low + high) // 2)) is None:
+                answer = within(middle := (low + high) // 2)
+                if answer.model is not None:
+                    best = answer.model
+                elif answer.is_unsat:
                     low = middle + 1
-                else:
-                    best = model
+                else:  # The rest of the bisection would be as hard.
+                    break
             yield best
             formulas.append(negated(every(make("==", term, best[term]) for term in inputs)))
         low = bound + 1
