@@ -122,6 +122,13 @@ def test_each_type_and_flag_is_tried(tmp_path):
         assert failures(claims) == {"written": "nothing writes `y[0]`, with N = 1"}
 
 
+def test_a_kernel_with_too_many_variants_is_unknown_until_they_are_listed(tmp_path):
+    parameters, rest = "out y: f32[const D]", "launch: {grid: 1}\n"
+    body = "if D > 8 { y[arange(D)] = 1 } else { y[arange(8)] = 2 }"
+    assert "each value of `D`" in failures(tile_claims(tmp_path, parameters, body, rest))["written"]
+    assert not failures(tile_claims(tmp_path, parameters, body, rest + "require: D in (4, 16)"))
+
+
 def test_a_huge_counterexample_is_replayed(tmp_path):
     claims = tile_claims(tmp_path, VECTORS, COPY, launch("min(cdiv(N, B), 2**21)", 1024))
     assert failures(claims) == {"written": f"nothing writes `y[{2**31}]`, with N = {2**31 + 1}"}

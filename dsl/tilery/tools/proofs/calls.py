@@ -53,7 +53,7 @@ class Call(Planner):
         #: The sizes and scalars that a caller chooses.
         self.inputs: dict[str, Term] = {}
         self.launches: list[Launch] = []
-        #: The slots of the arrays that a fill or a declared kernel writes whole.
+        #: The slots of the arrays that a fill or a declared kernel writes: nothing is claimed.
         self.complete: set[int] = set()
         self._checks = CallChecks()
         given = self._arguments(values)
@@ -137,7 +137,7 @@ class Call(Planner):
     def _plan_declared(
         self, step: Step, binding: Binding, views: Views, specialization: Specialization
     ) -> None:
-        outputs = (views[p.name] for p in step.kernel.parameters if p.access == "out")
+        outputs = (views[p.name] for p in step.kernel.parameters if p.access != "in")
         self.complete.update(view.slot for view in outputs if view)
 
     def _launch(

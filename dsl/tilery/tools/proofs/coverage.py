@@ -100,7 +100,7 @@ class Coverage:
 
     def _replay(self, model: Values) -> Diagnostic | None:
         name, replay = self._parameter.name, Replay()
-        numbers = {program.launch.number for program, _ in self._stores}
+        numbers = {program.launch.number for program in self._programs}
         try:
             call = self._call.at(model)
             view, written = call.outputs[name], [np.zeros(0, np.int64)]

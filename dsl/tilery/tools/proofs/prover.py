@@ -83,7 +83,7 @@ class _Prover:
             stored = {access.view and access.view.slot for access in accesses if access.writes}
             for slot in writers.keys() & {view.slot for view in launch.views.values()}:
                 gaps[slot] += missing
-                if {slot, None} & stored or not programs:
+                if {slot, None} & stored or missing:
                     writers[slot].append(programs)
 
         self.has_decided = True
