@@ -35,7 +35,7 @@ _ROW, _HELD_ROW, _FOLD = 10, 2, 14
 _CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
 _OP_NAMES = {"/": "div", "minimum": "min", "maximum": "max", "clamped": "min"}
 _DIVIDING = ("//", "%", "wrapped", "mirrored")
-_BUILT_IN = 30
+_BUILT_IN, _MANY_GATHERS = 30, 4
 
 
 def own_cost(node: Node) -> int:
@@ -225,11 +225,19 @@ class StageCost:
         return total * (1 + 0.5 * self._spills(tiling))
 
     def _spills(self, tiling: Tiling) -> bool:
-        """Whether loops would carry more in registers than fits."""
+        """Whether loops would want more in registers than fits."""
         costs, held = self._costs, Counter[object]()
         for node in self._carried:
             dims = tiling.dims(node.axes.union(node.binds))
             if costs.is_held(dims, tiling):
                 dims = dims if dims[-1:] and dims[-1] in node.binds else tiling.dims(node.axes)
-                held[node.binds] += math.prod(tiling.sizes[axis] for axis in dims) // costs.lanes
+                held[node.binds] += tiling.lanes(dims) // costs.lanes
+        # Each gather needs vectors of indices and masks, at any size of tile.
+        gathers = [
+            x
+            for x in self.accesses
+            if tiling.dims(x.steps) and x.steps[tiling.dims(x.steps)[-1]] is None
+        ]
+        for access in gathers if len(gathers) >= _MANY_GATHERS else ():
+            held["gathers"] += tiling.lanes(access.steps) // costs.lanes
         return not costs.domain.facts.is_gpu and max(held.values(), default=0) > costs.registers

@@ -232,17 +232,6 @@ class Domain:
         sizes = (1 << power for power in range(4, limit.bit_length()))
         return next((size for size in sizes if self.is_at_most(axis, size)), None)
 
-    def snug(self, axis: Axis) -> int | None:
-        """As `covering`, for a short axis, with less than a vector to spare."""
-        lanes = self.facts.device.warp_size or self.facts.device.vector_bytes // 4
-        if (exact := self.exact_length(axis)) is not None and not self.facts.is_gpu:
-            return exact
-        return (
-            next((n for n in range(lanes, 257, lanes) if self.is_at_most(axis, n)), None)
-            if not self.facts.is_gpu
-            else None
-        )
-
     def exact_length(self, axis: Axis) -> int | None:
         return affine(self.length(axis)).number if axis in self.ranges else None
 

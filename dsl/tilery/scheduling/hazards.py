@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from tilery.declared.affine import affine
@@ -14,11 +15,11 @@ from tilery.declared.graph import (
     Apply,
     Array,
     Axis,
-    Const,
     Node,
     Range,
     Read,
     Store,
+    const,
     substituted,
     walk,
 )
@@ -27,46 +28,49 @@ from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import minus, plus, times
 from tilery.scheduling.stage import Stage, Write, stores_of
 
-_MOST_PLACES = 64
-
 
 def covers(array: Array, stores: Sequence[Store], domain: Domain) -> bool:
     """Whether every element is surely stored, before anything is added to it."""
-    boxes = [_box(array, x, domain) for x in itertools.takewhile(lambda x: not x.adds, stores)]
-    whole = [box for box in boxes if box is not None]
-    listed = [any(box[place] is not None for box in whole) for place in range(len(array.shape))]
-    sizes = [
-        affine(x).number if is_listed else 1
-        for x, is_listed in zip(array.shape, listed, strict=True)
-    ]
-    if None in sizes or math.prod(filter(None, sizes)) > _MOST_PLACES:
-        return any(all(place is None for place in box) for box in whole)
-    return all(
-        any(all(x in (None, n) for x, n in zip(box, element, strict=True)) for box in whole)
-        for element in itertools.product(*(range(size or 0) for size in sizes))
-    )
+    plain = list(itertools.takewhile(lambda store: not store.adds, stores))
+    for place in reversed(range(len(array.shape))):
+        plain += _joined(plain, place)
+    return any(_is_whole(array, store, domain) for store in plain)
 
 
-def _box(array: Array, store: Store, domain: Domain) -> list[int | None] | None:
-    """For each axis of the array: None if the store takes all of it, or else its one place."""
+def _joined(stores: Sequence[Store], place: int) -> list[Store]:
+    """One store with a further axis for each run such as `y[2 * i]` and `y[2 * i + 1]`."""
+    runs: defaultdict[Store, set[int]] = defaultdict(set)
+    for store in stores:
+        form = affine(store.indices[place])
+        indices = (*store.indices[:place], (form - form.constant).node, *store.indices[place + 1 :])
+        runs[store._replace(indices=indices, value=ZERO, span=stores[0].span)].add(form.constant)
+    joined, step = [], Axis("", place)
+    for store, shifts in runs.items():
+        if len(shifts) == max(shifts) + 1 - min(shifts):
+            run = Range(step, const(min(shifts)), const(max(shifts) + 1))
+            indices = (
+                *store.indices[:place],
+                plus(store.indices[place], step),
+                *store.indices[place + 1 :],
+            )
+            joined.append(store._replace(indices=indices, ranges=(*store.ranges, run)))
+    return joined
+
+
+def _is_whole(array: Array, store: Store, domain: Domain) -> bool:
     ranges = {each.axis: each for each in store.ranges}
     for loop in store.loops:
         if not loop.bounds or (step := affine(loop.bounds[2]).number) not in (1, -1):
-            return None
+            return False
         start, stop = (
             loop.bounds[:2] if step == 1 else (plus(loop.bounds[1], 1), plus(loop.bounds[0], 1))
         )
         ranges[loop.index] = Range(loop.index, start, stop)
-    box: list[int | None] = []
     for index, size in zip(store.indices, array.shape, strict=True):
-        if isinstance(index, Const):
-            box.append(int(index.value))
-        elif index.axes <= ranges.keys() and _spans(index, size, ranges, domain):
-            box.append(None)
-            ranges = {axis: each for axis, each in ranges.items() if axis not in index.axes}
-        else:
-            return None
-    return box if not ranges and store.guard is TRUE else None
+        if not (index.axes <= ranges.keys() and _spans(index, size, ranges, domain)):
+            return False
+        ranges = {axis: each for axis, each in ranges.items() if axis not in index.axes}
+    return not ranges and store.guard is TRUE
 
 
 def _spans(index: Node, size: Node, ranges: Mapping[Axis, Range], domain: Domain) -> bool:
@@ -76,7 +80,7 @@ def _spans(index: Node, size: Node, ranges: Mapping[Axis, Range], domain: Domain
         return domain.proves(low, high) or domain.facts.is_at_most(minus(low, high), 0)
 
     digits, low = [], index
-    for axis, start, stop in (ranges[axis] for axis in domain.ordered(index.axes)):
+    for axis, start, stop in (each for each in ranges.values() if each.axis in index.axes):
         if start.axes or stop.axes or not (step := _step(index, axis)):
             return False
         is_falling = (affine(step).number or 0) < 0

@@ -74,13 +74,13 @@ def steps_of(
     """Roughly how many elements a step along each axis moves by. None if that varies."""
     strides, found = memory.strides(array), {}
     for axis in domain.ordered(axes_of(indices)):
-        slopes = [_slope(index, axis, domain) for index in indices]
+        slopes = [slope_of(index, axis, domain) for index in indices]
         parts = [n * stride for n, stride in zip(slopes, strides, strict=True) if n is not None]
         found[axis] = abs(sum(parts)) if len(parts) == len(slopes) else None
     return found
 
 
-def _slope(index: Node, axis: Axis, domain: Domain) -> int | None:
+def slope_of(index: Node, axis: Axis, domain: Domain) -> int | None:
     total = 0
     for term, factor in affine(index).terms.items():
         slope: int | None = None
@@ -89,10 +89,12 @@ def _slope(index: Node, axis: Axis, domain: Domain) -> int | None:
                 slope = int(term is axis)
             case Apply(_, "*", (x, y)) if axis not in x.axes & y.axes:
                 moving, fixed = (x, y) if axis in x.axes else (y, x)
-                inner, about = _slope(moving, axis, domain), domain.facts.about(fixed)
+                inner, about = slope_of(moving, axis, domain), domain.facts.about(fixed)
                 slope = inner * about if inner and about else None
+            case Apply(_, "minimum" | "maximum", (x, y)) if axis not in x.axes:
+                slope = slope_of(y, axis, domain)
             case Apply(_, function, (x, y)) if function in _PIECEWISE and axis not in y.axes:
-                slope = _slope(x, axis, domain)
+                slope = slope_of(x, axis, domain)
         if slope is None:
             return None
         total += slope * factor

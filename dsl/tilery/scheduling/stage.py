@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -49,6 +50,10 @@ class Tiling:
     #: For a row that is looked up, the one that a later step will need.
     upcoming: dict[Read, Read] = field(default_factory=dict)
     options: dict[str, int] = field(default_factory=dict)
+
+    def lanes(self, axes: Iterable[Axis]) -> int:
+        """Of the tile that holds a value."""
+        return math.prod(self.sizes.get(axis, 1) for axis in {*axes})
 
     def dims(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
         """The axes of the tile that holds a value."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tilery.declared.affine import affine
 from tilery.declared.graph import Axis, Loop, Range, Reduce, Scan, axes_of, walk
 from tilery.language.limits import TILE_ELEMENTS
 from tilery.scheduling.domain import Domain
+from tilery.scheduling.sites import slope_of
 from tilery.scheduling.slicing import coupled_axes, within
 from tilery.scheduling.stage import Write, common_ranges, exposed, owned_axes, stores_of
 from tilery_compiler.diagnostics import CompileError
@@ -48,7 +48,7 @@ class Constraints:
         for axis in self.axes:
             # A tile of such parents would have to go through the ranges of all of its lanes.
             start = self._domain.ranges[axis].start
-            slopes = {parent: affine(start).slope(parent) for parent in start.axes}
+            slopes = {parent: slope_of(start, parent, self._domain) for parent in start.axes}
             found |= {parent for parent, slope in slopes.items() if slope is None or abs(slope) > 1}
         for write in self.writes:
             if not write.store.adds:

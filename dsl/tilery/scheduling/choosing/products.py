@@ -19,7 +19,7 @@ from tilery.tiling.gpu import GpuRules
 #: Below these, a product of matrices gains nothing on plain loops.
 _FEWEST_ROWS, _FEWEST_COLUMNS, _LEAST_DEPTH = 4, 8, 6
 #: A side that is shorter takes in a further axis.
-_ENOUGH = {"rows": 32, "columns": 128, "depth": 24}
+_ENOUGH = {"rows": 96, "columns": 128, "depth": 24}
 _LONGEST_WHOLE = 256
 
 
@@ -117,7 +117,7 @@ class ProductFinder:
                 size = min(length, self._covering(axis, is_last=axis is side[-1]))
                 if size >= self._domain.extent(axis) and side[1:] and axis is side[-1]:
                     # Lanes of padding would lie between the rows, where no loop can skip them.
-                    size = self._domain.snug(axis) or size
+                    size = self._snug(axis, 4 if side is not columns else self._costs.lanes) or size
                 size = tiling.sizes.setdefault(axis, max(size, 1))
                 length = max(length // size, 1)
         order = self._nested(product) if tiling.products else [*rows, *depth, *columns]
@@ -134,6 +134,16 @@ class ProductFinder:
                 min(following) if following and axis not in product.columns else len(result), axis
             )
         return result
+
+    def _snug(self, axis: Axis, multiple: int) -> int | None:
+        """The size of a tile that holds all of a short axis, with little to spare."""
+        domain = self._domain
+        if domain.facts.is_gpu:
+            return None
+        sizes = range(multiple, _LONGEST_WHOLE + 1, multiple)
+        return domain.exact_length(axis) or next(
+            (n for n in sizes if domain.is_at_most(axis, n)), None
+        )
 
     def _covering(self, axis: Axis, *, is_last: bool) -> int:
         size = next_power_of_2(self._domain.extent(axis))

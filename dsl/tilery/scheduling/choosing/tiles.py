@@ -54,7 +54,7 @@ class Tiler:
         return not (in_products or axis in self._rules.untiled or axis in self._rules.pinned)
 
     def _largest(self, tiling: Tiling) -> int:
-        return max(math.prod(tiling.sizes.get(a, 1) for a in axes) for axes in self._cost.shapes)
+        return max(map(tiling.lanes, self._cost.shapes))
 
     # The search
 
@@ -149,7 +149,7 @@ class Tiler:
     def _fit(self, tiling: Tiling) -> None:
         sizes, place = tiling.sizes, list(tiling.sizes).index
         for axes in sorted(self._cost.shapes, key=lambda axes: [*map(place, tiling.dims(axes))]):
-            while math.prod(sizes.get(axis, 1) for axis in axes) > 4 * LARGEST_TILE:
+            while tiling.lanes(axes) > 4 * LARGEST_TILE:
                 loose = [
                     a for a in tiling.dims(axes) if a not in self._rules.pinned and sizes[a] > 1
                 ]

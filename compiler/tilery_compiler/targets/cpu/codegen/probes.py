@@ -17,12 +17,15 @@ from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
 
+#: In bytes, an offset of fewer narrow elements than this still fits in i32.
+_NEAR = 2**29
+
 
 def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
     """Calls `use` with the addresses of `offset`, from one base, in the simplest form they have."""
     e, lanes, size = base.emitter, counts.lanes, offset.result.pointee.size
     if _is_looked_up(offset):
-        return use(Addresses(elementwise(e, offset, [base, counts]), lanes, size))
+        return _looked_up(offset, base, counts, use)
     first = e.lane(counts, 0)
     last = first + (lanes - 1)
     wraps = last < first if offset.args[1].element.kind == "signed" else last.below(first)
@@ -37,6 +40,21 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
         return e.choose(e.any(counts.ne(first)), at(counts), at(first, 0))
 
     return e.choose(counts_up, at(first), otherwise)
+
+
+def _looked_up(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
+    e, lanes, size = base.emitter, counts.lanes, offset.result.pointee.size
+
+    def wide() -> Reg:
+        return use(Addresses(elementwise(e, offset, [base, counts]), lanes, size))
+
+    def narrow() -> Reg:
+        short = counts.to("trunc", "i32")
+        return use(Addresses(e.address(base, short, size), lanes, size, narrow=(base, short)))
+
+    if size >= 4 or counts.bits < 64:
+        return wide()
+    return e.choose(e.any(~counts.below(_NEAR)), wide, narrow, rarely=True)
 
 
 def _is_looked_up(offset: Op) -> bool:

@@ -18,6 +18,8 @@ class Addresses:
     lanes: int
     size: int
     step: int = 1
+    #: The same vector of pointers as one pointer and counts in i32, which gather twice as fast.
+    narrow: tuple[Reg, Reg] | None = None
 
     @property
     def is_contiguous(self) -> bool:
@@ -28,7 +30,8 @@ class Addresses:
         e = self.pointer.emitter
         if self.pointer.lanes or not self.lanes:
             return self.pointer
-        return e.address(self.pointer, e.vector(range(self.lanes), "i64"), self.step * self.size)
+        counts = [lane * self.step for lane in range(self.lanes)]
+        return e.address(self.pointer, e.vector(counts, "i64"), self.size)
 
     def of_lane(self, lane: Reg | int) -> Reg:
         e = self.pointer.emitter
@@ -75,10 +78,17 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
 
 def _gather_in_words(ctx: CpuContext, at: Addresses, mask: Reg, like: Reg) -> Reg:
     """No instruction gathers less. An aligned word never reaches into another page."""
-    e, within = ctx.e, at.pointer.to("ptrtoint", "i64") & 3
-    words = Addresses(e.address(at.pointer, -within), at.lanes, 4)
-    loaded = load(ctx, words, mask, e.const(0, "i32", at.lanes))
-    bits = loaded.lshr(within.to("trunc", "i32") << 3).to("trunc", f"i{like.bits}")
+    e = ctx.e
+    if at.narrow:
+        base, counts = at.narrow
+        past = base.to("ptrtoint", "i64") & 3
+        places = counts * at.size + past.to("trunc", "i32")
+        within, starts = places & 3, e.address(e.address(base, -past), places >> 2, 4)
+    else:
+        past = at.pointer.to("ptrtoint", "i64") & 3
+        within, starts = past.to("trunc", "i32"), e.address(at.pointer, -past)
+    loaded = load(ctx, Addresses(starts, at.lanes, 4), mask, e.const(0, "i32", at.lanes))
+    bits = loaded.lshr(within << 3).to("trunc", f"i{like.bits}")
     return bits.to("bitcast", like.element)
 
 
@@ -90,12 +100,22 @@ def _load_with_gaps(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Re
         starts = (at.pointer, e.address(at.pointer, half - overlap, at.size))
         low, high = (e.load(start, other.element, half, movable=True) for start in starts)
         return e.shuffle(low, [i if i < half else i + overlap for i in places], high)
-    span = Addresses(at.pointer, places.stop, at.size)
+    span, spread = _spanned(at, mask)
     zeros = e.const(0, other.element, span.lanes)
-    picks = [i // at.step if i in places else at.lanes for i in range(span.lanes)]
-    spread = e.shuffle(mask, picks, e.const(0, "i1", at.lanes))
     call = f"call {zeros.type} @llvm.masked.load({_aligned(span)}, {spread}, {zeros})"
     return e.select(mask, e.shuffle(e.effect(call, zeros.element, span.lanes), places), other)
+
+
+def _is_dense(at: Addresses) -> bool:
+    """Whether a line of the cache holds enough of the lanes to repay a masked store of all of it."""
+    return bool(at.lanes) and not at.pointer.lanes and at.step > 1 and at.step * at.size <= 8
+
+
+def _spanned(at: Addresses, mask: Reg) -> tuple[Addresses, Reg]:
+    """The elements with the gaps between them, and a mask that leaves those out."""
+    e, count = mask.emitter, at.lanes * at.step
+    picks = [at.lanes if i % at.step else i // at.step for i in range(count)]
+    return Addresses(at.pointer, count, at.size), e.shuffle(mask, picks, e.const(0, "i1", at.lanes))
 
 
 def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
@@ -104,6 +124,9 @@ def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
     if not mask.lanes and mask.number is None:
         with e.when(mask):
             store(ctx, at, _true(mask), value)
+    elif _is_dense(at) and ctx.machine.has_mask_registers:
+        span, mask = _spanned(at, e.splat(mask, at.lanes))
+        store(ctx, span, mask, e.shuffle(value, [i // at.step for i in range(span.lanes)]))
     elif mask.number == 1 and not at.pointer.lanes and at.step > 1:
         for lane in range(at.lanes):
             e.store(at.of_lane(lane), e.lane(value, lane))
