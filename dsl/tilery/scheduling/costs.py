@@ -127,7 +127,7 @@ class Costs:
         if step is not None and step <= WIDEST_STEP:
             each = 1 if step <= 1 else 1.5 * step
         elif any(steps[a] == 1 and min(tiling.sizes[a], self.domain.extent(a)) >= 8 for a in dims):
-            each = _TURNED
+            each = 1 if tiling.products and self.domain.facts.is_gpu else _TURNED
         if can_pack and may_pack and repeats >= 4:
             each = min(each, 1 + (each + 4) / repeats)
         is_held = self.is_held(nest, tiling)

@@ -99,8 +99,7 @@ class Planner:
         while pending:
             group, rest = self._first_group(pending)
             tiling, sharing = Tiler(group, self._costs).choose()
-            stage, pieces = Stage(group, tiling), sharing.wanted // sharing.programs
-            pieces = pieces if pieces >= 3 else 1
+            stage, pieces = Stage(group, tiling), sharing.pieces
             kept = (
                 without_stray_scans(stage, self._keeper)
                 or self._keeper.repeated(stage, sharing.work, rest)

@@ -34,11 +34,19 @@ class Sharing:
         self.work = cost(tiling)
         most = _PROGRAMS_PER_CORE * (device.multiprocessors or device.cores)
         self.wanted = min(most, max(int(self.work / LEAST_WORK), 1))
+        #: With fewer, it pays to split a reduction or to compute it in an earlier launch.
+        self._fewest = min(device.multiprocessors // 2 or most, self.wanted)
         tiling.grid = self._ordered(self._axes())
         for axis in (axis for axis in loose if axis in tiling.grid):
             least = self._least(axis)
             while self.programs < self.wanted and tiling.sizes[axis] > least:
                 tiling.sizes[axis] = max(next_power_of_2(tiling.sizes[axis]) // 2, least)
+
+    @property
+    def pieces(self) -> int:
+        """How many each program would best be cut into."""
+        pieces = self.wanted // self.programs
+        return pieces if pieces >= 3 and self.programs < self._fewest else 1
 
     @property
     def programs(self) -> int:
@@ -54,7 +62,7 @@ class Sharing:
                 -(-self._costs.domain.extent(a) // min(tiling.sizes.get(a, 1), self._least(a)))
                 for a in own
             )
-            if most >= self.wanted:
+            if most >= self._fewest:
                 grid = [a for a in grid if a in own or self._costs.tiles(a, tiling) == 1]
         return grid
 

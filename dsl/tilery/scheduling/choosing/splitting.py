@@ -28,6 +28,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.choosing.scratch import Keeper
 from tilery.scheduling.costs import LEAST_WORK, Costs
 from tilery.scheduling.nodes import COMBINING, plus
+from tilery.scheduling.patterns import softmax_peak
 from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, stores_of
 from tilery.tiling.problem import MOST_SPLITS, power_within
 
@@ -63,6 +64,9 @@ class Splitter:
     def reductions(self, stage: Stage, wanted: int) -> dict[Node, Node]:
         """The innermost first, each with what is to replace it."""
         nodes = [x for x in exposed(stores_of(stage.writes)) if isinstance(x, Reduce)]
+        # Apart from its peak, a product of a softmax's powers would compute the scores again.
+        peaks = {softmax_peak(x) for x in nodes if x in stage.tiling.products} - {None}
+        nodes = [x for x in nodes if x not in peaks and softmax_peak(x) not in peaks]
         counts = {x: self._pieces(x, stage, wanted) for x in nodes if self._can_split(x)}
         long = {node: count for node, count in counts.items() if count > 1}
         first = (node for node in long if long.keys().isdisjoint(walk(node.children)))

@@ -107,7 +107,7 @@ def _load_with_gaps(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Re
 
 
 def _is_dense(at: Addresses) -> bool:
-    """Whether a line of the cache holds enough of the lanes to repay a masked store of all of it."""
+    """Whether the lanes lie close enough to repay a masked store over the gaps between them."""
     return bool(at.lanes) and not at.pointer.lanes and at.step > 1 and at.step * at.size <= 8
 
 
