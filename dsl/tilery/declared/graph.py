@@ -74,8 +74,9 @@ class Node(metaclass=_Interned):
         return self
 
     def mapped(self, function: Callable[[Node], Node]) -> Node:
-        """With `function` of each child in its place."""
-        return type(self)(*map_nodes(function, self.parts)).at(self.span)
+        """With `function` of each child in its place. If it recurses, it must remember results."""
+        each = map_deep if self.binds else map_nodes
+        return type(self)(*each(function, self.parts)).at(self.span)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self.parts}"

@@ -1,0 +1,251 @@
+"""Each rule of the scheduler: that it is applied, and that the result is still the oracle's."""
+
+import math
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tilery
+from tilery.scheduling import Scheduler
+
+RNG = np.random.default_rng(0)
+
+
+def small(*shape, dtype=np.float32, most=4):
+    """Sums of these are exact in any order."""
+    return RNG.integers(-most if dtype is not np.uint8 else 0, most, shape).astype(dtype)
+
+
+@pytest.fixture
+def schedules(monkeypatch):
+    """Those that calls get, on a CPU of 8 cores whatever this one has."""
+    made, schedule = [], Scheduler.__call__
+
+    def noting(self, call):
+        device = replace(call.device, cores=8) if call.device.cores else call.device
+        made.append(schedule(self, replace(call, device=device)))
+        return made[-1]
+
+    monkeypatch.setattr(Scheduler, "__call__", noting)
+    return made
+
+
+@pytest.fixture
+def scheduled(schedules):
+    """Runs a kernel, compares it with the oracle, and gives its schedule."""
+
+    def run(signature, body, *arguments, tolerance=0, target="cpu"):
+        op = tilery.loads(f"kernel k({signature}) {{\n{body.replace('; ', chr(10))}\n}}").k
+        results = []
+        for each in (target, "interpreter"):
+            own = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+            with tilery.target(each):
+                returned = op(*own)
+            outputs = returned if isinstance(returned, tuple) else [returned]
+            results.append([x for x in (*outputs, *own) if isinstance(x, np.ndarray)])
+        for found, expected in zip(*results, strict=True):
+            np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+        return schedules[-1]
+
+    return run
+
+
+def text(schedule):
+    return "".join(launch.source for launch in schedule.launches)
+
+
+PRODUCTS = {
+    "transposed": (
+        "a: T[M, K], b: T[N, K], out c: T[M, N]",
+        "axis m < M, n < N, k < K; c[m, n] = sum(a[m, k] * b[n, k], k)",
+        (small(70, 130), small(45, 130)),
+    ),
+    "three factors": (
+        "a: T[M, K], w: T[K], b: T[K, N], out c: T[M, N]",
+        "axis m < M, n < N, k < K; c[m, n] = sum(a[m, k] * w[k] * b[k, n], k)",
+        (small(33, 50), small(50), small(50, 40)),
+    ),
+    "convolution": (
+        "x: T[C, H, W], w: T[F, C, R, S], out y: T[F, H, W]",
+        "axis f < F, c < C, i < H, j < W, r < R, s < S; "
+        "y[f, i, j] = sum(x[c, i + r - 1, j + s - 1] * w[f, c, r, s], [c, r, s])",
+        (small(20, 13, 21), small(24, 20, 3, 3)),
+    ),
+    "bytes": (
+        "a: u8[M, K], b: i8[K, N], out c: i32[M, N]",
+        "axis m < M, n < N, k < K; c[m, n] = sum(a[m, k] * b[k, n], k)",
+        (small(20, 70, dtype=np.uint8, most=256), small(70, 33, dtype=np.int8, most=128)),
+    ),
+    "down a triangle's columns": (
+        "a: T[N, N], b: T[N, D], out c: T[N, D]",
+        "axis i < N, j < i + 1, d < D; c[j, d] = sum(a[i, j] * b[i, d], i)",
+        (small(150, 150), small(150, 20)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_a_sum_of_products_is_a_dot(scheduled, name):
+    signature, body, arguments = PRODUCTS[name]
+    assert "dot(" in text(scheduled(signature, body, *arguments))
+
+
+@pytest.mark.parametrize("keys", ["j < i + 1", "j in range(maximum(i - 40, 0), i + 1)"])
+def test_attention_is_one_loop_over_two_products(scheduled, keys):
+    schedule = scheduled(
+        "q: T[B, S, D], k: T[B, S, D], v: T[B, S, D], out o: T[B, S, D]",
+        f"axis b < B, i < S, {keys}, d < D, e < D; "
+        "o[b, i, e] = sum(softmax(sum(q[b, i, d] * k[b, j, d], d) / 8, j) * v[b, j, e], j)",
+        *(small(8, 150, 24) for _ in range(3)),
+        tolerance=2e-5,
+    )
+    assert (text(schedule).count("dot("), text(schedule).count("for ")) == (2, 1)
+
+
+def test_narrow_floats_reach_tensor_cores_as_they_are(scheduled):
+    signature, body, arguments = PRODUCTS["transposed"]
+    halves = (x.astype(np.float16) for x in arguments)
+    assert "f32(a" not in text(scheduled(signature, body, *halves, target="sim:sm_80"))
+
+
+@pytest.mark.parametrize("border", ["clamp", "wrap", "mirror"])
+def test_borders_are_peeled_and_channels_fused(scheduled, border):
+    interior, _ = scheduled(
+        "x: u8[H, W, C], out y: i32[H, W, C]",
+        "axis i < H, j < W, c < C, d in range(-2, 3); "
+        f'y[i, j, c] = sum(x[i, j + d, c, border="{border}"], d)',
+        small(9, 101, 3, dtype=np.uint8, most=256),
+    ).launches
+    assert set(interior.bind.values()) == {"flatten(x, 1)", "flatten(y, 1)"}
+    assert "%" not in interior.source
+    assert "for " not in interior.source
+
+
+@pytest.mark.parametrize("result", ["sum(x[i], i)", "argmin(x[i], i)", "logsumexp(x[i], i)"])
+def test_a_long_reduction_is_shared_out(scheduled, result):
+    body = f"axis i < N; y[] = {result}"
+    first, *_ = scheduled("x: T[N], out y: T[]", body, small(600_001), tolerance=1e-6).launches
+    assert int(first.grid[0]) >= 8
+
+
+@pytest.mark.parametrize("way", ["false", "true"])
+def test_a_long_scan_is_shared_out(scheduled, way):
+    body = f"axis i < N; y[i] = cumsum(x[i], i, reverse={way})"
+    _, last = scheduled("x: T[N], out y: T[N]", body, small(600_001)).launches
+    assert int(last.grid[0]) >= 8
+
+
+def test_a_reduction_that_programs_would_repeat_is_kept(scheduled):
+    body = "axis m < M, n < N; y[m, n] = x[m, n] - max(x[m, n], [m, n])"
+    *_, last = scheduled("x: T[M, N], out y: T[M, N]", body, small(700, 900)).launches
+    assert "k_kept" in last.source
+
+
+def test_no_array_has_an_element_for_each_pair(scheduled):
+    op = tilery.loads("""
+        kernel k(x: T[N], out y: T[N]) {
+            axis i < N, j < N
+            apart[i, j] = abs(x[i] - x[j])
+            y[i] = sum(apart[i, j] * apart[j, i], j) / max(apart[i, j], j)
+        }""").k
+    x = np.arange(3000, dtype=np.float32) % 8
+    expected = np.square(x[:, None] - x).sum(1) / np.maximum(x, 7 - x)
+    np.testing.assert_allclose(op(x), expected, rtol=1e-6)
+    (plan,) = op.dispatcher._plans.values()
+    assert sum(math.prod(each.layout.shape) for each in plan.allocations) < 40 * len(x)
+
+
+@pytest.mark.parametrize("index", ["i + j", "2 * i + j", "i // 3"])
+def test_a_store_that_adds_becomes_a_gather(scheduled, index):
+    body = f"axis i < N, j < K; y[{index}] += a[i] * b[j]"
+    schedule = scheduled("a: T[N], b: T[K], out y: T[2 * N]", body, small(300), small(20))
+    assert "atomic" not in text(schedule)
+    assert not schedule.filled
+
+
+def test_a_scatter_takes_no_lock_and_repeats_bit_for_bit(scheduled):
+    signature, body = "at: i64[N], x: f32[N], out y: f32[50]", "axis i < N; y[at[i]] += x[i]"
+    at = RNG.integers(-5, 55, 400_000)
+    assert 'scope="program"' in text(scheduled(signature, body, at, small(400_000)))
+    op = tilery.loads(f"kernel k({signature}) {{\n{body.replace('; ', chr(10))}\n}}").k
+    x = RNG.standard_normal(400_000, np.float32)
+    assert len({op(at, x).tobytes() for _ in range(5)}) == 1
+
+
+def test_rows_that_are_looked_up_are_prefetched(scheduled):
+    schedule = scheduled(
+        "at: i64[B, L], table: T[V, D], out y: T[B, D]",
+        "axis b < B, l < L, d < D; y[b, d] = sum(table[at[b, l], d], l)",
+        RNG.integers(-9, 40_009, (50, 19)),
+        small(40_000, 64),
+    )
+    assert "prefetch(" in text(schedule)
+
+
+@pytest.mark.parametrize(
+    ("body", "is_filled"),
+    [
+        ("axis i < N; y[N - 1 - i] = x[i]", False),
+        ("axis i < N // 2; y[2 * i] = x[i]; y[2 * i + 1] = 1", False),
+        ("axis i < N // 2; y[2 * i] = x[i]; y[2 * i + 3] = 1", True),
+        ("axis g < 10, k < N // 10; y[g * (N // 10) + k] = x[k]", False),
+        ("axis g < 7, k < N // 7; y[g * (N // 7) + k] = x[k]", True),
+        ("axis i in range(1, N - 1); y[i] = x[i - 1] + x[i + 1]", False),
+        ("axis i < N; y[i, mask=x[i] > 0] = 1", False),
+    ],
+)
+def test_only_an_output_that_may_have_gaps_is_filled(scheduled, body, is_filled):
+    assert bool(scheduled("x: T[N], out y: T[N]", body, small(1000)).filled) == is_filled
+
+
+@pytest.mark.parametrize(("read", "launches"), [("x[i]", 1), ("x[i - 1]", 2), ("x[0]", 2)])
+def test_only_an_update_that_reads_elsewhere_takes_a_copy(scheduled, read, launches):
+    schedule = scheduled("inout x: T[N]", f"axis i < N; x[i] = 2 * {read}", small(100_000))
+    assert len(schedule.launches) == launches
+
+
+def test_a_reduction_along_a_parent_keeps_the_range_of_the_child(scheduled):
+    body = "axis i < N, j in range(i, N); y[i, j] = sum(x[j, i], i)"
+    scheduled("x: T[N, N], out y: T[N, N]", body, small(5, 5))
+
+
+def test_a_hash_of_an_index_may_wrap(scheduled):
+    body = "axis i < N; y[i] = (i * 6364136223846793005 + 1) % N + (i * i * i * i * i * i) // 7"
+    scheduled("x: T[N], out y: i64[N]", body, small(5000))
+
+
+def test_a_long_chain_does_not_overflow_the_stack(scheduled):
+    body = (
+        "axis i < N, d < 2; v = x[i + d]; for n in static_range(300) {; v = abs(v - 1); }; "
+        'y[i] = sum(v, d) + x[i - 1, border="clamp"]'
+    )
+    scheduled("x: T[N], out y: T[N]", body, small(100))
+
+
+def test_new_sizes_seldom_need_new_code(schedules):
+    op = tilery.loads("""
+        kernel k(x: T[M, N], out y: T[M, N]) {
+            axis m < M, n < N
+            y[m, n] = x[m, n] - max(x[m, n], n)
+        }""").k
+    for size in range(300, 1000, 7):
+        x = small(size // 2, size)
+        np.testing.assert_array_equal(op(x), x - x.max(1, keepdims=True))
+    assert len(set(schedules)) <= 12
+    assert len(set(map(text, schedules))) <= 3
+
+
+def test_a_schedule_is_the_same_in_every_process(tmp_path):
+    signature, body, _ = PRODUCTS["convolution"]
+    (path := tmp_path / "k.tile").write_text(
+        f"kernel k({signature}) {{\n{body.replace('; ', chr(10))}\n}}"
+    )
+    command = [sys.executable, "-m", "tilery", "compile", path, "--emit", "tiled"]
+    texts = {
+        subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"
+    }
+    assert len(texts) == 1
