@@ -10,7 +10,7 @@ RNG = np.random.default_rng(0)
 KERNELS = tilery.loads("""
 kernel look_up(table: T[V], at: i64[N], out y: T[N]) {
     i = arange(128)
-    prefetch(table[i * 2**40])
+    prefetch(table[i64(i) * 2**40])
     y[i] = table[at[i] else -1] else 7
 }
 
@@ -38,7 +38,7 @@ def target(request):
 def test_narrow_elements_are_gathered_at_any_alignment(target, dtype, start):
     table, at = np.arange(99).astype(dtype)[start:], RNG.integers(-3, 103, 120)
     at[5], y = 2**40, np.zeros(120, dtype)
-    KERNELS.look_up[1](table, at, y)
+    KERNELS.look_up[(1,)](table, at, y)
     is_inside = (at >= 0) & (at < len(table))
     np.testing.assert_array_equal(y, np.where(is_inside, table[at % len(table)], 7))
 
@@ -48,14 +48,14 @@ def test_a_store_with_gaps_leaves_them_alone(target, dtype, step):
     x, y = np.arange(1, 101).astype(dtype), np.full(400, 200, dtype)
     expected = y.copy()
     expected[1::step][:100] = x
-    KERNELS.spread[1](x, y, step)
+    KERNELS.spread[(1,)](x, y, step)
     np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize("step", [1, 0, -1, -2])
 def test_an_atomic_within_a_program_counts_every_lane(target, step):
     at, y = RNG.integers(-2, 12, 100), np.zeros(200, np.float32)
-    KERNELS.count[1](at, y, step)
+    KERNELS.count[(1,)](at, y, step)
     places = 100 + np.arange(128) * step
     expected = np.bincount(at[at >= 0], minlength=200)
     expected += 100 * np.bincount(places[(places >= 0) & (places < 200)], minlength=200)
