@@ -24,7 +24,6 @@ from tilery_compiler.backend.target import DeviceProperties
 
 CALLS: list[tuple[str, dict[str, Any]]] = [
     ("add", {"N": 4_000_000}),
-    ("gelu", {"N": 50_000}),
     ("swiglu", {"M": 512, "N": 2816}),
     ("transpose", {"B": 1, "M": 3000, "N": 2000}),
     ("layer_norm", {"M": 4096, "N": 768}),

@@ -1,6 +1,6 @@
 """An op's parameters as PyTorch's dispatcher takes them.
 
-    gelu(Tensor x, Scalar? APPROXIMATE=None, Scalar? BLOCK=None, str others="") -> (Tensor)
+    gelu(Tensor x, Scalar? APPROXIMATE=None, str others="") -> (Tensor)
 
 None leaves a number to the spec. `others` is a JSON object, for the keywords that have no place of
 their own and the values that are not numbers.

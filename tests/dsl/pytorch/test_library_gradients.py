@@ -123,6 +123,26 @@ def test_gelu_far_from_zero():
     torch.testing.assert_close(x.grad, torch.tensor([0.0, 0, 1, 1]))
 
 
+@pytest.mark.parametrize("name", ["add", "gelu", "gelu with tanh"])
+def test_second_derivatives(name):
+    def slope(function):
+        def of(*inputs):
+            loss = function(*inputs).square().sum()
+            return sum(torch.autograd.grad(loss, inputs, create_graph=True))
+
+        return of
+
+    ours, theirs, shapes = CASES[name]
+    check(slope(ours), slope(theirs), draw(*shapes))
+
+
+def test_dropout_passes_gradients_where_it_keeps_values():
+    kept = ops.dropout(torch.ones(3, 331), 0.25, 7) != 0
+    assert 0.7 < kept.float().mean() < 0.8
+    check(lambda x: ops.dropout(x, 0.25, 7), lambda x: x * kept / 0.75, draw((3, 331)))
+    check(lambda x: ops.dropout(x, 1, 7), lambda x: x * 0, draw((3, 331)))
+
+
 def test_ids_outside_the_table_have_no_gradient():
     (table,) = draw((3, 2))
     ops.embedding(torch.tensor([-1, 1, 3, 1]), table).sum().backward()

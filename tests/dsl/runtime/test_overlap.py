@@ -32,6 +32,8 @@ def test_library_ops_in_place(target, rng):
     x, row = whole(rng, 5, 37), whole(rng, 37)
     assert copies(ops.add, x, x, z=x, BLOCK=32) == []
     assert copies(ops.swiglu, x, x + 1, y=x, BM=2, BN=16) == []
+    # The interpreter does not schedule a declared kernel, and so has no code to prove this of.
+    assert copies(ops.gelu, x, y=x) == ["x"] * (target == "interpreter")
     for block in (16, 64):
         assert copies(ops.softmax, x, y=x, BLOCK=block) == []
         assert copies(ops.layer_norm, x, row, y=x, BLOCK=block) == []
