@@ -3,7 +3,7 @@ RUN := .venv/run
 DEV := .venv/dev
 OLDEST := .venv/oldest
 
-.PHONY: run test test-oldest fuzz benchmark gpu clean
+.PHONY: run test test-oldest fuzz planted benchmark gpu clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run examples/gravity.yaml
@@ -32,6 +32,9 @@ fuzz: $(DEV)/installed
 	$(DEV)/bin/python tests/fuzz_proofs.py 5000
 	$(DEV)/bin/python tests/fuzz.py declared run gradient --count 5000
 	$(DEV)/bin/python tests/fuzz.py declared run gradient-cpu --first 5000 --count 1000
+
+planted: $(DEV)/installed
+	$(DEV)/bin/python tests/planted_bugs.py
 
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"

@@ -32,8 +32,8 @@ Arrays: TypeAlias = Mapping[str, Array]
 INTERPRETER = "interpreter"
 #: The codes of the refusals that put a trial outside what the op is meant for.
 NOT_ALLOWED = ("requirement", "bad-size", "spec-range", "limit", "out-of-resources", NO_INPUTS)
-#: Past either, the interpreter would take seconds, and compiled bounds checks stand in for it.
-MOST_ELEMENTS, MOST_PROGRAMS = 2**19, 256
+#: Past any of them, the interpreter would take seconds, and compiled bounds checks stand in for it.
+MOST_ELEMENTS, MOST_PROGRAMS, _LONGEST_AXIS = 2**19, 256, 2**16
 #: Outputs start as one of these bytes. They differ in every bit, so no result can be both.
 _FILLERS = (0xA5, 0x5A)
 
@@ -74,7 +74,9 @@ class Caller:
         return sum(math.prod(launch.grid) for launch in self.plan(sample).launches)
 
     def is_large(self, sample: Sample) -> bool:
-        return self.elements(sample) > MOST_ELEMENTS or self.programs(sample) > MOST_PROGRAMS
+        is_long = any(sample.scope[name] > _LONGEST_AXIS for name in self.spec.signature.sizes)
+        is_full = self.elements(sample) > MOST_ELEMENTS
+        return is_long or is_full or self.programs(sample) > MOST_PROGRAMS
 
     def targets_for(self, sample: Sample, *, everywhere: bool) -> list[str]:
         """Where to run a call. The first checks its accesses, unless it is large and on a GPU."""
