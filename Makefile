@@ -20,11 +20,10 @@ test: $(DEV)/installed
 
 # The lowest declared version of each dependency, under the tests that use it and need no PyTorch.
 test-oldest: $(OLDEST)/installed
-	$(OLDEST)/bin/pytest -q tests/dsl/bindings tests/dsl/checking tests/dsl/cli tests/dsl/export \
+	$(OLDEST)/bin/pytest -q tests/dsl/bindings/test_bindgen.py tests/dsl/checking tests/dsl/cli tests/dsl/export \
 		tests/dsl/specfile tests/dsl/tuning tests/dsl/test_formatting.py tests/dsl/test_highlighting.py \
 		tests/dsl/runtime/test_dlpack.py tests/dsl/runtime/test_op.py tests/compiler/llvm/test_convert.py \
-		tests/compiler/test_cache.py tests/compiler/gpu/test_driver.py::test_other_machines \
-		--deselect tests/dsl/bindings/test_bindgen.py::test_the_library_s_bindings_are_clean
+		tests/compiler/test_cache.py tests/compiler/gpu/test_driver.py::test_other_machines
 
 fuzz: $(DEV)/installed
 	$(DEV)/bin/python tests/fuzz.py declared run cpu --count 10000

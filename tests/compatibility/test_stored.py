@@ -55,9 +55,10 @@ def test_tuning_file(capsys):
     assert "iota size=4" in capsys.readouterr().out
 
 
-def test_bindings():
+@pytest.mark.parametrize("package", ["frozen_ops", "frozen_ops_2"])
+def test_bindings(package):
     remove_sources()
-    ops = importlib.import_module("frozen_ops")
+    ops = importlib.import_module(package)
     assert_array_equal(ops.scale(X, BLOCK=8), 2 * X)
     assert ops.sum_of_peaks(X) == X.ravel()[3::4].sum()
 
@@ -147,6 +148,6 @@ def test_a_later_stage_is_refused(file, target, first, code):
 
 
 def test_later_bindings_are_refused():
-    edit("frozen_ops/_scale.py", "import v1", "import v2")
-    with pytest.raises(ImportError, match="version 1, not 2: upgrade Tilery"):
+    edit("frozen_ops/_scale.py", "import v1", "import v3")
+    with pytest.raises(ImportError, match="versions 1 and 2, not 3: upgrade Tilery"):
         importlib.import_module("frozen_ops")

@@ -38,13 +38,14 @@ from tilery_compiler.terms.status import ExportStatus
 
 PINNED = Path(__file__).with_name("surface.txt")
 ROOT = Path(__file__).parents[2]
-PUBLIC_MODULES = ["", ".bindings.v1", ".compat", ".pytorch", ".testing", ".language"]
+PUBLIC_MODULES = ["", ".bindings.v1", ".bindings.v2", ".compat", ".pytorch", ".testing"]
+PUBLIC_MODULES += [".language"]
 PUBLIC_MODULES += [".language.extra", ".language.extra.cuda", ".language.extra.libdevice"]
 TARGETS = ["cpu", "cpu:x86-64", "cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:aarch64"]
 TARGETS += ["interpreter", *(f"{k}:sm_{n}" for k in ("cuda", "sim") for n in (80, 86, 89, 90))]
 #: Users are given these, and do not make them.
 NOT_CONSTRUCTED = {"Op", "CompiledKernel", "DeviceArray", "DeviceProperties", "Diagnostic", "Mark"}
-NOT_CONSTRUCTED |= {"Span", "tensor", "tensor_descriptor", "slice", "tuple"}
+NOT_CONSTRUCTED |= {"Span", "Tensor", "tensor", "tensor_descriptor", "slice", "tuple"}
 #: A C macro, and a constant of the language.
 NOT_SETTINGS = {"TILERY_OK", "TRITON_MAX_TENSOR_NUMEL"}
 #: Members that hold the compiler's own values, or that only Tilery reads.

@@ -13,10 +13,12 @@ from tilery.frontend.signature import Parameter
 from tilery.specfile.model import DEVICES, OPTIONS, Spec, is_array
 from tilery_compiler.diagnostics import CallError, Span, SpecError
 from tilery_compiler.ir.types import BOOL
+from tilery_compiler.terms import Term
 
-#: The names that a generated module gives to things of its own, or needs from Python.
-_TAKEN = frozenset(("_call", "_call_result", "_FILES", "__debug__", "typing", "v1"))
-_BUILTINS = frozenset(("bool", "float", "int", "str", "tuple"))
+ARRAY = "v2.Array"
+#: The names that a generated function needs, and those that the rest of its module does.
+_TAKEN = frozenset(("_call", "__debug__"))
+_GLOBALS = frozenset(("_FILES", "bool", "float", "int", "numpy", "str", "tuple", "typing", "v2"))
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def arguments_of(spec: Spec) -> list[Argument]:
 
 
 def check_names(spec: Spec) -> None:
-    if spec.name in _BUILTINS or spec.name.startswith("__"):
+    if spec.name in _GLOBALS or spec.name.startswith("__"):
         raise _reserved(spec.name, spec.span, "the op")
     _check_name(spec.name, spec.span, "the op")
     places = {**spec.signature.sizes, **spec.signature.type_variables}
@@ -68,21 +70,13 @@ def _reserved(name: str, span: Span | None, what: str) -> SpecError:
     return SpecError("reserved-name", message, span, help=hint)
 
 
-def returned(spec: Spec) -> str:
-    outputs = [p for p in spec.signature.parameters if p.access == "out"]
-    annotations = ["v1.Array | None" if p.optional else "v1.Array" for p in outputs]
-    if len(annotations) > 1:
-        return f"tuple[{', '.join(annotations)}]"
-    return annotations[0] if annotations else "None"
-
-
 def _input(spec: Spec, parameter: Parameter) -> Argument:
     name, text = parameter.name, parameter.type_text
     if is_array(parameter):
         text += "; changed in place" * (parameter.access == "inout")
         if parameter.optional:
-            return Argument(name, "v1.Array | None", "None", True, f"{text}; optional")
-        return Argument(name, "v1.Array", None, True, text)
+            return Argument(name, f"{ARRAY} | None", "None", True, f"{text}; optional")
+        return Argument(name, ARRAY, None, True, text)
     assert parameter.element
     dtypes = spec.types_of(parameter.element)
     kind = "float" if any(d.is_float for d in dtypes) else "bool" if {*dtypes} == {BOOL} else "int"
@@ -99,12 +93,12 @@ def _keywords(spec: Spec) -> Iterator[Argument]:
     for parameter in (p for p in signature.parameters if p.access == "out"):
         text = f"{parameter.type_text}; written, and "
         text += "left out" if parameter.optional else "allocated"
-        yield Argument(parameter.name, "v1.Array | None", "None", False, f"{text} if not given")
+        yield Argument(parameter.name, f"{ARRAY} | None", "None", False, f"{text} if not given")
     inputs = [p for p in signature.parameters if is_array(p) and p.access != "out"]
     given = {name for parameter in inputs for name in parameter.names} | {*signature.derived_sizes}
     for name in (name for name in spec.keywords if name not in given and name not in OPTIONS):
         if name in signature.type_variables:
-            yield Argument(name, "v1.DType | None", "None", False, "a type that no input gives")
+            yield Argument(name, "v2.DType | None", "None", False, "a type that no input gives")
         elif name in signature.sizes and name not in spec.constants("cpu"):
             yield Argument(name, "int | None", "None", False, "a size that no input gives")
         elif name not in signature.by_name or signature.by_name[name].kind == "const":
@@ -122,19 +116,38 @@ def _constant(spec: Spec, name: str) -> Argument:
     signatures = (spec.signature, *(step.kernel.signature for step in spec.steps))
     defaults = [d for s in signatures if name in s.by_name and (d := s.by_name[name].default)]
     values = list(map(_value, formulas + defaults))
-    kinds = {type(value) for value in values}
+    kinds = {_kind(spec, value) for value in values}
     kind = next((k.__name__ for k in (bool, int, float, str) if kinds == {k}), None)
-    if not formulas and len(set(map(repr, values))) == 1 and kind in ("bool", "int", "float"):
+    is_literal = not any(isinstance(value, Expression) for value in values)
+    is_fixed = is_literal and not formulas and len(set(map(repr, values))) == 1
+    if is_fixed and kind in ("bool", "int", "float"):
         return Argument(name, kind, repr(values[0]), False, "a constant")
     if not values:
-        return Argument(name, "typing.Any", None, False, "a constant")
+        return Argument(name, "v2.Constant", None, False, "a constant")
     texts = dict.fromkeys(formula.text for formula in formulas or defaults)
     note = (
         f"by default {next(iter(texts))}" if len(texts) == 1 else "by default chosen for the device"
     )
     return Argument(
-        name, f"{kind} | None" if kind else "typing.Any", "None", False, f"a constant; {note}"
+        name, f"{kind} | None" if kind else "v2.Constant", "None", False, f"a constant; {note}"
     )
+
+
+def _kind(spec: Spec, value: object) -> type:
+    """The class of a value. A formula of sizes, such as a heuristic's, gives an `int`."""
+    return int if isinstance(value, Expression) and _is_integer(spec, value.term) else type(value)
+
+
+def _is_integer(spec: Spec, term: object) -> bool:
+    if not isinstance(term, Term):
+        return type(term) is int
+    match term.operator, term.operands:
+        case "name", (name,):
+            sizes = (step.kernel.signature.sizes for step in spec.steps)
+            return name in spec.advised_names.union(spec.signature.sizes, *sizes)
+        case ("where", (_, *operands)) | ("+" | "-" | "*" | "//" | "%" | "min" | "max", operands):
+            return all(_is_integer(spec, operand) for operand in operands)
+    return term.operator in ("cdiv", "ceil", "floor", "next_power_of_2", "<<", ">>")
 
 
 def _value(formula: Expression) -> object:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from tilery.specfile.model import Spec
 from tilery.specfile.origins import Origin
 from tilery.specfile.reader import load_spec
 from tilery_compiler.diagnostics import CallError, SpecError
+
+#: Without it, mypy does not read the annotations of an installed package.
+_TYPED = "py.typed"
 
 
 def package_files(paths: Sequence[tuple[Path, str | None]]) -> dict[str, str]:
@@ -33,13 +37,16 @@ def package_files(paths: Sequence[tuple[Path, str | None]]) -> dict[str, str]:
         # Again, for names without the folder.
         load_spec(path.name, origin := Origin(path.parent), kernel)
         files[f"_{spec.name}.py"] = module_text(spec, path.name, origin.texts, kernel)
-    return files | {"__init__.py": package_text([spec.name for spec in specs.values()])}
+    names = [spec.name for spec in specs.values()]
+    return files | {_TYPED: "", "__init__.py": package_text(names)}
 
 
 def differences(folder: Path, files: dict[str, str]) -> dict[Path, str]:
     """Each file that is `missing`, `stale` or `obsolete`. Raises if one in the way is not ours."""
     found = {}
     for name, text in files.items():
+        if name == _TYPED and os.path.lexists(folder / name):
+            continue  # What it holds does not matter, so the user's own will do.
         require_replaceable(path := folder / name, MARK, "tilery bindgen")
         if (present := _text_of(path)) != text:
             found[path] = "missing" if present is None else "stale"

@@ -1,7 +1,4 @@
-"""All that generated bindings use. They outlive the release that wrote them, so this is fixed.
-
-A change that they would notice goes into a `v2` beside it.
-"""
+"""All that bindings of version 1 use, whose arrays have no types. It is fixed, as `v2` is."""
 
 from __future__ import annotations
 

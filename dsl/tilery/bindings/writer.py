@@ -6,11 +6,12 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tilery.bindings.interface import Argument, arguments_of, returned
+from tilery.bindings.interface import Argument, arguments_of
+from tilery.bindings.overloads import overloads_of
 from tilery.specfile.model import Spec
 
 MARK = "# Written by `tilery bindgen`. Do not edit: change the spec, and run it again."
-#: ruff's default, so that a formatter with its usual settings changes nothing.
+#: Of docstrings: ruff's default.
 _WIDTH = 88
 _INDENT = "    "
 
@@ -35,56 +36,59 @@ def _as_in_all(name: str) -> tuple[int, list[tuple[int, str]]]:
 
 
 def module_text(spec: Spec, spec_file: str, files: Mapping[str, str], kernel: str | None) -> str:
-    arguments = arguments_of(spec)
     chosen = f", {_quoted(kernel)}" if kernel else ""
-    needs_typing = any("typing." in argument.annotation for argument in arguments)
+    types = [overload.result for overload in overloads_of(spec)]
     lines = [
         MARK,
         # The spec's own names and text are kept, however long or unusual they are.
-        "# ruff: noqa: E501, E741, N802, N803, RUF001, RUF002, RUF100",
+        "# ruff: noqa: E501, E741, I001, N802, N803, RUF001, RUF002, RUF100",
+        # An array fits several overloads, of which the first is meant.
+        '# mypy: disable-error-code="overload-overlap"',
+        "# pyright: reportOverlappingOverload=false",
         f'"""The op `{spec.name}`, with the files that it was generated from."""',
         "",
-        *(["import typing", ""] if needs_typing else []),
-        "from tilery.bindings import v1",
-        "",
-        "",
-        *_function(spec, arguments),
+        *(["import typing", ""] if types else []),
+        *(["import numpy"] if any("[numpy." in result for result in types) else []),
+        "from tilery.bindings import v2",
         "",
         "",
         "# fmt: off",
+        *_function(spec),
+        "",
+        "",
         "_FILES = {",
         *(f"{_INDENT}{_quoted(name)}: {_block(text)}," for name, text in sorted(files.items())),
         "}",
-        f"_call = v1.embedded({_quoted(spec_file)}, _FILES{chosen})",
+        f"_call = v2.embedded({_quoted(spec_file)}, _FILES{chosen})",
         "# fmt: on",
     ]
     return "\n".join(lines) + "\n"
 
 
-def _function(spec: Spec, arguments: Sequence[Argument]) -> Iterator[str]:
+def _function(spec: Spec) -> Iterator[str]:
+    arguments, overloads = arguments_of(spec), list(overloads_of(spec))
+    for overload in overloads:
+        yield "@typing.overload"
+        yield from _header(spec.name, overload.arguments, f"{overload.result}: ...")
+    yield from _header(spec.name, arguments, "typing.Any:" if overloads else "None:")
+    yield from _docstring(spec, arguments)
+    passed = [
+        a.name if a.is_positional and not a.default else f"{a.name}={a.name}" for a in arguments
+    ]
+    yield from _call_lines(_INDENT, "return _call" if overloads else "_call", passed)
+
+
+def _header(name: str, arguments: Sequence[Argument], rest: str) -> Iterator[str]:
     declared = [
         f"{a.name}: {a.annotation}" + (f" = {a.default}" if a.default else "") for a in arguments
     ]
     positional = sum(argument.is_positional for argument in arguments)
     if positional < len(arguments):
         declared.insert(positional, "*")
-    result = returned(spec)
-    yield from _call_lines("", f"def {spec.name}", declared, f" -> {result}:")
-    yield from _docstring(spec, arguments)
-    passed = [
-        a.name if a.is_positional and not a.default else f"{a.name}={a.name}" for a in arguments
-    ]
-    if result == "None":
-        yield from _call_lines(_INDENT, "_call", passed)
-    elif result.startswith("tuple"):
-        yield from _call_lines(_INDENT, f"_call_result: {result} = _call", passed)
-        yield f"{_INDENT}return _call_result"
-    else:
-        yield from _call_lines(_INDENT, "return _call", passed)
+    return _call_lines("", f"def {name}", declared, f" -> {rest}")
 
 
 def _call_lines(indent: str, head: str, items: Sequence[str], tail: str = "") -> Iterator[str]:
-    """One item a line, with a last comma, is left alone at every line length."""
     if not items:
         yield f"{indent}{head}(){tail}"
         return

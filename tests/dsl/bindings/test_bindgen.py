@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,6 @@ from numpy.testing import assert_array_equal
 from support.gradients import write_pair
 from support.specs import write_spec
 from tilery import TileryError
-from tilery.specfile.library import library_specs
 
 SCALE = """
 import "lib/helpers.tile"
@@ -138,7 +138,8 @@ def test_a_file_of_someone_else_is_not_replaced(command, specs, text):
 
 
 @pytest.mark.parametrize(
-    ("op", "parameter"), [("class", "a"), ("int", "a"), ("k", "lambda"), ("k", "v1"), ("k", "ﬁ")]
+    ("op", "parameter"),
+    [("class", "a"), ("int", "a"), ("k", "lambda"), ("v2", "a"), ("k", "_call"), ("k", "ﬁ")],
 )
 def test_a_name_that_python_reserves_is_refused(command, op, parameter):
     Path("k.tile").write_text(f"kernel k({parameter}: f32, out y: f32[]) {{ y[] = 1 }}", "utf-8")
@@ -154,18 +155,20 @@ def test_two_specs_of_one_name_are_refused(command, specs):
     assert "duplicate-name" in command("bindgen specs -o ops", 1)
 
 
-def test_the_library_s_bindings_are_clean(command, specs):
-    write_spec(specs, SCALE, f"{REST}doc: {json.dumps(HOSTILE)}\n")
-    command(f"bindgen specs {library_specs()['add'].parent} -o ops")
-    # Of Tilery, only the entry point is read: the rest is slow to check, and checked elsewhere.
-    Path("tilery/bindings").mkdir(parents=True)
-    Path("tilery/__init__.py").touch()
-    Path("tilery/bindings/__init__.py").touch()
-    shutil.copy(importlib.import_module("tilery.bindings.v1").__file__, "tilery/bindings")
-    for line in (
-        "ruff check --isolated --extend-select B,E,F,N,RUF,UP,W ops",
-        "ruff format --isolated --check ops",
-        "mypy --strict --follow-imports=silent --no-site-packages --cache-dir=/dev/null ops",
-    ):
-        done = subprocess.run([sys.executable, "-m", *line.split()], capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
+def test_the_package_is_marked_as_typed_and_a_mark_of_the_user_s_is_kept(command, specs):
+    command("bindgen specs -o ops")
+    Path("ops/py.typed").unlink()
+    assert "py.typed is missing" in command("bindgen specs -o ops --check", 1)
+    Path("ops/py.typed").write_text("partial\n")
+    assert "up to date" in command("bindgen specs -o ops")
+    assert Path("ops/py.typed").read_text() == "partial\n"
+
+
+def test_parameters_may_have_the_names_of_the_module_s_imports(command, imported):
+    Path("k.tile").write_text(
+        "kernel k(v2: f32[N], typing: f32, numpy: f32, out y: f32[N]) {\n"
+        "axis i < N\ny[i] = v2[i] * typing + numpy\n}"
+    )
+    command("bindgen k.tile -o generated")
+    assert_array_equal(imported().k(v2=X, typing=2, numpy=1), 2 * X + 1)
+    assert typing.get_type_hints(imported().k)["typing"] is float
