@@ -13,9 +13,10 @@ import numpy as np
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Dialect, Function, Op, OpDef
+from tilery_compiler.ir.core import Block, Dialect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rules import require, types
 from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
+from tilery_compiler.targets.cpu.dot_instructions import LARGEST_GROUP, NARROW_TYPES
 from tilery_compiler.targets.cpu.layout import row_shape
 
 
@@ -122,12 +123,28 @@ def _product(op: Op) -> list[Type]:
     counts = op["rows"], op["columns"], op["depth"]
     require(types(counts) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
     require(all(tile.op and tile.op.kind is UPCOMING for tile in op.rest), "needs `cpu.upcoming`")
-    return list(ops.DOT.infer(replace(op, args=op.args[:3])))
+    a, b, total = op.args[:3]
+    if is_packed(op):
+        require({a.element, b.element} <= {*NARROW_TYPES}, "cannot pack these operands")
+        require(total.element is I32 and len(b.shape) >= 2, "packs matrices for sums in `i32`")
+        *batch, depth, columns = b.shape
+        if op.attrs.get("transposed"):
+            depth, columns = columns, depth
+        require(depth >= LARGEST_GROUP and columns > 1, "cannot pack so small an operand")
+        b = Value(Type(a.element, (*batch, depth, columns)))
+    return list(ops.DOT.infer(replace(op, args=[a, b, total])))
+
+
+def is_packed(product: Op) -> bool:
+    """Whether it takes its operands as they are, and packs them for a dot instruction."""
+    is_narrow = any(tile.element is not product["accumulator"].element for tile in product.args[:2])
+    return is_narrow or bool(product.attrs.get("transposed"))
 
 
 def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
     assert ops.DOT.evaluate is not None
     a, b, accumulator, rows, columns, depth, *_ = args
+    b = b.mT if op.attrs.get("transposed") else b
     is_padding = not (a[..., depth:].any() or b[..., depth:, :].any())
     assert is_padding, f"{op.span}: the depth is greater"
     result = ops.DOT.evaluate(op, [a, b, accumulator])
@@ -175,9 +192,10 @@ UPCOMING = OpDef(
 PRODUCT = OpDef(
     "cpu.product",
     "A `dot` of which only so many rows and columns are used; the other lanes hold anything. From "
-    "`depth` on, both operands are zeros. Meanwhile it prefetches the `upcoming` rows.",
+    "`depth` on, both operands are zeros. Meanwhile it prefetches the `upcoming` rows. Narrow "
+    "integer operands may differ in type, and `b` may then be given `transposed`.",
     "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
-    attributes=ops.DOT.attributes,
+    attributes=ops.DOT.attributes, optional={"transposed": bool},
 )  # fmt: skip
 
 

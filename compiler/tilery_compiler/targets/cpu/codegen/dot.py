@@ -2,7 +2,8 @@
 
 Copying the operands to scratch (storage.py) does what packing does in a BLAS: it brings them into
 the cache, widened and with padded rows. A panel of B then stays in the first-level cache while the
-rows of A pass by it.
+rows of A pass by it. Narrow integers are packed into words (packing.py), and the same loops then
+take a word where they would take an element.
 """
 
 from __future__ import annotations
@@ -19,8 +20,10 @@ from tilery_compiler.targets.cpu.codegen import vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, count_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
+from tilery_compiler.targets.cpu.codegen.packing import FLIPPED_ZEROS, PackedOperands
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.ops import is_packed
 
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
@@ -52,7 +55,8 @@ class _ProductWriter:
     def __init__(self, ctx: CpuContext, op: Op) -> None:
         self.ctx, self.e, self.op = ctx, ctx.e, op
         *self.batch, self.rows, columns = op.result.shape
-        self.depth = op.args[0].shape[-1]
+        self.packed = PackedOperands(ctx, op) if is_packed(op) else None
+        self.depth = self.packed.words if self.packed else op.args[0].shape[-1]
         self.width = vector_width((columns,), ctx.machine.lanes * 4 // op.result.element.size)
         self.step = self.width or 1
         self.vectors = math.ceil(columns / self.step)
@@ -60,7 +64,7 @@ class _ProductWriter:
         b, start, result = (ctx.storage.buffers.get(tile) for tile in (*op.args[1:3], op.result))
         is_long = columns * op.result.element.size >= ctx.tuning.fast_stream_bytes
         #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
-        self.streams = bool(b and b.table) and start == result and is_long
+        self.streams = bool(b and b.table and not self.packed) and start == result and is_long
         longest = ctx.tuning.fast_streams if self.streams else _CHUNK
         self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
         self.chunks_done = Variable(self.e, self.e.const(0, "i64"))
@@ -70,11 +74,44 @@ class _ProductWriter:
         rows, columns, depth = (scalars[self.op[name]] for name in ("rows", "columns", "depth"))
         columns = e.min(columns, self.ctx.extent(self.op.result.shape[-1]))
         vectors = count_steps(columns, self.step)
-        with e.section(), loops_over(e, self.batch) as outer, self._bands(depth) as band:
-            for vector, across in _blocks(e, self.vectors, self.block_vectors, vectors):
-                for row, down in _blocks(e, self.rows, self.block_rows, rows):
+        with e.section(), loops_over(e, self.batch) as outer:
+            if self.packed:
+                depth = count_steps(depth, self.packed.group)
+                whole_chunks = _divide(depth + (self.chunk - 1), self.chunk)[0] * self.chunk
+                self.packed.pack(outer, e.min(rows, self.rows), columns, whole_chunks)
+            with self._bands(depth) as band:
+                for vector, across in _blocks(e, self.vectors, self.block_vectors, vectors):
                     places = [(vector + j) * self.step for j in range(across)]
-                    self._block(outer, [row + i for i in range(down)], places, band)
+                    excess = self._excess(places, depth)
+                    for row, down in _blocks(e, self.rows, self.block_rows, rows):
+                        self._block(outer, [row + i for i in range(down)], places, band, excess)
+
+    def _excess(self, columns: Sequence[Reg], depth: Reg) -> list[Reg]:
+        """What flipping the left operand adds to each row's sums, if it is flipped."""
+        e, packed = self.e, self.packed
+        if not (packed and packed.is_flipped):
+            return []
+        sums = [Variable(e, e.const(0, "i32", self.ctx.machine.lanes)) for _ in columns]
+        with e.loop(0, depth, hoist=True) as k:
+            for column, total in zip(columns, sums, strict=True):
+                flipped = e.const(FLIPPED_ZEROS, "i32")
+                total.set(packed.multiply_add(flipped, self._right((), k, column), total.get()))
+        return [total.get() for total in sums]
+
+    def _read(self, tile: Value, index: Sequence[Reg], lanes: int) -> Reg:
+        if (number := constant(tile)) is not None:
+            return self.e.splat(literal(self.e, number, tile.dtype), lanes)
+        return self.ctx.read(self.ctx.storage.buffers[tile], index, lanes, movable=False)
+
+    def _left(self, outer: Sequence[Reg], row: Reg, k: Reg) -> Reg:
+        if self.packed:
+            return self.ctx.read(self.packed.a, (row, k), 0, movable=False)
+        return self._read(self.op["a"], (*outer, row, k), 0)
+
+    def _right(self, outer: Sequence[Reg], k: Reg, column: Reg) -> Reg:
+        if self.packed:
+            return self.ctx.read(self.packed.b, (k, column), self.ctx.machine.lanes, movable=False)
+        return self._read(self.op["b"], (*outer, k, column), self.width)
 
     @contextmanager
     def _bands(self, depth: Reg) -> Iterator[tuple[Reg | int, Reg]]:
@@ -91,16 +128,18 @@ class _ProductWriter:
         rows: Sequence[Reg],
         columns: Sequence[Reg],
         band: tuple[Reg | int, Reg],
+        excess: Sequence[Reg],
     ) -> None:
-        e, ctx, width = self.e, self.ctx, self.width
-        a, b, start = self.op.args[:3]
+        e, ctx, start = self.e, self.ctx, self.op["accumulator"]
+        multiply_add = self.packed.multiply_add if self.packed else e.multiply_add
 
-        def read(tile: Value, row: Reg, column: Reg, lanes: int) -> Reg:
-            if (number := constant(tile)) is not None:
-                return e.splat(literal(e, number, tile.dtype), lanes)
-            return ctx.read(ctx.storage.buffers[tile], (*outer, row, column), lanes, movable=False)
+        def first_sums(row: Reg) -> list[Reg]:
+            sums = [self._read(start, (*outer, row, column), self.width) for column in columns]
+            # A dot instruction takes whole vectors, however short the rows are.
+            sums = [_resized(x, ctx.machine.lanes) for x in sums] if self.packed else sums
+            return [x - y for x, y in zip(sums, excess, strict=True)] if excess else sums
 
-        totals = [[Variable(e, read(start, i, j, width)) for j in columns] for i in rows]
+        totals = [[Variable(e, x) for x in first_sums(row)] for row in rows]
         # Unrolling further is slower, most likely since each load of B would skip a page a trip.
         unroll = math.gcd(self.chunk, 2)
         with e.loop(*band, self.chunk, hoist=True) as chunk:
@@ -112,15 +151,15 @@ class _ProductWriter:
                 vectors.prefetch(address, len(columns) * self.step * start.element.size, level=1)
             with e.loop(chunk, chunk + self.chunk, unroll, hoist=True) as first:
                 for k in (first + step for step in range(unroll)):
-                    b_row = [read(b, k, column, width) for column in columns]
+                    b_row = [self._right(outer, k, column) for column in columns]
                     for row, line in zip(rows, totals, strict=True):
-                        a_lane = read(a, row, k, 0)
+                        a_lane = self._left(outer, row, k)
                         for b_vector, total in zip(b_row, line, strict=True):
-                            total.set(e.multiply_add(a_lane, b_vector, total.get()))
+                            total.set(multiply_add(a_lane, b_vector, total.get()))
         result = ctx.storage.buffers[self.op.result]
         for row, line in zip(rows, totals, strict=True):
             for column, total in zip(columns, line, strict=True):
-                ctx.write(result, (*outer, row, column), total.get())
+                ctx.write(result, (*outer, row, column), _resized(total.get(), self.width))
 
     def _prefetch_upcoming(self) -> None:
         """One chunk's share of the lines of each upcoming tile."""
@@ -148,6 +187,13 @@ class _ProductWriter:
                 with e.when(offset < lanes.get(ends, place) * size):
                     first = e.address(lanes.get(starts, place), offset)
                     vectors.prefetch(first, burst * CACHE_LINE)
+
+
+def _resized(vector: Reg, lanes: int) -> Reg:
+    """Its first lanes, repeated if there are too few."""
+    if vector.lanes == lanes:
+        return vector
+    return vector.emitter.shuffle(vector, [lane % vector.lanes for lane in range(lanes)])
 
 
 def _divide(number: Reg, divisor: int) -> tuple[Reg, Reg]:

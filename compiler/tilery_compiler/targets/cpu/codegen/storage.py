@@ -250,6 +250,8 @@ class Storage:
 
     def _wants_copies(self, op: Op) -> list[Value]:
         """The operands that `op` cannot take from borrowed rows, or not as quickly."""
+        if op.kind is cpu.PRODUCT and cpu.is_packed(op):
+            return op.args[2:]
         if op.kind is cpu.PRODUCT:
             # Rows in memory may crowd into a few sets of the cache, which hurts if they are reread.
             (rows, columns), (down, across) = op.result.shape[-2:], self._machine.dot_block

@@ -42,13 +42,13 @@ def emit_transpose(ctx: CpuContext, op: Op) -> None:
             if source.table is not None:
                 index[across] = e.min(index[across] + side, shape[across] - 1)
                 vectors.prefetch(in_source(index), 1, level=1)
-        turned = _turn(lines)
+        turned = turn(lines)
         # Backward, so that the true last line is written after those that stand in for it.
         for distance in reversed(range(side)):
             e.store(ctx.address(target, line(down, distance)), to_memory(turned[distance]))
 
 
-def _turn(rows: list[Reg]) -> list[Reg]:
+def turn(rows: list[Reg]) -> list[Reg]:
     """Swaps the off-diagonal quarters of the block, then of each quarter, and so on."""
     e, side, rows = rows[0].emitter, len(rows), list(rows)
     for half in (side >> level for level in range(1, side.bit_length())):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
@@ -9,17 +11,21 @@ from tilery_compiler.ir.core import Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F32
 from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.targets.cpu.layout import vector_axis
-from tilery_compiler.targets.cpu.machine import MOST_LANES
+from tilery_compiler.targets.cpu.machine import MOST_LANES, Machine
 from tilery_compiler.targets.cpu.ops import INTERLEAVED, WIDEST_STEP
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
+from tilery_compiler.targets.cpu.passes.integer_products import narrow_types
 
 
-def expand_ops(function: Function) -> None:
-    expand(function, _EXPANSIONS)
+def expand_ops(function: Function, machine: Machine) -> None:
+    expand(function, {ops.DOT: partial(_widen_dot, machine=machine), **_EXPANSIONS})
 
 
-def _widen_dot(op: Op, b: Simplifier) -> list[Value]:
+def _widen_dot(op: Op, b: Simplifier, machine: Machine) -> list[Value]:
     (x, y, total), dtype = op.args, op.result.dtype
+    if narrow_types(op, b, machine):
+        # `narrow_integer_products` undoes these casts, once the operands' loads are settled.
+        return [b.emit(ops.DOT, b.cast(x, dtype), b.cast(y, dtype), total, **op.attrs)]
     # Machines multiply floats faster than integers, and these sums are too small to be rounded.
     if x.dtype.is_integer and x.shape[-1] * max(map(abs, x.dtype.limits)) ** 2 <= 2**24:
         floats = b.cast(x, F32), b.cast(y, F32), b.const(0, F32, total.shape)
@@ -68,7 +74,6 @@ def _ends_with_a_vector(length: int) -> bool:
 
 
 _EXPANSIONS: dict[OpDef, Expansion] = {
-    ops.DOT: _widen_dot,
     ops.CONCAT: _concat,
     ops.SLICE: _slice_with_step,
     ops.REDUCE: nothing_to_combine,

@@ -14,6 +14,7 @@ from tilery_compiler.targets.cpu.ops import DIALECT
 from tilery_compiler.targets.cpu.passes.counting import count_into_bins
 from tilery_compiler.targets.cpu.passes.expansions import expand_ops
 from tilery_compiler.targets.cpu.passes.hints import describe_accesses
+from tilery_compiler.targets.cpu.passes.integer_products import narrow_integer_products
 from tilery_compiler.targets.cpu.passes.prefetch import prefetch
 from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_early
 from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
@@ -35,7 +36,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         reduce_early,
         remove_dead,  # resizing needs every value to be used
         narrow_products,
-        expand_ops,  # after narrowing, which makes products of one row
+        partial(expand_ops, machine=machine),  # after narrowing, which makes products of one row
         remove_dead,
         partial(narrow_row_loops, most_streams=machine.tuning.most_streams),
         partial(merge_programs, lanes=machine.lanes),
@@ -43,6 +44,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         *fusion,
         trim_products,
         describe_accesses,
+        partial(narrow_integer_products, machine=machine),  # after loads have been transposed
         streaming,
         remove_dead,
         partial(prefetch, most_bytes=machine.tuning.l2_bytes),

@@ -1,0 +1,114 @@
+"""Copies the operands of an integer product into the words that a dot instruction takes.
+
+A word holds neighbours along the inner dimension, so `a[M, K] @ b[K, N]` becomes a product of
+`[M, K / group]` and `[K / group, N]` words. Past K, those of `b` hold zeros and those of `a`
+anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.types import I32, Type
+from tilery_compiler.llvm.emitter import Reg, type_text
+from tilery_compiler.targets.cpu.codegen.context import CpuContext
+from tilery_compiler.targets.cpu.codegen.transpose import turn
+from tilery_compiler.targets.cpu.dot_instructions import choose
+from tilery_compiler.targets.cpu.layout import ScratchBuffer, round_up, vector_width
+
+#: The top bit of each byte.
+FLIPPED_ZEROS = 0x80808080
+
+
+class PackedOperands:
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
+        self._ctx, self._e, self._op = ctx, ctx.e, op
+        a, b = op.args[:2]
+        if (choice := choose(ctx.machine, a.dtype, b.dtype)) is None:
+            message = f"this machine has no instruction for a product of {a.dtype} and {b.dtype}"
+            raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
+        self._choice, self.is_flipped = choice, choice.is_flipped
+        self.group, self._lanes = choice.instruction.group, choice.instruction.lanes
+        self._element = f"i{32 // self.group}"
+        self._sources = ctx.storage.buffers[a], ctx.storage.buffers[b]
+        self._depth = a.shape[-1]
+        #: Along the inner dimension.
+        self.words = -(-self._depth // self.group)
+        *_, rows, columns = op.result.shape
+        words, columns = (round_up(size, self._lanes) for size in (self.words, columns))
+        #: They hold one matrix of a batch at a time.
+        self.a = ctx.storage.scratch.fresh(Type(I32, (rows, words)))
+        self.b = ctx.storage.scratch.fresh(Type(I32, (words, columns)))
+
+    def pack(self, outer: Sequence[Reg], rows: Reg, columns: Reg, words: Reg) -> None:
+        """Only so many of each are needed."""
+        with self._e.section():
+            self._pack_left(outer, rows, words)
+        with self._e.section():
+            transposed = self._op.attrs.get("transposed")
+            (self._pack_transposed if transposed else self._pack_right)(outer, columns, words)
+
+    def multiply_add(self, a: Reg, b: Reg, total: Reg) -> Reg:
+        """For one word of `a`, and whole vectors of the others."""
+        e, instruction, lanes = self._e, self._choice.instruction, self._lanes
+        pair = (b, a) if self._choice.is_swapped else (a, b)
+        args = [e.splat(x, lanes).reinterpreted(self._element, lanes * self.group) for x in pair]
+        args = [total, *args] if instruction.accumulates else args
+        call = f"call {type_text('i32', lanes)} @{instruction.intrinsic}"
+        result = e.effect(f"{call}({', '.join(map(str, args))})", "i32", lanes)
+        return result if instruction.accumulates else total + result
+
+    def _pack_left(self, outer: Sequence[Reg], rows: Reg, words: Reg) -> None:
+        e, source = self._e, self._sources[0]
+        step = self._words_at_once(source)
+        with e.loop(0, rows, hoist=True) as row, e.loop(0, words, step, hoist=True) as word:
+            elements = self._read(source, (*outer, row, word * self.group), step * self.group)
+            packed = elements.reinterpreted("i32", step)
+            packed = packed ^ FLIPPED_ZEROS if self.is_flipped else packed
+            self._ctx.write(self.a, (row, word), packed)
+
+    def _pack_right(self, outer: Sequence[Reg], columns: Reg, words: Reg) -> None:
+        """Interleaves each group of rows."""
+        e, source, group = self._e, self._sources[1], self.group
+        step = vector_width(source.type.shape, self._lanes)
+        picks = [place % group * step + place // group for place in range(step * group)]
+
+        def line(k: Reg, column: Reg) -> Reg:
+            if self._depth % group == 0:
+                return self._read(source, (*outer, k, column), step)
+            elements = self._read(source, (*outer, e.min(k, self._depth - 1), column), step)
+            return e.select(k < self._depth, elements, 0)
+
+        with e.loop(0, words, hoist=True) as word, e.loop(0, columns, step, hoist=True) as column:
+            lines = e.join([line(word * group + k, column) for k in range(group)])
+            packed = e.shuffle(lines, picks).reinterpreted("i32", step)
+            self._ctx.write(self.b, (word, column), packed)
+
+    def _pack_transposed(self, outer: Sequence[Reg], columns: Reg, words: Reg) -> None:
+        """Its rows are already words, which are turned in square blocks."""
+        e, source, group = self._e, self._sources[1], self.group
+        side = self._words_at_once(source)
+
+        def line(column: Reg, word: Reg) -> Reg:
+            k = word * group
+            elements = self._read(source, (*outer, e.min(column, columns - 1), k), side * group)
+            if self._depth % group:
+                places = k.to("trunc", "i32") + e.vector(range(side * group), "i32")
+                elements = e.select(places < self._depth, elements, 0)
+            return elements.reinterpreted("i32", side)
+
+        with e.loop(0, columns, side, hoist=True) as first, e.loop(0, words, side, hoist=True) as w:
+            for down, packed in enumerate(turn([line(first + n, w) for n in range(side)])):
+                self._ctx.write(self.b, (w + down, first), packed)
+
+    def _words_at_once(self, source: ScratchBuffer) -> int:
+        """Of a row along the inner dimension. Nothing past the end of a borrowed one is read."""
+        if source.table is None:
+            return vector_width((self.words,), self._lanes) or 1
+        return min(self._lanes, self.words & -self.words)
+
+    def _read(self, source: ScratchBuffer, index: Sequence[Reg], count: int) -> Reg:
+        elements = self._ctx.read(source, index, count)
+        return elements.resized(self._element, signed=source.type.element.kind == "signed")

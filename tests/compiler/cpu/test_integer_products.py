@@ -1,0 +1,125 @@
+"""Products of narrow integers, on each dot instruction that this machine runs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from support.guarded import guarded
+from support.tile_kernels import lowered, run
+from tilery import ops
+from tilery_compiler.diagnostics import CallError
+from tilery_compiler.driver import Compilation
+from tilery_compiler.ir.types import I8, I16, U8
+from tilery_compiler.targets.cpu.codegen.kernel import generate
+from tilery_compiler.targets.cpu.dot_instructions import choose
+from tilery_compiler.targets.cpu.machine import MODELS, machine_for
+
+TARGETS = ["cpu", *(f"cpu:{model}" for model in MODELS if machine_for(model).runs_here)]
+#: The strides are constants, so that rows can be read where they lie.
+KERNEL = """
+kernel k(a: *A, b: *B, c: *i32, const M, const K, const N, const TILES, const TURNED) {
+    const BM = TILES[0]
+    const BK = TILES[1]
+    const BN = TILES[2]
+    rows, cols = program_id(0) * BM + arange(BM)[:, None], program_id(1) * BN + arange(BN)[None, :]
+    acc = full([BM, BN], 7, i32)
+    for k in range(0, K, BK) {
+        across, down = k + arange(BK)[None, :], k + arange(BK)[:, None]
+        x = load(a + rows * K + across, mask=(rows < M) & (across < K))
+        places = where(TURNED, cols * K + down, down * N + cols)
+        acc += dot(i32(x), i32(load(b + places, mask=(down < K) & (cols < N))))
+    }
+    store(c + rows * N + cols, acc, mask=(rows < M) & (cols < N))
+}"""
+
+
+def extremes(shape, dtype):
+    """Half of the elements are at the type's limits, where instructions may saturate."""
+    rng, info = np.random.default_rng(shape), np.iinfo(dtype)
+    x = rng.integers(info.min, info.max, shape, dtype, endpoint=True)
+    return np.where(
+        rng.random(shape) < 0.5, x, rng.choice([info.min, info.max], shape).astype(dtype)
+    )
+
+
+def operands(types, sizes, tiles, turned):
+    m, k, n = sizes
+    a, b = extremes((m, k), types[0]), extremes((k, n), types[1])
+    arrays = {"a": a, "b": b.T if turned else b, "c": np.zeros((m, n), np.int32)}
+    given = {name: guarded(x) for name, x in arrays.items()}
+    given |= {"M": m, "K": k, "N": n, "TILES": tiles, "TURNED": turned}
+    return given, (a.astype(np.int64) @ b + 7).astype(np.int32)
+
+
+def check(target, types, sizes, tiles, turned):
+    given, expected = operands(types, sizes, tiles, turned)
+    run(KERNEL, (-(-sizes[0] // tiles[0]), -(-sizes[2] // tiles[2])), target=target, **given)
+    np.testing.assert_array_equal(given["c"], expected)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("types", ["bb", "BB", "bB", "Bb", "hh", "hB", "bh", "HH"])
+def test_each_pair_of_types_is_exact(target, types):
+    check(target, types, (19, 150, 70), (16, 64, 32), turned=types[1] == "B")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "tiles"),
+    [
+        ((14, 96, 96), (7, 48, 48)),  # whole rows that end at the guard page, in odd blocks
+        ((5, 23, 9), (3, 7, 5)),  # a last word that is part empty, and rows of part of a vector
+        ((2, 8, 4), (2, 4, 2)),  # the smallest
+        ((1, 40, 300), (1, 8, 64)),  # one row
+    ],
+)
+def test_tiles_of_any_size(target, turned, sizes, tiles):
+    check(target, "bb", sizes, tiles, turned)
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_programs_that_are_merged_read_no_further_than_their_columns(rows):
+    for columns in (448, 4100):
+        a, b = extremes((rows, 24), np.int8), guarded(extremes((24, columns), np.int8))
+        np.testing.assert_array_equal(ops.matmul_int8(a, b, BN=64), a.astype(np.int32) @ b)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_batch_times_its_own_transpose(target):
+    x, y = extremes((3, 5, 12), np.int8), np.zeros((3, 5, 5), np.int32)
+    kernel = """kernel k(x: i8[3, 5, 12], out y: i32[3, 5, 5]) {
+        v = x[arange(3), arange(5), arange(12)]
+        y[arange(3), arange(5), arange(5)] = dot(v, permute(v, [0, 2, 1]))
+    }"""
+    run(kernel, target=target, x=x, y=y)
+    np.testing.assert_array_equal(y, x.astype(np.int32) @ x.mT)
+
+
+def compiled(target, types):
+    given, _ = operands(types, (16, 64, 32), (16, 64, 32), turned=False)
+    return Compilation(target, {"tile": lowered(KERNEL, **given)[0]})
+
+
+@pytest.mark.parametrize("model", ["x86-64", "x86-64-v3", "x86-64-v4"])
+def test_x86_multiplies_pairs_of_elements(model):
+    assert "pmaddwd" in compiled(f"cpu:{model}", "bb").text("asm")
+
+
+def test_bytes_are_flipped_only_where_no_order_of_the_operands_fits():
+    machine = machine_for("x86-64-v4")
+    machine = replace(machine, instructions=(*machine.instructions, "avx512vnni"))
+    found = [choose(machine, a, b) for a, b in ((U8, I8), (I8, U8), (I8, I8), (U8, U8), (I16, I8))]
+    assert [(c.instruction.group, c.is_swapped, c.is_flipped) for c in found] == [
+        (4, False, False),
+        (4, True, False),
+        (4, False, True),
+        (4, True, True),
+        (2, False, False),
+    ]
+
+
+def test_a_saved_stage_is_refused_by_a_machine_without_its_instruction():
+    with pytest.raises(CallError, match="no instruction for a product of i16 and i16"):
+        generate(compiled("cpu:x86-64-v3", "hh").artifact("cpu"), machine_for("aarch64"))
