@@ -9,15 +9,15 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.system import HOST
 
 DEFAULT_MEGABYTES = 1024
 
@@ -65,7 +65,7 @@ class Cache:
             return None
         path = self.folder / f"{key}.entry"
         try:
-            with path.open("rb") as file:
+            with HOST.when_unshared(lambda: path.open("rb")) as file:
                 content = file.read() if _is_private(os.fstat(file.fileno())) else b""
         except OSError:
             return None
@@ -81,15 +81,16 @@ class Cache:
             return
         try:
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
-            handle, draft = tempfile.mkstemp(".draft", f"{key}.", self.folder)
+            # `mkstemp` would try names for ever on Windows, in a folder that it may not write.
+            draft = self.folder / f"{key}.{os.urandom(8).hex()}.draft"
             try:
-                with open(handle, "wb") as file:
+                with open(draft, "xb", opener=partial(os.open, mode=0o600)) as file:
                     file.write(_checksum(key, data) + data)
-                os.replace(draft, self.folder / f"{key}.entry")
+                HOST.when_unshared(partial(draft.replace, self.folder / f"{key}.entry"))
             except FileNotFoundError:
                 return  # Another process has just cleared the cache.
             finally:
-                Path(draft).unlink(missing_ok=True)
+                draft.unlink(missing_ok=True)
         except OSError as error:
             self._warn(error)
             return
@@ -107,7 +108,7 @@ class Cache:
     def clear(self) -> None:
         for entry in list(self.entries()):
             try:
-                Path(entry.path).unlink(missing_ok=True)
+                HOST.when_unshared(partial(Path(entry.path).unlink, missing_ok=True))
             except OSError as error:
                 message = f"cannot remove `{entry.path}`: {error.strerror}"
                 raise CallError("unwritable-file", message) from None

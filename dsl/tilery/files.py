@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from tilery_compiler.diagnostics import CallError
+from tilery_compiler.system import HOST
 
 
 @contextmanager
@@ -59,7 +60,7 @@ def _put_in_place(draft: Path, final: Path, may_rename: bool) -> None:
     """A copy is not atomic, as a rename is, so the draft stays until that has ended."""
     if may_rename:
         with suppress(OSError):  # As for a single file that is mounted into a container.
-            draft.replace(final)
+            HOST.when_unshared(lambda: draft.replace(final))
             return
     try:
         shutil.copyfile(draft, final)

@@ -104,6 +104,8 @@ class Target(ABC):
     is_emulated: ClassVar[bool] = False
     #: Whether it has an `object_file`.
     exports: ClassVar[bool] = False
+    #: What a C compiler needs to link that.
+    link_flags: Sequence[str] = ()
     #: The class of its devices, if they have memory and streams of their own.
     devices: ClassVar[type[Device] | None] = None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import json
 import re
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from tilery_compiler.ir.core import Function, Op
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import register_type
+from tilery_compiler.system import HOST
 
 #: Keeps a library's names apart from the kernel's own.
 _PREFIX = "extern."
@@ -59,7 +59,7 @@ def link(text: str, calls: Sequence[Op], libraries: Sequence[bytes], triple: str
         passes.add_always_inliner_pass()
         passes.add_global_dead_code_eliminate_pass()
     for name in (f.name for f in module.functions if f.name in needed and f.is_declaration):
-        is_of_c = not triple.startswith("nvptx") and hasattr(ctypes.pythonapi, name)
+        is_of_c = not triple.startswith("nvptx") and HOST.address_of(name)
         if not (is_of_c or name.startswith("llvm.")):
             message = f"a library of `extern_libs` calls `{name}`, which none defines"
             raise CompileError("extern", message, calls[0].span)

@@ -3,26 +3,24 @@
 from __future__ import annotations
 
 import ctypes
-import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilery_compiler.cache import current_cache, digest
+from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Emitter, Features, Reg
+from tilery_compiler.system import system_of
 
 
 class HostEmitter(Emitter):
-    def __init__(self, clock: int = time.CLOCK_MONOTONIC) -> None:
+    def __init__(self) -> None:
         super().__init__(Features(fma=False, rounding=False, half=False, ldexp=False))
-        #: The system's number for its monotonic clock.
-        self.clock = clock
         #: For the module, of the C functions that were called.
         self.declarations: dict[str, str] = {}
 
     def c(self, name: str, result: str) -> Callable[..., Reg]:
-        """A function of this process, to be called with `Reg`s, and numbers for `i64`s."""
+        """A function of C, Python or the system layer. It takes `Reg`s, and numbers as `i64`."""
         self.declarations[name] = f"declare void @{name}()\n"
         return partial(self.call, self.named(f"@{name}", "ptr"), result)
 
@@ -42,11 +40,9 @@ Writer: TypeAlias = Callable[[HostEmitter], str]
 
 
 def module_of(
-    writers: Iterable[Callable[[Any], str]],
-    clock: int = time.CLOCK_MONOTONIC,
-    emitter: type[HostEmitter] = HostEmitter,
+    writers: Iterable[Callable[[Any], str]], emitter: type[HostEmitter] = HostEmitter
 ) -> str:
-    emitters = {write: emitter(clock) for write in writers}
+    emitters = {write: emitter() for write in writers}
     functions = [write(e) for write, e in emitters.items()]
     declarations = dict.fromkeys(d for e in emitters.values() for d in e.declarations.values())
     return "".join((*declarations, *functions))
@@ -79,8 +75,34 @@ class Fields:
         e.store(self.at(name), e.const(value, "i64") if isinstance(value, int) else value)
 
 
-def cached_library(text: str, exports: Sequence[str]) -> jit.Library:
-    key, cache = digest(text, repr(jit.host())), current_cache()
+def linked(texts: Sequence[str], exports: Sequence[str], processor: jit.Processor) -> str:
+    """One module of these, with the system layer inlined, and only what `exports` need."""
+    with jit.parsing() as parse:
+        module = parse(system_of(processor.triple).native_code())
+        for function in module.functions:
+            if not function.is_declaration:
+                function.add_function_attribute("alwaysinline")
+        for text in texts:
+            module.link_in(parse(text))
+        hide_all_but(module, exports)
+        with jit.running_passes(module, processor) as passes:
+            passes.add_always_inliner_pass()
+            passes.add_global_dead_code_eliminate_pass()
+        return str(module)
+
+
+def hide_all_but(module: Any, exports: Sequence[str]) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not (value.is_declaration or value.name in exports or value.name.startswith("llvm.")):
+            value.linkage = "internal"
+
+
+def host_code(texts: Sequence[str], exports: Sequence[str]) -> bytes:
+    return jit.machine_code(linked(texts, exports, jit.host()), jit.host())
+
+
+def cached_library(texts: Sequence[str], exports: Sequence[str]) -> jit.Library:
+    key, cache = digest(*texts, code_digest(), repr(jit.host())), current_cache()
     if (code := cache.get(key)) is None:
-        cache.put(key, code := jit.machine_code(text, jit.host()))
+        cache.put(key, code := host_code(texts, exports))
     return jit.Library(code, exports)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -12,9 +11,13 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from tilery_compiler.diagnostics import CallError
 from tilery_compiler.forks import hold_during_forks
+from tilery_compiler.llvm import loading
+from tilery_compiler.system import HOST
 
-_library_names = itertools.count()
+#: The memory that LLVM is expected to need at most: this much, and some for each byte of text.
+_LEAST_ROOM, _ROOM_PER_BYTE = 32 << 20, 256
 
 # llvmlite takes it for every call.
 _lock = llvm.ffi.lib._lock
@@ -28,6 +31,8 @@ class Processor:
     triple: str
     cpu: str
     features: str = ""
+    #: LLVM's name for the chip itself, where `cpu` is a more modest one.
+    design: str = ""
 
 
 @cache
@@ -38,8 +43,16 @@ def _initialize() -> None:
 
 @cache
 def host() -> Processor:
-    features = llvm.get_host_cpu_features().flatten()
-    return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    triple, name = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    if triple.startswith(("aarch64-", "arm64-")):
+        # A chip's name implies extensions, such as SVE, that a system or hypervisor may withhold.
+        features = ",".join(f"+{each}" for each in ("neon", *sorted(HOST.arm_features())))
+        return Processor(triple, HOST.least_arm, features, name)
+    if not triple.startswith("x86_64"):
+        message = f"Tilery makes code for x86-64 and 64-bit Arm, but this machine is `{triple}`"
+        raise CallError("wrong-machine", message, help="use the target `interpreter`")
+    # Every feature is listed as present or absent, so a wrong guess at the name costs only speed.
+    return Processor(triple, name, llvm.get_host_cpu_features().flatten())
 
 
 @cache
@@ -70,8 +83,18 @@ def parsing() -> Iterator[Callable[[str], Any]]:
                 module.detach()  # The context frees those that linking has not.
 
 
+def _require_room(size: int) -> None:
+    """LLVM aborts when an allocation fails, so a limit that is near must be noticed before."""
+    try:
+        HOST.zeros(size).close()
+    except OSError:
+        message = f"compiling may take {size >> 20} MB, which this process cannot get"
+        raise CallError("out-of-memory", message) from None
+
+
 @contextmanager
 def _parsed(text: str, processor: Processor) -> Iterator[Any]:
+    _require_room(_LEAST_ROOM + _ROOM_PER_BYTE * len(text))
     layout = str(_target_machine(processor).target_data)
     with parsing() as parse:
         module = parse(text)
@@ -124,26 +147,11 @@ def machine_code(text: str, processor: Processor) -> bytes:
         return bytes(_target_machine(processor).emit_object(_prepare(module, processor)))
 
 
-@cache
-def _engine() -> Any:
-    _initialize()
-    return llvm.create_lljit_compiler()
-
-
 class Library:
     """Machine code in this process. Its addresses are good for as long as it is kept."""
 
-    def __init__(
-        self, code: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None
-    ) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name, address in (imports or {}).items():
-            builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        # Of two engines that threads made at once, one would be freed with the code that is in it.
-        with _lock:
-            self._tracker = builder.link(_engine(), f"tilery{next(_library_names)}")
+    def __init__(self, code: bytes, exports: Sequence[str]) -> None:
+        self._owner, self._addresses = loading.load(code, exports)
 
     def __getitem__(self, name: str) -> int:
-        return int(self._tracker[name])
+        return self._addresses[name]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
@@ -19,6 +18,7 @@ from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.host_memory import array_at
 from tilery_compiler.ir.types import DTYPES, Array, DType
+from tilery_compiler.system import HOST
 
 #: The allocation of a pointer about which nothing is known.
 ANYWHERE = (0, 2**64 - 1)
@@ -208,8 +208,8 @@ class TorchKind(ArrayKind):
         except RuntimeError:
             raise MemoryError from None
         address, size = tensor.data_ptr(), tensor.nbytes
-        if size >= HUGE_BYTES and sys.platform == "linux":
-            _ask_for_huge_pages(address, size)
+        if size >= HUGE_BYTES:  # As NumPy does for its own arrays.
+            HOST.prefer_huge_pages(address, size)
         return self, tensor, address
 
     def as_numpy(self, handle: Any) -> Array:
@@ -230,13 +230,6 @@ class TorchKind(ArrayKind):
 
 #: From this size on, page faults in a new array cost more than most kernels that fill it.
 HUGE_BYTES = 4 << 20
-
-
-def _ask_for_huge_pages(address: int, size: int) -> None:
-    """As NumPy does for its own arrays."""
-    skipped = -address % mmap.PAGESIZE
-    start, length = ctypes.c_size_t(address + skipped), ctypes.c_size_t(size - skipped)
-    ctypes.pythonapi.madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 @lru_cache

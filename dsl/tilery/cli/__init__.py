@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -22,6 +23,7 @@ from tilery.cli.schema import schema_command
 from tilery.cli.test import testing_command
 from tilery.cli.tune import tune_command
 from tilery_compiler.diagnostics import Diagnostic, TileryError
+from tilery_compiler.system import HOST
 
 app = typer.Typer(
     add_completion=False,
@@ -63,9 +65,12 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Findings quote source, which the locale may not be able to spell.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Findings quote source, which the locale may not be able to spell.
+            is_chosen = stream.isatty() or os.environ.get("PYTHONIOENCODING")
+            encoding = None if is_chosen else HOST.redirected_encoding
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         app(arguments, prog_name="tilery")
     except TileryError as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ import typer
 
 from tilery.cli import arguments
 from tilery_compiler.diagnostics import TileryError
+from tilery_compiler.system import HOST
 
 if TYPE_CHECKING:
     from tilery.specfile.model import Spec
@@ -107,7 +107,7 @@ class _Tester:
                 words += ["--timeout", f"{self.budget.timeout:g}"]
             words += ["--seed", str(self.seed)] if self.seed else []
             print(f"{name}: FAILED on {failure.target}\n{failure.diagnostic}")
-            print(f"to repeat: {shlex.join(words)}\n", flush=True)
+            print(f"to repeat: {HOST.command_line(words)}\n", flush=True)
             return False
         passed, took = arguments.counted(outcome.passed, "trial"), time.monotonic() - start
         if not outcome.is_complete:
@@ -132,7 +132,7 @@ class _Tester:
 
     def _show(self, trial: Mapping[str, Any]) -> None:
         if self.verbose:
-            print(f"  {shlex.join(_as_words(trial))}", flush=True)
+            print(f"  {HOST.command_line(_as_words(trial))}", flush=True)
 
 
 def _pins(spec: Spec, assignments: Sequence[str]) -> dict[str, Any]:

@@ -40,8 +40,9 @@ def header_text(export: Export) -> str:
     ]
     notes = [p.name if is_array(p) else str(p) for p, _ in export.parameters]
     lines = [f"    {kind}, /* {_inert(note)} */" for kind, note in zip(listed, notes, strict=True)]
+    flags = f", {' and '.join(export.target.link_flags)}" if export.target.link_flags else ""
     parts = [
-        _comment([f"{MARK} Link with the object file of this name, -pthread and -lm."]),
+        _comment([f"{MARK} Link with the object file of this name{flags}."]),
         f"#ifndef TILERY_INCLUDED_{symbol}\n#define TILERY_INCLUDED_{symbol}",
         "#include <stdbool.h>\n#include <stdint.h>",
         _statuses(),

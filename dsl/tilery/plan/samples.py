@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -18,6 +17,7 @@ from tilery.plan.scope import Scope, View
 from tilery.specfile.model import Formulas, Spec, is_array
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import BOOL, F32, Array, DType
+from tilery_compiler.system import HOST
 
 #: What a size is when nothing gives it, by the highest rank among the arrays.
 _USUAL_SIZES = {1: 100_000, 2: 256, 3: 32, 4: 16}
@@ -163,12 +163,6 @@ def backward_sample(
 
 def _require_memory(name: str, layout: Layout) -> None:
     """Allocating would succeed, and the system would then kill the process."""
-    if math.prod(filter(None, layout.shape)) * _BYTES_PER_ELEMENT > _physical_memory():
+    if math.prod(filter(None, layout.shape)) * _BYTES_PER_ELEMENT > HOST.physical_memory():
         message = f"there is no memory for `{name}` as {layout}"
         raise CallError("out-of-memory", message, help="give smaller sizes")
-
-
-def _physical_memory() -> float:
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
-import os
-from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
 
 from tilery.plan.targets import chosen, current_target
 from tilery_compiler.backend.target import CHECKED, target_named
 from tilery_compiler.settings import flag
+from tilery_compiler.system import HOST
 
 _OF_TARGET = (b"TILERY_TARGET", b"TRITON_INTERPRET", b"TILERY_CHECK")
 #: Those that `as_options` reads.
@@ -19,12 +16,7 @@ _OF_OPTIONS = (
     *(b"TRITON_DEFAULT_FP_FUSION", b"TRITON_FORCE_DISABLE_FP_FUSION", b"TRITON_F32_DEFAULT"),
 )
 
-# `os.environ` raises and catches two exceptions for each variable that is not set.
-_getenv: Callable[[bytes], Any] = (
-    ctypes.PYFUNCTYPE(ctypes.c_char_p)(("getenv", ctypes.pythonapi))
-    if os.name == "posix"
-    else lambda name: os.environ.get(name.decode())
-)
+_getenv = HOST.variable_reader()
 
 
 def current_settings() -> tuple[object, ...]:

@@ -11,7 +11,6 @@ from support.lanewise import runnable_machine
 from support.lowered import all_of, lowered, stage
 from tilery_compiler.driver import Compilation
 from tilery_compiler.llvm import jit
-from tilery_compiler.targets.cpu.caches import Caches
 from tilery_compiler.targets.cpu.codegen.kernel import generate
 from tilery_compiler.targets.cpu.machine import machine_for
 from tilery_compiler.targets.cpu.ops import STREAMED
@@ -55,14 +54,3 @@ def test_only_long_rows_that_nobody_waits_for_are_streamed(statement, is_streame
     machine = replace(machine_for("x86-64-v3"), least_streamed_bytes=1)
     function = prepare(stage("optimized", f"c = arange(4096)\n{statement}"), machine)
     assert bool(all_of(function.body, STREAMED)) == is_streamed
-
-
-def test_caches_that_cores_share_count_once(tmp_path):
-    entries = [("Instruction", 1, "64K", "1"), ("Data", 1, "32K", "1"), ("Unified", 3, "8K", "0,f")]
-    for number, entry in enumerate([*entries, ("Unified", 2, "unknown", "1")]):
-        (tmp_path / f"index{number}").mkdir()
-        for name, text in zip(("type", "level", "size", "shared_cpu_map"), entry, strict=True):
-            (tmp_path / f"index{number}" / name).write_text(f"{text}\n")
-    caches = Caches(tmp_path, cores=8)
-    assert [caches.nearest(level) >> 10 for level in (1, 2, 3)] == [32, 0, 8]
-    assert caches.total(3) == 16 << 10

@@ -142,20 +142,3 @@ def test_openmp_s_thread_count_is_a_limit(setting, is_one, monkeypatch):
     unlimited = pool.thread_count.__wrapped__()
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
     assert pool.thread_count.__wrapped__() == (1 if is_one else unlimited)
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({}, None),
-        ({"cpu.max": "max 100000"}, None),
-        ({"cpu.max": "250000 100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
-        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
-    ],
-)
-def test_container_limits(files, cores, tmp_path):
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert pool.container_limit(tmp_path) == cores

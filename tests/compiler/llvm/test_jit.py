@@ -1,12 +1,12 @@
 """llvmlite's lifetimes and threads. What would crash or hang runs in a process of its own."""
 
-import os
 import subprocess
 import sys
 
 import pytest
 from llvmlite.binding import ffi
 
+from support.systems import needs_fork, only_on
 from tilery_compiler.llvm import jit
 
 TEXT = "define i32 @f(i32 %x) {\n  %y = add i32 %x, 1\n  ret i32 %y\n}\n"
@@ -30,9 +30,9 @@ for _ in range(20):
 FIRST_LOADS_AT_ONCE = """
 code, create, engines = jit.machine_code(TEXT, jit.host()), jit.llvm.create_lljit_compiler, []
 
-def slowly():
+def slowly(**options):
     time.sleep(0.05)
-    engines.append(create())
+    engines.append(create(**options))
     return engines[-1]
 
 jit.llvm.create_lljit_compiler = slowly
@@ -60,8 +60,14 @@ assert os.wait()[1] == 0
 """
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
-@pytest.mark.parametrize("script", ["INTERRUPTED", "FIRST_LOADS_AT_ONCE", "FORK_WHILE_COMPILING"])
+@pytest.mark.parametrize(
+    "script",
+    [
+        "INTERRUPTED",
+        pytest.param("FIRST_LOADS_AT_ONCE", marks=only_on("linux", "darwin")),
+        pytest.param("FORK_WHILE_COMPILING", marks=needs_fork),
+    ],
+)
 def test_the_process_survives(script):
     start = (
         "import gc, os, signal, threading, time\n"

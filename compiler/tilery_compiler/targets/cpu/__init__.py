@@ -19,7 +19,7 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Function
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.extern import calls_in, link
-from tilery_compiler.targets.cpu.caches import host_caches
+from tilery_compiler.system import HOST, system_of
 from tilery_compiler.targets.cpu.codegen.kernel import generate
 from tilery_compiler.targets.cpu.explain import explain
 from tilery_compiler.targets.cpu.machine import machine_for
@@ -39,18 +39,20 @@ class CpuTarget(Target):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.machine = machine_for(self.model or None)
+        self.link_flags = system_of(self.machine.processor.triple).link_flags
 
     @cached_property
     def properties(self) -> DeviceProperties:
         typical = replace(TYPICAL["cpu"], vector_bytes=4 * self.machine.lanes)
         if self.model:
             return replace(typical, model=self.model)
+        caches, processor = HOST.caches(), self.machine.processor
         return replace(
             typical,
-            model=self.machine.processor.cpu,
+            model=processor.design or processor.cpu,
             cores=thread_count(),
-            l1_bytes=host_caches().nearest(1) or typical.l1_bytes,
-            l2_bytes=host_caches().nearest(2) or typical.l2_bytes,
+            l1_bytes=caches[1].nearest if 1 in caches else typical.l1_bytes,
+            l2_bytes=caches[2].nearest if 2 in caches else typical.l2_bytes,
         )
 
     @property

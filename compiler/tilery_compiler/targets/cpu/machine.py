@@ -8,7 +8,7 @@ from functools import cache
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Features
-from tilery_compiler.targets.cpu.caches import host_caches
+from tilery_compiler.system import HOST
 from tilery_compiler.targets.cpu.tuning import Tuning, tuning_for
 
 _X86_LEVELS = {
@@ -79,7 +79,7 @@ def machine_for(model: str | None) -> Machine:
         machine = _x86(host, present) if host_is_x86 else _arm(host)
         tuning = tuning_for(host.cpu)
         share = tuning.streamed_share
-        least = int(host_caches().total(3) * share) if share else 0
+        least = int(last.total * share) if share and (last := HOST.caches().get(3)) else 0
         return replace(machine, tuning=tuning, least_streamed_bytes=least or None)
     if model == "aarch64":
         triple = "aarch64-unknown-linux-gnu" if host_is_x86 else host.triple

@@ -33,7 +33,7 @@ def _guards_hold(e: ObjectEmitter) -> str:
 
 def _settings_hold(e: ObjectEmitter) -> str:
     """One pass over the environment costs less than a `getenv` for each setting."""
-    expected, entries = e.named("%expected", "ptr"), e.load(e.symbol("environ"), "ptr")
+    expected, entries = e.named("%expected", "ptr"), e.c("system_environment", "ptr")()
     e.leave_if(entries.eq(0), e.length(expected).eq(0))
     index, found = Variable(e, e.const(0, "i64")), Variable(e, e.const(0, "i64"))
     with e.repeat() as go_on_if:

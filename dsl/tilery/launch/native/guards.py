@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import builtins
-import ctypes
 import inspect
 import sys
 from collections.abc import Callable
 from functools import partial
-from itertools import takewhile
 from typing import Any
 
 from tilery.frontend.dependencies import Read
 from tilery.frontend.python_source import PythonFunction
 from tilery.language.constants import constexpr
 from tilery.launch.native.records import SETTING_PREFIXES, Guard, Guards
+from tilery_compiler.system import HOST
 
 
 def environment() -> tuple[bytes, ...]:
     """The settings as C has them. `os.environ` keeps that up to date."""
-    entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
-    present = takewhile(lambda entry: entry is not None, entries or ())
-    return tuple(entry for entry in present if entry.startswith(SETTING_PREFIXES))
+    return tuple(entry for entry in HOST.environment() if entry.startswith(SETTING_PREFIXES))
 
 
 class Observations:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_char_p, c_int, c_uint32, c_void_p, py_object
 from functools import cache
+from sysconfig import get_config_var
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,13 @@ import numpy as np
 from tilery.launch.native.records import Torch
 from tilery.plan.variants import front_end_digest
 from tilery_compiler.cache import code_digest, current_cache, digest
+from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
+from tilery_compiler.llvm.host import host_code
 
 _ENTRIES = ("call", "identify")
 _FASTCALL_WITH_KEYWORDS = 0x82
-#: For the last fields of `Torch`.
+#: For the last fields of `Torch`. Windows spells them otherwise, so its tensors stay in Python.
 _TORCH_FUNCTIONS = (
     "aoti_torch_get_storage_offset",
     "aoti_torch_get_storage_size",
@@ -47,19 +50,26 @@ class _ExchangeAPI(ctypes.Structure):
 @cache
 def load() -> dict[str, _MethodDef]:
     """Empty where the code cannot run: it counts on the GIL, and on NumPy 2's structures."""
-    has_gil = sys.implementation.name == "cpython" and "t" not in getattr(sys, "abiflags", "t")
+    has_gil = sys.implementation.name == "cpython" and not get_config_var("Py_GIL_DISABLED")
     if not (has_gil and np.__version__.startswith("2.")):
         return {}
-    key = digest("shortcuts", front_end_digest(), code_digest(), repr(jit.host()))
-    if (code := current_cache().get(key)) is None:
-        from tilery.launch.native.entries import module
-
-        current_cache().put(key, code := jit.machine_code(module(), jit.host()))
-    library = jit.Library(code, _ENTRIES)
+    try:
+        library = jit.Library(_code(), _ENTRIES)
+    except CallError:  # The host allows no machine code, which the interpreter can do without.
+        return {}
     found = {n: _MethodDef(n.encode(), library[n], _FASTCALL_WITH_KEYWORDS) for n in _ENTRIES}
     # Builtins point into these, and may outlive this module when Python shuts down.
     ctypes.pythonapi.Py_IncRef(py_object((library, found)))
     return found
+
+
+def _code() -> bytes:
+    key = digest("shortcuts", front_end_digest(), code_digest(), repr(jit.host()))
+    if (code := current_cache().get(key)) is None:
+        from tilery.launch.native.entries import module
+
+        current_cache().put(key, code := host_code([module()], _ENTRIES))
+    return code
 
 
 def builtin(name: str, owner: list[Any]) -> Callable[..., Any]:

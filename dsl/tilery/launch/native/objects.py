@@ -34,8 +34,8 @@ class ObjectEmitter(HostEmitter):
         return [self.named(f"%{name}", "ptr") for name in names]
 
     def symbol(self, name: str) -> Reg:
-        """The address of one of CPython's own objects, or of a variable of C's."""
-        self.declarations[name] = f"@{name} = external global i8\n"
+        """The address of one of CPython's own objects. Only Windows heeds `dllimport`."""
+        self.declarations[name] = f"@{name} = external dllimport global i8\n"
         return self.named(f"@{name}", "ptr")
 
     def text(self, letters: bytes) -> Reg:

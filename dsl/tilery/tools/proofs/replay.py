@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 import mmap
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from io import StringIO
@@ -25,12 +24,12 @@ from tilery_compiler.diagnostics import Diagnostic, KernelError, TileryError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op
 from tilery_compiler.ir.types import Array
+from tilery_compiler.system import HOST
 
 #: A replay gives up after so many ops, with one more for each few thousand lanes.
 _MOST_STEPS, _LANES_IN_A_STEP = 400_000, 2048
 #: The elements at each end of an array that get random values.
 _DRAWN = 2**18
-_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
 
 
 class Inconclusive(Exception):
@@ -113,8 +112,6 @@ class Replay:
 
 def _mapped(size: int) -> mmap.mmap:
     try:
-        if sys.platform == "win32":
-            return mmap.mmap(-1, size)
-        return mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        return HOST.zeros(size)
     except (OSError, OverflowError):
         raise Inconclusive from None

@@ -28,9 +28,9 @@ _MOST_THREADS = 1024
 _SMALL_LAUNCH = 500_000
 
 _DECLARATIONS = """
-declare ptr @aligned_alloc(i64, i64)
+declare ptr @malloc(i64)
 declare void @free(ptr)
-declare i64 @sysconf(i32)
+declare i64 @system_cores()
 declare ptr @share(ptr)
 """
 
@@ -60,9 +60,11 @@ class ExportedFunction:
         most = max((kernel.manifest.scratch_bytes for kernel in self._kernels.values()), default=0)
         start = _lines(self._threads * most)
         size = start + _lines(self._terms[launcher.workspace_bytes] + 1)
-        self._memory = e.effect(f"call ptr @aligned_alloc(i64 {CACHE_LINE}, {size})", "ptr")
-        address = self._memory.to("ptrtoint", "i64")
-        self._return_if(address.eq(0), ExportStatus.MEMORY)
+        # Not every C library has `aligned_alloc`.
+        self._memory = e.effect(f"call ptr @malloc({size + CACHE_LINE})", "ptr")
+        self._return_if(self._memory.eq(0), ExportStatus.MEMORY)
+        address = _lines(self._memory.to("ptrtoint", "i64"))
+        self._scratch = address.to("inttoptr", "ptr")
         self._terms.provide(WORKSPACE, address + start)
         for action in launcher.actions:
             if isinstance(action, FillArray):
@@ -95,10 +97,8 @@ class ExportedFunction:
 
     def _thread_count(self) -> Reg:
         e, asked = self._e, self._e.named("%threads", "i32").to("sext", "i64")
-        # The value of _SC_NPROCESSORS_ONLN.
-        query = 58 if "apple" in self._machine.processor.triple else 84
         count = e.choose(
-            asked > 0, lambda: asked, lambda: e.effect(f"call i64 @sysconf(i32 {query})", "i64")
+            asked > 0, lambda: asked, lambda: e.effect("call i64 @system_cores()", "i64")
         )
         return e.max(e.min(count, _MOST_THREADS), 1)
 
@@ -155,7 +155,7 @@ class ExportedFunction:
                 fields: dict[str, Reg | int] = {
                     "run": e.named(f"@{symbol}", "ptr"),
                     "record": record,
-                    "scratch": self._memory,
+                    "scratch": self._scratch,
                     "scratch_bytes": manifest.scratch_bytes,
                     "programs": programs,
                     "threads": threads,

@@ -3,8 +3,8 @@
 %share = type { ptr, i64, i64 }  ; job, this thread's number, the number of threads
 
 declare void @drain(ptr, i64)
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @pthread_join(i64, ptr)
+declare i1 @system_start(ptr, ptr, ptr)
+declare void @system_join(i64)
 
 ; Thread n starts threads 2n + 1 and 2n + 2, takes programs until none is left, and waits for them.
 define ptr @share(ptr %self) nounwind {
@@ -34,8 +34,7 @@ create:
   %fields = insertvalue %share %parent, i64 %number, 1
   store %share %fields, ptr %child
   %handle = getelementptr %share, ptr %child, i32 1
-  %error = call i32 @pthread_create(ptr %handle, ptr null, ptr @share, ptr %child)
-  %started = icmp eq i32 %error, 0
+  %started = call i1 @system_start(ptr %handle, ptr @share, ptr %child)
   ret i1 %started
 none:
   ret i1 false
@@ -47,7 +46,7 @@ entry:
 join:
   %place = getelementptr %share, ptr %child, i32 1
   %handle = load i64, ptr %place
-  %ignored = call i32 @pthread_join(i64 %handle, ptr null)
+  call void @system_join(i64 %handle)
   br label %done
 done:
   ret void

@@ -128,11 +128,11 @@ def _end(e: HostEmitter) -> str:
     with e.repeat() as go_on_if:
         go_on_if(_threads(_read(grid, "ballot")).ne(0))
         _call(e, "poll", grid.base, grid["record"])
-        e.c("usleep", "i32")(50)
+        e.c("system_sleep", "void")(50)
     with e.repeat() as go_on_if:
         added = Fields(_Added, grid["added"])
         go_on_if(added.base.ne(0))
-        e.c("pthread_join", "i32")(added["handle"], 0)
+        e.c("system_join", "void")(added["handle"])
         grid["added"] = added["earlier"]
         e.c("free", "void")(added.base)
     return e.finish("define void @end_grid(ptr %grid)", "ret void")
@@ -211,9 +211,9 @@ def _spin(e: HostEmitter) -> str:
         _read(grid, "is_growing").ne(0), longest, e.min(quiet >> 14, longest + 1000)
     )
     with e.when(microseconds > 50):
-        e.c("usleep", "i32")(microseconds)
+        e.c("system_sleep", "void")(microseconds)
     with e.when(~is_new | grown_at.ne(0)):
-        e.c("sched_yield", "i32")()
+        e.c("system_yield", "void")()
     header = "define i1 @grid_spin(ptr %grid, ptr %spin, i64 %polled, i64 %carried)"
     return e.finish(header, "ret i1 false")
 
@@ -244,7 +244,7 @@ def _grow(e: HostEmitter) -> str:
         def create(added: Fields = added) -> Reg:
             added["grid"], added["earlier"] = grid.base, grid["added"]
             start = e.named("@grid_start", "ptr")
-            return e.c("pthread_create", "i32")(added.at("handle"), 0, start, added.base).ne(0)
+            return ~e.c("system_start", "i1")(added.at("handle"), start, added.base)
 
         with e.when(e.choose(added.base.eq(0), lambda: e.const(1, "i1"), create)):
             e.c("free", "void")(added.base)

@@ -31,7 +31,7 @@ class SignalWatch(ctypes.Structure):
 
     _fields_ = (
         ("poll", c_void_p),
-        ("main_thread", c_void_p),
+        ("main_thread", ctypes.c_uint64),
         ("scratch_key", c_int64),
         ("due", c_int64),
         *((name, c_void_p) for name in _EXCEPTION),
@@ -80,7 +80,7 @@ class Checks:
 
 def poll(e: HostEmitter) -> str:
     watch, record = Fields(SignalWatch, e.named("%watch", "ptr")), e.named("%record", "ptr")
-    is_elsewhere = e.c("pthread_self", "ptr")().ne(watch["main_thread"])
+    is_elsewhere = e.c("system_thread", "i64")().ne(watch["main_thread"])
     with e.when(is_elsewhere | failure(record).eq(INTERRUPTED)):
         e.leave("ret void")
     moment = now(e)
@@ -88,8 +88,8 @@ def poll(e: HostEmitter) -> str:
         e.leave("ret void")
     watch["due"] = moment + _NANOSECONDS_BETWEEN_POLLS
     # A handler may launch a kernel, which must not take the scratch of this one.
-    key, set_scratch = watch["scratch_key"], e.c("pthread_setspecific", "i32")
-    scratch = e.c("pthread_getspecific", "ptr")(key)
+    key, set_scratch = watch["scratch_key"], e.c("system_set_local", "void")
+    scratch = e.c("system_local", "ptr")(key)
     set_scratch(key, e.const(0, "ptr"))
     state = e.c("PyGILState_Ensure", "i32")()
     with e.when(e.c("PyErr_CheckSignals", "i32")().ne(0)):
@@ -97,16 +97,14 @@ def poll(e: HostEmitter) -> str:
         slot = e.address(record, Slot.FAILURE, 8)
         e.line(f"store atomic i64 {INTERRUPTED}, {slot} monotonic, align 8")
     e.c("PyGILState_Release", "void")(state)
-    e.c("free", "void")(e.c("pthread_getspecific", "ptr")(key))
+    e.c("free", "void")(e.c("system_local", "ptr")(key))
     set_scratch(key, scratch)
     return e.finish("define void @poll_signals(ptr %watch, ptr %record)", "ret void")
 
 
 def now(e: HostEmitter) -> Reg:
     """In nanoseconds."""
-    moment = e.allocate("[2 x i64]")
-    e.c("clock_gettime", "i32")(e.clock, moment)
-    return e.load(moment, "i64") * 10**9 + e.load(e.address(moment, 8), "i64")
+    return e.c("system_now", "i64")()
 
 
 def failure(record: Reg) -> Reg:

@@ -21,6 +21,7 @@ from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch, now, pol
 from tilery_compiler.targets.cpu.runtime.openmp import Team
 
 _SMALL_NANOSECONDS = 20_000
+_IN_POOL = "declare void @launch(ptr, ptr)\ndeclare void @launch_in_team(ptr, ptr)\n"
 _PARAMETERS = "ptr %threads, ptr %kernel, ptr %record, i64 %programs"
 
 
@@ -76,7 +77,8 @@ class _Call(ctypes.Structure):
 
 
 def module() -> str:
-    return module_of([poll, _poll_for_job, _run_timed, _launch, _spread, *cooperative.writers()])
+    own = poll, _poll_for_job, _run_timed, _launch, _spread
+    return _IN_POOL + module_of([*own, *cooperative.writers()])
 
 
 def _poll_for_job(e: HostEmitter) -> str:
@@ -132,14 +134,14 @@ def _launch(e: HostEmitter) -> str:
 def _spread(e: HostEmitter) -> str:
     threads, kernel, record, programs = _parameters(e)
     is_alone = programs.eq(1) | threads["count"].eq(1)
-    team = Fields(Team, threads["team"])
+    team, pool = Fields(Team, _published(threads, "team")), _published(threads, "pool")
 
     def team_size() -> Reg:
         size = e.call(team["size"], "i32").to("sext", "i64")
         return e.select(size < team["least"], 0, e.min(size, threads["count"]))
 
     in_team = e.choose(is_alone | team.base.eq(0), lambda: e.const(0, "i64"), team_size)
-    with e.when(~is_alone & in_team.eq(0) & threads["pool"].eq(0)):
+    with e.when(~is_alone & in_team.eq(0) & pool.eq(0)):
         e.leave(f"ret i64 {LaunchStatus.NO_THREADS}")
     count = e.select(in_team.ne(0), in_team, e.select(is_alone, 1, threads["count"]))
     scratch = _scratch(e, threads, kernel["scratch_bytes"] * count)
@@ -173,7 +175,7 @@ def _spread(e: HostEmitter) -> str:
             e.branch(
                 in_team.ne(0),
                 lambda: e.line(f"call void @launch_in_team({team.base}, {job.base})"),
-                lambda: e.line(f"call void @launch({threads['pool']}, {job.base})"),
+                lambda: e.line(f"call void @launch({pool}, {job.base})"),
             )
             e.line(f"store atomic i64 0, {threads.at('busy')} release, align 8")
             e.leave(f"ret i64 {LaunchStatus.DONE}")
@@ -181,15 +183,20 @@ def _spread(e: HostEmitter) -> str:
     return e.finish(f"define internal i64 @spread({_PARAMETERS})", f"ret i64 {LaunchStatus.DONE}")
 
 
+def _published(threads: Fields, name: str) -> Reg:
+    e = threads.base.emitter
+    return e.effect(f"load atomic ptr, {threads.at(name)} acquire, align 8", "ptr")
+
+
 def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
     """The scratch of all threads belongs to the caller, and only grows. It starts with its size."""
     key = threads["scratch_key"]
-    block = Variable(e, e.c("pthread_getspecific", "ptr")(key))
+    block = Variable(e, e.c("system_local", "ptr")(key))
     held = e.choose(block.get().eq(0), lambda: size * 0, lambda: e.load(block.get(), "i64"))
     with e.when(held < size, rarely=True):
         e.c("free", "void")(block.get())
         block.set(e.c("calloc", "ptr")(size + 2 * CACHE_LINE, 1))
-        e.c("pthread_setspecific", "i32")(key, block.get())
+        e.c("system_set_local", "void")(key, block.get())
         with e.when(block.get().eq(0)):
             e.leave(f"ret i64 {LaunchStatus.NO_MEMORY}")
         e.store(block.get(), size)

@@ -1,4 +1,8 @@
 ; Spreads a launch over threads. pool.py explains the protocol; it and launch_code.py mirror these.
+;
+; Two handshakes need `seq_cst`, since in each both sides write one place and then read the other:
+; the pool's job with `inside`, and its epoch with `asleep`. Publishing the job also releases the
+; caller's writes to the workers, and leaving `inside` releases theirs. `next` orders nothing.
 
 ; run, record, scratch, its size, programs, threads, next, merges
 %job = type { ptr, ptr, ptr, i64, i64, i64, i64, i64 }
@@ -8,7 +12,7 @@
 
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
-declare i32 @sched_yield()
+declare void @system_yield()
 declare void @poll_for_job(ptr)
 
 ; Takes programs in order until none is left. Chunks shrink, so that threads finish together,
@@ -63,7 +67,7 @@ wait:
   %finished = icmp eq i64 %busy, 0
   br i1 %finished, label %done, label %yield
 yield:
-  %ignored = call i32 @sched_yield()
+  call void @system_yield()
   call void @poll_for_job(ptr %job)
   br label %wait
 done:
@@ -107,6 +111,12 @@ wait:
   call void @wait_for(ptr %job, ptr %inside)
   br label %done
 done:
+  ret void
+}
+
+; For Python, whose own stores could overtake those that filled in the value.
+define void @publish(ptr %place, ptr %value) nounwind {
+  store atomic ptr %value, ptr %place release, align 8
   ret void
 }
 
@@ -170,7 +180,7 @@ spin:  ; A few hundred microseconds: launches often come in bursts, and waking t
   %news = icmp ne i64 %now, %seen
   br i1 %news, label %join, label %yield
 yield:
-  %ignored = call i32 @sched_yield()
+  call void @system_yield()
   %turned = add i64 %turns, 1
   %patient = icmp ult i64 %turned, 500
   br i1 %patient, label %spin, label %doze

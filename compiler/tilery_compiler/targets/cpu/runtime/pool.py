@@ -9,28 +9,25 @@ where they exist the job goes to them instead.
 from __future__ import annotations
 
 import ctypes
-import math
 import os
-import re
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from ctypes import CFUNCTYPE, c_int, c_int64, c_void_p
 from functools import cache
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.forks import new_lock
 from tilery_compiler.llvm.host import cached_library
 from tilery_compiler.progress import deadlock_seconds
+from tilery_compiler.system import HOST
 from tilery_compiler.targets.cpu.runtime import launch_code, openmp
 from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch
 from tilery_compiler.targets.cpu.runtime.launch_code import KernelInfo, LaunchStatus, Threads
 
 _MOST_THREADS = 1024
+EXPORTS = ("tilery_launch", "serve", "poll_signals", "publish")
 
 
 class _Worker(ctypes.Structure):
@@ -60,42 +57,8 @@ def thread_count() -> int:
             hint = f"give a whole number from 1 to {_MOST_THREADS}, or leave it unset"
             raise CallError("bad-setting", message, help=hint)
         return int(setting)
-    allowed = len(_cores()) if sys.platform == "linux" else os.cpu_count() or 1
-    shared = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    allowed = min(allowed, int(shared) or allowed) if shared.isdecimal() else allowed
-    return min(allowed, container_limit(Path("/sys/fs/cgroup")) or allowed)
-
-
-def _cores() -> set[int]:
-    assert sys.platform == "linux"
-    return os.sched_getaffinity(0) | openmp.cores_in_places()
-
-
-@contextmanager
-def _unpinned() -> Iterator[None]:
-    """A new thread inherits the cores of the one that starts it."""
-    if sys.platform != "linux" or (own := os.sched_getaffinity(0)) == (cores := _cores()):
-        yield
-        return
-    with suppress(OSError):
-        os.sched_setaffinity(0, cores)
-    try:
-        yield
-    finally:
-        with suppress(OSError):
-            os.sched_setaffinity(0, own)
-
-
-def container_limit(cgroup: Path) -> int | None:
-    """The cores' worth of time that a control group grants, in either version of its files."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(x) for name in names for x in (cgroup / name).read_text().split())
-        except (OSError, ValueError):
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return None
+    allowed, shared = HOST.cores(), os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(allowed, int(shared) or allowed) if shared.isdecimal() else allowed
 
 
 def _immortal(value: Any) -> Any:
@@ -109,26 +72,28 @@ def _python(name: str, result: Any, *parameters: Any) -> Any:
     return CFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
 
 
+def modules() -> list[str]:
+    return [
+        resources.files(__package__).joinpath("pool.ll").read_text("utf-8"),
+        launch_code.module(),
+    ]
+
+
 class Pool:
     def __init__(self) -> None:
-        text = resources.files(__package__).joinpath("pool.ll").read_text()
-        # launch_code.py has these, which pool.ll declares since it is also linked alone.
-        text = (
-            re.sub(r"declare .* @(poll_for_job|sched_yield)\(.*", "", text) + launch_code.module()
+        self._library, key = cached_library(modules(), EXPORTS), HOST.new_local()
+        self.watch = SignalWatch(self._library["poll_signals"], threading.main_thread().ident, key)
+        self._threads = Threads(
+            count=thread_count(),
+            scratch_key=key,
+            watch=ctypes.addressof(self.watch),
+            patience=int(deadlock_seconds() * 1e9),
         )
-        self._library = cached_library(text, ["tilery_launch", "serve", "poll_signals"])
-        self._threads, key, libc = Threads(count=thread_count()), c_int64(), ctypes.CDLL(None)
-        self._threads.patience = int(deadlock_seconds() * 1e9)
-        libc.pthread_key_create(ctypes.byref(key), libc.free)
-        self.watch = SignalWatch(
-            self._library["poll_signals"], threading.main_thread().ident, key.value
-        )
-        self._threads.scratch_key, self._threads.watch = key.value, ctypes.addressof(self.watch)
         #: `LaunchStatus tilery_launch(threads, kernel, record, programs)`, and its first argument.
         self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
         self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
         self._may_use_openmp, self._lock = True, new_lock()
-        os.register_at_fork(after_in_child=self._forget_threads)
+        HOST.after_fork(self._forget_threads)
 
     def launch(self, kernel: KernelInfo, record: int, programs: int) -> None:
         if self._may_use_openmp and "torch" in sys.modules:
@@ -137,15 +102,20 @@ class Pool:
             # that is smaller still, or than was asked for, our own threads do better.
             count, is_chosen = self._threads.count, os.environ.get("TILERY_NUM_THREADS", "").strip()
             if team := openmp.join_team(least=count if is_chosen else max(count // 2, 2)):
-                self._threads.team = ctypes.addressof(_immortal(team))
+                self._publish("team", _immortal(team))
         while status := self._launch(self.threads, ctypes.addressof(kernel), record, programs):
             if status == LaunchStatus.NO_MEMORY:
                 message = f"there is no memory for tiles of {kernel.scratch_bytes:,} bytes a thread"
                 raise CallError("out-of-memory", message, help="use smaller tiles")
             with self._lock:
                 if not self._threads.pool:
-                    with _unpinned():
-                        self._threads.pool = ctypes.addressof(self._start_workers())
+                    with HOST.unpinned():
+                        self._publish("pool", self._start_workers())
+
+    def _publish(self, field: str, value: ctypes.Structure) -> None:
+        """Other threads may be launching, and do not take the GIL to read it."""
+        publish = CFUNCTYPE(None, c_void_p, c_void_p)(self._library["publish"])
+        publish(self.threads + getattr(Threads, field).offset, ctypes.addressof(value))
 
     def _start_workers(self) -> _PoolState:
         workers = _immortal((_Worker * (self._threads.count - 1))())

@@ -109,7 +109,7 @@ class RecordLauncher:
 
 @cache
 def _library() -> jit.Library:
-    return cached_library(module_of([_launch]), ["launch"])
+    return cached_library([module_of([_launch])], ["launch"])
 
 
 def _launch(e: HostEmitter) -> str:
