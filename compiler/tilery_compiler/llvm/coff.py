@@ -48,7 +48,7 @@ class _Symbol(NamedTuple):
 
 
 class Image:
-    """Places count bytes from the block's start. A bad object raises `ValueError`."""
+    """Places count bytes from the block's start. A bad object raises `RuntimeError`."""
 
     def __init__(self, code: bytes) -> None:
         self._code, self.size = code, 0
@@ -65,7 +65,7 @@ class Image:
         self.code_size = self._take(0, mmap.PAGESIZE)
         self._places |= self._place_sections(writable=True)
         if self.size >= 2**31:
-            raise ValueError("it takes 2 GB or more")
+            raise RuntimeError("it takes 2 GB or more")
         self.exports = {
             symbol.name: self._places[symbol.section] + symbol.value
             for symbol in self._symbols.values()
@@ -87,7 +87,7 @@ class Image:
         for number, section in self._sections.items():
             for offset, index, kind in self._relocations(section):
                 if index not in self._symbols or offset + 4 > section.size:
-                    raise ValueError("it has a damaged relocation")
+                    raise RuntimeError("it has a damaged relocation")
                 place, symbol = self._places[number] + offset, self._symbols[index]
                 if symbol.section in self._places:
                     target = self._places[symbol.section] + symbol.value
@@ -101,7 +101,7 @@ class Image:
     ) -> int:
         name = symbol.name
         if symbol.section or not (address := find(name.removeprefix(_IMPORT))):
-            raise ValueError(f"it needs `{name}`, which nothing here defines")
+            raise RuntimeError(f"it needs `{name}`, which nothing here defines")
         stub = self._stubs[name]
         block[stub : stub + _STUB_BYTES] = _JUMP + address.to_bytes(8, "little")
         if name.startswith(_IMPORT):
@@ -109,7 +109,7 @@ class Image:
         if kind == _ADDR64:
             return address - base
         if block[place - 1] & 0xC7 == 0x05:  # An operand in memory, which would read the stub.
-            raise ValueError(f"it does more than call `{name}`, which is not `dllimport`")
+            raise RuntimeError(f"it does more than call `{name}`, which is not `dllimport`")
         return stub
 
     def _take(self, size: int, alignment: int) -> int:
@@ -126,7 +126,7 @@ class Image:
 
     def _read(self, layout: struct.Struct, place: int) -> tuple[Any, ...]:
         if place + layout.size > len(self._code):
-            raise ValueError("it is cut short")
+            raise RuntimeError("it is cut short")
         return layout.unpack_from(self._code, place)
 
     def _read_symbols(self, table: int, count: int) -> Iterator[tuple[int, _Symbol]]:
@@ -135,8 +135,13 @@ class Image:
             name, value, section, kind, extra = self._read(_SYMBOL, table + index * _SYMBOL.size)
             if name.startswith(bytes(4)):
                 start = long_names + int.from_bytes(name[4:], "little")
-                name = self._code[start : self._code.index(0, start)]
-            yield index, _Symbol(name.rstrip(b"\0").decode(), value, section, kind == _EXTERNAL)
+                name = self._code[start : self._code.find(0, start)]
+            yield (
+                index,
+                _Symbol(
+                    name.rstrip(b"\0").decode(errors="replace"), value, section, kind == _EXTERNAL
+                ),
+            )
             index += 1 + extra
 
     def _relocations(self, section: _Section) -> Iterator[tuple[int, int, int]]:
@@ -156,6 +161,6 @@ def _relocate(block: bytearray, place: int, kind: int, target: int, base: int) -
     elif _REL32 <= kind <= _REL32_5:
         size, value = 4, target - (place + 4 + kind - _REL32)
     else:
-        raise ValueError(f"it has a relocation of kind {kind}, which is not supported")
+        raise RuntimeError(f"it has a relocation of kind {kind}, which is not supported")
     value += int.from_bytes(block[place : place + size], "little")
     block[place : place + size] = (value % 256**size).to_bytes(size, "little")

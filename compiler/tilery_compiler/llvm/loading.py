@@ -18,7 +18,7 @@ import llvmlite.binding as llvm
 
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import coff
-from tilery_compiler.system import HOST
+from tilery_compiler.system import HOST, SYSTEMS
 from tilery_compiler.system.windows import CodePages
 
 _names = itertools.count()
@@ -27,10 +27,14 @@ _MOST_SEGMENTS = 4
 
 
 def load(code: bytes, exports: Sequence[str]) -> tuple[object, dict[str, int]]:
-    """What keeps the code in memory, and the addresses of `exports`."""
-    if not code.startswith(HOST.object_magic):
-        message = f"this is not machine code for {HOST.name}"
-        raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
+    """What keeps the code in memory, and the addresses of `exports`.
+
+    A damaged object raises `RuntimeError`, as all bad input to LLVM does.
+    """
+    for system in SYSTEMS:
+        if code.startswith(system.object_magic) and system is not HOST:
+            message = f"this code is for {system.name}, not for {HOST.name}"
+            raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
     try:
         return _with_jitlink(code, exports) if HOST.has_jitlink else _from_coff(code, exports)
     except OSError as error:
@@ -40,9 +44,6 @@ def load(code: bytes, exports: Sequence[str]) -> tuple[object, dict[str, int]]:
         message = f"the system does not let this process run code that it makes: {error.strerror}"
         hint = "allow it executable memory, or use the target `interpreter`"
         raise CallError("wrong-machine", message, help=hint) from None
-    except (RuntimeError, ValueError) as error:
-        message = f"this machine code cannot be loaded: {error}"
-        raise CallError("wrong-machine", message, help="compile it again") from None
 
 
 @cache
@@ -75,7 +76,7 @@ def _rehearse() -> None:
 def _from_coff(code: bytes, exports: Sequence[str]) -> tuple[object, dict[str, int]]:
     image = coff.Image(code)
     if missing := set(exports).difference(image.exports):
-        raise ValueError(f"it does not define {', '.join(sorted(missing))}")
+        raise RuntimeError(f"it does not define {', '.join(sorted(missing))}")
     base = (pages := CodePages(image.size)).address
     ctypes.memmove(base, image.linked_at(base, HOST.address_of), image.size)
     HOST.make_executable(base, image.code_size)

@@ -14,10 +14,12 @@ from tilery_compiler.system.linux import Linux
 from tilery_compiler.system.macos import MacOS
 from tilery_compiler.system.windows import Windows
 
+SYSTEMS = _LINUX, _MACOS, _WINDOWS = Linux(), MacOS(), Windows()
+
 
 def system_of(triple: str) -> System:
     """The one that code for an LLVM triple runs on. Only `HOST` can answer about a machine."""
-    return Windows() if "windows" in triple else MacOS() if "apple" in triple else Linux()
+    return _WINDOWS if "windows" in triple else _MACOS if "apple" in triple else _LINUX
 
 
 HOST = system_of({"win32": "windows", "darwin": "apple"}.get(sys.platform, sys.platform))

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import os
 import re
 import sys
 from contextlib import suppress
@@ -121,11 +122,12 @@ def test_a_machine_of_another_kind_is_named(monkeypatch):
 
 def test_bad_code_is_refused():
     code = jit.machine_code(TEXT, jit.host())
-    with refused("wrong-machine", f"not machine code for {HOST.name}"):
-        jit.Library(b"text", ["f"])
-    for bad in (code[:100], jit.machine_code(TEXT.replace("toupper", "absent"), jit.host())):
-        with refused("wrong-machine", "cannot be loaded"):
+    for bad in (b"", code[:100], jit.machine_code(TEXT.replace("toupper", "absent"), jit.host())):
+        with pytest.raises(RuntimeError):
             jit.Library(bad, ["f"])
+    other = jit.Processor("x86_64-unknown-linux-gnu", "x86-64") if os.name == "nt" else WINDOWS
+    with refused("wrong-machine", f"not for {HOST.name}"):
+        jit.Library(jit.machine_code(TEXT, other), ["f"])
 
 
 @pytest.mark.skipif(
@@ -147,5 +149,5 @@ def test_coff_runs_wherever_it_is_put():
 
 def test_coff_never_reads_a_stub_for_a_variable():
     text = TEXT.replace("internal global i64 2", "external global i64")
-    with pytest.raises(ValueError, match="`step`, which is not `dllimport`"):
+    with pytest.raises(RuntimeError, match="`step`, which is not `dllimport`"):
         coff.Image(jit.machine_code(text, WINDOWS)).linked_at(2**40, lambda _: 2**20)
