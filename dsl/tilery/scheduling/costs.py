@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tilery.declared.graph import Apply, Array, Axis, Loop, Node, Read, Reduce, Scan, Variable, walk
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
-from tilery.scheduling.nodes import INFIX
+from tilery.scheduling.nodes import BORDERS, INFIX
 from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
 from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS
@@ -33,9 +33,9 @@ _FAR, _STRIP = 3, 8
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.
 _ROW, _HELD_ROW, _FOLD = 10, 2, 14
 _CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
-_OP_NAMES = {"/": "div", "minimum": "min", "maximum": "max", "clamped": "min"}
-_DIVIDING = ("//", "%", "wrapped", "mirrored")
-_BUILT_IN, _MANY_GATHERS = 30, 4
+_OP_NAMES = {"/": "div", "minimum": "min", "maximum": "max"}
+_DIVIDING = ("//", "%")
+_BUILT_IN, _BORDER, _MANY_GATHERS = 30, 6, 4
 
 
 def own_cost(node: Node) -> int:
@@ -44,6 +44,8 @@ def own_cost(node: Node) -> int:
         return int(isinstance(node, Read | Reduce | Scan))
     if node.function in _CHEAP:
         return int(node.dtype is not I64 or node.is_loaded)
+    if node.function in BORDERS:
+        return _BORDER
     kind = OP_DEFS.get(_OP_NAMES.get(node.function, node.function))
     return min(kind.cost, _BUILT_IN) if kind else _BUILT_IN
 
@@ -55,6 +57,7 @@ class Access(NamedTuple):
     can_pack: bool
     #: Of the elements that it reaches.
     bytes: int
+    is_packed: bool = False
 
 
 class Costs:
@@ -115,7 +118,7 @@ class Costs:
         return count / extent * max(lanes / self.lanes, rows), count / extent * max(rows, 1)
 
     def of_access(self, access: Access, tiling: Tiling, *, may_pack: bool = True) -> float:
-        steps, nest, can_pack, size = access
+        steps, nest, can_pack, size, is_packed = access
         vectors, rows = self.vectors(steps.keys(), nest, tiling)
         repeats, last = self.repeats(steps, nest, tiling), self._vector_axis(steps, tiling)
         looped = [a for a in nest if a in steps and a is not last and self.domain.extent(a) > 1]
@@ -128,13 +131,15 @@ class Costs:
             each = 1 if step <= 1 else 1.5 * step
         elif any(steps[a] == 1 and min(tiling.sizes[a], self.domain.extent(a)) >= 8 for a in dims):
             each = 1 if tiling.products and self.domain.facts.is_gpu else _TURNED
-        if can_pack and may_pack and repeats >= 4:
+        if can_pack and may_pack and not is_packed and repeats >= 4:
             each = min(each, 1 + (each + 4) / repeats)
         is_held = self.is_held(nest, tiling)
         if not self.domain.facts.is_gpu and size > self._device.l1_bytes // 2:
             is_strip = tiling.sizes[last] < min(self.domain.extent(last), 256) and nest[-1] != last
             is_cold = size > self._device.l2_bytes
-            each += _STRIP * is_cold * is_strip * (onward != 1) + (repeats > 1) * (1 + is_cold)
+            # Only the first pass over a strip comes from memory.
+            each += _STRIP * is_cold * is_strip * (onward != 1) / min(repeats, 4)
+            each += (repeats > 1) * (1 + is_cold)
             # Only a long row is prefetched.
             each += is_cold * is_held
         if not is_held:
@@ -174,8 +179,8 @@ class Costs:
             return None
         reached, elements = self.domain.volume(read.axes), self.elements(read.array)
         can_pack = all(map(self.domain.is_rectangular, read.axes)) and reached <= 2 * elements
-        size = min(reached, elements) * read.dtype.size
-        return Access(self.steps(read.array, read.indices), site.nest, can_pack, size)
+        size, steps = min(reached, elements) * read.dtype.size, self.steps(read.array, read.indices)
+        return Access(steps, site.nest, can_pack, size, self._memory.is_kept(read.array))
 
 
 class StageCost:

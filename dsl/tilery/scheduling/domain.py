@@ -13,6 +13,7 @@ from itertools import count
 from tilery.declared.affine import Affine, affine
 from tilery.declared.graph import (
     ONE,
+    TRUE,
     ZERO,
     Apply,
     Axis,
@@ -32,7 +33,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.facts import Facts, formula
-from tilery.scheduling.nodes import ceiling, minus, plus, times
+from tilery.scheduling.nodes import ceiling, masked, minus, plus, times
 from tilery_compiler.ir.types import I64
 
 #: The extent that is assumed where nothing hints at it.
@@ -50,7 +51,6 @@ class Domain:
         #: Values that cannot be negative, since they are sizes of arrays.
         self.sizes: set[Node] = set()
         self._derived: dict[tuple[Axis, str, Node, Node], Range] = {}
-
         self._extents: dict[Axis, int] = {}
         self._versions = count(_FIRST_VERSION)
 
@@ -67,12 +67,14 @@ class Domain:
             self._derived[key] = self.new(name, start, stop)
         return self._derived[key]
 
-    def pieces(self, axis: Axis, count: int, multiple: int = 1) -> tuple[Range, Range]:
-        """An axis of `count` pieces, and one within each."""
+    def pieces(
+        self, axis: Axis, count: int, multiple: int = 1, *, may_cut: Node = TRUE
+    ) -> tuple[Range, Range]:
+        """An axis of pieces, and one within each. The first has all, unless it `may_cut`."""
         _, start, stop = self.ranges[axis]
         piece = self.derived(axis, f"{axis.name}_piece", ZERO, const(count))
         whole = apply("maximum", minus(stop, start), ZERO)
-        length = times(ceiling(whole, count * multiple), multiple)
+        length = masked(times(ceiling(whole, count * multiple), multiple), may_cut, whole)
         first = plus(start, times(piece.axis, length))
         part = self.derived(axis, axis.name, first, apply("minimum", plus(first, length), stop))
         self._extents[part.axis] = -(-self.extent(axis) // count)
@@ -172,7 +174,8 @@ class Domain:
                 if isinstance(index, Axis) and index in self.ranges and index not in self._extents:
                     whole, is_moving = self.facts.about(size), self.ranges[index].start.axes
                     if whole and self.length(index).is_loaded:
-                        shares = self.volume(self.parents(index)) if is_moving else 1
+                        parents = self.with_parents(self.parents(index))
+                        shares = self.volume(parents) if is_moving else 1
                         self._extents[index] = max(whole // shares, 1)
 
     # Bounds

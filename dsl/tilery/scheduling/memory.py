@@ -23,6 +23,11 @@ class Memory:
         self.unmade: dict[Array, bool] = {}
         #: The copies from which some `inout` arrays are read.
         self.snapshots: dict[Array, Array] = {}
+        #: The scratch that holds a value for a later stage. It is not copied to another layout.
+        self.kept: set[Array] = set()
+
+    def is_kept(self, array: Array) -> bool:
+        return self.base(array) in self.kept
 
     def scratch(
         self, hint: str, dtype: DType, shape: Iterable[Node], *, is_zeroed: bool = False

@@ -22,6 +22,7 @@ from tilery.scheduling.choosing.prefetching import upcoming_rows
 from tilery.scheduling.choosing.scans import without_stray_scans
 from tilery.scheduling.choosing.scratch import Keeper
 from tilery.scheduling.choosing.splitting import Splitter
+from tilery.scheduling.choosing.tables import Tables
 from tilery.scheduling.choosing.tiles import Tiler
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
@@ -59,7 +60,7 @@ class Planner:
         largest = max((costs.elements(x) for x in arrays if x.role != "local"), default=0)
         self._graph = specialized(graph, domain, largest)
         self._keeper = Keeper(domain, memory, costs, largest)
-        self._splitter = Splitter(self._keeper, costs)
+        self._splitter, self._tables = Splitter(self._keeper, costs), Tables(self._keeper, costs)
         self._writer = Writer(domain, memory, costs, self._keeper.room, self._plan)
         self._layouts, self._simplify = Layouts(domain, memory, costs), Simplifier(domain)
         self._stages: list[Stage] = []
@@ -95,7 +96,11 @@ class Planner:
 
     def _plan(self, writes: Sequence[Write]) -> None:
         """Adds the stages of some writes, after those of the scratch that they need."""
-        pending = [part for write in writes for part in self._layouts(write)]
+        pending, unready = list[Write](), {write.array for write in writes}
+        for write in writes:
+            store = self._tables(write.array, self._simplify(write.store), unready)
+            self._plan_kept()
+            pending += self._layouts(write._replace(store=store))
         while pending:
             group, rest = self._first_group(pending)
             tiling, sharing = Tiler(group, self._costs).choose()
@@ -106,7 +111,12 @@ class Planner:
                 or self._splitter.reductions(stage, pieces)
             )
             if kept:
-                pending = [write._replace(store=replaced(write.store, kept)) for write in pending]
+                # An operand is packed to suit this stage, and may lie badly for the next.
+                shared = {node: read for node, read in kept.items() if not isinstance(node, Read)}
+                pending = [
+                    x._replace(store=replaced(x.store, kept if x in group else shared))
+                    for x in pending
+                ]
             elif split := self._splitter.scans(stage, pieces):
                 pending = [*split, *rest]
             else:
@@ -114,9 +124,12 @@ class Planner:
                 self._stages.append(stage)
                 pending = rest
                 continue
-            earlier, self._keeper.writes = self._keeper.writes, []
-            self._plan(earlier)
+            self._plan_kept()
             pending = [write._replace(store=self._simplify(write.store)) for write in pending]
+
+    def _plan_kept(self) -> None:
+        earlier, self._keeper.writes = self._keeper.writes, []
+        self._plan(earlier)
 
     def _first_group(self, pending: Sequence[Write]) -> tuple[list[Write], list[Write]]:
         """The first write, with those that can join it without passing one that they follow."""

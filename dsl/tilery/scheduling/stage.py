@@ -22,6 +22,8 @@ class Write(NamedTuple):
     is_shared: bool = False
     #: If set, nothing is stored: the value is asserted, with this message.
     message: str | None = None
+    #: For a scatter: an axis whose places are known to reach different elements.
+    apart: Axis | None = None
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -70,10 +72,14 @@ def stores_of(writes: Iterable[Write]) -> tuple[Store, ...]:
     return tuple(write.store for write in writes)
 
 
-def owned_axes(write: Write) -> set[Axis]:
-    """Those along which a scatter's indices never meet."""
-    indices = (index for index in write.store.indices if len(index.axes) == 1)
+def owning(store: Store) -> set[Axis]:
+    """The axes along which a scatter's indices never meet."""
+    indices = (index for index in store.indices if len(index.axes) == 1)
     return {axis for index in indices for axis in index.axes if affine(index).slope(axis)}
+
+
+def owned_axes(write: Write) -> set[Axis]:
+    return owning(write.store) | ({write.apart} if write.apart else set())
 
 
 def common_ranges(writes: Sequence[Write]) -> list[Range]:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tilery
+from support.guarded import guarded
+from support.lanewise import runnable_machine
 
 TARGETS = ["cpu", "cpu:x86-64-v2", "sim:sm_80", "interpreter"]
 RNG = np.random.default_rng(0)
@@ -12,6 +14,11 @@ kernel look_up(table: T[V], at: i64[N], out y: T[N]) {
     i = arange(128)
     prefetch(table[i64(i) * 2**40])
     y[i] = table[at[i] else -1] else 7
+}
+
+kernel resample(x: T[N], start: f32, step: f32, out y: T[M]) {
+    i = arange(128)
+    y[i] = x[i32(floor(start + i * step)), mask=i % 37 != 32] else 7
 }
 
 kernel spread(x: T[N], inout y: T[M], const STEP) {
@@ -41,6 +48,19 @@ def test_narrow_elements_are_gathered_at_any_alignment(target, dtype, start):
     KERNELS.look_up[(1,)](table, at, y)
     is_inside = (at >= 0) & (at < len(table))
     np.testing.assert_array_equal(y, np.where(is_inside, table[at % len(table)], 7))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("model", [None, "x86-64-v3"])
+@pytest.mark.parametrize("at_start", [True, False])
+def test_indices_that_creep_stay_inside_their_array(dtype, model, at_start):
+    runnable_machine(model)
+    x, i = guarded(np.arange(60).astype(dtype), at_start=at_start), np.arange(120)
+    for start, step in [(0, 0.5), (-3.5, 0.75), (59, -0.5), (2, 1.75), (1, 9), (59, 0)]:
+        y, at = np.zeros(120, dtype), np.floor(start + i * step)
+        with tilery.target(f"cpu:{model}" if model else "cpu"):
+            KERNELS.resample[(1,)](x, start, step, y)
+        np.testing.assert_array_equal(y, np.where((at >= 0) & (at < 60) & (i % 37 != 32), at, 7))
 
 
 @pytest.mark.parametrize(("dtype", "step"), [(np.uint8, 3), (np.float32, 2), (np.float32, 3)])

@@ -249,3 +249,78 @@ def test_a_schedule_is_the_same_in_every_process(tmp_path):
         subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"
     }
     assert len(texts) == 1
+
+
+TABLES = {
+    "a box": (
+        'axis i < H, j < W, a < 9, b < 9; y[i, j] = sum(x[i + a - 4, j + b - 4, border="wrap"], [a, b])'
+    ),
+    "a long window": "axis i < H, j < W, k < 101; y[i, j] = max(x[i, j + k - 50] else -1, k)",
+    "a window that starts short": (
+        "axis i < H, j < W, k in range(maximum(j - 149, 0), j + 1); y[i, j] = sum(x[i, k], k)"
+    ),
+    "enlarged rows": (
+        "axis i < H, j < W; at = i32(j * 0.5); "
+        'y[i, j] = x[i // 8, at, border="clamp"] * x[i // 8, at + 1, border="mirror"]'
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_value_of_an_index_that_repeats_is_tabulated(scheduled, name):
+    schedule = scheduled("x: T[H, W], out y: T[H, W]", TABLES[name], small(150, 1100))
+    assert "out k_kept" in schedule.launches[0].source
+
+
+def test_a_small_window_takes_no_table(scheduled):
+    body = "axis i < H, j < W, a < 3, b < 3; y[i, j] = sum(x[i + a - 1, j + b - 1], [a, b])"
+    assert len(scheduled("x: T[H, W], out y: T[H, W]", body, small(150, 1100)).launches) == 1
+
+
+def test_borders_are_peeled_off_a_reduction(scheduled):
+    body = 'axis i < N, k < 7; y[k] = sum(x[i] * x[i + k - 3, border="mirror"], i)'
+    assert "i_edge" in text(scheduled("x: T[N], out y: T[7]", body, small(500)))
+
+
+@pytest.mark.parametrize("border", ["wrap", "mirror"])
+@pytest.mark.parametrize(("size", "divides"), [(1, True), (2, True), (9, False)])
+def test_an_index_that_strays_little_takes_no_division(scheduled, border, size, divides):
+    body = f'axis i < N, k < 7; y[i, k] = x[i + k - 3, border="{border}"]'
+    schedule = scheduled("x: T[N], out y: T[N, 7]", body, np.arange(size, dtype=np.float32))
+    assert ("%" in text(schedule)) == divides
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_segments_that_add_are_shared_out_only_if_they_are_apart(scheduled, is_sorted):
+    starts = np.arange(0, 60001, 20, dtype=np.int32)
+    if not is_sorted:
+        starts[1000:] -= 19990
+    signature = "starts: i32[M + 1], w: T[M], x: T[Z], out y: T[Z]"
+    body = "axis r < M, j in range(starts[r], starts[r + 1]); y[j] += w[r] * x[j]"
+    schedule = scheduled(signature, body, starts, small(3000), small(60000))
+    assert schedule.launches[-1].grid == ("128",)
+
+
+def test_a_large_array_is_cleared_by_all_threads(scheduled):
+    signature, at = "at: i64[N], x: T[N], out y: T[300000]", np.array([5, 299999, 5])
+    assert not scheduled(signature, "axis i < N; y[at[i]] += x[i]", at, small(3)).filled
+
+
+def gpu_launches(signature, body, *shapes, dtype=np.float32):
+    """Those of a call, which is only planned."""
+    op = tilery.loads(f"kernel k({signature}) {{\n{body.replace('; ', chr(10))}\n}}").k
+    arrays = tuple(np.empty(shape, dtype) for shape in shapes)
+    return op.dispatcher.prepare(arrays, {}, "sim:sm_90").plan.launches
+
+
+def test_a_gpu_s_grid_takes_any_number_of_rows():
+    signature, body = "x: T[M, N], b: T[N], out y: T[M, N]", "axis m < M, n < N; y[m, n] = x[m, n] + b[n]"
+    (launch,) = gpu_launches(signature, body, (300_000, 3000), 3000)
+    assert max(launch.grid[1:]) <= 65535
+
+
+def test_a_gpu_takes_one_launch_for_long_rows_and_for_a_short_product():
+    body = "axis m < M, n < N; y[m, n] = softmax(x[m, n], n)"
+    assert len(gpu_launches("x: T[M, N], out y: T[M, N]", body, (256, 8192))) == 1
+    signature, body, _ = PRODUCTS["transposed"]
+    assert len(gpu_launches(signature, body, (512, 512), (512, 512), dtype=np.float16)) == 1

@@ -38,8 +38,12 @@ class Sharing:
         self._fewest = min(device.multiprocessors // 2 or most, self.wanted)
         tiling.grid = self._ordered(self._axes())
         for axis in (axis for axis in loose if axis in tiling.grid):
-            least = self._least(axis)
-            while self.programs < self.wanted and tiling.sizes[axis] > least:
+            # A row that is cut must be read again for each reduction along it.
+            least, enough = (
+                self._least(axis),
+                self._fewest if axis in rules.revisited else self.wanted,
+            )
+            while self.programs < enough and tiling.sizes[axis] > least:
                 tiling.sizes[axis] = max(next_power_of_2(tiling.sizes[axis]) // 2, least)
 
     @property
@@ -81,7 +85,7 @@ class Sharing:
         tiling, domain = self._tiling, self._costs.domain
         shapes = [tiling.dims(axes) for axes in self._cost.shapes if axis in axes]
         if any(dims[-1] is not axis for dims in shapes if dims):
-            return HELD_ROWS
+            return 1 if domain.facts.is_gpu else HELD_ROWS
         largest = max(map(domain.volume, self._cost.shapes))
         streams = any(
             axis in x.steps and 16 * x.bytes >= largest for x in self._cost.accesses if x.can_pack

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from tilery.declared.graph import (
@@ -28,11 +29,11 @@ from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import ceiling, minus, times
 from tilery.scheduling.sites import Site, nest_of, sites_of
-from tilery.scheduling.stage import Stage, Write, exposed, stores_of
+from tilery.scheduling.stage import Stage, Write, stores_of
 from tilery_compiler.diagnostics import Span
 
 #: A value is kept if that saves this share of a stage's work, and more than a launch costs.
-_LEAST_SHARE, _LAUNCH = 0.03, 4 * LEAST_WORK
+_LEAST_SHARE, LAUNCH = 0.03, 4 * LEAST_WORK
 #: Any array of this many elements is small.
 _SMALL = 1 << 16
 _LONG_ROW = 256
@@ -51,16 +52,16 @@ class Keeper:
 
     def can_keep(self, node: Node) -> bool:
         domain, axes = self.domain, self.domain.with_parents(node.axes)
-        hulls = [domain.hull(axis) for axis in node.axes]
-        if not all(hulls) or not axes <= domain.ranges.keys():
+        if not all(map(domain.hull, node.axes)) or not axes <= domain.ranges.keys():
             return False
         # Outside its guards and ragged bounds, a `while` might not end.
         if any(isinstance(x, Loop) and not x.bounds for x in walk([node])):
             return False
-        size = 1
-        for start, stop in filter(None, hulls):
-            size *= domain.facts.about(minus(stop, start)) or 1
-        return size <= self.room
+        return self._elements(node) <= self.room
+
+    def _elements(self, node: Node) -> int:
+        hulls = filter(None, map(self.domain.hull, node.axes))
+        return math.prod(self.domain.facts.about(minus(stop, start)) or 1 for start, stop in hulls)
 
     def keep(self, node: Node, order: Sequence[Axis], span: Span) -> Read:
         """Its axes lie in the scratch array as they do in `order`, after any others."""
@@ -87,6 +88,7 @@ class Keeper:
             indices = tuple(minus(each.axis, each.start) for each in ranges)
             store = Store(indices, value, (*ranges,), TRUE, False, (), node.span or span)
             self.writes.append(Write(self._arrays[key], store))
+            self._memory.kept.add(self._arrays[key])
         array = self._arrays[key]
         return Read(array, tuple(minus(a, x.start) for a, x in zip(axes, ranges, strict=True)))
 
@@ -105,34 +107,37 @@ class Keeper:
     def repeated(self, stage: Stage, work: float, later: Sequence[Write]) -> dict[Node, Node]:
         """The innermost reductions first, since they are part of what the others cost."""
         (writes, tiling), costs = stage, self._costs
-        elsewhere = {x for x in exposed(stores_of(later)) if isinstance(x, Reduce | Final)}
+        elsewhere = Counter(x for write in later for x in walk([write.store]))
         found: dict[Node, None] = {}
         # The sides of a product are made for the `dot`, and stand nowhere in the stores.
         candidates = {*walk(stores_of(writes))}
-        candidates -= {
-            w.store.value for w in writes if self._memory.base(w.array) in self._arrays.values()
-        }
+        candidates -= {w.store.value for w in writes if self._memory.is_kept(w.array)}
         for write in writes:
             nest, fixed = nest_of(write, tiling.grid), len(tiling.grid)
             for site in sites_of([write.store], nest, tiling.products, fixed):
                 node = site.node
-                repeats = costs.repeats(node.axes, site.nest, tiling) * (1 + (node in elsewhere))
-                is_repeated = repeats >= (2 if isinstance(node, Reduce | Final) else 4)
-                if not is_repeated or node not in candidates or not self._is_candidate(node):
+                uses = 1 + (0 if isinstance(node, Read) else min(elsewhere[node], 3))
+                repeats: float = costs.repeats(node.axes, site.nest, tiling) * uses
+                least = 2 if isinstance(node, Reduce | Final) else 4
+                if repeats < least or node not in candidates or not self._is_candidate(node):
                     continue
-                if self._saving(site, stage, repeats) > max(_LEAST_SHARE * work, _LAUNCH):
+                # Scratch also holds what lies between the ragged ranges of one piece or row.
+                repeats *= self.domain.volume(node.axes) / self._elements(node)
+                if self._saving(site, stage, repeats, uses) > max(_LEAST_SHARE * work, LAUNCH):
                     found[node] = None
                     candidates -= {x for x in walk(node.children) if x.axes == node.axes}
+        # What is inside a reduction may no longer be repeated, once that is kept.
+        found = dict.fromkeys(filter(_is_reduced, found)) or found
         span = writes[0].store.span
         chosen = [x for x in found if found.keys().isdisjoint(walk(x.children))]
         return {node: self.keep(node, tiling.dims(node.axes), span) for node in chosen}
 
     def _is_candidate(self, node: Node) -> bool:
-        is_kept = isinstance(node, Read) and node.array in self._arrays.values()
+        is_kept = isinstance(node, Read) and self._memory.is_kept(node.array)
         is_value = not isinstance(node, Loop | Variable)
         return node.is_loaded and is_value and not is_kept and self.can_keep(node)
 
-    def _saving(self, site: Site, stage: Stage, repeats: int) -> float:
+    def _saving(self, site: Site, stage: Stage, repeats: float, uses: int) -> float:
         costs, tiling, total = self._costs, stage.tiling, 0.0
         fixed = len(tiling.grid)
         for part in sites_of([site.node], site.nest, tiling.products, fixed):
@@ -140,9 +145,13 @@ class Keeper:
             if access := costs.access_at(part):
                 total += costs.of_access(access, tiling, may_pack=False)
 
-        is_shared = repeats > costs.repeats(site.node.axes, site.nest, tiling)
         size = self.domain.volume(site.node.axes) * site.node.dtype.size
         axes = tiling.dims(site.node.axes) or self.domain.ordered(site.node.axes)
         steps = {axis: 1 if axis in axes[-1:] else size for axis in site.node.axes}
         after = costs.of_access(Access(steps, site.nest, False, size), tiling)
-        return total * (1 + is_shared) * (1 - 1 / repeats) - 1.5 * after
+        after += costs.vectors(site.node.axes, site.nest, tiling)[0]
+        return total * uses * (1 - 1 / repeats) - uses * after
+
+
+def _is_reduced(node: Node) -> bool:
+    return any(isinstance(x, Reduce | Final) and x.axes == node.axes for x in walk([node]))

@@ -34,6 +34,8 @@ from tilery.tiling.problem import MOST_SPLITS, power_within
 
 #: Rounding errors grow with the number of terms that are added one after another.
 _LONGEST_SUM = 1 << 14
+#: A GPU's loop of products needs so many to repay filling its pipeline.
+_PIPELINED_TRIPS = 8
 
 
 class Splitter:
@@ -49,7 +51,8 @@ class Splitter:
         volume, kept = self._domain.volume, node.axes.difference(node.binds)
         affordable = volume(kept.union(node.binds)) // (4 * LEAST_WORK)
         fitting = self._keeper.room // volume(kept)
-        trips = self._trips(node.binds, stage) // 2
+        is_pipelined = self._domain.facts.is_gpu and node in stage.tiling.products
+        trips = self._trips(node.binds, stage) // (_PIPELINED_TRIPS if is_pipelined else 2)
         return power_within(min(wanted, trips, affordable, fitting, MOST_SPLITS))
 
     def _keep(self, partial: Reduce, piece: Axis, stage: Stage) -> Read:
@@ -63,6 +66,8 @@ class Splitter:
 
     def reductions(self, stage: Stage, wanted: int) -> dict[Node, Node]:
         """The innermost first, each with what is to replace it."""
+        if any(write.array in self._partials for write in stage.writes):
+            return {}
         nodes = [x for x in exposed(stores_of(stage.writes)) if isinstance(x, Reduce)]
         # Apart from its peak, a product of a softmax's powers would compute the scores again.
         peaks = {softmax_peak(x) for x in nodes if x in stage.tiling.products} - {None}
@@ -84,7 +89,21 @@ class Splitter:
     def _pieces(self, node: Reduce, stage: Stage, wanted: int) -> int:
         if node.kind == "sum" and node.dtype.is_float and node not in stage.tiling.products:
             wanted = max(wanted, self._trips(node.binds, stage) // _LONGEST_SUM)
-        return self._count(node, stage, wanted)
+        return self._count(node, stage, max(wanted, self._cached_pieces(node, stage)))
+
+    def _cached_pieces(self, node: Reduce, stage: Stage) -> int:
+        """So many that what the results of a piece all read stays in the cache between them."""
+        costs, device = self._costs, self._domain.facts.device
+        if node in stage.tiling.products or self._domain.facts.is_gpu:
+            return 1
+        reads = (x for x in walk(node.operands) if isinstance(x, Read) and x.axes >= {*node.binds})
+        shared = {
+            x.array: min(self._domain.volume(node.binds), costs.elements(x.array)) * x.dtype.size
+            for x in reads
+            if self._trips([*(node.axes - x.axes)], stage) > 1
+        }
+        size = sum(shared.values())
+        return 4 * size // device.l2_bytes if size > 2 * device.l2_bytes else 1
 
     def _in_pieces(self, node: Reduce, count: int, stage: Stage) -> Node:
         domain = self._domain

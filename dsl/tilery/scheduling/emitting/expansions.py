@@ -17,7 +17,7 @@ from tilery.declared.graph import (
     const,
 )
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.nodes import plus, times
+from tilery.scheduling.nodes import minus, plus, times
 from tilery_compiler.ir.types import I64
 
 
@@ -27,13 +27,29 @@ def expanded(node: Apply, domain: Domain) -> Node | None:
             return _floored(node.function, x, y, domain)
         case "clamped", (index, size):
             return apply("minimum", apply("maximum", index, ZERO), plus(size, -1))
+        case "wrapped", (index, size) if _is_within(index, times(size, -1), times(size, 2), domain):
+            above = apply("where", apply("<", index, size), index, minus(index, size))
+            return apply("where", apply("<", index, ZERO), plus(index, size), above)
         case "wrapped", (index, size):
             return apply("%", index, size)
         case "mirrored", (index, size):
             period = apply("maximum", plus(times(size, 2), -2), const(1))
-            place = apply("%", index, period)
+            is_near = _is_within(index, times(period, -1), period, domain)
+            place = apply("abs", index) if is_near else apply("%", index, period)
             return apply("minimum", place, apply("-", period, place))
     return None
+
+
+def _is_within(index: Node, start: Node, stop: Node, domain: Domain) -> bool:
+    """An index that strays by less than a period needs no division."""
+    low, high, is_at_most = (
+        domain.extreme(index, -1),
+        domain.extreme(index, 1),
+        domain.facts.is_at_most,
+    )
+    return bool(
+        low and high and is_at_most(minus(start, low), 0) and is_at_most(minus(high, stop), -1)
+    )
 
 
 def _floored(function: str, x: Node, y: Node, domain: Domain) -> Node:

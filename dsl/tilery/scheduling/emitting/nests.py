@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import ZERO, Axis, Node, Scan, all_of, apply, const, replace_part
@@ -15,6 +16,8 @@ from tilery.scheduling.stage import exposed
 from tilery_compiler.ir.types import I64
 
 _GRID_RANK = 3
+#: On a GPU, along each axis of the grid but the first.
+_MOST_PROGRAMS = 65535
 
 
 def bind_grid(code: Values) -> list[str]:
@@ -22,6 +25,12 @@ def bind_grid(code: Values) -> list[str]:
     axes, sizes = code.tiling.grid[::-1], code.tiling.sizes
     counts = {a: ceiling(code.domain.length(a), sizes.get(a, 1)) for a in axes}
     groups = [[axis] for axis in axes[: _GRID_RANK - 1]] + [axes[_GRID_RANK - 1 :]]
+    facts, later = (
+        code.domain.facts,
+        (reduce(times, (counts[a] for a in x)) for x in groups[1:] if x),
+    )
+    if facts.is_gpu and not all(facts.is_at_most(count, _MOST_PROGRAMS) for count in later):
+        groups = [axes]
     extents = []
     for place, group in enumerate(filter(None, groups)):
         number = f"program_id({place})"

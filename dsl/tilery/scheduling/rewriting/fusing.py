@@ -42,6 +42,7 @@ def fused(write: Write, domain: Domain, memory: Memory) -> Write | None:
             and domain.extent(inner.axis) <= _LONGEST_FUSED
             and all(map(domain.is_rectangular, axes))
             and frozen.isdisjoint(axes)
+            and all(axis.name not in domain.facts.tiles for axis in axes)
             and all((outer in ranges) == (inner in ranges) for ranges in binders)
             and (result := _fused_pair(write, outer, inner, domain, memory))
         ):

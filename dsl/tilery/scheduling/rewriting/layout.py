@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tilery.declared.graph import (
+    Axis,
+    Node,
+    Read,
     Reduce,
     substituted,
     walk,
@@ -29,7 +32,8 @@ class Layouts:
         self._simplify = Simplifier(domain)
 
     def __call__(self, write: Write) -> Iterator[Write]:
-        write = write._replace(store=self._simplify(write.store), origin=write.origin or object())
+        """The write is simplified already."""
+        write = write._replace(origin=write.origin or object())
         interior, *edges = peeled(write, self._costs)
         interior = self._simplified(interior, unrolls=True)
         while longer := fused(interior, self._domain, self._memory):
@@ -40,6 +44,15 @@ class Layouts:
 
     def _simplified(self, write: Write, *, unrolls: bool = False) -> Write:
         return write._replace(store=self._simplify(write.store, unrolls=unrolls))
+
+    def _repays_unrolling(self, axis: Axis, write: Write, nodes: Sequence[Node]) -> bool:
+        """Whether its places lie side by side in some array, or share much work."""
+        volume, accesses = self._domain.volume, [Read(write.array, write.store.indices), *nodes]
+        steps = (self._costs.steps(x.array, x.indices) for x in accesses if isinstance(x, Read))
+        if any(0 < (each.get(axis) or 0) <= WIDEST_STEP for each in steps):
+            return True
+        others = volume({*write.axes} - {axis})
+        return any(x.is_loaded and axis not in x.axes and volume(x.axes) >= others for x in nodes)
 
     def _unrolled(self, write: Write) -> Iterator[Write]:
         """A store for each place along a short axis, so that they share what they can."""
@@ -60,6 +73,7 @@ class Layouts:
                 store.adds
                 or len(store.ranges) == 1
                 or ((steps.get(axis) or 0) > WIDEST_STEP and axis in in_products)
+                or not self._repays_unrolling(axis, write, nodes)
             ):
                 continue
             for step in range(count):

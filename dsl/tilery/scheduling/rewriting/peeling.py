@@ -19,13 +19,15 @@ from tilery.declared.graph import (
     Store,
     apply,
     map_deep,
+    rewritten,
     substituted,
     walk,
 )
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.facts import formula
-from tilery.scheduling.nodes import BORDERS, ceiling, frozen_axes, minus, plus, times
+from tilery.scheduling.nodes import BORDERS, COMBINING, ceiling, frozen_axes, minus, plus, times
+from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.stage import Write
 from tilery_compiler.ir.types import I64
 
@@ -43,12 +45,33 @@ def free_ranges(store: Store, domain: Domain) -> list[Range]:
 
 def peeled(write: Write, costs: Costs) -> list[Write]:
     """The interior of the axis that vectors will run along, and then its two ends as one."""
-    domain, store = costs.domain, write.store
-    steps = costs.steps(write.array, store.indices)
-    ranges = sorted(free_ranges(store, domain), key=lambda x: steps.get(x.axis) or 2**62)
-    long = [each for each in ranges if domain.extent(each.axis) >= _SHORTEST_PEELED]
-    if not long or store.adds or domain.facts.is_gpu:
+    if costs.domain.facts.is_gpu:
         return [write]
+    store = rewritten(write.store, partial(_peeled_reduction, costs, write.store))
+    steps = costs.steps(write.array, store.indices)
+    ranges = sorted(free_ranges(store, costs.domain), key=lambda x: steps.get(x.axis) or 2**62)
+    parts = [] if store.adds else _parts(store, ranges, costs.domain)
+    return [write._replace(store=part) for part in parts or [store]]
+
+
+def _peeled_reduction(costs: Costs, store: Store, node: Node) -> Node:
+    """As two, if vectors will run along one of its own axes."""
+    if not (isinstance(node, Reduce) and node.kind in COMBINING) or product_axes(node):
+        return node
+    domain, steps = costs.domain, costs.least_steps(node)
+    if any(steps.get(a) == 1 and domain.extent(a) >= _SHORTEST_PEELED for a in node.axes):
+        return node
+    terms = Store((), node.operands[0], node.ranges, node.guard, False, (), store.span)
+    free = (x for x in free_ranges(terms, domain) if x.axis not in frozen_axes([store]))
+    parts = _parts(terms, [x for x in free if steps.get(x.axis) == 1], domain)
+    halves = [Reduce(node.kind, (x.value,), x.ranges, x.guard) for x in parts]
+    return apply(COMBINING[node.kind], *halves) if halves else node
+
+
+def _parts(store: Store, ranges: Sequence[Range], domain: Domain) -> list[Store]:
+    """Along the first of the ranges that is long. Nothing, if that has no borders to leave out."""
+    if not (long := [x for x in ranges if domain.extent(x.axis) >= _SHORTEST_PEELED]):
+        return []
     (axis, start, stop), has_short_rows = long[0], long[0] is not ranges[0]
     lows, highs, plain = [start], [stop], dict[Node, Node]()
     indices = {x for read in walk([store]) if isinstance(read, Read) for x in walk(read.indices)}
@@ -60,7 +83,7 @@ def peeled(write: Write, costs: Costs) -> list[Write]:
                 lows, highs = [*lows, *found[0]], [*highs, *found[1]]
                 break
     if not plain or (not has_short_rows and all(node not in indices for node in plain)):
-        return [write]
+        return []
     low = apply("minimum", _furthest("maximum", lows), stop)
     high = apply("maximum", _furthest("minimum", highs), low)
     inner = domain.derived(axis, axis.name, low, high)
@@ -78,11 +101,7 @@ def peeled(write: Write, costs: Costs) -> list[Write]:
         return done.get(node, node)
 
     interior = map_deep(without_borders, store)
-    parts = (
-        _with_range(interior, axis, inner, inner.axis),
-        _with_range(store, axis, ends, outer),
-    )
-    return [write._replace(store=part) for part in parts]
+    return [_with_range(interior, axis, inner, inner.axis), _with_range(store, axis, ends, outer)]
 
 
 def _where_natural(

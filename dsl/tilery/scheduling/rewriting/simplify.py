@@ -72,12 +72,12 @@ class Simplifier:
         if node.kind in ("argmax", "argmin") or has_product:
             return node
         for place, (axis, start, stop) in enumerate(node.ranges):
-            pairs = itertools.product(_choices(start, "maximum"), _choices(stop, "minimum"))
-            for low, high in pairs:
+            lows, highs = _choices(start, "maximum"), _choices(stop, "minimum")
+            for low, high in itertools.product(lows, highs):
                 if low.axes and not low.is_loaded and not minus(high, low).axes:
                     own = self._domain.derived(axis, axis.name, ZERO, minus(high, low))
-                    tests = [apply("<=", start, axis)] * (low is not start)
-                    tests += [apply("<", axis, stop)] * (high is not stop)
+                    tests = [apply("<=", x, axis) for x in lows if x is not low]
+                    tests += [apply("<", axis, x) for x in highs if x is not high]
                     later = node.operands, node.ranges[place + 1 :], all_of([node.guard, *tests])
                     operands, rest, guard = substituted(later, {axis: plus(low, own.axis)})
                     ranges = (*node.ranges[:place], own, *rest)

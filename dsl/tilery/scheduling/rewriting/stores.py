@@ -41,13 +41,19 @@ class Writer:
         self.without_locals = Locals(costs, room, self._kept)
 
     def whole(self, array: Array, stores: Sequence[Store], is_zeros: bool) -> list[Store] | None:
-        """The stores, if they leave nothing to a fill. The first may supply an array's zeros."""
+        """The stores, if they leave nothing to a fill. They may supply an array's zeros."""
         if covers(array, stores, self._domain):
             return list(stores)
         if not (is_zeros and stores):
             return None
+        if found := self._with_zeros(array, stores):
+            return found
+        is_cleared = self._scatters.clears(self._costs.elements(array))
+        return [self._scatters.zeros(array, stores[0].span), *stores] if is_cleared else None
+
+    def _with_zeros(self, array: Array, stores: Sequence[Store]) -> list[Store] | None:
         first = self._prepared(stores[0])
-        ranges = self._scatters.element_of(array, first)
+        ranges = self._scatters.element_of(array, first.indices)
         element = tuple(each.axis for each in ranges)
         found = gathered(first, element, self._domain)
         if first.adds:

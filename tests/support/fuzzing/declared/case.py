@@ -46,6 +46,8 @@ class Case:
     at_start: bool = False
     #: Whether its derived gradient is checked, and not its result.
     is_gradient: bool = False
+    #: Whether the scheduler applies the rules that only large arrays repay.
+    is_eager: bool = False
 
     def shape_of(self, name):
         return tuple(eval(size, {}, self.sizes) for size in self.arrays[name].shape)
@@ -68,7 +70,7 @@ class Case:
         lines = [f'    source="""\\\n{self.source}""",', "    arrays={"]
         lines += [f"        {name!r}: {_short(array)}," for name, array in self.arrays.items()]
         lines += ["    },", *[f'    loops="""\\\n{self.loops}""",'] * bool(self.loops)]
-        others = ("sizes", "scalars", "tiles", "threads", "at_start", "is_gradient")
+        others = ("sizes", "scalars", "tiles", "threads", "at_start", "is_gradient", "is_eager")
         lines += [f"    {name}={getattr(self, name)!r}," for name in others]
         return _SCRIPT.format(case="\n".join(lines), target=target)
 

@@ -3,7 +3,9 @@
 import json
 import os
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
@@ -23,6 +25,20 @@ FAMILIES = {
     "cuda": (["cuda"], 3_000_000),
     "gradient": (["interpreter"], 2000),
     "gradient-cpu": (["cpu"], 30_000),
+}
+
+
+#: With these thresholds, small kernels too are tabulated, peeled, split and kept in scratch.
+_EAGER = {
+    "choosing.grid.LEAST_WORK": 10,
+    "choosing.scratch.LAUNCH": 0,
+    "choosing.splitting.LEAST_WORK": 1,
+    "choosing.tables._LONG_WINDOW": 6,
+    "choosing.tables._ROUND_TRIP": -(10**9),
+    "rewriting.peeling._SHORTEST_PEELED": 4,
+    "rewriting.scatters.LEAST_WORK": 1,
+    "rewriting.scatters._LONG_FILL": 1,
+    "rewriting.specializing._WORTH_SPECIALISING": 1,
 }
 
 
@@ -56,7 +72,10 @@ def check(case, target):
     if target == "interpreter":
         return
     try:
-        found = run(case, _op(case), target)
+        with ExitStack() as stack:
+            for name, value in _EAGER.items() if case.is_eager else ():
+                stack.enter_context(patch(f"tilery.scheduling.{name}", value))
+            found = run(case, _op(case), target)
     except tilery.OutOfResources as error:
         raise (Unfit if case.tiles else Refused)(str(error)) from error
     except (tilery.CompileError, tilery.SpecError) as error:

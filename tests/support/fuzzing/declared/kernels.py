@@ -39,6 +39,7 @@ def random_case(seed, most_work=3_000_000):
         tiles={axis: k.pick(1, 2, 3, 4, 8, 16, 16, 24, 32, 64) for axis in tiled},
         threads=_THREADS[seed // SEEDS_OF_A_PROCESS % len(_THREADS)],
         at_start=k.chance(0.5),
+        is_eager=k.chance(0.3),
     )
 
 

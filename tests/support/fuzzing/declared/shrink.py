@@ -24,6 +24,8 @@ def shrink(case, still_fails):
 def _settings(case):
     if case.loops:
         yield replace(case, loops="")
+    if case.is_eager:
+        yield replace(case, is_eager=False)
     if case.threads > 1:
         yield replace(case, threads=1)
     for axis in case.tiles:

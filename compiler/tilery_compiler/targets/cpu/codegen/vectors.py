@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
+
+#: In bytes, an offset of fewer narrow elements than this still fits in i32.
+_NEAR = 2**29
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,10 @@ class Addresses:
     lanes: int
     size: int
     step: int = 1
-    #: The same vector of pointers as one pointer and counts in i32, which gather twice as fast.
-    narrow: tuple[Reg, Reg] | None = None
+    #: The same vector of pointers as one pointer and counts in i64, if it has that form.
+    indexed: tuple[Reg, Reg] | None = None
+    #: Whether neighbouring lanes often lie close together, as when an image is enlarged.
+    creeps: bool = False
 
     @property
     def is_contiguous(self) -> bool:
@@ -61,6 +66,8 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         return _reversed(load(ctx, at.backward(), _reversed(mask), _reversed(other)))
     if at.step > 1:
         return _load_with_gaps(ctx, at, mask, other)
+    if at.creeps and at.size <= 4 and lanes >= ctx.machine.lanes >= 8:
+        return _load_nearby(ctx, at, mask, other)
     if at.pointer.lanes and at.size < 4 and ctx.machine.has_mask_registers:
         return e.select(mask, _gather_in_words(ctx, at, mask, other), other)
     if at.pointer.lanes and _takes_branches(ctx, mask):
@@ -76,19 +83,63 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     )
 
 
+def _load_nearby(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    """Permutes two aligned vectors, if they hold all of a register's lanes. Else it gathers."""
+    assert at.indexed
+    e, lanes, (base, counts) = ctx.e, ctx.machine.lanes, at.indexed
+    span, windows, fits = 4 * lanes, list[tuple[Reg, Reg]](), e.const(1, "i1")
+    for part, live in zip(e.split(counts, lanes), e.split(mask, lanes), strict=True):
+        first = e.address(base, e.lane(part, 0), at.size)
+        past = first.to("ptrtoint", "i64") & (span - 1)
+        places = part - (e.lane(part, 0) - past.lshr(at.size // 2))
+        fits &= e.lane(live, 0) & ~e.any(live & ~places.below(2 * span // at.size))
+        places = e.select(live, places.to("trunc", "i32") * at.size, 0)
+        windows.append((e.address(first, -past), places))
+
+    def permuted(start: Reg, places: Reg) -> Reg:
+        # The second vector may lie in another page, so it is read only if a lane needs it.
+        is_high, words = places >= span, places.lshr(2) & (lanes - 1)
+        starts = start, e.select(e.any(is_high), e.address(start, span), start)
+        low, high = (
+            e.gather([e.lane(source, e.lane(words, lane)) for lane in range(lanes)])
+            for source in [e.load(each, "i32", lanes) for each in starts]
+        )
+        return _from_words(e.select(is_high, high, low), places & 3, other)
+
+    return e.choose(
+        fits,
+        lambda: e.select(mask, e.join([permuted(*each) for each in windows]), other),
+        lambda: load(ctx, replace(at, creeps=False), mask, other),
+    )
+
+
 def _gather_in_words(ctx: CpuContext, at: Addresses, mask: Reg, like: Reg) -> Reg:
     """No instruction gathers less. An aligned word never reaches into another page."""
     e = ctx.e
-    if at.narrow:
-        base, counts = at.narrow
-        past = base.to("ptrtoint", "i64") & 3
-        places = counts * at.size + past.to("trunc", "i32")
-        within, starts = places & 3, e.address(e.address(base, -past), places >> 2, 4)
-    else:
+
+    def words(starts: Reg, within: Reg) -> Reg:
+        loaded = load(ctx, Addresses(starts, at.lanes, 4), mask, e.const(0, "i32", at.lanes))
+        return _from_words(loaded, within, like)
+
+    def by_pointers() -> Reg:
         past = at.pointer.to("ptrtoint", "i64") & 3
-        within, starts = past.to("trunc", "i32"), e.address(at.pointer, -past)
-    loaded = load(ctx, Addresses(starts, at.lanes, 4), mask, e.const(0, "i32", at.lanes))
-    bits = loaded.lshr(within << 3).to("trunc", f"i{like.bits}")
+        return words(e.address(at.pointer, -past), past.to("trunc", "i32"))
+
+    def by_counts(base: Reg, counts: Reg) -> Reg:
+        """In i32, they gather twice as fast."""
+        past = base.to("ptrtoint", "i64") & 3
+        places = counts.to("trunc", "i32") * at.size + past.to("trunc", "i32")
+        return words(e.address(e.address(base, -past), places >> 2, 4), places & 3)
+
+    if not at.indexed:
+        return by_pointers()
+    is_far = e.any(~at.indexed[1].below(_NEAR))
+    return e.choose(is_far, by_pointers, partial(by_counts, *at.indexed), rarely=True)
+
+
+def _from_words(words: Reg, within: Reg, like: Reg) -> Reg:
+    """The elements that start so many bytes into words."""
+    bits = words if like.bits == 32 else words.lshr(within << 3).to("trunc", f"i{like.bits}")
     return bits.to("bitcast", like.element)
 
 

@@ -15,13 +15,14 @@ A kernel of narrow blocks is also kept as it was, for grids in which they have f
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part
 from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import I64
@@ -49,6 +50,7 @@ _MOST_LANES = 2**17
 _SHORTEST_ROW = 64
 #: Programs are merged only up to this lane of the grid, where offsets are far from wrapping.
 _FARTHEST_LANE = 2**29
+_LONGEST_SLIDE = 4
 
 
 def merge_programs(function: Function, lanes: int) -> None:
@@ -103,7 +105,16 @@ def _streams(load: Op, loop: Op, grid: set[int]) -> bool:
     is_own = grid <= {op.attrs["axis"] for op in made if op.kind is ops.PROGRAM_ID}
     is_looked_up = not {*loop.walk()}.isdisjoint(op for op in made if op.kind is ops.LOAD)
     is_carried = any(param in sources and param.shape for param in loop.regions[0].params)
-    return is_carried or (is_own and not is_looked_up)
+    return is_carried or (is_own and not is_looked_up and not _slides(loop, made))
+
+
+def _slides(loop: Op, made: Sequence[Op]) -> bool:
+    """Whether a trip moves an address so little that it reads most of the last one's elements."""
+    products = (op.args for op in {*loop.walk()} & {*made} if op.kind in (ops.MUL, ops.SHL))
+    return loop.kind is ops.FOR and all(
+        any(0 < (constant(x) or 0) <= _LONGEST_SLIDE for x in factors)
+        for factors in ([loop["step"]], *products)
+    )
 
 
 def _require_gain(axes: LaneAxes, contiguous_axis: Contiguity) -> None:
