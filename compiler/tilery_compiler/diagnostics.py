@@ -167,7 +167,7 @@ def _excerpts(marks: Mapping[Span, str]) -> Iterator[str]:
             continue
         for start, stop, within in _windows(len(text), spans):
             lead = "..." * (start > 0)
-            shown = lead + _printable(text[start:stop]) + "..." * (stop < len(text))
+            shown = lead + printable(text[start:stop]) + "..." * (stop < len(text))
             yield f"{number} | {shown}".rstrip()
             for span in within:
                 first = span.column - 1
@@ -192,7 +192,7 @@ def _abridged(line: str) -> str:
     return line if len(line) <= _LONGEST_PROSE else f"{line[:half]} ... {line[-half:]}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else "?" for c in text.replace("\t", "    "))
 
 
@@ -200,5 +200,5 @@ def _width(text: str) -> int:
     """Terminal columns, so that a caret lands under its character in any script."""
     return sum(
         0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1
-        for c in _printable(text)
+        for c in printable(text)
     )

@@ -20,7 +20,7 @@ from support.specs import COPY, write_spec
 ROOT = Path(__file__).parents[2]
 PAGES = ["tutorial", "specs", "python", "runtime", "commands"]
 PAGES += ["checking", "testing", "debugging", "bindings", "export", "triton", "tuning"]
-PAGES += ["pytorch", "gradients"]
+PAGES += ["profiling", "pytorch", "gradients"]
 
 
 def blocks_of(page):

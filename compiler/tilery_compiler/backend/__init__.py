@@ -3,6 +3,7 @@
 target.py    `Target`, and the table of all targets
 devices.py   memory and streams, for a target that has its own
 native.py    launches without Python, for a target that can make them
+profiles.py  what a target finds out about its code as it runs
 """
 
 from __future__ import annotations

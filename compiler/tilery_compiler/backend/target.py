@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from tilery_compiler.backend import FIRST_STAGE, Executable, Stage
 from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.profiles import Profiler
 from tilery_compiler.diagnostics import CallError, suggestion
 
 if TYPE_CHECKING:
@@ -172,6 +173,10 @@ class Target(ABC):
         """Calls `run`. Gives a title, a figure and a remark for each thing that it counted."""
         run()
         return ()
+
+    def profiler(self) -> Profiler:
+        message = f"`{self}` makes no machine code, so there is nothing to profile"
+        raise CallError("not-profilable", message, help="use `cpu`, or a GPU such as `sim:sm_90`")
 
 
 def family_of(name: str) -> type[Target]:

@@ -134,6 +134,21 @@ def assembly(text: str, processor: Processor) -> str:
         return str(_target_machine(processor).emit_assembly(_prepare(module, processor)))
 
 
+def commented_assembly(text: str, processor: Processor) -> str:
+    """With LLVM's remarks, such as which instructions spill a register."""
+    machine = _target_machine.__wrapped__(processor)
+    machine.set_asm_verbosity(True)
+    with _parsed(text, processor) as module:
+        return str(machine.emit_assembly(_prepare(module, processor)))
+
+
+def assemble(text: str, processor: Processor) -> bytes:
+    """Machine code from assembly, for this machine's architecture."""
+    llvm.initialize_native_asmparser()
+    escaped = text.replace("\\", "\\5C").replace('"', "\\22")
+    return machine_code(f'module asm "{escaped}"', processor)
+
+
 def optimized_assembly(text: str, processor: Processor) -> str:
     """For code that is written a lane at a time, and so leaves more to be simplified."""
     with _parsed(text, processor) as module:

@@ -2,6 +2,7 @@
 
 base.py    `System`: what Python may ask, and the functions that native code may call
 linux.py, macos.py, windows.py    the answers, with posix.py for those that the first two share
+signals.py what a handler in native code must know
 *.ll       the functions for native code, in files of the same names
 """
 

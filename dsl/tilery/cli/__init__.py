@@ -18,6 +18,7 @@ from tilery.cli.compile import compile_command
 from tilery.cli.derive import derive_command
 from tilery.cli.export import export_command
 from tilery.cli.fmt import fmt_command
+from tilery.cli.profile import profile_command
 from tilery.cli.run import run_command
 from tilery.cli.schema import schema_command
 from tilery.cli.test import testing_command
@@ -40,6 +41,7 @@ app.command("compile")(compile_command)
 app.command("derive")(derive_command)
 app.command("tune")(tune_command)
 app.command("bench")(bench_command)
+app.command("profile")(profile_command)
 app.command("export")(export_command)
 app.command("fmt")(fmt_command)
 app.command("schema")(schema_command)

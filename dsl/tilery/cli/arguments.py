@@ -13,9 +13,10 @@ import typer
 
 from tilery.plan.targets import current_target
 from tilery.specfile.library import library_specs
-from tilery_compiler.diagnostics import Source, Span, TileryError, suggestion
+from tilery_compiler.diagnostics import CallError, Source, Span, TileryError, suggestion
 
 if TYPE_CHECKING:
+    from tilery.plan.samples import Sample
     from tilery.specfile.model import Formulas, Spec
 
 SpecName = Annotated[
@@ -44,6 +45,7 @@ Case = Annotated[
     int | None,
     typer.Option(min=1, help="Which of the spec's test cases gives the rest. [default: 1]"),
 ]
+Seed = Annotated[int, typer.Option(min=0, help="Seeds the random inputs.")]
 
 
 def usage_error(message: str, hint: str | None = None) -> typer.BadParameter:
@@ -152,6 +154,25 @@ def chosen_case(spec: Spec, number: int | None) -> Formulas:
     if number and number > len(cases):
         raise usage_error(f"there is no test case {number}", f"`{spec.name}` has {len(cases)}")
     return cases[(number or 1) - 1] if cases else {}
+
+
+def call_sample(spec: Spec, target: str, assignments: list[str] | None, case: int | None) -> Sample:
+    """The call that a command runs."""
+    from tilery.plan.samples import Sample
+    from tilery_compiler.backend.target import family_of
+
+    given = call_values(spec, assignments)
+    try:
+        return Sample(spec, family_of(target).kind, given, chosen_case(spec, case))
+    except CallError as error:
+        found = error.diagnostic
+        if found.code != "argument-dtype" or found.help or not spec.types:
+            raise
+        example = " ".join(f"{name}={types[0]}" for name, types in spec.types.items())
+        hint = f"to convert the files, name a type, as in `{example}`"
+        raise CallError(
+            found.code, found.message, found.span, labels=found.labels, help=hint
+        ) from None
 
 
 def call_values(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import typer
 
 from tilery.cli import arguments
 from tilery.plan import targets
-from tilery_compiler.diagnostics import CallError
 
 if TYPE_CHECKING:
     from tilery.plan.samples import Sample
@@ -29,7 +28,7 @@ def run_command(
     ] = None,
     target: arguments.Target = None,
     case: arguments.Case = None,
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the random inputs.")] = 0,
+    seed: arguments.Seed = 0,
     kernel: arguments.Kernel = None,
 ) -> None:
     """Run an op on given or random inputs, and compare it with its reference."""
@@ -45,7 +44,7 @@ def run_command(
     if output:
         written = (p.name for p in spec.signature.parameters if p.access != "in")
         arguments.require_apart((output / f"{name}.npy" for name in written), files, assignments)
-    sample = _sample(spec, target, assignments, case)
+    sample = arguments.call_sample(spec, target, assignments, case)
     arrays = made_inputs(spec, sample, np.random.default_rng(seed))
     print(f"{spec.name} on {target}")
     for name, array in arrays.items():
@@ -73,24 +72,6 @@ def run_command(
             _row("saved", str(Path(output or "", f"{name}.npy")))
     if not is_right:
         raise typer.Exit(1)
-
-
-def _sample(spec: Spec, target: str, assignments: list[str] | None, case: int | None) -> Sample:
-    from tilery.plan.samples import Sample
-    from tilery_compiler.backend.target import family_of
-
-    given = arguments.call_values(spec, assignments)
-    try:
-        return Sample(spec, family_of(target).kind, given, arguments.chosen_case(spec, case))
-    except CallError as error:
-        found = error.diagnostic
-        if found.code != "argument-dtype" or found.help or not spec.types:
-            raise
-        example = " ".join(f"{name}={types[0]}" for name, types in spec.types.items())
-        hint = f"to convert the files, name a type, as in `{example}`"
-        raise CallError(
-            found.code, found.message, found.span, labels=found.labels, help=hint
-        ) from None
 
 
 def _report(

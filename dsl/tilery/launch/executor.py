@@ -14,7 +14,7 @@ from tilery.arrays.layout import Layout
 from tilery.launch import moves
 from tilery.plan.evaluation import Evaluation
 from tilery.plan.inspection import describe
-from tilery.plan.plan import CallFrame, Fill, Plan
+from tilery.plan.plan import CallFrame, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
 from tilery_compiler.backend import Grid
 from tilery_compiler.backend.devices import DeviceExecutable
@@ -23,9 +23,13 @@ from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import Array, Shape
 
 _Work: TypeAlias = Callable[[], object]
+#: Makes a launch on host arrays in place of the variant's own code, as a profiler does.
+StandIn: TypeAlias = Callable[[PlannedLaunch, Variant, list[Any]], object]
 
 
-def execute(plan: Plan, frame: CallFrame, grid: Grid | None) -> Variant | None:
+def execute(
+    plan: Plan, frame: CallFrame, grid: Grid | None, stand_in: StandIn | None = None
+) -> Variant | None:
     """Adds the new arrays to `frame`, and launches. Whatever can be refused comes first."""
     kinds, handles, addresses = frame
     queue = _DeviceQueue(plan, frame) if plan.device else _HostQueue(frame)
@@ -48,7 +52,10 @@ def execute(plan: Plan, frame: CallFrame, grid: Grid | None) -> Variant | None:
             variant, arguments = action.prepare(frame)
             if action.inspected:
                 describe(arguments, action.inspected, written)
-            work.append(queue.launch(variant, grid or action.grid, arguments))
+            if stand_in:
+                work.append(partial(stand_in, action, variant, arguments))
+            else:
+                work.append(queue.launch(variant, grid or action.grid, arguments))
     for source, slot, _ in plan.copies:
         if slot in plan.written:
             work += queue.copy(slot, source, kinds[source].layout("", handles[source]).shape)

@@ -4,6 +4,7 @@ passes/    IR to IR, in the order of prepare.py; ops.py describes what they leav
 codegen/   IR to LLVM, starting in kernel.py
 runtime/   loads the machine code, and runs it on threads
 export/    a C function around compiled kernels
+profiling/ samples running code, and measures the machine's peaks
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 if TYPE_CHECKING:
+    from tilery_compiler.backend.profiles import Profiler
     from tilery_compiler.terms.launcher import Launcher
 
 
@@ -83,14 +85,23 @@ class CpuTarget(Target):
     def identity(self) -> str:
         return repr(self.machine)
 
-    def load(self, artifact: bytes) -> CpuExecutable:
+    def _require_runs_here(self) -> None:
         if not self.machine.runs_here:
             message = f"this machine cannot run code for `cpu:{self.model}`"
             raise CallError("wrong-machine", message, help="use the target `cpu`, or only compile")
+
+    def load(self, artifact: bytes) -> CpuExecutable:
+        self._require_runs_here()
         return CpuExecutable(artifact)
 
     def parameters(self, artifact: bytes) -> Sequence[str]:
         return self.load(artifact).manifest.parameters
+
+    def profiler(self) -> Profiler:
+        from tilery_compiler.targets.cpu.profiling import CpuProfiler
+
+        self._require_runs_here()
+        return CpuProfiler(self.name, self.machine)
 
     def object_file(self, launcher: Launcher) -> bytes:
         from tilery_compiler.targets.cpu.export.linking import object_file

@@ -3,6 +3,7 @@
 passes/       IR to IR, in the order of prepare.py; ops.py describes what they leave
 codegen/      IR to one thread's LLVM code, starting in kernel.py
 assemble.py   PTX, and machine code; ptx/ describes what a launch must know about it
+profiling.py  registers, occupancy and the simulator's counts, by source line
 runtime/      runs PTX through the CUDA driver
 simulator/    runs PTX on the host
 """
@@ -18,6 +19,7 @@ from typing import Any
 
 from tilery_compiler.backend import Executable, OutOfResources, Stage
 from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.profiles import Profiler
 from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Function
@@ -108,6 +110,11 @@ class PtxTarget(Target):
         except CallError:  # there is no assembler
             return {}
         return {"n_regs": cubin.registers, "n_spills": cubin.spilled_bytes // 4}
+
+    def profiler(self) -> Profiler:
+        from tilery_compiler.targets.nvidia.profiling import SimulatorProfiler
+
+        return SimulatorProfiler(self.chip, self.properties)
 
 
 class CudaTarget(PtxTarget):

@@ -16,6 +16,8 @@ _PTX_VERSIONS_FOR = {r"\b(atom|red)\.\S*\.v\d": 81, r"\.(e4m3|e5m2)": 84}
 _PTX_VERSION_WITHIN_BLOCK = 86
 #: The most shared memory for one program, from each capability on.
 _SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}
+#: The most blocks on one multiprocessor, from each capability on.
+_RESIDENT_BLOCKS = {80: 32, 86: 16, 89: 24, 90: 32, 120: 24}
 MODELS = tuple(f"sm_{capability}" for capability in _PTX_VERSIONS)
 
 
@@ -52,6 +54,10 @@ class Chip:
     @property
     def shared_bytes(self) -> int:
         return _SHARED_KIB[max(each for each in _SHARED_KIB if each <= self.capability)] << 10
+
+    @property
+    def resident_blocks(self) -> int:
+        return _RESIDENT_BLOCKS[max(each for each in _RESIDENT_BLOCKS if each <= self.capability)]
 
     def cluster(self, wanted: int) -> int:
         """The blocks of a program. Older chips run it in one."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from tilery_compiler.ir.core import Value
+from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu.codegen.storage import Storage
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, ScratchBuffer, vector_axis
@@ -20,6 +22,8 @@ class CpuContext:
     machine: Machine
     storage: Storage
     scratch: Reg
+    #: Set if instructions are to name their source.
+    lines: Lines | None = None
     #: The scalars computed so far.
     scalars: dict[Value, Reg] = field(default_factory=dict)
     #: By an axis's size, how many of its lanes `cpu.extent` leaves, rounded up to whole steps.
@@ -29,6 +33,18 @@ class CpuContext:
     @property
     def tuning(self) -> Tuning:
         return self.machine.tuning
+
+    def at(self, origin: Op | str) -> AbstractContextManager[None]:
+        """What the block writes comes from an op, or from where the emitter had this `suffix`."""
+        if self.lines is None:
+            return nullcontext()
+        return self._marking(origin if isinstance(origin, str) else self.lines.suffix(origin.span))
+
+    @contextmanager
+    def _marking(self, suffix: str) -> Iterator[None]:
+        outer, self.e.suffix = self.e.suffix, suffix
+        yield
+        self.e.suffix = outer
 
     def extent(self, size: int) -> Reg:
         """How far loops must go along an axis of this size."""

@@ -21,12 +21,14 @@ class Fuser:
             self._fuses(s, sink) for s in self._waiting
         ):
             self.flush()
+        sink.origin = self._ctx.e.suffix
         self._waiting.append(sink)
 
     def flush(self) -> None:
         sinks, self._waiting = self._waiting, []
         if sinks:
-            run_nest(self._ctx, sinks)
+            with self._ctx.at(sinks[-1].origin):
+                run_nest(self._ctx, sinks)
 
     def _fuses(self, earlier: Sink, later: Sink) -> bool:
         return earlier.shape == later.shape and not (

@@ -8,6 +8,7 @@ from tilery_compiler.analysis.spin_loops import spin_loops
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors, combining_sink
@@ -35,15 +36,15 @@ from tilery_compiler.targets.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, CpuMani
 from tilery_compiler.targets.cpu.runtime.interrupts import Checks
 
 
-def generate(function: Function, machine: Machine) -> str:
-    return _ModuleWriter(function, machine).module()
+def generate(function: Function, machine: Machine, lines: Lines | None = None) -> str:
+    return _ModuleWriter(function, machine, lines).module()
 
 
 class _ModuleWriter:
-    def __init__(self, function: Function, machine: Machine) -> None:
+    def __init__(self, function: Function, machine: Machine, lines: Lines | None) -> None:
         self.function, self.e = function, Emitter(machine.features)
         self.storage = Storage(function, machine)
-        self.ctx = CpuContext(self.e, machine, self.storage, self.e.named("%scratch", "ptr"))
+        self.ctx = CpuContext(self.e, machine, self.storage, self.e.named("%scratch", "ptr"), lines)
         self.fuser = Fuser(self.ctx)
         self.checks = Checks(self.e, self.e.named("%record", "ptr"))
         self.manifest = CpuManifest([str(param.element) for param in function.params])
@@ -84,7 +85,9 @@ class _ModuleWriter:
             f'i64 %end) nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}" '
             "alignstack(64)"
         )
-        return f"{self.manifest.to_llvm()}\n{e.finish(header, 'ret void')}"
+        lines = self.ctx.lines
+        body = e.finish(f"{header} {lines.subprogram}" if lines else header, "ret void")
+        return f"{self.manifest.to_llvm()}\n{body}{lines or ''}"
 
     def _slot(self, slot: int) -> Reg:
         return self.e.address(self.e.named("%record", "ptr"), slot, 8)
@@ -105,7 +108,8 @@ class _ModuleWriter:
             # A region may be emitted again, and what it defined last time is then out of reach.
             for result in op.results:
                 scalars.pop(result, None)
-            self._emit(op)
+            with self.ctx.at(op):
+                self._emit(op)
             for spinner in self._spinners:
                 if not spinner.loop.polled.isdisjoint(op.results):
                     self.fuser.flush()

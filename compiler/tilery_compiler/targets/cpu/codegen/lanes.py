@@ -124,7 +124,8 @@ class Lanes:
     def define(self, value: Value, place: Position) -> Reg:
         """Computes `value` from its operands, even if it is kept."""
         assert value.op is not None
-        return self._remember(value, place, self._compute(value.op, place))
+        with self.ctx.at(value.op):
+            return self._remember(value, place, self._compute(value.op, place))
 
     def mask(self, value: Value, place: Position) -> Reg:
         mask = self.get(value, place)

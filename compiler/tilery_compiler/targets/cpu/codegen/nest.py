@@ -50,6 +50,8 @@ class Sink:
     #: What it evaluates: tiles, or ops whose operands it takes.
     roots: Sequence[Op | Value]
     reads: Reads
+    #: The emitter's `suffix` when it was made, which names its source.
+    origin: str = ""
     #: Buffers that it fills in step with the loops, for which later sinks need not wait.
     fills: Sequence[ScratchBuffer] = ()
     #: Buffers and scalars that are ready only after the nest.
@@ -155,7 +157,8 @@ def run_row(ctx: CpuContext, sinks: Sequence[Sink], place: Position) -> None:
     if place.axis is None:
         lanes = Lanes(ctx)
         for sink in sinks:
-            sink.step(lanes, place)
+            with ctx.at(sink.origin):
+                sink.step(lanes, place)
     else:
         _Rows(ctx, [(sink, place) for sink in sinks]).emit()
 
@@ -200,8 +203,12 @@ class _Rows:
                 self._part(tasks, start, stop, self.width, {}, end)
         if has_empty_part:
             self._empty_part(edge_stop, ragged_end)
+        self._end_rows()
+
+    def _end_rows(self) -> None:
         for sink, place in self.tasks:
-            sink.end_row(place.row)
+            with self.ctx.at(sink.origin):
+                sink.end_row(place.row)
 
     @contextmanager
     def _edge_tasks(self, has_edge: Reg) -> Iterator[Sequence[_Task]]:
@@ -271,7 +278,8 @@ class _Rows:
             if end is not None:
                 lanes.live = lanes.positions(steps[0][1], self.axis, "i32") < end.to("trunc", "i32")
             for sink, place in steps:
-                sink.step(lanes, place)
+                with self.ctx.at(sink.origin):
+                    sink.step(lanes, place)
 
 
 class _OneStep(_Rows):
@@ -295,8 +303,7 @@ class _OneStep(_Rows):
             e.branch(is_full, full, edge)
         else:
             (full if is_full.number else edge)()
-        for sink, place in self.tasks:
-            sink.end_row(place.row)
+        self._end_rows()
 
 
 class _JoinedRows(_Rows):

@@ -26,8 +26,8 @@ _Print = CFUNCTYPE(None, c_int64, c_int64, c_void_p)
 
 
 class CpuExecutable(NativeExecutable):
-    def __init__(self, code: bytes) -> None:
-        self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL])
+    def __init__(self, code: bytes, exports: Sequence[str] = ()) -> None:
+        self._library = jit.Library(code, [ENTRY_SYMBOL, MANIFEST_SYMBOL, *exports])
         self.manifest = CpuManifest.from_json(ctypes.string_at(self._library[MANIFEST_SYMBOL]))
         entry, manifest = self._library[ENTRY_SYMBOL], self.manifest
         if missing := set(manifest.instructions).difference(machine_for(None).instructions):

@@ -17,6 +17,7 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import builder_position, use_counts
 from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, literal, memory_type
 from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
@@ -26,7 +27,6 @@ from tilery_compiler.targets.nvidia.codegen.atomics import Neighbours, atomic
 from tilery_compiler.targets.nvidia.codegen.combine import Combiner, chained
 from tilery_compiler.targets.nvidia.codegen.copies import Tma, copy_run
 from tilery_compiler.targets.nvidia.codegen.dot import DotWriter
-from tilery_compiler.targets.nvidia.codegen.lines import Lines
 from tilery_compiler.targets.nvidia.codegen.pointers import strided
 from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, zero
 from tilery_compiler.targets.nvidia.codegen.warpgroup import WgmmaWriter, finish
@@ -64,7 +64,9 @@ class _ThreadWriter:
             shared_bytes=shared_bytes(function, layouts),
             cluster=blocks,
         )
-        self.lines = Lines(self.manifest, builder_position(function)[1])
+        self.lines = Lines(
+            self.manifest.entry, builder_position(function)[1], self.manifest.add_line
+        )
         self.thread = Thread(self.e, knows_warp=any(map(gpu.is_asynchronous, function.body.walk())))
         self.reporter = reporting.Reporter(self.thread, self.manifest)
         self.tma = Tma(self.thread, self.manifest, chip)

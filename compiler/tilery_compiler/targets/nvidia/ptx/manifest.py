@@ -86,12 +86,12 @@ class Manifest(Reports):
                 return is_whole and all(map(_fits, self.prints, self.line_bytes))
         return super()._makes_sense(name)
 
-    def add_line(self, span: Span) -> str:
-        """Keeps the text of a line, and gives the name of its file as `.file` may spell it."""
+    def add_line(self, span: Span) -> tuple[str, int]:
+        """Keeps the text of a line. Gives its file, as `.file` may spell it, and its number."""
         file = quote(span.source.name, safe="/:<>", errors="replace")
         if (text := span.source.line(span.line)) is not None:
             self.sources.setdefault(file, {})[str(span.line)] = text
-        return file
+        return file, span.line
 
     def span(self, file: str, line: int, column: int) -> Span:
         """The place that a `.loc` names."""

@@ -47,6 +47,11 @@ class SimulatedExecutable:
             if report.size:
                 manifest.deliver(report.data)
 
+    def spans(self) -> dict[int, Span | None]:
+        """The source of each instruction, by its line of PTX."""
+        code = self._kernel.entry.instructions
+        return {each.line: each.location and self._locate(each.location) for each in code}
+
     def _locate(self, location: Location) -> Span | None:
         name = self._module.files.get(location.file)
         if name is None:

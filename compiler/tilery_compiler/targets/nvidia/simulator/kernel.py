@@ -174,6 +174,7 @@ class DecodedKernel:
             if not segments or gate or position in labelled or segments[-1].target is not None:
                 starts[position] = len(segments)
                 segments.append(Segment(instruction, gate))
+            segments[-1].instructions.append(instruction)
             only_computes = not gate and AddressOperand not in map(type, instruction.operands)
             segments[-1].flows.append((operands.read, operands.written if only_computes else set()))
             if isinstance(action, Jump):

@@ -7,7 +7,8 @@ threads of a pass need one, and take as many as the most words that they ask of 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -51,6 +52,13 @@ class Profile:
     costs: dict[AccessSite, Cost] = field(default_factory=dict)
     #: The launch at hand, by instruction, space, verb and size.
     recent: dict[tuple[Instruction, str, str, int], Cost] = field(default_factory=dict)
+    #: How often a warp has run each instruction, by its line of PTX.
+    issued: Counter[int] = field(default_factory=Counter)
+
+    def issue(self, instructions: Iterable[Instruction], threads: Array) -> None:
+        warps = int(np.count_nonzero(threads.reshape(-1, WARP).any(axis=1)))
+        for instruction in instructions:
+            self.issued[instruction.line] += warps
 
     def count(
         self, key: tuple[Instruction, str, str, int], threads: Array, addresses: Array
@@ -97,9 +105,9 @@ current_profile: ContextVar[Profile | None] = ContextVar("profile", default=None
 
 
 @contextmanager
-def profiling() -> Iterator[Profile]:
+def profiling(profile: Profile | None = None) -> Iterator[Profile]:
     """Counts the accesses of all simulated launches in the `with` block."""
-    profile = Profile()
+    profile = profile or Profile()
     token = current_profile.set(profile)
     try:
         yield profile

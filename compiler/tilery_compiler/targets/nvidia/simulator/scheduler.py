@@ -31,6 +31,7 @@ class Segment:
 
     first: Instruction
     gate: Gate | None = None
+    instructions: list[Instruction] = field(default_factory=list)
     steps: list[tuple[Instruction, Reader | None, Run]] = field(default_factory=list)
     #: The segment that is jumped to, where `condition` holds. One past the last is the exit.
     target: int | None = None
@@ -103,6 +104,8 @@ class Scheduler:
         if count:
             self._has_run = True
             self._visited.add(place)
+            if profile := batch.launch.profile:
+                profile.issue(segment.instructions, threads)
             active = None if count == batch.size else threads
             self._execute(segment, active, None if count == self._alive else threads)
             self._leave(place, threads, int(count))
