@@ -139,6 +139,50 @@ def matmul_int8(a: Array, b: Array) -> Array:
     return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64).astype(np.int32)
 
 
+def _in_panels(levels: Array) -> Array:
+    """[N, ...] as [N / 128, ..., 128], padded with zeros."""
+    padded = np.zeros((-(-len(levels) // 128) * 128, *levels.shape[1:]), levels.dtype)
+    padded[: len(levels)] = levels
+    return np.moveaxis(padded.reshape(len(padded) // 128, 128, *levels.shape[1:]), 1, -1)
+
+
+def _from_panels(packed: Array, count: int) -> Array:
+    rows = np.moveaxis(packed, -1, 1)
+    return rows.reshape(128 * len(rows), *rows.shape[2:])[:count]
+
+
+def _levels(values: Array, steps: Array, lowest: int, highest: int) -> Array:
+    ratios = np.divide(values, steps, out=np.zeros_like(values), where=steps > 0)
+    return np.asarray(np.nan_to_num(np.rint(ratios), nan=lowest).clip(lowest, highest))
+
+
+def quantize_int8(weight: Array) -> tuple[Array, Array]:
+    scales = np.abs(weight).max(axis=1, initial=-np.inf) / np.float32(127)
+    return _in_panels(_levels(weight, scales[:, None], -127, 127).astype(np.int8)), scales
+
+
+def quantize_int4(weight: Array, *, GROUP: int, T: np.dtype[Any]) -> tuple[Array, Array, Array]:
+    groups = weight.reshape(len(weight), weight.shape[1] // GROUP, GROUP)
+    offsets = groups.min(axis=2)
+    scales = ((groups.max(axis=2) - offsets) / np.float32(15)).astype(T).astype(np.float32)
+    levels = _levels(groups - offsets[..., None], scales[..., None], 0, 15).astype(np.uint8)
+    low, high = np.split(levels, 2, axis=2)
+    return _in_panels(low + 16 * high), scales.T, offsets.T
+
+
+def linear_int8(x: Array, packed: Array, scales: Array, bias: Array | None) -> Array:
+    return linear(x, _from_panels(packed, len(scales)) * scales[:, None], bias)
+
+
+def linear_int4(
+    x: Array, packed: Array, scales: Array, offsets: Array, bias: Array | None
+) -> Array:
+    pairs = _from_panels(packed, scales.shape[1])
+    levels = np.concatenate([pairs & 15, pairs >> 4], axis=2)
+    weight = levels * scales.T[..., None] + offsets.T[..., None]
+    return linear(x, weight.reshape(len(weight), x.shape[-1]), bias)
+
+
 def conv2d(
     x: Array,
     weight: Array,

@@ -122,3 +122,49 @@ def test_attention_needs_whole_groups(rng):
     given, _ = draw(rng, np.float32, (3, 2, 2), (2, 2, 2), (2, 2, 2))
     with refused("requirement", "H = 3, G = 2"):
         ops.attention(*given)
+
+
+def dequantized_int4(packed, scales, offsets):
+    """By the layout that the manual gives."""
+    half, groups = packed.shape[2], len(scales)
+    n, k = np.indices((scales.shape[1], 2 * half * groups))
+    q, place = np.divmod(k, 2 * half)
+    levels = packed[n // 128, q, place % half, n % 128] >> 4 * (place // half) & 15
+    return levels * scales[q, n].astype(np.float64) + offsets[q, n].astype(np.float64)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows"), [(np.float32, 1), (np.float16, 3), (ml_dtypes.bfloat16, 21)]
+)
+def test_int8_weights(rng, dtype, rows):
+    given, (x, weight, bias) = draw(rng, dtype, (rows, 75), (131, 75), 131)
+    given[1][7] = weight[7] = 0
+    packed, scales = ops.quantize_int8(given[1])
+    n = np.arange(131)
+    rounded = packed[n // 128, :, n % 128] * scales[:, None].astype(np.float64)
+    assert (np.abs(rounded - weight) <= np.abs(weight).max(1, keepdims=True) / 253.9).all()
+    check(ops.linear_int8(given[0], packed, scales, given[2]), x @ rounded.T + bias, dtype)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "group"),
+    [(np.float32, 1, 32), (np.float16, 3, 128), (ml_dtypes.bfloat16, 21, 64)],
+)
+def test_int4_weights(rng, dtype, rows, group):
+    given, (x, weight, bias) = draw(rng, dtype, (rows, 256), (131, 256), 131)
+    given[1][7] = weight[7] = 1.5
+    parts = ops.quantize_int4(given[1], GROUP=group)
+    rounded = dequantized_int4(*parts)
+    # Half a step, which is itself rounded to the weight's type.
+    spans = np.ptp(weight.reshape(131, -1, group), axis=2).repeat(group, axis=1)
+    assert (np.abs(rounded - weight) <= spans / 30 * 1.004).all()
+    check(ops.linear_int4(given[0], *parts, given[2]), x @ rounded.T + bias, dtype)
+
+
+def test_quantized_weights_of_the_wrong_size_are_refused():
+    weight = np.ones((8, 96), np.float32)
+    with refused("requirement", "K = 96, GROUP = 128"):
+        ops.quantize_int4(weight)
+    parts = ops.quantize_int4(weight, GROUP=32)
+    with refused("requirement", "K = 64"):
+        ops.linear_int4(weight[:, :64], *parts)

@@ -19,7 +19,7 @@ from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, common_shape, constant
 from tilery_compiler.ir.core import Effect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rewrite import builder_position
-from tilery_compiler.ir.types import BOOL, DType, Shape
+from tilery_compiler.ir.types import BOOL, DType, Shape, float_info
 
 
 class Simplifier(Builder):
@@ -186,6 +186,17 @@ def known_choice(op: Op, b: Simplifier) -> Value | None:
 @rule(ops.CAST, ops.BITCAST)
 def to_same_type(op: Op, b: Simplifier) -> Value | None:
     return op.args[0] if op.args[0].type == op.result.type else None
+
+
+@rule(ops.CAST)
+def through_exact_float(op: Op, b: Simplifier) -> Value | None:
+    """Small integers need not pass through a narrow float that holds each of them."""
+    inner, between = made_by(op.args[0], ops.CAST), op.args[0].dtype
+    if inner is None or not (between.is_narrow_float and inner.args[0].dtype.is_integer):
+        return None
+    low, high, _ = b.facts(inner.args[0])
+    is_exact = max(-low, high) <= 2 << float_info(between).nmant
+    return b.cast(inner.args[0], op.result.dtype) if is_exact and op.result.dtype.is_float else None
 
 
 # Shapes

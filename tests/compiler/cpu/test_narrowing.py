@@ -8,6 +8,9 @@ from support.ir_text import arguments
 from support.lowered import all_of, lowered, stage
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.types import I32
+from tilery_compiler.targets.cpu.codegen.storage import Storage
+from tilery_compiler.targets.cpu.machine import machine_for
 from tilery_compiler.targets.cpu.ops import PRODUCT
 
 PRODUCT_OF = """
@@ -71,3 +74,25 @@ def test_a_loop_along_many_rows_finishes_a_few_at_a_time(terms):
     y, kernel = guarded(x[:, 0].copy()), Compilation("cpu", {"tile": lowered(body)}).executable
     kernel.launch((2, 1, 1), arguments(x, y, np.zeros(1, np.int32), 100, 150))
     np.testing.assert_array_equal(y, x @ x[0])
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(4, False), (16, True)])
+def test_a_product_of_few_rows_computes_its_right_operand_as_it_reads_it(rows, is_kept):
+    body = f"""r, k = arange({rows})[:, None], arange(64)
+        levels = load(ids + k[:, None] * 64 + k[None, :]) & 15
+        weights = f32(levels) * load(x + k)[None, :]
+        store(y + r * 64 + k[None, :], dot(load(x + r * 64 + k[None, :]), weights))"""
+    function = stage("cpu", body)
+    storage, (product,) = (
+        Storage(function, machine_for("x86-64-v3")),
+        all_of(function.body, PRODUCT),
+    )
+    assert storage.is_lazy(product["b"]) != is_kept
+    assert any(b.table for tile, b in storage.buffers.items() if tile.element is I32) != is_kept
+
+    rng = np.random.default_rng(rows)
+    x, y = rng.integers(-4, 5, (rows, 64)).astype(np.float32), np.zeros((rows, 64), np.float32)
+    ids = guarded(rng.integers(0, 256, (64, 64), np.int32))
+    kernel = Compilation("cpu", {"tile": lowered(body)}).executable
+    kernel.launch((1, 1, 1), arguments(x, y, ids, 0, 0))
+    np.testing.assert_array_equal(y, x @ ((ids & 15) * x[0]))

@@ -61,11 +61,21 @@ class _ProductWriter:
         self.step = self.width or 1
         self.vectors = math.ceil(columns / self.step)
         self.block_rows, self.block_vectors = register_block(ctx.machine, self.rows, self.vectors)
-        b, start, result = (ctx.storage.buffers.get(tile) for tile in (*op.args[1:3], op.result))
+        start, result = (ctx.storage.buffers.get(tile) for tile in (op["accumulator"], op.result))
+        is_borrowed = any(
+            ctx.storage.buffers[x].table for x in ctx.storage.reads([op["b"]]).in_step
+        )
         is_long = columns * op.result.element.size >= ctx.tuning.fast_stream_bytes
         #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
-        self.streams = bool(b and b.table and not self.packed) and start == result and is_long
+        self.streams = is_borrowed and not self.packed and start == result and is_long
         longest = ctx.tuning.fast_streams if self.streams else _CHUNK
+        self.upcoming = [tile.op for tile in op.rest if tile.op]
+        down, across = self.rows / self.block_rows, self.vectors / self.block_vectors
+        #: Along the inner dimension, by all blocks together.
+        self.steps = math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth
+        lines = max((x["starts"].type.count * _lines_in_row(x) for x in self.upcoming), default=1)
+        if not self.streams:
+            longest = min(longest, max(_LONGEST_BURST * self.steps // lines, 2))
         self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
         self.chunks_done = Variable(self.e, self.e.const(0, "i64"))
 
@@ -111,7 +121,10 @@ class _ProductWriter:
     def _right(self, outer: Sequence[Reg], k: Reg, column: Reg) -> Reg:
         if self.packed:
             return self.ctx.read(self.packed.b, (k, column), self.ctx.machine.lanes, movable=False)
-        return self._read(self.op["b"], (*outer, k, column), self.width)
+        b, index = self.op["b"], (*outer, k, column)
+        if self.ctx.storage.is_lazy(b):
+            return Lanes(self.ctx, self.width).whole(b, Position(index, len(index) - 1))
+        return self._read(b, index, self.width)
 
     @contextmanager
     def _bands(self, depth: Reg) -> Iterator[tuple[Reg | int, Reg]]:
@@ -163,30 +176,32 @@ class _ProductWriter:
 
     def _prefetch_upcoming(self) -> None:
         """One chunk's share of the lines of each upcoming tile."""
-        e, op = self.e, self.op
-        down, across = self.rows / self.block_rows, self.vectors / self.block_vectors
-        chunks = (
-            math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth // self.chunk
-        )
+        e, chunks = self.e, self.steps // self.chunk
         done = self.chunks_done.get()
         self.chunks_done.set(done + 1)
-        for upcoming in (tile.op for tile in op.rest if tile.op):
-            starts, ends, width = upcoming["starts"], upcoming["ends"], upcoming.attrs["width"]
-            size = starts.pointee.size
-            per_row = math.ceil(width * size / CACHE_LINE)
-            burst = min(math.ceil(starts.type.count * per_row / chunks), per_row, _LONGEST_BURST)
+        for upcoming in self.upcoming:
+            rows, per_row = upcoming["starts"].type.count, _lines_in_row(upcoming)
+            share = min(math.ceil(rows * per_row / chunks), _LONGEST_BURST)
+            burst, together = min(share, per_row), math.gcd(max(share // per_row, 1), rows)
             bursts_per_row = math.ceil(per_row / burst)
-            with e.when(done < starts.type.count * bursts_per_row):
-                row, part = _divide(done, bursts_per_row)
-                index = []
-                for extent in reversed(starts.shape):
-                    row, position = _divide(row, extent)
-                    index.append(position)
-                lanes, place = Lanes(self.ctx), Position(tuple(reversed(index)))
-                offset = part * (burst * CACHE_LINE)
-                with e.when(offset < lanes.get(ends, place) * size):
-                    first = e.address(lanes.get(starts, place), offset)
-                    vectors.prefetch(first, burst * CACHE_LINE)
+            with e.when(done < rows * bursts_per_row // together):
+                first, part = _divide(done * together, bursts_per_row)
+                with e.loop(0, together, hoist=True) as row:
+                    self._prefetch_lines(upcoming, first + row, part * burst, burst)
+
+    def _prefetch_lines(self, upcoming: Op, row: Reg, first: Reg, count: int) -> None:
+        e, starts, index = self.e, upcoming["starts"], []
+        for extent in reversed(starts.shape):
+            row, position = _divide(row, extent)
+            index.append(position)
+        lanes, place = Lanes(self.ctx), Position(tuple(reversed(index)))
+        offset, start = first * CACHE_LINE, lanes.get(starts, place)
+        with e.when(offset < lanes.get(upcoming["ends"], place) * starts.pointee.size):
+            vectors.prefetch(e.address(start, offset), count * CACHE_LINE)
+
+
+def _lines_in_row(upcoming: Op) -> int:
+    return math.ceil(int(upcoming.attrs["width"]) * upcoming["starts"].pointee.size / CACHE_LINE)
 
 
 def _resized(vector: Reg, lanes: int) -> Reg:

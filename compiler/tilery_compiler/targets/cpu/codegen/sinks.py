@@ -47,15 +47,33 @@ def borrow(ctx: CpuContext, load: Op) -> None:
     e, keep, table = ctx.e, KeepSink(ctx, load), ctx.storage.buffers[load.result].table
     hint, interval = load["pointers"].op, made_by(load["mask"], INTERVAL)
     assert hint is not None and table is not None
-    with loops_over(e, [*map(ctx.extent, table.type.shape)]) as index:
-        lanes, row = Lanes(ctx), Position(index)
-        is_whole, start = (lanes.get(hint[name], row) for name in ("guard", "starts"))
+
+    def locate(lanes: Lanes, rows: Position) -> tuple[Reg, Reg]:
+        is_whole, start = (lanes.whole(hint[name], rows) for name in ("guard", "starts"))
         if interval is not None:
-            guard, low, high = (lanes.get(interval[name], row) for name in ("guard", "low", "high"))
+            guard, low, high = (lanes.get(interval[n], rows) for n in ("guard", "low", "high"))
             is_whole &= guard & low.eq(0) & (high >= ctx.extent(keep.shape[-1]))
+        return is_whole, start
+
+    def take_row(index: tuple[Reg, ...]) -> None:
+        is_whole, start = locate(Lanes(ctx), Position(index))
         ctx.write(table, index, e.select(is_whole, start, ctx.address(keep.fills[0], index)))
         with e.when(~is_whole):
             run_row(ctx, [keep], Position(index, len(index) - 1))
+
+    shape, axis = table.type.shape, vector_axis(table.type.shape)
+    counts, width = [*map(ctx.extent, shape)], ctx.machine.lanes // 2
+    if axis is None or shape[axis] % width or shape[axis] in ctx.extents:
+        with loops_over(e, counts) as index:
+            take_row(index)
+        return
+    # Short rows are read in little more time than it takes to find them one by one.
+    with loops_over(e, [*counts[:axis], shape[axis] // width, *counts[axis + 1 :]]) as index:
+        rows = Position(index, axis).moved(axis, first := index[axis] * width)
+        are_whole, starts = locate(Lanes(ctx, width), rows)
+        ctx.write(table, rows.index, starts)
+        with e.when(e.any(~are_whole)), e.loop(first, first + width) as row:
+            take_row(rows.moved(axis, row).index)
 
 
 class CopySink(Sink):

@@ -85,6 +85,10 @@ class _Demand:
     #: The last position at which it happens.
     until: int = 0
 
+    @property
+    def is_by_products(self) -> bool:
+        return bool(self.users) and all(user.kind is cpu.PRODUCT for user in self.users)
+
 
 class Storage:
     def __init__(self, function: Function, machine: Machine) -> None:
@@ -188,7 +192,7 @@ class Storage:
         costs: dict[Value, int] = {}
         chains: dict[Value, int] = {}
         for op in self._start:
-            self._kept.update(value for value in _needed_whole(op) if value.shape)
+            self._kept.update(value for value in _needed_whole(op, self._machine) if value.shape)
             for region in op.regions:
                 inside = (*self._loops[op], op) if op.kind in ops.LOOPS else self._loops[op]
                 for value in inputs(op) if op.kind in (ops.REDUCE, ops.SCAN) else region.results:
@@ -259,6 +263,8 @@ class Storage:
             return [*compress(op.args, rereads), *op.args[2:]]
         if op.kind is ops.PERMUTE and not is_lanewise(op):
             return []
+        if op.kind.elementwise and self._demands[op.result].is_by_products:
+            return []
         return [*op.args, *(result for region in op.regions for result in region.results)]
 
     def _can_borrow(self, op: Op) -> bool:
@@ -281,13 +287,30 @@ class Storage:
         if op.kind in ops.LOOPS:
             return any(first is param and r is following for first, _, _, r in ops.carried(op))
         if op.kind is cpu.PRODUCT:
-            return param not in op.args[:2]
+            reads = self.reads(op.args[:2])
+            return param not in reads.in_step | reads.elsewhere
         return (
             is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
         )
 
 
-def _needed_whole(op: Op) -> Iterator[Value]:
+def _reads_once(product: Op, machine: Machine) -> bool:
+    """Whether one block takes all its rows, and so may compute the right operand as it goes."""
+    *_, rows, columns = product.result.shape
+    return rows <= machine.dot_block[0] and columns > 1 and not cpu.is_packed(product)
+
+
+def _sources(tile: Value) -> Iterator[Value]:
+    """The tiles from which elementwise ops and broadcasts make it."""
+    found = [tile]
+    for value in found:
+        if value.op and (value.op.kind.elementwise or value.op.kind is ops.BROADCAST):
+            found += (arg for arg in dict.fromkeys(value.op.args) if arg not in found)
+        else:
+            yield value
+
+
+def _needed_whole(op: Op, machine: Machine) -> Iterator[Value]:
     if not is_lanewise(op) or op.attrs.get("volatile"):
         yield from op.results
     for region in op.regions:
@@ -295,7 +318,10 @@ def _needed_whole(op: Op) -> Iterator[Value]:
         if op.kind in ops.LOOPS:
             yield from region.results
     if op.kind is cpu.PRODUCT:
-        yield from op.args[:3] if constant(op["accumulator"]) is None else op.args[:2]
+        yield op["a"]
+        yield from _sources(op["b"]) if _reads_once(op, machine) else [op["b"]]
+        if constant(op["accumulator"]) is None:
+            yield op["accumulator"]
     elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
         yield op.args[0]
     elif op.kind in (ops.PRINT, cpu.INTERLEAVED):
