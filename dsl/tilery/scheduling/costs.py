@@ -27,7 +27,7 @@ WIDEST_STEP = 4
 #: The most rows of a tile in registers, and the most vectors in each.
 HELD_ROWS, HELD_VECTORS = 4, 4
 #: For a lane that is fetched by itself, and for a vector that is read across rows and turned.
-_GATHERED, _TURNED = 1.5, 4
+_GATHERED, _TURNED = 1.5, 6
 #: What an access costs more if it takes little from each line of the cache or page that it needs.
 _FAR, _STRIP = 3, 8
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import (
@@ -19,6 +20,7 @@ from tilery.declared.graph import (
     Range,
     Read,
     Store,
+    axes_of,
     const,
     substituted,
     walk,
@@ -34,6 +36,7 @@ def covers(array: Array, stores: Sequence[Store], domain: Domain) -> bool:
     plain = list(itertools.takewhile(lambda store: not store.adds, stores))
     for place in reversed(range(len(array.shape))):
         plain += _joined(plain, place)
+        plain += _chained(plain, place, array.shape[place], domain)
     return any(_is_whole(array, store, domain) for store in plain)
 
 
@@ -57,15 +60,56 @@ def _joined(stores: Sequence[Store], place: int) -> list[Store]:
     return joined
 
 
-def _is_whole(array: Array, store: Store, domain: Domain) -> bool:
-    ranges = {each.axis: each for each in store.ranges}
+def _chained(stores: Sequence[Store], place: int, size: Node, domain: Domain) -> list[Store]:
+    """One store for those that each take a stretch of an axis, if they leave no gap in it."""
+    runs: defaultdict[Store, list[tuple[Node, Node]]] = defaultdict(list)
+    whole = Range(Axis("", -1 - place), ZERO, size)
+    for store in stores if stores[1:] else ():
+        index, ranges = store.indices[place], _ranges_of(store)
+        own = [each for each in ranges or () if each.axis in index.axes]
+        if ranges is None or own[1:] or len(own) != len(index.axes):
+            continue
+        ends = [index, index]
+        for axis, start, stop in own:
+            ends = [substituted(index, {axis: x}) for x in (start, plus(stop, -1))]
+            ends = ends[:: affine(index).slope(axis) or 1]
+        indices = (*store.indices[:place], whole.axis, *store.indices[place + 1 :])
+        others = (*(each for each in ranges if each not in own), whole)
+        is_dense = all(affine(index).slope(each.axis) in (1, -1) for each in own)
+        if is_dense and not axes_of(ends) and index.axes.isdisjoint(axes_of([indices, others])):
+            key = Store(indices, ZERO, others, store.guard, False, (), stores[0].span)
+            runs[key].append((ends[0], plus(ends[1], 1)))
+
+    def reaches(stretches: Sequence[tuple[Node, Node]]) -> bool:
+        ends: list[Node] = [ZERO]
+        for end in ends:
+            ends += (y for x, y in stretches if y not in ends and domain.proves(x, end))
+        return any(_holds(size, end, domain) for end in ends[1:])
+
+    return [store for store, stretches in runs.items() if stretches[1:] and reaches(stretches)]
+
+
+def _ranges_of(store: Store) -> list[Range] | None:
+    """With those of its loops' indices, if they count in ones."""
+    ranges = list(store.ranges)
     for loop in store.loops:
         if not loop.bounds or (step := affine(loop.bounds[2]).number) not in (1, -1):
-            return False
+            return None
         start, stop = (
             loop.bounds[:2] if step == 1 else (plus(loop.bounds[1], 1), plus(loop.bounds[0], 1))
         )
-        ranges[loop.index] = Range(loop.index, start, stop)
+        ranges.append(Range(loop.index, start, stop))
+    return ranges
+
+
+def _holds(low: Node, high: Node, domain: Domain) -> bool:
+    return domain.proves(low, high) or domain.facts.is_at_most(minus(low, high), 0)
+
+
+def _is_whole(array: Array, store: Store, domain: Domain) -> bool:
+    if (found := _ranges_of(store)) is None:
+        return False
+    ranges = {each.axis: each for each in found}
     for index, size in zip(store.indices, array.shape, strict=True):
         if not (index.axes <= ranges.keys() and _spans(index, size, ranges, domain)):
             return False
@@ -76,9 +120,7 @@ def _is_whole(array: Array, store: Store, domain: Domain) -> bool:
 def _spans(index: Node, size: Node, ranges: Mapping[Axis, Range], domain: Domain) -> bool:
     """Whether an index takes every place, as `N - 1 - i` and `g * K + k` may."""
 
-    def holds(low: Node, high: Node) -> bool:
-        return domain.proves(low, high) or domain.facts.is_at_most(minus(low, high), 0)
-
+    holds = partial(_holds, domain=domain)
     digits, low = [], index
     for axis, start, stop in (each for each in ranges.values() if each.axis in index.axes):
         if start.axes or stop.axes or not (step := _step(index, axis)):
@@ -111,13 +153,21 @@ def _step(index: Node, axis: Axis) -> Node | None:
     return total
 
 
-def are_apart(one: Write, other: Write, memory: Memory) -> bool:
+def are_apart(one: Write, other: Write, memory: Memory, domain: Domain) -> bool:
     """Whether they surely reach different elements."""
     if memory.base(one.array) is not memory.base(other.array) or one.message or other.message:
         return True
     if one.origin is other.origin:
         return True
-    return one.array is other.array and any(map(_differ, one.store.indices, other.store.indices))
+    pairs = zip(one.store.indices, other.store.indices, strict=False)
+    return one.array is other.array and any(
+        _differ(x, y) or _is_below(x, y, domain) or _is_below(y, x, domain) for x, y in pairs
+    )
+
+
+def _is_below(x: Node, y: Node, domain: Domain) -> bool:
+    most, least = domain.extreme(x, 1), domain.extreme(y, -1)
+    return bool(most and least and domain.proves(most, least, 1))
 
 
 def _differ(x: Node, y: Node) -> bool:

@@ -142,7 +142,8 @@ class Planner:
                 x for x in rest if _outer_loop(one) and _outer_loop(x) is _outer_loop(one)
             ):
                 if not (
-                    are_apart(one, other, self._memory) or (one.store.adds and other.store.adds)
+                    are_apart(one, other, self._memory, self._domain)
+                    or (one.store.adds and other.store.adds)
                 ):
                     message = (
                         f"two stores in this loop may reach the same elements of `{one.array.name}`"
@@ -160,7 +161,7 @@ class Planner:
         if earlier.origin is later.origin:
             return True
         is_used = base(earlier.array) in reads(later) or base(later.array) in reads(earlier)
-        return not is_used and are_apart(earlier, later, self._memory)
+        return not is_used and are_apart(earlier, later, self._memory, self._domain)
 
     def _can_join(self, group: Sequence[Write], write: Write) -> bool:
         def follows_in_step(other: Write) -> bool:

@@ -324,3 +324,31 @@ def test_a_gpu_takes_one_launch_for_long_rows_and_for_a_short_product():
     assert len(gpu_launches("x: T[M, N], out y: T[M, N]", body, (256, 8192))) == 1
     signature, body, _ = PRODUCTS["transposed"]
     assert len(gpu_launches(signature, body, (512, 512), (512, 512), dtype=np.float16)) == 1
+
+
+@pytest.mark.parametrize("length", [40, 41])
+def test_a_strided_store_that_adds_is_gathered_phase_by_phase(scheduled, length):
+    signature = f"x: T[N], w: T[K], out y: T[{length}]"
+    body = "axis i < N, k < K; y[2 * i + k - 1] += x[i] * w[k]"
+    source = text(scheduled(signature, body, small(20), small(9)))
+    assert "atomic" not in source and "& 1" not in source
+
+
+@pytest.mark.parametrize(("start", "is_filled"), [("N", False), ("N + 1", True)])
+def test_stores_to_stretches_of_an_axis_share_a_launch(scheduled, start, is_filled):
+    body = f"axis m < M, n < N; y[m, n] = x[m, n]; y[m, {start} + n] = -x[m, n]"
+    schedule = scheduled("x: T[M, N], out y: T[M, 2 * N] = 7", body, small(9, 33))
+    assert (len(schedule.launches), bool(schedule.filled)) == (1, is_filled)
+
+
+def test_a_rotation_divides_only_its_shift(scheduled):
+    body = 'axis m < M, n < N; y[m, n] = x[m, n + by[m], border="wrap"]'
+    by = np.array([0, -1, 70, -140, 33], np.int32)
+    source = text(scheduled("x: T[M, N], by: i32[M], out y: T[M, N]", body, small(5, 70), by))
+    assert not any("%" in line and "None" in line for line in source.splitlines())
+
+
+def test_steps_of_a_stencil_move_whole_rows(scheduled):
+    body = "axis i < H, j < W; u[i, j] = x[i, j]; for t in range(3) {; "
+    body += "u[i, j] = u[i - 1, j] + u[i, j + 1] - u[i + 1, j - 2]; }; y[i, j] = u[i, j]"
+    assert "reshape" not in text(scheduled("x: T[H, W], out y: T[H, W]", body, small(13, 50)))

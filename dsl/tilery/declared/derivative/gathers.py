@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery.declared.affine import Affine, affine
+from tilery.declared.affine import affine
 from tilery.declared.building.integers import length
 from tilery.declared.derivative.algebra import both
 from tilery.declared.derivative.rebinding import Rebinder
@@ -12,8 +12,6 @@ from tilery.declared.derivative.space import Space
 from tilery.declared.derivative.terms import Term, summed
 from tilery.declared.graph import (
     FALSE,
-    TRUE,
-    ZERO,
     Apply,
     Axes,
     Axis,
@@ -28,6 +26,7 @@ from tilery.declared.graph import (
     replaced,
     substituted,
 )
+from tilery.declared.solving import in_phase, solution
 
 _HOLE = Axis("")
 
@@ -54,9 +53,9 @@ def gathered(
                 value, guard = substituted(
                     replaced((value, guard), {index: _HOLE}), {_HOLE: target}
                 )
-            ranges, steps = _in_phase(index, each.axis, target, ranges)
+            ranges, steps = in_phase(index, each.axis, target, ranges)
             indices, value, guard = substituted((indices, value, guard), steps)
-            found, is_whole = _solution(indices[place], each.axis, target)
+            found, is_whole = solution(indices[place], each.axis, target)
             guard = both(guard, is_whole, is_within(*each))
             ranges = tuple(other for other in ranges if other.axis is not each.axis)
             indices, value, guard, ranges = substituted(
@@ -91,38 +90,6 @@ def _unknown(index: Node, ranges: Sequence[Range]) -> Range | None:
         return float("inf") if width is None else width, abs(form.terms[each.axis])
 
     return max(own, key=promise, default=None)
-
-
-def _in_phase(
-    index: Node, solved: Axis, target: Node, ranges: tuple[Range, ...]
-) -> tuple[tuple[Range, ...], dict[Axis, Node]]:
-    """In `2 * i + d == 2 * t`, only even d count. So d becomes `2 * d`, over half its range."""
-    step, gap = abs(affine(index).terms[solved]), affine(target) - affine(index)
-    odd = [term for term, factor in gap.terms.items() if factor % step]
-    window = next((each for each in ranges if [each.axis] == odd), None)
-    if window is None or abs(sign := gap.terms[window.axis]) != 1:
-        return ranges, {}
-    if window.axis in axes_of(each[1:] for each in ranges):
-        return ranges, {}
-    first = -sign * gap.constant % step
-    start, stop = (
-        apply("//", (affine(x) + (step - 1 - first)).node, const(step)) for x in window[1:]
-    )
-    new = (Range(window.axis, start, stop) if each is window else each for each in ranges)
-    return (*new,), {window.axis: (affine(window.axis) * step + first).node}
-
-
-def _solution(index: Node, axis: Axis, target: Node) -> tuple[Node, Node]:
-    """The axis's value, and the condition that it is a whole number."""
-    slope = affine(index).terms[axis]
-    gap, step = (
-        (affine(target) - affine(index).without(axis)) * (1 if slope > 0 else -1),
-        abs(slope),
-    )
-    if not any(factor % step for factor in gap.terms.values()):
-        whole = Affine({x: factor // step for x, factor in gap.terms.items()}, gap.constant // step)
-        return whole.node, FALSE if gap.constant % step else TRUE
-    return apply("//", gap.node, const(step)), apply("==", apply("%", gap.node, const(step)), ZERO)
 
 
 def stride_of(store: Store, place: int) -> int:

@@ -31,7 +31,7 @@ def expanded(node: Apply, domain: Domain) -> Node | None:
             above = apply("where", apply("<", index, size), index, minus(index, size))
             return apply("where", apply("<", index, ZERO), plus(index, size), above)
         case "wrapped", (index, size):
-            return apply("%", index, size)
+            return _rotated(index, size, domain) or apply("%", index, size)
         case "mirrored", (index, size):
             period = apply("maximum", plus(times(size, 2), -2), const(1))
             is_near = _is_within(index, times(period, -1), period, domain)
@@ -50,6 +50,19 @@ def _is_within(index: Node, start: Node, stop: Node, domain: Domain) -> bool:
     return bool(
         low and high and is_at_most(minus(start, low), 0) and is_at_most(minus(high, stop), -1)
     )
+
+
+def _rotated(index: Node, size: Node, domain: Domain) -> Node | None:
+    """An axis plus any shift: only the shift is divided, outside the axis's loop."""
+    for axis in reversed(domain.ordered(index.axes)):
+        shift, is_inside = (
+            minus(index, axis),
+            domain.proves(ZERO, axis) and domain.proves(axis, size, 1),
+        )
+        if is_inside and axis not in shift.axes:
+            moved = apply("+", apply("%", shift, size), axis)
+            return apply("where", apply("<", moved, size), moved, apply("-", moved, size))
+    return None
 
 
 def _floored(function: str, x: Node, y: Node, domain: Domain) -> Node:

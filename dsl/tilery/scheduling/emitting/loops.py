@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tilery.declared.graph import (
     ZERO,
@@ -65,12 +65,35 @@ class Loops:
         for item, each in enumerate(carried):
             code.remember(Final(loop, item), code.now(each))
 
+    def _gather_by_axes(
+        self, node: Variable, declared: Variable, value: Node, bindings: Sequence[Binding]
+    ) -> bool:
+        """If each index has only its own axis's lanes, whole rows move, and not single lanes."""
+        code, dims = self._code, self._code.dims(declared)
+        moves = [
+            (dims.index(a), x, at)
+            for a, x, at in zip(declared.along, node.along, bindings, strict=True)
+            if a in dims
+        ]
+        if not dims or any(
+            code.dims(x) != (dims[n],) or code.binding(dims[n]) is not at for n, x, at in moves
+        ):
+            return False
+        text = code.text(value)
+        for place, index, at in (x for x in moves if x[1] is not dims[x[0]]):
+            lane = minus(index, at.first)
+            text = f"gather({text}, {code.filled(lane, dims)}, {place})"
+        code.remember(node, code.opaque("other", text, node.dtype, dims))
+        return True
+
     def read(self, node: Variable) -> None:
         """Its own lanes, or others of the tile that holds it."""
         code, (declared, value, bindings) = self._code, self._open[identity_of(node)]
         places = zip(declared.along, node.along, bindings, strict=True)
         if all(axis is index and code.binding(axis) is at for axis, index, at in places):
             code.remember(node, value)
+            return
+        if self._gather_by_axes(node, declared, value, bindings):
             return
         flat: Node = ZERO
         inside = []

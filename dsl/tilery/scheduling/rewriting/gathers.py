@@ -6,6 +6,7 @@ The same inlines a local array.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -29,8 +30,11 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
+from tilery.declared.solving import in_phase, solution
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.nodes import masked, minus, plus, times
+from tilery.scheduling.nodes import masked, plus, times
+
+_MOST_PHASES = 9
 
 
 class Gathered(NamedTuple):
@@ -59,9 +63,16 @@ def gathered(store: Store, element: Sequence[Node], domain: Domain) -> Gathered 
         if not free:
             guard = all_of([guard, apply("==", indices[place], target)])
             continue
-        if not (solution := _solved(indices[place], target, free, domain)):
+        if each := _unknown(indices[place], free, domain):
+            phased, steps = in_phase(indices[place], each.axis, target, (*ranges,))
+            ranges, (indices, value, guard) = [*phased], substituted((indices, value, guard), steps)
+            (index, condition), more = solution(indices[place], each.axis, target), []
+        elif block := _block(indices[place], target, free, domain):
+            (each, index, within), condition = block, TRUE
+            more = [within]
+        else:
             return None
-        (axis, start, stop), index, condition, more = solution
+        axis, start, stop = each
         ranges = [*(each for each in ranges if each.axis is not axis), *more]
         guard = all_of([guard, condition, is_within(axis, start, stop)])
         indices, value, guard, rest = substituted(
@@ -90,26 +101,33 @@ def summed_first(store: Store, frozen: Collection[Axis]) -> Store:
     return store._replace(value=value, ranges=(*kept,), guard=TRUE)
 
 
-def _solved(
+def phases(store: Store, domain: Domain) -> list[int]:
+    """For each index such as `2 * i + d`, its step. Each phase of that takes other values of d."""
+    found = []
+    for index in store.indices:
+        each = _unknown(index, [x for x in store.ranges if x.axis in index.axes], domain)
+        found.append(abs(affine(index).terms[each.axis]) if each and len(index.axes) > 1 else 1)
+    return found if math.prod(found) <= _MOST_PHASES else [1] * len(found)
+
+
+def _is_usable(index: Node, each: Range) -> bool:
+    return not (index.is_loaded or each.start.is_loaded or each.stop.is_loaded)
+
+
+def _unknown(index: Node, free: Sequence[Range], domain: Domain) -> Range | None:
+    """The axis to solve for. The others are summed over, so it is the longest."""
+    usable = (x for x in free if _is_usable(index, x) and affine(index).slope(x.axis))
+    return max(usable, key=lambda each: domain.extent(each.axis), default=None)
+
+
+def _block(
     index: Node, target: Node, free: Sequence[Range], domain: Domain
-) -> tuple[Range, Node, Node, list[Range]] | None:
-    """An axis, its value, the condition that it has one, and any new axes that the value uses."""
+) -> tuple[Range, Node, Range] | None:
+    """For `i // 4`: the range of i, its values, and the new axis that those run along."""
     form = affine(index)
-    usable = [
-        x for x in free if not (x.start.is_loaded or x.stop.is_loaded) and not index.is_loaded
-    ]
-    slopes = {each: slope for each in usable if (slope := form.slope(each.axis))}
-    if slopes:
-        each = max(slopes, key=lambda each: domain.extent(each.axis))
-        slope, rest = slopes[each], form.without(each.axis).node
-        distance = times(minus(target, rest), 1 if slope > 0 else -1)
-        if abs(slope) == 1:
-            return each, distance, all_of([]), []
-        step = const(abs(slope))
-        return each, apply("//", distance, step), apply("==", apply("%", distance, step), ZERO), []
-    match [*form.terms.items()], usable:
+    match [*form.terms.items()], [each for each in free if _is_usable(index, each)]:
         case [(Apply(_, "//", (Axis() as axis, Const(_, divisor))), 1)], [each] if divisor > 0:
             within = domain.new(f"{axis.name}_within", ZERO, const(divisor))
             first = times(plus(target, -form.constant), int(divisor))
-            return each, plus(first, within.axis), all_of([]), [within]
+            return each, plus(first, within.axis), within
     return None

@@ -6,6 +6,7 @@ uses atomics, but only with loaded indices, since their order may vary.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from tilery.declared.graph import (
@@ -27,8 +28,8 @@ from tilery.declared.graph import (
 )
 from tilery.scheduling.costs import LEAST_WORK, Costs
 from tilery.scheduling.memory import Memory
-from tilery.scheduling.nodes import frozen_axes, plus
-from tilery.scheduling.rewriting.gathers import gathered
+from tilery.scheduling.nodes import ceiling, frozen_axes, plus, times
+from tilery.scheduling.rewriting.gathers import gathered, phases
 from tilery.scheduling.stage import Write, owning
 from tilery.tiling.problem import power_within
 from tilery_compiler.diagnostics import Span
@@ -78,14 +79,24 @@ class Scatters:
         )
         element, is_shared = tuple(each.axis for each in ranges), self._is_shared(store)
 
-        def adding(terms: Node) -> Write:
-            total = terms if is_first else apply("+", cast(Read(array, element), dtype), terms)
+        def adding(terms: Node, at: tuple[Node, ...], over: tuple[Range, ...]) -> Write:
+            total = terms if is_first else apply("+", cast(Read(array, at), dtype), terms)
             return Write(
-                array, Store(element, cast(total, array.dtype), ranges, TRUE, False, (), store.span)
+                array, Store(at, cast(total, array.dtype), over, TRUE, False, (), store.span)
             )
 
-        if found := gathered(store, element, domain):
-            yield adding(found.value)
+        steps = phases(store, domain)
+        groups = tuple(
+            x if step == 1 else domain.derived(x.axis, x.axis.name, ZERO, ceiling(x.stop, step))
+            for x, step in zip(ranges, steps, strict=True)
+        )
+        places = [
+            tuple(plus(times(x.axis, n), at) for x, n, at in zip(groups, steps, phase, strict=True))
+            for phase in itertools.product(*map(range, steps))
+        ]
+        found = [(each.value, at) for at in places if (each := gathered(store, at, domain))]
+        if len(found) == len(places):
+            yield from (adding(terms, at, groups) for terms, at in found)
             return
         if store.value.dtype is array.dtype and (segments := self._segments(store)):
             yield from self._by_segments(array, store, *segments)
@@ -110,7 +121,9 @@ class Scatters:
             yield Write(copies, self.zeros(copies, store.span))
         store = store._replace(indices=(piece.axis, *store.indices), ranges=(piece, *store.ranges))
         yield Write(copies, store, is_shared=is_shared)
-        yield adding(Reduce("sum", (Read(copies, (piece.axis, *element)),), (piece,), TRUE))
+        yield adding(
+            Reduce("sum", (Read(copies, (piece.axis, *element)),), (piece,), TRUE), element, ranges
+        )
 
     def _segments(self, store: Store) -> tuple[Axis, Range] | None:
         """An axis, and a range with loaded bounds for each of its places that picks the element."""

@@ -21,6 +21,7 @@ from support.fuzzing.declared.smooth import smooth_case
 FAMILIES = {
     "oracle": (["interpreter"], 2000),
     "cpu": (["cpu", "cpu", "cpu:x86-64-v2"], 3_000_000),
+    "cpu-short": (["cpu"], 300_000),
     "sim": (["sim:sm_80", "sim:sm_90"], 30_000),
     "cuda": (["cuda"], 3_000_000),
     "gradient": (["interpreter"], 2000),
@@ -52,7 +53,7 @@ def case_of(family, seed):
     target = targets[seed % len(targets)]
     if family.startswith("gradient"):
         return smooth_case(seed) if seed % 2 else gradient_case(seed, most_work), target
-    return random_case(seed, most_work), target
+    return random_case(seed, most_work, is_short=family.endswith("short")), target
 
 
 def check_alone(case, target):

@@ -16,13 +16,14 @@ _THREADS = (2, 1, 3, 2, 7)
 _MOST_FOR_LOOPS = 3000
 
 
-def random_case(seed, most_work=3_000_000):
+def random_case(seed, most_work=3_000_000, *, is_short=False):
+    """A short one has a single store and no other statement, and so compiles sooner."""
     k = Draft(seed, most_work)
     e = Expressions(k, reduction)
     declare_axes(k)
-    for _ in range(k.pick(0, 0, 0, 1, 1, 1, 2, 3)):
+    for _ in range(0 if is_short else k.pick(0, 0, 0, 1, 1, 1, 2, 3)):
         statement(e, depth=2)
-    for _ in range(k.pick(1, 1, 1, 2, 3)):
+    for _ in range(1 if is_short else k.pick(1, 1, 1, 2, 3)):
         store(e)
     for name in k.stored:
         k.change(name, tolerance=tolerance(k, name))

@@ -317,7 +317,16 @@ class Lanes:
         if not index.lanes and axis != place.axis and _stays_a_vector(place, source.shape):
             row = self.get(source, place.moved(axis, self.e.select(inside, index, 0)))
             return self.e.select(inside, row, 0)
-        return self._pick(source, place, axis, index, inside & self.live)
+        mask = inside & self.live
+        if not (index.lanes and axis == place.axis and _stays_a_vector(place, source.shape)):
+            return self._pick(source, place, axis, index, mask)
+        e, first = self.e, self.e.lane(index, 0)
+        start = self.ctx.address(self.ctx.storage.buffers[source], place.moved(axis, first).index)
+        return e.choose(
+            e.any((index - first).ne(e.vector(range(index.lanes), "i64"))),
+            lambda: self._pick(source, place, axis, index, mask),
+            lambda: self._read(source, Addresses(start, self.width, source.element.size), mask),
+        )
 
     def _pick(self, source: Value, place: Position, axis: int, position: Reg, mask: Reg) -> Reg:
         """The lanes of a kept tile that have `position` along `axis`, one by one."""
