@@ -1,4 +1,10 @@
-"""Turns the graph of a declared kernel into launches of explicit kernels."""
+"""Turns the graph of a declared kernel into launches of explicit kernels.
+
+planner.py   the order of work: rewriting/, then choosing/, then emitting/
+facts.py     all that is known of the call, and domain.py what follows for the axes
+stage.py     one launch's stores and tiles, with sites.py and costs.py to judge them
+hazards.py   which elements stores reach, and memory.py the scratch
+"""
 
 from __future__ import annotations
 

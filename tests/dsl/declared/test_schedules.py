@@ -352,3 +352,9 @@ def test_steps_of_a_stencil_move_whole_rows(scheduled):
     body = "axis i < H, j < W; u[i, j] = x[i, j]; for t in range(3) {; "
     body += "u[i, j] = u[i - 1, j] + u[i, j + 1] - u[i + 1, j - 2]; }; y[i, j] = u[i, j]"
     assert "reshape" not in text(scheduled("x: T[H, W], out y: T[H, W]", body, small(13, 50)))
+
+
+def test_a_sum_that_needs_a_split_peak_is_split_once(scheduled):
+    body = "axis i < N; y[i] = x[i] + sum(softmax(x[i], i) * x[i], i)"
+    schedule = scheduled("x: T[N], out y: T[N]", body, small(2**21), tolerance=1e-5)
+    assert all(len(launch.grid) == 1 for launch in schedule.launches)

@@ -56,7 +56,7 @@ class Splitter:
         return power_within(min(wanted, trips, affordable, fitting, MOST_SPLITS))
 
     def _keep(self, partial: Reduce, piece: Axis, stage: Stage) -> Read:
-        tiled = stage.tiling.dims(partial.axes)
+        tiled = stage.tiling.dims(partial.axes - {piece})
         order = [piece, *self._domain.ordered(partial.axes - {piece, *tiled}), *tiled]
         kept = self._keeper.keep(partial, order, stage.writes[0].store.span)
         self._partials.add(kept.array)
