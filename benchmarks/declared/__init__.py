@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import tilery
-from benchmarks.declared import imaging, learning, simulation, sparse, stats
+from benchmarks.declared import held_out, imaging, learning, simulation, sparse, stats
 from benchmarks.declared.row import Function, Row
 
 FIELDS = {
     module.__name__.rpartition(".")[2]: [x for x in vars(module).values() if isinstance(x, Row)]
-    for module in (learning, imaging, simulation, stats, sparse)
+    for module in (learning, imaging, simulation, stats, sparse, held_out)
 }
 ROWS = {row.name: row for rows in FIELDS.values() for row in rows}
 

@@ -56,9 +56,8 @@ def _listed(results: Any) -> tuple[Tensor, ...]:
 def is_differentiable(row: Row) -> bool:
     arguments = tensors(row.arguments(small=True))
     reads_floats = any(isinstance(x, Tensor) and x.is_floating_point() for x in arguments)
-    return (
-        reads_floats and not row.updated and _listed(row.pytorch(*arguments))[0].is_floating_point()
-    )
+    is_pure = row.is_derivable and not row.updated
+    return reads_floats and is_pure and _listed(row.pytorch(*arguments))[0].is_floating_point()
 
 
 class Passes:

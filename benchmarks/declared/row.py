@@ -47,6 +47,8 @@ class Row:
     tolerance: float = 2e-5
     #: The share of elements that may be wrong, where a rounding can change a decision.
     outliers: float = 0
+    #: False if the kernel uses something that has no derived gradient.
+    is_derivable: bool = True
 
     def arguments(self, *, small: bool = False) -> list[Any]:
         """NumPy arrays and numbers, the same at each call."""
