@@ -18,7 +18,6 @@ _THREADS = "A program has no threads or multiprocessor that a portable kernel co
 _CUSTOM_FLOAT = "It is assembly for `float8e4b15`."
 #: Why a name is not supported. One that is missing here and in Tilery stops this script.
 REFUSED = {
-    "inline_asm_elementwise": "Assembly fits only one target. A call gets an error that says so.",
     **dict.fromkeys(("float8e4b8", "float8e4b15", "float8e5b16"), _FOREIGN_FLOAT),
     **dict.fromkeys(("num_threads", "num_warps", "smid"), _THREADS),
     **dict.fromkeys(("convert_custom_float8_sm70", "convert_custom_float8_sm80"), _CUSTOM_FLOAT),
@@ -31,6 +30,9 @@ NOTES = {
     "atomic_poll": "Waits for a value in memory. `timeout_ns` is counted in polls of 16 ns each.",
     "block_type": "The type of a tile.",
     "extra": "Holds `libdevice` and `cuda`.",
+    "inline_asm_elementwise": "Only one `.approx.f32` instruction, as the function that it "
+    "approximates: `cos`, `ex2`, `lg2`, `rcp`, `rsqrt`, `sin`, `sqrt` or `tanh`. Other assembly "
+    "fits only one target, and is an error.",
     "libdevice": "See [libdevice](libdevice.md).",
     "math": "Also has the functions of `libdevice`, as older Tritons did.",
     "pointer_type": "The type of a pointer.",

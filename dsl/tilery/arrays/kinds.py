@@ -244,6 +244,11 @@ class _Address(NamedTuple):
     allocation: tuple[int, int]
 
 
+@lru_cache(maxsize=256, typed=True)
+def _cached_dtype(name: str, given: object) -> DType:
+    return as_dtype(f"{name}.dtype", given, None)
+
+
 class AddressKind(ArrayKind):
     """Objects that are no arrays, but have `data_ptr()` and `dtype`. Triton takes them as pointers.
 
@@ -251,26 +256,44 @@ class AddressKind(ArrayKind):
     """
 
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        if (device := getattr(getattr(value, "device", None), "type", "cpu")) != "cpu":
-            message = f"`{name}` is an address on `{device}`, and only the host's are taken"
-            raise CallError("argument-device", message, help="pass the tensor itself")
-        dtype = as_dtype(f"{name}.dtype", getattr(value, "dtype", None), None)
-        address = as_size(f"`{name}.data_ptr()`", value.data_ptr(), None, ANYWHERE[1])
-        if address % dtype.size:
-            message = f"`{name}` cannot be seen as {dtype}, since its address is misaligned"
-            raise CallError("argument-layout", message)
-        storage = value.untyped_storage() if hasattr(value, "untyped_storage") else None
-        allocation, layout = ANYWHERE, Layout.contiguous(dtype, (0,))
-        if storage is not None and hasattr(storage, "nbytes"):
-            allocation = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-            layout = Layout.contiguous(dtype, (max(0, allocation[1] - address) // dtype.size,))
-        if hasattr(value, "shape") and hasattr(value, "stride"):
-            layout = Layout(dtype, tuple(value.shape), tuple(value.stride()))
+        dtype, address, allocation, shape, strides = self.describe(name, value)
+        if shape is not None and strides is not None:
+            layout = Layout(dtype, shape, strides)
+        else:
+            size = 0 if allocation is ANYWHERE else max(0, allocation[1] - address) // dtype.size
+            layout = Layout.contiguous(dtype, (size,))
         return (
             _Address(value, address, layout, allocation),
             address,
             (layout, allocation is ANYWHERE),
         )
+
+    @staticmethod
+    def describe(
+        name: str, value: Any
+    ) -> tuple[DType, int, tuple[int, int], tuple[int, ...] | None, tuple[int, ...] | None]:
+        """Its type, its address, its allocation, and any shape and strides."""
+        if (device := getattr(getattr(value, "device", None), "type", "cpu")) != "cpu":
+            message = f"`{name}` is an address on `{device}`, and only the host's are taken"
+            raise CallError("argument-device", message, help="pass the tensor itself")
+        # A repeated launch comes here too, so the usual case takes the fewest steps.
+        given, address = getattr(value, "dtype", None), value.data_ptr()
+        try:
+            dtype = _cached_dtype(name, given)
+        except TypeError:  # It has no hash.
+            dtype = _cached_dtype.__wrapped__(name, given)
+        if type(address) is not int or not 0 <= address <= ANYWHERE[1]:
+            address = as_size(f"`{name}.data_ptr()`", address, None, ANYWHERE[1])
+        if address % dtype.size:
+            message = f"`{name}` cannot be seen as {dtype}, since its address is misaligned"
+            raise CallError("argument-layout", message)
+        storage = value.untyped_storage() if hasattr(value, "untyped_storage") else None
+        allocation = ANYWHERE
+        if storage is not None and hasattr(storage, "nbytes"):
+            allocation = (start := storage.data_ptr()), start + storage.nbytes()
+        shape = tuple(value.shape) if hasattr(value, "shape") else None
+        strides = tuple(value.stride()) if shape is not None and hasattr(value, "stride") else None
+        return dtype, address, allocation, shape, strides
 
     def layout(self, name: str, handle: Any) -> Layout:
         layout: Layout = handle.layout

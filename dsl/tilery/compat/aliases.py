@@ -65,7 +65,8 @@ FACADES: dict[str, dict[str, str]] = {
     },
     # It stays empty: with a "cpu" in it, PyTorch would compile our kernels with Triton's tools.
     "triton.backends": _from("tilery.compat.driver", "backends"),
-    "triton.backends.compiler": _from("tilery", "GPUTarget"),
+    "triton.backends.compiler": _from("tilery", "GPUTarget")
+    | _from("tilery.compat.driver", "BaseBackend"),
     "triton.compiler": _COMPILER,
     "triton.compiler.compiler": _COMPILER | _KEY,
     "triton.compiler.errors": _COMPILE_ERRORS,

@@ -63,6 +63,13 @@ class Driver:
         }
 
 
+class BaseBackend:
+    """For imports and annotations. Tilery has no back ends of this kind, and calls none."""
+
+    def __init__(self, target: GPUTarget) -> None:
+        self.target = target
+
+
 class InterpretedFunction(JITFunction):
     """For `isinstance`: `jit` makes none, since here the interpreter is only another target."""
 

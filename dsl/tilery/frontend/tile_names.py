@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from types import SimpleNamespace
@@ -27,6 +28,7 @@ _CORE: dict[str, object] = {
     "PropagateNan": SimpleNamespace(**language.PropagateNan.__members__),
     "len": len,
     "next_power_of_2": next_power_of_2,
+    "pi": math.pi,
     "pointer_type": language.pointer_type,
     "prefetch": hints.prefetch,
     "print": print,

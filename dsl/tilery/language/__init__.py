@@ -113,6 +113,8 @@ from tilery.language.random import (
 from tilery.language.ranges import range, static_range
 from tilery.language.records import aggregate_replace
 from tilery.language.reductions import (
+    all,
+    any,
     argmax,
     argmin,
     associative_scan,
@@ -120,6 +122,7 @@ from tilery.language.reductions import (
     cumsum,
     histogram,
     max,
+    mean,
     min,
     reduce,
     reduce_or,
@@ -146,7 +149,7 @@ from tilery.language.shapes import (
     unsqueeze,
     view,
 )
-from tilery.language.sorting import bitonic_merge, sort, topk
+from tilery.language.sorting import argsort, bitonic_merge, sort, topk
 from tilery.language.values import tensor
 from tilery.language.vendor import inline_asm_elementwise
 
@@ -157,9 +160,12 @@ __all__ = [
     "add",
     "advance",
     "aggregate_replace",
+    "all",
+    "any",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "associative_scan",
     "assume",
     "atomic_add",
@@ -236,6 +242,7 @@ __all__ = [
     "max_constancy",
     "max_contiguous",
     "maximum",
+    "mean",
     "min",
     "minimum",
     "mul",

@@ -24,7 +24,7 @@ from tilery.language.shapes import cat, flip, ravel, reshaped
 from tilery.language.values import Operand, describe, is_number, method, tensor, type_text
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import Block, Effect, OpDef, Value
-from tilery_compiler.ir.types import BOOL, I32, U32, Shape, Type
+from tilery_compiler.ir.types import BOOL, I32, I64, U32, U64, Shape, Type
 
 #: Makes the region of one `reduce` or `scan` op.
 _Region: TypeAlias = Callable[[], Block]
@@ -51,7 +51,7 @@ def users_region(function: object, tiles: Sequence[tensor]) -> Block:
         wanted = ", ".join(map(str, lanes))
         message = f"the combine function must return {wanted}, not {type_text(returned)}"
         raise error("bad-combine", message, "it takes two lanes of each tile and gives one")
-    if any(op.kind.effect is not Effect.PURE for op in region.walk()):
+    if builtins.any(op.kind.effect is not Effect.PURE for op in region.walk()):
         raise error("bad-combine", "a combine function cannot touch memory, print or assert")
     return region
 
@@ -132,6 +132,33 @@ def sum(input: Operand, axis: Any = None, keep_dims: Any = False, dtype: Any = N
     """The sum along an axis, or of all lanes."""
     x = _addends(input, dtype, "`sum`")
     return convert(fold(ops.ADD, at_least_f32(x), axis, keep_dims), x._element)
+
+
+def ones_for(x: tensor) -> tensor:
+    """1 in each lane. Being made from `x`, it is absent where `x` is; the passes fold the rest."""
+    return convert(convert(x, BOOL), I32) * 0 + 1
+
+
+@method
+def mean(input: Operand, axis: Any = None, keep_dims: Any = False) -> tensor:
+    """The mean along an axis, or of all lanes. Of integers, it is a float as `/` gives."""
+    x = of_kind(input, rules.DATA, "`mean`")
+    is_float = x._element.kind == "float"
+    wide = at_least_f32(x) if is_float or x._element is U64 else convert(x, I64)
+    total, count = (fold(ops.ADD, each, axis, keep_dims) for each in (wide, ones_for(x)))
+    return convert(total / count, x._element) if is_float else total / count
+
+
+@method
+def any(input: Operand, axis: Any = None, keep_dims: Any = False) -> tensor:
+    """Whether some lane is not 0, along an axis or of all lanes."""
+    return fold(ops.OR, convert(of_kind(input, rules.DATA, "`any`"), BOOL), axis, keep_dims)
+
+
+@method
+def all(input: Operand, axis: Any = None, keep_dims: Any = False) -> tensor:
+    """Whether no lane is 0, along an axis or of all lanes."""
+    return fold(ops.AND, convert(of_kind(input, rules.DATA, "`all`"), BOOL), axis, keep_dims)
 
 
 def _running(kind: OpDef, x: tensor, axis: object, reverse: object) -> tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Any, NoReturn
+from typing import Any
 
 from tilery.language import arguments
 from tilery.language.constants import plain
@@ -11,17 +11,33 @@ from tilery.language.context import builder, builtin, error
 from tilery.language.semantic import convert, joint_shape, of_kind, stretch
 from tilery.language.values import tensor, type_text
 from tilery_compiler.ir import ops, rules
+from tilery_compiler.ir.types import F32
 
 _VENDOR_PREFIX = "__nv_"
+_APPROXIMATION = re.compile(r"\s*\{?\s*(\w+)\.approx(?:\.ftz)?\.f32\s+\$0\s*,\s*\$1\s*;\s*\}?\s*")
+#: The function of `libdevice` that each such instruction approximates.
+_APPROXIMATED = {name: name for name in ("cos", "rsqrt", "sin", "sqrt", "tanh")}
+_APPROXIMATED |= {"ex2": "exp2", "lg2": "log2", "rcp": "rcp_rn"}
 
 
 @builtin
 def inline_asm_elementwise(
     asm: Any, constraints: Any, args: Any, dtype: Any, is_pure: Any, pack: Any
-) -> NoReturn:
-    """Refused: assembly fits only one target."""
-    hint = "use the functions of `libdevice`, or guard it with `target_info.is_cuda()`"
-    raise error("unsupported", "a kernel cannot hold assembly, since it runs on every target", hint)
+) -> Any:
+    """Takes one approximate `f32` instruction of PTX, as the function that it approximates."""
+    found = _APPROXIMATION.fullmatch(arguments.text(asm, "`asm`"))
+    operands = args if isinstance(args, tuple) else (args,)
+    if not (found and found[1] in _APPROXIMATED and len(operands) == 1 == pack):
+        hint = "use the functions of `libdevice`, or guard it with `target_info.is_cuda()`"
+        message = "a kernel cannot hold assembly, since it runs on every target"
+        raise error("unsupported", message, hint)
+    x = of_kind(operands[0], rules.DATA, f"`{found[1]}.approx.f32`")
+    types = [arguments.number_type(t) for t in (dtype if isinstance(dtype, tuple) else (dtype,))]
+    if x._element is not F32 or types != [F32]:
+        message = f"`{found[1]}.approx.f32` takes an f32 and gives one, not {x._element} and "
+        raise error("bad-type", message + ", ".join(map(str, types)))
+    result = _from_libdevice(_APPROXIMATED[found[1]])(x)
+    return (result,) if isinstance(dtype, tuple) else result
 
 
 @builtin

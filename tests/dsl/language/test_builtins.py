@@ -62,9 +62,35 @@ def test_along_each_axis(axis):
         "cumsum(a, AXIS, reverse=true)": np.flip(np.flip(A, axis).cumsum(axis), axis),
         "sort(a, AXIS)": ordered,
         "topk(a, 2, AXIS)": np.take(ordered, [-1, -2], axis),
+        "argsort(a % 3, AXIS)": np.fmod(A, 3).argsort(axis, stable=True),
+        "i32(any(a > 4, AXIS))": (A > 4).any(axis),
+        "i32(all(a, AXIS, keep_dims=true))": A.all(axis, keepdims=True),
     }
     for expression, values in expected.items():
         assert_same(compute(expression.replace("AXIS", str(axis)), a=A), np.int32(values))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8, np.bool_])
+@pytest.mark.parametrize(("size", "k"), [(1, 1), (13, 1), (13, 13), (13, 5), (64, 4), (100, 20)])
+def test_topk_gives_the_first_of_equal_lanes(dtype, size, k, rng):
+    a = rng.integers(0, 9, (2, size)).astype(dtype)
+    for descending, sign in (("true", -1), ("false", 1)):
+        places = np.argsort(sign * a.astype(np.int64), stable=True)[:, :k]
+        call = f"topk(a, {k}, descending={descending}, return_indices=true)"
+        assert_same(compute(f"{call}[0]", a=a), np.take_along_axis(a, places, 1))
+        assert_same(compute(f"{call}[1]", a=a), places.astype(np.int32))
+
+
+def test_a_mean_neither_wraps_nor_rounds_its_sum():
+    assert_same(compute("mean(a)", a=np.int32([2**30] * 4)), np.float32(2**30))
+    assert_same(
+        compute("mean(a, 1)", a=np.float16([[60000, 60000], [1, 2]])), np.float16([60000, 1.5])
+    )
+    assert_same(compute("mean(a)", a=[True, False, False, False]), np.float32(0.25))
+
+
+def test_pi_is_as_precise_as_what_it_meets():
+    assert_same(compute("a * pi", a=np.float64(1)), np.float64(np.pi))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16, bfloat16, float8_e4m3fn, np.uint8])

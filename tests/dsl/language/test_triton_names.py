@@ -45,10 +45,24 @@ def test_expressions(expression, expected, target):
     assert values(f"tl.store(out + i, {expression})") == expected
 
 
+def assembly(text, operand):
+    return f"tl.inline_asm_elementwise('{text}', '=f,f', [{operand}], tl.float32, True, 1)"
+
+
+@pytest.mark.parametrize("name", ["cos", "ex2", "lg2", "rcp", "rsqrt", "sin", "sqrt", "tanh"])
+def test_an_approximate_instruction_stands_for_its_function(name):
+    others = {"ex2": np.exp2, "lg2": np.log2, "rcp": np.reciprocal, "rsqrt": lambda x: x**-0.5}
+    expected = (others.get(name) or getattr(np, name))(np.arange(4) + 0.3) * 1000
+    call = assembly(f"{name}.approx.ftz.f32 $0, $1;", "i + 0.3")
+    assert values(f"tl.store(out + i, {call} * 1000)") == pytest.approx(expected, abs=1)
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
         ("tl.inline_asm_elementwise('', '=r,r', [i], tl.int32, True, 1)", "cannot hold assembly"),
+        (assembly("sin.approx.f32 $0, $1; neg.f32 $0, $0;", "i * 1.0"), "cannot hold assembly"),
+        (assembly("sin.approx.f32 $0, $1;", "i"), "takes an f32 and gives one, not i32 and f32"),
         ("i.to(tl.float8e4b15)", "no value can have the type fp8e4b15"),
         ("out.to(tl.pointer_type(tl.float8e4b8))", "no value can have the type"),
         ("tl.zeros([2], tl.void)", "no value can have the type void"),

@@ -503,3 +503,37 @@ def test_a_call_that_stays_in_python_says_why(caplog):
         caplog.clear()
         call(), call(), call()
         assert said in caplog.messages[-1] if said else not caplog.messages
+
+
+class Address:
+    def __init__(self, tensor):
+        self.tensor, self.dtype = tensor, tensor.dtype
+
+    def data_ptr(self):
+        return self.tensor.data_ptr()
+
+
+class Stored(Address):
+    def untyped_storage(self):
+        return self.tensor.untyped_storage()
+
+
+@pytest.mark.parametrize("wrap", [Address, Stored])
+def test_an_object_is_asked_for_its_address_at_each_repeat(settle, python_runs, wrap):
+    kernel, x, y = tilery.jit(scale), wrap(torch.zeros(4)), wrap(torch.zeros(4))
+    settle(lambda: kernel[(1,)](x, y, 2.0))
+    x.tensor, y.tensor = torch.arange(4.0), torch.zeros(4)
+    kernel[(1,)](x, y, 2.0)
+    assert (y.tensor.tolist(), python_runs) == ([0, 2, 4, 6], [])
+    kernel[(1,)](wrap(torch.arange(4, dtype=torch.int32)), y, 2.0)
+    assert (y.tensor.tolist(), python_runs) == ([0, 2, 4, 6], ["cpu"])
+    x.device = torch.device("meta")
+    with refused("argument-device", "`x`"):
+        kernel[(1,)](x, y, 2.0)
+
+
+def test_objects_that_come_to_share_memory_are_planned_again(settle, python_runs):
+    kernel, both = tilery.jit(scale), torch.arange(4.0)
+    settle(lambda: kernel[(1,)](Stored(both), Stored(torch.zeros(4)), 2.0))
+    kernel[(1,)](Stored(both), Stored(both), 2.0)
+    assert (both.tolist(), python_runs) == ([0, 2, 4, 6], ["cpu"])

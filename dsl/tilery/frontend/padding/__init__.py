@@ -54,7 +54,7 @@ class _Masker:
     def __init__(self, function: Function, notes: PaddingNotes) -> None:
         self._notes, self._graph = notes, Graph(function)
         self._conditions = Conditions(self._graph)
-        self._prover = Prover(self._graph, self._conditions)
+        self._prover = Prover(self._graph, self._conditions, notes.sorts)
         self._forms = self._prover.forms
         self._presences = Presences(self._graph, self._conditions, self._forms, notes)
         self._padded = self._graph.after(op.result for op in notes.unnamed)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from tilery.frontend.padding.conditions import (
 )
 from tilery.frontend.padding.graph import Graph, memoized, yielded
 from tilery.frontend.padding.inequalities import Forms, Lane, replaced
+from tilery.language.context import Sort
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Number, Op, OpDef, Value
@@ -71,8 +72,9 @@ def identity(kind: OpDef, dtype: DType) -> Number | None:
 
 
 class Prover:
-    def __init__(self, graph: Graph, conditions: Conditions) -> None:
+    def __init__(self, graph: Graph, conditions: Conditions, sorts: Iterable[Sort]) -> None:
         self.graph, self.forms, self.conditions = graph, Forms(graph), conditions
+        self.sorts = {sort.result: sort for sort in sorts}
 
     def key(self, literal: Literal, lane: Lane) -> Hashable:
         """Equal for literals that are surely equal."""
@@ -214,6 +216,11 @@ class Case:
             return self.known(operand, place)
 
         conditions = self._prover.conditions
+        if sort := self._prover.sorts.get(value):
+            # Following its network lane by lane would take time that grows exponentially.
+            given = sort.entry.result
+            k = self._forms.place(sort.entry, given.shape[sort.axis])
+            return _unknown(at(given, replaced(lane, sort.axis, k)))
         match op.kind:
             case ops.ADDRESS:
                 return _unknown(*map(at, conditions.addresses(op)))

@@ -29,7 +29,7 @@ from tilery.frontend.padding.graph import (
 )
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery.frontend.padding.movement import Movement
-from tilery.language.context import PaddingNotes
+from tilery.language.context import PaddingNotes, Sort
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
@@ -112,7 +112,7 @@ class Presences:
         if op is None or (direction.trip and op not in direction.trip.ops):
             return NOTHING
         if sort := self._sorts.get(value):
-            return self._sorted(sort.entry.args[0], sort.axis, direction)
+            return self._sorted(sort, direction)
         if carry := self._graph.carry(value):
             return self._carried(carry, direction)[value is carry.result]
         return (
@@ -297,15 +297,16 @@ class Presences:
         others = [*long_axes(tile.shape)] or (None,)
         return either(self.of(tile, direction._replace(axis=other)) for other in others)
 
-    def _sorted(self, keys: Value, axis: int, direction: Direction) -> Presence:
+    def _sorted(self, sort: Sort, direction: Direction) -> Presence:
         """Absent lanes come last."""
+        (keys,), axis = sort.entry.args, sort.axis
         lanes, b = self.of(keys, direction), self._conditions.draft
         if direction.axis != axis or direction.trip or lanes.absent is False:
             return self._summary(lanes, axis, direction)
         present = b.cast(self._conditions.value(negated(lanes.absent), keys.shape), I32)
         (count,) = b.op(ops.REDUCE, [present], [b.combiner(ops.ADD, I32)], axis=axis)
         count = b.reshape(count, with_size(keys.shape, axis, 1))
-        is_early = b.apply(ops.LT, b.lane_index(keys.shape, axis), count)
+        is_early = b.apply(ops.LT, b.lane_index(sort.result.shape, axis), count)
         return Presence(True, Literal(is_early), lanes.reads)
 
     @memoized

@@ -14,6 +14,7 @@ from functools import partial, reduce
 
 from tilery.arrays.dlpack import CPU, CUDA, DLTensor
 from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS, UNIT_STRIDE
+from tilery.launch.native.addresses import LEADING_WORDS
 from tilery.launch.native.objects import HEADER, NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import (
     MOST_SLOTS,
@@ -42,6 +43,7 @@ class _Tag(enum.IntEnum):
     TORCH = 6
     OVERLAP = 7
     DISTANCE = 8
+    ADDRESS = 9
 
 
 class _NumPyArray(ctypes.Structure):
@@ -227,6 +229,27 @@ def _array_words(e: ObjectEmitter) -> str:
     return e.finish(header, "ret i1 true")
 
 
+def _address_words(e: ObjectEmitter) -> str:
+    """As `array_words`, for an object that only gives an address."""
+    table, base, count, result = e.parameters("table", "frame", "count", "result")
+    frame, slot, reach = Fields(NativeFrame, base), e.named("%slot", "i64"), Fields(_Reach, result)
+    value, words = e.word(frame["objects"], slot, "ptr"), _Words(e, frame, count)
+    found = e.invoke(TupleFields(e, ShortcutTable, table)["address_words"], value)
+    e.leave_if(found.eq(0), e.no)
+    length = e.length(found) >> 3
+    fits = e.load(count, "i64") + length <= MOST_WORDS
+    with e.when(fits):
+        address, start, stop = (e.word(e.contents(found), n) for n in range(LEADING_WORDS))
+        e.set_word(frame["addresses"], slot, address)
+        reach["start"], reach["stop"], reach["first"], reach["last"] = start, stop, start, stop
+        words.add(_Tag.ADDRESS, e.type_of(value), length)
+        with e.loop(LEADING_WORDS, length) as place:
+            words.add(e.word(e.contents(found), place))
+    e.release(found)
+    header = "define i1 @address_words(ptr %table, ptr %frame, i64 %slot, ptr %count, ptr %result)"
+    return e.finish(header, f"ret {fits}")
+
+
 def _single_words(
     e: ObjectEmitter, known: TupleFields, words: _Words, value: Reg, is_unread: Callable[[], Reg]
 ) -> None:
@@ -288,9 +311,12 @@ def _fingerprint(e: ObjectEmitter) -> str:
     def reach_at(slot: Reg) -> Fields:
         return Fields(_Reach, e.address(reaches, slot, ctypes.sizeof(_Reach)))
 
-    def array(slot: Reg) -> None:
+    def is_address(cls: Reg) -> Reg:
+        return e.c("PySet_Contains", "i32")(known["addresses"], cls) > 0
+
+    def array(slot: Reg, describe: str) -> None:
         mine = reach_at(slot)
-        e.leave_if(~e.function("array_words", "i1", table, base, slot, count, mine.base), zero)
+        e.leave_if(~e.function(describe, "i1", table, base, slot, count, mine.base), zero)
         with e.loop(0, slot) as earlier:
             other = reach_at(earlier)
             with e.when((mine["start"] < other["stop"]) & (other["start"] < mine["stop"])):
@@ -309,10 +335,15 @@ def _fingerprint(e: ObjectEmitter) -> str:
         cls = e.type_of(value)
         is_array = cls.eq(known["ndarray"]) | cls.eq(torch["tensor"]) | cls.eq(torch["parameter"])
         single = partial(_single_words, e, known, words, value, partial(is_unread, slot))
-        e.branch(is_array, partial(array, slot), single)
+        is_number = e.has_type(value, "Long") | e.has_type(value, "Float")
+        with e.when(is_array):
+            array(slot, "array_words")
+        with e.when(~is_array):
+            asks = e.choose(is_number, lambda: e.no, partial(is_address, cls))
+            e.branch(asks, partial(array, slot, "address_words"), single)
     result = e.load(count, "i64") * 8
     header = "define i64 @fingerprint(ptr %table, ptr %frame, ptr %args, i64 %given, ptr %keywords)"
     return e.finish(header, f"ret {result}")
 
 
-FUNCTIONS = (_open, _extent, _allocation, _array_words, _fingerprint)
+FUNCTIONS = (_open, _extent, _allocation, _array_words, _address_words, _fingerprint)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from types import FunctionType, NoneType
 from typing import Any
 
-from tilery.arrays.kinds import NUMPY, kind_of
+from tilery.arrays.kinds import kind_of
 from tilery.arrays.values import dtype_of
 from tilery.frontend.definitions import Defined, Definition
 from tilery.launch.dispatch import Call
@@ -101,7 +101,9 @@ def record(
         pointers=tuple(pointers),
         scalars=tuple(scalars),
         derived=tuple(derived),
-        written=tuple(s for s in plan.written if s < len(values) and kinds[s] is not NUMPY),
+        written=tuple(
+            s for s in plan.written if s < len(values) and _has_version(values[s], table)
+        ),
         steps=tuple(steps),
         after=tuple(fills),
         results=() if table.is_bare else tuple(-1 if s is None else s for s in plan.results),
@@ -126,11 +128,17 @@ def _require_recordable(call: Call, given: tuple[Any, ...], table: ShortcutTable
         raise NeedsPython("it takes both raw pointers and shaped arrays")
 
 
+def _has_version(array: object, table: ShortcutTable) -> bool:
+    return type(array) in (table.torch.tensor, table.torch.parameter)
+
+
 def _is_known(value: object, table: ShortcutTable) -> bool:
     """Whether the fingerprint tells enough about it."""
     if type(value) in (*NUMBERS, table.ndarray, table.torch.tensor, table.torch.parameter):
         return True
-    return isinstance(value, _FIXED) or dtype_of(value) is not None
+    return (
+        type(value) in table.addresses or isinstance(value, _FIXED) or dtype_of(value) is not None
+    )
 
 
 def _scalars(

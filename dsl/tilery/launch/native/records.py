@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilery.arrays.values import as_grid
+from tilery.launch.native.addresses import address_words
 from tilery_compiler.backend import Grid
 from tilery_compiler.backend.native import DerivedWords
 
@@ -82,6 +83,9 @@ class ShortcutTable(NamedTuple):
     #: The scalars whose values no plan depends on.
     unread: frozenset[str]
     torch: Torch
+    #: The classes of the objects that only give an address, which `address_words` describes.
+    addresses: frozenset[type] = frozenset()
+    address_words: Callable[[object], bytes] = address_words
     ndarray: type = np.ndarray
     #: NumPy's scalars that are read as numbers.
     integers: tuple[type, ...] = NUMPY_INTEGERS

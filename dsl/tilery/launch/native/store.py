@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tilery.arrays.kinds import AddressKind
 from tilery.arrays.tracing import is_tracing
 from tilery.launch.dispatch import PLANS_KEPT, Call, Dispatcher
 from tilery.launch.native.guards import Observations, environment
@@ -157,6 +158,7 @@ class Shortcuts:
         unread = self._dispatcher.unread - self._exact
         shortcuts: dict[bytes, Shortcut] = {}
         last, recorded_from, last_target = self._latest or (None, None, None)
+        addresses = set(last.addresses if last else ())
         if last and recorded_from is variants and (last.unread, last_target) == (unread, target):
             shorter, longer = sorted((last.positional, positional), key=len)
             if longer[: len(shorter)] == shorter:
@@ -166,6 +168,9 @@ class Shortcuts:
             or any(parameter.kind == "pointer" for parameter in step.kernel.parameters)
             for step in spec.steps
         )
+        if is_raw and spec.is_bare:
+            arrays = zip(call.values, call.frame.kinds, strict=False)
+            addresses |= {type(value) for value, kind in arrays if isinstance(kind, AddressKind)}
         table = ShortcutTable(
             shortcuts=shortcuts,
             recent=[None],
@@ -177,6 +182,7 @@ class Shortcuts:
             positional=positional,
             unread=unread,
             torch=torch,
+            addresses=frozenset(addresses),
         )
         self._latest = table, variants, target
         return table
