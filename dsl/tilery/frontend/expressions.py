@@ -16,6 +16,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import Any
 
+from tilery.frontend import habits
 from tilery.frontend.nodes import span_of, text_at
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language.constant_arithmetic import OPERATORS, cdiv, next_power_of_2, tuple_of
@@ -247,9 +248,22 @@ def _term_of(node: ast.expr, places: dict[Term, Span]) -> Any:
         case ast.Call(ast.Name(name) as function, arguments, []):
             places.setdefault(term := Term.of("call", name, *terms(*arguments)), span_of(function))
             return term
-    hint = "it may hold numbers, names, operators, and calls such as `cdiv(N, 8)`"
     message = "this has no meaning outside a kernel's body"
-    raise CompileError("bad-expression", message, span_of(node), help=hint)
+    raise CompileError("bad-expression", message, span_of(node), help=_formula_hint(node))
+
+
+def _formula_hint(node: ast.expr) -> str:
+    match node:
+        case ast.Call(ast.Attribute(ast.Name(module), name)) if module in habits.MODULES:
+            if name in FUNCTION_NAMES:
+                return f"functions have no prefix here: write `{name}`"
+        case ast.Subscript(_, ast.Constant(str(name))):
+            return f"a constant goes by its bare name: write `{name}`"
+        case ast.Subscript(ast.Attribute(_, "shape")) | ast.Call(
+            ast.Attribute(_, "size" | "numel")
+        ):
+            return "sizes go by their names in the signature: `M`, for `x: f32[M, N]`"
+    return "it may hold numbers, names, operators, and calls such as `cdiv(N, 8)`"
 
 
 def _check_count(function: ast.Name, given: int) -> None:

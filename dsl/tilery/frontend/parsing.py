@@ -15,6 +15,7 @@ from typing import Any
 import lark
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
+from tilery.frontend import habits
 from tilery.language import limits
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CompileError, Source, Span, TileryError
@@ -108,6 +109,8 @@ def _parse(text: str, start: str, locate: Locate) -> Tree[Token]:
         shown = f"`{error.char}`" if error.char.isprintable() else f"U+{ord(error.char):04X}"
         span = locate(error.line, error.column, 1)
         hint = _CHARACTER_HINTS.get(error.char)
+        if fed and fed[-1] == 2 * error.char:  # Of three quotes, the first two are a string.
+            hint = "there are no docstrings: start each line of a comment with `#`"
         raise CompileError("syntax", f"unexpected character {shown}", span, help=hint) from None
     except UnexpectedToken as error:
         raise _unexpected(error.token, parser.accepts(), fed, brackets, locate) from None
@@ -182,6 +185,8 @@ def _hint(token: Token, accepted: set[str], fed: list[Token]) -> str | None:
     for word in (token, *line[:1]):
         if word in _PYTHON_HABITS:
             return _PYTHON_HABITS[word]
+    if hint := _foreign_hint(token, accepted, fed, line):
+        return hint
     if line[:1] == ["axis"] and accepted == {"LESSTHAN", "IN"}:
         return "an axis is declared as `axis i < N` or `axis i in range(start, stop)`"
     if token == "if" and "PLUS" in accepted:
@@ -205,6 +210,34 @@ def _hint(token: Token, accepted: set[str], fed: list[Token]) -> str | None:
         return "a kernel's parameter needs a type, as in `x: f32[N]`, or `const` before it"
     if token.type == "_NEWLINE" and "NUMBER" in accepted:
         return "to continue on the next line, put the expression in parentheses"
+    return None
+
+
+def _foreign_hint(
+    token: Token, accepted: set[str], fed: list[Token], line: list[Token]
+) -> str | None:
+    """For what Python, NumPy, PyTorch or Triton would have taken."""
+    last, before = (["", "", *fed[-2:]])[:-3:-1]
+    if "IMPORT" in accepted and token == "@":
+        return "a kernel needs no decorator: start it with `kernel`, in place of `def`"
+    if line[:1] in (["import"], ["from"]):
+        return "built-in functions need no import, so delete this; `import` takes a `.tile` file"
+    if last == "." and before in habits.MODULES:
+        return f"built-in names have no prefix in a `.tile` file: write `{token}`"
+    if (before, token) == (":", ".") and last in habits.MODULES:
+        return f"a type has no prefix, as in `x: f32[N]`; {habits.CONSTANT_HINT}"
+    if (before, token) == (":", "(") and "LSQB" in accepted:
+        return f"an array's sizes stand in square brackets, as in `{last}[M, N]`"
+    if (last, token) == (")", "-") and accepted == {"LBRACE"}:
+        return "a kernel has no result: add a parameter such as `out y: f32[N]`, and store to it"
+    if (last, token) == ("...", ",") and "NUMBER" in accepted:
+        return "leading axes count as one, which needs a name, as in `f32[...M, N]`"
+    if token == ":" and last in ("[", ",") and "NUMBER" in accepted:
+        return "each size has a name, as in `f32[M, N]`"
+    if token == "for" and "PLUS" in accepted:
+        return "there are no comprehensions: after `axis i < N`, write `sum(x[i], i)`"
+    if "lambda" in line:
+        return "there is no `lambda`: write the expression itself, or a helper with `fn`"
     return None
 
 

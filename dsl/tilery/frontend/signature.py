@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from tilery.frontend import habits
 from tilery.frontend.expressions import Expression, circle_among
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import limits
@@ -88,10 +89,10 @@ def element_named(name: str, span: Span) -> DType | str:
         return DTYPES_BY_NAME[name]
     if name[0].isupper():
         return name
-    usual = {"float": "f32", "double": "f64", "half": "f16", "int": "i32", "long": "i64"}
-    hint = did_you_mean(usual.get(name, name), DTYPES_BY_NAME) or (
+    hint = did_you_mean(habits.TYPES.get(name, name), DTYPES_BY_NAME) or (
         f"the types are {' '.join(DTYPES)}, and a capitalised name is a type variable"
     )
+    hint = habits.CONSTANT_HINT if name == "constexpr" else hint
     raise CompileError("unknown-type", f"unknown type `{name}`", span, help=hint)
 
 

@@ -21,7 +21,8 @@ def known(value: Any, what: str) -> Any:
         return value
     if value.shape or (number := constant(value.handle)) is None:
         hint = (
-            "mark the parameters, sizes and variables that it comes from with `const`"
+            "mark the parameters, sizes and variables that it comes from with `const`, "
+            "as in `const BLOCK` or `x: f32[const N]`"
             if current().in_tile_source
             else "annotate the parameters and variables that it comes from with `tl.constexpr`"
         )

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import Any, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 from tilery.language.constants import Function, plain
 from tilery_compiler.diagnostics import CallError, CompileError
@@ -21,6 +21,9 @@ from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import F32, DType
 
 _HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
+
+
+INDEX_NAMES = "ijklpqrstuvw"
 
 
 class Sort(NamedTuple):
@@ -49,6 +52,7 @@ class PaddingNotes:
 class Context(ABC):
     builder: Builder
     padding: PaddingNotes
+    is_declared: ClassVar[bool] = False
     #: Whether Python's `assert` and `device_assert` are checked.
     debug: bool
     #: What `dot` in Python takes where it is given no precision, if anything.
@@ -70,6 +74,10 @@ class Context(ABC):
     @abstractmethod
     def error(self, code: str, message: str, help: str | None = None) -> CompileError:
         """An error at the present operation, whose operands are labelled with their types."""
+
+    def elements_of(self, array: Any) -> str:
+        """For a hint: how the code at hand would index an `ArrayParameter`."""
+        return f"`{array.name}[{', '.join(INDEX_NAMES[: len(array.shape)])}]`"
 
     @abstractmethod
     def require_f64(self) -> None:

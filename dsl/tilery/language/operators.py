@@ -117,6 +117,7 @@ def _bitwise(symbol: str, x: Operand, y: Operand) -> tensor:
     if x._element.kind == "float":
         message = f"invalid operands of type {x._element}: `{symbol}` needs bools or integers"
         hint = "it binds tighter than a comparison, so write `(a < b) & (c < d)`"
+        hint = "a power is written `**`" if symbol == "^" else hint
         raise error("bad-type", message, hint)
     return lanewise(_BITWISE[symbol], x, y)
 

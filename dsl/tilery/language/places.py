@@ -150,8 +150,16 @@ class ArrayParameter(Strided):
     declaration: Op | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
-        sizes = (s.handle.name or "?" if isinstance(s, tensor) else str(s) for s in self.shape)
-        return f"an array {self.dtype._element}[{', '.join(sizes)}]"
+        return f"an array {self.dtype._element}[{', '.join(self.size_names)}]"
+
+    @property
+    def size_names(self) -> list[str]:
+        names = (size.handle.name if isinstance(size, tensor) else size for size in self.shape)
+        return [f"{self.name}.shape[{n}]" if x is None else str(x) for n, x in enumerate(names)]
+
+    def _reading_hint(self) -> str:
+        elements = current().elements_of(self)
+        return f"an array is no value and no pointer: read its elements first, as in {elements}"
 
     def _declared(self, **attrs: str) -> tensor:
         # A loop or a branch may have chosen among arrays.
@@ -162,9 +170,19 @@ class ArrayParameter(Strided):
     def _checked(self, indices: Sequence[Operand]) -> list[tensor]:
         if len(indices) != len(self.shape):
             message = f"`{self.name}` needs one index for each of its {len(self.shape)} axes"
-            hint = None if self.shape else f"write `{self.name}[]`"
-            raise error("bad-index", f"{message}, but has {len(indices)}", hint)
+            message += f", but has {len(indices)}"
+            raise error("bad-index", message, self._miscount_hint(indices))
         return [self._index(index) for index in indices]
+
+    def _miscount_hint(self, indices: Sequence[Operand]) -> str:
+        elements = current().elements_of(self)
+        if any(isinstance(index, tensor) and index._element is BOOL for index in indices):
+            return f"a condition is no index: add `mask=condition` to the indices of {elements}"
+        if any(index is None for index in indices) and current().is_declared:
+            return f"operands line up by the names of their axes, with no `None`: write {elements}"
+        if len(indices) < len(self.shape):
+            return f"give them all in one pair of brackets, with no strides, as in {elements}"
+        return f"write {elements}"
 
     def at(self, indices: Sequence[Operand], mask: Operand = None, border: object = None) -> Place:
         given = self._checked(indices)
@@ -181,11 +199,16 @@ class ArrayParameter(Strided):
         if not isinstance(index, tensor | int | float):
             shown = "a slice" if isinstance(index, slice) else describe(index)
             hint = "index with integers and tiles of them, such as `start + arange(BLOCK)`"
+            if current().is_declared:
+                hint = f"an axis takes all its indices at once: write {current().elements_of(self)}"
             raise error("bad-index", f"{shown} cannot index the array `{self.name}`", hint)
         if type(index) is int and index != I64.wrap(index):
             raise error("out-of-range", f"the index {describe(index)} does not fit in i64")
         value = convert(index, I64) if type(index) is int else to_tensor(index)
-        hint = "`/` gives a float, and `//` an integer" if value._element.kind == "float" else None
+        hint = {
+            "float": "`/` gives a float, and `//` an integer; `i32(v)` casts",
+            "bool": "a condition goes after the indices, as `mask=condition`",
+        }.get(value._element.kind)
         return of_kind(value, rules.INTEGERS, "an index", hint)
 
 

@@ -71,7 +71,7 @@ def to_tensor(x: Operand) -> tensor:
     if not is_number(x):
         hint = None
         if isinstance(x, Aggregate):
-            hint = "read its elements first"
+            hint = x._reading_hint()
         elif x is None:
             hint = "test an optional argument with `is none` before using it"
         raise error("bad-type", f"expected a number or a tile, not {describe(x)}", hint)

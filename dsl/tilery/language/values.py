@@ -122,6 +122,9 @@ class Aggregate:
         """An attribute as kernels see it."""
         return getattr(self, name)
 
+    def _reading_hint(self) -> str:
+        return "read its elements first"
+
     def _parts(self) -> tuple[Any, ...]:
         return tuple(getattr(self, name) for name in self._varying)
 

@@ -108,6 +108,8 @@ class Binding:
         signature = self.signature
         if parameter := signature.by_name.get(name):
             hint = f"the parameters are {signature}"
+            if parameter.kind == "const":
+                hint = f"pass `{name}=` by keyword, or set it in a spec, under `launch.constants`"
             message = f"`{self.owner}` needs the argument `{name}`"
             return CallError("missing-argument", message, parameter.span, help=hint)
         span = signature.sizes.get(name) or signature.type_variables[name]
@@ -188,7 +190,10 @@ class Binding:
         elif isinstance(value, View):
             message = f"`{name}` must be a single value, but it is {value}"
             span = parameter.span if parameter else None
-            raise CallError("argument-kind", message, span, help="take one out with `.item()`")
+            hint = "take one out with `.item()`"
+            if parameter and parameter.kind == "scalar":
+                hint += f"; or, to take an array, give its type sizes, as in `{name}: f32[N]`"
+            raise CallError("argument-kind", message, span, help=hint)
         elif isinstance(value, Scalar):
             self.scope.set(name, value)
         elif name in self.signature.type_variables:

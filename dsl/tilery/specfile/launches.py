@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from tilery.arrays.values import as_tile_size
@@ -32,13 +33,14 @@ def launch_findings(step: Step, node: Node) -> Iterator[Diagnostic]:
         yield Diagnostic("spec-conflict", message, found.key, help=hint)
     if not (step.is_declared or misplaced):
         yield from _missing(node, sections)
+        yield from _tuples_as_grids(step)
 
 
 def _missing(node: Node, sections: list[Node]) -> Iterator[Diagnostic]:
     """What an explicit kernel cannot do without."""
     if (launch := node.get("launch")) is None:
         message = f"{'a spec' if node.get('source') else 'this step'} needs the key `launch`"
-        hint = "`launch` gives the grid and the constants. Only a declared kernel needs none."
+        hint = "`launch` gives the grid and the constants. A kernel with an `axis` needs none."
         yield Diagnostic("spec-missing-key", message, node.span, help=hint)
     elif not (sections[0].get("grid") or sections[0].get("heuristic")):
         hint = "Give a `grid`, or a `heuristic` that chooses one."
@@ -48,6 +50,15 @@ def _missing(node: Node, sections: list[Node]) -> Iterator[Diagnostic]:
             hint = "give the values to try for each constant, as in `space: {BLOCK: [256, 1024]}`"
             message = "`tune` needs the key `space`"
             yield Diagnostic("spec-missing-key", message, tune.key, help=hint)
+
+
+def _tuples_as_grids(step: Step) -> Iterator[Diagnostic]:
+    sizes = {size.span: size for launch in step.launches.values() for size in launch.grid}
+    for span, size in sizes.items():
+        if isinstance(size.term, tuple) or getattr(size.term, "operator", None) == "tuple":
+            items = re.sub(r"^\((.*?),?\)$", r"\1", size.text)
+            hint = f"a grid is a list: write `[{items}]`"
+            yield Diagnostic("spec-value", "an axis of the grid cannot be a tuple", span, help=hint)
 
 
 def _bad_tiles(step: Step) -> Iterator[Diagnostic]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import difflib
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from importlib import resources
 from typing import TYPE_CHECKING, Any
 
+from tilery.frontend import habits
 from tilery.specfile.document import Node
 from tilery_compiler.diagnostics import Diagnostic, did_you_mean, suggestion
 
@@ -109,11 +111,13 @@ def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:
         name = str(error.instance)
         message = f"`{name}` cannot be a key of {where}"
         hint = did_you_mean(name, schema.get("enum", ())) or schema.get("description")
+        if pair := re.fullmatch(r"(\w+) ?[=:] ?(.+)", name):
+            hint = f"YAML needs a colon and a space after a key: write `{pair[1]}: {pair[2]}`"
         yield Diagnostic("spec-unknown-key", message, node.value[name].key, help=hint)
     elif error.validator == "additionalProperties":
         known = schema["properties"]
         for key in (key for key in node.value if key not in known):
-            hint = suggestion(key, known, "its keys are")
+            hint = _home_of(key, path) or suggestion(key, known, "its keys are")
             message = f"{where} has no key `{key}`"
             yield Diagnostic("spec-unknown-key", message, node.value[key].key, help=hint)
     elif error.validator == "required":
@@ -131,10 +135,42 @@ def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:
         yield Diagnostic("spec-version", message, node.span, help=hint)
     else:
         message = f"{where} {_requirement(error)}"
-        hint = schema.get("description")
+        hint = _value_hint(path, node.value) or schema.get("description")
         if error.validator == "enum":
-            hint = suggestion(str(node.value), expected, "choose from")
+            meant = str(node.value).rpartition(".")[2]
+            hint = suggestion(habits.TYPES.get(meant, meant), expected, "choose from")
         yield Diagnostic("spec-value", f"{message}, but it is {_shown(node)}", node.span, help=hint)
+
+
+def _home_of(key: str, path: str) -> str | None:
+    """A hint for a key that belongs at another level."""
+    schema = json.loads(schema_text())
+    sections = {"launch": schema["$defs"]["launch"], "test": schema["properties"]["test"]}
+    for name, section in sections.items():
+        if not path and key in section["properties"]:
+            return f"indent it under `{name}:`"
+    if path in (".launch", ".test") and key in schema["properties"]:
+        return "it is a key of the spec itself, so do not indent it"
+    if key.isupper() and path in ("", ".launch"):
+        return f"a constant goes in `launch`, as `constants: {{{key}: ...}}`"
+    return None
+
+
+def _value_hint(path: str, value: object) -> str | None:
+    section, _, name = path.rpartition(".")
+    if isinstance(value, list) and section.endswith(".constants"):
+        return (
+            f"give one value, and those to try beside it, as `tune: {{space: {{{name}: [...]}}}}`"
+        )
+    if isinstance(value, list) and section.startswith(".test.cases"):
+        return "a case gives sizes by their names in the signature, as in `{M: 3, N: 4}`"
+    if isinstance(value, list) and path == ".types":
+        return "list them for each type variable, as in `types: {T: [f32, f16]}`"
+    if isinstance(value, str) and path in (".test.reference", ".test.inputs") and "." in value:
+        module, _, function = value.rpartition(".")
+        if function != "py":
+            return f"write `{'numpy' if module == 'np' else module}:{function}`"
+    return None
 
 
 def _requirement(error: ValidationError) -> str:

@@ -60,7 +60,7 @@ def lower(body):
         ("for t in range(N) { y[t + i] = 1 }", "repeated-place", "`t` and `i`"),
         ("y[i] = sum(x[i])", "bad-axis", "`sum(value, i)`"),
         ("y[i] = sum(x[i], 0)", "bad-axis", "`sum(value, i)`"),
-        ("y[i] = sum(x[i], i + 1)", "bad-axis", "`axis` statement"),
+        ("y[i] = sum(x[i], i + 1)", "bad-axis", "the name of the axis"),
         ("y[i] = sum(x[i], [i, i])", "bad-axis", "twice"),
         ("y[i] = max(x[i], x[0])", "bad-axis", "`maximum(a, b)`"),
         ("y[i] = argmax(x[i] * j, [i, j])", "bad-axis", "one axis"),

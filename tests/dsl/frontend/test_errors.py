@@ -72,7 +72,7 @@ def error_in(body):
         ("§x[0, i] = v", "read-only", "inout x"),
         ("§atomic_add(x[0, i], v)", "read-only", "`x` is an input"),
         ("§y[i] += v", "update-of-output", "atomic_add"),
-        ("§y = v", "bad-assignment", "y[i] = "),
+        ("§y = v", "bad-assignment", "as in `y[i]`"),
         ("§B = 4", "bad-assignment", "is a constant"),
         ("§v[:4][0] = 1", "bad-assignment", "where"),
         ("a = §x + 1", "bad-type", "an array f32["),

@@ -81,12 +81,13 @@ class Binder:
         axes = [site.axis_values.get(value) if value else None for value in self._along]
         if not axes or None in axes:
             own = site.domain.declared(axes_of(self.operands))
-            hint = f"write `{name}(value, {site.listed(own) if own else 'i'})`"
-            hint += "" if own else ", after `axis i < N`"
+            choices = [each.axis.name for each in site.domain.ordered(own)]
+            calls = " or ".join(f"`{name}(value, {choice})`" for choice in choices or "i")
+            hint = f"write {calls}" + ("" if own else ", after `axis i < N`")
             if name in ("max", "min") and len(axes) == 1:
                 hint = f"for two values, write `{name}imum(a, b)`; to reduce, {hint}"
-            message = f"`{name}` runs along axes that an `axis` statement has declared"
-            message += ", and this is none" if axes else ": say which"
+            message = f"`{name}` needs the name of the axis to run along"
+            message += ", not a number or a value" if axes else ""
             raise site.error("bad-axis", message, hint)
         if twice := next((axis for axis in axes if axis and axes.count(axis) > 1), None):
             raise site.error("bad-axis", f"the axis `{twice.name}` is given twice")

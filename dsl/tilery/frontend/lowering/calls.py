@@ -11,6 +11,7 @@ from types import MethodType
 from typing import Any
 
 from tilery import language
+from tilery.frontend import habits
 from tilery.frontend.definitions import Definition, definition_of
 from tilery.frontend.dependencies import Read, same_constant
 from tilery.frontend.lowering import debugging, precision
@@ -21,6 +22,7 @@ from tilery.frontend.python_source import PythonFunction
 from tilery.language import dtypes, limits
 from tilery.language.constants import constexpr, plain
 from tilery.language.context import builtin, current
+from tilery.language.places import ArrayParameter
 from tilery.language.records import Record
 from tilery.language.values import Table, describe, is_runtime, leaves, map_tensors, tensor
 from tilery_compiler.diagnostics import CompileError, did_you_mean
@@ -161,7 +163,8 @@ def _explain_misfit(
         message = f"`{_name_of(function)}` has no parameter `{unknown}`"
         if unknown is None:
             message = f"wrong call of `{_name_of(function)}`: {problem}".replace("'", "`")
-        hint = did_you_mean(unknown or "", names) or f"it takes ({', '.join(names)})"
+        hint = habits.keyword_hint(unknown or "", names, is_declared=low.is_declared)
+        hint = hint or f"it takes ({', '.join(names)})"
         raise low.error("bad-call", message, hint) from None
 
 
@@ -169,6 +172,9 @@ def _call_python(
     low: Lowering, function: Callable[..., Any], arguments: Sequence[Any], keywords: Keywords
 ) -> Any:
     name = _name_of(function)
+    if function is len and arguments and isinstance(array := arguments[0], ArrayParameter):
+        message = f"`len` takes a tuple, not the array `{array.name}`"
+        raise low.error("bad-type", message, f"its first size is `{array.name}.shape[0]`")
     holder = getattr(function, "__self__", None)
     has_tensors = is_runtime((*arguments, *keywords.values()))
     if has_tensors and not (_takes_tensors(function) or isinstance(holder, Table)):

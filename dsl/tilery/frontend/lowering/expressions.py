@@ -11,6 +11,7 @@ from tilery.frontend.lowering import calls, names, precision
 from tilery.frontend.lowering.branches import CHOICE, branch
 from tilery.frontend.lowering.state import Lowering
 from tilery.frontend.nodes import IndexKeyword, PaddedRead, placed, span_of
+from tilery.frontend.tile_file import TileKernel
 from tilery.language import arguments, limits
 from tilery.language.constant_arithmetic import OPERATORS, size_of
 from tilery.language.constants import plain
@@ -24,6 +25,7 @@ from tilery.language.values import (
     Table,
     describe,
     is_number,
+    is_runtime,
     leaves,
     tensor,
     with_leaves,
@@ -130,14 +132,14 @@ def apply(low: Lowering, node: ast.AST, op: ast.AST, *operands: Located) -> Any:
     symbol, on_constants = OPERATORS[type(op)]
     values = [value for _, value in operands]
     # A record has whatever operators its class defines.
-    is_runtime = any(isinstance(value, tensor | Aggregate) for value in values)
-    is_runtime &= not isinstance(values[0], Record)
+    has_runtime = any(isinstance(value, tensor | Aggregate) for value in values)
+    has_runtime &= not isinstance(values[0], Record)
     # A tile never equals None or a string.
     is_foreign = any(value is None or isinstance(value, str) for value in values)
     with low.at(node, *operands), low.running_python(f"this `{symbol}`"):
-        if is_runtime and is_foreign and symbol in ("==", "!="):
+        if has_runtime and is_foreign and symbol in ("==", "!="):
             return symbol == "!="
-        if is_runtime and not isinstance(op, ast.Is | ast.IsNot):
+        if has_runtime and not isinstance(op, ast.Is | ast.IsNot):
             return precision.compute(low, low.operator(symbol), *values)
         return low.traced(symbol, values, plain(_bounded(low, node, on_constants(*values))))
 
@@ -339,6 +341,9 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
             raise low.error_at(index, "bad-index", message)
     index = evaluate(low, node.slice)
     with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
+        if is_runtime(index) and (name := _scalar_parameter(low, node.value, subject)):
+            hint = f"an array's type has its sizes, as in `{name}: f32[M, N]`"
+            raise low.error("bad-index", f"`{name}` is a scalar, so it cannot be indexed", hint)
         low.traced("[]", [index], subject)
         if isinstance(subject, tensor | Record):
             return precision.rearranged(subject, plain(subject[index]))  # type: ignore[index]
@@ -349,6 +354,15 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
         if isinstance(subject, tuple | str | Table):
             return subject[key]
         return low.read_from_python(subject, f"[{key!r}]", lambda: subject[key])
+
+
+def _scalar_parameter(low: Lowering, node: ast.expr, value: object) -> str | None:
+    """Its name, if it is one of a `.tile` kernel's own."""
+    is_scalar = isinstance(value, tensor) and not value.shape and value._element.kind != "pointer"
+    kernel = low.frame.definition
+    if is_scalar and isinstance(kernel, TileKernel) and isinstance(node, ast.Name):
+        return node.id if node.id in kernel.signature.by_name else None
+    return None
 
 
 def call(low: Lowering, node: ast.Call, *, is_used: bool = True) -> Any:

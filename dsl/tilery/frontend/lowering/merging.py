@@ -94,4 +94,6 @@ def mismatch_hint(low: Lowering, x: object, y: object) -> str:
         prefix, dtype = ("", y._element) if low.in_tile_source else ("tl.", y.dtype.codegen_name())
         start = f"{prefix}zeros({list(y.shape)}, {prefix}{dtype})"
         return f"give it one type and shape throughout, for instance by starting from `{start}`"
+    if x._widens and x._element.kind != "float" == y._element.kind:
+        return "give it one type throughout: start from a float, such as `0.0`"
     return "give it one type and shape throughout: nothing is promoted here, so cast one side"

@@ -10,6 +10,7 @@ from types import MethodType, SimpleNamespace
 from typing import Any
 
 from tilery.frontend.definitions import Definition
+from tilery.frontend.lowering import hints
 from tilery.frontend.lowering.merging import is_integer_scalar
 from tilery.frontend.lowering.precision import variable
 from tilery.frontend.lowering.state import Frame, Lowering, Variables
@@ -89,11 +90,11 @@ def _unknown_name(low: Lowering, node: ast.Name) -> CompileError:
     if name in frame.vanished:
         message = f"`{name}` has no value here: {frame.vanished[name]}"
         return low.error_at(node, "unknown-name", message, "set a variable for it beforehand")
-    literals = ("true", "false", "none", "inf", "nan") if low.in_tile_source else ()
-    visible = [*frame.variables, *frame.definition.visible_names(), *low.extra_builtins, *literals]
-    hint = did_you_mean(name, filter(str.isidentifier, visible))
-    if low.in_tile_source and name in ("tl", "math"):
-        hint = "built-in functions have no prefix in a `.tile` file"
+    if low.in_tile_source:
+        hint = hints.for_unknown_name(low, node)
+    else:
+        visible = [*frame.variables, *frame.definition.visible_names()]
+        hint = did_you_mean(name, filter(str.isidentifier, visible))
     return low.error_at(node, "unknown-name", f"unknown name `{name}`", hint)
 
 
@@ -120,6 +121,8 @@ def attribute(low: Lowering, owner: Any, name: str) -> Any:
     message = f"{f'`{subject}`' if subject else describe(owner)} has no attribute `{name}`"
     known = (other for other in dir(owner) if other[0] != "_" and _may_use(low, owner, other))
     hint = did_you_mean(name, known)
+    if low.in_tile_source and isinstance(owner, tensor | ArrayParameter):
+        hint = hints.for_unknown_attribute(low, owner, name) or hint
     if isinstance(owner, tuple | dict) and (hasattr(list, name) or hasattr(dict, name)):
         hint = "nothing changes in place: write `items += (item,)` or `table[key] = item`"
     raise low.error("unknown-attribute", message, hint)
@@ -156,7 +159,8 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
         value = _as_variable(low, value)
     is_written = isinstance(old, ArrayParameter) and old.name == name and old.access != "in"
     if is_written and not isinstance(value, ArrayParameter):
-        hint = f"to store, write `{name}[i] = ...`"
+        assert isinstance(old, ArrayParameter)
+        hint = f"to store, assign to its elements, as in {low.elements_of(old)}"
         raise low.error_at(node, "bad-assignment", f"`{name}` is an array that is written", hint)
     if isinstance(value, tensor):
         value.handle.name = value.handle.name or name
@@ -168,7 +172,11 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
 def require_no_axis(low: Lowering, node: ast.Name) -> None:
     if node.id in low.frame.axes and node.id in low.frame.variables:
         message = f"`{node.id}` is an axis, so it cannot be assigned to"
-        raise low.error_at(node, "bad-assignment", message, "give the new value another name")
+        hint = (
+            "an axis takes all its indices at once, and needs no loop; "
+            "give any other value another name"
+        )
+        raise low.error_at(node, "bad-assignment", message, hint)
     low.frame.axes.pop(node.id, None)
 
 

@@ -13,12 +13,13 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies, Read
 from tilery.frontend.lowering.budget import LimitedBuilder
-from tilery.frontend.nodes import AxisDeclaration, span_of
+from tilery.frontend.nodes import AxisDeclaration, span_of, text_at
 from tilery.language import limits
 from tilery.language.constants import plain
-from tilery.language.context import Context, PaddingNotes
+from tilery.language.context import INDEX_NAMES, Context, PaddingNotes
 from tilery.language.math import fdiv
 from tilery.language.operators import operate
+from tilery.language.places import ArrayParameter
 from tilery.language.values import Aggregate, is_runtime, tensor, type_text
 from tilery_compiler.diagnostics import CompileError, Span, TileryError, called_from
 from tilery_compiler.ir.core import Block
@@ -158,6 +159,26 @@ class Lowering(Context):
     @property
     def in_tile_source(self) -> bool:
         return self.frame.definition.language == "tile"
+
+    @property
+    def takes_axes(self) -> bool:
+        """Whether the kernel is declared, or has no sign of being meant as explicit."""
+        names = (x.id for x in ast.walk(self.frames[0].definition.node) if isinstance(x, ast.Name))
+        return self.is_declared or {"program_id", "arange"}.isdisjoint(names)
+
+    def elements_of(self, array: ArrayParameter) -> str:
+        if not self.takes_axes:
+            return super().elements_of(array)
+        axes = {text_at(span_of(node.over)): name for name, node in self.frame.axes.items()}
+        unused = (name for name in INDEX_NAMES if name not in self.frame.variables)
+        indices, missing = [], []
+        for size in array.size_names:
+            if (name := axes.pop(size, None)) is None:
+                missing.append(f"{(name := next(unused, '_'))} < {size}")
+            indices.append(name)
+        elements = f"`{array.name}[{', '.join(indices)}]`"
+        needs_axes = missing and array.access != "local"
+        return f"{elements} after `axis {', '.join(missing)}`" if needs_axes else elements
 
     def require_f64(self) -> None:
         if self.precision is F32:

@@ -177,6 +177,8 @@ def _stop_trip(low: Lowering, *, leave: bool) -> None:
 def _return(low: Lowering, result: object) -> None:
     if result is not None and len(low.frames) == 1:
         hint = "a kernel gives its results by writing to memory"
+        if low.in_tile_source:
+            hint += ": add a parameter such as `out y: f32[N]`, and store to `y[i]`"
         raise low.error("bad-return", "a kernel cannot return a value", hint)
     calls.finish(low, result)
 
