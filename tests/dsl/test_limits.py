@@ -14,7 +14,7 @@ from tilery_compiler.backend import MAX_GRID
 from tilery_compiler.diagnostics import Source
 from tilery_compiler.ir import parser
 
-KERNEL = "kernel k(x: f32[N], out y: f32[N], const B = 8) {{\nv = x[0]\n{}\ny[B] = v\n}}\n"
+KERNEL = "kernel k(x: f32[N], out y: f32[N] = 0, const B = 8) {{\nv = x[0]\n{}\ny[B] = v\n}}\n"
 LAUNCH = "launch:\n  grid: 1\n"
 
 
