@@ -72,7 +72,7 @@ class _Probe:
         counts: dict[str, Counter[Span]] = {unit: Counter() for unit in _UNITS.values()}
         for site, cost in self._profile.costs.items():
             counts[_UNITS[site.space]][site.span] += cost.taken
-        notes = [Note(each) for each in (*self._wasteful_accesses(), *self._kernel_notes(cubin))]
+        notes = [Note(each) for each in (*self._wasteful_accesses(), *self._spills(cubin))]
         return Reading(list(self._code()), notes, self._facts(cubin), counts)
 
     def _code(self) -> Iterator[CodeLine]:
@@ -98,6 +98,8 @@ class _Probe:
             "occupancy": f"{'' if registers else 'at most '}{share:.0%}: "
             f"a multiprocessor holds {blocks}, limited by {cause}",
         }
+        if self._blocks < (count := self._device.multiprocessors):
+            facts["grid"] = f"at these sizes, only {self._blocks} of {count} multiprocessors work"
         for title, figure, remark in filter(lambda row: row[0], self._profile.rows()):
             summary = f"{figure}: {remark}"
             facts[title] = f"{facts[title]}; {summary}" if title in facts else summary
@@ -128,11 +130,7 @@ class _Probe:
                 hint = "try another shape of tile, or another `num_warps`"
                 yield Diagnostic("bank-conflict", message, span, help=hint)
 
-    def _kernel_notes(self, cubin: Cubin | None) -> Iterator[Diagnostic]:
+    def _spills(self, cubin: Cubin | None) -> Iterator[Diagnostic]:
         if cubin and cubin.spilled_bytes:
             message = f"registers run out, and each thread spills {cubin.spilled_bytes:,} bytes"
             yield Diagnostic("spill", message, help="use smaller tiles, or a higher `num_warps`")
-        if self._blocks < (count := self._device.multiprocessors):
-            message = f"at these sizes only {self._blocks} of {count} multiprocessors get a program"
-            hint = "if real calls are as small, use smaller tiles, so that there are more programs"
-            yield Diagnostic("idle-threads", message, help=hint)
