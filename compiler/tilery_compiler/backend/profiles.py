@@ -65,6 +65,8 @@ class Probe(Executable, Protocol):
 class Profiler(ABC):
     #: The name of the target whose kernels it takes.
     target: str
+    #: Those that a launch may use, if it is timed.
+    threads: int = 0
     #: Why its weights are all 0 on this system, if they are.
     obstacle: str | None = None
 

@@ -48,6 +48,7 @@ class KernelRun:
 class Measurement(NamedTuple):
     name: str
     target: str
+    threads: int
     #: The call's arrays and values.
     arguments: dict[str, str]
     kernels: list[KernelRun]
@@ -112,7 +113,8 @@ def measure(
     described = {name: str(NUMPY.layout(name, array)) for name, array in arrays.items()}
     described |= {name: str(x) for name, x in values.items() if name not in spec.signature.sizes}
     return Measurement(
-        spec.name, profiler.target, described, kernels, call.copied, peaks, dtype, profiler.obstacle
+        *(spec.name, profiler.target, profiler.threads, described, kernels),
+        *(call.copied, peaks, dtype, profiler.obstacle),
     )
 
 

@@ -47,8 +47,8 @@ class Report:
     def __init__(self, measurement: Measurement) -> None:
         self.measurement, self.kernels = measurement, measurement.kernels
         self.title = f"{measurement.name} on {measurement.target}"
-        target = target_named(measurement.target)
-        self.is_timed, self._threads = not target.is_emulated, target.properties.cores
+        self.is_timed = not target_named(measurement.target).is_emulated
+        self._threads = measurement.threads
         self.seconds = sum(kernel.seconds for kernel in self.kernels)
         self.operations = sum(kernel.work.operations.total() for kernel in self.kernels)
         self.bytes = sum(sum(kernel.work.traffic) for kernel in self.kernels)
@@ -90,8 +90,11 @@ class Report:
         measurement, peaks = self.measurement, self.measurement.peaks
         yield "with", ", ".join(f"{name}={text}" for name, text in measurement.arguments.items())
         if self.is_timed:
-            how = f"lines have no shares: {measurement.obstacle}" if measurement.obstacle else ""
-            how = how or f"the shares are from {self.weight:,} samples"
+            how = f"the shares are from {self.weight:,} samples"
+            if measurement.obstacle:
+                how = f"lines have no shares: {measurement.obstacle}"
+            elif self.weight < _ENOUGH_SAMPLES:
+                how += ", which is too few: give larger sizes, or more --seconds"
             yield "time", f"{duration(self.seconds)} at best, with {self._threads} threads; {how}"
         else:
             yield "simulated", f"{self.weight:,} instructions of warps; a simulator has no time"

@@ -287,6 +287,7 @@ def test_the_register_block_suits_the_machine(model, product):
         ("store(y + c, 1.0, mask=c != n)", "[lane-mask]: the mask is more than a range"),
         ("store(y + c, 1.0, mask=load(x + c) > 0)", "[lane-mask]: the mask depends on loaded"),
         ("atomic_add(y + c, 1.0)", "[atomic]: each lane"),
+        ("atomic_add(y, 1.0)", "[atomic]: it locks its memory"),
         ("for i in range(n) { store(y + i, load(x + i)) }", "[scalar-loop]: each trip takes one"),
         ("store(ids + c, i64(c) // n)", "[scalar-loop]: 64-bit"),
         ("store(y + c[:, None] * 2 + arange(2)[None, :], 1.0)", "[short-rows]: rows of 2"),

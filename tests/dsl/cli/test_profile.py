@@ -8,7 +8,6 @@ from benchmarks.profiles import KERNELS
 from numpy.testing import assert_allclose
 
 from support.specs import write_spec
-from tilery.profiling import report as reports
 from tilery.profiling.measuring import measure
 from tilery.profiling.report import Report, scaled
 from tilery.runtime.op import Op
@@ -94,7 +93,7 @@ def test_shares_follow_samples_within_a_launch_and_time_between_launches(tmp_pat
         ([100, 90, 100, 110], None),
     ],
 )
-def test_idle_threads(lengths, cause, tmp_path, monkeypatch):
+def test_idle_threads(lengths, cause, tmp_path):
     kernel = """kernel k(lengths: i64[M], out y: f32[M]) {
         total = 1.0
         for _ in range(lengths[program_id(0)]) { total = sqrt(total + 1) }
@@ -103,16 +102,9 @@ def test_idle_threads(lengths, cause, tmp_path, monkeypatch):
     write_spec(tmp_path, kernel, "launch: {grid: [M]}")
     found = measured(load_spec(tmp_path / "k.yaml"), {"lengths": np.int64(lengths)})
     found.kernels[0].seconds = 1.0
-    monkeypatch.setattr(reports, "target_named", lambda _: TwoCores)
+    found = found._replace(threads=2)
     notes = [note.message for _, note in Report(found).notes if note.code == "idle-threads"]
     assert [note[: len(cause)] for note in notes] == ([cause] if cause else [])
-
-
-class TwoCores:
-    is_emulated = False
-
-    class properties:
-        cores = 2
 
 
 def test_each_call_starts_from_the_same_inputs_and_leaves_the_callers_alone(tmp_path):

@@ -35,7 +35,7 @@ _TURN_ARRAY = (
 _WHOLE_ROWS = "let this index pick whole rows, and run the last axis straight along them"
 _BOUNDS = "bound lanes with `<` and join bounds with `&`; for other conditions, use `where`"
 _TILES = "take many at once: index with `arange` in an explicit kernel, or with an `axis`"
-#: Up to this many results, a product spends more on copying its operands than on multiplying.
+#: Up to this many results, a product is held up by copying its operands.
 _SMALL_PRODUCT = 32 * 32
 
 
@@ -111,7 +111,7 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[_F
             cause = f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
             yield _Finding("short-rows", cause, "put a longer axis last, in arrays and in tiles")
     elif op.kind is PRODUCT and shape[-2] >= 16 and op.result.type.count <= _SMALL_PRODUCT:
-        cause = f"a product of {' x '.join(map(str, op.result.shape))} mostly copies its operands"
+        cause = f"a product of {' x '.join(map(str, op.result.shape))} spends much time on copies"
         yield _Finding("small-product", cause, "give `dot` tiles of 128 to 256 a side")
     elif op.kind is HISTOGRAM:
         cause = "lanes are counted into their bins one at a time"
@@ -129,7 +129,10 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[_F
 
 
 def _atomic(op: Op, axis: int | None) -> Iterator[_Finding]:
-    if op.attrs["scope"] != "program":
+    if op.attrs["scope"] != "program" and axis is None:
+        cause = "it locks its memory against the other threads"
+        yield _Finding("atomic", cause, "do it less often: once a program, with larger tiles")
+    elif op.attrs["scope"] != "program":
         cause = "each lane, or 16 contiguous bytes, locks its memory against the other threads"
         advice = (
             "combine within a program first, as `sum` and `histogram` do, and add the result once; "

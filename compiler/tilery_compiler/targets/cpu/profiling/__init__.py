@@ -25,6 +25,7 @@ from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL
 from tilery_compiler.targets.cpu.profiling import peaks, sampler
 from tilery_compiler.targets.cpu.profiling.listing import OFFSETS_SYMBOL, Listing
 from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
+from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 #: A few spills are usual. They get a note from this share of a kernel's samples, and so many, on.
 _SPILL_SHARE, _SPILL_SAMPLES = 0.15, 10
@@ -33,7 +34,7 @@ _SPILL_SHARE, _SPILL_SAMPLES = 0.15, 10
 class CpuProfiler(Profiler):
     def __init__(self, target: str, machine: Machine) -> None:
         self.target, self._machine, self._samples = target, machine, list[int]()
-        self.obstacle = sampler.obstacle()
+        self.threads, self.obstacle = thread_count(), sampler.obstacle()
 
     def probe(self, artifact: Callable[[str], Artifact], options: Options) -> Probe:
         function = artifact("cpu")
