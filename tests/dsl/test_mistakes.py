@@ -237,14 +237,12 @@ THEIRS = {
     **dict.fromkeys(("clamp", "clip"), V.clamp(-0.5, 0.25)),
     **{name: getattr(V, name)() for name in habits.TYPES},
     **{name: getattr(torch, name)(V, U) for name in ("arctan2", "logical_and", "logical_or")},
-    **{name: getattr(np, name)(X, 1, keepdims=True) for name in ("amax", "amin", "mean")},
-    **{name: getattr(np, name)(X, 1, keepdims=True) for name in ("std", "var")},
+    **{name: getattr(np, name)(X, 1, keepdims=True) for name in ("amax", "amin", "std", "var")},
     "astype": X,
     "log_softmax": F.log_softmax(V, 1),
     "masked_fill": V.masked_fill(V > 0, 7),
     "norm": V.norm(dim=1, keepdim=True),
     "ones": 1,
-    "pi": np.pi,
     "power": V**U,
 }
 SPELLINGS = [

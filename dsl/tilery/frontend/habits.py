@@ -26,7 +26,6 @@ ELEMENTWISE = {
     "logical_not": "not v",
     "logical_or": "(v != 0) | (u != 0)",
     "masked_fill": "where(mask, value, v)",
-    "pi": "3.141592653589793",
     "power": "v ** u",
     "reciprocal": "1 / v",
     "relu": "maximum(v, 0)",
@@ -46,12 +45,11 @@ DECLARED = {
     "std": "sqrt(mean((v - mean(v, n)) ** 2, n))",
     "var": "mean((v - mean(v, n)) ** 2, n)",
 }
-#: For a tile that holds a row of `N` elements.
+#: For a tile.
 EXPLICIT = {
     **dict.fromkeys(_PRODUCTS, "dot(a, b)"),
     "amax": "max(v)",
     "amin": "min(v)",
-    "mean": "sum(v) / N",
     "norm": "sqrt(sum(v * v))",
     "ones": "full([BLOCK], 1, f32)",
 }

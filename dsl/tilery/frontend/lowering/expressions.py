@@ -342,8 +342,8 @@ def _part(low: Lowering, node: ast.Subscript, subject: Any) -> Any:
     index = evaluate(low, node.slice)
     with low.at(node, (node.value, subject), (node.slice, index)), low.running_python("this item"):
         if is_runtime(index) and (scalar := _scalar_parameter(low, node.value, subject)):
-            hint = f"an array's type has its sizes, as in `{scalar}: f32[M, N]`"
-            raise low.error("bad-index", f"`{scalar}` is a scalar, so it cannot be indexed", hint)
+            sized = f"an array's type has its sizes, as in `{scalar}: f32[M, N]`"
+            raise low.error("bad-index", f"`{scalar}` is a scalar, so it cannot be indexed", sized)
         low.traced("[]", [index], subject)
         if isinstance(subject, tensor | Record):
             return precision.rearranged(subject, plain(subject[index]))  # type: ignore[index]
