@@ -128,7 +128,7 @@ _FLOAT_FUNCTIONS: dict[OpDef, Callable[..., Reg]] = {
     ops.CEIL: math.ceil,
     ops.TRUNC: math.trunc,
     ops.RINT: math.rint,
-    ops.RSQRT: lambda x: 1.0 / x.emitter.intrinsic("llvm.sqrt", x),
+    ops.RSQRT: math.rsqrt,
     ops.EXP: math.exp,
     ops.EXP2: math.exp2,
     ops.LOG: math.log,

@@ -47,6 +47,8 @@ class Features:
     bfloat: bool = False
     #: Narrowing integers as part of a masked store.
     truncating_stores: bool = False
+    #: AVX-512's estimates of a reciprocal square root, to 14 bits.
+    root_estimates: bool = False
 
 
 @dataclass(eq=False)

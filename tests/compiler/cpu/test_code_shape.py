@@ -290,7 +290,7 @@ def test_the_register_block_suits_the_machine(model, product):
         ("atomic_add(y, 1.0)", "[atomic]: it locks its memory"),
         ("for i in range(n) { store(y + i, load(x + i)) }", "[scalar-loop]: each trip takes one"),
         ("store(ids + c, i64(c) // n)", "[scalar-loop]: 64-bit"),
-        ("store(y + c[:, None] * 2 + arange(2)[None, :], 1.0)", "[short-rows]: rows of 2"),
+        ("store(y + c[:8, None] * 2 + arange(2)[None, :], 1.0)", "[short-rows]: rows of 2"),
     ],
 )
 def test_the_explanation_names_line_and_cause(statement, note):

@@ -31,19 +31,21 @@ BOUNDS = {
     "sin": (2.0, 2.0),
     "cos": (2.0, 2.0),
     "erf": (1.0, 1.3),
+    "rsqrt": (1.5, 1.5),
 }
 ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 LOOPS = [
     ("x86-64", 0), ("x86-64", 4), ("x86-64-v3", 8), ("x86-64-v4", 16),
     (None, 0), (None, 1), (None, 4), ("x86-64", 16), ("x86-64-v3", 32),
 ]  # fmt: skip
-EXACT = {"exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
+EXACT = {"rsqrt": lambda x: 1 / mpmath.sqrt(x), "exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
 
 each_type = pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 
 
 def in_f64(name, x):
-    function = np.vectorize(erf) if name == "erf" else getattr(np, name)
+    own = {"erf": np.vectorize(erf), "rsqrt": lambda x: 1 / np.sqrt(x)}
+    function = own.get(name) or getattr(np, name)
     with np.errstate(all="ignore"):
         return function(x.astype(np.float64))
 
@@ -57,7 +59,7 @@ def samples(name, dtype, count):
         "log": [(0.5, 2), (0.99, 1.01), (0, 4 * float(info.smallest_normal))],
         "sin": [(-7, 7), (-1000, 1000), (-(2**21), 2**21)],
         "erf": [(-1, 1), (0.9, 1.5), (-7, 7)],
-    }[{"log2": "log", "cos": "sin"}.get(name, name)]
+    }[{"log2": "log", "cos": "sin", "rsqrt": "log"}.get(name, name)]
     parts = [rng.uniform(low, high, count).astype(dtype.numpy) for low, high in ranges]
     # Where a result overflows, vanishes or crosses zero.
     ends = np.array([info.maxexp, info.minexp, *range(lowest, lowest + 5)], np.float64)

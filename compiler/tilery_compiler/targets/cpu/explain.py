@@ -22,6 +22,7 @@ from tilery_compiler.targets.cpu.ops import (
     EXTENT,
     HISTOGRAM,
     INTERVAL,
+    LIKELY_STEP,
     PRODUCT,
     STRIDED,
     merged_op,
@@ -157,7 +158,9 @@ def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[_Finding
         cause = "depend on loaded values" if _is_loaded(pointers) else "are not evenly spaced"
         yield _Finding(code, f"along axis {axis} the addresses {cause}", _WHOLE_ROWS)
     elif (step := constant(stride)) is None:
-        cause = f"the stride along axis {axis} is not known; only 1 is contiguous"
+        likely = op.attrs.get(LIKELY_STEP)
+        quick = f"only {likely} is shuffled" if likely else "only 1 is contiguous"
+        cause = f"the stride along axis {axis} is not known; {quick}"
         yield _Finding(f"possible-{code}", cause, _TURN_ARRAY)
     elif step == 0 and op.kind is ops.LOAD:
         return

@@ -100,6 +100,7 @@ def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> 
         half="f16c" in has,
         ldexp=wide,
         truncating_stores="avx512f" in has,
+        root_estimates=wide,
     )
     lanes = 16 if wide else 8 if "avx" in has else 4
     return Machine(

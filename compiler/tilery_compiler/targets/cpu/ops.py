@@ -68,7 +68,7 @@ CONTIGUOUS = OpDef(
 STRIDED = OpDef(
     "cpu.strided", "As `cpu.contiguous`, but a row goes up or down by a small `step` of elements.",
     "pointers guard starts", _contiguous, _check_contiguous,
-    attributes={"step": int}, optional={"may_jump": bool}, cost=2,
+    attributes={"step": int}, optional={"may_jump": bool, "is_guess": bool}, cost=2,
 )  # fmt: skip
 INTERVAL = OpDef(
     "cpu.interval",
@@ -212,8 +212,11 @@ def _migrate(op: Op) -> list[Op]:
     return b.block.ops
 
 
+#: On an access, the step in elements to try for where the stride is only known at run time.
+LIKELY_STEP = "likely_step"
 DIALECT = Dialect(
     "cpu",
+    {ops.LOAD: {LIKELY_STEP: int}, ops.STORE: {LIKELY_STEP: int}},
     renamed={
         "cpu.run": "cpu.interval",
         "cpu.spaced": "cpu.strided",

@@ -75,7 +75,8 @@ def hints_met(
             continue
         seen.add((op, at.key))
         if op.kind in cpu.HINTS:
-            if not op.attrs.get("may_jump"):
+            # Only contiguous lanes can be told by a test of each vector.
+            if not op.attrs.get("may_jump") or op.kind is cpu.STRIDED:
                 yield op, at
             work += [(op["within"], at)] if op.kind is cpu.INTERVAL else []
         elif op.kind is cpu.PREFETCHING:

@@ -11,7 +11,7 @@ from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import row_shape, vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STRIDED, WIDEST_STEP
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, WIDEST_STEP
 
 _DESCRIBED = (ops.LOAD, ops.STORE, ops.ATOMIC, ops.SELECT)
 JUMPING = (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT)
@@ -65,7 +65,8 @@ class _Describer:
         order = self._order_in_memory(op.args[0])
         turned: dict[Value, Value] = {}
         pointers, mask = (self._turn(arg, order, turned) for arg in op.args[:2])
-        args = [self._with_starts(pointers), self._with_interval(mask, even_if_uniform=True)]
+        starts = self._with_starts(pointers, op.attrs.get(LIKELY_STEP, 1))
+        args = [starts, self._with_interval(mask, even_if_uniform=True)]
         results = self._b.op(op.kind, [*args, self._b.permute(op.args[2], order)], **op.attrs)
         return [self._b.permute(result, order) for result in results]
 
@@ -87,13 +88,13 @@ class _Describer:
             done[value] = self._b.emit(op.kind, *args, **op.attrs)
         return done[value]
 
-    def _with_starts(self, pointers: Value) -> Value:
+    def _with_starts(self, pointers: Value, likely_step: int = 1) -> Value:
         b, shape, axis = self._b, pointers.shape, vector_axis(pointers.shape)
         assert axis is not None
         form = self._analysis.affine(pointers, axis)
         if (stride := form.stride_along(axis)) is None:
             return pointers
-        known = int(constant(stride) or 1)
+        known = int(constant(stride) or likely_step)
         step = known if abs(known) <= WIDEST_STEP else 1
         kind, attrs = (CONTIGUOUS, {}) if step == 1 else (STRIDED, {"step": step})
         if may_jump(pointers, axis):

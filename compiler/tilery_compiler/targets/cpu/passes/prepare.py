@@ -20,6 +20,7 @@ from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_earl
 from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
 from tilery_compiler.targets.cpu.passes.retiling.narrowing import narrow_products, narrow_row_loops
 from tilery_compiler.targets.cpu.passes.retiling.segments import cut_into_segments
+from tilery_compiler.targets.cpu.passes.retiling.unrolling import unroll_short_rows
 from tilery_compiler.targets.cpu.passes.streaming import stream_large_outputs
 from tilery_compiler.targets.cpu.passes.trim import trim_products
 
@@ -40,6 +41,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         remove_dead,
         partial(narrow_row_loops, most_streams=machine.tuning.most_streams),
         partial(merge_programs, lanes=machine.lanes),
+        unroll_short_rows,
         cut_into_segments,
         *fusion,
         trim_products,

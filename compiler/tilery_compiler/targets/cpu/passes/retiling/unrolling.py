@@ -1,0 +1,113 @@
+"""Unrolls a short last axis, such as 3 channels, so that vectors run along the long one before it.
+
+    pixel = load(p + 3 * x[:, None] + iota(3))    ->    red = load(p + 3 * x[:, None])
+                                                        green = load(p + 3 * x[:, None] + 1) ...
+
+Each tile with an axis of that size becomes one tile for each place, in which the axis has size 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial, reduce
+
+from tilery_compiler.analysis.simplify import Simplifier
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.rewrite import builder_position
+from tilery_compiler.ir.rules import with_size
+from tilery_compiler.ir.types import I32, Shape, Type, long_axes
+from tilery_compiler.targets.cpu.ops import LIKELY_STEP, WIDEST_STEP
+from tilery_compiler.targets.cpu.passes.hints import Contiguity
+from tilery_compiler.targets.cpu.passes.retiling.resizing import Unsuitable, operands, require
+
+#: Shorter rows than this gain little, and more ops than that take long to compile.
+_LEAST_ROW, _MOST_OPS = 16, 4000
+
+
+def unroll_short_rows(function: Function) -> None:
+    results = [result for op in function.body.walk() for result in op.results]
+    lengths = ([1, 1, *(x.shape[axis] for axis in long_axes(x.shape))] for x in results)
+    sizes = {last for *_, before, last in lengths if last <= WIDEST_STEP and before >= _LEAST_ROW}
+    for size in sorted(sizes):
+        with suppress(Unsuitable):
+            require(size * len(results) <= _MOST_OPS)
+            function.body.ops = _Unroller(function, size).copy_ops(function.body.ops)
+
+
+class _Unroller:
+    """Makes new ops, and leaves the old ones as they are."""
+
+    def __init__(self, function: Function, size: int) -> None:
+        self._b, self._size = Builder(*builder_position(function)), size
+        self._contiguous_axis = Contiguity(Simplifier(function))
+        self._parts: dict[Value, list[Value]] = {param: [param] for param in function.params}
+
+    def _axis(self, shape: Shape) -> int | None:
+        require(shape.count(self._size) <= 1)
+        return shape.index(self._size) if self._size in shape else None
+
+    def _count(self, value: Value) -> int:
+        return 1 if self._axis(value.shape) is None else self._size
+
+    def _narrow(self, shape: Shape) -> Shape:
+        return shape if (axis := self._axis(shape)) is None else with_size(shape, axis, 1)
+
+    def _all_parts(self, values: Sequence[Value]) -> list[Value]:
+        return [part for value in values for part in self._parts[value]]
+
+    def _define(self, values: Sequence[Value], parts: Sequence[Value]) -> None:
+        rest = iter(parts)
+        for value in values:
+            self._parts[value] = [next(rest) for _ in range(self._count(value))]
+
+    def copy_ops(self, old: Sequence[Op]) -> list[Op]:
+        with self._b.inside(Block()) as block:
+            for op in old:
+                self._b.span = op.span
+                self._define(op.results, self._copy(op))
+        return block.ops
+
+    def _region(self, region: Block) -> Block:
+        types = [Type(x.element, self._narrow(x.shape)) for x in region.params]
+        counts = map(self._count, region.params)
+        params = [Value(each) for each, n in zip(types, counts, strict=True) for _ in range(n)]
+        self._define(region.params, params)
+        span, block = self._b.span, Block(params, self.copy_ops(region.ops))
+        block.results, self._b.span = self._all_parts(region.results), span
+        return block
+
+    def _copy(self, op: Op) -> list[Value]:
+        b, has_parts = self._b, any(self._count(x) > 1 for x in (*op.args, *op.results))
+        if op.kind in ops.CONTROL_FLOW or not has_parts:
+            regions = [*map(self._region, op.regions)]
+            return b.op(op.kind, self._all_parts(op.args), regions, **op.attrs)
+        if op.kind is ops.IOTA:
+            return [b.const(place, I32, (1,)) for place in range(self._size)]
+        if op.kind in (ops.REDUCE, ops.SLICE) and op.attrs["axis"] == self._axis(op.args[0].shape):
+            return [b.reshape(self._along(op), op.result.shape)]
+        axis = self._axis((*op.results, *op.args)[0].shape)
+        require(axis is not None and op.kind is not ops.DOT)
+        uses, attrs = operands(op, axis), {n: x for n, x in op.attrs.items() if n != "widths"}
+        require(all(self._axis(arg.shape) in (None, origin) for arg, origin in uses))
+        if "shape" in attrs:
+            attrs["shape"] = self._narrow(attrs["shape"])
+        if op.kind in (ops.LOAD, ops.STORE) and self._contiguous_axis(op.args[0]) == axis:
+            attrs[LIKELY_STEP] = self._size
+        copies = []
+        for place in range(self._size):
+            args = [self._parts[arg][place % self._count(arg)] for arg in op.args]
+            copies.append(b.op(op.kind, args, [*map(self._region, op.regions)], **attrs))
+        return [part for parts in zip(*copies, strict=True) for part in parts]
+
+    def _along(self, op: Op) -> Value:
+        """An op that takes one place of the short axis, or combines them all."""
+        parts = self._parts[op.args[0]]
+        if op.kind is ops.SLICE:
+            require(op.attrs["size"] == 1)
+            return parts[op.attrs["start"]]  # type: ignore[no-any-return]
+        if (kind := ops.combining_op(op)) is None:
+            raise Unsuitable
+        return reduce(partial(self._b.emit, kind, **op.regions[0].ops[0].attrs), parts)
