@@ -41,7 +41,7 @@ _CHARACTER_HINTS = {
 
 #: Ops import the same helpers, and a spec's expressions are read once for each device.
 _recent: dict[tuple[str, str], Tree[Token]] = {}
-_TREES_KEPT, _LONGEST_KEPT = 64, 10_000
+_TREES_KEPT, _LONGEST_KEPT = 256, 10_000
 
 
 @cache

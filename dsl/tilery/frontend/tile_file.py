@@ -123,9 +123,7 @@ class _Loader:
         key = os.path.realpath(source.name)
         self._chain[key] = source.name
         file = TileFile(source, sources=[source])
-        for item in tile_syntax.parse(
-            source.text, "file", locate or parsing.locate_in_file(source)
-        ):
+        for item in tile_syntax.parse_file(source.text, locate or parsing.locate_in_file(source)):
             match item:
                 case tile_syntax.Include(path, span):
                     imported = self._import(str(Path(source.name).parent / path), span)

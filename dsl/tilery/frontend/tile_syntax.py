@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from lark import Token, Tree
@@ -27,6 +29,8 @@ from tilery.language import limits
 from tilery.language.constant_arithmetic import OPERATORS
 from tilery_compiler.diagnostics import CompileError, Span
 
+#: No statement looks like it.
+HEADER = re.compile(r"\s*(?:kernel|fn)\s+(\w+)\s*\(")
 _LITERALS: dict[str, Any] = {
     "true": True,
     "false": False,
@@ -61,6 +65,31 @@ class Include:
 def parse(text: str, start: str, locate: parsing.Locate) -> Any:
     """What the `_Converter` method named `start` makes of the text."""
     return _Converter(locate).convert(parsing.parse(text, start, locate))
+
+
+def sections(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
+    """The start and stop of each run of lines from one kernel's or helper's header to the next."""
+    starts = (number for number, line in enumerate(lines) if HEADER.match(line))
+    return pairwise(sorted({0, *starts, len(lines)}))
+
+
+def parse_section(lines: Sequence[str], offset: int, locate: parsing.Locate) -> list[Any]:
+    """The items in some lines of a file, of which `offset` more come before."""
+    items: list[Any] = parse(
+        "\n".join(lines), "file", lambda line, *rest: locate(line + offset, *rest)
+    )
+    return items
+
+
+def parse_file(text: str, locate: parsing.Locate) -> list[Any]:
+    """Section by section, so that after an edit the trees of the others are found again."""
+    lines = text.split("\n")
+    if len(text) <= limits.FILE_TOKENS:
+        # A bracket that is left open is best reported in the whole text.
+        with suppress(CompileError):
+            parts = (parse_section(lines[a:b], a, locate) for a, b in sections(lines))
+            return [item for part in parts for item in part]
+    return parse_section(lines, 0, locate)
 
 
 class _Converter:

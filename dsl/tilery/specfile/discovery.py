@@ -12,24 +12,30 @@ from tilery.files import files_under
 from tilery.frontend.sources import source_from_text
 from tilery.language import limits
 from tilery.specfile.document import parse_document
-from tilery_compiler.diagnostics import TileryError
+from tilery_compiler.diagnostics import Source, TileryError
+
+SPEC_SUFFIXES = (".yaml", ".yml")
 
 
 def specs_under(paths: Sequence[Path]) -> list[Path]:
     """A file that is named is taken for a spec, whatever it holds."""
     named = set(map(os.path.realpath, paths))
-    files = files_under(paths, (".yaml", ".yml"))
+    files = files_under(paths, SPEC_SUFFIXES)
     return [path for path in files if os.path.realpath(path) in named or _may_be_spec(path)]
 
 
 def _may_be_spec(path: Path) -> bool:
-    """Lenient, since a spec with mistakes must not be taken for some other tool's file."""
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES)
     except OSError:
         return True
-    source = source_from_text(str(path), data.decode(json.detect_encoding(data), "replace"))
+    text = data.decode(json.detect_encoding(data), "replace")
+    return looks_like_spec(source_from_text(str(path), text))
+
+
+def looks_like_spec(source: Source) -> bool:
+    """Lenient, since a spec with mistakes must not be taken for some other tool's file."""
     if not re.search(r"\.tile\b|\bsource\b|\blaunch\b", source.text):
         return False
     try:

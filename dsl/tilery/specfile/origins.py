@@ -1,4 +1,4 @@
-"""Where the files of a spec come from: the disk, or the texts that bindings hold."""
+"""Where the files of a spec come from: the disk, an editor, or the texts that bindings hold."""
 
 from __future__ import annotations
 
@@ -13,6 +13,14 @@ from tilery_compiler.diagnostics import CompileError, Source, Span, TileryError
 def beside(folder: Path, name: str) -> Path:
     """The file that a spec in `folder` names. One written on Windows should work elsewhere."""
     return folder / name.replace("\\", "/")
+
+
+def real_path(path: str | PurePath) -> str:
+    """The same for all names of a file. One that no file can have stays as it is."""
+    try:
+        return os.path.realpath(path)
+    except ValueError:
+        return str(path)
 
 
 class Origin:
@@ -57,6 +65,19 @@ class GivenText(Origin):
 
     def names_in(self, folder: PurePath) -> list[str]:
         return []
+
+
+class Unsaved(Origin):
+    """The disk, but for the files whose `texts` an editor or a notebook holds."""
+
+    def __init__(self, texts: Mapping[str, str]) -> None:
+        super().__init__()
+        self._unsaved = {real_path(path): text for path, text in texts.items()}
+
+    def _read(self, path: PurePath, span: Span | None, error: type[TileryError]) -> Source:
+        if (text := self._unsaved.get(real_path(path))) is None:
+            return super()._read(path, span, error)
+        return source_from_text(str(path), text)
 
 
 class Embedded(Origin):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +26,7 @@ from tilery.declared.graph import (
     nodes_in,
 )
 from tilery.language import limits
+from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Op, Value
 
@@ -57,6 +59,15 @@ class Blocks:
             self._charge([x.at(op.span) for x in results if isinstance(x, Node)])
         site.span, site.place = outer
         return [self._values[result] for result in block.results]
+
+    def axes_of(self, body: Block, value: Value) -> list[str]:
+        """For tools. If an error came before `run`, this runs as much of `body` as there is."""
+        if not self._steps:
+            with suppress(CompileError):
+                self.run(body)
+        node = self._values.get(value)
+        axes = node.axes if isinstance(node, Node) else ()
+        return [each.axis.name for each in self._site.domain.ordered(axes)]
 
     def _charge(self, nodes: Sequence[Node]) -> None:
         span, self._steps = self._site.span, self._steps + 1

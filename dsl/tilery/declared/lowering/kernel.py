@@ -63,9 +63,12 @@ def _graph(kernel: TileKernel, specialization: Specialization, precision: DType)
     low.frame.constants = {
         name for name, value in variables.items() if not isinstance(value, tensor | DeclaredArray)
     }
-    run_kernel(low, variables)
     site = Site(kernel.span, parameters.sizes)
-    Blocks(site, parameters.meanings).run(low.builder.block)
+    blocks = Blocks(site, parameters.meanings)
+    if low.observation:
+        low.observation.axes_of = partial(blocks.axes_of, low.builder.block)
+    run_kernel(low, variables)
+    blocks.run(low.builder.block)
     outputs = {
         array: tuple(store_of(site, write) for to, write in site.writes if to is array)
         for array in parameters.meanings.values()

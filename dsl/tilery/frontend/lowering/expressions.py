@@ -46,27 +46,28 @@ def evaluate(low: Lowering, node: ast.expr) -> Any:
         case ast.Constant(value):
             return value
         case ast.Name():
-            return names.lookup(low, node)
+            return low.seen(node, names.lookup(low, node))
         case ast.Attribute(owner, name):
             subject = located(low, owner)
             with low.at(node, subject):
-                return precision.rearranged(subject[1], names.attribute(low, subject[1], name))
+                found = names.attribute(low, subject[1], name)
+                return low.seen(node, precision.rearranged(subject[1], found))
         case ast.UnaryOp(op, operand):
-            return apply(low, node, op, located(low, operand))
+            return low.seen(node, apply(low, node, op, located(low, operand)))
         case ast.BinOp(left, op, right):
-            return apply(low, node, op, located(low, left), located(low, right))
+            return low.seen(node, apply(low, node, op, located(low, left), located(low, right)))
         case ast.BoolOp(op, values):
-            return _connect(low, node, op, (located(low, value) for value in values))
+            return low.seen(node, _connect(low, node, op, (located(low, x) for x in values)))
         case ast.Compare():
-            return _connect(low, node, ast.And(), _comparisons(low, node))
+            return low.seen(node, _connect(low, node, ast.And(), _comparisons(low, node)))
         case ast.Tuple(items) | ast.List(items):
             return _bounded(low, node, tuple(value for _, value in _spread(low, items)))
         case ast.Slice(lower, upper, step):
             return slice(*(part and evaluate(low, part) for part in (lower, upper, step)))
         case ast.Subscript() | PaddedRead():
-            return _read(low, node)
+            return low.seen(node, _read(low, node))
         case ast.Call():
-            return call(low, node)
+            return low.seen(node, call(low, node))
     return _evaluate_python_only(low, node)
 
 

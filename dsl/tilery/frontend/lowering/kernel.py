@@ -53,11 +53,13 @@ def lower(
     debug: bool = False,
     dot_precision: str | None = None,
     trace: list[Computation] | None = None,
+    is_draft: bool = False,
 ) -> Function:
     """The IR of a kernel for one specialisation. Raises `CompileError`.
 
     What it reads from Python is added to `dependencies`. `debug` checks Python's asserts.
-    What its source computes is added to `trace`.
+    What its source computes is added to `trace`. A draft is quick to make, but must not be run:
+    its padding is not masked.
     """
 
     def walker(precision: DType | None) -> Walker:
@@ -68,14 +70,15 @@ def lower(
     if not isinstance(kernel, TileKernel):
         low = walker(None)
         low.dot_precision = dot_precision or ""
-        return _lower(low, specialization)
+        return _lower(low, specialization, is_draft)
     try:
-        return _lower(walker(precision_of(runtime_leaves(specialization.values()))), specialization)
+        precision = precision_of(runtime_leaves(specialization.values()))
+        return _lower(walker(precision), specialization, is_draft)
     except NeedsF64:
-        return _lower(walker(F64), specialization)
+        return _lower(walker(F64), specialization, is_draft)
 
 
-def _lower(low: Lowering, specialization: Specialization) -> Function:
+def _lower(low: Lowering, specialization: Specialization, is_draft: bool) -> Function:
     kernel = low.frame.definition
     function = Function(kernel.name, low.builder.block)
     with low.active():
@@ -83,7 +86,8 @@ def _lower(low: Lowering, specialization: Specialization) -> Function:
     low.frame.constants = {name for name, value in variables.items() if not is_runtime(value)}
     read_only = {name: value for name, value in variables.items() if kernel.is_read_only(name)}
     run_kernel(low, variables)
-    mask_padding(function, low.padding)
+    if not is_draft:
+        mask_padding(function, low.padding)
     widen_indices(function)
     _refuse_writes(function, read_only)
     return function
@@ -91,6 +95,8 @@ def _lower(low: Lowering, specialization: Specialization) -> Function:
 
 def run_kernel(low: Lowering, variables: Mapping[str, Any]) -> None:
     span = low.frame.definition.span
+    if low.observation:
+        low.observation.arguments = variables
     try:
         with low.active():
             calls.run_frame(low, variables)
@@ -98,6 +104,8 @@ def run_kernel(low: Lowering, variables: Mapping[str, Any]) -> None:
         message = "the nesting of calls and expressions is over the limit of Python's stack"
         hint = "helpers are inlined, so a recursion must end on compile-time values"
         raise CompileError("limit", message, low.frame.caller or span, help=hint) from None
+    if low.observation:
+        low.observation.is_complete = True
 
 
 def _refuse_writes(function: Function, read_only: Mapping[str, Any]) -> None:

@@ -166,7 +166,7 @@ def assign(low: Lowering, node: ast.Name, value: Any, *, keep_constant: bool = F
         value.handle.name = value.handle.name or name
         if isinstance(old, tensor) and old._widens and all(map(is_integer_scalar, (old, value))):
             value = tensor(value.handle, widens=True)
-    frame.variables[name] = value
+    frame.variables[name] = low.seen(node, value)
 
 
 def require_no_axis(low: Lowering, node: ast.Name) -> None:

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, TypeAlias
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies, Read
 from tilery.frontend.lowering.budget import LimitedBuilder
+from tilery.frontend.lowering.observing import new_observation
 from tilery.frontend.nodes import AxisDeclaration, span_of, text_at
 from tilery.language import limits
 from tilery.language.constants import plain
@@ -117,6 +118,12 @@ class Lowering(Context):
         self._operands: Sequence[tuple[ast.AST, object]] = ()
         #: If set, gathers all that may have depended on a compile-time value.
         self.trace: list[Computation] | None = None
+        self.observation = new_observation(kernel)
+
+    def seen(self, node: ast.expr, value: Any) -> Any:
+        if self.observation:
+            self.observation.values.append((self.frame.definition, node, value))
+        return value
 
     def traced(self, name: str, operands: Sequence[object], result: Any) -> Any:
         if self.trace is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.specfile.discovery import specs_under
 from tilery.specfile.model import Spec
+from tilery.specfile.origins import Origin
 from tilery.specfile.reader import SpecReader
 from tilery.tools.checking.compiling import compile_spec
 from tilery.tools.checking.guessing import compile_kernel
@@ -36,25 +37,32 @@ def check_paths(paths: Sequence[Path], targets: Sequence[str], *, strict: bool =
     """If `strict`, a claim that is neither proved nor refuted is a finding."""
     tile_files = [p for p in files_under(paths, (".tile",)) if p.suffix.lower() == ".tile"]
     specs = specs_under([p for p in paths if p.is_dir() or p.suffix.lower() != ".tile"])
-    checker = _Checker(targets, strict)
+    checker = Checker(targets, strict)
     for path in specs:
         checker.check_spec(path)
     for path in tile_files:
         checker.check_tile_file(path)
-    findings = [checker.findings[place] for place in sorted(checker.findings)]
-    return Report(len(specs), len(tile_files), findings, checker.claims)
+    return Report(len(specs), len(tile_files), checker.findings, checker.claims)
 
 
-class _Checker:
-    def __init__(self, targets: Sequence[str], is_strict: bool) -> None:
-        self._targets, self._is_strict = targets, is_strict
+class Checker:
+    """Give it the specs first, so that their kernels are not compiled with guesses."""
+
+    def __init__(
+        self, targets: Sequence[str], is_strict: bool = False, origin: Origin | None = None
+    ) -> None:
+        self._targets, self._is_strict, self._origin = targets, is_strict, origin or Origin()
         self.claims: list[Claim] = []
-        self.findings: dict[tuple[str, int, int, str, str], Diagnostic] = {}
+        self._findings: dict[tuple[str, int, int, str, str], Diagnostic] = {}
         #: The kernels that have been looked at, by file and name.
         self._seen: set[tuple[str, str]] = set()
         self._seen_specs: set[str] = set()
         #: The files that specs have loaded, which need not be parsed again.
         self._sources: dict[str, TileFile] = {}
+
+    @property
+    def findings(self) -> list[Diagnostic]:
+        return [self._findings[place] for place in sorted(self._findings)]
 
     def _add(self, findings: Iterable[Diagnostic], path: Path) -> None:
         for found in findings:
@@ -62,10 +70,10 @@ class _Checker:
             # A kernel's mistake shows for each of its types, in other words each time.
             wording = found.message if found.code.startswith("spec-") else ""
             place = os.path.realpath(span.source.name), span.line, span.column, found.code, wording
-            self.findings.setdefault(place, replace(found, span=span))
+            self._findings.setdefault(place, replace(found, span=span))
 
     def check_spec(self, path: Path) -> None:
-        reader = SpecReader()
+        reader = SpecReader(self._origin)
         spec = reader.read(path)
         self._add((error.diagnostic for error in reader.errors), path)
         if spec:
@@ -84,19 +92,25 @@ class _Checker:
         self._seen_specs.add(os.path.realpath(path))
         self._seen.update(_identity(step.kernel) for step in spec.steps)
         self._add(spec_lints(spec, path), path)
+        self._add(self._try_op(spec), path)
+        if spec.backward:
+            self._check_op(spec.backward)
+
+    def _try_op(self, spec: Spec) -> Iterator[Diagnostic]:
         compiled = list(compile_spec(spec, self._targets))
         if all(found.code == "unwritten-output" for found in compiled):
             self.claims += (claims := prove(spec, self._targets))
             # A counterexample has the smallest sizes, so it takes the place of a test case.
-            findings = (claim.finding(self._is_strict) for claim in claims)
-            self._add(filter(None, findings), path)
-        self._add(compiled, path)
-        if spec.backward:
-            self._check_op(spec.backward)
+            yield from filter(None, (claim.finding(self._is_strict) for claim in claims))
+        yield from compiled
+
+    def _try_kernel(self, kernel: TileKernel) -> Iterator[Diagnostic]:
+        return compile_kernel(kernel, self._targets)
 
     def check_tile_file(self, path: Path) -> None:
         try:
-            file = self._sources.get(os.path.realpath(path)) or load_tile_file(path)
+            known = self._sources.get(os.path.realpath(path))
+            file = known or load_tile_file(path, None, self._origin.read)
         except TileryError as error:
             self._add([error.diagnostic], path)
             return
@@ -108,7 +122,7 @@ class _Checker:
         if isinstance(kernel, TileKernel) and _identity(kernel) not in self._seen:
             self._seen.add(_identity(kernel))
             self._add(kernel_lints(Spec.of_kernel(kernel)), path)
-            self._add(compile_kernel(kernel, self._targets), path)
+            self._add(self._try_kernel(kernel), path)
 
 
 def _identity(kernel: AnyKernel) -> tuple[str, str]:

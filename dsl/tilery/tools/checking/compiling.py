@@ -10,6 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilery.arrays.values import identity
+from tilery.frontend.definitions import Definition
+from tilery.frontend.dependencies import Dependencies
+from tilery.frontend.lowering import lower
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.dry_run import plan_sample
@@ -19,6 +22,7 @@ from tilery.specfile.model import Formulas, Spec, is_array
 from tilery_compiler.backend import Options
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
+from tilery_compiler.ir.core import Function
 
 #: For a spec without test cases, in case `require` or a limit refuses the usual sizes.
 _OTHER_SIZES = (64, 16, 4, 3, 1, 96)
@@ -55,10 +59,20 @@ class _Variants(Variants):
             raise
 
 
+class _Drafts(_Variants):
+    def _lower(
+        self, specialization: Specialization, options: Options, dependencies: Dependencies
+    ) -> Function:
+        assert isinstance(self.kernel, Definition)
+        return lower(self.kernel, specialization, dependencies=dependencies, is_draft=True)
+
+
 class Compiler:
-    def __init__(self, spec: Spec, target: str) -> None:
-        self._spec, self._target = spec, target_named(target)
-        self._variants = {step.kernel: _Variants(step.kernel) for step in spec.steps}
+    def __init__(self, spec: Spec, target: str | None) -> None:
+        """With no target, kernels are only lowered to drafts."""
+        self._spec, self._target = spec, target_named(target or "interpreter")
+        variants = _Variants if target else _Drafts
+        self._variants = {step.kernel: variants(step.kernel) for step in spec.steps}
         self.findings: list[Diagnostic] = []
         #: The outputs that some call has had, and those that some call writes.
         self._outputs: set[str] = set()
@@ -89,8 +103,12 @@ class Compiler:
             return self.compile(given, case)
         except TileryError as error:
             values = ", ".join(f"{name} = {value}" for name, value in {**case, **given}.items())
-            note = f"found on `{self._target}`" + (values and f", with {values}")
             found = error.diagnostic
+            # What the interpreter refuses, every target does.
+            where = "" if self._target.interprets else f"on `{self._target}`"
+            if not (note := ", ".join(filter(None, [where, values and f"with {values}"]))):
+                return found
+            note = f"found {note}"
             return replace(found, help=f"{found.help}\nnote: {note}" if found.help else note)
 
     def check_cases(self) -> Sequence[_Call]:

@@ -27,10 +27,13 @@ _WRONG_FOR_ALL = ("missing-axis", "read-of-output", "repeated-place", "unreduced
 _OF_VALUES = frozenset(("bad-shape", "dot-shape", "limit", "out-of-range", "shape-mismatch"))
 
 
-def compile_kernel(kernel: TileKernel, targets: Sequence[str]) -> Iterator[Diagnostic]:
-    signature = kernel.signature
-    constants = [p.name for p in kernel.parameters if p.kind == "const" and not p.default]
-    constants += sorted(signature.const_sizes)
+def unknown_constants(kernel: TileKernel) -> list[str]:
+    names = [p.name for p in kernel.parameters if p.kind == "const" and not p.default]
+    return names + sorted(kernel.signature.const_sizes)
+
+
+def compile_kernel(kernel: TileKernel, targets: Sequence[str | None]) -> Iterator[Diagnostic]:
+    signature, constants = kernel.signature, unknown_constants(kernel)
     choices: dict[str, Sequence[Any]] = dict.fromkeys(signature.type_variables, _TYPES)
     choices |= dict.fromkeys(constants, _CONSTANTS)
     for target in targets:
