@@ -107,6 +107,13 @@ def set_allocator(allocator: object) -> None:
     """Accepted as Triton's: Tilery's tensor descriptors need no memory of their own."""
 
 
+def load_ipython_extension(shell: Any) -> None:
+    """What `%load_ext tilery` calls."""
+    from tilery.notebook import TileMagic
+
+    shell.register_magic_function(TileMagic(shell).run, "cell", "tile")
+
+
 _MODULES = ("language", "ops", "testing")
 #: Where the other names of `__all__` are.
 _NAMES = {

@@ -3,6 +3,7 @@
 A block whose first line is a comment with a file's name is saved as that file. Other Python blocks
 are run. In a console block each `$` line is run, and must print the lines after it, where `...` is
 any text. It must fail if they show a failure. `sh` and `text` blocks are not run.
+The notebook cells of `editors.md` are run by `test_notebook.py`.
 """
 
 import re

@@ -18,6 +18,7 @@ from tilery.cli.compile import compile_command
 from tilery.cli.derive import derive_command
 from tilery.cli.export import export_command
 from tilery.cli.fmt import fmt_command
+from tilery.cli.lsp import lsp_command
 from tilery.cli.profile import profile_command
 from tilery.cli.run import run_command
 from tilery.cli.schema import schema_command
@@ -44,6 +45,7 @@ app.command("bench")(bench_command)
 app.command("profile")(profile_command)
 app.command("export")(export_command)
 app.command("fmt")(fmt_command)
+app.command("lsp")(lsp_command)
 app.command("schema")(schema_command)
 app.command("cache")(cache_command)
 
