@@ -109,9 +109,10 @@ def set_allocator(allocator: object) -> None:
 
 def load_ipython_extension(shell: Any) -> None:
     """What `%load_ext tilery` calls."""
+    from tilery.compat.kernels import HookedTileKernel
     from tilery.notebook import TileMagic
 
-    shell.register_magic_function(TileMagic(shell).run, "cell", "tile")
+    shell.register_magic_function(TileMagic(shell, HookedTileKernel).run, "cell", "tile")
 
 
 _MODULES = ("language", "ops", "testing")

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tilery.compat.kernels import HookedTileKernel
 from tilery.frontend.recovery import recover
 from tilery.runtime.op import load_op
-from tilery.runtime.tile_kernels import KernelFile
+from tilery.runtime.tile_kernels import KernelFile, TileFileKernel
 from tilery.specfile.discovery import SPEC_SUFFIXES
 from tilery.specfile.origins import Unsaved
 from tilery.tools.checking.quick import QuickChecker
@@ -18,8 +17,9 @@ from tilery_compiler.diagnostics import CallError, Diagnostic, TileryError
 
 
 class TileMagic:
-    def __init__(self, shell: Any) -> None:
-        self._shell = shell
+    def __init__(self, shell: Any, cls: type[TileFileKernel]) -> None:
+        """An explicit kernel becomes a `cls`."""
+        self._shell, self._cls = shell, cls
         #: The texts of the cells that were given a name.
         self._named: dict[str, str] = {}
 
@@ -59,7 +59,7 @@ class TileMagic:
                 defined: dict[str, object] = {op.__name__: op}
             else:
                 checker.check_tile_file(Path(path))
-                file = KernelFile(path, origin, HookedTileKernel)
+                file = KernelFile(path, origin, self._cls)
                 defined = {
                     each: getattr(file, each) for each in vars(file)["__tile_file__"].kernels
                 }

@@ -14,10 +14,10 @@ from tilery.frontend.parsing import locate_in_file
 from tilery.frontend.tile_syntax import HEADER, parse_file, parse_section, sections
 from tilery_compiler.diagnostics import CompileError, Diagnostic, Source
 
-_MOST_ERRORS = 50
+MOST_ERRORS = 50
 #: The characters that may be parsed for nothing, so that any text is done with soon.
 _BUDGET = 300_000
-_PROSE = re.compile(r"""#.*|"[^"\\\n]*(?:\\.[^"\\\n]*)*"|'[^'\\\n]*(?:\\.[^'\\\n]*)*'""")
+_PROSE = re.compile(r"""#.*|(["'])((?:\\.|(?!\1).)*+)(\1?)""")
 
 
 class Recovered(NamedTuple):
@@ -32,8 +32,7 @@ def code_of(text: str) -> str:
     """With spaces for comments and for the insides of strings."""
 
     def blanked(found: re.Match[str]) -> str:
-        quote = found[0][0].strip("#")
-        return quote + " " * (len(found[0]) - 2 * len(quote)) + quote
+        return found[1] + " " * len(found[2]) + found[3] if found[1] else " " * len(found[0])
 
     return _PROSE.sub(blanked, text)
 
@@ -58,7 +57,7 @@ class _Recovery:
 
     def mended(self, lines: list[str], offset: int) -> list[str]:
         changed: set[int] = set()
-        while len(self.errors) < _MOST_ERRORS and self._budget > 0:
+        while len(self.errors) < MOST_ERRORS and self._budget > 0:
             try:
                 self.items += parse_section(lines, offset, self._locate)
                 return lines

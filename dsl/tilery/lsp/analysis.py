@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tilery.frontend.lowering.observing import observations
-from tilery.frontend.recovery import recover
+from tilery.frontend.recovery import MOST_ERRORS, recover
 from tilery.lsp.documents import Document, EditorFiles, is_yaml
 from tilery.lsp.facts import Fact, facts_of
 from tilery.specfile.discovery import looks_like_spec
@@ -93,8 +93,10 @@ def _yaml_errors(source: Source) -> list[Diagnostic]:
     errors, document = [first], Document(source, True)
     assert first.span
     for entry in re.finditer(r"^\w.*(?:\n(?!\w).*)*", source.text, re.M):
+        if first.code == "limit" or len(errors) == MOST_ERRORS:
+            break
         line = document.span(*entry.span()).line
-        if line > first.span.line and first.code != "limit":
+        if line > first.span.line:
             found = _yaml_error(Source.excerpt(source.name, line, entry[0]))
             if found and found.span and found.code != "yaml-alias":
                 span = Span(source, found.span.line, found.span.column, found.span.length)

@@ -9,10 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from tilery.lsp.analysis import Job, Result
-from tilery.lsp.documents import Document, is_yaml, moved
+from tilery.lsp.documents import Document, moved
 from tilery.lsp.facts import Fact
 from tilery.lsp.workers import Worker, WorkerError
 from tilery.specfile.origins import real_path
+from tilery.tools.checking.checker import identity_of
 from tilery_compiler.diagnostics import Diagnostic, Source, Span
 
 #: The code of the note that a check broke down.
@@ -61,13 +62,21 @@ class _Queue:
                 self._is_changed.clear()
                 await asyncio.sleep(self._pause)
             entry = next(reversed(self._waiting))
-            revision, result = entry.revision, await self._unless_overtaken(job_of(entry))
+            revision, result = entry.revision, await self._result(job_of(entry))
             if result and entry.revision == revision and entry in self._waiting:
                 del self._waiting[entry]
                 try:
                     done(entry, result)
                 except Exception:  # It must not end the checks of all other texts.
                     traceback.print_exc()
+
+    async def _result(self, job: Job) -> Result | None:
+        try:
+            await self.worker.start()
+            return await self._unless_overtaken(job)
+        except (OSError, WorkerError) as error:
+            message, hint = f"this file could not be checked: {error}", "the log may say more"
+            return Result([Diagnostic(NOT_CHECKED, message, Span(job.source, 1, 1), help=hint)])
 
     async def _unless_overtaken(self, job: Job) -> Result | None:
         """A long job gives way when the queue changes. If it is still wanted, it starts again."""
@@ -76,22 +85,14 @@ class _Queue:
             await asyncio.sleep(_PATIENCE)
             await self._is_changed.wait()
 
-        await self.worker.start()
-        tasks = work, _ = (
-            asyncio.create_task(self.worker.run(job)),
-            asyncio.create_task(overtaken()),
-        )
+        work, rival = asyncio.create_task(self.worker.run(job)), asyncio.create_task(overtaken())
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([work, rival], return_when=asyncio.FIRST_COMPLETED)
             return work.result() if work.done() else None
-        except WorkerError as error:
-            hint = "this is a fault in Tilery; the server's log may say more"
-            message = f"this file could not be checked: {error}"
-            return Result([Diagnostic(NOT_CHECKED, message, Span(job.source, 1, 1), help=hint)])
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            work.cancel()
+            rival.cancel()
+            await asyncio.gather(work, rival, return_exceptions=True)
 
 
 class Checks:
@@ -107,7 +108,8 @@ class Checks:
 
     async def serve(self) -> None:
         try:
-            await self._quick.worker.start()
+            with suppress(OSError, WorkerError):  # The first check tries again, and reports it.
+                await self._quick.worker.start()
             await asyncio.gather(
                 self._quick.serve(self._quick_job, self._quick_done),
                 self._full.serve(self._full_job, self._full_done),
@@ -134,11 +136,9 @@ class Checks:
             self.changed(path)
 
     def changed(self, path: str) -> None:
-        """Checks again what depends on a file. A spec may also have come to name a `.tile` file."""
-        spec = self._open.get(path := real_path(path)) if is_yaml(path) else None
-        for other, entry in self._open.items():
-            is_named = spec and other in spec.quick.files and not entry.document.is_yaml
-            if path in entry.quick.files or is_named:
+        """Checks again what depends on a file."""
+        for entry in self._open.values():
+            if real_path(path) in entry.quick.files:
                 self._check(entry)
 
     async def facts(self, path: str) -> list[Fact]:
@@ -157,7 +157,7 @@ class Checks:
                 for each in self._placed(finding, entry.document.source):
                     assert each.span
                     in_file = found.setdefault(real_path(each.span.source.name), {})
-                    in_file.setdefault(_identity(each), each)
+                    in_file.setdefault(identity_of(each), each)
         return {path: list(each.values()) for path, each in found.items()}
 
     def _placed(self, finding: Diagnostic, own: Source) -> Iterator[Diagnostic]:
@@ -192,14 +192,8 @@ class Checks:
         self._report(entry.document, result.is_final)
 
     def _full_done(self, entry: _Open, result: Result) -> None:
-        quick = set(map(_identity, entry.quick.findings))
-        entry.slow = [each for each in result.findings if _identity(each) not in quick]
+        quick = set(map(identity_of, entry.quick.findings))
+        entry.slow = [each for each in result.findings if identity_of(each) not in quick]
         has_failed = any(each.code == NOT_CHECKED for each in result.findings)
         entry.findings = entry.quick.findings * has_failed + result.findings
         self._report(entry.document, True)
-
-
-def _identity(finding: Diagnostic) -> object:
-    assert finding.span
-    wording = finding.message if finding.code.startswith("spec-") else ""
-    return finding.span.source.name, finding.span.line, finding.span.column, finding.code, wording

@@ -16,6 +16,8 @@ from tilery_compiler.diagnostics import Source, Span, TileryError
 
 #: The code of the note that a spec's Python source was left alone.
 NOT_RUN = "not-run"
+#: In characters. The server itself parses no longer text for names, since it must go on answering.
+LONGEST_READ = 50_000
 
 
 @dataclass(frozen=True)

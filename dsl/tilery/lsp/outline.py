@@ -15,6 +15,7 @@ from tilery.frontend.nodes import AxisDeclaration, span_of, text_at, walk_own
 from tilery.frontend.recovery import code_of, recover
 from tilery.frontend.signature import Parameter
 from tilery.frontend.tile_syntax import Include, KernelSyntax
+from tilery.lsp.documents import LONGEST_READ
 from tilery.lsp.symbols import Kind, Symbol, by_name
 from tilery.specfile.origins import Origin, real_path
 from tilery_compiler.diagnostics import Source, Span, TileryError
@@ -94,7 +95,7 @@ class Outline:
 @lru_cache(maxsize=32)
 def outline_of(source: Source) -> Outline:
     outline = Outline(code_of(source.text))
-    for item in recover(source).items:
+    for item in recover(source).items if len(source.text) <= LONGEST_READ else ():
         match item:
             case Include(path):
                 outline.imports.append(str(Path(source.name).parent / path))

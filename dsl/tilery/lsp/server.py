@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from importlib.metadata import version
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -15,7 +16,6 @@ from lsprotocol import types as lsp
 from pygls import uris
 from pygls.lsp.server import LanguageServer
 
-import tilery
 from tilery.frontend.formatting import format_source
 from tilery.frontend.nodes import text_at
 from tilery.frontend.sources import source_from_text
@@ -49,7 +49,7 @@ class Session:
     def __init__(self, targets: Sequence[str], is_strict: bool) -> None:
         # Whole texts, since pygls also ends lines at form feeds when it applies a change.
         whole = lsp.TextDocumentSyncKind.Full
-        self.server = LanguageServer("tilery", tilery.__version__, text_document_sync_kind=whole)
+        self.server = LanguageServer("tilery", version("tilery"), text_document_sync_kind=whole)
         self.is_shut_down = False
         self._checks = Checks(targets, is_strict, self._checked)
         self._checking: asyncio.Task[None] | None = None
@@ -116,8 +116,8 @@ class Session:
     def _checked(self, document: Document, is_final: bool) -> None:
         uri = self._uri_of(document.source.name)
         self._publish(uri)
-        version = self.server.workspace.get_text_document(uri).version
-        message = f"checked {uri}, version {version}, {'in full' if is_final else 'quickly'}"
+        number = self.server.workspace.get_text_document(uri).version
+        message = f"checked {uri}, version {number}, {'in full' if is_final else 'quickly'}"
         self.server.window_log_message(lsp.LogMessageParams(lsp.MessageType.Log, message))
 
     def _publish(self, checked: str | None = None) -> None:

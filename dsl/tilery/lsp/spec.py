@@ -14,7 +14,7 @@ from typing import Any
 from tilery.frontend.fragments import parse_parameter
 from tilery.frontend.sources import read_source
 from tilery.lsp import builtins
-from tilery.lsp.documents import Document
+from tilery.lsp.documents import LONGEST_READ, Document
 from tilery.lsp.outline import Function, outline_of, signature_symbols
 from tilery.lsp.symbols import Call, Symbol, Word, by_name, extent, file_word, keywords, open_calls
 from tilery.lsp.yaml_paths import Entry, KeyPath, scan
@@ -36,6 +36,8 @@ _FILES = {
 
 def word_at(document: Document, offset: int, files: Origin) -> Word:
     start, stop = extent(document.text, offset)
+    if len(document.text) > LONGEST_READ:
+        return Word(start, stop, {})
     spec, here = _Spec(document, files, offset), scan(document.text[:start])
     if here.is_comment or not spec.is_spec:
         return Word(start, stop, {})

@@ -10,7 +10,7 @@ import struct
 import sys
 import traceback
 from contextlib import suppress
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 if TYPE_CHECKING:
     from tilery.lsp.analysis import Job, Result
@@ -28,31 +28,35 @@ class Worker:
         self._is_background = is_background
         self._process: asyncio.subprocess.Process | None = None
 
-    async def start(self) -> asyncio.subprocess.Process:
+    async def start(self) -> None:
+        """Waits until it has imported all that it needs."""
         if self._process is None or self._process.returncode is not None:
             # With `-P`, a `numpy.py` in the user's folder is not imported.
             line = [sys.executable, "-P", "-m", __name__, *["background"] * self._is_background]
             pipe = asyncio.subprocess.PIPE
             self._process = await asyncio.create_subprocess_exec(*line, stdin=pipe, stdout=pipe)
-        return self._process
+            await self._exchange(b"")
 
     async def run(self, job: Job) -> Result:
-        """If this is cancelled, the process is killed, and the next job starts another."""
-        process = await self.start()
-        assert process.stdin and process.stdout
+        """If this is cancelled, the process is killed, and must be started again."""
+        answer: Result | str = await self._exchange(_packed(job))
+        if isinstance(answer, str):
+            raise WorkerError(answer)
+        return answer
+
+    async def _exchange(self, message: bytes) -> Any:
+        process = self._process
+        assert process and process.stdin and process.stdout
         try:
-            process.stdin.write(_packed(job))
+            process.stdin.write(message)
             await process.stdin.drain()
             (length,) = _LENGTH.unpack(await process.stdout.readexactly(_LENGTH.size))
-            answer: Result | str = pickle.loads(await process.stdout.readexactly(length))
+            return pickle.loads(await process.stdout.readexactly(length))
         except (asyncio.IncompleteReadError, ConnectionError):
             raise WorkerError(f"its process ended with the status {await process.wait()}") from None
         except asyncio.CancelledError:
             await self.stop()
             raise
-        if isinstance(answer, str):
-            raise WorkerError(answer)
-        return answer
 
     async def stop(self) -> None:
         if process := self._process:
@@ -84,6 +88,8 @@ def _serve() -> None:
 
     warm_up()
     gc.freeze()  # Walking all the modules takes longer than most checks.
+    answers.write(_packed("ready"))
+    answers.flush()
     while header := jobs.read(_LENGTH.size):
         job = pickle.loads(jobs.read(*_LENGTH.unpack(header)))
         try:

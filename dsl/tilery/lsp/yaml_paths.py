@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilery.language import limits
+
 _TOKEN = re.compile(
     r"""(?P<comment>(?<!\S)\#.*)
       | (?P<key>(?P<quote>["']?)(?P<name>\w+)(?P=quote)[ \t]*:(?!\S))
@@ -52,6 +54,8 @@ def scan(text: str) -> Scan:
         at_value, found.is_comment = True, False
         for token in _TOKEN.finditer(line, start):
             word, top = token[0], levels[-1].opener if levels else 0
+            if len(levels) > limits.SPEC_DEPTH:
+                return found
             if token["comment"]:
                 found.is_comment = True
                 break

@@ -1,6 +1,8 @@
 import json
 import os
 import random
+import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -178,7 +180,31 @@ def test_a_long_check_holds_up_neither_requests_nor_the_next_text(editor):
     assert editor.type("slow.tile", SUM).wait("slow.tile") == []
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the server's children in /proc")
+def test_a_check_that_crashes_is_reported_and_the_next_one_works(tmp_path):
+    editor = Editor(tmp_path)
+    editor.type("k.tile", SUM).wait("k.tile", in_full=True)
+    pid = editor.process.pid
+    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    for child in children:
+        os.kill(int(child), signal.SIGSTOP)
+    assert "sum" in editor.type("k.tile", SUM.replace("sum", f"{CURSOR}sum")).completions()
+    for _ in range(3):  # By these answers, the job has been sent.
+        editor.definition()
+    for child in children:
+        os.kill(int(child), signal.SIGKILL)
+    (note,) = editor.wait("k.tile")
+    assert (note.code, note.severity) == ("not-checked", lsp.DiagnosticSeverity.Warning)
+    assert editor.type("k.tile", SUM).wait("k.tile", in_full=True) == []
+    assert editor.quit()[0] == 0
+
+
 ODD_TEXTS = [
+    *(
+        '"\\' * 20_000,
+        "source: k.tile\n" + "a: b: c\n" * 5000,
+        "source: k.tile\nx: " + "{a: " * 9000,
+    ),
     *("", "\n", "\0", "\ufeff", "\ud800", "}", "'", "#", ".", "é" * 5000, "(" * 5000, "{\n" * 5000),
     *("kernel k(" * 999, "fn f() {\n" * 999, "fn f() {\n" + "$\n" * 999, "fn f() { a" + ".a" * 999),
     *('import "\0"', 'import ""', 'import "k.tile"', 'import "."', 'import "' + "a/" * 5000 + '"'),

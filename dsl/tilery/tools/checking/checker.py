@@ -12,7 +12,7 @@ from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.specfile.discovery import specs_under
 from tilery.specfile.model import Spec
-from tilery.specfile.origins import Origin
+from tilery.specfile.origins import Origin, real_path
 from tilery.specfile.reader import SpecReader
 from tilery.tools.checking.compiling import compile_spec
 from tilery.tools.checking.guessing import compile_kernel
@@ -66,11 +66,8 @@ class Checker:
 
     def _add(self, findings: Iterable[Diagnostic], path: Path) -> None:
         for found in findings:
-            span = found.span or Span(Source(str(path)), 1, 1)
-            # A kernel's mistake shows for each of its types, in other words each time.
-            wording = found.message if found.code.startswith("spec-") else ""
-            place = os.path.realpath(span.source.name), span.line, span.column, found.code, wording
-            self._findings.setdefault(place, replace(found, span=span))
+            placed = replace(found, span=found.span or Span(Source(str(path)), 1, 1))
+            self._findings.setdefault(identity_of(placed), placed)
 
     def check_spec(self, path: Path) -> None:
         reader = SpecReader(self._origin)
@@ -123,6 +120,20 @@ class Checker:
             self._seen.add(_identity(kernel))
             self._add(kernel_lints(Spec.of_kernel(kernel)), path)
             self._add(self._try_kernel(kernel), path)
+
+
+def identity_of(found: Diagnostic) -> tuple[str, int, int, str, str]:
+    """The same for two reports of one mistake. It sorts them by their places."""
+    assert found.span
+    # A kernel's mistake shows for each of its types, in other words each time.
+    wording = found.message if found.code.startswith("spec-") else ""
+    return (
+        real_path(found.span.source.name),
+        found.span.line,
+        found.span.column,
+        found.code,
+        wording,
+    )
 
 
 def _identity(kernel: AnyKernel) -> tuple[str, str]:
