@@ -15,7 +15,7 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from benchmarks import overheads, peaks, throughput, workloads
+from benchmarks import overheads, peaks, quantized, throughput, workloads
 from benchmarks.declared import command, gradients
 from benchmarks.timing import keep_freed_memory
 from tilery_compiler.llvm import jit
@@ -32,14 +32,16 @@ GROUPS = {
 def main(
     only: Annotated[
         list[str] | None,
-        typer.Argument(help="main, narrow, skinny, other, overheads, or a workload's name."),
+        typer.Argument(
+            help="main, narrow, skinny, other, quantized, overheads, or a workload's name."
+        ),
     ] = None,
     rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 7,
     plot: Annotated[str | None, typer.Option(help="Where to save a chart.")] = None,
 ) -> None:
     """Times the library. For declared kernels, see `python -m benchmarks declared --help`."""
-    wanted = set(only or [*GROUPS, "overheads"])
-    if unknown := wanted - {*GROUPS, "overheads", *(w.name for w in workloads.MAIN)}:
+    wanted = set(only or [*GROUPS, "quantized", "overheads"])
+    if unknown := wanted - {*GROUPS, "quantized", "overheads", *(w.name for w in workloads.MAIN)}:
         raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}")
     keep_freed_memory()
     console, progress = Console(width=200), Console(stderr=True)
@@ -54,6 +56,11 @@ def main(
             results = [throughput.measure(w, rounds, all_peers=group == "main") for w in steps]
             console.print(throughput.table(results, flops, bandwidth, Table(box=box.MARKDOWN)))
             everything += results
+    if "quantized" in wanted:
+        table = Table(*quantized.HEADINGS, box=box.MARKDOWN)
+        for cells in quantized.measure(rounds):
+            table.add_row(*cells)
+        console.print(table)
     if "overheads" in wanted:
         table = Table("What", "Takes", "Beside", box=box.MARKDOWN)
         for row in overheads.measure(rounds):

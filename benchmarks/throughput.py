@@ -62,6 +62,10 @@ def _contenders(workload: Workload, inputs: list[torch.Tensor], all_peers: bool)
         functions["torch.compile"] = torch.compile(workload.pytorch, dynamic=False)
     calls: dict[str, Call] = {peer: partial(f, *inputs) for peer, f in functions.items()}
     if workload.dtype is not torch.float32:
+        # Where a processor lacks 16-bit products, a user does better to widen the operands.
+        for peer, f in (("PyTorch", workload.pytorch), ("NumPy", workload.numpy)):
+            if workload.flops and f:
+                calls[f"{peer} in f32"] = partial(_in_f32, f, inputs, as_numpy=peer == "NumPy")
         return calls
     arrays = [x.numpy() for x in inputs]
     if workload.numpy:
@@ -71,6 +75,11 @@ def _contenders(workload: Workload, inputs: list[torch.Tensor], all_peers: bool)
     if all_peers and hasattr(halide_pipelines, name):
         calls["Halide"] = halide_pipelines.compiled(getattr(halide_pipelines, name), arrays)
     return calls
+
+
+def _in_f32(f: Callable[..., Any], inputs: list[torch.Tensor], *, as_numpy: bool) -> torch.Tensor:
+    wide = (x.float().numpy() if as_numpy else x.float() for x in inputs)
+    return torch.as_tensor(f(*wide)).to(inputs[0].dtype)
 
 
 def table(results: Sequence[Result], flops: float, bandwidth: float, style: Table) -> Table:

@@ -10,10 +10,12 @@ from support.tile_kernels import lowered, run
 from tilery import ops
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.driver import Compilation
-from tilery_compiler.ir.types import I8, I16, U8
+from tilery_compiler.ir.types import I8, I16, U8, Type
+from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.codegen.kernel import generate
 from tilery_compiler.targets.cpu.dot_instructions import choose
 from tilery_compiler.targets.cpu.machine import MODELS, machine_for
+from tilery_compiler.targets.cpu.passes.prepare import prepare
 
 TARGETS = ["cpu", *(f"cpu:{model}" for model in MODELS if machine_for(model).runs_here)]
 #: The strides are constants, so that rows can be read where they lie.
@@ -71,6 +73,7 @@ def test_each_pair_of_types_is_exact(target, types):
     [
         ((14, 96, 96), (7, 48, 48)),  # whole rows that end at the guard page, in odd blocks
         ((5, 23, 9), (3, 7, 5)),  # a last word that is part empty, and rows of part of a vector
+        ((5, 24, 6), (5, 12, 6)),  # an odd row, and a depth of one and a half 64-bit words
         ((2, 8, 4), (2, 4, 2)),  # the smallest
         ((1, 40, 300), (1, 8, 64)),  # one row
     ],
@@ -107,10 +110,28 @@ def test_x86_multiplies_pairs_of_elements(model):
     assert "pmaddwd" in compiled(f"cpu:{model}", "bb").text("asm")
 
 
+@pytest.mark.parametrize(
+    ("features", "types", "instruction"),
+    [
+        ("dotprod", "bb", "sdot"),
+        ("dotprod", "bB", "udot"),
+        ("dotprod i8mm", "Bb", "smmla"),
+        ("dotprod i8mm", "BB", "ummla"),
+    ],
+)
+def test_arm_takes_the_widest_instruction_that_it_has(features, types, instruction):
+    machine, names = machine_for("aarch64"), features.split()
+    processor = replace(machine.processor, features=",".join(f"+{name}" for name in names))
+    machine = replace(machine, processor=processor, instructions=("aarch64", *names))
+    prepared = prepare(compiled("cpu:aarch64", types).artifact("optimized"), machine)
+    assert instruction in jit.assembly(generate(prepared, machine), processor)
+
+
 def test_bytes_are_flipped_only_where_no_order_of_the_operands_fits():
     machine = machine_for("x86-64-v4")
     machine = replace(machine, instructions=(*machine.instructions, "avx512vnni"))
-    found = [choose(machine, a, b) for a, b in ((U8, I8), (I8, U8), (I8, I8), (U8, U8), (I16, I8))]
+    pairs = (U8, I8), (I8, U8), (I8, I8), (U8, U8), (I16, I8)
+    found = [choose(machine, Type(a, (8, 8)), b) for a, b in pairs]
     assert [(c.instruction.group, c.is_swapped, c.is_flipped) for c in found] == [
         (4, False, False),
         (4, True, False),

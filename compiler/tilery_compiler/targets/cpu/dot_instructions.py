@@ -1,7 +1,8 @@
 """The instructions that multiply narrow integers and sum neighbouring products, all exactly.
 
-Each takes two vectors of 32-bit *words*. A word holds a `group` of narrow elements, and a lane of
-the result is the dot product of two words.
+Each takes two vectors of *words*. A word holds a `group` of narrow elements, and a lane of the
+result is the dot product of two words. Most pair up 32-bit words lane by lane. Arm's matrix
+instructions take two 64-bit words a side, and give all four products.
 """
 
 from __future__ import annotations
@@ -9,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilery_compiler.ir.types import I8, I16, U8, DType
+from tilery_compiler.ir.types import I8, I16, I32, I64, U8, DType, Type
 from tilery_compiler.targets.cpu.machine import Machine
 
 #: The types of operands that some instruction takes, narrowest first.
 NARROW_TYPES = (I8, U8, I16)
-#: No word holds more elements.
-LARGEST_GROUP = 4
+#: A shallower product would not fill a 32-bit word.
+LEAST_DEPTH = 4
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,16 @@ class DotInstruction:
     intrinsic: str
     #: Whether its first operand is the sum so far.
     accumulates: bool = True
+    #: How many rows of the left operand it takes at once.
+    rows: int = 1
+
+    @property
+    def word(self) -> DType:
+        return I32 if self.rows == 1 else I64
 
     @property
     def group(self) -> int:
-        return 4 // self.types[0].size
+        return self.word.size // self.types[0].size
 
 
 #: Quickest first. `vpmaddubsw` is not here, since it saturates.
@@ -40,6 +47,10 @@ TABLE = (
     DotInstruction("avx512bw", 16, (I16, I16), "llvm.x86.avx512.pmaddw.d.512", accumulates=False),
     DotInstruction("avx2", 8, (I16, I16), "llvm.x86.avx2.pmadd.wd", accumulates=False),
     DotInstruction("x86-64", 4, (I16, I16), "llvm.x86.sse2.pmadd.wd", accumulates=False),
+    DotInstruction("i8mm", 4, (I8, I8), "llvm.aarch64.neon.smmla", rows=2),
+    DotInstruction("i8mm", 4, (U8, U8), "llvm.aarch64.neon.ummla", rows=2),
+    DotInstruction("dotprod", 4, (I8, I8), "llvm.aarch64.neon.sdot"),
+    DotInstruction("dotprod", 4, (U8, U8), "llvm.aarch64.neon.udot"),
 )
 
 
@@ -55,15 +66,19 @@ class DotChoice:
     is_flipped: bool
 
 
-def choose(machine: Machine, a: DType, b: DType) -> DotChoice | None:
-    """The quickest way to multiply tiles of these types, if the machine has one."""
+def choose(machine: Machine, a: Type, b: DType) -> DotChoice | None:
+    """The quickest way to multiply such tiles, if the machine has one."""
     choices = _choices(machine, a, b)
     return min(choices, key=lambda c: (-c.instruction.group, c.is_flipped), default=None)
 
 
-def _choices(machine: Machine, a: DType, b: DType) -> Iterator[DotChoice]:
+def _choices(machine: Machine, tile: Type, b: DType) -> Iterator[DotChoice]:
+    a, (rows, depth) = tile.element, tile.shape[-2:]
+    assert isinstance(a, DType)
     for row in TABLE:
-        if row.feature in machine.instructions and row.lanes == machine.lanes:
+        # A row that is read in place holds whole 32-bit words, but perhaps not wider ones.
+        fits = row.rows == 1 or (rows >= row.rows and depth % row.group == 0)
+        if fits and row.feature in machine.instructions and row.lanes == machine.lanes:
             for is_swapped, (left, right) in ((False, row.types), (True, row.types[::-1])):
                 if _holds(right, b) and (_holds(left, a) or left.bits == a.bits == 8):
                     yield DotChoice(row, is_swapped, not _holds(left, a))

@@ -16,7 +16,7 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Dialect, Function, Op, OpDef, Value
 from tilery_compiler.ir.rules import require, types
 from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
-from tilery_compiler.targets.cpu.dot_instructions import LARGEST_GROUP, NARROW_TYPES
+from tilery_compiler.targets.cpu.dot_instructions import LEAST_DEPTH, NARROW_TYPES
 from tilery_compiler.targets.cpu.layout import row_shape
 
 
@@ -130,7 +130,7 @@ def _product(op: Op) -> list[Type]:
         *batch, depth, columns = b.shape
         if op.attrs.get("transposed"):
             depth, columns = columns, depth
-        require(depth >= LARGEST_GROUP and columns > 1, "cannot pack so small an operand")
+        require(depth >= LEAST_DEPTH and columns > 1, "cannot pack so small an operand")
         b = Value(Type(a.element, (*batch, depth, columns)))
     return list(ops.DOT.infer(replace(op, args=[a, b, total])))
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
@@ -20,16 +21,18 @@ from tilery_compiler.targets.cpu.codegen import vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, count_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
-from tilery_compiler.targets.cpu.codegen.packing import FLIPPED_ZEROS, PackedOperands
+from tilery_compiler.targets.cpu.codegen.packing import PackedOperands
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import is_packed
 
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
+_PAIRED_BLOCK = 8, 2
 #: A chunk is this many steps along the inner dimension. Each starts with a burst of prefetches.
 _CHUNK = 16
 _LONGEST_BURST = 16
+_Item = TypeVar("_Item")
 
 
 def emit_product(ctx: CpuContext, op: Op) -> None:
@@ -61,6 +64,9 @@ class _ProductWriter:
         self.step = self.width or 1
         self.vectors = math.ceil(columns / self.step)
         self.block_rows, self.block_vectors = register_block(ctx.machine, self.rows, self.vectors)
+        if self.packed and self.packed.rows > 1:
+            # Whole pairs of rows, and room for B, whose vectors take two registers each.
+            self.block_rows, self.block_vectors = _PAIRED_BLOCK
         start, result = (ctx.storage.buffers.get(tile) for tile in (op["accumulator"], op.result))
         is_borrowed = any(
             ctx.storage.buffers[x].table for x in ctx.storage.reads([op["b"]]).in_step
@@ -101,12 +107,33 @@ class _ProductWriter:
         e, packed = self.e, self.packed
         if not (packed and packed.is_flipped):
             return []
-        sums = [Variable(e, e.const(0, "i32", self.ctx.machine.lanes)) for _ in columns]
+        zeros = [[e.const(0, "i32", self.ctx.machine.lanes)] * len(columns)] * packed.rows
+        totals = [[Variable(e, zero) for zero in line] for line in zeros]
         with e.loop(0, depth, hoist=True) as k:
-            for column, total in zip(columns, sums, strict=True):
-                flipped = e.const(FLIPPED_ZEROS, "i32")
-                total.set(packed.multiply_add(flipped, self._right((), k, column), total.get()))
-        return [total.get() for total in sums]
+            b_row = [self._right((), k, column) for column in columns]
+            self._multiply_add([packed.flipped_zeros] * packed.rows, b_row, totals)
+        return self._arranged([[total.get() for total in line] for line in totals])[0]
+
+    def _multiply_add(
+        self, a: Sequence[Reg], b_row: Sequence[Reg], totals: Sequence[Sequence[Variable]]
+    ) -> None:
+        """For as many rows as an instruction takes."""
+        for b, *column in zip(b_row, *totals, strict=True):
+            sums = [total.get() for total in column]
+            if self.packed:
+                sums = self.packed.multiply_add(a, b, sums)
+            else:
+                sums = [self.e.multiply_add(a[0], b, sums[0])]
+            for total, vector in zip(column, sums, strict=True):
+                total.set(vector)
+
+    def _arranged(self, lines: Sequence[Sequence[Reg]]) -> list[list[Reg]]:
+        """Rows of sums as the instruction holds them, or the other way round."""
+        if not self.packed:
+            return [[*line] for line in lines]
+        groups = (zip(*group, strict=True) for group in _groups(lines, self.packed.rows))
+        columns = (map(self.packed.arranged, group) for group in groups)
+        return [[*line] for group in columns for line in zip(*group, strict=True)]
 
     def _read(self, tile: Value, index: Sequence[Reg], lanes: int) -> Reg:
         if (number := constant(tile)) is not None:
@@ -144,7 +171,8 @@ class _ProductWriter:
         excess: Sequence[Reg],
     ) -> None:
         e, ctx, start = self.e, self.ctx, self.op["accumulator"]
-        multiply_add = self.packed.multiply_add if self.packed else e.multiply_add
+        height = self.packed.rows if self.packed else 1
+        rows = [*rows, *[rows[-1]] * (-len(rows) % height)]
 
         def first_sums(row: Reg) -> list[Reg]:
             sums = [self._read(start, (*outer, row, column), self.width) for column in columns]
@@ -152,7 +180,9 @@ class _ProductWriter:
             sums = [_resized(x, ctx.machine.lanes) for x in sums] if self.packed else sums
             return [x - y for x, y in zip(sums, excess, strict=True)] if excess else sums
 
-        totals = [[Variable(e, x) for x in first_sums(row)] for row in rows]
+        totals = [
+            [Variable(e, x) for x in line] for line in self._arranged([*map(first_sums, rows)])
+        ]
         # Unrolling further is slower, most likely since each load of B would skip a page a trip.
         unroll = math.gcd(self.chunk, 2)
         with e.loop(*band, self.chunk, hoist=True) as chunk:
@@ -165,14 +195,17 @@ class _ProductWriter:
             with e.loop(chunk, chunk + self.chunk, unroll, hoist=True) as first:
                 for k in (first + step for step in range(unroll)):
                     b_row = [self._right(outer, k, column) for column in columns]
-                    for row, line in zip(rows, totals, strict=True):
-                        a_lane = self._left(outer, row, k)
-                        for b_vector, total in zip(b_row, line, strict=True):
-                            total.set(multiply_add(a_lane, b_vector, total.get()))
+                    for some, lines in zip(
+                        _groups(rows, height), _groups(totals, height), strict=True
+                    ):
+                        self._multiply_add(
+                            [self._left(outer, row, k) for row in some], b_row, lines
+                        )
         result = ctx.storage.buffers[self.op.result]
-        for row, line in zip(rows, totals, strict=True):
+        sums = self._arranged([[total.get() for total in line] for line in totals])
+        for row, line in zip(rows, sums, strict=True):
             for column, total in zip(columns, line, strict=True):
-                ctx.write(result, (*outer, row, column), _resized(total.get(), self.width))
+                ctx.write(result, (*outer, row, column), _resized(total, self.width))
 
     def _prefetch_upcoming(self) -> None:
         """One chunk's share of the lines of each upcoming tile."""
@@ -198,6 +231,10 @@ class _ProductWriter:
         offset, start = first * CACHE_LINE, lanes.get(starts, place)
         with e.when(offset < lanes.get(upcoming["ends"], place) * starts.pointee.size):
             vectors.prefetch(e.address(start, offset), count * CACHE_LINE)
+
+
+def _groups(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def _lines_in_row(upcoming: Op) -> int:

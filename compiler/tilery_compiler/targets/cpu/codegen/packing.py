@@ -11,27 +11,29 @@ from collections.abc import Sequence
 
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Op
-from tilery_compiler.ir.types import I32, Type
+from tilery_compiler.ir.types import Type
 from tilery_compiler.llvm.emitter import Reg, type_text
+from tilery_compiler.llvm.types import register_type
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.transpose import turn
 from tilery_compiler.targets.cpu.dot_instructions import choose
 from tilery_compiler.targets.cpu.layout import ScratchBuffer, round_up, vector_width
 
 #: The top bit of each byte.
-FLIPPED_ZEROS = 0x80808080
+_FLIPPED_ZEROS = 0x8080808080808080
 
 
 class PackedOperands:
     def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._ctx, self._e, self._op = ctx, ctx.e, op
         a, b = op.args[:2]
-        if (choice := choose(ctx.machine, a.dtype, b.dtype)) is None:
+        if (choice := choose(ctx.machine, a.type, b.dtype)) is None:
             message = f"this machine has no instruction for a product of {a.dtype} and {b.dtype}"
             raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
-        self._choice, self.is_flipped = choice, choice.is_flipped
-        self.group, self._lanes = choice.instruction.group, choice.instruction.lanes
-        self._element = f"i{32 // self.group}"
+        self._choice, self.is_flipped, instruction = choice, choice.is_flipped, choice.instruction
+        self.group, self.rows, self._lanes = instruction.group, instruction.rows, instruction.lanes
+        self._element, self._word = map(register_type, (instruction.types[0], instruction.word))
+        self.flipped_zeros = ctx.e.const(_FLIPPED_ZEROS, self._word)
         self._sources = ctx.storage.buffers[a], ctx.storage.buffers[b]
         self._depth = a.shape[-1]
         #: Along the inner dimension.
@@ -39,8 +41,8 @@ class PackedOperands:
         *_, rows, columns = op.result.shape
         words, columns = (round_up(size, self._lanes) for size in (self.words, columns))
         #: They hold one matrix of a batch at a time.
-        self.a = ctx.storage.scratch.fresh(Type(I32, (rows, words)))
-        self.b = ctx.storage.scratch.fresh(Type(I32, (words, columns)))
+        self.a = ctx.storage.scratch.fresh(Type(instruction.word, (rows, words)))
+        self.b = ctx.storage.scratch.fresh(Type(instruction.word, (words, columns)))
 
     def pack(self, outer: Sequence[Reg], rows: Reg, columns: Reg, words: Reg) -> None:
         """Only so many of each are needed."""
@@ -50,14 +52,27 @@ class PackedOperands:
             transposed = self._op.attrs.get("transposed")
             (self._pack_transposed if transposed else self._pack_right)(outer, columns, words)
 
-    def multiply_add(self, a: Reg, b: Reg, total: Reg) -> Reg:
-        """For one word of `a`, and whole vectors of the others."""
-        e, instruction, lanes = self._e, self._choice.instruction, self._lanes
+    def multiply_add(self, a: Sequence[Reg], b: Reg, sums: Sequence[Reg]) -> list[Reg]:
+        """For a word from each of some rows of `a`, a vector of `b`, and the `arranged` sums."""
+        e = self._e
+        left = e.splat(a[0], self._lanes) if self.rows == 1 else e.gather(a)
+        parts = [b] if self.rows == 1 else e.split(b, self.rows)
+        return [self._apply(left, part, total) for part, total in zip(parts, sums, strict=True)]
+
+    def arranged(self, sums: Sequence[Reg]) -> Sequence[Reg]:
+        """Turns a vector from each row into the instruction's accumulators, or back again."""
+        if self.rows == 1:
+            return sums
+        # Each holds a square of two rows by two columns.
+        return [self._e.shuffle(sums[0], picks, sums[1]) for picks in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+    def _apply(self, a: Reg, b: Reg, total: Reg) -> Reg:
+        instruction, lanes = self._choice.instruction, self._lanes
         pair = (b, a) if self._choice.is_swapped else (a, b)
-        args = [e.splat(x, lanes).reinterpreted(self._element, lanes * self.group) for x in pair]
+        args = [x.reinterpreted(self._element, x.lanes * self.group) for x in pair]
         args = [total, *args] if instruction.accumulates else args
         call = f"call {type_text('i32', lanes)} @{instruction.intrinsic}"
-        result = e.effect(f"{call}({', '.join(map(str, args))})", "i32", lanes)
+        result = self._e.effect(f"{call}({', '.join(map(str, args))})", "i32", lanes)
         return result if instruction.accumulates else total + result
 
     def _pack_left(self, outer: Sequence[Reg], rows: Reg, words: Reg) -> None:
@@ -65,8 +80,8 @@ class PackedOperands:
         step = self._words_at_once(source)
         with e.loop(0, rows, hoist=True) as row, e.loop(0, words, step, hoist=True) as word:
             elements = self._read(source, (*outer, row, word * self.group), step * self.group)
-            packed = elements.reinterpreted("i32", step)
-            packed = packed ^ FLIPPED_ZEROS if self.is_flipped else packed
+            packed = elements.reinterpreted(self._word, step)
+            packed = packed ^ self.flipped_zeros if self.is_flipped else packed
             self._ctx.write(self.a, (row, word), packed)
 
     def _pack_right(self, outer: Sequence[Reg], columns: Reg, words: Reg) -> None:
@@ -83,7 +98,7 @@ class PackedOperands:
 
         with e.loop(0, words, hoist=True) as word, e.loop(0, columns, step, hoist=True) as column:
             lines = e.join([line(word * group + k, column) for k in range(group)])
-            packed = e.shuffle(lines, picks).reinterpreted("i32", step)
+            packed = e.shuffle(lines, picks).reinterpreted(self._word, step)
             self._ctx.write(self.b, (word, column), packed)
 
     def _pack_transposed(self, outer: Sequence[Reg], columns: Reg, words: Reg) -> None:
@@ -97,7 +112,7 @@ class PackedOperands:
             if self._depth % group:
                 places = k.to("trunc", "i32") + e.vector(range(side * group), "i32")
                 elements = e.select(places < self._depth, elements, 0)
-            return elements.reinterpreted("i32", side)
+            return elements.reinterpreted(self._word, side)
 
         with e.loop(0, columns, side, hoist=True) as first, e.loop(0, words, side, hoist=True) as w:
             for down, packed in enumerate(turn([line(first + n, w) for n in range(side)])):

@@ -9,8 +9,8 @@ from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.types import I32, DType
-from tilery_compiler.targets.cpu.dot_instructions import LARGEST_GROUP, NARROW_TYPES, choose
+from tilery_compiler.ir.types import I32, DType, Type
+from tilery_compiler.targets.cpu.dot_instructions import LEAST_DEPTH, NARROW_TYPES, choose
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import PRODUCT
 
@@ -33,10 +33,12 @@ def narrow_integer_products(function: Function, machine: Machine) -> None:
 def narrow_types(op: Op, b: Simplifier, machine: Machine) -> tuple[DType, DType] | None:
     """The types that hold a product's operands, if the machine has an instruction for them."""
     depth, columns = op["b"].shape[-2:]
-    if op.result.element is not I32 or depth < LARGEST_GROUP or columns == 1:
+    if op.result.element is not I32 or depth < LEAST_DEPTH or columns == 1:
         return None
     left, right = (_narrowest(tile, b) for tile in op.args[:2])
-    return (left, right) if left and right and choose(machine, left, right) else None
+    if left and right and choose(machine, Type(left, op["a"].shape), right):
+        return left, right
+    return None
 
 
 def _narrowest(tile: Value, b: Simplifier) -> DType | None:
