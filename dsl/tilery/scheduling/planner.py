@@ -18,6 +18,7 @@ from tilery.declared.graph import (
     replaced,
     walk,
 )
+from tilery.scheduling.choosing.moments import one_pass_moments
 from tilery.scheduling.choosing.prefetching import upcoming_rows
 from tilery.scheduling.choosing.scans import without_stray_scans
 from tilery.scheduling.choosing.scratch import Keeper
@@ -97,8 +98,11 @@ class Planner:
     def _plan(self, writes: Sequence[Write]) -> None:
         """Adds the stages of some writes, after those of the scratch that they need."""
         pending, unready = list[Write](), {write.array for write in writes}
-        for write in writes:
-            store = self._tables(write.array, self._simplify(write.store), unready)
+        stores = tuple(self._simplify(write.store) for write in writes)
+        if moments := one_pass_moments(stores, self._keeper, self._costs, unready):
+            stores = tuple(map(self._simplify, replaced(stores, moments)))
+        for write, store in zip(writes, stores, strict=True):
+            store = self._tables(write.array, store, unready)
             self._plan_kept()
             pending += self._layouts(write._replace(store=store))
         while pending:

@@ -1,4 +1,4 @@
-"""Narrow gathers, stores with gaps, atomics without locks, and prefetches."""
+"""Narrow gathers, neighbouring loads, stores with gaps, atomics without locks, and prefetches."""
 
 import numpy as np
 import pytest
@@ -80,3 +80,16 @@ def test_an_atomic_within_a_program_counts_every_lane(target, step):
     expected = np.bincount(at[at >= 0], minlength=200)
     expected += 100 * np.bincount(places[(places >= 0) & (places < 200)], minlength=200)
     np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+@pytest.mark.parametrize("taps", [(0, 1, 2, 3), (-9, -2, 0, 5, 7, 8, 30, 31, 33, 40)])
+@pytest.mark.parametrize("block", [16, 64, 512])
+def test_neighbouring_loads_keep_their_own_lanes(dtype, taps, block):
+    terms = " + ".join(f"{n + 1} * x[i + {tap}]" for n, tap in enumerate(taps))
+    body = f"i = program_id(0) * {block} + arange({block})\ny[i] = {terms}"
+    kernel = tilery.loads(f"kernel k(x: T[N], out y: T[N]) {{\n{body}\n}}").k
+    x, y = guarded(RNG.integers(-99, 99, 1200).astype(dtype)), np.zeros(1200, dtype)
+    kernel[(tilery.cdiv(1200, block),)](x, y)
+    shifted = (np.pad(x, 40)[40 + tap :][:1200] for tap in taps)
+    np.testing.assert_array_equal(y, sum((n + 1) * each for n, each in enumerate(shifted)))

@@ -38,7 +38,11 @@ LOOPS = [
     ("x86-64", 0), ("x86-64", 4), ("x86-64-v3", 8), ("x86-64-v4", 16),
     (None, 0), (None, 1), (None, 4), ("x86-64", 16), ("x86-64-v3", 32),
 ]  # fmt: skip
-EXACT = {"rsqrt": lambda x: 1 / mpmath.sqrt(x), "exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
+EXACT = {
+    "rsqrt": lambda x: 1 / mpmath.sqrt(x),
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mpmath.log(x, 2),
+}
 
 each_type = pytest.mark.parametrize("dtype", [F32, F64], ids=str)
 

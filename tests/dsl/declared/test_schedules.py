@@ -253,7 +253,8 @@ def test_a_schedule_is_the_same_in_every_process(tmp_path):
 
 TABLES = {
     "a box": (
-        'axis i < H, j < W, a < 9, b < 9; y[i, j] = sum(x[i + a - 4, j + b - 4, border="wrap"], [a, b])'
+        "axis i < H, j < W, a < 9, b < 9; "
+        'y[i, j] = sum(x[i + a - 4, j + b - 4, border="wrap"], [a, b])'
     ),
     "a long window": "axis i < H, j < W, k < 101; y[i, j] = max(x[i, j + k - 50] else -1, k)",
     "a window that starts short": (
@@ -314,7 +315,10 @@ def gpu_launches(signature, body, *shapes, dtype=np.float32):
 
 
 def test_a_gpu_s_grid_takes_any_number_of_rows():
-    signature, body = "x: T[M, N], b: T[N], out y: T[M, N]", "axis m < M, n < N; y[m, n] = x[m, n] + b[n]"
+    signature, body = (
+        "x: T[M, N], b: T[N], out y: T[M, N]",
+        "axis m < M, n < N; y[m, n] = x[m, n] + b[n]",
+    )
     (launch,) = gpu_launches(signature, body, (300_000, 3000), 3000)
     assert max(launch.grid[1:]) <= 65535
 
@@ -358,3 +362,18 @@ def test_a_sum_that_needs_a_split_peak_is_split_once(scheduled):
     body = "axis i < N; y[i] = x[i] + sum(softmax(x[i], i) * x[i], i)"
     schedule = scheduled("x: T[N], out y: T[N]", body, small(2**21), tolerance=1e-5)
     assert all(len(launch.grid) == 1 for launch in schedule.launches)
+
+
+def test_a_variance_takes_one_pass_and_keeps_its_digits(scheduled):
+    x = (1e4 + RNG.normal(size=(9001, 300))).astype(np.float32)
+    x[0, :100], x[:, 100:200] = 2e4, np.sort(x[:, 100:200], axis=0)
+    body = "axis n < N, d < D; y[d] = mean((x[n, d] - mean(x[n, d], n)) ** 2, n)"
+    schedule = scheduled("x: T[N, D], out y: T[D]", body, x, tolerance=1e-3)
+    assert ["x:" in launch.source.split(",")[0] for launch in schedule.launches] == [True, False]
+
+
+def test_a_variance_over_two_axes_may_have_empty_pieces(scheduled):
+    body = "axis b < B, i < H, j < W, c < C; d = x[b, i, j, c] - mean(x[b, i, j, c], [i, j]); "
+    body += "y[b, i, j, c] = d * rsqrt(mean(d * d, [i, j]))"
+    signature, x = "x: T[B, H, W, C], out y: T[B, H, W, C]", small(2, 9, 1500, 200)
+    assert len(scheduled(signature, body, x, tolerance=1e-5).launches) > 1

@@ -116,7 +116,9 @@ class Tiler:
         longest = _GPU_ROW if self._is_gpu else _LADDER[-1]
         if is_alone and axis in self._rules.revisited and 4 * self._costs.lanes < extent <= longest:
             most = longest
-        if self._is_gpu or exact is not None or most < _LONG_ROW:
+        # A loop also works through the padding of what it carries.
+        is_carried = any(axis in x.axes for x in self._rules.nodes if x.binds) and most <= _LONG_ROW
+        if self._is_gpu or exact is not None or most < _LONG_ROW or is_carried:
             return min(next_power_of_2(extent if exact is None else exact), most)
         return min(next((size for size in _LADDER if size >= extent), most), most)
 

@@ -243,6 +243,8 @@ class Values:
         with self.within(home):
             self.span = node.span or outer
             text = self._written(node)
+            # A line has one span, so what the user wrote on another line gets a line of its own.
+            is_here &= self.span.line == outer.line
             is_brief = is_here and self.uses[node] <= 1 and len(text) <= _LONGEST_INLINE
             if not (is_brief or text.isidentifier()):
                 text = home.known[key] = self.define(_hint(node), text)

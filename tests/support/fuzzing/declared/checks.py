@@ -32,6 +32,7 @@ FAMILIES = {
 #: With these thresholds, small kernels too are tabulated, peeled, split and kept in scratch.
 _EAGER = {
     "choosing.grid.LEAST_WORK": 10,
+    "choosing.moments._CACHES": 0,
     "choosing.scratch.LAUNCH": 0,
     "choosing.splitting.LEAST_WORK": 1,
     "choosing.tables._LONG_WINDOW": 6,

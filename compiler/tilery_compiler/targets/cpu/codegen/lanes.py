@@ -12,6 +12,7 @@ from typing import TypeAlias
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
+from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import F32, F64, Shape, long_axes
 from tilery_compiler.llvm.elementwise import elementwise
@@ -256,10 +257,32 @@ class Lanes:
             other = self.e.const(0, memory_type(op.result.element))
             if op not in self.ctx.storage.followers:
                 self.look_ahead(op.args[0], place)
+            if (shuffled := self._from_window(op, place)) is not None:
+                return from_memory(shuffled, op.result.element)
         else:
             other = to_memory(self.get(op["other"], place))
         loaded = self.access(op.args[0], place, lambda at: vectors.load(self.ctx, at, mask, other))
         return from_memory(loaded, op.result.element)
+
+    def _from_window(self, op: Op, place: Position) -> Reg | None:
+        """Its lanes out of the loads at both ends of its window, if this step makes those whole."""
+        window, width = self.ctx.storage.windows.get(op), self.width
+        if window is None or place.axis is None or width < self.ctx.machine.lanes:
+            return None
+        first, last, span, offset = window
+        for each in (first, last, op):
+            hints = (arg.op for arg in each.args[:2] if constant(arg) is not True)
+            if not all(self._assumed.get((hint, place.row.key)) for hint in hints if hint):
+                return None
+            if self.mask(each["mask"], place).number != 1:
+                return None
+        zero, true = self.e.const(0, memory_type(op.result.element)), self.e.const(1, "i1")
+        low, high = (
+            self.access(each.args[0], place, lambda at: vectors.load(self.ctx, at, true, zero))
+            for each in (first, last)
+        )
+        picks = range(offset, offset + width)
+        return self.e.shuffle(low, [i if i < width else width + i - span for i in picks], high)
 
     def _interval(self, op: Op, place: Position) -> Reg:
         assert place.axis is not None

@@ -23,6 +23,7 @@ from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, whole_steps
+from tilery_compiler.targets.cpu.codegen.intervals import holds_throughout
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position, RowHint, hints_met
 from tilery_compiler.targets.cpu.codegen.storage import Reads
 from tilery_compiler.targets.cpu.layout import (
@@ -287,8 +288,9 @@ class _OneStep(_Rows):
 
     def emit(self) -> None:
         e, zero, self.stride = self.e, self.e.const(0, "i64"), self.size
-        full_start, full_stop, _, _ = self._bounds(zero)
-        is_full = full_start.eq(0) & full_stop.eq(self.size)
+        lanes, is_full = Lanes(self.ctx), e.const(1, "i1")
+        for op, at in self.hints:
+            is_full &= holds_throughout(lanes, op, at.row, self.size)
         # On so few vectors, masks cost less than a branch that is hard to foresee.
         if self.ctx.machine.has_mask_registers and self.size <= 2 * self.width:
             is_full = is_full if is_full.number else zero.ne(0)

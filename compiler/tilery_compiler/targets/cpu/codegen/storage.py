@@ -24,7 +24,7 @@ from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.types import Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
-from tilery_compiler.targets.cpu.codegen.neighbours import followers
+from tilery_compiler.targets.cpu.codegen.neighbours import followers, windows
 from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.layout import (
     Scratch,
@@ -38,7 +38,7 @@ from tilery_compiler.targets.cpu.machine import Machine
 #: Up to this many instructions a vector, computing again is about as quick as storing and loading.
 _CHEAP = 6
 #: Of a division that many lanes share the divisor of.
-_RECIPROCAL_COST = 5
+_RECIPROCAL_COST = 7
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
 _MOST_STACKED = 64
@@ -94,6 +94,7 @@ class Storage:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
         self.flows, self.followers = Flows(function), followers(function.body)
+        self.windows = windows(function.body) if machine.has_mask_registers else {}
         # The host reads what is printed from scratch.
         prints = any(op.kind is ops.PRINT for op in function.body.walk())
         self.scratch = Scratch(machine.lanes, 0 if prints else _MOST_STACKED)
