@@ -2,6 +2,7 @@ version: 1
 name: column_sum
 doc: The sum over all axes but the last, accumulated in float32.
 source: column_sum.tile
+declared: column_sum_declared
 types:
   T: [f32, f16, bf16]
 params:

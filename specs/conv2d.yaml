@@ -4,6 +4,7 @@ doc: >
   Two-dimensional cross-correlation of [..., channels, height, width], as in PyTorch, with an
   optional bias and zero padding.
 source: conv2d.tile
+declared: conv2d_declared
 types:
   T: [f32, f16, bf16]
 require:

@@ -6,18 +6,11 @@ types:
   T: [f32, f16, bf16]
   I: [i64, i32]
 launch:
-  heuristic:
-    kind: reduction
-    hint: inner
-    batch: M
-    reduce: {BLOCK: N}
-  cpu:
-    # Each block waits for its peak before its exponentials, so few long ones are quicker.
-    constants:
-      BLOCK: where(N > 1024, 8192, max(next_power_of_2(N), 16))
-    tune:
-      key: [next_power_of_2(N)]
-      space: {BLOCK: [256, 1024, 4096, 8192, 32768]}
+  cuda:
+    # Few long rows fill a GPU only if each has many threads.
+    tiles:
+      n: min(next_power_of_2(N), where(M <= 512 and N > 4096, 4096, 1024))
+    num_warps: where(M <= 512 and N > 4096, 16, 4)
 test:
   reference: backward_references.py:cross_entropy
   cases:

@@ -2,6 +2,7 @@ version: 1
 name: cumsum
 doc: The running sum along the last axis, of any length. Narrow floats accumulate in float32.
 source: cumsum.tile
+declared: cumsum_declared
 types:
   T: [f32, f16, bf16, f64, i32, i64]
 params:

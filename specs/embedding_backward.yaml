@@ -5,16 +5,6 @@ source: embedding_backward.tile
 types:
   T: [f32, f16, bf16]
   I: [i64, i32]
-launch:
-  heuristic:
-    kind: pointwise
-    blocks: {BM: M, BD: D}
-  cpu:
-    # One program has all rows of its columns, so the sums are the same in every run.
-    grid:
-      - 1
-      - cdiv(D, BD)
-    constants: {BM: 8, BD: 64}
 test:
   reference: backward_references.py:embedding
   cases:

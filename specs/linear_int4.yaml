@@ -4,6 +4,7 @@ doc: >
   x @ weight.T + bias, for a weight from `quantize_int4`. It is accumulated in float32, and x is not
   rounded. The bias is optional.
 source: quantized.tile
+declared: linear_int4_declared
 types:
   T: [f32, f16, bf16]
   S: [f32, f16, bf16]

@@ -4,6 +4,7 @@ doc: >
   Attention for one new token a sequence, over a cache in pages of [tokens, heads, features].
   `table` lists each sequence's pages, and `lengths` counts its tokens.
 source: paged_attention.tile
+declared: paged_attention_declared
 types:
   T: [f32, f16, bf16]
   I: [i32, i64]

@@ -4,6 +4,7 @@ doc: >
   Rotary position embedding of [..., heads, positions, features], from the cosine and sine of an
   angle for each position and pair of features.
 source: rope.tile
+declared: rope_declared
 types:
   T: [f32, f16, bf16]
   U: [f32, f16, bf16]

@@ -2,6 +2,7 @@ version: 1
 name: row_sum
 doc: The sum over the last axis, accumulated in float32.
 source: row_sum.tile
+declared: row_sum_declared
 types:
   T: [f32, f16, bf16]
 launch:

@@ -4,12 +4,6 @@ doc: The gradient of `softmax`, from its result.
 source: softmax_backward.tile
 types:
   T: [f32, f16, bf16]
-launch:
-  heuristic:
-    kind: reduction
-    hint: inner
-    batch: M
-    reduce: {BLOCK: N}
 test:
   reference: backward_references.py:softmax
   cases:

@@ -4,10 +4,6 @@ doc: The gradients of `swiglu`.
 source: swiglu_backward.tile
 types:
   T: [f32, f16, bf16]
-launch:
-  heuristic:
-    kind: pointwise
-    blocks: {BM: M, BN: N}
 test:
   reference: backward_references.py:swiglu
   cases:

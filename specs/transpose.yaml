@@ -2,6 +2,7 @@ version: 1
 name: transpose
 doc: A contiguous copy with the last two axes swapped.
 source: transpose.tile
+declared: transpose_declared
 types:
   T: [f32, f16, bf16, f64, i8, u8, i32, i64]
 launch:

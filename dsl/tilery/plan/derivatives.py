@@ -43,7 +43,7 @@ def derivative_of(
 
 def facts_of(spec: Spec, scope: Mapping[str, Any]) -> dict[str, Any]:
     """What a derivative depends on: types, constants, and whether each optional array is there."""
-    signature = spec.signature
+    signature = _kernel(spec).signature
     facts: dict[str, Any] = {n: as_dtype(n, scope[n], None) for n in signature.type_variables}
     facts |= {name: int(scope[name]) for name in sorted(signature.const_sizes)}
     for p in signature.parameters:
@@ -60,7 +60,7 @@ def derived_for(
     kernel, prefix = _kernel(spec), free_prefix(spec.signature.by_name, GRADIENT)
     return derive(
         graph_of(kernel, _specialization(kernel, facts)),
-        spec.signature,
+        kernel.signature,
         wanted,
         prefix,
         saves=saves,
@@ -68,7 +68,7 @@ def derived_for(
 
 
 def _kernel(spec: Spec) -> TileKernel:
-    kernel = spec.steps[0].kernel
+    kernel = spec.declared or spec.steps[0].kernel
     assert isinstance(kernel, TileKernel) and spec.is_derivable
     return kernel
 

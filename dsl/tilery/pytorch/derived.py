@@ -29,10 +29,11 @@ class DerivedGradients:
     def saving(self, named: Mapping[str, Any], wanted: Sequence[str]) -> tuple[Op, Gradient] | None:
         """An op that also gives residuals, and the quicker gradient that reads them.
 
-        None if there are none, or if the spec's own launch settings would be lost.
+        None if there are none, or if the spec's own kernels or launch settings would be lost.
         """
         spec, launches = self._spec, self._spec.steps[0].launches.values()
-        if spec.tunings or any(x.tiles or x.options or x.constants for x in launches):
+        is_steered = spec.tunings or any(x.tiles or x.options or x.constants for x in launches)
+        if is_steered or spec.declared:
             return None
         derivative = derivative_of(spec, self._scope(named), wanted, saves=True)
         if derivative.forward is None:

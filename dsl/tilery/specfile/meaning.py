@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, combinations
 
 from tilery.frontend.expressions import Expression, circle_among
-from tilery.frontend.signature import Parameter
+from tilery.frontend.signature import Parameter, Signature
 from tilery.language import limits
 from tilery.specfile.document import Node
 from tilery.specfile.launches import launch_of
@@ -28,6 +28,8 @@ def meaning_findings(spec: Spec, root: Node) -> list[Diagnostic]:
             findings += _check_launch(spec, step, launch_of(node), device, arrays)
     if spec.backward:
         findings += _check_backward(spec, spec.backward, root.value["backward"])
+    if spec.declared:
+        findings += _check_declared(spec, spec.declared.signature, root.value["declared"])
     findings += _check_testing(spec, Node(root.entries("test"), root.span))
     return list({(found.span, found.message): found for found in findings}.values())
 
@@ -241,6 +243,30 @@ def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:
             hint = suggestion(name, known, "known here:")
             message, labels = f"the backward op {message}", {parameter.span: "declared here"}
             yield Diagnostic("spec-backward", message, node.span, labels=labels, help=hint)
+
+
+def _check_declared(spec: Spec, declared: Signature, node: Node) -> Findings:
+    """It has the op's arrays and scalars, and of its constants those that decide the result."""
+    ours, theirs = spec.signature.by_name, declared.by_name
+    if spec.backward:
+        message = "`declared` and `backward` each give the gradient"
+        yield Diagnostic("spec-backward", message, node.span, help="remove one of them")
+    for name in (n for n, p in ours.items() if p.kind != "const" and n not in theirs):
+        message, labels = f"`{node.value}` does not take `{name}`", {ours[name].span: "the op's"}
+        yield Diagnostic("spec-backward", message, node.span, labels=labels)
+    for name, parameter in theirs.items():
+        own, labels = ours.get(name), {parameter.span: "declared here"}
+        if own is None or name in spec.chosen_names:
+            message = f"`{node.value}` takes `{name}`, which `{spec.name}` does not hand on"
+        elif (parameter.kind == "const" and not is_array(own)) or _is_alike(own, parameter):
+            continue
+        else:
+            message = f"`{node.value}` takes `{parameter}`, but the op takes `{own}`"
+        yield Diagnostic("spec-backward", message, node.span, labels=labels)
+
+
+def _is_alike(one: Parameter, other: Parameter) -> bool:
+    return str(replace(one, default=None)) == str(replace(other, default=None))
 
 
 def _check_testing(spec: Spec, node: Node) -> Findings:

@@ -201,6 +201,8 @@ class Spec:
     backward: Spec | None = None
     #: What `backward` puts before an array's name. A derived one may have to avoid the usual.
     gradient_prefix: str = GRADIENT
+    #: A declared kernel that computes what the steps do. It never runs, but gives the gradient.
+    declared: TileKernel | None = None
 
     @classmethod
     def of_kernel(cls, kernel: AnyKernel) -> Spec:
@@ -217,9 +219,9 @@ class Spec:
 
     @property
     def is_derivable(self) -> bool:
-        """Whether it is one declared kernel as it stands, whose gradient can be derived."""
+        """Whether it names a declared kernel, or is one as it stands, to derive a gradient from."""
         step = self.steps[0]
-        return (
+        return self.declared is not None or (
             self.is_declared
             and self.signature is step.kernel.signature
             and not (step.bind or self.steps[1:])
@@ -277,10 +279,7 @@ class Spec:
         """
         if self.backward is None:
             return ()
-        launches = [launch for step in self.steps for launch in step.launches.values()]
-        tuned = {name for launch in launches if launch.tune for name in launch.tune.space}
-        offered = set(names_in(self.signature)) - tuned - self.advised_names
-        offered -= self.backward.launch_names
+        offered = set(names_in(self.signature)) - self.chosen_names - self.backward.launch_names
         return tuple(name for name in names_in(self.backward.signature) if name in offered)
 
     def constants(self, device: str) -> Formulas:
@@ -307,6 +306,12 @@ class Spec:
         """The constants and options that a heuristic chooses, on any device."""
         launches = (launch for step in self.steps for launch in step.launches.values())
         return {name for launch in launches if launch.advised for name in launch.advised.names}
+
+    @property
+    def chosen_names(self) -> set[str]:
+        """Those, and the ones that are tuned. No gradient may depend on them."""
+        tunes = (launch.tune for step in self.steps for launch in step.launches.values())
+        return self.advised_names.union(*(tune.space for tune in tunes if tune))
 
     def fitted(self, device: DeviceProperties) -> Spec:
         """A spec is read for a typical device of each kind. This one is for `device`."""

@@ -138,7 +138,22 @@ class SpecReader:
         doc = root.get("doc")
         text = (doc.value or "").strip() if doc else ""
         name = root.value["name"]
-        return Spec(name.value, name.span, signature, steps, text, types, require, test)
+        spec = Spec(name.value, name.span, signature, steps, text, types, require, test)
+        return replace(spec, declared=self._declared(root.get("declared"), file))
+
+    def _declared(self, node: Node | None, file: TileFile | PythonFile | None) -> TileKernel | None:
+        if node is None:
+            return None
+        with self._recorded():
+            kernel = (
+                kernel_named(file, node.value, node.span) if isinstance(file, TileFile) else None
+            )
+            if kernel and kernel.axes:
+                return kernel
+            message = f"`{node.value}` is no declared kernel"
+            hint = "name one that has an `axis` statement, in the `.tile` file under `source`"
+            raise SpecError("spec-backward", message, node.span, help=hint)
+        return None
 
     def _backward(self, node: Node, forward: Path) -> Spec | None:
         path = beside(forward.parent, str(node.value))

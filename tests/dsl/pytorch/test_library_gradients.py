@@ -34,6 +34,38 @@ def check(ours, theirs, inputs):
             )
 
 
+def rope(x, cos, sin, interleaved=False):
+    a, b = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, -1)
+    halves = a * cos - b * sin, a * sin + b * cos
+    return torch.stack(halves, -1 if interleaved else -2).flatten(-2)
+
+
+def paged_attention(q, k_pages, v_pages):
+    def one(query, pages, length):
+        k, v = (x[pages].flatten(0, 1)[:length].transpose(0, 1) for x in (k_pages, v_pages))
+        return F.scaled_dot_product_attention(query[:, None], k, v, enable_gqa=True)[:, 0]
+
+    return torch.stack([*map(one, q, PAGES, LENGTHS)])
+
+
+def linear_int8(x, scales, bias):
+    return F.linear(x, INT8.mT.flatten(0, 1)[:131] * scales[:, None], bias)
+
+
+def linear_int4(x, scales, offsets, bias):
+    levels = torch.cat([INT4 & 15, INT4 >> 4], 2).permute(1, 2, 0, 3).flatten(2)[..., :131]
+    return x @ (levels * scales[:, None] + offsets[:, None]).flatten(0, 1) + bias
+
+
+def levels(shape, dtype):
+    generator = torch.Generator().manual_seed(2)
+    return torch.randint(256, shape, generator=generator).to(dtype)
+
+
+INT8, INT4 = levels((2, 75, 128), torch.int8), levels((2, 3, 16, 128), torch.uint8)
+# The first two sequences share a page, and the last is empty.
+PAGES, LENGTHS = torch.tensor([[4, 0, 2], [4, 1, 1], [3, 3, 3]]), torch.tensor([37, 14, 0])
+SPACING = {"stride": 2, "padding": 3, "dilation": 2}
 IDS = torch.tensor([[3, 0, 3, 10, 3], [7, 7, 1, 0, 3]])
 LABELS = torch.tensor([[3, -100, 1030], [0, 7, 7]])
 CASES = {
@@ -68,6 +100,37 @@ CASES = {
         partial(ops.attention, CAUSAL=True),
         partial(F.scaled_dot_product_attention, is_causal=True),
         [(2, 3, 141, 24)] * 3,
+    ),
+    "row_sum": (ops.row_sum, lambda x: x.sum(-1), [(2, 19, 131)]),
+    "column_sum": (ops.column_sum, lambda x: x.sum((0, 1)), [(2, 19, 131)]),
+    "cumsum": (ops.cumsum, lambda x: x.cumsum(-1), [(2, 3, 1031)]),
+    "transpose": (ops.transpose, lambda x: x.mT, [(2, 19, 131)]),
+    "rope": (ops.rope, rope, [(2, 3, 19, 22), (19, 11), (19, 11)]),
+    "rope interleaved": (
+        partial(ops.rope, INTERLEAVED=True),
+        partial(rope, interleaved=True),
+        [(2, 3, 19, 22), (19, 11), (19, 11)],
+    ),
+    "conv2d": (ops.conv2d, F.conv2d, [(2, 9, 11, 19), (10, 9, 3, 2), 10]),
+    "conv2d with steps": (
+        partial(ops.conv2d, **SPACING),
+        partial(F.conv2d, **SPACING),
+        [(2, 3, 17, 22), (5, 3, 2, 3)],
+    ),
+    "paged_attention": (
+        partial(ops.paged_attention, table=PAGES, lengths=LENGTHS),
+        paged_attention,
+        [(3, 6, 24), (5, 13, 2, 24), (5, 13, 2, 10)],
+    ),
+    "linear_int8": (
+        lambda x, scales, bias: ops.linear_int8(x, INT8, scales.float(), bias),
+        linear_int8,
+        [(2, 5, 75), 131, 131],
+    ),
+    "linear_int4": (
+        lambda x, *rest: ops.linear_int4(x, INT4, *rest),
+        linear_int4,
+        [(2, 5, 96), (3, 131), (3, 131), 131],
     ),
 }
 
@@ -123,12 +186,27 @@ def test_gelu_far_from_zero():
     torch.testing.assert_close(x.grad, torch.tensor([0.0, 0, 1, 1]))
 
 
-@pytest.mark.parametrize("name", ["add", "gelu", "gelu with tanh"])
-def test_second_derivatives(name):
+@pytest.mark.parametrize(
+    "name",
+    [
+        "add",
+        "gelu",
+        "gelu with tanh",
+        "softmax",
+        "swiglu",
+        "cross_entropy",
+        "embedding",
+        "rope",
+        "conv2d with steps",
+        "cumsum",
+    ],
+)
+def test_second_derivatives(name, interpreted):
     def slope(function):
         def of(*inputs):
             loss = function(*inputs).square().sum()
-            return sum(torch.autograd.grad(loss, inputs, create_graph=True))
+            slopes = torch.autograd.grad(loss, inputs, create_graph=True)
+            return torch.cat([each.flatten() for each in slopes])
 
         return of
 
@@ -141,6 +219,15 @@ def test_dropout_passes_gradients_where_it_keeps_values():
     assert 0.7 < kept.float().mean() < 0.8
     check(lambda x: ops.dropout(x, 0.25, 7), lambda x: x * kept / 0.75, draw((3, 331)))
     check(lambda x: ops.dropout(x, 1, 7), lambda x: x * 0, draw((3, 331)))
+
+
+def test_the_scales_of_quantised_weights():
+    def steps(weight):
+        least, most = weight.unflatten(1, (2, 32)).aminmax(dim=2)
+        return torch.cat([(most - least).T / 15, least.T])
+
+    check(lambda w: ops.quantize_int8(w)[1], lambda w: w.abs().amax(1) / 127, draw((5, 37)))
+    check(lambda w: torch.cat(ops.quantize_int4(w, GROUP=32)[1:]), steps, draw((5, 64)))
 
 
 def test_ids_outside_the_table_have_no_gradient():

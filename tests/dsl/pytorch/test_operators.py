@@ -226,10 +226,10 @@ def test_torch_func_gives_first_derivatives(transform):
     assert_close(transform(loss(ops.linear, ops.softmax))(*inputs), expected)
 
 
-def test_torch_func_refuses_what_it_cannot_give():
-    grad, x = torch.func.grad, torch.randn(3)
-    with refused("no-gradient", "`row_sum` has no `backward`"):
-        grad(ops.row_sum)(x)
+def test_torch_func_refuses_what_it_cannot_give(spec):
+    grad, x, back = torch.func.grad, torch.randn(3), tilery.load(spec.with_name("back.yaml"))
+    with refused("no-gradient", "`back` has no `backward`"):
+        grad(lambda x: back(x, x, x[:2], 1.0, MODE="plain")[0])(x)
     with refused("no-gradient", "no second derivative"):
         grad(lambda x: grad(lambda x: ops.softmax(x)[0])(x)[0])(x)
     with refused("no-gradient", "has a tangent"):
@@ -238,8 +238,8 @@ def test_torch_func_refuses_what_it_cannot_give():
 
 def test_a_gradient_is_never_dropped(spec, window):
     op, x = tilery.load(spec), leaf(2, 4)
-    with refused("no-gradient", "`x`", "`row_sum` has no `backward`", "no_grad"):
-        ops.row_sum(x.float())
+    with refused("no-gradient", "`x`", "`back` has no `backward`", "no_grad"):
+        tilery.load(spec.with_name("back.yaml"))(x, x, x[:, :2], 1.0, MODE="plain")
     with refused("no-gradient", "`shift`", "no output `grad_shift`"):
         op(x, leaf(4))
     with refused("no-gradient", "as it writes to `y`"):

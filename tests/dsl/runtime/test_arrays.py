@@ -41,7 +41,7 @@ def test_a_gradient_is_never_dropped():
     with torch.no_grad():
         assert tilery.ops.add(x, x).tolist() == [2, 2, 2]
     with refused("no-gradient", "`x`", "no_grad"):
-        tilery.ops.row_sum(x)
+        tilery.ops.rms_norm_backward(x, x)
 
 
 def test_tensors_that_are_not_plain_host_memory():

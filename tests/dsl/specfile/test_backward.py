@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+import tilery
 from support.specs import refused, write_spec
 from tilery.specfile.origins import Embedded, Origin
 from tilery.specfile.reader import load_spec
@@ -58,3 +60,40 @@ def test_a_missing_file_is_reported_where_it_is_named(tmp_path):
 def test_a_circle_of_backward_specs(tmp_path):
     with refused("spec-cycle", "back.yaml:5"):
         load_spec(write_pair(tmp_path, "out grad_x: f32[N]", BACK + "backward: ../k.yaml"))
+
+
+def write_with_declared(folder, parameters, body="axis i < N\ny[i] = x[i] * scale", more=""):
+    rest = REST.replace("backward: back/back.yaml", f"declared: same{more}")
+    return write_spec(folder, f"{FORWARD}kernel same({parameters}) {{\n{body}\n}}", rest)
+
+
+@pytest.mark.parametrize("scale", ["scale: f32", "const scale"])
+def test_a_gradient_from_a_declared_kernel(tmp_path, scale):
+    op = tilery.load(write_with_declared(tmp_path, f"x: f32[N], {scale}, out y: f32[N], const ODD"))
+    for factor in (2.0, -0.5):
+        y, pullback = op.vjp(np.ones(3, np.float32), factor)
+        assert pullback(y)["x"].tolist() == [factor**2] * 3
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [
+        ("x: f32[N], out y: f32[N]", "does not take `scale`"),
+        ("x: f32[M], scale: f32, out y: f32[N]", "but the op takes `x: f32[N]`"),
+        ("x: f32[N] = none, scale: f32, out y: f32[N]", "but the op takes `x: f32[N]`"),
+        ("x: f32[N], scale: f32, shift: f32, out y: f32[N]", "takes `shift`"),
+        ("x: f32[N], scale: f32, out y: f32[N], const WIDTH", "takes `WIDTH`"),
+    ],
+)
+def test_a_declared_kernel_that_does_not_fit(tmp_path, parameters, words):
+    with refused("spec-backward", "k.yaml:5", words):
+        load_spec(write_with_declared(tmp_path, parameters))
+
+
+def test_declared_names_a_declared_kernel_and_excludes_backward(tmp_path):
+    parameters = "x: f32[N], scale: f32, out y: f32[N]"
+    with refused("spec-backward", "k.yaml:5", "`same` is no declared kernel"):
+        load_spec(write_with_declared(tmp_path, parameters, "y[0] = x[0]"))
+    write_pair(tmp_path, "out grad_x: f32[N]")
+    with refused("spec-backward", "each give the gradient"):
+        load_spec(write_with_declared(tmp_path, parameters, more="\n    backward: back/back.yaml"))

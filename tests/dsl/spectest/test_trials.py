@@ -190,7 +190,7 @@ def test_mistakes(command, tmp_path, words, more, status, message):
 
 @pytest.mark.parametrize("name", [name for name in library_specs() if "backward" not in name])
 def test_the_library_passes_in_its_first_types(name):
-    spec = replace(load_spec(library_specs()[name]), backward=None)
+    spec = replace(load_spec(library_specs()[name]), backward=None, declared=None)
     outcome = try_spec(spec, ["interpreter"], {}, Budget(3))
     assert outcome == Outcome(passed=3, everywhere=3, gradients=outcome.gradients)
     # Without its `backward`, a declared kernel has the derived gradient.

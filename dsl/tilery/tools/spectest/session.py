@@ -107,7 +107,7 @@ def _usual_count(runner: Runner, first: Trial | None) -> int:
     except TileryError:
         kernels = []  # Running it reports that.
     ops = sum(1 for kernel in kernels for _ in kernel.body.walk())
-    cost = ops * (_GRADIENT_COST if runner.spec.backward else 1)
+    cost = ops * (_GRADIENT_COST if runner.spec.backward or runner.spec.declared else 1)
     fewest = _FEWEST_TRIALS + len(runner.spec.test.cases) + len(runner.spec.signature.sizes)
     most = _MOST_SCHEDULED if runner.has_schedules else _MOST_TRIALS
     return max(min(_USUAL_OPS // max(cost, 1), most), fewest)
