@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numba
 import numpy as np
@@ -72,6 +73,19 @@ def _launches(rounds: int) -> Iterator[Row]:
         yield f"launch of 16 elements, {name}", f"{seconds[name] * 1e6:.2f} us", beside
 
 
+class _Idle(torch.autograd.Function):
+    """The floor for a function in Python: it saves and allocates, but computes nothing."""
+
+    @staticmethod
+    def forward(ctx: Any, *inputs: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(*inputs)
+        return torch.empty_like(inputs[0])
+
+    @staticmethod
+    def backward(ctx: Any, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(map(torch.empty_like, ctx.saved_tensors))
+
+
 def _gradients(rounds: int) -> Iterator[Row]:
     cases: dict[str, tuple[Callable[..., torch.Tensor], list[tuple[int, ...]]]] = {
         "softmax": (lambda x: x.softmax(-1), [(4, 16)]),
@@ -85,10 +99,12 @@ def _gradients(rounds: int) -> Iterator[Row]:
     for name, (peer, shapes) in cases.items():
         inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
         both = partial(_there_and_back, inputs, torch.randn(shapes[0]))
-        calls = {"ours": partial(both, getattr(tilery.ops, name)), "theirs": partial(both, peer)}
+        functions = {"ours": getattr(tilery.ops, name), "theirs": peer, "floor": _Idle.apply}
+        calls = {key: partial(both, function) for key, function in functions.items()}
         with _one_torch_thread():
             seconds = median_seconds(calls, rounds)
-        beside = f"{seconds['ours'] / seconds['theirs']:.1f}x PyTorch's"
+        theirs, floor = (seconds["ours"] / seconds[key] for key in ("theirs", "floor"))
+        beside = f"{theirs:.1f}x PyTorch's, {floor:.1f}x an empty autograd.Function"
         yield f"{name} of 4x16, forward and backward", f"{seconds['ours'] * 1e6:.0f} us", beside
 
 

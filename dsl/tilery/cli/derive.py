@@ -38,7 +38,7 @@ def derive_command(
 
     spec, _ = arguments.spec_and_files(*arguments.find_spec(name, kernel))
     if not spec.is_derivable:
-        hint = "give one declared kernel with no `params`, `bind` or `steps`, or name one as `declared`"
+        hint = "give a declared kernel with no `params`, `bind` or `steps`, or set `declared`"
         raise arguments.usage_error(f"no gradient can be derived for `{spec.name}`", hint)
     inputs = [p.name for p in spec.signature.parameters if p.kind == "array" and p.access == "in"]
     for unknown in (each for each in wrt or () if each not in inputs):

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from tilery.plan.derivatives import Derivative, derivative_of
-from tilery.pytorch.gradients import BackwardOp, Gradient
-from tilery.pytorch.schema import Schema
+from tilery.pytorch.gradients import Call, Gradient
+from tilery.pytorch.schema import Schema, specialized
 from tilery.pytorch.shapes import Shapes
 from tilery.runtime.op import Op
 from tilery.specfile.model import Spec, names_in
@@ -18,7 +18,7 @@ from tilery.specfile.model import Spec, names_in
 class DerivedGradients:
     """As `Gradient`. `operators` gives an op as PyTorch knows it."""
 
-    def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], BackwardOp]) -> None:
+    def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], Call]) -> None:
         self._spec, self._schema, self._operators = spec, schema, operators
         self._made: dict[Derivative, Gradient] = {}
         self._forwards: dict[Derivative, Op] = {}
@@ -43,11 +43,15 @@ class DerivedGradients:
         return self._forwards[derivative], self._gradient(derivative)
 
     def _scope(self, named: Mapping[str, Any]) -> Mapping[str, Any]:
-        return Shapes(self._spec, {n: x for n, x in named.items() if x is not None}).scope
+        """A scalar that the declared kernel takes as a constant cannot stay a symbol."""
+        declared = self._spec.declared
+        constants = {p.name for p in declared.parameters if p.kind == "const"} if declared else ()
+        given = {n: specialized(x) if n in constants else x for n, x in named.items()}
+        return Shapes(self._spec, {n: x for n, x in given.items() if x is not None}).scope
 
     def _gradient(self, derivative: Derivative) -> Gradient:
         if derivative not in self._made:
-            stages = _Stages(derivative, self._operators)
+            stages = _in_stages(derivative, self._operators)
             self._made[derivative] = Gradient(derivative.attached(self._spec), self._schema, stages)
         return self._made[derivative]
 
@@ -61,23 +65,17 @@ class DerivedGradients:
         return ctx.gradient.backward(ctx, *grads)
 
 
-class _Stages:
-    def __init__(self, derivative: Derivative, operators: Callable[[Op], BackwardOp]) -> None:
-        path = derivative.path
-        ops = [Op(x, path, {path.name: derivative.text}, x.name) for x in derivative.stages]
-        self._whole = ops[0] if len(ops) == 1 else Op(derivative.spec)
-        # Registered now, since a compiled graph from PyTorch's cache may name them.
-        self._stages = [(operators(op), names_in(op.dispatcher.spec.signature)) for op in ops]
-        self._outputs = [derivative.prefix + name for name in derivative.derived.wanted]
+def _in_stages(derivative: Derivative, operators: Callable[[Op], Call]) -> Call:
+    """One operator after another, so that autograd can follow each."""
+    path = derivative.path
+    ops = [Op(x, path, {path.name: derivative.text}, x.name) for x in derivative.stages]
+    # Registered now, since a compiled graph from PyTorch's cache may name them.
+    stages = [(operators(op), names_in(op.dispatcher.spec.signature)) for op in ops]
 
-    def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]:
-        """One operator after another, so that autograd can follow each."""
+    def call(named: dict[str, Any]) -> dict[str, Any]:
         known = dict(named)
-        for stage, names in self._stages:
-            known |= stage.outputs_of({name: known[name] for name in names if name in known})
+        for stage, names in stages:
+            known |= stage({name: known[name] for name in names if name in known})
         return known
 
-    def run(self, named: dict[str, Any]) -> dict[str, Any]:
-        results = self._whole.run_directly((), named)
-        results = results if isinstance(results, tuple) else (results,)
-        return dict(zip(self._outputs, results, strict=True))
+    return call

@@ -8,6 +8,7 @@ The dispatcher and the shape function would cost many times what a small kernel 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
@@ -18,9 +19,11 @@ from torch._compile import _disable_dynamo
 from tilery.arrays.tracing import is_tracing
 from tilery.arrays.values import as_constant, identity
 from tilery.launch.dispatch import PLANS_KEPT
+from tilery.launch.native.store import is_under_dynamo
 from tilery.plan.settings import launch_target
 from tilery.pytorch.derived import DerivedGradients
-from tilery.pytorch.gradients import Gradient, Pullback, refuse_lost_gradients
+from tilery.pytorch.direct import DirectPullback, Tensors, picker
+from tilery.pytorch.gradients import Gradient, Kept, Pullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
 from tilery.runtime.op import Op
 from tilery.specfile.model import is_array
@@ -35,7 +38,8 @@ class Eager:
     def __init__(self, op: Op) -> None:
         self._op, self._operators = op, operators_of(op)
         self._plans: dict[Hashable, _CallPlan] = {}
-        function = type(f"tilery_{op.__name__}", (_Function,), {})
+        passes = {name: vars(_CallPlan)[name] for name in ("forward", "backward")}
+        function = type(f"tilery_{op.__name__}", (torch.autograd.Function,), passes)
         # `Function.apply` only adds what `torch.func` needs.
         self._apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
@@ -103,41 +107,58 @@ class _CallPlan:
         positional: int,
         saving: tuple[Op, Gradient] | None,
     ) -> None:
-        self._count, self._gradient, self._names = len(_outputs(op)), gradient, names
+        self._outputs, self._gradient, self._names = _outputs(op), gradient, names
         self._op, self._quick = saving or (op, gradient)
-        self._positional, self._keywords = positional, [*enumerate(names)][positional:]
+        self._positional, self._keywords = positional, names[positional:]
         places = {name: place for place, name in enumerate([*names, *_outputs(self._op)])}
-        self._saved_names = [*dict.fromkeys([*self._quick.saved, *gradient.saved])]
-        self._saved = [places.get(name, -1) for name in self._saved_names]
-        self._pullback: Pullback | None = None
+        saved = dict.fromkeys([*self._quick.saved, *gradient.saved])
+        self._saved_names = [name for name in saved if name in places]
+        self._saved = picker([places[name] for name in self._saved_names])
+        self._returned = itemgetter(*range(len(self._outputs)))
+        self._kept: dict[Gradient, Kept] = {}
+        self._direct: DirectPullback | None = None
 
-    def forward(self, ctx: Any, values: tuple[Any, ...]) -> Any:
-        keywords = {name: values[place] for place, name in self._keywords}
-        results = self._op.run_directly(values[: self._positional], keywords)
-        if self._pullback is None:  # Only now is the call known to be right.
-            named = self._named(values)
-            self._kept = {each: each.kept(named) for each in (self._quick, self._gradient)}
-            self._pullback = self._new_pullback(ctx, self._quick, self._quick.backward_op.run)
-        results = results if isinstance(results, tuple) else (results,)
-        known = *values, *results, None
-        ctx.save_for_backward(*[known[place] for place in self._saved])
-        ctx.plan = self
-        return results[0] if self._count == 1 else results[: self._count]
+    @staticmethod
+    def forward(ctx: Any, plan: _CallPlan, *values: Any) -> Any:
+        keywords = {}
+        if plan._keywords:
+            keywords = dict(zip(plan._keywords, values[plan._positional :], strict=True))
+        results = plan._op.run_directly(values[: plan._positional], keywords)
+        if not plan._kept:  # Only now is the call known to be right.
+            named = plan._named(values)
+            plan._kept = {each: each.kept(named) for each in (plan._quick, plan._gradient)}
+        if type(results) is not tuple:
+            results = (results,)
+        ctx.save_for_backward(*plan._saved(values + results))
+        ctx.plan = plan
+        return plan._returned(results)
 
-    def backward(self, ctx: Any, grads: tuple[torch.Tensor | None, ...]) -> Any:
+    @staticmethod
+    def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
         """An optional output is never computed here, and has None for its gradient."""
-        saved, given = ctx.saved_tensors, [grad for grad in grads if grad is not None]
-        present = [tensor for tensor in (*saved, *given) if tensor is not None]
+        plan, tensors = ctx.plan, ctx.saved_tensors + grads
+        # Native code repeats only what it has seen, and so no call that PyTorch must see.
+        is_quick = plan._direct and not (torch.is_grad_enabled() or is_under_dynamo())
+        return (is_quick and plan._direct.repeat(tensors)) or plan._backward(ctx, tensors)
+
+    def _backward(self, ctx: Any, tensors: Tensors) -> Any:
+        present = [tensor for tensor in tensors if tensor is not None]
         if torch.is_grad_enabled() or is_tracing() or not all(map(_is_plain, present)):
-            named = dict(zip(self._saved_names, saved, strict=True))
-            return self._backward_by_operator(ctx, (*map(named.get, self._gradient.saved), *given))
-        assert self._pullback
-        return self._pullback((*saved[: len(self._quick.saved)], *given))
+            return self._backward_by_operator(ctx, tensors)
+        if self._direct is None:
+            call = self._kept[self._quick], ("", *self._names), ctx.needs_input_grad
+            self._direct = DirectPullback(self._quick, *call, self._offered(tensors))
+        return self._direct.run(tensors)
 
     @_disable_dynamo
-    def _backward_by_operator(self, ctx: Any, tensors: tuple[torch.Tensor | None, ...]) -> Any:
-        gradient = self._gradient
-        return self._new_pullback(ctx, gradient, gradient.backward_op.outputs_of)(tensors)
+    def _backward_by_operator(self, ctx: Any, tensors: Tensors) -> Any:
+        gradient, names = self._gradient, ("", *self._names)
+        pullback = Pullback(gradient, self._kept[gradient], names, ctx.needs_input_grad)
+        return pullback([*map(self._offered(tensors).get, gradient.offered)])
+
+    def _offered(self, tensors: Tensors) -> dict[str, torch.Tensor | None]:
+        gradients = (self._gradient.prefix + name for name in self._outputs)
+        return dict(zip([*self._saved_names, *gradients], tensors, strict=True))
 
     def _named(self, values: tuple[Any, ...]) -> dict[str, Any]:
         """The arguments as the operator would get them."""
@@ -149,20 +170,6 @@ class _CallPlan:
             if value is not None or name not in arrays
         }
 
-    def _new_pullback(self, ctx: Any, gradient: Gradient, call: Callable[..., Any]) -> Pullback:
-        names = ("", *self._names)
-        return Pullback(gradient, self._kept[gradient], names, ctx.needs_input_grad, call)
-
 
 def _outputs(op: Op) -> list[str]:
     return [p.name for p in op.dispatcher.spec.signature.parameters if p.access == "out"]
-
-
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, plan: _CallPlan, *values: Any) -> Any:
-        return plan.forward(ctx, values)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        return ctx.plan.backward(ctx, grads)

@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch.autograd import forward_ad
 
 from tilery.frontend.signature import Parameter
+from tilery.launch.native.store import Entry
 from tilery.pytorch.schema import Schema, implied_by_arrays
 from tilery.pytorch.shapes import Shapes
+from tilery.runtime.op import Op
+from tilery.runtime.pullbacks import allocating
 from tilery.specfile.model import GRADIENT, Spec, is_array
 from tilery_compiler.diagnostics import CallError
 
@@ -53,12 +56,6 @@ def _writes_floats(spec: Spec) -> bool:
     return any(dtype.is_float for dtype in types)
 
 
-class BackwardOp(Protocol):
-    def outputs_of(self, named: dict[str, Any]) -> dict[str, Any]: ...
-
-    def run(self, named: dict[str, Any]) -> dict[str, Any]: ...
-
-
 class Kept(NamedTuple):
     """What the backward pass needs of a call, beside its saved tensors."""
 
@@ -67,18 +64,22 @@ class Kept(NamedTuple):
 
 
 class Gradient:
-    """An op's gradient. `setup_context` and `backward` are what `register_autograd` takes."""
+    """An op's gradient. `setup_context` and `backward` are what `register_autograd` takes.
 
-    def __init__(self, spec: Spec, schema: Schema, backward_op: BackwardOp) -> None:
+    `call` is the backward op as PyTorch knows it.
+    """
+
+    def __init__(self, spec: Spec, schema: Schema, call: Call) -> None:
         assert spec.backward
-        self._spec, self._schema, prefix = spec, schema, spec.gradient_prefix
-        self.backward_spec, self.backward_op = spec.backward, backward_op
+        self._spec, self._schema, self.prefix = spec, schema, spec.gradient_prefix
+        self.backward_spec, self.call = spec.backward, call
         saved, declared = spec.saved_for_backward, spec.signature.by_name
         self.saved = [name for name in saved if name in declared and is_array(declared[name])]
         implied = implied_by_arrays(spec.backward)
         self._values = [name for name in saved if name not in self.saved and name not in implied]
-        #: The saved tensors and then the incoming gradients. Shortcuts know a name by its address.
-        self.offered = [*self.saved, *(prefix + name for name in schema.returned)]
+        #: The saved tensors and then the incoming gradients.
+        self.offered = [*self.saved, *(self.prefix + name for name in schema.returned)]
+        self._ops: dict[tuple[str, ...], tuple[Op, Entry]] = {}
 
     def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> Gradient:
         """One that is written serves every call."""
@@ -101,39 +102,39 @@ class Gradient:
     def backward(
         self, ctx: Any, *grads: torch.Tensor, through: Callable[..., Any] = operator.call
     ) -> tuple[torch.Tensor | None, ...]:
-        names, call = self._schema.names, self.backward_op.outputs_of
-        pullback = Pullback(self, ctx.kept, names, ctx.needs_input_grad, call)
+        pullback = Pullback(self, ctx.kept, self._schema.names, ctx.needs_input_grad)
         return pullback((*ctx.saved_tensors, *grads), through)
 
+    def direct(self, wanted: tuple[str, ...]) -> tuple[Op, Entry]:
+        """The backward op that makes the wanted gradients, and its recorded calls or else None."""
+        if wanted not in self._ops:
+            op = Op(allocating(self.backward_spec, wanted))
+            self._ops[wanted] = op, op.entry(lambda **_: None)
+        return self._ops[wanted]
+
     def output_for(self, name: str) -> Parameter:
-        if output := self.backward_spec.signature.by_name.get(self._spec.gradient_prefix + name):
+        if output := self.backward_spec.signature.by_name.get(self.prefix + name):
             return output
         message = f"the backward op of `{self._spec.name}` has no output `{GRADIENT}{name}`"
         raise CallError("no-gradient", message, help=f"pass `{name}.detach()`")
 
 
 class Pullback:
-    """The backward pass of a call, and of any other that differs only in its tensors' elements.
+    """The backward pass of a call, through operators.
 
     `names` are those of the call's arguments, and `needs` says which of them need a gradient.
     """
 
     def __init__(
-        self,
-        gradient: Gradient,
-        kept: Kept,
-        names: Sequence[str],
-        needs: Sequence[bool],
-        call: Call,
+        self, gradient: Gradient, kept: Kept, names: Sequence[str], needs: Sequence[bool]
     ) -> None:
-        self._spec, self._values, self._call = gradient.backward_spec, kept.values, call
+        self._spec, self._values, self._call = gradient.backward_spec, kept.values, gradient.call
         declared = self._spec.signature.by_name
         self._taken = [pair for pair in enumerate(gradient.offered) if pair[1] in declared]
         wanted = [(place, names[place]) for place, needed in enumerate(needs) if needed]
         self._outputs = [gradient.output_for(name) for _, name in wanted]
         self._inputs = [(place, kept.shapes[name]) for place, name in wanted]
         self._count = len(needs)
-        self._makers: dict[str, Callable[[], torch.Tensor]] | None = None
 
     def __call__(
         self, tensors: Sequence[torch.Tensor | None], through: Callable[..., Any] = operator.call
@@ -142,27 +143,21 @@ class Pullback:
         gradients: list[torch.Tensor | None] = [None] * self._count
         results = through(self._computed, *tensors)
         for (place, shape), result in zip(self._inputs, results, strict=True):
-            gradients[place] = _summed_to(result, shape)
+            gradients[place] = summed_to(result, shape)
         return tuple(gradients)
 
     def _computed(self, *tensors: torch.Tensor | None) -> tuple[torch.Tensor, ...]:
         named = {name: tensors[at] for at, name in self._taken if tensors[at] is not None}
         named |= self._values
-        if self._makers is None:
-            self._makers = self._optional_outputs(named)
-        for name, make in self._makers.items():
-            named[name] = make()
+        # An optional output is only passed, and so only computed, if autograd needs it.
+        if optional := [output.name for output in self._outputs if output.optional]:
+            shapes = Shapes(self._spec, named)
+            named |= {name: shapes.maker(name)() for name in optional}
         results = self._call(named)
         return tuple([results[output.name] for output in self._outputs])
 
-    def _optional_outputs(self, named: dict[str, Any]) -> dict[str, Callable[[], torch.Tensor]]:
-        """One is only passed, and so only computed, if autograd needs it."""
-        if not (names := [output.name for output in self._outputs if output.optional]):
-            return {}
-        return dict(zip(names, map(Shapes(self._spec, named).maker, names), strict=True))
 
-
-def _summed_to(gradient: torch.Tensor, shape: torch.Size) -> torch.Tensor:
+def summed_to(gradient: torch.Tensor, shape: torch.Size) -> torch.Tensor:
     """An input that was broadcast gets the sum of the gradients of its copies."""
     if gradient.shape == shape:
         return gradient

@@ -19,7 +19,7 @@ from tilery.arrays.kinds import kind_of
 from tilery.arrays.tracing import is_autocasting
 from tilery.pytorch.autocast import promoted
 from tilery.pytorch.derived import DerivedGradients
-from tilery.pytorch.gradients import Gradient, refuse_lost_gradients
+from tilery.pytorch.gradients import Call, Gradient, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
 from tilery.pytorch.shapes import Example, Shapes, require_one_device
 from tilery.pytorch.transforms import is_under_grad_transform, opaque, transformable
@@ -116,7 +116,7 @@ class Operator:
         self.gradient: Gradient | DerivedGradients | None = None
         if spec.backward and schema.returned and not schema.mutated:
             backward = operators_of(Op(spec.backward), f"{family.name}_backward")
-            self.gradient = gradient = Gradient(spec, schema, backward)
+            self.gradient = gradient = Gradient(spec, schema, backward.outputs_of)
             definition.register_autograd(gradient.backward, setup_context=gradient.setup_context)
             self._transformable = transformable(
                 self.overload, gradient.setup_context, partial(gradient.backward, through=opaque)
@@ -144,9 +144,9 @@ class Operator:
         return _as_returned([shapes.maker(name)() for name in self.schema.returned])
 
 
-def _registered(op: Op) -> Operators:
+def _registered(op: Op) -> Call:
     (operators := operators_of(op)).variant(())
-    return operators
+    return operators.outputs_of
 
 
 def _as_tensor(name: str, value: Any) -> Any:

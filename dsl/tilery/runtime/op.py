@@ -12,7 +12,7 @@ from typing import Any
 
 from tilery.arrays.tracing import is_autocasting, is_tracing, needs_pytorch
 from tilery.launch.dispatch import Dispatcher
-from tilery.launch.native.store import Shortcuts, is_under_dynamo
+from tilery.launch.native.store import Entry, Shortcuts, is_under_dynamo
 from tilery.plan.plan import Plan
 from tilery.runtime import interception
 from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
@@ -88,6 +88,10 @@ class Op:
     def run_directly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call itself, unseen by PyTorch's dispatcher."""
         return self._direct.call(*args, **kwargs)
+
+    def entry(self, otherwise: Callable[..., Any]) -> Entry:
+        """Its `call` repeats a call that has been recorded, and hands any other to `otherwise`."""
+        return self._shortcuts.entry(otherwise)
 
     def _run_planned(self, /, *args: Any, **kwargs: Any) -> Any:
         call = self.dispatcher.prepare(args, kwargs)

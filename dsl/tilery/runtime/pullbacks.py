@@ -40,7 +40,7 @@ class Pullback:
         if not (wanted and gradients):
             return {}
         if written := spec.backward:
-            prefix, op = GRADIENT, self._ops((*wanted,), lambda: _allocating(written, wanted))
+            prefix, op = GRADIENT, self._ops((*wanted,), lambda: allocating(written, wanted))
         else:
             derivative = derivative_of(spec, self._scope, wanted)
             prefix, op = derivative.prefix, self._ops(derivative, lambda: derivative.spec)
@@ -73,7 +73,7 @@ class Pullback:
         return [name for name in self._inputs if name in asked]
 
 
-def _allocating(backward: Spec, wanted: Sequence[str]) -> Spec:
+def allocating(backward: Spec, wanted: Sequence[str]) -> Spec:
     """With the optional outputs that are wanted as ordinary ones."""
     names = {GRADIENT + name for name in wanted}
     parameters = backward.signature.parameters

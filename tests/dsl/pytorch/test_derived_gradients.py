@@ -1,6 +1,7 @@
 """Declared kernels under autograd, against PyTorch's own gradients."""
 
 import importlib
+from functools import partial
 
 import pytest
 
@@ -206,11 +207,25 @@ def test_narrow_floats():
 
 
 @each_case
-def test_torch_compile(reference):
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_torch_compile(reference, backend, compile_whole, oracle):
     op = getattr(KERNELS, reference.__name__)
-    compiled = torch.compile(lambda *xs: op(*xs), backend="aot_eager", fullgraph=True, dynamic=True)
-    inputs = leaves(CASES[reference])
-    assert_close(gradients(compiled, inputs), gradients(reference, inputs))
+    compiled = compile_whole(lambda *xs: op(*xs), backend)
+    for more in (0, 5):  # Each first axis is a batch or a length.
+        inputs = leaves([(s[0] + more, *s[1:]) if s[1:] else s for s in CASES[reference]])
+        assert_close(gradients(compiled, inputs), gradients(reference, inputs))
+
+
+def test_inductor_specialises_a_scalar_that_the_declared_kernel_takes_as_constant(
+    compile_whole, oracle
+):
+    compiled = compile_whole(lambda *xs: tilery.ops.conv2d(*xs[:2], stride=xs[2]), "inductor")
+    inputs = leaves([(2, 3, 9, 8), (4, 3, 2, 2)], torch.float32)
+    for stride in (2, 3):
+        with torch._dynamo.config.patch(error_on_recompile=False):
+            found = gradients(lambda *xs, n=stride: compiled(*xs, n), inputs)
+        expected = gradients(partial(functional.conv2d, stride=stride), inputs)
+        assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 def test_saved_reductions_are_small_and_give_the_same_gradient(oracle):

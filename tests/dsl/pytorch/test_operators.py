@@ -186,8 +186,11 @@ def test_saved_tensors_are_autograds_own():
     ],
     ids=["negated", "zero", "batched", "vmap", "traced", "compiled"],
 )
-def test_a_backward_pass_that_is_not_plain_after_a_plain_call(pull):
+def test_a_backward_pass_that_is_not_plain_after_a_plain_call(pull, monkeypatch):
+    monkeypatch.delenv("TILERY_TARGET")
     x, incoming = leaf(2, 4).float(), torch.randn(2, 4)
+    for _ in range(3):  # Native code has then recorded the plain pass.
+        torch.autograd.grad(ops.softmax(x), x, incoming)
 
     def pulled(y):
         return pull(
