@@ -53,7 +53,7 @@ INTERNAL = {
     "Diagnostic": "labels render",
     "Heuristics": "base_fn",
     "JITFunction": "dispatcher",
-    "Op": "dispatcher run_directly unique_name",
+    "Op": "dispatcher replay_entry run_directly unique_name",
     "OutOfResources": "args",
     "Span": "caller callers",
     "TensorWrapper": "array_kind",

@@ -109,7 +109,7 @@ class Gradient:
         """The backward op that makes the wanted gradients, and its recorded calls or else None."""
         if wanted not in self._ops:
             op = Op(allocating(self.backward_spec, wanted))
-            self._ops[wanted] = op, op.entry(lambda **_: None)
+            self._ops[wanted] = op, op.replay_entry(lambda **_: None)
         return self._ops[wanted]
 
     def output_for(self, name: str) -> Parameter:

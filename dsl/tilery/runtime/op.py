@@ -89,7 +89,7 @@ class Op:
         """The call itself, unseen by PyTorch's dispatcher."""
         return self._direct.call(*args, **kwargs)
 
-    def entry(self, otherwise: Callable[..., Any]) -> Entry:
+    def replay_entry(self, otherwise: Callable[..., Any]) -> Entry:
         """Its `call` repeats a call that has been recorded, and hands any other to `otherwise`."""
         return self._shortcuts.entry(otherwise)
 
