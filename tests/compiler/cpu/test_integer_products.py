@@ -7,7 +7,6 @@ import pytest
 
 from support.guarded import guarded
 from support.tile_kernels import lowered, run
-from tilery import ops
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.types import I8, I16, U8, Type
@@ -84,9 +83,17 @@ def test_tiles_of_any_size(target, turned, sizes, tiles):
 
 @pytest.mark.parametrize("rows", [1, 3])
 def test_programs_that_are_merged_read_no_further_than_their_columns(rows):
-    for columns in (448, 4100):
-        a, b = extremes((rows, 24), np.int8), guarded(extremes((24, columns), np.int8))
-        np.testing.assert_array_equal(ops.matmul_int8(a, b, BN=64), a.astype(np.int32) @ b)
+    kernel = """kernel k(a: *i8, b: *i8, c: *i32, n: i64, const M) {
+        rows, cols, k = arange(M)[:, None], program_id(0) * 64 + arange(64)[None, :], arange(8)
+        y = load(b + k[:, None] * n + cols, mask=cols < n)
+        store(c + rows * n + cols, dot(load(a + rows * 8 + k[None, :]), y), mask=cols < n)
+    }"""
+    for n in (448, 4100):
+        a, b = extremes((rows, 8), np.int8), guarded(extremes((8, n), np.int8))
+        c, given = guarded(np.zeros((rows, n), np.int32)), {"n": np.int64(n), "M": rows}
+        function = run(kernel, (-(-n // 64),), target="cpu", a=a, b=b, c=c, **given)
+        np.testing.assert_array_equal(c, a.astype(np.int32) @ b)
+    assert "cpu.merged" in Compilation("cpu", {"tile": function}).text("cpu")
 
 
 @pytest.mark.parametrize("target", TARGETS)
