@@ -255,8 +255,10 @@ class Values:
         if text := self.special(node):
             return text
         assert isinstance(node, Apply)
-        simpler = expanded(node, self.domain)
-        return self.text(simpler) if simpler else self._applied(node)
+        if not (simpler := expanded(node, self.domain)):
+            return self._applied(node)
+        self.uses.update([x for new in walk([simpler]) if new not in self.uses for x in new.children])
+        return self.text(simpler)
 
     def _applied(self, node: Apply) -> str:
         dims, function, arguments = self.dims(node), node.function, node.arguments
