@@ -26,10 +26,11 @@ from tilery.pytorch.direct import DirectPullback, Tensors, picker
 from tilery.pytorch.gradients import Gradient, Kept, Pullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
 from tilery.runtime.op import Op
-from tilery.specfile.model import is_array
+from tilery.specfile.model import Spec, is_array
 
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _UNCHANGING = (NoneType, int, float, str, np.number, torch.dtype)
+_QUICK_PLANS = 8
 
 
 class Eager:
@@ -38,16 +39,27 @@ class Eager:
     def __init__(self, op: Op) -> None:
         self._op, self._operators = op, operators_of(op)
         self._plans: dict[Hashable, _CallPlan] = {}
+        #: Few models call one op in more ways, and a key takes longer than these comparisons.
+        self._first: list[tuple[_Likeness, _CallPlan]] = []
+        self._follows_target = _follows_target(op.dispatcher.spec)
         passes = {name: vars(_CallPlan)[name] for name in ("forward", "backward")}
         function = type(f"tilery_{op.__name__}", (torch.autograd.Function,), passes)
+        # The engine calls this, which would only look for `backward`.
+        function._backward_cls.apply = _CallPlan.backward  # type: ignore[attr-defined]
         # `Function.apply` only adds what `torch.func` needs.
         self._apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         values = *args, *kwargs.values()
+        setting = (launch_target() if self._follows_target else None), len(values), *kwargs
+        for likeness, known in self._first:
+            if likeness.holds(setting, values):
+                return self._apply(known, *values)
         if (parts := _key_parts(values)) is not None:
-            key = launch_target(), *kwargs, *parts
+            key = *setting, *parts
             if plan := self._plans.get(key) or self._new_plan(key, args, kwargs):
+                if len(self._first) < _QUICK_PLANS:
+                    self._first.append((_Likeness(setting, values), plan))
                 return self._apply(plan, *values)
         return self._operators(*args, **kwargs)
 
@@ -70,6 +82,43 @@ class Eager:
         gradient = operator.gradient.for_call(named, wanted)
         self._plans[key] = plan = _CallPlan(self._op, gradient, (*named,), len(args), saving)
         return plan
+
+
+def _follows_target(spec: Spec) -> bool:
+    """Whether the gradient may take a value from a launch, whose constants depend on the target."""
+    parameters = spec.signature.parameters
+    formulas = [p.default for p in parameters] + [x.expression for p in parameters for x in p.shape]
+    used = {name for formula in formulas if formula for name in formula.names}
+    used.update(
+        spec.saved_for_backward if spec.backward else (spec.declared or spec).signature.by_name
+    )
+    return not used.isdisjoint(spec.launch_names)
+
+
+class _Likeness:
+    """Knows calls like one of plain tensors, by the guards that `torch.compile` uses.
+
+    Those compare class, type, device, shape, strides, `requires_grad` and dispatch keys, with the
+    thread's own. So they also fail under a transform.
+    """
+
+    def __init__(self, setting: Hashable, values: tuple[Any, ...]) -> None:
+        tensors = [place for place, value in enumerate(values) if type(value) in _TENSORS]
+        others = [place for place in range(len(values)) if place not in tensors]
+        self._setting, self._tensors, self._others = setting, picker(tensors), picker(others)
+        self._numbers = [*map(identity, self._others(values))]
+        self._check = torch._C._dynamo.guards.TensorGuards(
+            *self._tensors(values), dynamic_dims_sizes=None, dynamic_dims_strides=None
+        ).check
+
+    def holds(self, setting: Hashable, values: tuple[Any, ...]) -> bool:
+        if setting != self._setting or not self._check(*self._tensors(values)):
+            return False
+        return not self._numbers or self._numbers == [*map(_number, self._others(values))]
+
+
+def _number(value: Any) -> Hashable:
+    return identity(value) if isinstance(value, _UNCHANGING) else NotImplemented
 
 
 def _key_parts(values: Iterable[Any]) -> list[Hashable] | None:

@@ -15,6 +15,7 @@ from support.specs import refused, write_spec
 from tilery import ops
 from tilery.launch.dispatch import Dispatcher
 from tilery.runtime.compiled import CompiledKernel
+from tilery.specfile.library import library_specs
 
 torch = pytest.importorskip("torch")
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
@@ -198,6 +199,27 @@ def test_a_backward_pass_that_is_not_plain_after_a_plain_call(pull, monkeypatch)
         )
 
     assert_close(pulled(ops.softmax(x)), pulled(x.softmax(-1)))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda f, x: f(torch._neg_view(x), 0.5),
+        lambda f, x: f(x[:1] * 1, 0.5),
+        lambda f, x: f(x, 2.0),
+        lambda f, x: torch.vmap(lambda v: v * f(x, 0.5))(torch.ones(3)),
+        lambda f, x: torch.vmap(lambda v: f(v, 0.5))(torch.stack([x, 2 * x])),
+        lambda f, x: torch.func.grad(lambda v: (v * f(x, 0.5)).sum())(torch.ones(4)),
+    ],
+    ids=["negated", "shorter", "eps", "beside vmap", "vmap", "beside grad"],
+)
+def test_a_call_that_differs_from_a_known_one(call):
+    op, x = tilery.load(library_specs()["rms_norm"]), torch.randn(2, 4, requires_grad=True)
+    op(x, None, 0.5).sum().backward()
+    ours = call(lambda x, eps: op(x, None, eps), x)
+    theirs = call(lambda x, eps: x * (x.square().mean(-1, keepdim=True) + eps).rsqrt(), x)
+    assert_close(*((y, torch.autograd.grad(y.sin().sum(), x)) for y in (ours, theirs)))
 
 
 def test_autocast_changes_no_type():
