@@ -46,6 +46,8 @@ def main(paths):
                 getattr(editor, what)()
             editor.wait(str(path))
             times[what][path] = milliseconds(editor.process.pid) - before
+            if number == count == 0:
+                print(f"from the start to the findings: {milliseconds(editor.process.pid):.0f} ms")
         editor.close()
     editor.quit()
     print(f"{len(paths)} files; ms from an edit until the answer and the quick findings")

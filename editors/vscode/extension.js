@@ -15,7 +15,10 @@ exports.activate = (context) => {
   );
   const options = { documentSelector, synchronize: { fileEvents } };
   client = new LanguageClient("tilery", "Tilery", { command, args }, options);
-  return client.start();
+  client.start().catch(() => {
+    const hint = "Install tilery[lsp], and give its path in the setting tilery.command.";
+    vscode.window.showErrorMessage(`Cannot start ${command} ${args.join(" ")}. ${hint}`);
+  });
 };
 
 exports.deactivate = () => client?.stop();

@@ -39,13 +39,13 @@ _DEEPEST_CALL = 4
 
 def serve(targets: Sequence[str], *, is_strict: bool) -> bool:
     """Tells whether the editor ended it in order."""
-    session = Session(targets, is_strict)
+    handlers = Handlers(targets, is_strict)
     gc.freeze()  # Walking all the modules takes longer than most answers.
-    session.server.start_io(*take_standard_streams())
-    return session.is_shut_down
+    handlers.server.start_io(*take_standard_streams())
+    return handlers.is_shut_down
 
 
-class Session:
+class Handlers:
     def __init__(self, targets: Sequence[str], is_strict: bool) -> None:
         # Whole texts, since pygls also ends lines at form feeds when it applies a change.
         whole = lsp.TextDocumentSyncKind.Full
