@@ -13,6 +13,8 @@ from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.math.fused import unrounded_fma
 from tilery_compiler.llvm.types import register_type
 
+_QUIET = {"llvm.minnum": "llvm.minimumnum", "llvm.maxnum": "llvm.maximumnum"}
+
 
 def elementwise(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
     source, target = op.args[0].element, op.result.element
@@ -46,6 +48,8 @@ def arithmetic(
     spelling = kind.llvm.get(element.kind)
     if spelling is None:
         return _INTEGER_FUNCTIONS[kind](element.kind == "signed", *args)
+    if e.features.minimum_signals:
+        spelling = _QUIET.get(spelling, spelling)
     if len(args) == 2:
         return e.binary(spelling, *args)
     return -args[0] if kind is ops.NEG else e.intrinsic(spelling, *args)

@@ -49,6 +49,8 @@ class Features:
     truncating_stores: bool = False
     #: AVX-512's estimates of a reciprocal square root, to 14 bits.
     root_estimates: bool = False
+    #: `llvm.minnum` and `llvm.maxnum` give NaN for a signalling NaN, whatever the other operand.
+    minimum_signals: bool = False
 
 
 @dataclass(eq=False)

@@ -62,8 +62,6 @@ class Machine:
     @property
     def dot_block(self) -> tuple[int, int]:
         """Rows and vectors of accumulators, leaving registers for a row of B and a lane of A."""
-        if not self.is_x86:
-            return 4, 4
         if self.registers == 32:
             return 6, 4
         return (6, 2) if self.features.fma else (4, 2)
@@ -76,14 +74,14 @@ def machine_for(model: str | None) -> Machine:
     present = {name[1:] for name in host.features.split(",") if name.startswith("+")}
     host_is_x86 = host.triple.startswith("x86_64")
     if model is None:
-        machine = _x86(host, present) if host_is_x86 else _arm(host)
-        tuning = tuning_for(host.cpu)
+        machine = _x86(host, present) if host_is_x86 else _arm(host, present - {"neon"})
+        tuning = tuning_for(host.cpu) if host_is_x86 else machine.tuning
         share = tuning.streamed_share
         least = int(last.total * share) if share and (last := HOST.caches().get(3)) else 0
         return replace(machine, tuning=tuning, least_streamed_bytes=least or None)
     if model == "aarch64":
         triple = "aarch64-unknown-linux-gnu" if host_is_x86 else host.triple
-        return _arm(jit.Processor(triple, "generic", "+neon"), runs_here=not host_is_x86)
+        return _arm(jit.Processor(triple, "generic", "+neon"), set(), runs_here=not host_is_x86)
     if model not in _X86_LEVELS:
         hint = f"use `cpu` for this machine, or one of {', '.join(f'cpu:{m}' for m in MODELS)}"
         raise CallError("unknown-target", f"there is no target `cpu:{model}`", help=hint)
@@ -108,6 +106,7 @@ def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> 
     )
 
 
-def _arm(processor: jit.Processor, *, runs_here: bool = True) -> Machine:
-    features = Features(fma=True, rounding=True, half=True, ldexp=False)
-    return Machine(processor, features, 4, 32, ("aarch64",), runs_here)
+def _arm(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> Machine:
+    features = Features(fma=True, rounding=True, half=True, ldexp=False, minimum_signals=True)
+    instructions = ("aarch64", *sorted(has))
+    return Machine(processor, features, 4, 32, instructions, runs_here, tuning_for("aarch64"))

@@ -39,6 +39,8 @@ class Tuning:
 _TUNINGS = {
     # Intel's servers already skip the read before a store, so only AMD's gain from streaming.
     "znver": Tuning(streamed_share=7 / 16),
+    # Any Arm chip, since the widest have four vector units of four cycles. It has not been timed.
+    "aarch64": Tuning(least_sums=16),
     "": Tuning(),
 }
 
