@@ -89,6 +89,9 @@ class Cache:
                 HOST.when_unshared(partial(draft.replace, self.folder / f"{key}.entry"))
             except FileNotFoundError:
                 return  # Another process has just cleared the cache.
+            except PermissionError:
+                if self.get(key) is None:  # Else Windows kept another's entry for its readers.
+                    raise
             finally:
                 draft.unlink(missing_ok=True)
         except OSError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -145,6 +146,8 @@ def commented_assembly(text: str, processor: Processor) -> str:
 def assemble(text: str, processor: Processor) -> bytes:
     """Machine code from assembly, for this machine's architecture."""
     llvm.initialize_native_asmparser()
+    # LLVM defines this in every COFF object, and exits if it is defined twice.
+    text = re.sub(r"\t\.def\t@feat\.00;.*?@feat\.00 = \d+\n", "", text, count=1, flags=re.DOTALL)
     escaped = text.replace("\\", "\\5C").replace('"', "\\22")
     return machine_code(f'module asm "{escaped}"', processor)
 

@@ -34,10 +34,11 @@ define void @system_yield() {
   ret void
 }
 
-; A millisecond may last 16, so anything less is rounded down, and only gives way to other threads.
+; A millisecond may last 16, so the shortest sleeps only give way to other threads.
 define void @system_sleep(i64 %microseconds) {
   %narrow = trunc i64 %microseconds to i32
-  %milliseconds = udiv i32 %narrow, 1000
+  %rounded = add i32 %narrow, 900
+  %milliseconds = udiv i32 %rounded, 1000
   call void @Sleep(i32 %milliseconds)
   ret void
 }

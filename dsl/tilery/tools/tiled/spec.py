@@ -189,7 +189,9 @@ def _as_yaml(value: object) -> object:
 
 
 def _relative(path: Path, folder: Path) -> str:
-    return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    path, folder = path.resolve(), folder.resolve()
+    # No relative path leads to another drive.
+    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
 
 
 def _without_empty(entries: Mapping[str, Any]) -> dict[str, Any]:
