@@ -3,7 +3,7 @@ RUN := .venv/run
 DEV := .venv/dev
 OLDEST := .venv/oldest
 
-.PHONY: run test test-oldest fuzz planted benchmark gpu clean
+.PHONY: run test test-oldest test-arm test-windows fuzz planted benchmark gpu clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run examples/gravity.yaml
@@ -24,6 +24,11 @@ test-oldest: $(OLDEST)/installed
 		tests/dsl/specfile tests/dsl/tuning tests/dsl/test_formatting.py tests/dsl/test_highlighting.py \
 		tests/dsl/runtime/test_dlpack.py tests/dsl/runtime/test_op.py tests/compiler/llvm/test_convert.py \
 		tests/compiler/test_cache.py tests/compiler/gpu/test_driver.py::test_other_machines
+
+# The wheel under QEMU and Wine. TESTS picks other tests.
+TESTS ?= @tests/portable.txt
+test-arm test-windows: test-%:
+	$(PYTHON) tools/emulate.py $* -m pytest -q $(TESTS)
 
 fuzz: $(DEV)/installed
 	$(DEV)/bin/python tests/fuzz.py declared run cpu --count 10000

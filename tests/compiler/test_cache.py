@@ -1,10 +1,14 @@
 import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import pytest
 
+from support.processes import in_a_new_process
 from support.specs import refused
+from support.systems import posix_only
 from tilery_compiler.cache import Cache, code_digest, current_cache, digest
 
 KEY, OTHER = digest("one"), digest("two")
@@ -15,6 +19,7 @@ def cache(tmp_path):
     return Cache(tmp_path / "new" / "cache", 2**20)
 
 
+@posix_only
 def test_an_entry_is_private(cache):
     assert cache.get(KEY) is None
     cache.put(KEY, b"code")
@@ -65,6 +70,20 @@ def test_readers_see_whole_entries(cache):
 
     with ThreadPoolExecutor(4) as pool:
         assert {len(values) for values in pool.map(use, range(100))} == {1}
+
+
+def share(folder, number):
+    warnings.simplefilter("error")
+    cache = Cache(Path(folder), 2**20)
+    for _ in range(100):
+        cache.put(KEY, bytes([number]) * 50_000)
+        assert len(set(cache.get(KEY))) == 1
+
+
+def test_processes_share_a_folder(tmp_path):
+    with ThreadPoolExecutor(3) as pool:
+        assert not any(pool.map(partial(in_a_new_process, share, str(tmp_path)), range(3)))
+    assert os.listdir(tmp_path) == [f"{KEY}.entry"]
 
 
 def test_settings(tmp_path, monkeypatch):

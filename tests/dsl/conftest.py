@@ -1,3 +1,4 @@
+import os
 import shlex
 
 import pytest
@@ -12,7 +13,7 @@ def command(capsys, tmp_path, monkeypatch):
 
     def run(line, status=0):
         with pytest.raises(SystemExit) as stopped:
-            main(shlex.split(line))
+            main(shlex.split(line.replace(os.sep, "/")))
         text = "".join(capsys.readouterr())
         assert stopped.value.code == status, text
         return text

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.systems import LINKS, posix_only
 from tilery.frontend import parsing
 from tilery.frontend.formatting import format_source
 from tilery.specfile.library import library_specs
@@ -98,16 +99,16 @@ def test_the_ir_stays_the_same(command):
 def test_a_file_keeps_its_encoding_line_ends_and_mode(command, encoding, mark):
     (path := Path("k.tile")).write_text(mark + MESSY, encoding, newline="\r\n")
     path.chmod(0o640)
-    before = path.read_bytes()
+    before, mode = path.read_bytes(), path.stat().st_mode
     assert "would format k.tile" in command("fmt --check .", 1)
     assert path.read_bytes() == before
     command("fmt k.tile")
     assert path.read_bytes() == (mark + TIDY).replace("\n", "\r\n").encode(encoding)
-    assert path.stat().st_mode & 0o777 == 0o640
+    assert path.stat().st_mode == mode
     command("fmt --check .")
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", LINKS)
 def test_a_file_keeps_its_links(command, link):
     Path("k.tile").write_text(MESSY)
     link("k.tile", "other.tile")
@@ -116,6 +117,7 @@ def test_a_file_keeps_its_links(command, link):
     assert sorted(os.listdir()) == ["k.tile", "other.tile"]
 
 
+@posix_only
 @pytest.mark.parametrize("may_chown", [True, False])
 def test_a_file_keeps_its_owner(command, monkeypatch, may_chown):
     def refuse(*_):

@@ -2,14 +2,14 @@
 
 import ctypes
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import numpy as np
-import pytest
 
-needs_cc = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+from support.systems import HAS_CC
+from support.systems import needs_cc as needs_cc
+from tilery_compiler.llvm import jit
 
 
 def described(array):
@@ -18,14 +18,24 @@ def described(array):
     return [array.ctypes.data, 0, *array.shape, *strides]
 
 
+def _function(stem, name):
+    if HAS_CC:
+        shared = Path(f"{stem}.so").resolve()
+        subprocess.run(["cc", "-shared", f"{stem}.o", "-pthread", "-lm", "-o", shared], check=True)
+        return getattr(ctypes.CDLL(shared), name)
+    library = jit.Library(Path(f"{stem}.o").read_bytes(), [name])
+    function = ctypes.CFUNCTYPE(ctypes.c_int)(library[name])
+    function.library = library
+    return function
+
+
 def link(stem):
     """Gives a function of the C function's parameters, by name, which returns the status's name.
 
     An array may also be given as the list of its structure's fields, or as None.
     """
-    header, shared = Path(f"{stem}.h").read_text(encoding="utf-8"), Path(f"{stem}.so").resolve()
-    subprocess.run(["cc", "-shared", f"{stem}.o", "-pthread", "-lm", "-o", shared], check=True)
-    function = getattr(ctypes.CDLL(shared), re.search(r"^int (\w+)\($", header, re.M)[1])
+    header = Path(f"{stem}.h").read_text(encoding="utf-8")
+    function = _function(stem, re.search(r"^int (\w+)\($", header, re.M)[1])
     parameters = re.findall(r"^    (.*), /\* (\w+)", header, re.M)
     statuses = {int(n): name for name, n in re.findall(r"define TILERY_(\w+) (\d+)", header)}
 

@@ -2,12 +2,19 @@
 
 import ctypes
 import mmap
+import sys
 
 import numpy as np
 
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+_LIBC = None if sys.platform == "win32" else ctypes.CDLL(None)
 FILLER = 0xA5
+
+
+def _forbid(address, size):
+    if sys.platform == "win32":
+        assert ctypes.windll.kernel32.VirtualProtect(address, size, 1, ctypes.byref(ctypes.c_int()))
+    else:
+        assert _LIBC.mprotect(address, size, 0) == 0
 
 
 def guarded(array, *, at_start=False):
@@ -16,7 +23,7 @@ def guarded(array, *, at_start=False):
     inner = -(-array.nbytes // page) * page
     memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
     for start in (0, page + inner):
-        assert _protect(memory.ctypes.data + start, page, 0) == 0
+        _forbid(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(page))
     memory[page:-page] = FILLER
     first = page if at_start else page + inner - array.nbytes
     copy = memory[first : first + array.nbytes].view(array.dtype).reshape(array.shape)

@@ -10,6 +10,7 @@ import pytest
 
 from support.ir_text import arguments
 from support.lowered import lowered
+from support.systems import FORKS, needs_torch, only_on
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.targets.cpu.runtime import pool
@@ -56,7 +57,9 @@ def test_every_program_runs_once_also_from_many_callers():
             assert counts == list(range(0, 2 * np.prod(grid), 2))
 
 
-@pytest.mark.parametrize("first", ["", "import torch; torch.ones(10**6).exp()"])
+@pytest.mark.parametrize(
+    "first", ["", pytest.param("import torch; torch.ones(10**6).exp()", marks=needs_torch)]
+)
 def test_threads_run_together_after_sleeping_and_after_a_fork(first):
     script = f"""
         {first}
@@ -65,13 +68,15 @@ def test_threads_run_together_after_sleeping_and_after_a_fork(first):
         for pause in (0, 0, 0.05, 0):
             time.sleep(pause)
             assert meet((3, 1, 1), 3)[0] == 3
-        if (child := os.fork()) == 0:
+        if {FORKS} and (child := os.fork()) == 0:
             os._exit(meet((3, 1, 1), 3)[0])
-        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
+        assert not {FORKS} or os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
     """
     in_a_new_process(script, threads=3)
 
 
+@needs_torch
+@only_on("linux")
 @pytest.mark.parametrize(("ours", "theirs", "shares"), [(3, 3, True), (2, 4, True), (4, 2, False)])
 def test_launches_between_pytorch_s_ops_start_no_threads(ours, theirs, shares):
     script = f"""
@@ -89,6 +94,8 @@ def test_launches_between_pytorch_s_ops_start_no_threads(ours, theirs, shares):
     in_a_new_process(script, ours)
 
 
+@needs_torch
+@only_on("linux")
 @pytest.mark.parametrize("setting", ["OMP_PROC_BIND=close", "OMP_PLACES=cores"])
 def test_our_threads_keep_the_cores_that_openmp_takes_from_their_starter(setting, monkeypatch):
     monkeypatch.setenv("TILERY_OPENMP", "0")

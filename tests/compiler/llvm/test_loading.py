@@ -19,6 +19,7 @@ from tilery import ops
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import coff, jit
 from tilery_compiler.system import HOST
+from tilery_compiler.system.windows import CodePages
 
 #: Has constants, data of both kinds, and an import.
 TEXT = """
@@ -54,11 +55,11 @@ def test_code_reaches_its_data_and_its_imports():
 def load_into_a_hole_far_from_all_other_room():
     code = jit.machine_code(TEXT, jit.host())
     assert runs(code)
-    above = [HOST.zeros(mmap.PAGESIZE) for _ in range(20_000)]
-    with HOST.zeros(5 << 30):
-        _below = [HOST.zeros(mmap.PAGESIZE) for _ in range(2000)]
-        above[-1].close()
-        assert runs(code)
+    allocate = CodePages if sys.platform == "win32" else HOST.zeros
+    above = [allocate(mmap.PAGESIZE) for _ in range(5000)]
+    _below = [allocate(size) for size in (5 << 30, *[mmap.PAGESIZE] * 2000)]
+    del above[-1]
+    assert runs(code)
 
 
 def load_without_executable_memory():

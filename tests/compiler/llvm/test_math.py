@@ -1,6 +1,7 @@
 import ctypes
 import ctypes.util
 import itertools
+import os
 from functools import cache
 from math import erf
 
@@ -123,11 +124,9 @@ def test_exact_results_are_exact(model, dtype):
 @each_type
 @pytest.mark.parametrize("model", ["x86-64", "x86-64-v3", "x86-64-v4"])
 def test_exp_reaches_zero_without_the_slow_path_of_an_underflow(model, dtype):
-    machine, c, underflow = (
-        runnable_machine(model),
-        ctypes.CDLL(ctypes.util.find_library("m")),
-        0x10,
-    )
+    machine = runnable_machine(model)
+    library, underflow = ("ucrtbase", 2) if os.name == "nt" else (ctypes.util.find_library("m"), 16)
+    c = ctypes.CDLL(library)
     run, info = compiled("exp", dtype, machine, machine.lanes), np.finfo(dtype.numpy)
 
     def underflows(x):

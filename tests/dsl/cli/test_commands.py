@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from support.specs import COPY, write_spec
+from support.systems import LINKS
 from tilery.specfile.library import library_specs
 
 REST = (
@@ -191,7 +191,7 @@ def test_mistakes(command, tmp_path, line, status, words):
     assert words in command(line, status)
 
 
-@pytest.mark.parametrize("link", [os.symlink, os.link])
+@pytest.mark.parametrize("link", LINKS)
 @pytest.mark.parametrize(
     ("line", "output", "source"),
     [

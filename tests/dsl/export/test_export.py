@@ -81,7 +81,6 @@ def test_a_c_program_links_and_runs_it(command, tmp_path, target, compiler, runn
     assert subprocess.check_output([*runner, "./a.out"], text=True) == f"0 0 1 {started}"
 
 
-@needs_cc
 def test_any_strides_are_taken_and_each_wrong_call_has_its_status(command, tmp_path, rng):
     write_spec(tmp_path, AFFINE, REST)
     command("export k.yaml -o out")
@@ -112,7 +111,6 @@ def test_any_strides_are_taken_and_each_wrong_call_has_its_status(command, tmp_p
         assert not y.any()
 
 
-@needs_cc
 def test_programs_that_wait_for_each_other_finish_or_report_it(command, tmp_path, monkeypatch):
     monkeypatch.setattr("tilery_compiler.targets.cpu.export.function.DEADLOCK_SECONDS", 0)
     kernel = """kernel k(inout count: i32[1], out y: i32[N]) {
@@ -151,7 +149,6 @@ def test_a_value_that_cannot_be_fixed_is_named(command, tmp_path):
     assert "`x` is not optional" in command("export k.yaml x=none", status=2)
 
 
-@needs_cc
 def test_arrays_may_overlap_where_that_was_asked_for(command, tmp_path):
     write_spec(tmp_path, AFFINE, REST)
     command("export k.yaml T=f16 b=none a=3 --alias x=y --name triple")
@@ -166,7 +163,6 @@ def test_arrays_may_overlap_where_that_was_asked_for(command, tmp_path):
         assert_array_equal(x[target], expected)
 
 
-@needs_cc
 def test_arrays_that_only_interleave_do_not_overlap(command, tmp_path, rng):
     write_spec(tmp_path, AFFINE, REST)
     command("export k.yaml b=none a=3")
@@ -189,7 +185,6 @@ def test_text_is_no_flag_on_the_command_line(command):
         assert "must be true or false" in command(f"{verb} gelu N=4 APPROXIMATE=no", status=1)
 
 
-@needs_cc
 def test_steps_scratch_fills_and_sizes_that_were_not_compiled(command, tmp_path):
     kernels = """
         kernel part(x: f32[N], out parts: f32[P = cdiv(N, 32)]) {
@@ -213,7 +208,6 @@ def test_steps_scratch_fills_and_sizes_that_were_not_compiled(command, tmp_path)
     assert (k(x=x[:1000], total=total), total) == ("OK", 1100)
 
 
-@needs_cc
 @pytest.mark.parametrize(("words", "most"), [("M=50 N=70", 64), ("--case 2", 2)])
 def test_a_heuristic_s_choices_are_compiled_unless_too_many(command, rng, monkeypatch, words, most):
     monkeypatch.setattr("tilery.export.constants.MOST_VARIANTS", most)
@@ -224,7 +218,6 @@ def test_a_heuristic_s_choices_are_compiled_unless_too_many(command, rng, monkey
     assert_allclose(c, a @ b, atol=1e-4)
 
 
-@needs_cc
 def test_a_size_is_solved(command, tmp_path):
     write_spec(tmp_path, "kernel k(x: i8[M + 2], out y: i32[]) { y[] = M }", "launch: {grid: 1}")
     command("export k.yaml")
@@ -233,7 +226,6 @@ def test_a_size_is_solved(command, tmp_path):
     assert k(x=np.zeros(1, np.int8), y=y) == "SHAPE"
 
 
-@needs_cc
 def test_constants_may_depend_on_derived_sizes_and_in_rare_ways(command, tmp_path):
     kernel = """kernel k(x: i8[A, C, D, E], step: i32, out y: i32[P = E // step], const B) {
         y[0] = B
@@ -245,7 +237,6 @@ def test_constants_may_depend_on_derived_sizes_and_in_rare_ways(command, tmp_pat
     assert (link("k")(x=x, step=3, y=y), y[0]) == ("OK", 4)
 
 
-@needs_cc
 @pytest.mark.parametrize(
     ("formula", "values"),
     [
@@ -263,7 +254,6 @@ def test_every_branch_of_a_constant_is_compiled(command, tmp_path, formula, valu
         assert (k(x=np.zeros(n, np.int8), y=y), y) == ("OK", value)
 
 
-@needs_cc
 def test_tuned_constants_are_used_for_their_key(command, tmp_path):
     kernel = "kernel k(x: f32[N], out y: i32[], const B) { y[] = B }"
     rest = "launch: {grid: 1, constants: {B: 1}, tune: {key: N, space: {B: [2, 3]}}}"

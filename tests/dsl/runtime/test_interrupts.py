@@ -11,6 +11,7 @@ import pytest
 import tilery
 import tilery.language as tl
 from support.processes import in_a_new_process
+from support.systems import FORKS, needs_torch
 from tilery.launch import executor
 
 STARTED, GO_ON = 0, 1
@@ -65,7 +66,7 @@ def signal_once_started(flags, number):
     def send():
         while not flags[STARTED]:
             time.sleep(0.001)
-        os.kill(os.getpid(), number)
+        signal.raise_signal(number)
 
     threading.Thread(target=send, daemon=True).start()
 
@@ -93,13 +94,15 @@ def interrupt_every_kind(with_torch):
             kernel[(2,)](flags, 0)
             assert flags[STARTED]
         interrupt(kernel, grid, is_repeat=True)
+    if not FORKS:
+        return
     if (child := os.fork()) == 0:
         interrupt(long_for, (9,), is_repeat=True)
         os._exit(7)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
-@pytest.mark.parametrize("with_torch", [False, True])
+@pytest.mark.parametrize("with_torch", [False, pytest.param(True, marks=needs_torch)])
 def test_ctrl_c_stops_every_thread_and_later_launches_work(with_torch):
     settings = {"TILERY_NUM_THREADS": "3", "TILERY_TARGET": "cpu"}
     assert in_a_new_process(interrupt_every_kind, with_torch, **settings) == 0
@@ -112,8 +115,8 @@ def launch_within_a_handler():
         keep_a_tile[(1,)](np.ones(2, np.int32), inner, 5)
         flags[GO_ON] = 1
 
-    signal.signal(signal.SIGUSR1, handler)
-    signal_once_started(flags, signal.SIGUSR1)
+    signal.signal(signal.SIGTERM, handler)
+    signal_once_started(flags, signal.SIGTERM)
     keep_a_tile[(1,)](flags, outer, 3)
     assert (outer == 3 * np.arange(1, 4097)).all()
     assert (inner == 5 * np.arange(1, 4097)).all()

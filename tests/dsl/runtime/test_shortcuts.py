@@ -12,13 +12,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_array_equal
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilery
 import tilery.language as tl
 from support.specs import refused, write_spec
+from support.systems import needs_threads_after_fork
 from tilery.launch import executor
 from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS, open_call
 from tilery.launch.native import loader
@@ -50,9 +49,17 @@ def settle(python_runs):
     return repeat
 
 
-@pytest.fixture(params=[np.array, torch.tensor])
+@pytest.fixture
+def torch():
+    if sys.platform == "win32":
+        pytest.skip("tensors stay in Python on Windows")
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["numpy", "torch"])
 def array(request):
-    return lambda values, dtype=np.float32: request.param(np.array(values, dtype))
+    make = np.array if request.param == "numpy" else request.getfixturevalue("torch").tensor
+    return lambda values, dtype=np.float32: make(np.array(values, dtype))
 
 
 def scale(x, y, factor, step=1, COUNT: tl.constexpr = 4):
@@ -158,7 +165,7 @@ def test_mistakes_are_still_explained(settle):
     assert y[0] == 3
 
 
-def test_tensors_that_are_not_plain_memory(settle):
+def test_tensors_that_are_not_plain_memory(settle, torch):
     kernel, x, y = tilery.jit(scale), torch.ones(4), torch.zeros(4)
     settle(lambda: kernel[(1,)](x, y, 2.0))
     freed = torch.ones(4)
@@ -338,6 +345,7 @@ def test_threads_that_launch_while_the_table_changes():
     assert not wrong
 
 
+@needs_threads_after_fork
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_forked_child_starts_threads_of_its_own(settle):
     kernel, x, y = tilery.jit(scale), np.ones(64, np.float32), np.zeros(64, np.float32)
@@ -398,7 +406,9 @@ def test_an_op_follows_layouts_and_outputs(settle, array):
     assert output.tolist() == (2 * whole).tolist()
 
 
-def test_an_op_keeps_its_place_in_pytorch(settle):
+def test_an_op_keeps_its_place_in_pytorch(settle, torch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     x, z, add = torch.ones(4), torch.zeros(4), tilery.ops.add
     settle(lambda: add(x, x, z=z))
     assert z._version == 3
@@ -466,7 +476,7 @@ def test_a_replay_follows_settings_that_come_change_and_go(settle, python_runs, 
         assert bool(python_runs) == is_seen
 
 
-def test_calls_with_one_fingerprint_have_one_key(settle):
+def test_calls_with_one_fingerprint_have_one_key(settle, torch):
     kernel = tilery.jit(put)
     settle(lambda: kernel[(1,)](torch.zeros(1), 3))
     table = kernel._indexed.held[0]

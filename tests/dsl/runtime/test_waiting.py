@@ -1,9 +1,10 @@
 """Programs that wait for each other finish as on a GPU, or report a deadlock at its line."""
 
 import inspect
-import os
+import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import tilery
 import tilery.language as tl
 from support.processes import in_a_new_process
+from support.systems import needs_torch
 from tilery.launch import executor
 from tilery_compiler import progress
 from tilery_compiler.targets.cpu.runtime.pool import the_pool
@@ -223,6 +225,11 @@ def test_a_failed_assertion_is_reported_in_place_of_the_deadlock_that_follows(ta
         fail_before_the_barrier[(7,)](*zeros(1), debug=True)
 
 
+def system_threads():
+    """Only Linux lists them."""
+    return len(list(Path("/proc/self/task").glob("*"))) if sys.platform == "linux" else None
+
+
 def repeat_natively(with_torch):
     if with_torch:
         import torch
@@ -230,17 +237,20 @@ def repeat_natively(with_torch):
         torch.ones(10**6).exp()
     for _ in range(3):
         meet[(9,)](*zeros(2, 9), 0, "atomic")
-    executor.execute, threads = None, len(os.listdir("/proc/self/task"))
+    executor.execute, threads = None, system_threads()
     with pytest.raises(tilery.KernelError, match="deadlock"):
         meet[(9,)](np.int32([-1, 0]), *zeros(9), 0, "atomic")
     arrived, out = zeros(2, 9)
     meet[(9,)](arrived, out, 0, "atomic")
     assert out.tolist() == [9] * 9
     time.sleep(0.1)
-    assert len(os.listdir("/proc/self/task")) == threads
+    assert system_threads() == threads
 
 
-@pytest.mark.parametrize(("threads", "with_torch"), [("1", False), ("2", False), ("2", True)])
+@pytest.mark.parametrize(
+    ("threads", "with_torch"),
+    [("1", False), ("2", False), pytest.param("2", True, marks=needs_torch)],
+)
 def test_repeated_launches_have_the_same_outcomes_and_leave_no_threads(threads, with_torch):
     settings = {"TILERY_NUM_THREADS": threads, "TILERY_TARGET": "cpu"}
     assert in_a_new_process(repeat_natively, with_torch, **settings) == 0

@@ -31,6 +31,8 @@ _CPUS = (
     "cpu:x86-64-v2 least_streamed_bytes=1",
     *["cpu:x86-64-v4"] * machine_for("x86-64-v4").runs_here,
 )
+if not machine_for(None).is_x86:
+    _CPUS = ("cpu", "cpu:aarch64")
 #: Changes to `Options`.
 _GPU_OPTIONS = ("", "num_warps=2", "num_warps=8 num_stages=2", "num_warps=1", "num_ctas=2")
 FAMILIES = {

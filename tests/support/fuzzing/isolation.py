@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 from support.fuzzing.checks import Unfit
+from support.systems import FORKS
 
 #: The verdict on a case that says nothing about the compiler.
 UNFIT = "unfit"
@@ -29,7 +30,7 @@ def verdict(run, item):
 
 def verdicts(run, items, patience):
     """Gives each item with its verdict. One that takes over `patience` seconds has hung."""
-    context, done = multiprocessing.get_context("fork"), 0
+    context, done = multiprocessing.get_context("fork" if FORKS else "spawn"), 0
     while done < len(items):
         reader, writer = context.Pipe(duplex=False)
         child = context.Process(target=_work, args=(run, items[done:], writer))
