@@ -175,7 +175,9 @@ def main(arguments: list[str]) -> int:
     guests = {guest.name: guest for guest in (Arm, Windows)}
     if not arguments or arguments[0] not in guests:
         sys.exit(__doc__)
-    os.environ.pop("PYTHONPATH", None)
+    # The first would hide the wheel, and the second makes each start take many times as long.
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        os.environ.pop(name, None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no emulator is left.
     guest = guests[arguments[0]]()
     try:
