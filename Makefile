@@ -60,6 +60,7 @@ $(RUN)/installed: pyproject.toml
 $(DEV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(DEV)
 	$(DEV)/bin/pip install --quiet --editable ".[dev]"
+	if command -v npm >/dev/null; then npm install --silent --global --prefix $(DEV) pyright@1.1.414; fi
 	touch $@
 
 $(OLDEST)/installed: pyproject.toml

@@ -13,6 +13,7 @@ import tilery
 from support.specs import COPY, write_spec
 from tilery.specfile.library import library_specs
 
+TOOLS = Path(sys.executable).parent
 KERNELS = """
 kernel count(out y: T[N]) {
     axis i < N
@@ -109,7 +110,8 @@ def package(command, tmp_path):
 
 
 def run(line):
-    return subprocess.run([sys.executable, "-m", *line.split()], capture_output=True, text=True)
+    tool, *words = line.split()
+    return subprocess.run([TOOLS / tool, *words], capture_output=True, text=True)
 
 
 def test_ruff_finds_nothing(package):
@@ -122,8 +124,9 @@ def test_ruff_finds_nothing(package):
     "checker",
     ["mypy --strict --follow-imports=silent --cache-dir=/dev/null", "pyright --pythonpath {}"],
 )
-def test_type_checkers_report_the_wrong_calls_and_nothing_else(package, checker, monkeypatch):
-    monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # It would look for a new version.
+def test_type_checkers_report_the_wrong_calls_and_nothing_else(package, checker):
+    if checker.startswith("pyright") and not (TOOLS / "pyright").exists():
+        pytest.skip("`make test` installs pyright where there is npm")
     uses = {"with_numpy.py": WITH_NUMPY, "with_pytorch.py": WITH_PYTORCH}
     for name, text in uses.items():
         Path(name).write_text(text)

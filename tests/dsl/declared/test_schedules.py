@@ -315,7 +315,10 @@ def gpu_launches(signature, body, *shapes, dtype=np.float32):
 
 
 def test_a_gpu_s_grid_takes_any_number_of_rows():
-    signature, body = "x: T[M, N], b: T[N], out y: T[M, N]", "axis m < M, n < N; y[m, n] = x[m, n] + b[n]"
+    signature, body = (
+        "x: T[M, N], b: T[N], out y: T[M, N]",
+        "axis m < M, n < N; y[m, n] = x[m, n] + b[n]",
+    )
     (launch,) = gpu_launches(signature, body, (300_000, 3000), 3000)
     assert max(launch.grid[1:]) <= 65535
 

@@ -79,7 +79,9 @@ def _floored(function: str, x: Node, y: Node, domain: Domain) -> Node:
             return apply("&", x, const(divisor - 1, dtype))
         return apply(">>", x, const(int(divisor).bit_length() - 1, dtype))
     is_off = apply("<", rest, zero)
-    is_positive = y.value > 0 if isinstance(y, Const) else dtype is I64 and is_natural(affine(y) - 1)
+    is_positive = (
+        y.value > 0 if isinstance(y, Const) else dtype is I64 and is_natural(affine(y) - 1)
+    )
     if not is_positive:
         signs = apply("!=", is_off, apply("<", y, zero))
         is_off = all_of([apply("!=", rest, zero), signs, apply("!=", y, zero)])

@@ -257,7 +257,9 @@ class Values:
         assert isinstance(node, Apply)
         if not (simpler := expanded(node, self.domain)):
             return self._applied(node)
-        self.uses.update([x for new in walk([simpler]) if new not in self.uses for x in new.children])
+        self.uses.update(
+            [x for new in walk([simpler]) if new not in self.uses for x in new.children]
+        )
         return self.text(simpler)
 
     def _applied(self, node: Apply) -> str:
