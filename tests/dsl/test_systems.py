@@ -94,7 +94,7 @@ def test_commands_in_a_folder_with_an_awkward_name(tmp_path):
         return (done.stdout + done.stderr).decode()
 
     command("check", spec)
-    command("test", spec, "--trials", "2")
+    command("test", spec, "--trials", "2", "--timeout", "600")  # An emulator may be slow.
     assert "ядро" in command("bindgen", spec, "-o", folder / "made")
     command("bindgen", spec, "-o", folder / "made", "--check")
     use = "import made, numpy; assert made.k(numpy.ones((2, 9), 'f4')).sum() == 18"

@@ -11,6 +11,8 @@ def small_call(spec, kind, given=None, unit=1):
     scope, case = Scope(), spec.test.cases[-1]
     scope.define_all(case)
     long = [name for name in spec.signature.sizes if name in case and scope[name] > 64]
+    tied = {name for rule in spec.require if "==" in rule.text for name in rule.names}
+    long = [name for name in long if name not in tied]
     longest = 4001 if len(long) == 1 else 75
     sizes = {name: min(scope[name], longest + 2 * n) // unit * unit for n, name in enumerate(long)}
     sample = Sample(spec, kind, (given or {}) | sizes, case)
