@@ -7,7 +7,8 @@ from support.lowered import stage
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 from tilery_compiler.system import HOST
-from tilery_compiler.targets.cpu.machine import machine_for
+from tilery_compiler.targets.cpu.codegen.dot import register_block
+from tilery_compiler.targets.cpu.machine import MODELS, machine_for
 from tilery_compiler.targets.cpu.runtime.executable import CpuExecutable
 
 
@@ -46,3 +47,10 @@ def test_a_product_on_arm_fills_the_registers_and_spills_none(rows, sums):
 def test_a_minimum_on_arm_first_quiets_its_operands():
     code = stage("asm", "store(y, minimum(load(x), load(y)))", target="cpu:aarch64")
     assert len(re.findall(r"fminnm\s+s\d+, (s\d+), \1\n", code)) == 2
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_blocks_of_a_low_product_end_with_the_columns_that_may_be_read(model):
+    machine = machine_for(model)
+    for rows in range(1, machine.dot_block[0]):
+        assert machine.tuning.least_sums % register_block(machine, rows, 1024)[1] == 0

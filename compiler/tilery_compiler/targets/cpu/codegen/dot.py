@@ -46,7 +46,8 @@ def register_block(machine: Machine, rows: int, vectors: int) -> tuple[int, int]
     if vectors < across:
         return min(sums // vectors, _MOST_ROWS), across
     if rows < down:
-        return down, max(across, machine.tuning.least_sums // rows)
+        # B may be read in place, up to a multiple of `least_sums` vectors that blocks must divide.
+        return down, max(across, machine.tuning.least_sums >> (rows - 1).bit_length())
     if 4 * (rows % down) >= rows:
         # Much of the tile would fall to a partial block. A lower and wider one may leave none.
         heights = (n for n in range(down, 0, -1) if rows % n == 0 == sums % n)
