@@ -69,6 +69,8 @@ def _spare_axes(x: tensor, indices: tuple[Any, ...]) -> int:
     spare = len(x.shape) - sum(i is not None and i is not ... for i in indices)
     if spare < 0 or sum(i is ... for i in indices) > 1:
         hint = "read through a pointer with `load`" if x._element.kind == "pointer" else None
+        if not (hint or x.shape):
+            hint = "only arrays and tiles take indices; over axes, make a local array: `u[i] = ...`"
         raise error("bad-index", f"too many indices for {x}", hint)
     return spare
 

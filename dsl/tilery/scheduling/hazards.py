@@ -81,10 +81,12 @@ def _chained(stores: Sequence[Store], place: int, size: Node, domain: Domain) ->
             runs[key].append((ends[0], plus(ends[1], 1)))
 
     def reaches(stretches: Sequence[tuple[Node, Node]]) -> bool:
-        ends: list[Node] = [ZERO]
-        for end in ends:
-            ends += (y for x, y in stretches if y not in ends and domain.proves(x, end))
-        return any(_holds(size, end, domain) for end in ends[1:])
+        """Whether they lead from 0 to the size, each starting no later than another stops."""
+        stops = set[Node]()
+        for _ in stretches:
+            known = [ZERO, *stops]
+            stops |= {y for x, y in stretches if any(domain.proves(x, stop) for stop in known)}
+        return any(_holds(size, y, domain) for _, y in stretches if y in stops)
 
     return [store for store, stretches in runs.items() if stretches[1:] and reaches(stretches)]
 

@@ -37,7 +37,7 @@ from tilery.scheduling.rewriting.simplify import Simplifier
 from tilery.scheduling.rewriting.specializing import arrays_of, specialized
 from tilery.scheduling.rewriting.stores import Writer
 from tilery.scheduling.schedule import Schedule
-from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, stores_of
+from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, scan_alike, stores_of
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir.types import BOOL
 
@@ -186,6 +186,8 @@ class Planner:
         if any(map(follows_in_step, group)):
             return True
         if len(group) >= _MOST_WRITES or any(x.store.adds for x in (*group, write)):
+            return False
+        if not scan_alike(stores_of(group), [write.store]):
             return False
         if any(x.store.ranges == write.store.ranges for x in group):
             return True

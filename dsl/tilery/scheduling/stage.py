@@ -108,3 +108,12 @@ def exposed(parts: Iterable[object]) -> Iterator[Node]:
             pending += [(node, bound, True)] * (not bound)
             inner = bound.union(repeated_by(node))
             pending += [(child, inner, False) for child in reversed(node.children)]
+
+
+def scan_alike(one: Iterable[object], other: Iterable[object]) -> bool:
+    """Whether one nest of loops can carry the scans of both: it runs one way along one axis."""
+    ways = [
+        {(x.index, x.is_reversed) for x in exposed(parts) if isinstance(x, Scan)}
+        for parts in (one, other)
+    ]
+    return not all(ways) or ways[0] == ways[1]

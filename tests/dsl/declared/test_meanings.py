@@ -384,3 +384,8 @@ def test_a_ragged_axis_on_its_own_runs_over_plain_bounds():
     graph, _, _ = lowered(kernel(LINE, "axis i < N, j < i + 1; y[j] = sum(x[i] * x[j], i)"), x=X)
     ((store,),) = graph.outputs.values()
     assert store.ranges == ((g.Axis("j"), g.ZERO, g.Scalar(g.I64, "N")),)
+
+
+@pytest.mark.parametrize(("border", "place"), [("clamp", 0), ("wrap", -1), ("mirror", 1)])
+def test_a_border_also_takes_a_negative_literal(border, place):
+    assert_array_equal(line(f'y[i] = x[-1, border="{border}"]'), np.full(7, X[place]))

@@ -377,3 +377,20 @@ def test_a_variance_over_two_axes_may_have_empty_pieces(scheduled):
     body += "y[b, i, j, c] = d * rsqrt(mean(d * d, [i, j]))"
     signature, x = "x: T[B, H, W, C], out y: T[B, H, W, C]", small(2, 9, 1500, 200)
     assert len(scheduled(signature, body, x, tolerance=1e-5).launches) > 1
+
+
+SCANS = {
+    "both ways": ("y[m, n] = cumsum(v, n); z[m, n] = cumsum(v, n, reverse=true)", (1, 300001)),
+    "both axes": ("y[m, n] = cumsum(v, n); z[m, n] = cumsum(v, m)", (9, 100000)),
+    "in sums": (
+        "y[m, 0] = max(cumsum(v, n), n); z[m, 0] = max(cumsum(v, n, reverse=true), n)",
+        (2, 100001),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_scans_that_run_other_ways_share_no_loop(scheduled, name):
+    body, shape = SCANS[name]
+    signature = "x: T[M, N], out y: T[M, N], out z: T[M, N]"
+    scheduled(signature, f"axis m < M, n < N; v = x[m, n]; {body}", small(*shape))

@@ -297,7 +297,10 @@ def place(
             message, hint = "only a read takes a `border`", "what is stored outside is dropped"
         raise low.error_at(named["border"][0], "bad-index", message, hint)
     with low.at(node, (node.value, array), *indices, *named.values()):
-        given = [_from_end(low, array, axis, *index) for axis, index in enumerate(indices)]
+        given = [
+            index[1] if "border" in named else _from_end(low, array, axis, *index)
+            for axis, index in enumerate(indices)
+        ]
         return array.at(given, **{name: value for name, (_, value) in named.items()})
 
 

@@ -5,7 +5,7 @@ sums to the true centre. With `d = v - m` in a piece of n terms, and `s = m - c`
 
     sum((v - c) ** 2) = sum(d * d) + 2 * s * sum(d) + n * s * s
 
-Since m is a mean of so many of the terms, at most four bits can cancel.um(d) + n * s * s
+Since m is a mean of so many of the terms, at most four bits can cancel.
 """
 
 from __future__ import annotations

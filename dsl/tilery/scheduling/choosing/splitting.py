@@ -138,6 +138,7 @@ class Splitter:
         for scan in scans:
             total = Reduce(scan.kind, scan.operands, (whole,), scan.guard)
             is_nested = any(inner in scans for inner in walk(scan.children))
+            assert (scan.range, scan.is_reversed) == (whole, scans[0].is_reversed)
             if scan.kind not in COMBINING or is_nested or not self._keeper.can_keep(total):
                 return []
         piece, part = domain.pieces(whole.axis, count, tiling.sizes.get(whole.axis, 1))

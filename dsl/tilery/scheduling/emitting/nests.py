@@ -67,6 +67,7 @@ def loops_over(code: Values, axes: Sequence[Axis], roots: Sequence[object]) -> I
     """Opens a loop for each axis that needs one. A scan in `roots` along one is carried with it."""
     scans = [node for node in exposed(roots) if isinstance(node, Scan)]
     looped = [axis for axis in axes if is_looped(code, axis)]
+    assert len({(x.index, x.is_reversed) for x in scans if x.index in looped}) <= 1
     with ExitStack() as stack:
         for axis in sorted(looped, key=lambda axis: any(x.index is axis for x in scans)):
             stack.enter_context(_loop(code, axis, [x for x in scans if x.index is axis]))

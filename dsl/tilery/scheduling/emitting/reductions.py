@@ -22,7 +22,7 @@ from tilery.scheduling.emitting.nests import is_looped, loops_over, unrolled_ste
 from tilery.scheduling.emitting.values import Carried, Dims, Values
 from tilery.scheduling.nodes import masked
 from tilery.scheduling.patterns import narrowed, shift_of, sides, softmax_peak
-from tilery.scheduling.stage import Product, exposed
+from tilery.scheduling.stage import Product, exposed, scan_alike
 
 #: On shorter rows, a CPU gains by folding a sum's lanes only after its loop.
 _LONG_ROW = 128
@@ -58,7 +58,8 @@ class Reductions:
             is_online = softmax_peak(node) in group
             needed -= {softmax_peak(node)} if is_online else set()
             is_beside = is_online or code.home(node.axes) is code.home(first.axes)
-            if is_beside and needed.isdisjoint(waiting):
+            is_alike = scan_alike([x.children for x in group], node.children)
+            if is_beside and is_alike and needed.isdisjoint(waiting):
                 group.append(node)
         return group
 

@@ -99,9 +99,11 @@ class Scatters:
             yield from (adding(terms, at, groups) for terms, at in found)
             return
         if store.value.dtype is array.dtype and (segments := self._segments(store)):
+            assert not is_first
             yield from self._by_segments(array, store, *segments)
             return
         if self.is_in_place(array, store, stores):
+            assert not is_first
             is_shared &= all(other.adds or not other.loops for other in stores)
             yield Write(
                 array, store._replace(value=cast(store.value, array.dtype)), is_shared=is_shared

@@ -29,14 +29,17 @@ FAMILIES = {
 }
 
 
-#: With these thresholds, small kernels too are tabulated, peeled, split and kept in scratch.
+#: With these thresholds, small kernels too are tiled, tabulated, peeled, split and kept.
 _EAGER = {
+    "choosing.constraints.LONGEST_ROW": 32,
     "choosing.grid.LEAST_WORK": 10,
     "choosing.moments._CACHES": 0,
     "choosing.scratch.LAUNCH": 0,
     "choosing.splitting.LEAST_WORK": 1,
     "choosing.tables._LONG_WINDOW": 6,
     "choosing.tables._ROUND_TRIP": -(10**9),
+    "choosing.tiles._LADDER": (16, 32),
+    "choosing.tiles._LONG_ROW": 32,
     "rewriting.peeling._SHORTEST_PEELED": 4,
     "rewriting.scatters.LEAST_WORK": 1,
     "rewriting.scatters._LONG_FILL": 1,
