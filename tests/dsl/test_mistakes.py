@@ -93,7 +93,7 @@ MISTAKES = [
     Mistake("x[m, n] / x.size(1)", "no attribute `size`", "names: `M`, `N`", "x[m, n] / N", X / 5),
     Mistake("x[m, n] / len(w)", "not the array `w`", "`w.shape[0]`", "x[m, n] / w.shape[0]", X / 5),
     Mistake("u[m, n]", "too many indices", "make a local array", "v[m, n]", X,
-            BODY.replace("$", "u = x[m, n]\nv[m, n] = u\ny[m, n] = $")),
+            BODY.replace("$", "u = x[m, n]\nv[m, n] = u\ny[m, n] = $ + 0 * v[m, n]")),
     Mistake("y = x[m, n]", "`y` is an array", "as in `y[m, n]`", "y[m, n] = x[m, n]", X, BODY),
     Mistake("y[x[m, n] > 0] = x[m, n]", "`y` needs one index", "add `mask=condition`",
             "y[m, n, mask=x[m, n] > 0] = x[m, n]", RELU, BODY),

@@ -529,7 +529,7 @@ class Stored(Address):
 
 
 @pytest.mark.parametrize("wrap", [Address, Stored])
-def test_an_object_is_asked_for_its_address_at_each_repeat(settle, python_runs, wrap):
+def test_an_object_is_asked_for_its_address_at_each_repeat(settle, python_runs, torch, wrap):
     kernel, x, y = tilery.jit(scale), wrap(torch.zeros(4)), wrap(torch.zeros(4))
     settle(lambda: kernel[(1,)](x, y, 2.0))
     x.tensor, y.tensor = torch.arange(4.0), torch.zeros(4)
@@ -542,7 +542,7 @@ def test_an_object_is_asked_for_its_address_at_each_repeat(settle, python_runs, 
         kernel[(1,)](x, y, 2.0)
 
 
-def test_objects_that_come_to_share_memory_are_planned_again(settle, python_runs):
+def test_objects_that_come_to_share_memory_are_planned_again(settle, python_runs, torch):
     kernel, both = tilery.jit(scale), torch.arange(4.0)
     settle(lambda: kernel[(1,)](Stored(both), Stored(torch.zeros(4)), 2.0))
     kernel[(1,)](Stored(both), Stored(both), 2.0)
