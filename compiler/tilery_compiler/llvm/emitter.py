@@ -409,7 +409,7 @@ class Emitter:
         self.line(f"call void @llvm.masked.store({self._fenced(value)}, {aligned}, {mask})")
 
     def _fenced(self, value: Reg) -> Reg:
-        """Hides from LLVM how a vector that is about to be stored was made, at no cost.
+        """A vector that is about to be stored.
 
         LLVM 22.1 folds a truncation into a masked store, and if the mask then turns out to have one
         lane, stores that lane untruncated (llvm-project 179489). Plain stores are at risk too,
@@ -417,6 +417,10 @@ class Emitter:
         """
         if not self.features.truncating_stores or not value.lanes or value.bits == 64:
             return value
+        return self.opaque(value)
+
+    def opaque(self, value: Reg) -> Reg:
+        """Hides from LLVM how a vector was made, at no cost."""
         words = value.lanes * value.bits // 32
         floats = value.reinterpreted("float" if words else "half", words)
         fence = self.intrinsic("llvm.arithmetic.fence", floats)

@@ -50,9 +50,14 @@ class Machine:
     def has_mask_registers(self) -> bool:
         return self.is_x86 and self.registers == 32
 
+    @property
+    def masks_by_sign(self) -> bool:
+        """Whether a masked load takes the sign bits of a vector, as with AVX."""
+        return self.lanes == 8
+
     def masks_loads_of(self, size: int) -> bool:
         """Whether one instruction loads some lanes of a vector, for elements of `size` bytes."""
-        return self.has_mask_registers or (self.lanes == 8 and size >= 4)
+        return self.has_mask_registers or (self.masks_by_sign and size >= 4)
 
     @property
     def swapped_bytes(self) -> int:

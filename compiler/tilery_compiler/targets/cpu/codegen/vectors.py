@@ -72,15 +72,20 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         return e.select(mask, _gather_in_words(ctx, at, mask, other), other)
     if at.pointer.lanes and _takes_branches(ctx, mask):
         return e.select(mask, load(ctx, diverted(ctx, at, mask), _true(mask), other), other)
-    name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
-    call = f"call {other.type} @{name}({_aligned(at)}, {mask}, {other})"
+    masked = partial(_masked_load, ctx, at, mask, other)
     if at.pointer.lanes or ctx.machine.masks_loads_of(at.size):
-        return e.effect(call, other.element, lanes)
-    return e.choose(
-        e.any(~mask),
-        lambda: e.effect(call, other.element, lanes),
-        lambda: e.load(at.pointer, other.element, lanes),
-    )
+        return masked()
+    return e.choose(e.any(~mask), masked, lambda: e.load(at.pointer, other.element, lanes))
+
+
+def _masked_load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    name = "llvm.masked.gather" if at.pointer.lanes else "llvm.masked.load"
+    if ctx.machine.masks_by_sign and at.size >= 4 and not at.pointer.lanes:
+        # If LLVM 22.1 finds late that such a mask is constant, it may load every lane, or abort.
+        signs = ctx.e.opaque(mask.to("sext", f"i{8 * at.size}"))
+        mask = signs < 0
+    call = f"call {other.type} @{name}({_aligned(at)}, {mask}, {other})"
+    return ctx.e.effect(call, other.element, at.lanes)
 
 
 def _load_nearby(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
@@ -153,8 +158,7 @@ def _load_with_gaps(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Re
         return e.shuffle(low, [i if i < half else i + overlap for i in places], high)
     span, spread = _spanned(at, mask)
     zeros = e.const(0, other.element, span.lanes)
-    call = f"call {zeros.type} @llvm.masked.load({_aligned(span)}, {spread}, {zeros})"
-    return e.select(mask, e.shuffle(e.effect(call, zeros.element, span.lanes), places), other)
+    return e.select(mask, e.shuffle(_masked_load(ctx, span, spread, zeros), places), other)
 
 
 def _is_dense(at: Addresses) -> bool:
