@@ -117,6 +117,7 @@ def _with_keywords(k, name, indices, like, mask):
     if indices and not mask and k.chance(0.03 if is_plain else 0.35):
         border = f'"{k.pick("clamp", "wrap", "mirror")}"'
         keywords["border"] = Value(border, border, "int", 1)
+        indices = [replace(x, python="-1") if x.text == "-1" else x for x in indices]
     elif indices and like.kind != "bool" and k.chance(0.3 if mask or not is_plain else 0.03):
         keywords["other"] = other = number(k.pick(1, -2, *[0.5] * (like.kind == "float")))
         like = replace(like, size=max(like.size, other.size), grain=max(like.grain, other.grain))
