@@ -341,6 +341,8 @@ class Emitter:
 
     def shuffle(self, first: Reg, picks: Sequence[int], second: Reg | None = None) -> Reg:
         """The lanes `picks` of two vectors laid end to end."""
+        if list(picks) == list(range(first.lanes)):
+            return first
         second = first if second is None else second
         text = f"shufflevector {first}, {second}, {self.vector(picks, 'i32')}"
         return self.pure(text, first.element, len(picks), first, second)
@@ -421,10 +423,11 @@ class Emitter:
 
     def opaque(self, value: Reg) -> Reg:
         """Hides from LLVM how a vector was made, at no cost."""
-        words = value.lanes * value.bits // 32
-        floats = value.reinterpreted("float" if words else "half", words)
-        fence = self.intrinsic("llvm.arithmetic.fence", floats)
-        return fence.reinterpreted(value.element, value.lanes)
+        words = -(-value.lanes * value.bits // 32)
+        lanes = words * 32 // value.bits
+        padded = self.shuffle(value, [lane % value.lanes for lane in range(lanes)])
+        fence = self.intrinsic("llvm.arithmetic.fence", padded.reinterpreted("float", words))
+        return self.shuffle(fence.reinterpreted(value.element, lanes), range(value.lanes))
 
     # Control flow
 

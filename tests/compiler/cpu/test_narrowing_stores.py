@@ -61,3 +61,14 @@ def test_one_lane_blended_into_memory_leaves_its_neighbours(wide, narrow):
     code = jit.assembly(e.finish("define void @f(ptr %x, ptr %y)", "ret void"), machine.processor)
     for name, mask in stores(code):
         assert mask or name in ("vmovups", "vmovdqu") or _BYTES.get(name) == narrow // 8, name
+
+
+@pytest.mark.parametrize(("bits", "lanes"), [(8, 3), (8, 6), (16, 3)])
+def test_a_masked_store_need_not_fill_whole_words(bits, lanes):
+    machine = machine_for("x86-64-v4")
+    e = Emitter(machine.features)
+    x, y = e.named("%x", "ptr"), e.named("%y", "ptr")
+    values = e.load(x, f"i{bits}", lanes)
+    e.masked_store(y, values, values < 0)
+    code = jit.assembly(e.finish("define void @f(ptr %x, ptr %y)", "ret void"), machine.processor)
+    assert all(mask for _, mask in stores(code))
