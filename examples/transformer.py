@@ -21,7 +21,7 @@ import tilery
 
 BYTES, BATCH, LENGTH, WIDTH, HEADS, HIDDEN, BLOCKS = 256, 16, 64, 64, 4, 128, 2
 KERNELS = tilery.load(Path(__file__).with_name("transformer.tile"))
-MANUAL = Path(__file__).parents[1] / "docs" / "language.md"
+MANUAL = Path(__file__).parents[1] / "docs/reference/language.md"
 
 
 class Reference:

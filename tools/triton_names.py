@@ -1,4 +1,4 @@
-"""Writes docs/triton-names.md: each name of the installed Triton's language, and its support."""
+"""Writes docs/reference/triton-names.md: the names of the installed Triton, and their support."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import tilery.language as tl
 from tilery.language.values import tensor_attributes
 
-PAGE = Path(__file__).parents[1] / "docs" / "triton-names.md"
+PAGE = Path(__file__).parents[1] / "docs/reference/triton-names.md"
 
 _FOREIGN_FLOAT = "It is one vendor's format. The name exists and answers queries; no value has it."
 _THREADS = "A program has no threads or multiprocessor that a portable kernel could ask about."
@@ -79,7 +79,7 @@ def page() -> str:
         "# The names of `triton.language`",
         "",
         f"Every public name of Triton {triton.__version__}'s language, and block pointers.",
-        "[Triton kernels](triton.md) says how behaviour differs.",
+        "[Triton kernels](../guides/triton.md) says how behaviour differs.",
         "`python tools/triton_names.py` writes this page.",
         "",
         _all_of("Functions of `extra.libdevice`", functions, ours.libdevice.__all__),

@@ -19,9 +19,9 @@ import yaml
 from support.specs import COPY, write_spec
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["tutorial", "specs", "python", "runtime", "commands"]
-PAGES += ["checking", "testing", "debugging", "bindings", "export", "triton", "tuning"]
-PAGES += ["profiling", "pytorch", "gradients"]
+PAGES = ["tutorial", *(f"reference/{page}" for page in ("specs", "python", "runtime", "commands"))]
+PAGES += [f"guides/{page}" for page in ("checking", "testing", "debugging", "bindings", "export")]
+PAGES += [f"guides/{page}" for page in ("triton", "tuning", "profiling", "pytorch", "gradients")]
 
 
 def blocks_of(page):
@@ -85,7 +85,7 @@ def test_the_recipe_for_ci(command, tmp_path):
     rest = "types: {T: [f32]}\nlaunch: {grid: [M, cdiv(N, BLOCK)], constants: {BLOCK: 128}}"
     write_spec(tmp_path / "kernels", COPY.lstrip(), rest)
     command("bindgen kernels -o ops")
-    [recipe] = [code for _, code in blocks_of("docs/checking.md") if "runs-on" in code]
+    [recipe] = [code for _, code in blocks_of("docs/guides/checking.md") if "runs-on" in code]
     lines = [step.get("run", "") for step in yaml.safe_load(recipe)["jobs"]["kernels"]["steps"]]
     lines = [line.removeprefix("tilery ") for line in lines if line.startswith("tilery ")]
     assert len(lines) == 4
@@ -94,7 +94,7 @@ def test_the_recipe_for_ci(command, tmp_path):
 
 
 def test_links_lead_to_files_and_headings():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         text = re.sub(r"^```.*?^```|`[^`\n]*`", "x", page.read_text("utf-8"), flags=re.M | re.S)
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
             target = page.parent / file if file else page

@@ -170,7 +170,8 @@ def test_combinations(refusal, command, tmp_path):
 
 
 def test_the_page_states_the_real_limits():
-    page = (Path(__file__).parents[2] / "docs/limits.md").read_text().partition("## Compile time")
+    text = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
+    page = text.partition("## Compile time")
     stated = re.findall(r"\| ([\d,]+) \|$", page[0], re.MULTILINE)
     real = [value for name, value in vars(limits).items() if name.isupper()]
     real += [MAX_GRID, parser.MAX_DEPTH, parser.MAX_RANK, parser.MAX_LANES]

@@ -108,7 +108,7 @@ def test_all_mistakes_of_a_spec_show_its_cell_s_lines(notebook):
 
 
 def test_the_manual_s_cells(notebook):
-    page = (Path(__file__).parents[2] / "docs/editors.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/guides/editors.md").read_text("utf-8")
     cells = re.findall(r"^```ipython\n(.*?)^```", page, re.M | re.S)
     assert [notebook.run(cell) for cell in cells] == ["", ""]
 

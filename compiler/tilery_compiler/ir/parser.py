@@ -1,4 +1,4 @@
-"""Reads the text that `printer` writes, or that is written by hand. docs/ir.md has the grammar."""
+"""Reads what `printer` writes, or is written by hand. docs/internals/ir.md has the grammar."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The IR as text. This is a stored format: docs/ir.md gives its grammar, `parser` reads it back.
+"""The IR as text, a stored format. docs/internals/ir.md gives its grammar, `parser` reads it back.
 
 tilery-ir 2
 source 0 "scale.tile"

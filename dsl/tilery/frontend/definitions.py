@@ -13,7 +13,7 @@ from tilery_compiler.diagnostics import Span
 
 
 class Definition(ABC):
-    #: The languages differ in a few defaults: see `docs/language.md`.
+    #: The languages differ in a few defaults: see `docs/reference/language.md`.
     language: Literal["tile", "python"]
 
     @property

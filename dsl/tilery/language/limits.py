@@ -1,4 +1,4 @@
-"""The limits on sources that docs/limits.md states. Each is far above what real files need."""
+"""The limits on sources, stated in docs/reference/limits.md. Each is far above what files need."""
 
 from __future__ import annotations
 

@@ -74,7 +74,7 @@ def test_version_1_may_hold_attributes_that_mean_nothing():
 
 
 def test_the_manual_shows_valid_text_and_every_op():
-    manual = (Path(__file__).parents[3] / "docs" / "ir.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs/internals/ir.md").read_text(encoding="utf-8")
     example = manual.split("```\n")[1]
     assert print_function(parse(example)) == example
     listed = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))

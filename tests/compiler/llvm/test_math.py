@@ -23,7 +23,7 @@ from tilery_compiler.ir.types import F32, F64
 from tilery_compiler.llvm import math
 from tilery_compiler.targets.cpu.machine import MODELS, machine_for
 
-#: The bounds of docs/numerics.md in ulp: with fused multiply-add, and without.
+#: The bounds of docs/reference/numerics.md in ulp: with fused multiply-add, and without.
 BOUNDS = {
     "exp": (1.0, 1.3),
     "exp2": (1.0, 1.3),

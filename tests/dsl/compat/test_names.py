@@ -16,6 +16,6 @@ def test_the_page_of_names_is_current():
 
 
 def test_the_example_runs():
-    page = (ROOT / "docs" / "triton.md").read_text("utf-8")
+    page = (ROOT / "docs/guides/triton.md").read_text("utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
     assert python_cell(example)["out"][-1] == 1998

@@ -184,7 +184,7 @@ def test_every_function_of_libdevice_can_be_named():
 
 
 def test_the_manuals_examples():
-    page = (Path(__file__).parents[3] / "docs/declared.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/reference/declared.md").read_text("utf-8")
     examples = {tile(text).name: text for text in re.findall(r"```tile\n(.*?)```", page, re.S)}
     normed = meaning(examples["layer_norm"], x=X[None], weight=X, eps=0.0)
     assert_allclose(normed, [(X - X.mean()) / X.std() * X], atol=1e-15)

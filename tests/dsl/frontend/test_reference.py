@@ -7,7 +7,7 @@ import tilery.language as tl
 from support.tile_kernels import run
 from tilery.frontend.tile_names import tile_names
 
-PAGE = (Path(__file__).parents[3] / "docs/language.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/language.md").read_text()
 
 
 def test_the_examples_run(rng):

@@ -24,7 +24,7 @@ from tilery_compiler.ir.core import Block, Function, Value
 from tilery_compiler.ir.types import BF16, DTYPES, F16, F32, F64, I32, I64, U32, U64, Pointer, Type
 from tilery_compiler.ir.verifier import verify
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "libdevice.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[3] / "docs/reference/libdevice.md").read_text(encoding="utf-8")
 BY_NUMPY = {dtype.numpy: dtype for dtype in DTYPES.values()}
 COUNT = 150
 nan, inf = math.nan, math.inf

@@ -2,7 +2,7 @@
 
 A float op may carry `exact=true`, which forbids approximating it or fusing it with another.
 Or its `accuracy` tells a target that approximates how far it may go. A `quot` or `rem` may be
-`trusted` not to overflow on the way. docs/ir.md describes both.
+`trusted` not to overflow on the way. docs/internals/ir.md describes both.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Functions of `float` and `double`, scalar or vector, as inline code that calls no library.
 
-docs/numerics.md gives their errors.
+docs/reference/numerics.md gives their errors.
 """
 
 from tilery_compiler.llvm.math.exponential import erf, exp, exp2, log, log2

@@ -1,4 +1,4 @@
-"""Functions of f32 by the GPU's unit for special functions. docs/nvidia.md gives their errors."""
+"""Functions of f32 by the GPU's special function unit. docs/internals/nvidia.md has the errors."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """The functions of Triton's `libdevice`, composed from the IR's ops, so they run on every target.
 
-docs/libdevice.md lists them with their errors.
+docs/reference/libdevice.md lists them with their errors.
 """
 
 from tilery.language.extra.libdevice.arithmetic import *  # noqa: F403
