@@ -22,8 +22,8 @@ from tilery_compiler.ir.types import I64
 
 #: A program with fewer instructions takes less time than handing it to another core.
 LEAST_WORK = 4000
-#: The longest step that the back end takes by shuffling whole vectors.
-WIDEST_STEP = 4
+#: The longest step that the back end takes by shuffling whole vectors, of any type.
+WIDEST_STEP = 6
 #: The most rows of a tile in registers, and the most vectors in each.
 HELD_ROWS, HELD_VECTORS = 4, 4
 #: For a lane that is fetched by itself, and for a vector that is read across rows and turned.
@@ -58,6 +58,8 @@ class Access(NamedTuple):
     #: Of the elements that it reaches.
     bytes: int
     is_packed: bool = False
+    #: Whether another access of the array goes in step with it, a few elements away.
+    follows: bool = False
 
 
 class Costs:
@@ -118,15 +120,17 @@ class Costs:
         return count / extent * max(lanes / self.lanes, rows), count / extent * max(rows, 1)
 
     def of_access(self, access: Access, tiling: Tiling, *, may_pack: bool = True) -> float:
-        steps, nest, can_pack, size, is_packed = access
+        steps, nest, can_pack, size, is_packed, follows = access
         vectors, rows = self.vectors(steps.keys(), nest, tiling)
         repeats, last = self.repeats(steps, nest, tiling), self._vector_axis(steps, tiling)
         looped = [a for a in nest if a in steps and a is not last and self.domain.extent(a) > 1]
         onward = steps[looped[-1]] if looped else 1
         if not last:
-            return vectors * (2 if onward is not None and onward < 16 else 2 * _FAR)
+            return vectors * (
+                1 if follows else 2 if onward is not None and onward < 16 else 2 * _FAR
+            )
         step, dims = steps[last], tiling.dims(steps)
-        each: float = _GATHERED * self.lanes * (1 if step is None or step < 16 else _FAR)
+        each: float = _GATHERED * self.lanes * (1 if step is None else 2 if step < 16 else _FAR)
         if step is not None and step <= WIDEST_STEP:
             each = 1 if step <= 1 else 1.5 * step
         elif any(steps[a] == 1 and min(tiling.sizes[a], self.domain.extent(a)) >= 8 for a in dims):
@@ -195,13 +199,23 @@ class StageCost:
     ) -> None:
         self._costs, self.accesses = costs, list[Access]()
         sites: dict[Site, None] = {}
+        streams = set[object]()
+
+        def add(array: Array, indices: Sequence[Node], access: Access) -> None:
+            stream = array, access.nest, *(x for x in indices if x.axes)
+            self.accesses.append(access._replace(follows=stream in streams))
+            streams.add(stream)
+
         for write in writes:
             nest, (array, store, *_) = nest_of(write, grid), write
             sites |= dict.fromkeys(sites_of([store], nest, products))
             steps = dict.fromkeys(nest, 0) | costs.steps(array, store.indices)
             size = costs.elements(array) * array.dtype.size
-            self.accesses += [Access(steps, nest, False, size)] * 2
-        self.accesses += filter(None, map(costs.access_at, sites))
+            add(array, store.indices, Access(steps, nest, False, size))
+            self.accesses.append(self.accesses[-1])
+        for site in sites:
+            if isinstance(site.node, Read) and (access := costs.access_at(site)):
+                add(site.node.array, site.node.indices, access)
         self._sites = [site for site in sites if not isinstance(site.node, Loop)]
         #: The axes of each tile that is computed.
         self.shapes = {node.axes for node, _ in self._sites} | {frozenset(w.axes) for w in writes}

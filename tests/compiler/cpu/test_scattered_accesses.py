@@ -26,6 +26,19 @@ kernel spread(x: T[N], inout y: T[M], const STEP) {
     y[i * STEP + 1, mask=i < N] = x[i]
 }
 
+kernel regroup(x: T[N], inout y: T[M], const STEP, const ORDER) {
+    i = i64(arange(256))
+    for c in static_range(len(ORDER)) {
+        y[i * STEP + ORDER[c], mask=i < 200 - c] = x[i * STEP + c] + c
+    }
+}
+
+kernel compare(x: T[N], bound: i64, out y: i32[N]) {
+    i = arange(32)
+    v = i64(x[i])
+    y[i] = i32(v < bound) + 2 * i32(v <= bound) + 4 * i32(bound < v) + 8 * i32(bound <= v)
+}
+
 kernel count(at: i64[N], inout y: T[M], const STEP) {
     i = arange(128)
     atomic_add(y[at[i] else -1], 1, scope="program")
@@ -61,6 +74,40 @@ def test_indices_that_creep_stay_inside_their_array(dtype, model, at_start):
         with tilery.target(f"cpu:{model}" if model else "cpu"):
             KERNELS.resample[(1,)](x, start, step, y)
         np.testing.assert_array_equal(y, np.where((at >= 0) & (at < 60) & (i % 37 != 32), at, 7))
+
+
+@pytest.mark.parametrize("model", [None, "x86-64-v3"])
+@pytest.mark.parametrize(
+    ("dtype", "step", "order"),
+    [
+        (np.uint8, 3, (2, 0, 1)),
+        (np.uint8, 12, (0, 11)),
+        (np.int16, 4, (0, 1, 2, 3)),
+        (np.float32, 6, (5, 4, 3, 2, 1, 0)),
+        (np.float32, 2, (0, 1, 2)),
+        (np.float64, 2, (1, 0, 1)),
+    ],
+)
+def test_stores_that_fill_each_other_s_gaps_keep_their_order(model, dtype, step, order):
+    runnable_machine(model)
+    x = guarded(RNG.integers(0, 99, 200 * step).astype(dtype), at_start=False)
+    y = guarded(np.full(201 * step, 120, dtype), at_start=False)
+    expected = y.copy()
+    for c, place in enumerate(order):
+        expected[place::step][: 200 - c] = x[c::step][: 200 - c] + c
+    with tilery.target(f"cpu:{model}" if model else "cpu"):
+        KERNELS.regroup[(1,)](x, y, step, order)
+    np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8])
+def test_widened_lanes_compare_with_any_bound(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x, y = np.resize(np.array([low, low + 1, 0, 7, high - 1, high], dtype), 32), np.zeros(32, "i4")
+    for bound in (-(2**63), low - 1, low, 0, 7, high, high + 1, 2**32 + 7, 2**63 - 1):
+        with tilery.target("cpu"):
+            KERNELS.compare[(1,)](x, bound, y)
+        assert y.tolist() == [3 if v < bound else 10 if v == bound else 12 for v in x.tolist()]
 
 
 @pytest.mark.parametrize(("dtype", "step"), [(np.uint8, 3), (np.float32, 2), (np.float32, 3)])

@@ -273,6 +273,26 @@ def test_a_value_of_an_index_that_repeats_is_tabulated(scheduled, name):
     assert "out k_kept" in schedule.launches[0].source
 
 
+@pytest.mark.parametrize(
+    ("term", "is_tabulated"),
+    [("x[at[n, k]] / (w[at[n, k]] + 8)", True), ("x[at[n, k]] / (w[at[n, k]] else 8)", False)],
+)
+def test_what_is_looked_up_together_is_tabulated(scheduled, term, is_tabulated):
+    at = RNG.integers(-2, 503, (6000, 20))
+    schedule = scheduled(
+        "at: i64[N, K], x: T[V], w: T[V], out y: T[N]",
+        f"axis n < N, k < K; y[n] = max({term}, k)",
+        *(at, small(500), small(500) + 5),
+    )
+    assert ("out k_kept" in schedule.launches[0].source) == is_tabulated
+
+
+def test_small_matrices_are_not_gathered(scheduled):
+    signature = "a: T[N, 3, 3], b: T[N, 3, 3], out c: T[N, 3, 3]"
+    body = "axis n < N, i < 3, j < 3, k < 3; c[n, i, j] = sum(a[n, i, k] * b[n, k, j], k)"
+    assert "arange" not in text(scheduled(signature, body, small(900, 3, 3), small(900, 3, 3)))
+
+
 def test_a_small_window_takes_no_table(scheduled):
     body = "axis i < H, j < W, a < 3, b < 3; y[i, j] = sum(x[i + a - 1, j + b - 1], [a, b])"
     assert len(scheduled("x: T[H, W], out y: T[H, W]", body, small(150, 1100)).launches) == 1

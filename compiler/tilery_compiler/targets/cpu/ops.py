@@ -55,8 +55,11 @@ def _check_interval(op: Op, args: Sequence[Array]) -> Array:
     return mask
 
 
-#: Up to this stride, it is quicker to load the elements between the lanes too than to gather.
-WIDEST_STEP = 4
+#: By the size of an element: up to this stride, it is quicker to load those between the lanes too
+#: than to gather.
+WIDEST_STEPS = {1: 12, 2: 8, 4: 6, 8: 4}
+#: A last axis of up to this length is unrolled.
+LONGEST_UNROLLED = 4
 
 CONTIGUOUS = OpDef(
     "cpu.contiguous",

@@ -1,7 +1,8 @@
 """Tabulates values that depend on some axes only through one index, such as `y + dy` or `y // 2`.
 
 Many tuples of those axes give the same index, so an earlier launch computes the value once for
-each. That makes a box filter two passes, and interpolates each row of an enlarged image only once.
+each. That makes a box filter two passes, interpolates each row of an enlarged image only once, and
+computes what a graph's edges look up once for each vertex.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ from tilery.declared.graph import (
     Read,
     Reduce,
     Store,
+    all_of,
     apply,
     const,
     identity,
@@ -91,6 +93,10 @@ class Tables:
                 terms = {x: n for x, n in affine(node).terms.items() if x.axes}
                 found |= dict.fromkeys([Affine(terms).node] if len(terms) > 1 else terms)
         frozen = frozen_axes([store])
+        indices = (index for x in nodes if isinstance(x, Read) for index in x.indices)
+        for index in dict.fromkeys(x for x in indices if x.is_loaded and x.axes):
+            if frozen.isdisjoint(index.axes) and affine(index).terms == {index: 1}:
+                yield store, index
         for index in (x for x in found if not isinstance(x, Axis) and frozen.isdisjoint(x.axes)):
             windows = {x: own for x in nodes if (own := self._sliding(x, index))}
             nested = {x: _nested(x, own) for x, own in windows.items() if x.binds[1:]}
@@ -133,8 +139,16 @@ class Tables:
     def _trial(self, store: Store, index: Node) -> _Trial | None:
         domain = self._domain
         low, high = domain.extreme(index, -1), domain.extreme(plus(index, 1), 1)
+        key, length = index, None
         if size := _bordered(index):
             low, high = ZERO, size
+        elif index.is_loaded:
+            # One entry past the end stands for all that are outside.
+            length = next(_lengths(index, store))
+            low, high = ZERO, plus(length, 1)
+            key = masked(
+                index, all_of([apply("<=", ZERO, index), apply("<", index, length)]), length
+            )
         if not (low and high and formula(low) is not None and formula(high) is not None):
             return None
         entry = domain.derived(_ENTRY, "entry", low, high)
@@ -144,11 +158,11 @@ class Tables:
             if (node := pending.pop()) in seen or not node.is_loaded:
                 continue
             seen.add(node)
-            if node not in moved:
+            if node not in moved or (length and not _only_indexes(index, length, node)):
                 pending += node.children
-            elif moved[node] is not node and not isinstance(node, Read):
+            elif moved[node] is not node and moved[node].is_loaded and not isinstance(node, Read):
                 tables[node] = moved[node]
-        return _Trial(index, entry, store, tables)
+        return _Trial(key, entry, store, tables)
 
     def _pays(self, part: Node, table: Node, trial: _Trial, uses: int, vector: list[Axis]) -> bool:
         if table in self._made:
@@ -180,6 +194,18 @@ class Tables:
 def _bordered(index: Node) -> Node | None:
     """The size within which a border keeps the index, if one does."""
     return index.arguments[1] if isinstance(index, Apply) and index.function in BORDERS else None
+
+
+def _lengths(index: Node, part: object) -> Iterator[Node]:
+    """Of the axes of arrays that are read at `index`."""
+    for read in (x for x in walk([part]) if isinstance(x, Read)):
+        yield from (n for x, n in zip(read.indices, read.array.shape, strict=True) if x is index)
+
+
+def _only_indexes(index: Node, length: Node, part: Node) -> bool:
+    """Whether `part` uses it for nothing but to read along axes of that length."""
+    users = (x for x in walk([part]) if index in x.children)
+    return all(isinstance(x, Read) for x in users) and {*_lengths(index, part)} == {length}
 
 
 def _term(node: Reduce) -> Node:

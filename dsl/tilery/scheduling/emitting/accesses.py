@@ -68,6 +68,12 @@ def prefetch(code: Values, access: Read) -> None:
 def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> str:
     prefetch(code, node)
     dims, array = code.dims(node), code.parameters.array(node.array)
+    # Lanes past a segment's end have the next one's indices, and each would cost a fetch.
+    ragged = (
+        a for x in node.indices if x.is_loaded for a in code.dims(x) if code.domain.parents(a)
+    )
+    tests = (x for x in code.conditions(ragged) if {*code.dims(x)} <= {*dims})
+    mask = [*dict.fromkeys([*mask, *tests])]
     text = f"{place(code, array, node.indices, mask, dims)} else {literal(other.value)}"
     return f"reshape({text}, {code.shape(dims)})" if _is_raised(code, node.indices, dims) else text
 

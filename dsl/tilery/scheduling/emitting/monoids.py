@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tilery.declared.graph import (
     FALSE,
+    TRUE,
     Axis,
     Combiner,
     Node,
@@ -56,7 +57,7 @@ class Monoid:
         if self.kind in _FOLDS:
             text = f"{_FOLDS[str(self.kind)]}({self.code.filled(state[0], dims)}, axis={along})"
         else:
-            text = f"reduce({self._tiles(state, dims)}, {along}, {self._helper()})"
+            text = f"reduce({self._tiles(state, dims)}, {along}, {self._helper(state)})"
         return self._unpacked(text, state, [axis for axis in dims if axis not in axes])
 
     def scan(self, state: State, dims: Dims, axis: Axis, is_reversed: bool) -> State:
@@ -66,7 +67,9 @@ class Monoid:
                 f"{_SCANS[str(self.kind)]}({self.code.filled(state[0], dims)}, axis={along}{way})"
             )
         else:
-            text = f"associative_scan({self._tiles(state, dims)}, {along}, {self._helper()}{way})"
+            text = (
+                f"associative_scan({self._tiles(state, dims)}, {along}, {self._helper(state)}{way})"
+            )
         return self._unpacked(text, state, dims)
 
     def _tiles(self, state: State, dims: Dims) -> str:
@@ -79,12 +82,9 @@ class Monoid:
         code.line(f"{', '.join(names)}{',' * (is_tuple and len(names) == 1)} = {text}")
         return [code.now(Carried(n, x.dtype, dims)) for n, x in zip(names, state, strict=True)]
 
-    def _helper(self) -> str:
-        code = self.code
-        name, types = (
-            code.names.fresh(f"{code.names.helper_prefix}_combine"),
-            [x.dtype for x in self.nothing()],
-        )
+    def _helper(self, state: State) -> str:
+        code, types = self.code, [x.dtype for x in state]
+        name = code.names.fresh(f"{code.names.helper_prefix}_combine")
         sides = [
             [Carried(code.names.fresh(side), t, ()) for t in types] for side in ("one", "other")
         ]
@@ -150,7 +150,15 @@ class _Users(Monoid):
     def lift(self, operands: Sequence[Node], mask: Node) -> State:
         return [*(masked(x, mask, const(0, x.dtype)) for x in operands), *self._scalars, mask]
 
+    def scan(self, state: State, dims: Dims, axis: Axis, is_reversed: bool) -> State:
+        """Where every lane holds something, the flag stays out of the helper."""
+        if state[-1] is TRUE:
+            return [*super().scan(state[:-1], dims, axis, is_reversed), TRUE]
+        return super().scan(state, dims, axis, is_reversed)
+
     def combine(self, earlier: State, later: State) -> State:
+        if len(earlier) < len(self.nothing()):
+            return self.combine([*earlier, TRUE], [*later, TRUE])[:-1]
         count, (*_, has_earlier), (*_, has_later) = len(self.node.operands), earlier, later
         given: dict[Node, Node] = dict(zip(self._scalars, earlier[count:], strict=False))
         given |= zip(self._combiner.parameters, [*earlier[:count], *later[:count]], strict=True)

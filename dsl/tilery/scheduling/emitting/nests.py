@@ -133,7 +133,10 @@ def _across_lanes(code: Values, bound: Node, kind: str) -> Node:
 def write_scan(code: Values, scan: Scan, monoid: Monoid, before: Sequence[Carried] = ()) -> None:
     """One tile of it. `before` has the state of the earlier tiles, and takes in this one."""
     axis, dims = scan.range.axis, code.dims(scan)
-    state = monoid.lift(scan.operands, all_of([scan.guard, *code.conditions([axis])]))
+    # What lies past the end comes after every index that counts, so it needs no mask.
+    is_past_end = not (scan.is_reversed or code.dims(scan.range.start))
+    tests = [] if is_past_end else code.conditions([axis])
+    state = monoid.lift(scan.operands, all_of([scan.guard, *tests]))
     running = monoid.scan(state, dims, axis, scan.is_reversed) if axis in dims else state
     if before:
         earlier = [code.now(each) for each in before]

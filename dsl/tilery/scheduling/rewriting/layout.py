@@ -12,7 +12,7 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
-from tilery.scheduling.costs import WIDEST_STEP, Costs
+from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import plus
@@ -24,6 +24,8 @@ from tilery.scheduling.stage import Write
 
 #: Of the copies of a store's nodes that unrolling its axes makes.
 _MOST_UNROLLED = 600
+#: The longest axis that is unrolled, and the longest step between places that lie side by side.
+_SHORT = 4
 
 
 class Layouts:
@@ -49,7 +51,7 @@ class Layouts:
         """Whether its places lie side by side in some array, or share much work."""
         volume, accesses = self._domain.volume, [Read(write.array, write.store.indices), *nodes]
         steps = (self._costs.steps(x.array, x.indices) for x in accesses if isinstance(x, Read))
-        if any(0 < (each.get(axis) or 0) <= WIDEST_STEP for each in steps):
+        if any(0 < (each.get(axis) or 0) <= _SHORT for each in steps):
             return True
         others = volume({*write.axes} - {axis})
         return any(x.is_loaded and axis not in x.axes and volume(x.axes) >= others for x in nodes)
@@ -67,12 +69,12 @@ class Layouts:
         steps = self._costs.steps(write.array, store.indices)
         for axis, start, _ in free_ranges(store, domain):
             count, size = domain.exact_length(axis), sum(axis in node.axes for node in nodes)
-            if count is None or not 1 <= count <= WIDEST_STEP or count * size > _MOST_UNROLLED:
+            if count is None or not 1 <= count <= _SHORT or count * size > _MOST_UNROLLED:
                 continue
             if count > 1 and (
                 store.adds
                 or len(store.ranges) == 1
-                or ((steps.get(axis) or 0) > WIDEST_STEP and axis in in_products)
+                or ((steps.get(axis) or 0) > _SHORT and axis in in_products)
                 or not self._repays_unrolling(axis, write, nodes)
             ):
                 continue

@@ -17,9 +17,10 @@ class Fuser:
         self._waiting: list[Sink] = []
 
     def add(self, sink: Sink) -> None:
-        if len(self._waiting) == _MOST_SINKS or not all(
-            self._fuses(s, sink) for s in self._waiting
-        ):
+        # A group counts as one sink.
+        others = [x for x in self._waiting if not _are_interleaved(x, sink)]
+        is_full = len({x.group or x for x in others}) >= _MOST_SINKS
+        if is_full or not all(self._fuses(s, sink) for s in self._waiting):
             self.flush()
         sink.origin = self._ctx.e.suffix
         self._waiting.append(sink)
@@ -41,9 +42,16 @@ class Fuser:
             return True
         if not {*in_step, *elsewhere, *other.fills, *other.yields}.isdisjoint(writer.yields):
             return True
-        pointers = {*other.reads.pointers, other.target}
+        pointers = {
+            *other.reads.pointers,
+            None if _are_interleaved(writer, other) else other.target,
+        }
         memory, target = self._ctx.storage.memory, writer.target
         return target is not None and any(p and memory.may_alias(target, p) for p in pointers)
 
     def _homes(self, values: set[Value]) -> set[ScratchBuffer | Value]:
         return {self._ctx.storage.buffers.get(value, value) for value in values}
+
+
+def _are_interleaved(one: Sink, other: Sink) -> bool:
+    return bool(one.group) and one.group is other.group

@@ -22,6 +22,7 @@ from tilery_compiler.targets.cpu.codegen.sinks import (
     AtomicSink,
     CopySink,
     HistogramSink,
+    InterleavedStoreSink,
     KeepSink,
     PrefetchSink,
     StoreSink,
@@ -146,7 +147,9 @@ class _ModuleWriter:
         elif kind is ops.PREFETCH:
             self.fuser.add(PrefetchSink(ctx, op))
         elif kind is ops.STORE:
-            self.fuser.add(StoreSink(ctx, op))
+            self.fuser.add(
+                (InterleavedStoreSink if op in self.storage.interleaved else StoreSink)(ctx, op)
+            )
         elif kind in (ops.REDUCE, ops.SCAN) and combines_vectors(op):
             self.fuser.add(combining_sink(ctx, op, self._run_region))
         else:

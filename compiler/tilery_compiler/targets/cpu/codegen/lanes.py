@@ -14,7 +14,7 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.types import F32, F64, Shape, long_axes
+from tilery_compiler.ir.types import F32, F64, I8, I16, I32, I64, U8, U16, Shape, long_axes
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.math.division import divide_all
@@ -24,6 +24,8 @@ from tilery_compiler.targets.cpu.codegen import probes, vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
+
+_WITHIN_I32 = (I8, U8, I16, U16, I32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +155,12 @@ class Lanes:
             rarely=not hint.attrs.get("may_jump"),
         )
 
+    def is_plain(self, access: Op, place: Position) -> bool:
+        """Whether this step takes all its lanes, and at the addresses that its hint gives."""
+        hints = (arg.op for arg in access.args[:2] if constant(arg) is not True)
+        holds = all(self._assumed.get((hint, place.row.key)) for hint in hints if hint)
+        return holds and self.mask(access["mask"], place).number == 1
+
     def _unproven(self, pointers: Value, place: Position, use: Callable[[Addresses], Reg]) -> Reg:
         root, at, steps = self._offsets(pointers, place)
         base, varying = self.get(root, at), [step for step in steps if step[1].lanes]
@@ -180,10 +188,12 @@ class Lanes:
 
     def look_ahead(self, pointers: Value, place: Position) -> None:
         """Prefetches what the loops will reach a little later."""
-        hint = made_by(pointers, cpu.CONTIGUOUS)
+        hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED)
         if hint is None or place.axis is None or not self.prefetches:
             return
-        e, shape, size, row = self.e, pointers.shape, pointers.pointee.size, place.row
+        e, shape, row = self.e, pointers.shape, place.row
+        if (size := pointers.pointee.size * hint.attrs.get("step", 1)) <= 0:
+            return
         (*outer, _), reach = long_axes(shape), self.ctx.tuning.prefetch_distance
         if not outer and shape[place.axis] * size < reach:
             return
@@ -216,6 +226,8 @@ class Lanes:
         kind = op.kind
         if kind is ops.SELECT and (taken := self.get(op.args[0], place).number) is not None:
             return self.get(op.args[1 if taken else 2], place)
+        if kind in (ops.LT, ops.LE) and (less := self._narrow_comparison(op, place)) is not None:
+            return less
         if kind.elementwise:
             return self._elementwise(op, [self.get(arg, place) for arg in op.args])
         if kind is ops.IOTA:
@@ -235,6 +247,24 @@ class Lanes:
         if kind is ops.GATHER:
             return self._gather(op, place)
         return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
+
+    def _narrow_comparison(self, op: Op, place: Position) -> Reg | None:
+        """Of widened indices with one bound, in i32: that takes half the vectors, and no joining."""
+        for is_swapped in (False, True):
+            wide, bound = op.args[::-1] if is_swapped else op.args
+            cast = made_by(wide, ops.CAST) if self.ctx.storage.is_lazy(wide) else None
+            if cast is None or wide.element is not I64 or cast.args[0].element not in _WITHIN_I32:
+                continue
+            x, y = self.get(cast.args[0], place), self.get(bound, place)
+            if y.lanes or not x.lanes:
+                continue
+            (low, high), e = I32.limits, self.e
+            x = x.resized("i32", signed=cast.args[0].element.kind == "signed")
+            near = e.max(e.min(y, high), low).to("trunc", "i32")
+            is_strict = (op.kind is ops.LT) != is_swapped
+            less = (x < near) | (y > high) if is_strict else (x <= near) & (y >= low)
+            return ~less if is_swapped else less
+        return None
 
     def _elementwise(self, op: Op, args: Sequence[Reg]) -> Reg:
         if op.kind in (ops.QUOT, ops.REM):
@@ -270,12 +300,8 @@ class Lanes:
         if window is None or place.axis is None or width < self.ctx.machine.lanes:
             return None
         first, last, span, offset = window
-        for each in (first, last, op):
-            hints = (arg.op for arg in each.args[:2] if constant(arg) is not True)
-            if not all(self._assumed.get((hint, place.row.key)) for hint in hints if hint):
-                return None
-            if self.mask(each["mask"], place).number != 1:
-                return None
+        if not all(self.is_plain(each, place) for each in (first, last, op)):
+            return None
         zero, true = self.e.const(0, memory_type(op.result.element)), self.e.const(1, "i1")
         low, high = (
             self.access(each.args[0], place, lambda at: vectors.load(self.ctx, at, true, zero))
@@ -310,7 +336,7 @@ class Lanes:
         first = place.moved(axis, place.index[axis] * step + start)
         if _stays_a_vector(place, source.shape) and (axis != place.axis or step == 1):
             return self.get(source, first)
-        if axis == place.axis and abs(step) <= cpu.WIDEST_STEP:
+        if axis == place.axis and abs(step) <= cpu.WIDEST_STEPS[source.element.size]:
             start = self.ctx.address(self.ctx.storage.buffers[source], first.index)
             return self._read(
                 source, Addresses(start, self.width, source.element.size, step), self.live

@@ -1,4 +1,4 @@
-"""Finds loads that run a few elements beside each other, as a stencil's do."""
+"""Finds accesses that run a few elements beside each other, as a stencil's or a pixel's do."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import NamedTuple
 from tilery_compiler.analysis.linear import Linear, LinearAnalysis
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Block, Op, OpDef
+from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STRIDED
 
 #: With fewer loads, shuffles save nothing.
 _FEWEST_TAPS = 4
@@ -26,25 +28,25 @@ class Window(NamedTuple):
     offset: int
 
 
-def _alike(block: Block) -> Iterator[dict[Op, Linear]]:
-    """Groups of contiguous loads of a block whose starts differ by constants, if none wraps."""
+def _alike(block: Block, kind: OpDef, *hints: OpDef) -> Iterator[dict[Op, Linear]]:
+    """Groups of a block's accesses with one step and starts a constant apart, if none wraps."""
     linear, groups = (
         LinearAnalysis(splits_scalars=True),
         defaultdict[Hashable, dict[Op, Linear]](dict),
     )
     for op in block.ops:
         for region in op.regions:
-            yield from _alike(region)
-        if op.kind is ops.LOAD and (hint := made_by(op["pointers"], CONTIGUOUS)):
+            yield from _alike(region, kind, *hints)
+        if op.kind is kind and (hint := made_by(op["pointers"], *hints)):
             start = linear(hint["starts"])
-            groups[frozenset(start.terms.items())][op] = start
+            groups[hint.attrs.get("step"), frozenset(start.terms.items())][op] = start
     yield from groups.values()
 
 
 def followers(block: Block) -> set[Op]:
     """The loads that touch the same lines as an earlier one, and so need no prefetching."""
     found = set()
-    for group in _alike(block):
+    for group in _alike(block, ops.LOAD, CONTIGUOUS, STRIDED):
         earlier: list[int] = []
         for op, start in group.items():
             if any(abs(start.constant - other) < CACHE_LINE for other in earlier):
@@ -57,7 +59,7 @@ def followers(block: Block) -> set[Op]:
 def windows(block: Block) -> dict[Op, Window]:
     """A whole line's worth of lanes at an odd address takes as long to load as three shuffles."""
     found = {}
-    for group in _alike(block):
+    for group in _alike(block, ops.LOAD, CONTIGUOUS):
         like = next(iter(group)).result.type
         size, at = like.element.size, {op: start.constant for op, start in group.items()}
         exact = (op for op, x in group.items() if not (x.conditions or op.attrs.get("volatile")))
@@ -70,3 +72,30 @@ def windows(block: Block) -> dict[Op, Window]:
             for op in run if len({at[op] for op in run}) >= _FEWEST_TAPS else ():
                 found[op] = Window(run[0], run[-1], span, (at[op] - low) // size)
     return found
+
+
+def interleaved(block: Block) -> dict[Op, tuple[Op, ...]]:
+    """Strided stores of one row that fill each other's gaps. Each has all, by their addresses."""
+    found = {}
+    for group in _alike(block, ops.STORE, STRIDED):
+        like = next(iter(group))["pointers"]
+        assert like.op is not None
+        step, size = like.op.attrs["step"], like.pointee.size
+        at = {
+            start.constant: op
+            for op, start in group.items()
+            if op["pointers"].type == like.type and not start.conditions and _is_one_run(op)
+        }
+        for low in sorted(at) if step > 1 else ():
+            if all(low + n * size in at for n in range(step)):
+                members = tuple(at.pop(low + n * size) for n in range(step))
+                found |= dict.fromkeys(members, members)
+    return found
+
+
+def _is_one_run(access: Op) -> bool:
+    """Whether it always has its hint's step, and its lanes are an interval of a single row."""
+    hint, interval = made_by(access["pointers"], STRIDED), made_by(access["mask"], INTERVAL)
+    is_whole = constant(interval["within"] if interval else access["mask"]) is True
+    is_row = len(long_axes(access["pointers"].shape)) == 1
+    return is_row and is_whole and hint is not None and constant(hint["guard"]) is True

@@ -59,12 +59,17 @@ class Sink:
     yields: Sequence[ScratchBuffer | Value] = ()
     #: The pointers through which it writes.
     target: Value | None = None
+    #: The stores that fill the gaps between each other's elements, if it makes one of them.
+    group: Sequence[Op] = ()
     #: A `cpu.interval` outside which it does nothing.
     limit: Op | None = None
     #: Whether copies of it may take several rows side by side.
     takes_rows_in_any_order: bool = False
     #: Whether it combines neighbouring rows, and keeps nothing in registers from step to step.
     joins_rows: bool = False
+
+    def meet(self, sinks: Sequence[Sink]) -> None:
+        """Before a nest, with all that it will run."""
 
     def joining(self, count: int) -> Sink:
         """If it `joins_rows`, a copy whose steps come for `count` rows in turn."""
@@ -96,6 +101,8 @@ def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ..
 
 def run_nest(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
     shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
+    for sink in sinks:
+        sink.meet(sinks)
     if _takes_one_step(ctx, sinks):
         rows = itertools.product(*([ctx.e.const(n, "i64") for n in range(size)] for size in shape))
         _OneStep(ctx, [(copy(sink), Position(row, axis)) for row in rows for sink in sinks]).emit()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilery_compiler.analysis.simplify import made_by
@@ -138,6 +139,43 @@ class StoreSink(Sink):
             return mask
 
         lanes.access(self._pointers, place, store)
+
+
+class InterleavedStoreSink(StoreSink):
+    """Where all of its group take whole vectors, the last shuffles them into one store."""
+
+    def __init__(self, ctx: CpuContext, op: Op) -> None:
+        super().__init__(ctx, op)
+        self._op, self.group = op, ctx.storage.interleaved[op]
+        #: The vectors of this step so far, if the whole group is in the nest.
+        self._waiting: dict[Op | Value, Reg] | None = None
+
+    def meet(self, sinks: Sequence[Sink]) -> None:
+        members = [x for x in sinks if isinstance(x, type(self)) and x.group is self.group]
+        if len(members) == len(self.group):
+            self._waiting = {} if self is members[0] else members[0]._waiting
+
+    def step(self, lanes: Lanes, place: Position) -> None:
+        e, waiting, count = lanes.e, self._waiting, len(self.group)
+        if waiting is None or not all(lanes.is_plain(op, place) for op in self.group):
+            super().step(lanes, place)
+            return
+        waiting[self._op] = to_memory(lanes.whole(self._value, place))
+        if len(waiting) < count:
+            return
+        pointers, parts = self.group[0]["pointers"], [waiting.pop(op) for op in self.group]
+
+        def store(at: Addresses) -> Reg:
+            # A register at a time, since LLVM makes slow code of a longer shuffle.
+            width = min(lanes.width, 4 * lanes.ctx.machine.lanes // at.size)
+            for n, pieces in enumerate(zip(*(e.split(x, width) for x in parts), strict=True)):
+                joined = e.join([*pieces, *pieces[: (1 << (count - 1).bit_length()) - count]])
+                picks = [i % count * width + i // count for i in range(count * width)]
+                e.store(at.of_lane(n * width), e.shuffle(joined, picks))
+            return lanes.live
+
+        lanes.access(pointers, place, store)
+        lanes.look_ahead(pointers, place)
 
 
 class PrefetchSink(Sink):

@@ -24,7 +24,7 @@ from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.types import Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
-from tilery_compiler.targets.cpu.codegen.neighbours import followers, windows
+from tilery_compiler.targets.cpu.codegen.neighbours import followers, interleaved, windows
 from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.layout import (
     Scratch,
@@ -95,6 +95,7 @@ class Storage:
         self.memory = MemoryAnalysis(function)
         self.flows, self.followers = Flows(function), followers(function.body)
         self.windows = windows(function.body) if machine.has_mask_registers else {}
+        self.interleaved = interleaved(function.body)
         # The host reads what is printed from scratch.
         prints = any(op.kind is ops.PRINT for op in function.body.walk())
         self.scratch = Scratch(machine.lanes, 0 if prints else _MOST_STACKED)

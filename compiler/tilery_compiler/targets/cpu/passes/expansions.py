@@ -12,7 +12,7 @@ from tilery_compiler.ir.types import F32
 from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.machine import MOST_LANES, Machine
-from tilery_compiler.targets.cpu.ops import INTERLEAVED, WIDEST_STEP
+from tilery_compiler.targets.cpu.ops import INTERLEAVED, LONGEST_UNROLLED
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
 from tilery_compiler.targets.cpu.passes.integer_products import narrow_types
 
@@ -51,7 +51,7 @@ def _slice_with_step(op: Op, b: Builder) -> list[Value] | None:
     if reshape is None or len(shape) < 2 or op.attrs["axis"] != len(shape) - 1:
         return None
     *outer, rows, length = shape
-    if op.attrs["size"] > 1 or rows == 1 or length > WIDEST_STEP:
+    if op.attrs["size"] > 1 or rows == 1 or length > LONGEST_UNROLLED:
         return None
     flat = b.reshape(reshape.args[0], (*outer, rows * length))
     lanes = {"start": op.attrs["start"], "step": length, "size": rows}

@@ -11,7 +11,7 @@ from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import row_shape, vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, WIDEST_STEP
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, WIDEST_STEPS
 
 _DESCRIBED = (ops.LOAD, ops.STORE, ops.ATOMIC, ops.SELECT)
 JUMPING = (ops.REM, ops.QUOT, ops.MIN, ops.MAX, ops.SELECT)
@@ -95,7 +95,7 @@ class _Describer:
         if (stride := form.stride_along(axis)) is None:
             return pointers
         known = int(constant(stride) or likely_step)
-        step = known if abs(known) <= WIDEST_STEP else 1
+        step = known if abs(known) <= WIDEST_STEPS[pointers.pointee.size] else 1
         kind, attrs = (CONTIGUOUS, {}) if step == 1 else (STRIDED, {"step": step})
         if may_jump(pointers, axis):
             attrs["may_jump"] = True

@@ -19,7 +19,7 @@ from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import I32, Shape, Type, long_axes
-from tilery_compiler.targets.cpu.ops import LIKELY_STEP, WIDEST_STEP
+from tilery_compiler.targets.cpu.ops import LIKELY_STEP, LONGEST_UNROLLED
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
 from tilery_compiler.targets.cpu.passes.retiling.resizing import Unsuitable, operands, require
 
@@ -30,7 +30,9 @@ _LEAST_ROW, _MOST_OPS = 16, 4000
 def unroll_short_rows(function: Function) -> None:
     results = [result for op in function.body.walk() for result in op.results]
     lengths = ([1, 1, *(x.shape[axis] for axis in long_axes(x.shape))] for x in results)
-    sizes = {last for *_, before, last in lengths if last <= WIDEST_STEP and before >= _LEAST_ROW}
+    sizes = {
+        last for *_, before, last in lengths if last <= LONGEST_UNROLLED and before >= _LEAST_ROW
+    }
     for size in sorted(sizes):
         with suppress(Unsuitable):
             require(size * len(results) <= _MOST_OPS)
