@@ -287,6 +287,13 @@ def test_what_is_looked_up_together_is_tabulated(scheduled, term, is_tabulated):
     assert ("out k_kept" in schedule.launches[0].source) == is_tabulated
 
 
+def test_strips_of_a_tall_array_are_prefetched(scheduled):
+    signature = "w: T[M, N], a: T[M, D], b: T[N, D], out y: T[N, D]"
+    body = "axis i < M, j < N, d < D; y[j, d] = sum(w[i, j] * abs(a[i, d] - b[j, d]), i)"
+    arrays = small(2100, 1100), small(2100, 8), small(1100, 8)
+    assert "prefetch(w[" in text(scheduled(signature, body, *arrays))
+
+
 def test_small_matrices_are_not_gathered(scheduled):
     signature = "a: T[N, 3, 3], b: T[N, 3, 3], out c: T[N, 3, 3]"
     body = "axis n < N, i < 3, j < 3, k < 3; c[n, i, j] = sum(a[n, i, k] * b[n, k, j], k)"

@@ -1,4 +1,4 @@
-"""Finds the rows that a stage looks up by loaded indices, which a CPU cannot foresee by itself."""
+"""Finds the rows that a CPU cannot foresee by itself: those that are looked up, or lie far apart."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from tilery.declared.graph import Axis, Node, Read, Variable, rewritten, substit
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import plus, times
+from tilery.scheduling.sites import nest_of, sites_of
 from tilery.scheduling.stage import Stage, stores_of
 
 #: So many bytes are asked for ahead, in no more rows than the second.
 _BYTES_AHEAD, _ROWS_AHEAD = 4096, 12
+#: In bytes. The hardware follows shorter steps.
+_FAR_STEP = 1024
 
 
 def upcoming_rows(stage: Stage, costs: Costs, memory: Memory) -> dict[Read, Read]:
@@ -32,6 +35,27 @@ def upcoming_rows(stage: Stage, costs: Costs, memory: Memory) -> dict[Read, Read
             found[access] = Read(
                 access.array, substituted(indices, {moving[-1]: plus(moving[-1], ahead)})
             )
+    return found if domain.facts.is_gpu or tiling.products else _strips(stage, costs) | found
+
+
+def _strips(stage: Stage, costs: Costs) -> dict[Read, Read]:
+    """Short rows that a loop takes from one page after another."""
+    (writes, tiling), found = stage, {}
+    for write in writes:
+        for site in sites_of([write.store], nest_of(write, tiling.grid), tiling.products):
+            read, access = site.node, costs.access_at(site)
+            if not (access and isinstance(read, Read) and len(tiling.dims(read.axes)) == 1):
+                continue
+            looped = [a for a in site.nest if a not in tiling.grid and a not in tiling.whole]
+            (along,), size = tiling.dims(read.axes), read.dtype.size
+            if not looped or looped[-1] in tiling.sizes or access.steps.get(along) != 1:
+                continue
+            step, row = access.steps.get(looped[-1]) or 0, tiling.sizes[along] * size
+            is_cold = access.bytes > costs.domain.facts.device.l2_bytes
+            is_long = costs.domain.extent(looped[-1]) > 4 * _ROWS_AHEAD
+            if is_cold and is_long and step * size >= _FAR_STEP >= 2 * row:
+                later = {looped[-1]: plus(looped[-1], max(min(_BYTES_AHEAD // row, _ROWS_AHEAD), 1))}
+                found[read] = Read(read.array, substituted(read.indices, later))
     return found
 
 

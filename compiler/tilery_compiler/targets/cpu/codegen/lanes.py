@@ -249,7 +249,7 @@ class Lanes:
         return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
 
     def _narrow_comparison(self, op: Op, place: Position) -> Reg | None:
-        """Of widened indices with one bound, in i32: that takes half the vectors, and no joining."""
+        """Of widened indices with one bound. In i32 it takes half the vectors, and no joining."""
         for is_swapped in (False, True):
             wide, bound = op.args[::-1] if is_swapped else op.args
             cast = made_by(wide, ops.CAST) if self.ctx.storage.is_lazy(wide) else None

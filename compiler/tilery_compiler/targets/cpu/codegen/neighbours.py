@@ -76,7 +76,7 @@ def windows(block: Block) -> dict[Op, Window]:
 
 def interleaved(block: Block) -> dict[Op, tuple[Op, ...]]:
     """Strided stores of one row that fill each other's gaps. Each has all, by their addresses."""
-    found = {}
+    found: dict[Op, tuple[Op, ...]] = {}
     for group in _alike(block, ops.STORE, STRIDED):
         like = next(iter(group))["pointers"]
         assert like.op is not None
