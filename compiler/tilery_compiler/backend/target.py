@@ -20,7 +20,7 @@ from tilery_compiler.backend.profiles import Profiler
 from tilery_compiler.diagnostics import CallError, suggestion
 
 if TYPE_CHECKING:
-    from tilery_compiler.terms.launcher import Launcher
+    from tilery_compiler.terms.launcher import Header, Launcher
 
 #: The class of each family, which is imported when it is first used.
 FAMILIES = {
@@ -103,8 +103,10 @@ class Target(ABC):
     uses_divisibility: ClassVar[bool] = False
     #: Whether it only imitates a device, so that its times say nothing.
     is_emulated: ClassVar[bool] = False
-    #: Whether it has an `object_file`.
-    exports: ClassVar[bool] = False
+    #: If it has `exported`: the stage whose text that takes for each kernel.
+    exports: ClassVar[str] = ""
+    #: How the name of that file ends.
+    export_suffix: ClassVar[str] = ".o"
     #: What a C compiler needs to link that.
     link_flags: Sequence[str] = ()
     #: The class of its devices, if they have memory and streams of their own.
@@ -161,9 +163,9 @@ class Target(ABC):
         """`n_regs` and `n_spills`, which may take an assembler's time to find out."""
         return {}
 
-    def object_file(self, launcher: Launcher) -> bytes:
+    def exported(self, launcher: Launcher, header: Header) -> bytes:
         """An exported function and its kernels, for programs without Python."""
-        raise CallError("not-exportable", f"cannot export for `{self}`", help="use `cpu`")
+        raise CallError("not-exportable", f"cannot export for `{self}`", help="use `cpu` or `cuda`")
 
     def timing(self) -> AbstractContextManager[list[float]]:
         """Collects the device's seconds for each launch that copies host arrays there and back."""

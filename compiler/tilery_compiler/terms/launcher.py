@@ -1,19 +1,20 @@
-"""An exported function, as a program of terms that a target turns into an object file.
+"""An exported function, as a program of terms that a target turns into an object file or C source.
 
 It makes every check, allocates once, and only then writes anything.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DType
 from tilery_compiler.terms import Term, Value
 from tilery_compiler.terms.status import ExportStatus
 
-#: In every object file and header, so that a later export knows what it may replace.
+#: In every file of an export, so that a later export knows what it may replace.
 MARK = "Written by tilery export."
 #: The address of the memory for scratch arrays and copies. No check may use it.
 WORKSPACE = Term.input("the workspace")
@@ -43,13 +44,27 @@ class PackArray(NamedTuple):
 class RunKernel(NamedTuple):
     grid: Sequence[Value]
     arguments: Sequence[Value]
-    #: The LLVM text of each compiled kernel, with the condition on which it runs.
+    #: The text of each compiled kernel, with the condition on which it runs. At most one holds.
     variants: Mapping[str, Value]
+
+
+class Header(NamedTuple):
+    """What C source must know to define the function that a header declares."""
+
+    file: str
+    #: Of the launcher's parameters.
+    types: Sequence[str]
+
+
+def refuse_prints(manifests: Iterable[Any]) -> None:
+    if any(manifest.prints for manifest in manifests):
+        message = "a kernel that prints needs Python to show its tiles"
+        raise CallError("not-exportable", message, help="take out its `print`")
 
 
 @dataclass
 class Launcher:
-    """`int symbol(parameters..., int threads)`."""
+    """`int symbol(parameters..., int threads)`. On a device, a stream comes last instead."""
 
     symbol: str
     #: The input that stands for each, with its type. For a pointer to a structure, which must not

@@ -18,3 +18,7 @@ class ExportStatus(enum.IntEnum):
     MEMORY = 9
     ASSERTION = 10
     DEADLOCK = 11
+
+    @property
+    def c_name(self) -> str:
+        return f"TILERY_ERROR_{self.name}" if self else "TILERY_OK"

@@ -30,10 +30,13 @@ def export_command(
         Path, typer.Option("--output", "-o", file_okay=False, help="The folder to write to.")
     ] = Path(),
     target: Annotated[
-        str, typer.Option("--target", "-t", help="cpu (this machine), or such as cpu:x86-64-v3.")
+        str,
+        typer.Option(
+            "--target", "-t", help="cpu (this machine), or such as cpu:x86-64-v3 or cuda:sm_90."
+        ),
     ] = "cpu",
     name: Annotated[
-        str | None, typer.Option(help="Writes NAME.o and NAME.h, with the function tilery_NAME.")
+        str | None, typer.Option(help="Names the files, and the function tilery_NAME.")
     ] = None,
     alias: Annotated[
         list[str] | None,
@@ -42,15 +45,17 @@ def export_command(
     case: arguments.Case = None,
     kernel: arguments.Kernel = None,
 ) -> None:
-    """Write an object file and a C header, for programs without Python."""
-    from tilery.export.header import header_text
+    """Write a C header and its code, for programs without Python."""
+    from tilery.export.header import c_types, header_text
     from tilery.files import publish, require_replaceable
     from tilery.specfile.model import is_array
-    from tilery_compiler.backend.target import FAMILIES, family_of, target_named
-    from tilery_compiler.terms.launcher import MARK
+    from tilery_compiler.backend.target import CHECKED, FAMILIES, family_of, target_named
+    from tilery_compiler.terms.launcher import MARK, Header
 
-    if target.partition(":")[0] not in FAMILIES or not family_of(target).exports:
-        raise arguments.usage_error(f"cannot export for `{target}`", "use cpu or cpu:MODEL")
+    is_plain = target.partition(":")[0] in FAMILIES and not target.endswith(CHECKED)
+    if not (is_plain and family_of(target).exports):
+        hint = "use cpu, cpu:MODEL, or a GPU such as cuda:sm_90"
+        raise arguments.usage_error(f"cannot export for `{target}`", hint)
     target = arguments.chosen_target(target)
     spec, _ = arguments.spec_and_files(*arguments.find_spec(spec_name, kernel))
     name = name or spec.name
@@ -60,14 +65,14 @@ def export_command(
     for parameter in filter(is_array, spec.signature.parameters):
         if given.get(parameter.name) is not None:
             raise arguments.usage_error(f"the array `{parameter.name}` comes with each call")
-    header, code = output / f"{name}.h", output / f"{name}.o"
+    header, code = output / f"{name}.h", output / f"{name}{family_of(target).export_suffix}"
     require_replaceable(header, f"/* {MARK}", "tilery export")
     require_replaceable(code, MARK, "tilery export", anywhere=True)
 
     aliases = [_pair(spec, text) for text in alias or ()]
     formulas = arguments.chosen_case(spec, case)
     export = _planned(spec, target_named(target), f"tilery_{name}", given, formulas, aliases)
-    publish(code, export.target.object_file(export.launcher))
+    publish(code, export.target.exported(export.launcher, Header(header.name, c_types(export))))
     publish(header, header_text(export))
     print(export.launcher.symbol, f"for {target}", *(f"{n}={v}" for n, v in export.fixed.items()))
     print(f"saved {header} and {code}")
@@ -92,7 +97,9 @@ def _planned(
             raise
     chosen = " ".join(f"{name}={value}" for name, value in settings.items())
     print(f"the heuristic has too many choices, so those for the test case are used: {chosen}")
-    return Export(spec.with_settings(0, "cpu", settings), target, symbol, given, case, aliases)
+    return Export(
+        spec.with_settings(0, target.kind, settings), target, symbol, given, case, aliases
+    )
 
 
 def _pair(spec: Spec, text: str) -> frozenset[str]:

@@ -28,24 +28,36 @@ _STATUSES = {
     ExportStatus.DEADLOCK: "Programs wait for each other for ever. Outputs may be partly written.",
 }
 _ROLES = {"in": "read", "out": "written", "inout": "read and written"}
+#: With no header of CUDA's, this is what both `CUstream` and `cudaStream_t` point to.
+_STREAM = "struct CUstream_st"
+_LAST_ON_HOST = "int); /* threads: at most this many; 0 for one on each processor */"
+_LAST_ON_DEVICE = f"{_STREAM} *); /* stream: a CUstream or cudaStream_t of the current context */"
 
 
-def header_text(export: Export) -> str:
-    symbol, spec = export.launcher.symbol, export.spec
-    arrays = [(p, dtype) for p, dtype in export.parameters if is_array(p)]
-    # Names stand in comments, since any of them may be a keyword or a macro in C.
-    listed = [
+def c_types(export: Export) -> list[str]:
+    """Of the op's parameters."""
+    symbol = export.launcher.symbol
+    return [
         f"const struct {symbol}_{_ascii(p.name)} *" if is_array(p) else _c_type(dtype)
         for p, dtype in export.parameters
     ]
+
+
+def header_text(export: Export) -> str:
+    symbol, spec, is_on_device = export.launcher.symbol, export.spec, bool(export.target.devices)
+    arrays = [(p, dtype) for p, dtype in export.parameters if is_array(p)]
+    # Names stand in comments, since any of them may be a keyword or a macro in C.
+    listed = c_types(export)
     notes = [p.name if is_array(p) else str(p) for p, _ in export.parameters]
     lines = [f"    {kind}, /* {_inert(note)} */" for kind, note in zip(listed, notes, strict=True)]
     flags = f", {' and '.join(export.target.link_flags)}" if export.target.link_flags else ""
+    kind = "source" if export.target.export_suffix == ".c" else "object"
     parts = [
-        _comment([f"{MARK} Link with the object file of this name{flags}."]),
+        _comment([f"{MARK} Link with the {kind} file of this name{flags}."]),
         f"#ifndef TILERY_INCLUDED_{symbol}\n#define TILERY_INCLUDED_{symbol}",
         "#include <stdbool.h>\n#include <stdint.h>",
         _statuses(),
+        *[f"{_STREAM};"] * is_on_device,
         *(_structure(export, parameter, dtype) for parameter, dtype in arrays),
     ]
     function = [
@@ -53,7 +65,7 @@ def header_text(export: Export) -> str:
         '#ifdef __cplusplus\nextern "C"\n#endif',
         f"int {symbol}(",
         *lines,
-        "    int); /* threads: at most this many; 0 for one on each processor */",
+        f"    {_LAST_ON_DEVICE if is_on_device else _LAST_ON_HOST}",
     ]
     return "\n\n".join([*parts, "\n".join(function), "#endif"]) + "\n"
 
@@ -62,7 +74,7 @@ def _statuses() -> str:
     """Each has its own guard, so that headers of different releases can be used together."""
     lines = []
     for status, meaning in _STATUSES.items():
-        name = f"TILERY_ERROR_{status.name}" if status else "TILERY_OK"
+        name = status.c_name
         lines += [f"#ifndef {name}", f"#define {name} {status.value} /* {meaning} */", "#endif"]
     return "\n".join(lines)
 
@@ -82,6 +94,8 @@ def _structure(export: Export, parameter: Parameter, dtype: DType) -> str:
         notes.append("Where it overlaps an output, it is copied first.")
     if name in export.contiguous:
         notes.append(f"It must be contiguous from axis {export.contiguous[name]} on.")
+    if name in export.aligned:
+        notes.append("It is fastest if each row starts and ends at a multiple of 16 bytes.")
     bits = f" /* The bits of each {dtype}. */" if dtype.is_narrow_float else ""
     sizes = (str(axis).removeprefix("...").removeprefix("const ") for axis in parameter.shape)
     lines = [
@@ -106,7 +120,14 @@ def _notes(export: Export) -> Iterator[str]:
         yield "Tuned for " + "; ".join(_listed(winner.key) for winner in export.winners) + "."
     for condition in export.conditions:
         yield f"Requires {condition}."
-    yield "Returns TILERY_OK or a TILERY_ERROR. It keeps no state, so any thread may call it."
+    if export.target.devices:
+        yield (
+            "The arrays' data is on the device. The work is put on the stream, and only a kernel "
+            "that asserts is waited for. Returns TILERY_OK, a TILERY_ERROR, or minus the CUresult "
+            "with which the driver failed. Any thread may call it."
+        )
+    else:
+        yield "Returns TILERY_OK or a TILERY_ERROR. It keeps no state, so any thread may call it."
 
 
 def _listed(key: Mapping[str, object]) -> str:

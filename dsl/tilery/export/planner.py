@@ -12,6 +12,7 @@ from typing import Any
 
 from tilery.arrays.layout import Layout
 from tilery.arrays.values import MAX_SIZE, as_dtype
+from tilery.export.forms import Form, forms_of
 from tilery.export.overlap import Placed
 from tilery.export.typical import typical_inputs
 from tilery.export.variants import ExportSpecializer, constant_choices
@@ -19,19 +20,20 @@ from tilery.frontend.expressions import FIX_HINT, Expression, evaluate
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
+from tilery.plan.options import as_options
 from tilery.plan.planner import Planner, Views
 from tilery.plan.samples import Sample
 from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, winners_for, with_tuning
 from tilery.plan.variants import Variants
-from tilery.specfile.model import Formulas, Spec, Step, is_array
-from tilery_compiler.backend import Grid, Options
+from tilery.specfile.model import OPTIONS, Formulas, Spec, Step, is_array
+from tilery_compiler.backend import Grid, Options, OutOfResources
 from tilery_compiler.backend.target import Target
-from tilery_compiler.diagnostics import CallError, CompileError, as_error
+from tilery_compiler.diagnostics import CallError, CompileError, TileryError, as_error
 from tilery_compiler.ir.types import F32, DType
 from tilery_compiler.terms import Term, all_of, any_of, equal, negated, where
-from tilery_compiler.terms.launcher import FillArray, Launcher, PackArray, RunKernel
+from tilery_compiler.terms.launcher import WORKSPACE, FillArray, Launcher, PackArray, RunKernel
 from tilery_compiler.terms.status import ExportStatus
 
 
@@ -55,13 +57,15 @@ class Export(Planner):
         self.spec = spec = fitted(spec, target)
         self.target, self._aliases, self._checks = target, aliases, CallChecks()
         self.launcher = Launcher(symbol, checks=self._checks.deferred)
-        self.fixed, self._case = _fixed_values(spec, given, case), case
+        self.fixed, self._case = _fixed_values(spec, target.kind, given, case), case
         #: The function's parameters, with their types in C.
         self.parameters: list[tuple[Parameter, DType]] = []
         #: For each launch: its kernel, and the values compiled for each constant that varies.
         self.compiled: list[tuple[str, Mapping[str, list[object]]]] = []
         #: The first axis from which an array must be contiguous, if there is one.
         self.contiguous: dict[str, int] = {}
+        #: The arrays whose rows the fastest code takes to be aligned to 16 bytes.
+        self.aligned: dict[str, None] = {}
         types = {name: str(self.fixed[name]) for name in spec.signature.type_variables}
         offered = (winner for winner, _ in winners_for(spec, target, self.fixed))
         winners = (winner for winner in offered if not spec.steps[winner.step].is_declared)
@@ -169,32 +173,39 @@ class Export(Planner):
         self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
     ) -> None:
         kernel = step.kernel
-        varying = {n: entry for n, entry in specializer.entries.items() if isinstance(entry, Term)}
+        settings = self._options(step, binding) if self.target.devices else {}
+        options = {name: settings[name] for name in OPTIONS if name in settings}
+        varying = {n: x for n, x in (options | specializer.entries).items() if isinstance(x, Term)}
         sizes = {each.scope[n] for each in (self._op, binding) for n in each.signature.sizes}
         choices = constant_choices(kernel, varying, sizes, self._known_sizes() if varying else ())
-        # Each choice is compiled twice: for last strides of 1, and for any strides.
-        last = {s for view in views.values() if view for s in view.layout.strides[-1:]}
-        ones: list[Any] = [x for x in specializer.arguments if isinstance(x, Term) and x in last]
-        are_ones = all_of(equal(stride, 1) for stride in dict.fromkeys(ones))
-        forms = [(ones, are_ones), ([], negated(are_ones))] if ones else [([], True)]
+        forms = forms_of(
+            {name: self._placed(view) for name, view in views.items() if view},
+            set(specializer.arguments),
+            self._typical,
+            uses_divisibility=self.target.uses_divisibility,
+        )
 
         runs, variants = math.prod(grid) > 0, dict[str, Any]()
-        compiled, refusals = [], []
+        compiled, refusals = [], list[TileryError]()
         for constants in choices:
-            matches = all_of(equal(varying[name], value) for name, value in constants.items())
-            try:
-                for assumed, holds in forms:
-                    text = self._compile(step, binding, views, constants, assumed)
-                    # The comment keeps apart two variants that compile to the same code.
-                    variants[f"; {constants} {bool(assumed)}\n{text}"] = all_of([matches, holds])
+            is_left = all_of(equal(varying[name], value) for name, value in constants.items())
+            chosen = as_options({name: constants.get(name, x) for name, x in options.items()})
+            for form in forms:
+                try:
+                    text = self._compile(step, binding, views, constants, chosen, form)
+                except (CompileError, OutOfResources) as error:
+                    refusals.append(error)
+                    break  # A slower form must not quietly take its calls.
+                holds = all_of([is_left, form.holds])
+                variants[text] = any_of([variants.get(text, False), holds])
+                is_left = all_of([is_left, negated(form.holds)])
                 compiled.append(constants)
-            except CompileError as error:
-                refusals.append(error)
         if not variants:
             message = f"no size gives `{kernel.name}` constants that can be compiled"
             raise refusals[-1] if refusals else CallError("not-exportable", message, help=FIX_HINT)
         self._checks.defer(any_of([negated(runs), *variants.values()]), ExportStatus.NOT_COMPILED)
         self.compiled.append((kernel.name, {n: sorted({c[n] for c in compiled}) for n in varying}))
+        self.aligned.update(dict.fromkeys(views[name].name for name in forms[0].aligned))
 
         launch = specializer.launch(kernel, Options(), grid)
         for pointer in launch.pointers:
@@ -202,23 +213,31 @@ class Export(Planner):
         variants = {text: all_of([runs, condition]) for text, condition in variants.items()}
         self.launcher.actions.append(RunKernel(grid, launch.arguments, variants))
 
+    def _placed(self, view: View) -> Placed:
+        """For checks, which come before the workspace is allocated. It is as aligned as 0 is."""
+        return Placed(evaluate(self._addresses[view.slot], {}, {WORKSPACE: 0}), view.layout)
+
     def _compile(
         self,
         step: Step,
         binding: Binding,
         views: Views,
         constants: Mapping[str, Any],
-        ones: list[Term],
+        options: Options,
+        form: Form,
     ) -> str:
-        """The LLVM text of one variant."""
+        """The text of one variant."""
         variants = self._variants[step.kernel]
-        specializer = ExportSpecializer(binding, views, variants, self.target.name, ones=ones)
-        specializer.entries |= constants
-        launch = specializer.launch(step.kernel, Options(), (1, 1, 1))
+        specializer = ExportSpecializer(binding, views, variants, self.target.name, form)
+        specializer.entries |= {n: x for n, x in constants.items() if n in specializer.entries}
+        launch = specializer.launch(step.kernel, options, (1, 1, 1))
         self._check_writes(launch, binding, views)
         uses = Counter(p.slot for p in launch.pointers if step.may_access(p.name))
         repeated = tuple(pointer.name for pointer in launch.pointers if uses[pointer.slot] > 1)
-        return str(launch.variant(repeated).compilation.text("llvm"))
+        compilation = launch.variant(repeated).compilation
+        if self.target.devices:
+            self.target.load(compilation.loadable)  # It refuses what the device has no room for.
+        return str(compilation.text(self.target.exports))
 
     def _known_sizes(self) -> list[dict[Term, Any]]:
         """The sizes of the calls that were tuned, and of the test cases."""
@@ -230,14 +249,24 @@ class Export(Planner):
 def as_advised_for(
     spec: Spec, target: Target, given: Mapping[str, Any], case: Formulas
 ) -> Formulas:
-    """The constants that the heuristic of an op of one launch chooses for one call."""
+    """The constants and options that the heuristic of an op of one launch chooses for one call."""
     spec = fitted(spec, target)
-    scope, formulas = Sample(spec, "cpu", given, case).scope, spec.constants("cpu")
-    advised = (name for name in formulas if name in spec.advised_names and name not in given)
-    return {name: Expression(scope[name], formulas[name].span) for name in advised}
+    if spec.steps[1:]:
+        return {}
+    scope, launch = (
+        Sample(spec, target.kind, given, case).scope,
+        spec.steps[0].launches[target.kind],
+    )
+    return {
+        name: Expression(formula.evaluate(scope), formula.span)
+        for name, formula in {**launch.constants, **launch.options}.items()
+        if name in spec.advised_names and name not in given
+    }
 
 
-def _fixed_values(spec: Spec, given: Mapping[str, Any], case: Formulas) -> dict[str, Any]:
+def _fixed_values(
+    spec: Spec, device: str, given: Mapping[str, Any], case: Formulas
+) -> dict[str, Any]:
     fixed = dict(given)
     for name in spec.signature.type_variables:
         allowed = spec.types_of(name)
@@ -250,7 +279,7 @@ def _fixed_values(spec: Spec, given: Mapping[str, Any], case: Formulas) -> dict[
     needed += (
         p.name for s in signatures for p in s.parameters if p.kind == "const" and not p.default
     )
-    settled = {n for step in spec.steps for n in (*step.launches["cpu"].constants, *step.bind)}
+    settled = {n for step in spec.steps for n in (*step.launches[device].constants, *step.bind)}
     for name in needed:
         if name in case and name not in settled and name not in spec.signature.derived_sizes:
             fixed.setdefault(name, Scope.of(case)[name])

@@ -7,10 +7,13 @@ from dataclasses import replace
 from typing import Any
 
 from tilery.export.constants import MOST_VARIANTS, outcomes_of
+from tilery.export.forms import Form
 from tilery.frontend.expressions import FIX_HINT
 from tilery.frontend.python_kernel import AnyKernel
 from tilery.frontend.specialization import Runtime
+from tilery.plan.binding import Binding
 from tilery.plan.specializer import Specializer
+from tilery.plan.variants import Variants
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import DType
@@ -18,16 +21,29 @@ from tilery_compiler.terms import Term, parts_of
 
 
 class ExportSpecializer(Specializer):
-    """Also promises the value of each integer that is fixed, and that the terms `ones` are 1."""
+    """Also promises the value of each integer that is fixed, and all that a form assumes."""
 
-    def __init__(self, *arguments: Any, ones: Collection[Term]) -> None:
-        self._ones = ones
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        binding: Binding,
+        views: Mapping[str, Any],
+        variants: Variants,
+        target: str,
+        form: Form,
+    ) -> None:
+        self._promises = form.promises
+        aligned = {
+            name: replace(views[name], layout=replace(views[name].layout, aligned=True))
+            for name in form.aligned
+        }
+        super().__init__(binding, {**views, **aligned}, variants, target)
 
     def _runtime(self, value: Any, dtype: DType, promise: Promise) -> Runtime:
-        known = 1 if value in self._ones else value
-        if type(known) is int and dtype.is_integer:
-            promise = replace(promise, low=known, high=known)
+        if type(value) is int and dtype.is_integer:
+            promise = replace(promise, low=value, high=value)
+        elif value in self._promises and dtype.is_integer:
+            promise = self._promises[value]
+            promise = replace(promise, high=min(promise.high or 0, dtype.limits[1]))
         return super()._runtime(value, dtype, promise)
 
 
@@ -42,7 +58,7 @@ def constant_choices(
     for name, term in constants.items():
         inputs = {part for part in parts_of([term], sizes) if part.operator == "input"}
         if inputs.difference(sizes) or (term in inputs and name in signature.sizes):
-            span = signature.sizes.get(name) or signature.by_name[name].span
+            span = signature.sizes.get(name) or signature.by_name.get(name, kernel).span
             message = f"`{name}` must be known to compile, but it comes with each call"
             hint = f"fix it, or what it depends on, as in `{name}=64` on the command line"
             raise CallError("not-exportable", message, span, help=hint)

@@ -32,8 +32,8 @@ from tilery.plan.scope import Scalar, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import as_target, fitted, with_tuning
 from tilery.plan.variants import Variants
-from tilery.specfile.model import Launch, Spec, Step, is_array, names_in
-from tilery_compiler.backend import Grid, Options
+from tilery.specfile.model import Spec, Step, is_array, names_in
+from tilery_compiler.backend import Grid
 from tilery_compiler.backend.target import Target
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import Shape
@@ -247,6 +247,12 @@ class Planner(ABC):
             self._plan_step(part.with_settings(self._device, options), own)
         self._scheduled.append(Scheduled(step, specialization, schedule))
 
+    def _options(self, step: Step, binding: Binding) -> dict[str, Any]:
+        """The caller's, then the spec's. An array or a scalar of such a name is no option."""
+        given = {n: v for n, v in self._given.items() if not isinstance(v, View | Scalar)}
+        stated = step.launches[self._device].options.items()
+        return {n: e.evaluate(binding.scope) for n, e in stated if n not in given} | given
+
     def _tiles(self, step: Step, binding: Binding) -> dict[str, int]:
         return {
             axis: as_tile_size(axis, self._typical(size.evaluate(binding.scope)), size.span)
@@ -408,7 +414,7 @@ class _CallPlanner(Planner):
     def _launch(
         self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
     ) -> None:
-        options = self._options(step.launches[self._device], binding)
+        options = as_options(self._options(step, binding))
         launch = specializer.launch(step.kernel, options, grid)
         written = self._check_writes(launch, binding, views)
         self._plan.written.update(pointer.slot for pointer in written)
@@ -451,12 +457,6 @@ class _CallPlanner(Planner):
         is_output = declared is None or (declared.access == "out" and declared.kind == "array")
         is_blank = is_output and not is_filled and self._target.interprets
         return Inspected(place, view.slot, view.layout, is_blank)
-
-    def _options(self, launch: Launch, binding: Binding) -> Options:
-        """The caller's, then the spec's. An array or a scalar of such a name is no option."""
-        given = {n: v for n, v in self._given.items() if not isinstance(v, View | Scalar)}
-        stated = {n: e.evaluate(binding.scope) for n, e in launch.options.items() if n not in given}
-        return as_options(stated | given)
 
 
 def _seen(binding: Binding, parameter: Parameter) -> Layout:

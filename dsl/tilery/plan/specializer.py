@@ -24,7 +24,7 @@ from tilery_compiler.terms import Term
 _ANY = Promise()
 _ONE = Promise(low=1, high=1)
 #: Code that is specialised on divisors also learns which integers can be 32-bit indices.
-_LARGEST_INDEX = 2**31 - 1
+LARGEST_INDEX = 2**31 - 1
 
 
 class Specializer:
@@ -94,7 +94,7 @@ class Specializer:
         return Shaped(pointer, tuple(sizes), tuple(strides))
 
     def _size(self, size: int) -> Runtime:
-        high = _LARGEST_INDEX if self._is_index(size) else MAX_SIZE
+        high = LARGEST_INDEX if self._is_index(size) else MAX_SIZE
         return self._runtime(size, I64, Promise(self._divisor("", size), 0, high))
 
     def _runtime(self, value: Any, dtype: DType, promise: Promise) -> Runtime:
@@ -119,11 +119,11 @@ class Specializer:
         if is_one(value):
             return _ONE
         if self._is_index(value):
-            return Promise(self._divisor(name, value), 0, min(_LARGEST_INDEX, dtype.limits[1]))
+            return Promise(self._divisor(name, value), 0, min(LARGEST_INDEX, dtype.limits[1]))
         return Promise(self._divisor(name, value))
 
     def _is_index(self, value: object) -> bool:
-        return self._uses_divisibility and type(value) is int and 0 <= value <= _LARGEST_INDEX
+        return self._uses_divisibility and type(value) is int and 0 <= value <= LARGEST_INDEX
 
     def _specializes(self, name: str) -> bool:
         return root_of(name) not in self._variants.policy.unspecialized

@@ -8,7 +8,8 @@ from typing import Any
 
 from tilery.frontend.expressions import Expression
 from tilery.plan.binding import Binding
-from tilery.specfile.model import Formulas, Spec, Tune, Winner, is_array
+from tilery.specfile.model import OPTIONS, Formulas, Spec, Tune, Winner, is_array
+from tilery_compiler.backend import Options
 from tilery_compiler.backend.target import Target, target_named
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.terms import Term, all_of, equal, is_number
@@ -87,10 +88,12 @@ def _applies(tuned: Spec, winner: Winner, tune: Tune, device: str, given: Mappin
 def _chosen_at_each_call(
     applies: Term, settings: Formulas, spec: Spec, number: int, device: str
 ) -> Formulas:
-    """For an export: the tuned constants where `applies` holds, and elsewhere the step's own."""
+    """For an export: the tuned settings where `applies` holds, and elsewhere the step's own."""
     step = spec.steps[number]
     own = {p.name: p.default for p in step.kernel.parameters if p.kind == "const" and p.default}
-    own |= step.launches[device].constants
+    usual = (name for name in OPTIONS if name in settings)
+    own |= {name: Expression(getattr(Options(), name), settings[name].span) for name in usual}
+    own |= {**step.launches[device].constants, **step.launches[device].options}
     return {
         name: Expression(Term.of("where", applies, new.term, own[name].term), new.span, new.text)
         for name, new in settings.items()

@@ -40,6 +40,16 @@ def test_cases_on_the_stand_in(tmp_path):
 
 
 @needs_cc
+def test_exports_on_the_stand_in(tmp_path):
+    pytest.importorskip("triton")
+    cases, environment = (
+        Path(__file__).with_name("export_cases.py"),
+        stand_in.environment(tmp_path, "90,80,100"),
+    )
+    assert " passed" in python("-m", "pytest", "-q", cases, environment=environment)
+
+
+@needs_cc
 @pytest.mark.parametrize(
     ("gpus", "expected"),
     [("", "CUDA_ERROR_NO_DEVICE"), ("75", "no code for the GPU `sm_75`"), ("120", "[64.]")],

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from support.exported import described, link, needs_cc
+from support.exported import STRICT, described, link, needs_cc
 from support.specs import write_spec
 from tilery.plan.tuned import model_of
 from tilery.specfile.model import Winner
@@ -55,7 +55,6 @@ int main(void) {
     printf("%d %d %d %d", status, wrong, refused, started);
 }
 """
-STRICT = "-Wall -Wextra -Werror -pedantic"
 CROSS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 
 
@@ -281,7 +280,9 @@ def test_only_its_own_files_are_replaced(command, tmp_path, name):
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
-        ("-t cuda", 2, "use cpu"),
+        ("-t sim:sm_90", 2, "cuda:sm_90"),
+        ("-t cuda:sm_90+check", 2, "cannot export"),
+        ("-t cuda:sm_70", 2, "sm_80"),
         ("-t cpu:z80", 2, "cpu:aarch64"),
         ("--name a-b", 2, "C name"),
         ("--alias x=z", 2, "no pair"),

@@ -15,7 +15,14 @@ from pathlib import Path
 def environment(folder, gpus):
     """Builds the library in `folder`, and gives the variables under which a process finds it."""
     here = Path(__file__).parent
-    options = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", Path(folder, "libcuda.so.1")]
+    options = [
+        "-shared",
+        "-fPIC",
+        "-Wl,-Bsymbolic",
+        "-Wl,-soname,libcuda.so.1",
+        "-o",
+        Path(folder, "libcuda.so.1"),
+    ]
     subprocess.run(["cc", *options, here / "libcuda.c"], check=True)
     found = {**os.environ, "STAND_IN_GPUS": gpus}
     for name, first in {"LD_LIBRARY_PATH": folder, "PYTHONPATH": here.parents[1]}.items():

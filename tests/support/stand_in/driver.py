@@ -136,6 +136,11 @@ def cuCtxPopCurrent(handle):
     put(handle, "Q", state.context_stack().pop().handle)
 
 
+@exported("p")
+def cuCtxGetDevice(number):
+    put(number, "i", current().number)
+
+
 @exported("")
 def cuCtxSynchronize():
     for stream in reversed(current().streams):
@@ -150,6 +155,18 @@ def cuMemAlloc(address, size):
 @exported("p")
 def cuMemFree(address):
     require(current().memory.pop(address, None) is not None)
+
+
+@exported("ppp")
+def cuMemAllocAsync(address, size, stream):
+    owned(stream, Stream)
+    cuMemAlloc(address, size)
+
+
+@exported("pp")
+def cuMemFreeAsync(address, stream):
+    require(address in current().memory)
+    owned(stream, Stream).work.append(partial(current().memory.pop, address))
 
 
 @exported("ppp")
@@ -247,15 +264,19 @@ def cuEventDestroy(event):
     require(isinstance(state.objects.pop(event, None), Event), "INVALID_HANDLE")
 
 
+def _assembled(text):
+    parsed, capability = parse(text), current().capability
+    is_exact = parsed.target.endswith("a")
+    if parsed.capability > capability or (is_exact and parsed.capability != capability):
+        raise CompileError("target", f"{parsed.target} cannot be compiled to sm_{capability}")
+    return parsed
+
+
 @exported("ppupp")
 def cuModuleLoadDataEx(handle, text, count, names, values):
     options = dict(zip(get(names, f"{count}i"), get(values, f"{count}Q"), strict=True))
-    capability = current().capability
     try:
-        parsed = parse(ctypes.string_at(text).decode())
-        is_exact = parsed.target.endswith("a")
-        if parsed.capability > capability or (is_exact and parsed.capability != capability):
-            raise CompileError("target", f"{parsed.target} cannot be compiled to sm_{capability}")
+        parsed = _assembled(ctypes.string_at(text).decode())
     except CompileError as error:
         if log := options.get(5):
             put(log, f"{(options[6] & 0xFFFF_FFFF) - 1}sx", error.diagnostic.message.encode())
@@ -268,6 +289,39 @@ def cuModuleGetFunction(handle, module, name):
     parsed, name = owned(module, Module).parsed, ctypes.string_at(name).decode()
     require(name in parsed.entries, "NOT_FOUND")
     put(handle, "Q", state.register(Function(current(), DecodedKernel(parsed, name))))
+
+
+@exported("ppppuppu")
+def cuLibraryLoadData(handle, text, *options):
+    require(not any(options))
+    put(handle, "Q", state.register(state.Library(ctypes.string_at(text).decode())))
+
+
+@exported("p")
+def cuLibraryUnload(library):
+    require(isinstance(state.objects.pop(library, None), state.Library), "INVALID_HANDLE")
+
+
+@exported("ppp")
+def cuLibraryGetKernel(handle, library, name):
+    require(isinstance(library := state.objects.get(library), state.Library), "INVALID_HANDLE")
+    name = ctypes.string_at(name).decode()
+    require(f".entry {name}(" in library.text, "NOT_FOUND")
+    if name not in library.kernels:
+        library.kernels[name] = state.register(state.Kernel(library, name))
+    put(handle, "Q", library.kernels[name])
+
+
+@exported("pp")
+def cuKernelGetFunction(handle, kernel):
+    require(isinstance(kernel := state.objects.get(kernel), state.Kernel), "INVALID_HANDLE")
+    if (context := current()) not in kernel.functions:
+        try:
+            decoded = DecodedKernel(_assembled(kernel.library.text), kernel.name)
+        except CompileError:
+            raise state.Refusal("INVALID_PTX") from None
+        kernel.functions[context] = state.register(Function(context, decoded))
+    put(handle, "Q", kernel.functions[context])
 
 
 @exported("pip")

@@ -1,4 +1,4 @@
-/* cuda-python finds every function of the driver through this one. The rest is in driver.py. */
+/* cuda-python finds every function of the driver through the first. The rest is in driver.py. */
 
 extern int PyGILState_Ensure(void);
 extern void PyGILState_Release(int);
@@ -17,3 +17,27 @@ int cuGetProcAddress_v2(const char *name, void **found, int version, long long f
     if (status) *status = !*found;
     return 0;
 }
+
+/* What exported code links to. Every parameter is an integer or a pointer, so one prototype serves. */
+#define PARAMETERS long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k, long l
+#define LINKED(name, version) \
+    int name##version(PARAMETERS) { \
+        void *found; \
+        cuGetProcAddress_v2(#name, &found, 0, 0, 0); \
+        return ((int (*)(PARAMETERS))found)(a, b, c, d, e, f, g, h, i, j, k, l); \
+    }
+
+LINKED(cuCtxGetDevice, )
+LINKED(cuDeviceGetAttribute, )
+LINKED(cuFuncSetAttribute, )
+LINKED(cuKernelGetFunction, )
+LINKED(cuLaunchKernel, )
+LINKED(cuLibraryGetKernel, )
+LINKED(cuLibraryLoadData, )
+LINKED(cuLibraryUnload, )
+LINKED(cuMemAllocAsync, )
+LINKED(cuMemFreeAsync, )
+LINKED(cuMemcpyDtoHAsync, _v2)
+LINKED(cuMemsetD8Async, )
+LINKED(cuStreamSynchronize, )
+LINKED(cuTensorMapEncodeTiled, )

@@ -15,7 +15,7 @@ SHARED_BYTES = {80: 163 << 10, 86: 99 << 10, 89: 99 << 10, 90: 227 << 10}
 MEMORY_BYTES = 1 << 30
 
 _numbers = itertools.count(0x1000, 16)
-#: Contexts, streams, events, modules and functions, by their handles.
+#: Contexts, streams, events and code, by their handles.
 objects = {}
 _thread = threading.local()
 
@@ -119,6 +119,21 @@ class Event:
 class Module:
     context: Context
     parsed: object
+
+
+@dataclass
+class Library:
+    """It belongs to no context, and is assembled for each as it is needed there."""
+
+    text: str
+    kernels: dict = field(default_factory=dict)
+
+
+@dataclass
+class Kernel:
+    library: Library
+    name: str
+    functions: dict = field(default_factory=dict)
 
 
 @dataclass

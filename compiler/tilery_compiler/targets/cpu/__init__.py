@@ -31,12 +31,12 @@ from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 if TYPE_CHECKING:
     from tilery_compiler.backend.profiles import Profiler
-    from tilery_compiler.terms.launcher import Launcher
+    from tilery_compiler.terms.launcher import Header, Launcher
 
 
 class CpuTarget(Target):
     loads = "object"
-    exports = True
+    exports = "llvm"
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
@@ -103,7 +103,7 @@ class CpuTarget(Target):
         self._require_runs_here()
         return CpuProfiler(self.name, self.machine)
 
-    def object_file(self, launcher: Launcher) -> bytes:
+    def exported(self, launcher: Launcher, header: Header) -> bytes:
         from tilery_compiler.targets.cpu.export.linking import object_file
 
         return object_file(launcher, self.machine)

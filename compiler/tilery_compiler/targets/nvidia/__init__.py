@@ -3,6 +3,7 @@
 passes/       IR to IR, in the order of prepare.py; ops.py describes what they leave
 codegen/      IR to one thread's LLVM code, starting in kernel.py
 assemble.py   PTX, and machine code; ptx/ describes what a launch must know about it
+export/       C source that launches PTX without Python
 profiling.py  registers, occupancy and the simulator's counts, by source line
 runtime/      runs PTX through the CUDA driver
 simulator/    runs PTX on the host
@@ -15,7 +16,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilery_compiler.backend import Executable, OutOfResources, Stage
 from tilery_compiler.backend.devices import Device
@@ -32,6 +33,9 @@ from tilery_compiler.targets.nvidia.passes.prepare import prepare
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 from tilery_compiler.targets.nvidia.runtime.executable import GpuExecutable, timing
+
+if TYPE_CHECKING:
+    from tilery_compiler.terms.launcher import Header, Launcher
 
 #: Multiprocessors and their threads in the A100, RTX 3090, RTX 4090 and H100 SXM.
 _BEST_KNOWN_GPUS = {80: (108, 2048), 86: (82, 1536), 89: (128, 1536), 90: (132, 2048)}
@@ -121,6 +125,9 @@ class CudaTarget(PtxTarget):
     """Without a model, it is the first GPU's."""
 
     devices = CudaDevice
+    exports = "ptx"
+    export_suffix = ".c"
+    link_flags = ("-lcuda", "-lm")
 
     def __init__(self, name: str, device: Device | None = None) -> None:
         super().__init__(name, device)
@@ -137,6 +144,11 @@ class CudaTarget(PtxTarget):
 
     def timing(self) -> AbstractContextManager[list[float]]:
         return timing()
+
+    def exported(self, launcher: Launcher, header: Header) -> bytes:
+        from tilery_compiler.targets.nvidia.export.source import source_text
+
+        return source_text(launcher, header, self.chip).encode()
 
 
 class SimulatorTarget(PtxTarget):

@@ -5,23 +5,20 @@ from __future__ import annotations
 import re
 from importlib import resources
 
-from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.host import hide_all_but, linked, module_of
 from tilery_compiler.targets.cpu.export.function import ExportedFunction, Linked
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import ENTRY_SYMBOL, MANIFEST_SYMBOL, CpuManifest
 from tilery_compiler.targets.cpu.runtime import cooperative
-from tilery_compiler.terms.launcher import MARK, Launcher, RunKernel
+from tilery_compiler.terms.launcher import MARK, Launcher, RunKernel, refuse_prints
 
 
 def object_file(launcher: Launcher, machine: Machine) -> bytes:
     launches = [action for action in launcher.actions if isinstance(action, RunKernel)]
     texts = dict.fromkeys(text for launch in launches for text in launch.variants)
     kernels = {text: Linked(f"kernel{n}", _manifest(text)) for n, text in enumerate(texts)}
-    if any(kernel.manifest.prints for kernel in kernels.values()):
-        message = "a kernel that prints needs Python to show its tiles"
-        raise CallError("not-exportable", message, help="take out its `print`")
+    refuse_prints(kernel.manifest for kernel in kernels.values())
     package = resources.files("tilery_compiler.targets.cpu")
     modules = [
         ExportedFunction(launcher, kernels, machine).module() + _marked(),

@@ -6,6 +6,8 @@ from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError
 
 GRID_LIMITS = (MAX_GRID, 65535, 65535)
+#: What a kernel may use without asking for it.
+USUAL_SHARED_BYTES = 48 << 10
 
 
 def check_grid(grid: Grid, cluster: int = 1) -> None:

@@ -21,6 +21,18 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DTYPES, DType, Shape
 
 MAP_BYTES, MAP_ALIGNMENT = 128, 64
+#: NVIDIA's notes on driver 595.71: on Blackwell, a small array's map may wrongly have bit 85 set,
+#: and then faults now and again. Their advice is to clear it.
+BLACKWELL, SMALL_BYTES, WRONG_BIT = (10, 11, 12), 128 << 10, 85
+#: Other types are only ever copied, as unsigned numbers of their size.
+_TYPES = {
+    "f16": "FLOAT16",
+    "bf16": "BFLOAT16",
+    "f32": "FLOAT32",
+    "f64": "FLOAT64",
+    "i32": "INT32",
+    "i64": "INT64",
+}
 
 
 class _Choices(TypedDict, total=False):
@@ -62,6 +74,15 @@ def suits(recipe: Recipe, parameters: Sequence[str]) -> bool:
         and all(types.get(place, "").startswith(("i", "u")) for place in places)
         and len(recipe["sizes"]) == len(recipe["box"]) == len(recipe["strides"]) + 1
         and recipe.get("swizzle", 0) in (0, 32, 64, 128)
+    )
+
+
+def driver_names(element: DType, swizzle: int, pads_with_nan: bool) -> tuple[str, str, str]:
+    """The members of the driver's enumerations that stand for these three."""
+    return (
+        f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES.get(element.name, f'UINT{8 * element.size}')}",
+        f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}",
+        f"CU_TENSOR_MAP_FLOAT_OOB_FILL_{'NAN_REQUEST_ZERO_FMA' if pads_with_nan else 'NONE'}",
     )
 
 

@@ -6,12 +6,13 @@ from typing import Any
 
 from tilery_compiler.backend import Grid, OutOfResources
 from tilery_compiler.diagnostics import CallError, CompileError
+from tilery_compiler.targets.nvidia.ptx.limits import USUAL_SHARED_BYTES
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.runtime.api import bindings, call
 from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 
 #: What a kernel may use without asking for it.
-_USUAL_SHARED_BYTES, _USUAL_CLUSTER = 48 << 10, 8
+_USUAL_CLUSTER = 8
 _LOG_BYTES = 4096
 
 
@@ -31,7 +32,7 @@ class LoadedKernel:
             )
             if manifest.threads > most:
                 raise OutOfResources(manifest.threads, most, "threads")
-            if manifest.shared_bytes > _USUAL_SHARED_BYTES:
+            if manifest.shared_bytes > USUAL_SHARED_BYTES:
                 attribute = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 call("cuFuncSetAttribute", function, attribute, manifest.shared_bytes)
             if manifest.cluster > _USUAL_CLUSTER:
