@@ -139,9 +139,9 @@ class Compilation:
             loaded = self._target.load(self.loadable, **self._taken(self._target.load_options))
         if not self._target.adds_checks:
             return loaded
-        from tilery_compiler.checking.native import CheckedExecutable
+        from tilery_compiler.checking.native import checked
 
-        return CheckedExecutable(loaded)
+        return checked(loaded)
 
     @cached_property
     def metadata(self) -> Mapping[str, object]:

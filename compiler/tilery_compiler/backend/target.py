@@ -195,9 +195,9 @@ def target_named(name: str) -> Target:
 
 
 @cache
-def target_on(device: Device) -> Target:
+def target_on(device: Device, adds_checks: bool = False) -> Target:
     """With that device's own properties: chips of one model differ, and MIG gives part of one."""
-    return family_of(device.target)(device.target, device)
+    return family_of(device.target)(device.target + CHECKED * adds_checks, device)
 
 
 @cache

@@ -20,11 +20,11 @@ from tilery.plan.options import ACCEPTED_OPTIONS, stream_handle
 from tilery.plan.plan import CallFrame, Plan
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import Scalar, View
-from tilery.plan.settings import current_settings, launch_target
+from tilery.plan.settings import current_settings, device_target, launch_target
 from tilery.plan.variants import Variant, Variants, explain, is_explaining
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import Grid
-from tilery_compiler.backend.target import Target, target_named, target_on
+from tilery_compiler.backend.target import Target, target_named
 from tilery_compiler.diagnostics import CallError, suggestion
 from tilery_compiler.forks import new_lock
 from tilery_compiler.ir.types import DType
@@ -94,7 +94,7 @@ class Dispatcher:
         # Libraries make a new object whenever they are asked for a stream, so its handle counts.
         if (stream := self.stream_of(dict(zip(names, values, strict=True)))) is not None:
             views[names.index("stream")] = stream
-        return Call(names, values, *self._find(target_on(device), names, views))
+        return Call(names, values, *self._find(device_target(device), names, views))
 
     def _find(
         self, target: Target, names: tuple[str, ...], values: Sequence[Any]

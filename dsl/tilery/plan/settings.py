@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 
 from tilery.plan.targets import chosen, current_target
-from tilery_compiler.backend.target import CHECKED, target_named
+from tilery_compiler.backend.devices import Device
+from tilery_compiler.backend.target import CHECKED, Target, target_named, target_on
 from tilery_compiler.settings import flag
 from tilery_compiler.system import HOST
 
@@ -27,6 +28,11 @@ def current_settings() -> tuple[object, ...]:
 def launch_target() -> str:
     """The current target, with the bounds checks that TILERY_CHECK=1 adds to compiled code."""
     return _launch_target(chosen.get(), *map(_getenv, _OF_TARGET))
+
+
+def device_target(device: Device) -> Target:
+    """For arrays on a device. Of the current target, only its wish for checks counts."""
+    return target_on(device, launch_target().endswith(CHECKED) or flag("TILERY_CHECK"))
 
 
 @lru_cache(maxsize=64)

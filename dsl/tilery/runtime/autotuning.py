@@ -26,7 +26,7 @@ from tilery.launch.native.guards import Observations
 from tilery.launch.native.records import Assignment, Choice
 from tilery.launch.native.store import Shortcuts, is_under_dynamo
 from tilery.plan import targets
-from tilery.plan.settings import launch_target
+from tilery.plan.settings import device_target, launch_target
 from tilery.plan.targets import DEFAULT_TARGET
 from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike
@@ -457,7 +457,7 @@ def _target_of(named: Named) -> str:
         if kind is NUMPY or getattr(value, "is_cpu", False):
             break
         kind, handle = opened(name, value)
-        return str(handle.stream.device.target) if kind.is_on_device else launch_target()
+        return device_target(handle.stream.device).name if kind.is_on_device else launch_target()
     return launch_target()
 
 

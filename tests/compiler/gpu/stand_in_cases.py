@@ -136,10 +136,41 @@ def test_prints_and_assertions(capsys, place):
     assert x[1] == 5
 
 
-def test_bounds_checks_are_refused_rather_than_wrong(monkeypatch):
+@pytest.mark.parametrize("place", ["host", "device"])
+def test_bounds_are_checked_on_request(monkeypatch, place):
+    """The stray lanes lie inside the allocation, where no driver would notice."""
+    x, whole = (values if place == "host" else on_device(values) for values in (X, 0 * X))
+    source, target = (a if place == "host" else Interfaced(a) for a in (x, whole[:300]))
+    with tilery.target("cuda"):
+        shift[(2,)](source, target, 301, 1.0)
+        assert whole[300] == 301
+        whole[:] = 0
+        monkeypatch.setenv("TILERY_CHECK", "1")
+        words = "program (1, 0, 0), lane [44]", "element 300 of `target`", "tl.store(target + i"
+        with refused("out-of-bounds", *words):
+            shift[(2,)](source, target, 301, 1.0)
+        assert not whole[256:].any()
+        shift[(2,)](source, target, 300, 1.0)
+    assert_array_equal(whole, (X + 1) * (X < 300))
+
+
+def test_checks_take_over_from_a_replay_and_run_on_the_arrays_stream(monkeypatch, repeated):
+    x, y = (CudaTensor.of(on_device(X)) for _ in range(2))
+    CudaTensor.streams[0], part = new_stream().handle, y[:400:2].as_subclass(CudaTensor)
+    repeated(lambda: shift[(1,)](x, part, 100, 1.0))
     monkeypatch.setenv("TILERY_CHECK", "1")
-    with tilery.target("cuda"), refused("unknown-target", "TILERY_CHECK"):
-        ops.add(X, X)
+    for _ in range(3):
+        with refused("out-of-bounds", "element 1 of `target`, in a gap"):
+            shift[(1,)](x, part, 100, 1.0)
+    assert {launch[1] for launch in state.launches} == {CudaTensor.streams[0]}
+
+
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_checked_product_is_right(monkeypatch, rng, number):
+    monkeypatch.setenv("TILERY_CHECK", "1")
+    a = rng.integers(-3, 4, (72, 72)).astype(np.float16)
+    x = CudaTensor.of(on_device(a, number))
+    assert_array_equal(ops.matmul(x, x).finished(), a @ a)
 
 
 @pytest.mark.parametrize(("number", "target"), [(0, "cuda:sm_90"), (1, "cuda:sm_80")])

@@ -131,9 +131,6 @@ class CudaTarget(PtxTarget):
 
     def __init__(self, name: str, device: Device | None = None) -> None:
         super().__init__(name, device)
-        if self.adds_checks:
-            hint = "the targets `sim:sm_80` and `sim:sm_90` check the same kernel's accesses"
-            raise CallError("unknown-target", "TILERY_CHECK=1 does not work on a GPU", help=hint)
         if not self.model:
             self.device = first = CudaDevice.numbered(0)
             self.model = first.model
