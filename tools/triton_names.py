@@ -30,9 +30,9 @@ NOTES = {
     "atomic_poll": "Waits for a value in memory. `timeout_ns` is counted in polls of 16 ns each.",
     "block_type": "The type of a tile.",
     "extra": "Holds `libdevice` and `cuda`.",
-    "inline_asm_elementwise": "Only one `.approx.f32` instruction, as the function that it "
-    "approximates: `cos`, `ex2`, `lg2`, `rcp`, `rsqrt`, `sin`, `sqrt` or `tanh`. Other assembly "
-    "fits only one target, and is an error.",
+    "inline_asm_elementwise": "[On NVIDIA targets](../internals/nvidia.md#inline-assembly). "
+    "One `.approx.f32` instruction alone runs on every target, as the function that it "
+    "approximates: `cos`, `ex2`, `lg2`, `rcp`, `rsqrt`, `sin`, `sqrt` or `tanh`.",
     "libdevice": "See [libdevice](libdevice.md).",
     "math": "Also has the functions of `libdevice`, as older Tritons did.",
     "pointer_type": "The type of a pointer.",

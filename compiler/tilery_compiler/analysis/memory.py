@@ -57,11 +57,12 @@ class MemoryAnalysis:
     def written(self) -> frozenset[Value]:
         """The parameters through which the kernel may write.
 
-        A pointer made from an integer counts for the parameters that were turned into integers.
+        A pointer made from an integer, or an address in assembly, counts for the parameters that
+        were turned into integers.
         """
         everything = list(self._function.body.walk())
         found = {o for op in everything if op.kind in ops.WRITERS for o in self.origins(op.args[0])}
-        if None in found:
+        if None in found or any(map(ops.writes_by_assembly, everything)):
             for op in everything:
                 if (
                     op.kind is ops.BITCAST

@@ -1,17 +1,20 @@
-"""Triton's ways into one vendor's code. A kernel here runs on every target, so few are open."""
+"""Triton's ways into one vendor's code. Where a function can stand in, it runs anywhere."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from tilery.language import arguments
 from tilery.language.constants import plain
 from tilery.language.context import builder, builtin, error
-from tilery.language.semantic import convert, joint_shape, of_kind, stretch
+from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
 from tilery.language.values import tensor, type_text
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.types import F32
+from tilery_compiler.ir.core import InvalidIR
+from tilery_compiler.ir.ops.assembly import registers, touches_memory
+from tilery_compiler.ir.types import F32, U64, DType
 
 _VENDOR_PREFIX = "__nv_"
 _APPROXIMATION = re.compile(r"\s*\{?\s*(\w+)\.approx(?:\.ftz)?\.f32\s+\$0\s*,\s*\$1\s*;\s*\}?\s*")
@@ -24,20 +27,57 @@ _APPROXIMATED |= {"ex2": "exp2", "lg2": "log2", "rcp": "rcp_rn"}
 def inline_asm_elementwise(
     asm: Any, constraints: Any, args: Any, dtype: Any, is_pure: Any, pack: Any
 ) -> Any:
-    """Takes one approximate `f32` instruction of PTX, as the function that it approximates."""
-    found = _APPROXIMATION.fullmatch(arguments.text(asm, "`asm`"))
-    operands = args if isinstance(args, tuple) else (args,)
-    if not (found and found[1] in _APPROXIMATED and len(operands) == 1 == pack):
-        hint = "use the functions of `libdevice`, or guard it with `target_info.is_cuda()`"
-        message = "a kernel cannot hold assembly, since it runs on every target"
-        raise error("unsupported", message, hint)
-    x = of_kind(operands[0], rules.DATA, f"`{found[1]}.approx.f32`")
+    """PTX, for NVIDIA targets. One approximate `f32` instruction runs on all, as its function."""
+    text, operands = arguments.text(asm, "`asm`"), args if isinstance(args, tuple) else (args,)
     types = [arguments.number_type(t) for t in (dtype if isinstance(dtype, tuple) else (dtype,))]
+    found, pack = _APPROXIMATION.fullmatch(text), arguments.integer(pack, "`pack`")
+    if found and found[1] in _APPROXIMATED and len(operands) == 1 == pack:
+        results = [_approximated(found[1], operands[0], types)]
+    else:
+        constraints = arguments.text(constraints, "`constraints`")
+        is_pure = arguments.flag(is_pure, "`is_pure`")
+        results = _assembly(text, constraints, operands, types, is_pure, pack)
+    return tuple(results) if isinstance(dtype, tuple) else results[0]
+
+
+def _approximated(name: str, operand: Any, types: list[DType]) -> Any:
+    x = of_kind(operand, rules.DATA, f"`{name}.approx.f32`")
     if x._element is not F32 or types != [F32]:
-        message = f"`{found[1]}.approx.f32` takes an f32 and gives one, not {x._element} and "
+        message = f"`{name}.approx.f32` takes an f32 and gives one, not {x._element} and "
         raise error("bad-type", message + ", ".join(map(str, types)))
-    result = _from_libdevice(_APPROXIMATED[found[1]])(x)
-    return (result,) if isinstance(dtype, tuple) else result
+    return _from_libdevice(_APPROXIMATED[name])(x)
+
+
+def _assembly(
+    text: str,
+    constraints: str,
+    operands: Sequence[Any],
+    types: list[DType],
+    is_pure: bool,
+    pack: int,
+) -> list[tensor]:
+    b, tiles = builder(), [to_tensor(operand) for operand in operands]
+    shape = joint_shape(*tiles) if tiles else ()
+    handles = [stretch(tile, shape).handle for tile in tiles]
+    handles = [b.bitcast(x, U64) if x.element.kind == "pointer" else x for x in handles]
+    try:
+        registers(text, constraints, pack, types, [x.dtype for x in handles])
+    except InvalidIR as flaw:
+        raise error("bad-argument", f"the assembly {flaw}") from None
+    names = " ".join(map(str, types))
+    parts: dict[str, Any] = {
+        "text": text,
+        "constraints": constraints,
+        "pack": pack,
+        "results": names,
+    }
+    # A pure op may run for lanes and in branches where an address would not be valid.
+    if is_pure and handles and not touches_memory(text, constraints):
+        return [tensor(b.emit(ops.ASM, *handles, **parts, result=n)) for n in range(len(types))]
+    if any(size & (size - 1) for size in shape):
+        message = f"assembly with effects needs sides that are powers of two, not {list(shape)}"
+        raise error("bad-argument", message, "it would also run for the lanes that pad the tile")
+    return list(map(tensor, b.op(ops.ORDERED_ASM, handles, **parts)))
 
 
 @builtin

@@ -43,7 +43,7 @@ from tilery_compiler.backend.target import CHECKED, target_named
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
 from tilery_compiler.ir.core import Function
-from tilery_compiler.ir.ops import WRITERS
+from tilery_compiler.ir.ops import WRITERS, writes_by_assembly
 from tilery_compiler.ir.types import Array, float_info
 from tilery_compiler.settings import flag
 
@@ -429,7 +429,10 @@ def _writes_by_address(compiled: object) -> bool:
     function = compiled._variant.compilation.artifact(FIRST_STAGE)
     assert isinstance(function, Function)
     origins = MemoryAnalysis(function).origins
-    return any(None in origins(op.args[0]) for op in function.body.walk() if op.kind in WRITERS)
+    return any(
+        writes_by_assembly(op) or (op.kind in WRITERS and None in origins(op.args[0]))
+        for op in function.body.walk()
+    )
 
 
 def _agree(actual: Array, expected: Array) -> bool:

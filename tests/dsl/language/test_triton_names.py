@@ -60,8 +60,11 @@ def test_an_approximate_instruction_stands_for_its_function(name):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("tl.inline_asm_elementwise('', '=r,r', [i], tl.int32, True, 1)", "cannot hold assembly"),
-        (assembly("sin.approx.f32 $0, $1; neg.f32 $0, $0;", "i * 1.0"), "cannot hold assembly"),
+        ("tl.inline_asm_elementwise('', '=r,r', [i], tl.int32, False, 1)", "cannot hold assembly"),
+        (
+            f"tl.store(out + i, {assembly('sin.approx.f32 $0, $1; neg.f32 $0, $0;', 'i * 1.0')})",
+            "cannot hold assembly",
+        ),
         (assembly("sin.approx.f32 $0, $1;", "i"), "takes an f32 and gives one, not i32 and f32"),
         ("i.to(tl.float8e4b15)", "no value can have the type fp8e4b15"),
         ("out.to(tl.pointer_type(tl.float8e4b8))", "no value can have the type"),

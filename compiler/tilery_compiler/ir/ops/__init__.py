@@ -5,6 +5,7 @@ records. Ops never convert: their operands agree in shape and type, and front en
 """
 
 from tilery_compiler.ir.ops.arrays import *  # noqa: F403
+from tilery_compiler.ir.ops.assembly import *  # noqa: F403
 from tilery_compiler.ir.ops.control import *  # noqa: F403
 from tilery_compiler.ir.ops.elementwise import *  # noqa: F403
 from tilery_compiler.ir.ops.memory import *  # noqa: F403

@@ -17,6 +17,7 @@ from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
 from tilery_compiler.ir.types import F64, Array
 from tilery_compiler.passes.arrays import with_pointers
+from tilery_compiler.passes.assembly import refuse_assembly
 from tilery_compiler.progress import (
     MOST_RESIDENT,
     Coroutine,
@@ -43,6 +44,7 @@ class Interpreter:
     def __init__(
         self, function: Function, observe: Observer | None = None, extern_libs: Sequence[bytes] = ()
     ) -> None:
+        refuse_assembly(function)
         self._function = function = with_pointers(function)
         self._externs: _Externs = {}
         if calls := [op for op in function.body.walk() if op.kind is ops.EXTERN]:

@@ -11,8 +11,10 @@ from tilery_compiler.llvm.jit import Processor
 
 #: By compute capability: the oldest PTX that has all that we use of it.
 _PTX_VERSIONS = {80: 70, 86: 71, 89: 78, 90: 80}
+#: Comes before a user's PTX, which gets the newest version that we otherwise ask of a driver.
+USERS_ASSEMBLY = "// inline_asm_elementwise"
 #: Instructions that came later than their chip.
-_PTX_VERSIONS_FOR = {r"\b(atom|red)\.\S*\.v\d": 81, r"\.(e4m3|e5m2)": 84}
+_PTX_VERSIONS_FOR = {r"\b(atom|red)\.\S*\.v\d": 81, r"\.(e4m3|e5m2)": 84, USERS_ASSEMBLY: 84}
 _PTX_VERSION_WITHIN_BLOCK = 86
 #: The most shared memory for one program, from each capability on.
 _SHARED_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 120: 99}

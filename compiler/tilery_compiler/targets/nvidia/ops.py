@@ -144,7 +144,8 @@ def is_asynchronous(op: Op) -> bool:
 
 def observes_other_writers(op: Op) -> bool:
     """Whether it may learn that another kernel or device has written memory during the launch."""
-    return op.attrs.get("order") in ACQUIRING or bool(op.attrs.get("volatile"))
+    is_told = op.attrs.get("order") in ACQUIRING or bool(op.attrs.get("volatile"))
+    return is_told or op.kind is ops.ORDERED_ASM
 
 
 def atomic_bytes(op: Op, chip: Chip) -> int:

@@ -6,6 +6,7 @@ from functools import partial
 
 from tilery_compiler.ir.core import Function
 from tilery_compiler.passes import CLEAN_UP
+from tilery_compiler.passes.assembly import refuse_assembly
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fuse import fuse_multiply_add
 from tilery_compiler.passes.runner import Pass, run_passes
@@ -26,6 +27,7 @@ from tilery_compiler.targets.cpu.passes.trim import trim_products
 
 
 def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True) -> Function:
+    refuse_assembly(function)
     return run_passes(function, pipeline(machine, enable_fp_fusion), DIALECT)
 
 

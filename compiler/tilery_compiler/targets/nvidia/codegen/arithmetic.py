@@ -19,6 +19,7 @@ from tilery_compiler.llvm.floats import magnitude
 from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen.approximations import approximation
+from tilery_compiler.targets.nvidia.codegen.assembly import assembly
 from tilery_compiler.targets.nvidia.codegen.pointers import hidden_offset
 from tilery_compiler.targets.nvidia.codegen.thread import computed, pack, unpack, zero
 from tilery_compiler.targets.nvidia.ops import MOST_VISIBLE_POINTERS
@@ -35,6 +36,8 @@ def lanewise(
     e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]], *, has_wgmma: bool
 ) -> list[Reg]:
     """The result for the operands of each lane."""
+    if op.kind is ops.ASM:
+        return assembly(e, op, lanes)[int(op.attrs["result"])]
     if instruction := _own_instruction(op):
         return [instruction(*args) for args in lanes]
     if op.kind is ops.DIV and op.result.element is F32:

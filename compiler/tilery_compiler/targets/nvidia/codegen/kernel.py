@@ -23,6 +23,7 @@ from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen import reporting, shared
 from tilery_compiler.targets.nvidia.codegen.arithmetic import lanewise
+from tilery_compiler.targets.nvidia.codegen.assembly import assembly
 from tilery_compiler.targets.nvidia.codegen.atomics import Neighbours, atomic
 from tilery_compiler.targets.nvidia.codegen.combine import Combiner, chained
 from tilery_compiler.targets.nvidia.codegen.copies import Tma, copy_run
@@ -154,6 +155,11 @@ class _ThreadWriter:
         lanes = [[tile[place] for tile in tiles] for place in places]
         results = lanewise(self.e, self.chip, op, lanes, has_wgmma=self._has_wgmma)
         return [dict(zip(places, results, strict=True))]
+
+    def _ordered_assembly(self, op: Op) -> list[Tile]:
+        tiles, places = self._operands(op), self.layouts[op.results[0]].places
+        results = assembly(self.e, op, [[tile[place] for tile in tiles] for place in places])
+        return [dict(zip(places, lanes, strict=True)) for lanes in results]
 
     def _rearrange(self, op: Op) -> list[Tile]:
         """The layouts are such that no lane moves."""
@@ -401,6 +407,7 @@ _EMITTERS: dict[OpDef, Callable[[_ThreadWriter, Op], list[Tile] | None]] = {
     ops.LOAD: _ThreadWriter._load,
     ops.STORE: _ThreadWriter._store,
     **dict.fromkeys((ops.ATOMIC, ops.ATOMIC_CAS), _ThreadWriter._atomic),
+    ops.ORDERED_ASM: _ThreadWriter._ordered_assembly,
     ops.BARRIER: _ThreadWriter._barrier,
     ops.ASSERT: _ThreadWriter._assert,
     ops.PRINT: _ThreadWriter._print,

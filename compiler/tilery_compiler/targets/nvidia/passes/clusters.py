@@ -4,8 +4,8 @@ Each store is cut along one axis, and a block works out only its own *part* of w
 for a product cut into rows, its rows of A and all of B. Blocks pass no lanes to one another. Where
 an op needs a whole axis, each block computes all of it.
 
-A program that looks at an atomic's result, reads volatile memory or prints must not do so once for
-each block. It is left to the first block alone.
+A program that looks at an atomic's result, reads volatile memory, prints or runs assembly with
+effects must not do so once for each block. It is left to the first block alone.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _LONG_ENOUGH = 128
 def split_across_cluster(function: Function, count: int) -> None:
     b, uses, work = Builder(*builder_position(function)), use_counts(function), function.body.ops
     can_split = not any(
-        op.kind is ops.PRINT
+        op.kind in (ops.PRINT, ops.ORDERED_ASM)
         or op.attrs.get("volatile")
         or (op.kind in ops.WRITERS and op.attrs.get("order", "relaxed") != "relaxed")
         or (op.kind in ops.WRITERS and any(uses[result] for result in op.results))

@@ -74,7 +74,7 @@ def use_tma(function: Function) -> None:
     repeated = {inner for op in everything if op.kind in ops.LOOPS for inner in op.walk()}
     accesses = {op: op.args[0] for op in everything if op.kind in (ops.LOAD, *ops.WRITERS)}
     synchronises = any(
-        observes_other_writers(op) or op.attrs.get("order") == "release" for op in accesses
+        observes_other_writers(op) or op.attrs.get("order") == "release" for op in everything
     )
 
     def is_alone(op: Op) -> bool:

@@ -194,8 +194,8 @@ class DecodedKernel:
             action = decode(operands, self._module.target)
             guard = operands.reader(instruction.guard, "pred") if instruction.guard else None
         except BadPtx as error:
-            span = ptx_span(self._module.text, instruction.line)
-            raise CompileError("ptx-instruction", str(error), span) from None
+            labels = {(span := self.span(instruction)): _quote(instruction)}
+            raise CompileError("ptx-instruction", str(error), span, labels=labels) from None
         return operands, guard, action
 
     def _run(self, batch: Batch) -> Coroutine:
