@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -23,42 +24,50 @@ REFUSED = {
     **dict.fromkeys(("convert_custom_float8_sm70", "convert_custom_float8_sm80"), _CUSTOM_FLOAT),
     "globaltimer": "Kernels have no clock.",
 }
-#: For names whose own documentation does not say what a user of Triton needs to know.
+#: For names of which a user of Triton needs to know more.
 NOTES = {
     "TRITON_MAX_TENSOR_NUMEL": f"It is {tl.TRITON_MAX_TENSOR_NUMEL:,} here.",
-    "PropagateNan": "For `minimum`, `maximum` and `clamp`.",
     "atomic_poll": "Waits for a value in memory. `timeout_ns` is counted in polls of 16 ns each.",
-    "block_type": "The type of a tile.",
-    "extra": "Holds `libdevice` and `cuda`.",
     "inline_asm_elementwise": "[On NVIDIA targets](../internals/nvidia.md#inline-assembly). "
     "One `.approx.f32` instruction alone runs on every target, as the function that it "
     "approximates: `cos`, `ex2`, `lg2`, `rcp`, `rsqrt`, `sin`, `sqrt` or `tanh`.",
     "libdevice": "See [libdevice](libdevice.md).",
     "math": "Also has the functions of `libdevice`, as older Tritons did.",
-    "pointer_type": "The type of a pointer.",
-    "slice": "Python's.",
     "target_info": "Every question gets the answer that leads to a kernel's portable path.",
-    "tensor": "A scalar or a tile.",
-    "tuple": "Python's.",
     "void": "The name exists and answers queries; no value has it.",
 }
 #: Names that older Tritons had, and that kernels still use.
 OLDER = ("advance", "make_block_ptr")
+MODULES = """## Other modules
+
+Under `tilery.compat`, these can be imported from `triton` too.
+
+| Module | Holds |
+|---|---|
+| `language.core`, `math`, `standard`, `random`, `target_info` | Those of `tilery.language` |
+| `runtime`, with `jit`, `autotuner`, `errors`, `cache` | `JITFunction`, `Autotuner` and the like |
+| `runtime.driver` | `driver.active`: the target that was asked for, or else PyTorch's GPU, or \
+else the CPU, whose `backend` is `"cpu"` and whose multiprocessors are its cores |
+| `compiler`, `backends.compiler` | `ASTSource`, `CompiledKernel`, `GPUTarget`, \
+`CompilationError`, and a `BaseBackend` that is only for imports |
+| `tools.tensor_descriptor`, `testing` | `TensorDescriptor`, `do_bench` and the like |
+| `knobs` | Hooks, and the [settings](runtime.md#settings). Others can be set, and do nothing |
+| `tools.mxfp`, `tools.ragged_tma` | Triton's own files, if it is installed |
+| `_internal_testing` | What test suites import. It needs PyTorch and pytest, and knows no GPU |
+"""
 
 
-def _row(name: str, ours: Any) -> str:
-    if name in REFUSED:
-        return f"| `{name}` | **no** | {REFUSED[name]} |"
-    value = getattr(ours, name)
-    if name in NOTES or isinstance(value, tl.dtype):
-        return f"| `{name}` | yes | {NOTES.get(name, 'A type.')} |"
-    summary = (inspect.getdoc(value) or "").partition("\n\n")[0].replace("\n", " ")
-    return f"| `{name}` | yes | {summary.replace('|', chr(92) + '|')} |"
-
-
-def _table(title: str, names: Iterable[str], ours: Any) -> list[str]:
-    rows = [_row(name, ours) for name in sorted(names, key=str.lower)]
-    return [f"## `{title}`", "", "| Name | Supported | Notes |", "|---|---|---|", *rows, ""]
+def _section(title: str, names: Iterable[str], ours: Any) -> list[str]:
+    plain = []
+    noted: dict[str, list[str]] = {}
+    for name in sorted(names, key=str.lower):
+        if name in REFUSED:
+            noted.setdefault(f"**Not supported.** {REFUSED[name]}", []).append(f"`{name}`")
+            continue
+        assert hasattr(ours, name), f"`{name}` is neither supported nor in REFUSED"
+        (noted.setdefault(NOTES[name], []) if name in NOTES else plain).append(f"`{name}`")
+    notes = [f"- {', '.join(some)}: {note}" for note, some in noted.items()]
+    return [f"## `{title}`", "", textwrap.fill(" ".join(plain), 120), "", *notes, ""]
 
 
 def _all_of(what: str, names: Iterable[str], ours: Iterable[str]) -> str:
@@ -79,14 +88,16 @@ def page() -> str:
         "# The names of `triton.language`",
         "",
         f"Every public name of Triton {triton.__version__}'s language, and block pointers.",
-        "[Triton kernels](../guides/triton.md) says how behaviour differs.",
+        "[Triton kernels](../guides/triton.md) says how behaviour differs,",
+        "and `help` describes each name.",
         "`python tools/triton_names.py` writes this page.",
         "",
         _all_of("Functions of `extra.libdevice`", functions, ours.libdevice.__all__),
         _all_of("Methods and properties of `tensor`", methods, tensor_attributes()),
         "",
-        *_table("triton.language", {*theirs.__all__, *OLDER}, tl),
-        *_table("triton.language.extra.cuda", theirs.extra.cuda.__all__, ours.cuda),
+        *_section("triton.language", {*theirs.__all__, *OLDER}, tl),
+        *_section("triton.language.extra.cuda", theirs.extra.cuda.__all__, ours.cuda),
+        MODULES,
     ]
     return "\n".join(lines)
 

@@ -1,12 +1,13 @@
-"""Runs the examples of the users' pages, in order, in an empty folder.
+"""Runs the examples of every page, in order, in an empty folder.
 
 A block whose first line is a comment with a file's name is saved as that file. Other Python blocks
 are run. In a console block each `$` line is run, and must print the lines after it, where `...` is
-any text. It must fail if they show a failure. `sh` and `text` blocks are not run.
-The notebook cells of `editors.md` are run by `test_notebook.py`.
+any text. It must fail if they show a failure. Output, shell commands and editors' settings
+are not run.
 """
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -16,16 +17,28 @@ from pathlib import Path
 import pytest
 import yaml
 
+import tilery
 from support.specs import COPY, write_spec
 
 ROOT = Path(__file__).parents[2]
-PAGES = ["tutorial", *(f"reference/{page}" for page in ("specs", "python", "runtime", "commands"))]
-PAGES += [f"guides/{page}" for page in ("checking", "testing", "debugging", "bindings", "export")]
-PAGES += [f"guides/{page}" for page in ("triton", "tuning", "profiling", "pytorch", "gradients")]
+PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob("docs/**/*.md"))]
+NOT_RUN = ("text", "sh", "lua")
+#: The kind of block that another test runs, by page.
+RUN_ELSEWHERE = {
+    "docs/gallery.md": "tile",  # Below.
+    "docs/guides/editors.md": "ipython",  # test_notebook.py
+    "docs/internals/ir.md": "",  # compiler/ir/test_text.py
+    "docs/reference/declared.md": "tile",  # declared/test_language.py
+    "docs/reference/language.md": "tile",  # frontend/test_reference.py
+}
 
 
 def blocks_of(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.M | re.S)
+
+
+def name_of(kernel):
+    return re.search(r"^kernel (\w+)", kernel, re.M)[1]
 
 
 def check_session(session, command):
@@ -53,13 +66,13 @@ def importable(tmp_path, monkeypatch):
             del sys.modules[name]
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{page}.md" for page in PAGES)])
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks_of(page)])
 def test_examples(page, command, importable, monkeypatch):
     monkeypatch.setenv("TILERY_TARGET", "cpu")
     assert blocks_of(page)
     names = {}
     for language, code in blocks_of(page):
-        if file := re.match(r"(?:#|//) ([\w-]+\.\w+)\n", code):
+        if file := re.match(r"(?:#|//|;) ([\w-]+\.\w+)\n", code):
             Path(file[1]).write_text(code, encoding="utf-8")
         elif language == "python":
             # Kernels are compiled from their source, which has to be in a file.
@@ -69,8 +82,8 @@ def test_examples(page, command, importable, monkeypatch):
             exec(compile(code, path, "exec"), names)
         elif language == "console":
             check_session(code, command)
-        else:
-            assert language in ("sh", "text"), f"this example is neither saved nor run:\n{code}"
+        elif language != RUN_ELSEWHERE.get(page):
+            assert language in NOT_RUN, f"this example is neither saved nor run:\n{code}"
 
 
 def test_what_make_run_runs(command):
@@ -94,7 +107,7 @@ def test_the_recipe_for_ci(command, tmp_path):
 
 
 def test_links_lead_to_files_and_headings():
-    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+    for page in (ROOT / name for name in [*PAGES, "CHANGELOG.md"]):
         text = re.sub(r"^```.*?^```|`[^`\n]*`", "x", page.read_text("utf-8"), flags=re.M | re.S)
         for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", text):
             target = page.parent / file if file else page
@@ -103,3 +116,31 @@ def test_links_lead_to_files_and_headings():
                 titles = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.M)
                 anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
                 assert anchor in anchors, f"{page.name} links to {file}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    linked = re.findall(r"\]\(([\w./-]+)", (ROOT / "README.md").read_text("utf-8"))
+    assert set(PAGES) - set(linked) == {"README.md"}
+
+
+def test_the_generated_parts_are_current():
+    refreshed = runpy.run_path(str(ROOT / "tools" / "manual.py"))["refreshed"]
+    for page in (ROOT / name for name in PAGES):
+        assert page.read_text("utf-8") == refreshed(page), "run `python tools/manual.py`"
+
+
+def test_every_setting_is_listed():
+    surface = (ROOT / "tests/compatibility/surface.txt").read_text("utf-8")
+    listed = re.findall(r"`(\w+)", (ROOT / "docs/reference/runtime.md").read_text("utf-8"))
+    settings = set(re.findall(r"^environment:(TILERY_\w+)", surface, re.M))
+    assert settings and settings <= set(listed)
+
+
+@pytest.mark.parametrize("code", [code for _, code in blocks_of("docs/gallery.md")], ids=name_of)
+def test_a_kernel_of_the_gallery_is_complete_and_right(code):
+    from benchmarks.declared import ROWS
+
+    row = ROWS[name_of(code)]
+    arguments = row.arguments(small=True)
+    results = row.results(getattr(tilery.loads(code), row.name), arguments)
+    assert row.fault(results, row.expected(arguments)) is None
