@@ -31,6 +31,15 @@ def test_a_sound_spec_has_no_findings(command, tmp_path):
     assert command("check .") == "0 findings in 1 spec and 1 .tile file; 2 claims proved\n"
 
 
+def test_a_misspelt_name_is_not_also_called_unused(command):
+    body = "axis row < N\n y[rov] = x[rov] * factr"
+    Path("k.tile").write_text(
+        f"kernel k(x: f32[N], factor: f32, by: i32, out y: f32[N]) {{\n{body}\n}}"
+    )
+    unused = [found["message"] for found in findings(command) if found["code"] != "unknown-name"]
+    assert unused == ["nothing uses the parameter `by`"]
+
+
 def test_every_finding_is_reported_in_order(command, tmp_path):
     kernels = COPY + "kernel other(x: f32[N], out y: f32[N], a: f32) { y[0] = x[0] + bb }\n"
     write_spec(tmp_path, kernels, "tipes: {T: [f32, f33]}\nrequire: n > 0\n" + LAUNCH)

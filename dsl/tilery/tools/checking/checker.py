@@ -16,7 +16,7 @@ from tilery.specfile.origins import Origin, real_path
 from tilery.specfile.reader import SpecReader
 from tilery.tools.checking.compiling import compile_spec
 from tilery.tools.checking.guessing import compile_kernel
-from tilery.tools.checking.lints import kernel_lints, spec_lints
+from tilery.tools.checking.lints import kernel_lints, spec_lints, without_misspelt
 from tilery.tools.checking.names import undefined_names
 from tilery.tools.proofs.claims import Claim
 from tilery.tools.proofs.prover import prove
@@ -62,7 +62,8 @@ class Checker:
 
     @property
     def findings(self) -> list[Diagnostic]:
-        return [self._findings[place] for place in sorted(self._findings)]
+        found = [self._findings[place] for place in sorted(self._findings)]
+        return list(without_misspelt(found))
 
     def _add(self, findings: Iterable[Diagnostic], path: Path) -> None:
         for found in findings:

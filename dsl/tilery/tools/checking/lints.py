@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tilery.frontend.expressions import Expression
@@ -40,6 +41,24 @@ def kernel_lints(spec: Spec) -> Iterator[Diagnostic]:
     for step in spec.steps:
         if isinstance(step.kernel, TileKernel) and step.is_declared:
             yield from _declared_lints(step.kernel)
+
+
+def without_misspelt(findings: Sequence[Diagnostic]) -> Iterator[Diagnostic]:
+    """A name that is unused only because its use is misspelt should not be removed."""
+    meant = {
+        (found.span.source.name, name)
+        for found in findings
+        if found.code == "unknown-name" and found.span
+        for name in re.findall(r"did you mean `(\w+)`", found.help or "")
+    }
+    for found in findings:
+        is_unused = found.code in ("unused-parameter", "unused-axis")
+        if not (is_unused and found.span and (found.span.source.name, _named(found)) in meant):
+            yield found
+
+
+def _named(found: Diagnostic) -> str:
+    return found.message.split("`")[1]
 
 
 def _declared_lints(kernel: TileKernel) -> Iterator[Diagnostic]:
