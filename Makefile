@@ -46,8 +46,13 @@ benchmark: $(DEV)/installed
 	$(DEV)/bin/python -m benchmarks declared
 	$(DEV)/bin/python -m benchmarks gradients
 
+# Each part is a process of its own, so one that ruins its device or runs out of time costs no other.
+FIELDS := learning imaging simulation stats sparse held_out
+PARTS ?= tests kernels library launches $(FIELDS:%=declared,%) $(FIELDS:%=gradients,%)
 gpu: $(DEV)/installed
-	$(DEV)/bin/python -m benchmarks.gpu
+	@failed=; for part in $(PARTS); do \
+		$(DEV)/bin/python -m benchmarks.gpu $$(echo $$part | tr , ' ') || failed="$$failed $$part"; \
+	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -63,12 +63,13 @@ def is_differentiable(row: Row) -> bool:
 class Passes:
     """Both passes of each form of a row, with gradients for all its float arrays."""
 
-    def __init__(self, row: Row, *, small: bool = False) -> None:
+    def __init__(self, row: Row, *, small: bool = False, device: str = "cpu") -> None:
         self._row, self._arguments = row, tensors(row.arguments(small=small))
         self.eager = _FORMS.get(row.name, row.pytorch)
         results = _listed(self.eager(*self._arguments))
         generator = torch.Generator().manual_seed(1)
-        self._weights = [torch.randn(y.shape, generator=generator) for y in results]
+        self._weights = [torch.randn(y.shape, generator=generator).to(device) for y in results]
+        self._arguments = [x.to(device) if isinstance(x, Tensor) else x for x in self._arguments]
         floats = (x for x in self._arguments if isinstance(x, Tensor) and x.is_floating_point())
         self._leaves = [x.requires_grad_() for x in floats]
 

@@ -2,8 +2,9 @@
 
     python -m benchmarks.gpu [WORD ...] [--no-tests] [--small]
 
-A word is a table (`kernels`, `library` or `launches`) or a word of a row's title. Triton and
-PyTorch are left out unless PyTorch was built with CUDA.
+A word is a part (`tests`, `kernels`, `library`, `launches`, `declared` or `gradients`), or else
+picks the rows that have it in their title. Triton and PyTorch are left out unless PyTorch was built
+with CUDA.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
@@ -23,12 +24,19 @@ from rich.console import Console
 from rich.table import Table
 
 import tilery
-from benchmarks.gpu import kernels, library
-from benchmarks.gpu.contest import DEVICE, Contest, seconds
+from benchmarks.gpu import declared, kernels, library
+from benchmarks.gpu.contest import DEVICE, TableRow, seconds
 from benchmarks.gpu.launches import launch_seconds
 from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 
-_TABLES = {"kernels": (kernels.contests, "Triton"), "library": (library.contests, "PyTorch")}
+#: Each table's rows, for large or small sizes, and its peers. Speeds are relative to the first.
+_TABLES: dict[str, tuple[Callable[[bool], Iterable[TableRow]], list[str]]] = {
+    "kernels": (lambda small: kernels.contests(128 if small else 4096), ["Triton"]),
+    "library": (lambda small: library.contests(128 if small else 4096), ["PyTorch"]),
+    "declared": (declared.contests, ["torch.compile", "PyTorch"]),
+    "gradients": (declared.gradients, ["torch.compile", "PyTorch"]),
+}
+_PARTS = {"tests", *_TABLES, "launches"}
 _CONSOLE = Console(width=200)
 
 
@@ -42,48 +50,52 @@ def _cell(taken: float | None) -> str:
     return "WRONG" if taken is None else f"{1e6 * taken:,.1f}"
 
 
-def _show(contests: Sequence[Contest], peer: str, rounds: int) -> bool:
+def _show(name: str, rows: Sequence[TableRow], peers: Sequence[str], rounds: int) -> bool:
     """Whether every result was right."""
-    table = Table("Work", "Tilery, us", f"{peer}, us", "Speed", box=box.MARKDOWN)
+    contenders = ["Tilery", *peers]
+    headings = (f"{each}, us" for each in contenders)
+    table = Table(name.capitalize(), *headings, "Speed", box=box.MARKDOWN)
     speeds, is_right = [], True
-    for contest in contests:
-        taken = seconds(contest.checked(), rounds)
+    for row in rows:
+        taken = seconds(row.checked(), rounds)
         is_right &= None not in taken.values()
-        cells = [_cell(each) for each in taken.values()]
-        if (ours := taken["Tilery"]) and (theirs := taken.get(peer)):
+        cells = [_cell(taken[each]) if each in taken else "" for each in contenders]
+        if (ours := taken["Tilery"]) and (theirs := taken.get(peers[0])):
             speeds.append(theirs / ours)
             cells.append(f"{speeds[-1]:.2f}")
-        table.add_row(contest.title, *cells)
+        table.add_row(row.title, *cells)
     if speeds:
-        table.add_row("Geometric mean", "", "", f"{statistics.geometric_mean(speeds):.2f}")
+        mean = statistics.geometric_mean(speeds)
+        table.add_row("Geometric mean", *[""] * len(contenders), f"{mean:.2f}")
     _CONSOLE.print(table)
     return is_right
 
 
 def main(
-    words: Annotated[list[str] | None, typer.Argument(help="Tables, or words of rows.")] = None,
-    tests: Annotated[bool, typer.Option(help="Run the tests first.")] = True,
+    words: Annotated[list[str] | None, typer.Argument(help="Parts, and words of rows.")] = None,
+    tests: Annotated[bool, typer.Option(help="Whether the tests are among the parts.")] = True,
     small: Annotated[bool, typer.Option(help="Use sizes that only show that it works.")] = False,
     rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 25,
 ) -> None:
-    wanted = set(words or [*_TABLES, "launches"])
-    rows = {name: list(contests(128 if small else 4096)) for name, (contests, _) in _TABLES.items()}
+    parts, picks = _PARTS.intersection(words or ()), set(words or ()) - _PARTS
+    parts = parts or (set(_TABLES) if picks else _PARTS)
+    rows = {name: list(make(small)) for name, (make, _) in _TABLES.items() if name in parts}
     known = {word for table in rows.values() for row in table for word in row.title.split()}
-    if unknown := wanted - known - {*_TABLES, "launches"}:
-        raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}")
+    if unknown := picks - known:
+        raise typer.BadParameter(f"no row has {', '.join(sorted(unknown))} in its title")
     try:
         device = CudaDevice.numbered(0)
     except tilery.TileryError as error:
         sys.exit(str(error))
-    is_right = not tests or _tests_pass()
+    is_right = not (tests and "tests" in parts) or _tests_pass()
     _CONSOLE.print(f"{device.name}; Triton {version('triton')}, PyTorch {version('torch')}")
-    for name, (_, peer) in _TABLES.items():
-        if chosen := [row for row in rows[name] if wanted & {name, *row.title.split()}]:
+    for name, listed in rows.items():
+        if chosen := [row for row in listed if not picks or picks & set(row.title.split())]:
             with tilery.target("cuda"):
-                is_right &= _show(chosen, peer, rounds)
+                is_right &= _show(name, chosen, _TABLES[name][1], rounds)
     if DEVICE != "cuda":
         _CONSOLE.print("This PyTorch has no CUDA, so neither it nor Triton was timed.")
-    elif "launches" in wanted:
+    elif "launches" in parts:
         table = Table("Launch", "us", box=box.MARKDOWN)
         for name, taken in launch_seconds(rounds).items():
             table.add_row(name, _cell(taken))

@@ -6,19 +6,28 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from tilery_compiler.backend.target import gpus
 
 Function = Callable[..., Any]
+#: By contender: its call, or None if its result is wrong.
+Calls = dict[str, Callable[[], Any] | None]
 #: Of the norm of the error, relative to the result's. It allows for bf16 between two products.
 _TOLERANCE = 1e-2
 #: Cycles for which the device is held, so that the host has queued a whole call before it starts.
 _HEAD_START = 4_000_000
 #: Without CUDA in PyTorch, launches copy its tensors over. That only shows that the command works.
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class TableRow(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    def checked(self) -> Calls: ...
 
 
 @dataclass(frozen=True)
@@ -39,8 +48,7 @@ class Contest:
         spread = 1 if self.dtype.is_floating_point else 20
         return (spread * torch.randn(shape, device=DEVICE)).to(self.dtype)
 
-    def checked(self) -> dict[str, Callable[[], Any] | None]:
-        """Each contender's call, or None if its result is wrong."""
+    def checked(self) -> Calls:
         torch.manual_seed(0)
         inputs = [self._input(place) for place in range(len(self.shapes))]
         expected = self.reference(*(x.float() if x.dtype == self.dtype else x for x in inputs))
@@ -58,7 +66,7 @@ def _agree(actual: Any, expected: Any) -> bool:
     return is_close
 
 
-def seconds(calls: Mapping[str, Callable[[], Any] | None], rounds: int) -> dict[str, float | None]:
+def seconds(calls: Calls, rounds: int) -> dict[str, float | None]:
     """The median time that the device takes over each call, from a cold cache."""
     stream = gpus().numbered(0).stream()
 

@@ -62,12 +62,13 @@ def test_other_machines(tmp_path, gpus, expected):
 @needs_cc
 def test_the_command_for_a_gpu(tmp_path):
     pytest.importorskip("triton.backends.nvidia")
-    options = "--no-tests", "--small", "--rounds=1", "add"
+    options = "--small", "--rounds=1", "add", "matvec", "adam"
     output = python(
         "-m", "benchmarks.gpu", *options, environment=stand_in.environment(tmp_path, "90")
     )
     assert "Stand-in sm_90" in output
     assert len(re.findall(r"add 65536 f32 +\| [\d,.]+ ", output)) == 2
+    assert len(re.findall(r"learning (matvec|adam) [\dx]+ +\| [\d,.]+ ", output)) == 3
 
 
 @pytest.mark.parametrize("target", ["cuda", "cuda:sm_80"])

@@ -54,7 +54,9 @@ def _strips(stage: Stage, costs: Costs) -> dict[Read, Read]:
             is_cold = access.bytes > costs.domain.facts.device.l2_bytes
             is_long = costs.domain.extent(looped[-1]) > 4 * _ROWS_AHEAD
             if is_cold and is_long and step * size >= _FAR_STEP >= 2 * row:
-                later = {looped[-1]: plus(looped[-1], max(min(_BYTES_AHEAD // row, _ROWS_AHEAD), 1))}
+                later = {
+                    looped[-1]: plus(looped[-1], max(min(_BYTES_AHEAD // row, _ROWS_AHEAD), 1))
+                }
                 found[read] = Read(read.array, substituted(read.indices, later))
     return found
 
