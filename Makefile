@@ -3,7 +3,7 @@ RUN := .venv/run
 DEV := .venv/dev
 OLDEST := .venv/oldest
 
-.PHONY: run test test-oldest test-arm test-windows fuzz planted benchmark gpu clean
+.PHONY: run test test-oldest test-arm test-windows fuzz planted operators pretrained benchmark gpu clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run examples/gravity.yaml
@@ -40,11 +40,19 @@ fuzz: $(DEV)/installed
 planted: $(DEV)/installed
 	$(DEV)/bin/python tests/planted_bugs.py
 
+operators: $(DEV)/installed
+	$(DEV)/bin/pip install --quiet expecttest
+	$(DEV)/bin/python tests/operator_sweep.py
+
+pretrained: $(DEV)/installed
+	$(DEV)/bin/python tests/pretrained_models.py
+
 benchmark: $(DEV)/installed
 	$(DEV)/bin/pip install --quiet --editable ".[benchmark]"
 	$(DEV)/bin/python -m benchmarks
 	$(DEV)/bin/python -m benchmarks declared
 	$(DEV)/bin/python -m benchmarks gradients
+	$(DEV)/bin/python -m benchmarks models
 
 # Each part is a process of its own, so one that ruins its device or runs out of time costs no other.
 FIELDS := learning imaging simulation stats sparse held_out

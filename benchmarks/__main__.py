@@ -1,12 +1,14 @@
 """Runs the CPU benchmarks, and prints their tables as Markdown.
 
 `python -m benchmarks declared` runs those of declared kernels, and `python -m benchmarks gradients`
-those of their gradients. Each has options of its own.
+those of their gradients. `python -m benchmarks models` times the back end of `torch.compile`. Each
+has options of its own.
 """
 
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -17,6 +19,7 @@ from rich.table import Table
 
 from benchmarks import overheads, peaks, quantized, throughput, workloads
 from benchmarks.declared import command, gradients
+from benchmarks.models import command as models
 from benchmarks.timing import keep_freed_memory
 from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
@@ -71,7 +74,6 @@ def main(
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] in (["declared"], ["gradients"]):
-        typer.run(command.main if sys.argv.pop(1) == "declared" else gradients.main)
-    else:
-        typer.run(main)
+    commands: dict[str, Callable[..., None]]
+    commands = {"declared": command.main, "gradients": gradients.main, "models": models.main}
+    typer.run(commands[sys.argv.pop(1)] if set(sys.argv[1:2]) & set(commands) else main)

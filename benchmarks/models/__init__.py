@@ -1,0 +1,1 @@
+"""Whole models and fused functions under `torch.compile(backend="tilery")`."""

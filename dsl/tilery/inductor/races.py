@@ -1,0 +1,114 @@
+"""Picks between a kernel of Tilery's and one of PyTorch's, by timing both on a real call.
+
+Which is faster depends on the processor's make as much as on the sizes. The verdict is kept in the
+disk cache, so that later processes time nothing and round alike.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tilery.runtime.timing import wall_seconds
+from tilery_compiler.backend.target import DeviceProperties
+from tilery_compiler.cache import code_digest, current_cache, digest
+from tilery_compiler.diagnostics import CallError, CompileError
+
+_log = logging.getLogger("tilery")
+
+#: In seconds. A call that PyTorch ends sooner would never repay a compile.
+_SHORTEST = 30e-6
+#: Tilery plans each new set of sizes in Python. Where sizes vary, a call is charged this for that.
+_PLANNING = 200e-6
+#: Tilery must win by this, so that noise decides little.
+_MARGIN = 1.03
+_RACE_SECONDS = 0.02
+_LEAST_TURNS, _MOST_TURNS = 2, 9
+
+
+@dataclass
+class Contest:
+    """Both kernels must give the same result, also if they are called again."""
+
+    ours: Callable[..., Any]
+    theirs: Callable[..., Any]
+    #: Otherwise ours takes every call that it can.
+    is_timed: bool
+    varies: bool
+    _is_ours: bool | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        is_ours = self._is_ours
+        if is_ours is None:
+            is_ours = not self.is_timed or self._wins(args, kwargs)
+            self._is_ours = None if self.varies else is_ours
+        if is_ours:
+            try:
+                return self.ours(*args, **kwargs)
+            except (CallError, CompileError) as error:
+                self._refused(error)
+                self._is_ours = False
+        return self.theirs(*args, **kwargs)
+
+    def _refused(self, error: CallError | CompileError) -> None:
+        _log.info("`%s` is left to PyTorch: %s", self.ours.__name__, error.diagnostic.message)
+
+    def _wins(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        values = tuple(_described(x, self.varies) for x in (*args, *kwargs.values()))
+        verdict = _verdict((self.ours.__name__, self.varies, *kwargs, *values))
+        if verdict.is_ours is None:
+            ours, theirs = (partial(f, *args, **kwargs) for f in (self.ours, self.theirs))
+            verdict.record(self._race(ours, theirs, values))
+        return bool(verdict.is_ours)
+
+    def _race(self, ours: Callable[[], Any], theirs: Callable[[], Any], what: object) -> bool:
+        charge = _PLANNING if self.varies else 0
+        if min(wall_seconds(theirs) for _ in range(_LEAST_TURNS)) < _SHORTEST + charge:
+            return False
+        try:
+            # The first call compiles, and the second is recorded for native code to repeat.
+            ours(), ours()
+        except (CallError, CompileError) as error:
+            self._refused(error)
+            return False
+        turns: list[tuple[float, float]] = []
+        stop = time.perf_counter() + _RACE_SECONDS
+        while len(turns) < (_MOST_TURNS if time.perf_counter() < stop else _LEAST_TURNS):
+            turns.append((wall_seconds(ours), wall_seconds(theirs)))
+        mine, other = map(min, zip(*turns, strict=True))
+        message = "`%s` takes %.3f ms in Tilery and %.3f ms in PyTorch, for %s"
+        _log.info(message, self.ours.__name__, mine * 1e3, other * 1e3, what)
+        return bool((mine + charge) * _MARGIN < other)
+
+
+def _described(value: object, roughly: bool) -> object:
+    """Sizes that vary share a verdict with those up to twice as large."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.is_mkldnn:
+        return None
+    shape = tuple(1 << n.bit_length() >> 1 for n in value.shape) if roughly else (*value.shape,)
+    return value.dtype, shape, tuple(min(stride, 2) for stride in value.stride())
+
+
+class _Verdict:
+    def __init__(self, call: tuple[object, ...]) -> None:
+        machine = DeviceProperties.of("cpu"), torch.__version__, torch.get_num_threads()
+        code = code_digest(), code_digest(Path(__file__).parents[1])
+        self._key = digest("race", *code, repr(machine), repr(call))
+        saved = current_cache().get(self._key)
+        self.is_ours = None if saved is None else saved == b"True"
+
+    def record(self, is_ours: bool) -> None:
+        self.is_ours = is_ours
+        current_cache().put(self._key, str(is_ours).encode())
+
+
+_verdict = lru_cache(maxsize=4096)(_Verdict)
