@@ -18,6 +18,7 @@ from tilery.declared.graph import (
     replaced,
     walk,
 )
+from tilery.scheduling.choosing.bands import Bander
 from tilery.scheduling.choosing.moments import one_pass_moments
 from tilery.scheduling.choosing.prefetching import upcoming_rows
 from tilery.scheduling.choosing.scans import without_stray_scans
@@ -80,14 +81,12 @@ class Planner:
             filled |= {array.name} if array.role == "out" and not whole else set()
         self._plan(writes)
         self._add_snapshots()
-        names = (
-            [graph.name]
-            if len(self._stages) == 1
-            else [f"{graph.name}_{n + 1}" for n in range(len(self._stages))]
-        )
+        stages = Bander(self._costs, self._memory)(self._stages)
+        names = [f"{graph.name}_{n + 1}" for n in range(len(stages))]
+        names = [graph.name] if len(stages) == 1 else names
         launches = tuple(
             write_kernel(name, stage, domain, self._memory, self._names)
-            for name, stage in zip(names, self._stages, strict=True)
+            for name, stage in zip(names, stages, strict=True)
         )
         sizes = (each for stage in self._stages for each in stage.tiling.sizes.items())
         tiles = {

@@ -68,6 +68,22 @@ class Stage(NamedTuple):
     tiling: Tiling
 
 
+class Bands(NamedTuple):
+    """One launch, in which each `program` runs all the stages for one `band` after another."""
+
+    program: Axis
+    band: Axis
+    stages: Sequence[Stage]
+
+    @property
+    def writes(self) -> list[Write]:
+        return [write for stage in self.stages for write in stage.writes]
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(grid=[self.program])
+
+
 def stores_of(writes: Iterable[Write]) -> tuple[Store, ...]:
     return tuple(write.store for write in writes)
 

@@ -11,6 +11,7 @@ import pytest
 
 import tilery
 from tilery.scheduling import Scheduler
+from tilery.scheduling.choosing import bands, tables
 
 RNG = np.random.default_rng(0)
 
@@ -294,10 +295,62 @@ def test_strips_of_a_tall_array_are_prefetched(scheduled):
     assert "prefetch(w[" in text(scheduled(signature, body, *arrays))
 
 
+BLURRED = "axis i < H, j < W, d in range(-4, 5); u[i, j] = sum(x[i, j + d] * (d + 7), d); "
+BANDS = {
+    "zeros": ("y[i, j] = sum(u[i + d, j + d] * d, d)", 1),
+    "clamped": ('y[i, j] = sum(u[i + d - 2, j, border="clamp"] * d, d)', 1),
+    "mirrored": ('y[i, j] = sum(u[i + d + 3, j, border="mirror"] * d, d)', 1),
+    "halved": ("axis h < H // 2; y[h, j] = sum(u[2 * h + d, j] * d, d)", 1),
+    "three": ("v[i, j] = sum(u[i + d, j + 1] * d, d); y[i, j] = sum(v[i + d, j - d] * d, d)", 1),
+    "wrapped": ('y[i, j] = sum(u[i + d, j, border="wrap"] * d, d)', 2),
+    "a whole column": ("y[i, j] = sum(u[i + d, j] * d, d) - max(u[i, j], i)", None),
+}
+
+
+@pytest.fixture
+def small_caches(monkeypatch):
+    monkeypatch.setattr(bands, "_LEAST_SHARE", 0)
+
+
+@pytest.mark.parametrize("name", BANDS)
+def test_stages_hand_on_their_rows_a_band_at_a_time(scheduled, small_caches, name):
+    last, launches = BANDS[name]
+    schedule = scheduled("x: T[H, W], out y: T[H, W]", BLURRED + last, small(2051, 40))
+    assert ("for band" in text(schedule)) == (launches == 1)
+    assert launches in (None, len(schedule.launches))
+
+
+def test_an_update_in_place_takes_no_bands(scheduled, small_caches):
+    body = "axis i < H, j < W, d < 9; u[i, j] = sum(x[i + d, j] * d, d); "
+    body += "x[i, j] = sum(u[i - d, j] * d, d)"
+    assert "for band" not in text(scheduled("inout x: T[H, W]", body, small(2051, 40)))
+
+
+def test_bands_read_an_input_that_is_also_the_output_first(small_caches):
+    body = (BLURRED + BANDS["zeros"][0]).replace("; ", "\n")
+    op, x = tilery.loads(f"kernel k(x: T[H, W], out y: T[H, W]) {{\n{body}\n}}").k, small(2051, 40)
+    expected = op(x)
+    np.testing.assert_array_equal(op(x, y=x), expected)
+
+
 def test_small_matrices_are_not_gathered(scheduled):
     signature = "a: T[N, 3, 3], b: T[N, 3, 3], out c: T[N, 3, 3]"
     body = "axis n < N, i < 3, j < 3, k < 3; c[n, i, j] = sum(a[n, i, k] * b[n, k, j], k)"
     assert "arange" not in text(scheduled(signature, body, small(900, 3, 3), small(900, 3, 3)))
+
+
+def test_a_table_that_takes_a_table_keeps_both_indices(scheduled, monkeypatch):
+    monkeypatch.setattr(tables, "_ROUND_TRIP", -(10**9))
+    term = '(1 + x[j - 1, border="mirror"]) * x[i + 2, border="clamp"]'
+    body = f"axis i < N, j < N; y[i, j] = {term}"
+    assert scheduled("x: T[N], out y: T[N, N]", body, small(20)).launches[1:]
+
+
+def test_a_long_argmax_may_give_an_index_below_zero(scheduled):
+    body = "axis i in range(-5, N - 5); y[] = argmax(x[i + 5], i)"
+    x = small(1_000_000)
+    x[2] = 9
+    scheduled("x: T[N], out y: i64[]", body, x)
 
 
 def test_a_small_window_takes_no_table(scheduled):

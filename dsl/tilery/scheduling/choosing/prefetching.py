@@ -1,4 +1,4 @@
-"""Finds the rows that a CPU cannot foresee by itself: those that are looked up, or lie far apart."""
+"""Finds the rows that a CPU cannot foresee by itself: those looked up, and those far apart."""
 
 from __future__ import annotations
 

@@ -36,6 +36,7 @@ from tilery.tiling.problem import MOST_SPLITS, power_within
 _LONGEST_SUM = 1 << 14
 #: A GPU's loop of products needs so many to repay filling its pipeline.
 _PIPELINED_TRIPS = 8
+_INDEXING = ("argmax", "argmin")
 
 
 class Splitter:
@@ -80,6 +81,9 @@ class Splitter:
     def _can_split(self, node: Reduce) -> bool:
         is_partial = any(isinstance(x, Read) and x.array in self._partials for x in node.operands)
         is_in_order = any(isinstance(x, Scan | Loop) for x in walk(node.children))
+        # A piece's index of -1 must mean that it has none.
+        if node.kind in _INDEXING and not self._domain.proves(ZERO, node.ranges[0].start):
+            return False
         return (
             isinstance(node.kind, str)
             and not (is_partial or is_in_order)
@@ -115,7 +119,7 @@ class Splitter:
             (node.operands, ranges, node.guard), {axis: part.axis}
         )
         kept = self._keep(Reduce(node.kind, operands, ranges, guard), piece.axis, stage)
-        if node.kind not in ("argmax", "argmin"):
+        if node.kind not in _INDEXING:
             return Reduce(node.kind, (kept,), (piece,), TRUE)
         # The piece whose best is best, among those that have an index.
         best = substituted(node.operands, {axis: kept})

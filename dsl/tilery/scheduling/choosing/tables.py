@@ -20,6 +20,7 @@ from tilery.declared.graph import (
     Apply,
     Array,
     Axis,
+    Loop,
     Node,
     Range,
     Read,
@@ -151,7 +152,9 @@ class Tables:
             )
         if not (low and high and formula(low) is not None and formula(high) is not None):
             return None
-        entry = domain.derived(_ENTRY, "entry", low, high)
+        entry, taken = domain.derived(_ENTRY, "entry", low, high), {*walk([store])}
+        while entry.axis in taken:  # The store may itself make a table.
+            entry = domain.derived(entry.axis, "entry", low, high)
         moved = _in_terms_of(index, entry.axis, store)
         tables, seen, pending = {}, set[Node](), [*nodes_in([store.value, store.guard])]
         while pending:
@@ -227,6 +230,8 @@ def _in_terms_of(index: Node, entry: Axis, part: object) -> dict[Node, Node]:
     for node in walk([part]):
         if node.axes.isdisjoint(index.axes):
             moved[node] = node
+            continue
+        if isinstance(node, Loop):
             continue
         if node.dtype is I64 and (multiple := affine(node).terms.get(lead, 0) // factor):
             rest = affine(node) - form * multiple

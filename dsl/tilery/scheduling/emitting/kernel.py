@@ -31,15 +31,15 @@ from tilery.scheduling.emitting.monoids import monoid_of
 from tilery.scheduling.emitting.nests import bind_grid, loops_over, write_scan
 from tilery.scheduling.emitting.parameters import Parameters
 from tilery.scheduling.emitting.reductions import Reductions
-from tilery.scheduling.emitting.values import Values
+from tilery.scheduling.emitting.values import Binding, Values
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.names import Names
 from tilery.scheduling.schedule import ScheduledLaunch
-from tilery.scheduling.stage import Stage, Write, stores_of
+from tilery.scheduling.stage import Bands, Stage, Write, stores_of
 
 
 def write_kernel(
-    name: str, stage: Stage, domain: Domain, memory: Memory, outer: Names
+    name: str, stage: Stage | Bands, domain: Domain, memory: Memory, outer: Names
 ) -> ScheduledLaunch:
     """`outer` has the names that the declared kernel and its scratch have taken."""
     nodes = list(
@@ -52,10 +52,13 @@ def write_kernel(
     written = [write for write in stage.writes if write.message is None]
     updated = (write.array for write in written if write.store.adds)
     parameters = Parameters(memory, names, [*read, *updated], (w.array for w in written), hidden)
-    code = Values(stage, domain, parameters, names)
+    code = Values(Stage(stage.writes, stage.tiling), domain, parameters, names)
     writer = _KernelWriter(code)
     grid = bind_grid(code)
-    writer.write(stage.writes)
+    if isinstance(stage, Bands):
+        _write_bands(code, stage)
+    else:
+        writer.write(stage.writes)
     span = stage.writes[0].store.span
     lines = [
         *((line, span) for line in code.helpers),
@@ -65,6 +68,18 @@ def write_kernel(
     ]
     source, spans = "".join(f"{line}\n" for line, _ in lines), tuple(origin for _, origin in lines)
     return ScheduledLaunch(name, source, spans, tuple(grid), parameters.bind, stage.tiling.options)
+
+
+def _write_bands(code: Values, bands: Bands) -> None:
+    """Each stage has tiles of its own, so it shares nothing with the others but the band."""
+    with loops_over(code, [bands.band], []):
+        for stage in bands.stages:
+            part = Values(stage, code.domain, code.parameters, code.names)
+            for axis in (bands.program, bands.band):
+                part.block.known["axis", axis] = Binding(part.block, code.binding(axis).name)
+            _KernelWriter(part).write(stage.writes)
+            code.block.lines += part.block.lines
+            code.helpers += part.helpers
 
 
 class _KernelWriter:

@@ -49,7 +49,7 @@ class Parameters:
         if not is_own:
             self.bind[name] = source
         if (base := self._memory.base(array)) is not array and base in self._memory.unmade:
-            self._declare(base, is_read, is_written)  # A view needs an array.
+            self._declare(base, is_read, is_written=True)  # A view needs an array.
         is_zeroed = self._memory.unmade.pop(array, None)
         sizes = ", ".join(self._size(size, is_new=is_zeroed is not None) for size in array.shape)
         is_new = is_zeroed is not None

@@ -29,8 +29,12 @@ FAMILIES = {
 }
 
 
-#: With these thresholds, small kernels too are tiled, tabulated, peeled, split and kept.
+#: With these thresholds, small kernels too are tiled, tabulated, peeled, split, kept and banded.
 _EAGER = {
+    "choosing.bands._LEAST_ROWS_PER_SHARED": 0,
+    "choosing.bands._LEAST_SHARE": 0,
+    "choosing.bands._PROGRAMS_PER_CORE": 1,
+    "choosing.bands._USUAL_SHARE": 0,
     "choosing.constraints.LONGEST_ROW": 32,
     "choosing.grid.LEAST_WORK": 10,
     "choosing.moments._CACHES": 0,
@@ -84,7 +88,7 @@ def check(case, target):
     except tilery.OutOfResources as error:
         raise (Unfit if case.tiles else Refused)(str(error)) from error
     except (tilery.CompileError, tilery.SpecError) as error:
-        if "internal" in error.diagnostic.code:
+        if error.diagnostic.code not in ("unschedulable", "limit"):
             raise
         raise Refused(f"{error.diagnostic.message}\n{error}") from error
     _compare(case, "the target differs from the oracle", found, expected)
