@@ -4,269 +4,305 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, rand, randint, randn
 from torch.nn import functional
 
-from benchmarks.declared.row import Row, f32, prange
+from benchmarks.declared.row import Row, f32, get_num_threads, prange
 from tilery_compiler.ir.types import Array
 
 
-def _torch_response_norm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
-    energy = x.square().sum((1, 2), keepdim=True).sqrt()
-    return torch.addcmul(bias, x, gain * energy / (energy.mean(3, keepdim=True) + 1e-6) + 1)
+def _torch_gated_norm(x: Tensor, gate: Tensor, weight: Tensor) -> Tensor:
+    return functional.rms_norm(x * functional.silu(gate), x.shape[2:], eps=1e-5) * weight
 
 
-def _response_norm(x: Array, gain: Array, bias: Array) -> Array:
-    rows = x.reshape(len(x), -1, len(gain))
-    y = np.empty_like(rows)
-    for b in prange(len(x)):
-        scale = np.zeros(len(gain), f32)
-        for p in range(rows.shape[1]):
-            for c in range(len(gain)):
-                scale[c] += rows[b, p, c] * rows[b, p, c]
-        scale = np.sqrt(scale)
-        scale = gain * scale / f32(scale.mean() + 1e-6) + f32(1)
-        for p in range(rows.shape[1]):
-            for c in range(len(gain)):
-                y[b, p, c] = rows[b, p, c] * scale[c] + bias[c]
-    return y.reshape(x.shape)
-
-
-RESPONSE_NORM = Row(
-    "response_norm",
-    (16, 28, 28, 384),
-    (2, 3, 5, 7),
-    lambda b, h, w, c: (randn(b, h, w, c), randn(c), randn(c)),
-    _torch_response_norm,
-    numba=_response_norm,
+GATED_NORM = Row(
+    "gated_norm",
+    (2048, 8, 256),
+    (3, 2, 19),
+    lambda m, g, n: (randn(m, g, n), randn(m, g, n), randn(g, n)),
+    _torch_gated_norm,
 )
 
 
-def _torch_attention_pool(x: Tensor, query: Tensor) -> Tensor:
-    return ((x @ query / math.sqrt(len(query))).softmax(1)[:, None] @ x)[:, 0]
+def _torch_channel_attention(x: Tensor, taps: Tensor) -> Tensor:
+    scale = functional.conv1d(x.mean((2, 3))[:, None], taps[None, None], padding=2).sigmoid()
+    return x * scale[:, 0, :, None, None]
 
 
-ATTENTION_POOL = Row(
-    "attention_pool",
-    (32, 512, 384),
-    (2, 9, 5),
-    lambda b, length, d: (randn(b, length, d), randn(d)),
-    _torch_attention_pool,
+CHANNEL_ATTENTION = Row(
+    "channel_attention",
+    (32, 192, 28, 28),
+    (2, 7, 3, 5),
+    lambda b, c, h, w: (randn(b, c, h, w), randn(5)),
+    _torch_channel_attention,
 )
 
 
-def _torch_unsharp(image: Tensor, amount: float) -> Tensor:
-    padded = functional.pad(image[None], [3] * 4, "replicate")[0]
-    rows = reduce(torch.add, (padded[:, k : k + image.shape[1]] for k in range(7)))
-    total = reduce(torch.add, (rows[k : k + len(image)] for k in range(7)))
-    return image + amount * (image - total / 49)
+def _torch_decode_video(luma: Tensor, colour: Tensor) -> Tensor:
+    u, v = (colour.float() - 128).repeat_interleave(2, 0).repeat_interleave(2, 1).unbind(2)
+    planes = luma + 1.402 * v, luma - 0.344 * u - 0.714 * v, luma + 1.772 * u
+    return torch.stack(planes, 2).clamp(0, 255).byte()
 
 
-def _unsharp(image: Array, amount: float) -> Array:
-    (height, width), result = image.shape, np.empty_like(image)
-    keep, take = f32(1 + amount), f32(amount / 49)
+def _decode_video(luma: Array, colour: Array) -> Array:
+    (height, width), low, high = luma.shape, f32(0), f32(255)
+    image = np.empty((height, width, 3), np.uint8)
     for y in prange(height):
-        sums = np.zeros(width + 6, f32)
-        inner = sums[3:]
-        for dy in range(-3, 4):
-            row = image[min(max(y + dy, 0), height - 1)]
-            for x in range(width):
-                inner[x] += row[x]
-        sums[:3], sums[-3:] = sums[3], sums[-4]
-        for x in range(width):
-            total = f32(0)
-            for dx in range(7):
-                total += sums[x + dx]
-            result[y, x] = keep * image[y, x] - take * total
-    return result
+        levels, pairs, row = luma[y], colour[y // 2].ravel(), image[y].ravel()
+        for x in range(width // 2):
+            u, v = f32(pairs[2 * x]) - f32(128), f32(pairs[2 * x + 1]) - f32(128)
+            red, green, blue = f32(1.402) * v, f32(-0.344) * u - f32(0.714) * v, f32(1.772) * u
+            for k in range(2):
+                level, at = f32(levels[2 * x + k]), 6 * x + 3 * k
+                row[at] = np.uint8(min(max(level + red, low), high))
+                row[at + 1] = np.uint8(min(max(level + green, low), high))
+                row[at + 2] = np.uint8(min(max(level + blue, low), high))
+    return image
 
 
-UNSHARP = Row(
-    "unsharp", (2048, 2560), (9, 21), lambda h, w: (rand(h, w), 0.7), _torch_unsharp, numba=_unsharp
-)
-
-
-def _torch_chroma(image: Tensor) -> Tensor:
-    red, green, blue = image.unbind(2)
-    plane = 0.5 * blue - 0.169 * red - 0.331 * green
-    return (128 + functional.avg_pool2d(plane[None], 2)[0]).byte()
-
-
-def _chroma(image: Array) -> Array:
-    result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.uint8)
-    for y in prange(len(result)):
-        a, b = image[2 * y].ravel(), image[2 * y + 1].ravel()
-        for x in range(result.shape[1]):
-            at = 6 * x
-            red = f32(a[at]) + f32(a[at + 3]) + f32(b[at]) + f32(b[at + 3])
-            green = f32(a[at + 1]) + f32(a[at + 4]) + f32(b[at + 1]) + f32(b[at + 4])
-            blue = f32(a[at + 2]) + f32(a[at + 5]) + f32(b[at + 2]) + f32(b[at + 5])
-            mixed = f32(0.5) * blue - f32(0.169) * red - f32(0.331) * green
-            result[y, x] = np.uint8(f32(128) + f32(0.25) * mixed)
-    return result
-
-
-CHROMA = Row(
-    "chroma",
+DECODE_VIDEO = Row(
+    "decode_video",
     (2160, 3840),
-    (7, 22),
-    lambda h, w: (randint(256, (h, w, 3), dtype=torch.uint8),),
-    _torch_chroma,
-    numba=_chroma,
+    (6, 22),
+    lambda h, w: (randint(256, (h, w)).byte(), randint(256, (h // 2, w // 2, 2)).byte()),
+    _torch_decode_video,
+    numba=_decode_video,
 )
 
 
-def _torch_wave(now: Tensor, before: Tensor, speed: Tensor) -> Tensor:
-    (height, width), padded = now.shape, functional.pad(now, [2] * 4)
+def _torch_similarity(a: Tensor, b: Tensor) -> Tensor:
+    def mean(x: Tensor) -> Tensor:
+        rows = reduce(torch.add, (x[k : k + len(x) - 6] for k in range(7)))
+        return reduce(torch.add, (rows[:, k : k + x.shape[1] - 6] for k in range(7))) / 49
 
-    def ring(r: int) -> Any:
-        corners = (2 - r, 2), (2 + r, 2), (2, 2 - r), (2, 2 + r)
-        return sum(padded[y : y + height, x : x + width] for y, x in corners)
+    mp, mq = mean(a), mean(b)
+    both, squares = mp * mq, mp * mp + mq * mq
+    spread, shared = mean(a * a + b * b) - squares, mean(a * b) - both
+    return (2 * both + 1e-4) * (2 * shared + 9e-4) / ((squares + 1e-4) * (spread + 9e-4))
 
-    return 2 * now - before + speed**2 * ((16 * ring(1) - ring(2)) / 12 - 5 * now)  # type: ignore[no-any-return]
+
+def _similarity(a: Array, b: Array) -> Array:
+    width, share = a.shape[1], f32(1 / 49)
+    result = np.empty((len(a) - 6, width - 6), f32)
+    for y in prange(len(result)):
+        sums = np.zeros((4, width), f32)
+        ps, qs, both, squares = sums[0], sums[1], sums[2], sums[3]
+        for dy in range(7):
+            p, q = a[y + dy], b[y + dy]
+            for x in range(width):
+                ps[x] += p[x]
+                qs[x] += q[x]
+                both[x] += p[x] * q[x]
+                squares[x] += p[x] * p[x] + q[x] * q[x]
+        for x in range(width - 6):
+            mp = mq = shared = spread = f32(0)
+            for dx in range(7):
+                mp, mq = mp + ps[x + dx], mq + qs[x + dx]
+                shared, spread = shared + both[x + dx], spread + squares[x + dx]
+            mp, mq = mp * share, mq * share
+            level = mp * mp + mq * mq
+            above = (f32(2) * mp * mq + f32(1e-4)) * (
+                f32(2) * (shared * share - mp * mq) + f32(9e-4)
+            )
+            result[y, x] = above / ((level + f32(1e-4)) * (spread * share - level + f32(9e-4)))
+    return result
 
 
-def _wave(now: Array, before: Array, speed: Array) -> Array:
-    (height, width), after = now.shape, np.empty_like(now)
-    outside = np.zeros(width, f32)
-    for row in prange(height):
-        y, mid = np.int64(row), np.zeros(width + 4, f32)
-        mid[2:-2] = now[y]
-        a, b = now[y - 2] if y > 1 else outside, now[y - 1] if y > 0 else outside
-        c = now[y + 1] if y + 1 < height else outside
-        d = now[y + 2] if y + 2 < height else outside
+SIMILARITY = Row(
+    "similarity",
+    (1080, 1920),
+    (9, 25),
+    lambda h, w: (rand(h, w), rand(h, w)),
+    _torch_similarity,
+    numba=_similarity,
+)
+
+
+def _torch_advect(field: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    (height, width), padded = field.shape, functional.pad(field, [4] * 4).view(-1)
+    down, across = (-v).floor(), (-u).floor()
+    rows = torch.arange(4, height + 4)[:, None] + down.long()
+    at = rows * (width + 8) + torch.arange(4, width + 4) + across.long()
+    upper, lower = (padded[x].lerp(padded[x + 1], -u - across) for x in (at, at + width + 8))
+    return upper.lerp(lower, -v - down)
+
+
+def _advect(field: Array, u: Array, v: Array) -> Array:
+    (height, width), moved = field.shape, np.empty_like(field)
+    for y in prange(height):
         for x in range(width):
-            near, far = b[x] + c[x] + mid[x + 1] + mid[x + 3], a[x] + d[x] + mid[x] + mid[x + 4]
-            change = (f32(16) * near - far) * f32(1 / 12) - f32(5) * mid[x + 2]
-            after[y, x] = f32(2) * mid[x + 2] - before[y, x] + speed[y, x] * speed[y, x] * change
+            down, across = np.floor(-v[y, x]), np.floor(-u[y, x])
+            s, t, total = -v[y, x] - down, -u[y, x] - across, f32(0)
+            for dy in range(2):
+                for dx in range(2):
+                    i, j = np.int64(y) + np.int64(down) + dy, x + np.int64(across) + dx
+                    if 0 <= i < height and 0 <= j < width:
+                        total += (s if dy else f32(1) - s) * (t if dx else f32(1) - t) * field[i, j]
+            moved[y, x] = total
+    return moved
+
+
+ADVECT = Row(
+    "advect",
+    (1500, 1500),
+    (9, 21),
+    lambda h, w: (randn(h, w), 5 * rand(h, w) - 2.5, 5 * rand(h, w) - 2.5),
+    _torch_advect,
+    numba=_advect,
+)
+
+
+def _torch_lorenz(start: Tensor, steps: int) -> Tensor:
+    x, y, z = start.T.contiguous()
+    for _ in range(steps):
+        x, y, z = x + 0.02 * (y - x), y + 0.002 * (x * (28 - z) - y), z + 0.002 * (x * y - 2.5 * z)
+    return torch.stack([x, y, z], 1)
+
+
+def _lorenz(start: Array, steps: int) -> Array:
+    end = np.empty_like(start)
+    for block in prange(-(-len(start) // 512)):
+        own = start[512 * block : 512 * block + 512]
+        xs, ys, zs = own[:, 0].copy(), own[:, 1].copy(), own[:, 2].copy()
+        for _ in range(steps):
+            for n in range(len(own)):
+                x, y, z = xs[n], ys[n], zs[n]
+                xs[n] = x + f32(0.02) * (y - x)
+                ys[n] = y + f32(0.002) * (x * (f32(28) - z) - y)
+                zs[n] = z + f32(0.002) * (x * y - f32(2.5) * z)
+        for n in range(len(own)):
+            end[512 * block + n, 0], end[512 * block + n, 1] = xs[n], ys[n]
+            end[512 * block + n, 2] = zs[n]
+    return end
+
+
+LORENZ = Row(
+    "lorenz",
+    (200_000, 100),
+    (21, 5),
+    lambda n, steps: (randn(n, 3), steps),
+    _torch_lorenz,
+    numba=_lorenz,
+    compiled=False,
+)
+
+
+def _torch_smooth(at: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    weight = (1 + 100 * (at[:, None] - x) ** 2).reciprocal()
+    return (weight * y).sum(1) / weight.sum(1)
+
+
+def _smooth(at: Array, x: Array, y: Array) -> Array:
+    fitted = np.empty_like(at)
+    for m in prange(len(at)):
+        total = weights = f32(0)
+        for n in range(len(x)):
+            weight = f32(1) / (f32(1) + f32(100) * (at[m] - x[n]) * (at[m] - x[n]))
+            total, weights = total + weight * y[n], weights + weight
+        fitted[m] = total / weights
+    return fitted
+
+
+SMOOTH = Row(
+    "smooth",
+    (2000, 10_000),
+    (5, 37),
+    lambda m, n: (rand(m), rand(n), rand(n)),
+    _torch_smooth,
+    numba=_smooth,
+)
+
+
+def _torch_correlate(x: Tensor, target: Tensor) -> Tensor:
+    p, q = x - x.mean(0), target - target.mean()
+    return q @ p * (p.square().sum(0) * (q @ q)).rsqrt()
+
+
+def _correlate(x: Array, target: Array) -> Array:
+    (count, width), parts, q = x.shape, 16, target - target.mean()
+    sums = np.zeros((3, parts, width), f32)
+    for part in prange(parts):
+        totals = sums[0, part]
+        for n in range(part * count // parts, (part + 1) * count // parts):
+            for d in range(width):
+                totals[d] += x[n, d]
+    centre = sums[0].sum(0) / f32(count)
+    for part in prange(parts):
+        both, squares = sums[1, part], sums[2, part]
+        for n in range(part * count // parts, (part + 1) * count // parts):
+            for d in range(width):
+                p = x[n, d] - centre[d]
+                both[d] += p * q[n]
+                squares[d] += p * p
+    r: Array = sums[1].sum(0) / np.sqrt(sums[2].sum(0) * (q * q).sum())
+    return r
+
+
+def _related(n: int, d: int) -> tuple[Tensor, Tensor]:
+    target = randn(n)
+    return randn(n, d) + target[:, None] * randn(d), target
+
+
+CORRELATE = Row("correlate", (40_000, 200), (37, 5), _related, _torch_correlate, numba=_correlate)
+
+
+def _graph(n: int, mean: int) -> tuple[Tensor, ...]:
+    starts = functional.pad(randint(1, 2 * mean, (n,)).cumsum(0), (1, 0)).int()
+    edges = int(starts[-1])
+    return starts, randint(n, (edges,)).int(), rand(edges), 10 * rand(n)
+
+
+def _torch_relax(starts: Tensor, source: Tensor, length: Tensor, before: Tensor) -> Tensor:
+    paths = before.index_select(0, source) + length
+    return before.minimum(torch.segment_reduce(paths, "min", offsets=starts))
+
+
+def _relax(starts: Array, source: Array, length: Array, before: Array) -> Array:
+    after = np.empty_like(before)
+    for n in prange(len(before)):
+        least = before[n]
+        for e in range(np.uint32(starts[n]), np.uint32(starts[n + 1])):
+            least = min(least, before[np.uint32(source[e])] + length[e])
+        after[n] = least
     return after
 
 
-WAVE = Row(
-    "wave",
-    (2000, 2000),
-    (9, 21),
-    lambda h, w: (randn(h, w), randn(h, w), rand(h, w)),
-    _torch_wave,
-    numba=_wave,
-)
+RELAX = Row("relax", (200_000, 10), (37, 3), _graph, _torch_relax, numba=_relax, compiled=False)
 
 
-def _torch_coulomb(atoms: Tensor, charge: Tensor, side: int) -> Tensor:
-    at = torch.arange(side, dtype=atoms.dtype)[:, None] / side
-    across, down = (at - atoms[:, 0]) ** 2, (at - atoms[:, 1]) ** 2 + atoms[:, 2] ** 2
-    return (charge * (down[:, None] + across).rsqrt()).sum(2)
+def _mesh(n: int, each: int) -> tuple[Tensor, ...]:
+    first = torch.arange(n).repeat_interleave(each)
+    ends = torch.stack([first, (first + randint(1, min(n, 500), first.shape)) % n], 1)
+    return ends.int(), rand(len(ends)), randn(n, 3)
 
 
-def _coulomb(atoms: Array, charge: Array, side: int) -> Array:
-    potential, at = np.zeros((side, side), f32), (np.arange(side) / side).astype(f32)
-    for i in prange(side):
-        for n in range(len(atoms)):
-            x, y, z, q = atoms[n, 0], at[i] - atoms[n, 1], atoms[n, 2], charge[n]
-            for j in range(side):
-                potential[i, j] += q / math.sqrt((at[j] - x) * (at[j] - x) + y * y + z * z)
-    return potential
+def _torch_springs(ends: Tensor, rest: Tensor, points: Tensor) -> Tensor:
+    one, other = ends.long().unbind(1)
+    d = points[other] - points[one]
+    pull = d * (1 - rest * d.square().sum(1).rsqrt())[:, None]
+    return torch.zeros_like(points).index_add(0, one, pull).index_add(0, other, -pull)
 
 
-COULOMB = Row(
-    "coulomb",
-    (500, 256),
-    (7, 5),
-    lambda n, side: (rand(n, 3) + torch.tensor([0, 0, 0.1]), rand(n), side),
-    _torch_coulomb,
-    numba=_coulomb,
-)
+def _springs(ends: Array, rest: Array, points: Array) -> Array:
+    parts = get_num_threads()
+    forces = np.zeros((parts, len(points), 3), f32)
+    for part in prange(parts):
+        force = forces[part]
+        for e in range(part * len(ends) // parts, (part + 1) * len(ends) // parts):
+            a, b = np.uint32(ends[e, 0]), np.uint32(ends[e, 1])
+            x, y = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1]
+            z = points[b, 2] - points[a, 2]
+            share = f32(1) - rest[e] / f32(math.sqrt(x * x + y * y + z * z))
+            for c, d in enumerate((x, y, z)):
+                force[a, c] += share * d
+                force[b, c] -= share * d
+    for part in range(1, parts):
+        forces[0] += forces[part]
+    total: Array = forces[0]
+    return total
 
 
-def _drawdown(price: Array) -> Array:
-    y = np.empty(len(price), f32)
-    for s in prange(len(price)):
-        peak, least = price[s, 0], f32(1)
-        for t in range(price.shape[1]):
-            peak = max(peak, price[s, t])
-            least = min(least, price[s, t] / peak)
-        y[s] = 1 - least
-    return y
-
-
-DRAWDOWN = Row(
-    "drawdown",
-    (2000, 2500),
-    (3, 37),
-    lambda s, n: ((randn(s, n) / 50).cumsum(1).exp(),),
-    lambda price: 1 - (price / price.cummax(1).values).amin(1),
-    lambda price: 1 - (price / np.maximum.accumulate(price, 1)).min(1),
-    _drawdown,
-    is_derivable=False,
-)
-
-
-def _numpy_mahalanobis(x: Array, centre: Array, precision: Array) -> Any:
-    return np.einsum("ni,ni->n", (d := x - centre) @ precision.T, d)
-
-
-MAHALANOBIS = Row(
-    "mahalanobis",
-    (100_000, 48),
-    (9, 5),
-    lambda n, d: (randn(n, d), randn(d), randn(d, d)),
-    lambda x, centre, precision: ((x - centre) @ precision.T * (x - centre)).sum(1),
-    _numpy_mahalanobis,
-)
-
-
-def _torch_page_rank(links: Tensor, rank: Tensor, degree: Tensor) -> Tensor:
-    shares = (rank / degree).index_select(0, links.view(-1)).view(links.shape)
-    return 0.15 / len(rank) + 0.85 * shares.sum(1)
-
-
-def _page_rank(links: Array, rank: Array, degree: Array) -> Array:
-    shares, y = rank / degree, np.empty_like(rank)
-    for n in prange(len(rank)):
-        total = f32(0)
-        for k in range(links.shape[1]):
-            total += shares[np.uint32(links[n, k])]
-        y[n] = f32(0.15 / len(rank)) + f32(0.85) * total
-    return y
-
-
-PAGE_RANK = Row(
-    "page_rank",
-    (200_000, 20),
-    (11, 3),
-    lambda n, k: (randint(n, (n, k), dtype=torch.int32), rand(n), 1 + rand(n)),
-    _torch_page_rank,
-    numba=_page_rank,
-)
-
-
-def _segments(m: int, d: int) -> tuple[Tensor, Tensor]:
-    starts = functional.pad(randint(1, 24, (m,)).cumsum(0), (1, 0)).int()
-    return starts, randn(int(starts[-1]), d)
-
-
-def _segment_max(starts: Array, x: Array) -> Array:
-    y = np.empty((len(starts) - 1, x.shape[1]), f32)
-    for r in prange(len(y)):
-        best = y[r]
-        best[:] = x[starts[r]]
-        for j in range(starts[r] + 1, starts[r + 1]):
-            row = x[j]
-            for d in range(len(row)):
-                best[d] = max(best[d], row[d])
-    return y
-
-
-SEGMENT_MAX = Row(
-    "segment_max",
-    (20_000, 32),
-    (5, 3),
-    _segments,
-    lambda starts, x: torch.segment_reduce(x, "max", offsets=starts),
-    numba=_segment_max,
-    compiled=False,
-)
+SPRINGS = Row("springs", (200_000, 6), (23, 2), _mesh, _torch_springs, numba=_springs)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, rand
+from torch import Tensor, rand, randint
 from torch.nn import functional
 
 from benchmarks.declared.row import Row, f32, prange
@@ -305,4 +306,65 @@ INTEGRAL_IMAGE = Row(
     lambda image: image.cumsum(1, dtype=torch.int32).cumsum_(0),
     lambda image: image.cumsum(1, np.int32).cumsum(0, np.int32),
     _integral_image,
+)
+
+
+def _torch_unsharp(image: Tensor, amount: float) -> Tensor:
+    padded = functional.pad(image[None], [3] * 4, "replicate")[0]
+    rows = reduce(torch.add, (padded[:, k : k + image.shape[1]] for k in range(7)))
+    total = reduce(torch.add, (rows[k : k + len(image)] for k in range(7)))
+    return image + amount * (image - total / 49)
+
+
+def _unsharp(image: Array, amount: float) -> Array:
+    (height, width), result = image.shape, np.empty_like(image)
+    keep, take = f32(1 + amount), f32(amount / 49)
+    for y in prange(height):
+        sums = np.zeros(width + 6, f32)
+        inner = sums[3:]
+        for dy in range(-3, 4):
+            row = image[min(max(y + dy, 0), height - 1)]
+            for x in range(width):
+                inner[x] += row[x]
+        sums[:3], sums[-3:] = sums[3], sums[-4]
+        for x in range(width):
+            total = f32(0)
+            for dx in range(7):
+                total += sums[x + dx]
+            result[y, x] = keep * image[y, x] - take * total
+    return result
+
+
+UNSHARP = Row(
+    "unsharp", (2048, 2560), (9, 21), lambda h, w: (rand(h, w), 0.7), _torch_unsharp, numba=_unsharp
+)
+
+
+def _torch_chroma(image: Tensor) -> Tensor:
+    red, green, blue = image.unbind(2)
+    plane = 0.5 * blue - 0.169 * red - 0.331 * green
+    return (128 + functional.avg_pool2d(plane[None], 2)[0]).byte()
+
+
+def _chroma(image: Array) -> Array:
+    result = np.empty((image.shape[0] // 2, image.shape[1] // 2), np.uint8)
+    for y in prange(len(result)):
+        a, b = image[2 * y].ravel(), image[2 * y + 1].ravel()
+        for x in range(result.shape[1]):
+            at = 6 * x
+            red = f32(a[at]) + f32(a[at + 3]) + f32(b[at]) + f32(b[at + 3])
+            green = f32(a[at + 1]) + f32(a[at + 4]) + f32(b[at + 1]) + f32(b[at + 4])
+            blue = f32(a[at + 2]) + f32(a[at + 5]) + f32(b[at + 2]) + f32(b[at + 5])
+            mixed = f32(0.5) * blue - f32(0.169) * red - f32(0.331) * green
+            result[y, x] = np.uint8(f32(128) + f32(0.25) * mixed)
+    return result
+
+
+CHROMA = Row(
+    "chroma",
+    (2160, 3840),
+    (7, 22),
+    lambda h, w: (randint(256, (h, w, 3), dtype=torch.uint8),),
+    _torch_chroma,
+    numba=_chroma,
 )

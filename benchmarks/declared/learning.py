@@ -317,3 +317,47 @@ EMBEDDING_BAG = Row(
     lambda ids, table: functional.embedding_bag(ids, table, mode="sum"),
     numba=_embedding_bag,
 )
+
+
+def _torch_response_norm(x: Tensor, gain: Tensor, bias: Tensor) -> Tensor:
+    energy = x.square().sum((1, 2), keepdim=True).sqrt()
+    return torch.addcmul(bias, x, gain * energy / (energy.mean(3, keepdim=True) + 1e-6) + 1)
+
+
+def _response_norm(x: Array, gain: Array, bias: Array) -> Array:
+    rows = x.reshape(len(x), -1, len(gain))
+    y = np.empty_like(rows)
+    for b in prange(len(x)):
+        scale = np.zeros(len(gain), f32)
+        for p in range(rows.shape[1]):
+            for c in range(len(gain)):
+                scale[c] += rows[b, p, c] * rows[b, p, c]
+        scale = np.sqrt(scale)
+        scale = gain * scale / f32(scale.mean() + 1e-6) + f32(1)
+        for p in range(rows.shape[1]):
+            for c in range(len(gain)):
+                y[b, p, c] = rows[b, p, c] * scale[c] + bias[c]
+    return y.reshape(x.shape)
+
+
+RESPONSE_NORM = Row(
+    "response_norm",
+    (16, 28, 28, 384),
+    (2, 3, 5, 7),
+    lambda b, h, w, c: (randn(b, h, w, c), randn(c), randn(c)),
+    _torch_response_norm,
+    numba=_response_norm,
+)
+
+
+def _torch_attention_pool(x: Tensor, query: Tensor) -> Tensor:
+    return ((x @ query / math.sqrt(len(query))).softmax(1)[:, None] @ x)[:, 0]
+
+
+ATTENTION_POOL = Row(
+    "attention_pool",
+    (32, 512, 384),
+    (2, 9, 5),
+    lambda b, length, d: (randn(b, length, d), randn(d)),
+    _torch_attention_pool,
+)

@@ -222,3 +222,65 @@ BLACK_SCHOLES = Row(
     _torch_black_scholes,
     numba=_black_scholes,
 )
+
+
+def _torch_wave(now: Tensor, before: Tensor, speed: Tensor) -> Tensor:
+    (height, width), padded = now.shape, functional.pad(now, [2] * 4)
+
+    def ring(r: int) -> Any:
+        corners = (2 - r, 2), (2 + r, 2), (2, 2 - r), (2, 2 + r)
+        return sum(padded[y : y + height, x : x + width] for y, x in corners)
+
+    return 2 * now - before + speed**2 * ((16 * ring(1) - ring(2)) / 12 - 5 * now)  # type: ignore[no-any-return]
+
+
+def _wave(now: Array, before: Array, speed: Array) -> Array:
+    (height, width), after = now.shape, np.empty_like(now)
+    outside = np.zeros(width, f32)
+    for row in prange(height):
+        y, mid = np.int64(row), np.zeros(width + 4, f32)
+        mid[2:-2] = now[y]
+        a, b = now[y - 2] if y > 1 else outside, now[y - 1] if y > 0 else outside
+        c = now[y + 1] if y + 1 < height else outside
+        d = now[y + 2] if y + 2 < height else outside
+        for x in range(width):
+            near, far = b[x] + c[x] + mid[x + 1] + mid[x + 3], a[x] + d[x] + mid[x] + mid[x + 4]
+            change = (f32(16) * near - far) * f32(1 / 12) - f32(5) * mid[x + 2]
+            after[y, x] = f32(2) * mid[x + 2] - before[y, x] + speed[y, x] * speed[y, x] * change
+    return after
+
+
+WAVE = Row(
+    "wave",
+    (2000, 2000),
+    (9, 21),
+    lambda h, w: (randn(h, w), randn(h, w), rand(h, w)),
+    _torch_wave,
+    numba=_wave,
+)
+
+
+def _torch_coulomb(atoms: Tensor, charge: Tensor, side: int) -> Tensor:
+    at = torch.arange(side, dtype=atoms.dtype)[:, None] / side
+    across, down = (at - atoms[:, 0]) ** 2, (at - atoms[:, 1]) ** 2 + atoms[:, 2] ** 2
+    return (charge * (down[:, None] + across).rsqrt()).sum(2)
+
+
+def _coulomb(atoms: Array, charge: Array, side: int) -> Array:
+    potential, at = np.zeros((side, side), f32), (np.arange(side) / side).astype(f32)
+    for i in prange(side):
+        for n in range(len(atoms)):
+            x, y, z, q = atoms[n, 0], at[i] - atoms[n, 1], atoms[n, 2], charge[n]
+            for j in range(side):
+                potential[i, j] += q / math.sqrt((at[j] - x) * (at[j] - x) + y * y + z * z)
+    return potential
+
+
+COULOMB = Row(
+    "coulomb",
+    (500, 256),
+    (7, 5),
+    lambda n, side: (rand(n, 3) + torch.tensor([0, 0, 0.1]), rand(n), side),
+    _torch_coulomb,
+    numba=_coulomb,
+)

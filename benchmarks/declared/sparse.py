@@ -7,7 +7,7 @@ import warnings
 
 import numpy as np
 import torch
-from torch import Tensor, randint, randn
+from torch import Tensor, rand, randint, randn
 from torch.nn import functional
 
 from benchmarks.declared.row import Row, f32, get_num_threads, prange
@@ -147,4 +147,57 @@ SCATTER_ADD = Row(
         0, index[:, None].expand_as(x), x
     ),
     numba=_scatter_add,
+)
+
+
+def _torch_page_rank(links: Tensor, rank: Tensor, degree: Tensor) -> Tensor:
+    shares = (rank / degree).index_select(0, links.view(-1)).view(links.shape)
+    return 0.15 / len(rank) + 0.85 * shares.sum(1)
+
+
+def _page_rank(links: Array, rank: Array, degree: Array) -> Array:
+    shares, y = rank / degree, np.empty_like(rank)
+    for n in prange(len(rank)):
+        total = f32(0)
+        for k in range(links.shape[1]):
+            total += shares[np.uint32(links[n, k])]
+        y[n] = f32(0.15 / len(rank)) + f32(0.85) * total
+    return y
+
+
+PAGE_RANK = Row(
+    "page_rank",
+    (200_000, 20),
+    (11, 3),
+    lambda n, k: (randint(n, (n, k), dtype=torch.int32), rand(n), 1 + rand(n)),
+    _torch_page_rank,
+    numba=_page_rank,
+)
+
+
+def _segments(m: int, d: int) -> tuple[Tensor, Tensor]:
+    starts = functional.pad(randint(1, 24, (m,)).cumsum(0), (1, 0)).int()
+    return starts, randn(int(starts[-1]), d)
+
+
+def _segment_max(starts: Array, x: Array) -> Array:
+    y = np.empty((len(starts) - 1, x.shape[1]), f32)
+    for r in prange(len(y)):
+        best = y[r]
+        best[:] = x[starts[r]]
+        for j in range(starts[r] + 1, starts[r + 1]):
+            row = x[j]
+            for d in range(len(row)):
+                best[d] = max(best[d], row[d])
+    return y
+
+
+SEGMENT_MAX = Row(
+    "segment_max",
+    (20_000, 32),
+    (5, 3),
+    _segments,
+    lambda starts, x: torch.segment_reduce(x, "max", offsets=starts),
+    numba=_segment_max,
+    compiled=False,
 )

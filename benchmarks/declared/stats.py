@@ -200,3 +200,40 @@ COVARIANCE = Row(
     _covariance,
     reference=lambda x: torch.cov(x.T),
 )
+
+
+def _drawdown(price: Array) -> Array:
+    y = np.empty(len(price), f32)
+    for s in prange(len(price)):
+        peak, least = price[s, 0], f32(1)
+        for t in range(price.shape[1]):
+            peak = max(peak, price[s, t])
+            least = min(least, price[s, t] / peak)
+        y[s] = 1 - least
+    return y
+
+
+DRAWDOWN = Row(
+    "drawdown",
+    (2000, 2500),
+    (3, 37),
+    lambda s, n: ((randn(s, n) / 50).cumsum(1).exp(),),
+    lambda price: 1 - (price / price.cummax(1).values).amin(1),
+    lambda price: 1 - (price / np.maximum.accumulate(price, 1)).min(1),
+    _drawdown,
+    is_derivable=False,
+)
+
+
+def _numpy_mahalanobis(x: Array, centre: Array, precision: Array) -> Any:
+    return np.einsum("ni,ni->n", (d := x - centre) @ precision.T, d)
+
+
+MAHALANOBIS = Row(
+    "mahalanobis",
+    (100_000, 48),
+    (9, 5),
+    lambda n, d: (randn(n, d), randn(d), randn(d, d)),
+    lambda x, centre, precision: ((x - centre) @ precision.T * (x - centre)).sum(1),
+    _numpy_mahalanobis,
+)
