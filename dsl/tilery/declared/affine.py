@@ -89,3 +89,11 @@ def _expanded(node: Node) -> Affine | None:
                 if (factor := affine(other).number) is not None:
                     return affine(one) * factor
     return None
+
+
+def slack(test: Node) -> Affine | None:
+    """For a comparison of indices, what is at least 0 just where it holds."""
+    match test:
+        case Apply(_, "<" | "<=" as function, (x, y)) if x.dtype is I64:
+            return affine(y) - affine(x) - int(function == "<")
+    return None

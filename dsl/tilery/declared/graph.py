@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import count
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from tilery_compiler.diagnostics import Span
@@ -24,6 +24,8 @@ from tilery_compiler.ir.types import BOOL, I64, DType
 Axes: TypeAlias = "frozenset[Axis]"
 Part = TypeVar("Part")
 
+#: The function that gives the index of a read with each `border`, and that border.
+BORDERS = {"clamped": "clamp", "wrapped": "wrap", "mirrored": "mirror"}
 _SHALLOW = 24
 _NODES: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
 
@@ -68,7 +70,7 @@ class Node(metaclass=_Interned):
     def _free_axes(self) -> Axes:
         return axes_of(self.children).difference(self.binds)
 
-    def at(self, span: Span | None) -> Node:
+    def at(self, span: Span | None) -> Self:
         if self.is_loaded:
             self.span = self.span or span
         return self
@@ -153,6 +155,11 @@ class Variable(Typed):
     version: int
     #: What it varies along. A loop's variables also have its index here.
     along: tuple[Axis, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """The same at whatever indices it is read."""
+        return self.name, self.version
 
 
 class Combiner(NamedTuple):
@@ -271,6 +278,13 @@ class Store(NamedTuple):
     loops: tuple[Loop, ...]
     span: Span
 
+    @staticmethod
+    def plain(
+        indices: tuple[Node, ...], value: Node, ranges: tuple[Range, ...], span: Span
+    ) -> Store:
+        """One with `=`, without a guard and outside loops."""
+        return Store(indices, value, ranges, TRUE, False, (), span)
+
 
 @dataclass(eq=False, repr=False)
 class Array:
@@ -358,6 +372,20 @@ def walk(parts: Iterable[object]) -> Iterator[Node]:
         elif node not in seen:
             seen.add(node)
             pending += [(node, True), *((child, False) for child in reversed(node.children))]
+
+
+def arrays_in(parts: Iterable[object]) -> list[Array]:
+    """Those that are read, each after those that its stores read."""
+    found: dict[Array, None] = {}
+
+    def visit(parts: Iterable[object]) -> None:
+        for array in (node.array for node in walk(parts) if isinstance(node, Read)):
+            if array not in found:
+                visit(array.stores)
+                found[array] = None
+
+    visit(parts)
+    return list(found)
 
 
 def footholds(parts: Iterable[object]) -> Iterator[Node]:

@@ -297,3 +297,12 @@ def _text_of(node: ast.expr) -> str:
     text, parts = text_at(span), {span_of(n) for n in ast.walk(node) if isinstance(n, ast.expr)}
     is_placed = len(parts) > 1 or isinstance(node, ast.Constant | ast.Name)
     return text if is_placed and len(text) == span.length else ast.unparse(node)
+
+
+def literal(value: object) -> str:
+    """A compile-time value, as a `.tile` file or a spec spells it."""
+    if isinstance(value, str):
+        return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+    if isinstance(value, tuple | list):
+        return f"({''.join(f'{literal(item)}, ' for item in value).rstrip()})"
+    return str(value).lower() if isinstance(value, bool | None) else str(value)

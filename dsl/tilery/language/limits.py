@@ -37,6 +37,9 @@ DEFINITION_DEPTH = 64
 TYPE_COMBINATIONS = 10_000
 TUNING_CANDIDATES = 100_000
 
+#: For a declared kernel that is too long or too deep.
+UNROLLING_HINT = "a reduction along an axis, or a loop over `range`, is not unrolled"
+
 
 def exceeded(
     what: str,

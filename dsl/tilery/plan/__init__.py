@@ -4,4 +4,6 @@ planner.py      walks a spec, and makes the `Plan` of plan.py; tuned.py first pi
 binding.py      matches the arguments with a signature, in the names of scope.py
 specializer.py  what the compiler is told about the arguments; variants.py lowers a kernel for it
 outputs.py      fills for outputs that may stay unwritten; overlap.py finds inputs to copy
+schedules.py    the steps of a declared kernel; evaluation.py runs its oracle instead
+derivatives.py  its derived gradients, as specs
 """

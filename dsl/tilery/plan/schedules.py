@@ -1,6 +1,6 @@
 """From a declared kernel to steps: its graph, the schedule of a call, and that schedule's kernels.
 
-Nothing else imports the scheduler, and only a call of a declared kernel imports this.
+Nothing else runs the scheduler, and only a call of a declared kernel imports this.
 """
 
 from __future__ import annotations

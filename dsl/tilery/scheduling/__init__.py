@@ -1,9 +1,11 @@
 """Turns the graph of a declared kernel into launches of explicit kernels.
 
+schedule.py  what it is told, and what it answers
 planner.py   the order of work: rewriting/, then choosing/, then emitting/
 facts.py     all that is known of the call, and domain.py what follows for the axes
 stage.py     one launch's stores and tiles, with sites.py and costs.py to judge them
 hazards.py   which elements stores reach, and memory.py the scratch
+patterns.py  sums that have a quicker way; slicing.py what a use of a loop needs of it
 """
 
 from __future__ import annotations

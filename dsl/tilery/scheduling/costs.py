@@ -11,10 +11,22 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilery.declared.graph import Apply, Array, Axis, Loop, Node, Read, Reduce, Scan, Variable, walk
+from tilery.declared.graph import (
+    BORDERS,
+    Apply,
+    Array,
+    Axis,
+    Loop,
+    Node,
+    Read,
+    Reduce,
+    Scan,
+    Variable,
+    walk,
+)
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
-from tilery.scheduling.nodes import BORDERS, INFIX
+from tilery.scheduling.nodes import INFIX
 from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
 from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS

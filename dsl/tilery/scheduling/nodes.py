@@ -10,14 +10,16 @@ from tilery.declared.graph import (
     Axis,
     Loop,
     Node,
+    Range,
     Scan,
+    Store,
     apply,
     const,
+    substituted,
     walk,
 )
 
 INFIX = {"+", "-", "*", "/", "//", "%", "**", "<<", ">>", "&", "|", "^", "<", "<=", "==", "!="}
-BORDERS = ("clamped", "wrapped", "mirrored")
 #: The function that each plain kind of reduction applies.
 COMBINING = {"sum": "+", "prod": "*", "max": "maximum", "min": "minimum", "any": "|", "all": "&"}
 
@@ -53,3 +55,9 @@ def frozen_axes(parts: Iterable[object]) -> set[Axis]:
         elif isinstance(node, Scan):
             found |= {node.range.axis, *node.index.axes}
     return found
+
+
+def with_range(store: Store, axis: Axis, new: Range, value: Node) -> Store:
+    """Over `new` in place of an axis, which then has this value."""
+    ranges = tuple(new if each.axis is axis else each for each in store.ranges)
+    return substituted(store._replace(ranges=ranges), {axis: value})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
 
@@ -19,6 +18,7 @@ from tilery.declared.graph import (
     const,
     walk,
 )
+from tilery.declared.softmax import shift_of
 from tilery_compiler.ir.types import F32, I16, I32, DType
 
 
@@ -98,12 +98,6 @@ def softmax_peak(node: Reduce) -> Reduce | None:
             others: Sequence[Node] = [*parts[:place], *parts[place + 1 :]]
             return None if peak in walk(others) else peak
     return None
-
-
-def shift_of(peak: Node) -> Node:
-    """While all scores are -inf, subtracting their peak would give NaN."""
-    is_blank = apply("==", peak, const(-math.inf, peak.dtype))
-    return apply("where", is_blank, const(0, peak.dtype), peak)
 
 
 def _peak_of(power: Node) -> Reduce | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilery.declared.graph import (
-    TRUE,
     ZERO,
     Array,
     Axis,
@@ -71,7 +70,7 @@ class Planner:
         graph, domain, writes = self._graph, self._domain, list[Write]()
         filled = set[str]()
         for holds, message, span in graph.assertions:
-            store = self._writer.without_locals(Store((), holds, (), TRUE, False, (), span))
+            store = self._writer.without_locals(Store.plain((), holds, (), span))
             self._plan([Write(Array("", BOOL, (), "local"), store, message=message)])
         for array, stores in graph.outputs.items():
             # What is stored is told from the array as it was, which is what the kernel reads.
@@ -210,7 +209,7 @@ class Planner:
             ranges = tuple(self._domain.new("at", ZERO, size) for size in array.shape)
             element = tuple(each.axis for each in ranges)
             source = Array(array.name, array.dtype, array.shape, "in")
-            store = Store(element, Read(source, element), ranges, TRUE, False, (), self._graph.span)
+            store = Store.plain(element, Read(source, element), ranges, self._graph.span)
             copy = memory.snapshots[array] = memory.scratch(
                 f"{array.name}_before", array.dtype, array.shape
             )

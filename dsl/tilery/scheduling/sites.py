@@ -6,14 +6,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import Apply, Array, Axis, Final, Loop, Node, Reduce, axes_of, nodes_in
+from tilery.declared.graph import (
+    BORDERS,
+    Apply,
+    Array,
+    Axis,
+    Final,
+    Loop,
+    Node,
+    Reduce,
+    axes_of,
+    nodes_in,
+)
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.patterns import narrowed, sides
 from tilery.scheduling.stage import Product, Write, repeated_by
 
 #: These follow their first operand, but for jumps.
-_PIECEWISE = ("clamped", "wrapped", "mirrored", "%", "minimum", "maximum")
+_PIECEWISE = (*BORDERS, "%", "minimum", "maximum")
 
 
 class Site(NamedTuple):

@@ -18,11 +18,6 @@ from tilery.declared.graph import (
 )
 
 
-def identity_of(variable: Variable) -> tuple[str, int]:
-    """The same at whatever indices it is read."""
-    return variable.name, variable.version
-
-
 def within(store: Store, loop: Loop) -> tuple[object, ...]:
     """The parts of a store that each trip of one of its loops computes."""
     inner = store.loops[store.loops.index(loop) + 1 :]
@@ -70,10 +65,10 @@ def _sliced(loop: Loop, roots: Iterable[object], axes: Iterable[Axis]) -> Loop:
 
 def _needed(loop: Loop, roots: Iterable[object]) -> set[int]:
     """The variables that `roots` use, those that these use, and so on."""
-    places = {identity_of(variable): item for item, variable in enumerate(loop.variables)}
+    places = {variable.key: item for item, variable in enumerate(loop.variables)}
 
     def used_by(parts: Iterable[object]) -> set[int]:
-        found = (identity_of(node) for node in walk(parts) if isinstance(node, Variable))
+        found = (node.key for node in walk(parts) if isinstance(node, Variable))
         return {places[each] for each in found if each in places}
 
     items = used_by(roots) | ({0} if not loop.bounds else set())
@@ -84,10 +79,10 @@ def _needed(loop: Loop, roots: Iterable[object]) -> set[int]:
 
 def coupled_axes(loop: Loop, roots: Iterable[object] = ()) -> set[Axis]:
     """Those along which a trip uses a variable's other elements. One tile must hold them all."""
-    own = {identity_of(variable): variable for variable in loop.variables}
+    own = {variable.key: variable for variable in loop.variables}
     coupled = set[Axis]()
     for node in walk([loop.nexts, *roots]):
-        if isinstance(node, Variable) and (declared := own.get(identity_of(node))):
+        if isinstance(node, Variable) and (declared := own.get(node.key)):
             pairs = zip(declared.along, node.along, strict=True)
             coupled |= {axis for axis, index in pairs if axis is not index}
         elif isinstance(node, Final):
@@ -95,5 +90,5 @@ def coupled_axes(loop: Loop, roots: Iterable[object] = ()) -> set[Axis]:
             coupled |= coupled_axes(node.loop)
         elif node.binds:
             inside = (x for x in walk(node.children) if isinstance(x, Variable))
-            coupled |= {a for x in inside if identity_of(x) in own for a in x.axes & {*node.binds}}
+            coupled |= {a for x in inside if x.key in own for a in x.axes & {*node.binds}}
     return coupled.intersection(each.axis for each in loop.ranges)

@@ -6,7 +6,6 @@ with `if`, and the spec requires what it does not cover.
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -15,6 +14,7 @@ from typing import Any
 import yaml
 
 from tilery.declared.derivative.kernels import Derived, formatted, kernel_text
+from tilery.frontend.expressions import literal
 from tilery.frontend.tile_file import load_tile_text
 from tilery.plan.derivatives import derived_for, facts_of
 from tilery.plan.samples import Sample
@@ -26,13 +26,6 @@ MARK = "# Written by `tilery derive`"
 _USUAL_TYPES = (F32, F64, F16, BF16)
 #: With more cases than this, only the given one is written.
 _MOST_CASES = 32
-
-
-def _spelt(value: object) -> Any:
-    """A constant as a spec's expression."""
-    if isinstance(value, str):
-        return json.dumps(value)
-    return value if isinstance(value, int | float) else str(value).replace("None", "none")
 
 
 class DerivedFiles:
@@ -53,14 +46,8 @@ class DerivedFiles:
             n: [x] if n in fixed else self._others(n, x) for n, x in self._facts.items()
         }
         is_many = math.prod(map(len, self._choices.values())) > _MOST_CASES
-        cases = (
-            {}
-            if is_many
-            else {
-                x: self._derived(dict(zip(self._facts, x, strict=True)))
-                for x in product(*self._choices.values())
-            }
-        )
+        chosen = () if is_many else product(*self._choices.values())
+        cases = {x: self._derived(dict(zip(self._facts, x, strict=True))) for x in chosen}
         if not cases or any(x.bodies[1:] or x.bodies[0].helpers for x in cases.values()):
             self._choices = {name: [value] for name, value in self._facts.items()}
             cases = {(*self._facts.values(),): self._first}
@@ -96,7 +83,7 @@ class DerivedFiles:
             return f"{name} is {'not ' * value}none"
         if isinstance(value, bool):
             return f"{'not ' * (not value)}{name}"
-        return f"{name} {'is' if value is None else '=='} {_spelt(value)}"
+        return f"{name} {'is' if value is None else '=='} {literal(value)}"
 
     def _lines(self, chosen: tuple[Any, ...] = ()) -> list[str]:
         """Of the last kernel, for the cases that start so. It branches only where they differ."""
@@ -104,9 +91,8 @@ class DerivedFiles:
             return self._cases[chosen].bodies[-1].lines
         name, branches = [*self._choices][len(chosen)], dict[tuple[str, ...], list[str]]()
         for value in self._choices[name]:
-            branches.setdefault((*self._lines((*chosen, value)),), []).append(
-                self._condition(name, value)
-            )
+            body = tuple(self._lines((*chosen, value)))
+            branches.setdefault(body, []).append(self._condition(name, value))
         *guarded, (last, _) = branches.items()
         lines: list[str] = []
         for own, conditions in guarded:
@@ -147,6 +133,8 @@ class DerivedFiles:
             }
             document["steps"] = [{"kernel": name} for name in self._first.names(self.name)]
         if constants := [p.name for p in signature.parameters if p.kind == "const"]:
-            document["test"] = {"cases": [{name: _spelt(self._facts[name]) for name in constants}]}
+            facts = {name: self._facts[name] for name in constants}
+            case = {n: x if isinstance(x, int | float) else literal(x) for n, x in facts.items()}
+            document["test"] = {"cases": [case]}
         kept = {key: value for key, value in document.items() if value}
         return f"{MARK}.\n{yaml.safe_dump(kept, sort_keys=False, default_flow_style=False)}"

@@ -113,6 +113,7 @@ BREAKPOINT = _ordered(
 )  # fmt: skip
 
 READERS = (LOAD, READ)
-#: The ops that write through their first operand, and all that have `pointers`.
+#: They write through their first operand.
 WRITERS = (STORE, ATOMIC, ATOMIC_CAS, WRITE)
+#: All that have `pointers`.
 ACCESSES = (LOAD, STORE, ATOMIC, ATOMIC_CAS)

@@ -7,10 +7,10 @@ from tilery.declared.building.extents import Extent
 from tilery.declared.building.integers import as_index
 from tilery.declared.building.local import Local
 from tilery.declared.building.site import Site, Write
-from tilery.declared.graph import ZERO, Array, Node, Read, all_of, apply, is_within
+from tilery.declared.graph import BORDERS, ZERO, Array, Node, Read, all_of, apply, is_within
 from tilery_compiler.ir.types import DType
 
-_BORDERS = {"clamp": "clamped", "wrap": "wrapped", "mirror": "mirrored"}
+_BORDER_FUNCTIONS = {border: function for function, border in BORDERS.items()}
 
 
 def read(site: Site, subject: Array | Local, *given: Node, border: str | None) -> list[Node]:
@@ -20,7 +20,7 @@ def read(site: Site, subject: Array | Local, *given: Node, border: str | None) -
         indices, subject = subject.shifted(indices), subject.array
     sides = list(zip(indices, subject.shape, strict=True))
     if border is not None:
-        indices = tuple(apply(_BORDERS[border], *side) for side in sides)
+        indices = tuple(apply(_BORDER_FUNCTIONS[border], *side) for side in sides)
     return [Read(subject, indices), all_of(is_within(index, ZERO, size) for index, size in sides)]
 
 

@@ -71,7 +71,7 @@ class Blocks:
 
     def _charge(self, nodes: Sequence[Node]) -> None:
         span, self._steps = self._site.span, self._steps + 1
-        hint = "a reduction along an axis, or a loop over `range`, is not unrolled"
+        hint = limits.UNROLLING_HINT
         if self._steps > limits.LOWERING_STEPS:
             raise limits.exceeded("the unrolled code", limits.LOWERING_STEPS, span, hint)
         if any(self._depth(node) > limits.GRAPH_DEPTH for node in nodes):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from functools import partial, reduce
 
@@ -31,6 +30,7 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
+from tilery.declared.softmax import logsumexp, weights
 from tilery.language import limits
 from tilery_compiler.ir.types import DType
 
@@ -118,7 +118,7 @@ class Binder:
                 hint = "reduce after the loop and outside any `if`, or along an axis of its own"
                 raise site.error("bad-axis", message, hint)
 
-    def reduce(self, kind: Kind, operand: Node) -> Node:
+    def reduce(self, kind: Kind, operand: Node) -> Reduce:
         return Reduce(kind, (operand,), self.ranges, self.guard).at(self._site.span)
 
     def fold(self, kind: Kind | Combiner) -> list[Node]:
@@ -147,25 +147,11 @@ class Binder:
         total = self.reduce("sum", *self.operands)
         return [apply("/", converted(total, dtype), converted(count, dtype))]
 
-    def _powers(self) -> tuple[Node, Node, Node, Node]:
-        """The scheduler knows a softmax that it can compute online by just this form."""
-        (x,) = self.operands
-        peak = self.reduce("max", x)
-        is_nothing = apply("==", peak, const(-math.inf, x.dtype))
-        shift = apply("where", is_nothing, const(0, x.dtype), peak)
-        power = apply("exp", apply("-", x, shift))
-        return peak, shift, power, self.reduce("sum", power)
-
     def softmax(self) -> list[Node]:
-        *_, power, total = self._powers()
-        zero, one = const(0, total.dtype), const(1, total.dtype)
-        divisor = apply("where", apply("==", total, zero), one, total)
-        return [apply("normalized", power, apply("/", one, divisor))]
+        return [weights(self.reduce("max", *self.operands))]
 
     def logsumexp(self) -> list[Node]:
-        peak, shift, _, total = self._powers()
-        is_infinite = apply("==", peak, const(math.inf, peak.dtype))
-        return [apply("where", is_infinite, peak, apply("+", apply("log", total), shift))]
+        return [logsumexp(self.reduce("max", *self.operands))]
 
 
 def require(site: Site, holds: Node, message: str) -> None:

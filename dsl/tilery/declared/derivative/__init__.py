@@ -1,6 +1,6 @@
 """Reverse-mode differentiation, from a kernel's graph to the text of more declared kernels.
 
-gradient.py     the gradient of a graph.
+gradient.py     the gradient of a graph; refusals.py words what has none
 settling.py     gives each axis one range, and turns loops into traces
 sweep.py        passes adjoints from values to their operands
 rules.py        each elementwise function's derivative; reductions.py and stores.py have the others

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cache, reduce
 
-from tilery.declared.affine import Affine, affine
+from tilery.declared.affine import affine, slack
 from tilery.declared.building.integers import converted
 from tilery.declared.graph import (
     FALSE,
@@ -119,14 +119,6 @@ def either(tests: Iterable[Node]) -> Node:
     if TRUE in found or any(negation(test) in found for test in found):
         return TRUE
     return reduce(lambda x, y: apply("|", x, y), found) if found else FALSE
-
-
-def slack(test: Node) -> Affine | None:
-    """For a comparison of indices, what is at least 0 just where it holds."""
-    match test:
-        case Apply(_, "<" | "<=" as function, (x, y)) if x.dtype is I64:
-            return affine(y) - affine(x) - int(function == "<")
-    return None
 
 
 def masked(value: Node, guard: Node) -> Node:

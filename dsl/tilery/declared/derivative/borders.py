@@ -13,8 +13,19 @@ from tilery.declared.affine import affine
 from tilery.declared.derivative.algebra import plus
 from tilery.declared.derivative.gathers import gathered
 from tilery.declared.derivative.rebinding import Rebinder
-from tilery.declared.derivative.space import BORDERS, Space
-from tilery.declared.graph import TRUE, ZERO, Apply, Array, Axis, Node, Store, apply, axes_of
+from tilery.declared.derivative.space import Space
+from tilery.declared.graph import (
+    BORDERS,
+    TRUE,
+    ZERO,
+    Apply,
+    Array,
+    Axis,
+    Node,
+    Store,
+    apply,
+    axes_of,
+)
 
 
 def _border(space: Space, index: Node, size: Node) -> str | None:

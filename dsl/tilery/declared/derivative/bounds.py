@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import reduce
 
-from tilery.declared.affine import affine
+from tilery.declared.affine import affine, slack
 from tilery.declared.building.integers import length
-from tilery.declared.derivative.algebra import slack
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import Apply, Axis, Node, Range, all_of, apply, conjuncts, const
 

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tilery.declared.affine import affine
-from tilery.declared.derivative.softmax import peak_of_logsumexp, peak_of_softmax
-from tilery.declared.derivative.space import BORDERS, Space
+from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
+    BORDERS,
     ONE,
     TRUE,
     ZERO,
@@ -33,6 +33,7 @@ from tilery.declared.graph import (
     apply,
     nodes_in,
 )
+from tilery.declared.softmax import peak_of_logsumexp, peak_of_softmax
 from tilery.frontend.tile_names import tile_names
 from tilery_compiler.ir.types import F32
 

@@ -24,6 +24,7 @@ from tilery.declared.graph import (
     Node,
     Read,
     Store,
+    arrays_in,
     walk,
 )
 
@@ -39,20 +40,6 @@ class Gradient:
     residuals: dict[Array, Sequence[Store]]
     #: The forward pass's own stores, if it is the one that writes them.
     forward: Mapping[Array, Sequence[Store]] | None
-
-
-def arrays_in(parts: Iterable[object]) -> list[Array]:
-    """Those that are read, each after those that its stores read."""
-    found: dict[Array, None] = {}
-
-    def visit(parts: Iterable[object]) -> None:
-        for array in (node.array for node in walk(parts) if isinstance(node, Read)):
-            if array not in found:
-                visit(array.stores)
-                found[array] = None
-
-    visit(parts)
-    return list(found)
 
 
 def gradient_of(

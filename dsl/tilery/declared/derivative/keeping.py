@@ -9,7 +9,6 @@ from tilery.declared.building.integers import length
 from tilery.declared.derivative.gathers import told_axes
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
-    TRUE,
     Apply,
     Array,
     Axes,
@@ -51,7 +50,7 @@ class Keeper:
         if node not in self._kept and layout is not None and space.is_box(node.axes):
             axes = [axis for axis in dict.fromkeys(layout) if axis in node.axes]
             indices = tuple(length(space.ranges[axis].start, axis).node for axis in axes)
-            store = Store(indices, node, space.ordered(axes), TRUE, False, (), self._span)
+            store = Store.plain(indices, node, space.ordered(axes), self._span)
             array = Array(name, node.dtype, tuple(map(space.extent, axes)), "local", (store,))
             self._kept[node] = Read(array, indices)
         return self._kept.get(node, node)

@@ -13,6 +13,7 @@ from tilery.declared.derivative.statements import Body, bodies_of
 from tilery.declared.graph import Array, Graph, Scalar, walk
 from tilery.frontend.formatting import format_source
 from tilery.frontend.signature import Parameter, Signature
+from tilery.language.limits import UNROLLING_HINT
 from tilery_compiler.diagnostics import CallError, Source, Span
 from tilery_compiler.ir.types import I64
 
@@ -128,8 +129,7 @@ def derive(
         bodies, saving = bodies_of(gradient, prefix, taken)
     except RecursionError:
         message = f"the gradient of `{graph.name}` nests operations too deeply for Python's stack"
-        hint = "a reduction along an axis, or a loop over `range`, is not unrolled"
-        raise CallError("no-gradient", message, graph.span, help=hint) from None
+        raise CallError("no-gradient", message, graph.span, help=UNROLLING_HINT) from None
     # A kernel makes its results like its first array, so it must take one.
     adjoints = [prefix + array.name for array in graph.outputs if array.dtype.is_float]
     for body in bodies:

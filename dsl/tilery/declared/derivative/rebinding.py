@@ -15,6 +15,7 @@ from tilery.declared.derivative.bounds import tightened
 from tilery.declared.derivative.refusals import no_rule
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
+    TRUE,
     Axes,
     Axis,
     Node,
@@ -86,7 +87,7 @@ class Rebinder:
 
     def _axis(self, name: str, start: Node, stop: Node, taken: Axes) -> tuple[Axis, Node]:
         """An axis that covers a range, and where it is within that."""
-        return self.space.axis(name, start, stop, taken), both()
+        return self.space.axis(name, start, stop, taken), TRUE
 
     def _scan(self, node: Scan, values: Values) -> Node:
         """It stays a scan if its index is an axis that starts early enough."""

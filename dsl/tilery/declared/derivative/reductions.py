@@ -16,7 +16,6 @@ from tilery.declared.derivative.algebra import (
     unwidened,
 )
 from tilery.declared.derivative.refusals import no_rule
-from tilery.declared.derivative.softmax import peak_of_softmax, weights
 from tilery.declared.derivative.space import Space
 from tilery.declared.derivative.terms import Term, merged, summed
 from tilery.declared.graph import (
@@ -34,6 +33,7 @@ from tilery.declared.graph import (
     replace_part,
     walk,
 )
+from tilery.declared.softmax import peak_of_softmax, weights
 from tilery_compiler.ir.types import I64
 
 Adjoints = Iterator[tuple[Node, Term]]

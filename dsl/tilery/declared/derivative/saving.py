@@ -11,7 +11,6 @@ from tilery.declared.derivative.bounds import SHORT
 from tilery.declared.derivative.gathers import told_axes
 from tilery.declared.derivative.keeping import Keeper
 from tilery.declared.derivative.reductions import is_weighted_sum
-from tilery.declared.derivative.softmax import peak_of_softmax
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
     TRUE,
@@ -26,6 +25,7 @@ from tilery.declared.graph import (
     cast,
     walk,
 )
+from tilery.declared.softmax import peak_of_softmax
 
 #: A result of these functions alone is quicker to compute again than to read.
 _CHEAP = frozenset(("+", "-", "*", "/", "neg", "cast", "where", "abs", "minimum", "maximum"))

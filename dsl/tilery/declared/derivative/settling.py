@@ -98,8 +98,8 @@ class Settler(Rebinder):
         match node:
             case Final():
                 return self._final(node, values)
-            case Variable(_, name, version) if (name, version) in self._carriers:
-                loop, item = self._carriers[name, version]
+            case Variable() if node.key in self._carriers:
+                loop, item = self._carriers[node.key]
                 trace = self._trace(loop)
                 return self._row(trace, item, trace.trip, self.each(node.along[:-1], values))
             case Read(array, indices) if array.axes:
@@ -116,9 +116,8 @@ class Settler(Rebinder):
         found: Node = const(0, array.dtype)
         for store in array.stores:
             store = self.store(store, {axis: values[axis] for axis in array.axes})
-            is_plain = store.adds or {x.axis for x in store.ranges} <= told_axes(
-                self.space, store.indices
-            )
+            told = told_axes(self.space, store.indices)
+            is_plain = store.adds or {x.axis for x in store.ranges} <= told
             if not (is_plain and (term := gathered(self._plain, store, indices, searches=True))):
                 raise no_rule("this store to a local array in a loop", store.span)
             if store.adds or found is const(0, array.dtype):
@@ -144,7 +143,7 @@ class Settler(Rebinder):
             taken = {*self.space.ranges}
             self._trips[loop, count] = self.space.axis(loop.index.name, ZERO, count, taken)
         trip = self._trips[loop, count]
-        self._carriers |= {(x.name, x.version): (loop, n) for n, x in enumerate(loop.variables)}
+        self._carriers |= {x.key: (loop, n) for n, x in enumerate(loop.variables)}
         return trip, {**values, loop.index: (affine(start) + affine(trip) * stride).node}
 
     def _span_of(self, loop: Loop) -> Span:
@@ -168,10 +167,9 @@ class Settler(Rebinder):
         if loop in self._traces:
             return self._traces[loop]
         space, span = self.space, self._span_of(loop)
-        if not loop.axes <= {each.axis for each in loop.ranges} or any(
-            x.along[:-1] and x.along[-2] not in {each.axis for each in loop.ranges}
-            for x in loop.variables
-        ):
+        ranged = {each.axis for each in loop.ranges}
+        is_nested = any(x.along[:-1] and x.along[-2] not in ranged for x in loop.variables)
+        if is_nested or not loop.axes <= ranged:
             raise no_rule("a loop that carries a value within another loop", span)
         trip, inner = self._enter(loop, {}, span)
         ranges, guard, inner = self._bound(loop.ranges, TRUE, inner, frozenset([trip]))
@@ -227,9 +225,9 @@ class Settler(Rebinder):
 
 def _carries(loop: Loop, value: Node) -> bool:
     """Whether one of the loop's variables may go into the value."""
-    own = {(x.name, x.version) for x in loop.variables}
+    own = {x.key for x in loop.variables}
     return any(
-        (isinstance(x, Variable) and (x.name, x.version) in own)
+        (isinstance(x, Variable) and x.key in own)
         or (isinstance(x, Read) and loop.index in x.array.axes)
         for x in walk([value])
     )

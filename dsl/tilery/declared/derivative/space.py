@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from itertools import count
 
-from tilery.declared.affine import Affine, affine
+from tilery.declared.affine import Affine, affine, slack
 from tilery.declared.building.integers import Signs, length
-from tilery.declared.derivative.algebra import both, either, negation, slack
+from tilery.declared.derivative.algebra import both, either, negation
 from tilery.declared.graph import (
+    BORDERS,
     FALSE,
     TRUE,
     ZERO,
@@ -24,7 +25,6 @@ from tilery.declared.graph import (
 )
 from tilery_compiler.ir.types import BOOL, I64
 
-BORDERS = {"clamped": "clamp", "wrapped": "wrap", "mirrored": "mirror"}
 #: A proof gives up after taking apart this many terms, one within another.
 _DEEPEST_PROOF = 10
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilery.declared.affine import affine
 from tilery.declared.building.integers import length
 from tilery.declared.derivative.expressions import Names, Writer
-from tilery.declared.derivative.gradient import Gradient, arrays_in
+from tilery.declared.derivative.gradient import Gradient
 from tilery.declared.derivative.lowering import Lowerer
 from tilery.declared.derivative.settling import Recurrence
 from tilery.declared.derivative.transposing import element_axes
@@ -24,6 +24,7 @@ from tilery.declared.graph import (
     Node,
     Read,
     Store,
+    arrays_in,
     const,
     rewritten,
 )
@@ -129,7 +130,7 @@ class _BodyWriter:
             write.exact.update([array] if len(stores) == 1 else [])
         else:
             axes = element_axes(space, array.shape, stores)
-            stores.insert(0, Store(axes, const(0, array.dtype), (), TRUE, False, (), first.span))
+            stores.insert(0, Store.plain(axes, const(0, array.dtype), (), first.span))
         self.stores(name, stores)
 
     def _covers(self, index: Node, size: Node) -> bool:
@@ -149,7 +150,7 @@ class _BodyWriter:
                 if not any(x.is_loaded for each in ranges for x in each[1:]):
                     table = Array("places", index.dtype, (), "local")
                     self._write.arrays[table] = name = self._write.names.fresh(table.name)
-                    self.stores(name, [Store(axes, index, ranges, TRUE, False, (), store.span)])
+                    self.stores(name, [Store.plain(axes, index, ranges, store.span)])
                     indices[place] = Read(table, axes)
         return tuple(indices)
 
@@ -183,7 +184,7 @@ class _BodyWriter:
             for value in values:
                 write.named(value)
             for array, axes, value in zip(own.arrays, own.axes, values, strict=True):
-                store = Store(axes, value, (), TRUE, False, (), own.span)
+                store = Store.plain(axes, value, (), own.span)
                 self.stores(write.arrays[states[array]], [store])
                 self.stores(self._scratch[array], [store._replace(indices=(row, *axes))])
 

@@ -9,12 +9,11 @@ from tilery.declared.derivative import reductions, rules
 from tilery.declared.derivative.algebra import both, wide
 from tilery.declared.derivative.keeping import Keeper
 from tilery.declared.derivative.rebinding import Rebinder
-from tilery.declared.derivative.softmax import peak_of_logsumexp, peak_of_softmax
-from tilery.declared.derivative.space import BORDERS
 from tilery.declared.derivative.stores import seeds
 from tilery.declared.derivative.terms import Term, merged
 from tilery.declared.derivative.transposing import transposed
 from tilery.declared.graph import (
+    BORDERS,
     FALSE,
     ZERO,
     Apply,
@@ -26,6 +25,7 @@ from tilery.declared.graph import (
     Store,
     replaced,
 )
+from tilery.declared.softmax import peak_of_logsumexp, peak_of_softmax
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import BOOL
 

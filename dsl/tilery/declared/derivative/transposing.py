@@ -54,7 +54,7 @@ def transposed(rebind: Rebinder, keeper: Keeper, array: Array, adds: list[Store]
             reduce(plus, _values(rebind, inner, indices)),
             space.ordered(axes_of(indices)),
         )
-        stores.append(Store(indices, value, ranges, TRUE, False, (), adds[0].span))
+        stores.append(Store.plain(indices, value, ranges, adds[0].span))
     return [*stores, *with_margins(rebind, array, kept, axes), *rest]
 
 

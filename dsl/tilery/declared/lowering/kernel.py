@@ -25,6 +25,7 @@ from tilery.frontend.signature import Dimension, Parameter
 from tilery.frontend.specialization import Runtime, Shaped, Specialization, runtime_leaves
 from tilery.frontend.tile_file import TileKernel
 from tilery.language.constants import plain
+from tilery.language.limits import UNROLLING_HINT
 from tilery.language.ranges import Range
 from tilery.language.semantic import convert, is_untyped
 from tilery.language.values import describe, tensor
@@ -52,8 +53,7 @@ def graph_of(kernel: TileKernel, specialization: Specialization) -> Graph:
             return _graph(kernel, specialization, F64)
     except RecursionError:
         message = "the nesting of operations is over the limit of Python's stack"
-        hint = "a reduction along an axis, or a loop over `range`, is not unrolled"
-        raise CompileError("limit", message, kernel.span, help=hint) from None
+        raise CompileError("limit", message, kernel.span, help=UNROLLING_HINT) from None
 
 
 def _graph(kernel: TileKernel, specialization: Specialization, precision: DType) -> Graph:

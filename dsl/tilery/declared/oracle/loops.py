@@ -18,7 +18,7 @@ from tilery_compiler.ir.types import Array
 
 
 def current(scope: Scope, variable: g.Variable) -> Array:
-    return scope.variables[_key(variable)].at(scope, variable.along)
+    return scope.variables[variable.key].at(scope, variable.along)
 
 
 def final(scope: Scope, node: g.Final) -> Array:
@@ -28,7 +28,7 @@ def final(scope: Scope, node: g.Final) -> Array:
     home = scope.home(node.axes - inner)
     run = home.kept((loop, inner), lambda: Run(home, loop, inner).finished())
     variable = loop.variables[node.item]
-    return run.tables[_key(variable)].at(scope, variable.along)
+    return run.tables[variable.key].at(scope, variable.along)
 
 
 class Run:
@@ -47,7 +47,7 @@ class Run:
         else:
             nexts = tuple(map(partial(g.apply, "where", loop.variables[0]), nexts, loop.variables))
         for index in indices:
-            if not loop.bounds and not self.tables[_key(loop.variables[0])].values.any():
+            if not loop.bounds and not self.tables[loop.variables[0].key].values.any():
                 return
             trip = Scope(outer.compute, outer.shape, {loop.index: np.array(index, np.int64)}, outer)
             trip.variables = {**outer.variables, **self.tables}
@@ -60,7 +60,7 @@ class Run:
         return self
 
     def _tables(self, scope: Scope, nodes: Iterable[g.Node]) -> dict[Hashable, Table]:
-        tables = {}
+        tables: dict[Hashable, Table] = {}
         for variable, ranges, node in zip(self._loop.variables, self._ranges, nodes, strict=True):
             table = Table(self._scope, [], np.zeros((), node.dtype.numpy))
             if blocks := whole(scope, ranges):
@@ -68,12 +68,8 @@ class Run:
                 table = Table(self._scope, levels, blocks[-1].value(node))
             elif not ranges:
                 table = Table(self._scope, [], scope.value(node))
-            tables[_key(variable)] = table
+            tables[variable.key] = table
         return tables
-
-
-def _key(variable: g.Variable) -> Hashable:
-    return variable.name, variable.version
 
 
 def _ranges_of(variable: g.Variable, ranges: list[g.Range]) -> list[g.Range]:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from tilery.declared.affine import Affine, affine
 from tilery.declared.graph import (
+    BORDERS,
     ONE,
     TRUE,
     ZERO,
@@ -38,7 +39,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.choosing.scratch import LAUNCH, Keeper
 from tilery.scheduling.costs import Costs, own_cost
 from tilery.scheduling.facts import formula
-from tilery.scheduling.nodes import BORDERS, COMBINING, frozen_axes, masked, minus, plus, times
+from tilery.scheduling.nodes import COMBINING, frozen_axes, masked, minus, plus, times
 from tilery.scheduling.rewriting.folding import folded
 from tilery.tiling.problem import power_within
 from tilery_compiler.ir.types import I64

@@ -14,7 +14,7 @@ from tilery.declared.graph import (
     all_of,
     apply,
 )
-from tilery.scheduling.emitting.blocks import literal
+from tilery.frontend.expressions import literal
 from tilery.scheduling.emitting.values import Dims, Values
 
 

@@ -39,16 +39,3 @@ class Block:
         assert self.parent
         body = ((f"    {line}", place) for line, place in self.lines)
         self.parent.lines += [(f"{head} {{", span), *body, ("}", span)]
-
-
-def literal(value: object) -> str:
-    match value:
-        case bool():
-            return str(value).lower()
-        case None:
-            return "none"
-        case str():
-            return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-        case tuple():
-            return f"[{', '.join(map(literal, value))}]"
-    return str(value)

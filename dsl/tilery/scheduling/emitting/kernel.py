@@ -23,9 +23,9 @@ from tilery.declared.graph import (
     replace_part,
     walk,
 )
+from tilery.frontend.expressions import literal
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.emitting.accesses import masked_read, place, prefetch, read_text, unimplied
-from tilery.scheduling.emitting.blocks import literal
 from tilery.scheduling.emitting.loops import Loops
 from tilery.scheduling.emitting.monoids import monoid_of
 from tilery.scheduling.emitting.nests import bind_grid, loops_over, write_scan

@@ -17,7 +17,6 @@ from tilery.declared.graph import (
 from tilery.scheduling.emitting.reductions import Reductions
 from tilery.scheduling.emitting.values import Binding, Values
 from tilery.scheduling.nodes import masked, minus, plus, times
-from tilery.scheduling.slicing import identity_of
 from tilery_compiler.ir.types import I64
 
 
@@ -54,7 +53,7 @@ class Loops:
             old = [code.now(each) for each in carried]
             for variable, value in zip(variables, old, strict=True):
                 bindings = [*map(code.binding, variable.along)]
-                self._open[identity_of(variable)] = variable, value, bindings
+                self._open[variable.key] = variable, value, bindings
             self.running += old[: not loop.bounds]
             inside()
             self._reductions.prepare(nexts)
@@ -88,7 +87,7 @@ class Loops:
 
     def read(self, node: Variable) -> None:
         """Its own lanes, or others of the tile that holds it."""
-        code, (declared, value, bindings) = self._code, self._open[identity_of(node)]
+        code, (declared, value, bindings) = self._code, self._open[node.key]
         places = zip(declared.along, node.along, bindings, strict=True)
         if all(axis is index and code.binding(axis) is at for axis, index, at in places):
             code.remember(node, value)

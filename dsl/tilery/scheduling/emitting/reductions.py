@@ -17,11 +17,12 @@ from tilery.declared.graph import (
     replaced,
     walk,
 )
+from tilery.declared.softmax import shift_of
 from tilery.scheduling.emitting.monoids import Monoid, State, monoid_of
 from tilery.scheduling.emitting.nests import is_looped, loops_over, unrolled_steps
 from tilery.scheduling.emitting.values import Carried, Dims, Values
 from tilery.scheduling.nodes import masked
-from tilery.scheduling.patterns import narrowed, shift_of, sides, softmax_peak
+from tilery.scheduling.patterns import narrowed, sides, softmax_peak
 from tilery.scheduling.stage import Product, exposed, scan_alike
 
 #: On shorter rows, a CPU gains by folding a sum's lanes only after its loop.

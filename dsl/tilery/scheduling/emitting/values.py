@@ -28,8 +28,9 @@ from tilery.declared.graph import (
     nodes_in,
     walk,
 )
+from tilery.frontend.expressions import literal
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.emitting.blocks import Block, literal
+from tilery.scheduling.emitting.blocks import Block
 from tilery.scheduling.emitting.expansions import expanded
 from tilery.scheduling.emitting.parameters import Parameters
 from tilery.scheduling.names import Names

@@ -7,6 +7,7 @@ from functools import partial, reduce
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import (
+    BORDERS,
     FALSE,
     TRUE,
     ZERO,
@@ -20,13 +21,12 @@ from tilery.declared.graph import (
     apply,
     map_deep,
     rewritten,
-    substituted,
     walk,
 )
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.facts import formula
-from tilery.scheduling.nodes import BORDERS, COMBINING, ceiling, frozen_axes, minus, plus, times
+from tilery.scheduling.nodes import COMBINING, ceiling, frozen_axes, minus, plus, times, with_range
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.stage import Write
 from tilery_compiler.ir.types import I64
@@ -101,7 +101,7 @@ def _parts(store: Store, ranges: Sequence[Range], domain: Domain) -> list[Store]
         return done.get(node, node)
 
     interior = map_deep(without_borders, store)
-    return [_with_range(interior, axis, inner, inner.axis), _with_range(store, axis, ends, outer)]
+    return [with_range(interior, axis, inner, inner.axis), with_range(store, axis, ends, outer)]
 
 
 def _where_natural(
@@ -131,11 +131,6 @@ def _furthest(function: str, bounds: Sequence[Node]) -> Node:
         other = kept.setdefault(key := (form - form.constant).node, bound)
         kept[key] = bound if sign * (form.constant - affine(other).constant) > 0 else other
     return reduce(partial(apply, function), kept.values())
-
-
-def _with_range(store: Store, axis: Axis, new: Range, value: Node) -> Store:
-    ranges = tuple(new if each.axis is axis else each for each in store.ranges)
-    return substituted(store._replace(ranges=ranges), {axis: value})
 
 
 def _pieces(node: Node) -> Iterator[tuple[Node, list[Node]]]:

@@ -28,7 +28,7 @@ from tilery.declared.graph import (
 )
 from tilery.scheduling.costs import LEAST_WORK, Costs
 from tilery.scheduling.memory import Memory
-from tilery.scheduling.nodes import ceiling, frozen_axes, plus, times
+from tilery.scheduling.nodes import ceiling, frozen_axes, plus, times, with_range
 from tilery.scheduling.rewriting.gathers import gathered, phases
 from tilery.scheduling.stage import Write, owning
 from tilery.tiling.problem import power_within
@@ -57,7 +57,7 @@ class Scatters:
     def zeros(self, array: Array, span: Span) -> Store:
         ranges = self.element_of(array, array.shape)
         element = tuple(each.axis for each in ranges)
-        return Store(element, const(0, array.dtype), ranges, TRUE, False, (), span)
+        return Store.plain(element, const(0, array.dtype), ranges, span)
 
     def _is_shared(self, store: Store) -> bool:
         """Only with loaded indices may the order of terms vary, as it does among atomics."""
@@ -81,9 +81,7 @@ class Scatters:
 
         def adding(terms: Node, at: tuple[Node, ...], over: tuple[Range, ...]) -> Write:
             total = terms if is_first else apply("+", cast(Read(array, at), dtype), terms)
-            return Write(
-                array, Store(at, cast(total, array.dtype), over, TRUE, False, (), store.span)
-            )
+            return Write(array, Store.plain(at, cast(total, array.dtype), over, store.span))
 
         steps = phases(store, domain)
         groups = tuple(
@@ -114,7 +112,7 @@ class Scatters:
         piece = domain.new("piece", ZERO, const(1))
         if count > 1:
             piece, part = domain.pieces(axis := self._divisible(store)[0], count)
-            store = _within(store, axis, part)
+            store = with_range(store, axis, part, part.axis)
         is_cleared = self.clears(count * self._costs.elements(array))
         copies = self._memory.scratch(
             f"{array.name}_sums", dtype, [piece.stop, *array.shape], is_zeroed=not is_cleared
@@ -151,9 +149,9 @@ class Scatters:
         cores = domain.facts.device.multiprocessors or domain.facts.device.cores
         count = power_within(min(16 * cores, domain.extent(parent)))
         piece, part = domain.pieces(parent, count, may_cut=Read(flag, (ZERO,)))
-        store = _within(store, parent, part)
+        store = with_range(store, parent, part, part.axis)
         return [
-            Write(flag, Store((ZERO,), verdict, (), TRUE, False, (), store.span)),
+            Write(flag, Store.plain((ZERO,), verdict, (), store.span)),
             Write(array, store._replace(ranges=(piece, *store.ranges)), apart=piece.axis),
         ]
 
@@ -179,8 +177,3 @@ class Scatters:
         return power_within(
             min(count, work // LEAST_WORK, domain.extent(axes[0]), self._room // size)
         )
-
-
-def _within(store: Store, axis: Axis, part: Range) -> Store:
-    ranges = tuple(part if each.axis is axis else each for each in store.ranges)
-    return substituted(store._replace(ranges=ranges), {axis: part.axis})

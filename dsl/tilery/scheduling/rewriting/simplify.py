@@ -6,7 +6,7 @@ import itertools
 import math
 from functools import partial, reduce
 
-from tilery.declared.affine import affine
+from tilery.declared.affine import affine, slack
 from tilery.declared.graph import (
     ZERO,
     Apply,
@@ -31,7 +31,6 @@ from tilery.scheduling.nodes import COMBINING, frozen_axes, masked, minus, plus
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.rewriting.folding import folded
 from tilery.scheduling.slicing import sliced_final, with_sliced_loops
-from tilery_compiler.ir.types import I64
 
 #: The longest axis that is unrolled, and the most nodes that a reduction may grow to.
 _LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
@@ -170,17 +169,15 @@ def _tightened(node: Reduce) -> Reduce:
     ranges, rest = list(node.ranges), []
     for test in conjuncts(node.guard):
         places = [place for place, each in enumerate(ranges) if each.axis in test.axes]
-        match test:
-            case Apply(_, "<" | "<=" as function, (x, y)) if places and x.dtype is I64:
-                axis, start, stop = ranges[places[-1]]
-                slack = affine(y) - affine(x) - int(function == "<")
-                if (slope := slack.slope(axis)) in (1, -1) and not test.is_loaded:
-                    other = slack.without(axis)
-                    if slope == 1:
-                        start = apply("maximum", start, (other * -1).node)
-                    else:
-                        stop = apply("minimum", stop, (other + 1).node)
-                    ranges[places[-1]] = Range(axis, start, stop)
-                    continue
+        if places and not test.is_loaded and (form := slack(test)):
+            axis, start, stop = ranges[places[-1]]
+            if (slope := form.slope(axis)) in (1, -1):
+                other = form.without(axis)
+                if slope == 1:
+                    start = apply("maximum", start, (other * -1).node)
+                else:
+                    stop = apply("minimum", stop, (other + 1).node)
+                ranges[places[-1]] = Range(axis, start, stop)
+                continue
         rest.append(test)
     return replace_part(node, ranges=tuple(ranges), guard=all_of(rest))  # type: ignore[no-any-return]

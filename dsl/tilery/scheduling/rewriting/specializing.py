@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 from tilery.declared.graph import (
@@ -13,6 +12,7 @@ from tilery.declared.graph import (
     Read,
     Reduce,
     Scalar,
+    arrays_in,
     const,
     rewritten,
     walk,
@@ -27,16 +27,8 @@ _SMALL_NUMBER, _WORTH_SPECIALISING = 7, 2048
 
 def arrays_of(graph: Graph) -> list[Array]:
     """With those that local arrays are made from, which come before them."""
-    found: dict[Array, None] = {}
-
-    def visit(parts: Sequence[object]) -> None:
-        for array in (node.array for node in walk(parts) if isinstance(node, Read)):
-            if array not in found:
-                visit(array.stores)
-                found[array] = None
-
-    visit([*graph.outputs.values(), graph.assertions])
-    return [*(found | dict.fromkeys(graph.outputs))]
+    read = arrays_in([*graph.outputs.values(), graph.assertions])
+    return [*dict.fromkeys([*read, *graph.outputs])]
 
 
 def specialized(graph: Graph, domain: Domain, largest: int) -> Graph:
@@ -58,11 +50,9 @@ def specialized(graph: Graph, domain: Domain, largest: int) -> Graph:
     new: dict[Array, Array] = {}
 
     def rule(node: Node) -> Node:
-        return (
-            Read(new[node.array], node.indices)
-            if isinstance(node, Read)
-            else numbers.get(node, node)
-        )
+        if isinstance(node, Read):
+            return Read(new[node.array], node.indices)
+        return numbers.get(node, node)
 
     for array in arrays:
         shape = rewritten(rewritten(array.shape, rule), partial(folded, domain))

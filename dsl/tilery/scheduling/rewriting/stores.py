@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import (
-    TRUE,
     ZERO,
     Array,
     Store,
@@ -70,7 +69,7 @@ class Writer:
         if not (found and is_plain and is_most and is_box) or frozen_axes([first]):
             return None
         value = masked(found.value, found.is_reached, const(0, found.value.dtype))
-        return [Store(element, value, ranges, TRUE, False, (), first.span), *stores[1:]]
+        return [Store.plain(element, value, ranges, first.span), *stores[1:]]
 
     def writes(self, array: Array, stores: Sequence[Store], *, is_fresh: bool) -> Iterator[Write]:
         """If it `is_fresh`, the array holds nothing yet."""

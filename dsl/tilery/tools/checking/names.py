@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from tilery.declared.lowering.kernel import _Walker
+from tilery.declared.lowering import combining
 from tilery.frontend.nodes import span_of
 from tilery.frontend.tile_file import TileFile, TileHelper, TileKernel
 from tilery.specfile.model import names_in
@@ -21,7 +21,7 @@ def undefined_names(file: TileFile) -> Iterator[Diagnostic]:
 def _undefined(definition: TileHelper) -> Iterator[Diagnostic]:
     nodes = list(ast.walk(definition.node))
     names = [node for node in nodes if isinstance(node, ast.Name)]
-    known = {*definition.visible_names(), *_Walker.extra_builtins}
+    known = {*definition.visible_names(), *combining.FUNCTIONS}
     known |= {node.arg for node in nodes if isinstance(node, ast.arg)}
     # A declared kernel defines a value by assigning to its places, as in `rows[i, j] = ...`.
     stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]

@@ -24,6 +24,7 @@ from tilery_compiler.backend import FIRST_STAGE
 from tilery_compiler.backend.target import CHECKED, family_of
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.ir.core import Function
+from tilery_compiler.ir.numerics import bits_of
 from tilery_compiler.ir.types import Array
 
 Trial: TypeAlias = Mapping[str, Any]
@@ -106,7 +107,7 @@ class Caller:
             arrays = {n: arranged(array, trial.get(n, CONTIGUOUS)) for n, array in given.items()}
             written = self.call(arrays, sample, target)
             for name, blank in blanks.items():
-                same = _bits(written[name]) == _bits(blank)
+                same = bits_of(written[name]) == bits_of(blank)
                 untouched[name] = same & untouched.get(name, same)
             if not any(elements.any() for elements in untouched.values()):
                 return written
@@ -129,10 +130,6 @@ def as_read(spec: Spec) -> Spec:
         for step in spec.steps
     )
     return replace(spec, steps=tuple(steps), tunings={})
-
-
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
 
 
 def _unwritten(parameter: Parameter, elements: Array) -> KernelError:

@@ -17,7 +17,7 @@ from typing import Any
 
 import yaml
 
-from tilery.frontend.expressions import Expression
+from tilery.frontend.expressions import Expression, literal
 from tilery.frontend.fragments import parse_expression
 from tilery.frontend.signature import Dimension, Parameter
 from tilery.frontend.tile_file import load_tile_text
@@ -66,7 +66,7 @@ class TiledSpec:
     def _declaration(self, parameter: Parameter) -> str:
         name = parameter.name
         if parameter.kind == "const":
-            return f"const = {_literal(self._entries[name])}"
+            return f"const = {literal(self._entries[name])}"
         default = "none" if parameter.optional else self._stated(name) or parameter.default
         if parameter.access == "out" and not parameter.optional:
             default = (default or "0") if name in self._schedule.filled else None
@@ -83,7 +83,7 @@ class TiledSpec:
         if formula is None or self._is_known(formula):
             return formula
         value = self._sample.scope[name]
-        return Expression(value, formula.span, _literal(value))
+        return Expression(value, formula.span, literal(value))
 
     def _is_known(self, formula: Expression) -> bool:
         return formula.names.keys() <= set(names_in(self._signature))
@@ -97,7 +97,7 @@ class TiledSpec:
                 yield f"{name} is none" if entry is None else f"{name} is not none"
             elif name in self._signature.const_sizes or (parameter and parameter.kind == "const"):
                 is_nan = isinstance(entry, float) and math.isnan(entry)
-                yield f"{name} != {name}" if is_nan else f"{name} == {_literal(entry)}"
+                yield f"{name} != {name}" if is_nan else f"{name} == {literal(entry)}"
         yield from self._schedule.require
 
     def _mentions(self, source: str, conditions: Sequence[str]) -> Iterator[str]:
@@ -170,22 +170,13 @@ def _function(name: str | None, span: Span | None, folder: Path) -> str | None:
     return f"{_relative(file, folder)}:{function}" if file.exists() else name
 
 
-def _literal(value: object) -> str:
-    """As an expression."""
-    if isinstance(value, str):
-        return '"' + re.sub(r'["\\]', r"\\\g<0>", value).replace("\n", "\\n") + '"'
-    if isinstance(value, tuple | list):
-        return f"({''.join(f'{_literal(item)}, ' for item in value).rstrip()})"
-    return str(value).lower() if isinstance(value, bool | None) else str(value)
-
-
 def _bare(text: str) -> int | str:
     """An expression, without quotes if it is a whole number."""
     return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else text
 
 
 def _as_yaml(value: object) -> object:
-    return value if isinstance(value, int) else _literal(value)
+    return value if isinstance(value, int) else literal(value)
 
 
 def _relative(path: Path, folder: Path) -> str:
