@@ -23,6 +23,9 @@ _ENOUGH_SAMPLES = 30
 #: Threads get a note if they can be busy for less than this share of a launch of these seconds.
 _BUSY_ENOUGH, _WORTH_SPREADING = 0.8, 1e-4
 
+#: The notes that other tiles may mend, and how a declared kernel gets those.
+_OF_TILES = ("large-tiles", "small-product", "spill")
+_RETILING = "`tilery tune` tries other tiles, and `launch.tiles` in a spec sets them"
 _HEADER = re.compile(r"\s*(kernel|fn|def)\s+\w+\s*\(")
 
 
@@ -168,6 +171,8 @@ class Report:
             for note, weight in (*map(Note, self._idle_threads(kernel)), *kernel.reading.notes):
                 span = note.span or kernel.span
                 span = span if self.is_timed else self._spans.get(str(span), span)
+                if kernel.schedule and note.code in _OF_TILES:
+                    note = replace(note, help=f"{note.help}; {_RETILING}")
                 if weight is None:
                     weight = sum(n for inner, n in weights.items() if _lies_in(inner, span))
                 found = weight * each if note.span else whole, replace(note, span=span)

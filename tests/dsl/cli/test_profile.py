@@ -85,6 +85,18 @@ def test_shares_follow_samples_within_a_launch_and_time_between_launches(tmp_pat
     assert report.hidden_notes == 1
 
 
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_spill_in_a_declared_kernel_names_the_tuner(is_declared, tmp_path, unsampled):
+    (path := tmp_path / "k.tile").write_text(DECLARED)
+    arrays = {"ids": np.zeros(100, np.int32), "table": np.ones(5, np.float32)}
+    found = measured(load_spec(path, kernel="lookup"), arrays)
+    (kernel,) = found.kernels
+    kernel.schedule *= is_declared
+    kernel.reading.notes.append(Note(Diagnostic("spill", "many", help="try smaller tiles")))
+    (hint,) = (note.help for _, note in Report(found).notes if note.code == "spill")
+    assert ("`tilery tune`" in hint) == is_declared
+
+
 @pytest.mark.parametrize(
     ("lengths", "cause"),
     [
