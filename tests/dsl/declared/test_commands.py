@@ -245,6 +245,17 @@ def test_derive_writes_what_backward_accepts(command):
         tilery.load("k.yaml").vjp(X, HOW="plain")[1](X)
 
 
+def test_derive_keeps_text_outside_ascii(command):
+    kernel = """kernel pick(x: f32[N], out y: f32[N], const MODE = "carré") {
+        axis i < N
+        y[i] = x[i] * x[i] if MODE == "carré" else x[i]
+    }"""
+    Path("pick.tile").write_text(kernel, "utf-8")
+    command("derive pick.tile -o out")
+    x, backward = np.float32([1, 2, 3]), tilery.load("out/pick_backward.yaml")
+    assert backward(x=x, grad_y=np.ones_like(x), MODE="carré").tolist() == [2, 4, 6]
+
+
 def test_derive_writes_a_step_for_each_loop(command):
     Path("scan.tile").write_text(
         "kernel scan(x: f32[L, D], out y: f32[D]) {\naxis d < D\ns = 1.0\n"
