@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -13,7 +14,7 @@ import typer
 
 from tilery.plan.targets import current_target
 from tilery.specfile.library import library_specs
-from tilery_compiler.diagnostics import CallError, Source, Span, TileryError, suggestion
+from tilery_compiler.diagnostics import CallError, Source, Span, TileryError, as_error, suggestion
 
 if TYPE_CHECKING:
     from tilery.plan.samples import Sample
@@ -170,9 +171,7 @@ def call_sample(spec: Spec, target: str, assignments: list[str] | None, case: in
             raise
         example = " ".join(f"{name}={types[0]}" for name, types in spec.types.items())
         hint = f"to convert the files, name a type, as in `{example}`"
-        raise CallError(
-            found.code, found.message, found.span, labels=found.labels, help=hint
-        ) from None
+        raise as_error(replace(found, help=hint), CallError) from None
 
 
 def call_values(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:

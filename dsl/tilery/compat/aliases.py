@@ -46,8 +46,7 @@ _RUNTIME_ERRORS = {
     **_all_as("tilery:CallError", "AutotunerError"),
 }
 _JIT = _from(
-    "tilery",
-    "JITFunction KernelInterface MockTensor TensorWrapper constexpr_function reinterpret",
+    "tilery", "JITFunction KernelInterface MockTensor TensorWrapper constexpr_function reinterpret"
 )
 _AUTOTUNER = _from("tilery.runtime.autotuning", "Autotuner autotune")
 _AUTOTUNER |= _from("tilery.runtime.decorators", "Config Heuristics heuristics")

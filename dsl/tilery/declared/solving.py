@@ -28,10 +28,8 @@ def in_phase(
 def solution(index: Node, axis: Axis, target: Node) -> tuple[Node, Node]:
     """The axis's value, and the condition that it is a whole number."""
     slope = affine(index).terms[axis]
-    gap, step = (
-        (affine(target) - affine(index).without(axis)) * (1 if slope > 0 else -1),
-        abs(slope),
-    )
+    gap = (affine(target) - affine(index).without(axis)) * (1 if slope > 0 else -1)
+    step = abs(slope)
     if not any(factor % step for factor in gap.terms.values()):
         whole = Affine({x: factor // step for x, factor in gap.terms.items()}, gap.constant // step)
         return whole.node, FALSE if gap.constant % step else TRUE

@@ -27,12 +27,7 @@ from tilery.language.blocks import (
 )
 from tilery.language.constants import const, constexpr, constexpr_type, tuple_type
 from tilery.language.creation import arange, cast, full, num_programs, program_id, zeros, zeros_like
-from tilery.language.debugging import (
-    device_assert,
-    device_print,
-    static_assert,
-    static_print,
-)
+from tilery.language.debugging import device_assert, device_print, static_assert, static_print
 from tilery.language.dtypes import (
     bfloat16,
     block_type,

@@ -130,9 +130,8 @@ def signature_symbols(parameters: list[Parameter]) -> list[Symbol]:
             span = _first(each.element, each.span)
             implied.append(Symbol(each.element, "TypeParameter", str(each), doc, span))
         for axis in each.shape:
-            for name in filter(
-                None, [axis.name, *(axis.expression.names if axis.expression else ())]
-            ):
+            used = axis.expression.names if axis.expression else ()
+            for name in filter(None, [axis.name, *used]):
                 doc = "A size, which is a compile-time value." if axis.is_const else "A size."
                 implied.append(Symbol(name, "Constant", str(each), doc, _first(name, axis.span)))
     return list(by_name(own, implied).values())

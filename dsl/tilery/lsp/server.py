@@ -192,16 +192,13 @@ class Handlers:
         return None
 
     def _formatting(self, params: lsp.DocumentFormattingParams) -> list[lsp.TextEdit] | None:
-        document = self._documents.get(params.text_document.uri)
+        document = self._documents.get(uri := params.text_document.uri)
         if document and not document.is_yaml:
             with suppress(TileryError):
                 text = format_source(document.source)
                 if text == document.text:
                     return []
-                if (
-                    "\r\n"
-                    in self.server.workspace.get_text_document(params.text_document.uri).source
-                ):
+                if "\r\n" in self.server.workspace.get_text_document(uri).source:
                     text = text.replace("\n", "\r\n")
                 return [lsp.TextEdit(self._convert.whole(document), text)]
         return None

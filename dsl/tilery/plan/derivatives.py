@@ -58,13 +58,8 @@ def derived_for(
     spec: Spec, facts: Mapping[str, Any], wanted: Sequence[str], *, saves: bool = False
 ) -> Derived:
     kernel, prefix = _kernel(spec), free_prefix(spec.signature.by_name, GRADIENT)
-    return derive(
-        graph_of(kernel, _specialization(kernel, facts)),
-        kernel.signature,
-        wanted,
-        prefix,
-        saves=saves,
-    )
+    graph = graph_of(kernel, _specialization(kernel, facts))
+    return derive(graph, kernel.signature, wanted, prefix, saves=saves)
 
 
 def _kernel(spec: Spec) -> TileKernel:

@@ -129,9 +129,8 @@ class _Call:
         self._originals = {name: arrays[name] for name in changed if name in arrays}
         self._given = {**arrays, **{n: a.copy() for n, a in self._originals.items()}, **values}
         # New outputs for each call would charge the system's page faults to the stores.
-        for name, layout, is_result in self._dispatcher.prepare(
-            (), self._given, target
-        ).plan.allocations:
+        first = self._dispatcher.prepare((), self._given, target)
+        for name, layout, is_result in first.plan.allocations:
             if is_result:
                 self._given[name] = NUMPY.empty(layout, None)[1]
         if target_named(target).is_emulated:
@@ -168,9 +167,7 @@ def _optimized(variant: Variant) -> Function:
 
 
 def _schedule(plan: Plan, launch: PlannedLaunch) -> list[tuple[str, Span]]:
-    for scheduled in (
-        each for each in plan.scheduled if each.step.kernel is launch.variants.origin
-    ):
+    for scheduled in (x for x in plan.scheduled if x.step.kernel is launch.variants.origin):
         for each in scheduled.schedule.launches:
             if each.kernel == launch.variants.kernel.name:
                 return list(zip(each.source.splitlines(), each.spans, strict=True))

@@ -38,11 +38,9 @@ class _Axis(NamedTuple):
 
 def roofline(peaks: Peaks, operations: int, moved: int, seconds: float) -> Element:
     """For a call that did both."""
-    intensity, rate, ridge = (
-        operations / moved,
-        operations / seconds,
-        peaks.operations / peaks.bytes,
-    )
+    intensity = operations / moved
+    rate = operations / seconds
+    ridge = peaks.operations / peaks.bytes
     x = _Axis.around([intensity, ridge / 4, ridge * 4], _LEFT, _RIGHT)
     least, most = 10.0**x.low, 10.0**x.high
     y = _Axis.around([rate, least * peaks.bytes, peaks.operations], _BOTTOM, _TOP)

@@ -58,9 +58,7 @@ class Pullback:
     def _wanted(self, wrt: Iterable[str] | None) -> list[str]:
         spec = self._spec
         if wrt is None:
-            asked = [
-                name for name in self._inputs if not spec.why_no_gradient(name)
-            ] or self._inputs
+            asked = [x for x in self._inputs if not spec.why_no_gradient(x)] or self._inputs
         else:
             asked = [wrt] if isinstance(wrt, str) else list(wrt)
         for name in asked:

@@ -246,9 +246,8 @@ class Domain:
 
     def is_natural(self, form: Affine, depth: int = _PROOF_DEPTH) -> bool:
         # Such numbers are part of a hash, which is meant to wrap.
-        if abs(form.constant) > _LARGEST_FACTOR**2 or any(
-            abs(n) > _LARGEST_FACTOR for n in form.terms.values()
-        ):
+        largest = max(map(abs, form.terms.values()), default=0)
+        if abs(form.constant) > _LARGEST_FACTOR**2 or largest > _LARGEST_FACTOR:
             return False
         if form.constant >= 0 and all(n > 0 and x in self.sizes for x, n in form.terms.items()):
             return True

@@ -40,22 +40,22 @@ def covers(array: Array, stores: Sequence[Store], domain: Domain) -> bool:
     return any(_is_whole(array, store, domain) for store in plain)
 
 
+def _with_index(store: Store, place: int, index: Node) -> tuple[Node, ...]:
+    return (*store.indices[:place], index, *store.indices[place + 1 :])
+
+
 def _joined(stores: Sequence[Store], place: int) -> list[Store]:
     """One store with a further axis for each run such as `y[2 * i]` and `y[2 * i + 1]`."""
     runs: defaultdict[Store, set[int]] = defaultdict(set)
     for store in stores:
         form = affine(store.indices[place])
-        indices = (*store.indices[:place], (form - form.constant).node, *store.indices[place + 1 :])
+        indices = _with_index(store, place, (form - form.constant).node)
         runs[store._replace(indices=indices, value=ZERO, span=stores[0].span)].add(form.constant)
     joined, step = [], Axis("", place)
     for store, shifts in runs.items():
         if len(shifts) == max(shifts) + 1 - min(shifts):
             run = Range(step, const(min(shifts)), const(max(shifts) + 1))
-            indices = (
-                *store.indices[:place],
-                plus(store.indices[place], step),
-                *store.indices[place + 1 :],
-            )
+            indices = _with_index(store, place, plus(store.indices[place], step))
             joined.append(store._replace(indices=indices, ranges=(*store.ranges, run)))
     return joined
 
@@ -73,7 +73,7 @@ def _chained(stores: Sequence[Store], place: int, size: Node, domain: Domain) ->
         for axis, start, stop in own:
             ends = [substituted(index, {axis: x}) for x in (start, plus(stop, -1))]
             ends = ends[:: affine(index).slope(axis) or 1]
-        indices = (*store.indices[:place], whole.axis, *store.indices[place + 1 :])
+        indices = _with_index(store, place, whole.axis)
         others = (*(each for each in ranges if each not in own), whole)
         is_dense = all(affine(index).slope(each.axis) in (1, -1) for each in own)
         if is_dense and not axes_of(ends) and index.axes.isdisjoint(axes_of([indices, others])):

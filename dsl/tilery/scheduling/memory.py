@@ -42,9 +42,8 @@ class Memory:
     def flattened(self, array: Array) -> Array | None:
         """With its last two axes as one, if they lie so."""
         base, first = self.base(array), len(array.shape) - 2
-        if base.role != "local" and not self._domain.facts.is_packed(
-            base.name, first, base.shape[first + 1]
-        ):
+        is_packed = self._domain.facts.is_packed
+        if base.role != "local" and not is_packed(base.name, first, base.shape[first + 1]):
             return None
         if (base, first) not in self._views:
             shape = (*base.shape[:first], reduce(times, base.shape[first:]))

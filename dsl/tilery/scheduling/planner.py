@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import product
 
 from tilery.declared.graph import (
     ZERO,
@@ -139,20 +140,18 @@ class Planner:
         for write in pending[1:]:
             is_free = all(self._is_independent(other, write) for other in rest)
             (group if is_free and self._can_join(group, write) else rest).append(write)
-        for one in group:
-            for other in (
-                x for x in rest if _outer_loop(one) and _outer_loop(x) is _outer_loop(one)
-            ):
-                if not (
-                    are_apart(one, other, self._memory, self._domain)
-                    or (one.store.adds and other.store.adds)
-                ):
-                    message = (
-                        f"two stores in this loop may reach the same elements of `{one.array.name}`"
-                    )
-                    hint = "give both one index, or choose between their values with `where`"
-                    raise CompileError("unschedulable", message, other.store.span, help=hint)
+        for one, other in product(group, rest):
+            if _outer_loop(one) and _outer_loop(other) is _outer_loop(one):
+                self._require_any_order(one, other)
         return group, rest
+
+    def _require_any_order(self, one: Write, other: Write) -> None:
+        """Two stores of one loop that go to different launches cannot take turns."""
+        both_add = one.store.adds and other.store.adds
+        if not (are_apart(one, other, self._memory, self._domain) or both_add):
+            message = f"two stores in this loop may reach the same elements of `{one.array.name}`"
+            hint = "give both one index, or choose between their values with `where`"
+            raise CompileError("unschedulable", message, other.store.span, help=hint)
 
     def _is_independent(self, earlier: Write, later: Write) -> bool:
         base = self._memory.base
@@ -169,15 +168,11 @@ class Planner:
         def follows_in_step(other: Write) -> bool:
             """In one loop, the same lane stores to the same element."""
             one, two = other.store, write.store
-            is_same = (other.array, one.indices, one.ranges) == (
-                write.array,
-                two.indices,
-                two.ranges,
-            )
-            is_plain = (
-                not any(index.is_loaded for index in one.indices) and not (one.adds or two.adds)
-            ) or one.adds != two.adds
-            return is_same and is_plain and bool(one.loops) and one.loops[:1] == two.loops[:1]
+            if (other.array, one.indices, one.ranges) != (write.array, two.indices, two.ranges):
+                return False
+            is_loaded = any(index.is_loaded for index in one.indices)
+            is_plain = one.adds != two.adds or not (one.adds or is_loaded)
+            return is_plain and bool(one.loops) and one.loops[:1] == two.loops[:1]
 
         if not all(self._is_independent(x, write) or follows_in_step(x) for x in group):
             return False

@@ -21,13 +21,7 @@ from tilery.frontend.signature import Parameter
 from tilery.language.constants import plain
 from tilery.specfile.model import Formulas, is_array
 from tilery_compiler.cache import digest
-from tilery_compiler.diagnostics import (
-    Source,
-    Span,
-    SpecError,
-    TileryError,
-    suggestion,
-)
+from tilery_compiler.diagnostics import Source, Span, SpecError, TileryError, suggestion
 from tilery_compiler.forks import new_lock
 
 #: Two sources may have one name, by which `inspect` asks for their text.

@@ -43,9 +43,8 @@ def new_local(site: Site, *, name: str, dtype: DType, rank: int) -> Local:
 
 def local_shape(site: Site, local: Local) -> list[Node]:
     for extent in local.extents:
-        if ZERO not in extent.starts or not Extent((ZERO,)).holds(
-            Extent(extent.starts), site.signs
-        ):
+        starts = Extent(extent.starts)
+        if ZERO not in extent.starts or not Extent((ZERO,)).holds(starts, site.signs):
             message = f"`{local.name}` does not start at 0, so it has no shape to count back from"
             hint = "use the bounds of its axes; the element at -1 is written `0 - 1`"
             raise site.error("bad-index", message, hint)

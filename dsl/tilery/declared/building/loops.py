@@ -153,9 +153,8 @@ class _Carried:
     def __init__(self, site: Site, local: Local, which: int) -> None:
         self._site, self._local, self.name = site, local, local.name
         axes: list[Axis] = []
-        for place, (index, extent) in enumerate(
-            zip(local.writes[0].indices, local.extents, strict=True)
-        ):
+        sides = zip(local.writes[0].indices, local.extents, strict=True)
+        for place, (index, extent) in enumerate(sides):
             whole = (extent.start, extent.stop)
             own = site.domain.ranges.get(index) if isinstance(index, Axis) else None
             if own is None or own.axis in axes or [*map(affine, own[1:])] != [*map(affine, whole)]:

@@ -33,6 +33,7 @@ from tilery.declared.graph import (
     apply,
     nodes_in,
 )
+from tilery.declared.lowering import combining
 from tilery.declared.softmax import peak_of_logsumexp, peak_of_softmax
 from tilery.frontend.tile_names import tile_names
 from tilery_compiler.ir.types import F32
@@ -46,24 +47,14 @@ _UNARY, _ATOM = 8, 9
 #: An expression gets a variable if it has more characters, or if it is shared and not short.
 _LONGEST, _SHORT = 56, 20
 _WORDS = ("axis", "const", "false", "fn", "inf", "inout", "kernel", "nan", "none", "out", "true")
-_STEMS = {"sum": "total", "max": "peak", "min": "least", "prod": "product"}
+_STEMS: dict[object, str] = {"sum": "total", "max": "peak", "min": "least", "prod": "product"}
 
 Text = tuple[str, int]
 
 
 class Names:
     def __init__(self, taken: Iterable[str]) -> None:
-        self._taken = {
-            *taken,
-            *_WORDS,
-            *keyword.kwlist,
-            *tile_names(),
-            "logsumexp",
-            "mean",
-            "prod",
-            "any",
-            "all",
-        }
+        self._taken = {*taken, *_WORDS, *keyword.kwlist, *tile_names(), *combining.FUNCTIONS}
 
     def fresh(self, stem: str, first: int = 1) -> str:
         stem = stem if stem.isidentifier() else "v"
@@ -113,11 +104,7 @@ class Writer:
     def named(self, node: Node, text: str | None = None) -> str:
         text = text or self(node)
         if node not in self.known:
-            stem = (
-                _STEMS.get(node.kind)
-                if isinstance(node, Reduce) and isinstance(node.kind, str)
-                else None
-            )
+            stem = _STEMS.get(node.kind) if isinstance(node, Reduce) else None
             stem = "weights" if peak_of_softmax(node) else stem
             self.known[node] = self.names.fresh(stem) if stem else self.names.fresh("v", 2)
             self.lines.append(f"{self.known[node]} = {text}")
@@ -136,9 +123,8 @@ class Writer:
             return self._along("logsumexp", peak), _ATOM
         match node:
             case Const(dtype):
-                return _literal(
-                    node
-                ) if dtype.kind == "bool" else f"{dtype}({_literal(node)})", _ATOM
+                text = _literal(node)
+                return text if dtype.kind == "bool" else f"{dtype}({text})", _ATOM
             case Scalar(_, name):
                 self.scalars[name] = None
                 return name, _ATOM

@@ -43,9 +43,8 @@ def gathered(
     indices, value, guard, ranges = substituted(
         (store.indices, store.value, store.guard, store.ranges), apart
     )
-    for place in sorted(
-        range(len(indices)), key=lambda n: (indices[n].is_loaded, len(indices[n].axes))
-    ):
+    order = sorted(range(len(indices)), key=lambda n: (indices[n].is_loaded, len(indices[n].axes)))
+    for place in order:
         index, target = indices[place], element[place]
         if each := _unknown(index, ranges):
             if index is not each.axis:

@@ -15,18 +15,7 @@ from tilery.declared.derivative.stores import seeds
 from tilery.declared.derivative.sweep import Sweep, active_among, in_order
 from tilery.declared.derivative.terms import Term
 from tilery.declared.derivative.transposing import element, transposed
-from tilery.declared.graph import (
-    TRUE,
-    ZERO,
-    Array,
-    Graph,
-    Loop,
-    Node,
-    Read,
-    Store,
-    arrays_in,
-    walk,
-)
+from tilery.declared.graph import TRUE, ZERO, Array, Graph, Loop, Node, Read, Store, arrays_in, walk
 
 
 @dataclass

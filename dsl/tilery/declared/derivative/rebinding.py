@@ -97,9 +97,8 @@ class Rebinder:
             (tight,), _ = tightened([node.range], node.guard)
             start, stop = self.each(tight[1:], values)
             own, inner = space.ranges[index], {**values, axis: index}
-            if space.proves(
-                length(stop, own.stop) if node.is_reversed else length(own.start, start)
-            ):
+            lead = length(stop, own.stop) if node.is_reversed else length(own.start, start)
+            if space.proves(lead):
                 guard = self(both(is_within(*node.range), node.guard), inner)
                 operands = self.each(node.operands, inner)
                 return Scan(node.kind, operands, own, guard, index, node.is_reversed, node.item)

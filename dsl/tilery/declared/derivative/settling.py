@@ -177,10 +177,8 @@ class Settler(Rebinder):
         if not is_box or any(each.start is not ZERO for each in ranges):
             what = "a loop that carries a value, where bounds are ragged, loaded or not from 0,"
             raise no_rule(what, span)
-        count, new = (
-            space.ranges[trip].stop,
-            {x.axis: y.axis for x, y in zip(loop.ranges, ranges, strict=True)},
-        )
+        count = space.ranges[trip].stop
+        new = {x.axis: y.axis for x, y in zip(loop.ranges, ranges, strict=True)}
         axes = [tuple(new[axis] for axis in x.along[:-1]) for x in loop.variables]
         arrays = [
             Array(

@@ -159,9 +159,7 @@ class _BodyWriter:
             match term:
                 case Axis():
                     continue
-                case Apply(_, "//", (x, Const(_, divisor))) if divisor > 0 and self._shows_extent(
-                    x
-                ):
+                case Apply(_, "//", (x, Const(_, by))) if by > 0 and self._shows_extent(x):
                     continue
             return False
         return True

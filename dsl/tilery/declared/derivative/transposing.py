@@ -50,10 +50,8 @@ def transposed(rebind: Rebinder, keeper: Keeper, array: Array, adds: list[Store]
     inner = [unfolded(space, array, store) for store in kept]
     stores = []
     for indices in _phases(space, array, inner, axes):
-        value, ranges = (
-            reduce(plus, _values(rebind, inner, indices)),
-            space.ordered(axes_of(indices)),
-        )
+        value = reduce(plus, _values(rebind, inner, indices))
+        ranges = space.ordered(axes_of(indices))
         stores.append(Store.plain(indices, value, ranges, adds[0].span))
     return [*stores, *with_margins(rebind, array, kept, axes), *rest]
 

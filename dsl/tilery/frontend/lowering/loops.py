@@ -12,15 +12,7 @@ from tilery.frontend.lowering import names
 from tilery.frontend.lowering.branches import display_name, reach, scope
 from tilery.frontend.lowering.expressions import condition_of, items_of
 from tilery.frontend.lowering.merging import Mismatch, align, mismatch_hint, origins, placeholder
-from tilery.frontend.lowering.state import (
-    FLAGS,
-    LEAVE,
-    RESULT,
-    RETURNED,
-    SKIP,
-    Lowering,
-    Variables,
-)
+from tilery.frontend.lowering.state import FLAGS, LEAVE, RESULT, RETURNED, SKIP, Lowering, Variables
 from tilery.frontend.nodes import placed, span_of
 from tilery.language.ranges import Range, is_before
 from tilery.language.semantic import convert, to_tensor

@@ -312,9 +312,8 @@ class Presences:
     @memoized
     def _carried(self, carry: Carry, direction: Direction) -> tuple[Presence, Presence]:
         """Within the loop, and after it."""
-        if (assumed := dict(direction.assumed).get(carry.param)) or len(
-            direction.assumed
-        ) == _OPEN_CARRIES:
+        assumed = dict(direction.assumed).get(carry.param)
+        if assumed or len(direction.assumed) == _OPEN_CARRIES:
             return assumed or DATA, assumed or DATA
         graph, conditions, trip = self._graph, self._conditions, self._graph.trip(carry.loop)
 

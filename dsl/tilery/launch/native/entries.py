@@ -91,10 +91,8 @@ def _forget_exception(e: ObjectEmitter) -> None:
 
 def _call(e: ObjectEmitter) -> str:
     """Other threads may replace the table and its shortcuts meanwhile, so it holds on to them."""
-    table, frame = (
-        TupleFields(e, ShortcutTable, e.retain(_held(e, 0))),
-        Fields.on_stack(e, NativeFrame),
-    )
+    table = TupleFields(e, ShortcutTable, e.retain(_held(e, 0)))
+    frame = Fields.on_stack(e, NativeFrame)
     result, arguments = Variable(e, replay.declined(e)), _arguments(e)
     is_set_alike = e.function("settings_hold", "i1", table["environment"])
     with e.when(is_set_alike), e.when(e.function("guards_hold", "i1", table["guards"])):

@@ -83,11 +83,9 @@ class _Reach(ctypes.Structure):
 def _open(e: ObjectEmitter) -> str:
     """False if it is no array that can be read here. Like the rest, it may leave an exception."""
     table, value, result = e.parameters("table", "value", "result")
-    known, opened, cls = (
-        TupleFields(e, ShortcutTable, table),
-        Fields(Opened, result),
-        e.type_of(value),
-    )
+    known = TupleFields(e, ShortcutTable, table)
+    opened = Fields(Opened, result)
+    cls = e.type_of(value)
     with e.when(cls.eq(known["ndarray"])):
         array = Fields(_NumPyArray, value)
         opened["tag"], opened["address"], opened["unit"] = _Tag.NUMPY, array["data"], 1
@@ -191,11 +189,9 @@ def _divisor(e: ObjectEmitter, number: Reg) -> Reg:
 def _array_words(e: ObjectEmitter) -> str:
     """Describes the array in a slot, and notes its address, and what a kernel may reach by it."""
     table, base, count, result = e.parameters("table", "frame", "count", "result")
-    known, frame, slot = (
-        TupleFields(e, ShortcutTable, table),
-        Fields(NativeFrame, base),
-        e.named("%slot", "i64"),
-    )
+    known = TupleFields(e, ShortcutTable, table)
+    frame = Fields(NativeFrame, base)
+    slot = e.named("%slot", "i64")
     value, opened = e.word(frame["objects"], slot, "ptr"), Fields.on_stack(e, Opened)
     e.leave_if(~e.function("open_array", "i1", table, value, opened.base), e.no)
     words, address, rank = _Words(e, frame, count), opened["address"], opened["rank"]
@@ -283,11 +279,9 @@ def _single_words(
 def _fingerprint(e: ObjectEmitter) -> str:
     """Puts a vectorcall's arguments and their words in the frame. Gives the words' bytes, or 0."""
     table, base, args, keywords = e.parameters("table", "frame", "args", "keywords")
-    known, frame, zero = (
-        TupleFields(e, ShortcutTable, table),
-        Fields(NativeFrame, base),
-        e.const(0, "i64"),
-    )
+    known = TupleFields(e, ShortcutTable, table)
+    frame = Fields(NativeFrame, base)
+    zero = e.const(0, "i64")
     torch, first = TupleFields(e, Torch, known["torch"]), known["is_bare"]
     positional = e.named("%given", "i64") - first
     passed = positional + e.choose(keywords.eq(0), lambda: first * 0, lambda: e.length(keywords))

@@ -10,13 +10,7 @@ from tilery.arrays.kinds import AddressKind
 from tilery.arrays.tracing import is_tracing
 from tilery.launch.dispatch import PLANS_KEPT, Call, Dispatcher
 from tilery.launch.native.guards import Observations, environment
-from tilery.launch.native.records import (
-    Choice,
-    Guards,
-    Shortcut,
-    ShortcutTable,
-    Torch,
-)
+from tilery.launch.native.records import Choice, Guards, Shortcut, ShortcutTable, Torch
 from tilery.plan.settings import current_settings, launch_target
 from tilery.plan.targets import chosen
 from tilery_compiler.backend.native import NeedsPython

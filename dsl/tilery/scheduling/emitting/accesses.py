@@ -5,15 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from tilery.declared.graph import (
-    ZERO,
-    Apply,
-    Const,
-    Node,
-    Read,
-    all_of,
-    apply,
-)
+from tilery.declared.graph import ZERO, Apply, Const, Node, Read, all_of, apply
 from tilery.frontend.expressions import literal
 from tilery.scheduling.emitting.values import Dims, Values
 
@@ -46,8 +38,9 @@ def _is_raised(code: Values, indices: Sequence[Node], dims: Dims) -> bool:
 
 
 def _index(code: Values, index: Node) -> str:
-    is_plain = isinstance(index, Const) and index.value >= 0
-    return literal(index.value) if isinstance(index, Const) and is_plain else code.text(index)
+    if isinstance(index, Const) and index.value >= 0:
+        return literal(index.value)
+    return code.text(index)
 
 
 def unimplied(

@@ -6,16 +6,7 @@
 from __future__ import annotations
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import (
-    ZERO,
-    Apply,
-    Const,
-    Node,
-    all_of,
-    apply,
-    cast,
-    const,
-)
+from tilery.declared.graph import ZERO, Apply, Const, Node, all_of, apply, cast, const
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import minus, plus, times
 from tilery_compiler.ir.types import I64
@@ -42,11 +33,9 @@ def expanded(node: Apply, domain: Domain) -> Node | None:
 
 def _is_within(index: Node, start: Node, stop: Node, domain: Domain) -> bool:
     """An index that strays by less than a period needs no division."""
-    low, high, is_at_most = (
-        domain.extreme(index, -1),
-        domain.extreme(index, 1),
-        domain.facts.is_at_most,
-    )
+    low = domain.extreme(index, -1)
+    high = domain.extreme(index, 1)
+    is_at_most = domain.facts.is_at_most
     return bool(
         low and high and is_at_most(minus(start, low), 0) and is_at_most(minus(high, stop), -1)
     )
@@ -55,10 +44,8 @@ def _is_within(index: Node, start: Node, stop: Node, domain: Domain) -> bool:
 def _rotated(index: Node, size: Node, domain: Domain) -> Node | None:
     """An axis plus any shift: only the shift is divided, outside the axis's loop."""
     for axis in reversed(domain.ordered(index.axes)):
-        shift, is_inside = (
-            minus(index, axis),
-            domain.proves(ZERO, axis) and domain.proves(axis, size, 1),
-        )
+        shift = minus(index, axis)
+        is_inside = domain.proves(ZERO, axis) and domain.proves(axis, size, 1)
         if is_inside and axis not in shift.axes:
             moved = apply("+", apply("%", shift, size), axis)
             return apply("where", apply("<", moved, size), moved, apply("-", moved, size))

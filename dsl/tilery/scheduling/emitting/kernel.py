@@ -12,6 +12,7 @@ from tilery.declared.graph import (
     Axis,
     Const,
     Final,
+    Loop,
     Node,
     Read,
     Reduce,
@@ -127,13 +128,12 @@ class _KernelWriter:
                 self.write(group, [*bound, *axes])
 
     def _write_here(self, writes: Sequence[Write], bound: Sequence[Axis]) -> None:
-        def next_loop(write: Write) -> Node | None:
+        def next_loop(write: Write) -> Loop | None:
             return next((loop for loop in write.store.loops if loop.index not in bound), None)
 
-        for _, some in groupby(writes, key=next_loop):
+        for loop, some in groupby(writes, key=next_loop):
             group = list(some)
-            if waiting := [loop for loop in group[0].store.loops if loop.index not in bound]:
-                loop = waiting[0]
+            if loop:
                 self._loops.write(loop, partial(self.write, group, [*bound, loop.index]))
                 continue
             # An array may be updated in place, so everything is read before anything is stored.

@@ -4,16 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tilery.declared.graph import (
-    ZERO,
-    Final,
-    Loop,
-    Node,
-    Variable,
-    all_of,
-    const,
-    is_within,
-)
+from tilery.declared.graph import ZERO, Final, Loop, Node, Variable, all_of, const, is_within
 from tilery.scheduling.emitting.reductions import Reductions
 from tilery.scheduling.emitting.values import Binding, Values
 from tilery.scheduling.nodes import masked, minus, plus, times
@@ -45,9 +36,8 @@ class Loops:
         if loop.bounds:
             head = f"for {name} in range({', '.join(map(code.text, loop.bounds))})"
         else:
-            head = (
-                f"while {f'reduce_or({carried[0].name})' if carried[0].dims else carried[0].name}"
-            )
+            again = carried[0]
+            head = f"while reduce_or({again.name})" if again.dims else f"while {again.name}"
         with code.nested(head) as block:
             block.known["axis", loop.index] = Binding(block, name)
             old = [code.now(each) for each in carried]

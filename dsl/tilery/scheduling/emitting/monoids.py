@@ -63,13 +63,11 @@ class Monoid:
     def scan(self, state: State, dims: Dims, axis: Axis, is_reversed: bool) -> State:
         along, way = dims.index(axis), ", reverse=true" * is_reversed
         if self.kind in _SCANS:
-            text = (
-                f"{_SCANS[str(self.kind)]}({self.code.filled(state[0], dims)}, axis={along}{way})"
-            )
+            tile = self.code.filled(state[0], dims)
+            text = f"{_SCANS[str(self.kind)]}({tile}, axis={along}{way})"
         else:
-            text = (
-                f"associative_scan({self._tiles(state, dims)}, {along}, {self._helper(state)}{way})"
-            )
+            tiles = self._tiles(state, dims)
+            text = f"associative_scan({tiles}, {along}, {self._helper(state)}{way})"
         return self._unpacked(text, state, dims)
 
     def _tiles(self, state: State, dims: Dims) -> str:

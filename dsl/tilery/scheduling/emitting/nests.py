@@ -25,10 +25,8 @@ def bind_grid(code: Values) -> list[str]:
     axes, sizes = code.tiling.grid[::-1], code.tiling.sizes
     counts = {a: ceiling(code.domain.length(a), sizes.get(a, 1)) for a in axes}
     groups = [[axis] for axis in axes[: _GRID_RANK - 1]] + [axes[_GRID_RANK - 1 :]]
-    facts, later = (
-        code.domain.facts,
-        (reduce(times, (counts[a] for a in x)) for x in groups[1:] if x),
-    )
+    facts = code.domain.facts
+    later = (reduce(times, (counts[a] for a in x)) for x in groups[1:] if x)
     if facts.is_gpu and not all(facts.is_at_most(count, _MOST_PROGRAMS) for count in later):
         groups = [axes]
     extents = []

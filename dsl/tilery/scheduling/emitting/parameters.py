@@ -51,8 +51,8 @@ class Parameters:
         if (base := self._memory.base(array)) is not array and base in self._memory.unmade:
             self._declare(base, is_read, is_written=True)  # A view needs an array.
         is_zeroed = self._memory.unmade.pop(array, None)
-        sizes = ", ".join(self._size(size, is_new=is_zeroed is not None) for size in array.shape)
         is_new = is_zeroed is not None
+        sizes = ", ".join(self._size(size, is_new=is_new) for size in array.shape)
         mode = "" if not is_written else "out " if is_new or not is_read else "inout "
         self._declarations.append(
             f"{mode}{name}: {array.dtype}[{sizes}]" + " = 0" * bool(is_zeroed)

@@ -273,10 +273,7 @@ class Values:
                 return literal(x)
             if takes_numbers and isinstance(x, Const):
                 return f"({text})" if (text := literal(x.value))[0] == "-" else text
-            is_bare = function not in (*INFIX, "neg", "~", "bitcast") and self.dims(x) in (
-                (),
-                dims,
-            )
+            is_bare = function not in (*INFIX, "neg", "~", "bitcast") and self.dims(x) in ((), dims)
             return self.text(x) if is_bare else self.spread(x, dims)
 
         texts = [*map(argument, arguments)]

@@ -81,9 +81,8 @@ def _fused_pair(
     store = store._replace(indices=indices, ranges=ranges(store.ranges))
     if any(node in axes for node in walk([store])):
         return None
-    own = domain.derived(
-        inner.axis, f"{outer.axis.name}_{inner.axis.name}", flat.start, flat.stop
-    ).axis
+    name = f"{outer.axis.name}_{inner.axis.name}"
+    own = domain.derived(inner.axis, name, flat.start, flat.stop).axis
     return write._replace(array=array, store=replaced(store, {flat.axis: own}))
 
 

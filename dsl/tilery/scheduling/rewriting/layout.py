@@ -4,14 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from tilery.declared.graph import (
-    Axis,
-    Node,
-    Read,
-    Reduce,
-    substituted,
-    walk,
-)
+from tilery.declared.graph import Axis, Node, Read, Reduce, substituted, walk
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory

@@ -72,11 +72,9 @@ class Scatters:
     def writes(
         self, array: Array, store: Store, stores: Sequence[Store], *, is_first: bool
     ) -> Iterator[Write]:
-        domain, dtype, ranges = (
-            self._domain,
-            store.value.dtype,
-            self.element_of(array, store.indices),
-        )
+        domain = self._domain
+        dtype = store.value.dtype
+        ranges = self.element_of(array, store.indices)
         element, is_shared = tuple(each.axis for each in ranges), self._is_shared(store)
 
         def adding(terms: Node, at: tuple[Node, ...], over: tuple[Range, ...]) -> Write:
@@ -167,10 +165,8 @@ class Scatters:
         domain.guess_loaded_extents(store)
         if self._is_shared(store) or not (axes := self._divisible(store)):
             return 1
-        work, size = (
-            domain.volume(each.axis for each in store.ranges),
-            max(self._costs.elements(array), 1),
-        )
+        work = domain.volume(each.axis for each in store.ranges)
+        size = max(self._costs.elements(array), 1)
         cores = device.multiprocessors or device.cores
         most = min(work // (16 * size), 16 * cores)
         count = max(most, cores if work >= 4 * cores * size else 1)

@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import (
-    ZERO,
-    Array,
-    Store,
-    apply,
-    cast,
-    const,
-)
+from tilery.declared.graph import ZERO, Array, Store, apply, cast, const
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.hazards import covers
@@ -56,15 +49,11 @@ class Writer:
         element = tuple(each.axis for each in ranges)
         found = gathered(first, element, self._domain)
         if first.adds:
-            return (
-                list(stores)
-                if found or not self._scatters.is_in_place(array, first, stores)
-                else None
-            )
+            needs_zeros = not found and self._scatters.is_in_place(array, first, stores)
+            return None if needs_zeros else list(stores)
         is_plain = all(affine(x).terms.keys() == x.axes and len(x.axes) == 1 for x in first.indices)
-        is_most = 2 * self._domain.volume(x.axis for x in first.ranges) > self._costs.elements(
-            array
-        )
+        reached = self._domain.volume(x.axis for x in first.ranges)
+        is_most = 2 * reached > self._costs.elements(array)
         is_box = all(self._domain.is_rectangular(each.axis) for each in first.ranges)
         if not (found and is_plain and is_most and is_box) or frozen_axes([first]):
             return None

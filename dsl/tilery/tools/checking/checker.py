@@ -128,13 +128,8 @@ def identity_of(found: Diagnostic) -> tuple[str, int, int, str, str]:
     assert found.span
     # A kernel's mistake shows for each of its types, in other words each time.
     wording = found.message if found.code.startswith("spec-") else ""
-    return (
-        real_path(found.span.source.name),
-        found.span.line,
-        found.span.column,
-        found.code,
-        wording,
-    )
+    span = found.span
+    return real_path(span.source.name), span.line, span.column, found.code, wording
 
 
 def _identity(kernel: AnyKernel) -> tuple[str, str]:

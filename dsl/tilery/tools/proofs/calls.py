@@ -144,9 +144,8 @@ class Call(Planner):
         self, step: Step, binding: Binding, views: Views, specializer: Specializer, grid: Grid
     ) -> None:
         planned, untyped = specializer.launch(step.kernel, Options(), grid), {}
-        for name in (
-            p.name for p in step.kernel.parameters if p.kind == "scalar" and not p.element
-        ):
+        scalars = (p for p in step.kernel.parameters if p.kind == "scalar")
+        for name in (p.name for p in scalars if not p.element):
             is_typed = any(binding.scope.entry(name) is each for each in self._declared)
             if isinstance(value := binding.scope[name], Term) and not (is_typed or value.is_float):
                 untyped[name] = value

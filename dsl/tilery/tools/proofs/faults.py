@@ -82,11 +82,9 @@ def _check_pair(call: Call, program: Program, one: Access, other: Access) -> Ver
     primed = substitution({x: variable(f"{x}'", *x.operands[2:]) for x in other.variables})
     second = list(map(primed, program.place))
     places: Sequence[tuple[Formula, Formula]] = [(one.offset, other.offset)]
-    if one.view.layout.shape == other.view.layout.shape and None not in (
-        one.indices,
-        other.indices,
-    ):
-        places = list(zip(one.indices or (), other.indices or (), strict=True))
+    is_alike = one.view.layout.shape == other.view.layout.shape
+    if is_alike and one.indices is not None and other.indices is not None:
+        places = list(zip(one.indices, other.indices, strict=True))
     failure = [*program.facts, *one.guards, *map(primed, other.guards)]
     failure += (make("==", x, primed(y)) for x, y in places)
     are_same = every(make("==", *pair) for pair in zip(program.place, second, strict=True))
@@ -102,10 +100,8 @@ def _check_pair(call: Call, program: Program, one: Access, other: Access) -> Ver
     if is_impossible(call, failure, by_lemmas):
         return None
     is_certain = not has_data(failure)
-    if {one.op.kind, other.op.kind} <= {
-        ops.STORE,
-        ops.WRITE,
-    }:  # Of the same bits, they do not race.
+    # Stores of the same bits do not race.
+    if {one.op.kind, other.op.kind} <= {ops.STORE, ops.WRITE}:
         (x, fits), (y, needs) = program.stored(one), program.stored(other)
         failure.append(negated(every([make("==", x, primed(y)), *fits, *map(primed, needs)])))
         if is_impossible(call, failure):

@@ -10,16 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from tilery.tools.proofs.arithmetic import Arithmetic
-from tilery.tools.proofs.formulas import (
-    Formula,
-    add,
-    below,
-    data,
-    every,
-    make,
-    multiply,
-    variable,
-)
+from tilery.tools.proofs.formulas import Formula, add, below, data, every, make, multiply, variable
 from tilery.tools.proofs.generic import Generic
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops

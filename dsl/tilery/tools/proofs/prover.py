@@ -89,10 +89,8 @@ class _Prover:
         self.has_decided = True
         for name, view in call.outputs.items():
             if view.slot not in call.complete:
-                parameter, choices = (
-                    self._spec.signature.by_name[name],
-                    product(*writers[view.slot]),
-                )
+                parameter = self._spec.signature.by_name[name]
+                choices = product(*writers[view.slot])
                 checks = (Coverage(call, chosen, parameter).check() for chosen in choices)
                 text = f"every element of `{name}` is written"
                 self._note(text, parameter.span, _each(gaps[view.slot], checks))

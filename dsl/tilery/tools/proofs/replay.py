@@ -100,12 +100,8 @@ class Replay:
             array = np.frombuffer(_mapped(max(count, 1) * dtype.size), dtype.numpy)[:count]
             rng = np.random.default_rng(view.slot)
             for part in (array[:_DRAWN], array[-_DRAWN:]):
-                drawn = (
-                    rng.uniform(1, 2, part.size)
-                    if dtype.is_float
-                    else rng.integers(0, 10, part.size)
-                )
-                part[:] = drawn
+                size = part.size
+                part[:] = rng.uniform(1, 2, size) if dtype.is_float else rng.integers(0, 10, size)
             self._arrays[view.slot] = array
         return self._arrays[view.slot]
 

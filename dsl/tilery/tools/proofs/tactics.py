@@ -26,9 +26,8 @@ def solve_coarsely(call: Call, failure: Sequence[Formula], *, is_linear: bool = 
         forget = substitution(call.derived)
         plain = list(map(forget, failure))
         facts = facts_about(plain, map(forget, call.plain_facts))
-        if (answer := solve([*facts, *plain], is_coarse=True, is_linear=True)).is_unsat:
-            return answer
-        if is_linear:
+        answer = solve([*facts, *plain], is_coarse=True, is_linear=True)
+        if answer.is_unsat or is_linear:
             return answer
     facts = facts_about(failure, call.plain_facts)
     return solve([*facts, *failure], is_coarse=True, is_linear=is_linear)

@@ -11,15 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from tilery.tools.proofs.accesses import Access
-from tilery.tools.proofs.formulas import (
-    Formula,
-    add,
-    below,
-    every,
-    make,
-    multiply,
-    substitution,
-)
+from tilery.tools.proofs.formulas import Formula, add, below, every, make, multiply, substitution
 from tilery.tools.proofs.polynomials import Expansion, Polynomial, divided, formula_of
 from tilery_compiler.terms import Term, parts_of
 

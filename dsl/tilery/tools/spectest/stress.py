@@ -58,10 +58,8 @@ class Stress:
             if not (is_new or (tiling and change is DRAWN)):
                 continue
             yield first
-            outputs, judge = (
-                run(inputs) if is_new else self.outputs,
-                partial(self._judge, change, inputs),
-            )
+            outputs = run(inputs) if is_new else self.outputs
+            judge = partial(self._judge, change, inputs)
             if is_new and self.reference:
                 judge(outputs, "disagrees with the reference", partial(_trusted, self.reference))
             elif change is LARGE and first == INTERPRETER:

@@ -137,11 +137,9 @@ class Lanes:
 
     def access(self, pointers: Value, place: Position, use: Callable[[Addresses], Reg]) -> Reg:
         """Calls `use` with the addresses, once for each form that they may turn out to have."""
-        e, hint, size = (
-            self.e,
-            made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED),
-            pointers.pointee.size,
-        )
+        e = self.e
+        hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED)
+        size = pointers.pointee.size
         if hint is None or place.axis is None:
             return self._unproven(pointers, place, use)
         guard, step = self.get(hint["guard"], place.row), hint.attrs.get("step", 1)

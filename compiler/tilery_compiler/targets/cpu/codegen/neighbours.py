@@ -30,10 +30,8 @@ class Window(NamedTuple):
 
 def _alike(block: Block, kind: OpDef, *hints: OpDef) -> Iterator[dict[Op, Linear]]:
     """Groups of a block's accesses with one step and starts a constant apart, if none wraps."""
-    linear, groups = (
-        LinearAnalysis(splits_scalars=True),
-        defaultdict[Hashable, dict[Op, Linear]](dict),
-    )
+    linear = LinearAnalysis(splits_scalars=True)
+    groups = defaultdict[Hashable, dict[Op, Linear]](dict)
     for op in block.ops:
         for region in op.regions:
             yield from _alike(region, kind, *hints)

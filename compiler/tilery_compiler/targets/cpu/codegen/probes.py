@@ -25,10 +25,8 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
     kinds, sources = {op.kind for op in made}, [arg for op in made for arg in op.args if arg.shape]
     is_loaded = any(made_by(arg, ops.LOAD) for arg in sources)
     is_scaled = any(arg.element.kind == "float" for arg in sources)
-    divides, is_signed = (
-        not kinds.isdisjoint((ops.QUOT, ops.SHR)),
-        offset.args[1].element.kind == "signed",
-    )
+    divides = not kinds.isdisjoint((ops.QUOT, ops.SHR))
+    is_signed = offset.args[1].element.kind == "signed"
 
     def gathered() -> Reg:
         indexed = base, counts.resized("i64", signed=is_signed)

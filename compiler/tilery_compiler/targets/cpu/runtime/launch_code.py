@@ -113,10 +113,8 @@ def _launch(e: HostEmitter) -> str:
     e.store(e.address(record, Slot.WATCH, 8), threads["watch"])
     spread = partial(e.call, e.named("@spread", "ptr"), "i64", threads.base)
     with e.when(kernel["may_wait"].ne(0), rarely=True):
-        shared, joiner = (
-            Fields.on_stack(e, cooperative.CooperativeGrid).base,
-            Fields.on_stack(e, KernelInfo),
-        )
+        shared = Fields.on_stack(e, cooperative.CooperativeGrid).base
+        joiner = Fields.on_stack(e, KernelInfo)
         joiner["run"], joiner["scratch_bytes"] = (
             e.named("@join_grid", "ptr"),
             kernel["scratch_bytes"],
@@ -149,11 +147,9 @@ def _spread(e: HostEmitter) -> str:
         e.call(kernel["run"], "void", record, scratch, 0, programs)
         e.leave(f"ret i64 {LaunchStatus.DONE}")
 
-    call, run, done = (
-        Fields.on_stack(e, _Call),
-        e.named("@run_timed", "ptr"),
-        Variable(e, programs * 0),
-    )
+    call = Fields.on_stack(e, _Call)
+    run = e.named("@run_timed", "ptr")
+    done = Variable(e, programs * 0)
     call["kernel"], call["record"] = kernel.base, record
 
     def is_small() -> Reg:
