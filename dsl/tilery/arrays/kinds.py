@@ -87,11 +87,8 @@ _OBJECT_HEADER = object.__basicsize__
 
 class NumPyKind(ArrayKind):
     def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        return (
-            value,
-            _address(value),
-            (self, value.dtype, value.shape, value.strides, value.flags.num),
-        )
+        key = self, value.dtype, value.shape, value.strides, value.flags.num
+        return value, _address(value), key
 
     def layout(self, name: str, handle: Any) -> Layout:
         dtype = dtype_named(name, handle.dtype.name)
@@ -189,11 +186,8 @@ class TorchKind(ArrayKind):
             raise NotOnHost(name)
         address, strides = tensor_memory(name, value)
         misalignment = address % value.itemsize
-        return (
-            value,
-            address,
-            (value.dtype, value.shape, strides, misalignment, self.needs_gradient(value)),
-        )
+        key = value.dtype, value.shape, strides, misalignment, self.needs_gradient(value)
+        return value, address, key
 
     def layout(self, name: str, handle: Any) -> Layout:
         dtype = dtype_named(name, str(handle.dtype).removeprefix("torch."))
@@ -262,11 +256,8 @@ class AddressKind(ArrayKind):
         else:
             size = 0 if allocation is ANYWHERE else max(0, allocation[1] - address) // dtype.size
             layout = Layout.contiguous(dtype, (size,))
-        return (
-            _Address(value, address, layout, allocation),
-            address,
-            (layout, allocation is ANYWHERE),
-        )
+        key = layout, allocation is ANYWHERE
+        return _Address(value, address, layout, allocation), address, key
 
     @staticmethod
     def describe(

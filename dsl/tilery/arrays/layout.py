@@ -7,11 +7,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
+from tilery_compiler.host_memory import array_at
 from tilery_compiler.ir.types import Array, DType, Shape
 from tilery_compiler.terms import all_of, any_of, equal, negated, where
 
@@ -88,16 +86,9 @@ class Layout:
 
     def at(self, address: int) -> Array:
         """The memory there as a NumPy array, which does not keep it alive."""
-        if self.is_empty:
-            return np.empty(self.shape, self.dtype.numpy)
-        interface = {
-            "version": 3,
-            "data": (address, not self.writable),
-            "typestr": f"|V{self.dtype.size}",
-            "shape": self.shape,
-            "strides": tuple(stride * self.dtype.size for stride in self.strides),
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype.numpy)
+        array = array_at(address, self.dtype, self.shape, self.strides)
+        array.flags.writeable = self.writable
+        return array
 
     def broadcast(self, shape: Shape) -> Layout:
         """With axes of size 1 stretched to `shape`.

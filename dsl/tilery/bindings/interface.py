@@ -90,7 +90,7 @@ def _input(spec: Spec, parameter: Parameter) -> Argument:
 
 def _keywords(spec: Spec) -> Iterator[Argument]:
     signature = spec.signature
-    for parameter in (p for p in signature.parameters if p.access == "out"):
+    for parameter in signature.outputs.values():
         text = f"{parameter.type_text}; written, and "
         text += "left out" if parameter.optional else "allocated"
         yield Argument(parameter.name, f"{ARRAY} | None", "None", False, f"{text} if not given")

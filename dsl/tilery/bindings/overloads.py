@@ -22,7 +22,7 @@ class Overload(NamedTuple):
 
 def overloads_of(spec: Spec) -> Iterator[Overload]:
     """None for an op without results."""
-    outputs = [p for p in spec.signature.parameters if p.access == "out"]
+    outputs = list(spec.signature.outputs.values())
     if not outputs:
         return
     leaders = _leaders(spec)

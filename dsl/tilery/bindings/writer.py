@@ -98,7 +98,7 @@ def _call_lines(indent: str, head: str, items: Sequence[str], tail: str = "") ->
 
 
 def _docstring(spec: Spec, arguments: Sequence[Argument]) -> Iterator[str]:
-    outputs = [p for p in spec.signature.parameters if p.access == "out"]
+    outputs = list(spec.signature.outputs.values())
     sections = {
         "Args": [f"{argument.name}: {argument.description}." for argument in arguments],
         "Returns": [f"{p.name}: {p.type_text}." for p in outputs],

@@ -112,6 +112,8 @@ class Signature:
             self._add(parameter)
         self.parameters = tuple(map(self._resolved, self.by_name.values()))
         self.by_name = {parameter.name: parameter for parameter in self.parameters}
+        #: The `out` arrays, which an op returns.
+        self.outputs = {p.name: p for p in self.parameters if p.access == "out"}
         #: Each size and each type variable with its first use, in order.
         self.sizes: dict[str, Span] = {}
         self.type_variables: dict[str, Span] = {}

@@ -50,14 +50,11 @@ class Call(NamedTuple):
         values, first = self.values, self.plan.first_array
         kinds, handles, _ = self.frame
         like = None if first is None else values[first]
-        return [
-            None
-            if slot is None
-            else values[slot]
-            if slot < len(values)
-            else kinds[slot].export(handles[slot], like)
-            for slot in self.plan.results
-        ]
+
+        def result(slot: int) -> Any:
+            return values[slot] if slot < len(values) else kinds[slot].export(handles[slot], like)
+
+        return [None if slot is None else result(slot) for slot in self.plan.results]
 
 
 class Dispatcher:

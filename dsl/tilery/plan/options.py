@@ -53,10 +53,8 @@ def stream_handle(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         stream = stream.__cuda_stream__()[1]
     handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
-    is_number = hasattr(handle, "__index__") or type(handle).__name__ in (
-        "CUstream",
-        "cudaStream_t",
-    )
+    is_wrapped = type(handle).__name__ in ("CUstream", "cudaStream_t")
+    is_number = is_wrapped or hasattr(handle, "__index__")
     if isinstance(handle, bool) or not (is_number and 0 <= int(handle) < 2**64):
         message = f"`stream` must be a CUDA stream or its handle, but it is {shown(stream)}"
         raise CallError("bad-option", message)

@@ -227,9 +227,7 @@ class Planner(ABC):
             {name: tuple(map(self._typical, v.layout.strides)) for name, v in present.items()},
             {n: size for n, size in self._tiles(step, binding).items() if n in graph.axis_names},
             numbers.fixed() if self._serves_all_calls else None,
-            frozenset(
-                p.name for p in step.kernel.parameters if p.access == "out" and not p.default
-            ),
+            frozenset(name for name, p in step.kernel.signature.outputs.items() if not p.default),
         )
         schedule, generated = schedules.schedule(graph, call)
         for condition in schedule.require if self._serves_all_calls else ():
@@ -377,7 +375,7 @@ class _CallPlanner(Planner):
         self._walk()
         plan, op = self._plan, self._op
         plan.written |= {copy.source for copy in plan.copies if copy.slot in plan.written}
-        for parameter in (p for p in op.signature.parameters if p.access == "out"):
+        for parameter in op.signature.outputs.values():
             view = op.passed.get(parameter.name) or op.scope[parameter.name]
             plan.results.append(view.slot if view else None)
         passed = (op.passed[name] for name in op.signature.by_name if name in op.passed)
@@ -435,7 +433,7 @@ class _CallPlanner(Planner):
         from tilery.plan.schedules import schedules_of
 
         plan, first_new = self._plan, len(self._given) + len(self._plan.allocations)
-        outputs = [p.name for p in step.kernel.parameters if p.access == "out" and views[p.name]]
+        outputs = [name for name in step.kernel.signature.outputs if views[name]]
         if self._target.interprets:
             graph = schedules_of(self._variants[step.kernel]).graph(specialization)
             self._tiles(step, binding)  # A wrong size is refused on every target.

@@ -1,4 +1,4 @@
-"""From a kernel, a specialisation and a target to compiled code. Nothing else lowers kernels.
+"""From a kernel, a specialisation and a target to compiled code. Calls lower nowhere else.
 
 The disk cache has two entries for a variant. The driver keeps the code under a digest of the IR.
 Here a note, under the source and the specialisation, holds that digest and what the lowering read

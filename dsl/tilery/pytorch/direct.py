@@ -35,7 +35,7 @@ class DirectPullback:
         wanted = [name for name, is_needed in zip(names, needs, strict=True) if is_needed]
         self._op, self._recorded = gradient.direct((*wanted,))
         declared = gradient.backward_spec.signature.by_name
-        outputs = [name for name, parameter in declared.items() if parameter.access == "out"]
+        outputs = list(gradient.backward_spec.signature.outputs)
         places = {name: outputs.index(gradient.output_for(name).name) for name in wanted}
         self._gradients = picker([places.get(name, len(outputs)) for name in names])
         self._shapes = [kept.shapes.get(name) for name in names]

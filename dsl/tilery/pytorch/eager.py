@@ -221,4 +221,4 @@ class _CallPlan:
 
 
 def _outputs(op: Op) -> list[str]:
-    return [p.name for p in op.dispatcher.spec.signature.parameters if p.access == "out"]
+    return list(op.dispatcher.spec.signature.outputs)

@@ -49,7 +49,7 @@ class Operators:
 
     def __init__(self, op: Op, name: str) -> None:
         self.op, self.name, self.spec = op, name, op.dispatcher.spec
-        self.outputs = [p.name for p in self.spec.signature.parameters if p.access == "out"]
+        self.outputs = list(self.spec.signature.outputs)
         self._variants: dict[tuple[str, ...], Operator] = {}
 
     def variant(self, passed: Collection[str]) -> Operator:

@@ -32,7 +32,7 @@ class Schema:
     def __init__(self, spec: Spec, passed: Collection[str]) -> None:
         signature, parameters = spec.signature, spec.signature.parameters
         self._keywords = spec.keywords
-        outputs = [p for p in parameters if p.access == "out"]
+        outputs = signature.outputs.values()
         self.returned = [p.name for p in outputs if not (p.name in passed or p.optional)]
         # A signature does not say whether a raw pointer is written.
         changed = [p.name for p in parameters if p.access == "inout" or p.kind == "pointer"]

@@ -74,7 +74,7 @@ class Op:
         spec, named = self.dispatcher.spec, self.dispatcher.by_name(args, kwargs)
         known = self.dispatcher.prepare(args, kwargs).plan.known
         results = self.run_directly(args, kwargs)
-        outputs = [p.name for p in spec.signature.parameters if p.access == "out"]
+        outputs = spec.signature.outputs
         made = zip(outputs, results if len(outputs) > 1 else [results], strict=False)
         return results, Pullback(spec, {**known, **named, **dict(made)}, self._backward_op)
 

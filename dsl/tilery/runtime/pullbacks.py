@@ -51,7 +51,7 @@ class Pullback:
         results = op.run_directly(
             (), {n: x for n, x in offered.items() if n in taken and x is not None}
         )
-        outputs = [p.name for p in backward.signature.parameters if p.access == "out"]
+        outputs = backward.signature.outputs
         found = dict(zip(outputs, results if len(outputs) > 1 else [results], strict=True))
         return {name: summed_to(found[prefix + name], self._scope[name].shape) for name in wanted}
 

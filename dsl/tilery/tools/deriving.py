@@ -59,9 +59,7 @@ class DerivedFiles:
             return [
                 x for x in dict.fromkeys(allowed) if x is value or (x.is_float and value.is_float)
             ]
-        is_output = any(
-            p.name == name and p.access == "out" for p in self._spec.signature.parameters
-        )
+        is_output = name in self._spec.signature.outputs
         return [True, False] if isinstance(value, bool) and not is_output else [value]
 
     def _derived(self, facts: Mapping[str, Any]) -> Derived:
@@ -101,9 +99,8 @@ class DerivedFiles:
 
     def _parameters(self) -> list[str]:
         """With all that chooses a case, so that a call can be checked against it."""
-        outputs = {p.name for p in self._spec.signature.parameters if p.access == "out"}
         reads = [name for each in self._cases.values() for name in each.reads]
-        reads += (name for name in self._facts if name not in outputs)
+        reads += (name for name in self._facts if name not in self._spec.signature.outputs)
         return self._first.parameters(reads, keeps_optional=True)
 
     def source(self) -> str:

@@ -83,7 +83,7 @@ class Reference:
         if all(p.kind is not p.VAR_POSITIONAL for p in parameters):
             while len(inputs) > len(places) and _has_default(declared[inputs[-1]]):
                 inputs.pop()
-        outputs = [name for name in declared if declared[name].access == "out"]
+        outputs = list(self._spec.signature.outputs)
         further = (*places[len(inputs) :], *keywords)
         return inputs, [name for name in further if name not in inputs + outputs]
 

@@ -23,7 +23,7 @@ _MOST_RUNS = 50
 def op_call(spec: Spec, arrays: Arrays, values: Mapping[str, Any]) -> Prepare:
     """What it gives may be passed arrays to use as the outputs that `arrays` lacks."""
     op, parameters = Op(spec), spec.signature.parameters
-    returned = [p.name for p in parameters if p.access == "out"]
+    returned = spec.signature.outputs
 
     def prepare(outputs: Arrays | None = None) -> Callable[[], dict[str, Array]]:
         changed = [p.name for p in parameters if p.access != "in" and p.name in arrays]

@@ -21,6 +21,7 @@ from tilery.runtime.tuner import Trial, Tuner
 from tilery.specfile.model import Formulas, Spec, Winner
 from tilery.tools.inputs import made_inputs
 from tilery.tools.reference import Reference, compare
+from tilery.tools.spectest.arrangements import filled
 from tilery.tuning.calls import Prepare, best_time, op_call
 from tilery_compiler.backend.target import family_of
 from tilery_compiler.diagnostics import CallError, KernelError, SpecError, TileryError
@@ -147,7 +148,8 @@ class Search:
     def _measure(self, settings: Formulas) -> float:
         call = op_call(self._with(settings), self._arrays, self.sample.values)
         # A new array may hold an earlier candidate's results where this one writes nothing.
-        self._check(call({name: _poison(array) for name, array in call()().items()})())
+        poisoned = {name: filled(x.shape, x.dtype, 0xFF) for name, x in call()().items()}
+        self._check(call(poisoned)())
         self._calls[tuple(settings.values())] = call
         return best_time(call, _SECONDS_EACH)
 
@@ -177,10 +179,3 @@ def _distance(formula: Expression, other: object, scope: Scope) -> float:
     if type(value) is int and type(other) is int and min(value, other) > 0:
         return abs(math.log2(value / other))
     return float(value != other)
-
-
-def _poison(array: Array) -> Array:
-    """An array like this one with every bit set: NaN, for floats."""
-    poisoned = np.empty_like(array)
-    poisoned.reshape(-1).view(np.uint8).fill(1 if array.dtype == np.bool_ else 0xFF)
-    return poisoned

@@ -248,7 +248,7 @@ def test_derive_writes_what_backward_accepts(command):
 def test_derive_keeps_text_outside_ascii(command):
     kernel = """kernel pick(x: f32[N], out y: f32[N], const MODE = "carré") {
         axis i < N
-        y[i] = x[i] * x[i] if MODE == "carré" else x[i]
+        y[i] = where(MODE == "carré", x[i] * x[i], x[i])
     }"""
     Path("pick.tile").write_text(kernel, "utf-8")
     command("derive pick.tile -o out")

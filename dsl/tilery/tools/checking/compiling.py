@@ -90,7 +90,7 @@ class Compiler:
             plan.refuse()
         if sample.has_gradient:
             _match_backward(spec, sample)
-        made = (p.name for p in spec.signature.parameters if p.access == "out")
+        made = spec.signature.outputs
         slots = {name: view.slot for name, view in views.items()}
         slots |= {name: n for name, n in zip(made, plan.results, strict=True) if n is not None}
         if launches:

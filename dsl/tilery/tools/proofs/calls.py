@@ -82,8 +82,7 @@ class Call(Planner):
 
     @property
     def outputs(self) -> dict[str, View]:
-        made = (p.name for p in self.spec.signature.parameters if p.access == "out")
-        return {name: view for name in made if (view := self._scope[name])}
+        return {name: view for name in self.spec.signature.outputs if (view := self._scope[name])}
 
     def _arguments(self, values: Values | None) -> dict[str, Any]:
         spec, signature, settings = self.spec, self.spec.signature, self.settings

@@ -88,7 +88,7 @@ class Caller:
 
     def blanks(self, trial: Trial, sample: Sample, filler: int = 0) -> Arrays:
         """The outputs that a trial does not leave out."""
-        outputs = (p for p in self.arrays.values() if p.access == "out")
+        outputs = self.spec.signature.outputs.values()
         layouts = {p.name: sample.layout(p) for p in outputs if trial.get(p.name, CONTIGUOUS)}
         return {n: filled(each.shape, each.dtype.numpy, filler) for n, each in layouts.items()}
 

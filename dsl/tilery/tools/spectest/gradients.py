@@ -8,13 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.plan.samples import Sample, backward_sample
+from tilery.runtime.pullbacks import summed_to
 from tilery.specfile.model import Spec
 from tilery.tools.reference import first_index, magnitude, relative_tolerance
 from tilery.tools.spectest.arrangements import BROADCAST
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial
 from tilery.tools.spectest.differences import Differences
+from tilery.tools.spectest.values import dtype_of
 from tilery_compiler.diagnostics import KernelError, TileryError
 from tilery_compiler.ir.types import F32, Array, DType, float_info
 
@@ -69,7 +70,7 @@ class GradientCheck:
                 x = self._inputs.get(name.removeprefix(self._prefix))
                 if x is None or not (x.size and self._weights and _is_float(x)):
                     continue
-                gradient = _summed_to(found, x)
+                gradient = summed_to(found.astype(np.float64), x.shape)
                 if name in first:
                     self._compare(name, gradient, *first[name], targets[0])
                 else:
@@ -154,11 +155,11 @@ class GradientCheck:
 
 
 def _is_float(array: Array) -> bool:
-    return DTYPES_BY_NAME[array.dtype.name].is_float
+    return dtype_of(array).is_float
 
 
 def _coarsest(*arrays: Array) -> DType:
-    dtypes = (DTYPES_BY_NAME[array.dtype.name] for array in arrays if _is_float(array))
+    dtypes = (dtype_of(array) for array in arrays if _is_float(array))
     return max(dtypes, key=lambda dtype: float(float_info(dtype).eps))
 
 
@@ -169,12 +170,3 @@ def _precision(arrays: Iterable[Array]) -> float:
 
 def _joined(arrays: Iterable[Array]) -> Array:
     return np.concatenate([array.astype(np.float64).ravel() for array in arrays])
-
-
-def _summed_to(gradient: Array, x: Array) -> Array:
-    """In f64, and added up along the axes that `x` was broadcast along."""
-    gradient = gradient.astype(np.float64)
-    if gradient.size != x.size:
-        axes = tuple(axis for axis, size in enumerate(x.shape) if size == 1)
-        gradient = gradient.sum(axes, keepdims=True)
-    return gradient.reshape(x.shape)

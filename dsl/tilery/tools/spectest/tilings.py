@@ -19,7 +19,7 @@ from tilery.plan.samples import Sample
 from tilery.specfile.model import OPTIONS, Spec, Step
 from tilery.tools.spectest.calls import INTERPRETER, NOT_ALLOWED, Arrays, Caller, Trial, as_read
 from tilery_compiler.backend.target import TYPICAL
-from tilery_compiler.diagnostics import KernelError, TileryError
+from tilery_compiler.diagnostics import KernelError, TileryError, as_error
 from tilery_compiler.terms import Term, least, most, parts_of
 
 _TILE_NAME = re.compile(r"B[A-Z]?|\w*(BLOCK|TILE)\w*")
@@ -58,9 +58,7 @@ class Tiling:
             if not self.is_offered or found.code in NOT_ALLOWED:
                 return None
             message = f"with {self.text}: {found.message}"
-            raise KernelError(
-                found.code, message, found.span, labels=found.labels, help=found.help
-            ) from None
+            raise as_error(replace(found, message=message), KernelError) from None
 
 
 class Tilings:

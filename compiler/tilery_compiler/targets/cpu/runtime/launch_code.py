@@ -115,10 +115,8 @@ def _launch(e: HostEmitter) -> str:
     with e.when(kernel["may_wait"].ne(0), rarely=True):
         shared = Fields.on_stack(e, cooperative.CooperativeGrid).base
         joiner = Fields.on_stack(e, KernelInfo)
-        joiner["run"], joiner["scratch_bytes"] = (
-            e.named("@join_grid", "ptr"),
-            kernel["scratch_bytes"],
-        )
+        join = e.named("@join_grid", "ptr")
+        joiner["run"], joiner["scratch_bytes"] = join, kernel["scratch_bytes"]
         joiner["merges"], joiner["nanoseconds"] = 1, 0
         facts = kernel["run"], record, kernel["scratch_bytes"], programs, threads["patience"]
         e.call(e.named("@begin_grid", "ptr"), "void", shared, *facts)
@@ -196,9 +194,8 @@ def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
         with e.when(block.get().eq(0)):
             e.leave(f"ret i64 {LaunchStatus.NO_MEMORY}")
         e.store(block.get(), size)
-    return ((block.get().to("ptrtoint", "i64") + (2 * CACHE_LINE - 1)) & -CACHE_LINE).to(
-        "inttoptr", "ptr"
-    )
+    start = (block.get().to("ptrtoint", "i64") + (2 * CACHE_LINE - 1)) & -CACHE_LINE
+    return start.to("inttoptr", "ptr")
 
 
 def _integers(e: HostEmitter, *names: str) -> list[Reg]:
