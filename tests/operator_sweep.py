@@ -1,7 +1,7 @@
 """Compares the back end `tilery` with eager PyTorch, on PyTorch's own database of operators.
 
-    python tests/operator_sweep.py                  # every operator, which takes about an hour
-    python tests/operator_sweep.py --count 100 --dtype bfloat16 --dynamic
+    python tests/operator_sweep.py                  # every operator, in a random order
+    python tests/operator_sweep.py --seconds 60 --dtype bfloat16 --dynamic
     python tests/operator_sweep.py cumsum nn.functional.gelu --gradients
 
 It needs `expecttest`. A sample that eager PyTorch refuses is passed over.
@@ -9,14 +9,18 @@ It needs `expecttest`. A sample that eager PyTorch refuses is passed over.
 
 import argparse
 import logging
+import math
 import random
+import time
 import warnings
 from collections import Counter
+from itertools import takewhile
 
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from tilery import CompiledKernel
 from tilery.inductor import compile_graph
 
 #: Their results are random, or are memory that nothing has written.
@@ -51,6 +55,8 @@ def verdict(op, sample, options):
     except Exception:
         return "passed over"
     torch.compiler.reset()
+    launches = []
+    CompiledKernel.launch_enter_hook = launches.append
     settings = {"dynamic": options.dynamic, "options": {"products": "tilery"}}
     compiled = torch.compile(function, backend=compile_graph, **settings)
     try:
@@ -61,13 +67,13 @@ def verdict(op, sample, options):
     except Exception as error:
         print(f"{op.full_name}: {sample.summary()}\n    {' '.join(str(error).split())[:300]}")
         return "failed"
-    return "agreed"
+    return "agreed" if launches else "agreed, but launched nothing of Tilery's"
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--count", type=int, help="take so many operators at random")
+    parser.add_argument("--seconds", type=float, default=math.inf, help="when to stop")
     parser.add_argument("--samples", type=int, default=2, help="for each operator")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--dtype", default="float32")
@@ -81,13 +87,13 @@ def main():
     ops = [op for op in op_db if op.supports_dtype(dtype, "cpu")]
     ops = [op for op in ops if not any(word in op.name for word in UNDEFINED)]
     ops = [op for op in ops if op.name in options.names or not options.names]
-    counts = Counter()
-    for op in chance.sample(ops, min(options.count or len(ops), len(ops))):
+    counts, stop = Counter(), time.monotonic() + options.seconds
+    for op in takewhile(lambda _: time.monotonic() < stop, chance.sample(ops, len(ops))):
         needs_gradient = options.gradients and op.supports_autograd
         samples = list(op.sample_inputs("cpu", dtype, requires_grad=needs_gradient))
         for sample in chance.sample(samples, min(options.samples, len(samples))):
             counts[verdict(op, sample, options)] += 1
-    print(", ".join(f"{count} {word}" for word, count in counts.items()))
+    print("; ".join(f"{count} {word}" for word, count in counts.items()))
     raise SystemExit(bool(counts["failed"]))
 
 

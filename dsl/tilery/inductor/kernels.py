@@ -22,7 +22,7 @@ _SCOPE = {
     "libdevice": libdevice,
     "tl": language,
     "tl_math": language.math,
-    "triton": SimpleNamespace(jit=jit),
+    "triton": SimpleNamespace(jit=jit, language=language),
     "triton_helpers": helpers,
 }
 

@@ -36,6 +36,7 @@ CASES = {
     "extremes": (extremes, lambda: with_nans_and_ties(20, 50)),
     "scalar_tensors": (lambda x, s, n: x * s + n, lambda: (randn(9), randn(()), torch.tensor(3))),
     "integers": (lambda i: (i % 3, i % -3, i // -4, i**2), lambda: (torch.arange(-9, 9),)),
+    "floored": (lambda x, y: x // y, lambda: (randn(50), randn(50))),
     "scattered": (
         lambda x, i, v: x.index_add(0, i, v),
         lambda: (randn(5, 20), torch.randint(5, (900,)), randn(900, 20)),
