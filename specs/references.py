@@ -52,7 +52,9 @@ def paged_attention(
 
 def gelu(x: Array, *, APPROXIMATE: bool) -> Array:
     if APPROXIMATE:
-        curve = np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
+        # In f32, 1 + tanh keeps no digits of the left tail.
+        wide = x.astype(np.float64)
+        curve = np.tanh(math.sqrt(2 / math.pi) * (wide + 0.044715 * wide**3))
     else:
         curve = np.vectorize(math.erf, otypes=[x.dtype])(x / math.sqrt(2))
     return np.asarray(0.5 * x * (1 + curve))

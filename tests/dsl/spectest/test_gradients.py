@@ -103,3 +103,8 @@ def test_check_matches_the_two_ops_and_compiles_both(command, tmp_path, change, 
     text = command("check k.yaml -t interpreter", 1)
     assert words in text
     assert text.count("error[") - text.count("nothing writes `grad_x[") == 1
+
+
+def test_rounding_in_the_gradient_of_zeros_is_no_finding(command):
+    text = command("test cross_entropy_backward I=i64 M=2 N=1 T=f32 --trials 1")
+    assert "1 checked the derived gradient" in text

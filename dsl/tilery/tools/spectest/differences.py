@@ -50,8 +50,9 @@ class Differences:
         self._base = function()
         self._scale = magnitude(x) or 1.0
         self._typical = magnitude(weights) * magnitude(self._base)
-        #: The size of derivative that the sizes of the values suggest.
-        self.natural = self._typical / self._scale
+        #: The size of derivative that the sizes of the values suggest. Outputs that are all 0 may
+        #: be terms that cancel, so they count as of the input's size.
+        self.natural = self._typical / self._scale or magnitude(weights)
 
     def refutation(self, index: tuple[int, ...], claimed: float, tolerance: float) -> float | None:
         """The derivative by one element, if it is clearly not the one that is claimed."""
