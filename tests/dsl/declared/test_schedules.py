@@ -353,6 +353,19 @@ def test_a_long_argmax_may_give_an_index_below_zero(scheduled):
     scheduled("x: T[N], out y: i64[]", body, x)
 
 
+def test_a_tile_may_start_at_a_quotient(scheduled):
+    body = "axis i in range(shift, N), j in range(i // 2, i + shift); y[j - 1, i] = 1"
+    scheduled("x: T[N], shift: i32, out y: T[N + 2, N]", body, small(2), 1)
+
+
+@pytest.mark.parametrize("target", ["sim:sm_80", "sim:sm_90"])
+def test_several_products_fit_a_gpu_s_shared_memory(scheduled, target):
+    terms = (f"sum(a[m, k] * b[k + {shift}, n], k) * {shift + 1}" for shift in range(9))
+    body = f"axis m < M, n < N, k < K; c[m, n] = {' + '.join(terms)}"
+    signature = "a: T[M, K], b: T[K, N], out c: T[M, N]"
+    scheduled(signature, body, small(64, 96), small(96, 64), target=target)
+
+
 def test_a_small_window_takes_no_table(scheduled):
     body = "axis i < H, j < W, a < 3, b < 3; y[i, j] = sum(x[i + a - 1, j + b - 1], [a, b])"
     assert len(scheduled("x: T[H, W], out y: T[H, W]", body, small(150, 1100)).launches) == 1

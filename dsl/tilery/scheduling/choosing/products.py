@@ -20,7 +20,7 @@ from tilery.tiling.gpu import GpuRules
 _FEWEST_ROWS, _FEWEST_COLUMNS, _LEAST_DEPTH = 4, 8, 6
 #: A side that is shorter takes in a further axis.
 _ENOUGH = {"rows": 96, "columns": 128, "depth": 24}
-_LONGEST_WHOLE = 256
+_LONGEST_WHOLE, _SHALLOWEST = 256, 16
 
 
 class ProductFinder:
@@ -38,7 +38,28 @@ class ProductFinder:
         for node in (node for node in nodes if isinstance(node, Reduce)):
             if (product := self._product(node)) and self._agrees(node, product):
                 self._add(node, product)
+        if self._domain.facts.is_gpu and len(self.tiling.products) > 1:
+            self._fit_shared_memory()
         return self.tiling
+
+    def _fit_shared_memory(self) -> None:
+        """The rules size the tiles and stages for one product, but all must fit together."""
+        tiling, options = self.tiling, self.tiling.options
+        pairs = (sides(x.operands[0], x.guard, *each[:2]) for x, each in tiling.products.items())
+        operands = {x for pair in filter(None, pairs) for x in narrowed(*pair) or ()}
+        staged = [x for x in operands if tiling.products.keys().isdisjoint(walk([x]))]
+        depths = [axis for product in tiling.products.values() for axis in product.depth]
+        while (
+            sum(tiling.lanes(x.axes) * x.dtype.size for x in staged) * options["num_stages"]
+            > self._domain.facts.device.shared_bytes
+        ):
+            deepest = max(depths, key=tiling.sizes.__getitem__)
+            if options["num_stages"] <= 2 and tiling.sizes[deepest] > _SHALLOWEST:
+                tiling.sizes[deepest] //= 2
+            elif options["num_stages"] > 1:
+                options["num_stages"] -= 1
+            else:
+                return
 
     def _product(self, node: Reduce) -> Product | None:
         domain, tiled = self._domain, self.tiling.sizes

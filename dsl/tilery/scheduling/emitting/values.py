@@ -123,9 +123,11 @@ class Values:
 
     def bind(self, axis: Axis, first: Node, conditions: Iterable[Node] = ()) -> Binding:
         """In the present block, to a scalar or to the tile that starts there."""
-        text = self.text(first)
         if size := self.tiling.sizes.get(axis):
-            text = f"i64(arange({size}))" if first is ZERO else f"{text} + arange({size})"
+            lanes = f"arange({size})"
+            text = f"i64({lanes})" if first is ZERO else f"{self.operand(first)} + {lanes}"
+        else:
+            text = self.text(first)
         name = text if text.isidentifier() else self.define(axis.name, text)
         binding = self.block.known["axis", axis] = Binding(self.block, name, (*conditions,), first)
         return binding
