@@ -17,7 +17,7 @@ import typer
 from tilery.cli import app
 from tilery.specfile.schema import schema_text
 from tilery_compiler.ir.core import OpDef
-from tilery_compiler.ir.ops import arrays, control, elementwise, memory, tiles
+from tilery_compiler.ir.ops import arrays, assembly, control, elementwise, memory, tiles
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -74,7 +74,7 @@ def keys(section: str = "") -> str:
 def ops() -> str:
     seen: dict[str, OpDef] = {}
     tables = []
-    for module in (elementwise, tiles, arrays, memory, control):
+    for module in (elementwise, tiles, arrays, memory, control, assembly):
         kinds = [x for x in vars(module).values() if isinstance(x, OpDef) and x.name not in seen]
         seen |= {kind.name: kind for kind in kinds}
         title = module.__name__.rpartition(".")[2].capitalize()

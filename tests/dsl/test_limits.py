@@ -173,6 +173,6 @@ def test_the_page_states_the_real_limits():
     text = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
     page = text.partition("## Compile time")
     stated = re.findall(r"\| ([\d,]+) \|$", page[0], re.MULTILINE)
-    real = [value for name, value in vars(limits).items() if name.isupper()]
+    real = [value for value in vars(limits).values() if isinstance(value, int)]
     real += [MAX_GRID, parser.MAX_DEPTH, parser.MAX_RANK, parser.MAX_LANES]
     assert sorted(stated) == sorted(f"{value:,}" for value in real)
