@@ -57,6 +57,7 @@ _REQUIRED = {
     "triton.use_block_ptr": False,
 }
 _PREFERRED = {
+    "joint_graph_constant_folding": False,  # It takes NaN times 0 for 0.
     "online_softmax": False,
     "triton.max_tiles": 3,
     "triton.prefer_nd_tiling": True,

@@ -37,6 +37,7 @@ CASES = {
     "scalar_tensors": (lambda x, s, n: x * s + n, lambda: (randn(9), randn(()), torch.tensor(3))),
     "integers": (lambda i: (i % 3, i % -3, i // -4, i**2), lambda: (torch.arange(-9, 9),)),
     "floored": (lambda x, y: x // y, lambda: (randn(50), randn(50))),
+    "times_zero": (lambda x: F.softshrink(x) + x * 0, lambda: (torch.tensor([math.nan, 2, 0.1]),)),
     "scattered": (
         lambda x, i, v: x.index_add(0, i, v),
         lambda: (randn(5, 20), torch.randint(5, (900,)), randn(900, 20)),
