@@ -12,18 +12,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial, wraps
-from typing import Any, ClassVar, NamedTuple, cast
+from typing import Any, ClassVar, NamedTuple, TypeAlias, cast
 
 from tilery.language.constants import Function, plain
 from tilery_compiler.diagnostics import CallError, CompileError
+from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.types import F32, DType
+from tilery_compiler.ir.types import F32, DType, Shape
 
 _HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
 
 
 INDEX_NAMES = "ijklpqrstuvw"
+#: For each axis of a reshaped tile, the axes that it comes from.
+AxisSources: TypeAlias = Sequence[Sequence[int]]
 
 
 class Sort(NamedTuple):
@@ -47,6 +50,17 @@ class PaddingNotes:
     unrolled: list[tuple[list[Op], Value, Value]] = field(default_factory=list)
     #: For each such loop, the ops of each of its trips.
     trips: list[list[list[Op]]] = field(default_factory=list)
+    #: Shapes do not show where axes of size 1 go. None is for a reshape that was given only sizes.
+    reshapes: dict[Op, AxisSources | None] = field(default_factory=dict)
+
+    def reshape(self, b: Builder, value: Value, shape: Shape, sources: AxisSources | None) -> Value:
+        is_moved = any(list(each) != [axis] for axis, each in enumerate(sources or ()))
+        if value.shape == shape and not is_moved:
+            return value
+        result = b.emit(ops.RESHAPE, value, shape=shape)
+        assert result.op is not None
+        self.reshapes[result.op] = sources
+        return result
 
 
 class Context(ABC):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tilery.language import arguments
-from tilery.language.context import builder, error
+from tilery.language.context import builder, current, error
 from tilery.language.semantic import convert, of_kind, stretch, to_tensor, where
-from tilery.language.shapes import gather, reshaped, take
+from tilery.language.shapes import gather, reshaped, take, with_axes, with_new_axes
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import rules
 from tilery_compiler.ir.builder import constant
@@ -22,20 +22,20 @@ def subscript(x: tensor, indices: tuple[Any, ...]) -> tensor:
     spare = _spare_axes(x, indices)
     if any(isinstance(index, tensor) and index.shape for index in indices):
         return _picked_lanes(x, indices)
-    shape: list[int] = []
+    kept: list[int | None] = []
     axis = 0
     for index in indices:
         if index is None:
-            shape.append(1)
+            kept.append(None)
         elif index is ...:
-            shape += x.shape[axis : axis + spare]
+            kept += range(axis, axis + spare)
             axis += spare
         else:
             is_runtime = _is_runtime(index)
             x = _pick(x, axis, index) if is_runtime else take(x, axis, _lanes(index, x.shape[axis]))
-            shape += [x.shape[axis]] if isinstance(index, slice) else []
+            kept += [axis] if isinstance(index, slice) else []
             axis += 1
-    return reshaped(x, (*shape, *x.shape[axis:]))
+    return with_axes(x, [*kept, *range(axis, len(x.shape))])
 
 
 def with_part(x: tensor, indices: tuple[Any, ...], value: Operand) -> tensor:
@@ -49,7 +49,8 @@ def with_part(x: tensor, indices: tuple[Any, ...], value: Operand) -> tensor:
     lanes = [None if _is_runtime(i) else _lanes(i, n) for i, n in zip(given, x.shape, strict=True)]
     sizes = [len(each) if each else 1 for each in lanes]
     part = tuple(n for n, index in zip(sizes, given, strict=True) if isinstance(index, slice))
-    new = reshaped(stretch(convert(value, x._element), part), sizes)
+    scalars = [axis for axis, index in enumerate(given) if not isinstance(index, slice)]
+    new = with_new_axes(stretch(convert(value, x._element), part), scalars)
     chosen = to_tensor(True)
     for axis, (index, each) in enumerate(zip(given, lanes, strict=True)):
         place = tensor(builder().lane_index(x.shape, axis))
@@ -58,7 +59,8 @@ def with_part(x: tensor, indices: tuple[Any, ...], value: Operand) -> tensor:
         elif each != range(x.shape[axis]):
             turn, rest = (place - each.start) // each.step, (place - each.start) % each.step
             chosen &= (turn >= 0) & (turn < len(each)) & (rest == 0)
-            if len(each) > 1:
+            # Broadcasting one lane would forget that it may be absent.
+            if len(each) > 1 or (axis not in scalars and current().padding.unnamed):
                 spread = rules.with_size(new.shape, axis, x.shape[axis])
                 new = gather(new, stretch(turn, spread), axis)
     return where(chosen, new, x)

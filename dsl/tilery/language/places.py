@@ -10,7 +10,7 @@ from typing import ClassVar
 from tilery.language import borders, dtypes
 from tilery.language.context import builder, current, error
 from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
-from tilery.language.shapes import reshaped
+from tilery.language.shapes import with_axes
 from tilery.language.values import Aggregate, Operand, describe, tensor
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import Op, Value
@@ -42,7 +42,8 @@ class Place:
             hint = "reduce it first, or give a tile of places"
             message = f"{what} has the shape {list(value.shape)}, too many lanes for {places}"
             raise error("shape-mismatch", message, hint)
-        return stretch(reshaped(value, value.shape[max(0, len(value.shape) - len(shape)) :]), shape)
+        rank = len(value.shape)
+        return stretch(with_axes(value, range(max(0, rank - len(shape)), rank)), shape)
 
     def widened(self, *values: Operand) -> Place:
         """With the elements repeated to meet every tile among `values`."""
@@ -131,7 +132,7 @@ def outer_product(indices: Sequence[tensor]) -> list[tensor]:
     """Scalars as they are, and each 1-D tile along an axis of its own."""
     tiles = [place for place, index in enumerate(indices) if index.shape]
     return [
-        reshaped(index, [index.numel if other == place else 1 for other in tiles])
+        with_axes(index, [0 if other == place else None for other in tiles])
         if index.shape
         else index
         for place, index in enumerate(indices)

@@ -20,7 +20,7 @@ from tilery.language.semantic import (
     to_tensor,
     where,
 )
-from tilery.language.shapes import cat, flip, ravel, reshaped
+from tilery.language.shapes import cat, flip, ravel, with_new_axes
 from tilery.language.values import Operand, describe, is_number, method, tensor, type_text
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import Block, Effect, OpDef, Value
@@ -68,10 +68,8 @@ def _axes(axis: object, shape: Shape) -> list[int]:
     return sorted({arguments.axis(a, len(shape)) for a in arguments.integers(axis, "the axis")})
 
 
-def _kept(x: tensor, shape: Shape, axes: Sequence[int], keep_dims: object) -> tensor:
-    if not arguments.flag(keep_dims, "`keep_dims`"):
-        return x
-    return reshaped(x, [1 if axis in axes else size for axis, size in enumerate(shape)])
+def _kept(x: tensor, axes: Sequence[int], keep_dims: object) -> tensor:
+    return with_new_axes(x, axes) if arguments.flag(keep_dims, "`keep_dims`") else x
 
 
 def _reduce(
@@ -81,7 +79,7 @@ def _reduce(
     axes = _axes(axis, shape)
     for removed, place in enumerate(axes):
         values = builder().op(ops.REDUCE, values, [region()], axis=place - removed)
-    return tuple(_kept(tensor(value), shape, axes, keep_dims) for value in values)
+    return tuple(_kept(tensor(value), axes, keep_dims) for value in values)
 
 
 def fold(kind: OpDef, x: tensor, axis: object = None, keep_dims: object = False) -> tensor:
@@ -213,14 +211,14 @@ def _extreme_and_index(
     lanes = at_least_f32(ravel(x) if axis is None else x)
     place = 0 if axis is None else arguments.axis(axis, len(x.shape))
     best = fold(kind, lanes, place)
-    spread = _kept(best, lanes.shape, [place], True) if best.shape else best
+    spread = with_new_axes(best, [place]) if best.shape else best
     wins = lanes == spread
     if x._element.kind == "float":
         wins |= spread != spread
     index = tensor(builder().lane_index(lanes.shape, place))
     first = fold(ops.MIN, where(wins, index, lanes.shape[place]), place)
     axes = _axes(axis, x.shape)
-    return tuple(_kept(v, x.shape, axes, keep_dims) for v in (convert(best, x._element), first))
+    return tuple(_kept(v, axes, keep_dims) for v in (convert(best, x._element), first))
 
 
 @method

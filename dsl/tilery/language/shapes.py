@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tilery.language import arguments
-from tilery.language.context import builder, builtin, error
+from tilery.language.context import builder, builtin, current, error
 from tilery.language.semantic import joint_shape, of_kind, stretch, to_tensor, unify
 from tilery.language.values import Operand, method, tensor
 from tilery_compiler.ir import ops, rules
@@ -15,7 +16,20 @@ from tilery_compiler.ir.types import Shape
 
 
 def reshaped(x: tensor, shape: Sequence[int]) -> tensor:
-    return tensor(builder().reshape(x.handle, tuple(shape)))
+    return tensor(current().padding.reshape(builder(), x.handle, tuple(shape), None))
+
+
+def with_axes(x: tensor, axes: Sequence[int | None]) -> tensor:
+    """Those axes of `x`, in their order, and a new one for each None. Any other has size 1."""
+    shape = tuple(1 if axis is None else x.shape[axis] for axis in axes)
+    sources = [[] if axis is None else [axis] for axis in axes]
+    return tensor(current().padding.reshape(builder(), x.handle, shape, sources))
+
+
+def with_new_axes(x: tensor, places: Collection[int]) -> tensor:
+    """With an axis of size 1 at each of those places of the result."""
+    old, rank = itertools.count(), len(x.shape) + len(places)
+    return with_axes(x, [None if place in places else next(old) for place in range(rank)])
 
 
 def take(x: tensor, axis: int, lanes: range) -> tensor:
@@ -69,10 +83,10 @@ def expand_dims(input: Operand, axis: Any) -> tensor:
     """Adds axes of size 1, at one place of the result or at several."""
     x, places = to_tensor(input), arguments.integers(axis, "the axis")
     rank = len(x.shape) + len(places)
-    added, sizes = {arguments.axis(place, rank) for place in places}, iter(x.shape)
+    added = {arguments.axis(place, rank) for place in places}
     if len(added) != len(places):
         raise error("bad-axis", f"the axes {list(places)} name one place twice")
-    return reshaped(x, [1 if place in added else next(sizes) for place in range(rank)])
+    return with_new_axes(x, added)
 
 
 @method
@@ -87,7 +101,7 @@ def squeeze(x: Operand, dim: Any) -> tensor:
     shape = to_tensor(x).shape
     if shape[axis := arguments.axis(dim, len(shape))] != 1:
         raise error("shape-mismatch", f"`squeeze` needs an axis of size 1, not {shape[axis]}")
-    return reshape(x, _without(shape, axis))
+    return with_axes(to_tensor(x), [other for other in range(len(shape)) if other != axis])
 
 
 @method

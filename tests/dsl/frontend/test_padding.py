@@ -1,5 +1,7 @@
 """Padding that nobody named changes no result, and harmless padding costs nothing."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,8 @@ MENDED = {
     "y[0] = max(cat(x[j + 4], x[j])); y[1] = max(flip(x[i])[:5])": [-1, -4],
     "y[0] = max(gather(x[i], 7 - j, 0))": -4,
     "y[0] = min(sum(reshape(w[i], [4, 2]), axis=1))": 4,
+    "y[0] = max(-a[j[:, None, None], i[None, :]])": -1,
+    "y[0] = sum(a[j[:, None, None], (i % N)[None, :]] + w[i])": (A + W).sum(),
     "y[0] = min(a[j, i]); y[1] = argmin(a[j, i]); y[2] = min(trans(a[j, i]))": [1, 0, 1],
     "y[0] = min(sum(a[j, i], axis=1))": 10,
     "y[0] = argmin(sum((a[j, i] - 0.1 * w[i][None, :]) ** 2, axis=1))": 0,
@@ -178,6 +182,34 @@ MENDED = {
         }.items()
         for over in ("range(4)", "static_range(4)", "range(p, M + 1)")
     },
+    **{
+        looped("m = full([4, 2], -inf, f32)", step, "max(m[0])", "range(0, M, 2)"): -(A @ B)[
+            0
+        ].min()
+        for step in (
+            "m = maximum(m, dot(-a[j, i], b[i, s + arange(2)]))",
+            "p = zeros([4, 2], f32); for k in range(0, N, 4) "
+            "{ p = dot(-a[j, k + j], b[k + j, s + arange(2)], p) }; m = maximum(m, p)",
+        )
+    },
+    **{
+        looped(
+            "m = full([2], inf, f32)",
+            f"p = zeros([2], f32); for k in {over} {{ p += (a[s + arange(2), k] - w[k]) ** 2 }}; "
+            "m = minimum(m, p)",
+            "min(m)",
+            "range(0, M, 2)",
+        ): ((A - W) ** 2).sum(1).min()
+        for over in ("range(N)", "static_range(5)")
+    },
+    looped(LOWEST, "m = maximum(m, min(join(x[s + j], w[s + j]), 1))", "max(m)"): -1,
+    looped(LOWEST, "m = maximum(m, sum(reshape(x[s + i], [4, 2]), 1))", "max(m)"): -4,
+    looped("best = full([2], -inf, f32)", "best = topk(cat(best, x[s + j]), 2)", "best[1]"): -2,
+    looped(
+        "m, k = -inf, 0", "v = x[s + j]; if max(v) > m { m, k = max(v), s + argmax(v) }", "k"
+    ): 1,
+    looped("ok = full([4], true, bool)", "ok &= w[s + j] > 0", "all(ok)"): 1,
+    looped("c = 1.0", "c = (cumprod(w[s + j]) * c)[3]", "c"): W.prod(),
     # Indices and atomics
     "y[at[i], mask=i != 1] = w[i]": [9, 5, 3, 2, 1, 9],
     "y[at[N - 1 - i]] = 1": [9, 1, 1, 1, 1, 9],
@@ -262,6 +294,45 @@ def test_results(body, target):
     arguments, expected = given(), np.atleast_1d((MENDED | FREE | MEANT)[body])
     run(source(body), target=target, **arguments)
     np.testing.assert_allclose(arguments["y"][: len(expected)], expected, rtol=1e-5, atol=1e-6)
+
+
+#: `r` and `c` are blocks of `R` and `C` lanes. Every lane but the first is outside each array.
+SHORT = {
+    "y[0] = max(x[c + 5]); y[1] = min(w[c + 5]); y[2] = max(x[c + 4])": [-np.inf, np.inf, -4],
+    "y[0] = sum(exp(x[c + 5])); y[1] = all(x[c + 5]); y[2] = histogram(at[c + 5], 2)[0]": [0, 1, 0],
+    "y[0] = cumprod(w[c + 5])[0]; y[1] = reduce(exp(x[c + 5]), 0, plus)": [1, 0],
+    "y[0] = max(x[c, mask=c > 0]); y[1] = max(x[i][5 : 5 + C])": [-np.inf] * 2,
+    "y[0] = max(a[r + 3, c]); y[1] = max(a[r, c + 5]); y[2] = max(a[r + 3, j])": [-np.inf] * 3,
+    "y[0] = max(ravel(a[r + 3, j])); y[1] = max(trans(a[r + 3, c]), 1)[0]": [-np.inf] * 2,
+    "y[0] = sum(exp(a[r, c + 5] - w[r][:, None]), 1)[0]": 0,
+    "y[0] = sum(exp(a[r + 3, c] - w[c]), 0)[0]": 0,
+    "y[0] = sum(exp(a[r + 3, c] - expand_dims(w[c], 0)), 0)[0]": 0,
+    "y[0] = sum(exp(a[r, c + 5] - sum(a[r, j], 1, keep_dims=true)), 1)[0]": 0,
+    "y[0] = sum(exp(a[r + 3, c]), 1)[0]": 1,
+    "y[0] = dot(exp(a[r, c + 5]), exp(b[c + 5, r]))[0, 0]": 0,
+    "y[0] = min(dot(a[r + 3, i], b[i, c]))": np.inf,
+    "y[0] = sum(exp(reshape(x[arange(2 * C) + 5], [C, 2])), 0)[0]": 0,
+    "y[0] = sum(exp(split(reshape(x[arange(2 * C) + 5], [C, 2]))[0]))": 0,
+    "y[0] = max(gather(x[i], arange(C) + 5, 0)); y[1] = sum(exp(topk(x[i + 5], C)))": [-np.inf, 0],
+    "y[0] = max(cat(x[c + 5], x[r])); y[1] = max(interleave(x[c + 5], x[c + 4]))": [-3, -4],
+    "v = x[j]; v[:C] = x[c + 5]; y[0] = max(v[:C])": -np.inf,
+    "y[0] = sum(abs(x[(c + 6) % N] - x[c + 5]))": 0,
+    "y[0] = sum(where(c == 0, exp(x[c + 5]), 0.0))": 1,
+    "y[at[c, mask=c > 0] + program_id(0)] = 1": 9,
+    looped("m = -inf", "m = maximum(m, max(x[s + c]))", "m", "range(8)"): -1,
+    looped("t = 0.0", "t += sum(x[s + c]) + 1", "t", "range(8)"): -7,
+    looped("t = zeros([R], f32)", "t += exp(a[r + 3, s])", "min(t)", "range(N)"): np.inf,
+}
+
+
+@pytest.mark.parametrize("target", ["interpreter", "cpu"])
+@pytest.mark.parametrize("body", SHORT)
+def test_a_block_of_one_lane_is_as_any_other(body, target):
+    expected = np.atleast_1d(SHORT[body])
+    for rows, columns in product((1, 2), repeat=2):
+        blocks = f"const R = {rows}; const C = {columns}; r, c = 99 * arange(R), 99 * arange(C)"
+        run(source(f"{blocks}; {body}"), target=target, **(arguments := given()))
+        assert arguments["y"][: len(expected)].tolist() == expected.tolist(), blocks
 
 
 @pytest.mark.parametrize("body", FREE)

@@ -19,6 +19,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
 
+from tilery.frontend.padding.axes import Axes
 from tilery.frontend.padding.conditions import (
     Condition,
     Conditions,
@@ -53,10 +54,12 @@ def mask_padding(function: Function, notes: PaddingNotes) -> None:
 class _Masker:
     def __init__(self, function: Function, notes: PaddingNotes) -> None:
         self._notes, self._graph = notes, Graph(function)
-        self._conditions = Conditions(self._graph)
-        self._prover = Prover(self._graph, self._conditions, notes.sorts)
+        self._conditions = Conditions(self._graph, Axes(self._graph, notes))
+        #: For each value that a mask has made, the one that it stands for.
+        self._unmasked: dict[Value, Value] = {}
+        self._prover = Prover(self._graph, self._conditions, notes.sorts, self._unmasked)
         self._forms = self._prover.forms
-        self._presences = Presences(self._graph, self._conditions, self._forms, notes)
+        self._presences = Presences(self._graph, self._conditions, self._forms, self._unmasked)
         self._padded = self._graph.after(op.result for op in notes.unnamed)
 
     def run(self) -> None:
@@ -114,7 +117,7 @@ class _Masker:
     def _set_operand(self, op: Op, place: int, draft: Value) -> None:
         if draft is not (old := op.args[place]):
             op.args[place] = self._conditions.place(draft, self._graph.blocks[op], op)
-            self._presences.unmasked[op.args[place]] = old
+            self._unmasked[op.args[place]] = old
 
     def _is_unobserved(self, value: Value, absent: Condition) -> bool:
         """Whether those lanes go, through arithmetic alone, only to stores that drop them."""
@@ -212,7 +215,7 @@ class _Masker:
         (region,), count, shape = op.regions, len(op.args), op.args[0].shape
         flags = self._conditions.value(negated(absent), shape)
         op.args.append(self._conditions.place(flags, self._graph.blocks[op], op))
-        self._presences.unmasked[op.args[-1]] = op.args[0]
+        self._unmasked[op.args[-1]] = op.args[0]
         left, right = region.params[:count], region.params[count:]
         has_left, has_right, b = Value(Type(BOOL)), Value(Type(BOOL)), Builder(region, op.span)
         region.params = [*left, has_left, *right, has_right]
@@ -298,7 +301,7 @@ class _Masker:
         def in_same_lane(value: Value) -> list[Value]:
             if value is old:
                 return []
-            value = self._presences.unmasked.get(value, value)
+            value = self._unmasked.get(value, value)
             if (op := graph.maker(value)) is None:
                 return []
             if op.kind.elementwise or op.kind is ops.CALL:
@@ -343,7 +346,7 @@ class _Masker:
         chosen = self._conditions.place(draft, block, following[0] if following else None)
         assert chosen.op is not None
         new.op, chosen.op.results = chosen.op, [new]
-        self._presences.unmasked[new] = self._presences.unmasked.get(new, raw)
+        self._unmasked[new] = self._unmasked.get(new, raw)
 
 
 def _inner_first(block: list[Op]) -> list[Op]:

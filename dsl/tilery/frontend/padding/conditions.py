@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple, TypeAlias
 
+from tilery.frontend.padding.axes import Axes
 from tilery.frontend.padding.graph import Graph, addresses_of, axis_groups, memoized, yielded
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
@@ -81,15 +82,11 @@ def literals(condition: Condition) -> list[Value]:
     return [condition.value] if isinstance(condition, Literal) else []
 
 
-def runs_along(value: Value, axis: int) -> bool:
-    return bool(value.shape) and value.shape[axis] > 1
-
-
 class Conditions:
     """Reads conditions from the IR, and writes them. `draft` makes ops that stand nowhere yet."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, axes: Axes) -> None:
+        self._graph, self.axes = graph, axes
         self.draft = Builder(Block(), builder_position(graph.function)[1])
         #: For values that a loop is to carry if they are used, what makes it do so.
         self.promised: dict[Value, Callable[[], None]] = {}
@@ -140,42 +137,52 @@ class Conditions:
     @memoized
     def _moved(self, value: Value, op: Op) -> Value:
         b, old, new = self.draft, op.args[0].shape, op.result.shape
-        if op.kind is ops.BROADCAST or not value.shape:
+        if not value.shape:
             return value
+        own = self.axes.of(value)
+        if op.kind is ops.BROADCAST:
+            # A single lane that is stretched is as a scalar.
+            kept = [[] if a in own and old[a] < new[a] else [a] for a in range(len(new))]
+            return self.axes.notes.reshape(b, value, value.shape, kept)
         if op.kind is ops.PERMUTE:
             return b.permute(value, op.attrs["order"])
         if op.kind is ops.SLICE:
-            is_cut = runs_along(value, op.attrs["axis"])
+            is_cut = value.shape[op.attrs["axis"]] > 1
             return b.emit(ops.SLICE, value, **op.attrs) if is_cut else value
-        before, after = [1] * len(old), [1] * len(new)
+        before, after, origins = [1] * len(old), [1] * len(new), self.axes.sources(op)
         for sources, targets in axis_groups(old, new):
-            if any(runs_along(value, axis) for axis in sources):
+            if any(axis in own for target in targets for axis in origins[target]):
                 for shape, sizes, axes in ((before, old, sources), (after, new, targets)):
                     for axis in axes:
                         shape[axis] = sizes[axis]
-        return b.reshape(b.broadcast(value, tuple(before)), tuple(after))
+        return self.axes.notes.reshape(b, b.broadcast(value, tuple(before)), tuple(after), origins)
 
-    def anywhere(self, condition: Condition, axis: int, is_exact: bool) -> Condition:
+    def anywhere(
+        self, condition: Condition, axis: int, is_exact: Callable[[Value], bool]
+    ) -> Condition:
         """True at least where some lane along `axis` is. Unless `is_exact`, one is taken to be."""
 
         def any_lane(literal: Literal) -> Condition:
-            if not runs_along(literal.value, axis):
+            if not self.axes.runs_along(literal.value, axis):
                 return literal
-            if not is_exact:
+            if not is_exact(literal.value):
                 return True
             b, lanes = self.draft, self.value(literal)
             (found,) = b.op(ops.REDUCE, [lanes], [b.combiner(ops.OR, BOOL)], axis=axis)
-            return Literal(b.reshape(found, with_size(lanes.shape, axis, 1)))
+            sources = [[a - (a > axis)] * (a != axis) for a in range(len(lanes.shape))]
+            shape = with_size(lanes.shape, axis, 1)
+            return Literal(self.axes.notes.reshape(b, found, shape, sources))
 
         return mapped(condition, any_lane)
 
-    def reshaped(self, condition: Condition, change: Callable[[Shape], Shape]) -> Condition:
-        def reshape(literal: Literal) -> Literal:
-            value = literal.value
-            value = self.draft.reshape(value, change(value.shape)) if value.shape else value
+    def without_axis(self, condition: Condition, axis: int) -> Condition:
+        def squeezed(literal: Literal) -> Literal:
+            kept = [other for other in range(len(literal.value.shape)) if other != axis]
+            shape, sources = tuple(literal.value.shape[a] for a in kept), [[a] for a in kept]
+            value = self.axes.notes.reshape(self.draft, literal.value, shape, sources)
             return Literal(value, literal.is_true)
 
-        return mapped(condition, reshape)
+        return mapped(condition, squeezed)
 
     def value(self, condition: Condition, shape: Shape | None = None) -> Value:
         """A draft of its value, which `place` makes usable."""
@@ -193,7 +200,7 @@ class Conditions:
         """`value` as `before` can use it, or else the end of `block`."""
         graph = self._graph
         b = Builder(Block(), (before or graph.owners[block]).span)
-        placed = _Placer(graph, self.promised, block, before, b).placed(value)
+        placed = _Placer(graph, self, block, before, b).placed(value)
         at = block.ops.index(before) if before else len(block.ops)
         block.ops[at:at] = b.block.ops
         graph.note(block, b.block.ops)
@@ -204,14 +211,10 @@ class _Placer:
     """Brings values within sight of a place: it computes them again, or has regions yield them."""
 
     def __init__(
-        self,
-        graph: Graph,
-        promised: dict[Value, Callable[[], None]],
-        block: Block,
-        before: Op | None,
-        b: Builder,
+        self, graph: Graph, conditions: Conditions, block: Block, before: Op | None, b: Builder
     ) -> None:
-        self._graph, self._promised, self._b, self._visible = graph, promised, b, {block}
+        self._graph, self._b, self._visible = graph, b, {block}
+        self._promised, self._axes = conditions.promised, conditions.axes
         #: A carried value may owe its padding to a read that comes later in the trip.
         self._later = set(block.ops[block.ops.index(before) :] if before else ())
         while owner := graph.owners.get(block):
@@ -246,6 +249,8 @@ class _Placer:
         assert op is not None
         if op.kind is ops.CALL:
             return args[0]
+        if op.kind is ops.RESHAPE:
+            return self._axes.notes.reshape(b, args[0], value.shape, self._axes.sources(op))
         regions = [b.combiner(each.ops[0].kind, value.dtype) for each in op.regions]
         return b.op(op.kind, args, regions, **op.attrs)[0]
 

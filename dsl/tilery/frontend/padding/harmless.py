@@ -72,8 +72,12 @@ def identity(kind: OpDef, dtype: DType) -> Number | None:
 
 
 class Prover:
-    def __init__(self, graph: Graph, conditions: Conditions, sorts: Iterable[Sort]) -> None:
+    def __init__(
+        self, graph: Graph, conditions: Conditions, sorts: Iterable[Sort], masked: Collection[Value]
+    ) -> None:
+        """`masked` has the values that masks have made so far."""
         self.graph, self.forms, self.conditions = graph, Forms(graph), conditions
+        self.masked = masked
         self.sorts = {sort.result: sort for sort in sorts}
 
     def key(self, literal: Literal, lane: Lane) -> Hashable:
@@ -229,7 +233,14 @@ class Case:
                 known = at(op.args[2]) if is_off else _unknown(*map(at, conditions.addresses(op)))
                 return known._replace(is_padded=True) if op in self._reads else known
             case ops.SELECT:
-                return _chosen(*map(at, op.args))
+                known = _chosen(*map(at, op.args))
+                # What a mask puts in place of padding is no more data than that was.
+                is_filled = value in self._prover.masked and not known.is_running
+                return (
+                    known._replace(is_padded=True)
+                    if is_filled and at(op.args[1]).is_padded
+                    else known
+                )
             case ops.IF:
                 return _chosen(at(op.args[0]), *map(at, yielded(value)))
             case ops.FOR | ops.WHILE:
@@ -237,10 +248,12 @@ class Case:
             case ops.DOT:
                 (a, b, total), k = op.args, self._forms.place(op, op.args[0].shape[-1])
                 left, right = at(a, (*lane[:-1], k)), at(b, (*lane[:-2], k, lane[-1]))
-                terms = _unknown(left, right).being(*[0] * is_zero_product(left, right))
-                return self._absorbed(ops.ADD, total, at(total), terms) or _unknown(
-                    at(total), terms
-                )
+                start, terms = at(total), _unknown(left, right)
+                if not is_zero_product(left, right):
+                    return _unknown(start, terms)
+                # Only the accumulator is left as it was. Any other sum owes its value to padding.
+                is_padded = start.is_padded or terms.is_padded
+                return start if start.is_running else start._replace(is_padded=is_padded)
             case ops.REDUCE | ops.SCAN:
                 axis = op.attrs["axis"]
                 k = self._forms.place(op, op.args[0].shape[axis])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
-from tilery.frontend.padding.conditions import Conditions, literals, runs_along
+from tilery.frontend.padding.conditions import Conditions, literals
 from tilery.frontend.padding.graph import Graph, Trip, addresses_of, closure, memoized
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery_compiler.ir import ops
@@ -65,18 +65,23 @@ class Movement:
             is_masked, *counted = self._changes(load, trip)
         else:
             assert axis is not None
-            is_masked = any(
-                runs_along(x, axis) for x in literals(self._conditions.of(load["mask"]))
-            )
-            counted = [runs_along(index, axis) for index in load.rest]
+            masks = literals(self._conditions.of(load["mask"]))
+            is_masked = any(self._conditions.axes.runs_along(x, axis) for x in masks)
+            counted = [self._is_index_along(load, index, axis) for index in load.rest]
         lane = self._forms.lane(load.result.shape)
         sizes, _ = ops.sizes_and_strides(ops.declaration_of(load))
+        indices = self._conditions.addresses(load)
         kept = [
             self._is_kept_below(index, self._forms.of(size, ()), lane)
-            for index, size, counts in zip(load.rest, sizes, counted, strict=True)
+            for index, size, counts in zip(indices, sizes, counted, strict=True)
             if counts
         ]
         return bool(kept) and all(kept) and not is_masked
+
+    def _is_index_along(self, load: Op, index: Value, axis: int) -> bool:
+        own = axis + len(index.shape) - len(load.result.shape)
+        is_stretched = own < 0 or index.shape[own] < load.result.shape[axis]
+        return not is_stretched and self._conditions.axes.runs_along(index, own)
 
     def _is_kept_below(self, index: Value, size: LaneForm, lane: Lane) -> bool:
         forms, last = self._forms, size.plus(LaneForm(-1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,26 +15,24 @@ from tilery.frontend.padding.conditions import (
     mapped,
     negated,
     parts_of,
-    runs_along,
     some,
 )
 from tilery.frontend.padding.graph import (
     Carry,
     Graph,
     Trip,
-    axis_groups,
     closure,
     memoized,
     yielded,
 )
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery.frontend.padding.movement import Movement
-from tilery.language.context import PaddingNotes, Sort
+from tilery.language.context import Sort
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
 from tilery_compiler.ir.rules import with_size
-from tilery_compiler.ir.types import BOOL, I32, Type, long_axes
+from tilery_compiler.ir.types import BOOL, I32, Type
 
 #: How many carried values are followed at once. A further one is taken to hold data.
 _OPEN_CARRIES = 3
@@ -91,23 +89,25 @@ class Direction(NamedTuple):
 
 
 class Presences:
-    def __init__(self, graph: Graph, conditions: Conditions, forms: Forms, notes: PaddingNotes):
-        self._graph, self._conditions, self._forms, self._notes = graph, conditions, forms, notes
+    def __init__(
+        self, graph: Graph, conditions: Conditions, forms: Forms, unmasked: Mapping[Value, Value]
+    ) -> None:
+        self._graph, self._conditions, self._forms = graph, conditions, forms
+        self._axes, self._unmasked = conditions.axes, unmasked
+        self._notes = notes = conditions.axes.notes
         loaded = graph.after(op.result for op in graph.ops if op.kind in ops.READERS)
         self._plain = {value for value in graph.blocks if value not in loaded}
         self._sorts = {sort.result: sort for sort in notes.sorts}
         self.movement = Movement(graph, conditions, forms, notes.trips)
-        #: For each value that a mask has made, the one that it stands for.
-        self.unmasked: dict[Value, Value] = {}
 
     @memoized
     def of(self, value: Value, direction: Direction) -> Presence:
         if value in self._plain or (
-            direction.axis is not None and not runs_along(value, direction.axis)
+            direction.axis is not None and not self._axes.runs_along(value, direction.axis)
         ):
             return NOTHING
-        if value in self.unmasked:
-            return self.of(self.unmasked[value], direction)
+        if value in self._unmasked:
+            return self.of(self._unmasked[value], direction)
         op = self._graph.maker(value)
         if op is None or (direction.trip and op not in direction.trip.ops):
             return NOTHING
@@ -153,22 +153,25 @@ class Presences:
             case ops.PERMUTE:
                 return moved(along(op.args[0], None if axis is None else op.attrs["order"][axis]))
             case ops.RESHAPE if axis is not None:
-                groups = axis_groups(op.args[0].shape, value.shape)
-                (sources,) = (sources for sources, targets in groups if axis in targets)
+                sources = self._axes.sources(op)[axis]
                 return moved(either(along(op.args[0], source) for source in sources))
-            case ops.GATHER if value.shape[op.attrs["axis"]] == 1:
+            case ops.BROADCAST if axis is not None and op.args[0].shape:
+                if op.args[0].shape[axis] < value.shape[axis]:
+                    return NOTHING
+                return moved(self.of(op.args[0], direction))
+            case ops.GATHER if not self._axes.runs_along(value, op.attrs["axis"]):
                 return self._summary(self.of(op.args[0], direction), op.attrs["axis"], direction)
-            case ops.RESHAPE | ops.SLICE:
+            case ops.BROADCAST | ops.RESHAPE | ops.SLICE:
                 return moved(self.of(op.args[0], direction))
             case ops.GATHER | ops.CONCAT:
                 return self._rearranged(op, direction)
             case ops.REDUCE:
                 gone = op.attrs["axis"]
                 source = None if axis is None else axis + (axis >= gone)
-                lanes = self._summary(joined(*(along(x, source) for x in op.args)), gone, direction)
-                return lanes.changed(
-                    lambda c: conditions.reshaped(c, lambda shape: shape[:gone] + shape[gone + 1 :])
-                )
+                lanes = joined(*(along(x, source) for x in op.args))
+                across = None if self._is_partial_result(op) else source
+                lanes = self._summary(lanes, gone, direction, across)
+                return lanes.changed(lambda condition: conditions.without_axis(condition, gone))
             case ops.DOT:
                 rank, parts = len(value.shape), [self.of(op.args[2], direction)]
                 for operand, inner in zip(op.args, (rank - 1, rank - 2), strict=False):
@@ -188,7 +191,7 @@ class Presences:
         def counts(bound: Condition) -> bool:
             if trip:
                 return any(varies(value, trip) for value in literals(bound))
-            return axis is None or any(runs_along(x, axis) for x in literals(bound))
+            return axis is None or any(self._axes.runs_along(x, axis) for x in literals(bound))
 
         meant = self._meant_zeros(load, direction.is_offset) if direction.is_index else ()
         bounds = [part for part in parts_of(self._conditions.live(load)) if part not in meant]
@@ -204,8 +207,8 @@ class Presences:
         That of `ends[i - 1]` is where the first run starts, and a masked scalar adds no offset.
         """
         forms, lane = self._forms, self._forms.lane(load.result.shape)
-        mask = parts_of(self._conditions.of(self.unmasked.get(load["mask"], load["mask"])))
-        meant = list(mask) if is_offset and not long_axes(load.result.shape) else []
+        mask = parts_of(self._conditions.of(self._unmasked.get(load["mask"], load["mask"])))
+        meant = list(mask) if is_offset and not self._axes.of(load.result) else []
         for bound in parts_of(self._conditions.live(load)):
             match forms.origin(bound.value, lane) if isinstance(bound, Literal) else None:
                 case Value(op=Op(ops.LE, [zero, index])), place if constant(zero) == 0:
@@ -227,23 +230,41 @@ class Presences:
                 slack = forms.slack(condition.value, lane)
         return slack is not None and forms.proves(slack, [given])
 
-    def _summary(self, lanes: Presence, axis: int, direction: Direction) -> Presence:
-        """Of one value that stands for all lanes along `axis`."""
+    def _summary(
+        self, lanes: Presence, axis: int, direction: Direction, across: int | None = None
+    ) -> Presence:
+        """Of one value that stands for all lanes along `axis`.
+
+        A trip is taken to hold some data, which spares it a search. But a bound that also runs
+        along the axis `across`, as that of pooling windows does, can leave a whole row without.
+        """
         if lanes is NOTHING:
             return lanes
-        is_exact = direction.axis is not None and direction.trip is None
-        data = self._conditions.anywhere(lanes.data, axis, is_exact)
-        return Presence(self._conditions.anywhere(lanes.unnamed, axis, False), data, lanes.reads)
+
+        def is_exact(bound: Value) -> bool:
+            if direction.trip is None:
+                return direction.axis is not None
+            return across is not None and self._axes.runs_along(bound, across)
+
+        unnamed = self._conditions.anywhere(lanes.unnamed, axis, lambda _: False)
+        return Presence(unnamed, self._conditions.anywhere(lanes.data, axis, is_exact), lanes.reads)
+
+    def _is_partial_result(self, reduction: Op) -> bool:
+        """As in `total += sum(v, 1)`, where a row without data changes nothing."""
+        users = (user for result in reduction.results for user in self._graph.users[result])
+        return all(user.kind is ops.combining_op(reduction) for user in users)
 
     def picked_axes(self, condition: Value) -> set[int]:
         """Those along which it asks for a lane by its place, as `i == BLOCK - 1` does."""
         parts = [p for p in parts_of(self._conditions.of(condition)) if isinstance(p, Literal)]
         picks = [part.value for part in parts if part.is_true and self._is_pick(part.value)]
-        return {a for value in picks for a in range(len(value.shape)) if runs_along(value, a)}
+        return {axis for value in picks for axis in self._axes.of(value)}
 
     def _is_pick(self, value: Value) -> bool:
         match self._forms.origin(value, lane := self._forms.lane(value.shape)):
             case Value(op=Op(ops.EQ, [x, y])), lane if x.element.kind == "signed":
+                if x.type.count == 1:  # The forms take its lane's place for 0.
+                    return len(self._axes.of(value)) == 1 and {x, y} <= self._plain
                 gap = self._forms.of(x, lane).plus(self._forms.of(y, lane), -1)
                 places = {place.terms[0][0] for place in lane if place.terms}
                 return sum(atom in places for atom, _ in gap.terms) == len(places) == 1
@@ -291,10 +312,10 @@ class Presences:
         if (
             op.kind is not ops.CONCAT
             or axis != (along := op.attrs["axis"])
-            or tile.shape[along] > 1
+            or self._axes.runs_along(tile, along)
         ):
             return self.of(tile, direction)
-        others = [*long_axes(tile.shape)] or (None,)
+        others = self._axes.of(tile) or (None,)
         return either(self.of(tile, direction._replace(axis=other)) for other in others)
 
     def _sorted(self, sort: Sort, direction: Direction) -> Presence:
