@@ -49,6 +49,12 @@ class Part(NamedTuple):
     def along(self, axis: int | None) -> int | None:
         return self.axes[axis] if self.axes and axis is not None else None
 
+    def before_rearranging(self) -> Part | None:
+        """None unless its op only moves or adds axes."""
+        if (op := self.value.op) is None or (origins := axis_origins(op)) is None:
+            return None
+        return Part(op["x"], tuple(a if a is None else origins[a] for a in self.axes))
+
 
 Factor: TypeAlias = Index | Part
 #: A product. Only its first factor may differ between lanes.
@@ -149,8 +155,8 @@ def conjuncts(mask: Value) -> list[Part]:
     for part in pending:
         if (op := part.value.op) is not None and op.kind is ops.AND:
             inner = [Part(arg, part.axes) for arg in op.args]
-        elif op is not None and (origins := axis_origins(op)) is not None:
-            inner = [Part(op["x"], tuple(a if a is None else origins[a] for a in part.axes))]
+        elif earlier := part.before_rearranging():
+            inner = [earlier]
         else:
             found.append(part)
             continue

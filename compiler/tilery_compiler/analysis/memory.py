@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Effect, Function, Op, Promise, Value
 from tilery_compiler.ir.types import Pointer
@@ -28,17 +29,9 @@ class MemoryAnalysis:
     def origins(self, pointer: Value) -> frozenset[Value | None]:
         """The parameters from which `pointer` may derive. None stands for an integer."""
         if pointer not in self._origins:
-            found: set[Value | None] = set()
-            seen, work = {pointer}, [pointer]
-            while work:
-                value = work.pop()
-                inputs = self._inputs.get(value)
-                if not inputs:
-                    found.add(value if value in self._pointers else None)
-                    continue
-                work += (new for new in inputs if new not in seen)
-                seen.update(inputs)
-            self._origins[pointer] = frozenset(found)
+            earlier = reachable([pointer], lambda value: self._inputs.get(value, ()))
+            roots = (value for value in earlier if not self._inputs.get(value))
+            self._origins[pointer] = frozenset(x if x in self._pointers else None for x in roots)
         return self._origins[pointer]
 
     def may_alias(self, first: Value, second: Value) -> bool:

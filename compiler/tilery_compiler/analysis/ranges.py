@@ -49,7 +49,7 @@ class RangeAnalysis:
     def __call__(self, value: Value) -> Facts:
         """Facts about a value that is not a float. A bool is 0 or 1."""
         if value not in self._known:
-            # What a cycle through a loop finds in the meantime.
+            # A value that a loop carries depends on itself, and finds this until it is derived.
             self._known[value] = _anything(value.element)
             if self._depth < _DEPTH:
                 self._depth += 1

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import use_counts
@@ -76,11 +77,7 @@ class _Slice:
         self.add(self.body.results[:1])
 
     def add(self, values: Iterable[Value]) -> None:
-        work = list(values)
-        while work:
-            if (value := work.pop()) not in self._values:
-                self._values.add(value)
-                work += self._sources.get(value, ())
+        self._values |= reachable(values, lambda value: self._sources.get(value, ()))
 
     @property
     def reads(self) -> list[Op]:

@@ -163,7 +163,7 @@ class _BoundsChecker:
             none = b.const(math.prod(shape), I32)
             return self._fold(ops.MIN, b.apply(ops.SELECT, bad, self._numbering(shape), none))
 
-        # Gaps take divisions, which most arrays can do without.
+        # Testing for the gaps of a strided array takes divisions, which dense arrays skip.
         gaps = [b.apply(ops.NE, self._bounds[param][2], _NO_GAP[0]) for param in params]
         regions = [self._region(partial(search, levels)) for levels in (_LEVELS, 0)]
         return b.op(ops.IF, [self._all(ops.OR, gaps)], regions)[0]
@@ -181,7 +181,7 @@ class _BoundsChecker:
         for pitch, filled in zip(gaps[: 2 * levels : 2], gaps[1::2], strict=False):
             turns = [b.apply(ops.QUOT, end, pitch) for end in ends]
             if len(ends) > 1:
-                # The lanes between the ends lie in one turn, or each at one place in its own.
+                # The ends vouch for the lanes between them if all share a row, or all a column.
                 in_step = b.apply(ops.EQ, b.apply(ops.REM, stretches.step, pitch), 0)
                 tests.append(b.apply(ops.OR, b.apply(ops.EQ, *turns), in_step))
             whole = [b.apply(ops.MUL, turn, pitch) for turn in turns]

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 
 
 def remove_dead(function: Function) -> None:
     needs: dict[Op | Value, list[Op | Value]] = {}
-    work: list[Op | Value] = []
+    effects: list[Op | Value] = []
 
     def record(block: Block, owner: list[Op | Value]) -> None:
         for op in block.ops:
             needs.update(_dependencies(op))
             needs[op] += owner
             if op.kind.effect > Effect.READ or op.kind is ops.PREFETCH or op.attrs.get("volatile"):
-                work.append(op)
+                effects.append(op)
             for region in op.regions:
                 record(region, [op])
 
     record(function.body, [])
-    live: set[Op | Value] = set()
-    while work:
-        if (item := work.pop()) not in live:
-            live.add(item)
-            work += needs.get(item, ())
-    _sweep(function.body, live)
+    _sweep(function.body, reachable(effects, lambda item: needs.get(item, ())))
 
 
 def _dependencies(op: Op) -> Iterator[tuple[Op | Value, list[Op | Value]]]:

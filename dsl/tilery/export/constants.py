@@ -59,7 +59,7 @@ def _branches(
         if part.operator == "input"
     }
     for part in (part for part in parts if part in roundings or part.operator in COMPARISONS):
-        # What only sees rounded sizes follows from the roundings.
+        # A comparison of rounded sizes needs no branch: those of the roundings decide it.
         direct = [each for each in parts_of(part.operands, roundings) if each in sizes]
         bounds = [operand for operand in part.operands if operand not in sizes]
         if not (direct and bounds):

@@ -55,7 +55,7 @@ def forms_of(
     numbers = (n for each in layouts for n in (*each.shape, *each.strides))
     indices = promised(numbers, Promise(low=0, high=LARGEST_INDEX))
     in_vectors, multiples = _with_whole_vectors(arrays, typical), dict[Term, Promise]()
-    # Where arrays share a size, the one with the narrowest elements asks most of it.
+    # Narrow elements come last, since a size that arrays share must suit their longer vectors.
     for _, layout in sorted(in_vectors.values(), key=lambda array: -array.layout.dtype.size):
         whole = Promise(_VECTOR // layout.dtype.size, 0, LARGEST_INDEX)
         multiples |= promised((layout.shape[-1], *layout.strides[:-1]), whole)

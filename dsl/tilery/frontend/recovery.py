@@ -66,7 +66,7 @@ class _Recovery:
             assert found.span
             self._budget -= sum(map(len, lines))
             place, code = found.span.line - 1 - offset, code_of("\n".join(lines)).split("\n")
-            # An error in what was changed here is not the user's.
+            # An error in a line that recovery has rewritten is not the user's.
             if place not in changed:
                 self.errors.append(found)
             rest = "".join([code[place][found.span.column - 1 :], *code[place + 1 :]])

@@ -16,7 +16,7 @@ from torch import Tensor
 
 import tilery
 from tilery import ops
-from tilery.inductor.races import Contest
+from tilery.inductor.contests import Contest
 from tilery_compiler.diagnostics import CallError
 
 _TYPES = torch.float32, torch.bfloat16, torch.float16

@@ -85,14 +85,15 @@ class _Queue:
             await asyncio.sleep(_PATIENCE)
             await self._is_changed.wait()
 
-        work, rival = asyncio.create_task(self.worker.run(job)), asyncio.create_task(overtaken())
+        work = asyncio.create_task(self.worker.run(job))
+        change = asyncio.create_task(overtaken())
         try:
-            await asyncio.wait([work, rival], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([work, change], return_when=asyncio.FIRST_COMPLETED)
             return work.result() if work.done() else None
         finally:
             work.cancel()
-            rival.cancel()
-            await asyncio.gather(work, rival, return_exceptions=True)
+            change.cancel()
+            await asyncio.gather(work, change, return_exceptions=True)
 
 
 class Checks:

@@ -63,7 +63,7 @@ class CallChecks:
         if not isinstance(value, Term):
             return
         if dtype.is_float or dtype.bits == 64:
-            # Any value will do, but computing it may fail.
+            # Every value fits, so this check is always true, unless computing the value fails.
             self.defer(any_of([value, negated(value)]), ExportStatus.RANGE)
         else:
             low, high = dtype.limits

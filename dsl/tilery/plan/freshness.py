@@ -113,7 +113,7 @@ class Describer:
             return f"module {value.__name__}"
         home = str(getattr(value, "__module__", "")) if callable(value) else ""
         if id(value) in _PURE or home == "math" or home.startswith("tilery.language."):
-            # Ours are told apart by the name under which their module holds them.
+            # A built-in is described by its name, if its module really holds it under that.
             name = getattr(value, "__name__", "")
             if getattr(__import__(home, fromlist=["_"]), name, None) is value:
                 return f"{home}.{name}"

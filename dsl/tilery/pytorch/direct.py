@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 import torch
 
-from tilery.pytorch.gradients import Gradient, Kept, summed_to
+from tilery.pytorch.gradients import Gradient, Kept
+from tilery.runtime.pullbacks import summed_to
 
 Tensors: TypeAlias = tuple[torch.Tensor | None, ...]
 

@@ -44,7 +44,7 @@ class Eager:
         self._follows_target = _follows_target(op.dispatcher.spec)
         passes = {name: vars(_CallPlan)[name] for name in ("forward", "backward")}
         function = type(f"tilery_{op.__name__}", (torch.autograd.Function,), passes)
-        # The engine calls this, which would only look for `backward`.
+        # Autograd calls this `apply`, whose default only looks `backward` up again.
         function._backward_cls.apply = _CallPlan.backward  # type: ignore[attr-defined]
         # `Function.apply` only adds what `torch.func` needs.
         self._apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +14,7 @@ from tilery.launch.native.store import Entry
 from tilery.pytorch.schema import Schema, implied_by_arrays
 from tilery.pytorch.shapes import Shapes
 from tilery.runtime.op import Op
-from tilery.runtime.pullbacks import allocating
+from tilery.runtime.pullbacks import allocating, summed_to
 from tilery.specfile.model import GRADIENT, Spec, is_array
 from tilery_compiler.diagnostics import CallError
 
@@ -155,14 +154,3 @@ class Pullback:
             named |= {name: shapes.maker(name)() for name in optional}
         results = self._call(named)
         return tuple([results[output.name] for output in self._outputs])
-
-
-def summed_to(gradient: torch.Tensor, shape: torch.Size) -> torch.Tensor:
-    """An input that was broadcast gets the sum of the gradients of its copies."""
-    if gradient.shape == shape:
-        return gradient
-    if gradient.numel() == math.prod(shape):
-        return gradient.reshape(shape)
-    while gradient.dim() < len(shape):
-        gradient = gradient.unsqueeze(0)
-    return gradient.sum_to_size(shape)

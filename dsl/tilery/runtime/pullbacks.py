@@ -83,8 +83,10 @@ def allocating(backward: Spec, wanted: Sequence[str]) -> Spec:
 
 def summed_to(gradient: Any, shape: Sequence[int]) -> Any:
     """An input that was broadcast gets the sum of the gradients of its copies."""
+    if gradient.shape == shape:
+        return gradient
     own, shape = tuple(gradient.shape), tuple(shape)
     if math.prod(own) != math.prod(shape):
         padded = (1,) * (len(own) - len(shape)) + shape[-len(own) :]
         gradient = gradient.sum(tuple(n for n, size in enumerate(padded) if size != own[n]))
-    return gradient if own == shape else gradient.reshape(shape)
+    return gradient.reshape(shape)

@@ -14,6 +14,7 @@ from tilery.specfile.document import Node
 from tilery.specfile.launches import launch_of
 from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
 from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean, suggestion
+from tilery_compiler.graphs import reachable
 from tilery_compiler.terms import Term
 
 Findings = Iterator[Diagnostic]
@@ -180,12 +181,9 @@ def _check_heuristic(
 
 
 def _depends(name: str, sources: Collection[str], launch: Launch) -> bool:
-    pending, seen = [name], set()
-    while pending:
-        if (name := pending.pop()) not in seen:
-            seen.add(name)
-            pending += launch.constants[name].names if name in launch.constants else ()
-    return not seen.isdisjoint(sources)
+    known = launch.constants
+    used = reachable([name], lambda each: known[each].names if each in known else ())
+    return not used.isdisjoint(sources)
 
 
 def _given_sizes(step: Step) -> set[str | None]:

@@ -62,7 +62,7 @@ class Search:
         candidates = [
             dict(zip(tune.space, choices[i], strict=True)) for i in rng.permutation(count)
         ]
-        # A candidate fills in, should the spec have no values of its own.
+        # The first candidate gives the constants for which the spec has no value.
         launch = self.spec.steps[self.step].launches[self._device]
         absent = {n: value for n, value in candidates[0].items() if n not in launch.constants}
         case = {name: value for name, value in self.case.items() if name not in tune.space}
@@ -91,7 +91,7 @@ class Search:
     def _is_worth_trying(self, settings: Formulas) -> bool:
         scope = self._scope(settings)
         for condition in (*self.spec.require, *self._tune.conditions):
-            # One that needs more than this scope has is left to the call.
+            # A condition that cannot be evaluated yet is checked by the call.
             with suppress(CallError):
                 if not condition.evaluate(scope):
                     return False

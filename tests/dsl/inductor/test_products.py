@@ -9,7 +9,7 @@ from tilery import CallError
 pytest.importorskip("torch")
 import torch
 
-from tilery.inductor import races
+from tilery.inductor import contests
 
 F, randn = torch.nn.functional, torch.randn
 OURS = {"options": {"products": "tilery"}}
@@ -68,7 +68,7 @@ def test_a_frozen_model(compiled, launched):
 
 
 def test_deterministic_mode_times_nothing(compiled, monkeypatch, request):
-    monkeypatch.delattr(races.Contest, "_wins")
+    monkeypatch.delattr(contests.Contest, "_wins")
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
     torch.use_deterministic_algorithms(True)
     a = randn(20, 20)
@@ -87,17 +87,17 @@ def kernel(name, seconds, calls=None):
 @pytest.fixture
 def no_verdicts(tmp_path, monkeypatch):
     monkeypatch.setenv("TILERY_CACHE_DIR", str(tmp_path))
-    races._verdict.cache_clear()
+    contests._verdict.cache_clear()
 
 
 @pytest.mark.parametrize(("ours", "theirs", "winner"), [(0, 0.05, "ours"), (0.05, 1e-3, "theirs")])
 def test_the_faster_wins_also_in_a_later_process(ours, theirs, winner, no_verdicts):
     def contest(*calls):
         kernels = kernel("ours", ours, *calls), kernel("theirs", theirs, *calls)
-        return races.Contest(*kernels, is_timed=True, varies=True)
+        return contests.Contest(*kernels, is_timed=True, varies=True)
 
     assert contest()(randn(20)) == winner
-    races._verdict.cache_clear()
+    contests._verdict.cache_clear()
     later = contest(calls := [])
     later(randn(31))
     assert calls == [winner]
@@ -109,5 +109,5 @@ def test_a_kernel_that_refuses_loses(no_verdicts):
     def refuses(x):
         raise CallError("argument-kind", "it does not suit")
 
-    contest = races.Contest(refuses, kernel("theirs", 1e-3), is_timed=True, varies=False)
+    contest = contests.Contest(refuses, kernel("theirs", 1e-3), is_timed=True, varies=False)
     assert contest(randn(3)) == "theirs"

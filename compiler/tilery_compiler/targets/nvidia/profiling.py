@@ -80,7 +80,7 @@ class _Probe:
         for number in range(min(spans), max(spans) + 1):
             words = lines[number - 1].partition("//")[0].split()
             if number in spans:
-                # What has no place of its own serves the code around it.
+                # An instruction without a source line is charged to the last that had one.
                 span = own if (own := spans[number]) and own.line else span
                 yield CodeLine(f"  {' '.join(words)}", span, self._profile.issued[number])
             elif words and words[0].startswith("$L__BB"):

@@ -143,7 +143,7 @@ def _chosen(condition: Node, x: Any, y: Any) -> Any:
     if isinstance(x, Local) and isinstance(y, Local):
         return x if x is y else x.merged(condition, y)
     if isinstance(x, Local) or isinstance(y, Local):
-        # The other only fills the place, on a path that has no use for it.
+        # The other is a placeholder, from a path on which the array is never used.
         return x if isinstance(x, Local) else y
     if (x, y) == (TRUE, FALSE):
         return condition

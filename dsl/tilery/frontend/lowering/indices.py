@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tilery.frontend.padding.graph import closure
 from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Function, Op, Value
@@ -36,12 +36,12 @@ def widen_indices(function: Function) -> None:
             users[operand].append(value)
 
     def before(values: Iterable[Value]) -> set[Value]:
-        return closure(values, lambda value: sources.get(value, ()))
+        return reachable(values, lambda value: sources.get(value, ()))
 
     def after(values: Iterable[Value]) -> set[Value]:
-        return closure(values, lambda value: filter(sources.__contains__, users[value]))
+        return reachable(values, lambda value: filter(sources.__contains__, users[value]))
 
-    # The remainder of something loaded is the bucket of a key.
+    # A remainder of a loaded value is taken for a hash, which is meant to wrap.
     keys = after(op.result for op in every if op.kind in ops.READERS)
     for op in every:
         if op.kind is ops.REM and op.args[0] in keys:

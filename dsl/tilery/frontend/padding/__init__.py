@@ -29,11 +29,12 @@ from tilery.frontend.padding.conditions import (
     parts_of,
     some,
 )
-from tilery.frontend.padding.graph import Graph, Trip, addresses_of, closure, yielded
+from tilery.frontend.padding.graph import Graph, Trip, addresses_of, yielded
 from tilery.frontend.padding.harmless import ACCUMULATOR, Case, Prover, identity, is_zero_product
 from tilery.frontend.padding.inequalities import LaneForm, replaced
 from tilery.frontend.padding.presence import Direction, Presence, Presences, joined
 from tilery.language.context import PaddingNotes, Sort
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Number, Op, OpDef, Value
@@ -132,7 +133,7 @@ class _Masker:
             stored = every(absent, self._conditions.live(op))
             return self._prover.shows(lambda _: False, stored, lane)
 
-        return all(drops(op) for each in closure([value], results) for op in users[each])
+        return all(drops(op) for each in reachable([value], results) for op in users[each])
 
     # Each kind of op
 
@@ -273,7 +274,7 @@ class _Masker:
     def _ending(self, loop: Op, trip: Trip) -> set[Value]:
         """The variables that must move as they are written, for a `while` to end and say where."""
         again = loop.regions[0].results[0]
-        steering = closure([again], self._graph.sources)
+        steering = reachable([again], self._graph.sources)
         # A counter ends the loop whatever its tiles hold.
         is_counted = any(
             isinstance(part, Literal)
@@ -312,7 +313,7 @@ class _Masker:
                 graph.sources(value) if op.kind in _LANEWISE else op.args[2:] * (op.kind is ops.DOT)
             )
 
-        if old not in (sources := closure([new], in_same_lane)):
+        if old not in (sources := reachable([new], in_same_lane)):
             return
         loads = (value.op for value in sources if value.op and value.op.kind in ops.READERS)
         movement = self._presences.movement

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.types import Shape, long_axes
@@ -55,15 +56,6 @@ def memoized(method: Method) -> Method:
         return result
 
     return cast(Method, call)
-
-
-def closure(first: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> set[Value]:
-    found, pending = set(), list(first)
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            pending += step(value)
-    return found
 
 
 class Carry(NamedTuple):
@@ -130,7 +122,7 @@ class Graph:
 
     def after(self, values: Iterable[Value]) -> set[Value]:
         """Those, and all that were computed from them when the graph was made."""
-        return closure(values, self._targets.__getitem__)
+        return reachable(values, self._targets.__getitem__)
 
     def trip(self, loop: Op) -> Trip:
         return Trip(frozenset(loop.regions[0].walk()), loop)

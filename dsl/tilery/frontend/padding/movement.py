@@ -6,8 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from tilery.frontend.padding.conditions import Conditions, literals
-from tilery.frontend.padding.graph import Graph, Trip, addresses_of, closure, memoized
+from tilery.frontend.padding.graph import Graph, Trip, addresses_of, memoized
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Op, Value
 
@@ -128,7 +129,7 @@ class Movement:
                 found.add((op.kind, repr(op.attrs), value.shape))
             return graph.sources(value)
 
-        closure([index], sources)
+        reachable([index], sources)
         return frozenset(found)
 
 

@@ -21,13 +21,13 @@ from tilery.frontend.padding.graph import (
     Carry,
     Graph,
     Trip,
-    closure,
     memoized,
     yielded,
 )
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery.frontend.padding.movement import Movement
 from tilery.language.context import Sort
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
@@ -346,7 +346,7 @@ class Presences:
             return mapped(condition, lambda x: graph.varies(x.value, trip) or x)
 
         first, step = self.of(carry.first, direction), following(NOTHING)
-        is_replaced = step.reads and carry.param not in closure([carry.following], graph.sources)
+        is_replaced = step.reads and carry.param not in reachable([carry.following], graph.sources)
         if first.absent is False or (in_some_trip(step.data) is step.data and not is_replaced):
             return (joined(first, step.changed(in_some_trip)),) * 2
         # It starts with padding and then reads more, so the loop must carry where it has data.

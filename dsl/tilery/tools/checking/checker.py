@@ -126,7 +126,7 @@ class Checker:
 def identity_of(found: Diagnostic) -> tuple[str, int, int, str, str]:
     """The same for two reports of one mistake. It sorts them by their places."""
     assert found.span
-    # A kernel's mistake shows for each of its types, in other words each time.
+    # A kernel's mistake is reported for each of its types, with another message each time.
     wording = found.message if found.code.startswith("spec-") else ""
     span = found.span
     return real_path(span.source.name), span.line, span.column, found.code, wording

@@ -118,7 +118,7 @@ class _Parts:
         needs_all = bundle.op.kind is ops.SCAN and first == bundle.op.attrs["axis"]
         return None if others or needs_all else first
 
-    # Making it
+    # Rewriting
 
     def rewrite(self) -> None:
         """Parts are added beside the whole, which is left for dead-code removal."""

@@ -12,6 +12,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Effect, Function, Op, Value
@@ -32,13 +33,15 @@ class LoopSlice:
 
 
 def slice_for(loop: Op, values: Iterable[Value]) -> LoopSlice:
-    (body,), work, needed = loop.regions, list(values), set[Value]()
+    (body,) = loop.regions
     inside, nexts = set(body.ops), {each[1]: each[2] for each in ops.carried(loop)}
-    while work:
-        if (value := work.pop()) not in needed:
-            needed.add(value)
-            work += [nexts[value]] if value in nexts else []
-            work += value.op.args if value.op in inside and value.op else []
+
+    def sources(value: Value) -> list[Value]:
+        if value in nexts:
+            return [nexts[value]]
+        return value.op.args if value.op and value.op in inside else []
+
+    needed = reachable(values, sources)
     return LoopSlice(
         [op for op in body.ops if not needed.isdisjoint(op.results)],
         [each[:3] for each in ops.carried(loop) if each[1] in needed],

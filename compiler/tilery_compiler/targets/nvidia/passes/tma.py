@@ -29,7 +29,7 @@ from tilery_compiler.analysis.linear import (
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins, trace_back
+from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Origins, Value
 from tilery_compiler.ir.rewrite import rewrite
@@ -104,8 +104,8 @@ def _addends(part: Part) -> Iterator[Part]:
     if op is not None and op.kind is ops.OFFSET:
         for arg in op.args:
             yield from _addends(Part(arg, part.axes))
-    elif op is not None and (origins := axis_origins(op)) is not None:
-        yield from _addends(Part(op["x"], tuple(a if a is None else origins[a] for a in part.axes)))
+    elif earlier := part.before_rearranging():
+        yield from _addends(earlier)
     else:
         yield part
 

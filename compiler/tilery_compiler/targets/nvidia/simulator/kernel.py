@@ -42,12 +42,12 @@ _RESIDENT_THREADS = 132 * 2048
 _RESIDENT_BYTES = 1 << 30
 
 
-def _lay_out(variables: Iterable[Declaration], symbols: dict[str, int], base: int = 0) -> bytes:
+def _lay_out(variables: Iterable[Declaration], symbols: dict[str, int]) -> bytes:
     """Gives variables their addresses, those of open size last. Returns the space's contents."""
     image = bytearray()
     for variable in sorted(variables, key=lambda variable: variable.size == 0):
-        image += bytes(-(base + len(image)) % variable.alignment)
-        symbols[variable.name] = base + len(image)
+        image += bytes(-len(image) % variable.alignment)
+        symbols[variable.name] = len(image)
         image += variable.initial.ljust(variable.size, b"\0")
     return bytes(image)
 
