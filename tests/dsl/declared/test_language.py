@@ -1,6 +1,8 @@
 """What declared kernels refuse, with the line and the way out, and the manual's examples."""
 
 import re
+import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -145,7 +147,10 @@ def test_axis_is_still_a_name():
         ("for k in static_range(5000) { t[k] = 1 }; y[i] = t[i]", "stores to `t`"),
     ],
 )
-def test_limits(body, words):
+def test_limits(body, words, request):
+    # Inductor raises the limit for the rest of the process.
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)
     with refused("limit", words):
         lower(body)
 
