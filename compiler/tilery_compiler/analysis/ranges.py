@@ -58,6 +58,12 @@ class RangeAnalysis:
                 self._depth -= 1
         return self._known[value]
 
+    def stop_of(self, value: Value) -> Value | None:
+        """For the index of a loop that counts up, the bound that it stays below."""
+        loop = self._loops.get(value)
+        is_index = loop and loop.kind is ops.FOR and value is loop.regions[0].params[0]
+        return loop.args[1] if loop and is_index and self(loop.args[2]).low > 0 else None
+
     def _derive(self, value: Value) -> Facts | None:
         op = value.op
         if op is None:

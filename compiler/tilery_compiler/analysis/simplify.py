@@ -162,6 +162,13 @@ def ordered_operands(op: Op, b: Simplifier) -> Value | None:
     return None
 
 
+@rule(ops.LT)
+def index_below_stop(op: Op, b: Simplifier) -> Value | None:
+    stop = b.facts.stop_of(op.args[0])
+    least = made_by(stop, ops.MIN) if stop else None
+    return b.const(True, BOOL) if op.args[1] in (least.args if least else [stop]) else None
+
+
 @rule(ops.NOT)
 def negated_comparison(op: Op, b: Simplifier) -> Value | None:
     if twice := made_by(op.args[0], ops.NOT):

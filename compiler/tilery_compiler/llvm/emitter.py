@@ -168,12 +168,6 @@ def bit_width(element: str) -> int:
     return _BITS.get(element) or int(element[1:])
 
 
-def _branch(condition: Reg, yes: str, no: str, rarely: bool) -> str:
-    """The weights keep a rare side out of line, and from taking registers from the other."""
-    weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if rarely else ""
-    return f"br {condition}, label %{yes}, label %{no}{weights}"
-
-
 class Variable:
     """A mutable local, which LLVM turns back into registers."""
 
@@ -198,6 +192,7 @@ class Emitter:
         self._scopes = [_Scope(0, 0)]
         self._allocations: list[str] = []
         self._written: dict[str, Reg] = {}
+        self._conjunctions: dict[Reg, tuple[Reg, Reg]] = {}
         #: Follows each new instruction: its source position, as metadata.
         self.suffix = ""
 
@@ -290,7 +285,10 @@ class Emitter:
             return folded
         if instruction.startswith("llvm."):
             return self.intrinsic(instruction, x, y)
-        return self.pure(f"{instruction} {x}, {y.text}", element, x.lanes, x, y)
+        result = self.pure(f"{instruction} {x}, {y.text}", element, x.lanes, x, y)
+        if instruction == "and" and result.type == "i1":
+            self._conjunctions[result] = x, y
+        return result
 
     def _fold(self, instruction: str, x: Reg, y: Reg, element: str) -> Reg | None:
         if x.number is not None and y.number is not None:
@@ -434,6 +432,18 @@ class Emitter:
     def _label(self) -> str:
         return f"b{next(self._names)}"
 
+    def _branch(self, condition: Reg, yes: str, no: str, rarely: bool, usually: bool) -> None:
+        """The weights keep a rare side out of line, and from taking registers from the other."""
+        if usually and (parts := self._conjunctions.get(condition)):
+            # A branch that is not taken costs less than joining two flags.
+            self._branch(parts[0], rest := self._label(), no, rarely, usually)
+            self.line(f"{rest}:")
+            self._branch(parts[1], yes, no, rarely, usually)
+            return
+        odds = "i32 1, i32 2000" if rarely else "i32 2000, i32 1"
+        weights = f', !prof !{{!"branch_weights", {odds}}}' if rarely or usually else ""
+        self.line(f"br {condition}, label %{yes}, label %{no}{weights}")
+
     @contextmanager
     def _nested(self, *, hoist: bool) -> Iterator[list[str]]:
         depth = len(self._scopes)
@@ -451,13 +461,16 @@ class Emitter:
             yield
 
     @contextmanager
-    def when(self, condition: Reg, *, rarely: bool = False) -> Iterator[None]:
+    def when(
+        self, condition: Reg, *, rarely: bool = False, usually: bool = False
+    ) -> Iterator[None]:
         if condition.number == 1:
             yield
             return
         body, end = self._label(), self._label()
         with self._nested(hoist=False) as lines:
-            lines += [_branch(condition, body, end, rarely), f"{body}:"]
+            self._branch(condition, body, end, rarely, usually)
+            lines.append(f"{body}:")
             yield
             lines += [f"br label %{end}", f"{end}:"]
 
@@ -472,7 +485,13 @@ class Emitter:
         self.line(f"{end}:")
 
     def choose(
-        self, condition: Reg, yes: Callable[[], Reg], no: Callable[[], Reg], *, rarely: bool = False
+        self,
+        condition: Reg,
+        yes: Callable[[], Reg],
+        no: Callable[[], Reg],
+        *,
+        rarely: bool = False,
+        usually: bool = False,
     ) -> Reg:
         """Like `select` on a scalar condition, but computes only the side that is taken."""
         if condition.number is not None:
@@ -480,7 +499,7 @@ class Emitter:
         first, second, end = self._label(), self._label(), self._label()
         incoming = []
         with self._nested(hoist=False):
-            self.line(_branch(condition, first, second, rarely))
+            self._branch(condition, first, second, rarely, usually)
             for start, side in ((first, yes), (second, no)):
                 with self._nested(hoist=False) as lines:
                     lines.append(f"{start}:")

@@ -53,6 +53,8 @@ def _unlocked(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequenc
         # A load that no mask holds in place could be moved out of a loop.
         if mask.number == 1:
             return update(at.pointer, values)
+        if not at.lanes:
+            return e.choose(mask, lambda: update(at.pointer, values), lambda: zeros, usually=True)
         old = vectors.load(ctx, at, mask, zeros)
         vectors.store(ctx, at, mask, updated(op, old, *values))
         return old

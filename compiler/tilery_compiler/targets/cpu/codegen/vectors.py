@@ -55,7 +55,8 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     if mask.number == 1 and at.is_contiguous:
         return e.load(at.pointer, other.element, lanes, movable=True)
     if not lanes:
-        return e.choose(mask, lambda: e.load(at.pointer, other.element), lambda: other)
+        read = partial(e.load, at.pointer, other.element)
+        return e.choose(mask, read, lambda: other, usually=True)
     mask, other = e.splat(mask, lanes), e.splat(other, lanes)
     if at.step == 0:
         # A mask may be true only inside a loop, so this load must not be hoisted.
@@ -177,7 +178,7 @@ def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
     e = ctx.e
     value = e.splat(value, at.lanes)
     if not mask.lanes and mask.number is None:
-        with e.when(mask):
+        with e.when(mask, usually=True):
             store(ctx, at, _true(mask), value)
     elif _is_dense(at) and ctx.machine.has_mask_registers:
         span, mask = _spanned(at, e.splat(mask, at.lanes))

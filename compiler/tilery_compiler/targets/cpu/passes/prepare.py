@@ -17,6 +17,7 @@ from tilery_compiler.targets.cpu.passes.expansions import expand_ops
 from tilery_compiler.targets.cpu.passes.hints import describe_accesses
 from tilery_compiler.targets.cpu.passes.integer_products import narrow_integer_products
 from tilery_compiler.targets.cpu.passes.prefetch import prefetch
+from tilery_compiler.targets.cpu.passes.range_tests import merge_range_tests
 from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_early
 from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
 from tilery_compiler.targets.cpu.passes.retiling.narrowing import narrow_products, narrow_row_loops
@@ -52,5 +53,6 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         streaming,
         remove_dead,
         partial(prefetch, most_bytes=machine.tuning.l2_bytes),
+        merge_range_tests,  # last, since the analyses know only signed bounds
         *CLEAN_UP,
     ]
