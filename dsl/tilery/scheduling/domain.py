@@ -228,6 +228,11 @@ class Domain:
         longest = self.extreme(self.length(axis), 1)
         return longest is not None and self.facts.is_at_most(longest, limit)
 
+    def is_within(self, node: Node, limit: int) -> bool:
+        """Whether its magnitude never exceeds the limit. The schedule may then rely on that."""
+        ends = [self.extreme(times(node, sign), 1) for sign in (1, -1)]
+        return all(end and self.facts.is_at_most(end, limit) for end in ends)
+
     def covering(self, axis: Axis, limit: int) -> int | None:
         """The size of a tile that holds all of it. The schedule may rely on that."""
         if (exact := self.exact_length(axis)) is not None:

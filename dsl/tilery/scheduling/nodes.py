@@ -46,6 +46,11 @@ def masked(value: Node, mask: Node, other: Node) -> Node:
     return value if mask is TRUE else apply("where", mask, value, other)
 
 
+def is_looked_up(index: Node) -> bool:
+    """Whether it varies with what comes from memory, or from floats."""
+    return any(x.axes and (x.is_loaded or x.dtype.is_float) for x in walk([index]) if not x.binds)
+
+
 def frozen_axes(parts: Iterable[object]) -> set[Axis]:
     """Those that loops and scans run along, which must stay as they are."""
     found = set[Axis]()

@@ -34,6 +34,7 @@ from tilery.scheduling.hazards import are_apart, is_read_too_late
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.names import Names
 from tilery.scheduling.rewriting.layout import Layouts
+from tilery.scheduling.rewriting.offsets import FlatOffsets
 from tilery.scheduling.rewriting.simplify import Simplifier
 from tilery.scheduling.rewriting.specializing import arrays_of, specialized
 from tilery.scheduling.rewriting.stores import Writer
@@ -81,7 +82,11 @@ class Planner:
             filled |= {array.name} if array.role == "out" and not whole else set()
         self._plan(writes)
         self._add_snapshots()
-        stages = Bander(self._costs, self._memory)(self._stages)
+        flat = FlatOffsets(self._costs, self._memory)
+        stages = [
+            flat(x) if isinstance(x, Stage) else x._replace(stages=[*map(flat, x.stages)])
+            for x in Bander(self._costs, self._memory)(self._stages)
+        ]
         names = [f"{graph.name}_{n + 1}" for n in range(len(stages))]
         names = [graph.name] if len(stages) == 1 else names
         launches = tuple(

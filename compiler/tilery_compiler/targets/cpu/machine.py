@@ -51,6 +51,10 @@ class Machine:
         return self.is_x86 and self.registers == 32
 
     @property
+    def gathers(self) -> bool:
+        return "avx2" in self.instructions
+
+    @property
     def masks_by_sign(self) -> bool:
         """Whether a masked load takes the sign bits of a vector, as with AVX."""
         return self.lanes == 8
@@ -105,6 +109,10 @@ def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> 
         truncating_stores="avx512f" in has,
         root_estimates=wide,
     )
+    if "avx2" in has and not wide:
+        # LLVM would load lane after lane on AMD's, which takes twice as long with the masks.
+        listed = filter(None, [processor.features, "+fast-gather"])
+        processor = replace(processor, features=",".join(listed))
     lanes = 16 if wide else 8 if "avx" in has else 4
     return Machine(
         processor, features, lanes, 32 if wide else 16, ("x86-64", *sorted(has)), runs_here

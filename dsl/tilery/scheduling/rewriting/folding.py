@@ -59,6 +59,9 @@ def folded(domain: Domain, node: Node) -> Node:
                 return const(value, node.dtype)
         case "cast", (x,) if node.dtype.is_integer and node.dtype.bits <= 32 and x.dtype is I64:
             return cast(_low_bits(x, {}), node.dtype)
+        case "cast", (x,) if node.dtype.is_float and is_index and x.axes:
+            # Few processors convert a vector of i64.
+            return cast(cast(x, I32), node.dtype) if domain.is_within(x, I32.limits[1]) else node
         case "sqrt", (Const(dtype, value),) if value > 0:
             return const(float(np.sqrt(dtype.numpy.type(value))), dtype)
         case "/", (x, Const(dtype, value)) if _has_exact_reciprocal(value):

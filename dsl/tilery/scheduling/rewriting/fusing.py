@@ -23,7 +23,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.costs import WIDEST_STEP
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
-from tilery.scheduling.nodes import frozen_axes, plus, times
+from tilery.scheduling.nodes import frozen_axes, is_looked_up, plus, times
 from tilery.scheduling.stage import Write
 
 #: A longer row gains nothing by being joined with the next.
@@ -92,7 +92,7 @@ def with_known_steps(write: Write, memory: Memory) -> Write:
     def access(array: Array, indices: tuple[Node, ...]) -> tuple[Array, tuple[Node, ...]]:
         match indices, array.shape:
             case (*outer, row, Const(_, column)), (*_, Const(_, width) as step):
-                is_short = 0 <= column < width <= WIDEST_STEP and not row.is_loaded
+                is_short = 0 <= column < width <= WIDEST_STEP and not (row.is_loaded or is_looked_up(row))
                 if is_short and row.axes and (view := memory.flattened(array)):
                     return view, (*outer, plus(times(row, step), int(column)))
         return array, indices

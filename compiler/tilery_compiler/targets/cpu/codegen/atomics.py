@@ -58,12 +58,14 @@ def _unlocked(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequenc
         old = vectors.load(ctx, at, mask, zeros)
         vectors.store(ctx, at, mask, updated(op, old, *values))
         return old
-    each = vectors.diverted(ctx, at, mask)
-    olds = zeros
-    for lane in range(at.lanes):
-        old = update(each.of_lane(lane), [e.lane(value, lane) for value in values])
-        olds = e.with_lane(olds, e.const(lane, "i64"), old)
-    return e.select(mask, olds, zeros)
+    if not ctx.storage.is_used(op.result):
+        vectors.for_each_lane(ctx, at, mask, values, lambda pointer, *xs: update(pointer, xs))
+        return zeros
+
+    def one_lane(lane: Reg) -> list[Reg]:
+        return [update(at.of_lane(lane), [e.lane(value, lane) for value in values])]
+
+    return e.lane_by_lane(one_lane, [zeros], mask)[0]
 
 
 def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:

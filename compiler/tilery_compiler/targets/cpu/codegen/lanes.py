@@ -14,7 +14,7 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.types import F32, F64, I8, I16, I32, I64, U8, U16, Shape, long_axes
+from tilery_compiler.ir.types import F32, F64, I32, I64, Shape, long_axes
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.math.division import divide_all
@@ -22,10 +22,9 @@ from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen import probes, vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
+from tilery_compiler.targets.cpu.codegen.probes import WITHIN_I32
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
-
-_WITHIN_I32 = (I8, U8, I16, U16, I32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -251,7 +250,7 @@ class Lanes:
         for is_swapped in (False, True):
             wide, bound = op.args[::-1] if is_swapped else op.args
             cast = made_by(wide, ops.CAST) if self.ctx.storage.is_lazy(wide) else None
-            if cast is None or wide.element is not I64 or cast.args[0].element not in _WITHIN_I32:
+            if cast is None or wide.element is not I64 or cast.args[0].element not in WITHIN_I32:
                 continue
             x, y = self.get(cast.args[0], place), self.get(bound, place)
             if y.lanes or not x.lanes:

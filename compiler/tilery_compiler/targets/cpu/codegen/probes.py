@@ -8,14 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.types import I8, I16, I32, U8, U16
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
+
+WITHIN_I32 = (I8, U8, I16, U16, I32)
 
 
 def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
@@ -24,17 +27,22 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
     made = list(computed_along(offset.result, vector_axis(offset.result.shape) or 0))
     kinds, sources = {op.kind for op in made}, [arg for op in made for arg in op.args if arg.shape]
     is_loaded = any(made_by(arg, ops.LOAD) for arg in sources)
-    is_scaled = any(arg.element.kind == "float" for arg in sources)
+    casts = (op for op in made if op.kind is ops.CAST and op.result.element.kind != "float")
+    scaled = [op for op in casts if op.args[0].element.kind == "float"]
     divides = not kinds.isdisjoint((ops.QUOT, ops.SHR))
     is_signed = offset.args[1].element.kind == "signed"
+    widened = made_by(unbroadcast(offset["count"]), ops.CAST)
+    is_narrow = (widened.args[0] if widened else offset["count"]).element in WITHIN_I32
 
     def gathered() -> Reg:
-        indexed = base, counts.resized("i64", signed=is_signed)
-        pointers, creeps = elementwise(e, offset, [base, counts]), is_scaled or divides
+        indexed = base, counts.resized("i32" if is_narrow else "i64", signed=is_signed)
+        # With two coordinates, lanes soon reach another row.
+        creeps = len(scaled) == 1 or (divides and not scaled)
+        pointers = elementwise(e, offset, [base, counts])
         return use(Addresses(pointers, lanes, size, 1, indexed, creeps and not is_loaded))
 
     # Indices from memory or from floats seldom count up, unless a remainder is added to them.
-    if (is_loaded or is_scaled) and kinds.isdisjoint((ops.REM, ops.AND)):
+    if (is_loaded or scaled) and kinds.isdisjoint((ops.REM, ops.AND)):
         return gathered()
     first = e.lane(counts, 0)
     last = first + (lanes - 1)

@@ -22,7 +22,7 @@ from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
-from tilery_compiler.ir.types import Pointer, Type
+from tilery_compiler.ir.types import I64, Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.neighbours import followers, interleaved, windows
 from tilery_compiler.targets.cpu.flows import Flows
@@ -178,7 +178,7 @@ class Storage:
             demand = _Demand({op}, False, self._start[op])
             if op.results and self.is_lazy(op.results[0]):
                 wanted = self._demands[op.result]
-                again = len(wanted.users) > 1 or wanted.repeated
+                again = (len(wanted.users) > 1 or wanted.repeated) and not _widens_index(op)
                 if (again and costs[op.result] > _CHEAP) or self._may_go_stale(op, wanted):
                     self._kept.add(op.result)
                 else:
@@ -294,6 +294,11 @@ class Storage:
         return (
             is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
         )
+
+
+def _widens_index(op: Op) -> bool:
+    """If so, its operand is the one to keep: comparisons and gathers take that as it is."""
+    return op.kind is ops.CAST and op.result.element is I64 and op.args[0].dtype.is_integer
 
 
 def _reads_once(product: Op, machine: Machine) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,7 +10,7 @@ from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 
-#: In bytes, an offset of fewer narrow elements than this still fits in i32.
+#: Counts below this, and their differences, fit in i32.
 _NEAR = 2**29
 
 
@@ -21,7 +22,7 @@ class Addresses:
     lanes: int
     size: int
     step: int = 1
-    #: The same vector of pointers as one pointer and counts in i64, if it has that form.
+    #: The same vector of pointers as one pointer and counts in i32 or i64, if it has that form.
     indexed: tuple[Reg, Reg] | None = None
     #: Whether neighbouring lanes often lie close together, as when an image is enlarged.
     creeps: bool = False
@@ -69,14 +70,21 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         return _load_with_gaps(ctx, at, mask, other)
     if at.creeps and at.size <= 4 and lanes >= ctx.machine.lanes >= 8:
         return _load_nearby(ctx, at, mask, other)
-    if at.pointer.lanes and at.size < 4 and ctx.machine.has_mask_registers:
+    if at.pointer.lanes and at.size < 4 and _gathers_words(ctx, mask):
         return e.select(mask, _gather_in_words(ctx, at, mask, other), other)
-    if at.pointer.lanes and _takes_branches(ctx, mask):
-        return e.select(mask, load(ctx, diverted(ctx, at, mask), _true(mask), other), other)
+    if at.pointer.lanes and mask.number != 1 and not ctx.machine.gathers:
+        # Idle lanes read the start of scratch, so that none needs a branch.
+        diverted = Addresses(e.select(mask, at.pointer, ctx.scratch), lanes, at.size)
+        return e.select(mask, load(ctx, diverted, _true(mask), other), other)
     masked = partial(_masked_load, ctx, at, mask, other)
     if at.pointer.lanes or ctx.machine.masks_loads_of(at.size):
         return masked()
     return e.choose(e.any(~mask), masked, lambda: e.load(at.pointer, other.element, lanes))
+
+
+def _gathers_words(ctx: CpuContext, mask: Reg) -> bool:
+    """Eight lanes without a mask are as quickly loaded one by one."""
+    return ctx.machine.has_mask_registers or (ctx.machine.gathers and mask.number != 1)
 
 
 def _masked_load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
@@ -97,7 +105,9 @@ def _load_nearby(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     for part, live in zip(e.split(counts, lanes), e.split(mask, lanes), strict=True):
         first = e.address(base, e.lane(part, 0), at.size)
         past = first.to("ptrtoint", "i64") & (span - 1)
-        places = part - (e.lane(part, 0) - past.lshr(at.size // 2))
+        places = part - (e.lane(part, 0) - past.lshr(at.size // 2).to("trunc", part.element))
+        # From a start in this range, the difference cannot have wrapped.
+        fits &= e.lane(part, 0).below(_NEAR)
         fits &= e.lane(live, 0) & ~e.any(live & ~places.below(2 * span // at.size))
         places = e.select(live, places.to("trunc", "i32") * at.size, 0)
         windows.append((e.address(first, -past), places))
@@ -134,12 +144,17 @@ def _gather_in_words(ctx: CpuContext, at: Addresses, mask: Reg, like: Reg) -> Re
     def by_counts(base: Reg, counts: Reg) -> Reg:
         """In i32, they gather twice as fast."""
         past = base.to("ptrtoint", "i64") & 3
-        places = counts.to("trunc", "i32") * at.size + past.to("trunc", "i32")
-        return words(e.address(e.address(base, -past), places >> 2, 4), places & 3)
+        counts, count = counts.to("trunc", "i32"), 4 // at.size
+        # Whole words are counted apart, so that no offset in bytes overflows.
+        places = (counts & (count - 1)) * at.size + past.to("trunc", "i32")
+        whole = (counts >> (count // 2)) + (places >> 2)
+        return words(e.address(e.address(base, -past), whole, 4), places & 3)
 
     if not at.indexed:
         return by_pointers()
-    is_far = e.any(~at.indexed[1].below(_NEAR))
+    if at.indexed[1].bits == 32:
+        return by_counts(*at.indexed)
+    is_far = e.any(mask & ~at.indexed[1].below(_NEAR))
     return e.choose(is_far, by_pointers, partial(by_counts, *at.indexed), rarely=True)
 
 
@@ -196,11 +211,53 @@ def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
             masked()
         else:
             e.branch(e.any(~mask), masked, lambda: e.store(at.pointer, value))
-    elif _takes_branches(ctx, mask):
-        store(ctx, diverted(ctx, at, mask), _true(mask), value)
+    elif not ctx.machine.has_mask_registers:
+        for_each_lane(ctx, at, mask, [value], e.store)
     else:
         each, mask = Addresses(at.each(), at.lanes, at.size), e.splat(mask, at.lanes)
         e.line(f"call void @llvm.masked.scatter({value}, {_aligned(each)}, {mask})")
+
+
+def for_each_lane(
+    ctx: CpuContext,
+    at: Addresses,
+    mask: Reg,
+    values: Sequence[Reg],
+    act: Callable[..., object],
+) -> None:
+    """Calls `act` with each lane's address and values, in order. Idle lanes act on scratch."""
+    e = ctx.e
+    base, places = at.indexed or (None, at.each())
+    place, operands = _spilled(places), [*map(_spilled, values)]
+
+    def take(lane: Reg | int, is_live: Reg) -> None:
+        pointer = place(lane) if base is None else e.address(base, place(lane), at.size)
+        act(e.select(is_live, pointer, ctx.scratch), *(value(lane) for value in operands))
+
+    def take_all() -> None:
+        for lane in range(at.lanes):
+            take(lane, _true(mask))
+
+    def take_some() -> None:
+        flags = _spilled(e.splat(mask, at.lanes).to("zext", "i32"))
+        with e.loop(0, at.lanes) as lane:
+            take(lane, flags(lane).ne(0))
+
+    if mask.number == 1:
+        take_all()
+    else:
+        e.branch(e.any(~mask), take_some, take_all)
+
+
+def _spilled(vector: Reg) -> Callable[[Reg | int], Reg]:
+    """Gives its lanes by way of the stack, since loading one costs less than extracting it."""
+    e, size = vector.emitter, vector.bits // 8
+    if not vector.lanes or vector.number is not None:
+        return partial(e.lane, vector)
+    e.line(f"store volatile {vector}, {(room := e.allocate(vector.type))}")
+    return lambda lane: e.effect(
+        f"load volatile {vector.element}, {e.address(room, lane, size)}", vector.element
+    )
 
 
 def stream(pointer: Reg, value: Reg) -> None:
@@ -219,16 +276,6 @@ def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
         e.line(
             f"call void @llvm.prefetch({e.address(pointer, offset)}, i32 0, i32 {4 - level}, i32 1)"
         )
-
-
-def _takes_branches(ctx: CpuContext, mask: Reg) -> bool:
-    """Whether LLVM would test lane after lane of a gather or scatter."""
-    return mask.number != 1 and not ctx.machine.has_mask_registers
-
-
-def diverted(ctx: CpuContext, at: Addresses, mask: Reg) -> Addresses:
-    """With the idle lanes aimed at the start of scratch, which holds nothing."""
-    return Addresses(ctx.e.select(mask, at.each(), ctx.scratch), at.lanes, at.size)
 
 
 def _reversed(x: Reg) -> Reg:
