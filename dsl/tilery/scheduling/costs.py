@@ -16,6 +16,7 @@ from tilery.declared.graph import (
     Apply,
     Array,
     Axis,
+    Const,
     Loop,
     Node,
     Read,
@@ -50,12 +51,22 @@ _DIVIDING = ("//", "%")
 _BUILT_IN, _BORDER, _MANY_GATHERS = 30, 6, 4
 
 
+def _divides(node: Node) -> bool:
+    """By a power of two it only shifts."""
+    match node:
+        case Apply(dtype, function, (_, Const(_, divisor))) if function in _DIVIDING:
+            return dtype.is_float or int(divisor).bit_count() != 1
+    return isinstance(node, Apply) and node.function in _DIVIDING
+
+
 def own_cost(node: Node) -> int:
     """For a vector of lanes, or for a scalar. Indices go into the cost of accesses."""
     if not isinstance(node, Apply):
         return int(isinstance(node, Read | Reduce | Scan))
     if node.function in _CHEAP:
         return int(node.dtype is not I64 or node.is_loaded)
+    if node.function in _DIVIDING and not _divides(node):
+        return 1
     if node.function in BORDERS:
         return _BORDER
     kind = OP_DEFS.get(_OP_NAMES.get(node.function, node.function))
@@ -171,8 +182,9 @@ class Costs:
         if isinstance(node, Variable):
             return self.vectors(node.axes, nest, tiling)[0] * 4 * (not self.is_held(nest, tiling))
         if not isinstance(node, Reduce | Scan):
-            is_slow = isinstance(node, Apply) and node.function in _DIVIDING
-            lanes = self.lanes // 2 if is_slow and self._vector_axis(node.axes, tiling) else 1
+            lanes = (
+                self.lanes // 2 if _divides(node) and self._vector_axis(node.axes, tiling) else 1
+            )
             return self.vectors(node.axes, nest, tiling)[0] * own_cost(node) * lanes
         axes, inner = node.axes.union(node.binds), (*nest, *repeated_by(node))
         vectors, rows = self.vectors(axes, inner, tiling)
@@ -245,8 +257,7 @@ class StageCost:
     def _kind(site: Site) -> object:
         node, nest = site
         if isinstance(node, Apply | Read):
-            is_slow = isinstance(node, Apply) and node.function in _DIVIDING
-            return own_cost(node), is_slow, node.axes, nest
+            return own_cost(node), _divides(node), node.axes, nest
         return site
 
     def __call__(self, tiling: Tiling) -> float:

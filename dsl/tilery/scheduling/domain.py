@@ -204,6 +204,8 @@ class Domain:
                 return (end(x) or end(y)) if (function == "minimum") == (sign > 0) else None
             case Apply(dtype, "//", (x, y)) if dtype is I64 and (affine(y).number or 0) > 0:
                 return (one := end(x)) and apply("//", one, y)
+            case Apply(dtype, "%", (_, y)) if dtype is I64 and (affine(y).number or 0) > 0:
+                return plus(y, -1) if sign > 0 else ZERO
             case Apply(dtype, "*", (x, y)) if dtype is I64 and axis not in x.axes & y.axes:
                 moving, fixed = (x, y) if axis in x.axes else (y, x)
                 if not ((one := end(moving)) and (other := end(moving, -sign))):

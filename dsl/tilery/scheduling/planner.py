@@ -15,6 +15,7 @@ from tilery.declared.graph import (
     Reduce,
     Scalar,
     Store,
+    nodes_in,
     replaced,
     walk,
 )
@@ -38,8 +39,17 @@ from tilery.scheduling.rewriting.offsets import FlatOffsets
 from tilery.scheduling.rewriting.simplify import Simplifier
 from tilery.scheduling.rewriting.specializing import arrays_of, specialized
 from tilery.scheduling.rewriting.stores import Writer
+from tilery.scheduling.rewriting.strips import Strips
 from tilery.scheduling.schedule import Schedule
-from tilery.scheduling.stage import Stage, Write, common_ranges, exposed, scan_alike, stores_of
+from tilery.scheduling.stage import (
+    Stage,
+    Write,
+    common_ranges,
+    exposed,
+    owned_axes,
+    scan_alike,
+    stores_of,
+)
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir.types import BOOL
 
@@ -49,6 +59,18 @@ _MOST_WRITES = 24
 
 def _outer_loop(write: Write) -> Axis | None:
     return write.store.loops[0].index if write.store.loops else None
+
+
+def _fills_first(writes: Sequence[Write]) -> list[Write]:
+    """Then no clearing stands between scatters that could share a launch."""
+    firsts = {write.array: write for write in reversed(writes)}
+    added = {write.array for write in writes if write.store.adds}
+
+    def is_fill(write: Write) -> bool:
+        is_plain = not (write.store.adds or any(x.is_loaded for x in nodes_in(write.store)))
+        return is_plain and write.array in added and firsts[write.array] is write
+
+    return sorted(writes, key=lambda write: not is_fill(write))
 
 
 class Planner:
@@ -66,6 +88,7 @@ class Planner:
         self._splitter, self._tables = Splitter(self._keeper, costs), Tables(self._keeper, costs)
         self._writer = Writer(domain, memory, costs, self._keeper.room, self._plan)
         self._layouts, self._simplify = Layouts(domain, memory, costs), Simplifier(domain)
+        self._strips = Strips(costs)
         self._stages: list[Stage] = []
 
     def schedule(self) -> Schedule:
@@ -80,7 +103,7 @@ class Planner:
             whole = self._writer.whole(target, stores, array.name in self._facts.zeros)
             writes += self._writer.writes(target, whole or stores, is_fresh=bool(whole))
             filled |= {array.name} if array.role == "out" and not whole else set()
-        self._plan(writes)
+        self._plan(_fills_first(writes))
         self._add_snapshots()
         flat = FlatOffsets(self._costs, self._memory)
         stages = [
@@ -106,9 +129,11 @@ class Planner:
         if moments := one_pass_moments(stores, self._keeper, self._costs, unready):
             stores = tuple(map(self._simplify, replaced(stores, moments)))
         for write, store in zip(writes, stores, strict=True):
-            store = self._tables(write.array, store, unready)
-            self._plan_kept()
-            pending += self._layouts(write._replace(store=store))
+            for part in self._strips(write._replace(store=store)):
+                own = store if part.store == store else self._simplify(part.store)
+                own = self._tables(write.array, own, unready)
+                self._plan_kept()
+                pending += self._layouts(part._replace(store=own))
         while pending:
             group, rest = self._first_group(pending)
             tiling, sharing = Tiler(group, self._costs).choose()
@@ -167,7 +192,8 @@ class Planner:
         if earlier.origin is later.origin:
             return True
         is_used = base(earlier.array) in reads(later) or base(later.array) in reads(earlier)
-        return not is_used and are_apart(earlier, later, self._memory, self._domain)
+        commute = all(x.store.adds and not x.store.loops for x in (earlier, later))
+        return not is_used and (commute or are_apart(earlier, later, self._memory, self._domain))
 
     def _can_join(self, group: Sequence[Write], write: Write) -> bool:
         def follows_in_step(other: Write) -> bool:
@@ -183,10 +209,10 @@ class Planner:
             return False
         if any(map(follows_in_step, group)):
             return True
-        if len(group) >= _MOST_WRITES or any(x.store.adds for x in (*group, write)):
+        if len(group) >= _MOST_WRITES or not scan_alike(stores_of(group), [write.store]):
             return False
-        if not scan_alike(stores_of(group), [write.store]):
-            return False
+        if any(x.store.adds for x in (*group, write)):
+            return all(self._scatter_alike(other, write) for other in group)
         if any(x.store.ranges == write.store.ranges for x in group):
             return True
         shared = (x for x in exposed(stores_of(group)) if isinstance(x, Reduce | Loop))
@@ -195,6 +221,24 @@ class Planner:
         axes = [each.axis for each in common_ranges([*group, write])]
         device = self._facts.device
         return self._domain.volume(axes) >= 8 * (device.multiprocessors or device.cores)
+
+    def _scatter_alike(self, one: Write, other: Write) -> bool:
+        """Whether the programs that own elements for one scatter do so for the other too."""
+
+        def kind(write: Write) -> object:
+            return write.store.ranges, write.is_shared, write.apart, owned_axes(write)
+
+        def owning(write: Write) -> object:
+            indices, owned = write.store.indices, owned_axes(write)
+            return write.array, [x if x.axes and x.axes <= owned else None for x in indices]
+
+        if not all(x.store.adds and not x.store.loops for x in (one, other)):
+            return False
+        # Threads of one program would add in any order.
+        if kind(one) != kind(other) or (self._facts.is_gpu and not one.is_shared):
+            return False
+        base = self._memory.base
+        return base(one.array) is not base(other.array) or owning(one) == owning(other)
 
     def _add_snapshots(self) -> None:
         """Every read sees an `inout` array as it was, so some need a copy."""

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from tilery.declared.affine import affine
+from tilery.declared.affine import Affine, affine
 from tilery.declared.graph import (
     FALSE,
     TRUE,
     ZERO,
     Apply,
+    Axis,
     Const,
     Node,
     Reduce,
@@ -28,7 +29,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.nodes import minus
+from tilery.scheduling.nodes import minus, plus, times
 from tilery_compiler.ir.types import BOOL, I32, I64
 
 _FOLDED: dict[str, Callable[..., Any]] = {
@@ -72,6 +73,16 @@ def folded(domain: Domain, node: Node) -> Node:
             return FALSE if FALSE in arguments else all_of([x, y])
         case "//" | "%", (Const(), Const()) if node.dtype is I64 and numbers[1] > 0:
             return const(divmod(numbers[0], numbers[1])[function == "%"])
+        case "//" | "%", (x, y) if is_index and (parts := _divided(x, y, domain)):
+            whole, rest = parts
+            if proves(ZERO, rest) and proves(rest, y, 1):
+                return whole if function == "//" else rest
+            left = folded(domain, apply(function, rest, y))
+            return plus(whole, left) if function == "//" else left
+        case ">>" | "&", (x, Const(_, n)) if is_index and _is_of_axes(x) and 0 < n < 32:
+            if function == ">>" or not int(n) & (int(n) + 1):
+                divisor = const(1 << int(n) if function == ">>" else n + 1)
+                return folded(domain, apply("//" if function == ">>" else "%", x, divisor))
         case "<" | "<=", (x, y) if is_index:
             gap = int(function == "<")
             return TRUE if proves(x, y, gap) else FALSE if proves(y, x, 1 - gap) else node
@@ -85,6 +96,25 @@ def folded(domain: Domain, node: Node) -> Node:
             if node.dtype.bits > power.dtype.bits:
                 return apply("normalized", cast(power, node.dtype), cast(scale, node.dtype))
     return node
+
+
+def _is_of_axes(index: Node) -> bool:
+    """Whether it is a sum of small multiples of axes, unlike a hash, which may wrap."""
+    terms = affine(index).terms
+    return bool(terms) and all(isinstance(x, Axis) and abs(n) < 2**16 for x, n in terms.items())
+
+
+def _divided(index: Node, divisor: Node, domain: Domain) -> tuple[Node, Node] | None:
+    """As `whole * divisor + rest`, if `whole` is a sum of axes."""
+    form, number = affine(index), affine(divisor).number
+    if number is not None and number > 0 and _is_of_axes(index) and abs(form.constant) < 2**32:
+        whole = Affine({x: n // number for x, n in form.terms.items() if n % number == 0})
+        return (whole.node, (form - whole * number).node) if whole.terms else None
+    for axis in index.axes - divisor.axes if number is None else ():
+        rest = minus(index, times(axis, divisor))
+        if axis not in rest.axes and domain.proves(ZERO, rest) and domain.proves(rest, divisor, 1):
+            return axis, rest
+    return None
 
 
 def _narrowed(node: Reduce, domain: Domain) -> Node:

@@ -92,7 +92,9 @@ def with_known_steps(write: Write, memory: Memory) -> Write:
     def access(array: Array, indices: tuple[Node, ...]) -> tuple[Array, tuple[Node, ...]]:
         match indices, array.shape:
             case (*outer, row, Const(_, column)), (*_, Const(_, width) as step):
-                is_short = 0 <= column < width <= WIDEST_STEP and not (row.is_loaded or is_looked_up(row))
+                is_short = 0 <= column < width <= WIDEST_STEP and not (
+                    row.is_loaded or is_looked_up(row)
+                )
                 if is_short and row.axes and (view := memory.flattened(array)):
                     return view, (*outer, plus(times(row, step), int(column)))
         return array, indices

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tilery.declared.graph import Axis, Node, Read, Reduce, substituted, walk
@@ -12,13 +13,21 @@ from tilery.scheduling.nodes import plus
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.rewriting.fusing import fused, with_known_steps
 from tilery.scheduling.rewriting.peeling import free_ranges, peeled
-from tilery.scheduling.rewriting.simplify import Simplifier
+from tilery.scheduling.rewriting.simplify import LONGEST_UNROLLED, Simplifier
 from tilery.scheduling.stage import Write
 
 #: Of the copies of a store's nodes that unrolling its axes makes.
 _MOST_UNROLLED = 600
 #: The longest axis that is unrolled, and the longest step between places that lie side by side.
 _SHORT = 4
+
+
+def _is_read_anyway(axis: Axis, count: int, nodes: Sequence[Node]) -> bool:
+    """Whether the arrays read along it are also read at as many other places, as by a sum."""
+    reads = [node for node in nodes if isinstance(node, Read)]
+    others = Counter(read.array for read in reads if axis not in read.axes)
+    own = {read.array for read in reads if axis in read.axes}
+    return bool(own) and all(others[array] >= count for array in own)
 
 
 class Layouts:
@@ -62,10 +71,13 @@ class Layouts:
         steps = self._costs.steps(write.array, store.indices)
         for axis, start, _ in free_ranges(store, domain):
             count, size = domain.exact_length(axis), sum(axis in node.axes for node in nodes)
-            if count is None or not 1 <= count <= _SHORT or count * size > _MOST_UNROLLED:
+            if count is None or count < 1 or count * size > _MOST_UNROLLED:
+                continue
+            is_far = (steps.get(axis) or 0) > LONGEST_UNROLLED >= count
+            if count > _SHORT and not (is_far and _is_read_anyway(axis, count, nodes)):
                 continue
             if count > 1 and (
-                store.adds
+                (store.adds and (domain.facts.is_gpu or bool(store.loops)))
                 or len(store.ranges) == 1
                 or ((steps.get(axis) or 0) > _SHORT and axis in in_products)
                 or not self._repays_unrolling(axis, write, nodes)

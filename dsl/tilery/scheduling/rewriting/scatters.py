@@ -66,21 +66,32 @@ class Scatters:
     def is_in_place(self, array: Array, store: Store, stores: Sequence[Store]) -> bool:
         """Whether a scatter adds to the array itself, and not to copies."""
         takes_turns = store.loops and any(other.loops and not other.adds for other in stores)
-        is_alone = self._segments(store) or self._copies(array, store) == 1
+        is_alone = self._segments(store) or self._copies(array, store, stores) == 1
         return bool(takes_turns or (store.value.dtype is array.dtype and is_alone))
 
     def writes(
-        self, array: Array, store: Store, stores: Sequence[Store], *, is_first: bool
+        self, array: Array, run: Sequence[Store], stores: Sequence[Store], *, is_first: bool
     ) -> Iterator[Write]:
-        domain = self._domain
-        dtype = store.value.dtype
-        ranges = self.element_of(array, store.indices)
-        element, is_shared = tuple(each.axis for each in ranges), self._is_shared(store)
+        """For a `run` of the array's `stores` that add. Neighbours that need copies share them."""
 
-        def adding(terms: Node, at: tuple[Node, ...], over: tuple[Range, ...]) -> Write:
-            total = terms if is_first else apply("+", cast(Read(array, at), dtype), terms)
-            return Write(array, Store.plain(at, cast(total, array.dtype), over, store.span))
+        def kind(found: tuple[Store, list[Write]]) -> object:
+            store, direct = found
+            pieces = self._divisible(store)[:1], self._copies(array, store, stores)
+            alike = store.ranges, store.value.dtype, self._is_shared(store), pieces
+            return object() if direct or store.loops else alike
 
+        tried = [(x, self._direct(array, x, stores, is_first and not n)) for n, x in enumerate(run)]
+        for _, some in itertools.groupby(tried, key=kind):
+            group, (direct, *_) = zip(*some, strict=True)
+            count = self._copies(array, group[0], stores)
+            yield from direct or self._through_copies(array, group, count, is_first)
+            is_first = False
+
+    def _direct(
+        self, array: Array, store: Store, stores: Sequence[Store], is_first: bool
+    ) -> list[Write]:
+        """Nothing, if the store needs copies."""
+        domain, ranges = self._domain, self.element_of(array, store.indices)
         steps = phases(store, domain)
         groups = tuple(
             x if step == 1 else domain.derived(x.axis, x.axis.name, ZERO, ceiling(x.stop, step))
@@ -92,36 +103,44 @@ class Scatters:
         ]
         found = [(each.value, at) for at in places if (each := gathered(store, at, domain))]
         if len(found) == len(places):
-            yield from (adding(terms, at, groups) for terms, at in found)
-            return
+            return [
+                _adding(array, Store.plain(at, x, groups, store.span), is_first) for x, at in found
+            ]
         if store.value.dtype is array.dtype and (segments := self._segments(store)):
             assert not is_first
-            yield from self._by_segments(array, store, *segments)
-            return
-        if self.is_in_place(array, store, stores):
-            assert not is_first
-            is_shared &= all(other.adds or not other.loops for other in stores)
-            yield Write(
-                array, store._replace(value=cast(store.value, array.dtype)), is_shared=is_shared
-            )
-            return
-        count = self._copies(array, store)
-        # Each piece of an axis adds to a copy of its own, which is as wide as the terms.
+            return self._by_segments(array, store, *segments)
+        if not self.is_in_place(array, store, stores):
+            return []
+        assert not is_first
+        is_shared = self._is_shared(store) and all(x.adds or not x.loops for x in stores)
+        narrowed = store._replace(value=cast(store.value, array.dtype))
+        return [Write(array, narrowed, is_shared=is_shared)]
+
+    def _through_copies(
+        self, array: Array, group: Sequence[Store], count: int, is_first: bool
+    ) -> Iterator[Write]:
+        """Each piece of an axis adds to a copy of its own, which is as wide as the terms."""
+        domain, first = self._domain, group[0]
         piece = domain.new("piece", ZERO, const(1))
         if count > 1:
-            piece, part = domain.pieces(axis := self._divisible(store)[0], count)
-            store = with_range(store, axis, part, part.axis)
+            piece, part = domain.pieces(axis := self._divisible(first)[0], count)
+            group = [with_range(store, axis, part, part.axis) for store in group]
         is_cleared = self.clears(count * self._costs.elements(array))
+        shape = [piece.stop, *array.shape]
         copies = self._memory.scratch(
-            f"{array.name}_sums", dtype, [piece.stop, *array.shape], is_zeroed=not is_cleared
+            f"{array.name}_sums", first.value.dtype, shape, is_zeroed=not is_cleared
         )
         if is_cleared:
-            yield Write(copies, self.zeros(copies, store.span))
-        store = store._replace(indices=(piece.axis, *store.indices), ranges=(piece, *store.ranges))
-        yield Write(copies, store, is_shared=is_shared)
-        yield adding(
-            Reduce("sum", (Read(copies, (piece.axis, *element)),), (piece,), TRUE), element, ranges
-        )
+            yield Write(copies, self.zeros(copies, first.span))
+        for store in group:
+            own = store._replace(
+                indices=(piece.axis, *store.indices), ranges=(piece, *store.ranges)
+            )
+            yield Write(copies, own, is_shared=self._is_shared(store))
+        ranges = self.element_of(array, first.indices)
+        element = tuple(each.axis for each in ranges)
+        total = Reduce("sum", (Read(copies, (piece.axis, *element)),), (piece,), TRUE)
+        yield _adding(array, Store.plain(element, total, ranges, first.span), is_first)
 
     def _segments(self, store: Store) -> tuple[Axis, Range] | None:
         """An axis, and a range with loaded bounds for each of its places that picks the element."""
@@ -159,7 +178,7 @@ class Scatters:
         found = [x for x, *_ in store.ranges if x not in taken and not domain.parents(x)]
         return sorted(found, key=lambda axis: domain.extent(axis) < 64)
 
-    def _copies(self, array: Array, store: Store) -> int:
+    def _copies(self, array: Array, store: Store, stores: Sequence[Store]) -> int:
         """As many as are worth clearing and summing."""
         domain, device = self._domain, self._domain.facts.device
         domain.guess_loaded_extents(store)
@@ -169,7 +188,20 @@ class Scatters:
         size = max(self._costs.elements(array), 1)
         cores = device.multiprocessors or device.cores
         most = min(work // (16 * size), 16 * cores)
-        count = max(most, cores if work >= 4 * cores * size else 1)
+        # Clearing and summing go by vectors, and so do the terms only if they fill rows.
+        steps = self._costs.steps(array, store.indices)
+        is_rows = any(
+            steps[x] == 1 and domain.extent(x) >= self._costs.lanes for x in owning(store)
+        )
+        effort = work * sum(x.adds for x in stores) * (1 if is_rows else self._costs.lanes)
+        count = max(most, cores if effort >= 4 * cores * size else 1)
         return power_within(
             min(count, work // LEAST_WORK, domain.extent(axes[0]), self._room // size)
         )
+
+
+def _adding(array: Array, terms: Store, is_first: bool) -> Write:
+    """Stores what each element held, with its terms."""
+    before = cast(Read(array, terms.indices), terms.value.dtype)
+    total = terms.value if is_first else apply("+", before, terms.value)
+    return Write(array, terms._replace(value=cast(total, array.dtype)))

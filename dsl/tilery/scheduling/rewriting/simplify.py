@@ -33,7 +33,7 @@ from tilery.scheduling.rewriting.folding import folded
 from tilery.scheduling.slicing import sliced_final, with_sliced_loops
 
 #: The longest axis that is unrolled, and the most nodes that a reduction may grow to.
-_LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
+LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
 
 
 class Simplifier:
@@ -98,7 +98,7 @@ class Simplifier:
             axis, start, stop = node.ranges[place]
             count, size = affine(minus(stop, start)).number, sum(axis in x.axes for x in inside)
             others = (*node.ranges[:place], *node.ranges[place + 1 :])
-            if count is None or count > _LONGEST_UNROLLED or count * size > _MOST_UNROLLED:
+            if count is None or count > LONGEST_UNROLLED or count * size > _MOST_UNROLLED:
                 continue
             if (
                 any(axis in x.axes and (x.binds or isinstance(x, Loop)) for x in inside)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 from tilery.declared.affine import affine
 from tilery.declared.graph import ZERO, Array, Store, apply, cast, const
@@ -62,13 +63,12 @@ class Writer:
 
     def writes(self, array: Array, stores: Sequence[Store], *, is_fresh: bool) -> Iterator[Write]:
         """If it `is_fresh`, the array holds nothing yet."""
-        for place, store in enumerate(map(self._prepared, stores)):
-            if store.adds:
-                yield from self._scatters.writes(
-                    array, store, stores, is_first=is_fresh and place == 0
-                )
+        for adds, run in groupby(map(self._prepared, stores), key=lambda store: store.adds):
+            if adds:
+                yield from self._scatters.writes(array, [*run], stores, is_first=is_fresh)
             else:
-                yield Write(array, store._replace(value=cast(store.value, array.dtype)))
+                yield from (Write(array, x._replace(value=cast(x.value, array.dtype))) for x in run)
+            is_fresh = False
 
     def _prepared(self, store: Store) -> Store:
         store = self.without_locals(store)
