@@ -31,7 +31,7 @@ from tilery.scheduling.nodes import INFIX
 from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
 from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS
-from tilery_compiler.ir.types import I64
+from tilery_compiler.ir.types import BOOL, I64
 
 #: A program with fewer instructions takes less time than handing it to another core.
 LEAST_WORK = 4000
@@ -41,8 +41,13 @@ WIDEST_STEP = 6
 HELD_ROWS, HELD_VECTORS = 4, 4
 #: For a lane that is fetched by itself, and for a vector that is read across rows and turned.
 _GATHERED, _TURNED = 1.5, 6
+#: For a lane whose index is looked up, and for the end of a row of them.
+_LOOKED_UP, _EDGE = 2.5, 16
 #: What an access costs more if it takes little from each line of the cache or page that it needs.
 _FAR, _STRIP = 3, 8
+#: The lanes of a row that repays a jump in memory, and the rows that are prefetched side by side.
+_LONG_ROW, _STREAMS = 256, 8
+_SHORT_ROW = 64
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.
 _ROW, _HELD_ROW, _FOLD = 10, 2, 14
 _CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
@@ -63,6 +68,8 @@ def own_cost(node: Node) -> int:
     """For a vector of lanes, or for a scalar. Indices go into the cost of accesses."""
     if not isinstance(node, Apply):
         return int(isinstance(node, Read | Reduce | Scan))
+    if node.dtype is BOOL and not node.is_loaded and node.function in ("<", "<=", "&"):
+        return 0  # It becomes the bound of a loop.
     if node.function in _CHEAP:
         return int(node.dtype is not I64 or node.is_loaded)
     if node.function in _DIVIDING and not _divides(node):
@@ -149,23 +156,30 @@ class Costs:
         looped = [a for a in nest if a in steps and a is not last and self.domain.extent(a) > 1]
         onward = steps[looped[-1]] if looped else 1
         if not last:
-            return vectors * (
-                1 if follows else 2 if onward is not None and onward < 16 else 2 * _FAR
-            )
+            # What is looked up is as far away for a vector.
+            return vectors * (1 if follows else 2 if onward is None or onward < 16 else 2 * _FAR)
         step, dims = steps[last], tiling.dims(steps)
         each: float = _GATHERED * self.lanes * (1 if step is None else 2 if step < 16 else _FAR)
+        if step is None and not self.domain.facts.is_gpu:
+            each = self.lanes * _LOOKED_UP
+            # Rows that are short or ragged are mostly edges, where it has masks to make.
+            edges = 4 if self.domain.parents(last) else len(dims) > 1
+            each += _EDGE * edges * self.lanes / max(self.domain.extent(last), self.lanes)
         if step is not None and step <= WIDEST_STEP:
             each = 1 if step <= 1 else 1.5 * step
-        elif any(steps[a] == 1 and min(tiling.sizes[a], self.domain.extent(a)) >= 8 for a in dims):
+        elif (across := self._contiguous_lanes(steps, tiling)) >= 8:
+            is_partial = across % 8 and not self.domain.facts.is_gpu
             each = 1 if tiling.products and self.domain.facts.is_gpu else _TURNED
+            each *= 3 if is_partial else 1
         if can_pack and may_pack and not is_packed and repeats >= 4:
             each = min(each, 1 + (each + 4) / repeats)
         is_held = self.is_held(nest, tiling)
         if not self.domain.facts.is_gpu and size > self._device.l1_bytes // 2:
-            is_strip = tiling.sizes[last] < min(self.domain.extent(last), 256) and nest[-1] != last
+            is_strip = tiling.sizes[last] < min(self.domain.extent(last), _LONG_ROW) and nest[-1] != last
+            strips = 1 if is_strip and onward != 1 else self._scattering(steps, tiling)
             is_cold = size > self._device.l2_bytes
             # Only the first pass over a strip comes from memory.
-            each += _STRIP * is_cold * is_strip * (onward != 1) / min(repeats, 4)
+            each += _STRIP * is_cold * strips / min(repeats, 4)
             each += (repeats > 1) * (1 + is_cold)
             # Only a long row is prefetched.
             each += is_cold * is_held
@@ -173,8 +187,26 @@ class Costs:
             # It is read again for each row of a larger tile.
             again = math.prod(tiling.sizes[a] for a in tiling.dims(nest) if a not in steps)
             again = 1 if tiling.products else again
-            return vectors * (each + again - 1) + rows * again * _ROW
+            # The first row of a tile does work for the others, which tells if they are short.
+            firsts = rows / min(tiling.lanes(dims[:-1]), self.domain.volume(dims[:-1]))
+            firsts *= self.domain.extent(last) <= _SHORT_ROW
+            return vectors * (each + again - 1) + (rows * again + firsts / 2) * _ROW
         return vectors * each + rows * _HELD_ROW
+
+    def _contiguous_lanes(self, steps: Mapping[Axis, int | None], tiling: Tiling) -> int:
+        """Along the axis of a tile that lies side by side in memory."""
+        axes = (axis for axis in tiling.dims(steps) if steps[axis] == 1)
+        return max((min(tiling.sizes[a], self.domain.extent(a)) for a in axes), default=0)
+
+    def _scattering(self, steps: Mapping[Axis, int | None], tiling: Tiling) -> float:
+        """From 0, to 1 if a tile has more short rows, far apart, than can be prefetched."""
+        *outer, last = tiling.dims(steps)
+        if not outer or tiling.products or (length := self.domain.extent(last)) >= _LONG_ROW:
+            return 0
+        rows = min(tiling.sizes[outer[-1]], self.domain.extent(outer[-1]))
+        if tiling.sizes[last] < length:
+            return float(rows > 1)  # Parts of rows that share a page make no stream.
+        return min(rows / (2 * _STREAMS), 1) * ((steps[outer[-1]] or 0) > _STREAMS * length)
 
     def of_site(self, site: Site, tiling: Tiling) -> float:
         """Without its accesses."""

@@ -86,12 +86,12 @@ class Facts:
             self.require[repr(term <= limit)] = None
         return holds
 
-    def exactly(self, scalar: Scalar, limit: int) -> int | None:
+    def exactly(self, node: Node, limit: int) -> int | None:
         """Its value, if that is from 1 to `limit`. The schedule may rely on it."""
-        if (term := formula(scalar)) is None or not self._is_settled(term):
+        if (term := formula(node)) is None or not self._is_settled(term):
             return None
-        if (value := self._ask(_if_small, term, limit)) is not None:
-            self.require[f"{scalar.name} == {value}"] = None
+        if (value := self._ask(_if_small, term, limit)) is not None and isinstance(term, Term):
+            self.require[repr(Term.of("==", term, value))] = None
         return value
 
     def stride(self, array: str, axis: int) -> int:

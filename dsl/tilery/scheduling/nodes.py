@@ -46,6 +46,11 @@ def masked(value: Node, mask: Node, other: Node) -> Node:
     return value if mask is TRUE else apply("where", mask, value, other)
 
 
+def extreme_so_far(kind: str, so_far: Node, term: Node) -> Node:
+    """Of floats, where `so_far` is not NaN. It is one x86 instruction, and `maximum` is three."""
+    return apply("where", apply("<", *(so_far, term)[:: 1 if kind == "max" else -1]), term, so_far)
+
+
 def is_looked_up(index: Node) -> bool:
     """Whether it varies with what comes from memory, or from floats."""
     return any(x.axes and (x.is_loaded or x.dtype.is_float) for x in walk([index]) if not x.binds)

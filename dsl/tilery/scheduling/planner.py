@@ -129,7 +129,8 @@ class Planner:
         if moments := one_pass_moments(stores, self._keeper, self._costs, unready):
             stores = tuple(map(self._simplify, replaced(stores, moments)))
         for write, store in zip(writes, stores, strict=True):
-            for part in self._strips(write._replace(store=store)):
+            whole = write._replace(store=store)
+            for part in self._strips(whole._replace(origin=whole)):
                 own = store if part.store == store else self._simplify(part.store)
                 own = self._tables(write.array, own, unready)
                 self._plan_kept()

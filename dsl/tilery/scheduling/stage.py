@@ -16,8 +16,8 @@ class Write(NamedTuple):
 
     array: Array
     store: Store
-    #: Stores with one origin are parts of one store, and reach different elements.
-    origin: object = None
+    #: The write that this is a part of. Unless it adds, its parts reach different elements.
+    origin: Write | None = None
     #: For a scatter: whether other programs may add to the same elements.
     is_shared: bool = False
     #: If set, nothing is stored: the value is asserted, with this message.

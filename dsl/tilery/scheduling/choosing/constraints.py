@@ -15,6 +15,8 @@ from tilery_compiler.diagnostics import CompileError
 
 #: The longest row that a CPU holds whole, where it has the choice.
 LONGEST_ROW = 16384
+#: How far the end of a range may move with each lane of its parent.
+_STEEPEST = 8
 
 
 class Constraints:
@@ -47,9 +49,10 @@ class Constraints:
         found = set[Axis]()
         for axis in self.axes:
             # A tile of such parents would have to go through the ranges of all of its lanes.
-            start = self._domain.ranges[axis].start
+            _, start, stop = self._domain.ranges[axis]
             slopes = {parent: slope_of(start, parent, self._domain) for parent in start.axes}
             found |= {parent for parent, slope in slopes.items() if slope is None or abs(slope) > 1}
+            found |= {x for x in stop.axes if abs(slope_of(stop, x, self._domain) or 0) > _STEEPEST}
         for write in self.writes:
             if not write.store.adds:
                 found |= {*write.axes} - axes_of(write.store.indices)

@@ -21,7 +21,7 @@ from tilery.declared.softmax import shift_of
 from tilery.scheduling.emitting.monoids import Monoid, State, monoid_of
 from tilery.scheduling.emitting.nests import is_looped, loops_over, unrolled_steps
 from tilery.scheduling.emitting.values import Carried, Dims, Values
-from tilery.scheduling.nodes import masked
+from tilery.scheduling.nodes import extreme_so_far, masked
 from tilery.scheduling.patterns import narrowed, sides, softmax_peak
 from tilery.scheduling.stage import Product, exposed, scan_alike
 
@@ -156,8 +156,10 @@ class Reductions:
         folded = [axis for axis in node.binds if axis not in dims]
         terms = monoid.lift(operands, mask)
         terms = monoid.fold(terms, code.dims(node, node.binds), folded) if folded else terms
-        if state is None and node.kind in ("max", "min") and node.dtype.is_float:
-            state = monoid.nothing()  # It is never NaN.
+        if node.kind in ("max", "min") and node.dtype.is_float:
+            state = state or monoid.nothing()  # It is never NaN.
+            if not code.domain.facts.is_gpu:
+                return [extreme_so_far(node.kind, state[0], code.computed(terms[0], dims))]
         return monoid.combine(state, terms) if state else terms
 
     def _summed_as_matrix(self, node: Reduce, product: Product) -> Node:

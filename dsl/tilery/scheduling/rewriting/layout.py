@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from tilery.declared.affine import slack
 from tilery.declared.graph import Axis, Node, Read, Reduce, substituted, walk
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
@@ -37,7 +38,6 @@ class Layouts:
 
     def __call__(self, write: Write) -> Iterator[Write]:
         """The write is simplified already."""
-        write = write._replace(origin=write.origin or object())
         interior, *edges = peeled(write, self._costs)
         interior = self._simplified(interior, unrolls=True)
         while longer := fused(interior, self._domain, self._memory):
@@ -50,10 +50,12 @@ class Layouts:
         return write._replace(store=self._simplify(write.store, unrolls=unrolls))
 
     def _repays_unrolling(self, axis: Axis, write: Write, nodes: Sequence[Node]) -> bool:
-        """Whether its places lie side by side in some array, or share much work."""
+        """Whether its places lie side by side in some array, share much work, or settle a test."""
         volume, accesses = self._domain.volume, [Read(write.array, write.store.indices), *nodes]
         steps = (self._costs.steps(x.array, x.indices) for x in accesses if isinstance(x, Read))
         if any(0 < (each.get(axis) or 0) <= _SHORT for each in steps):
+            return True
+        if any(slack(x) and axis in x.axes and not x.is_loaded for x in nodes):
             return True
         others = volume({*write.axes} - {axis})
         return any(x.is_loaded and axis not in x.axes and volume(x.axes) >= others for x in nodes)

@@ -27,7 +27,7 @@ from tilery.declared.graph import (
     walk,
 )
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.nodes import COMBINING, frozen_axes, masked, minus, plus
+from tilery.scheduling.nodes import COMBINING, extreme_so_far, frozen_axes, masked, minus, plus
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.rewriting.folding import folded
 from tilery.scheduling.slicing import sliced_final, with_sliced_loops
@@ -111,9 +111,12 @@ class Simplifier:
             own = [x for x in conjuncts(node.guard) if axis in x.axes or not others]
             term = masked(node.operands[0], all_of(own), nothing)
             terms = [substituted(term, {axis: plus(start, step)}) for step in range(count)]
-            skips_nan = node.kind in ("max", "min") and node.dtype.is_float and not others
-            terms += [nothing] * (skips_nan or not terms)
-            total = reduce(partial(apply, COMBINING[node.kind]), terms)
+            skips_nan = node.kind in ("max", "min") and node.dtype.is_float
+            if skips_nan and not self._domain.facts.is_gpu:
+                total = reduce(partial(extreme_so_far, node.kind), terms, nothing)
+            else:
+                terms += [nothing] * ((skips_nan and not others) or not terms)
+                total = reduce(partial(apply, COMBINING[node.kind]), terms)
             if not others:
                 return total
             guard = all_of(x for x in conjuncts(node.guard) if x not in own)

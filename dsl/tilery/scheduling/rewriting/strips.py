@@ -20,6 +20,7 @@ from tilery.declared.graph import (
     Reduce,
     Store,
     apply,
+    const,
     rewritten,
     substituted,
     walk,
@@ -49,8 +50,7 @@ class Strips:
         store = rewritten(write.store, partial(self._reduction, write.store))
         steps = self._costs.steps(write.array, store.indices)
         close = {axis for axis, step in steps.items() if step and step <= WIDEST_STEP}
-        parts, origin = self._mined(store, close, range(0)), write.origin or object()
-        return [write._replace(store=x, origin=origin) for x in parts]
+        return [write._replace(store=x) for x in self._mined(store, close, range(0))]
 
     def _reduction(self, store: Store, node: Node) -> Node:
         if not (isinstance(node, Reduce) and node.kind in COMBINING) or product_axes(node):
@@ -96,11 +96,17 @@ class Strips:
         size = max(sizes, key=sizes.__getitem__, default=None)
         return size if size and facts.is_at_most(minus(ONE, size), 0) else None
 
+    def _if_few(self, count: Node) -> Node:
+        """As a constant, so that the strips can be unrolled."""
+        number = self._domain.facts.exactly(count, _SHORT)
+        return count if number is None else const(number)
+
     def _cut(self, store: Store, each: Range, size: Node) -> list[Store]:
         domain, (axis, start, stop) = self._domain, each
         fold = partial(folded, domain)
         length = fold(apply("maximum", minus(stop, start), ZERO))
-        strip = domain.derived(axis, f"{axis.name}_strip", ZERO, fold(apply("//", length, size)))
+        count = self._if_few(fold(apply("//", length, size)))
+        strip = domain.derived(axis, f"{axis.name}_strip", ZERO, count)
         within = domain.derived(axis, f"{axis.name}_within", ZERO, size)
         ranges = tuple(y for x in store.ranges for y in ((strip, within) if x == each else (x,)))
         place = plus(plus(start, times(strip.axis, size)), within.axis)
