@@ -175,7 +175,9 @@ class Costs:
             each = min(each, 1 + (each + 4) / repeats)
         is_held = self.is_held(nest, tiling)
         if not self.domain.facts.is_gpu and size > self._device.l1_bytes // 2:
-            is_strip = tiling.sizes[last] < min(self.domain.extent(last), _LONG_ROW) and nest[-1] != last
+            is_strip = (
+                tiling.sizes[last] < min(self.domain.extent(last), _LONG_ROW) and nest[-1] != last
+            )
             strips = 1 if is_strip and onward != 1 else self._scattering(steps, tiling)
             is_cold = size > self._device.l2_bytes
             # Only the first pass over a strip comes from memory.

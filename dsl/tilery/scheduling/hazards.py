@@ -159,10 +159,10 @@ def are_apart(one: Write, other: Write, memory: Memory, domain: Domain) -> bool:
     """Whether they surely reach different elements."""
     if memory.base(one.array) is not memory.base(other.array) or one.message or other.message:
         return True
-    if one.origin and other.origin:
-        # Views of an array hide what its own indices show.
-        if one.origin is other.origin or are_apart(one.origin, other.origin, memory, domain):
-            return True
+    # Views of an array hide what its own indices show.
+    first, second = one.origin, other.origin
+    if first and second and (first is second or are_apart(first, second, memory, domain)):
+        return True
     pairs = zip(one.store.indices, other.store.indices, strict=False)
     return one.array is other.array and any(
         _differ(x, y) or _is_below(x, y, domain) or _is_below(y, x, domain) for x, y in pairs

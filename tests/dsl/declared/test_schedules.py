@@ -487,3 +487,89 @@ def test_scans_that_run_other_ways_share_no_loop(scheduled, name):
     body, shape = SCANS[name]
     signature = "x: T[M, N], out y: T[M, N], out z: T[M, N]"
     scheduled(signature, f"axis m < M, n < N; v = x[m, n]; {body}", small(*shape))
+
+
+DIVIDED = {
+    "halves": "y[i] = x[i // 2]",
+    "pairs": "y[i] = where(i % 2 == 0, -x[i + 1], x[i - 1]) * x[(i - 1) // 2]",
+    "shifts": "y[i] = x[i >> 2] + x[i & 3]",
+    "run-time strips": "y[i] = x[i // P] * x[i % P]",
+    "blocks": "y[i] = x[i // 8 * 8] - x[i % 8]",
+    "a sum": "y[i] = x[i] + sum(x[j // 2] * x[j] * x[j // 32], j)",
+}
+
+
+@pytest.mark.parametrize("length", [1, 160, 203])
+@pytest.mark.parametrize("name", DIVIDED)
+def test_an_axis_that_is_divided_is_strip_mined(scheduled, name, length):
+    signature, body = "x: T[N], P: i64, out y: T[N]", f"axis i < N, j < N; {DIVIDED[name]}"
+    schedule = scheduled(signature, body, small(length), 20)
+    assert ("_strip" in text(schedule)) == (length > 1)
+
+
+@pytest.mark.parametrize("divisor", [-7, 0, 1])
+def test_strips_take_only_a_divisor_that_makes_them(scheduled, divisor):
+    body = "axis i in range(3, N); y[i] = x[i // P + 9] * x[i % P + 9]"
+    schedule = scheduled("x: T[N], P: i64, out y: T[N]", body, small(100), divisor)
+    assert "_strip" not in text(schedule)
+
+
+def test_strips_of_an_update_in_place_read_what_was_there(scheduled):
+    schedule = scheduled("inout x: T[N]", "axis i < N; x[i] = x[i // 2] + x[i]", small(301))
+    assert "_strip" in text(schedule)
+
+
+def launches_that_scatter(schedule):
+    return [launch for launch in schedule.launches if "atomic_add" in launch.source]
+
+
+def test_scatters_share_their_copies_and_a_launch(scheduled):
+    signature = "ends: i32[E, 2], x: T[E, 3], out y: T[50, 3], out counts: i32[50, 3]"
+    body = (
+        "axis e < E, c < 3; y[ends[e, 0], c] += x[e, c]; y[ends[e, 1], c] -= 2 * x[e, c]; "
+        "counts[ends[e, 0], c] += 1"
+    )
+    ends = RNG.integers(-2, 53, (40_000, 2)).astype(np.int32)
+    (launch,) = launches_that_scatter(scheduled(signature, body, ends, small(40_000, 3)))
+    assert launch.grid != ("1",)
+
+
+def test_scatters_whose_programs_would_meet_share_no_launch(scheduled):
+    signature = "at: i32[E], x: T[E, D], out y: T[3000, D]"
+    body = "axis e < E, d < D; y[at[e], d] += x[e, d]; y[at[e], D - 1 - d] += x[e, d]"
+    at = RNG.integers(0, 9, 30).astype(np.int32)
+    assert len(launches_that_scatter(scheduled(signature, body, at, small(30, 3000)))) == 2
+
+
+@pytest.mark.parametrize("border", ["", ', border="clamp"', ', border="mirror"'])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_flat_offset_lets_no_index_wrap_into_the_array(scheduled, dtype, border):
+    limits = np.iinfo(np.int32)
+    near = [-2, -1, 0, 3, 4, 5, 9, 10, limits.min, limits.max, limits.max - 1, 2**31 // 5 + 1]
+    near += [2**32, 2**32 + 1, -(2**32)] * (dtype is np.int64)
+    rows, columns = (x.ravel().astype(dtype) for x in np.meshgrid(near, near))
+    signature = "x: T[H, W], u: I[N], v: I[N], out y: T[N]"
+    body = f"axis n < N; y[n] = exp(x[u[n] + 1, v[n] - 1{border}]) * exp(x[u[n], v[n]{border}])"
+    schedule = scheduled(signature, body, small(5, 10, most=2), rows, columns, tolerance=1e-6)
+    assert "x_flat" in text(schedule)
+
+
+def test_peeled_stores_to_channels_share_a_launch(scheduled):
+    reads = (f'y[i, j, {c}] = x[i, j - 1, border="mirror"] + {c} * x[i, j + 1]' for c in range(3))
+    body = f"axis i < H, j < W; {'; '.join(reads)}"
+    assert len(scheduled("x: T[H, W], out y: T[H, W, 3]", body, small(9, 300)).launches) == 2
+
+
+def test_an_axis_that_a_sum_unrolls_is_unrolled_in_the_store(scheduled):
+    body = "axis q < 9, i < N; v = x[q, i + q % 3 - 1]; y[q, i] = v - sum(v * (q // 3), q)"
+    schedule = scheduled("x: T[9, N], out y: T[9, N]", body, small(9, 500))
+    assert text(schedule).count("x[") == 9
+
+
+@pytest.mark.parametrize("taps", ["k < 3", "k < K"])
+@pytest.mark.parametrize("kind", ["max", "min"])
+def test_a_running_extreme_skips_nan(scheduled, kind, taps):
+    x = small(200)
+    x[RNG.random(200) < 0.5] = np.nan
+    body = f"axis i < N, {taps}; y[i] = {kind}(x[i + k], k)"
+    assert "where(" in text(scheduled("x: T[N], K: i64, out y: T[N]", body, x, 4))

@@ -25,7 +25,8 @@ def index_along(k, axis, allowed):
             return formed(f"({{}} - 1) % {length}", i, python=f"modulo({{}} - 1, {length})"), length
         case "alone":
             shifted = ("{} + 1", "{} - 1", "{} + 2", "{} - 3", "{} + shift", f"{length} - 1 - {{}}")
-            index = formed(k.pick(*shifted, "2 * {}", "3 * {} + 1", "({} - 1) // 2", "{} % 3"), i)
+            divided = ("({} - 1) // 2", "{} % 3", "{} // 2", "{} // 5", "{} // 8 * 8", "{} % 17")
+            index = formed(k.pick(*shifted, *shifted, "2 * {}", "3 * {} + 1", *divided), i)
     stretch = 2 if "*" in index.text else 1
     return index, length if k.chance(0.6) else k.size(stretch * k.measure(length) + k.pick(0, 1, 4))
 
