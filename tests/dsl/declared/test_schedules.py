@@ -23,11 +23,12 @@ def small(*shape, dtype=np.float32, most=4):
 
 @pytest.fixture
 def schedules(monkeypatch):
-    """Those that calls get, on a CPU of 8 cores whatever this one has."""
+    """Those that calls get, on a CPU of 8 cores with AVX-512, whatever this one is."""
     made, schedule = [], Scheduler.__call__
 
     def noting(self, call):
-        device = replace(call.device, cores=8) if call.device.cores else call.device
+        cpu = {"cores": 8, "vector_bytes": 64, "l1_bytes": 48 << 10, "l2_bytes": 1280 << 10}
+        device = replace(call.device, **cpu) if call.device.cores else call.device
         made.append(schedule(self, replace(call, device=device)))
         return made[-1]
 
