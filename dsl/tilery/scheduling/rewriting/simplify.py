@@ -107,7 +107,7 @@ class Simplifier:
                 continue
             if any(axis in bound.axes for each in others for bound in each[1:]):
                 continue
-            nothing = identity(node.kind, node.dtype)
+            nothing: Node = identity(node.kind, node.dtype)
             own = [x for x in conjuncts(node.guard) if axis in x.axes or not others]
             term = masked(node.operands[0], all_of(own), nothing)
             terms = [substituted(term, {axis: plus(start, step)}) for step in range(count)]

@@ -60,8 +60,8 @@ class Strips:
         terms = Store((), node.operands[0], node.ranges, node.guard, False, (), store.span)
         # Unrolled, such strips would be read with long steps.
         parts = self._mined(terms, set(), range(_SHORT + 1, LONGEST_UNROLLED + 1))
-        totals = (Reduce(node.kind, (x.value,), x.ranges, x.guard).at(node.span) for x in parts)
-        return reduce(partial(apply, COMBINING[node.kind]), totals)
+        totals = list[Node](Reduce(node.kind, (x.value,), x.ranges, x.guard) for x in parts)
+        return reduce(partial(apply, COMBINING[node.kind]), [x.at(node.span) for x in totals])
 
     def _mined(self, store: Store, close: set[Axis], barred: range) -> list[Store]:
         """Along the axes that are `close` in memory, or that a read is contiguous along."""
