@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from functools import reduce
-
 import numpy as np
 import torch
 from torch import Tensor, rand, randint, randn
@@ -14,295 +11,301 @@ from benchmarks.declared.row import Row, f32, get_num_threads, prange
 from tilery_compiler.ir.types import Array
 
 
-def _torch_gated_norm(x: Tensor, gate: Tensor, weight: Tensor) -> Tensor:
-    return functional.rms_norm(x * functional.silu(gate), x.shape[2:], eps=1e-5) * weight
+def _torch_distil(student: Tensor, teacher: Tensor, heat: float) -> Tensor:
+    p, q = (teacher / heat).log_softmax(1), (student / heat).log_softmax(1)
+    return (p.exp() * (p - q)).sum(1)
 
 
-GATED_NORM = Row(
-    "gated_norm",
-    (2048, 8, 256),
-    (3, 2, 19),
-    lambda m, g, n: (randn(m, g, n), randn(m, g, n), randn(g, n)),
-    _torch_gated_norm,
+DISTIL = Row(
+    "distil",
+    (256, 16_000),
+    (3, 37),
+    lambda m, n: (3 * randn(m, n), 3 * randn(m, n), 2.0),
+    _torch_distil,
 )
 
 
-def _torch_channel_attention(x: Tensor, taps: Tensor) -> Tensor:
-    scale = functional.conv1d(x.mean((2, 3))[:, None], taps[None, None], padding=2).sigmoid()
-    return x * scale[:, 0, :, None, None]
+def _torch_local_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    """Each block of queries takes its own block of keys and the one before."""
+    blocks, places = q.shape[1] // window, torch.arange(2 * window)
+    keys, values = (
+        functional.pad(x, (0, 0, window, 0)).unfold(1, 2 * window, window).transpose(2, 3)
+        for x in (k, v)
+    )
+    behind = places[window:, None] - places
+    is_there = torch.arange(blocks)[:, None, None] * window + places >= window
+    mask = (behind >= 0) & (behind < window) & is_there
+    queries = q.unflatten(1, (blocks, window))
+    return functional.scaled_dot_product_attention(queries, keys, values, mask[None]).flatten(1, 2)
 
 
-CHANNEL_ATTENTION = Row(
-    "channel_attention",
-    (32, 192, 28, 28),
-    (2, 7, 3, 5),
-    lambda b, c, h, w: (randn(b, c, h, w), randn(5)),
-    _torch_channel_attention,
+LOCAL_ATTENTION = Row(
+    "local_attention",
+    (8, 2048, 64, 128),
+    (2, 24, 16, 8),
+    lambda h, s, d, window: (randn(h, s, d), randn(h, s, d), randn(h, s, d), window),
+    _torch_local_attention,
 )
 
 
-def _torch_decode_video(luma: Tensor, colour: Tensor) -> Tensor:
-    u, v = (colour.float() - 128).repeat_interleave(2, 0).repeat_interleave(2, 1).unbind(2)
-    planes = luma + 1.402 * v, luma - 0.344 * u - 0.714 * v, luma + 1.772 * u
-    return torch.stack(planes, 2).clamp(0, 255).byte()
+def _torch_harris(image: Tensor) -> Tensor:
+    def window(x: Tensor) -> Tensor:
+        rows = x[:-2] + x[1:-1] + x[2:]
+        return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
+
+    gx, gy = image[1:-1, 2:] - image[1:-1, :-2], image[2:, 1:-1] - image[:-2, 1:-1]
+    xx, yy, xy = window(gx * gx), window(gy * gy), window(gx * gy)
+    return xx * yy - xy * xy - 0.04 * (xx + yy) ** 2
 
 
-def _decode_video(luma: Array, colour: Array) -> Array:
-    (height, width), low, high = luma.shape, f32(0), f32(255)
-    image = np.empty((height, width, 3), np.uint8)
-    for y in prange(height):
-        levels, pairs, row = luma[y], colour[y // 2].ravel(), image[y].ravel()
-        for x in range(width // 2):
-            u, v = f32(pairs[2 * x]) - f32(128), f32(pairs[2 * x + 1]) - f32(128)
-            red, green, blue = f32(1.402) * v, f32(-0.344) * u - f32(0.714) * v, f32(1.772) * u
-            for k in range(2):
-                level, at = f32(levels[2 * x + k]), 6 * x + 3 * k
-                row[at] = np.uint8(min(max(level + red, low), high))
-                row[at + 1] = np.uint8(min(max(level + green, low), high))
-                row[at + 2] = np.uint8(min(max(level + blue, low), high))
+def _harris(image: Array) -> Array:
+    response = np.empty((len(image) - 4, image.shape[1] - 4), f32)
+    for y in prange(len(response)):
+        for x in range(response.shape[1]):
+            xx = yy = xy = f32(0)
+            for dy in range(3):
+                for dx in range(3):
+                    gx = image[y + dy + 1, x + dx + 2] - image[y + dy + 1, x + dx]
+                    gy = image[y + dy + 2, x + dx + 1] - image[y + dy, x + dx + 1]
+                    xx, yy, xy = xx + gx * gx, yy + gy * gy, xy + gx * gy
+            response[y, x] = xx * yy - xy * xy - f32(0.04) * (xx + yy) * (xx + yy)
+    return response
+
+
+HARRIS = Row(
+    "harris", (1440, 2560), (9, 25), lambda h, w: (rand(h, w),), _torch_harris, numba=_harris
+)
+
+
+def _torch_composite(top: Tensor, under: Tensor) -> Tensor:
+    alpha = top[..., 3:].int()
+    return ((top[..., :3] * alpha + under * (255 - alpha) + 127) // 255).byte()
+
+
+def _composite(top: Array, under: Array) -> Array:
+    image, u32 = np.empty_like(under), np.uint32
+    for y in prange(len(top)):
+        over, below, row = top[y].ravel(), under[y].ravel(), image[y].ravel()
+        for x in range(top.shape[1]):
+            alpha = u32(over[4 * x + 3])
+            for c in range(3):
+                mixed = over[4 * x + c] * alpha + below[3 * x + c] * (u32(255) - alpha) + u32(127)
+                row[3 * x + c] = u32(mixed) // u32(255)
     return image
 
 
-DECODE_VIDEO = Row(
-    "decode_video",
-    (2160, 3840),
-    (6, 22),
-    lambda h, w: (randint(256, (h, w)).byte(), randint(256, (h // 2, w // 2, 2)).byte()),
-    _torch_decode_video,
-    numba=_decode_video,
+COMPOSITE = Row(
+    "composite",
+    (1440, 2560),
+    (5, 23),
+    lambda h, w: (randint(256, (h, w, 4)).byte(), randint(256, (h, w, 3)).byte()),
+    _torch_composite,
+    numba=_composite,
 )
 
 
-def _torch_similarity(a: Tensor, b: Tensor) -> Tensor:
-    def mean(x: Tensor) -> Tensor:
-        rows = reduce(torch.add, (x[k : k + len(x) - 6] for k in range(7)))
-        return reduce(torch.add, (rows[:, k : k + x.shape[1] - 6] for k in range(7))) / 49
-
-    mp, mq = mean(a), mean(b)
-    both, squares = mp * mq, mp * mp + mq * mq
-    spread, shared = mean(a * a + b * b) - squares, mean(a * b) - both
-    return (2 * both + 1e-4) * (2 * shared + 9e-4) / ((squares + 1e-4) * (spread + 9e-4))
+def _torch_maxwell(ez: Tensor, hx: Tensor, hy: Tensor) -> tuple[Tensor, ...]:
+    u = hx - 0.5 * (functional.pad(ez[1:], (0, 0, 0, 1)) - ez)
+    v = hy + 0.5 * (functional.pad(ez[:, 1:], (0, 1)) - ez)
+    curl = v - functional.pad(v[:, :-1], (1, 0)) - u + functional.pad(u[:-1], (0, 0, 1, 0))
+    return ez + 0.5 * curl, u, v
 
 
-def _similarity(a: Array, b: Array) -> Array:
-    width, share = a.shape[1], f32(1 / 49)
-    result = np.empty((len(a) - 6, width - 6), f32)
-    for y in prange(len(result)):
-        sums = np.zeros((4, width), f32)
-        ps, qs, both, squares = sums[0], sums[1], sums[2], sums[3]
-        for dy in range(7):
-            p, q = a[y + dy], b[y + dy]
-            for x in range(width):
-                ps[x] += p[x]
-                qs[x] += q[x]
-                both[x] += p[x] * q[x]
-                squares[x] += p[x] * p[x] + q[x] * q[x]
-        for x in range(width - 6):
-            mp = mq = shared = spread = f32(0)
-            for dx in range(7):
-                mp, mq = mp + ps[x + dx], mq + qs[x + dx]
-                shared, spread = shared + both[x + dx], spread + squares[x + dx]
-            mp, mq = mp * share, mq * share
-            level = mp * mp + mq * mq
-            above = (f32(2) * mp * mq + f32(1e-4)) * (
-                f32(2) * (shared * share - mp * mq) + f32(9e-4)
-            )
-            result[y, x] = above / ((level + f32(1e-4)) * (spread * share - level + f32(9e-4)))
-    return result
-
-
-SIMILARITY = Row(
-    "similarity",
-    (1080, 1920),
-    (9, 25),
-    lambda h, w: (rand(h, w), rand(h, w)),
-    _torch_similarity,
-    numba=_similarity,
-)
-
-
-def _torch_advect(field: Tensor, u: Tensor, v: Tensor) -> Tensor:
-    (height, width), padded = field.shape, functional.pad(field, [4] * 4).view(-1)
-    down, across = (-v).floor(), (-u).floor()
-    rows = torch.arange(4, height + 4)[:, None] + down.long()
-    at = rows * (width + 8) + torch.arange(4, width + 4) + across.long()
-    upper, lower = (padded[x].lerp(padded[x + 1], -u - across) for x in (at, at + width + 8))
-    return upper.lerp(lower, -v - down)
-
-
-def _advect(field: Array, u: Array, v: Array) -> Array:
-    (height, width), moved = field.shape, np.empty_like(field)
+def _maxwell(ez: Array, hx: Array, hy: Array) -> tuple[Array, ...]:
+    e, u, v = np.empty_like(ez), np.empty_like(ez), np.empty_like(ez)
+    (height, width), half, zeros = ez.shape, f32(0.5), np.zeros(ez.shape[1], f32)
     for y in prange(height):
+        below = ez[y + 1] if y + 1 < height else zeros
         for x in range(width):
-            down, across = np.floor(-v[y, x]), np.floor(-u[y, x])
-            s, t, total = -v[y, x] - down, -u[y, x] - across, f32(0)
-            for dy in range(2):
-                for dx in range(2):
-                    i, j = np.int64(y) + np.int64(down) + dy, x + np.int64(across) + dx
-                    if 0 <= i < height and 0 <= j < width:
-                        total += (s if dy else f32(1) - s) * (t if dx else f32(1) - t) * field[i, j]
-            moved[y, x] = total
-    return moved
+            u[y, x] = hx[y, x] - half * (below[x] - ez[y, x])
+        for x in range(width - 1):
+            v[y, x] = hy[y, x] + half * (ez[y, x + 1] - ez[y, x])
+        v[y, -1] = hy[y, -1] - half * ez[y, -1]
+    for y in prange(height):
+        above = u[np.int64(y) - 1] if y else zeros
+        e[y, 0] = ez[y, 0] + half * (v[y, 0] - u[y, 0] + above[0])
+        for x in range(width - 1):
+            curl = v[y, x + 1] - v[y, x] - u[y, x + 1] + above[x + 1]
+            e[y, x + 1] = ez[y, x + 1] + half * curl
+    return e, u, v
 
 
-ADVECT = Row(
-    "advect",
+MAXWELL = Row(
+    "maxwell",
     (1500, 1500),
     (9, 21),
-    lambda h, w: (randn(h, w), 5 * rand(h, w) - 2.5, 5 * rand(h, w) - 2.5),
-    _torch_advect,
-    numba=_advect,
+    lambda h, w: (randn(h, w), randn(h, w), randn(h, w)),
+    _torch_maxwell,
+    numba=_maxwell,
 )
 
 
-def _torch_lorenz(start: Tensor, steps: int) -> Tensor:
-    x, y, z = start.T.contiguous()
-    for _ in range(steps):
-        x, y, z = x + 0.02 * (y - x), y + 0.002 * (x * (28 - z) - y), z + 0.002 * (x * y - 2.5 * z)
-    return torch.stack([x, y, z], 1)
+def _scene(rays: int, spheres: int) -> tuple[Tensor, ...]:
+    ahead = torch.tensor([0.0, 0.0, 4.0])
+    return (
+        functional.normalize(randn(rays, 3) + ahead),
+        randn(spheres, 3) + ahead,
+        rand(spheres) / 2,
+    )
 
 
-def _lorenz(start: Array, steps: int) -> Array:
-    end = np.empty_like(start)
-    for block in prange(-(-len(start) // 512)):
-        own = start[512 * block : 512 * block + 512]
+def _torch_ray_depth(rays: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
+    along = rays @ centres.T
+    inside = radii**2 - centres.square().sum(1) + along**2
+    return torch.where(inside > 0, along - inside.clamp(min=1e-30).sqrt(), 100).amin(1)
+
+
+def _ray_depth(rays: Array, centres: Array, radii: Array) -> Array:
+    depth, gaps = np.full(len(rays), 100, f32), radii * radii - (centres * centres).sum(1)
+    for block in prange(-(-len(rays) // 512)):
+        own, least = rays[512 * block : 512 * block + 512], depth[512 * block : 512 * block + 512]
         xs, ys, zs = own[:, 0].copy(), own[:, 1].copy(), own[:, 2].copy()
-        for _ in range(steps):
-            for n in range(len(own)):
-                x, y, z = xs[n], ys[n], zs[n]
-                xs[n] = x + f32(0.02) * (y - x)
-                ys[n] = y + f32(0.002) * (x * (f32(28) - z) - y)
-                zs[n] = z + f32(0.002) * (x * y - f32(2.5) * z)
-        for n in range(len(own)):
-            end[512 * block + n, 0], end[512 * block + n, 1] = xs[n], ys[n]
-            end[512 * block + n, 2] = zs[n]
-    return end
+        for s in range(len(radii)):
+            x, y, z, gap = centres[s, 0], centres[s, 1], centres[s, 2], gaps[s]
+            for r in range(len(own)):
+                along = xs[r] * x + ys[r] * y + zs[r] * z
+                inside = gap + along * along
+                hit = along - np.sqrt(abs(inside))
+                least[r] = min(least[r], hit if inside > 0 else f32(100))
+    return depth
 
 
-LORENZ = Row(
-    "lorenz",
+#: A ray that grazes a sphere may hit it or miss it, and its gradient has no bound.
+RAY_DEPTH = Row(
+    "ray_depth",
     (200_000, 100),
     (21, 5),
-    lambda n, steps: (randn(n, 3), steps),
-    _torch_lorenz,
-    numba=_lorenz,
-    compiled=False,
+    _scene,
+    _torch_ray_depth,
+    numba=_ray_depth,
+    outliers=1e-3,
+    is_derivable=False,
 )
 
 
-def _torch_smooth(at: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    weight = (1 + 100 * (at[:, None] - x) ** 2).reciprocal()
-    return (weight * y).sum(1) / weight.sum(1)
+def _torch_ranks(x: Tensor) -> Tensor:
+    ordered = x.sort(1).values
+    below, through = (torch.searchsorted(ordered, x, right=right) for right in (False, True))
+    return (below + through + 1).to(x.dtype) / 2
 
 
-def _smooth(at: Array, x: Array, y: Array) -> Array:
-    fitted = np.empty_like(at)
-    for m in prange(len(at)):
-        total = weights = f32(0)
-        for n in range(len(x)):
-            weight = f32(1) / (f32(1) + f32(100) * (at[m] - x[n]) * (at[m] - x[n]))
-            total, weights = total + weight * y[n], weights + weight
-        fitted[m] = total / weights
-    return fitted
+def _ranks(x: Array) -> Array:
+    rank = np.empty_like(x)
+    for m in prange(len(x)):
+        for i in range(x.shape[1]):
+            total, own = f32(0.5), x[m, i]
+            for j in range(x.shape[1]):
+                total += f32(1) if x[m, j] < own else f32(0.5) if x[m, j] == own else f32(0)
+            rank[m, i] = total
+    return rank
 
 
-SMOOTH = Row(
-    "smooth",
-    (2000, 10_000),
+RANKS = Row(
+    "ranks",
+    (2000, 200),
+    (3, 21),
+    lambda m, n: (randint(n, (m, n)).float(),),
+    _torch_ranks,
+    numba=_ranks,
+    is_derivable=False,
+)
+
+
+def _torch_welch(x: Tensor, treated: Tensor) -> Tensor:
+    groups = torch.stack([treated, ~treated], 1).to(x.dtype)
+    counts = groups.sum(0)
+    means = x @ groups / counts
+    squares = (x - torch.where(treated, means[:, :1], means[:, 1:])).square() @ groups
+    return (means[:, 0] - means[:, 1]) * (squares / (counts * (counts - 1))).sum(1).rsqrt()
+
+
+def _welch(x: Array, treated: Array) -> Array:
+    t, chosen = np.empty(len(x), f32), treated.astype(f32)
+    count = chosen.sum()
+    rest = f32(len(chosen)) - count
+    for g in prange(len(x)):
+        one = total = first = both = f32(0)
+        for n in range(len(chosen)):
+            one, total = one + chosen[n] * x[g, n], total + x[g, n]
+        one, other = one / count, (total - one) / rest
+        for n in range(len(chosen)):
+            gap = x[g, n] - other - chosen[n] * (one - other)
+            first, both = first + chosen[n] * gap * gap, both + gap * gap
+        spread = first / (count * (count - 1)) + (both - first) / (rest * (rest - 1))
+        t[g] = (one - other) / np.sqrt(spread)
+    return t
+
+
+WELCH = Row(
+    "welch",
+    (20_000, 300),
     (5, 37),
-    lambda m, n: (rand(m), rand(n), rand(n)),
-    _torch_smooth,
-    numba=_smooth,
+    lambda g, n: (randn(g, n), torch.randperm(n) % 3 == 0),
+    _torch_welch,
+    numba=_welch,
 )
 
 
-def _torch_correlate(x: Tensor, target: Tensor) -> Tensor:
-    p, q = x - x.mean(0), target - target.mean()
-    return q @ p * (p.square().sum(0) * (q @ q)).rsqrt()
+def _edges(n: int, each: int, d: int) -> tuple[Tensor, ...]:
+    source, target = randint(n, (2, n * each))
+    return source, target, 1.0 + target.bincount(minlength=n), randn(n, d)
 
 
-def _correlate(x: Array, target: Array) -> Array:
-    (count, width), parts, q = x.shape, 16, target - target.mean()
-    sums = np.zeros((3, parts, width), f32)
-    for part in prange(parts):
-        totals = sums[0, part]
-        for n in range(part * count // parts, (part + 1) * count // parts):
-            for d in range(width):
-                totals[d] += x[n, d]
-    centre = sums[0].sum(0) / f32(count)
-    for part in prange(parts):
-        both, squares = sums[1, part], sums[2, part]
-        for n in range(part * count // parts, (part + 1) * count // parts):
-            for d in range(width):
-                p = x[n, d] - centre[d]
-                both[d] += p * q[n]
-                squares[d] += p * p
-    r: Array = sums[1].sum(0) / np.sqrt(sums[2].sum(0) * (q * q).sum())
-    return r
+def _torch_propagate(source: Tensor, target: Tensor, degree: Tensor, x: Tensor) -> Tensor:
+    scale = degree.rsqrt()[:, None]
+    return torch.zeros_like(x).index_add(0, target, (x * scale).index_select(0, source)) * scale
 
 
-def _related(n: int, d: int) -> tuple[Tensor, Tensor]:
-    target = randn(n)
-    return randn(n, d) + target[:, None] * randn(d), target
-
-
-CORRELATE = Row("correlate", (40_000, 200), (37, 5), _related, _torch_correlate, numba=_correlate)
-
-
-def _graph(n: int, mean: int) -> tuple[Tensor, ...]:
-    starts = functional.pad(randint(1, 2 * mean, (n,)).cumsum(0), (1, 0)).int()
-    edges = int(starts[-1])
-    return starts, randint(n, (edges,)).int(), rand(edges), 10 * rand(n)
-
-
-def _torch_relax(starts: Tensor, source: Tensor, length: Tensor, before: Tensor) -> Tensor:
-    paths = before.index_select(0, source) + length
-    return before.minimum(torch.segment_reduce(paths, "min", offsets=starts))
-
-
-def _relax(starts: Array, source: Array, length: Array, before: Array) -> Array:
-    after = np.empty_like(before)
-    for n in prange(len(before)):
-        least = before[n]
-        for e in range(np.uint32(starts[n]), np.uint32(starts[n + 1])):
-            least = min(least, before[np.uint32(source[e])] + length[e])
-        after[n] = least
-    return after
-
-
-RELAX = Row("relax", (200_000, 10), (37, 3), _graph, _torch_relax, numba=_relax, compiled=False)
-
-
-def _mesh(n: int, each: int) -> tuple[Tensor, ...]:
-    first = torch.arange(n).repeat_interleave(each)
-    ends = torch.stack([first, (first + randint(1, min(n, 500), first.shape)) % n], 1)
-    return ends.int(), rand(len(ends)), randn(n, 3)
-
-
-def _torch_springs(ends: Tensor, rest: Tensor, points: Tensor) -> Tensor:
-    one, other = ends.long().unbind(1)
-    d = points[other] - points[one]
-    pull = d * (1 - rest * d.square().sum(1).rsqrt())[:, None]
-    return torch.zeros_like(points).index_add(0, one, pull).index_add(0, other, -pull)
-
-
-def _springs(ends: Array, rest: Array, points: Array) -> Array:
+def _propagate(source: Array, target: Array, degree: Array, x: Array) -> Array:
     parts = get_num_threads()
-    forces = np.zeros((parts, len(points), 3), f32)
+    sums = np.zeros((parts, len(x), x.shape[1]), f32)
     for part in prange(parts):
-        force = forces[part]
-        for e in range(part * len(ends) // parts, (part + 1) * len(ends) // parts):
-            a, b = np.uint32(ends[e, 0]), np.uint32(ends[e, 1])
-            x, y = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1]
-            z = points[b, 2] - points[a, 2]
-            share = f32(1) - rest[e] / f32(math.sqrt(x * x + y * y + z * z))
-            for c, d in enumerate((x, y, z)):
-                force[a, c] += share * d
-                force[b, c] -= share * d
+        for e in range(part * len(source) // parts, (part + 1) * len(source) // parts):
+            a, b = np.uint64(source[e]), np.uint64(target[e])
+            scale = f32(1) / np.sqrt(degree[a] * degree[b])
+            for d in range(x.shape[1]):
+                sums[part, b, d] += scale * x[a, d]
     for part in range(1, parts):
-        forces[0] += forces[part]
-    total: Array = forces[0]
+        sums[0] += sums[part]
+    total: Array = sums[0]
     return total
 
 
-SPRINGS = Row("springs", (200_000, 6), (23, 2), _mesh, _torch_springs, numba=_springs)
+PROPAGATE = Row(
+    "propagate", (30_000, 12, 32), (23, 3, 5), _edges, _torch_propagate, numba=_propagate
+)
+
+
+def _blocks(m: int, mean: int) -> tuple[Tensor, ...]:
+    starts = functional.pad(randint(1, 2 * mean, (m,)).cumsum(0), (1, 0)).int()
+    count = int(starts[-1])
+    return starts, randint(m, (count,)).int(), randn(count, 4, 4), randn(m, 4)
+
+
+def _torch_block_spmv(starts: Tensor, columns: Tensor, blocks: Tensor, x: Tensor) -> Tensor:
+    terms = (blocks * x.index_select(0, columns)[:, None]).sum(2)
+    return torch.segment_reduce(terms, "sum", offsets=starts)
+
+
+def _block_spmv(starts: Array, columns: Array, blocks: Array, x: Array) -> Array:
+    y, flat, xs = np.empty((len(starts) - 1, 4), f32), blocks.ravel(), x.ravel()
+    for r in prange(len(y)):
+        a = b = c = d = f32(0)
+        for z in range(np.uint32(starts[r]), np.uint32(starts[r + 1])):
+            for j in range(4):
+                at, value = np.uint64(16 * z + j), xs[np.uint64(4 * columns[z] + j)]
+                a, b = a + flat[at] * value, b + flat[at + np.uint64(4)] * value
+                c, d = c + flat[at + np.uint64(8)] * value, d + flat[at + np.uint64(12)] * value
+        y[r, 0], y[r, 1], y[r, 2], y[r, 3] = a, b, c, d
+    return y
+
+
+BLOCK_SPMV = Row(
+    "block_spmv",
+    (40_000, 12),
+    (13, 3),
+    _blocks,
+    _torch_block_spmv,
+    numba=_block_spmv,
+    compiled=False,
+)

@@ -368,3 +368,83 @@ CHROMA = Row(
     _torch_chroma,
     numba=_chroma,
 )
+
+
+def _torch_decode_video(luma: Tensor, colour: Tensor) -> Tensor:
+    u, v = (colour.float() - 128).repeat_interleave(2, 0).repeat_interleave(2, 1).unbind(2)
+    planes = luma + 1.402 * v, luma - 0.344 * u - 0.714 * v, luma + 1.772 * u
+    return torch.stack(planes, 2).clamp(0, 255).byte()
+
+
+def _decode_video(luma: Array, colour: Array) -> Array:
+    (height, width), low, high = luma.shape, f32(0), f32(255)
+    image = np.empty((height, width, 3), np.uint8)
+    for y in prange(height):
+        levels, pairs, row = luma[y], colour[y // 2].ravel(), image[y].ravel()
+        for x in range(width // 2):
+            u, v = f32(pairs[2 * x]) - f32(128), f32(pairs[2 * x + 1]) - f32(128)
+            red, green, blue = f32(1.402) * v, f32(-0.344) * u - f32(0.714) * v, f32(1.772) * u
+            for k in range(2):
+                level, at = f32(levels[2 * x + k]), 6 * x + 3 * k
+                row[at] = np.uint8(min(max(level + red, low), high))
+                row[at + 1] = np.uint8(min(max(level + green, low), high))
+                row[at + 2] = np.uint8(min(max(level + blue, low), high))
+    return image
+
+
+DECODE_VIDEO = Row(
+    "decode_video",
+    (2160, 3840),
+    (6, 22),
+    lambda h, w: (randint(256, (h, w)).byte(), randint(256, (h // 2, w // 2, 2)).byte()),
+    _torch_decode_video,
+    numba=_decode_video,
+)
+
+
+def _torch_similarity(a: Tensor, b: Tensor) -> Tensor:
+    def mean(x: Tensor) -> Tensor:
+        rows = reduce(torch.add, (x[k : k + len(x) - 6] for k in range(7)))
+        return reduce(torch.add, (rows[:, k : k + x.shape[1] - 6] for k in range(7))) / 49
+
+    mp, mq = mean(a), mean(b)
+    both, squares = mp * mq, mp * mp + mq * mq
+    spread, shared = mean(a * a + b * b) - squares, mean(a * b) - both
+    return (2 * both + 1e-4) * (2 * shared + 9e-4) / ((squares + 1e-4) * (spread + 9e-4))
+
+
+def _similarity(a: Array, b: Array) -> Array:
+    width, share = a.shape[1], f32(1 / 49)
+    result = np.empty((len(a) - 6, width - 6), f32)
+    for y in prange(len(result)):
+        sums = np.zeros((4, width), f32)
+        ps, qs, both, squares = sums[0], sums[1], sums[2], sums[3]
+        for dy in range(7):
+            p, q = a[y + dy], b[y + dy]
+            for x in range(width):
+                ps[x] += p[x]
+                qs[x] += q[x]
+                both[x] += p[x] * q[x]
+                squares[x] += p[x] * p[x] + q[x] * q[x]
+        for x in range(width - 6):
+            mp = mq = shared = spread = f32(0)
+            for dx in range(7):
+                mp, mq = mp + ps[x + dx], mq + qs[x + dx]
+                shared, spread = shared + both[x + dx], spread + squares[x + dx]
+            mp, mq = mp * share, mq * share
+            level = mp * mp + mq * mq
+            above = (f32(2) * mp * mq + f32(1e-4)) * (
+                f32(2) * (shared * share - mp * mq) + f32(9e-4)
+            )
+            result[y, x] = above / ((level + f32(1e-4)) * (spread * share - level + f32(9e-4)))
+    return result
+
+
+SIMILARITY = Row(
+    "similarity",
+    (1080, 1920),
+    (9, 25),
+    lambda h, w: (rand(h, w), rand(h, w)),
+    _torch_similarity,
+    numba=_similarity,
+)

@@ -361,3 +361,30 @@ ATTENTION_POOL = Row(
     lambda b, length, d: (randn(b, length, d), randn(d)),
     _torch_attention_pool,
 )
+
+
+def _torch_gated_norm(x: Tensor, gate: Tensor, weight: Tensor) -> Tensor:
+    return functional.rms_norm(x * functional.silu(gate), x.shape[2:], eps=1e-5) * weight
+
+
+GATED_NORM = Row(
+    "gated_norm",
+    (2048, 8, 256),
+    (3, 2, 19),
+    lambda m, g, n: (randn(m, g, n), randn(m, g, n), randn(g, n)),
+    _torch_gated_norm,
+)
+
+
+def _torch_channel_attention(x: Tensor, taps: Tensor) -> Tensor:
+    scale = functional.conv1d(x.mean((2, 3))[:, None], taps[None, None], padding=2).sigmoid()
+    return x * scale[:, 0, :, None, None]
+
+
+CHANNEL_ATTENTION = Row(
+    "channel_attention",
+    (32, 192, 28, 28),
+    (2, 7, 3, 5),
+    lambda b, c, h, w: (randn(b, c, h, w), randn(5)),
+    _torch_channel_attention,
+)

@@ -47,7 +47,7 @@ class Row:
     tolerance: float = 2e-5
     #: The share of elements that may be wrong, where a rounding can change a decision.
     outliers: float = 0
-    #: False if the kernel uses something that has no derived gradient.
+    #: False if it has no derived gradient, or none that can be compared with PyTorch's.
     is_derivable: bool = True
 
     def arguments(self, *, small: bool = False) -> list[Any]:

@@ -284,3 +284,72 @@ COULOMB = Row(
     _torch_coulomb,
     numba=_coulomb,
 )
+
+
+def _torch_advect(field: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    (height, width), padded = field.shape, functional.pad(field, [4] * 4).view(-1)
+    down, across = (-v).floor(), (-u).floor()
+    rows = torch.arange(4, height + 4)[:, None] + down.long()
+    at = rows * (width + 8) + torch.arange(4, width + 4) + across.long()
+    upper, lower = (padded[x].lerp(padded[x + 1], -u - across) for x in (at, at + width + 8))
+    return upper.lerp(lower, -v - down)
+
+
+def _advect(field: Array, u: Array, v: Array) -> Array:
+    (height, width), moved = field.shape, np.empty_like(field)
+    for y in prange(height):
+        for x in range(width):
+            down, across = np.floor(-v[y, x]), np.floor(-u[y, x])
+            s, t, total = -v[y, x] - down, -u[y, x] - across, f32(0)
+            for dy in range(2):
+                for dx in range(2):
+                    i, j = np.int64(y) + np.int64(down) + dy, x + np.int64(across) + dx
+                    if 0 <= i < height and 0 <= j < width:
+                        total += (s if dy else f32(1) - s) * (t if dx else f32(1) - t) * field[i, j]
+            moved[y, x] = total
+    return moved
+
+
+ADVECT = Row(
+    "advect",
+    (1500, 1500),
+    (9, 21),
+    lambda h, w: (randn(h, w), 5 * rand(h, w) - 2.5, 5 * rand(h, w) - 2.5),
+    _torch_advect,
+    numba=_advect,
+)
+
+
+def _torch_lorenz(start: Tensor, steps: int) -> Tensor:
+    x, y, z = start.T.contiguous()
+    for _ in range(steps):
+        x, y, z = x + 0.02 * (y - x), y + 0.002 * (x * (28 - z) - y), z + 0.002 * (x * y - 2.5 * z)
+    return torch.stack([x, y, z], 1)
+
+
+def _lorenz(start: Array, steps: int) -> Array:
+    end = np.empty_like(start)
+    for block in prange(-(-len(start) // 512)):
+        own = start[512 * block : 512 * block + 512]
+        xs, ys, zs = own[:, 0].copy(), own[:, 1].copy(), own[:, 2].copy()
+        for _ in range(steps):
+            for n in range(len(own)):
+                x, y, z = xs[n], ys[n], zs[n]
+                xs[n] = x + f32(0.02) * (y - x)
+                ys[n] = y + f32(0.002) * (x * (f32(28) - z) - y)
+                zs[n] = z + f32(0.002) * (x * y - f32(2.5) * z)
+        for n in range(len(own)):
+            end[512 * block + n, 0], end[512 * block + n, 1] = xs[n], ys[n]
+            end[512 * block + n, 2] = zs[n]
+    return end
+
+
+LORENZ = Row(
+    "lorenz",
+    (200_000, 100),
+    (21, 5),
+    lambda n, steps: (randn(n, 3), steps),
+    _torch_lorenz,
+    numba=_lorenz,
+    compiled=False,
+)

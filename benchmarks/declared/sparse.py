@@ -201,3 +201,62 @@ SEGMENT_MAX = Row(
     numba=_segment_max,
     compiled=False,
 )
+
+
+def _graph(n: int, mean: int) -> tuple[Tensor, ...]:
+    starts = functional.pad(randint(1, 2 * mean, (n,)).cumsum(0), (1, 0)).int()
+    edges = int(starts[-1])
+    return starts, randint(n, (edges,)).int(), rand(edges), 10 * rand(n)
+
+
+def _torch_relax(starts: Tensor, source: Tensor, length: Tensor, before: Tensor) -> Tensor:
+    paths = before.index_select(0, source) + length
+    return before.minimum(torch.segment_reduce(paths, "min", offsets=starts))
+
+
+def _relax(starts: Array, source: Array, length: Array, before: Array) -> Array:
+    after = np.empty_like(before)
+    for n in prange(len(before)):
+        least = before[n]
+        for e in range(np.uint32(starts[n]), np.uint32(starts[n + 1])):
+            least = min(least, before[np.uint32(source[e])] + length[e])
+        after[n] = least
+    return after
+
+
+RELAX = Row("relax", (200_000, 10), (37, 3), _graph, _torch_relax, numba=_relax, compiled=False)
+
+
+def _mesh(n: int, each: int) -> tuple[Tensor, ...]:
+    first = torch.arange(n).repeat_interleave(each)
+    ends = torch.stack([first, (first + randint(1, min(n, 500), first.shape)) % n], 1)
+    return ends.int(), rand(len(ends)), randn(n, 3)
+
+
+def _torch_springs(ends: Tensor, rest: Tensor, points: Tensor) -> Tensor:
+    one, other = ends.long().unbind(1)
+    d = points[other] - points[one]
+    pull = d * (1 - rest * d.square().sum(1).rsqrt())[:, None]
+    return torch.zeros_like(points).index_add(0, one, pull).index_add(0, other, -pull)
+
+
+def _springs(ends: Array, rest: Array, points: Array) -> Array:
+    parts = get_num_threads()
+    forces = np.zeros((parts, len(points), 3), f32)
+    for part in prange(parts):
+        force = forces[part]
+        for e in range(part * len(ends) // parts, (part + 1) * len(ends) // parts):
+            a, b = np.uint32(ends[e, 0]), np.uint32(ends[e, 1])
+            x, y = points[b, 0] - points[a, 0], points[b, 1] - points[a, 1]
+            z = points[b, 2] - points[a, 2]
+            share = f32(1) - rest[e] / f32(math.sqrt(x * x + y * y + z * z))
+            for c, d in enumerate((x, y, z)):
+                force[a, c] += share * d
+                force[b, c] -= share * d
+    for part in range(1, parts):
+        forces[0] += forces[part]
+    total: Array = forces[0]
+    return total
+
+
+SPRINGS = Row("springs", (200_000, 6), (23, 2), _mesh, _torch_springs, numba=_springs)

@@ -237,3 +237,62 @@ MAHALANOBIS = Row(
     lambda x, centre, precision: ((x - centre) @ precision.T * (x - centre)).sum(1),
     _numpy_mahalanobis,
 )
+
+
+def _torch_smooth(at: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    weight = (1 + 100 * (at[:, None] - x) ** 2).reciprocal()
+    return (weight * y).sum(1) / weight.sum(1)
+
+
+def _smooth(at: Array, x: Array, y: Array) -> Array:
+    fitted = np.empty_like(at)
+    for m in prange(len(at)):
+        total = weights = f32(0)
+        for n in range(len(x)):
+            weight = f32(1) / (f32(1) + f32(100) * (at[m] - x[n]) * (at[m] - x[n]))
+            total, weights = total + weight * y[n], weights + weight
+        fitted[m] = total / weights
+    return fitted
+
+
+SMOOTH = Row(
+    "smooth",
+    (2000, 10_000),
+    (5, 37),
+    lambda m, n: (rand(m), rand(n), rand(n)),
+    _torch_smooth,
+    numba=_smooth,
+)
+
+
+def _torch_correlate(x: Tensor, target: Tensor) -> Tensor:
+    p, q = x - x.mean(0), target - target.mean()
+    return q @ p * (p.square().sum(0) * (q @ q)).rsqrt()
+
+
+def _correlate(x: Array, target: Array) -> Array:
+    (count, width), parts, q = x.shape, 16, target - target.mean()
+    sums = np.zeros((3, parts, width), f32)
+    for part in prange(parts):
+        totals = sums[0, part]
+        for n in range(part * count // parts, (part + 1) * count // parts):
+            for d in range(width):
+                totals[d] += x[n, d]
+    centre = sums[0].sum(0) / f32(count)
+    for part in prange(parts):
+        both, squares = sums[1, part], sums[2, part]
+        for n in range(part * count // parts, (part + 1) * count // parts):
+            for d in range(width):
+                p = x[n, d] - centre[d]
+                both[d] += p * q[n]
+                squares[d] += p * p
+    r: Array = sums[1].sum(0) / np.sqrt(sums[2].sum(0) * (q * q).sum())
+    return r
+
+
+def _related(n: int, d: int) -> tuple[Tensor, Tensor]:
+    target = randn(n)
+    return randn(n, d) + target[:, None] * randn(d), target
+
+
+CORRELATE = Row("correlate", (40_000, 200), (37, 5), _related, _torch_correlate, numba=_correlate)

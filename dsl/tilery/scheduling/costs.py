@@ -90,6 +90,7 @@ class Access(NamedTuple):
     is_packed: bool = False
     #: Whether another access of the array goes in step with it, a few elements away.
     follows: bool = False
+    is_stored: bool = False
 
 
 class Costs:
@@ -150,7 +151,7 @@ class Costs:
         return count / extent * max(lanes / self.lanes, rows), count / extent * max(rows, 1)
 
     def of_access(self, access: Access, tiling: Tiling, *, may_pack: bool = True) -> float:
-        steps, nest, can_pack, size, is_packed, follows = access
+        steps, nest, can_pack, size, is_packed, follows, is_stored = access
         vectors, rows = self.vectors(steps.keys(), nest, tiling)
         repeats, last = self.repeats(steps, nest, tiling), self._vector_axis(steps, tiling)
         looped = [a for a in nest if a in steps and a is not last and self.domain.extent(a) > 1]
@@ -163,7 +164,7 @@ class Costs:
         if step is None and not self.domain.facts.is_gpu:
             each = self.lanes * _LOOKED_UP
             # Rows that are short or ragged are mostly edges, where it has masks to make.
-            edges = 4 if self.domain.parents(last) else len(dims) > 1
+            edges = 4 if is_stored or self.domain.parents(last) else len(dims) > 1
             each += _EDGE * edges * self.lanes / max(self.domain.extent(last), self.lanes)
         if step is not None and step <= WIDEST_STEP:
             each = 1 if step <= 1 else 1.5 * step
@@ -269,7 +270,7 @@ class StageCost:
             sites |= dict.fromkeys(sites_of([store], nest, products))
             steps = dict.fromkeys(nest, 0) | costs.steps(array, store.indices)
             size = costs.elements(array) * array.dtype.size
-            add(array, store.indices, Access(steps, nest, False, size))
+            add(array, store.indices, Access(steps, nest, False, size, is_stored=True))
             self.accesses.append(self.accesses[-1])
         for site in sites:
             if isinstance(site.node, Read) and (access := costs.access_at(site)):

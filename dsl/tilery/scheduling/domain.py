@@ -128,7 +128,10 @@ class Domain:
     def _axis_for(self, each: Range) -> Axis:
         if self.ranges.setdefault(each.axis, each) == each:
             return each.axis
-        return self.derived(each.axis, each.axis.name, each.start, each.stop).axis
+        own = self.derived(each.axis, each.axis.name, each.start, each.stop).axis
+        if self.length(own).is_loaded and each.axis in self._extents:
+            self._extents.setdefault(own, self._extents[each.axis])
+        return own
 
     # The shape of the domain
 
