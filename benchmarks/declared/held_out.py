@@ -35,7 +35,7 @@ def _torch_local_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tens
     behind = places[window:, None] - places
     is_there = torch.arange(blocks)[:, None, None] * window + places >= window
     mask = (behind >= 0) & (behind < window) & is_there
-    queries = q.unflatten(1, (blocks, window))
+    queries = q.reshape(len(q), blocks, window, -1)
     return functional.scaled_dot_product_attention(queries, keys, values, mask[None]).flatten(1, 2)
 
 
