@@ -22,6 +22,7 @@ from support.fuzzing.isolation import UNFIT, verdicts
 from support.fuzzing.kernels import random_case
 from support.fuzzing.planted import BUGS, planted
 from support.fuzzing.shrink import shrink
+from support.systems import FORKS
 
 
 def run(options):
@@ -42,7 +43,7 @@ def run(options):
 
 
 def fault_of(case, target, patience):
-    ((_, found),) = verdicts(lambda each: check(each, target), [case], patience)
+    ((_, found),) = verdicts(partial(check, target=target), [case], patience)
     return None if found == UNFIT else found
 
 
@@ -84,6 +85,8 @@ def main(words=None):
     replaying.add_argument("file", type=Path)
     add_commands(commands.add_parser("declared", help="the same for declared kernels"))
     options = parser.parse_args(words)
+    if options.plant and not FORKS:
+        parser.error("a planted bug reaches the child process only through a fork")
     with planted(options.plant) if options.plant else nullcontext():
         return options.action(options)
 

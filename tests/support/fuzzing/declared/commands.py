@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from itertools import groupby
 from unittest.mock import patch
 
@@ -23,13 +24,15 @@ def _own_cache():
         yield
 
 
+def _check_seed(family, seed):
+    check_alone(*case_of(family, seed))
+
+
 def campaign(family, seeds, patience):
     """Gives each seed with "passed", "failed", "refused" or "unfit", and what went wrong."""
     for _, batch in groupby(seeds, lambda seed: seed // SEEDS_OF_A_PROCESS):
         with _own_cache():
-            for seed, found in verdicts(
-                lambda x: check_alone(*case_of(family, x)), list(batch), patience
-            ):
+            for seed, found in verdicts(partial(_check_seed, family), list(batch), patience):
                 if found in (None, UNFIT):
                     yield seed, found or "passed", ""
                 else:
@@ -66,7 +69,7 @@ def _shrink(options):
     case, target = case_of(options.family, options.seed)
 
     def fault_of(each):
-        ((_, found),) = verdicts(lambda x: check_alone(x, target), [each], options.patience)
+        ((_, found),) = verdicts(partial(check_alone, target=target), [each], options.patience)
         return found or ""
 
     with _own_cache():
