@@ -1,10 +1,12 @@
 """What a user of any system does first, and the library's code for a system that is not here."""
 
+import math
 import os
 import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from llvmlite import binding as llvm
 
@@ -27,6 +29,14 @@ IN_MACOS = {
     *("pthread_create", "pthread_join", "pthread_self", "sched_yield", "usleep"),
     *("pthread_getspecific", "pthread_setspecific"),
 }
+#: For the ops whose small call would be a single program, and so meet no second thread.
+LARGER = {
+    **{name: {"N": 200_003} for name in ("add", "add_backward", "gelu", "gelu_backward")},
+    **{name: {"N": 259} for name in ("linear_int4", "linear_int8")},
+    "column_sum": {"M": 1031, "N": 515},
+    "dropout": {"N": 200_003, "p": 0.25},
+    "histogram": {"N": 200_003},
+}
 every_op = pytest.mark.parametrize("name", library_specs())
 
 
@@ -34,9 +44,30 @@ every_op = pytest.mark.parametrize("name", library_specs())
 def test_an_op_matches_its_reference(name, rng, monkeypatch):
     monkeypatch.setenv("TILERY_TARGET", "cpu")
     op = getattr(tilery.ops, name)
-    sample = small_call(op.dispatcher.spec, "cpu")
+    sample = small_call(op.dispatcher.spec, "cpu", LARGER.get(name))
     for _ in range(3):  # The third is a shortcut.
         check_results(op, sample, rng)
+    plan, _ = plan_sample(op.dispatcher.spec, sample, op.dispatcher.variants, "cpu")
+    assert max(math.prod(launch.grid) for launch in plan.launches) > 1 or pool.thread_count() == 1
+
+
+def test_a_declared_kernel_and_its_gradient(rng, monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", "cpu")
+    op = tilery.loads("""
+        kernel k(x: f32[M, K], w: f32[K, N], out y: f32[M, N]) {
+            axis m < M, k < K, n < N
+            y[m, n] = tanh(sum(x[m, k] * w[k, n], k))
+        }
+    """).k
+    x, w, dy = (
+        rng.normal(0, 0.3, size).astype("f4") for size in [(515, 67), (67, 131), (515, 131)]
+    )
+    y, pullback = op.vjp(x, w)
+    expected = np.tanh(x.astype("f8") @ w)
+    inner, gradients = dy * (1 - expected**2), pullback(dy)
+    np.testing.assert_allclose(y, expected, atol=1e-5)
+    np.testing.assert_allclose(gradients["x"], inner @ w.T, atol=1e-4)
+    np.testing.assert_allclose(gradients["w"], x.T @ inner, atol=1e-4)
 
 
 def link_for_a_mac(text, exports):

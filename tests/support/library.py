@@ -15,7 +15,7 @@ def small_call(spec, kind, given=None, unit=1):
     long = [name for name in long if name not in tied]
     longest = 4001 if len(long) == 1 else 75
     sizes = {name: min(scope[name], longest + 2 * n) // unit * unit for n, name in enumerate(long)}
-    sample = Sample(spec, kind, (given or {}) | sizes, case)
+    sample = Sample(spec, kind, sizes | (given or {}), case)
     outputs = (each for each in spec.signature.parameters if each.access == "out")
     sample.random += (each for each in outputs if each.optional and each.name not in case)
     return sample
