@@ -66,7 +66,8 @@ class Cache:
         path = self.folder / f"{key}.entry"
         try:
             with HOST.when_unshared(lambda: path.open("rb")) as file:
-                content = file.read() if _is_private(os.fstat(file.fileno())) else b""
+                # It holds machine code, so one that another user could write is not believed.
+                content = file.read() if HOST.is_private(os.fstat(file.fileno())) else b""
         except OSError:
             return None
         data = content[_CHECKSUM_BYTES:]
@@ -137,13 +138,6 @@ class Cache:
 
 def _checksum(key: str, data: bytes) -> bytes:
     return hashlib.sha256(key.encode() + data).digest()
-
-
-def _is_private(status: os.stat_result) -> bool:
-    """Entries hold machine code, so one that another user could have written is not believed."""
-    if not hasattr(os, "geteuid"):
-        return True
-    return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 
 def current_cache() -> Cache:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import _imp
 import logging  # noqa: F401  # Imports need its lock, which its hook must take after ours has run.
-import os
 import sys
 import threading
 import time
@@ -17,6 +16,8 @@ from functools import cached_property
 from types import FrameType
 from typing import Any
 from weakref import WeakSet
+
+from tilery_compiler.system import HOST
 
 #: A module may block while it is imported, even on the thread that forks.
 _SECONDS_FOR_IMPORTS = 20
@@ -93,5 +94,4 @@ def _property_locks() -> list[Any]:
     return [vars(member)["lock"] for member in members if type(member) is cached_property]
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)
+HOST.at_fork(before=_before, after_in_parent=_after, after_in_child=_in_child)

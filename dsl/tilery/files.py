@@ -47,8 +47,7 @@ def _made_alike(draft: Path, original: Path) -> bool:
     status = original.stat()
     try:
         draft.chmod(0o600)
-        if hasattr(os, "chown"):
-            os.chown(draft, status.st_uid, status.st_gid)
+        HOST.give_owner(draft, status)
         shutil.copystat(original, draft)
         os.utime(draft)
     except OSError:

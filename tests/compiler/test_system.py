@@ -1,6 +1,7 @@
 import ctypes
 import os
 import re
+import sys
 import threading
 import time
 from ctypes import CFUNCTYPE, c_int64, c_void_p
@@ -8,13 +9,18 @@ from pathlib import Path
 
 import pytest
 
+from support.processes import in_a_new_process
+from support.systems import needs_torch, real_linux_only
 from tilery_compiler.llvm import host
 from tilery_compiler.system import HOST, linux, macos
 from tilery_compiler.system.base import CacheLevel
 
 
 def test_nothing_else_asks_which_system_this_is():
-    asking = re.compile(r'sys\.platform|os\.name|import platform|pthread_|"/(proc|sys)/|"apple"')
+    asking = re.compile(
+        r'sys\.platform|os\.name|import platform|pthread_|"/(proc|sys)/|"apple"'
+        r"|hasattr\((os|signal|mmap),|os\.(cpu_count|sysconf|sched_)"
+    )
     root = Path(__file__).parents[2]
     files = [file for top in ("dsl", "compiler") for file in (root / top).rglob("*.[pl][yl]")]
     assert {f.parent.name for f in files if asking.search(f.read_text("utf-8"))} == {"system"}
@@ -75,6 +81,37 @@ def test_memory_is_described():
 def test_functions_are_found():
     assert HOST.address_of("Py_IncRef") == ctypes.cast(ctypes.pythonapi.Py_IncRef, c_void_p).value
     assert HOST.address_of("cosf") and not HOST.address_of("no_such_function")
+
+
+def priority():
+    if sys.platform != "win32":
+        return -os.nice(0)
+    idle, below_normal, normal = 0x40, 0x4000, 0x20
+    return [idle, below_normal, normal].index(ctypes.windll.kernel32.GetPriorityClass(c_void_p(-1)))
+
+
+def give_way():
+    before = priority()
+    HOST.lower_priority()
+    assert priority() < before or before == -19
+
+
+def test_a_process_can_give_way():
+    assert in_a_new_process(give_way) == 0
+
+
+def find_openmp_under_a_name_that_was_cut_short():
+    import torch  # noqa: F401
+
+    # The kernel keeps 15 bytes, which here is seven letters and a half.
+    Path("/proc/self/comm").write_bytes("обучение".encode())
+    assert HOST.openmp()
+
+
+@needs_torch
+@real_linux_only
+def test_a_process_may_have_any_name():
+    assert in_a_new_process(find_openmp_under_a_name_that_was_cut_short) == 0
 
 
 def test_an_alarm_rings_until_it_is_heeded():

@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import ctypes
 import mmap
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -85,8 +86,9 @@ class System(ABC):
         """GNU OpenMP, if it is loaded and its threads can be used."""
         return None
 
-    def after_fork(self, in_child: Callable[[], object]) -> None:
-        return None
+    def at_fork(self, **hooks: Callable[[], object]) -> None:
+        """As `os.register_at_fork`."""
+        return
 
     @abstractmethod
     def alarm(self, seconds: float, ring: Callable[..., Any]) -> AbstractContextManager[None]:
@@ -115,6 +117,9 @@ class System(ABC):
         """Of a function or variable of Python, of the C library or of the system."""
 
     @abstractmethod
+    def lower_priority(self) -> None: ...
+
+    @abstractmethod
     def variable_reader(self) -> Callable[[bytes], object]:
         """The quickest function whose result changes when a variable of the environment does."""
 
@@ -127,6 +132,14 @@ class System(ABC):
     def _environment_table(self) -> int | None: ...
 
     # Files
+
+    def is_private(self, status: os.stat_result) -> bool:
+        """False if a file's owner and mode show that another user could have written it."""
+        return True
+
+    def give_owner(self, path: Path, status: os.stat_result) -> None:
+        """That of another file, where `status` names one."""
+        return
 
     def when_unshared(self, use: Callable[[], T]) -> T:
         """Opens, replaces or removes a file that another process may be using for a moment."""

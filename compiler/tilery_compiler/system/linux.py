@@ -66,7 +66,7 @@ class Linux(Posix):
         try:
             library = ctypes.CDLL("libgomp.so.1", os.RTLD_NOLOAD)
             dismiss = partial(library.omp_pause_resource_all, _PAUSE_SOFT)
-            flags = int(Path("/proc/self/stat").read_text().rpartition(")")[2].split()[6])
+            flags = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6])
         except (AttributeError, OSError):
             return None
         # A forked child waits for ever for the team of the thread that forked. This process may be

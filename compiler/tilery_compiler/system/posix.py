@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes import c_int, c_size_t, c_void_p
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 from tilery_compiler.system.base import SECONDS_TO_RING_AGAIN, System, address_in, function
@@ -30,8 +31,8 @@ class Posix(System):
             raise OSError(error, os.strerror(error))
         return key.value
 
-    def after_fork(self, in_child: Callable[[], object]) -> None:
-        os.register_at_fork(after_in_child=in_child)
+    def at_fork(self, **hooks: Callable[[], object]) -> None:
+        os.register_at_fork(**hooks)
 
     @contextmanager
     def alarm(self, seconds: float, ring: Callable[..., Any]) -> Iterator[None]:
@@ -57,9 +58,18 @@ class Posix(System):
     def address_of(self, name: str) -> int | None:
         return address_in(libc(), name)
 
+    def lower_priority(self) -> None:
+        os.nice(10)
+
     def variable_reader(self) -> Callable[[bytes], object]:
         # `os.environ` raises and catches two exceptions for each variable that is not set.
         return ctypes.PYFUNCTYPE(ctypes.c_char_p)(("getenv", ctypes.pythonapi))
+
+    def is_private(self, status: os.stat_result) -> bool:
+        return status.st_uid == os.geteuid() and not status.st_mode & 0o022
+
+    def give_owner(self, path: Path, status: os.stat_result) -> None:
+        os.chown(path, status.st_uid, status.st_gid)
 
     def command_line(self, words: list[str]) -> str:
         return shlex.join(words)

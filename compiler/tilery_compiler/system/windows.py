@@ -29,6 +29,7 @@ from tilery_compiler.system.base import (
 _PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x04, 0x20
 _MEM_COMMIT_AND_RESERVE, _MEM_RELEASE = 0x3000, 0x8000
 _FLS_OUT_OF_INDEXES = 2**32 - 1
+_BELOW_NORMAL_PRIORITY_CLASS = 0x4000
 #: A SYSTEM_LOGICAL_PROCESSOR_INFORMATION as a cache: its relation, level, size and type.
 _RELATION = struct.Struct("<8xI4xB3xII4x")
 _IS_CACHE, _OF_INSTRUCTIONS = 2, 1
@@ -125,6 +126,10 @@ class Windows(System):
     def address_of(self, name: str) -> int | None:
         libraries = ctypes.pythonapi, *map(_library, ("ucrtbase", "kernel32", "ntdll"))
         return next(filter(None, (address_in(library, name) for library in libraries)), None)
+
+    def lower_priority(self) -> None:
+        change = _kernel("SetPriorityClass", c_int, c_void_p, c_uint32)
+        change(_kernel("GetCurrentProcess", c_void_p)(), _BELOW_NORMAL_PRIORITY_CLASS)
 
     def variable_reader(self) -> Callable[[bytes], object]:
         return lambda name: os.environ.get(name.decode())

@@ -12,11 +12,12 @@ import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from tilery_compiler.system import HOST
+
 if TYPE_CHECKING:
     from tilery.lsp.analysis import Job, Result
 
 _LENGTH = struct.Struct("Q")
-_NICENESS = 10
 
 
 class WorkerError(Exception):
@@ -82,8 +83,8 @@ def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
 
 def _serve() -> None:
     jobs, answers = take_standard_streams()
-    if sys.argv[1:] and hasattr(os, "nice"):
-        os.nice(_NICENESS)
+    if sys.argv[1:]:
+        HOST.lower_priority()
     from tilery.lsp.analysis import analyse, warm_up
 
     warm_up()

@@ -46,6 +46,7 @@ from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.ops import WRITERS, writes_by_assembly
 from tilery_compiler.ir.types import Array, float_info
 from tilery_compiler.settings import flag
+from tilery_compiler.system import HOST
 
 #: The default timer runs a config for this long, after a first launch.
 SECONDS_PER_CANDIDATE = 0.05
@@ -234,7 +235,7 @@ class Autotuner(Decorated):
             return trials.fastest(configs)
         # The hash of one candidate stands for the source, its helpers and the machine.
         _, compiled = next(Tuner[Config](_UNFIT).each_that_fits(configs, trials.compile))
-        threads = os.environ.get("TILERY_NUM_THREADS", ""), str(os.cpu_count())
+        threads = os.environ.get("TILERY_NUM_THREADS", ""), str(HOST.cores())
         code, disk = getattr(compiled, "hash", ""), current_cache()
         name = digest("winner", code, *threads, repr(key), *map(str, configs))
         if data := disk.get(name):

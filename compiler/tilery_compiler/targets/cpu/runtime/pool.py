@@ -93,7 +93,7 @@ class Pool:
         self.entry, self.threads = self._library["tilery_launch"], ctypes.addressof(self._threads)
         self._launch = CFUNCTYPE(c_int64, c_void_p, c_void_p, c_void_p, c_int64)(self.entry)
         self._may_use_openmp, self._lock = True, new_lock()
-        HOST.after_fork(self._forget_threads)
+        HOST.at_fork(after_in_child=self._forget_threads)
 
     def launch(self, kernel: KernelInfo, record: int, programs: int) -> None:
         if self._may_use_openmp and "torch" in sys.modules:
