@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tilery
 from support.gpu import aligned, whole_numbers
 from support.specs import refused
+from support.systems import needs_torch
 from tilery.cli import main
 
 X = np.arange(60, dtype=np.float32).reshape(3, 20)
@@ -70,6 +71,7 @@ def test_pickled_ops():
     assert_array_equal(product(X, X.T), X @ X.T)
 
 
+@needs_torch
 def test_the_operator_that_an_exported_program_names():
     operator = importlib.import_module("tilery.pytorch").operator(tilery.load("product.yaml"))
     assert str(operator._schema) == (

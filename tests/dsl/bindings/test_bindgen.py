@@ -94,7 +94,8 @@ def test_bindings_carry_the_backward_op_through_autograd_and_compile(command, sp
 def test_text_stays_text(command, specs, imported):
     comment = "# " + HOSTILE.replace("\x00", "").replace("\r", "").replace("\n", " \n# ")
     source = write_spec(specs, SCALE + comment, f"{REST}doc: {json.dumps(HOSTILE)}\n")
-    source.rename(specs / 'it\'s "ours".yaml')
+    quoted = "ours" if sys.platform == "win32" else '"ours"'  # No name there has a double quote.
+    source.rename(specs / f"it's {quoted}.yaml")
     command("bindgen specs -o generated")
     module = importlib.import_module(imported().k.__module__)
     assert module._FILES["k.tile"] == SCALE + comment
@@ -132,7 +133,7 @@ def test_a_file_of_someone_else_is_not_replaced(command, specs, text):
     command("bindgen specs -o ours")
     text = text.format(mark=Path("ours/__init__.py").read_text().splitlines()[0])
     Path("ops").mkdir()
-    Path("ops/__init__.py").write_text(text)
+    Path("ops/__init__.py").write_bytes(text.encode())
     assert "foreign-file" in command("bindgen specs -o ops", 1)
     assert contents("ops") == {"__init__.py": text.encode()}
 
