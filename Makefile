@@ -25,8 +25,10 @@ test-oldest: $(OLDEST)/installed
 		tests/dsl/runtime/test_dlpack.py tests/dsl/runtime/test_op.py tests/compiler/llvm/test_convert.py \
 		tests/compiler/test_cache.py tests/compiler/gpu/test_driver.py::test_other_machines
 
-# The wheel under QEMU and Wine. TESTS picks other tests.
-TESTS ?= @tests/portable.txt
+# The wheel under QEMU and Wine. TESTS picks other tests. QEMU is slow, so it gets those that the
+# processor decides.
+test-arm: TESTS ?= @tests/portable_arm.txt
+test-windows: TESTS ?= @tests/portable.txt
 test-arm test-windows: test-%:
 	$(PYTHON) tools/emulate.py $* -m pytest -q $(TESTS)
 

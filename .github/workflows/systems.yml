@@ -1,4 +1,4 @@
-# The tests that `make test-arm` and `make test-windows` emulate, on the real systems.
+# The tests that `make test-windows` emulates, and `make test-arm` in part, on the real systems.
 name: systems
 
 on: [push, pull_request, workflow_dispatch]
