@@ -61,6 +61,12 @@ def test_a_fault_is_reported_shrunk_and_replayed(tmp_path, capsys):
     assert not fuzz.main(["replay", str(path)])
 
 
+def test_a_child_need_not_be_forked(monkeypatch):
+    monkeypatch.setattr("support.fuzzing.isolation.FORKS", False)
+    assert fuzz.fault_of(random_case(3), "cpu", patience=60) is None
+    assert not fuzz.main(["declared", "run", "oracle", "--count", "1"])
+
+
 def test_a_crash_or_a_hang_is_only_one_more_verdict():
     def run(item):
         if item == "crash":

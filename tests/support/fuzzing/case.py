@@ -50,13 +50,24 @@ class Case:
         version, rest = print_function(self.function, debug_info=False).split("\n", 1)
         return f"{version}\n# {json.dumps({'target': target, **launch})}\n{rest}"
 
+    def __reduce__(self):
+        """For a child that is not forked. The IR itself holds functions that do not pickle."""
+        return _unpickled, (self.text(None),)
+
+
+def _unpickled(text):
+    return _parsed("case.ir", text)[0]
+
 
 def read_case(path):
     """Gives the case and its target."""
-    text = path.read_text()
+    return _parsed(path.name, path.read_text())
+
+
+def _parsed(file, text):
     launch = json.loads(text.splitlines()[1].removeprefix("#"))
     target, grid = launch.pop("target"), tuple(launch.pop("grid"))
-    function = parse_function(Source(path.name, text))
+    function = parse_function(Source(file, text))
     for param, name in zip(function.params, launch["numbers"], strict=True):
         param.name = name
     return Case(function, grid, **launch), target
