@@ -118,6 +118,8 @@ class Keeper:
                 node = site.node
                 uses = 1 + (0 if isinstance(node, Read) else min(elsewhere[node], 3))
                 repeats: float = costs.repeats(node.axes, site.nest, tiling) * uses
+                # An earlier launch would compute by vectors what this one computes as scalars.
+                repeats *= costs.lanes if uses > 1 and not tiling.dims(node.axes) else 1
                 least = 2 if isinstance(node, Reduce | Final) else 4
                 if repeats < least or node not in candidates or not self._is_candidate(node):
                     continue
