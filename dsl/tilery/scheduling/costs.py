@@ -313,7 +313,7 @@ class StageCost:
         gathers = [
             x
             for x in self.accesses
-            if tiling.dims(x.steps) and x.steps[tiling.dims(x.steps)[-1]] is None
+            if not x.is_stored and (dims := tiling.dims(x.steps)) and x.steps[dims[-1]] is None
         ]
         for access in gathers if len(gathers) >= _MANY_GATHERS else ():
             held["gathers"] += tiling.lanes(access.steps) // costs.lanes

@@ -574,3 +574,42 @@ def test_a_running_extreme_skips_nan(scheduled, kind, taps):
     x[RNG.random(200) < 0.5] = np.nan
     body = f"axis i < N, {taps}; y[i] = {kind}(x[i + k], k)"
     assert "where(" in text(scheduled("x: T[N], K: i64, out y: T[N]", body, x, 4))
+
+
+@pytest.mark.parametrize("beside", ["0", "sum(cumsum(w[m, n], n, reverse=true), n)"])
+@pytest.mark.parametrize("shape", [(300, 11), (3, 5000)])
+def test_the_first_of_equal_extremes_wins_whichever_way_a_loop_runs(scheduled, shape, beside):
+    x = small(*shape, most=2)
+    x[RNG.random(shape) < 0.5], x[1], x[2] = np.nan, np.nan, -np.inf
+    signature = "x: T[M, N], w: T[M, N], out y: T[M], out at: i64[M]"
+    body = f"axis m < M, n < N; y[m] = {beside}; at[m] = argmax(x[m, n], n)"
+    scheduled(signature, body, x, small(*shape))
+
+
+@pytest.mark.parametrize(("outside", "is_narrow"), [(255, True), (256, False)])
+def test_extremes_of_bytes_are_taken_as_bytes(scheduled, outside, is_narrow):
+    body = f"axis i < N, k < 5; y[i] = max(x[i + k] else {outside}, k)"
+    schedule = scheduled("x: u8[N], out y: i32[N]", body, small(99, dtype=np.uint8, most=256))
+    assert (text(schedule).count("i32(") == 1) == is_narrow
+
+
+def test_sums_of_channels_share_one_pass(scheduled):
+    body = "axis i < H, j < W, c < 3; y[c] = sum(x[i, j, c], [i, j])"
+    schedule = scheduled("x: T[H, W, 3], out y: T[3]", body, small(200, 300, 3))
+    assert schedule.launches[0].source.count("x_flat[") == 3
+
+
+def test_a_repeated_reduction_is_kept_though_it_reads_nothing(scheduled):
+    body = "axis i < N; y[i] = x[i] + sum(i % 7, i)"
+    assert len(scheduled("x: T[N], out y: T[N]", body, small(300_000)).launches) > 1
+
+
+@pytest.mark.parametrize(("scale", "kept"), [(1, "i16"), (50, "i32"), (2**22, "i64")])
+def test_integers_are_no_wider_than_their_values(scheduled, scale, kept):
+    body = (
+        "axis i < H, j < W, d in range(-2, 3); "
+        f'rows[i, j] = sum(x[i, j + d, border="clamp"] * {scale}, d); '
+        'y[i, j] = (sum(rows[i + d, j, border="clamp"], d) - 700) // 9 % 1001'
+    )
+    x = np.maximum(small(40, 50, dtype=np.uint8, most=256), np.uint8([0, 255]).repeat(25))
+    assert f"k_rows: {kept}[" in text(scheduled("x: u8[H, W], out y: i64[H, W]", body, x))

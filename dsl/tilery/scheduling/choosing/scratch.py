@@ -137,7 +137,8 @@ class Keeper:
     def _is_candidate(self, node: Node) -> bool:
         is_kept = isinstance(node, Read) and self._memory.is_kept(node.array)
         is_value = not isinstance(node, Loop | Variable)
-        return node.is_loaded and is_value and not is_kept and self.can_keep(node)
+        is_costly = node.is_loaded or isinstance(node, Reduce | Final)
+        return is_costly and is_value and not is_kept and self.can_keep(node)
 
     def _saving(self, site: Site, stage: Stage, repeats: float, uses: int) -> float:
         costs, tiling, total = self._costs, stage.tiling, 0.0

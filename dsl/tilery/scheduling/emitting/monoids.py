@@ -14,20 +14,21 @@ from tilery.declared.graph import (
     Reduce,
     Scalar,
     Scan,
+    all_of,
     apply,
+    cast,
     const,
     identity,
     rewritten,
     walk,
 )
 from tilery.scheduling.emitting.values import Carried, Dims, Values
-from tilery.scheduling.nodes import COMBINING, masked
-from tilery_compiler.ir.types import I64
+from tilery.scheduling.nodes import COMBINING, extreme_so_far, masked
+from tilery_compiler.ir.types import I32, I64
 
 State = list[Node]
 _FOLDS = {"sum": "sum", "max": "max", "min": "min", "any": "reduce_or"}
 _SCANS = {"sum": "cumsum", "prod": "cumprod"}
-_NO_INDEX = const(I64.limits[1])
 
 
 class Monoid:
@@ -45,6 +46,16 @@ class Monoid:
 
     def combine(self, earlier: State, later: State) -> State:
         return [apply(COMBINING[str(self.kind)], *earlier, *later)]
+
+    def advance(self, so_far: State, terms: State) -> State:
+        """As `combine`, in a loop that starts from `nothing` and counts up."""
+        is_extreme = self.kind in ("max", "min") and self.node.dtype.is_float
+        if not is_extreme or self.code.domain.facts.is_gpu:
+            return self.combine(so_far, terms)
+        return [extreme_so_far(str(self.kind), so_far[0], self._named(terms[0]))]
+
+    def _named(self, value: Node) -> Node:
+        return self.code.computed(value, self.code.dims(value))
 
     def result(self, state: State, item: int) -> Node:
         return state[item]
@@ -97,13 +108,18 @@ class Monoid:
 class _Extreme(Monoid):
     """`argmax` and `argmin`: the best value, which is NaN until a number comes, and its index."""
 
+    def __init__(self, code: Values, node: Reduce | Scan) -> None:
+        super().__init__(code, node)
+        index = I32 if code.domain.is_within(*node.binds, I32.limits[1] - 1) else I64
+        self._none = const(index.limits[1], index)
+
     def nothing(self) -> State:
         dtype = self.node.operands[0].dtype
         worst = identity("max" if self.kind == "argmax" else "min", dtype)
-        return [const(math.nan, dtype) if dtype.is_float else worst, _NO_INDEX]
+        return [const(math.nan, dtype) if dtype.is_float else worst, self._none]
 
     def lift(self, operands: Sequence[Node], mask: Node) -> State:
-        return super().lift([*operands, *self.node.binds], mask)
+        return super().lift([*operands, cast(*self.node.binds, self._none.dtype)], mask)
 
     def _ties(self, x: Node, y: Node) -> Node:
         if not x.dtype.is_float:
@@ -112,8 +128,17 @@ class _Extreme(Monoid):
 
     def combine(self, earlier: State, later: State) -> State:
         best = apply("maximum" if self.kind == "argmax" else "minimum", earlier[0], later[0])
-        indices = (masked(i, self._ties(x, best), _NO_INDEX) for x, i in (earlier, later))
+        indices = (masked(i, self._ties(x, best), self._none) for x, i in (earlier, later))
         return [best, apply("minimum", *indices)]
+
+    def advance(self, so_far: State, terms: State) -> State:
+        """Only a better value takes over, or else the first."""
+        (best, at), value = so_far, self._named(terms[0])
+        is_worse = apply("<=", *(value, best)[:: 1 if self.kind == "argmax" else -1])
+        is_number = apply("==", value, value) if value.dtype.is_float else TRUE
+        is_better = all_of([apply("~", is_worse), is_number])
+        takes = self._named(apply("|", is_better, apply("==", at, self._none)))
+        return [apply("where", takes, value, best), apply("where", takes, terms[1], at)]
 
     def fold(self, state: State, dims: Dims, axes: Sequence[Axis]) -> State:
         """Two plain reductions, which vectorise better than one over pairs."""
@@ -124,11 +149,11 @@ class _Extreme(Monoid):
         values = code.opaque("v", code.filled(state[0], dims), state[0].dtype, dims)
         text = f"{str(self.kind)[3:]}({code.text(values)}, axis={along})"
         best = code.opaque("best", text, values.dtype, rest)
-        indices = code.filled(masked(state[1], self._ties(values, best), _NO_INDEX), dims)
-        return [best, code.opaque("first", f"min({indices}, axis={along})", I64, rest)]
+        indices = code.filled(masked(state[1], self._ties(values, best), self._none), dims)
+        return [best, code.opaque("first", f"min({indices}, axis={along})", self._none.dtype, rest)]
 
     def result(self, state: State, item: int) -> Node:
-        return apply("where", apply("==", state[1], _NO_INDEX), const(-1), state[1])
+        return apply("where", apply("==", state[1], self._none), const(-1), cast(state[1], I64))
 
 
 class _Users(Monoid):

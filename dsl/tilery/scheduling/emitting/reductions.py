@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from tilery.declared.graph import (
     Node,
     Reduce,
+    Scan,
     all_of,
     apply,
     cast,
@@ -21,7 +22,7 @@ from tilery.declared.softmax import shift_of
 from tilery.scheduling.emitting.monoids import Monoid, State, monoid_of
 from tilery.scheduling.emitting.nests import is_looped, loops_over, unrolled_steps
 from tilery.scheduling.emitting.values import Carried, Dims, Values
-from tilery.scheduling.nodes import extreme_so_far, masked
+from tilery.scheduling.nodes import masked
 from tilery.scheduling.patterns import narrowed, sides, softmax_peak
 from tilery.scheduling.stage import Product, exposed, scan_alike
 
@@ -119,6 +120,7 @@ class Reductions:
         """The states after the present lanes. A sum of powers shrinks as its peak rises."""
         code, new = self._code, dict[Reduce, State]()
         self.prepare([(node.operands, node.guard) for node in monoids if node not in peaks])
+        falls = any(isinstance(x, Scan) and x.is_reversed for x in walk(monoids))
         for node, monoid in monoids.items():
             operands, state, dims = node.operands, old[node], carried[node][0].dims
             if peak := peaks.get(node):
@@ -126,7 +128,7 @@ class Reductions:
                 operands = replaced(operands, {peak: risen})
                 decay = apply("exp", apply("-", old[peak][0], shift_of(risen)))
                 state = [apply("*", state[0], cast(decay, node.dtype))]
-            state = self._step(monoid, operands, state, dims)
+            state = self._step(monoid, operands, state, dims, falls=falls)
             if node in peaks.values() or not code.tiling.unrolls.keys().isdisjoint(node.binds):
                 state = [code.computed(x, dims) for x in state]
             new[node] = state
@@ -144,7 +146,13 @@ class Reductions:
         return True
 
     def _step(
-        self, monoid: Monoid, operands: Sequence[Node], state: State | None, dims: Dims
+        self,
+        monoid: Monoid,
+        operands: Sequence[Node],
+        state: State | None,
+        dims: Dims,
+        *,
+        falls: bool = False,
     ) -> State:
         """`state`, which is a tile over `dims`, with the present lanes taken in."""
         code, node = self._code, monoid.node
@@ -156,11 +164,9 @@ class Reductions:
         folded = [axis for axis in node.binds if axis not in dims]
         terms = monoid.lift(operands, mask)
         terms = monoid.fold(terms, code.dims(node, node.binds), folded) if folded else terms
-        if node.kind in ("max", "min") and node.dtype.is_float:
-            state = state or monoid.nothing()  # It is never NaN.
-            if not code.domain.facts.is_gpu:
-                return [extreme_so_far(node.kind, state[0], code.computed(terms[0], dims))]
-        return monoid.combine(state, terms) if state else terms
+        if state is None and node.kind in ("max", "min") and node.dtype.is_float:
+            state = monoid.nothing()  # It is never NaN.
+        return (monoid.combine if falls else monoid.advance)(state, terms) if state else terms
 
     def _summed_as_matrix(self, node: Reduce, product: Product) -> Node:
         """A `dot` adds in place only to a tile of its own shape."""

@@ -1,8 +1,7 @@
-"""Simplifies single values: constants, what the ranges of axes decide, and needless width."""
+"""Simplifies single values: constants, and what the ranges of axes decide."""
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Callable
@@ -19,17 +18,14 @@ from tilery.declared.graph import (
     Axis,
     Const,
     Node,
-    Reduce,
-    Scan,
     all_of,
     apply,
     cast,
     const,
-    replace_part,
-    walk,
 )
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import minus, plus, times
+from tilery.scheduling.rewriting.narrowing import low_bits, narrowed
 from tilery_compiler.ir.types import BOOL, I32, I64
 
 _FOLDED: dict[str, Callable[..., Any]] = {
@@ -43,8 +39,8 @@ _FOLDED: dict[str, Callable[..., Any]] = {
 
 
 def folded(domain: Domain, node: Node) -> Node:
-    if isinstance(node, Reduce):
-        return _narrowed(node, domain)
+    if narrow := narrowed(node, domain):
+        return cast(narrow, node.dtype)
     if not isinstance(node, Apply):
         return node
     function, arguments, proves = node.function, node.arguments, domain.proves
@@ -59,7 +55,9 @@ def folded(domain: Domain, node: Node) -> Node:
             if abs(value) < 2**24 and (value >= 0 or node.dtype.kind != "unsigned"):
                 return const(value, node.dtype)
         case "cast", (x,) if node.dtype.is_integer and node.dtype.bits <= 32 and x.dtype is I64:
-            return cast(_low_bits(x, {}), node.dtype)
+            return cast(low_bits(x, {}), node.dtype)
+        case "cast", (Apply(wide, "cast", (x,)),) if wide is I64 and x.dtype is I32:
+            return cast(x, node.dtype)
         case "cast", (x,) if node.dtype.is_float and is_index and x.axes:
             # Few processors convert a vector of i64.
             return cast(cast(x, I32), node.dtype) if domain.is_within(x, I32.limits[1]) else node
@@ -117,59 +115,6 @@ def _divided(index: Node, divisor: Node, domain: Domain) -> tuple[Node, Node] | 
     return None
 
 
-def _narrowed(node: Reduce, domain: Domain) -> Node:
-    """A sum of integers that cannot leave i32 takes half the lanes' width."""
-    match node.kind, node.operands:
-        case "sum", (Apply(dtype, "cast", (terms,)),) if dtype is I64 and terms.dtype.bits <= 32:
-            most = I32.limits[1] // max(_magnitude(terms), 1)
-            share = int(most ** (1 / len(node.ranges))) if node.ranges[1:] else most
-            lengths = [affine(minus(x.stop, x.start)).number for x in node.ranges]
-            if None not in lengths:
-                fits = math.prod(max(n or 0, 1) for n in lengths) <= most
-            else:
-                fits = share > 1 and all(domain.is_at_most(a, share) for a in node.binds)
-            if fits and not terms.dtype.is_float:
-                return cast(replace_part(node, operands=(cast(terms, I32),)), I64)
-    return node
-
-
 def _has_exact_reciprocal(number: float) -> bool:
     fraction, exponent = math.frexp(number)
     return abs(fraction) == 0.5 and abs(exponent) < 100
-
-
-def _low_bits(node: Node, done: dict[Node, Node]) -> Node:
-    """An i64 as an i32. Sums and products have the same low bits if they are computed in i32."""
-    if node in done:
-        return done[node]
-    result = cast(node, I32)
-    match node:
-        case Const(_, value):
-            result = const(I32.wrap(int(value)), I32)
-        case Apply(_, "cast", (x,)) if not x.dtype.is_float:
-            result = cast(x, I32)
-        case Apply(_, "+" | "-" | "*" as function, operands) if node.is_loaded:
-            result = apply(function, *(_low_bits(x, done) for x in operands))
-        case Reduce("sum", (x,)) | Scan("sum", (x,)):
-            result = replace_part(node, operands=(_low_bits(x, done),))
-    done[node] = result
-    return result
-
-
-def _magnitude(node: Node) -> int:
-    """No less than that of any value of an integer node."""
-    if node.dtype.is_float:
-        return 2**64
-    own = max(map(abs, node.dtype.limits))
-    match node:
-        case Const(_, value):
-            return abs(int(value))
-        case Apply(_, "cast" | "abs" | "neg", (x,)) if node.dtype.kind == "signed":
-            return min(own, _magnitude(x))
-        case Apply(_, "+" | "-" | "*" as function, (x, y)) if node.dtype.kind == "signed":
-            if len(list(itertools.islice(walk([node]), 65))) <= 64:
-                pair = _magnitude(x), _magnitude(y)
-                return min(own, math.prod(pair) if function == "*" else sum(pair))
-        case Apply(_, "where", (_, Const() as x, Const() as y)):
-            return max(_magnitude(x), _magnitude(y))
-    return own

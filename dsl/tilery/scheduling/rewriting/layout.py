@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tilery.declared.affine import slack
 from tilery.declared.graph import Axis, Node, Read, Reduce, substituted, walk
-from tilery.scheduling.costs import Costs
+from tilery.scheduling.costs import LEAST_WORK, Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import plus
@@ -71,6 +71,9 @@ class Layouts:
             for a in x.axes
         }
         steps = self._costs.steps(write.array, store.indices)
+        is_reduced = any(
+            domain.volume(x.binds) > LEAST_WORK for x in nodes if isinstance(x, Reduce)
+        )
         for axis, start, _ in free_ranges(store, domain):
             count, size = domain.exact_length(axis), sum(axis in node.axes for node in nodes)
             if count is None or count < 1 or count * size > _MOST_UNROLLED:
@@ -80,7 +83,7 @@ class Layouts:
                 continue
             if count > 1 and (
                 (store.adds and (domain.facts.is_gpu or bool(store.loops)))
-                or len(store.ranges) == 1
+                or (len(store.ranges) == 1 and not is_reduced)
                 or ((steps.get(axis) or 0) > _SHORT and axis in in_products)
                 or not self._repays_unrolling(axis, write, nodes)
             ):

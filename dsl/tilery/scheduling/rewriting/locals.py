@@ -50,7 +50,9 @@ class Locals:
     def _reading(self, array: Array, placed: Array | None, node: Node) -> Node:
         if not (isinstance(node, Read) and node.array is array):
             return node
-        return Read(placed, node.indices) if placed else self._element(array, node.indices) or node
+        if placed:
+            return cast(Read(placed, node.indices), node.dtype)
+        return self._element(array, node.indices) or node
 
     def _is_inlined(self, array: Array, reads: Sequence[Read]) -> bool:
         if not all(self._element(array, read.indices) for read in reads):

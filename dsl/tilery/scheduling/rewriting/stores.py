@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import ZERO, Array, Store, apply, cast, const
+from tilery.declared.graph import ZERO, Array, Read, Store, apply, cast, const
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.hazards import covers
@@ -14,6 +14,7 @@ from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import frozen_axes, masked
 from tilery.scheduling.rewriting.gathers import gathered, summed_first
 from tilery.scheduling.rewriting.locals import Locals
+from tilery.scheduling.rewriting.narrowing import storage_type
 from tilery.scheduling.rewriting.scatters import Scatters
 from tilery.scheduling.stage import Write
 
@@ -80,6 +81,7 @@ class Writer:
             x if self._domain.proves(ZERO, x) else apply("maximum", x, ZERO) for x in array.shape
         ]
         stores = self.whole(array, array.stores, True)
-        placed = self._memory.scratch(array.name, array.dtype, shape, is_zeroed=not stores)
+        dtype = storage_type(Read(array, (ZERO,) * len(shape)))
+        placed = self._memory.scratch(array.name, dtype, shape, is_zeroed=not stores)
         self._earlier([*self.writes(placed, stores or array.stores, is_fresh=bool(stores))])
         return placed
