@@ -110,7 +110,7 @@ class _Extreme(Monoid):
 
     def __init__(self, code: Values, node: Reduce | Scan) -> None:
         super().__init__(code, node)
-        index = I32 if code.domain.is_within(*node.binds, I32.limits[1] - 1) else I64
+        index = I32 if code.domain.is_within(node.binds[0], I32.limits[1] - 1) else I64
         self._none = const(index.limits[1], index)
 
     def nothing(self) -> State:
@@ -119,7 +119,7 @@ class _Extreme(Monoid):
         return [const(math.nan, dtype) if dtype.is_float else worst, self._none]
 
     def lift(self, operands: Sequence[Node], mask: Node) -> State:
-        return super().lift([*operands, cast(*self.node.binds, self._none.dtype)], mask)
+        return super().lift([*operands, cast(self.node.binds[0], self._none.dtype)], mask)
 
     def _ties(self, x: Node, y: Node) -> Node:
         if not x.dtype.is_float:

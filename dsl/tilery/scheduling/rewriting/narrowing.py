@@ -85,14 +85,14 @@ def _choice(node: Node, domain: Domain) -> Node | None:
     """A choice among widened bytes or shorts, made before they are widened."""
     match node:
         case Apply(dtype, "minimum" | "maximum" as function, operands) if dtype is I32:
-            return (narrow := _unwidened(operands)) and apply(function, *narrow)
+            return apply(function, *narrow) if (narrow := _unwidened(operands)) else None
         case Apply(dtype, "where", (test, *choices)) if dtype is I32 and not test.is_loaded:
-            return (narrow := _unwidened(choices)) and apply("where", test, *narrow)
+            return apply("where", test, *narrow) if (narrow := _unwidened(choices)) else None
         # Over no index it would give another identity.
         case Reduce("min" | "max", operands, ranges, guard) if node.dtype in (I32, I64):
             if guard is TRUE and all(domain.proves(x.start, x.stop, 1) for x in ranges):
                 narrow = _unwidened(operands, node.dtype.bits)
-                return narrow and replace_part(node, operands=narrow)
+                return replace_part(node, operands=narrow) if narrow else None
     return None
 
 
