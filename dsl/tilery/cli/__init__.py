@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -34,20 +34,25 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("run")(run_command)
-app.command("check")(check_command)
-app.command("bindgen")(bindgen_command)
-app.command("test")(testing_command)
-app.command("compile")(compile_command)
-app.command("derive")(derive_command)
-app.command("tune")(tune_command)
-app.command("bench")(bench_command)
-app.command("profile")(profile_command)
-app.command("export")(export_command)
-app.command("fmt")(fmt_command)
-app.command("lsp")(lsp_command)
-app.command("schema")(schema_command)
-app.command("cache")(cache_command)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": run_command,
+    "check": check_command,
+    "bindgen": bindgen_command,
+    "test": testing_command,
+    "compile": compile_command,
+    "derive": derive_command,
+    "tune": tune_command,
+    "bench": bench_command,
+    "profile": profile_command,
+    "export": export_command,
+    "fmt": fmt_command,
+    "lsp": lsp_command,
+    "schema": schema_command,
+    "cache": cache_command,
+}
+for _name, _command in _COMMANDS.items():
+    # Without `short_help`, the list of commands cuts each description off at the line's end.
+    app.command(_name, short_help=_command.__doc__)(_command)
 
 
 def _show_version(wanted: bool) -> None:
