@@ -8,7 +8,6 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from enum import Enum
 from pathlib import Path
 from typing import Any
 
@@ -44,21 +43,6 @@ def commands() -> str:
     return _table(("Command", "Does"), rows)
 
 
-def options() -> str:
-    """An option that several commands share has one row, and these come first."""
-    owners: dict[tuple[str, str], list[str]] = {}
-    for name, command in _commands().items():
-        for option in (p for p in command.params if p.param_type_name == "option"):
-            text = re.sub(r"\[default: (.*)\]", r"Default: \1.", option.help)
-            if isinstance(option.default, Enum):
-                text += f" One of {', '.join(type(option.default))}."
-            if isinstance(option.default, int | float) and option.default:
-                text += f" Default: {option.default:g}."
-            owners.setdefault((", ".join(f"`{o}`" for o in option.opts), text), []).append(name)
-    rows = [(flags, ", ".join(names), text) for (flags, text), names in owners.items()]
-    return _table(("Option", "Of", "Means"), sorted(rows, key=lambda row: "," not in row[1]))
-
-
 def keys(section: str = "") -> str:
     schema = json.loads(schema_text())
     found = (schema["$defs"] | {"": schema, "test": schema["properties"]["test"]})[section]
@@ -73,13 +57,13 @@ def keys(section: str = "") -> str:
 
 def ops() -> str:
     seen: dict[str, OpDef] = {}
-    tables = []
+    rows = []
     for module in (elementwise, tiles, arrays, memory, control, assembly):
         kinds = [x for x in vars(module).values() if isinstance(x, OpDef) and x.name not in seen]
         seen |= {kind.name: kind for kind in kinds}
-        title = module.__name__.rpartition(".")[2].capitalize()
-        tables.append(_table((title, "Meaning"), [(f"`{x.name}`", x.doc) for x in kinds]))
-    return "\n\n".join(tables)
+        file = module.__name__.rpartition(".")[2]
+        rows.append((f"`{file}.py`", " ".join(f"`{kind.name}`" for kind in kinds)))
+    return _table(("File", "Ops"), rows)
 
 
 def _measured(name: str) -> dict[str, str]:
@@ -113,7 +97,7 @@ def kernel(name: str) -> str:
 
 
 PARTS: dict[str, Callable[..., str]] = {
-    part.__name__: part for part in (commands, options, keys, ops, kernel)
+    part.__name__: part for part in (commands, keys, ops, kernel)
 }
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import inspect
-import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -58,16 +57,16 @@ else the CPU, whose `backend` is `"cpu"` and whose multiprocessors are its cores
 
 
 def _section(title: str, names: Iterable[str], ours: Any) -> list[str]:
-    plain = []
     noted: dict[str, list[str]] = {}
     for name in sorted(names, key=str.lower):
         if name in REFUSED:
             noted.setdefault(f"**Not supported.** {REFUSED[name]}", []).append(f"`{name}`")
             continue
         assert hasattr(ours, name), f"`{name}` is neither supported nor in REFUSED"
-        (noted.setdefault(NOTES[name], []) if name in NOTES else plain).append(f"`{name}`")
+        if name in NOTES:
+            noted.setdefault(NOTES[name], []).append(f"`{name}`")
     notes = [f"- {', '.join(some)}: {note}" for note, some in noted.items()]
-    return [f"## `{title}`", "", textwrap.fill(" ".join(plain), 120), "", *notes, ""]
+    return [f"## `{title}`", "", *notes, ""]
 
 
 def _all_of(what: str, names: Iterable[str], ours: Iterable[str]) -> str:
@@ -87,9 +86,9 @@ def page() -> str:
     lines = [
         "# The names of `triton.language`",
         "",
-        f"Every public name of Triton {triton.__version__}'s language, and block pointers.",
-        "[Triton kernels](../guides/triton.md) says how behaviour differs,",
-        "and `help` describes each name.",
+        f"Tilery has every public name of Triton {triton.__version__}'s language, "
+        "and block pointers, except as noted here.",
+        "[Triton kernels](../guides/triton.md) says how behaviour differs.",
         "`python tools/triton_names.py` writes this page.",
         "",
         _all_of("Functions of `extra.libdevice`", functions, ours.libdevice.__all__),

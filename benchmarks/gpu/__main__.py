@@ -5,6 +5,9 @@
 A word is a part (`tests`, `kernels`, `library`, `launches`, `declared` or `gradients`), or else
 picks the rows that have it in their title. Triton and PyTorch are left out unless PyTorch was built
 with CUDA.
+
+The exit status is 1 if a test fails or a result is wrong. `make gpu` runs `declared` and
+`gradients` a field at a time, to keep a part under ten minutes, which has not been timed.
 """
 
 from __future__ import annotations

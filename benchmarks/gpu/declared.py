@@ -1,4 +1,7 @@
-"""The CPU benchmark's declared kernels and their gradients, untuned, beside `torch.compile`."""
+"""The CPU benchmark's declared kernels and their gradients, untuned, beside `torch.compile`.
+
+They have the CPU's sizes. Five products also run in f16.
+"""
 
 from __future__ import annotations
 

@@ -77,7 +77,7 @@ def test_the_manual_shows_valid_text_and_every_op():
     manual = (Path(__file__).parents[3] / "docs/internals/ir.md").read_text(encoding="utf-8")
     example = manual.split("```\n")[1]
     assert print_function(parse(example)) == example
-    listed = set(re.findall(r"^\| `(\w+)` \|", manual, re.MULTILINE))
+    listed = set(re.findall(r"`(\w+)`", manual.partition("<!--ops-->")[2]))
     assert {kind.name for kind in vars(ops).values() if isinstance(kind, OpDef)} <= listed
 
 

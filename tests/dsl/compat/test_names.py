@@ -15,7 +15,9 @@ def test_the_page_of_names_is_current():
     assert tool["PAGE"].read_text("utf-8") == tool["page"](), "run `python tools/triton_names.py`"
 
 
-def test_the_example_runs():
+def test_the_example_runs_with_its_imports_changed():
     page = (ROOT / "docs/guides/triton.md").read_text("utf-8")
     (example,) = re.findall(r"```python\n(.*?)```", page, re.S)
+    example = example.replace("import triton\n", "import tilery as triton\n")
+    example = example.replace("import triton.language", "import tilery.language")
     assert python_cell(example)["out"][-1] == 1998

@@ -1,4 +1,14 @@
-"""Runs a case at every stage of a target, against the interpreter on its unoptimised IR."""
+"""Runs a case at every stage of a target, against the interpreter on its unoptimised IR.
+
+Seeds take turns among the targets of a family. Only the kind of a NaN may differ.
+
+cpu     the optimised IR, the CPU's IR, and machine code for each instruction set that the host
+        runs, of 4, 8 and 16 lanes, with and without stores past the caches
+sim     PTX for sm_80 and sm_90, with 1 to 8 warps and with clusters
+memory  every array starts or ends at a guard page, and the rest of its other page must not change
+facts   ranges, divisibility, alignment, linear forms, the strides and bounds of accesses, and the
+        CPU's claims about rows and masks, against the values seen
+"""
 
 from dataclasses import replace
 from functools import cache

@@ -2,6 +2,15 @@
 
 They aim at what the compiler reasons about: addresses and masks, kept and lazy tiles, fusion,
 overlapping arguments and control flow. Most are small, since many small ones find more in a minute.
+
+values     every element type, with NaN, infinities and the ends of ranges; tiles of odd shapes,
+           and rows of up to 2,100 lanes
+addresses  blocks of a matrix: strided, reversed, wrapped, clamped and gathered, with offsets that
+           overflow
+ops        exact arithmetic, casts, rearrangements, reductions, scans, dots, atomics, and nested
+           `if`, `for` and `while`. Float sums are of small whole numbers, so order cannot matter
+tails      rows that end 1 to 16 lanes past a vector, under constant and run-time masks
+launches   one to four programs, or up to 18 on neighbouring blocks; overlapping arguments
 """
 
 from support.fuzzing.accesses import Accesses

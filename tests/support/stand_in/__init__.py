@@ -2,7 +2,13 @@
 
     python tests/support/stand_in/__init__.py COMMAND...
 
-runs a command whose cuda-python finds it. STAND_IN_GPUS lists the capabilities of its devices.
+runs a command whose cuda-python finds it. STAND_IN_GPUS lists the capabilities of its devices,
+as in 90,80.
+
+It refuses what NVIDIA's documentation forbids, such as a handle of another context, a misaligned
+tensor map or large shared memory that was not asked for. It does queued work only when something
+waits for it, so a missing wait gives a wrong result. It cannot serve PyTorch or Triton, so the
+tests imitate CUDA tensors.
 """
 
 import os

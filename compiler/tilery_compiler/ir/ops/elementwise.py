@@ -1,8 +1,9 @@
 """Ops that work lane by lane. Integers wrap; floats narrower than f32 round after each op.
 
 A float op may carry `exact=true`, which forbids approximating it or fusing it with another.
-Or its `accuracy` tells a target that approximates how far it may go. A `quot` or `rem` may be
-`trusted` not to overflow on the way. docs/internals/ir.md describes both.
+Or its `accuracy` tells a target that approximates how far it may go: "rounded" asks for the
+correctly rounded result, "close" for 2 ulp on every argument, and "rough" allows the bare
+instruction. A GPU may assume that the dividend of a `trusted` `quot` or `rem` has not overflowed.
 """
 
 from __future__ import annotations

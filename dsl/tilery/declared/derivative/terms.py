@@ -1,4 +1,7 @@
-"""Adjoints: values that count only where a guard holds, and their sums."""
+"""Adjoints: values that count only where a guard holds, and their sums.
+
+Ragged bounds and `where` go into the guard, which is why an untaken branch's NaN does not spread.
+"""
 
 from __future__ import annotations
 

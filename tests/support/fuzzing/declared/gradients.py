@@ -1,6 +1,7 @@
 """Compares the derived gradient of a random kernel with finite differences, all in f64.
 
-The differences come from the kernel itself, so they share nothing with the derivative.
+The differences come from the kernel itself, so they share nothing with the derivative. They are
+taken along a random direction, on data with noise added. Odd seeds come from smooth.py.
 """
 
 import re

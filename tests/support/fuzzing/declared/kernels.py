@@ -1,4 +1,24 @@
-"""Whole random kernels, with their arguments."""
+"""Whole random kernels, with their arguments.
+
+axes        one to five, with literal, `const` and run-time sizes; triangles, bands and loaded
+            bounds, reduced and stored along either axis
+values      every reduction and scan, nested and side by side; products, softmaxes and their
+            weighted sums; helpers that combine
+reads       shifted, strided, reversed, divided, summed and loaded indices, with `else`, `border`
+            and `mask`
+statements  partial and repeated stores, `+=`, `inout`, local and optional arrays, `for`, `while`
+            and `if`
+sizes       0 to 3, primes and the neighbours of powers of two, up to 3 million tuples, or 30,000
+            on `sim`
+launches    1, 2, 3 or 7 threads; given tiles; transposed, sliced, reversed and broadcast arrays
+            beside guard pages
+schedules   three kernels in ten get the rules that only large arrays repay, at any size
+
+The data are small whole numbers and quarters, and each value has bounds, so it is known which
+outputs involve no rounding. Those must be equal. The others get a tolerance from the same bounds,
+and no comparison or cast takes a rounded value. Infinities and NaN lie just outside ragged ranges,
+except where a sum of products reads them.
+"""
 
 import re
 

@@ -2,7 +2,9 @@
 
 Tiles that meet lane by lane, or follow each other round a loop, form a *family* with one layout.
 The choosiest ops pick first: dots, scans, then the largest and widest accesses. Each choice spreads
-through broadcasts, reductions and rearrangements, wherever it can do so with no lane moving.
+through broadcasts, reductions and rearrangements, wherever it can do so with no lane moving. Among
+the largest accesses, the layout that most of them accept wins. Where two layouts meet, the tile
+passes through shared memory, in a swizzle that is solved for that pair.
 
 A tile made only from `iota` and broadcasts, as most addresses and masks are, is in no family. It is
 computed again in each layout in which it is used.

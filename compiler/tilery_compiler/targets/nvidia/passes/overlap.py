@@ -1,4 +1,7 @@
-"""Which `wgmma` of a pipelined loop need not be waited for until the next trip."""
+"""Which `wgmma` of a pipelined loop need not be waited for until the next trip.
+
+That is so if the loop only accumulates or, with three stages or more, if one follows another.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Has the driver encode a tensor map."""
+"""Has the driver encode a tensor map.
+
+A map is encoded once for each array, and passed as a grid constant. On Blackwell, that of an array
+under 128 KiB gets NVIDIA's workaround for a fault in its drivers.
+"""
 
 from __future__ import annotations
 

@@ -9,4 +9,8 @@ memory.py       bounds and alignment; shared.py and clocks.py find races and mis
 tensor_maps.py  the 128 bytes of a map
 ordering.py     the order of a program's accesses to global memory
 profile.py      coalescing and bank conflicts
+
+The tests run Triton's PTX, which is known to be right on GPUs: it must give NumPy's results and
+raise no alarm. They then remove its barriers, waits and fences, or change its swizzles, and expect
+a report or a wrong result. Single instructions are checked against exact arithmetic.
 """
