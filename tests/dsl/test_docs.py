@@ -2,10 +2,11 @@
 
 A block whose first line is a comment with a file's name is saved as that file. Other Python blocks
 are run. In a console block each `$` line is run, and must print the lines after it, where `...` is
-any text. It must fail if they show a failure. Output, shell commands and editors' settings
-are not run.
+any text. It must fail if they show a failure. Output, editors' settings and `sh` blocks, which
+install or take long, are not run. What any command names must exist, also in running text.
 """
 
+import importlib.util
 import re
 import runpy
 import shlex
@@ -15,10 +16,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer
 import yaml
 
 import tilery
 from support.specs import COPY, write_spec
+from tilery.cli import app
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(p.relative_to(ROOT).as_posix() for p in ROOT.glob("docs/**/*.md"))]
@@ -48,6 +51,9 @@ def check_session(session, command):
             printed = command(words, int("WRONG" in shown or "error[" in shown))
         elif program == "cc" and not shutil.which(program):
             pytest.skip("needs a C compiler")
+        elif program == "python":
+            given = [str(ROOT / x) if x.startswith("tests/") else x for x in shlex.split(words)]
+            printed = subprocess.check_output([sys.executable, *given], text=True)
         else:
             printed = subprocess.check_output(shlex.split(line), text=True)
         for expected in shown.splitlines():
@@ -84,6 +90,50 @@ def test_examples(page, command, importable, monkeypatch):
             check_session(code, command)
         elif language != RUN_ELSEWHERE.get(page):
             assert language in NOT_RUN, f"this example is neither saved nor run:\n{code}"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_no_tilery_command_is_left_unrun(page):
+    for language, code in blocks_of(page):
+        if language in NOT_RUN:
+            assert not re.search(r"^(\$ )?tilery ", code, re.M), f"make it a console block:\n{code}"
+
+
+def commands_in(page, program):
+    """The words after `program`, wherever it starts a line of a block or a span of code."""
+    blocks = "".join(code for _, code in blocks_of(page))
+    text = re.sub(r"^```.*?^```", "", (ROOT / page).read_text("utf-8"), flags=re.M | re.S)
+    lines = [*blocks.splitlines(), *re.findall(r"`([^`]+)`", text)]
+    found = (re.match(rf"(?:\$ )?{program}\s+([^#]+)", line) for line in lines)
+    return [match[1].split() for match in found if match]
+
+
+def test_commands_have_the_options_that_the_manual_gives():
+    known = typer.main.get_command(app).commands
+    used = [words for page in PAGES for words in commands_in(page, "tilery")]
+    assert used
+    for name, *words in used:
+        if name != "COMMAND":
+            options = {flag for parameter in known[name].params for flag in parameter.opts}
+            assert {word for word in words if word.startswith("-")} <= options, name
+
+
+def test_the_scripts_and_make_targets_of_the_manual_exist():
+    targets = re.search(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text("utf-8"), re.M)[1].split()
+    made = {words[0] for page in PAGES for words in commands_in(page, "make")}
+    assert made and made <= set(targets)
+    for page in PAGES:
+        for first, *rest in commands_in(page, "(?:python|pytest)"):
+            if first == "-m":
+                assert importlib.util.find_spec(rest[0]), f"{page} runs {rest[0]}"
+            elif "/" in first:
+                assert (ROOT / first).exists(), f"{page} runs {first}"
+
+
+def test_help_describes_each_command_in_full(command):
+    listed = " ".join(command("--help").split())
+    for each in typer.main.get_command(app).commands.values():
+        assert each.help in listed
 
 
 def test_what_make_run_runs(command):
