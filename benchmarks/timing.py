@@ -1,13 +1,15 @@
-"""Times contenders in turns, so that a noisy machine treats them alike."""
+"""Times contenders in turns, so that a noisy machine treats them alike, and weighs their memory."""
 
 from __future__ import annotations
 
 import ctypes
 import random
+import re
 import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TypeAlias
 
 Call: TypeAlias = Callable[[], object]
@@ -15,6 +17,7 @@ Call: TypeAlias = Callable[[], object]
 #: Idle threads of OpenBLAS and OpenMP spin for a while, and would slow the next contender.
 _LONGEST_SPIN = 0.3
 _TURN = 0.05
+_STATUS = Path("/proc/self/status")
 
 
 def median_seconds(contenders: Mapping[str, Call], rounds: int) -> dict[str, float]:
@@ -60,3 +63,19 @@ def keep_freed_memory() -> None:
         trim_threshold, most_mappings = -1, -4
         ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
         ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
+def peak_megabytes(call: Call) -> float | None:
+    """How far a call raises the process's resident memory. None where Linux does not tell."""
+
+    def megabytes(field: str) -> float:
+        return int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0]) / 1024
+
+    try:
+        ctypes.CDLL(None).malloc_trim(0)
+        _STATUS.with_name("clear_refs").write_text("5")  # It starts the peak anew.
+        before = megabytes("VmRSS")
+        call()
+        return megabytes("VmHWM") - before
+    except (AttributeError, IndexError, OSError):
+        return None

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
-import re
 import statistics
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Annotated, Any
 
 import torch
@@ -23,14 +20,13 @@ from torch import Tensor
 from benchmarks import declared
 from benchmarks.declared.command import chosen
 from benchmarks.declared.row import Function, Row, tensors
-from benchmarks.timing import Call, keep_freed_memory, median_seconds
+from benchmarks.timing import Call, keep_freed_memory, median_seconds, peak_megabytes
 from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
 
 _OURS, _EAGER = "Tilery", "PyTorch"
 #: The largest error of a gradient, as a share of its largest element in PyTorch.
 _TOLERANCE = 2e-3
-_STATUS = Path("/proc/self/status")
 
 
 def _scan(x: Tensor, dt: Tensor, a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -89,22 +85,6 @@ class Passes:
         warnings.filterwarnings("ignore", module="torch")
         form = self._row.compiled
         return torch.compile(form if callable(form) else self.eager, dynamic=False)
-
-
-def peak_megabytes(call: Call) -> float | None:
-    """How far a call raises the process's resident memory. None where Linux does not tell."""
-
-    def megabytes(field: str) -> float:
-        return int(re.findall(rf"{field}:\s*(\d+)", _STATUS.read_text())[0]) / 1024
-
-    try:
-        ctypes.CDLL(None).malloc_trim(0)
-        _STATUS.with_name("clear_refs").write_text("5")  # It starts the peak anew.
-        before = megabytes("VmRSS")
-        call()
-        return megabytes("VmHWM") - before
-    except (AttributeError, IndexError, OSError):
-        return None
 
 
 @dataclass(frozen=True)

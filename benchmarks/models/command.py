@@ -17,7 +17,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.timing import keep_freed_memory, median_seconds
+from benchmarks.timing import keep_freed_memory, median_seconds, peak_megabytes
 from tilery.inductor import compile_graph
 from tilery_compiler.llvm import jit
 from tilery_compiler.targets.cpu.runtime.pool import thread_count
@@ -35,6 +35,7 @@ _TOLERANCE = 1e-4
 class Result:
     seconds: Mapping[str, float]
     first_calls: Mapping[str, float]
+    megabytes: Mapping[str, float | None]
 
     @property
     def speedup(self) -> float:
@@ -53,17 +54,19 @@ def measure(case: Case, rounds: int) -> Result:
             first_calls[name] = time.perf_counter() - start
             allowed = _TOLERANCE * float(expected.abs().max())
             torch.testing.assert_close(result, expected, atol=allowed, rtol=0)
-        return Result(median_seconds(calls, rounds), first_calls)
+        megabytes = {name: peak_megabytes(call) for name, call in calls.items()}
+        return Result(median_seconds(calls, rounds), first_calls, megabytes)
 
 
 def table(title: str, results: Mapping[str, Result]) -> Table:
     contenders = _EAGER, *_BACKENDS
     filled = Table(title, box=box.MARKDOWN)
-    for heading in (*(f"{name} ms" for name in contenders), "Ratio", "First calls s"):
+    for heading in (*(f"{name} ms" for name in contenders), "Ratio", "First calls s", "MB"):
         filled.add_column(heading, justify="right")
     for name, r in results.items():
         times = (f"{r.seconds[contender] * 1e3:.2f}" for contender in contenders)
-        filled.add_row(name, *times, f"{r.speedup:.2f}x", _first_calls(r))
+        peaks = " / ".join(f"{peak:.0f}" for peak in r.megabytes.values() if peak is not None)
+        filled.add_row(name, *times, f"{r.speedup:.2f}x", _first_calls(r), peaks)
     mean = statistics.geometric_mean(r.speedup for r in results.values())
     filled.add_row("geometric mean", "", "", "", f"{mean:.2f}x")
     return filled
