@@ -613,3 +613,18 @@ def test_integers_are_no_wider_than_their_values(scheduled, scale, kept):
     )
     x = np.maximum(small(40, 50, dtype=np.uint8, most=256), np.uint8([0, 255]).repeat(25))
     assert f"k_rows: {kept}[" in text(scheduled("x: u8[H, W], out y: i64[H, W]", body, x))
+
+
+@pytest.mark.parametrize(
+    "index", ["a[i] - b[i]", "sum(where(k < 1, a[i], -b[i]), k)", "i64(c[i]) * 65536 + 2"]
+)
+def test_an_index_that_is_cast_to_i32_wraps(scheduled, index):
+    signature = "x: T[P], a: i64[N], b: i64[N], c: i32[N], K: i64, out y: T[N]"
+    a, b, c = np.full(40, 2**31 + 1), np.full(40, 2**31 - 1), np.full(40, 65536, np.int32)
+    x = np.arange(1, 20, dtype=np.float32)
+    scheduled(signature, f"axis i < N, k < K; y[i] = x[i32({index})]", x, a, b, c, 2)
+
+
+def test_stores_of_a_loop_that_divide_an_index_take_turns(scheduled):
+    body = "axis i < N; for t in range(3) {; y[t, i] = x[i // 2]; y[t, i, mask=x[i] > 0] = 1; }"
+    assert len(scheduled("x: T[N], out y: T[3, N]", body, small(100)).launches) == 1

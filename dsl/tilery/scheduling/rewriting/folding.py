@@ -25,7 +25,7 @@ from tilery.declared.graph import (
 )
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import minus, plus, times
-from tilery.scheduling.rewriting.narrowing import low_bits, narrowed
+from tilery.scheduling.rewriting.narrowing import narrowed, truncated
 from tilery_compiler.ir.types import BOOL, I32, I64
 
 _FOLDED: dict[str, Callable[..., Any]] = {
@@ -55,7 +55,7 @@ def folded(domain: Domain, node: Node) -> Node:
             if abs(value) < 2**24 and (value >= 0 or node.dtype.kind != "unsigned"):
                 return const(value, node.dtype)
         case "cast", (x,) if node.dtype.is_integer and node.dtype.bits <= 32 and x.dtype is I64:
-            return cast(low_bits(x, {}), node.dtype)
+            return cast(truncated(x), node.dtype)
         case "cast", (Apply(wide, "cast", (x,)),) if wide is I64 and x.dtype is I32:
             return cast(x, node.dtype)
         case "cast", (x,) if node.dtype.is_float and is_index and x.axes:

@@ -20,7 +20,7 @@ from tilery.scheduling.stage import Write
 #: Of the copies of a store's nodes that unrolling its axes makes.
 _MOST_UNROLLED = 600
 #: The longest axis that is unrolled, and the longest step between places that lie side by side.
-_SHORT = 4
+SHORT = 4
 
 
 def _is_read_anyway(axis: Axis, count: int, nodes: Sequence[Node]) -> bool:
@@ -53,7 +53,7 @@ class Layouts:
         """Whether its places lie side by side in some array, share much work, or settle a test."""
         volume, accesses = self._domain.volume, [Read(write.array, write.store.indices), *nodes]
         steps = (self._costs.steps(x.array, x.indices) for x in accesses if isinstance(x, Read))
-        if any(0 < (each.get(axis) or 0) <= _SHORT for each in steps):
+        if any(0 < (each.get(axis) or 0) <= SHORT for each in steps):
             return True
         if any(slack(x) and axis in x.axes and not x.is_loaded for x in nodes):
             return True
@@ -79,12 +79,12 @@ class Layouts:
             if count is None or count < 1 or count * size > _MOST_UNROLLED:
                 continue
             is_far = (steps.get(axis) or 0) > LONGEST_UNROLLED >= count
-            if count > _SHORT and not (is_far and _is_read_anyway(axis, count, nodes)):
+            if count > SHORT and not (is_far and _is_read_anyway(axis, count, nodes)):
                 continue
             if count > 1 and (
                 (store.adds and (domain.facts.is_gpu or bool(store.loops)))
                 or (len(store.ranges) == 1 and not is_reduced)
-                or ((steps.get(axis) or 0) > _SHORT and axis in in_products)
+                or ((steps.get(axis) or 0) > SHORT and axis in in_products)
                 or not self._repays_unrolling(axis, write, nodes)
             ):
                 continue

@@ -22,7 +22,7 @@ from tilery.declared.graph import (
 )
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import minus
-from tilery_compiler.ir.types import I16, I32, I64, DType
+from tilery_compiler.ir.types import I16, I32, I64, U32, DType
 
 _COMPARISONS = ("<", "<=", "==", "!=")
 #: No result of these is larger than the largest operand.
@@ -74,11 +74,11 @@ def _arithmetic(node: Node) -> Node | None:
     tests, operands = node.children[:count], node.children[count:]
     if any(x.dtype is not I64 or _magnitude(x) >= I32.limits[1] for x in operands):
         return None
-    if any(isinstance(x, Apply) and x.function != "cast" for x in operands):
+    if any(isinstance(x, Apply) and not _is_cast(x) for x in operands):
         return None
     if _magnitude(node) >= I32.limits[1]:
         return None
-    return apply(node.function, *tests, *(low_bits(x, {}) for x in operands))
+    return apply(node.function, *tests, *(_low_bits(x, {}) for x in operands))
 
 
 def _choice(node: Node, domain: Domain) -> Node | None:
@@ -107,15 +107,25 @@ def _unwidened(values: Sequence[Node], bits: int = 32) -> tuple[Node, ...] | Non
                 found.append(value)
             case _:
                 return None
-    dtype, *others = *{x.dtype for x in found if not isinstance(x, Const)}, None
-    numbers = [x.value for x in found if isinstance(x, Const)]
-    if not dtype or others[1:] or not all(dtype.limits[0] <= n <= dtype.limits[1] for n in numbers):
+    dtypes = {x.dtype for x in found if not isinstance(x, Const)}
+    if len(dtypes) != 1:
+        return None
+    low, high = (dtype := dtypes.pop()).limits
+    if not all(low <= x.value <= high for x in found if isinstance(x, Const)):
         return None
     return tuple(const(x.value, dtype) if isinstance(x, Const) else x for x in found)
 
 
-def low_bits(node: Node, done: dict[Node, Node]) -> Node:
-    """An i64 as an i32. Sums and products have the same low bits if they are computed in i32."""
+def truncated(node: Node) -> Node:
+    """An i64 as an i32, with as much of its arithmetic as can be done in i32."""
+    low = _low_bits(node, {})
+    is_computed = all(x.children and not _is_cast(x) for x in (node, low))
+    # An explicit kernel would undo the wrapping of signed arithmetic that goes into an index.
+    return cast(cast(low, U32), I32) if is_computed else low
+
+
+def _low_bits(node: Node, done: dict[Node, Node]) -> Node:
+    """Sums and products have the same low bits if they are computed in i32."""
     if node in done:
         return done[node]
     result = cast(node, I32)
@@ -125,11 +135,15 @@ def low_bits(node: Node, done: dict[Node, Node]) -> Node:
         case Apply(_, "cast", (x,)) if not x.dtype.is_float:
             result = cast(x, I32)
         case Apply(_, "+" | "-" | "*" as function, operands) if node.is_loaded:
-            result = apply(function, *(low_bits(x, done) for x in operands))
+            result = apply(function, *(_low_bits(x, done) for x in operands))
         case Reduce("sum", (x,)) | Scan("sum", (x,)):
-            result = replace_part(node, operands=(low_bits(x, done),))
+            result = replace_part(node, operands=(_low_bits(x, done),))
     done[node] = result
     return result
+
+
+def _is_cast(node: Node) -> bool:
+    return isinstance(node, Apply) and node.function == "cast"
 
 
 def _count(node: Reduce) -> int | None:

@@ -68,7 +68,7 @@ class FlatOffsets:
         first = next(place for place, index in enumerate(indices) if dims(index.axes))
         own, sizes = indices[first:], array.shape[first:]
         # The back end finds the rows along which a quotient or a border counts up.
-        if not any(map(is_looked_up, own)) or (not own[1:] and _widened(own[0])):
+        if not any(map(is_looked_up, own)) or (not own[1:] and _narrow_source(own[0])):
             return None
         view: Array | None = array
         while view and len(view.shape) > first + 1:
@@ -97,7 +97,7 @@ class FlatOffsets:
         """As an i32, and a small i64 that is added to it."""
         form = affine(index)
         for term, factor in form.terms.items():
-            narrow, rest = _widened(term), form.without(term).node
+            narrow, rest = _narrow_source(term), form.without(term).node
             if narrow and factor == 1 and self._domain.is_within(rest, _SMALL):
                 return cast(narrow, I32), rest
         return None
@@ -121,10 +121,10 @@ class FlatOffsets:
                     low, high = (cast(self._low_bits(minus(end, rest)), I32) for end in ends)
                     kept = apply("minimum", apply("maximum", narrow, low), high)
                     return apply("+", cast(kept, U32), self._low_bits(rest))
-        return cast(_widened(term) or term, U32)
+        return cast(_narrow_source(term) or term, U32)
 
 
-def _widened(index: Node) -> Node | None:
+def _narrow_source(index: Node) -> Node | None:
     """What it is cast from, if an i32 holds that."""
     match index:
         case Apply(_, "cast", (x,)) if x.dtype.is_integer and x.dtype.limits[1] <= I32.limits[1]:

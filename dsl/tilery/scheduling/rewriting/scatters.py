@@ -75,6 +75,7 @@ class Scatters:
         """For a `run` of the array's `stores` that add. Neighbours that need copies share them."""
 
         def kind(found: tuple[Store, list[Write]]) -> object:
+            """Equal for those that can share."""
             store, direct = found
             pieces = self._divisible(store)[:1], self._copies(array, store, stores)
             alike = store.ranges, store.value.dtype, self._is_shared(store), pieces

@@ -5,7 +5,7 @@ With `x = 2 * strip + within`, `x // 2` is `strip` and `x % 2` is `within`.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial, reduce
 
 from tilery.declared.affine import affine
@@ -30,12 +30,11 @@ from tilery.scheduling.facts import formula
 from tilery.scheduling.nodes import COMBINING, frozen_axes, minus, plus, times, with_range
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.rewriting.folding import folded
+from tilery.scheduling.rewriting.layout import SHORT
 from tilery.scheduling.rewriting.peeling import free_ranges
 from tilery.scheduling.rewriting.simplify import LONGEST_UNROLLED
 from tilery.scheduling.stage import Write
 
-#: A strip up to this length is unrolled, which settles a division whatever is added to the axis.
-_SHORT = 4
 _FEWEST_STRIPS = 2
 
 
@@ -44,13 +43,13 @@ class Strips:
         self._costs, self._domain = costs, costs.domain
 
     def __call__(self, write: Write) -> list[Write]:
-        """The whole strips, and then what they leave."""
-        if self._domain.facts.is_gpu or write.store.adds:
+        """The whole strips, and then what they leave. Stores in a loop must stay in step."""
+        if self._domain.facts.is_gpu or write.store.adds or write.store.loops:
             return [write]
         store = rewritten(write.store, partial(self._reduction, write.store))
         steps = self._costs.steps(write.array, store.indices)
         close = {axis for axis, step in steps.items() if step and step <= WIDEST_STEP}
-        return [write._replace(store=x) for x in self._mined(store, close, range(0))]
+        return [write._replace(store=x) for x in self._mined(store, close)]
 
     def _reduction(self, store: Store, node: Node) -> Node:
         if not (isinstance(node, Reduce) and node.kind in COMBINING) or product_axes(node):
@@ -59,11 +58,13 @@ class Strips:
             return node
         terms = Store((), node.operands[0], node.ranges, node.guard, False, (), store.span)
         # Unrolled, such strips would be read with long steps.
-        parts = self._mined(terms, set(), range(_SHORT + 1, LONGEST_UNROLLED + 1))
+        parts = self._mined(terms, set(), range(SHORT + 1, LONGEST_UNROLLED + 1))
         totals = list[Node](Reduce(node.kind, (x.value,), x.ranges, x.guard) for x in parts)
         return reduce(partial(apply, COMBINING[node.kind]), [x.at(node.span) for x in totals])
 
-    def _mined(self, store: Store, close: set[Axis], barred: range) -> list[Store]:
+    def _mined(
+        self, store: Store, close: set[Axis], barred: Container[int | None] = ()
+    ) -> list[Store]:
         """Along the axes that are `close` in memory, or that a read is contiguous along."""
         domain, nodes = self._domain, list(walk([store]))
         indices = walk(x.indices for x in nodes if isinstance(x, Read))
@@ -80,15 +81,18 @@ class Strips:
                 return [*self._mined(whole, set(), barred), *rest]
         return [store]
 
-    def _size(self, each: Range, divisions: Sequence[Apply], barred: range) -> Node | None:
+    def _size(
+        self, each: Range, divisions: Sequence[Apply], barred: Container[int | None]
+    ) -> Node | None:
         """The largest divisor that strips would do away with."""
         facts, sizes = self._domain.facts, dict[Node, int]()
         for x, y in (division.arguments for division in divisions):
             if x.is_loaded or affine(x).slope(each.axis) != 1 or formula(y) is None:
                 continue
             number, about = affine(y).number, facts.about(y) or 0
+            # A short strip is unrolled, which settles a division whatever is added to the axis.
             is_settled = (
-                minus(x, each.axis) is minus(ZERO, each.start) or 0 < (number or 0) <= _SHORT
+                minus(x, each.axis) is minus(ZERO, each.start) or 0 < (number or 0) <= SHORT
             )
             is_several = 1 < about <= self._domain.extent(each.axis) // _FEWEST_STRIPS
             if is_settled and is_several and number not in barred:
@@ -98,7 +102,7 @@ class Strips:
 
     def _if_few(self, count: Node) -> Node:
         """As a constant, so that the strips can be unrolled."""
-        number = self._domain.facts.exactly(count, _SHORT)
+        number = self._domain.facts.exactly(count, SHORT)
         return count if number is None else const(number)
 
     def _cut(self, store: Store, each: Range, size: Node) -> list[Store]:

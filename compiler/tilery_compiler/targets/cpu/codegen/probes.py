@@ -31,7 +31,7 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
     scaled = [op for op in casts if op.args[0].element.kind == "float"]
     divides = not kinds.isdisjoint((ops.QUOT, ops.SHR))
     is_signed = offset.args[1].element.kind == "signed"
-    widened = made_by(unbroadcast(offset["count"]), ops.CAST)
+    widened = made_by(unbroadcast(offset["count"]), ops.CAST) if counts.bits == 64 else None
     is_narrow = (widened.args[0] if widened else offset["count"]).element in WITHIN_I32
 
     def gathered() -> Reg:
