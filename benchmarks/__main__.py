@@ -1,8 +1,8 @@
 """Runs the CPU benchmarks, and prints their tables as Markdown.
 
 `python -m benchmarks declared` runs those of declared kernels, and `python -m benchmarks gradients`
-those of their gradients. `python -m benchmarks models` times the back end of `torch.compile`. Each
-has options of its own.
+those of their gradients. `python -m benchmarks explicit` times explicit kernels that have no tuning,
+and `python -m benchmarks models` the back end of `torch.compile`. Each has options of its own.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ from rich.table import Table
 
 from benchmarks import overheads, peaks, quantized, throughput, workloads
 from benchmarks.declared import command, gradients
+from benchmarks.explicit import command as explicit
 from benchmarks.models import command as models
 from benchmarks.timing import keep_freed_memory
 from tilery_compiler.llvm import jit
@@ -74,6 +75,10 @@ def main(
 
 
 if __name__ == "__main__":
-    commands: dict[str, Callable[..., None]]
-    commands = {"declared": command.main, "gradients": gradients.main, "models": models.main}
+    commands: dict[str, Callable[..., None]] = {
+        "declared": command.main,
+        "explicit": explicit.main,
+        "gradients": gradients.main,
+        "models": models.main,
+    }
     typer.run(commands[sys.argv.pop(1)] if set(sys.argv[1:2]) & set(commands) else main)
