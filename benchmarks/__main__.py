@@ -1,7 +1,7 @@
 """Runs the CPU benchmarks, and prints their tables as Markdown.
 
 `python -m benchmarks declared` runs those of declared kernels, and `python -m benchmarks gradients`
-those of their gradients. `python -m benchmarks explicit` times explicit kernels that have no tuning,
+those of their gradients. `python -m benchmarks explicit` times untuned explicit kernels,
 and `python -m benchmarks models` the back end of `torch.compile`. Each has options of its own.
 """
 

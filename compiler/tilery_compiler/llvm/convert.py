@@ -34,6 +34,12 @@ def cast(x: Reg, source: DType, target: DType) -> Reg:
     return _saturate(x, target)
 
 
+def round_to_bfloat(x: Reg, *, has_long_nans: bool) -> Reg:
+    """An f32 after casts to bf16 and back. A NaN is long if any of its low 16 bits is set."""
+    rounded = from_bits(_drop_bits(to_bits(x), 16) << 16)
+    return x.emitter.select(x.eq(x), rounded, math.nan) if has_long_nans else rounded
+
+
 def _saturate(x: Reg, target: DType) -> Reg:
     """`llvm.fptosi.sat` means the same, but x86 does it one lane at a time."""
     e, (low, high) = x.emitter, target.limits

@@ -20,12 +20,14 @@ from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import (
     CONTIGUOUS,
     EXTENT,
+    HINTS,
     HISTOGRAM,
     INTERVAL,
     LIKELY_STEP,
     PRODUCT,
     STRIDED,
     merged_op,
+    usual,
 )
 from tilery_compiler.targets.cpu.passes.retiling.segments import SHORTEST
 
@@ -107,7 +109,7 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[_F
     elif op.kind in (ops.LOAD, ops.STORE):
         yield from (scattered := list(_addresses(op, axis, analysis)))
         if not any(each.code in ("gather", "scatter") for each in scattered):
-            yield from _mask(op["mask"])
+            yield from _mask(usual(op["mask"]))
         if shape[axis] < machine.lanes < op.args[0].type.count:
             cause = f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
             yield _Finding("short-rows", cause, "put a longer axis last, in arrays and in tiles")
@@ -147,12 +149,14 @@ def _atomic(op: Op, axis: int | None) -> Iterator[_Finding]:
 
 def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[_Finding]:
     code = "gather" if op.kind is ops.LOAD else "scatter"
-    hint = made_by(op.args[0], CONTIGUOUS, STRIDED)
+    hint = made_by(usual(op.args[0]), CONTIGUOUS, STRIDED)
     # Loads take small steps with a shuffle, but stores only a step of -1.
     steps = hint is not None and (op.kind is ops.LOAD or abs(hint.attrs.get("step", 1)) == 1)
     if hint is not None and steps and constant(hint["guard"]) is True:
         return
-    pointers = hint["pointers"] if hint else op.args[0]
+    pointers = usual(op.args[0])
+    while described := made_by(pointers, *HINTS):
+        pointers = described["pointers"]
     stride = analysis.affine(pointers, axis).stride_along(axis)
     if stride is None:
         cause = "depend on loaded values" if _is_loaded(pointers) else "are not evenly spaced"

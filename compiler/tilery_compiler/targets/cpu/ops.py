@@ -21,7 +21,8 @@ from tilery_compiler.targets.cpu.layout import row_shape
 
 
 def _contiguous(op: Op) -> list[Type]:
-    pointers, guard, starts = types(op.args)
+    pointers, guard, starts, *pitch = types(op.args)
+    require(pitch in ([], [Type(I64)]), "needs a count of elements")
     rows = row_shape(pointers.shape)
     require(
         [guard, starts] == [Type(BOOL, rows), Type(pointers.element, rows)], "needs a row's start"
@@ -42,8 +43,9 @@ def _places(tile: Array) -> Array:
 
 
 def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
-    (pointers, guard, starts), step = args, op.attrs.get("step", 1) * op.result.pointee.size
-    claimed = starts + (_places(pointers) * step).astype(np.uint64)
+    pointers, guard, starts, *pitch = args
+    steps = _places(pointers) * (pitch[0] if pitch else op.attrs.get("step", 1))
+    claimed = starts + (steps * op.result.pointee.size).astype(np.uint64)
     assert np.all((pointers == claimed) | ~guard), f"{op.span}: the rows are not contiguous"
     return pointers
 
@@ -73,13 +75,40 @@ STRIDED = OpDef(
     "pointers guard starts", _contiguous, _check_contiguous,
     attributes={"step": int}, optional={"may_jump": bool, "is_guess": bool}, cost=2,
 )  # fmt: skip
+PITCHED = OpDef(
+    "cpu.pitched", "As `cpu.contiguous`, but the lanes lie any `pitch` apart, as in a column.",
+    "pointers guard starts pitch", _contiguous, _check_contiguous, cost=0,
+)  # fmt: skip
 INTERVAL = OpDef(
     "cpu.interval",
     "Where `guard` holds, a row of the mask is `within` from `low` up to `high`, else false.",
     "mask guard low high within", _interval, _check_interval, cost=0,
 )  # fmt: skip
 #: Each is its first operand, unchanged, with a claim about its rows.
-HINTS = (CONTIGUOUS, STRIDED, INTERVAL)
+HINTS = (CONTIGUOUS, STRIDED, PITCHED, INTERVAL)
+
+
+def _interior(op: Op) -> list[Type]:
+    tile, plain, inside = types(op.args)
+    require(tile == plain and inside == Type(BOOL, tile.shape), "needs two like tiles and a mask")
+    return [tile]
+
+
+def _check_interior(op: Op, args: Sequence[Array]) -> Array:
+    tile, plain, inside = args
+    assert np.all((tile == plain) | ~inside), f"{op.span}: the tiles differ inside"
+    return tile
+
+
+INTERIOR = OpDef(
+    "cpu.interior", "The tile. It equals `plain`, which has better hints, in the lanes `inside`.",
+    "tile plain inside", _interior, _check_interior, cost=0,
+)  # fmt: skip
+
+
+def usual(tile: Value) -> Value:
+    """The form that it takes away from the edges of its rows."""
+    return tile.op["plain"] if tile.op and tile.op.kind is INTERIOR else tile
 
 
 def _count(op: Op) -> list[Type]:

@@ -20,6 +20,8 @@ class Tuning:
     prefetch_distance: int = 2048
     #: The hardware prefetches no more rows than this at a time.
     most_streams: int = 16
+    #: A loop that reads more rows than this gains less from our prefetches than they cost.
+    most_prefetched: int = 4
     #: Memory delivers this many rows side by side at full speed, if they are this long.
     fast_streams: int = 8
     fast_stream_bytes: int = 4096

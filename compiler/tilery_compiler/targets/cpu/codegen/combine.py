@@ -135,11 +135,15 @@ class _ReduceRows(_Combining):
     has a known identity, they all do from the start.
     """
 
+    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
+        super().__init__(ctx, op, run_region)
+        self.carries, self.takes_scalars = len(op.args), self._identity is not None
+
     def begin_row(self, width: int, stride: int) -> None:
-        self._stride = stride
+        self._stride, self._took_scalars = stride, False
         self._partials = {
             lanes: [Variable(self.e, part) for part in self._nothing(lanes)]
-            for lanes in dict.fromkeys((width, stride))
+            for lanes in dict.fromkeys((width, stride, 0))
         }
 
     def _nothing(self, lanes: int) -> Group:
@@ -161,6 +165,7 @@ class _ReduceRows(_Combining):
         else:
             new = self.choose(lanes.live, new, [self._identity])
         partial = self._partials[lanes.width]
+        self._took_scalars |= not lanes.width
         merged = self._merge([variable.get() for variable in partial], new)
         for variable, value in zip(partial, merged, strict=True):
             variable.set(value)
@@ -185,6 +190,8 @@ class _ReduceRows(_Combining):
             total = self._merge(*self.split(total, width))
             if width in self._partials:
                 total = self._merge(total, [variable.get() for variable in self._partials[width]])
+        if self._took_scalars:
+            total = self._merge(total, [variable.get() for variable in self._partials[0]])
         for result, vector in zip(self.op.results, total, strict=False):
             if result.shape:
                 index = row.index[:axis] + row.index[axis + 1 :]

@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.analysis.access import varies
+from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.ir.types import F32, F64, I32, I64, Shape, long_axes
+from tilery_compiler.ir.types import BF16, F32, F64, I32, I64, Shape, long_axes
+from tilery_compiler.llvm.convert import round_to_bfloat
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.math.division import divide_all
@@ -81,6 +83,8 @@ def hints_met(
             if not op.attrs.get("may_jump") or op.kind is cpu.STRIDED:
                 yield op, at
             work += [(op["within"], at)] if op.kind is cpu.INTERVAL else []
+        elif op.kind is cpu.INTERIOR:
+            work += [(op["plain"], at), (op["inside"], at)]
         elif op.kind is cpu.PREFETCHING:
             work.append((op.args[0], at))
         elif axis_origins(op) is not None:
@@ -106,6 +110,8 @@ class Lanes:
         self.ctx, self.e, self.width = ctx, ctx.e, width
         self.live = self.e.const(1, "i1") if live is None else live
         self.prefetches = True
+        #: Whether the loop takes any step, if that is known before it.
+        self.runs: Reg | None = None
         self._assumed = assumed or {}
         self._known: dict[tuple[Value, tuple[object, ...]], Reg] = {}
 
@@ -136,25 +142,43 @@ class Lanes:
 
     def access(self, pointers: Value, place: Position, use: Callable[[Addresses], Reg]) -> Reg:
         """Calls `use` with the addresses, once for each form that they may turn out to have."""
-        e = self.e
-        hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED)
-        size = pointers.pointee.size
+        e, pointers = self.e, self._form(pointers, place)
+        hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED, cpu.PITCHED)
         if hint is None or place.axis is None:
             return self._unproven(pointers, place, use)
-        guard, step = self.get(hint["guard"], place.row), hint.attrs.get("step", 1)
+        guard, size = self.get(hint["guard"], place.row), pointers.pointee.size
         if (hint, place.row.key) in self._assumed:
             guard = e.const(1, "i1")
-        first = e.address(self.get(hint["starts"], place.row), place.index[place.axis] * step, size)
+        is_pitched, step = hint.kind is cpu.PITCHED, hint.attrs.get("step", 1)
+        pitch = self.get(hint["pitch"], place) if is_pitched else e.const(step, "i64")
+        first = e.address(
+            self.get(hint["starts"], place.row), place.index[place.axis] * pitch, size
+        )
+
+        def addresses() -> Addresses:
+            if is_pitched:
+                return Addresses.in_column(first, self.width, size, pitch)
+            return Addresses(first, self.width, size, step)
+
         return e.choose(
             ~guard,
-            lambda: self._unproven(hint["pointers"], place, use),
-            lambda: use(Addresses(first, self.width, size, step)),
+            lambda: self.access(hint["pointers"], place, use),
+            lambda: use(addresses()),
             rarely=not hint.attrs.get("may_jump"),
         )
 
+    def _form(self, tile: Value, place: Position) -> Value:
+        """The operand that a `cpu.interior` takes in this step."""
+        if (op := made_by(tile, cpu.INTERIOR)) is None:
+            return tile
+        inside = op["inside"].op
+        is_inside = inside and place.axis is not None and self._assumed.get((inside, place.row.key))
+        return op["plain" if is_inside else "tile"]
+
     def is_plain(self, access: Op, place: Position) -> bool:
         """Whether this step takes all its lanes, and at the addresses that its hint gives."""
-        hints = (arg.op for arg in access.args[:2] if constant(arg) is not True)
+        forms = (self._form(arg, place) for arg in access.args[:2])
+        hints = (form.op for form in forms if constant(form) is not True)
         holds = all(self._assumed.get((hint, place.row.key)) for hint in hints if hint)
         return holds and self.mask(access["mask"], place).number == 1
 
@@ -185,7 +209,7 @@ class Lanes:
 
     def look_ahead(self, pointers: Value, place: Position) -> None:
         """Prefetches what the loops will reach a little later."""
-        hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED)
+        hint = made_by(self._form(pointers, place), cpu.CONTIGUOUS, cpu.STRIDED)
         if hint is None or place.axis is None or not self.prefetches:
             return
         e, shape, row = self.e, pointers.shape, place.row
@@ -204,8 +228,12 @@ class Lanes:
                 below = e.min(below, self.ctx.extent(shape[outer[-1]]) - 1)
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), reach // size)
-        ahead = e.address(self.get(hint["starts"], row), place.index[place.axis] + distance, size)
-        vectors.prefetch(ahead, self.width * size, level=1)
+        ahead = place.index[place.axis] + distance
+        if shape[place.axis] in self.ctx.extents and self.ctx.storage.is_in_counted_loop(pointers):
+            # The next trip starts elsewhere, and another thread may be writing what follows.
+            ahead = e.min(ahead, self.ctx.extent(shape[place.axis]) - self.width)
+        first = e.address(self.get(hint["starts"], row), ahead, size)
+        vectors.prefetch(first, self.width * size, level=1)
 
     def positions(self, place: Position, axis: int, element: str = "i64") -> Reg:
         """Each lane's place along an axis."""
@@ -225,6 +253,8 @@ class Lanes:
             return self.get(op.args[1 if taken else 2], place)
         if kind in (ops.LT, ops.LE) and (less := self._narrow_comparison(op, place)) is not None:
             return less
+        if kind is ops.CAST and (single := self._through_bfloat(op)):
+            return round_to_bfloat(self.get(single, place), has_long_nans=_has_long_nans(single))
         if kind.elementwise:
             return self._elementwise(op, [self.get(arg, place) for arg in op.args])
         if kind is ops.IOTA:
@@ -235,6 +265,8 @@ class Lanes:
             return self._interval(op, place)
         if kind in cpu.HINTS or kind is cpu.STREAMED:
             return self.get(op.args[0], place)
+        if kind is cpu.INTERIOR:
+            return self.get(self._form(op.result, place), place)
         if kind is cpu.PREFETCHING:
             return self._prefetching(op, place)
         if kind is ops.SLICE:
@@ -244,6 +276,17 @@ class Lanes:
         if kind is ops.GATHER:
             return self._gather(op, place)
         return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
+
+    def _through_bfloat(self, cast: Op) -> Value | None:
+        """The f32 that it widens again. Its lanes then need not be packed in between."""
+        inner = made_by(cast["x"], ops.CAST) if self.ctx.storage.is_lazy(cast["x"]) else None
+        if inner and (inner["x"].element, cast["x"].element, cast.result.element) == (
+            F32,
+            BF16,
+            F32,
+        ):
+            return inner["x"]
+        return None
 
     def _narrow_comparison(self, op: Op, place: Position) -> Reg | None:
         """Of widened indices with one bound. In i32 it takes half the vectors, and no joining."""
@@ -286,10 +329,19 @@ class Lanes:
                 self.look_ahead(op.args[0], place)
             if (shuffled := self._from_window(op, place)) is not None:
                 return from_memory(shuffled, op.result.element)
+            if (shared := self._shared(op, place)) is not None:
+                return from_memory(shared, op.result.element)
         else:
             other = to_memory(self.get(op["other"], place))
         loaded = self.access(op.args[0], place, lambda at: vectors.load(self.ctx, at, mask, other))
         return from_memory(loaded, op.result.element)
+
+    def _shared(self, op: Op, place: Position) -> Reg | None:
+        """The one element that all lanes load. It leaves the loop, and so does work on it."""
+        if self.runs is None or place.axis is None or varies(op["pointers"], place.axis):
+            return None
+        pointer = self.e.select(self.runs, self.get(op["pointers"], place), self.ctx.scratch)
+        return self.e.load(pointer, memory_type(op.result.element), movable=True)
 
     def _from_window(self, op: Op, place: Position) -> Reg | None:
         """Its lanes out of the loads at both ends of its window, if this step makes those whole."""
@@ -320,7 +372,8 @@ class Lanes:
         return inside & self.get(op["within"], place)
 
     def _prefetching(self, op: Op, place: Position) -> Reg:
-        assert place.axis is not None
+        if place.axis is None:
+            return self.get(op.args[0], place)
         for starts in op.rest if self.prefetches and all(self._assumed.values()) else ():
             size = starts.pointee.size
             first = self.e.address(self.get(starts, place.row), place.index[place.axis], size)
@@ -386,6 +439,13 @@ class Lanes:
     def _read(self, source: Value, at: Addresses, mask: Reg) -> Reg:
         zero = self.e.const(0, memory_type(source.element))
         return from_memory(vectors.load(self.ctx, at, mask, zero), source.element)
+
+
+def _has_long_nans(single: Value) -> bool:
+    """Arithmetic gives an operand's NaN or the default one, so bf16 operands leave it short."""
+    op = made_by(single, ops.ADD, ops.SUB, ops.MUL)
+    casts = [made_by(unbroadcast(arg), ops.CAST) for arg in op.args] if op else [None]
+    return not all(x and (x["x"].element is BF16 or x["x"].dtype.is_integer) for x in casts)
 
 
 def _stays_a_vector(place: Position, shape: Shape) -> bool:

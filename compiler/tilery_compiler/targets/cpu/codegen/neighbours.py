@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from tilery_compiler.analysis.linear import Linear, LinearAnalysis
@@ -13,7 +13,7 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Op, OpDef
 from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STRIDED
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, usual
 
 #: With fewer loads, shuffles save nothing.
 _FEWEST_TAPS = 4
@@ -35,7 +35,7 @@ def _alike(block: Block, kind: OpDef, *hints: OpDef) -> Iterator[dict[Op, Linear
     for op in block.ops:
         for region in op.regions:
             yield from _alike(region, kind, *hints)
-        if op.kind is kind and (hint := made_by(op["pointers"], *hints)):
+        if op.kind is kind and (hint := made_by(usual(op["pointers"]), *hints)):
             start = linear(hint["starts"])
             groups[hint.attrs.get("step"), frozenset(start.terms.items())][op] = start
     yield from groups.values()
@@ -76,7 +76,7 @@ def interleaved(block: Block) -> dict[Op, tuple[Op, ...]]:
     """Strided stores of one row that fill each other's gaps. Each has all, by their addresses."""
     found: dict[Op, tuple[Op, ...]] = {}
     for group in _alike(block, ops.STORE, STRIDED):
-        like = next(iter(group))["pointers"]
+        like = usual(next(iter(group))["pointers"])
         assert like.op is not None
         step, size = like.op.attrs["step"], like.pointee.size
         at = {
@@ -87,13 +87,26 @@ def interleaved(block: Block) -> dict[Op, tuple[Op, ...]]:
         for low in sorted(at) if step > 1 else ():
             if all(low + n * size in at for n in range(step)):
                 members = tuple(at.pop(low + n * size) for n in range(step))
-                found |= dict.fromkeys(members, members)
+                if all(map(_has_its_step, members)) or _were_one_store(members, [*group]):
+                    found |= dict.fromkeys(members, members)
     return found
 
 
 def _is_one_run(access: Op) -> bool:
-    """Whether it always has its hint's step, and its lanes are an interval of a single row."""
+    """Whether its lanes are an interval of a single row."""
     hint, interval = made_by(access["pointers"], STRIDED), made_by(access["mask"], INTERVAL)
     is_whole = constant(interval["within"] if interval else access["mask"]) is True
     is_row = len(long_axes(access["pointers"].shape)) == 1
-    return is_row and is_whole and hint is not None and constant(hint["guard"]) is True
+    return is_row and is_whole and hint is not None
+
+
+def _has_its_step(access: Op) -> bool:
+    hint = made_by(access["pointers"], STRIDED)
+    return hint is not None and constant(hint["guard"]) is True
+
+
+def _were_one_store(members: Sequence[Op], stores: Sequence[Op]) -> bool:
+    """Before unrolling. Their order is then free, even if another stride makes them overlap."""
+    first, count = stores.index(members[0]), len(members)
+    are_unrolled = all(op.attrs.get(LIKELY_STEP) == count for op in stores)
+    return are_unrolled and first % count == 0 and [*members] == stores[first : first + count]

@@ -6,6 +6,7 @@ own code:
     | edge | full: wide, no masks     | edge: masks | empty: every mask is false |
 
 A wide step takes several native vectors as one, whose instructions then overlap.
+If lanes may be taken twice, the last wide step overlaps the one before, which shortens the edge.
 The edge code assumes nothing, so it also takes any row for which the guard of a hint fails.
 """
 
@@ -67,6 +68,12 @@ class Sink:
     takes_rows_in_any_order: bool = False
     #: Whether it combines neighbouring rows, and keeps nothing in registers from step to step.
     joins_rows: bool = False
+    #: Whether it may take a vector again, as long as what it reads has not changed.
+    may_repeat: bool = False
+    #: Whether steps of one lane may stand in for those of a row's vectors.
+    takes_scalars: bool = False
+    #: How many vectors it hands on from step to step, for each one in a step.
+    carries: int = 0
 
     def meet(self, sinks: Sequence[Sink]) -> None:
         """Before a nest, with all that it will run."""
@@ -135,7 +142,8 @@ def _takes_one_step(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
 def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
     """How many rows one loop takes side by side, as in unroll-and-jam.
 
-    Memory delivers several long streams faster than one, and best without our prefetching.
+    Memory delivers several long streams faster than one, and best without our prefetching. Rows
+    that are each multiplied by the same one also compute that only once.
     """
     *_, rows, length = 1, 1, *(size for size in sinks[0].shape if size > 1)
     if sum(sink.reads.cost for sink in sinks) > tuning.memory_bound_cost:
@@ -144,8 +152,9 @@ def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
         return math.gcd(rows, tuning.fast_streams)
     may = all(sink.takes_rows_in_any_order for sink in sinks)
     streams = length >= _LONG_ROW and any(sink.reads.pointers for sink in sinks)
+    shares = sum(sink.carries for sink in sinks) == len(sinks) == 1 and sinks[0].reads.shares_a_row
     # Each of these rows keeps its own partial results in registers.
-    return math.gcd(rows, tuning.fast_streams // 2) if may and streams else 1
+    return math.gcd(rows, tuning.fast_streams // 2) if may and (streams or shares) else 1
 
 
 def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning) -> int:
@@ -159,6 +168,15 @@ def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning)
     if waits_for_latency and size > _LONG_ROW and not any(sink.fills for sink in sinks):
         return tuning.unroll * (2 if 2 * tuning.unroll * width <= tuning.longest_step else 1)
     return tuning.unroll
+
+
+def _may_repeat(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
+    """Not if a buffer is read and then overwritten, as that of a carried tile is."""
+    read, filled = set[ScratchBuffer](), set[ScratchBuffer]()
+    for sink in sinks:
+        read |= {ctx.storage.buffers[tile] for tile in sink.reads.in_step} - filled
+        filled.update(sink.fills)
+    return all(sink.may_repeat for sink in sinks) and read.isdisjoint(filled)
 
 
 def run_row(ctx: CpuContext, sinks: Sequence[Sink], place: Position) -> None:
@@ -180,17 +198,24 @@ class _Rows:
 
     def __init__(self, ctx: CpuContext, tasks: Sequence[_Task]) -> None:
         self.ctx, self.e, self.tasks = ctx, ctx.e, tasks
-        shape = tasks[0][0].shape
+        shape, sinks = tasks[0][0].shape, [sink for sink, _ in tasks]
         self.axis = long_axes(shape)[-1]
         self.size, self.width = shape[self.axis], vector_width(shape, ctx.machine.lanes)
-        copies = _unroll_factor([sink for sink, _ in tasks], self.size, self.width, ctx.tuning)
+        copies = _unroll_factor(sinks, self.size, self.width, ctx.tuning)
         self.is_one_row = len({place.key for _, place in tasks}) == 1
         copies = copies if self.is_one_row else min(copies, 2)
-        while copies > 1 and copies * self.width > self.size:
+        carried = sum(sink.carries for sink in sinks) if self.is_one_row else 0
+        # Partial results may take up half of the registers.
+        most = min(self.size // self.width, ctx.machine.registers // max(2 * carried, 1))
+        while copies > max(most, 1):
             copies //= 2
         self.stride = copies * self.width
         met = (hint for sink, place in tasks for hint in hints_met(ctx, sink.roots, place))
         self.hints = list({(op, at.key): (op, at) for op, at in met}.values())
+        self.is_even = self.size % self.stride == 0 and self.size not in ctx.extents
+        self.overlaps = bool(self._failing or not self.is_even) and _may_repeat(ctx, sinks)
+        streams = {load for sink in sinks for load in sink.reads.streams}
+        self.prefetches = self.is_one_row and len(streams) <= ctx.tuning.most_prefetched
 
     def emit(self) -> None:
         e, peel = self.e, self._peel()
@@ -204,7 +229,9 @@ class _Rows:
             before = turn.eq(0)
             start = e.select(before, 0, full_stop)
             if self.size >= self.stride:
-                self._part(self.tasks, full_start, start, self.stride, holding)
+                self._part(
+                    self.tasks, full_start, start, self.stride, holding, overlaps=self.overlaps
+                )
             stop = e.select(before, e.min(full_start, edge_stop), edge_stop)
             end = stop if peel.number != 0 else ragged_end
             with self._edge_tasks(start < stop) as tasks:
@@ -227,20 +254,26 @@ class _Rows:
         peels = [sink.peel(lanes, place.row) for sink, place in self.tasks]
         return zero if peels[0] is None or None in peels else peels[0]
 
+    @property
+    def _failing(self) -> dict[RowHint, bool]:
+        return {(op, at.row.key): False for op, at in self.hints if op.kind is INTERVAL}
+
+    def _take_at_once(self, start: Reg, stop: Reg) -> list[_Task]:
+        """Lanes that lie past every interval. Gives the tasks that still need a loop over them."""
+        lanes = Lanes(self.ctx, self.width, assumed=(failing := self._failing))
+        return [
+            (sink, place)
+            for sink, place in self.tasks
+            if (sink.limit, place.row.key) not in failing
+            and not sink.take_at_once(lanes, place.moved(self.axis, start), stop - start)
+        ]
+
     def _empty_part(self, start: Reg, ragged_end: Reg | None) -> None:
-        failing = {(op, at.row.key): False for op, at in self.hints if op.kind is INTERVAL}
         size = self.ctx.extent(self.size)
         with self.e.when(start < size):
-            lanes = Lanes(self.ctx, self.width, assumed=failing)
-            busy = [
-                (sink, place)
-                for sink, place in self.tasks
-                if (sink.limit, place.row.key) not in failing
-                and not sink.take_at_once(lanes, place.moved(self.axis, start), size - start)
-            ]
-            is_whole = self.size % self.stride == 0 and self.size not in self.ctx.extents
-            stride = self.stride if is_whole else self.width
-            self._part(busy, start, size, stride, failing, ragged_end)
+            busy = self._take_at_once(start, size)
+            stride = self.stride if self.is_even else self.width
+            self._part(busy, start, size, stride, self._failing, ragged_end)
 
     def _bounds(self, peel: Reg) -> tuple[Reg, Reg, Reg, bool]:
         """Where the full part starts and stops, where the edge stops, and whether more follows."""
@@ -256,15 +289,23 @@ class _Rows:
                 ends[op, at.row.key] = e.select(guard, last, size)
             high = e.select(guard, high, 0)
         limits = [ends.get((s.limit, at.row.key)) if s.limit else None for s, at in self.tasks]
-        has_empty_part = bool(ends) and None in limits
+        # Where a clamp acts, the lanes are outside an interval and yet not masked off.
+        is_clamped = any(sink.reads.is_clamped for sink, _ in self.tasks)
+        has_empty_part = bool(ends) and None in limits and not is_clamped
         if has_empty_part:
             edge_stop = e.min(whole_steps(reduce(e.max, ends.values()), self.stride), size)
+        elif None in limits:
+            edge_stop = size
         else:
-            edge_stop = reduce(e.max, [x for x in limits if x is not None]) if ends else size
+            edge_stop = reduce(e.max, [x for x in limits if x is not None])
         full_start = whole_steps(low, self.width) + peel
         full_stop = ((high - full_start) & -self.stride) + full_start
         if full_start.number != 0:
             full_stop = e.max(full_start, full_stop)
+        if self.overlaps:
+            # An edge that follows starts at a whole vector, since it writes scratch without masks.
+            further = e.select(high < edge_stop, high & -self.width, high)
+            full_stop = e.select((full_start < full_stop) & peel.eq(0), further, full_stop)
         return full_start, full_stop, edge_stop, has_empty_part
 
     def _part(
@@ -275,14 +316,17 @@ class _Rows:
         stride: int,
         assumed: Mapping[RowHint, bool],
         end: Reg | None = None,
+        *,
+        overlaps: bool = False,
     ) -> None:
         """Lanes from `end` on are not live."""
         if (start >= stop).number or not tasks:
             return
         with self.e.loop(start, stop, stride, hoist=True) as position:
+            position = self.e.min(position, stop - stride) if overlaps else position
             steps = [(sink, place.moved(self.axis, position)) for sink, place in tasks]
             lanes = Lanes(self.ctx, stride, assumed=assumed)
-            lanes.prefetches = self.is_one_row
+            lanes.prefetches, lanes.runs = self.prefetches, start < stop
             if end is not None:
                 lanes.live = lanes.positions(steps[0][1], self.axis, "i32") < end.to("trunc", "i32")
             for sink, place in steps:
@@ -302,17 +346,49 @@ class _OneStep(_Rows):
         if self.ctx.machine.has_mask_registers and self.size <= 2 * self.width:
             is_full = is_full if is_full.number else zero.ne(0)
         holding = {(op, at.row.key): True for op, at in self.hints}
-        full, edge = (
-            partial(self._part, self.tasks, zero, zero + self.size, self.size, assumed)
-            for assumed in (holding, {})
-        )
+        full = partial(self._part, self.tasks, zero, zero + self.size, self.size, holding)
         for sink, _ in self.tasks:
             sink.begin_row(self.width, self.stride)
         if is_full.number is None:
-            e.branch(is_full, full, edge)
+            e.branch(is_full, full, self._edge)
         else:
-            (full if is_full.number else edge)()
+            (full if is_full.number else self._edge)()
         self._end_rows()
+
+    def _edge(self) -> None:
+        sinks, zero = [sink for sink, _ in self.tasks], self.e.const(0, "i64")
+        intervals = [(op, at.row) for op, at in self.hints if op.kind is INTERVAL]
+        if intervals and _is_quicker_by_lanes(self.ctx, sinks):
+            self._lane_by_lane(intervals)
+        else:
+            self._part(self.tasks, zero, zero + self.size, self.size, {})
+
+    def _lane_by_lane(self, intervals: Sequence[tuple[Op, Position]]) -> None:
+        e, scalars = self.e, Lanes(self.ctx)
+        ends = (
+            e.select(scalars.get(op["guard"], row), scalars.get(op["high"], row), self.size)
+            for op, row in intervals
+        )
+        end, size = reduce(e.max, ends), e.const(self.size, "i64")
+
+        def take(tasks: Sequence[_Task], start: Reg | int, stop: Reg) -> None:
+            with e.loop(start, stop) as lane:
+                lanes = Lanes(self.ctx)
+                for sink, place in tasks:
+                    with self.ctx.at(sink.origin):
+                        sink.step(lanes, Position(place.moved(self.axis, lane).index))
+
+        take(self.tasks, 0, end)
+        with e.when(end < size):
+            if busy := self._take_at_once(end, size):
+                take(busy, end, size)
+
+
+def _is_quicker_by_lanes(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
+    """Without mask registers, a gather takes as long for its idle lanes as for the others."""
+    is_cheap = sum(sink.reads.cost for sink in sinks) <= 2 * ctx.tuning.gather_cost
+    gathers = any(sink.reads.gathers for sink in sinks) and not ctx.machine.has_mask_registers
+    return is_cheap and gathers and all(sink.takes_scalars for sink in sinks)
 
 
 class _JoinedRows(_Rows):

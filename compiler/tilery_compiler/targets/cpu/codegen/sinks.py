@@ -27,7 +27,10 @@ class KeepSink(Sink):
         self.shape, self.roots = op.result.shape, [op]
         self.fills = [replace(ctx.storage.buffers[op.result], table=None)]
         self.reads = ctx.storage.reads([op.result], defining=op.result)
-        self.limit = ctx.storage.flows.limit(op.result)
+        self.limit, self.may_repeat = (
+            ctx.storage.flows.limit(op.result),
+            not op.attrs.get("volatile"),
+        )
 
     def take_at_once(self, lanes: Lanes, place: Position, count: Reg) -> bool:
         lanes.define(self._value, place)  # for the sinks that follow
@@ -96,6 +99,8 @@ class CopySink(Sink):
 
 
 class StoreSink(Sink):
+    may_repeat = True
+
     def __init__(self, ctx: CpuContext, op: Op) -> None:
         self._pointers, self._mask, self._value = op.args
         self.shape, self.roots, self.target = self._value.shape, [op], self._pointers

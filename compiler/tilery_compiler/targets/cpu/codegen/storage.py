@@ -43,7 +43,7 @@ _RECIPROCAL_COST = 7
 _LONGEST_CHAIN = 48
 _MOST_STACKED = 64
 #: Their users read their operands, whose buffers live that long only if these stay lazy.
-_ALWAYS_LAZY = (*cpu.HINTS, cpu.UPCOMING)
+_ALWAYS_LAZY = (*cpu.HINTS, cpu.INTERIOR, cpu.UPCOMING)
 #: Like elementwise ops, these take the same lanes of their operands as they give.
 _IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *_ALWAYS_LAZY)
 _LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER, cpu.INTERLEAVED)
@@ -73,6 +73,13 @@ class Reads:
     costliest: int = 0
     #: Whether one of the ops divides integers.
     divides: bool = False
+    #: Whether an access has an interior, and whether a load has no hint at all.
+    is_clamped: bool = False
+    gathers: bool = False
+    #: The loads that run through memory, other than those just behind another.
+    streams: set[Op] = field(default_factory=set)
+    #: Whether a row of floats is computed that all rows have in common.
+    shares_a_row: bool = False
 
 
 @dataclass
@@ -122,6 +129,9 @@ class Storage:
     def is_used(self, value: Value) -> bool:
         return self._uses[value] > 0
 
+    def is_in_counted_loop(self, value: Value) -> bool:
+        return any(loop.kind is ops.FOR for loop in self._loops[value])
+
     def is_computed(self, tile: Value) -> bool:
         """Whether its lanes come from scalars and their own places alone."""
         found = self.reads([tile])
@@ -138,24 +148,37 @@ class Storage:
                 continue
             op = value.op
             if in_step:
-                found.cost += (cost := self._own_cost(op))
-                found.costliest = max(found.costliest, cost)
-                found.divides |= op.kind in (ops.QUOT, ops.REM)
+                self._note_work(op, found)
             if op.kind is ops.LOAD:
                 found.pointers.add(op.args[0])
+            found.is_clamped |= op.kind is cpu.INTERIOR
             keeps_lanes = op.kind.elementwise or op.kind in _IN_STEP
-            for arg in op.args:
-                item = arg, in_step and keeps_lanes and arg.shape == value.shape
+            for place, arg in enumerate(op.args):
+                at_edges = op.kind is cpu.INTERIOR and place == 0
+                item = arg, in_step and keeps_lanes and arg.shape == value.shape and not at_edges
                 if item not in seen:
                     seen.add(item)
                     work.append(item)
         return found
 
+    def _note_work(self, op: Op, found: Reads) -> None:
+        found.cost += (cost := self._own_cost(op))
+        found.costliest = max(found.costliest, cost)
+        found.divides |= op.kind in (ops.QUOT, ops.REM)
+        if op.kind is ops.LOAD and not made_by(cpu.usual(op["pointers"]), *cpu.HINTS):
+            found.gathers = True
+        elif op.kind is ops.LOAD and op not in self.followers:
+            found.streams.add(op)
+        elif op.kind is ops.BROADCAST and self.is_lazy(row := op["x"]):
+            is_row = vector_axis(row.shape) == vector_axis(op.result.shape)
+            found.shares_a_row |= is_row and row.element.kind == "float"
+
     def _own_cost(self, op: Op) -> int:
         if op.kind is ops.LOAD:
-            hint = made_by(op.args[0], cpu.CONTIGUOUS, cpu.STRIDED)
+            hint = made_by(cpu.usual(op.args[0]), cpu.CONTIGUOUS, cpu.STRIDED)
             if hint is None or hint.attrs.get("is_guess"):
-                return min(self._machine.tuning.gather_cost, op.result.type.count)
+                # However short, it has branches, which keep it from leaving a loop.
+                return min(self._machine.tuning.gather_cost, op.result.type.count + _CHEAP)
             return op.kind.cost * abs(hint.attrs.get("step", 0)) * 2 or op.kind.cost
         if op.kind is ops.DIV and made_by(op.args[1], ops.BROADCAST):
             return _RECIPROCAL_COST
@@ -186,7 +209,7 @@ class Storage:
                     demand = _Demand(wanted.users, wanted.repeated or stretches, wanted.until)
             for place, arg in enumerate(op.args):
                 # The operand of a hint is needed only where the hint fails.
-                rarely = op.kind in cpu.HINTS and place == 0
+                rarely = op.kind in (*cpu.HINTS, cpu.INTERIOR) and place == 0
                 self._ask(arg, _Demand(until=demand.until) if rarely else demand, self._loops[op])
 
     def _estimate_costs(self) -> dict[Value, int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
@@ -12,6 +13,8 @@ from tilery_compiler.targets.cpu.layout import CACHE_LINE
 
 #: Counts below this, and their differences, fit in i32.
 _NEAR = 2**29
+#: No system has smaller pages.
+_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,20 @@ class Addresses:
     indexed: tuple[Reg, Reg] | None = None
     #: Whether neighbouring lanes often lie close together, as when an image is enlarged.
     creeps: bool = False
+    #: For evenly spaced pointers: the first, and the bytes from each to the next.
+    column: tuple[Reg, Reg] | None = None
+
+    @classmethod
+    def in_column(cls, first: Reg, lanes: int, size: int, pitch: Reg) -> Addresses:
+        e = first.emitter
+        each = e.address(first, e.vector(range(lanes), "i64") * (pitch * size))
+        return cls(each, lanes, size, column=(first, pitch * size))
+
+    def down_column(self) -> list[Reg]:
+        """Each pointer from the one before, which is quicker than taking them out of a vector."""
+        assert self.column
+        first, pitch = self.column
+        return [*accumulate([pitch] * (self.lanes - 1), first.emitter.address, initial=first)]
 
     @property
     def is_contiguous(self) -> bool:
@@ -64,8 +81,16 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         zero = e.const(0, other.element)
         one = e.choose(e.any(mask), lambda: e.load(at.pointer, other.element), lambda: zero)
         return e.select(mask, one, other)
+    if at.column and not ctx.machine.has_mask_registers:
+        return e.choose(
+            e.any(~mask),
+            lambda: load(ctx, replace(at, column=None), mask, other),
+            lambda: e.gather([e.load(each, other.element) for each in at.down_column()]),
+        )
     if at.step < 0:
         return _reversed(load(ctx, at.backward(), _reversed(mask), _reversed(other)))
+    if not (at.pointer.lanes or mask.number or ctx.machine.masks_loads_of(at.size)):
+        return _load_within_a_page(ctx, at, mask, other)
     if at.step > 1:
         return _load_with_gaps(ctx, at, mask, other)
     if at.creeps and at.size <= 4 and lanes >= ctx.machine.lanes >= 8:
@@ -76,10 +101,24 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         # Idle lanes read the start of scratch, so that none needs a branch.
         diverted = Addresses(e.select(mask, at.pointer, ctx.scratch), lanes, at.size)
         return e.select(mask, load(ctx, diverted, _true(mask), other), other)
-    masked = partial(_masked_load, ctx, at, mask, other)
-    if at.pointer.lanes or ctx.machine.masks_loads_of(at.size):
-        return masked()
-    return e.choose(e.any(~mask), masked, lambda: e.load(at.pointer, other.element, lanes))
+    return _masked_load(ctx, at, mask, other)
+
+
+def _load_within_a_page(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    """Where no instruction masks a load. If one lane in a page may be read, so may the others."""
+    e, span = ctx.e, ((at.lanes - 1) * at.step + 1) * at.size
+    crosses = (at.pointer.to("ptrtoint", "i64") & (_PAGE - 1)) > _PAGE - span
+
+    def one_lane(lane: Reg) -> list[Reg]:
+        return [e.load(at.of_lane(lane), other.element)]
+
+    def whole() -> Reg:
+        return e.select(mask, _load_all(at, other.element, movable=False), other)
+
+    is_unsafe = crosses | ~e.any(mask)
+    return e.choose(
+        is_unsafe, lambda: e.lane_by_lane(one_lane, [other], mask)[0], whole, rarely=True
+    )
 
 
 def _gathers_words(ctx: CpuContext, mask: Reg) -> bool:
@@ -164,14 +203,25 @@ def _from_words(words: Reg, within: Reg, like: Reg) -> Reg:
     return bits.to("bitcast", like.element)
 
 
+def _load_all(at: Addresses, element: str, *, movable: bool) -> Reg:
+    e = at.pointer.emitter
+    if at.step == 1:
+        return e.load(at.pointer, element, at.lanes, movable=movable)
+    # Two halves that overlap, so that nothing is read past the last lane.
+    span, half = (at.lanes - 1) * at.step + 1, at.lanes * at.step // 2
+    if half * at.size % 16:
+        half = 1 << (span - 1).bit_length() - 1  # Other lengths take several instructions.
+    overlap = 2 * half - span
+    starts = (at.pointer, e.address(at.pointer, half - overlap, at.size))
+    low, high = (e.load(start, element, half, movable=movable) for start in starts)
+    places = range(0, at.lanes * at.step, at.step)
+    return e.shuffle(low, [i if i < half else i + overlap for i in places], high)
+
+
 def _load_with_gaps(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
     e, places = ctx.e, range(0, at.lanes * at.step, at.step)
     if mask.number == 1:
-        # Two halves that overlap, so that nothing is read past the last lane.
-        half, overlap = at.lanes * at.step // 2, at.step - 1
-        starts = (at.pointer, e.address(at.pointer, half - overlap, at.size))
-        low, high = (e.load(start, other.element, half, movable=True) for start in starts)
-        return e.shuffle(low, [i if i < half else i + overlap for i in places], high)
+        return _load_all(at, other.element, movable=True)
     span, spread = _spanned(at, mask)
     zeros = e.const(0, other.element, span.lanes)
     return e.select(mask, e.shuffle(_masked_load(ctx, span, spread, zeros), places), other)
@@ -195,6 +245,9 @@ def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
     if not mask.lanes and mask.number is None:
         with e.when(mask, usually=True):
             store(ctx, at, _true(mask), value)
+    elif at.column and not ctx.machine.has_mask_registers:
+        masked = partial(store, ctx, replace(at, column=None), mask, value)
+        e.branch(e.any(~mask), masked, partial(_store_lanes, at.down_column, value))
     elif _is_dense(at) and ctx.machine.has_mask_registers:
         span, mask = _spanned(at, e.splat(mask, at.lanes))
         store(ctx, span, mask, e.shuffle(value, [i // at.step for i in range(span.lanes)]))
@@ -258,6 +311,11 @@ def _spilled(vector: Reg) -> Callable[[Reg | int], Reg]:
     return lambda lane: e.effect(
         f"load volatile {vector.element}, {e.address(room, lane, size)}", vector.element
     )
+
+
+def _store_lanes(pointers: Callable[[], Sequence[Reg]], value: Reg) -> None:
+    for lane, pointer in enumerate(pointers()):
+        value.emitter.store(pointer, value.emitter.lane(value, lane))
 
 
 def stream(pointer: Reg, value: Reg) -> None:

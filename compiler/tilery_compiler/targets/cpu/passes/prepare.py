@@ -16,9 +16,11 @@ from tilery_compiler.targets.cpu.passes.counting import count_into_bins
 from tilery_compiler.targets.cpu.passes.expansions import expand_ops
 from tilery_compiler.targets.cpu.passes.hints import describe_accesses
 from tilery_compiler.targets.cpu.passes.integer_products import narrow_integer_products
+from tilery_compiler.targets.cpu.passes.narrow_floats import widen_narrow_floats
 from tilery_compiler.targets.cpu.passes.prefetch import prefetch
 from tilery_compiler.targets.cpu.passes.range_tests import merge_range_tests
 from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_early
+from tilery_compiler.targets.cpu.passes.retiling.flattening import flatten_short_rows
 from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
 from tilery_compiler.targets.cpu.passes.retiling.narrowing import narrow_products, narrow_row_loops
 from tilery_compiler.targets.cpu.passes.retiling.segments import cut_into_segments
@@ -41,11 +43,13 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         remove_dead,  # resizing needs every value to be used
         narrow_products,
         partial(expand_ops, machine=machine),  # after narrowing, which makes products of one row
+        partial(widen_narrow_floats, machine=machine),
         remove_dead,
         partial(narrow_row_loops, most_streams=machine.tuning.most_streams),
         partial(merge_programs, lanes=machine.lanes),
+        flatten_short_rows,
         unroll_short_rows,
-        cut_into_segments,
+        partial(cut_into_segments, lanes=machine.lanes),
         *fusion,
         trim_products,
         describe_accesses,

@@ -4,7 +4,9 @@ accumulators.py  reduces in each trip, so that no loop carries a tile only to su
 narrowing.py     fewer rows at a time: for products that are mostly padding, and loops along rows
 merging.py       longer rows, by running neighbouring programs as one
 segments.py      rows that end where a `%` or `//` jumps
-unrolling.py     a tile for each place along a last axis of up to 4
+flattening.py    one long row for a last axis of up to 4 and the one before it
+unrolling.py     or else a tile for each place along that axis
 
-The middle three copy the kernel through resizing.py, and two loop over it through strips.py.
+Narrowing, merging and segments copy the kernel through resizing.py. Two of them loop over it
+through strips.py.
 """

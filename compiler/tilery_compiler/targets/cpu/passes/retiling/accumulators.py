@@ -11,7 +11,9 @@ way a term goes through one sum over the trips and one over the lanes, so the er
 
 from __future__ import annotations
 
+from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
@@ -35,8 +37,10 @@ def reduce_early(function: Function) -> None:
             if reduction is None or update is None or param not in update.args:
                 continue
             is_private = uses[param] == uses[following] == uses[result] == 1
-            if is_private and _accumulates(update, first, reduction):
-                (terms,) = (arg for arg in update.args if arg is not param)
+            if not (is_private and _accumulates(update, first, reduction)):
+                continue
+            (terms,) = (arg for arg in update.args if arg is not param)
+            if _pays(terms, reduction.attrs["axis"]):
                 totals[reduction] = [_carry_total(b, op, first, terms, update, reduction)]
         b.append(op)
         return results
@@ -48,9 +52,20 @@ def reduce_early(function: Function) -> None:
 def _may_move(op: Op) -> bool:
     if op.kind is not ops.REDUCE or ops.combining_op(op) not in (ops.ADD, ops.MIN, ops.MAX):
         return False
-    (tile,), axis = op.args, op.attrs["axis"]
-    pays = axis != vector_axis(tile.shape) or tile.shape[axis] >= _LEAST_ROW
-    return pays and not tile.dtype.is_narrow_float
+    return not op.args[0].dtype.is_narrow_float
+
+
+def _pays(terms: Value, axis: int) -> bool:
+    if axis != vector_axis(terms.shape) or terms.shape[axis] >= _LEAST_ROW:
+        return True
+    # Beside a gather the folding costs little, and a short row may then skip its idle lanes.
+    return any(_loads(load["pointers"], axis) for load in _loads(terms, axis))
+
+
+def _loads(tile: Value, axis: int) -> list[Op]:
+    """From which elementwise ops make it, and that vary along `axis`."""
+    values = [tile, *(arg for op in computed_along(tile, axis) for arg in op.args)]
+    return [load for value in values if (load := made_by(value, ops.LOAD))]
 
 
 def _accumulates(update: Op, first: Value, reduction: Op) -> bool:

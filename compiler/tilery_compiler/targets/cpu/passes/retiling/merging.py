@@ -53,7 +53,7 @@ _FARTHEST_LANE = 2**29
 _LONGEST_SLIDE = 4
 
 
-def merge_programs(function: Function, lanes: int) -> None:
+def merge_programs(function: Function, lanes: int, *, despite_jumps: bool = False) -> None:
     with suppress(Unsuitable):
         contiguous_axis = Contiguity(Simplifier(function))
         axes = LaneAxes(function, contiguous_axis)
@@ -64,7 +64,7 @@ def merge_programs(function: Function, lanes: int) -> None:
         ):
             with suppress(Unsuitable):
                 period = _Drifts(function, axes, grid_axis, most).period
-                _require_gain(axes, contiguous_axis)
+                _require_gain(axes, contiguous_axis, despite_jumps)
                 _widen(function, axes, grid_axis, most, period)
                 return
 
@@ -117,13 +117,18 @@ def _slides(loop: Op, made: Sequence[Op]) -> bool:
     )
 
 
-def _require_gain(axes: LaneAxes, contiguous_axis: Contiguity) -> None:
+def _require_gain(axes: LaneAxes, contiguous_axis: Contiguity, despite_jumps: bool) -> None:
     """A load that is not contiguous along the wide axis would only have more rows at once."""
     looped = {inner for op in axes.ops if op.kind in ops.LOOPS for inner in op.walk()}
     written = max(op.args[0].type.count for op in axes.writes)
+    multiplies = any(op.kind is ops.DOT for op in axes.ops)
     for op, axis in axes.wide():
         require(op.kind is not ops.DOT or axis == len(op.result.shape) - 1)
         if op.kind is ops.LOAD and contiguous_axis(op.args[0]) != axis:
+            if despite_jumps and contiguous_axis.apart_from_jumps(op.args[0], axis):
+                continue
+            if not multiplies and contiguous_axis.apart_from_clamps(op.args[0], axis):
+                continue
             is_small = op not in looped and op.result.type.count <= written
             require(is_small and not may_jump(op.args[0], axis))
 

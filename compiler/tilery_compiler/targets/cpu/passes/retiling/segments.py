@@ -22,11 +22,12 @@ from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Op, Value
-from tilery_compiler.ir.rewrite import inputs
-from tilery_compiler.ir.types import BOOL, I32, I64
+from tilery_compiler.ir.rewrite import clone, inputs
+from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.ops import MERGED
 from tilery_compiler.targets.cpu.passes.hints import may_jump
+from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
 from tilery_compiler.targets.cpu.passes.retiling.resizing import LaneAxes, Unsuitable, require
 from tilery_compiler.targets.cpu.passes.retiling.strips import StripMiner, split_off_indexing
 
@@ -36,28 +37,42 @@ SHORTEST = 12
 _ROUND = 64
 
 
-def cut_into_segments(function: Function) -> None:
-    indexing, rest = split_off_indexing(function)
+def cut_into_segments(function: Function, lanes: int) -> None:
+    indexing, _ = split_off_indexing(function)
+    divides = any(op.kind in (ops.QUOT, ops.REM) and op.result.shape for op in indexing)
+    # A product's `% n` only keeps its padding in bounds, which trim.py deals with.
+    if not divides or any(op.kind in (MERGED, ops.DOT) for op in function.body.walk()):
+        return
+    stores = (op for op in function.body.walk() if op.kind is ops.STORE)
+    if any(len(long_axes(op["pointers"].shape)) > 1 for op in stores):
+        # Short rows side by side, as on a torus. Merging them pays only if they can then be cut.
+        with suppress(Unsuitable):
+            merge_programs(merged := clone(function), lanes, despite_jumps=True)
+            _cut_rows(merged)
+            function.body, function.promises = merged.body, merged.promises
+            return
     with suppress(Unsuitable):
-        require(any(op.kind in (ops.QUOT, ops.REM) and op.result.shape for op in indexing))
-        # A product's `% n` only keeps its padding in bounds, which trim.py deals with.
-        require(not any(op.kind in (MERGED, ops.DOT) for op in function.body.walk()))
-        axes = LaneAxes(function, lambda pointers: vector_axis(pointers.shape))
-        require(axes.lanes >= 2 * SHORTEST)
-        require(any(op.kind in ops.ACCESSES and may_jump(op.args[0], a) for op, a in axes.wide()))
-        b = Simplifier(function)
-        with b.inside(Block()) as segmented:
-            divisors = _Cutter(function, b, axes, indexing).loop(indexing, rest)
-        require(divisors)
-        function.body.ops = list(indexing)
-        pays = reduce(partial(b.apply, ops.AND), (b.apply(ops.LE, SHORTEST, n) for n in divisors))
-        if constant(pays) is True:
-            function.body.ops += segmented.ops
-        else:
-            branch = Op(ops.IF, [pays], {}, b.span, [segmented, Block()])
-            function.body.ops, tiles = _split_off_unneeded(function.body.ops, inputs(branch))
-            branch.regions[1].ops = [*tiles, *rest]
-            b.append(branch)
+        _cut_rows(function)
+
+
+def _cut_rows(function: Function) -> None:
+    indexing, rest = split_off_indexing(function)
+    axes = LaneAxes(function, lambda pointers: vector_axis(pointers.shape))
+    require(axes.lanes >= 2 * SHORTEST)
+    require(any(op.kind in ops.ACCESSES and may_jump(op.args[0], a) for op, a in axes.wide()))
+    b = Simplifier(function)
+    with b.inside(Block()) as segmented:
+        divisors = _Cutter(function, b, axes, indexing).loop(indexing, rest)
+    require(divisors)
+    function.body.ops = list(indexing)
+    pays = reduce(partial(b.apply, ops.AND), (b.apply(ops.LE, SHORTEST, n) for n in divisors))
+    if constant(pays) is True:
+        function.body.ops += segmented.ops
+    else:
+        branch = Op(ops.IF, [pays], {}, b.span, [segmented, Block()])
+        function.body.ops, tiles = _split_off_unneeded(function.body.ops, inputs(branch))
+        branch.regions[1].ops = [*tiles, *rest]
+        b.append(branch)
 
 
 def _split_off_unneeded(indexing: list[Op], wanted: list[Value]) -> tuple[list[Op], list[Op]]:
@@ -84,6 +99,7 @@ class _Cutter(StripMiner):
     def loop(self, indexing: list[Op], rest: list[Op]) -> list[Value]:
         """Gives the divisors at whose multiples it cuts."""
         b, lanes = self.b, self._axes.lanes
+        stop = self._reach()
         with b.inside(Block([self.done])) as body:
             self.copy(indexing)
             last = b.cast(b.apply(ops.SUB, lanes - 1, self.done), I64)
@@ -92,9 +108,19 @@ class _Cutter(StripMiner):
             self.limit(length)
             self.copy(rest)
             done = b.apply(ops.ADD, self.done, b.cast(length, I32))
-            body.results = [b.apply(ops.LT, done, lanes), done]
+            body.results = [b.apply(ops.LT, done, stop), done]
         b.op(ops.WHILE, [b.const(True, BOOL), b.const(0, I32)], [body])
         return [divisor for _, divisor in self._cuts]
+
+    def _reach(self) -> Value:
+        """The lane from which on nothing is written, as far as that is known before the loop."""
+        b, axes = self.b, self._axes
+        masks = [(op["mask"], axes.ways[op][0]) for op in axes.writes]
+        known = [(mask, axis) for mask, axis in masks if mask.op in self._indexing]
+        if len(known) < len(masks):
+            return b.const(axes.lanes, I32)
+        reaches = (self._analysis.reach(mask, axis or 0) for mask, axis in known)
+        return b.cast(reduce(partial(b.apply, ops.MAX), reaches), I32)
 
     def copy_op(self, op: Op, axis: int | None) -> None:
         super().copy_op(op, axis)

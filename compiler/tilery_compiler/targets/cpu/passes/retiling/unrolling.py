@@ -1,9 +1,9 @@
 """Unrolls a short last axis, such as 3 channels, so that vectors run along the long one before it.
 
-    pixel = load(p + 3 * x[:, None] + iota(3))    ->    red = load(p + 3 * x[:, None])
-                                                        green = load(p + 3 * x[:, None] + 1) ...
+    pixel = load(p + 3 * x[:, None] + iota(3))    ->    red = load(p + 3 * x)
+                                                        green = load(p + 3 * x + 1) ...
 
-Each tile with an axis of that size becomes one tile for each place, in which the axis has size 1.
+Each tile with an axis of that size becomes one tile for each place, without that axis.
 """
 
 from __future__ import annotations
@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial, reduce
 
-from tilery_compiler.analysis.simplify import Simplifier
+from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Op, Value
 from tilery_compiler.ir.rewrite import builder_position
-from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import I32, Shape, Type, long_axes
 from tilery_compiler.targets.cpu.ops import LIKELY_STEP, LONGEST_UNROLLED
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
@@ -39,6 +38,10 @@ def unroll_short_rows(function: Function) -> None:
             function.body.ops = _Unroller(function, size).copy_ops(function.body.ops)
 
 
+def _without(shape: Shape, axis: int | None) -> Shape:
+    return tuple(size for other, size in enumerate(shape) if other != axis)
+
+
 class _Unroller:
     """Makes new ops, and leaves the old ones as they are."""
 
@@ -55,7 +58,7 @@ class _Unroller:
         return 1 if self._axis(value.shape) is None else self._size
 
     def _narrow(self, shape: Shape) -> Shape:
-        return shape if (axis := self._axis(shape)) is None else with_size(shape, axis, 1)
+        return _without(shape, self._axis(shape))
 
     def _all_parts(self, values: Sequence[Value]) -> list[Value]:
         return [part for value in values for part in self._parts[value]]
@@ -87,22 +90,45 @@ class _Unroller:
             regions = [*map(self._region, op.regions)]
             return b.op(op.kind, self._all_parts(op.args), regions, **op.attrs)
         if op.kind is ops.IOTA:
-            return [b.const(place, I32, (1,)) for place in range(self._size)]
+            return [b.const(place, I32) for place in range(self._size)]
         if op.kind in (ops.REDUCE, ops.SLICE) and op.attrs["axis"] == self._axis(op.args[0].shape):
-            return [b.reshape(self._along(op), op.result.shape)]
+            return [self._reshaped(self._along(op), op.result.shape)]
         axis = self._axis((*op.results, *op.args)[0].shape)
         require(axis is not None and op.kind is not ops.DOT)
         uses, attrs = operands(op, axis), {n: x for n, x in op.attrs.items() if n != "widths"}
         require(all(self._axis(arg.shape) in (None, origin) for arg, origin in uses))
+        require(op.kind is not ops.GATHER or attrs["axis"] != axis)
+        if op.kind is ops.BROADCAST:
+            uses = [(op.args[0], axis)]
         if "shape" in attrs:
             attrs["shape"] = self._narrow(attrs["shape"])
+        if "axis" in attrs:
+            attrs["axis"] -= attrs["axis"] > (uses[0][1] or 0)
+        if op.kind is ops.PERMUTE:
+            gone = attrs["order"][axis]
+            attrs["order"] = tuple(n - (n > gone) for n in attrs["order"] if n != gone)
         if op.kind in (ops.LOAD, ops.STORE) and self._contiguous_axis(op.args[0]) == axis:
             attrs[LIKELY_STEP] = self._size
         copies = []
         for place in range(self._size):
-            args = [self._parts[arg][place % self._count(arg)] for arg in op.args]
-            copies.append(b.op(op.kind, args, [*map(self._region, op.regions)], **attrs))
+            args = [self._part(arg, origin, place) for arg, origin in uses]
+            if op.kind is ops.RESHAPE or (op.kind is ops.BROADCAST and not attrs["shape"]):
+                copies.append([self._reshaped(args[0], attrs["shape"])])
+            else:
+                copies.append(b.op(op.kind, args, [*map(self._region, op.regions)], **attrs))
         return [part for parts in zip(*copies, strict=True) for part in parts]
+
+    def _part(self, value: Value, axis: int | None, place: int) -> Value:
+        """At a place along `axis`, which may have size 1 and be about to be stretched."""
+        parts = self._parts[value]
+        if len(parts) > 1:
+            return parts[place]
+        return self._reshaped(parts[0], _without(value.shape, axis))
+
+    def _reshaped(self, value: Value, shape: Shape) -> Value:
+        """Where two reshapes cancel, the loops on both sides of them can be fused."""
+        inner = made_by(value, ops.RESHAPE)
+        return self._b.reshape(inner.args[0] if inner else value, shape)
 
     def _along(self, op: Op) -> Value:
         """An op that takes one place of the short axis, or combines them all."""

@@ -1,0 +1,157 @@
+"""The ends of rows: clamps, wraps, steps that overlap, narrow tails, and short ragged gathers."""
+
+import numpy as np
+import pytest
+
+import tilery
+from support.guarded import guarded
+
+RNG = np.random.default_rng(0)
+KERNELS = tilery.loads("""
+kernel shift(x: T[H, W], by: i64, inout y: T[H, W], const FORM) {
+    rows, cols = arange(4), program_id(0) * 128 + arange(128)
+    if FORM == "clamp" {
+        y[rows, cols] = x[rows, clamp(cols + by, 0, W - 1)]
+    } else if FORM == "border" {
+        y[rows, cols] = x[rows, cols + by, border="clamp"]
+    } else {
+        y[rows, cols] = x[rows, (cols + by + 2 * W) % W]
+    }
+}
+
+kernel filter(x: T[N, const C], taps: i64, inout y: i32[N, C]) {
+    i, c = program_id(0) * 64 + arange(64), arange(C)
+    total = zeros([64, C], i32)
+    for d in range(taps) {
+        total += i32(x[clamp(i + d - 1, 0, N - 1), c]) * (c + 1)[None, :]
+    }
+    y[i, c] = total
+}
+
+kernel halve(x: T[N, 3], inout y: T[M, 3]) {
+    i, c = arange(64), arange(3)
+    y[i, c] = x[2 * i + 1, c]
+}
+
+kernel double(x: T[N], times: i64, inout y: T[N]) {
+    i = arange(256)
+    v = x[i]
+    for _ in range(times) {
+        v = v + v + x[i]
+    }
+    y[i] += v
+}
+
+kernel tail(x: T[N], inout y: T[M], const STEP) {
+    i = arange(64)
+    y[i] = x[i * STEP] else 7
+}
+
+kernel copy_column(x: T[M, N], inout y: T[M, N]) {
+    i = arange(32)
+    y[i, 1] = x[i, 2]
+}
+
+kernel ragged(starts: i32[R], at: i32[Z], x: f32[N], inout sums: f32[R], inout peaks: f32[R]) {
+    r, total, peak = program_id(0), zeros([16], f32), full([16], -9.0, f32)
+    for s in range(starts[r], starts[r + 1], 16) {
+        j = s + arange(16)
+        v = x[at[j, mask=j < starts[r + 1]] else -1] else 1
+        total, peak = total + v, maximum(peak, v)
+    }
+    sums[r], peaks[r] = sum(total), max(peak)
+}
+
+kernel scale(factors: f32[F], x: f32[N], inout y: f32[N]) {
+    i = arange(128)
+    y[i] = x[i] * factors[zeros([128], i64)]
+}
+""")
+
+
+@pytest.fixture(params=["cpu", "cpu:x86-64-v2"], autouse=True)
+def target(request):
+    with tilery.target(request.param):
+        yield
+
+
+def numbers(shape, dtype):
+    return guarded(RNG.integers(1, 100, shape).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("form", ["clamp", "border", "wrap"])
+def test_only_the_edges_of_a_row_are_clamped_or_wrapped(form, dtype):
+    for width in (3, 37, 128, 301):
+        for by in (-5, -1, 0, 2, 200):
+            x, y = numbers((3, width), dtype), numbers((3, width), dtype)
+            compiled = KERNELS.shift[(-(-width // 128),)](x, by, y, FORM=form)
+            mode = "wrap" if form == "wrap" else "clip"
+            np.testing.assert_array_equal(y, x.take(np.arange(width) + by, 1, mode=mode))
+    assert "cpu.merged" in compiled.asm["cpu"]
+    assert ("while" if form == "wrap" else "cpu.interior") in compiled.asm["cpu"]
+
+
+@pytest.mark.parametrize(("channels", "pitch"), [(2, 2), (3, 3), (3, 4), (4, 4)])
+def test_channels_join_their_row(channels, pitch):
+    for n in (2, 64, 150):
+        x, y = numbers((n, pitch), np.uint8)[:, :channels], numbers((n, channels), np.int32)
+        compiled = KERNELS.filter[(-(-n // 64),)](x, 3, y)
+        taps = (x.take(np.arange(n) + d - 1, 0, mode="clip").astype(int) for d in range(3))
+        np.testing.assert_array_equal(y, sum(taps) * np.arange(1, channels + 1))
+    assert f"i32[{64 * channels}, 1]" in compiled.asm["cpu"]
+
+
+@pytest.mark.parametrize("pitch", [3, 4])
+def test_every_other_pixel_is_shuffled(pitch):
+    x, y = numbers((100, pitch), np.uint8)[:, :3], numbers((50, pitch), np.uint8)
+    expected = np.concatenate([x[1::2], y[:, 3:]], 1)
+    assert "step=6" in KERNELS.halve[(1,)](x, y[:, :3]).asm["cpu"]
+    np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("n", [31, 33, 100, 255])
+def test_no_lane_is_updated_twice(n):
+    x, y = numbers(n, np.int32), numbers(n, np.int32)
+    expected = y + 7 * x
+    KERNELS.double[(1,)](x, 2, y)
+    np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16])
+@pytest.mark.parametrize("step", [1, 3, -1])
+def test_a_narrow_tail_stays_in_its_page(dtype, step):
+    for n in range(20):
+        x, y = numbers(n, dtype), numbers(64, dtype)
+        KERNELS.tail[(1,)](x, y, STEP=step)
+        places = np.arange(64) * step
+        expected = np.r_[x, 7][np.where((places >= 0) & (places < n), places, n)]
+        np.testing.assert_array_equal(y, expected)
+
+
+@pytest.mark.parametrize("rows", [5, 32])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_column_is_walked_by_its_pitch(rows, direction):
+    x, y = (numbers((rows, 11), np.float32)[::direction] for _ in range(2))
+    expected = y.copy()
+    expected[:, 1] = x[:, 2]
+    assert "cpu.pitched" in KERNELS.copy_column[(1,)](x, y).asm["cpu"]
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_idle_lanes_of_a_short_gather_still_count():
+    lengths = np.array([0, 1, 5, 16, 17, 40])
+    starts = np.r_[0, lengths.cumsum()].astype(np.int32)
+    at, x = numbers(starts[-1], np.int32), numbers(100, np.float32)
+    sums, peaks = np.zeros((2, len(starts)), np.float32)
+    KERNELS.ragged[(len(lengths),)](starts, at, x, sums, peaks)
+    rows = [np.r_[row, np.ones(-len(row) % 16)] for row in np.split(x[at], starts[1:-1])]
+    assert sums[:-1].tolist() == [row.sum() for row in rows]
+    assert peaks[:-1].tolist() == [row.max(initial=-9) for row in rows]
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_an_element_that_all_lanes_share_is_read_only_if_it_is_there(count):
+    factors, x, y = (numbers(n, np.float32) for n in (count, 100, 100))
+    KERNELS.scale[(1,)](factors, x, y)
+    np.testing.assert_array_equal(y, x * factors.sum())
