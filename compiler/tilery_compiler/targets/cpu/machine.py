@@ -57,7 +57,7 @@ class Machine:
     @property
     def masks_by_sign(self) -> bool:
         """Whether a masked load takes the sign bits of a vector, as with AVX."""
-        return self.lanes == 8
+        return self.lanes >= 8 and "avx512vl" not in self.instructions
 
     def masks_loads_of(self, size: int) -> bool:
         """Whether one instruction loads some lanes of a vector, for elements of `size` bytes."""
