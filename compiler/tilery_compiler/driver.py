@@ -133,6 +133,14 @@ class Compilation:
         """Compiles all that a launch needs, without loading it."""
         return self.artifact(self._target.loads)
 
+    def make_all_but_loadable(self) -> None:
+        """The stages that lead to it, unless it is made already or kept on disk."""
+        last = self._target.loads
+        if last in self._artifacts or last == self._start:
+            return
+        if self._version is None or current_cache().get(self.known_key) is None:
+            self.artifact(self._stages[last].source)
+
     @cached_property
     def executable(self) -> Executable:
         with self._blaming_origin():

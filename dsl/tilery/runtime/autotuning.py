@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -33,6 +34,7 @@ from tilery.runtime.compiled import CompiledKernel, GridLike
 from tilery.runtime.decorators import Config, Decorated, Hook, Named, parameters_of
 from tilery.runtime.decorators import Heuristics as Heuristics  # Stored pickles find it here.
 from tilery.runtime.kernel import Kernel
+from tilery.runtime.overlapping import finish_together, postponing
 from tilery.runtime.snapshots import Snapshots
 from tilery.runtime.timing import repeated
 from tilery.runtime.tuner import Tuner
@@ -234,7 +236,8 @@ class Autotuner(Decorated):
         if not self.cache_results:
             return trials.fastest(configs)
         # The hash of one candidate stands for the source, its helpers and the machine.
-        _, compiled = next(Tuner[Config](_UNFIT).each_that_fits(configs, trials.compile))
+        with postponing():
+            _, compiled = next(Tuner[Config](_UNFIT).each_that_fits(configs, trials.compile))
         threads = os.environ.get("TILERY_NUM_THREADS", ""), str(HOST.cores())
         code, disk = getattr(compiled, "hash", ""), current_cache()
         name = digest("winner", code, *threads, repr(key), *map(str, configs))
@@ -318,9 +321,18 @@ class _Trials:
             timings[config] = self.milliseconds(config)
             return timings[config][0] / 1000
 
+        self._compile_ahead(configs)
         winner = Tuner[Config](_UNFIT).search(configs, median)
         self._tuner.configs_timings = timings
         return winner.candidate
+
+    def _compile_ahead(self, configs: list[Config]) -> None:
+        """Errors wait for each config's own turn."""
+        with postponing() as waiting:
+            for config in (config for config in configs if not config.pre_hook):
+                with suppress(TileryError):
+                    self.compile(config)
+        finish_together(waiting)
 
     def first_that_fits(self, configs: list[Config]) -> Config:
         """Launches none of them."""

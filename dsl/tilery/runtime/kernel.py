@@ -24,6 +24,7 @@ from tilery.plan.variants import Policy, Variant, Variants
 from tilery.runtime import interception
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, Pinned
 from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
+from tilery.runtime.overlapping import finish
 
 
 class KernelInterface:
@@ -148,7 +149,7 @@ class Kernel(KernelInterface):
         (launch,) = plan.launches
         is_real = not (plan.allocations or any(isinstance(v, Placeholder) for v in values))
         variant = launch.prepare(frame)[0] if is_real else launch.variant()
-        _ = variant.compilation.loadable
+        finish(variant.compilation)
         return plan.compiled.get(variant) or self._compiled(plan, variant)
 
     def _named(self, plan: Plan, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

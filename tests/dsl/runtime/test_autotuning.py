@@ -3,6 +3,7 @@ import gc
 import math
 import pickle
 import sys
+import threading
 import time
 import tracemalloc
 import weakref
@@ -18,6 +19,7 @@ import tilery.language as tl
 from support.specs import refused
 from tilery import Config
 from tilery.runtime import autotuning
+from tilery_compiler.llvm import jit
 
 CONFIGS = [Config({"BLOCK": 4}), Config({"BLOCK": 16}, num_warps=8)]
 
@@ -372,3 +374,27 @@ def test_perf_report(tmp_path, capsys):
     assert capsys.readouterr().out == "sums:\nm  n  one  ten\n1  1  2.5   10\n2  3  5.5   20\n"
     assert (tmp_path / "new/sums.csv").read_text() == "m,n,one,ten\n1,1,2.5,10\n2,3,5.5,20\n"
     assert (tmp_path / "new/sums.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_each_candidate_s_code_is_made_once_and_beside_the_caller(monkeypatch, tmp_path):
+    monkeypatch.setenv("TILERY_CACHE_DIR", str(tmp_path))
+    real, threads = jit.machine_code, []
+
+    def machine_code(text, processor):
+        if "@tilery_manifest" in text:
+            threads.append(threading.current_thread())
+        return real(text, processor)
+
+    monkeypatch.setattr(jit, "machine_code", machine_code)
+
+    @tilery.jit
+    def count(data, n, BLOCK: tl.constexpr):
+        tl.static_assert(BLOCK <= 16)
+        i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(data + i, i, mask=i < n)
+
+    configs = [Config({"BLOCK": size}, num_warps=w) for size in (32, 4, 16) for w in (2, 4)]
+    data = np.zeros(20, np.int32)
+    tilery.autotune(configs, ["n"])(count)[grid](data, 20)
+    assert data.tolist() == list(range(20))
+    assert len(threads) == 2 and threading.current_thread() not in threads
