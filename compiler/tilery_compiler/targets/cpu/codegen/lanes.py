@@ -229,7 +229,9 @@ class Lanes:
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), reach // size)
         ahead = place.index[place.axis] + distance
-        if shape[place.axis] in self.ctx.extents and self.ctx.storage.is_in_counted_loop(pointers):
+        if shape[place.axis] in self.ctx.extents and self.ctx.storage.is_written_in_a_loop(
+            pointers
+        ):
             # The next trip starts elsewhere, and another thread may be writing what follows.
             ahead = e.min(ahead, self.ctx.extent(shape[place.axis]) - self.width)
         first = e.address(self.get(hint["starts"], row), ahead, size)

@@ -358,7 +358,8 @@ class _OneStep(_Rows):
     def _edge(self) -> None:
         sinks, zero = [sink for sink, _ in self.tasks], self.e.const(0, "i64")
         intervals = [(op, at.row) for op, at in self.hints if op.kind is INTERVAL]
-        if intervals and _is_quicker_by_lanes(self.ctx, sinks):
+        # In one vector, idle lanes cost less than a loop whose length is hard to foresee.
+        if intervals and self.size > self.width and _is_quicker_by_lanes(self.ctx, sinks):
             self._lane_by_lane(intervals)
         else:
             self._part(self.tasks, zero, zero + self.size, self.size, {})

@@ -129,8 +129,10 @@ class Storage:
     def is_used(self, value: Value) -> bool:
         return self._uses[value] > 0
 
-    def is_in_counted_loop(self, value: Value) -> bool:
-        return any(loop.kind is ops.FOR for loop in self._loops[value])
+    def is_written_in_a_loop(self, pointers: Value) -> bool:
+        """Whether they stand in a `for`, and the kernel may write what they point to."""
+        is_looped = any(loop.kind is ops.FOR for loop in self._loops[pointers])
+        return is_looped and any(self.memory.disturbs(op, pointers) for op in self._writers)
 
     def is_computed(self, tile: Value) -> bool:
         """Whether its lanes come from scalars and their own places alone."""

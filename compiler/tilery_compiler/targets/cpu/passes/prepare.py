@@ -37,9 +37,10 @@ def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True)
 def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
     fusion = [fuse_multiply_add] if machine.features.fma and enable_fp_fusion else []
     streaming = partial(stream_large_outputs, least_bytes=machine.least_streamed_bytes)
+    also_gathers = partial(reduce_early, gathered_lanes=machine.lanes)
     return [
         count_into_bins,
-        reduce_early,
+        reduce_early if machine.has_mask_registers else also_gathers,
         remove_dead,  # resizing needs every value to be used
         narrow_products,
         partial(expand_ops, machine=machine),  # after narrowing, which makes products of one row

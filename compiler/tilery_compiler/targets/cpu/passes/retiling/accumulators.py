@@ -23,7 +23,8 @@ from tilery_compiler.targets.cpu.layout import vector_axis
 _LEAST_ROW = 128
 
 
-def reduce_early(function: Function) -> None:
+def reduce_early(function: Function, *, gathered_lanes: int = _LEAST_ROW) -> None:
+    """Short rows too, if they gather more than `gathered_lanes`: they can then skip idle ones."""
     b, uses = Builder(*builder_position(function)), use_counts(function)
     reductions = {op.args[0]: op for op in function.body.walk() if _may_move(op)}
     totals: dict[Op, list[Value]] = {}
@@ -40,7 +41,7 @@ def reduce_early(function: Function) -> None:
             if not (is_private and _accumulates(update, first, reduction)):
                 continue
             (terms,) = (arg for arg in update.args if arg is not param)
-            if _pays(terms, reduction.attrs["axis"]):
+            if _pays(terms, reduction.attrs["axis"], gathered_lanes):
                 totals[reduction] = [_carry_total(b, op, first, terms, update, reduction)]
         b.append(op)
         return results
@@ -55,15 +56,15 @@ def _may_move(op: Op) -> bool:
     return not op.args[0].dtype.is_narrow_float
 
 
-def _pays(terms: Value, axis: int) -> bool:
+def _pays(terms: Value, axis: int, gathered_lanes: int) -> bool:
     if axis != vector_axis(terms.shape) or terms.shape[axis] >= _LEAST_ROW:
         return True
-    # Beside a gather the folding costs little, and a short row may then skip its idle lanes.
-    return any(_loads(load["pointers"], axis) for load in _loads(terms, axis))
+    gathers = any(_loads(load["pointers"], axis) for load in _loads(terms, axis))
+    return gathers and terms.shape[axis] > gathered_lanes
 
 
 def _loads(tile: Value, axis: int) -> list[Op]:
-    """From which elementwise ops make it, and that vary along `axis`."""
+    """The loads along `axis` from which elementwise ops make it."""
     values = [tile, *(arg for op in computed_along(tile, axis) for arg in op.args)]
     return [load for value in values if (load := made_by(value, ops.LOAD))]
 
