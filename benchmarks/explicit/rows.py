@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, rand, randint, randn
 from torch.nn import functional
 
-from benchmarks.declared.row import Row, f32, get_num_threads, prange
+from benchmarks.declared.row import Row, f32, prange
 from tilery_compiler.ir.types import Array
 
 #: The columns that one of Numba's threads takes at a time.
 _BAND = 256
+_THREADS = torch.get_num_threads()
 
 
 def _bytes(high: int, *shape: int) -> Tensor:
@@ -281,10 +282,10 @@ def _torch_recurrence(gates: Tensor, x: Tensor) -> Tensor:
 
 
 def _index_add(x: Array, index: Array, count: int) -> Array:
-    y, threads = np.zeros((count, x.shape[1]), f32), get_num_threads()
-    for thread in prange(threads):
+    y = np.zeros((count, x.shape[1]), f32)
+    for thread in prange(_THREADS):
         for m in range(len(x)):
-            if index[m] * threads // count == thread:
+            if index[m] * _THREADS // count == thread:
                 out = y[index[m]]
                 for n in range(len(out)):
                     out[n] += x[m, n]
