@@ -28,7 +28,8 @@ def finish(compilation: Compilation) -> None:
 @contextmanager
 def postponing() -> Iterator[list[Compilation]]:
     """Within the block, a warm-up only lowers its kernel, and adds it to the list."""
-    token = _postponed.set(waiting := [])
+    waiting: list[Compilation] = []
+    token = _postponed.set(waiting)
     try:
         yield waiting
     finally:
