@@ -27,10 +27,10 @@ from tilery.declared.graph import (
     Read,
     Reduce,
     Store,
-    all_of,
     apply,
     const,
     identity,
+    is_within,
     nodes_in,
     replaced,
     substituted,
@@ -141,16 +141,13 @@ class Tables:
     def _trial(self, store: Store, index: Node) -> _Trial | None:
         domain = self._domain
         low, high = domain.extreme(index, -1), domain.extreme(plus(index, 1), 1)
-        key, length = index, None
+        length = None
         if size := _bordered(index):
             low, high = ZERO, size
         elif index.is_loaded:
             # One entry past the end stands for all that are outside.
             length = next(_lengths(index, store))
             low, high = ZERO, plus(length, 1)
-            key = masked(
-                index, all_of([apply("<=", ZERO, index), apply("<", index, length)]), length
-            )
         if not (low and high and formula(low) is not None and formula(high) is not None):
             return None
         entry, taken = domain.derived(_ENTRY, "entry", low, high), {*walk([store])}
@@ -166,7 +163,7 @@ class Tables:
                 pending += node.children
             elif moved[node] is not node and moved[node].is_loaded and not isinstance(node, Read):
                 tables[node] = moved[node]
-        return _Trial(key, entry, store, tables)
+        return _Trial(index, entry, store, tables)
 
     def _pays(self, part: Node, table: Node, trial: _Trial, uses: int, vector: list[Axis]) -> bool:
         if table in self._made:
@@ -192,7 +189,11 @@ class Tables:
         entry = trial.entry.axis
         axes = dict.fromkeys(entry if axis in trial.key.axes else axis for axis in order)
         kept = self._keeper.keep(table, [*axes], trial.store.span)
-        return substituted(kept, {entry: trial.key})
+        found = substituted(kept, {entry: trial.key})
+        if not trial.key.is_loaded or _bordered(trial.key):
+            return found
+        last = plus(trial.entry.stop, -1)
+        return masked(found, is_within(trial.key, ZERO, last), substituted(kept, {entry: last}))
 
 
 def _bordered(index: Node) -> Node | None:

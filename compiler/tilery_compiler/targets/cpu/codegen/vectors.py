@@ -93,7 +93,8 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         return _load_within_a_page(ctx, at, mask, other)
     if at.step > 1:
         return _load_with_gaps(ctx, at, mask, other)
-    if at.creeps and at.size <= 4 and lanes >= ctx.machine.lanes >= 8:
+    # For fewer lanes, the tests take longer than the gather.
+    if at.creeps and at.size <= 4 and lanes >= ctx.machine.lanes >= 16:
         return _load_nearby(ctx, at, mask, other)
     if at.pointer.lanes and at.size < 4 and _gathers_words(ctx, mask):
         return e.select(mask, _gather_in_words(ctx, at, mask, other), other)
