@@ -47,7 +47,8 @@ _LOOKED_UP, _EDGE = 2.5, 16
 _FAR, _STRIP = 3, 8
 #: The lanes of a row that repays a jump in memory, and the rows that are prefetched side by side.
 _LONG_ROW, _STREAMS = 256, 8
-_SHORT_ROW = 64
+#: For each access of a program, up to the second number of them, where rows are this short.
+_START, _MOST_STARTED, _SHORT_ROW = 14, 12, 64
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.
 _ROW, _HELD_ROW, _FOLD = 10, 2, 14
 _CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
@@ -190,10 +191,7 @@ class Costs:
             # It is read again for each row of a larger tile.
             again = math.prod(tiling.sizes[a] for a in tiling.dims(nest) if a not in steps)
             again = 1 if tiling.products else again
-            # The first row of a tile does work for the others, which tells if they are short.
-            firsts = rows / min(tiling.lanes(dims[:-1]), self.domain.volume(dims[:-1]))
-            firsts *= self.domain.extent(last) <= _SHORT_ROW
-            return vectors * (each + again - 1) + (rows * again + firsts / 2) * _ROW
+            return vectors * (each + again - 1) + rows * again * _ROW
         return vectors * each + rows * _HELD_ROW
 
     def _contiguous_lanes(self, steps: Mapping[Axis, int | None], tiling: Tiling) -> int:
@@ -256,7 +254,7 @@ class StageCost:
         products: Mapping[Reduce, Product],
         costs: Costs,
     ) -> None:
-        self._costs, self.accesses = costs, list[Access]()
+        self._costs, self._grid, self.accesses = costs, grid, list[Access]()
         sites: dict[Site, None] = {}
         streams = set[object]()
 
@@ -299,7 +297,17 @@ class StageCost:
         costs = self._costs
         total = sum(costs.of_site(site, tiling) * count for site, count in self._weighted)
         total += sum(costs.of_access(access, tiling) for access in self.accesses)
-        return total * (1 + 0.5 * self._spills(tiling))
+        return total * (1 + 0.5 * self._spills(tiling)) + self._starts(tiling)
+
+    def _starts(self, tiling: Tiling) -> float:
+        """What programs without loops spend on their masks, if no registers hold those."""
+        costs, last = self._costs, next(reversed(tiling.sizes), None)
+        if not last or self._carried or costs.lanes >= 16:
+            return 0
+        if not costs.lanes < costs.domain.extent(last) <= _SHORT_ROW:
+            return 0
+        programs = math.prod(costs.tiles(axis, tiling) for axis in self._grid)
+        return programs * _START * min(len(self.accesses), _MOST_STARTED)
 
     def _spills(self, tiling: Tiling) -> bool:
         """Whether loops would want more in registers than fits."""
