@@ -52,8 +52,10 @@ class Job(ctypes.Structure):
         ("scratch_bytes", c_int64),
         ("programs", c_int64),
         ("threads", c_int64),
-        ("next", c_int64),
+        ("first", c_int64),
         ("merges", c_int64),
+        # Of the programs taken from each thread's range, a cache line apart.
+        ("counters", c_void_p),
     )
 
 
@@ -140,7 +142,7 @@ def _spread(e: HostEmitter) -> str:
     with e.when(~is_alone & in_team.eq(0) & pool.eq(0)):
         e.leave(f"ret i64 {LaunchStatus.NO_THREADS}")
     count = e.select(in_team.ne(0), in_team, e.select(is_alone, 1, threads["count"]))
-    scratch = _scratch(e, threads, kernel["scratch_bytes"] * count)
+    scratch = _scratch(e, threads, (kernel["scratch_bytes"] + CACHE_LINE) * count)
     with e.when(is_alone):
         e.call(kernel["run"], "void", record, scratch, 0, programs)
         e.leave(f"ret i64 {LaunchStatus.DONE}")
@@ -162,10 +164,13 @@ def _spread(e: HostEmitter) -> str:
         was_busy = e.effect(f"atomicrmw xchg {threads.at('busy')}, i64 1 acquire", "i64")
         with e.when(was_busy.eq(0)):
             job = Fields.on_stack(e, Job)
-            job["run"], job["record"], job["next"] = run, call.base, done.get()
+            job["run"], job["record"], job["first"] = run, call.base, done.get()
             job["scratch"], job["scratch_bytes"] = scratch, kernel["scratch_bytes"]
-            job["programs"], job["threads"] = programs, count
-            job["merges"] = kernel["merges"]
+            job["programs"], job["threads"] = programs - done.get(), count
+            counters = e.address(scratch, kernel["scratch_bytes"] * count)
+            job["merges"], job["counters"] = kernel["merges"], counters
+            with e.loop(0, count) as thread:
+                e.store(e.address(counters, thread, CACHE_LINE), e.const(0, "i64"))
             e.branch(
                 in_team.ne(0),
                 lambda: e.line(f"call void @launch_in_team({team.base}, {job.base})"),

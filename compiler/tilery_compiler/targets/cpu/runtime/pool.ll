@@ -2,10 +2,10 @@
 ;
 ; Two handshakes need `seq_cst`, since in each both sides write one place and then read the other:
 ; the pool's job with `inside`, and its epoch with `asleep`. Publishing the job also releases the
-; caller's writes to the workers, and leaving `inside` releases theirs. `next` orders nothing.
+; caller's writes to the workers, and leaving `inside` releases theirs. Counters order nothing.
 
-; run, record, scratch, its size, programs, threads, next, merges
-%job = type { ptr, ptr, ptr, i64, i64, i64, i64, i64 }
+; run, record, scratch, its size, programs, threads, the first program, merges, counters
+%job = type { ptr, ptr, ptr, i64, i64, i64, i64, i64, ptr }
 %pool = type { ptr, i64, i64, i64, ptr }           ; job, epoch, inside, worker count, workers
 %worker = type { ptr, i64, i64, ptr }              ; pool, number, asleep, lock
 %team = type { ptr, ptr, i64 }                     ; job, omp_get_thread_num, inside
@@ -15,9 +15,28 @@ declare void @PyThread_release_lock(ptr)
 declare void @system_yield()
 declare void @poll_for_job(ptr)
 
-; Takes programs in order until none is left. Chunks shrink, so that threads finish together,
-; but only to about as many programs as the kernel merges, in equal turns for all threads.
+; Each thread has an equal range of the programs, the same at each launch, so that what it left in
+; its caches serves it again. When that is done it steals from the others' ranges.
 define void @drain(ptr %job, i64 %thread) nounwind {
+entry:
+  %threads_field = getelementptr %job, ptr %job, i32 0, i32 5
+  %threads = load i64, ptr %threads_field
+  %stop = add i64 %thread, %threads
+  br label %each
+each:
+  %turn = phi i64 [ %thread, %entry ], [ %following, %each ]
+  %owner = urem i64 %turn, %threads
+  call void @drain_range(ptr %job, i64 %thread, i64 %owner)
+  %following = add i64 %turn, 1
+  %more = icmp ult i64 %following, %stop
+  br i1 %more, label %each, label %done
+done:
+  ret void
+}
+
+; Takes programs in order until none is left. Chunks shrink, so that threads finish together,
+; but only to about as many programs as the kernel merges, in equal turns.
+define internal void @drain_range(ptr %job, i64 %thread, i64 %owner) nounwind {
 entry:
   %fields = load %job, ptr %job
   %run = extractvalue %job %fields, 0
@@ -26,32 +45,43 @@ entry:
   %size = extractvalue %job %fields, 3
   %programs = extractvalue %job %fields, 4
   %threads = extractvalue %job %fields, 5
-  %next = getelementptr %job, ptr %job, i32 0, i32 6
+  %first = extractvalue %job %fields, 6
+  %merges = extractvalue %job %fields, 7
+  %counters = extractvalue %job %fields, 8
   %offset = mul i64 %thread, %size
   %scratch = getelementptr i8, ptr %all_scratch, i64 %offset
-  %shares = mul i64 %threads, 4
-  %merges = extractvalue %job %fields, 7
-  %last = sub i64 %programs, 1
-  %last_of_each = udiv i64 %last, %threads
-  %last_turn = udiv i64 %last_of_each, %merges
+  %counter = getelementptr [64 x i8], ptr %counters, i64 %owner
+  %fewest = udiv i64 %programs, %threads
+  %longer = urem i64 %programs, %threads
+  %is_longer = icmp ult i64 %owner, %longer
+  %extra = zext i1 %is_longer to i64
+  %length = add i64 %fewest, %extra
+  %before = mul i64 %owner, %fewest
+  %extras_before = call i64 @llvm.umin(i64 %owner, i64 %longer)
+  %skipped = add i64 %before, %extras_before
+  %start = add i64 %first, %skipped
+  %last = call i64 @llvm.usub.sat(i64 %length, i64 1)
+  %last_turn = udiv i64 %last, %merges
   %turns = add i64 %last_turn, 1
-  %last_of_turn = udiv i64 %last_of_each, %turns
+  %last_of_turn = udiv i64 %last, %turns
   %least = add i64 %last_of_turn, 1
   br label %look
 look:
-  %begin = load atomic i64, ptr %next monotonic, align 8
-  %left = sub i64 %programs, %begin
+  %taken = load atomic i64, ptr %counter monotonic, align 8
+  %left = sub i64 %length, %taken
   %none_left = icmp eq i64 %left, 0
   br i1 %none_left, label %done, label %claim
 claim:
-  %share = udiv i64 %left, %shares
+  %share = udiv i64 %left, 4
   %wanted = call i64 @llvm.umax(i64 %share, i64 %least)
   %count = call i64 @llvm.umin(i64 %wanted, i64 %left)
-  %end = add i64 %begin, %count
-  %outcome = cmpxchg ptr %next, i64 %begin, i64 %end monotonic monotonic
+  %with_these = add i64 %taken, %count
+  %outcome = cmpxchg ptr %counter, i64 %taken, i64 %with_these monotonic monotonic
   %won = extractvalue { i64, i1 } %outcome, 1
   br i1 %won, label %work, label %look
 work:
+  %begin = add i64 %start, %taken
+  %end = add i64 %begin, %count
   call void %run(ptr %record, ptr %scratch, i64 %begin, i64 %end)
   br label %look
 done:
