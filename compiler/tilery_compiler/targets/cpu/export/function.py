@@ -32,6 +32,7 @@ declare ptr @malloc(i64)
 declare void @free(ptr)
 declare i64 @system_cores()
 declare ptr @share(ptr)
+declare void @clear_counters(ptr)
 """
 
 
@@ -58,7 +59,7 @@ class ExportedFunction:
         self._threads = self._thread_count()
         # Each thread's scratch comes first, and then the workspace.
         most = max((kernel.manifest.scratch_bytes for kernel in self._kernels.values()), default=0)
-        start = _lines(self._threads * most)
+        start = _lines(self._threads * (most + CACHE_LINE))
         size = start + _lines(self._terms[launcher.workspace_bytes] + 1)
         # Not every C library has `aligned_alloc`.
         self._memory = e.effect(f"call ptr @malloc({size + CACHE_LINE})", "ptr")
@@ -171,6 +172,7 @@ class ExportedFunction:
                     )
                     fields |= {"run": e.named("@join_grid", "ptr"), "programs": threads}
                 job = self._words([fields.get(entry[0], 0) for entry in Job._fields_])
+                e.line(f"call void @clear_counters({job})")
                 e.effect(f"call ptr @share({self._words([job, 0, threads])})", "ptr")
                 if manifest.may_wait:
                     e.line(f"call void @end_grid({shared})")

@@ -21,7 +21,7 @@ from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch, now, pol
 from tilery_compiler.targets.cpu.runtime.openmp import Team
 
 _SMALL_NANOSECONDS = 20_000
-_IN_POOL = "declare void @launch(ptr, ptr)\ndeclare void @launch_in_team(ptr, ptr)\n"
+_IN_POOL = "declare void @clear_counters(ptr)\ndeclare void @launch(ptr, ptr)\ndeclare void @launch_in_team(ptr, ptr)\n"
 _PARAMETERS = "ptr %threads, ptr %kernel, ptr %record, i64 %programs"
 
 
@@ -45,6 +45,8 @@ class KernelInfo(ctypes.Structure):
 
 
 class Job(ctypes.Structure):
+    """Its scratch has a cache line more for each thread than `scratch_bytes`."""
+
     _fields_ = (
         ("run", c_void_p),
         ("record", c_void_p),
@@ -54,8 +56,6 @@ class Job(ctypes.Structure):
         ("threads", c_int64),
         ("first", c_int64),
         ("merges", c_int64),
-        # Of the programs taken from each thread's range, a cache line apart.
-        ("counters", c_void_p),
     )
 
 
@@ -167,10 +167,8 @@ def _spread(e: HostEmitter) -> str:
             job["run"], job["record"], job["first"] = run, call.base, done.get()
             job["scratch"], job["scratch_bytes"] = scratch, kernel["scratch_bytes"]
             job["programs"], job["threads"] = programs - done.get(), count
-            counters = e.address(scratch, kernel["scratch_bytes"] * count)
-            job["merges"], job["counters"] = kernel["merges"], counters
-            with e.loop(0, count) as thread:
-                e.store(e.address(counters, thread, CACHE_LINE), e.const(0, "i64"))
+            job["merges"] = kernel["merges"]
+            e.line(f"call void @clear_counters({job.base})")
             e.branch(
                 in_team.ne(0),
                 lambda: e.line(f"call void @launch_in_team({team.base}, {job.base})"),

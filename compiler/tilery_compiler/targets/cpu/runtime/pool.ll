@@ -4,8 +4,8 @@
 ; the pool's job with `inside`, and its epoch with `asleep`. Publishing the job also releases the
 ; caller's writes to the workers, and leaving `inside` releases theirs. Counters order nothing.
 
-; run, record, scratch, its size, programs, threads, the first program, merges, counters
-%job = type { ptr, ptr, ptr, i64, i64, i64, i64, i64, ptr }
+; run, record, scratch, its size, programs, threads, the first program, merges
+%job = type { ptr, ptr, ptr, i64, i64, i64, i64, i64 }
 %pool = type { ptr, i64, i64, i64, ptr }           ; job, epoch, inside, worker count, workers
 %worker = type { ptr, i64, i64, ptr }              ; pool, number, asleep, lock
 %team = type { ptr, ptr, i64 }                     ; job, omp_get_thread_num, inside
@@ -14,6 +14,35 @@ declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare void @system_yield()
 declare void @poll_for_job(ptr)
+
+; Of the programs taken from a thread's range. Each has a cache line, after all threads' scratch.
+define internal ptr @counter(ptr %job, i64 %thread) nounwind {
+  %fields = load %job, ptr %job
+  %all_scratch = extractvalue %job %fields, 2
+  %size = extractvalue %job %fields, 3
+  %threads = extractvalue %job %fields, 5
+  %all_size = mul i64 %size, %threads
+  %first = getelementptr i8, ptr %all_scratch, i64 %all_size
+  %counter = getelementptr [64 x i8], ptr %first, i64 %thread
+  ret ptr %counter
+}
+
+; Before any thread drains the job.
+define void @clear_counters(ptr %job) nounwind {
+entry:
+  %threads_field = getelementptr %job, ptr %job, i32 0, i32 5
+  %threads = load i64, ptr %threads_field
+  br label %each
+each:
+  %thread = phi i64 [ 0, %entry ], [ %following, %each ]
+  %counter = call ptr @counter(ptr %job, i64 %thread)
+  store i64 0, ptr %counter
+  %following = add i64 %thread, 1
+  %more = icmp ult i64 %following, %threads
+  br i1 %more, label %each, label %done
+done:
+  ret void
+}
 
 ; Each thread has an equal range of the programs, the same at each launch, so that what it left in
 ; its caches serves it again. When that is done it steals from the others' ranges.
@@ -47,10 +76,9 @@ entry:
   %threads = extractvalue %job %fields, 5
   %first = extractvalue %job %fields, 6
   %merges = extractvalue %job %fields, 7
-  %counters = extractvalue %job %fields, 8
   %offset = mul i64 %thread, %size
   %scratch = getelementptr i8, ptr %all_scratch, i64 %offset
-  %counter = getelementptr [64 x i8], ptr %counters, i64 %owner
+  %counter = call ptr @counter(ptr %job, i64 %owner)
   %fewest = udiv i64 %programs, %threads
   %longer = urem i64 %programs, %threads
   %is_longer = icmp ult i64 %owner, %longer

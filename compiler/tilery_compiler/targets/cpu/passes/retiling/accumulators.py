@@ -59,12 +59,14 @@ def _may_move(op: Op) -> bool:
 def _pays(terms: Value, axis: int, gathered_lanes: int) -> bool:
     if axis != vector_axis(terms.shape) or terms.shape[axis] >= _LEAST_ROW:
         return True
-    gathers = any(_loads(load["pointers"], axis) for load in _loads(terms, axis))
+    gathers = any(_loads(load["pointers"]) for load in _loads(terms))
     return gathers and terms.shape[axis] > gathered_lanes
 
 
-def _loads(tile: Value, axis: int) -> list[Op]:
-    """The loads along `axis` from which elementwise ops make it."""
+def _loads(tile: Value) -> list[Op]:
+    """The loads along its rows from which elementwise ops make it."""
+    if (axis := vector_axis(tile.shape)) is None:
+        return []
     values = [tile, *(arg for op in computed_along(tile, axis) for arg in op.args)]
     return [load for value in values if (load := made_by(value, ops.LOAD))]
 
