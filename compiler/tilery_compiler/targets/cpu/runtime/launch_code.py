@@ -21,7 +21,11 @@ from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch, now, pol
 from tilery_compiler.targets.cpu.runtime.openmp import Team
 
 _SMALL_NANOSECONDS = 20_000
-_IN_POOL = "declare void @clear_counters(ptr)\ndeclare void @launch(ptr, ptr)\ndeclare void @launch_in_team(ptr, ptr)\n"
+_IN_POOL = """\
+declare void @clear_counters(ptr)
+declare void @launch(ptr, ptr)
+declare void @launch_in_team(ptr, ptr)
+"""
 _PARAMETERS = "ptr %threads, ptr %kernel, ptr %record, i64 %programs"
 
 
