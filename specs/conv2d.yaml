@@ -31,10 +31,9 @@ launch:
     num_warps: where(BF * BP * BQ >= 8192, 8, 4)
   cpu:
     # Images often have three channels, and short rows. Several rows share each read of the filters.
-    # The tiles divide the image evenly, since padding between their rows would be multiplied too.
     constants:
-      BP: cdiv(P, cdiv(P, 256 // BQ))
-      BQ: cdiv(Q, 4 * cdiv(Q, 128)) * 4
+      BP: min(next_power_of_2(P), 256 // BQ)
+      BQ: min(next_power_of_2(Q), 128)
       BC: min(next_power_of_2(C), 128)
 test:
   reference: references.py:conv2d
