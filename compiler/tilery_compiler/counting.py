@@ -19,11 +19,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
-from tilery_compiler.backend import Argument, Executable, Grid, Memory
+from tilery_compiler.backend import Argument, BoundedPointer, Executable, Grid
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, Op, Promise, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Promise, Value
 from tilery_compiler.ir.rewrite import builder_position, clone
 from tilery_compiler.ir.types import BOOL, F64, I32, I64, Pointer, Type, long_axes
 from tilery_compiler.passes import CLEAN_UP
@@ -72,7 +72,7 @@ class CountedKernel:
     def launch(self, code: Executable, grid: Grid, arguments: Sequence[Argument]) -> Work:
         table = np.zeros(len(self._places) + 2, np.int64)
         start = table.ctypes.data
-        code.launch(grid, [*arguments, Memory(start, start, start + table.nbytes)])
+        code.launch(grid, [*arguments, BoundedPointer(start, start, start + table.nbytes)])
         *counts, total_cost, longest_cost = map(int, table)
         work = _Tally(self._plain, dict(zip(self._places, counts, strict=True)), arguments).work
         work.longest_program = longest_cost / max(total_cost, 1)
@@ -113,7 +113,7 @@ def _count(b: Builder, block: Block, plain: Block) -> dict[_Counted, Value]:
     return counts
 
 
-def _count_regions(b: Builder, op: Op, plain: Op) -> dict[_Counted, Value]:
+def _count_regions(b: Builder, op: Operation, plain: Operation) -> dict[_Counted, Value]:
     """Gives control flow one more result for each count within it."""
     zero, counts = b.const(0, I64), {}
     for region, original in zip(op.regions, plain.regions, strict=True):
@@ -164,7 +164,7 @@ class _Tally:
         sizes: dict[Value | None, int] = {
             param: argument.stop - argument.start
             for param, argument in zip(function.params, arguments, strict=True)
-            if isinstance(argument, Memory)
+            if isinstance(argument, BoundedPointer)
         }
         self.work.traffic = Traffic(
             *(
@@ -184,7 +184,7 @@ class _Tally:
                 self._follow(op)
                 self._arithmetic(op, runs)
 
-    def _control_flow(self, op: Op) -> None:
+    def _control_flow(self, op: Operation) -> None:
         def join() -> None:
             for sources, defined in ops.joins(op):
                 if known := [self._shares[value] for value in sources if value in self._shares]:
@@ -196,7 +196,7 @@ class _Tally:
             self._block(region)
         join()
 
-    def _access(self, op: Op, block: Block, runs: int) -> None:
+    def _access(self, op: Operation, block: Block, runs: int) -> None:
         mask, pointers = op["mask"], op["pointers"]
         lanes = self._counts.get((block, mask, None), runs * mask.type.count)
         size, origins = lanes * pointers.pointee.size, self._memory.origins(pointers)
@@ -214,7 +214,7 @@ class _Tally:
                 for count, size in zip(places, mask.shape, strict=True)
             ]
 
-    def _follow(self, op: Op) -> None:
+    def _follow(self, op: Operation) -> None:
         if not any(arg in self._shares for arg in op.args):
             return
         for result in op.results:
@@ -231,7 +231,7 @@ class _Tally:
         shares = (share for share in self._shares.get(value, ()) if share is not None)
         return value.type.count * math.prod(shares)
 
-    def _arithmetic(self, op: Op, runs: int) -> None:
+    def _arithmetic(self, op: Operation, runs: int) -> None:
         if op.kind is ops.DOT:
             a, b = op.args[:2]
             shares = (share for share in (self._share(a, -1), self._share(b, -2)) if share)
@@ -245,7 +245,7 @@ class _Tally:
             self.work.double_operations += total if op.args[0].element is F64 else 0
 
 
-def _operations(op: Op) -> int:
+def _operations(op: Operation) -> int:
     """On each lane."""
     if not op.kind.elementwise or op.kind in _NO_ARITHMETIC or op.args[0].element is BOOL:
         return 0

@@ -18,7 +18,7 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from tilery_compiler.backend import FIRST_STAGE, Artifact, Executable, Options, Stage
+from tilery_compiler.backend import FIRST_STAGE, Artifact, CompileStage, Executable, Options
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.diagnostics import CallError, CompileError
@@ -29,15 +29,15 @@ from tilery_compiler.passes.runner import watching
 from tilery_compiler.reports import BadManifest
 
 
-def stages_of(name: str) -> dict[str, Stage]:
+def stages_of(name: str) -> dict[str, CompileStage]:
     """Every stage of a target after the first, in order."""
     target = target_named(name)
-    stages = {"optimized": Stage(FIRST_STAGE, optimize)}
+    stages = {"optimized": CompileStage(FIRST_STAGE, optimize)}
     if not target.adds_checks:
         return stages | dict(target.stages)
     from tilery_compiler.checking.bounds import check_bounds
 
-    stages["checked"] = Stage("optimized", check_bounds)
+    stages["checked"] = CompileStage("optimized", check_bounds)
     for each, stage in target.stages.items():
         stages[each] = replace(stage, source="checked") if stage.source == "optimized" else stage
     return stages

@@ -25,7 +25,7 @@ import numpy as np
 
 from tilery_compiler.backend import assertion_failure, show
 from tilery_compiler.diagnostics import CompileError, KernelError, Source, Span
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import DTYPES, numpy_dtype
 
 #: Of the tables, and of how code is launched. Saved code that has another is refused.
@@ -44,7 +44,7 @@ class BadManifest(Exception):
     """Whoever knows where the code came from makes a diagnostic of this."""
 
 
-class Assertion(TypedDict):
+class AssertionRecord(TypedDict):
     message: str
     #: Its own place, then those of its callers.
     span: list[_Place]
@@ -60,7 +60,7 @@ class Print(TypedDict):
 @dataclass(kw_only=True)
 class Reports:
     version: int = CODE_VERSION
-    assertions: list[Assertion] = field(default_factory=list)
+    assertions: list[AssertionRecord] = field(default_factory=list)
     prints: list[Print] = field(default_factory=list)
 
     @classmethod
@@ -97,7 +97,7 @@ class Reports:
                 )
         return True
 
-    def add_assertion(self, op: Op) -> int:
+    def add_assertion(self, op: Operation) -> int:
         """Its number, which is not 0."""
         message = op.attrs.get("message", "")
         self.assertions.append({"message": message, "span": _span_to_json(op.span)})
@@ -109,7 +109,9 @@ class Reports:
         failed = self.assertions[number - 1]
         return assertion_failure(failed["message"], _span_from_json(failed["span"]), program)
 
-    def add_print(self, op: Op, places: Iterable[tuple[Sequence[int], int, Sequence[int]]]) -> int:
+    def add_print(
+        self, op: Operation, places: Iterable[tuple[Sequence[int], int, Sequence[int]]]
+    ) -> int:
         """Its number. `places` has each operand's shape, and its offset and strides in bytes."""
         tiles = [
             (value.element.numpy.name, list(shape), offset, list(strides))

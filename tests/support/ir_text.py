@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from tilery_compiler.backend import Memory
+from tilery_compiler.backend import BoundedPointer
 from tilery_compiler.diagnostics import Source
 from tilery_compiler.ir.parser import parse_function
 
@@ -16,6 +16,8 @@ def kernel(params, body, dialect=None):
 
 def arguments(*values):
     return [
-        Memory(value.ctypes.data, *byte_bounds(value)) if isinstance(value, np.ndarray) else value
+        BoundedPointer(value.ctypes.data, *byte_bounds(value))
+        if isinstance(value, np.ndarray)
+        else value
         for value in values
     ]

@@ -36,7 +36,7 @@ from tilery_compiler.analysis.simplify import Simplifier, reshape_within, unbroa
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, OpDef, Operation, Value
 from tilery_compiler.ir.types import BOOL, I64, Pointer, Shape, integer_type
 
 #: Bases and strides below these cannot overflow the analysis's own 64-bit sums and differences.
@@ -45,7 +45,7 @@ _LARGEST_REACH = 2**60
 
 
 @dataclass(frozen=True)
-class Affine:
+class AffineTile:
     """Where `guard` holds, lane i of a tile is `base + sum(strides[a] * i[a])`, wrapping.
 
     `base` and `guard` broadcast to the tile. Strides are scalars, and 0 on axes of size 1; for
@@ -92,7 +92,7 @@ class _Guessing(LinearAnalysis):
         super().__init__()
         self._access = access
 
-    def _nonlinear(self, op: Op, axis: int | None) -> Linear | None:
+    def _nonlinear(self, op: Operation, axis: int | None) -> Linear | None:
         guess = _GUESSES.get(op.kind) if axis is not None else None
         return _linear(guess(self._access, op, axis), op.result.shape) if guess else None
 
@@ -101,7 +101,7 @@ class _Guessing(LinearAnalysis):
         return _linear(wide, value.shape) or Linear.of(Part.of(value))
 
 
-def _linear(form: Affine | None, shape: Shape) -> Linear | None:
+def _linear(form: AffineTile | None, shape: Shape) -> Linear | None:
     if form is None or constant(form.guard) is False:
         return None
 
@@ -127,11 +127,11 @@ class AccessAnalysis:
     def __init__(self, b: Simplifier) -> None:
         self._b = b
         self._linear: defaultdict[Block, _Guessing] = defaultdict(partial(_Guessing, self))
-        self._known: dict[tuple[Block, Value, int | None], Affine] = {}
+        self._known: dict[tuple[Block, Value, int | None], AffineTile] = {}
         self._runs: dict[tuple[Block, Value, int], Bounds] = {}
         self._depth = 0
 
-    def affine(self, value: Value, axis: int | None) -> Affine:
+    def affine(self, value: Value, axis: int | None) -> AffineTile:
         """The form of a tile of integers or pointers.
 
         Guesses about `%`, `min` and their kin are made only where they help along `axis`. On
@@ -142,7 +142,7 @@ class AccessAnalysis:
             self._known[key] = self._built(self._linear[self._b.block](value, axis), value)
         return self._known[key]
 
-    def _built(self, form: Linear, value: Value) -> Affine:
+    def _built(self, form: Linear, value: Value) -> AffineTile:
         b, shape, is_pointer = self._b, value.shape, isinstance(value.element, Pointer)
         dtype, unit = (I64, value.pointee.size) if is_pointer else (value.dtype, 1)
         steps = [Linear() for _ in shape]
@@ -153,15 +153,15 @@ class AccessAnalysis:
         base = build(b, form.only(lambda term: not any(map(is_lane, term))), dtype, shape)
         guards = (build_part(b, condition, shape) for condition in form.conditions)
         strides = tuple(build(b, step, dtype, ()) for step in steps)
-        return Affine(base, strides, self._both(b.const(True, BOOL), *guards))
+        return AffineTile(base, strides, self._both(b.const(True, BOOL), *guards))
 
-    def widened(self, form: Affine, shape: Shape) -> Affine:
+    def widened(self, form: AffineTile, shape: Shape) -> AffineTile:
         """`form` in 64 bits, which keep it only if it did not wrap."""
         b, signed = self._b, integer_type(form.base.dtype.bits, signed=True)
         strides = tuple(b.cast(b.cast(stride, signed), I64) for stride in form.strides)
-        return Affine(b.cast(form.base, I64), strides, self._extremes(form, shape)[2])
+        return AffineTile(b.cast(form.base, I64), strides, self._extremes(form, shape)[2])
 
-    def line_starts(self, form: Affine, shape: Shape, axis: int) -> Value:
+    def line_starts(self, form: AffineTile, shape: Shape, axis: int) -> Value:
         """The value of the first lane along `axis`, for each place on the other axes."""
         b, start = self._b, form.base
         for other, stride in enumerate(form.strides):
@@ -204,7 +204,7 @@ class AccessAnalysis:
 
     # Guesses
 
-    def _extremes(self, form: Affine, shape: Shape) -> tuple[Value, Value, Value]:
+    def _extremes(self, form: AffineTile, shape: Shape) -> tuple[Value, Value, Value]:
         """The least and greatest lane as `i64`, and the guard under which nothing wraps."""
         b, dtype = self._b, form.base.dtype
         least = greatest = base = b.cast(form.base, I64)
@@ -227,7 +227,7 @@ class AccessAnalysis:
 
     def _against_scalar(
         self, tile: Value, scalar: Value, axis: int
-    ) -> tuple[Affine, Value, Value, Value] | None:
+    ) -> tuple[AffineTile, Value, Value, Value] | None:
         """The tile's form; then its extremes and the scalar, exact as `i64` under that guard."""
         form, other = self.affine(tile, axis), self.affine(scalar, None)
         if not other.is_uniform or form.stride_along(axis) is None:
@@ -236,7 +236,7 @@ class AccessAnalysis:
         number, _, exact = self._extremes(other, tile.shape)
         return replace(form, guard=self._both(guard, exact)), least, greatest, number
 
-    def _within_one_period(self, op: Op, axis: int) -> Affine | None:
+    def _within_one_period(self, op: Operation, axis: int) -> AffineTile | None:
         """Between two multiples of n, `x % n` counts as `x` does and `x // n` stands still."""
         if (found := self._against_scalar(op.args[0], op.args[1], axis)) is None:
             return None
@@ -250,10 +250,10 @@ class AccessAnalysis:
         )
         dtype = op.result.dtype
         if op.kind is ops.QUOT:
-            return Affine(b.cast(turns, dtype), (b.const(0, dtype),) * len(form.strides), guard)
-        return Affine(b.apply(ops.SUB, form.base, b.cast(start, dtype)), form.strides, guard)
+            return AffineTile(b.cast(turns, dtype), (b.const(0, dtype),) * len(form.strides), guard)
+        return AffineTile(b.apply(ops.SUB, form.base, b.cast(start, dtype)), form.strides, guard)
 
-    def _never_clamped(self, op: Op, axis: int) -> Affine | None:
+    def _never_clamped(self, op: Operation, axis: int) -> AffineTile | None:
         tile, limit = op.args if varies(op.args[0], axis) else op.args[::-1]
         if (found := self._against_scalar(tile, limit, axis)) is None:
             return None
@@ -261,7 +261,7 @@ class AccessAnalysis:
         ordered = (greatest, number) if op.kind is ops.MIN else (number, least)
         return replace(form, guard=self._both(form.guard, self._b.apply(ops.LE, *ordered)))
 
-    def _always_selected(self, op: Op, axis: int) -> Affine | None:
+    def _always_selected(self, op: Operation, axis: int) -> AffineTile | None:
         b, (condition, yes, _) = self._b, op.args
         form, run = self.affine(yes, axis), self.bounds(condition, axis)
         if constant(run.rest) is not True or constant(form.strides[axis]) == 0:
@@ -271,7 +271,7 @@ class AccessAnalysis:
 
     # Bounds, by op
 
-    def _derive_bounds(self, op: Op, axis: int, whole: Bounds) -> Bounds | None:
+    def _derive_bounds(self, op: Operation, axis: int, whole: Bounds) -> Bounds | None:
         b = self._b
         if op.kind is ops.AND:
             x, y = (self.bounds(arg, axis) for arg in op.args)
@@ -287,7 +287,7 @@ class AccessAnalysis:
                 return Bounds(*(self._follow(op, part) for part in parts))
         return None
 
-    def _compared(self, op: Op, axis: int, whole: Bounds) -> Bounds | None:
+    def _compared(self, op: Operation, axis: int, whole: Bounds) -> Bounds | None:
         """`x < y` along a line is `step * i < room`."""
         b, shape = self._b, op.result.shape
         starts, strides, guards = [], [], []
@@ -328,7 +328,7 @@ class AccessAnalysis:
         tests += [b.apply(ops.LE, value, high)] if facts.high > high else []
         return self._both(*tests) if tests else b.const(True, BOOL)
 
-    def _follow(self, op: Op, part: Value) -> Value:
+    def _follow(self, op: Operation, part: Value) -> Value:
         """Rearranges `part`, which broadcasts to the operand of `op`, as `op` does its operand."""
         if not part.shape or op.kind is ops.BROADCAST:
             return part
@@ -337,7 +337,7 @@ class AccessAnalysis:
         return reshape_within(self._b, part, op.args[0].shape, op.result.shape)
 
 
-_GUESSES: dict[OpDef, Callable[..., Affine | None]] = {
+_GUESSES: dict[OpDef, Callable[..., AffineTile | None]] = {
     **dict.fromkeys((ops.REM, ops.QUOT), AccessAnalysis._within_one_period),
     **dict.fromkeys((ops.MIN, ops.MAX), AccessAnalysis._never_clamped),
     ops.SELECT: AccessAnalysis._always_selected,

@@ -15,7 +15,7 @@ from tilery_compiler.analysis.linear import DEPTH, Factor, Index, Linear, Linear
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import Pointer
 
 #: Stands for the factors of two in 0.
@@ -96,7 +96,7 @@ class AlignmentAnalysis:
         natural = value.pointee.size if isinstance(value.element, Pointer) else 1
         return Group(0, max(natural, _twos(self._facts(value).multiple)))
 
-    def _derive(self, op: Op, value: Value, axis: int, width: int) -> Group | None:
+    def _derive(self, op: Operation, value: Value, axis: int, width: int) -> Group | None:
         """Of a tile that is not linear."""
         if op.kind is ops.RESHAPE:
             (source,), step = op.args, math.prod(value.shape[axis + 1 :])
@@ -116,7 +116,7 @@ class AlignmentAnalysis:
             return Group(groups[1].step, min(groups[1].multiple, groups[2].multiple))
         return None
 
-    def _cut(self, op: Op, groups: list[Group], width: int) -> Group | None:
+    def _cut(self, op: Operation, groups: list[Group], width: int) -> Group | None:
         """Ops whose result jumps only where the counting operand reaches a multiple of `width`."""
         x, y = groups[::-1] if op.kind is ops.LE else groups
         if not x.stays_within(width) or y.step:
@@ -135,7 +135,7 @@ class AlignmentAnalysis:
             return Group(1, min(x.multiple, y.multiple))
         return self._uniform(op.result)
 
-    def _is_count(self, division: Op) -> bool:
+    def _is_count(self, division: Operation) -> bool:
         """Whether the dividend is not negative.
 
         For a `trusted` op it is enough that `+`, `*`, `//` and `%` make it from such numbers. Under

@@ -16,7 +16,7 @@ import numpy as np
 from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rules import INTEGERS
 
 #: Bounds try constraints in every order, so the time grows quickly with their number.
@@ -64,7 +64,7 @@ _Constraints: TypeAlias = tuple[Linear, ...]
 class _Touched(NamedTuple):
     """What an access touches, in all programs at once."""
 
-    op: Op
+    op: Operation
     #: Of each byte.
     address: Linear | None
     constraints: _Constraints
@@ -144,7 +144,7 @@ class _LaunchForms(LinearAnalysis):
                 for result in op.results:
                     self(result)  # In program order, no question has far to go.
 
-    def _enter(self, loop: Op) -> tuple[Index, _Constraints]:
+    def _enter(self, loop: Operation) -> tuple[Index, _Constraints]:
         """The loop's trip, and what holds in its body. What it carries stays unknown."""
         if loop.kind is ops.FOR and (step := self._number(loop["step"]) or 0) > 0:
             start, stop = self._exact(loop["start"]), self._exact(loop["stop"])
@@ -170,7 +170,7 @@ class _LaunchForms(LinearAnalysis):
     def _widened(self, value: Value, axis: int | None) -> Linear:
         return self._exact(value) or Linear.of(Part.of(value))
 
-    def _derive(self, op: Op, value: Value, axis: int | None) -> Linear | None:
+    def _derive(self, op: Operation, value: Value, axis: int | None) -> Linear | None:
         if op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
             program = Index(("program", op.attrs["axis"]), self._grid[op.attrs["axis"]])
             return Linear.of(program) if op.kind is ops.PROGRAM_ID else Linear({}, program.extent)

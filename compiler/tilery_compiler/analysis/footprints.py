@@ -19,7 +19,7 @@ from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part,
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Function, Number, Op, Value
+from tilery_compiler.ir.core import Block, Function, Number, Operation, Value
 from tilery_compiler.ir.types import Array, Pointer, Shape
 
 #: Of programs times trips. It bounds the time and the memory that a launch's analysis takes.
@@ -75,7 +75,7 @@ class FootprintAnalysis:
         stores = (op for op in function.body.walk() if op.kind is ops.STORE)
         self.stores = {op: self._store(op) for op in stores}
 
-    def _store(self, op: Op) -> _Store | None:
+    def _store(self, op: Operation) -> _Store | None:
         store = _Store(self.linear(op["pointers"]), [], [])
         for part in conjuncts(op["mask"]):
             if not part.value.shape:
@@ -136,7 +136,7 @@ class _Launch:
             elif op.kind.evaluate and _is_exact(op) and all(arg in values for arg in op.args):
                 values[op.result] = op.kind.evaluate(op, [values[arg] for arg in op.args])
 
-    def _branch(self, op: Op, live: Array | None, shape: Shape) -> None:
+    def _branch(self, op: Operation, live: Array | None, shape: Shape) -> None:
         condition = self.values.get(op["condition"])
         if condition is None or live is None:
             return self._either_branch(op, live, shape)
@@ -149,7 +149,7 @@ class _Launch:
                 self.values[result] = np.where(condition, yes, no)
         return None
 
-    def _either_branch(self, op: Op, live: Array | None, shape: Shape) -> None:
+    def _either_branch(self, op: Operation, live: Array | None, shape: Shape) -> None:
         """What both branches store is stored for sure."""
         outer, sides = self.stored, []
         for region in op.regions:
@@ -164,7 +164,7 @@ class _Launch:
                 elif side is sides[0]:
                     outer.append(stored)
 
-    def _loop(self, op: Op, live: Array | None, shape: Shape) -> None:
+    def _loop(self, op: Operation, live: Array | None, shape: Shape) -> None:
         (body,), values = op.regions, self.values
         if live is None or op.kind is ops.WHILE or not all(x in values for x in op.args[:3]):
             return self.run(body, None, shape)
@@ -176,7 +176,9 @@ class _Launch:
         moving = {body.params[0]: (start + trip * step).astype(body.params[0].dtype.numpy)}
         for first, param, following, _ in ops.carried(op):
             match following.op:  # An induction variable, whose step is from before the loop.
-                case Op(kind, [x, by]) as update if x is param and first in values and by in values:
+                case Operation(kind, [x, by]) as update if (
+                    x is param and first in values and by in values
+                ):
                     if kind in (ops.ADD, ops.SUB, ops.OFFSET) and kind.evaluate:
                         moved = values[by].astype(np.int64) * trip
                         moving[param] = kind.evaluate(update, [values[first], moved])
@@ -191,7 +193,7 @@ class _Launch:
             boxes = [box for box in boxes if id(box) in earlier]
         footprint.before_reads = boxes
 
-    def _store(self, op: Op, live: Array | None) -> None:
+    def _store(self, op: Operation, live: Array | None) -> None:
         origins, store = self._analysis.origins(op["pointers"]), self._analysis.stores.get(op)
         reached = [param for param in self.footprints if {param, None} & origins]
         try:
@@ -274,7 +276,7 @@ def _are_small(*arrays: Array) -> bool:
     return all(each.min() > -_LARGE and each.max() < _LARGE for each in arrays)
 
 
-def _is_exact(op: Op) -> bool:
+def _is_exact(op: Operation) -> bool:
     """Targets may round floats differently, and the addresses of arguments are not known."""
     kinds = {value.element.kind for value in (*op.args, op.result)}
     is_lanewise = op.kind.elementwise or op.kind is ops.CONST

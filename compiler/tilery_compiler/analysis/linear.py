@@ -20,7 +20,7 @@ from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Op, Origins, Value
+from tilery_compiler.ir.core import Operation, Origins, Value
 from tilery_compiler.ir.rules import INTEGERS
 from tilery_compiler.ir.types import I64, U64, DType, Pointer, Shape, long_axes
 
@@ -202,7 +202,7 @@ class LinearAnalysis:
         gap = self.extended(op["x"]).plus(self.extended(op["y"]), -1)
         return gap.plus(Linear(constant=int(op.kind is ops.LT))).rearranged(test.axes)
 
-    def _nonlinear(self, op: Op, axis: int | None) -> Linear | None:
+    def _nonlinear(self, op: Operation, axis: int | None) -> Linear | None:
         return None
 
     def _widened(self, value: Value, axis: int | None) -> Linear:
@@ -212,7 +212,7 @@ class LinearAnalysis:
         low, high = form.bounds(self._facts)
         return form if least <= low and high <= most else form.provided(part)
 
-    def _derive(self, op: Op, value: Value, axis: int | None) -> Linear | None:
+    def _derive(self, op: Operation, value: Value, axis: int | None) -> Linear | None:
         if (origins := axis_origins(op)) is not None:
             return self(op["x"], None if axis is None else origins[axis]).rearranged(origins)
         if value.element.kind not in (*INTEGERS, "pointer"):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 
 
 class Loaded(NamedTuple):
-    load: Op
+    load: Operation
     #: The elementwise ops and permutations between the tile and the load, last first.
-    path: list[Op]
+    path: list[Operation]
     #: For each axis of the tile, that of the load.
     axes: list[int]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Effect, Function, Op, Promise, Value
+from tilery_compiler.ir.core import Effect, Function, Operation, Promise, Value
 from tilery_compiler.ir.types import Pointer
 
 
@@ -41,7 +41,7 @@ class MemoryAnalysis:
             return True
         return bool(one & self._shared and other & self._shared)
 
-    def disturbs(self, op: Op, pointer: Value) -> bool:
+    def disturbs(self, op: Operation, pointer: Value) -> bool:
         """Whether an access through `pointer` must stay on its side of `op` itself."""
         if op.kind.effect is Effect.WRITE:
             return self.may_alias(op.args[0], pointer)
@@ -70,7 +70,7 @@ def _is_pointer(value: Value) -> bool:
     return isinstance(value.element, Pointer)
 
 
-def _flows(op: Op) -> Iterator[tuple[Value, list[Value]]]:
+def _flows(op: Operation) -> Iterator[tuple[Value, list[Value]]]:
     """Each value that `op` defines, with the values that it is made from."""
     if op.kind in ops.CONTROL_FLOW:
         for sources, defined in ops.joins(op):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import inputs
 
 _DEPTH = 64
@@ -16,8 +16,8 @@ class Placement:
     """A snapshot: it knows nothing of ops that are added later."""
 
     def __init__(self, function: Function) -> None:
-        self._places: dict[Op | Value, tuple[Block, int]] = {}
-        self._owners: dict[Block, Op] = {}
+        self._places: dict[Operation | Value, tuple[Block, int]] = {}
+        self._owners: dict[Block, Operation] = {}
         self._record(function.body)
 
     def _record(self, block: Block) -> None:
@@ -28,17 +28,17 @@ class Placement:
                 self._owners[region] = op
                 self._record(region)
 
-    def enclosing(self, item: Op | Value) -> Iterator[Op]:
+    def enclosing(self, item: Operation | Value) -> Iterator[Operation]:
         """The ops around an op or a definition, innermost first."""
         owner = self._owners.get(self._places[item][0])
         while owner is not None:
             yield owner
             owner = self._owners.get(self._places[owner][0])
 
-    def loops(self, item: Op | Value) -> list[Op]:
+    def loops(self, item: Operation | Value) -> list[Operation]:
         return [op for op in self.enclosing(item) if op.kind in ops.LOOPS]
 
-    def is_visible(self, value: Value, at: Op) -> bool:
+    def is_visible(self, value: Value, at: Operation) -> bool:
         if value not in self._places:
             return True
         block, index = self._places[value]
@@ -53,7 +53,7 @@ class Recomputer:
     """
 
     def __init__(
-        self, b: Builder, placement: Placement, at: Op, changed: Mapping[Value, Value | None]
+        self, b: Builder, placement: Placement, at: Operation, changed: Mapping[Value, Value | None]
     ) -> None:
         self._b, self._placement, self._at = b, placement, at
         self._known = dict(changed)

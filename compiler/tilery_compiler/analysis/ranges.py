@@ -12,14 +12,14 @@ from functools import cache
 from typing import NamedTuple
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, OpDef, Promise, Value
+from tilery_compiler.ir.core import Function, OpDef, Operation, Promise, Value
 from tilery_compiler.ir.types import BOOL, U64, DType, Element
 
 #: How far one question follows definitions. Answers are kept, so passes rarely get near it.
 _DEPTH = 100
 
 
-class Facts(NamedTuple):
+class IntegerFacts(NamedTuple):
     low: int
     high: int
     #: Divides every lane; 0 for the constant 0.
@@ -29,13 +29,15 @@ class Facts(NamedTuple):
     def constant(self) -> int | None:
         return self.low if self.low == self.high else None
 
-    def union(self, other: Facts) -> Facts:
+    def union(self, other: IntegerFacts) -> IntegerFacts:
         multiple = math.gcd(self.multiple, other.multiple)
-        return Facts(min(self.low, other.low), max(self.high, other.high), multiple)
+        return IntegerFacts(min(self.low, other.low), max(self.high, other.high), multiple)
 
 
 class RangeAnalysis:
-    def __init__(self, function: Function, given: Mapping[Value, Facts] | None = None) -> None:
+    def __init__(
+        self, function: Function, given: Mapping[Value, IntegerFacts] | None = None
+    ) -> None:
         self._promises = function.promises
         self._loops = {
             param: op
@@ -46,7 +48,7 @@ class RangeAnalysis:
         self._known = dict(given or {})
         self._depth = 0
 
-    def __call__(self, value: Value) -> Facts:
+    def __call__(self, value: Value) -> IntegerFacts:
         """Facts about a value that is not a float. A bool is 0 or 1."""
         if value not in self._known:
             # A value that a loop carries depends on itself, and finds this until it is derived.
@@ -64,7 +66,7 @@ class RangeAnalysis:
         is_index = loop and loop.kind is ops.FOR and value is loop.regions[0].params[0]
         return loop.args[1] if loop and is_index and self(loop.args[2]).low > 0 else None
 
-    def _derive(self, value: Value) -> Facts | None:
+    def _derive(self, value: Value) -> IntegerFacts | None:
         op = value.op
         if op is None:
             if value in self._loops:
@@ -73,9 +75,13 @@ class RangeAnalysis:
         if op.kind is ops.CONST:
             return _exactly(int(op.attrs["value"]))
         if op.kind is ops.IOTA:
-            return Facts(0, op.attrs["size"] - 1)
+            return IntegerFacts(0, op.attrs["size"] - 1)
         if op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
-            return Facts(0, 2**31 - 2) if op.kind is ops.PROGRAM_ID else Facts(1, 2**31 - 1)
+            return (
+                IntegerFacts(0, 2**31 - 2)
+                if op.kind is ops.PROGRAM_ID
+                else IntegerFacts(1, 2**31 - 1)
+            )
         if op.kind in _REARRANGING:
             return self(op.args[0])
         if op.kind is ops.SELECT:
@@ -85,17 +91,17 @@ class RangeAnalysis:
             return self(then).union(self(otherwise))
         if op.kind is ops.OFFSET:
             step = self(op.args[1]).multiple * value.pointee.size
-            return Facts(*U64.limits, math.gcd(self(op.args[0]).multiple, step))
+            return IntegerFacts(*U64.limits, math.gcd(self(op.args[0]).multiple, step))
         if op.kind in _TRANSFER and op.args[0].element.kind in ("bool", "signed", "unsigned"):
             return _TRANSFER[op.kind](value.dtype, *map(self, op.args))
         return None
 
-    def _loop_parameter(self, loop: Op, value: Value) -> Facts | None:
+    def _loop_parameter(self, loop: Operation, value: Value) -> IntegerFacts | None:
         if loop.kind is ops.FOR and value is loop.regions[0].params[0]:
             start, stop, step = map(self, loop.args[:3])
             low = start.low if step.low >= 0 else min(start.low, stop.low + 1)
             high = start.high if step.high <= 0 else max(start.high, stop.high - 1)
-            return Facts(low, high, math.gcd(start.multiple, step.multiple))
+            return IntegerFacts(low, high, math.gcd(start.multiple, step.multiple))
         for first, param, following, _ in ops.carried(loop):
             update = following.op
             if param is value and update and update.kind in (ops.ADD, ops.SUB, ops.OFFSET):
@@ -107,24 +113,24 @@ class RangeAnalysis:
 
 
 @cache
-def _anything(element: Element) -> Facts:
-    return Facts(*(element if isinstance(element, DType) else U64).limits)
+def _anything(element: Element) -> IntegerFacts:
+    return IntegerFacts(*(element if isinstance(element, DType) else U64).limits)
 
 
-def _exactly(number: int) -> Facts:
-    return Facts(number, number, abs(number))
+def _exactly(number: int) -> IntegerFacts:
+    return IntegerFacts(number, number, abs(number))
 
 
-def _promised(promise: Promise, element: Element) -> Facts:
+def _promised(promise: Promise, element: Element) -> IntegerFacts:
     low, high, _ = _anything(element)
-    return Facts(
+    return IntegerFacts(
         low if promise.low is None else promise.low,
         high if promise.high is None else promise.high,
         promise.multiple_of,
     )
 
 
-def _wrapped(exact: Facts, element: Element) -> Facts:
+def _wrapped(exact: IntegerFacts, element: Element) -> IntegerFacts:
     """Facts about the exact result, after it is wrapped into the type."""
     low, high, multiple = exact
     limits = _anything(element)
@@ -134,78 +140,84 @@ def _wrapped(exact: Facts, element: Element) -> Facts:
         return _exactly(0)
     low, high = low + -low % multiple, high - high % multiple
     # An empty range belongs to code that never runs, where anything may be claimed.
-    return _exactly(low) if low == high else Facts(low, high, multiple) if low < high else limits
+    return (
+        _exactly(low)
+        if low == high
+        else IntegerFacts(low, high, multiple)
+        if low < high
+        else limits
+    )
 
 
-def _add(_: DType, x: Facts, y: Facts) -> Facts:
-    return Facts(x.low + y.low, x.high + y.high, math.gcd(x.multiple, y.multiple))
+def _add(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:
+    return IntegerFacts(x.low + y.low, x.high + y.high, math.gcd(x.multiple, y.multiple))
 
 
-def _negate(_: DType, x: Facts) -> Facts:
-    return Facts(-x.high, -x.low, x.multiple)
+def _negate(_: DType, x: IntegerFacts) -> IntegerFacts:
+    return IntegerFacts(-x.high, -x.low, x.multiple)
 
 
-def _multiply(_: DType, x: Facts, y: Facts) -> Facts:
+def _multiply(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:
     corners = [a * b for a in (x.low, x.high) for b in (y.low, y.high)]
-    return Facts(min(corners), max(corners), x.multiple * y.multiple)
+    return IntegerFacts(min(corners), max(corners), x.multiple * y.multiple)
 
 
-def _quotient(_: DType, x: Facts, y: Facts) -> Facts | None:
+def _quotient(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts | None:
     if y.low < 0:
         return None
     if x.low < 0 or y.low == 0:
-        return Facts(min(x.low, 0), max(x.high, 0))
+        return IntegerFacts(min(x.low, 0), max(x.high, 0))
     divides = y.constant is not None and x.multiple % y.low == 0
-    return Facts(x.low // y.high, x.high // y.low, x.multiple // y.low if divides else 1)
+    return IntegerFacts(x.low // y.high, x.high // y.low, x.multiple // y.low if divides else 1)
 
 
-def _remainder(_: DType, x: Facts, y: Facts) -> Facts:
+def _remainder(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:
     low, high = min(x.low, 0), max(x.high, 0)
     if y.low > 0:
         low, high = max(low, 1 - y.high), min(high, y.high - 1)
-    return Facts(low, high, math.gcd(x.multiple, y.multiple))
+    return IntegerFacts(low, high, math.gcd(x.multiple, y.multiple))
 
 
-def _shift_left(dtype: DType, x: Facts, count: Facts) -> Facts | None:
+def _shift_left(dtype: DType, x: IntegerFacts, count: IntegerFacts) -> IntegerFacts | None:
     if count.constant is None or not 0 <= count.low < dtype.bits:
         return None
     return _multiply(dtype, x, _exactly(1 << count.low))
 
 
-def _shift_right(dtype: DType, x: Facts, count: Facts) -> Facts:
+def _shift_right(dtype: DType, x: IntegerFacts, count: IntegerFacts) -> IntegerFacts:
     if count.constant is None or not 0 <= count.low < dtype.bits:
-        return Facts(min(x.low, 0), max(x.high, 0))
-    return Facts(x.low >> count.low, x.high >> count.low)
+        return IntegerFacts(min(x.low, 0), max(x.high, 0))
+    return IntegerFacts(x.low >> count.low, x.high >> count.low)
 
 
-def _and(dtype: DType, x: Facts, y: Facts) -> Facts:
+def _and(dtype: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:
     twos = max(x.multiple & -x.multiple, y.multiple & -y.multiple)
     highs = [facts.high for facts in (x, y) if facts.low >= 0]
-    return Facts(0, min(highs), twos) if highs else Facts(*dtype.limits, twos)
+    return IntegerFacts(0, min(highs), twos) if highs else IntegerFacts(*dtype.limits, twos)
 
 
-def _or(_: DType, x: Facts, y: Facts) -> Facts | None:
+def _or(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts | None:
     if min(x.low, y.low) < 0:
         return None
-    return Facts(0, (1 << max(x.high, y.high).bit_length()) - 1)
+    return IntegerFacts(0, (1 << max(x.high, y.high).bit_length()) - 1)
 
 
-def _truth(always: bool, never: bool) -> Facts:
-    return _exactly(1) if always else _exactly(0) if never else Facts(0, 1)
+def _truth(always: bool, never: bool) -> IntegerFacts:
+    return _exactly(1) if always else _exactly(0) if never else IntegerFacts(0, 1)
 
 
-def _unequal(_: DType, x: Facts, y: Facts) -> Facts:
+def _unequal(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:
     return _truth(x.high < y.low or y.high < x.low, x.low == x.high == y.low == y.high)
 
 
-def _equal(dtype: DType, x: Facts, y: Facts) -> Facts:
+def _equal(dtype: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:
     low, high, _ = _unequal(dtype, x, y)
-    return Facts(1 - high, 1 - low)
+    return IntegerFacts(1 - high, 1 - low)
 
 
 _REARRANGING = (ops.BROADCAST, ops.RESHAPE, ops.PERMUTE, ops.SLICE)
 
-_TRANSFER: dict[OpDef, Callable[..., Facts | None]] = {
+_TRANSFER: dict[OpDef, Callable[..., IntegerFacts | None]] = {
     ops.ADD: _add,
     ops.SUB: lambda dtype, x, y: _add(dtype, x, _negate(dtype, y)),
     ops.NEG: _negate,

@@ -17,7 +17,7 @@ from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, common_shape, constant
-from tilery_compiler.ir.core import Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Effect, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import BOOL, DType, Shape, float_info
 
@@ -27,7 +27,7 @@ class Simplifier(Builder):
         super().__init__(*builder_position(function))
         self.facts = RangeAnalysis(function)
 
-    def append(self, op: Op) -> list[Value]:
+    def append(self, op: Operation) -> list[Value]:
         if op.kind.effect is Effect.PURE and not op.regions and op.kind is not ops.CONST:
             if op.kind.commutative and constant(op.args[0]) is not None:
                 op.args.reverse()
@@ -45,11 +45,11 @@ def unbroadcast(value: Value) -> Value:
     return value
 
 
-def made_by(value: Value, *kinds: OpDef) -> Op | None:
+def made_by(value: Value, *kinds: OpDef) -> Operation | None:
     return value.op if value.op is not None and value.op.kind in kinds else None
 
 
-Rule: TypeAlias = Callable[[Op, Simplifier], Value | None]
+Rule: TypeAlias = Callable[[Operation, Simplifier], Value | None]
 _RULES: defaultdict[OpDef, list[Rule]] = defaultdict(list)
 
 
@@ -69,13 +69,13 @@ def _is_exact(value: Value) -> bool:
 # Every elementwise op
 
 
-def _known_from_ranges(op: Op, b: Simplifier) -> Value | None:
+def _known_from_ranges(op: Operation, b: Simplifier) -> Value | None:
     result = op.result
     number = b.facts(result).constant if _is_exact(result) else None
     return None if number is None else b.const(number, result.dtype, result.shape)
 
 
-def _constant_operands(op: Op, b: Simplifier) -> Value | None:
+def _constant_operands(op: Operation, b: Simplifier) -> Value | None:
     numbers = [constant(arg) for arg in op.args]
     # An approximated function must give one answer whether or not its argument was a constant.
     if None in numbers or not isinstance(op.result.element, DType) or op.kind.approximated:
@@ -89,14 +89,14 @@ def _constant_operands(op: Op, b: Simplifier) -> Value | None:
     return None if math.isnan(number) else b.const(number, op.result.dtype, op.result.shape)
 
 
-def _work_before_broadcast(op: Op, b: Simplifier) -> Value | None:
+def _work_before_broadcast(op: Operation, b: Simplifier) -> Value | None:
     sources = [unbroadcast(arg) for arg in op.args]
     if common_shape(*(source.shape for source in sources)) == op.result.shape:
         return None
     return b.broadcast(b.apply(op.kind, *sources, **op.attrs), op.result.shape)
 
 
-def _identity_operand(op: Op, b: Simplifier) -> Value | None:
+def _identity_operand(op: Operation, b: Simplifier) -> Value | None:
     if op.kind.identity is None or (number := constant(op.args[1])) is None:
         return None
     identity = op.kind.identity(op.result.dtype)
@@ -115,17 +115,17 @@ _ELEMENTWISE_RULES = (
 
 
 @rule(ops.SUB, ops.SHL, ops.SHR, ops.OFFSET)
-def by_zero(op: Op, b: Simplifier) -> Value | None:
+def by_zero(op: Operation, b: Simplifier) -> Value | None:
     return op.args[0] if _is_exact(op.args[1]) and constant(op.args[1]) == 0 else None
 
 
 @rule(ops.QUOT, ops.DIV)
-def by_one(op: Op, b: Simplifier) -> Value | None:
+def by_one(op: Operation, b: Simplifier) -> Value | None:
     return op.args[0] if constant(op.args[1]) == 1 else None
 
 
 @rule(ops.DIV)
-def by_power_of_two(op: Op, b: Simplifier) -> Value | None:
+def by_power_of_two(op: Operation, b: Simplifier) -> Value | None:
     divisor = constant(op.args[1])
     if not divisor or abs(math.frexp(divisor)[0]) != 0.5:
         return None
@@ -138,23 +138,23 @@ def by_power_of_two(op: Op, b: Simplifier) -> Value | None:
 
 
 @rule(ops.AND, ops.OR, ops.MIN, ops.MAX)
-def with_itself(op: Op, b: Simplifier) -> Value | None:
+def with_itself(op: Operation, b: Simplifier) -> Value | None:
     return op.args[0] if op.args[0] is op.args[1] else None
 
 
 @rule(ops.OR)
-def or_true(op: Op, b: Simplifier) -> Value | None:
+def or_true(op: Operation, b: Simplifier) -> Value | None:
     return op.args[1] if constant(op.args[1]) is True else None
 
 
 @rule(ops.REM)
-def remainder_of_smaller(op: Op, b: Simplifier) -> Value | None:
+def remainder_of_smaller(op: Operation, b: Simplifier) -> Value | None:
     x, y = map(b.facts, op.args)
     return op.args[0] if x.low >= 0 and x.high < y.low else None
 
 
 @rule(ops.MIN, ops.MAX)
-def ordered_operands(op: Op, b: Simplifier) -> Value | None:
+def ordered_operands(op: Operation, b: Simplifier) -> Value | None:
     if _is_exact(op.result):
         for lesser, greater in (op.args, op.args[::-1]):
             if b.facts(lesser).high <= b.facts(greater).low:
@@ -163,14 +163,14 @@ def ordered_operands(op: Op, b: Simplifier) -> Value | None:
 
 
 @rule(ops.LT)
-def index_below_stop(op: Op, b: Simplifier) -> Value | None:
+def index_below_stop(op: Operation, b: Simplifier) -> Value | None:
     stop = b.facts.stop_of(op.args[0])
     least = made_by(stop, ops.MIN) if stop else None
     return b.const(True, BOOL) if op.args[1] in (least.args if least else [stop]) else None
 
 
 @rule(ops.NOT)
-def negated_comparison(op: Op, b: Simplifier) -> Value | None:
+def negated_comparison(op: Operation, b: Simplifier) -> Value | None:
     if twice := made_by(op.args[0], ops.NOT):
         return twice.args[0]
     comparison = made_by(op.args[0], ops.LT, ops.LE)
@@ -181,7 +181,7 @@ def negated_comparison(op: Op, b: Simplifier) -> Value | None:
 
 
 @rule(ops.SELECT)
-def known_choice(op: Op, b: Simplifier) -> Value | None:
+def known_choice(op: Operation, b: Simplifier) -> Value | None:
     condition, yes, no = op.args
     if yes is no or constant(condition) is not None:
         return no if constant(condition) is False else yes
@@ -191,12 +191,12 @@ def known_choice(op: Op, b: Simplifier) -> Value | None:
 
 
 @rule(ops.CAST, ops.BITCAST)
-def to_same_type(op: Op, b: Simplifier) -> Value | None:
+def to_same_type(op: Operation, b: Simplifier) -> Value | None:
     return op.args[0] if op.args[0].type == op.result.type else None
 
 
 @rule(ops.CAST)
-def through_exact_float(op: Op, b: Simplifier) -> Value | None:
+def through_exact_float(op: Operation, b: Simplifier) -> Value | None:
     """Small integers need not pass through a narrow float that holds each of them."""
     inner, between = made_by(op.args[0], ops.CAST), op.args[0].dtype
     if inner is None or not (between.is_narrow_float and inner.args[0].dtype.is_integer):
@@ -210,24 +210,24 @@ def through_exact_float(op: Op, b: Simplifier) -> Value | None:
 
 
 @rule(ops.BROADCAST, ops.RESHAPE)
-def to_same_shape(op: Op, b: Simplifier) -> Value | None:
+def to_same_shape(op: Operation, b: Simplifier) -> Value | None:
     return op.args[0] if op.args[0].type == op.result.type else None
 
 
 @rule(ops.BROADCAST, ops.RESHAPE)
-def twice_over(op: Op, b: Simplifier) -> Value | None:
+def twice_over(op: Operation, b: Simplifier) -> Value | None:
     inner = made_by(op.args[0], op.kind)
     return b.emit(op.kind, inner.args[0], **op.attrs) if inner else None
 
 
 @rule(ops.RESHAPE, ops.PERMUTE, ops.SLICE)
-def rearranged_scalar(op: Op, b: Simplifier) -> Value | None:
+def rearranged_scalar(op: Operation, b: Simplifier) -> Value | None:
     source = unbroadcast(op.args[0])
     return None if source.shape else b.broadcast(source, op.result.shape)
 
 
 @rule(ops.PERMUTE)
-def permuted_again(op: Op, b: Simplifier) -> Value | None:
+def permuted_again(op: Operation, b: Simplifier) -> Value | None:
     inner = made_by(op.args[0], ops.PERMUTE)
     if inner is None:
         return None
@@ -235,13 +235,13 @@ def permuted_again(op: Op, b: Simplifier) -> Value | None:
 
 
 @rule(ops.PERMUTE)
-def moves_only_unit_axes(op: Op, b: Simplifier) -> Value | None:
+def moves_only_unit_axes(op: Operation, b: Simplifier) -> Value | None:
     moved = [axis for axis in op.attrs["order"] if op.args[0].shape[axis] > 1]
     return b.reshape(op.args[0], op.result.shape) if moved == sorted(moved) else None
 
 
 @rule(ops.PERMUTE, ops.RESHAPE)
-def rearrange_before_broadcast(op: Op, b: Simplifier) -> Value | None:
+def rearrange_before_broadcast(op: Operation, b: Simplifier) -> Value | None:
     (tile,), shape = op.args, op.result.shape
     source = unbroadcast(tile)
     if source is tile:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import use_counts
 
 _ACCESSES = (ops.LOAD, *ops.WRITERS)
@@ -27,17 +27,17 @@ class SpinLoop:
     only_polls: bool
 
 
-def is_synchronizing(op: Op) -> bool:
+def is_synchronizing(op: Operation) -> bool:
     return op.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or bool(op.attrs.get("volatile"))
 
 
-def spin_loops(function: Function) -> dict[Op, SpinLoop]:
+def spin_loops(function: Function) -> dict[Operation, SpinLoop]:
     loops = [_Slice(op) for op in function.body.walk() if op.kind is ops.WHILE]
     if not loops:
         return {}
     memory, uses = MemoryAnalysis(function), use_counts(function)
 
-    def origins(accesses: Iterable[Op]) -> set[Value | None]:
+    def origins(accesses: Iterable[Operation]) -> set[Value | None]:
         return {origin for op in accesses for origin in memory.origins(op.args[0])}
 
     def may_wait(loop: _Slice) -> bool:
@@ -69,7 +69,7 @@ def spin_loops(function: Function) -> dict[Op, SpinLoop]:
 class _Slice:
     """A backward slice within a `while`, which starts as that of its condition."""
 
-    def __init__(self, loop: Op) -> None:
+    def __init__(self, loop: Operation) -> None:
         self.op, (self.body,) = loop, loop.regions
         self.accesses = [op for op in self.body.walk() if op.kind in _ACCESSES]
         self._sources = dict(pair for op in loop.walk() for pair in _dependences(op))
@@ -80,7 +80,7 @@ class _Slice:
         self._values |= reachable(values, lambda value: self._sources.get(value, ()))
 
     @property
-    def reads(self) -> list[Op]:
+    def reads(self) -> list[Operation]:
         return [op for op in self.accesses if not self._values.isdisjoint(op.results)]
 
     @property
@@ -88,7 +88,7 @@ class _Slice:
         return tuple(param for param in self.body.params if param in self._values)
 
 
-def _dependences(op: Op) -> Iterator[tuple[Value, list[Value]]]:
+def _dependences(op: Operation) -> Iterator[tuple[Value, list[Value]]]:
     """Each value that `op` defines, with those that it depends on through data or control."""
     if op.kind in ops.LOOPS:
         (body,) = op.regions
@@ -107,7 +107,7 @@ def _dependences(op: Op) -> Iterator[tuple[Value, list[Value]]]:
             yield result, [*op.args, *inner]
 
 
-def _effects(block: Block, guards: list[Value]) -> Iterator[tuple[Op, list[Value]]]:
+def _effects(block: Block, guards: list[Value]) -> Iterator[tuple[Operation, list[Value]]]:
     """With what decides whether they run. How often a lock is tried decides nothing."""
     for op in block.ops:
         if op.kind.effect > Effect.READ:

@@ -25,7 +25,7 @@ Grid: TypeAlias = tuple[int, int, int]
 MAX_GRID = 2**31 - 1
 
 
-class Memory(NamedTuple):
+class BoundedPointer(NamedTuple):
     """A pointer argument, and the bytes from `start` up to `stop` that may be reached through it.
 
     The address is aligned to its element, and the caller keeps the memory alive.
@@ -36,8 +36,8 @@ class Memory(NamedTuple):
     stop: int
 
 
-#: A `Memory` for a pointer parameter, otherwise a number that the parameter's type can hold.
-Argument: TypeAlias = Memory | Number
+#: A `BoundedPointer` for a pointer parameter, otherwise a number that its type can hold.
+Argument: TypeAlias = BoundedPointer | Number
 
 Artifact: TypeAlias = Function | str | bytes
 #: The stage that front ends make.
@@ -69,7 +69,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Stage:
+class CompileStage:
     """One step of a compile: `run` makes this stage's artifact from that of the stage `source`."""
 
     source: str

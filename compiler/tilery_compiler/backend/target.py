@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
-from tilery_compiler.backend import FIRST_STAGE, Executable, Stage
+from tilery_compiler.backend import FIRST_STAGE, CompileStage, Executable
 from tilery_compiler.backend.devices import Device
 from tilery_compiler.backend.profiles import Profiler
 from tilery_compiler.diagnostics import CallError, suggestion
@@ -144,7 +144,7 @@ class Target(ABC):
 
     @property
     @abstractmethod
-    def stages(self) -> Mapping[str, Stage]:
+    def stages(self) -> Mapping[str, CompileStage]:
         """The stages after the shared ones, in order."""
 
     @abstractmethod

@@ -8,13 +8,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import BoundedPointer, Grid
 from tilery_compiler.diagnostics import KernelError, Span
 from tilery_compiler.ir.types import Array, DType, Shape
 
 
-class ArrayMemory(Memory):
-    """A `Memory` that also tells which array was passed, so that checks can be exact."""
+class ArrayMemory(BoundedPointer):
+    """A `BoundedPointer` that also tells which array was passed, so that checks can be exact."""
 
     dtype: DType
     shape: Shape
@@ -27,7 +27,7 @@ class ArrayMemory(Memory):
     @classmethod
     def of(
         cls,
-        memory: Memory,
+        memory: BoundedPointer,
         dtype: DType,
         shape: Shape,
         strides: tuple[int, ...],
@@ -57,7 +57,7 @@ class Footprint:
         return inside
 
 
-def footprint(memory: Memory) -> Footprint:
+def footprint(memory: BoundedPointer) -> Footprint:
     if isinstance(memory, ArrayMemory):
         return _footprint(memory.shape, memory.strides, memory.dtype.size)
     return Footprint(memory.start - memory.address, memory.stop - memory.start)
@@ -80,12 +80,12 @@ def _footprint(shape: Shape, strides: tuple[int, ...], itemsize: int) -> Footpri
     return Footprint(sum(min(step, 0) * (size - 1) for step, size in axes), reach, tuple(gaps))
 
 
-def offsets_from(memory: Memory, addresses: Array) -> Array:
+def offsets_from(memory: BoundedPointer, addresses: Array) -> Array:
     """Signed distances in bytes from an argument's address."""
     return np.asarray(addresses - np.uint64(memory.address)).view(np.int64)
 
 
-def element_name(name: str, memory: Memory, address: int, size: int) -> str:
+def element_name(name: str, memory: BoundedPointer, address: int, size: int) -> str:
     """Such as "`y[2, 5]`", or without a shape to go by, "element 21 of `y`"."""
     offset = address - memory.address
     if isinstance(memory, ArrayMemory):
@@ -106,7 +106,7 @@ def access_name(kind: str, program: Grid, lane: Sequence[int]) -> str:
 
 
 def out_of_bounds(
-    access: str, span: Span | None, address: int, size: int, memories: Mapping[str, Memory]
+    access: str, span: Span | None, address: int, size: int, memories: Mapping[str, BoundedPointer]
 ) -> KernelError:
     """For `size` bytes at `address`, which should lie in one of the `memories`."""
     name, memory = min(memories.items(), key=lambda item: abs(address - item[1].address))

@@ -24,13 +24,13 @@ from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.checking.arrays import Footprint
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Promise, Value
+from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Promise, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64, U64, Pointer, Shape, Type, long_axes
 from tilery_compiler.passes import CLEAN_UP
 from tilery_compiler.passes.runner import run_passes
 
-#: Starts the message of a check's `assert`. The rest is a `Site`, as JSON.
+#: Starts the message of a check's `assert`. The rest is a `CheckedAccess`, as JSON.
 MARK = "\x1bbounds "
 #: Sites share these rows of the table, by their number. The first to fail keeps its row.
 FAULT_ROWS = 64
@@ -42,7 +42,7 @@ _NO_GAP = (2**62, 2**62)
 _LONGEST_STEP = 2**32
 
 
-class Site(NamedTuple):
+class CheckedAccess(NamedTuple):
     """One access in the kernel."""
 
     #: From 1.
@@ -112,7 +112,7 @@ class _BoundsChecker:
         self._analysis = AccessAnalysis(self.b)
         self._numbers = count(1)
 
-    def visit(self, op: Op) -> None:
+    def visit(self, op: Operation) -> None:
         if op.kind not in ops.ACCESSES:
             return
         b, (pointers, mask, *_) = self.b, op.args
@@ -189,10 +189,10 @@ class _BoundsChecker:
             tests += within(filled)
         return self._all(ops.AND, tests)
 
-    def _fail(self, op: Op, params: Sequence[Value], lane: Value) -> None:
+    def _fail(self, op: Operation, params: Sequence[Value], lane: Value) -> None:
         b, pointers = self.b, op.args[0]
         origins = {p.name or f"argument {self._places[p]}": self._places[p] for p in params}
-        site = Site(
+        site = CheckedAccess(
             next(self._numbers), op.kind.name, pointers.shape, pointers.pointee.size, origins
         )
         is_lane = b.apply(ops.EQ, self._numbering(pointers.shape), lane)

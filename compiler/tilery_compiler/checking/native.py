@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from tilery_compiler.backend import Argument, Executable, Grid, Memory
+from tilery_compiler.backend import Argument, BoundedPointer, Executable, Grid
 from tilery_compiler.backend.devices import Device, DeviceBuffer, DeviceExecutable, Stream
 from tilery_compiler.checking.arrays import access_name, footprint, out_of_bounds
-from tilery_compiler.checking.bounds import FAULT_ROWS, MARK, Fault, Site, bounds_arguments
+from tilery_compiler.checking.bounds import FAULT_ROWS, MARK, CheckedAccess, Fault, bounds_arguments
 from tilery_compiler.diagnostics import KernelError, Span
 from tilery_compiler.ir.types import Array
 
@@ -59,9 +59,9 @@ class _OnDevice(_OnHost, DeviceExecutable):
 
 
 def _with_bounds(arguments: Sequence[Argument], table: int) -> list[Argument]:
-    areas = [footprint(argument) for argument in arguments if isinstance(argument, Memory)]
+    areas = [footprint(argument) for argument in arguments if isinstance(argument, BoundedPointer)]
     bounds = [number for area in areas for number in bounds_arguments(area)]
-    return [*arguments, *bounds, Memory(table, table, table + _TABLE_BYTES)]
+    return [*arguments, *bounds, BoundedPointer(table, table, table + _TABLE_BYTES)]
 
 
 @contextmanager
@@ -72,12 +72,12 @@ def _explaining(arguments: Sequence[Argument], faults: Callable[[], Array]) -> I
         _, is_check, text = error.diagnostic.message.partition(MARK)
         if not is_check:
             raise
-        site = Site(*json.loads(text))
+        site = CheckedAccess(*json.loads(text))
         raise _explained(site, faults(), arguments, error.diagnostic.span) from None
 
 
 def _explained(
-    site: Site, faults: Array, arguments: Sequence[Any], span: Span | None
+    site: CheckedAccess, faults: Array, arguments: Sequence[Any], span: Span | None
 ) -> KernelError:
     fault = Fault(*faults[site.number % FAULT_ROWS].tolist())
     if fault.site != site.number:

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from itertools import islice
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, OpDef, Origins, Value
+from tilery_compiler.ir.core import OpDef, Operation, Origins, Value
 
 _MOST_STEPS = 48
 
 
-def operand_axes(op: Op, axis: int | None) -> Origins | None:
+def operand_axes(op: Operation, axis: int | None) -> Origins | None:
     """The `Origins` of an axis, if its lanes stay apart. Along no axis, all is needed whole."""
     if axis is None:
         return [None] * len(op.args)
     return op.kind.axes(op)[axis] if op.kind.axes else None
 
 
-def axis_origins(op: Op) -> list[int | None] | None:
+def axis_origins(op: Operation) -> list[int | None] | None:
     """For each axis of the result, the operand's axis that runs along it, if any.
 
     None unless `op` only stretches, reorders, adds or drops whole axes.
@@ -29,7 +29,7 @@ def axis_origins(op: Op) -> list[int | None] | None:
     return None if None in axes else [origins[0] for origins in axes if origins]
 
 
-def trace_back(tile: Value, *kinds: OpDef) -> tuple[Value, list[Op]]:
+def trace_back(tile: Value, *kinds: OpDef) -> tuple[Value, list[Operation]]:
     """Where a tile's lanes come from, and the ops of these kinds on the way, last first."""
     path = []
     while (op := tile.op) is not None and op.kind in kinds:
@@ -38,7 +38,7 @@ def trace_back(tile: Value, *kinds: OpDef) -> tuple[Value, list[Op]]:
     return tile, path
 
 
-def computed_along(tile: Value, axis: int) -> Iterator[Op]:
+def computed_along(tile: Value, axis: int) -> Iterator[Operation]:
     """The nearest elementwise ops that go into a tile, and whose lanes differ along `axis`."""
     found = [(tile, axis)]
     for value, along in islice(found, _MOST_STEPS):

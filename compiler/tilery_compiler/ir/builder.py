@@ -17,12 +17,12 @@ import numpy as np
 
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir import numerics, ops
-from tilery_compiler.ir.core import Block, InvalidIR, Number, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, InvalidIR, Number, OpDef, Operation, Value
 from tilery_compiler.ir.rules import check_form
 from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element, Shape, Type
 
 
-def result_types(op: Op) -> Sequence[Type]:
+def result_types(op: Operation) -> Sequence[Type]:
     try:
         check_form(op)
         return op.kind.infer(op)
@@ -64,11 +64,11 @@ class Builder:
         self, kind: OpDef, args: Sequence[Value] = (), regions: Sequence[Block] = (), **attrs: Any
     ) -> list[Value]:
         """Adds an op with any number of results."""
-        op = Op(kind, list(args), attrs, self.span, list(regions))
+        op = Operation(kind, list(args), attrs, self.span, list(regions))
         op.results = [Value(type_, op) for type_ in result_types(op)]
         return self.append(op)
 
-    def append(self, op: Op) -> list[Value]:
+    def append(self, op: Operation) -> list[Value]:
         """Adds a finished op, and gives the values that stand for its results."""
         self.block.ops.append(op)
         return op.results

@@ -50,15 +50,15 @@ class OpDef:
     #: The operands' names, between spaces. A last `*name` stands for any number more.
     operands: str
     #: The result types of an op that has the declared parts. Raises `InvalidIR`.
-    infer: Callable[[Op], Sequence[Type]]
+    infer: Callable[[Operation], Sequence[Type]]
     #: The result, given the op and its operands as arrays. None if it takes memory or regions.
-    evaluate: Callable[[Op, Sequence[Array]], Array] | None = None
+    evaluate: Callable[[Operation, Sequence[Array]], Array] | None = None
     attributes: Attributes = field(default_factory=dict)
     optional: Attributes = field(default_factory=dict)
     regions: int = 0
     #: The `Origins` of each axis of the result or, without one, of the lanes that the op works on.
     #: None for an axis along which it moves or combines lanes.
-    axes: Callable[[Op], Sequence[Origins | None]] | None = None
+    axes: Callable[[Operation], Sequence[Origins | None]] | None = None
     effect: Effect = Effect.PURE
     #: Each lane of the result depends on the same lane of the operands alone.
     elementwise: bool = False
@@ -100,7 +100,7 @@ class Dialect:
     #: Today's names for the ops and attributes that version 1 of the text called otherwise.
     renamed: Mapping[str, str] = field(default_factory=dict)
     #: Gives an op of version 1 today's operands, and returns any ops that make them.
-    migrate: Callable[[Op], list[Op]] = lambda _: []
+    migrate: Callable[[Operation], list[Operation]] = lambda _: []
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -108,7 +108,7 @@ class Value:
     """A result of `op`, or a parameter of a block. `name` is the user's, for display only."""
 
     type: Type
-    op: Op | None = None
+    op: Operation | None = None
     name: str | None = None
 
     def __repr__(self) -> str:
@@ -135,7 +135,7 @@ class Value:
 
 
 @dataclass(eq=False, slots=True)
-class Op:
+class Operation:
     kind: OpDef
     args: list[Value]
     attrs: dict[str, Any]
@@ -159,7 +159,7 @@ class Op:
         (result,) = self.results
         return result
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> Iterator[Operation]:
         """This op, then those within it."""
         yield self
         for region in self.regions:
@@ -174,10 +174,10 @@ class Op:
 @dataclass(eq=False, slots=True)
 class Block:
     params: list[Value] = field(default_factory=list)
-    ops: list[Op] = field(default_factory=list)
+    ops: list[Operation] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
 
-    def walk(self) -> Iterator[Op]:
+    def walk(self) -> Iterator[Operation]:
         """Every op at any depth, in program order."""
         for op in self.ops:
             yield op

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple, TypeVar
 
 from tilery_compiler.diagnostics import CompileError, Source, Span, called_from, did_you_mean
 from tilery_compiler.ir.builder import result_types
-from tilery_compiler.ir.core import OP_DEFS, Block, Dialect, Function, InvalidIR, Op, Promise, Value
+from tilery_compiler.ir.core import (
+    OP_DEFS,
+    Block,
+    Dialect,
+    Function,
+    InvalidIR,
+    Operation,
+    Promise,
+    Value,
+)
 from tilery_compiler.ir.printer import BARE_NAME, FORMAT_NAME, FORMAT_VERSION
 from tilery_compiler.ir.rules import may_hold
 from tilery_compiler.ir.types import DTYPES, DType, Element, Pointer, Shape, StridedArray, Type
@@ -271,7 +280,7 @@ class _Parser(_Reader):
         self._scope = self._scope.parents
         return block
 
-    def _op(self) -> list[Op]:
+    def _op(self) -> list[Operation]:
         """The next op, after any that its migration adds."""
         old = self._dialect if self._version == 1 else None
         renamed = old.renamed if old else {}
@@ -289,7 +298,7 @@ class _Parser(_Reader):
             raise CompileError("wrong-stage", message, name.span, help=hint)
         args, attrs = self.listed("value", self._use), self.attributes()
         attrs = {renamed.get(key, key): value for key, value in attrs.items()}
-        op = Op(kind, args, attrs, self._position() or name.span)
+        op = Operation(kind, args, attrs, self._position() or name.span)
         while self.next.kind in ("(", "{"):
             op.regions.append(self._region())
         self.expect("newline")
@@ -305,7 +314,7 @@ class _Parser(_Reader):
             raise CompileError("ir-invalid", str(error), name.span) from None
         return [*added, op]
 
-    def _give_results(self, op: Op, definitions: list[_Definition]) -> None:
+    def _give_results(self, op: Operation, definitions: list[_Definition]) -> None:
         try:
             inferred = result_types(op)
         except (AttributeError, LookupError, TypeError, ValueError, AssertionError):
@@ -318,7 +327,7 @@ class _Parser(_Reader):
         for (label, written), type_ in zip(definitions, inferred, strict=True):
             op.results.append(self._define(label, Value(written or type_, op)))
 
-    def _convert_attributes(self, op: Op, names: set[str]) -> None:
+    def _convert_attributes(self, op: Operation, names: set[str]) -> None:
         declared = declared_attributes(op.kind, self._dialect)
         for name in sorted(names):
             value = op.attrs[name]

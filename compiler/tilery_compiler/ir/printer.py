@@ -23,7 +23,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tilery_compiler.diagnostics import Span
-from tilery_compiler.ir.core import Block, Function, Op, Promise, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Promise, Value
 from tilery_compiler.ir.types import Element
 
 FORMAT_NAME = "tilery-ir"
@@ -68,7 +68,7 @@ class _Printer:
         if block.results:
             yield f"{indent}yield {self._uses(block.results)}"
 
-    def _op(self, op: Op, indent: str) -> Iterator[str]:
+    def _op(self, op: Operation, indent: str) -> Iterator[str]:
         line = _words(
             f"{self._definitions(op.results)} =" if op.results else "",
             op.kind.name,

@@ -8,10 +8,10 @@ from typing import TypeAlias
 
 from tilery_compiler.diagnostics import Source, Span
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 
 #: Given an op, gives the values that replace its results, or None to keep it.
-Visitor: TypeAlias = Callable[[Op], Sequence[Value] | None]
+Visitor: TypeAlias = Callable[[Operation], Sequence[Value] | None]
 
 
 def builder_position(function: Function) -> tuple[Block, Span]:
@@ -58,7 +58,7 @@ def substitute(block: Block, replaced: dict[Value, Value]) -> None:
 def clone(function: Function) -> Function:
     copies: dict[Value, Value] = {}
 
-    def define(values: Sequence[Value], op: Op | None) -> list[Value]:
+    def define(values: Sequence[Value], op: Operation | None) -> list[Value]:
         copies.update((value, Value(value.type, op, value.name)) for value in values)
         return [copies[value] for value in values]
 
@@ -66,7 +66,7 @@ def clone(function: Function) -> Function:
         new = Block(define(block.params, None))
         for op in block.ops:
             args, regions = [copies[arg] for arg in op.args], list(map(copy, op.regions))
-            new.ops.append(Op(op.kind, args, dict(op.attrs), op.span, regions))
+            new.ops.append(Operation(op.kind, args, dict(op.attrs), op.span, regions))
             new.ops[-1].results = define(op.results, new.ops[-1])
         new.results = [copies[result] for result in block.results]
         return new
@@ -85,7 +85,7 @@ def use_counts(function: Function) -> Counter[Value]:
     return counts
 
 
-def inputs(op: Op) -> list[Value]:
+def inputs(op: Operation) -> list[Value]:
     """The values from outside `op` that it or its regions use."""
     if not op.regions:
         return op.args

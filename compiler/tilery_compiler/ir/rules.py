@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tilery_compiler.ir.core import InvalidIR, Op, Origins, Value
+from tilery_compiler.ir.core import InvalidIR, Operation, Origins, Value
 from tilery_compiler.ir.types import Shape, Type
 
 INTEGERS = ("signed", "unsigned")
@@ -25,7 +25,7 @@ def types(values: Sequence[Value]) -> list[Type]:
     return [value.type for value in values]
 
 
-def check_form(op: Op) -> None:
+def check_form(op: Operation) -> None:
     """That it has the operands, regions and attributes that its record declares."""
     kind, named = op.kind, len(op.kind.places)
     if len(op.args) < named or (len(op.args) > named and "*" not in kind.operands):
@@ -45,7 +45,7 @@ def may_hold(declared: Any, value: object) -> bool:
     return type(value) is int if declared is int else isinstance(value, declared)
 
 
-def in_step(op: Op) -> list[Origins]:
+def in_step(op: Operation) -> list[Origins]:
     """The axes of an op that takes the same lanes of all its tiles."""
     rank = max(len(value.shape) for value in (*op.args, *op.results))
     return [[axis if arg.shape else None for arg in op.args] for axis in range(rank)]
@@ -59,13 +59,13 @@ def alike(operands: Sequence[Type], kinds: Collection[str]) -> Type:
     return first
 
 
-def shape_attribute(op: Op) -> Shape:
+def shape_attribute(op: Operation) -> Shape:
     shape: Shape = op.attrs["shape"]
     require(all(size > 0 for size in shape), "a tile has at least one lane on each axis")
     return shape
 
 
-def axis_attribute(op: Op, rank: int) -> int:
+def axis_attribute(op: Operation, rank: int) -> int:
     axis: int = op.attrs["axis"]
     require(0 <= axis < rank, "has no such axis")
     return axis

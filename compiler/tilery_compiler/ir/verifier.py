@@ -13,8 +13,8 @@ from tilery_compiler.ir.core import (
     Effect,
     Function,
     InvalidIR,
-    Op,
     OpDef,
+    Operation,
     Promise,
     Value,
 )
@@ -25,7 +25,7 @@ from tilery_compiler.ir.types import StridedArray
 class InvalidOp(InvalidIR):
     """`InvalidIR` that names the op at fault."""
 
-    def __init__(self, op: Op, problem: str) -> None:
+    def __init__(self, op: Operation, problem: str) -> None:
         super().__init__(f"{op.span}: {problem}")
         self.op = op
 
@@ -44,7 +44,7 @@ def declared_attributes(kind: OpDef, dialect: Dialect | None) -> Attributes:
     return {**added.get(None, {}), **added.get(kind, {}), **kind.optional, **kind.attributes}
 
 
-def check_op(op: Op, dialect: Dialect | None) -> None:
+def check_op(op: Operation, dialect: Dialect | None) -> None:
     """The rules that concern one op, whatever surrounds it."""
     declared = declared_attributes(op.kind, dialect) if op.attrs else {}
     for name, value in op.attrs.items():
@@ -85,7 +85,7 @@ class _Verifier:
         self._dialect = dialect
         self._defined: set[Value] = set()
         self._visible: set[Value] = set()
-        self._placed: set[Op] = set()
+        self._placed: set[Operation] = set()
 
     def block(self, block: Block) -> None:
         self._define(block.params, None)
@@ -99,7 +99,7 @@ class _Verifier:
         self._use(block.results, "a region yields")
         self._visible.difference_update(block.params, *(op.results for op in block.ops))
 
-    def _op(self, op: Op) -> None:
+    def _op(self, op: Operation) -> None:
         require(op not in self._placed, f"this `{op.kind}` is in the function twice")
         self._placed.add(op)
         self._use(op.args, f"`{op.kind}` uses")
@@ -113,7 +113,7 @@ class _Verifier:
             if value not in self._visible:
                 raise InvalidIR(f"{user} {value}, which is not in scope")
 
-    def _define(self, values: Iterable[Value], op: Op | None) -> None:
+    def _define(self, values: Iterable[Value], op: Operation | None) -> None:
         for value in values:
             if value in self._defined:
                 raise InvalidIR(f"{value} is defined twice")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import OP_DEFS, Op
+from tilery_compiler.ir.core import OP_DEFS, Operation
 from tilery_compiler.llvm.elementwise import arithmetic
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.floats import to_bits
 
 
-def updated(op: Op, old: Reg, *values: Reg) -> Reg:
+def updated(op: Operation, old: Reg, *values: Reg) -> Reg:
     """What the atomic `op` leaves in memory that held `old`."""
     e, dtype, value = old.emitter, op.result.dtype, values[-1]
     if op.kind is ops.ATOMIC_CAS:
@@ -25,7 +25,7 @@ def updated(op: Op, old: Reg, *values: Reg) -> Reg:
 
 def retry(guess: Reg, update: Callable[[Reg], Reg], swap: Callable[[Reg, Reg], Reg]) -> Reg:
     """The bits that were replaced. `swap` takes the expected and the new, and gives the old."""
-    seen = Variable(guess.emitter, guess)
+    seen = StackVariable(guess.emitter, guess)
     with guess.emitter.repeat() as go_on_if:
         expected = seen.get()
         seen.set(swap(expected, update(expected)))

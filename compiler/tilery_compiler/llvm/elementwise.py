@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, OpDef
+from tilery_compiler.ir.core import OpDef, Operation
 from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element
 from tilery_compiler.llvm import extern, math
 from tilery_compiler.llvm.convert import cast
@@ -16,7 +16,7 @@ from tilery_compiler.llvm.types import register_type
 _QUIET = {"llvm.minnum": "llvm.minimumnum", "llvm.maxnum": "llvm.maximumnum"}
 
 
-def elementwise(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
+def elementwise(e: Emitter, op: Operation, args: Sequence[Reg]) -> Reg:
     source, target = op.args[0].element, op.result.element
     if op.kind is ops.SELECT:
         return e.select(*args)

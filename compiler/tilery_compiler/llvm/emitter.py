@@ -168,7 +168,7 @@ def bit_width(element: str) -> int:
     return _BITS.get(element) or int(element[1:])
 
 
-class Variable:
+class StackVariable:
     """A mutable local, which LLVM turns back into registers."""
 
     def __init__(self, emitter: Emitter, first: Reg) -> None:
@@ -540,7 +540,7 @@ class Emitter:
 
         The results are `others` with the lanes replaced where `mask` holds.
         """
-        results, lanes = [Variable(self, other) for other in others], others[0].lanes
+        results, lanes = [StackVariable(self, other) for other in others], others[0].lanes
         mask = self.const(1, "i1") if mask is None else mask
         with self.loop(0, lanes or 1) as lane, self.when(self.lane(mask, lane)):
             for result, scalar in zip(results, compute(lane), strict=True):

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 
 from tilery_compiler.diagnostics import CallError, CompileError, did_you_mean
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op
+from tilery_compiler.ir.core import Function, Operation
 from tilery_compiler.llvm import jit
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import register_type
@@ -21,11 +21,11 @@ from tilery_compiler.system import HOST
 _PREFIX = "extern."
 
 
-def calls_in(function: Function) -> list[Op]:
+def calls_in(function: Function) -> list[Operation]:
     return [op for op in function.body.walk() if op.kind is ops.EXTERN]
 
 
-def call(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
+def call(e: Emitter, op: Operation, args: Sequence[Reg]) -> Reg:
     """Once for each lane."""
     args, result = e.match(*args), register_type(op.result.element)
     results = []
@@ -36,7 +36,7 @@ def call(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
     return e.gather(results) if args[0].lanes else results[0]
 
 
-def link(text: str, calls: Sequence[Op], libraries: Sequence[bytes], triple: str) -> str:
+def link(text: str, calls: Sequence[Operation], libraries: Sequence[bytes], triple: str) -> str:
     """The module `text`, with the functions that `calls` name inlined. Its first comments stay."""
     if not calls:
         return text
@@ -66,11 +66,11 @@ def link(text: str, calls: Sequence[Op], libraries: Sequence[bytes], triple: str
     return "".join(re.findall(r"\A(?:;.*\n)+", text)) + str(module)
 
 
-def _name(op: Op) -> str:
+def _name(op: Operation) -> str:
     return f"@{json.dumps(_PREFIX + op.attrs['symbol'])}"
 
 
-def _type(op: Op, name: str = " ") -> str:
+def _type(op: Operation, name: str = " ") -> str:
     parameters = ", ".join(register_type(arg.element) for arg in op.args)
     return f"{register_type(op.result.element)}{name}({parameters})"
 
@@ -99,7 +99,7 @@ def _architecture(triple: str) -> str:
     return {"unknown": "", "arm64": "aarch64"}.get(name, name)
 
 
-def _check(op: Op, defined: dict[str, Any]) -> None:
+def _check(op: Operation, defined: dict[str, Any]) -> None:
     symbol = op.attrs["symbol"]
     if symbol not in defined:
         hint = did_you_mean(symbol, defined) or 'launch with `extern_libs={"name": path}`'

@@ -14,7 +14,7 @@ from functools import partial, reduce
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, clone, rewrite
 from tilery_compiler.ir.types import I64
 
@@ -24,7 +24,7 @@ _DECLARATIONS = (ops.ARRAY, ops.GRID)
 def lower_arrays(function: Function) -> None:
     b = Builder(*builder_position(function))
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind not in ops.INDEXED:
             return None
         lanes = [_pointers(b, op), _live_lanes(b, op)]
@@ -45,7 +45,7 @@ def with_pointers(function: Function) -> Function:
     return function
 
 
-def bounds_tests(b: Builder, access: Op) -> list[Value]:
+def bounds_tests(b: Builder, access: Operation) -> list[Value]:
     """For each checked axis of an indexed access, which lanes are inside."""
     tests, (sizes, _) = [], ops.sizes_and_strides(ops.declaration_of(access))
     for axis, (index, size) in enumerate(zip(access.rest, sizes, strict=True)):
@@ -56,14 +56,14 @@ def bounds_tests(b: Builder, access: Op) -> list[Value]:
     return tests
 
 
-def _live_lanes(b: Builder, access: Op) -> Value:
+def _live_lanes(b: Builder, access: Operation) -> Value:
     tests, mask = bounds_tests(b, access), access["mask"]
     if not (tests and constant(mask)):
         tests.append(mask)
     return b.broadcast(reduce(partial(b.apply, ops.AND), tests), mask.shape)
 
 
-def _pointers(b: Builder, access: Op) -> Value:
+def _pointers(b: Builder, access: Operation) -> Value:
     array = ops.declaration_of(access)
     pointers, (_, strides) = array["base"], ops.sizes_and_strides(array)
     for index, stride in zip(access.rest, strides, strict=True):

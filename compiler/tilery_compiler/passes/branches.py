@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.passes.hoist import is_speculable
 
@@ -17,7 +17,7 @@ _CHEAP = 48
 def speculate_branches(function: Function) -> None:
     b = Builder(*builder_position(function))
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind is not ops.IF or not is_speculable(op):
             return None
         then, otherwise = op.regions

@@ -6,14 +6,14 @@ import struct
 from collections import ChainMap
 from collections.abc import Hashable
 
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 
 
 def merge_common(function: Function) -> None:
     _merge(function.body, ChainMap(), {})
 
 
-def _merge(block: Block, seen: ChainMap[Hashable, Op], merged: dict[Value, Value]) -> None:
+def _merge(block: Block, seen: ChainMap[Hashable, Operation], merged: dict[Value, Value]) -> None:
     kept = []
     for op in block.ops:
         op.args = [merged.get(arg, arg) for arg in op.args]
@@ -30,7 +30,7 @@ def _merge(block: Block, seen: ChainMap[Hashable, Op], merged: dict[Value, Value
     block.results = [merged.get(result, result) for result in block.results]
 
 
-def _meaning(op: Op) -> Hashable:
+def _meaning(op: Operation) -> Hashable:
     args = frozenset(op.args) if op.kind.commutative else tuple(op.args)
     # By their bits, 0.0 differs from -0.0, and a NaN equals itself alone.
     attrs = [struct.pack("d", v) if isinstance(v, float) else v for v in op.attrs.values()]

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 
 
 def remove_dead(function: Function) -> None:
-    needs: dict[Op | Value, list[Op | Value]] = {}
-    effects: list[Op | Value] = []
+    needs: dict[Operation | Value, list[Operation | Value]] = {}
+    effects: list[Operation | Value] = []
 
-    def record(block: Block, owner: list[Op | Value]) -> None:
+    def record(block: Block, owner: list[Operation | Value]) -> None:
         for op in block.ops:
             needs.update(_dependencies(op))
             needs[op] += owner
@@ -26,7 +26,7 @@ def remove_dead(function: Function) -> None:
     _sweep(function.body, reachable(effects, lambda item: needs.get(item, ())))
 
 
-def _dependencies(op: Op) -> Iterator[tuple[Op | Value, list[Op | Value]]]:
+def _dependencies(op: Operation) -> Iterator[tuple[Operation | Value, list[Operation | Value]]]:
     """What the op needs in order to run, and what each value that it defines needs."""
     if op.kind in ops.LOOPS:
         count, (body,) = len(op.results), op.regions
@@ -44,7 +44,7 @@ def _dependencies(op: Op) -> Iterator[tuple[Op | Value, list[Op | Value]]]:
             yield result, [op]
 
 
-def _sweep(block: Block, live: set[Op | Value]) -> None:
+def _sweep(block: Block, live: set[Operation | Value]) -> None:
     block.ops = [op for op in block.ops if op in live]
     for op in block.ops:
         if op.kind in ops.LOOPS:

@@ -8,12 +8,12 @@ from typing import TypeAlias
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, integer_type
 
 #: Gives the values that replace an op's results, or None to keep it.
-Expansion: TypeAlias = Callable[[Op, Simplifier], list[Value] | None]
+Expansion: TypeAlias = Callable[[Operation, Simplifier], list[Value] | None]
 
 
 def expand(function: Function, expansions: Mapping[OpDef, Expansion]) -> None:
@@ -21,7 +21,7 @@ def expand(function: Function, expansions: Mapping[OpDef, Expansion]) -> None:
     rewrite(function, b, lambda op: expansions[op.kind](op, b) if op.kind in expansions else None)
 
 
-def concat_by_gather(op: Op, b: Builder) -> list[Value]:
+def concat_by_gather(op: Operation, b: Builder) -> list[Value]:
     (first, second), axis, shape = op.args, op.attrs["axis"], op.result.shape
     places = b.lane_index(shape, axis)
 
@@ -37,14 +37,14 @@ def concat_by_gather(op: Op, b: Builder) -> list[Value]:
     ]
 
 
-def slice_by_gather(op: Op, b: Builder) -> list[Value]:
+def slice_by_gather(op: Operation, b: Builder) -> list[Value]:
     axis, shape = op.attrs["axis"], op.result.shape
     steps = b.apply(ops.MUL, b.lane_index(shape, axis), op.attrs["step"])
     index = b.broadcast(b.apply(ops.ADD, steps, op.attrs["start"]), shape)
     return [b.emit(ops.GATHER, op.args[0], index, axis=axis)]
 
 
-def slice_by_selection(op: Op, b: Builder) -> list[Value] | None:
+def slice_by_selection(op: Operation, b: Builder) -> list[Value] | None:
     """For every other lane, a half or the like: all else is zeroed, and the pieces are merged.
 
     Lanes that are already side by side in a GPU's thread then stay where they are.
@@ -67,7 +67,7 @@ def slice_by_selection(op: Op, b: Builder) -> list[Value] | None:
     return [b.bitcast(merged, tile.element)]
 
 
-def nothing_to_combine(op: Op, b: Builder) -> list[Value] | None:
+def nothing_to_combine(op: Operation, b: Builder) -> list[Value] | None:
     if op.args[0].shape[op.attrs["axis"]] > 1:
         return None
     return [b.reshape(arg, result.shape) for arg, result in zip(op.args, op.results, strict=True)]

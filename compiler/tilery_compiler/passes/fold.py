@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite, substitute
 
 
@@ -19,7 +19,7 @@ def fold(function: Function) -> None:
     }
     function.body.ops += pending
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind is ops.ASSERT and constant(op.args[0]) is True:
             return []
         if op.kind is ops.LOAD and constant(op["mask"]) is False:
@@ -37,7 +37,7 @@ def fold(function: Function) -> None:
     rewrite(function, b, visit, known)
 
 
-def _without_unchanged(loop: Op, b: Simplifier) -> list[Value]:
+def _without_unchanged(loop: Operation, b: Simplifier) -> list[Value]:
     """What a loop hands on as it came is its first value throughout."""
     same = {
         value: first

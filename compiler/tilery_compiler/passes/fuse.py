@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 from tilery_compiler.ir.types import F32, F64
 
@@ -17,7 +17,7 @@ from tilery_compiler.ir.types import F32, F64
 def accumulate_in_dot(function: Function) -> None:
     """`total + dot(a, b, 0)` becomes `dot(a, b, total)`."""
 
-    def fuse(b: Builder, op: Op, dot: Op, other: Value) -> Value | None:
+    def fuse(b: Builder, op: Operation, dot: Operation, other: Value) -> Value | None:
         if op.kind is not ops.ADD or constant(dot["accumulator"]) != 0:
             return None
         return b.emit(ops.DOT, *dot.args[:2], other, **dot.attrs)
@@ -28,7 +28,7 @@ def accumulate_in_dot(function: Function) -> None:
 def fuse_multiply_add(function: Function) -> None:
     """`x * y + z` becomes `fma(x, y, z)`. For machines that have the instruction."""
 
-    def fuse(b: Builder, op: Op, product: Op, other: Value) -> Value | None:
+    def fuse(b: Builder, op: Operation, product: Operation, other: Value) -> Value | None:
         if other.element not in (F32, F64) or op.attrs.get("exact") or product.attrs.get("exact"):
             return None
         x, y = product.args
@@ -42,13 +42,15 @@ def fuse_multiply_add(function: Function) -> None:
 
 
 def _fuse_sums(
-    function: Function, kind: OpDef, fuse: Callable[[Builder, Op, Op, Value], Value | None]
+    function: Function,
+    kind: OpDef,
+    fuse: Callable[[Builder, Operation, Operation, Value], Value | None],
 ) -> None:
     b, uses = Builder(*builder_position(function)), use_counts(function)
     # A product in an outer block would move into a loop or a branch.
-    products: dict[Op | None, Block] = {}
+    products: dict[Operation | None, Block] = {}
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind is kind:
             products[op] = b.block
         elif op.kind in (ops.ADD, ops.SUB):

@@ -10,10 +10,10 @@ from __future__ import annotations
 import math
 
 from tilery_compiler.analysis.alignment import AlignmentAnalysis, Group
-from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
+from tilery_compiler.analysis.ranges import IntegerFacts, RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import Pointer
 
@@ -37,7 +37,7 @@ def apply_hints(function: Function) -> None:
             op.attrs["widths"] = widths
 
 
-def _widths(alignment: AlignmentAnalysis, access: Op) -> tuple[int, ...]:
+def _widths(alignment: AlignmentAnalysis, access: Operation) -> tuple[int, ...]:
     pointers, mask = access.args[:2]
     axes = range(len(pointers.shape))
     return tuple(alignment.width(pointers, mask, axis, _MOST_BYTES) for axis in axes)
@@ -53,7 +53,7 @@ class _TrustingRanges(RangeAnalysis):
         super().__init__(function)
         self.alignment = _TrustingAlignment(self)
 
-    def _derive(self, value: Value) -> Facts | None:
+    def _derive(self, value: Value) -> IntegerFacts | None:
         if value.op is None or value.op.kind is not ops.HINT:
             return super()._derive(value)
         facts = self(value.op.args[0])
@@ -66,7 +66,7 @@ class _TrustingRanges(RangeAnalysis):
 
 
 class _TrustingAlignment(AlignmentAnalysis):
-    def _derive(self, op: Op, value: Value, axis: int, width: int) -> Group | None:
+    def _derive(self, op: Operation, value: Value, axis: int, width: int) -> Group | None:
         if op.kind is not ops.HINT:
             return super()._derive(op, value, axis, width)
         multiple, contiguous, constant = (op.attrs[claim][axis] for claim in ops.CLAIMS)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Effect, Function, Op
+from tilery_compiler.ir.core import Effect, Function, Operation
 from tilery_compiler.ir.rewrite import builder_position, inputs, rewrite
 
 
 def hoist_invariants(function: Function) -> None:
     b = Builder(*builder_position(function))
 
-    def visit(loop: Op) -> None:
+    def visit(loop: Operation) -> None:
         if loop.kind not in ops.LOOPS:
             return
         (body,) = loop.regions
@@ -27,7 +27,7 @@ def hoist_invariants(function: Function) -> None:
     rewrite(function, b, visit)
 
 
-def is_speculable(op: Op) -> bool:
+def is_speculable(op: Operation) -> bool:
     """Whether `op` may run where it otherwise would not. A loop might never end there."""
     return all(
         inner.kind.effect is Effect.PURE and inner.kind not in ops.LOOPS for inner in op.walk()

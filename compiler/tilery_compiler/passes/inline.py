@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, substitute
 
 
@@ -17,7 +17,7 @@ def inline(function: Function) -> None:
         b.block.ops += region.ops
         return region.results
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind is ops.CALL:
             return splice(op.regions[0])
         if op.kind is ops.IF and (taken := constant(op.args[0])) is not None:
@@ -31,7 +31,7 @@ def inline(function: Function) -> None:
     rewrite(function, b, visit)
 
 
-def _first_indices(loop: Op) -> range | None:
+def _first_indices(loop: Operation) -> range | None:
     start, stop, step = (constant(arg) for arg in loop.args[:3])
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
         return range(start, stop, step)[:2] if step else range(0)

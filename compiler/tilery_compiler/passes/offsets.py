@@ -16,7 +16,7 @@ from typing import TypeAlias
 from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, substitute
 from tilery_compiler.ir.types import I64, DType, Pointer, Type
 
@@ -27,7 +27,7 @@ Step: TypeAlias = tuple[OpDef, Value]
 def carry_offsets(function: Function) -> None:
     b = Builder(*builder_position(function))
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind not in (ops.IF, *ops.LOOPS):
             return None
         results = list(op.results)
@@ -38,7 +38,7 @@ def carry_offsets(function: Function) -> None:
     rewrite(function, b, visit)
 
 
-def _through_loop(loop: Op, b: Builder) -> dict[Value, tuple[Value, Value]]:
+def _through_loop(loop: Operation, b: Builder) -> dict[Value, tuple[Value, Value]]:
     """Gives, for each result that it has made needless, a tile and how far that has moved."""
     (body,), moved = loop.regions, {}
     for first, param, following, result in ops.carried(loop):
@@ -55,7 +55,7 @@ def _through_loop(loop: Op, b: Builder) -> dict[Value, tuple[Value, Value]]:
     return moved
 
 
-def _through_branch(branch: Op, b: Builder) -> dict[Value, tuple[Value, Value]]:
+def _through_branch(branch: Operation, b: Builder) -> dict[Value, tuple[Value, Value]]:
     moved = {}
     for place, result in enumerate(list(branch.results)):
         (origin, then), (other, otherwise) = (_unwind(r.results[place]) for r in branch.regions)
@@ -83,7 +83,7 @@ def _unwind(tile: Value) -> tuple[Value, list[Step]]:
 
 def _yield_sum(
     b: Builder,
-    op: Op,
+    op: Operation,
     regions: Sequence[Block],
     starts: Sequence[Value],
     steps: Sequence[list[Step]],

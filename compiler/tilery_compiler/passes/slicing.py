@@ -6,7 +6,7 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, clone, rewrite
 from tilery_compiler.ir.types import BOOL
 from tilery_compiler.passes import CLEAN_UP
@@ -54,7 +54,7 @@ def _mark_reads(block: Block, memory: MemoryAnalysis, span: Span, marked: set[Va
 def _keep_only_writes(function: Function) -> None:
     b = Builder(*builder_position(function))
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         op.attrs.pop("volatile", None)
         if op.kind in ops.WRITERS:
             op["values"] = b.const(0, op["values"].dtype, op["values"].shape)

@@ -23,7 +23,7 @@ from tilery.plan.checks import CallChecks
 from tilery.plan.options import as_options
 from tilery.plan.planner import Planner, Views
 from tilery.plan.samples import Sample
-from tilery.plan.scope import Scalar, Scope, View
+from tilery.plan.scope import ScalarArgument, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, winners_for, with_tuning
 from tilery.plan.variants import Variants
@@ -103,8 +103,8 @@ class Export(Planner):
     def _typical(self, number: Any) -> Any:
         return evaluate(number, {}, self._typical_inputs) if isinstance(number, Term) else number
 
-    def _declare_parameters(self) -> dict[str, View | Scalar]:
-        arguments: dict[str, View | Scalar] = {}
+    def _declare_parameters(self) -> dict[str, View | ScalarArgument]:
+        arguments: dict[str, View | ScalarArgument] = {}
         arrays: dict[str, Placed] = {}
         for place, parameter in enumerate(self.spec.signature.parameters):
             name, element = parameter.name, parameter.element
@@ -116,7 +116,7 @@ class Export(Planner):
             else:
                 dtype = F32 if dtype.is_narrow_float else dtype
                 term = Term.input(name, float if dtype.is_float else int)
-                arguments[name], self.launcher.parameters[term] = Scalar(place, term), dtype
+                arguments[name], self.launcher.parameters[term] = ScalarArgument(place, term), dtype
             self.parameters.append((parameter, dtype))
         outputs = [name for name in arrays if self.spec.signature.by_name[name].access != "in"]
         for one, other in combinations(arrays, 2):

@@ -10,7 +10,7 @@ from tilery.frontend.definitions import Definition
 from tilery.language.constants import plain
 
 
-class Read(NamedTuple):
+class Dependency(NamedTuple):
     """A global, an attribute, an item or a function's result: as it was, and how to get it now."""
 
     name: str
@@ -27,7 +27,7 @@ class Read(NamedTuple):
 @dataclass
 class Dependencies:
     #: By the identity of their owner, and their name.
-    reads: dict[tuple[int, str], Read] = field(default_factory=dict)
+    reads: dict[tuple[int, str], Dependency] = field(default_factory=dict)
     #: The kernel and each helper that it called.
     definitions: set[Definition] = field(default_factory=set)
 

@@ -15,7 +15,7 @@ from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Number, Op, Promise, Value
+from tilery_compiler.ir.core import Function, Number, Operation, Promise, Value
 from tilery_compiler.ir.rewrite import builder_position, clone
 from tilery_compiler.ir.types import I64, Pointer, Type
 
@@ -45,7 +45,7 @@ class IRKernel:
         if self._grid is not None:
             self.grid(dict.fromkeys(self._names.values(), 1))
 
-    def _check(self, arrays: list[Op]) -> None:
+    def _check(self, arrays: list[Operation]) -> None:
         params, uses = self.function.params, Counter(arg for op in arrays for arg in op.args)
         for op in arrays:
             sizes, strides = ops.sizes_and_strides(op)

@@ -21,7 +21,7 @@ _PROGRAMS_A_CORE = 4
 
 
 @dataclass(frozen=True)
-class Axis:
+class InductorAxis:
     #: Where it is not fixed, that of the call which is being compiled.
     size: int
     is_fixed: bool
@@ -29,7 +29,7 @@ class Axis:
     streams: int
 
 
-def pointwise(axes: Sequence[Axis], cores: int) -> list[int]:
+def pointwise(axes: Sequence[InductorAxis], cores: int) -> list[int]:
     """The last axis is the one that vectors run along."""
     elements = math.prod(axis.size for axis in axes)
     room = min(max(elements // (_PROGRAMS_A_CORE * cores), _PIECE), _TILE)
@@ -45,7 +45,7 @@ def pointwise(axes: Sequence[Axis], cores: int) -> list[int]:
     return [blocks[place] for place in range(len(axes))]
 
 
-def reduction(axes: Sequence[Axis], cores: int) -> list[int]:
+def reduction(axes: Sequence[InductorAxis], cores: int) -> list[int]:
     """Also for scans. A reduced block that is its whole, fixed axis needs no loop."""
     kept, reduced = axes
     if kept.streams > reduced.streams and kept.size >= _VECTOR:
@@ -68,7 +68,7 @@ def splits(kept: int, reduced: int, is_contiguous: bool, cores: int) -> int:
     return next((n for n in range(least, 2 * least) if reduced % n == 0), least)
 
 
-def _block(axis: Axis, most: int, multiple: int = 1) -> int:
+def _block(axis: InductorAxis, most: int, multiple: int = 1) -> int:
     """A block that divides a fixed axis needs no mask, so one of half the size is as good."""
     most = max(most, 1)
     power = 1 << most.bit_length() - 1

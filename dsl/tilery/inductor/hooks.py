@@ -302,7 +302,7 @@ class _Scheduling(TritonScheduling):
         return str(wrapper.src_to_kernel[src_code])
 
 
-def _axes(sizes: Sequence[Any], nodes: Iterable[Any]) -> list[blocks.Axis]:
+def _axes(sizes: Sequence[Any], nodes: Iterable[Any]) -> list[blocks.InductorAxis]:
     """Only accesses that vary along every axis count, so not a reduction's store for each row."""
     hint = V.graph.sizevars.optimization_hint
     ends = list(accumulate(map(hint, sizes), operator.mul))
@@ -313,4 +313,6 @@ def _axes(sizes: Sequence[Any], nodes: Iterable[Any]) -> list[blocks.Axis]:
             if 1 in strides:
                 end = math.prod(map(hint, access.size[: strides.index(1) + 1]))
                 streams[sum(end > other for other in ends[:-1])] += 1
-    return [blocks.Axis(hint(n), n.is_Integer, s) for n, s in zip(sizes, streams, strict=True)]
+    return [
+        blocks.InductorAxis(hint(n), n.is_Integer, s) for n, s in zip(sizes, streams, strict=True)
+    ]

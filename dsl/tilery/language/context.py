@@ -18,7 +18,7 @@ from tilery.language.constants import Function, plain
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import F32, DType, Shape
 
 _HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
@@ -31,7 +31,7 @@ AxisSources: TypeAlias = Sequence[Sequence[int]]
 
 class Sort(NamedTuple):
     #: An op that does nothing, through which the lanes go in.
-    entry: Op
+    entry: Operation
     result: Value
     axis: int
     is_descending: bool
@@ -42,16 +42,16 @@ class PaddingNotes:
     """What the IR does not show, and is needed to keep padding out of results."""
 
     #: The reads of arrays that have no `else`.
-    unnamed: set[Op] = field(default_factory=set)
+    unnamed: set[Operation] = field(default_factory=set)
     #: The reductions by which built-ins steer their loops.
-    internal: set[Op] = field(default_factory=set)
+    internal: set[Operation] = field(default_factory=set)
     sorts: list[Sort] = field(default_factory=list)
     #: The ops of a trip of an unrolled loop, and a variable's values before and after it.
-    unrolled: list[tuple[list[Op], Value, Value]] = field(default_factory=list)
+    unrolled: list[tuple[list[Operation], Value, Value]] = field(default_factory=list)
     #: For each such loop, the ops of each of its trips.
-    trips: list[list[list[Op]]] = field(default_factory=list)
+    trips: list[list[list[Operation]]] = field(default_factory=list)
     #: Shapes do not show where axes of size 1 go. None is for a reshape that was given only sizes.
-    reshapes: dict[Op, AxisSources | None] = field(default_factory=dict)
+    reshapes: dict[Operation, AxisSources | None] = field(default_factory=dict)
 
     def reshape(self, b: Builder, value: Value, shape: Shape, sources: AxisSources | None) -> Value:
         is_moved = any(list(each) != [axis] for axis, each in enumerate(sources or ()))

@@ -15,7 +15,7 @@ from tilery.language.semantic import joint_shape, stretch, to_tensor, where
 from tilery.language.shapes import cat, reshape
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 from tilery_compiler.ir.types import Shape, Type
 
 
@@ -60,7 +60,7 @@ class _Lanes:
     def _of(self, scalars: Sequence[Value]) -> list[tensor]:
         return [stretch(self.tiles.get(x, tensor(x)), self.shape) for x in scalars]
 
-    def _op(self, op: Op, active: tensor) -> Sequence[tensor]:
+    def _op(self, op: Operation, active: tensor) -> Sequence[tensor]:
         if any(value.shape for value in (*op.args, *op.results)):
             raise error("unsupported", "a function for `map_elementwise` cannot use tiles")
         args = self._of(op.args)

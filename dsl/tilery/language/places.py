@@ -13,7 +13,7 @@ from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_
 from tilery.language.shapes import with_axes
 from tilery.language.values import Aggregate, Operand, describe, tensor
 from tilery_compiler.ir import ops, rules
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import BOOL, I64, DType, Shape
 
 
@@ -148,7 +148,7 @@ class ArrayParameter(Strided):
     access: str
     name: str = field(compare=False)
     #: Its `array` op, at the kernel's start.
-    declaration: Op | None = field(default=None, compare=False)
+    declaration: Operation | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return f"an array {self.dtype._element}[{', '.join(self.size_names)}]"

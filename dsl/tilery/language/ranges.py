@@ -19,7 +19,7 @@ from tilery_compiler.ir.types import I32, I64
 
 
 @dataclass(frozen=True, eq=False)
-class Range:
+class LoopRange:
     """The bounds of a run-time loop: scalars of one integer type."""
 
     start: tensor
@@ -58,7 +58,7 @@ def range(
     flatten: Any = False,
     warp_specialize: Any = False,
     disable_licm: Any = False,
-) -> Range:
+) -> LoopRange:
     """Python's `range`, for a loop with a run-time index. The other keywords are hints."""
     bounds = [_bound(x) for x in bounds_of(arg1, arg2, step)]
     types = [x.handle.dtype if isinstance(x, tensor) else literal_type(x) for x in bounds]
@@ -68,7 +68,7 @@ def range(
     elif index.kind == "unsigned" and any(isinstance(x, int) and x < 0 for x in bounds):
         index = I64
     start, stop, by = (convert(x, index) for x in bounds)
-    return Range(start, stop, by, num_stages if type(num_stages) is int else None)
+    return LoopRange(start, stop, by, num_stages if type(num_stages) is int else None)
 
 
 @builtin

@@ -19,7 +19,7 @@ from tilery.launch.keys import DIVISORS, NO_DIVISORS, open_call
 from tilery.plan.options import ACCEPTED_OPTIONS, stream_handle
 from tilery.plan.plan import CallFrame, Plan
 from tilery.plan.planner import plan_call
-from tilery.plan.scope import Scalar, View
+from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.settings import current_settings, device_target, launch_target
 from tilery.plan.variants import Variant, Variants, explain, is_explaining
 from tilery.specfile.model import Spec
@@ -147,7 +147,7 @@ class Dispatcher:
         given: dict[str, Any] = {}
         for slot, (name, kind, handle, address) in enumerate(zip(names, *frame, strict=True)):
             if kind is None:
-                given[name] = Scalar(slot, handle) if name in self._scalars else handle
+                given[name] = ScalarArgument(slot, handle) if name in self._scalars else handle
             elif kind.needs_gradient(handle) and not self.spec.is_bare:
                 self.refuse_gradient(name)
             elif target.checks and address and kind.allocation(handle) is ANYWHERE:
@@ -166,7 +166,9 @@ class Dispatcher:
         plan.device = target.device if is_on_device else None
         plan.stream = self.stream_of(given) if is_on_device else None
         with self._lock:
-            self.unread -= {n for n, v in given.items() if isinstance(v, Scalar) and v.is_read}
+            self.unread -= {
+                n for n, v in given.items() if isinstance(v, ScalarArgument) and v.is_read
+            }
             if len(plans) >= PLANS_KEPT:
                 del plans[next(iter(plans))]
             plans[target, self._open(target, names, values)[1], copied] = plan

@@ -21,7 +21,7 @@ from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
 
 
 @dataclass(frozen=True)
-class Job:
+class AnalysisJob:
     source: Source
     is_yaml: bool
     #: Those of all open documents, by path.
@@ -41,7 +41,7 @@ class Result:
     is_final: bool = True
 
 
-def analyse(job: Job) -> Result:
+def analyse(job: AnalysisJob) -> Result:
     path, files = job.source.name, EditorFiles(job.texts)
     if job.is_yaml:
         if not looks_like_spec(job.source):
@@ -67,10 +67,10 @@ def analyse(job: Job) -> Result:
 def warm_up() -> None:
     """Imports what a check needs, while the editor is still starting."""
     text = "kernel k(out y: T[N]) {\n axis i < N\n y[i] = tanh(i)\n}"
-    analyse(Job(Source("<k>", text), False, {"<k>": text}))
+    analyse(AnalysisJob(Source("<k>", text), False, {"<k>": text}))
 
 
-def _checker(job: Job, files: EditorFiles) -> Checker:
+def _checker(job: AnalysisJob, files: EditorFiles) -> Checker:
     return Checker(job.targets, job.is_strict, files) if job.targets else QuickChecker(files)
 
 

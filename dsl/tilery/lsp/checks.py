@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from tilery.lsp.analysis import Job, Result
+from tilery.lsp.analysis import AnalysisJob, Result
 from tilery.lsp.documents import Document, moved
 from tilery.lsp.facts import Fact
 from tilery.lsp.workers import Worker, WorkerError
@@ -54,7 +54,7 @@ class _Queue:
         self._is_changed.set()
 
     async def serve(
-        self, job_of: Callable[[_Open], Job], done: Callable[[_Open, Result], None]
+        self, job_of: Callable[[_Open], AnalysisJob], done: Callable[[_Open, Result], None]
     ) -> None:
         while True:
             while self._is_changed.is_set() or not self._waiting:
@@ -70,7 +70,7 @@ class _Queue:
                 except Exception:  # It must not end the checks of all other texts.
                     traceback.print_exc()
 
-    async def _result(self, job: Job) -> Result | None:
+    async def _result(self, job: AnalysisJob) -> Result | None:
         try:
             await self.worker.start()
             return await self._unless_overtaken(job)
@@ -78,7 +78,7 @@ class _Queue:
             message, hint = f"this file could not be checked: {error}", "the log may say more"
             return Result([Diagnostic(NOT_CHECKED, message, Span(job.source, 1, 1), help=hint)])
 
-    async def _unless_overtaken(self, job: Job) -> Result | None:
+    async def _unless_overtaken(self, job: AnalysisJob) -> Result | None:
         """A long job gives way when the queue changes. If it is still wanted, it starts again."""
 
         async def overtaken() -> None:
@@ -178,10 +178,10 @@ class Checks:
         self._full.remove(entry)
         self._quick.add(entry)
 
-    def _quick_job(self, entry: _Open) -> Job:
-        return Job(entry.document.source, entry.document.is_yaml, self.texts)
+    def _quick_job(self, entry: _Open) -> AnalysisJob:
+        return AnalysisJob(entry.document.source, entry.document.is_yaml, self.texts)
 
-    def _full_job(self, entry: _Open) -> Job:
+    def _full_job(self, entry: _Open) -> AnalysisJob:
         return replace(self._quick_job(entry), targets=self._targets, is_strict=self._is_strict)
 
     def _quick_done(self, entry: _Open, result: Result) -> None:

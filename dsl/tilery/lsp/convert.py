@@ -12,7 +12,7 @@ from lsprotocol import types as lsp
 
 from tilery.lsp.checks import NOT_CHECKED
 from tilery.lsp.documents import NOT_RUN, Document
-from tilery.lsp.symbols import Call, Symbol, Word
+from tilery.lsp.symbols import OpenCall, Symbol, WordAtCursor
 from tilery_compiler.diagnostics import Diagnostic, Span
 
 _SEVERITIES = {
@@ -88,7 +88,7 @@ class Converter:
         value = "\n\n".join(filter(None, [text, prose]))
         return lsp.Hover(lsp.MarkupContent(kind, value), self.range(span))
 
-    def completions(self, word: Word, typed: Span) -> list[lsp.CompletionItem]:
+    def completions(self, word: WordAtCursor, typed: Span) -> list[lsp.CompletionItem]:
         """In the order of the symbols, where the nearest come first."""
         place = self.range(typed)
         return [
@@ -103,7 +103,7 @@ class Converter:
             for rank, symbol in enumerate(word.symbols.values())
         ]
 
-    def signature(self, symbol: Symbol, call: Call) -> lsp.SignatureHelp:
+    def signature(self, symbol: Symbol, call: OpenCall) -> lsp.SignatureHelp:
         label, parameters = symbol.declaration, []
         place = label.index(call.bracket)
         for text in symbol.parameters:

@@ -22,7 +22,7 @@ from tilery_compiler.diagnostics import Source, Span, TileryError
 
 
 @dataclass
-class Function:
+class OutlinedFunction:
     """A kernel or a helper."""
 
     node: ast.FunctionDef
@@ -78,12 +78,12 @@ class Function:
 class Outline:
     #: The text without comments and the insides of strings.
     code: str
-    functions: list[Function] = field(default_factory=list)
+    functions: list[OutlinedFunction] = field(default_factory=list)
     constants: list[Symbol] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
 
     @property
-    def kernels(self) -> dict[str, Function]:
+    def kernels(self) -> dict[str, OutlinedFunction]:
         return {each.node.name: each for each in self.functions if each.parameters is not None}
 
     @property
@@ -100,11 +100,11 @@ def outline_of(source: Source) -> Outline:
             case Include(path):
                 outline.imports.append(str(Path(source.name).parent / path))
             case KernelSyntax(node, parameters):
-                outline.functions.append(Function(node, parameters))
+                outline.functions.append(OutlinedFunction(node, parameters))
             case ast.AnnAssign(ast.Name() as name):
                 outline.constants.append(_constant(item, name))
             case ast.FunctionDef():
-                outline.functions.append(Function(item, None))
+                outline.functions.append(OutlinedFunction(item, None))
     return outline
 
 

@@ -23,7 +23,7 @@ from tilery.lsp import spec, tile
 from tilery.lsp.checks import Checks
 from tilery.lsp.convert import Converter
 from tilery.lsp.documents import Document, EditorFiles, is_yaml
-from tilery.lsp.symbols import Symbol, Word
+from tilery.lsp.symbols import Symbol, WordAtCursor
 from tilery.lsp.workers import take_standard_streams
 from tilery.specfile.origins import real_path
 from tilery_compiler.diagnostics import Span, TileryError
@@ -144,9 +144,9 @@ class Handlers:
         document = self._documents.get(uri) or Document(source_from_text(_path_of(uri), ""), True)
         return document, self._convert.offset(document, params.position)
 
-    def _word(self, document: Document, offset: int) -> Word:
+    def _word(self, document: Document, offset: int) -> WordAtCursor:
         language = spec if document.is_yaml else tile
-        word: Word = language.word_at(document, offset, EditorFiles(self._checks.texts))
+        word: WordAtCursor = language.word_at(document, offset, EditorFiles(self._checks.texts))
         return word
 
     def _symbol(self, document: Document, offset: int) -> tuple[Symbol | None, Span]:

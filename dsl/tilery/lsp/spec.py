@@ -15,9 +15,18 @@ from tilery.frontend.fragments import parse_parameter
 from tilery.frontend.sources import read_source
 from tilery.lsp import builtins
 from tilery.lsp.documents import LONGEST_READ, Document
-from tilery.lsp.outline import Function, outline_of, signature_symbols
-from tilery.lsp.symbols import Call, Symbol, Word, by_name, extent, file_word, keywords, open_calls
-from tilery.lsp.yaml_paths import Entry, KeyPath, scan
+from tilery.lsp.outline import OutlinedFunction, outline_of, signature_symbols
+from tilery.lsp.symbols import (
+    OpenCall,
+    Symbol,
+    WordAtCursor,
+    by_name,
+    extent,
+    file_word,
+    keywords,
+    open_calls,
+)
+from tilery.lsp.yaml_paths import KeyPath, YamlEntry, scan
 from tilery.specfile.discovery import SPEC_SUFFIXES, looks_like_spec
 from tilery.specfile.model import OPTIONS
 from tilery.specfile.origins import Origin, beside
@@ -34,30 +43,34 @@ _FILES = {
 }
 
 
-def word_at(document: Document, offset: int, files: Origin) -> Word:
+def word_at(document: Document, offset: int, files: Origin) -> WordAtCursor:
     start, stop = extent(document.text, offset)
     if len(document.text) > LONGEST_READ:
-        return Word(start, stop, {})
+        return WordAtCursor(start, stop, {})
     spec, here = _Spec(document, files, offset), scan(document.text[:start])
     if here.is_comment or not spec.is_spec:
-        return Word(start, stop, {})
+        return WordAtCursor(start, stop, {})
     path, schemas = here.path, _schemas_at(here.path)
     is_mapping = any("properties" in each or "propertyNames" in each for each in schemas)
     if here.takes_key and is_mapping:
         has_colon = re.compile(r"""["']?\s*:""").match(document.text, stop)
         keys = by_name(_keys(schemas), spec.keys(path)).values()
-        return Word(start, stop, by_name(replace(k, suffix=": " * (not has_colon)) for k in keys))
+        return WordAtCursor(
+            start, stop, by_name(replace(k, suffix=": " * (not has_colon)) for k in keys)
+        )
     if suffixes := _FILES.get(path[:2]):
         first, last = extent(document.text, offset, _PATH_LETTER)
         if document.text[first - 1] != ":":
             return file_word(document.source, first, last, suffixes)
         module = document.text[extent(document.text, first - 1, _PATH_LETTER)[0] : first - 1]
-        return Word(start, stop, by_name(spec.python_functions(module)))
+        return WordAtCursor(start, stop, by_name(spec.python_functions(module)))
     choices = [str(value) for each in schemas for value in each.get("enum", ())]
-    return Word(start, stop, by_name(_choices(choices) or spec.values(path) if schemas else ()))
+    return WordAtCursor(
+        start, stop, by_name(_choices(choices) or spec.values(path) if schemas else ())
+    )
 
 
-def calls_at(document: Document, offset: int) -> Iterator[Call]:
+def calls_at(document: Document, offset: int) -> Iterator[OpenCall]:
     start = document.text.rfind("\n", 0, offset) + 1
     calls = open_calls(document.text[start:offset], offset - start)
     return (call._replace(offset=start + call.offset) for call in calls if call.bracket == "(")
@@ -159,7 +172,7 @@ class _Spec:
                     declaration = " ".join(found[0].split())
                     yield Symbol(found[1], "Function", declaration, span=file.span(*found.span(1)))
 
-    def _text(self, entry: Entry) -> tuple[str, int]:
+    def _text(self, entry: YamlEntry) -> tuple[str, int]:
         """A scalar value as it is written, and its offset."""
         pattern = (
             r"""[ \t]*(?:"([^"\n]*)|'([^'\n]*)|((?:[^\n#,{}\[(]|\[[^\n\]]*\]|\([^\n)]*\))*))"""
@@ -172,7 +185,7 @@ class _Spec:
         return next((self._text(each)[0] for each in self._entries if each.path == path), "")
 
     @cached_property
-    def _all_kernels(self) -> dict[str, Function]:
+    def _all_kernels(self) -> dict[str, OutlinedFunction]:
         with suppress(TileryError):
             return outline_of(self._source()).kernels
         return {}
@@ -181,7 +194,7 @@ class _Spec:
         return self._files.read(beside(self._folder, self._value(("source",))))
 
     @cached_property
-    def _kernels(self) -> list[Function]:
+    def _kernels(self) -> list[OutlinedFunction]:
         """That of the step around the place comes first."""
         steps = [each for each in self._entries if each.path == ("steps", "kernel")]
         steps.sort(key=lambda each: (each.offset > self._offset, abs(each.offset - self._offset)))

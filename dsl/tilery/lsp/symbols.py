@@ -40,7 +40,7 @@ class Symbol:
         return ("[" if self.kind == "Variable" else "(") if self.parameters else None
 
 
-class Word(NamedTuple):
+class WordAtCursor(NamedTuple):
     """What stands at a place, perhaps nothing yet, and all that could."""
 
     start: int
@@ -48,7 +48,7 @@ class Word(NamedTuple):
     symbols: dict[str, Symbol]
 
 
-class Call(NamedTuple):
+class OpenCall(NamedTuple):
     """The call or the indexing whose brackets are open at a place."""
 
     #: Within the name before the bracket.
@@ -78,7 +78,7 @@ def extent(text: str, offset: int, letter: str = r"\w") -> tuple[int, int]:
     return offset - before.end(), after.end()
 
 
-def open_calls(code: str, offset: int) -> Iterator[Call]:
+def open_calls(code: str, offset: int) -> Iterator[OpenCall]:
     """Innermost first. `code` has no comments and no strings."""
     depth, stop, arguments = 0, offset, list[str]()
     for place in reversed(range(max(code.rfind(brace, 0, offset) for brace in "{}") + 1, offset)):
@@ -89,11 +89,11 @@ def open_calls(code: str, offset: int) -> Iterator[Call]:
             stop = place
         if depth < 0:
             if re.match(r"\w", code[place - 1 : place]):
-                yield Call(place - 1, letter, arguments)
+                yield OpenCall(place - 1, letter, arguments)
             depth, arguments = 0, []
 
 
-def file_word(source: Source, start: int, stop: int, suffixes: Collection[str]) -> Word:
+def file_word(source: Source, start: int, stop: int, suffixes: Collection[str]) -> WordAtCursor:
     """For a path that counts from the folder of `source`. Folders end with `/`."""
     written = source.text[start:stop]
     within = written[: written.rfind("/") + 1]
@@ -107,4 +107,4 @@ def file_word(source: Source, start: int, stop: int, suffixes: Collection[str]) 
         if name[0] != "."
         if name.lower().endswith(tuple(suffixes)) or os.path.isdir(folder / name)
     ]
-    return Word(start + len(within), stop, by_name(symbols))
+    return WordAtCursor(start + len(within), stop, by_name(symbols))

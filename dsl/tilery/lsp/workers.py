@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from tilery_compiler.system import HOST
 
 if TYPE_CHECKING:
-    from tilery.lsp.analysis import Job, Result
+    from tilery.lsp.analysis import AnalysisJob, Result
 
 _LENGTH = struct.Struct("Q")
 
@@ -38,7 +38,7 @@ class Worker:
             self._process = await asyncio.create_subprocess_exec(*line, stdin=pipe, stdout=pipe)
             await self._exchange(b"")
 
-    async def run(self, job: Job) -> Result:
+    async def run(self, job: AnalysisJob) -> Result:
         """If this is cancelled, the process is killed, and must be started again."""
         answer: Result | str = await self._exchange(_packed(job))
         if isinstance(answer, str):

@@ -19,7 +19,7 @@ _TOKEN = re.compile(
 KeyPath = tuple[str, ...]
 
 
-class Entry(NamedTuple):
+class YamlEntry(NamedTuple):
     path: KeyPath
     #: Of its last key.
     offset: int
@@ -28,8 +28,8 @@ class Entry(NamedTuple):
 
 
 @dataclass
-class Scan:
-    entries: list[Entry] = field(default_factory=list)
+class YamlOutline:
+    entries: list[YamlEntry] = field(default_factory=list)
     #: At the end of the text: the keys that it lies under, and whether a further one may start.
     path: KeyPath = ()
     takes_key: bool = True
@@ -43,8 +43,8 @@ class _Level:
     key: str | None = None
 
 
-def scan(text: str) -> Scan:
-    found, levels, offset = Scan(), list[_Level](), 0
+def scan(text: str) -> YamlOutline:
+    found, levels, offset = YamlOutline(), list[_Level](), 0
     lines = text.split("\n")
     for number, line in enumerate(lines):
         start = len(line) - len(re.sub(r"^\s*(?:-(?:\s+|$))*", "", line))
@@ -64,7 +64,7 @@ def scan(text: str) -> Scan:
                     levels[-1].key = token["name"]
                 else:
                     levels.append(_Level(token.start(), token["name"]))
-                entry = Entry(_path(levels), offset + token.start("name"), offset + token.end())
+                entry = YamlEntry(_path(levels), offset + token.start("name"), offset + token.end())
                 found.entries.append(entry)
             elif word == "{" or word in "[(":
                 # A bracket within a value, as in `T[M, N]`, is no list.

@@ -25,7 +25,7 @@ from tilery.arrays.values import (
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Dimension, Parameter, Signature
 from tilery.plan.checks import CallChecks
-from tilery.plan.scope import Scalar, Scope, View
+from tilery.plan.scope import ScalarArgument, Scope, View
 from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
@@ -142,7 +142,7 @@ class Binding:
         name, span = parameter.name, parameter.span
         if parameter.element is not None:
             dtype = self.dtype(parameter.element)
-        elif isinstance(entry := self.scope.entry(name), Scalar):
+        elif isinstance(entry := self.scope.entry(name), ScalarArgument):
             dtype = entry.dtype or natural_type(entry.value)
         else:
             dtype = natural_type(entry)
@@ -194,7 +194,7 @@ class Binding:
             if parameter and parameter.kind == "scalar":
                 hint += f"; or, to take an array, give its type sizes, as in `{name}: f32[N]`"
             raise CallError("argument-kind", message, span, help=hint)
-        elif isinstance(value, Scalar):
+        elif isinstance(value, ScalarArgument):
             self.scope.set(name, value)
         elif name in self.signature.type_variables:
             self.scope.set(name, as_dtype(name, value, self.signature.type_variables[name]))
@@ -310,8 +310,10 @@ class Binding:
         if parameter.kind == "scalar":
             dtype, convert = self.scalar_type(parameter)
             entry = self.scope.entry(parameter.name)
-            self._checks.fits(convert(entry.value if isinstance(entry, Scalar) else entry), dtype)
-            if isinstance(entry, Scalar) and entry.dtype is None:
+            self._checks.fits(
+                convert(entry.value if isinstance(entry, ScalarArgument) else entry), dtype
+            )
+            if isinstance(entry, ScalarArgument) and entry.dtype is None:
                 entry.dtype = dtype
 
     def _define_what_is_absent(self) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tilery.plan.binding import Binding
-from tilery.plan.scope import Scalar, View
+from tilery.plan.scope import ScalarArgument, View
 from tilery_compiler.ir.core import Number
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Evaluation:
         self._scalars: dict[str, tuple[int, Callable[[Any], Number]]] = {}
         for parameter in (p for p in signature.parameters if p.kind == "scalar"):
             name, (dtype, convert) = parameter.name, binding.scalar_type(parameter)
-            if isinstance(entry := scope.entry(name), Scalar) and entry.dtype is dtype:
+            if isinstance(entry := scope.entry(name), ScalarArgument) and entry.dtype is dtype:
                 self._scalars[name] = entry.slot, convert
             else:
                 self._numbers[name] = convert(scope[name])

@@ -1,7 +1,7 @@
 """Whether what a lowering read from Python still holds, in this process or in a later one.
 
-A `SourceWatch` checks it before each launch. For a later process, a `Describer` writes it down as a
-trail: each step reads a name from something that the trail has reached, and must find the same.
+A `SourceWatch` checks it before each launch. For a later process, a `ValueDescriber` writes it down
+as a trail: each step reads a name from what the trail has reached, and must find the same.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 
 from tilery import language
 from tilery.frontend.definitions import Definition, definition_of
-from tilery.frontend.dependencies import Dependencies, Read
+from tilery.frontend.dependencies import Dependencies, Dependency
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.specialization import Runtime, Shaped
 from tilery.frontend.tile_file import TileFile, TileHelper
@@ -37,20 +37,20 @@ class SourceWatch:
     """The values that compiled code was made from."""
 
     def __init__(self) -> None:
-        self._reads: dict[tuple[int, str], Read] = {}
+        self._reads: dict[tuple[int, str], Dependency] = {}
 
     def add(self, dependencies: Dependencies, functions: Iterable[object]) -> None:
         reads = dependencies.reads
         fixed = {id(read.value) for read in reads.values() if _is_our_module(read.value)}
         new = {key: read for key, read in reads.items() if key[0] not in fixed}
         for function in (f for f in functions if isinstance(f, PythonFunction)):
-            read = Read(function.name, function.text, partial(getattr, function, "_text"))
+            read = Dependency(function.name, function.text, partial(getattr, function, "_text"))
             new[id(function), "def"] = read
         # The first value stands, since older code was made from it. Launches read without a lock.
         self._reads = new | self._reads
 
     @property
-    def reads(self) -> Iterable[Read]:
+    def reads(self) -> Iterable[Dependency]:
         return self._reads.values()
 
     def changed(self) -> str | None:
@@ -74,7 +74,7 @@ class Indescribable(Exception):
     """Nothing but running it tells what this value does."""
 
 
-class Describer:
+class ValueDescriber:
     """Describes values alike only if they lower alike, given what is then read from them."""
 
     def __init__(self) -> None:
@@ -82,8 +82,8 @@ class Describer:
         self.owners: list[Any] = []
         self._numbers: dict[int, int] = {}
 
-    def copy(self) -> Describer:
-        other = Describer()
+    def copy(self) -> ValueDescriber:
+        other = ValueDescriber()
         other.owners, other._numbers = self.owners.copy(), self._numbers.copy()
         return other
 
@@ -141,7 +141,7 @@ class Describer:
                     return None
             except Exception:  # Lowering will show the user why.
                 return None
-            found.reads[id(owner), name] = Read(name, value, read)
+            found.reads[id(owner), name] = Dependency(name, value, read)
         return found
 
 

@@ -15,7 +15,7 @@ from tilery.plan.evaluation import Evaluation
 from tilery.plan.inspection import Inspected
 from tilery.plan.variants import Variant, Variants
 from tilery.specfile.model import Step
-from tilery_compiler.backend import Grid, Memory, Options
+from tilery_compiler.backend import BoundedPointer, Grid, Options
 from tilery_compiler.backend.devices import Device
 from tilery_compiler.ir.core import Number
 
@@ -103,7 +103,7 @@ class PlannedLaunch:
                 start, stop = (
                     (min(start, first), max(stop, last)) if start < stop else (first, last)
                 )
-            arguments[place] = Memory(address, start, stop)
+            arguments[place] = BoundedPointer(address, start, stop)
         for place, slot, convert in self.scalars:
             arguments[place] = convert(handles[slot])
         overlapping: tuple[str, ...] = ()

@@ -28,7 +28,7 @@ from tilery.plan.options import as_options
 from tilery.plan.outputs import guard_new_arrays
 from tilery.plan.overlap import OverlapCheck
 from tilery.plan.plan import Allocation, Copy, Fill, Plan, PlannedLaunch, PointerArgument, Scheduled
-from tilery.plan.scope import Scalar, Scope, View
+from tilery.plan.scope import ScalarArgument, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import as_target, fitted, with_tuning
 from tilery.plan.variants import Variants
@@ -51,7 +51,7 @@ def plan_call(
     given: Mapping[str, Any],
     copied: frozenset[str] = frozenset(),
 ) -> Plan:
-    """`given` holds the arguments in the order of their slots, as `View`s, `Scalar`s and values.
+    """`given` holds the arguments by slot, as `View`s, `ScalarArgument`s and values.
 
     The kernels get contiguous copies of the arrays in `copied`, and of any others that need it.
     """
@@ -217,11 +217,11 @@ class Planner(ABC):
         self, step: Step, binding: Binding, views: Views, specialization: Specialization
     ) -> None:
         from tilery.plan.schedules import Numbers, schedules_of
-        from tilery.scheduling.schedule import Call
+        from tilery.scheduling.schedule import ScheduledCall
 
         schedules = schedules_of(self._variants[step.kernel])
         graph, present = schedules.graph(specialization), {n: v for n, v in views.items() if v}
-        call = Call(
+        call = ScheduledCall(
             self._target.properties,
             numbers := Numbers(binding, present, self._typical),
             {name: tuple(map(self._typical, v.layout.strides)) for name, v in present.items()},
@@ -247,7 +247,7 @@ class Planner(ABC):
 
     def _options(self, step: Step, binding: Binding) -> dict[str, Any]:
         """The caller's, then the spec's. An array or a scalar of such a name is no option."""
-        given = {n: v for n, v in self._given.items() if not isinstance(v, View | Scalar)}
+        given = {n: v for n, v in self._given.items() if not isinstance(v, View | ScalarArgument)}
         stated = step.launches[self._device].options.items()
         return {n: e.evaluate(binding.scope) for n, e in stated if n not in given} | given
 

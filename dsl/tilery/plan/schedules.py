@@ -20,7 +20,7 @@ from tilery.plan.binding import Binding
 from tilery.plan.scope import View
 from tilery.plan.variants import Variants, explain, is_explaining
 from tilery.scheduling import Scheduler
-from tilery.scheduling.schedule import Call, Schedule, ScheduledLaunch
+from tilery.scheduling.schedule import Schedule, ScheduledCall, ScheduledLaunch
 from tilery.specfile.model import DEVICES, Launch, Step
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.forks import new_lock
@@ -65,7 +65,7 @@ class Schedules:
                 self._graphs[key] = graph_of(self._kernel, specialization)
             return self._graphs[key]
 
-    def schedule(self, graph: Graph, call: Call) -> tuple[Schedule, list[Generated]]:
+    def schedule(self, graph: Graph, call: ScheduledCall) -> tuple[Schedule, list[Generated]]:
         with self._lock:
             if graph not in self._schedulers:
                 self._schedulers[graph] = Scheduler(graph)

@@ -30,7 +30,7 @@ class View:
 
 
 @dataclass
-class Scalar:
+class ScalarArgument:
     """A caller's scalar. Until an expression reads it, a plan holds for all with its `facts`."""
 
     slot: int
@@ -74,7 +74,7 @@ class Scope(Mapping[str, Any]):
             self.define(name, partial(outer.entry, name))
 
     def entry(self, name: str) -> Any:
-        """As `scope[name]`, but leaves a `Scalar` unread."""
+        """As `scope[name]`, but leaves a `ScalarArgument` unread."""
         if name not in self._values:
             if name in self._computing:
                 circle = " -> ".join([*self._computing[self._computing.index(name) :], name])
@@ -93,7 +93,7 @@ class Scope(Mapping[str, Any]):
 
     def __getitem__(self, name: str) -> Any:
         entry = self.entry(name)
-        return entry.read() if isinstance(entry, Scalar) else entry
+        return entry.read() if isinstance(entry, ScalarArgument) else entry
 
     def __contains__(self, name: object) -> bool:
         return name in self._values or name in self._rules

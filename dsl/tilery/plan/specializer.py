@@ -14,7 +14,7 @@ from tilery.frontend.signature import Parameter
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.binding import Binding
 from tilery.plan.plan import PlannedLaunch, PointerArgument
-from tilery.plan.scope import Scalar, View
+from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.variants import Variants
 from tilery_compiler.backend import Grid, Options
 from tilery_compiler.ir.core import Number, Promise
@@ -104,7 +104,7 @@ class Specializer:
     def _scalar(self, parameter: Parameter) -> Runtime:
         scope, (dtype, convert) = self._binding.scope, self._binding.scalar_type(parameter)
         entry = scope.entry(parameter.name)
-        if isinstance(entry, Scalar) and entry.dtype is dtype:
+        if isinstance(entry, ScalarArgument) and entry.dtype is dtype:
             value = entry.value
             self._scalars.append((len(self.arguments), entry.slot, convert))
         else:

@@ -24,7 +24,7 @@ from tilery.frontend.dependencies import Dependencies
 from tilery.frontend.ir_kernel import IRKernel
 from tilery.frontend.python_kernel import AnyKernel, PythonKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
-from tilery.plan.freshness import Describer, Indescribable, SourceWatch
+from tilery.plan.freshness import Indescribable, SourceWatch, ValueDescriber
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.backend import FIRST_STAGE, Executable, Options
 from tilery_compiler.backend.target import target_named
@@ -110,7 +110,7 @@ class Variants:
             return self._made[key]
 
     def _make(self, specialization: Specialization, target: str, options: Options) -> Variant:
-        describer, disk = Describer(), current_cache()
+        describer, disk = ValueDescriber(), current_cache()
         lowered = partial(self._lower, specialization, options)
         compile_from = partial(Compilation, target, options=options, version=self.policy.version)
         try:
@@ -140,7 +140,11 @@ class Variants:
         return Variant(specialization, compilation, written)
 
     def _note_key(
-        self, describer: Describer, specialization: Specialization, target: str, options: Options
+        self,
+        describer: ValueDescriber,
+        specialization: Specialization,
+        target: str,
+        options: Options,
     ) -> str | None:
         if target_named(target).interprets:
             return None

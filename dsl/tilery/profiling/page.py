@@ -11,7 +11,7 @@ import hashlib
 from importlib import resources
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from tilery.profiling.report import Place, Report, scaled
+from tilery.profiling.report import FileLine, Report, scaled
 from tilery.profiling.roofline import roofline
 from tilery.profiling.text import hidden_notes
 from tilery_compiler.diagnostics import printable
@@ -70,7 +70,7 @@ class _Writer:
         _add(section, "h2", title)
         return _add(_add(section, "div", kind="pane"), "table")
 
-    def _linked(self, element: Element, place: Place | None) -> Element:
+    def _linked(self, element: Element, place: FileLine | None) -> Element:
         if place in self._numbers:
             element.set("data-line", self._numbers[place])
         return element
@@ -78,7 +78,7 @@ class _Writer:
     def _notes(self, notes: Element) -> None:
         report = self._report
         for share, note in report.notes:
-            item = self._linked(_add(notes, "li"), Place.of(note.span) if note.span else None)
+            item = self._linked(_add(notes, "li"), FileLine.of(note.span) if note.span else None)
             item.set("tabindex", "0")
             _add(item, "b", f"{share:.0%} {note.code}" if report.weight else note.code)
             _add(item, "span", f" at {note.span}: {note.message}.")
@@ -103,7 +103,7 @@ class _Writer:
         for kernel in (kernel for kernel in self._report.kernels if kernel.schedule):
             _heading(table, "line", kernel.name)
             for text, span in kernel.schedule:
-                row = self._linked(_add(table, "tr"), place := Place.of(span))
+                row = self._linked(_add(table, "tr"), place := FileLine.of(span))
                 _add(row, "td", str(place.line), "figure aside")
                 _add(row, "td", text)
 
@@ -112,7 +112,7 @@ class _Writer:
         for kernel in report.kernels:
             _heading(table, report.unit, "line", kernel.name)
             for line, share in zip(kernel.reading.code, report.code_shares(kernel), strict=True):
-                place = Place.of(line.span) if line.span else None
+                place = FileLine.of(line.span) if line.span else None
                 row = self._linked(_add(table, "tr"), place)
                 _share(row, share)
                 _add(row, "td", str(place.line) if place else "", "figure aside")

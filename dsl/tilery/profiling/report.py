@@ -29,13 +29,13 @@ _RETILING = "`tilery tune` tries other tiles, and `launch.tiles` in a spec sets 
 _HEADER = re.compile(r"\s*(kernel|fn|def)\s+\w+\s*\(")
 
 
-class Place(NamedTuple):
+class FileLine(NamedTuple):
     file: str
     line: int
 
     @staticmethod
-    def of(span: Span) -> Place:
-        return Place(span.source.name, span.line)
+    def of(span: Span) -> FileLine:
+        return FileLine(span.source.name, span.line)
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Report:
         #: What shares are of.
         self.unit = "time" if self.is_timed else "instructions"
         #: Those of every kernel and helper that ran, in order.
-        self.lines: dict[Place, SourceLine] = {}
+        self.lines: dict[FileLine, SourceLine] = {}
         spans = (op.span for kernel in self.kernels for op in kernel.optimized.body.walk())
         # Simulated code names only a file, a line and a column.
         self._spans = {str(each): each for span in spans for each in (span, *span.callers())}
@@ -129,7 +129,7 @@ class Report:
 
     def _add_definition(self, source: Source, number: int) -> None:
         """Adds the lines of the kernel or helper in which a line stands."""
-        if Place(source.name, number) in self.lines:
+        if FileLine(source.name, number) in self.lines:
             return
         headers = (n for n in range(number, 0, -1) if _HEADER.match(source.line(n) or ""))
         first = next(headers, number)
@@ -141,11 +141,13 @@ class Report:
         while last > first and not (source.line(last) or "").strip():
             last -= 1
         for n in range(first, last + 1) if number <= last else (number,):
-            self.lines.setdefault(Place(source.name, n), SourceLine(source.line(n) or ""))
+            self.lines.setdefault(FileLine(source.name, n), SourceLine(source.line(n) or ""))
 
     def _line_at(self, span: Span | None, kernel: KernelRun) -> SourceLine:
         """What belongs to no line goes to the kernel's first."""
-        return self.lines.get(Place.of(span or kernel.span)) or self.lines[Place.of(kernel.span)]
+        return (
+            self.lines.get(FileLine.of(span or kernel.span)) or self.lines[FileLine.of(kernel.span)]
+        )
 
     def _counts(self, kernel: KernelRun) -> Mapping[str, Counter[Span]]:
         work = {"operations": kernel.work.operations, "bytes": kernel.work.accessed}
@@ -162,7 +164,7 @@ class Report:
 
     def _ranked_notes(self) -> list[tuple[float, Diagnostic]]:
         """Those that say the same of one line become one, at the span that takes most."""
-        alike: dict[tuple[str, str, Place], list[tuple[float, Diagnostic]]] = defaultdict(list)
+        alike: dict[tuple[str, str, FileLine], list[tuple[float, Diagnostic]]] = defaultdict(list)
         for kernel in self.kernels:
             weights = Counter[Span | None]()
             for line in kernel.reading.code:
@@ -176,7 +178,7 @@ class Report:
                 if weight is None:
                     weight = sum(n for inner, n in weights.items() if _lies_in(inner, span))
                 found = weight * each if note.span else whole, replace(note, span=span)
-                alike[note.code, note.message, Place.of(span)].append(found)
+                alike[note.code, note.message, FileLine.of(span)].append(found)
         merged = (
             (min(sum(share for share, _ in notes), 1), max(notes, key=itemgetter(0))[1])
             for notes in alike.values()
@@ -209,7 +211,7 @@ def scaled(amount: float, unit: str = "") -> str:
 
 
 def _lies_in(inner: Span | None, outer: Span) -> bool:
-    if inner is None or Place.of(inner) != Place.of(outer):
+    if inner is None or FileLine.of(inner) != FileLine.of(outer):
         return False
     return outer.column <= inner.column <= outer.column + outer.length - inner.length
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tilery.plan.derivatives import Derivative, derivative_of
-from tilery.pytorch.gradients import Call, Gradient
+from tilery.pytorch.gradients import AutogradRule, Call
 from tilery.pytorch.schema import Schema, specialized
 from tilery.pytorch.shapes import Shapes
 from tilery.runtime.op import Op
@@ -16,17 +16,19 @@ from tilery.specfile.model import Spec, names_in
 
 
 class DerivedGradients:
-    """As `Gradient`. `operators` gives an op as PyTorch knows it."""
+    """As `AutogradRule`. `operators` gives an op as PyTorch knows it."""
 
     def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], Call]) -> None:
         self._spec, self._schema, self._operators = spec, schema, operators
-        self._made: dict[Derivative, Gradient] = {}
+        self._made: dict[Derivative, AutogradRule] = {}
         self._forwards: dict[Derivative, Op] = {}
 
-    def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> Gradient:
+    def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> AutogradRule:
         return self._gradient(derivative_of(self._spec, self._scope(named), wanted))
 
-    def saving(self, named: Mapping[str, Any], wanted: Sequence[str]) -> tuple[Op, Gradient] | None:
+    def saving(
+        self, named: Mapping[str, Any], wanted: Sequence[str]
+    ) -> tuple[Op, AutogradRule] | None:
         """An op that also gives residuals, and the quicker gradient that reads them.
 
         None if there are none, or if the spec's own kernels or launch settings would be lost.
@@ -49,10 +51,12 @@ class DerivedGradients:
         given = {n: specialized(x) if n in constants else x for n, x in named.items()}
         return Shapes(self._spec, {n: x for n, x in given.items() if x is not None}).scope
 
-    def _gradient(self, derivative: Derivative) -> Gradient:
+    def _gradient(self, derivative: Derivative) -> AutogradRule:
         if derivative not in self._made:
             stages = _in_stages(derivative, self._operators)
-            self._made[derivative] = Gradient(derivative.attached(self._spec), self._schema, stages)
+            self._made[derivative] = AutogradRule(
+                derivative.attached(self._spec), self._schema, stages
+            )
         return self._made[derivative]
 
     def setup_context(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:

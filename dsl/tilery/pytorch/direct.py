@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from tilery.pytorch.gradients import Gradient, Kept
+from tilery.pytorch.gradients import AutogradRule, Kept
 from tilery.runtime.pullbacks import summed_to
 
 Tensors: TypeAlias = tuple[torch.Tensor | None, ...]
@@ -23,11 +23,11 @@ def picker(places: Sequence[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]
 
 
 class DirectPullback:
-    """As `Pullback`. `offered` has the tensors of one pass, in the order in which all give them."""
+    """As `OperatorPullback`. `offered` has the tensors of one pass, in the order that all share."""
 
     def __init__(
         self,
-        gradient: Gradient,
+        gradient: AutogradRule,
         kept: Kept,
         names: Sequence[str],
         needs: Sequence[bool],

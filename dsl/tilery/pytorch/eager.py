@@ -1,7 +1,7 @@
 """Gradients of calls that nothing traces, without PyTorch's dispatcher.
 
 The dispatcher and the shape function would cost many times what a small kernel does. So what
-`Gradient` works out for a call is kept for all that have its shapes and numbers, and an
+`AutogradRule` works out for a call is kept for all that have its shapes and numbers, and an
 `autograd.Function` calls the two ops directly.
 """
 
@@ -23,7 +23,7 @@ from tilery.launch.native.store import is_under_dynamo
 from tilery.plan.settings import launch_target
 from tilery.pytorch.derived import DerivedGradients
 from tilery.pytorch.direct import DirectPullback, Tensors, picker
-from tilery.pytorch.gradients import Gradient, Kept, Pullback, refuse_lost_gradients
+from tilery.pytorch.gradients import AutogradRule, Kept, OperatorPullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
 from tilery.runtime.op import Op
 from tilery.specfile.model import Spec, is_array
@@ -151,10 +151,10 @@ class _CallPlan:
     def __init__(
         self,
         op: Op,
-        gradient: Gradient,
+        gradient: AutogradRule,
         names: tuple[str, ...],
         positional: int,
-        saving: tuple[Op, Gradient] | None,
+        saving: tuple[Op, AutogradRule] | None,
     ) -> None:
         self._outputs, self._gradient, self._names = _outputs(op), gradient, names
         self._op, self._quick = saving or (op, gradient)
@@ -164,7 +164,7 @@ class _CallPlan:
         self._saved_names = [name for name in saved if name in places]
         self._saved = picker([places[name] for name in self._saved_names])
         self._returned = itemgetter(*range(len(self._outputs)))
-        self._kept: dict[Gradient, Kept] = {}
+        self._kept: dict[AutogradRule, Kept] = {}
         self._direct: DirectPullback | None = None
 
     @staticmethod
@@ -202,7 +202,7 @@ class _CallPlan:
     @_disable_dynamo
     def _backward_by_operator(self, ctx: Any, tensors: Tensors) -> Any:
         gradient, names = self._gradient, ("", *self._names)
-        pullback = Pullback(gradient, self._kept[gradient], names, ctx.needs_input_grad)
+        pullback = OperatorPullback(gradient, self._kept[gradient], names, ctx.needs_input_grad)
         return pullback([*map(self._offered(tensors).get, gradient.offered)])
 
     def _offered(self, tensors: Tensors) -> dict[str, torch.Tensor | None]:

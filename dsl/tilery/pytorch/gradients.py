@@ -62,7 +62,7 @@ class Kept(NamedTuple):
     shapes: dict[str, torch.Size]
 
 
-class Gradient:
+class AutogradRule:
     """An op's gradient. `setup_context` and `backward` are what `register_autograd` takes.
 
     `call` is the backward op as PyTorch knows it.
@@ -80,7 +80,7 @@ class Gradient:
         self.offered = [*self.saved, *(self.prefix + name for name in schema.returned)]
         self._ops: dict[tuple[str, ...], tuple[Op, Entry]] = {}
 
-    def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> Gradient:
+    def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> AutogradRule:
         """One that is written serves every call."""
         return self
 
@@ -101,7 +101,7 @@ class Gradient:
     def backward(
         self, ctx: Any, *grads: torch.Tensor, through: Callable[..., Any] = operator.call
     ) -> tuple[torch.Tensor | None, ...]:
-        pullback = Pullback(self, ctx.kept, self._schema.names, ctx.needs_input_grad)
+        pullback = OperatorPullback(self, ctx.kept, self._schema.names, ctx.needs_input_grad)
         return pullback((*ctx.saved_tensors, *grads), through)
 
     def direct(self, wanted: tuple[str, ...]) -> tuple[Op, Entry]:
@@ -118,14 +118,14 @@ class Gradient:
         raise CallError("no-gradient", message, help=f"pass `{name}.detach()`")
 
 
-class Pullback:
+class OperatorPullback:
     """The backward pass of a call, through operators.
 
     `names` are those of the call's arguments, and `needs` says which of them need a gradient.
     """
 
     def __init__(
-        self, gradient: Gradient, kept: Kept, names: Sequence[str], needs: Sequence[bool]
+        self, gradient: AutogradRule, kept: Kept, names: Sequence[str], needs: Sequence[bool]
     ) -> None:
         self._spec, self._values, self._call = gradient.backward_spec, kept.values, gradient.call
         declared = self._spec.signature.by_name

@@ -19,7 +19,7 @@ from tilery.arrays.kinds import kind_of
 from tilery.arrays.tracing import is_autocasting
 from tilery.pytorch.autocast import promoted
 from tilery.pytorch.derived import DerivedGradients
-from tilery.pytorch.gradients import Call, Gradient, refuse_lost_gradients
+from tilery.pytorch.gradients import AutogradRule, Call, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
 from tilery.pytorch.shapes import Example, Shapes, require_one_device
 from tilery.pytorch.transforms import is_under_grad_transform, opaque, transformable
@@ -113,10 +113,10 @@ class Operator:
         definition.register_fake(self._fake)
         self.overload: torch._ops.OpOverload = getattr(torch.ops.tilery, name).default
         self._transformable: Callable[..., Any] = self.overload
-        self.gradient: Gradient | DerivedGradients | None = None
+        self.gradient: AutogradRule | DerivedGradients | None = None
         if spec.backward and schema.returned and not schema.mutated:
             backward = operators_of(Op(spec.backward), f"{family.name}_backward")
-            self.gradient = gradient = Gradient(spec, schema, backward.outputs_of)
+            self.gradient = gradient = AutogradRule(spec, schema, backward.outputs_of)
             definition.register_autograd(gradient.backward, setup_context=gradient.setup_context)
             self._transformable = transformable(
                 self.overload, gradient.setup_context, partial(gradient.backward, through=opaque)

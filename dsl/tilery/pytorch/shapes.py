@@ -17,7 +17,7 @@ from tilery.arrays.values import as_dtype
 from tilery.arrays.wrappers import Placeholder
 from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
-from tilery.plan.scope import Scalar, View
+from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.targets import current_target
 from tilery.plan.tuned import fitted
 from tilery.pytorch.schema import SYMBOLS
@@ -42,7 +42,10 @@ class Shapes:
         arrays = {p.name: p for p in signature.parameters if is_array(p)}
         tensors = {name: named[name] for name in arrays if name in named}
         self._device = next((t.device for t in tensors.values()), torch.device("cpu"))
-        given = {n: v if n in signature.type_variables else Scalar(0, v) for n, v in named.items()}
+        given = {
+            n: v if n in signature.type_variables else ScalarArgument(0, v)
+            for n, v in named.items()
+        }
         for name, tensor in tensors.items():
             layout = Layout(as_dtype(name, tensor.dtype, None), tuple(tensor.shape), ())
             given[name] = View(name, 0, layout)

@@ -30,7 +30,7 @@ from tilery.launch.dispatch import PLANS_KEPT, Dispatcher
 from tilery.launch.keys import unread_key
 from tilery.plan.plan import Plan, PointerArgument
 from tilery.plan.planner import plan_call
-from tilery.plan.scope import Scalar, View
+from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.specializer import root_of
 from tilery.plan.variants import Variants
 from tilery.specfile.model import Spec
@@ -99,7 +99,9 @@ class PythonDispatcher(Dispatcher):
             ]
             return replace(plan, actions=[replace(launch, pointers=pointers)], runs=0)
         plan = self._plan_anew(target, given)
-        is_read = any(isinstance(entry, Scalar) and entry.is_read for entry in given.values())
+        is_read = any(
+            isinstance(entry, ScalarArgument) and entry.is_read for entry in given.values()
+        )
         if not (is_read or plan.copies or target.checks):
             if len(plans) >= PLANS_KEPT:
                 plans.clear()
@@ -123,7 +125,7 @@ class PythonDispatcher(Dispatcher):
             hint = f"the parameters are {self.spec.signature}"
             raise CallError("missing-argument", message, span, help=hint)
         entry = given.get(name, param.default)
-        value = entry.value if isinstance(entry, Scalar) else entry
+        value = entry.value if isinstance(entry, ScalarArgument) else entry
         if param.is_constexpr:
             if isinstance(value, View):
                 message = f"`{name}` is a compile-time parameter, but it is {value}"
@@ -169,7 +171,7 @@ def _types(name: str, entry: object) -> Iterator[tuple[str, DType]]:
 def _without_shape(entry: object) -> Hashable:
     if isinstance(entry, View):
         return entry.layout.dtype, entry.layout.writable, entry.layout.native, entry.layout.aligned
-    return unread_key(entry.value) if isinstance(entry, Scalar) else identity(entry)
+    return unread_key(entry.value) if isinstance(entry, ScalarArgument) else identity(entry)
 
 
 @lru_cache(maxsize=256)

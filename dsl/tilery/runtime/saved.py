@@ -17,7 +17,7 @@ from tilery.plan.variants import Variant, Variants, written_by
 from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
 from tilery.runtime.tile_kernels import TileFileKernel
 from tilery.specfile.model import Spec
-from tilery_compiler.backend import FIRST_STAGE, Argument, Artifact, Memory, Options
+from tilery_compiler.backend import FIRST_STAGE, Argument, Artifact, BoundedPointer, Options
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.driver import Compilation, stages_of
@@ -129,11 +129,13 @@ def _is_kept(
     promise: Promise, place: int, arguments: Sequence[Argument], written: frozenset[int]
 ) -> bool:
     argument = arguments[place]
-    if not isinstance(argument, Memory):
+    if not isinstance(argument, BoundedPointer):
         number = argument if isinstance(argument, int) else 0
         return implies(Promise(abs(number), number, number), promise)
     overlaps = any(
-        isinstance(other, Memory) and argument.start < other.stop and other.start < argument.stop
+        isinstance(other, BoundedPointer)
+        and argument.start < other.stop
+        and other.start < argument.stop
         for index, other in enumerate(arguments)
         if index != place and written & {index, place}
     )

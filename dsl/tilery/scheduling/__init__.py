@@ -12,8 +12,8 @@ from __future__ import annotations
 
 from tilery.declared.graph import Graph
 from tilery.scheduling.facts import Facts
-from tilery.scheduling.planner import Planner
-from tilery.scheduling.schedule import Call, Schedule
+from tilery.scheduling.planner import StagePlanner
+from tilery.scheduling.schedule import Schedule, ScheduledCall
 from tilery_compiler.diagnostics import CompileError
 
 _SCHEDULES_KEPT = 64
@@ -26,12 +26,12 @@ class Scheduler:
         self._graph = graph
         self._made: list[tuple[Facts, Schedule]] = []
 
-    def __call__(self, call: Call) -> Schedule:
+    def __call__(self, call: ScheduledCall) -> Schedule:
         for facts, schedule in self._made:
             if facts.hold_for(call):
                 return schedule
         try:
-            schedule = Planner(self._graph, facts := Facts(call)).schedule()
+            schedule = StagePlanner(self._graph, facts := Facts(call)).schedule()
         except RecursionError:
             message = "the nesting of this kernel's values is over the limit of Python's stack"
             hint = "a loop over `range` is not unrolled, as one over `static_range` is"

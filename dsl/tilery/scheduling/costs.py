@@ -28,7 +28,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import INFIX
-from tilery.scheduling.sites import Site, nest_of, sites_of, steps_of
+from tilery.scheduling.sites import ValueSite, nest_of, sites_of, steps_of
 from tilery.scheduling.stage import Product, Tiling, Write, repeated_by
 from tilery_compiler.ir.core import OP_DEFS
 from tilery_compiler.ir.types import BOOL, I64
@@ -81,7 +81,7 @@ def own_cost(node: Node) -> int:
     return min(kind.cost, _BUILT_IN) if kind else _BUILT_IN
 
 
-class Access(NamedTuple):
+class AccessPattern(NamedTuple):
     steps: Mapping[Axis, int | None]
     nest: tuple[Axis, ...]
     #: Whether an earlier launch could copy it to a layout that suits.
@@ -151,7 +151,7 @@ class Costs:
         lanes = rows * size if self.is_held(axes, tiling) else extent
         return count / extent * max(lanes / self.lanes, rows), count / extent * max(rows, 1)
 
-    def of_access(self, access: Access, tiling: Tiling, *, may_pack: bool = True) -> float:
+    def of_access(self, access: AccessPattern, tiling: Tiling, *, may_pack: bool = True) -> float:
         steps, nest, can_pack, size, is_packed, follows, is_stored = access
         vectors, rows = self.vectors(steps.keys(), nest, tiling)
         repeats, last = self.repeats(steps, nest, tiling), self._vector_axis(steps, tiling)
@@ -209,7 +209,7 @@ class Costs:
             return float(rows > 1)  # Parts of rows that share a page make no stream.
         return min(rows / (2 * _STREAMS), 1) * ((steps[outer[-1]] or 0) > _STREAMS * length)
 
-    def of_site(self, site: Site, tiling: Tiling) -> float:
+    def of_site(self, site: ValueSite, tiling: Tiling) -> float:
         """Without its accesses."""
         node, nest = site
         if isinstance(node, Variable):
@@ -235,13 +235,13 @@ class Costs:
             return each * (vectors + folds * _FOLD)
         return each * vectors if is_held else each * vectors * 2.5 + rows * _ROW
 
-    def access_at(self, site: Site) -> Access | None:
+    def access_at(self, site: ValueSite) -> AccessPattern | None:
         if not isinstance(read := site.node, Read):
             return None
         reached, elements = self.domain.volume(read.axes), self.elements(read.array)
         can_pack = all(map(self.domain.is_rectangular, read.axes)) and reached <= 2 * elements
         size, steps = min(reached, elements) * read.dtype.size, self.steps(read.array, read.indices)
-        return Access(steps, site.nest, can_pack, size, self._memory.is_kept(read.array))
+        return AccessPattern(steps, site.nest, can_pack, size, self._memory.is_kept(read.array))
 
 
 class StageCost:
@@ -254,11 +254,11 @@ class StageCost:
         products: Mapping[Reduce, Product],
         costs: Costs,
     ) -> None:
-        self._costs, self._grid, self.accesses = costs, grid, list[Access]()
-        sites: dict[Site, None] = {}
+        self._costs, self._grid, self.accesses = costs, grid, list[AccessPattern]()
+        sites: dict[ValueSite, None] = {}
         streams = set[object]()
 
-        def add(array: Array, indices: Sequence[Node], access: Access) -> None:
+        def add(array: Array, indices: Sequence[Node], access: AccessPattern) -> None:
             stream = array, access.nest, *(x for x in indices if x.axes)
             self.accesses.append(access._replace(follows=stream in streams))
             streams.add(stream)
@@ -268,7 +268,7 @@ class StageCost:
             sites |= dict.fromkeys(sites_of([store], nest, products))
             steps = dict.fromkeys(nest, 0) | costs.steps(array, store.indices)
             size = costs.elements(array) * array.dtype.size
-            add(array, store.indices, Access(steps, nest, False, size, is_stored=True))
+            add(array, store.indices, AccessPattern(steps, nest, False, size, is_stored=True))
             self.accesses.append(self.accesses[-1])
         for site in sites:
             if isinstance(site.node, Read) and (access := costs.access_at(site)):
@@ -287,7 +287,7 @@ class StageCost:
         ]
 
     @staticmethod
-    def _kind(site: Site) -> object:
+    def _kind(site: ValueSite) -> object:
         node, nest = site
         if isinstance(node, Apply | Read):
             return own_cost(node), _divides(node), node.axes, nest

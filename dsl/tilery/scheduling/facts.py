@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from tilery.declared.graph import Apply, Const, Node, Scalar
 from tilery.frontend.expressions import evaluate
-from tilery.scheduling.schedule import Call
+from tilery.scheduling.schedule import ScheduledCall
 from tilery_compiler.ir.types import BOOL, I64
 from tilery_compiler.terms import Term, parts_of
 
@@ -50,7 +50,7 @@ def formula(node: Node) -> Term | int | None:
 
 
 class Facts:
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: ScheduledCall) -> None:
         self._call, self.device, self.tiles = call, call.device, call.tiles
         self.zeros = call.zeros
         self.is_gpu = call.device.kind == "cuda"
@@ -58,7 +58,7 @@ class Facts:
         #: What the schedule relies on.
         self.require: dict[str, None] = {}
 
-    def hold_for(self, call: Call) -> bool:
+    def hold_for(self, call: ScheduledCall) -> bool:
         own, answers = self._call, self._answers.items()
         if replace(call, numbers=own.numbers, strides=own.strides) != own:
             return False
@@ -106,7 +106,7 @@ class Facts:
         return self._ask(_is_packed, array, axis, term)
 
 
-def _value(call: Call, term: Term | int) -> int:
+def _value(call: ScheduledCall, term: Term | int) -> int:
     return int(evaluate(term, call.numbers, {}))
 
 
@@ -115,23 +115,23 @@ def _coarse(number: int) -> int:
     return max(number, 0) if number <= 4 else power * 3 // 4 if 4 * number <= 3 * power else power
 
 
-def _rounded_up(call: Call, term: Term) -> int:
+def _rounded_up(call: ScheduledCall, term: Term) -> int:
     return _coarse(_value(call, term))
 
 
-def _is_at_most(call: Call, term: Term | int, limit: int) -> bool:
+def _is_at_most(call: ScheduledCall, term: Term | int, limit: int) -> bool:
     return _value(call, term) <= limit
 
 
-def _if_small(call: Call, term: Term, limit: int) -> int | None:
+def _if_small(call: ScheduledCall, term: Term, limit: int) -> int | None:
     return value if 1 <= (value := _value(call, term)) <= limit else None
 
 
-def _stride(call: Call, array: str, axis: int) -> int:
+def _stride(call: ScheduledCall, array: str, axis: int) -> int:
     stride = call.strides[array][axis]
     return stride if 0 <= stride <= 4 else _coarse(max(abs(stride), 2))
 
 
-def _is_packed(call: Call, array: str, axis: int, size: Term | int) -> bool:
+def _is_packed(call: ScheduledCall, array: str, axis: int, size: Term | int) -> bool:
     outer, inner = call.strides[array][axis : axis + 2]
     return outer == inner * _value(call, size)

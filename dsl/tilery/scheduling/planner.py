@@ -34,11 +34,11 @@ from tilery.scheduling.facts import Facts
 from tilery.scheduling.hazards import are_apart, is_read_too_late
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.names import Names
-from tilery.scheduling.rewriting.layout import Layouts
+from tilery.scheduling.rewriting.layout import LayoutChooser
 from tilery.scheduling.rewriting.offsets import FlatOffsets
-from tilery.scheduling.rewriting.simplify import Simplifier
+from tilery.scheduling.rewriting.simplify import GraphSimplifier
 from tilery.scheduling.rewriting.specializing import arrays_of, specialized
-from tilery.scheduling.rewriting.stores import Writer
+from tilery.scheduling.rewriting.stores import StoreLowering
 from tilery.scheduling.rewriting.strips import Strips
 from tilery.scheduling.schedule import Schedule
 from tilery.scheduling.stage import (
@@ -73,7 +73,7 @@ def _fills_first(writes: Sequence[Write]) -> list[Write]:
     return sorted(writes, key=lambda write: not is_fill(write))
 
 
-class Planner:
+class StagePlanner:
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self._facts, self._domain = facts, (domain := Domain(facts))
         arrays = arrays_of(graph)
@@ -86,8 +86,11 @@ class Planner:
         self._graph = specialized(graph, domain, largest)
         self._keeper = Keeper(domain, memory, costs, largest)
         self._splitter, self._tables = Splitter(self._keeper, costs), Tables(self._keeper, costs)
-        self._writer = Writer(domain, memory, costs, self._keeper.room, self._plan)
-        self._layouts, self._simplify = Layouts(domain, memory, costs), Simplifier(domain)
+        self._writer = StoreLowering(domain, memory, costs, self._keeper.room, self._plan)
+        self._layouts, self._simplify = (
+            LayoutChooser(domain, memory, costs),
+            GraphSimplifier(domain),
+        )
         self._strips = Strips(costs)
         self._stages: list[Stage] = []
 

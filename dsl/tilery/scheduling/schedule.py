@@ -10,7 +10,7 @@ from tilery_compiler.diagnostics import Span
 
 
 @dataclass(frozen=True)
-class Call:
+class ScheduledCall:
     device: DeviceProperties
     #: The sizes and the integer scalars. Only those that shape the work are looked up.
     numbers: Mapping[str, int]

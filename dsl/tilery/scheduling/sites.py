@@ -27,7 +27,7 @@ from tilery.scheduling.stage import Product, Write, repeated_by
 _PIECEWISE = (*BORDERS, "%", "minimum", "maximum")
 
 
-class Site(NamedTuple):
+class ValueSite(NamedTuple):
     """`nest` has the axes of the grid and the loops around the value, outermost first."""
 
     node: Node
@@ -44,18 +44,20 @@ def sites_of(
     nest: tuple[Axis, ...],
     products: Mapping[Reduce, Product],
     fixed: int | None = None,
-) -> Iterator[Site]:
+) -> Iterator[ValueSite]:
     """Parents first. A value leaves the loops that it does not need, but not the `fixed` first.
 
     Without `fixed`, no reduction is repeated at all, as if each were kept in scratch.
     """
-    seen, pending = set[Site](), [(node, nest) for node in nodes_in(parts)]
+    seen, pending = set[ValueSite](), [(node, nest) for node in nodes_in(parts)]
     while pending:
         node, around = pending.pop()
         if fixed is None and isinstance(node, Reduce):
             around = tuple(axis for axis in dict.fromkeys(around) if axis in node.axes)
         depth = max((place + 1 for place, a in enumerate(around) if a in node.axes), default=0)
-        if (site := Site(node, around[: max(depth, fixed or 0)])) not in seen and node.children:
+        if (
+            site := ValueSite(node, around[: max(depth, fixed or 0)])
+        ) not in seen and node.children:
             seen.add(site)
             yield site
             inner = (*site.nest, *_opened_by(node, site.nest))

@@ -31,7 +31,7 @@ _TAB_INDENT = re.compile(r"\t[ \t]*[^ \t#]")
 
 
 @dataclass(frozen=True)
-class Node:
+class YamlNode:
     """A scalar, a list of nodes or a dict of nodes. In a dict, `key` is the place of its key."""
 
     value: Any
@@ -47,16 +47,16 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
-    def get(self, key: str) -> Node | None:
-        node: Node | None = self.value.get(key)
+    def get(self, key: str) -> YamlNode | None:
+        node: YamlNode | None = self.value.get(key)
         return node
 
-    def entries(self, key: str) -> dict[str, Node]:
+    def entries(self, key: str) -> dict[str, YamlNode]:
         """The mapping under `key`, which may be left out."""
         node = self.get(key)
         return node.value or {} if node else {}
 
-    def listed(self, key: str) -> list[Node]:
+    def listed(self, key: str) -> list[YamlNode]:
         """The list under `key`, which may be left out, or written as its only item."""
         node = self.get(key)
         if node is None or node.value is None:
@@ -64,7 +64,7 @@ class Node:
         return node.value if isinstance(node.value, list) else [node]
 
 
-def parse_document(source: Source) -> Node:
+def parse_document(source: Source) -> YamlNode:
     if len(source.text) > limits.SPEC_CHARACTERS:
         what, span = "the number of characters", Span(source, 1, 1)
         raise limits.exceeded(what, limits.SPEC_CHARACTERS, span, error=SpecError)
@@ -123,12 +123,12 @@ class _Composer:
         self._events: Iterator[Any] = yaml.parse(self._text, Loader=yaml.SafeLoader)
         self._next = next(self._events)
         #: Each with its size.
-        self._anchors: dict[str, tuple[Node, int]] = {}
+        self._anchors: dict[str, tuple[YamlNode, int]] = {}
         #: The values so far and their characters, with aliases expanded.
         self._size = 0
 
-    def document(self) -> Node:
-        root = Node(None, Span(self._source, 1, 1))
+    def document(self) -> YamlNode:
+        root = YamlNode(None, Span(self._source, 1, 1))
         self._take()
         while not isinstance(self._next, yaml.StreamEndEvent):
             self._take()
@@ -158,7 +158,7 @@ class _Composer:
         length = end.column - start.column if end.line == start.line else 1
         return Span(self._source, start.line + 1, start.column + 1, max(length, 1))
 
-    def _node(self, depth: int, in_flow: bool) -> Node:
+    def _node(self, depth: int, in_flow: bool) -> YamlNode:
         size_before, event = self._size, self._take()
         span = self._span(event)
         _check_depth(depth, span)
@@ -181,13 +181,13 @@ class _Composer:
             self._anchors[event.anchor] = node, self._size - size_before
         return node
 
-    def _collection(self, value: object, children: list[Node], span: Span) -> Node:
+    def _collection(self, value: object, children: list[YamlNode], span: Span) -> YamlNode:
         self._take()
         depth = 1 + max((child.depth for child in children), default=0)
         _check_depth(depth, span)
-        return Node(value, span, depth=depth)
+        return YamlNode(value, span, depth=depth)
 
-    def _alias(self, name: str, span: Span) -> Node:
+    def _alias(self, name: str, span: Span) -> YamlNode:
         if name not in self._anchors:
             message = f"no anchor `&{name}` is complete before this alias"
             hint = "put quotes around a value that starts with `*`"
@@ -196,13 +196,13 @@ class _Composer:
         self._grow(size, span)
         return node
 
-    def _scalar(self, event: Any, in_flow: bool) -> Node:
+    def _scalar(self, event: Any, in_flow: bool) -> YamlNode:
         span = self._span(event)
         is_text = event.tag.endswith(("str", "!")) if event.tag else event.style is not None
         if is_text:
             quoted = event.style in ("'", '"') and span.length > 2
             inner = replace(span, column=span.column + 1, length=span.length - 2)
-            return Node(event.value, inner if quoted else span)
+            return YamlNode(event.value, inner if quoted else span)
         if in_flow and event.value.count("(") > event.value.count(")"):
             return self._rejoined(event)
         if re.fullmatch(r"[-+]?0[0-9]+", event.value):
@@ -211,10 +211,10 @@ class _Composer:
             raise SpecError("yaml-ambiguous", message, span, help=hint)
         for pattern, read in _SCALARS:
             if re.fullmatch(pattern, event.value):
-                return Node(read(event.value), span)
-        return Node(event.value, span)
+                return YamlNode(read(event.value), span)
+        return YamlNode(event.value, span)
 
-    def _rejoined(self, first: Any) -> Node:
+    def _rejoined(self, first: Any) -> YamlNode:
         """Mends a call such as `cdiv(M, BM)`, which YAML splits at each comma within brackets."""
         opened = first.value.count("(") - first.value.count(")")
         end = first.end_mark
@@ -227,10 +227,10 @@ class _Composer:
             end = piece.end_mark if piece.value else end
         lines = self._text[first.start_mark.index : end.index].split("\n")
         text = " ".join(line.partition(" #")[0] for line in lines)
-        return Node(text, replace(self._span(first), length=len(lines[0])))
+        return YamlNode(text, replace(self._span(first), length=len(lines[0])))
 
-    def _mapping(self, depth: int, in_flow: bool) -> dict[str, Node]:
-        own: dict[str, Node] = {}
+    def _mapping(self, depth: int, in_flow: bool) -> dict[str, YamlNode]:
+        own: dict[str, YamlNode] = {}
         while not isinstance(self._next, yaml.MappingEndEvent):
             event = self._take()
             span = self._span(event)
@@ -244,7 +244,7 @@ class _Composer:
         merge = own.pop("<<", None)
         if merge is None:
             return own
-        merged: dict[str, Node] = {}
+        merged: dict[str, YamlNode] = {}
         for base in merge.value if isinstance(merge.value, list) else [merge]:
             if not isinstance(base.value, dict):
                 raise SpecError("yaml-merge", "`<<` takes a mapping or a list of them", merge.key)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tilery.frontend.signature import Signature
-from tilery.specfile.document import Node
+from tilery.specfile.document import YamlNode
 from tilery.specfile.model import Advised, Launch, Tune
 from tilery.tiling.heuristic import COMMON_KEYS, KINDS, Heuristic
 from tilery_compiler.backend.target import TYPICAL
 from tilery_compiler.diagnostics import Diagnostic, suggestion
 
 
-def heuristic_findings(node: Node) -> Iterator[Diagnostic]:
+def heuristic_findings(node: YamlNode) -> Iterator[Diagnostic]:
     """What the schema leaves to say: whether the keys suit the kind."""
     name = node.value["kind"].value
     kind, owner = KINDS[name], f"a `{name}` heuristic"

@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterator
 
 from tilery.arrays.values import as_tile_size
-from tilery.specfile.document import Node
+from tilery.specfile.document import YamlNode
 from tilery.specfile.model import DEVICES, Step
 from tilery_compiler.diagnostics import CallError, Diagnostic
 
 
-def launch_of(step: Node) -> Node:
+def launch_of(step: YamlNode) -> YamlNode:
     """The `launch` of a spec or of a step, which may be left out."""
-    return Node(step.entries("launch"), (step.get("launch") or step).span)
+    return YamlNode(step.entries("launch"), (step.get("launch") or step).span)
 
 
-def launch_findings(step: Step, node: Node) -> Iterator[Diagnostic]:
+def launch_findings(step: Step, node: YamlNode) -> Iterator[Diagnostic]:
     launch, name = launch_of(node), step.kernel.name
-    sections = [launch, *(Node(launch.entries(device), launch.span) for device in DEVICES)]
+    sections = [launch, *(YamlNode(launch.entries(device), launch.span) for device in DEVICES)]
     if step.is_declared:
         refused = ["grid", "heuristic"]
         reason = f"`{name}` is a declared kernel, so its grid is chosen for it"
@@ -36,7 +36,7 @@ def launch_findings(step: Step, node: Node) -> Iterator[Diagnostic]:
         yield from _tuples_as_grids(step)
 
 
-def _missing(node: Node, sections: list[Node]) -> Iterator[Diagnostic]:
+def _missing(node: YamlNode, sections: list[YamlNode]) -> Iterator[Diagnostic]:
     """What an explicit kernel cannot do without."""
     if (launch := node.get("launch")) is None:
         message = f"{'a spec' if node.get('source') else 'this step'} needs the key `launch`"

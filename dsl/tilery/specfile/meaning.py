@@ -10,7 +10,7 @@ from itertools import chain, combinations
 from tilery.frontend.expressions import Expression, circle_among
 from tilery.frontend.signature import Parameter, Signature
 from tilery.language import limits
-from tilery.specfile.document import Node
+from tilery.specfile.document import YamlNode
 from tilery.specfile.launches import launch_of
 from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
 from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean, suggestion
@@ -20,7 +20,7 @@ from tilery_compiler.terms import Term
 Findings = Iterator[Diagnostic]
 
 
-def meaning_findings(spec: Spec, root: Node) -> list[Diagnostic]:
+def meaning_findings(spec: Spec, root: YamlNode) -> list[Diagnostic]:
     findings = [*_check_signature(spec, root)]
     arrays = {p.name: p.access for p in spec.signature.parameters if is_array(p)}
     for step, node in zip(spec.steps, root.listed("steps") or [root], strict=True):
@@ -31,11 +31,11 @@ def meaning_findings(spec: Spec, root: Node) -> list[Diagnostic]:
         findings += _check_backward(spec, spec.backward, root.value["backward"])
     if spec.declared:
         findings += _check_declared(spec, spec.declared.signature, root.value["declared"])
-    findings += _check_testing(spec, Node(root.entries("test"), root.span))
+    findings += _check_testing(spec, YamlNode(root.entries("test"), root.span))
     return list({(found.span, found.message): found for found in findings}.values())
 
 
-def _check_signature(spec: Spec, root: Node) -> Findings:
+def _check_signature(spec: Spec, root: YamlNode) -> Findings:
     variables = spec.signature.type_variables
     yield from _check_keys(root.entries("types"), variables, "type variable")
     for name in (name for name in variables if name not in spec.types):
@@ -53,7 +53,7 @@ def _check_signature(spec: Spec, root: Node) -> Findings:
         yield from _check_names(spec.require, [*names_in(spec.signature), *spec.constants(device)])
 
 
-def _check_arguments(spec: Spec, step: Step, node: Node, arrays: dict[str, str]) -> Findings:
+def _check_arguments(spec: Spec, step: Step, node: YamlNode, arrays: dict[str, str]) -> Findings:
     """Also adds the step's scratch to `arrays`, which holds the access that each array allows."""
     yield from _check_keys(node.entries("bind"), names_in(step.kernel.signature), "parameter")
     for parameter in step.kernel.parameters:
@@ -121,7 +121,7 @@ def _unbound(parameter: Parameter, candidates: Iterable[str]) -> Diagnostic:
 
 
 def _check_launch(
-    spec: Spec, step: Step, node: Node, device: str, arrays: Collection[str]
+    spec: Spec, step: Step, node: YamlNode, device: str, arrays: Collection[str]
 ) -> Findings:
     launch, signature = step.launches[device], step.kernel.signature
     declared = [*names_in(spec.signature), *names_in(signature)]
@@ -136,7 +136,7 @@ def _check_launch(
     values = (formula for name, formula in step.bind.items() if not _takes_array(step, name))
     yield from _check_names(values, known, functions=["stride", "flatten"])
 
-    override = Node(node.entries(device), node.span)
+    override = YamlNode(node.entries(device), node.span)
     constants = node.entries("constants") | override.entries("constants")
     yield from _check_constants(spec, step, launch, constants, declared)
     yield from _check_keys(node.entries("tiles") | override.entries("tiles"), step.axes, "axis")
@@ -153,7 +153,7 @@ def _check_launch(
 
 
 def _check_heuristic(
-    spec: Spec, step: Step, node: Node, launch: Launch, known: list[str]
+    spec: Spec, step: Step, node: YamlNode, launch: Launch, known: list[str]
 ) -> Findings:
     assert launch.advised
     heuristic, entry = launch.advised.heuristic, node.value["heuristic"]
@@ -201,7 +201,7 @@ def _takes_array(step: Step, name: str) -> bool:
 
 
 def _check_constants(
-    spec: Spec, step: Step, launch: Launch, nodes: Mapping[str, Node], declared: list[str]
+    spec: Spec, step: Step, launch: Launch, nodes: Mapping[str, YamlNode], declared: list[str]
 ) -> Findings:
     formulas = [*spec.require, *step.bind.values()]
     for other in step.launches.values():
@@ -224,7 +224,7 @@ def _check_constants(
         yield Diagnostic("spec-cycle", message, next(stated, launch.constants[circle[0]].span))
 
 
-def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:
+def _check_backward(spec: Spec, backward: Spec, node: YamlNode) -> Findings:
     arrays = list(filter(is_array, spec.signature.parameters))
     wanted = [GRADIENT + array.name for array in arrays if array.access != "out"]
     given = [GRADIENT + array.name for array in arrays if array.access != "in"]
@@ -243,7 +243,7 @@ def _check_backward(spec: Spec, backward: Spec, node: Node) -> Findings:
             yield Diagnostic("spec-backward", message, node.span, labels=labels, help=hint)
 
 
-def _check_declared(spec: Spec, declared: Signature, node: Node) -> Findings:
+def _check_declared(spec: Spec, declared: Signature, node: YamlNode) -> Findings:
     """It has the op's arrays and scalars, and of its constants those that decide the result."""
     ours, theirs = spec.signature.by_name, declared.by_name
     if spec.backward:
@@ -267,7 +267,7 @@ def _is_alike(one: Parameter, other: Parameter) -> bool:
     return str(replace(one, default=None)) == str(replace(other, default=None))
 
 
-def _check_testing(spec: Spec, node: Node) -> Findings:
+def _check_testing(spec: Spec, node: YamlNode) -> Findings:
     test, keywords = spec.test, spec.keywords
     for case, formulas in zip(node.listed("cases"), test.cases, strict=True):
         yield from _check_keys(case.value or {}, keywords, "size, type, scalar or constant")
@@ -280,7 +280,7 @@ def _check_testing(spec: Spec, node: Node) -> Findings:
     yield from _check_names([*ends, *test.rtol.values(), *test.atol.values()], known)
 
 
-def _check_keys(entries: Mapping[str, Node], known: Collection[str], what: str) -> Findings:
+def _check_keys(entries: Mapping[str, YamlNode], known: Collection[str], what: str) -> Findings:
     for name, node in entries.items():
         if name not in known:
             hint = suggestion(name, known, "known here:")

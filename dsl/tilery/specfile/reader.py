@@ -18,7 +18,7 @@ from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.tile_file import TileFile, TileKernel, load_tile_file
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.language import limits
-from tilery.specfile.document import Node, parse_document
+from tilery.specfile.document import YamlNode, parse_document
 from tilery.specfile.heuristics import heuristic_findings, with_heuristic
 from tilery.specfile.launches import launch_findings, launch_of
 from tilery.specfile.meaning import meaning_findings
@@ -110,7 +110,7 @@ class SpecReader:
             if all(error.diagnostic != known.diagnostic for known in self.errors):
                 self.errors.append(error)
 
-    def _spec(self, root: Node, folder: Path) -> Spec | None:
+    def _spec(self, root: YamlNode, folder: Path) -> Spec | None:
         file = self._source(root.value["source"], folder)
         parameters = self._parameters(root.entries("params"))
         if isinstance(file, PythonFile) and root.get("params") is None:
@@ -141,7 +141,9 @@ class SpecReader:
         spec = Spec(name.value, name.span, signature, steps, text, types, require, test)
         return replace(spec, declared=self._declared(root.get("declared"), file))
 
-    def _declared(self, node: Node | None, file: TileFile | PythonFile | None) -> TileKernel | None:
+    def _declared(
+        self, node: YamlNode | None, file: TileFile | PythonFile | None
+    ) -> TileKernel | None:
         if node is None:
             return None
         with self._recorded():
@@ -155,7 +157,7 @@ class SpecReader:
             raise SpecError("spec-backward", message, node.span, help=hint)
         return None
 
-    def _backward(self, node: Node, forward: Path) -> Spec | None:
+    def _backward(self, node: YamlNode, forward: Path) -> Spec | None:
         path = beside(forward.parent, str(node.value))
         forwards = (*self._forwards, os.path.normpath(forward))
         if os.path.normpath(path) in forwards:
@@ -170,7 +172,7 @@ class SpecReader:
         self.errors += reader.errors
         return spec
 
-    def _source(self, node: Node, folder: Path) -> TileFile | PythonFile | None:
+    def _source(self, node: YamlNode, folder: Path) -> TileFile | PythonFile | None:
         with self._recorded():
             if node.value.lower().endswith(".py"):
                 return PythonFile(self._origin.read(beside(folder, str(node.value)), node.span))
@@ -178,7 +180,7 @@ class SpecReader:
         return None
 
     def _step(
-        self, node: Node, file: TileFile | PythonFile | None, op: Mapping[str, Parameter]
+        self, node: YamlNode, file: TileFile | PythonFile | None, op: Mapping[str, Parameter]
     ) -> Step | None:
         launches = {device: self._launch(launch_of(node), device) for device in DEVICES}
         bind = self._formulas(node.entries("bind"))
@@ -189,8 +191,8 @@ class SpecReader:
             return Step(kernel_named(file, name.value, name.span), launches, bind) if file else None
         return None
 
-    def _launch(self, node: Node, device: str) -> Launch:
-        override = Node(node.entries(device), node.span)
+    def _launch(self, node: YamlNode, device: str) -> Launch:
+        override = YamlNode(node.entries(device), node.span)
         settings = node.value | override.value
         return Launch(
             tuple(map(self._expression, override.listed("grid") or node.listed("grid"))),
@@ -200,7 +202,7 @@ class SpecReader:
             tiles=self._formulas(node.entries("tiles") | override.entries("tiles")),
         )
 
-    def _completed(self, step: Step, node: Node, op: Signature) -> Step | None:
+    def _completed(self, step: Step, node: YamlNode, op: Signature) -> Step | None:
         """With what the step's `launch` leaves open."""
         if findings := list(launch_findings(step, node)):
             self._report(findings)
@@ -209,7 +211,7 @@ class SpecReader:
             return step.with_free_tuning(op)
         return self._advised(step, launch_of(node).get("heuristic"), op)
 
-    def _advised(self, step: Step, node: Node | None, op: Signature) -> Step | None:
+    def _advised(self, step: Step, node: YamlNode | None, op: Signature) -> Step | None:
         if node is None:
             return step
         if findings := list(heuristic_findings(node)):
@@ -232,8 +234,8 @@ class SpecReader:
         launches = {d: with_heuristic(x, heuristic, d, op) for d, x in step.launches.items()}
         return replace(step, launches=launches)
 
-    def _tune(self, node: Node) -> Tune:
-        space = Node(node.entries("space"), node.span)
+    def _tune(self, node: YamlNode) -> Tune:
+        space = YamlNode(node.entries("space"), node.span)
         return Tune(
             tuple(map(self._expression, node.listed("key"))),
             {
@@ -242,15 +244,15 @@ class SpecReader:
             },
         )
 
-    def _parameters(self, entries: Mapping[str, Node]) -> list[Parameter]:
+    def _parameters(self, entries: Mapping[str, YamlNode]) -> list[Parameter]:
         parameters = []
         for name, node in entries.items():
             with self._recorded():
                 parameters.append(parse_parameter(name, node.value, node.span))
         return parameters
 
-    def _testing(self, root: Node) -> Testing:
-        node = Node(root.entries("test"), root.span)
+    def _testing(self, root: YamlNode) -> Testing:
+        node = YamlNode(root.entries("test"), root.span)
         reference, inputs = node.get("reference"), node.get("inputs")
         maker = inputs if inputs and isinstance(inputs.value, str) else None
         files = {} if maker else node.entries("inputs")
@@ -269,17 +271,17 @@ class SpecReader:
             {name: (file.value, file.span) for name, file in files.items()},
         )
 
-    def _tolerance(self, node: Node | None) -> dict[DType | None, Expression]:
+    def _tolerance(self, node: YamlNode | None) -> dict[DType | None, Expression]:
         if node is None:
             return {}
         if isinstance(node.value, dict):
             return {DTYPES_BY_NAME[name]: e for name, e in self._formulas(node.value).items()}
         return {None: self._expression(node)}
 
-    def _formulas(self, entries: Mapping[str, Node]) -> dict[str, Expression]:
+    def _formulas(self, entries: Mapping[str, YamlNode]) -> dict[str, Expression]:
         return {name: self._expression(node) for name, node in entries.items()}
 
-    def _expression(self, node: Node) -> Expression:
+    def _expression(self, node: YamlNode) -> Expression:
         if isinstance(node.value, str):
             with self._recorded():
                 return parse_expression(node.value, node.span)

@@ -12,7 +12,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 from tilery.frontend import habits
-from tilery.specfile.document import Node
+from tilery.specfile.document import YamlNode
 from tilery_compiler.diagnostics import Diagnostic, did_you_mean, suggestion
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def _validator() -> Validator:
     return Draft202012Validator(json.loads(schema_text()))
 
 
-def check_structure(root: Node) -> tuple[Node | None, list[Diagnostic]]:
+def check_structure(root: YamlNode) -> tuple[YamlNode | None, list[Diagnostic]]:
     """Everything that the schema refuses, and the tree mended so that checking can go on.
 
     The tree is None if a fault lies where other parts of the spec depend on it.
@@ -72,7 +72,7 @@ def _is_apart(error: ValidationError) -> bool:
     return is_type or path[:1] in (["doc"], ["test"], ["require"])
 
 
-def _mended(root: Node, error: ValidationError) -> Node:
+def _mended(root: YamlNode, error: ValidationError) -> YamlNode:
     path = list(error.absolute_path)
     if error.validator == "additionalProperties":
         schema: Any = error.schema
@@ -82,7 +82,7 @@ def _mended(root: Node, error: ValidationError) -> Node:
     return replace(root, value={key: node for key, node in root.value.items() if key != path[0]})
 
 
-def _edited(node: Node, path: list[Any], change: Callable[[Node], Node]) -> Node:
+def _edited(node: YamlNode, path: list[Any], change: Callable[[YamlNode], YamlNode]) -> YamlNode:
     if not path:
         return change(node)
     value = node.value.copy()
@@ -90,7 +90,7 @@ def _edited(node: Node, path: list[Any], change: Callable[[Node], Node]) -> Node
     return replace(node, value=value)
 
 
-def _with_known_keys(node: Node, known: Collection[str]) -> Node:
+def _with_known_keys(node: YamlNode, known: Collection[str]) -> YamlNode:
     """An unknown key stands for the absent one that it is close to, or is left out."""
     entries = {key: child for key, child in node.value.items() if key in known}
     for key, child in node.value.items():
@@ -99,7 +99,7 @@ def _with_known_keys(node: Node, known: Collection[str]) -> Node:
     return replace(node, value=entries)
 
 
-def _findings(error: ValidationError, root: Node) -> Iterator[Diagnostic]:
+def _findings(error: ValidationError, root: YamlNode) -> Iterator[Diagnostic]:
     node = root
     for part in error.absolute_path:
         node = node.value[part]
@@ -189,7 +189,7 @@ def _requirement(error: ValidationError) -> str:
     return f"must be {schema.get('title', 'valid')}"
 
 
-def _shown(node: Node) -> str:
+def _shown(node: YamlNode) -> str:
     if isinstance(node.value, dict):
         return "a mapping"
     if isinstance(node.value, list):

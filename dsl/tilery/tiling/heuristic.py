@@ -9,7 +9,7 @@ from tilery.frontend.expressions import Expression
 from tilery.tiling.cpu import CpuRules
 from tilery.tiling.formulas import Number, product, rounded
 from tilery.tiling.gpu import GpuRules
-from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, Axis, Problem, powers
+from tilery.tiling.problem import LARGEST_TILE, MOST_SPLITS, BlockAxis, Problem, powers
 from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir.types import DTYPES, F32, DType
@@ -117,10 +117,10 @@ class Heuristic:
         def size(expression: Expression) -> Number:
             return Term.of("next_power_of_2", expression.term)
 
-        def axes(sizes: Mapping[str, Expression]) -> tuple[Axis, ...]:
+        def axes(sizes: Mapping[str, Expression]) -> tuple[BlockAxis, ...]:
             # As a term even if it is a plain value, so that a wrong one fails in a call.
             exact = {name: Term.of("unary +", each.term) for name, each in sizes.items()}
-            return tuple(Axis(name, size(each), exact[name]) for name, each in sizes.items())
+            return tuple(BlockAxis(name, size(each), exact[name]) for name, each in sizes.items())
 
         batch, width = product(list(map(size, self.batch))), size(self.width) if self.width else 1
         blocks, reduce = axes(self.blocks), axes(self.reduce)

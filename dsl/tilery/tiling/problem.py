@@ -20,7 +20,7 @@ Choice: TypeAlias = dict[str, Number]
 
 
 @dataclass(frozen=True)
-class Axis:
+class BlockAxis:
     #: That of the constant which gives the length of a block.
     name: str
     #: Rounded up to a power of two, and as it is.
@@ -37,9 +37,9 @@ class Axis:
 class Problem:
     hint: str
     #: Spread over programs. The last is the one along which memory is contiguous.
-    blocks: tuple[Axis, ...]
+    blocks: tuple[BlockAxis, ...]
     #: None, or the one that each program walks along.
-    reduce: tuple[Axis, ...]
+    reduce: tuple[BlockAxis, ...]
     #: How many times over all of this is done, by programs of their own.
     batch: Number
     #: How many elements each position in a block stands for.

@@ -14,7 +14,7 @@ from support.exported import needs_cc
 from tilery.frontend.expressions import evaluate
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import DTYPES, F64
-from tilery_compiler.targets.nvidia.export.calculator import Calculator
+from tilery_compiler.targets.nvidia.export.calculator import CCalculator
 from tilery_compiler.terms import Term
 
 pytestmark = needs_cc
@@ -49,7 +49,7 @@ class Number(ctypes.Structure):
 
 def compiled(folder, kind, expressions):
     """A function of x and y that gives a `Number` for each expression. Undefined C would trap."""
-    terms = Calculator(lines := [])
+    terms = CCalculator(lines := [])
     for name in "xy":
         terms.provide(Term.input(name, kind), f"{'real' if kind is float else 'whole'}({name})")
     results = expressions(terms, Term.input("x", kind), Term.input("y", kind))

@@ -34,7 +34,7 @@ from tilery.specfile.library import library_specs
 from tilery.tiling.heuristic import Heuristic
 from tilery.tools.spectest.runner import Runner
 from tilery.tuning.calls import best_time, op_call
-from tilery_compiler.backend import Memory
+from tilery_compiler.backend import BoundedPointer
 from tilery_compiler.ir.types import F32
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import TensorMap
@@ -764,7 +764,7 @@ def executable(body, target="sm_90", extra="", directives="", parameters=("*u32"
 
 
 def memory(array):
-    return Memory(array.ctypes.data, array.ctypes.data, array.ctypes.data + array.nbytes)
+    return BoundedPointer(array.ctypes.data, array.ctypes.data, array.ctypes.data + array.nbytes)
 
 
 def test_large_shared_memory_is_asked_for_and_limited_by_the_device():
@@ -780,7 +780,7 @@ def test_large_shared_memory_is_asked_for_and_limited_by_the_device():
 def test_the_assemblers_log_is_shown():
     with pytest.raises(tilery.CompileError, match=r"Stand-in sm_80.*sm_90a cannot be compiled"):
         executable("", "sm_90a").prepare(
-            CudaStream(CudaDevice.numbered(1)), (1, 1, 1), [Memory(0, 0, 0)]
+            CudaStream(CudaDevice.numbered(1)), (1, 1, 1), [BoundedPointer(0, 0, 0)]
         )
 
 

@@ -8,7 +8,7 @@ import pytest
 import tilery
 from support.ptx_text import module, run
 from support.specs import refused
-from tilery_compiler.backend import Memory
+from tilery_compiler.backend import BoundedPointer
 from tilery_compiler.targets.nvidia.simulator.executable import SimulatedExecutable
 from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
 from tilery_compiler.targets.nvidia.simulator.parser import parse
@@ -174,7 +174,9 @@ def kernels(tmp_path):
 
 
 def relaunch(ptx, *arrays):
-    arguments = [Memory(a.ctypes.data, a.ctypes.data, a.ctypes.data + a.nbytes) for a in arrays]
+    arguments = [
+        BoundedPointer(a.ctypes.data, a.ctypes.data, a.ctypes.data + a.nbytes) for a in arrays
+    ]
     SimulatedExecutable(ptx).launch((1, 1, 1), arguments)
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tilery
 import tilery.language as tl
 from support.specs import refused
-from tilery_compiler.backend import Stage
+from tilery_compiler.backend import CompileStage
 from tilery_compiler.backend.target import FAMILIES, TYPICAL, Target, target_named
 from tilery_compiler.diagnostics import Source
 from tilery_compiler.ir.parser import parse_function
@@ -30,7 +30,7 @@ class TextTarget(Target):
 
     @property
     def stages(self):
-        return {"text": Stage("optimized", print_function, holds=str, suffix=".txt")}
+        return {"text": CompileStage("optimized", print_function, holds=str, suffix=".txt")}
 
     def load(self, artifact):
         self.loaded.append(artifact)

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery_compiler.ir.core import Attributes, Effect, Op, OpDef, Value
+from tilery_compiler.ir.core import Attributes, Effect, OpDef, Operation, Value
 from tilery_compiler.ir.rules import BITS, INTEGERS, require
 from tilery_compiler.ir.types import BOOL, Pointer, StridedArray, Type
 
 ROLES = ("in", "out", "inout")
 
 
-def _array(op: Op) -> list[Type]:
+def _array(op: Operation) -> list[Type]:
     require(type(op["base"].element) is Pointer and not op["base"].shape, "needs one pointer")
     require(len(op.rest) % 2 == 0, "needs a stride for each size")
     require(_are_integer_scalars(op.rest), "needs integer scalars as sizes and strides")
@@ -27,7 +27,7 @@ def _are_integer_scalars(values: Sequence[Value]) -> bool:
     return all(value.element.kind in INTEGERS and not value.shape for value in values)
 
 
-def _lanes(op: Op, *, writes: bool) -> Type:
+def _lanes(op: Operation, *, writes: bool) -> Type:
     """The type of the elements that an access reaches."""
     declaration, shape = op["array"].op, op["mask"].shape
     require(declaration and declaration.kind is ARRAY, "needs the result of an `array`")
@@ -44,22 +44,22 @@ def _lanes(op: Op, *, writes: bool) -> Type:
     return Type(op["array"].pointee, shape)
 
 
-def _read(op: Op) -> list[Type]:
+def _read(op: Operation) -> list[Type]:
     require(op["padding"].type == _lanes(op, writes=False), "needs padding for each lane")
     return [op["padding"].type]
 
 
-def _write(op: Op) -> list[Type]:
+def _write(op: Operation) -> list[Type]:
     require(op["values"].type == _lanes(op, writes=True), "needs a value for each lane")
     return []
 
 
-def _address(op: Op) -> list[Type]:
+def _address(op: Operation) -> list[Type]:
     shape = _lanes(op, writes=not op.attrs.get("is_hint")).shape
     return [Type(Pointer(op["array"].pointee), shape), op["mask"].type]
 
 
-def _grid(op: Op) -> list[Type]:
+def _grid(op: Operation) -> list[Type]:
     require(_are_integer_scalars(op.args), "needs integer scalars")
     return []
 
@@ -97,13 +97,13 @@ GRID = OpDef(
 INDEXED = (READ, WRITE, ADDRESS)
 
 
-def declaration_of(access: Op) -> Op:
+def declaration_of(access: Operation) -> Operation:
     """The `array` op of an indexed access."""
     declaration = access["array"].op
     assert declaration is not None
     return declaration
 
 
-def sizes_and_strides(array: Op) -> tuple[list[Value], list[Value]]:
+def sizes_and_strides(array: Operation) -> tuple[list[Value], list[Value]]:
     rank = len(array.rest) // 2
     return array.rest[:rank], array.rest[rank:]

@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilery_compiler.ir.core import Attributes, Effect, Op, OpDef
+from tilery_compiler.ir.core import Attributes, Effect, OpDef, Operation
 from tilery_compiler.ir.rules import in_step, require, types
 from tilery_compiler.ir.types import BOOL, DTYPES, DType, Type
 
@@ -91,13 +91,13 @@ def _letter(entry: str, earlier: Sequence[Register], bits: int) -> str:
     return letter
 
 
-def result_types(op: Op) -> list[DType]:
+def result_types(op: Operation) -> list[DType]:
     names = op.attrs["results"].split()
     require(all(name in DTYPES for name in names), "needs element types as its `results`")
     return [DTYPES[name] for name in names]
 
 
-def registers_of(op: Op) -> list[Register]:
+def registers_of(op: Operation) -> list[Register]:
     text, constraints, pack = (op.attrs[name] for name in ("text", "constraints", "pack"))
     return registers(text, constraints, pack, result_types(op), [arg.dtype for arg in op.args])
 
@@ -106,13 +106,13 @@ def touches_memory(text: str, constraints: str) -> bool:
     return "[" in re.sub(r"//.*", "", text) or _MEMORY in constraints
 
 
-def writes_by_assembly(op: Op) -> bool:
+def writes_by_assembly(op: Operation) -> bool:
     """Whether it has an address in any instruction but a load or a prefetch."""
     text = re.sub(r"//.*", "", op.attrs["text"]) if op.kind is ORDERED_ASM else ""
     return any("[" in s and not re.search(r"\b(ldu?|prefetch)\.", s) for s in text.split(";"))
 
 
-def _all_results(op: Op) -> list[Type]:
+def _all_results(op: Operation) -> list[Type]:
     given = types(op.args)
     require(all(isinstance(each.element, DType) for each in given), "needs numbers")
     require(len({each.shape for each in given}) <= 1, "needs operands of one shape")
@@ -120,7 +120,7 @@ def _all_results(op: Op) -> list[Type]:
     return [Type(dtype, given[0].shape if given else ()) for dtype in result_types(op)]
 
 
-def _one_result(op: Op) -> list[Type]:
+def _one_result(op: Operation) -> list[Type]:
     results = _all_results(op)
     require(op.args, "needs an operand")
     require(0 <= op.attrs["result"] < len(results), "has no such `result`")

@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery_compiler.ir.core import Op, OpDef, Value
+from tilery_compiler.ir.core import OpDef, Operation, Value
 from tilery_compiler.ir.rules import INTEGERS, alike, require, types
 from tilery_compiler.ir.types import BOOL, Type
 
 
-def _call(op: Op) -> list[Type]:
+def _call(op: Operation) -> list[Type]:
     (body,) = op.regions
     require(not body.params, "its region uses outer values directly")
     return types(body.results)
 
 
-def _if(op: Op) -> list[Type]:
+def _if(op: Operation) -> list[Type]:
     then, otherwise = op.regions
     require(types(op.args) == [Type(BOOL)], "needs a scalar bool")
     require(not then.params and not otherwise.params, "its regions take no parameters")
@@ -27,7 +27,7 @@ def _if(op: Op) -> list[Type]:
     return types(then.results)
 
 
-def _for(op: Op) -> list[Type]:
+def _for(op: Operation) -> list[Type]:
     (body,) = op.regions
     index, carried = alike(types(op.args[:3]), INTEGERS), types(op.rest)
     require(not index.shape, "needs scalar bounds")
@@ -38,7 +38,7 @@ def _for(op: Op) -> list[Type]:
     return carried
 
 
-def _while(op: Op) -> list[Type]:
+def _while(op: Operation) -> list[Type]:
     (body,), state = op.regions, types(op.args)
     require(state[:1] == [Type(BOOL)], "needs a scalar bool")
     require(types(body.params) == state[1:], "its region takes what it carries")
@@ -70,7 +70,7 @@ LOOPS = (FOR, WHILE)
 CONTROL_FLOW = (CALL, IF, *LOOPS)
 
 
-def carried(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
+def carried(loop: Operation) -> list[tuple[Value, Value, Value, Value]]:
     """For each value that a loop carries: its first value, parameter, next value and result."""
     (body,), count = loop.regions, len(loop.results)
     lists = (loop.args, body.params, body.results)
@@ -78,7 +78,7 @@ def carried(loop: Op) -> list[tuple[Value, Value, Value, Value]]:
     return list(zip(first, params, following, loop.results, strict=True))
 
 
-def joins(op: Op) -> list[tuple[Sequence[Value], Sequence[Value]]]:
+def joins(op: Operation) -> list[tuple[Sequence[Value], Sequence[Value]]]:
     """For each result of control flow: the values that it may be, and those that it defines."""
     if op.kind in LOOPS:
         return [((first, later), (param, last)) for first, param, later, last in carried(op)]

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from tilery_compiler.ir import numerics
-from tilery_compiler.ir.core import Attributes, Op, OpDef
+from tilery_compiler.ir.core import Attributes, OpDef, Operation
 from tilery_compiler.ir.rules import (
     ANY,
     BITS,
@@ -49,11 +49,11 @@ def _lanewise(
 ) -> OpDef:
     """An op on operands of one type, with a result of that type unless it `gives` another."""
 
-    def infer(op: Op) -> list[Type]:
+    def infer(op: Operation) -> list[Type]:
         shared = alike(types(op.args), kinds)
         return [Type(gives, shared.shape) if gives else shared]
 
-    def evaluate(op: Op, args: Sequence[Array]) -> Array:
+    def evaluate(op: Operation, args: Sequence[Array]) -> Array:
         element = op.args[0].element
         if not (isinstance(element, DType) and element.is_narrow_float):
             return np.asarray(function(*args)).astype(op.result.element.numpy, copy=False)
@@ -207,24 +207,24 @@ ERF = _function("erf", "The error function.", np.frompyfunc(math.erf, 1, 1), 32,
 # Selection, conversion and addresses
 
 
-def _select(op: Op) -> list[Type]:
+def _select(op: Operation) -> list[Type]:
     condition, *choices = types(op.args)
     result = alike(choices, ANY)
     require(condition == Type(BOOL, result.shape), "needs one bool for each lane")
     return [result]
 
 
-def _cast(op: Op) -> list[Type]:
+def _cast(op: Operation) -> list[Type]:
     return [Type(op.attrs["to"], alike(types(op.args), DATA).shape)]
 
 
-def _bitcast(op: Op) -> list[Type]:
+def _bitcast(op: Operation) -> list[Type]:
     source, target = op["x"], op.attrs["to"]
     require(source.element.bits == target.bits, "needs types of one width")
     return [Type(target, source.shape)]
 
 
-def _offset(op: Op) -> list[Type]:
+def _offset(op: Operation) -> list[Type]:
     pointer, count = types(op.args)
     require(isinstance(pointer.element, Pointer), "needs a pointer")
     require(count.element.kind in INTEGERS, "needs an integer count")
@@ -232,7 +232,7 @@ def _offset(op: Op) -> list[Type]:
     return [pointer]
 
 
-def _extern(op: Op) -> list[Type]:
+def _extern(op: Operation) -> list[Type]:
     given, symbol = types(op.args), op.attrs["symbol"]
     require(re.fullmatch(r"[\w.$]+", symbol, re.ASCII), "needs the name of a function")
     require(all(isinstance(each.element, DType) for each in given), "needs numbers")

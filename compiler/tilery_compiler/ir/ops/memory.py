@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from functools import partial
 
-from tilery_compiler.ir.core import Attributes, Effect, Op, OpDef
+from tilery_compiler.ir.core import Attributes, Effect, OpDef, Operation
 from tilery_compiler.ir.ops.arrays import READ, WRITE
 from tilery_compiler.ir.rules import in_step, require, types
 from tilery_compiler.ir.types import BOOL, Pointer, Type
@@ -16,7 +16,7 @@ ATOMIC_ORDERS = ("relaxed", "acquire", "release", "acq_rel")
 ATOMIC_SCOPES = ("program", "cta", "gpu", "sys")
 
 
-def _access(op: Op) -> list[Type]:
+def _access(op: Operation) -> list[Type]:
     """Every access takes pointers, a mask, and then values of the type pointed at."""
     pointers, mask, *data = types(op.args)
     element = pointers.element
@@ -28,29 +28,29 @@ def _access(op: Op) -> list[Type]:
     return [expected]
 
 
-def _store(op: Op) -> list[Type]:
+def _store(op: Operation) -> list[Type]:
     _access(op)
     return []
 
 
-def _atomic(op: Op) -> list[Type]:
+def _atomic(op: Operation) -> list[Type]:
     (result,), update = _access(op), op.attrs["update"]
     barred = {"float": ("and", "or", "xor"), "bool": ("add",)}.get(result.element.kind, ())
     require(update not in barred, "is not defined for this element type")
     return [result]
 
 
-def _prefetch(op: Op) -> list[Type]:
+def _prefetch(op: Operation) -> list[Type]:
     require(op["pointers"].element.kind == "pointer", "needs pointers")
     return []
 
 
-def _assert(op: Op) -> list[Type]:
+def _assert(op: Operation) -> list[Type]:
     require(op["condition"].type == Type(BOOL), "needs a scalar bool")
     return []
 
 
-def _breakpoint(op: Op) -> list[Type]:
+def _breakpoint(op: Operation) -> list[Type]:
     require(len(op.attrs["names"].split()) == len(op.args), "needs a name for each")
     try:
         constants = json.loads(op.attrs["constants"])

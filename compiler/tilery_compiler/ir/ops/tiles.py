@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilery_compiler.ir.core import Number, Op, OpDef, Origins
+from tilery_compiler.ir.core import Number, OpDef, Operation, Origins
 from tilery_compiler.ir.rules import (
     BITS,
     INTEGERS,
@@ -24,7 +24,7 @@ from tilery_compiler.ir.types import F32, F64, I32, I64, Array, DType, Type, lon
 # Making values
 
 
-def _const(op: Op) -> list[Type]:
+def _const(op: Operation) -> list[Type]:
     dtype, value = op.attrs["type"], op.attrs["value"]
     if dtype.is_float:
         require(isinstance(value, float), "needs a float")
@@ -36,12 +36,12 @@ def _const(op: Op) -> list[Type]:
     return [Type(dtype)]
 
 
-def _iota(op: Op) -> list[Type]:
+def _iota(op: Operation) -> list[Type]:
     require(op.attrs["size"] > 0, "a tile has at least one lane")
     return [Type(I32, (op.attrs["size"],))]
 
 
-def _grid_query(op: Op) -> list[Type]:
+def _grid_query(op: Operation) -> list[Type]:
     axis_attribute(op, 3)
     return [Type(I32)]
 
@@ -67,7 +67,7 @@ PROGRAM_ID, NUM_PROGRAMS = (
 # Rearranging
 
 
-def _broadcast(op: Op) -> list[Type]:
+def _broadcast(op: Operation) -> list[Type]:
     (source,), shape = types(op.args), shape_attribute(op)
     require(len(source.shape) in (0, len(shape)), "needs a scalar, or a tile of the same rank")
     stretches = all(old in (1, new) for old, new in zip(source.shape, shape, strict=False))
@@ -75,27 +75,27 @@ def _broadcast(op: Op) -> list[Type]:
     return [Type(source.element, shape)]
 
 
-def _reshape(op: Op) -> list[Type]:
+def _reshape(op: Operation) -> list[Type]:
     (source,) = types(op.args)
     result = Type(source.element, shape_attribute(op))
     require(result.count == source.count, "changes the number of lanes")
     return [result]
 
 
-def _permute(op: Op) -> list[Type]:
+def _permute(op: Operation) -> list[Type]:
     (source,), order = types(op.args), op.attrs["order"]
     require(sorted(order) == list(range(len(source.shape))), "needs each axis once")
     return [Type(source.element, tuple(source.shape[axis] for axis in order))]
 
 
-def slice_lanes(op: Op) -> range:
+def slice_lanes(op: Operation) -> range:
     """The places along its axis that a `slice` takes."""
     start, step, size = (op.attrs[name] for name in ("start", "step", "size"))
     require(step != 0 and size > 0, "takes no lanes")
     return range(start, start + step * size, step)
 
 
-def _slice(op: Op) -> list[Type]:
+def _slice(op: Operation) -> list[Type]:
     (source,) = types(op.args)
     axis, lanes = axis_attribute(op, len(source.shape)), slice_lanes(op)
     inside = range(source.shape[axis])
@@ -103,7 +103,7 @@ def _slice(op: Op) -> list[Type]:
     return [Type(source.element, with_size(source.shape, axis, op.attrs["size"]))]
 
 
-def _agree_off_axis(op: Op) -> tuple[Type, Type, int]:
+def _agree_off_axis(op: Operation) -> tuple[Type, Type, int]:
     first, second = types(op.args)
     require(len(first.shape) == len(second.shape), "operands differ in rank")
     axis = axis_attribute(op, len(first.shape))
@@ -112,33 +112,33 @@ def _agree_off_axis(op: Op) -> tuple[Type, Type, int]:
     return first, second, axis
 
 
-def _concat(op: Op) -> list[Type]:
+def _concat(op: Operation) -> list[Type]:
     first, second, axis = _agree_off_axis(op)
     require(first.element == second.element, "operands differ in element type")
     size = first.shape[axis] + second.shape[axis]
     return [Type(first.element, with_size(first.shape, axis, size))]
 
 
-def _gather(op: Op) -> list[Type]:
+def _gather(op: Operation) -> list[Type]:
     source, index, _ = _agree_off_axis(op)
     require(index.element.kind in INTEGERS, "needs integer indices")
     return [Type(source.element, index.shape)]
 
 
-def _evaluate_gather(op: Op, args: Sequence[Array]) -> Array:
+def _evaluate_gather(op: Operation, args: Sequence[Array]) -> Array:
     source, index, axis = args[0], args[1].astype(np.int64), op.attrs["axis"]
     inside = (index >= 0) & (index < source.shape[axis])
     taken = np.take_along_axis(source, np.where(inside, index, 0), axis)
     return np.where(inside, taken, np.zeros_like(taken))
 
 
-def _kept_axes(op: Op) -> list[Origins | None]:
+def _kept_axes(op: Operation) -> list[Origins | None]:
     """Of a `broadcast` or a `permute`."""
     long, order = long_axes(op["x"].shape), op.attrs.get("order", range(len(op.result.shape)))
     return [[axis if axis in long else None] for axis in order]
 
 
-def _reshaped_axes(op: Op) -> list[Origins | None]:
+def _reshaped_axes(op: Operation) -> list[Origins | None]:
     old, new = op["x"].shape, op.result.shape
     if [size for size in old if size > 1] != [size for size in new if size > 1]:
         return [None] * len(new)
@@ -146,7 +146,7 @@ def _reshaped_axes(op: Op) -> list[Origins | None]:
     return [[next(remaining) if size > 1 else None] for size in new]
 
 
-def _other_axes(op: Op, along: Origins | None = None) -> list[Origins | None]:
+def _other_axes(op: Operation, along: Origins | None = None) -> list[Origins | None]:
     """Of an op that works along its `axis`."""
     return [along if axis == op.attrs["axis"] else each for axis, each in enumerate(in_step(op))]
 
@@ -185,7 +185,7 @@ GATHER = OpDef(
 # Combining
 
 
-def _scan(op: Op) -> list[Type]:
+def _scan(op: Operation) -> list[Type]:
     (combine,), tiles = op.regions, types(op.args)
     require(tiles and all(tile.shape == tiles[0].shape for tile in tiles), "needs tiles of a shape")
     axis_attribute(op, len(tiles[0].shape))
@@ -195,13 +195,13 @@ def _scan(op: Op) -> list[Type]:
     return tiles
 
 
-def _reduce(op: Op) -> list[Type]:
+def _reduce(op: Operation) -> list[Type]:
     tiles = _scan(op)
     axis, shape = op.attrs["axis"], tiles[0].shape
     return [Type(tile.element, shape[:axis] + shape[axis + 1 :]) for tile in tiles]
 
 
-def combining_op(op: Op) -> OpDef | None:
+def combining_op(op: Operation) -> OpDef | None:
     """The binary op that is all that the region of a `reduce` or `scan` does, if there is one."""
     (region,) = op.regions
     if len(region.ops) != 1 or len(region.results) != 1:
@@ -211,7 +211,7 @@ def combining_op(op: Op) -> OpDef | None:
     return inner.kind if is_all else None
 
 
-def _dot(op: Op) -> list[Type]:
+def _dot(op: Operation) -> list[Type]:
     a, b, total = types(op.args)
     alike([Type(a.element), Type(b.element)], NUMBERS)
     require(len(a.shape) == len(b.shape) >= 2, "needs matrices, or batches of them")
@@ -223,12 +223,12 @@ def _dot(op: Op) -> list[Type]:
     return [total]
 
 
-def _evaluate_dot(op: Op, args: Sequence[Array]) -> Array:
+def _evaluate_dot(op: Operation, args: Sequence[Array]) -> Array:
     a, b, total = (arg.astype(np.float64 if op.result.dtype.is_float else np.int64) for arg in args)
     return np.asarray(a @ b + total).astype(op.result.dtype.numpy)
 
 
-def _dot_axes(op: Op) -> list[Origins]:
+def _dot_axes(op: Operation) -> list[Origins]:
     *batch, rows, columns = range(len(op.result.shape))
     return [*([axis] * 3 for axis in batch), [rows, None, rows], [None, columns, columns]]
 
@@ -262,7 +262,7 @@ DOT = OpDef(
 CLAIMS = ("multiple", "contiguous", "constant")
 
 
-def _hint(op: Op) -> list[Type]:
+def _hint(op: Operation) -> list[Type]:
     hinted = alike(types(op.args), (*BITS, "pointer"))
     for claim in (op.attrs[name] for name in CLAIMS):
         require(len(claim) == max(len(hinted.shape), 1), "needs a claim for each axis")

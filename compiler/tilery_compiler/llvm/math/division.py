@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_, truediv
 
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.floats import BIAS, FRACTION_BITS, magnitude
 
 
@@ -39,7 +39,7 @@ def divide_all(
     for x in dividends:
         q = x * r
         q = e.multiply_add(-e.multiply_add(q, y, -x), r, q)
-        quotients.append(Variable(e, q))
+        quotients.append(StackVariable(e, q))
         # An overflow has left a NaN.
         failed = e.binary("fcmp ult", magnitude(q), least)
         failures.append(failed & x.ne(zero) if quick_zeros else failed)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.floats import from_bits, lane_by_lane, magnitude, polynomial, to_bits
 from tilery_compiler.llvm.math import constants
 from tilery_compiler.llvm.math.rounding import shifter
@@ -37,7 +37,7 @@ def _reduce(angle: Reg) -> list[Reg]:
     # Lanes outside a tile hold anything, and branching on poison is undefined.
     angle = e.pure(f"freeze {angle}", angle.element, angle.lanes, angle)
     usual = _reduce_moderate(angle)
-    results = [Variable(e, value) for value in usual]
+    results = [StackVariable(e, value) for value in usual]
     huge = (angle > _HUGE) & (angle < math.inf)
     with e.when(e.any(huge), rarely=True):
         rare = lane_by_lane(_reduce_huge, e.select(huge, angle, _HUGE), like=usual)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from tilery_compiler.backend import Stage
+from tilery_compiler.backend import CompileStage
 from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Function
@@ -58,23 +58,23 @@ class CpuTarget(Target):
         )
 
     @property
-    def stages(self) -> Mapping[str, Stage]:
+    def stages(self) -> Mapping[str, CompileStage]:
         machine, processor = self.machine, self.machine.processor
         assembly = partial(jit.assembly, processor=processor)
         machine_code = partial(jit.machine_code, processor=processor)
         return {
-            "cpu": Stage(
+            "cpu": CompileStage(
                 "optimized",
                 partial(prepare, machine=machine),
                 ("enable_fp_fusion",),
                 dialect=DIALECT,
             ),
-            "explanation": Stage(
+            "explanation": CompileStage(
                 "cpu", partial(explain, machine=machine), holds=str, suffix=".txt"
             ),
-            "llvm": Stage("cpu", self._llvm, ("extern_libs",), holds=str, suffix=".ll"),
-            "asm": Stage("llvm", assembly, holds=str, suffix=".s"),
-            "object": Stage("llvm", machine_code, holds=bytes, suffix=".o"),
+            "llvm": CompileStage("cpu", self._llvm, ("extern_libs",), holds=str, suffix=".ll"),
+            "asm": CompileStage("llvm", assembly, holds=str, suffix=".s"),
+            "object": CompileStage("llvm", machine_code, holds=bytes, suffix=".o"),
         }
 
     def _llvm(self, function: Function, extern_libs: Sequence[bytes]) -> str:

@@ -11,7 +11,7 @@ from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.diagnostics import Diagnostic, Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import clone, inputs
 from tilery_compiler.targets.cpu.codegen.combine import combines_vectors
 from tilery_compiler.targets.cpu.codegen.storage import Storage
@@ -92,14 +92,14 @@ def _whole_line(span: Span) -> Span:
     return replace(span, column=len(text) - len(text.lstrip()) + 1, length=len(text.strip()))
 
 
-def _outside_loops(block: Block) -> Iterator[Op]:
+def _outside_loops(block: Block) -> Iterator[Operation]:
     for op in block.ops:
         yield op
         if op.kind is ops.IF:
             yield from (inner for region in op.regions for inner in _outside_loops(region))
 
 
-def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[_Finding]:
+def _findings(op: Operation, analysis: AccessAnalysis, machine: Machine) -> Iterator[_Finding]:
     shape = op.args[0].shape if op.args else ()
     axis = vector_axis(shape)
     if op.kind in (ops.ATOMIC, ops.ATOMIC_CAS):
@@ -131,7 +131,7 @@ def _findings(op: Op, analysis: AccessAnalysis, machine: Machine) -> Iterator[_F
         yield _Finding("gather", cause, "use a slice if the indices are evenly spaced")
 
 
-def _atomic(op: Op, axis: int | None) -> Iterator[_Finding]:
+def _atomic(op: Operation, axis: int | None) -> Iterator[_Finding]:
     if op.attrs["scope"] != "program" and axis is None:
         cause = "it locks its memory against the other threads"
         yield _Finding("atomic", cause, "do it less often: once a program, with larger tiles")
@@ -147,7 +147,7 @@ def _atomic(op: Op, axis: int | None) -> Iterator[_Finding]:
         yield _Finding("scalar-loop", cause, "if they are sorted by place, sum over segments")
 
 
-def _addresses(op: Op, axis: int, analysis: AccessAnalysis) -> Iterator[_Finding]:
+def _addresses(op: Operation, axis: int, analysis: AccessAnalysis) -> Iterator[_Finding]:
     code = "gather" if op.kind is ops.LOAD else "scatter"
     hint = made_by(usual(op.args[0]), CONTIGUOUS, STRIDED)
     # Loads take small steps with a shuffle, but stores only a step of -1.

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.targets.cpu.ops import INTERVAL, PREFETCHING, STREAMED
 
 #: The operand whose lanes each of these ops leaves in their places.
@@ -18,13 +18,13 @@ class Flows:
 
     def __init__(self, function: Function) -> None:
         self._onward: defaultdict[Value, list[Value]] = defaultdict(list)
-        self._stores: defaultdict[Value, list[Op]] = defaultdict(list)
-        self._carriers: dict[Value, Op] = {}
+        self._stores: defaultdict[Value, list[Operation]] = defaultdict(list)
+        self._carriers: dict[Value, Operation] = {}
         self._escaping: set[Value] = set()
         for op in function.body.walk():
             self._record(op)
 
-    def _record(self, op: Op) -> None:
+    def _record(self, op: Operation) -> None:
         if op.kind in ops.CONTROL_FLOW:
             for sources, defined in ops.joins(op):
                 for source in sources:
@@ -42,7 +42,7 @@ class Flows:
                 else:
                     self._escaping.add(arg)
 
-    def destinations(self, tile: Value) -> tuple[list[Op], list[Op]]:
+    def destinations(self, tile: Value) -> tuple[list[Operation], list[Operation]]:
         """The stores that its lanes end in, and the loops that carry them. Empty if unknown."""
         reached = [tile]
         for value in reached:
@@ -52,7 +52,7 @@ class Flows:
         stores = [store for value in reached for store in self._stores[value]]
         return stores, [self._carriers[value] for value in reached if value in self._carriers]
 
-    def limit(self, tile: Value) -> Op | None:
+    def limit(self, tile: Value) -> Operation | None:
         """The `cpu.interval`, if there is one, outside which no lane is used."""
         stores, loops = self.destinations(tile)
         masks = {store["mask"] for store in stores}

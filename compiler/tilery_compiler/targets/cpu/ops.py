@@ -13,14 +13,14 @@ import numpy as np
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Dialect, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Dialect, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rules import require, types
 from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
 from tilery_compiler.targets.cpu.dot_instructions import LEAST_DEPTH, NARROW_TYPES
 from tilery_compiler.targets.cpu.layout import row_shape
 
 
-def _contiguous(op: Op) -> list[Type]:
+def _contiguous(op: Operation) -> list[Type]:
     pointers, guard, starts, *pitch = types(op.args)
     require(pitch in ([], [Type(I64)]), "needs a count of elements")
     rows = row_shape(pointers.shape)
@@ -30,7 +30,7 @@ def _contiguous(op: Op) -> list[Type]:
     return [pointers]
 
 
-def _interval(op: Op) -> list[Type]:
+def _interval(op: Operation) -> list[Type]:
     mask, guard, low, high, within = types(op.args)
     rows = row_shape(mask.shape)
     require([guard, low, high] == [Type(t, rows) for t in (BOOL, I64, I64)], "needs a row's bounds")
@@ -42,7 +42,7 @@ def _places(tile: Array) -> Array:
     return np.indices(tile.shape, sparse=True)[long_axes(tile.shape)[-1]]
 
 
-def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
+def _check_contiguous(op: Operation, args: Sequence[Array]) -> Array:
     pointers, guard, starts, *pitch = args
     steps = _places(pointers) * (pitch[0] if pitch else op.attrs.get("step", 1))
     claimed = starts + (steps * op.result.pointee.size).astype(np.uint64)
@@ -50,7 +50,7 @@ def _check_contiguous(op: Op, args: Sequence[Array]) -> Array:
     return pointers
 
 
-def _check_interval(op: Op, args: Sequence[Array]) -> Array:
+def _check_interval(op: Operation, args: Sequence[Array]) -> Array:
     mask, guard, low, high, within = args
     claimed = (low <= _places(mask)) & (_places(mask) < high) & within
     assert np.all((mask == claimed) | ~guard), f"{op.span}: the mask is not that interval"
@@ -88,13 +88,13 @@ INTERVAL = OpDef(
 HINTS = (CONTIGUOUS, STRIDED, PITCHED, INTERVAL)
 
 
-def _interior(op: Op) -> list[Type]:
+def _interior(op: Operation) -> list[Type]:
     tile, plain, inside = types(op.args)
     require(tile == plain and inside == Type(BOOL, tile.shape), "needs two like tiles and a mask")
     return [tile]
 
 
-def _check_interior(op: Op, args: Sequence[Array]) -> Array:
+def _check_interior(op: Operation, args: Sequence[Array]) -> Array:
     tile, plain, inside = args
     assert np.all((tile == plain) | ~inside), f"{op.span}: the tiles differ inside"
     return tile
@@ -111,47 +111,47 @@ def usual(tile: Value) -> Value:
     return tile.op["plain"] if tile.op and tile.op.kind is INTERIOR else tile
 
 
-def _count(op: Op) -> list[Type]:
+def _count(op: Operation) -> list[Type]:
     require(types(op.args) == [Type(I64)], "needs a count")
     return [Type(I64)]
 
 
-def _interleaved(op: Op) -> list[Type]:
+def _interleaved(op: Operation) -> list[Type]:
     first, second = types(op.args)
     require(first == second and first.shape[-1:] > (1,), "needs two tiles of one type, with rows")
     return [Type(first.element, (*first.shape[:-1], 2 * first.shape[-1]))]
 
 
-def _histogram(op: Op) -> list[Type]:
+def _histogram(op: Operation) -> list[Type]:
     (values,) = types(op.args)
     require(values.element is I64 and len(values.shape) == 1, "needs a row of `i64`")
     return [Type(I32, (op.attrs["size"],))]
 
 
-def _evaluate_histogram(op: Op, args: Sequence[Array]) -> Array:
+def _evaluate_histogram(op: Operation, args: Sequence[Array]) -> Array:
     (values,), size = args, op.attrs["size"]
     return np.bincount(values[(values >= 0) & (values < size)], minlength=size).astype(np.int32)
 
 
-def _prefetching(op: Op) -> list[Type]:
+def _prefetching(op: Operation) -> list[Type]:
     tile, *rows = types(op.args)
     require(all(row.shape == row_shape(tile.shape) for row in rows), "needs each row's start")
     return [tile]
 
 
-def _streamed(op: Op) -> list[Type]:
+def _streamed(op: Operation) -> list[Type]:
     tile, condition = types(op.args)
     require(condition == Type(BOOL), "needs a scalar condition")
     return [tile]
 
 
-def _upcoming(op: Op) -> list[Type]:
+def _upcoming(op: Operation) -> list[Type]:
     starts, ends = types(op.args)
     require(starts.element.kind == "pointer" and ends.element is I64, "needs starts and ends")
     return [starts]
 
 
-def _product(op: Op) -> list[Type]:
+def _product(op: Operation) -> list[Type]:
     counts = op["rows"], op["columns"], op["depth"]
     require(types(counts) == [Type(I64)] * 3, "needs counts of rows, columns and depth")
     require(all(tile.op and tile.op.kind is UPCOMING for tile in op.rest), "needs `cpu.upcoming`")
@@ -167,13 +167,13 @@ def _product(op: Op) -> list[Type]:
     return list(ops.DOT.infer(replace(op, args=[a, b, total])))
 
 
-def is_packed(product: Op) -> bool:
+def is_packed(product: Operation) -> bool:
     """Whether it takes its operands as they are, and packs them for a dot instruction."""
     is_narrow = any(tile.element is not product["accumulator"].element for tile in product.args[:2])
     return is_narrow or bool(product.attrs.get("transposed"))
 
 
-def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
+def _evaluate_product(op: Operation, args: Sequence[Array]) -> Array:
     assert ops.DOT.evaluate is not None
     a, b, accumulator, rows, columns, depth, *_ = args
     b = b.mT if op.attrs.get("transposed") else b
@@ -184,7 +184,7 @@ def _evaluate_product(op: Op, args: Sequence[Array]) -> Array:
     return result
 
 
-def _first(_: Op, args: Sequence[Array]) -> Array:
+def _first(_: Operation, args: Sequence[Array]) -> Array:
     return args[0]
 
 
@@ -231,7 +231,7 @@ PRODUCT = OpDef(
 )  # fmt: skip
 
 
-def _migrate(op: Op) -> list[Op]:
+def _migrate(op: Operation) -> list[Operation]:
     """In version 1, a product took the starts and ends of upcoming rows itself."""
     if op.kind is not PRODUCT:
         return []
@@ -259,6 +259,6 @@ DIALECT = Dialect(
 )
 
 
-def merged_op(function: Function) -> Op | None:
+def merged_op(function: Function) -> Operation | None:
     """Its `cpu.merged`, if it runs several programs as one."""
     return next((op for op in function.body.ops if op.kind is MERGED), None)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 
-from tilery_compiler.backend import FIRST_STAGE, Argument, Grid, Stage
+from tilery_compiler.backend import FIRST_STAGE, Argument, CompileStage, Grid
 from tilery_compiler.backend.target import DeviceProperties, Target, target_named, unknown_target
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Function
@@ -36,7 +36,7 @@ class InterpreterTarget(Target):
         return target_named("cpu").properties
 
     @property
-    def stages(self) -> Mapping[str, Stage]:
+    def stages(self) -> Mapping[str, CompileStage]:
         return {}
 
     def load(self, artifact: Function, extern_libs: Sequence[bytes] = ()) -> Debugger:

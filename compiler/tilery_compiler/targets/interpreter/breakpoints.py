@@ -9,17 +9,19 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import BoundedPointer, Grid
 from tilery_compiler.checking.arrays import ArrayMemory
 from tilery_compiler.host_memory import array_at
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import Array
 
 #: The most elements that the summary shows of a variable. The debugger shows them all.
 _SHOWN = 8
 
 
-def stop(op: Op, args: Sequence[Array], program: Grid, memories: Mapping[Value, Memory]) -> None:
+def stop(
+    op: Operation, args: Sequence[Array], program: Grid, memories: Mapping[Value, BoundedPointer]
+) -> None:
     variables = json.loads(op.attrs["constants"])
     for name, value, array in zip(op.attrs["names"].split(), op.args, args, strict=True):
         memory = memories.get(value)

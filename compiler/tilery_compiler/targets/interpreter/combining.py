@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op
+from tilery_compiler.ir.core import Block, Operation
 from tilery_compiler.ir.types import Array
 
 #: Takes the earlier lanes of each tile, then the later ones, all in arrays of one shape.
@@ -34,7 +34,7 @@ def over_lanes(region: Block, run: Combine) -> Combine:
     return at_once if all(map(_runs_on_arrays, region.walk())) else one_by_one
 
 
-def _runs_on_arrays(op: Op) -> bool:
+def _runs_on_arrays(op: Operation) -> bool:
     lanewise = op.kind.elementwise or op.kind in (ops.CALL, ops.IF, *_SAME_IN_ALL_LANES)
     return lanewise and not any(result.shape for result in op.results)
 

@@ -7,7 +7,7 @@ from ctypes import CFUNCTYPE, c_int64, c_void_p
 
 import numpy as np
 
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import Array
 from tilery_compiler.llvm import extern, jit
 from tilery_compiler.llvm.host import HostEmitter
@@ -15,7 +15,7 @@ from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 
 
 class ExternCall:
-    def __init__(self, op: Op, libraries: Sequence[bytes]) -> None:
+    def __init__(self, op: Operation, libraries: Sequence[bytes]) -> None:
         self._dtype, e = op.result.dtype, HostEmitter()
         names = [f"%array{place}" for place in range(len(op.args) + 1)]
         with e.loop(0, e.named("%count", "i64")) as lane:

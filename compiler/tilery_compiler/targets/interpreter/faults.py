@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import BoundedPointer, Grid
 from tilery_compiler.checking.arrays import (
     ArrayMemory,
     access_name,
@@ -19,22 +19,22 @@ from tilery_compiler.checking.arrays import (
 )
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.interpreter.overflow import Wrapped
 from tilery_compiler.targets.interpreter.races import Race
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessRun:
     """One run of a load, store or atomic. A `place` counts among its active lanes."""
 
-    op: Op
+    op: Operation
     program: Grid
     pointers: Array
     mask: Array
     #: By name, the arguments from which its pointers may derive.
-    memories: Mapping[str, Memory]
+    memories: Mapping[str, BoundedPointer]
 
     @cached_property
     def addresses(self) -> Array:
@@ -59,13 +59,13 @@ class Access:
         return out_of_bounds(self.name(place), self.op.span, address, self.size, self.memories)
 
 
-def _distance(memory: Memory, address: int) -> int:
+def _distance(memory: BoundedPointer, address: int) -> int:
     area = footprint(memory)
     start = memory.address + area.start
     return max(start - address, address - (start + area.size - 1), 0)
 
 
-def check_overflow(access: Access, wrapped: Wrapped) -> None:
+def check_overflow(access: AccessRun, wrapped: Wrapped) -> None:
     meant = wrapped.exact[access.mask].astype(np.uint64)
     if (wrong := meant != access.addresses).any():
         place, culprit = int(wrong.argmax()), wrapped.culprit
@@ -79,7 +79,7 @@ def check_overflow(access: Access, wrapped: Wrapped) -> None:
         )
 
 
-def check_views(access: Access) -> None:
+def check_views(access: AccessRun) -> None:
     """A raw pointer can reach all of an allocation, but is meant for the view that was passed."""
     inside = np.zeros(access.addresses.shape, bool)
     for memory in access.memories.values():
@@ -88,7 +88,7 @@ def check_views(access: Access) -> None:
         raise access.outside(int(inside.argmin()))
 
 
-def check_written(access: Access) -> None:
+def check_written(access: AccessRun) -> None:
     """Refuses a read of an output's elements that have no value, and notes those that get one."""
     op = access.op
     for memory in access.memories.values():
@@ -113,7 +113,7 @@ def check_written(access: Access) -> None:
             )
 
 
-def race_error(access: Access, race: Race) -> KernelError:
+def race_error(access: AccessRun, race: Race) -> KernelError:
     (other, program), op = race.earlier, access.op
     element = access.element(int(access.addresses[race.place]))
     verbs = {ops.LOAD: "reads", ops.STORE: "writes"}

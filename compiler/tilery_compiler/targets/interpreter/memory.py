@@ -13,12 +13,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import BoundedPointer, Grid
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.host_memory import items_at, turns
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, OpDef, Operation, Value
 from tilery_compiler.ir.numerics import bits_of
 from tilery_compiler.ir.types import BOOL, Array, DType
 from tilery_compiler.targets.interpreter import faults
@@ -58,7 +58,7 @@ class AddressSpace:
 
     def __init__(
         self,
-        memories: Mapping[Value, Memory],
+        memories: Mapping[Value, BoundedPointer],
         origins: Callable[[Value], Collection[Value | None]],
         races: RaceDetector | None,
     ) -> None:
@@ -66,7 +66,9 @@ class AddressSpace:
         self._origins = origins
         self._races = races
 
-    def reach(self, op: Op, args: Sequence[Array], place: Grid, wrapped: Wrapped | None) -> Cells:
+    def reach(
+        self, op: Operation, args: Sequence[Array], place: Grid, wrapped: Wrapped | None
+    ) -> Cells:
         """The cells of the active lanes of the access `op`. Raises `KernelError` for a bad one."""
         (pointers, mask, *data), origins = args, self._origins(op.args[0])
         reachable = {
@@ -74,7 +76,7 @@ class AddressSpace:
             for number, (param, memory) in enumerate(self.memories.items())
             if param in origins
         }
-        access = faults.Access(op, place, pointers, mask, reachable)
+        access = faults.AccessRun(op, place, pointers, mask, reachable)
         if wrapped:
             faults.check_overflow(access, wrapped)
         if self._races and None not in origins:
@@ -89,7 +91,7 @@ class AddressSpace:
         return cells
 
 
-def _check_safe(access: faults.Access, *, may_be_anywhere: bool) -> None:
+def _check_safe(access: faults.AccessRun, *, may_be_anywhere: bool) -> None:
     op, addresses = access.op, access.addresses
     valid = np.zeros(addresses.shape, bool)
     for memory in access.memories.values():
@@ -124,18 +126,18 @@ def _probe(address: int, write: bool) -> bool:
             return False
 
 
-def _load(op: Op, cells: Cells, mask: Array, other: Array) -> list[Array]:
+def _load(op: Operation, cells: Cells, mask: Array, other: Array) -> list[Array]:
     result = other.copy()
     result[mask] = cells.read()
     return [result]
 
 
-def _store(op: Op, cells: Cells, mask: Array, values: Array) -> list[Array]:
+def _store(op: Operation, cells: Cells, mask: Array, values: Array) -> list[Array]:
     cells.write(values[mask])
     return []
 
 
-def _atomic(op: Op, cells: Cells, mask: Array, *data: Array) -> list[Array]:
+def _atomic(op: Operation, cells: Cells, mask: Array, *data: Array) -> list[Array]:
     operands = [values[mask] for values in data]
     seen = np.empty_like(operands[0])
     for lanes in turns(cells.offsets):
@@ -146,7 +148,7 @@ def _atomic(op: Op, cells: Cells, mask: Array, *data: Array) -> list[Array]:
     return [result]
 
 
-def _updated(op: Op, old: Array, *operands: Array) -> Array:
+def _updated(op: Operation, old: Array, *operands: Array) -> Array:
     if op.kind is ops.ATOMIC_CAS:
         expected, new = operands
         return np.where(bits_of(old) == bits_of(expected), new, old)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, OpDef
+from tilery_compiler.ir.core import OpDef, Operation
 from tilery_compiler.ir.types import Array
 
 _ARITHMETIC: dict[OpDef, Callable[..., Array]] = {
@@ -32,7 +32,7 @@ class Wrapped(NamedTuple):
     actual: Array
     #: As `i64`, pointers too.
     exact: Array
-    culprit: Op
+    culprit: Operation
 
 
 class Overflows:
@@ -44,7 +44,7 @@ class Overflows:
     def of(self, array: Array) -> Wrapped | None:
         return self._records.get(id(array))
 
-    def follow(self, op: Op, args: Sequence[Array], result: Array) -> None:
+    def follow(self, op: Operation, args: Sequence[Array], result: Array) -> None:
         if op.kind not in _FOLLOWED or result.dtype.kind not in "iu" or result.itemsize < 4:
             return
         records = list(map(self.of, args)) if self._records else [None] * len(args)
@@ -67,7 +67,7 @@ class Overflows:
             self._records[id(result)] = Wrapped(result, ideal, culprit)
 
 
-def _may_wrap(op: Op, args: Sequence[Array], result: Array) -> bool:
+def _may_wrap(op: Operation, args: Sequence[Array], result: Array) -> bool:
     if op.kind is ops.CAST:
         return args[0].dtype.kind in "iu" and args[0].itemsize > result.itemsize
     return op.kind in _ARITHMETIC and result.itemsize == 4

@@ -11,10 +11,10 @@ import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.spin_loops import SpinLoop, spin_loops
-from tilery_compiler.backend import Argument, Grid, Memory, assertion_failure, show
+from tilery_compiler.backend import Argument, BoundedPointer, Grid, assertion_failure, show
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.ir import numerics, ops
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
 from tilery_compiler.ir.types import F64, Array
 from tilery_compiler.passes.arrays import with_pointers
 from tilery_compiler.passes.assembly import refuse_assembly
@@ -32,12 +32,12 @@ from tilery_compiler.targets.interpreter.races import RaceDetector, Sharing
 
 #: Called after each op outside the regions of `reduce` and `scan`. The op's operands and results,
 #: and all else in scope, are in `program.values`.
-Observer: TypeAlias = Callable[["Program", Op], None]
+Observer: TypeAlias = Callable[["Program", Operation], None]
 
-_Handler: TypeAlias = Callable[["Program", Op, list[Array]], Sequence[Array]]
+_Handler: TypeAlias = Callable[["Program", Operation, list[Array]], Sequence[Array]]
 #: Pauses as a `Coroutine` does, and gives results.
 _Steps: TypeAlias = Generator[KernelError | None, None, Sequence[Array]]
-_Externs: TypeAlias = Mapping[Op, Callable[[Sequence[Array]], Array]]
+_Externs: TypeAlias = Mapping[Operation, Callable[[Sequence[Array]], Array]]
 
 
 class Interpreter:
@@ -71,7 +71,7 @@ class Interpreter:
         With `programs`, only those of the grid run.
         """
         given = dict(zip(self._function.params, arguments, strict=True))
-        memories = {param: arg for param, arg in given.items() if isinstance(arg, Memory)}
+        memories = {param: arg for param, arg in given.items() if isinstance(arg, BoundedPointer)}
         races = RaceDetector(self._sharing, memories) if strict else None
         space = AddressSpace(memories, self._origins, races)
         width, height, _ = grid
@@ -112,7 +112,7 @@ def _order(count: int, seed: int | None) -> Iterator[int]:
 
 
 def _scalar(param: Value, argument: Argument) -> Array:
-    if isinstance(argument, Memory):
+    if isinstance(argument, BoundedPointer):
         return np.array(argument.address, np.uint64)
     if param.element.kind == "float":
         return numerics.cast(np.array(argument, np.float64), F64, param.dtype)
@@ -136,7 +136,7 @@ class Program:
         self.externs = externs
         self.values: dict[Value, Array] = {}
         self.overflows: Overflows | None = None
-        self.spin_loops: Mapping[Op, SpinLoop] = {}
+        self.spin_loops: Mapping[Operation, SpinLoop] = {}
         #: For each spin loop that is running, what its present trip has read.
         self.polls: dict[SpinLoop, list[bytes]] = {}
         self._observe = observe
@@ -160,7 +160,7 @@ class Program:
                 self._observe(self, op)
         return [values[result] for result in block.results]
 
-    def combiner(self, op: Op) -> combining.Combine:
+    def combiner(self, op: Operation) -> combining.Combine:
         """The region of a `reduce` or `scan`, as a function of whole arrays of lanes."""
         unobserved = Program(self.place, self.grid, self.space, self.externs, None)
         unobserved.values = self.values
@@ -177,7 +177,7 @@ def _result(steps: _Steps) -> list[Array]:
     raise AssertionError("a combiner has paused")
 
 
-def _if(program: Program, op: Op, args: list[Array]) -> _Steps:
+def _if(program: Program, op: Operation, args: list[Array]) -> _Steps:
     (condition,), (then, otherwise) = args, op.regions
     if not condition.ndim:
         return (yield from program.run(then if condition else otherwise))
@@ -186,7 +186,7 @@ def _if(program: Program, op: Op, args: list[Array]) -> _Steps:
     return [np.where(condition, first, second) for first, second in sides]
 
 
-def _for(program: Program, op: Op, args: list[Array]) -> _Steps:
+def _for(program: Program, op: Operation, args: list[Array]) -> _Steps:
     (start, stop, step), carried = map(int, args[:3]), args[3:]
     for index in range(start, stop, step) if step else ():
         carried = [
@@ -195,7 +195,7 @@ def _for(program: Program, op: Op, args: list[Array]) -> _Steps:
     return carried
 
 
-def _while(program: Program, op: Op, args: list[Array]) -> _Steps:
+def _while(program: Program, op: Operation, args: list[Array]) -> _Steps:
     (again, *carried), loop, last = args, program.spin_loops.get(op), None
     while again:
         if loop:
@@ -210,23 +210,23 @@ def _while(program: Program, op: Op, args: list[Array]) -> _Steps:
     return carried
 
 
-def _assert(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+def _assert(program: Program, op: Operation, args: list[Array]) -> Sequence[Array]:
     if not args[0]:
         raise assertion_failure(op.attrs["message"], op.span, program.place)
     return []
 
 
-def _print(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+def _print(program: Program, op: Operation, args: list[Array]) -> Sequence[Array]:
     show(op.attrs["prefix"], args, program.place, hex=op.attrs["hex"])
     return []
 
 
-def _breakpoint(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+def _breakpoint(program: Program, op: Operation, args: list[Array]) -> Sequence[Array]:
     breakpoints.stop(op, args, program.place, program.space.memories)
     return []
 
 
-def _access(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
+def _access(program: Program, op: Operation, args: list[Array]) -> Sequence[Array]:
     wrapped = program.overflows.of(args[0]) if program.overflows else None
     cells = program.space.reach(op, args, program.place, wrapped)
     results = ACCESSES[op.kind](op, cells, *args[1:])
@@ -236,7 +236,7 @@ def _access(program: Program, op: Op, args: list[Array]) -> Sequence[Array]:
     return results
 
 
-_CONTROL: dict[OpDef, Callable[[Program, Op, list[Array]], _Steps]] = {
+_CONTROL: dict[OpDef, Callable[[Program, Operation, list[Array]], _Steps]] = {
     ops.CALL: lambda program, op, _: program.run(op.regions[0]),
     ops.IF: _if,
     ops.FOR: _for,

@@ -18,10 +18,10 @@ import numpy as np
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.spin_loops import is_synchronizing
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import BoundedPointer, Grid
 from tilery_compiler.host_memory import merged_spans
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import use_counts
 from tilery_compiler.ir.types import Array
 
@@ -31,7 +31,7 @@ _PAGE_BITS = 12
 
 
 class Event(NamedTuple):
-    op: Op
+    op: Operation
     program: Grid
 
 
@@ -73,7 +73,7 @@ class Sharing:
     written: frozenset[Value]
     #: By parameter, the bytes of the smallest access through it.
     grains: Mapping[Value | None, int]
-    acquiring: frozenset[Op]
+    acquiring: frozenset[Operation]
 
     @classmethod
     def of(cls, function: Function, memory: MemoryAnalysis) -> Sharing:
@@ -94,7 +94,7 @@ class Sharing:
 class RaceDetector:
     """For one launch. Sets of events are the bits of integers."""
 
-    def __init__(self, sharing: Sharing, memories: Mapping[Value, Memory]) -> None:
+    def __init__(self, sharing: Sharing, memories: Mapping[Value, BoundedPointer]) -> None:
         self._acquiring = sharing.acquiring
         self._shadows = list(_shadows(sharing, memories))
         self._events: list[Event | None] = [None]
@@ -111,7 +111,9 @@ class RaceDetector:
         """What the present program has done or acquired."""
         return self._acquired | (1 << len(self._events)) - (1 << self._first)
 
-    def access(self, op: Op, addresses: Array, unchanged: Callable[[], Array]) -> Race | None:
+    def access(
+        self, op: Operation, addresses: Array, unchanged: Callable[[], Array]
+    ) -> Race | None:
         """Call it before `op` runs. For a store, `unchanged` tells the lanes that change no bit."""
         if not addresses.size:
             return None
@@ -129,7 +131,7 @@ class RaceDetector:
 
     def _record(
         self,
-        op: Op,
+        op: Operation,
         shadow: _Shadow,
         addresses: Array,
         places: Array,
@@ -163,7 +165,7 @@ class RaceDetector:
             foreign &= ~np.isin(events, known)
         return foreign
 
-    def _synchronize(self, op: Op, addresses: list[int]) -> None:
+    def _synchronize(self, op: Operation, addresses: list[int]) -> None:
         if op in self._acquiring:
             for address in addresses:
                 self._acquired |= self._released.get(address, 0)
@@ -173,7 +175,7 @@ class RaceDetector:
                 self._released[address] = self._released.get(address, 0) | done
 
 
-def _shadows(sharing: Sharing, memories: Mapping[Value, Memory]) -> Iterator[_Shadow]:
+def _shadows(sharing: Sharing, memories: Mapping[Value, BoundedPointer]) -> Iterator[_Shadow]:
     """One for each stretch of memory that may be written, whichever arguments lead to it."""
     for start, stop in merged_spans((memories[p].start, memories[p].stop) for p in sharing.written):
         meeting = [p for p, m in memories.items() if m.start < stop and start < m.stop]

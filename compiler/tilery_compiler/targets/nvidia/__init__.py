@@ -18,7 +18,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from tilery_compiler.backend import Executable, OutOfResources, Stage
+from tilery_compiler.backend import CompileStage, Executable, OutOfResources
 from tilery_compiler.backend.devices import Device
 from tilery_compiler.backend.profiles import Profiler
 from tilery_compiler.backend.target import TYPICAL, DeviceProperties, Target
@@ -66,15 +66,17 @@ class PtxTarget(Target):
         )
 
     @property
-    def stages(self) -> Mapping[str, Stage]:
+    def stages(self) -> Mapping[str, CompileStage]:
         chip = self.chip
         planning = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion")
         writing = ("num_warps", "num_ctas", "maxnreg", "extern_libs")
         return {
-            "cuda": Stage("optimized", partial(prepare, chip=chip), planning, dialect=DIALECT),
-            "llvm": Stage("cuda", self._llvm, writing, holds=str, suffix=".ll"),
-            "ptx": Stage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
-            "cubin": Stage(
+            "cuda": CompileStage(
+                "optimized", partial(prepare, chip=chip), planning, dialect=DIALECT
+            ),
+            "llvm": CompileStage("cuda", self._llvm, writing, holds=str, suffix=".ll"),
+            "ptx": CompileStage("llvm", partial(to_ptx, chip=chip), holds=str, suffix=".ptx"),
+            "cubin": CompileStage(
                 "ptx", lambda ptx: to_cubin(ptx, chip).code, holds=bytes, suffix=".cubin"
             ),
         }

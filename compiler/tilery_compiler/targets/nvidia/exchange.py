@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op
+from tilery_compiler.ir.core import Function, Operation
 from tilery_compiler.ir.types import I64, Element
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, leading, union
@@ -52,7 +52,7 @@ class Exchange:
         return list(itertools.accumulate(sizes, initial=0))
 
 
-def exchange_of(op: Op, layouts: Layouts) -> Exchange | None:
+def exchange_of(op: Operation, layouts: Layouts) -> Exchange | None:
     if op.kind is ops.PRINT:
         # One thread reserves the line, and tells the others where it is.
         scalar = TileLayout.over_threads((), (), layouts.warps)
@@ -68,12 +68,14 @@ def exchange_of(op: Op, layouts: Layouts) -> Exchange | None:
     return None
 
 
-def is_done_by_owners(op: Op) -> bool:
+def is_done_by_owners(op: Operation) -> bool:
     """Whether copies of a result could differ if each thread made its own."""
     return op.kind in (ops.ATOMIC, ops.ATOMIC_CAS) or bool(op.attrs.get("volatile") and op.results)
 
 
-def _across_warps(op: Op, elements: tuple[Element, ...], layout: TileLayout) -> Exchange | None:
+def _across_warps(
+    op: Operation, elements: tuple[Element, ...], layout: TileLayout
+) -> Exchange | None:
     """Each warp has a total for each line. Afterwards it has those of the other warps too."""
     along = axis_bits(layout.shape, op.attrs["axis"])
     among_warps = [basis for basis in layout.warp if basis in along]
@@ -92,7 +94,7 @@ def _across_warps(op: Op, elements: tuple[Element, ...], layout: TileLayout) -> 
     return Exchange(elements, source, target)
 
 
-def shared_size(op: Op, layouts: Layouts) -> int:
+def shared_size(op: Operation, layouts: Layouts) -> int:
     """The bytes of an op's result or scratch."""
     if (
         len(op.results) == 1
@@ -105,7 +107,7 @@ def shared_size(op: Op, layouts: Layouts) -> int:
     return plan.starts[-1] if plan else 0
 
 
-def extent(op: Op, layouts: Layouts) -> range:
+def extent(op: Operation, layouts: Layouts) -> range:
     """The addresses that the pass `allocate` has given to an op."""
     if "shared" not in op.attrs:
         return range(0)

@@ -26,7 +26,7 @@ from typing import TypeAlias
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import Shape
 
 Bases: TypeAlias = tuple[int, ...]
@@ -60,7 +60,7 @@ def follow(shape: Shape, new: Shape, origins: Sequence[int | None], place: int) 
     return place_of(new, [0 if origin is None else index[origin] for origin in origins])
 
 
-def result_axes(op: Op) -> list[int | None]:
+def result_axes(op: Operation) -> list[int | None]:
     """For each axis of the operand of a `permute` or a `broadcast`, that of the result."""
     origins = axis_origins(op) or []
     return [origins.index(axis) if axis in origins else None for axis in range(len(op["x"].shape))]
@@ -134,13 +134,13 @@ class TileLayout:
         kept = [other for other in range(len(self.shape)) if other != axis]
         return self.following(tuple(self.shape[other] for other in kept), kept)
 
-    def after(self, op: Op) -> TileLayout:
+    def after(self, op: Operation) -> TileLayout:
         """For the result of a `permute` or a `reshape` of a tile in this layout."""
         if op.kind is ops.PERMUTE:
             return self.following(op.result.shape, op.attrs["order"])
         return replace(self, shape=op.result.shape)
 
-    def before(self, op: Op) -> TileLayout:
+    def before(self, op: Operation) -> TileLayout:
         """For the operand of such an op, or of a `broadcast`, whose result has this layout."""
         if op.kind in (ops.PERMUTE, ops.BROADCAST):
             return self.following(op["x"].shape, result_axes(op))

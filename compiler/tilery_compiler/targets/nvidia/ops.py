@@ -10,7 +10,16 @@ from typing import Any
 
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Attributes, Block, Dialect, Effect, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import (
+    Attributes,
+    Block,
+    Dialect,
+    Effect,
+    Function,
+    OpDef,
+    Operation,
+    Value,
+)
 from tilery_compiler.ir.rules import shape_attribute, types
 from tilery_compiler.ir.types import BF16, F16, F32, I32, DType, Type
 from tilery_compiler.targets.nvidia.chip import Chip
@@ -61,7 +70,7 @@ DIALECT = Dialect(
 )
 
 
-def _declared_tile(op: Op) -> list[Type]:
+def _declared_tile(op: Operation) -> list[Type]:
     return [Type(op.attrs["type"], shape_attribute(op))]
 
 
@@ -137,31 +146,31 @@ FENCE = _action(
 )  # fmt: skip
 
 
-def is_asynchronous(op: Op) -> bool:
+def is_asynchronous(op: Operation) -> bool:
     """Whether TMA or a warpgroup does it, reaching shared memory by their own way."""
     return op.kind in (TMA_COPY, TMA_STORE) or op.attrs.get("unit") == "wgmma"
 
 
-def observes_other_writers(op: Op) -> bool:
+def observes_other_writers(op: Operation) -> bool:
     """Whether it may learn that another kernel or device has written memory during the launch."""
     is_told = op.attrs.get("order") in ACQUIRING or bool(op.attrs.get("volatile"))
     return is_told or op.kind is ops.ORDERED_ASM
 
 
-def atomic_bytes(op: Op, chip: Chip) -> int:
+def atomic_bytes(op: Operation, chip: Chip) -> int:
     """How much one instruction of an atomic op can update."""
     if adds_floats(op, chip) and chip.has_vector_atomics:
         return VECTOR_BYTES
     return 4 if adds_floats(op, chip) else op.result.dtype.size
 
 
-def adds_floats(op: Op, chip: Chip) -> bool:
+def adds_floats(op: Operation, chip: Chip) -> bool:
     """Whether an atomic op is a sum of floats for which the chip has an instruction."""
     dtypes = (F32, F16, BF16) if chip.has_vector_atomics else (F32, F16)
     return op.attrs.get("update") == "add" and op.result.dtype in dtypes
 
 
-def owner(tile: Value) -> Op:
+def owner(tile: Value) -> Operation:
     """The op to which a tile's shared memory is allotted."""
     assert tile.op is not None
     return owner(tile.op.args[0]) if tile.op.kind is SLOT else tile.op
@@ -194,7 +203,7 @@ class Layouts(dict[Value, TileLayout]):
                     self[result] = _declared(op, result)
 
 
-def _declared(op: Op, result: Value) -> TileLayout:
+def _declared(op: Operation, result: Value) -> TileLayout:
     layout = op.attrs.get("layout")
     if not isinstance(layout, TileLayout) or layout.shape != result.shape:
         raise CompileError("ir-invalid", f"`{op.kind}` lacks a valid `layout`", op.span)

@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tilery_compiler.ir.axes import operand_axes
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, I8, I32, U8
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.layout import Bases, TileLayout, axis_bits, log2
@@ -32,7 +32,7 @@ MMA_ROWS, MMA_COLUMNS, _MMA_STEP_BYTES = 16, 8, 32
 _FMA_STEP = 4
 
 
-def fits_tensor_cores(op: Op) -> bool:
+def fits_tensor_cores(op: Operation) -> bool:
     a, (rows, columns) = op.args[0], op.result.shape[-2:]
     return (
         (a.dtype, op.result.dtype) in _TYPES
@@ -43,8 +43,8 @@ def fits_tensor_cores(op: Op) -> bool:
 
 
 @dataclass(frozen=True)
-class Product:
-    op: Op
+class MatrixProduct:
+    op: Operation
 
     @property
     def unit(self) -> str:

@@ -6,7 +6,7 @@ from tilery.declared.building import stores
 from tilery.declared.building.extents import Extent
 from tilery.declared.building.integers import as_index
 from tilery.declared.building.local import Local
-from tilery.declared.building.site import Site, Write
+from tilery.declared.building.site import PendingWrite, Site
 from tilery.declared.graph import BORDERS, ZERO, Array, Node, Read, all_of, apply, is_within
 from tilery_compiler.ir.types import DType
 
@@ -28,7 +28,7 @@ def store(
     site: Site, subject: Array | Local, value: Node, mask: Node, *given: Node, adds: bool
 ) -> list[Local]:
     """Gives a local array as it is afterwards, with the value's type."""
-    write = Write(tuple(map(as_index, given)), value, site.guard(mask), adds, site.span)
+    write = PendingWrite(tuple(map(as_index, given)), value, site.guard(mask), adds, site.span)
     if isinstance(subject, Local):
         stores.check(site, subject.name, write, None)
         return [subject.written(write, value.dtype)]

@@ -28,7 +28,7 @@ from tilery.declared.graph import (
 from tilery.language import limits
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 
 _FUNCTIONS = {
     ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/", ops.NEG: "neg", ops.ABS: "abs",
@@ -43,7 +43,7 @@ class Blocks:
 
     def __init__(self, site: Site, parameters: Mapping[Value, Any]) -> None:
         self._site, self._values = site, dict(parameters)
-        self._loops: dict[Op, LoopBuilder] = {}
+        self._loops: dict[Operation, LoopBuilder] = {}
         self._depths: dict[Node, int] = {}
         self._steps = 0
 
@@ -83,7 +83,7 @@ class Blocks:
             self._depths[node] = 1 + max(map(self._depth, (*node.children, *stored)), default=0)
         return self._depths[node]
 
-    def _made(self, op: Op, args: list[Any]) -> Any:
+    def _made(self, op: Operation, args: list[Any]) -> Any:
         if op.kind in (COMPUTED, DECLARED):
             return op.attrs["build"](self._site, *args, *map(self._combiner, op.regions))
         if any(x.shape or x.element.kind == "pointer" for x in op.results):
@@ -110,7 +110,7 @@ class Blocks:
                 return []
         return apply(_FUNCTIONS[op.kind], *args)
 
-    def _branch(self, op: Op, condition: Node) -> list[Any]:
+    def _branch(self, op: Operation, condition: Node) -> list[Any]:
         site, outer, sides = self._site, self._site.conditions, []
         for region, test in zip(op.regions, (condition, apply("~", condition)), strict=True):
             site.conditions = (*outer, test)
@@ -118,7 +118,7 @@ class Blocks:
         site.conditions = outer
         return [_chosen(condition, *pair) for pair in zip(*sides, strict=True)]
 
-    def _loop(self, op: Op, args: list[Any]) -> list[Any]:
+    def _loop(self, op: Operation, args: list[Any]) -> list[Any]:
         (body,), is_for = op.regions, op.kind is ops.FOR
         if op not in self._loops:
             self._loops[op] = LoopBuilder(self._site, (is_for and body.params[0].name) or "trip")

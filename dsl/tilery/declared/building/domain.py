@@ -34,7 +34,7 @@ def holds(ranges: Iterable[Range]) -> Node:
     return all_of(is_within(*each) for each in ranges)
 
 
-class Domain:
+class AxisBounds:
     def __init__(self) -> None:
         #: Parents come first.
         self.ranges: dict[Axis, Range] = {}

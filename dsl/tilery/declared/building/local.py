@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tilery.declared.building.extents import Extent, extent_of
 from tilery.declared.building.integers import converted, length
-from tilery.declared.building.site import Site, Write
+from tilery.declared.building.site import PendingWrite, Site
 from tilery.declared.building.stores import store_of
 from tilery.declared.graph import (
     TRUE,
@@ -36,11 +36,11 @@ class Local:
     name: str
     dtype: DType
     extents: tuple[Extent, ...]
-    writes: tuple[Write, ...] = ()
+    writes: tuple[PendingWrite, ...] = ()
     #: The indices of the loops around its last store.
     axes: Axes = frozenset()
 
-    def written(self, write: Write, dtype: DType) -> Local:
+    def written(self, write: PendingWrite, dtype: DType) -> Local:
         site, earlier = self.site, self.writes
         extents = map(self._grown, self.extents, write.indices)
         if write.guard is TRUE and not write.adds and _is_plain(write.indices):
@@ -70,7 +70,7 @@ class Local:
         shared = next((n for n, (x, y) in pairs if x is not y), None)
         shared = min(len(self.writes), len(other.writes)) if shared is None else shared
 
-        def guarded(write: Write, test: Node) -> Write:
+        def guarded(write: PendingWrite, test: Node) -> PendingWrite:
             guard = all_of([*conjuncts(write.guard), *conjuncts(test)])
             if guard is not write.guard and site.domain.declared(test.axes):
                 message = "a condition that has axes cannot choose between local arrays"
@@ -90,7 +90,7 @@ class Local:
 
     @cached_property
     def array(self) -> Array:
-        def final(write: Write) -> Write:
+        def final(write: PendingWrite) -> PendingWrite:
             value = converted(write.value, self.dtype)
             return write._replace(indices=self.shifted(write.indices), value=value)
 

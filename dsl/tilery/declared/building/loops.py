@@ -10,7 +10,7 @@ from tilery.declared.affine import affine
 from tilery.declared.building.domain import parents_of
 from tilery.declared.building.integers import as_index
 from tilery.declared.building.local import Local
-from tilery.declared.building.site import Site, Write
+from tilery.declared.building.site import PendingWrite, Site
 from tilery.declared.graph import (
     TRUE,
     ZERO,
@@ -166,7 +166,7 @@ class _Carried:
 
     def holding(self, value: Node) -> Local:
         site = self._site
-        write = Write(self._axes, value, TRUE, False, site.span)
+        write = PendingWrite(self._axes, value, TRUE, False, site.span)
         return replace(self._local, dtype=value.dtype, writes=(write,), axes=frozenset(site.loops))
 
     def following(self, local: object, index: Axis) -> Node:

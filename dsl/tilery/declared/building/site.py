@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilery.declared.building.domain import Domain
+from tilery.declared.building.domain import AxisBounds
 from tilery.declared.building.integers import Signs
 from tilery.declared.graph import Array, Assertion, Axis, Loop, Node, all_of, conjuncts
 from tilery_compiler.diagnostics import CompileError, Span
@@ -28,7 +28,7 @@ DECLARED = _Private(
 )
 
 
-class Write(NamedTuple):
+class PendingWrite(NamedTuple):
     """A store whose ranges are still to be found."""
 
     indices: tuple[Node, ...]
@@ -47,7 +47,7 @@ class Site:
         #: Stands for the present op, in each walk of a loop's body.
         self.place: Hashable = None
         self.signs = Signs(sizes)
-        self.domain = Domain()
+        self.domain = AxisBounds()
         self.axis_names: dict[str, Span] = {}
         #: The axis k of each declared `start + step * k`, or of itself.
         self.axis_values: dict[Node, Axis] = {}
@@ -58,7 +58,7 @@ class Site:
         #: By its index, the conditions with axes under which each `while` makes a trip.
         self.uneven: dict[Axis, set[Node]] = {}
         self.conditions: tuple[Node, ...] = ()
-        self.writes: list[tuple[Array, Write]] = []
+        self.writes: list[tuple[Array, PendingWrite]] = []
         self.assertions: list[Assertion] = []
         #: Errors that may go away when a loop's variables turn out to have more axes.
         self.doubts: list[CompileError] = []

@@ -8,11 +8,11 @@ from tilery.declared.affine import affine
 from tilery.declared.building.collisions import colliding_axes
 from tilery.declared.building.domain import parents_of
 from tilery.declared.building.integers import length
-from tilery.declared.building.site import Site, Write
+from tilery.declared.building.site import PendingWrite, Site
 from tilery.declared.graph import ONE, Axis, Node, Range, Store, axes_of
 
 
-def store_of(site: Site, write: Write) -> Store:
+def store_of(site: Site, write: PendingWrite) -> Store:
     domain = site.domain
     used = domain.declared(axes_of([write.indices, write.value, write.guard]))
     # A sum has a term for each tuple, while storing one value again changes nothing.
@@ -21,7 +21,7 @@ def store_of(site: Site, write: Write) -> Store:
     return Store(indices, value, tuple(ranges), guard, adds, loops, span)
 
 
-def check(site: Site, name: str, write: Write, shape: Sequence[Node] | None) -> None:
+def check(site: Site, name: str, write: PendingWrite, shape: Sequence[Node] | None) -> None:
     if write.adds:
         return
     domain, placed = site.domain, axes_of(write.indices)

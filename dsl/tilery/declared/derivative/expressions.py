@@ -52,7 +52,7 @@ _STEMS: dict[object, str] = {"sum": "total", "max": "peak", "min": "least", "pro
 Text = tuple[str, int]
 
 
-class Names:
+class VariableNames:
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = {*taken, *_WORDS, *keyword.kwlist, *tile_names(), *combining.FUNCTIONS}
 
@@ -66,7 +66,9 @@ class Names:
 class Writer:
     """Gives the text of values, and adds the statements that they need to `lines`."""
 
-    def __init__(self, space: Space, names: Names, parameters: Iterable[str], file: Names) -> None:
+    def __init__(
+        self, space: Space, names: VariableNames, parameters: Iterable[str], file: VariableNames
+    ) -> None:
         """`file` names the helpers, which all kernels share."""
         self._file = file
         self._space, self.names, self._parameters = space, names, {*parameters}

@@ -9,7 +9,7 @@ from tilery.declared.building.integers import length
 from tilery.declared.derivative.algebra import both
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.space import Space
-from tilery.declared.derivative.terms import Term, summed
+from tilery.declared.derivative.terms import AdjointTerm, summed
 from tilery.declared.graph import (
     FALSE,
     Apply,
@@ -33,7 +33,7 @@ _HOLE = Axis("")
 
 def gathered(
     rebind: Rebinder, store: Store, element: Sequence[Node], *, searches: bool = False
-) -> Term | None:
+) -> AdjointTerm | None:
     """The sum of the values that go to an element, if the indices can be solved for axes.
 
     If it `searches`, an index that cannot be solved is compared with the element's instead.
@@ -66,12 +66,12 @@ def gathered(
             return None
     axes = rebind.space.closure(axes_of(element))
     if guard is FALSE:
-        return Term(const(0, value.dtype), FALSE, axes)
+        return AdjointTerm(const(0, value.dtype), FALSE, axes)
     if not ranges:
-        return Term(rebind(value), rebind(guard), axes)
+        return AdjointTerm(rebind(value), rebind(guard), axes)
     whole = rebind(Reduce("sum", (value,), ranges, guard))
     assert isinstance(whole, Reduce)
-    terms = Term(whole.operands[0], whole.guard, frozenset(whole.binds))
+    terms = AdjointTerm(whole.operands[0], whole.guard, frozenset(whole.binds))
     return summed(rebind.space, terms, frozenset())._replace(axes=axes)
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from tilery.declared.derivative import saving
 from tilery.declared.derivative.algebra import plus, wide
-from tilery.declared.derivative.keeping import Keeper
+from tilery.declared.derivative.keeping import ValueKeeper
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.settling import Recurrence, Settler
 from tilery.declared.derivative.space import Space
 from tilery.declared.derivative.stores import seeds
 from tilery.declared.derivative.sweep import Sweep, active_among, in_order
-from tilery.declared.derivative.terms import Term
+from tilery.declared.derivative.terms import AdjointTerm
 from tilery.declared.derivative.transposing import element, transposed
 from tilery.declared.graph import TRUE, ZERO, Array, Graph, Loop, Node, Read, Store, arrays_in, walk
 
@@ -50,7 +50,7 @@ def gradient_of(
     outputs = {array: settler.stores(stores) for array, stores in floats.items()}
     inputs = [array for array in given if array.name in wanted]
     rebind = Rebinder(space)
-    keeper = Keeper(space, _accesses(outputs.values()), graph.span)
+    keeper = ValueKeeper(space, _accesses(outputs.values()), graph.span)
     saves = saves and _can_be_written(graph)
     saved, residuals = dict[Node, Node](), dict[Array, Sequence[Store]]()
     if not settler.recurrences:
@@ -105,16 +105,16 @@ def _with_traces(inputs: Sequence[Array], recurrences: Iterable[Recurrence]) -> 
 
 def _reversed(
     rebind: Rebinder, sweep: Sweep, trace: Recurrence, adds: dict[Array, list[Store]]
-) -> tuple[Recurrence, list[tuple[Node, Term]]]:
+) -> tuple[Recurrence, list[tuple[Node, AdjointTerm]]]:
     """The recurrence of a trace's adjoint, and what that gives the loop's values."""
     items = [n for n, array in enumerate(trace.arrays) if array.dtype.is_float]
     own, axes = [trace.arrays[n] for n in items], [trace.axes[n] for n in items]
     arrays = [Array(f"grad_{x.name}", wide(x.dtype), x.shape, "local") for x in own]
     backward = replace(trace, arrays=arrays, axes=axes, is_reversed=True)
 
-    def terms(values: Sequence[Node], row: Node) -> Iterator[tuple[Node, Term]]:
+    def terms(values: Sequence[Node], row: Node) -> Iterator[tuple[Node, AdjointTerm]]:
         for item, array, along in zip(items, arrays, axes, strict=True):
-            yield values[item], Term(Read(array, (row, *along)), TRUE, row.axes.union(along))
+            yield values[item], AdjointTerm(Read(array, (row, *along)), TRUE, row.axes.union(along))
 
     def rows(found: Mapping[Array, list[Store]], row: Node) -> Iterator[Node]:
         for array, along in zip(own, axes, strict=True):

@@ -28,7 +28,7 @@ from tilery_compiler.diagnostics import Span
 _CHEAP = 6
 
 
-class Keeper:
+class ValueKeeper:
     def __init__(self, space: Space, accesses: Iterable[Sequence[Node]], span: Span) -> None:
         """`accesses` are the indices of reads and stores. Nothing kept is larger than those."""
         self._space, self._span = space, span

@@ -17,7 +17,7 @@ from tilery.declared.derivative.algebra import (
 )
 from tilery.declared.derivative.refusals import no_rule
 from tilery.declared.derivative.space import Space
-from tilery.declared.derivative.terms import Term, merged, summed
+from tilery.declared.derivative.terms import AdjointTerm, merged, summed
 from tilery.declared.graph import (
     TRUE,
     Apply,
@@ -36,15 +36,15 @@ from tilery.declared.graph import (
 from tilery.declared.softmax import peak_of_softmax, weights
 from tilery_compiler.ir.types import I64
 
-Adjoints = Iterator[tuple[Node, Term]]
+Adjoints = Iterator[tuple[Node, AdjointTerm]]
 
 
-def _spread(node: Reduce, term: Term) -> Term:
+def _spread(node: Reduce, term: AdjointTerm) -> AdjointTerm:
     """The same for each index that the reduction takes in."""
-    return Term(term.value, both(term.guard, node.guard), term.axes.union(node.binds))
+    return AdjointTerm(term.value, both(term.guard, node.guard), term.axes.union(node.binds))
 
 
-def of_reduction(space: Space, node: Reduce, term: Term) -> Adjoints:
+def of_reduction(space: Space, node: Reduce, term: AdjointTerm) -> Adjoints:
     if not isinstance(node.kind, str):
         raise no_rule("`reduce` with a helper", node.span, "use the built-in reductions")
     (x,), inner = node.operands, _spread(node, term)
@@ -118,7 +118,7 @@ def _without_zeros(x: Node, along: Scan) -> Iterator[tuple[Node, Node]]:
         yield is_this, apply("where", is_this, number(1, x), x)
 
 
-def of_scan(node: Scan, term: Term) -> Adjoints:
+def of_scan(node: Scan, term: AdjointTerm) -> Adjoints:
     if not isinstance(node.kind, str):
         raise no_rule("`associative_scan`", node.span, "carry the state through a `for` loop")
     (x,), axis, tests = node.operands, node.range.axis, conjuncts(term.guard)
@@ -139,23 +139,23 @@ def of_scan(node: Scan, term: Term) -> Adjoints:
     guard = both(node.guard, *(test for test in tests if axis not in test.axes))
     if along is not TRUE:
         guard = both(guard, apply("<", const(0), backward("sum", cast(along, I64))))
-    yield x, Term(value, guard, term.axes)
+    yield x, AdjointTerm(value, guard, term.axes)
 
 
-def of_logsumexp(peak: Reduce, term: Term) -> Adjoints:
+def of_logsumexp(peak: Reduce, term: AdjointTerm) -> Adjoints:
     yield peak.operands[0], _spread(peak, term).of(times(term.value, weights(peak)))
 
 
-def of_softmax(space: Space, peak: Reduce, term: Term) -> Adjoints:
+def of_softmax(space: Space, peak: Reduce, term: AdjointTerm) -> Adjoints:
     p, rows = weights(peak), term.axes.difference(peak.binds)
     yield from _of_scores(space, peak, term, summed(space, term.of(times(term.value, p)), rows))
 
 
-def _of_scores(space: Space, peak: Reduce, term: Term, mean: Term) -> Adjoints:
+def _of_scores(space: Space, peak: Reduce, term: AdjointTerm, mean: AdjointTerm) -> Adjoints:
     """`p * (g - mean)`, where `mean` is that of the softmax's adjoint g under its weights p."""
     p = weights(peak)
     # Where the weights are used, they are within their own guard.
-    mean = Term(negative(mean.value), both(mean.guard, peak.guard), term.axes)
+    mean = AdjointTerm(negative(mean.value), both(mean.guard, peak.guard), term.axes)
     found = merged(space, [term.of(term.value, peak.guard), mean], term.axes)
     yield peak.operands[0], found.of(times(p, found.value))
 
@@ -180,7 +180,7 @@ def is_weighted_sum(node: Node) -> bool:
     return isinstance(node, Reduce) and node.kind == "sum" and bool(_weights_among(node))
 
 
-def _of_weighted_sum(space: Space, node: Reduce, term: Term) -> Adjoints:
+def _of_weighted_sum(space: Space, node: Reduce, term: AdjointTerm) -> Adjoints:
     """The mean of the weights' adjoint follows from the result, with no pass over the scores."""
     parts, inner, found = _factors(node.operands[0]), _spread(node, term), _weights_among(node)
     assert found

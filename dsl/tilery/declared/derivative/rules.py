@@ -13,7 +13,7 @@ from typing import Any
 
 from tilery.declared.derivative import algebra
 from tilery.declared.derivative.refusals import no_rule
-from tilery.declared.derivative.terms import Term
+from tilery.declared.derivative.terms import AdjointTerm
 from tilery.declared.graph import Apply, Const, Node, apply, cast
 
 
@@ -169,7 +169,7 @@ def plain_name(node: Apply) -> str:
     return _SYNONYMS.get(name, name)
 
 
-def adjoints(node: Apply, term: Term) -> Iterator[tuple[Node, Term]]:
+def adjoints(node: Apply, term: AdjointTerm) -> Iterator[tuple[Node, AdjointTerm]]:
     """Operands, each with what it gets of the node's adjoint."""
     g, name = term.value, plain_name(node)
     match name, node.arguments:
@@ -204,7 +204,7 @@ def adjoints(node: Apply, term: Term) -> Iterator[tuple[Node, Term]]:
             raise no_rule(f"`{node.function}`", node.span)
 
 
-def _if_chosen(name: str, term: Term, x: Node, other: Node) -> Term:
+def _if_chosen(name: str, term: AdjointTerm, x: Node, other: Node) -> AdjointTerm:
     """A tie shares the gradient, and a NaN is skipped."""
     wins = [apply("<=", *((x, other) if name == "minimum" else (other, x)))]
     if not isinstance(other, Const) or math.isnan(other.value):

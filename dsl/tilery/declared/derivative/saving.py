@@ -9,7 +9,7 @@ from tilery.declared.building.integers import length
 from tilery.declared.derivative.algebra import unwidened
 from tilery.declared.derivative.bounds import SHORT
 from tilery.declared.derivative.gathers import told_axes
-from tilery.declared.derivative.keeping import Keeper
+from tilery.declared.derivative.keeping import ValueKeeper
 from tilery.declared.derivative.reductions import is_weighted_sum
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
@@ -56,7 +56,7 @@ def _is_costly(value: Node) -> bool:
 
 
 def residuals(
-    space: Space, keeper: Keeper, outputs: Outputs, *, only_nested: bool
+    space: Space, keeper: ValueKeeper, outputs: Outputs, *, only_nested: bool
 ) -> Iterator[tuple[Node, Read]]:
     """Reductions that are worth an array of their own, each with its read.
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tilery.declared.affine import affine
 from tilery.declared.building.integers import length
-from tilery.declared.derivative.expressions import Names, Writer
+from tilery.declared.derivative.expressions import VariableNames, Writer
 from tilery.declared.derivative.gradient import Gradient
 from tilery.declared.derivative.lowering import Lowerer
 from tilery.declared.derivative.settling import Recurrence
@@ -48,7 +48,7 @@ def bodies_of(
 
     `taken` has every name that a parameter may have.
     """
-    lower, names = Lowerer(gradient.space), Names(taken)
+    lower, names = Lowerer(gradient.space), VariableNames(taken)
     arrays = [*gradient.residuals, *(x for each in gradient.recurrences for x in each.arrays)]
     scratch = {array: names.fresh(array.name) for array in arrays}
     taken = [*taken, *scratch.values()]
@@ -86,12 +86,12 @@ class _BodyWriter:
         self,
         lower: Lowerer,
         taken: Collection[str],
-        file: Names,
+        file: VariableNames,
         scratch: Mapping[Array, str],
         parts: Iterable[object],
     ) -> None:
         self._space, self._scratch, parts = lower.space, scratch, list(parts)
-        self._write = write = Writer(lower.space, Names(taken), taken, file)
+        self._write = write = Writer(lower.space, VariableNames(taken), taken, file)
         write.arrays.update(scratch)
         arrays = arrays_in(parts)
         self._reads = [scratch.get(x, x.name) for x in arrays if not x.stores]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tilery.declared.derivative.algebra import both, negation, over, wide
 from tilery.declared.derivative.gathers import are_apart, told_axes
 from tilery.declared.derivative.space import Space
-from tilery.declared.derivative.terms import Term
+from tilery.declared.derivative.terms import AdjointTerm
 from tilery.declared.graph import (
     ONE,
     TRUE,
@@ -24,7 +24,9 @@ from tilery.declared.graph import (
 from tilery_compiler.ir.types import BOOL, I64
 
 
-def seeds(space: Space, stores: Sequence[Store], adjoint: Array) -> Iterator[tuple[Node, Term]]:
+def seeds(
+    space: Space, stores: Sequence[Store], adjoint: Array
+) -> Iterator[tuple[Node, AdjointTerm]]:
     for place, store in enumerate(stores):
         if not store.value.dtype.is_float:
             continue
@@ -40,7 +42,7 @@ def seeds(space: Space, stores: Sequence[Store], adjoint: Array) -> Iterator[tup
             marks = (store._replace(value=const(1), adds=True),)
             count = Read(Array("repeats", I64, adjoint.shape, "local", marks), indices)
             value = over(value, cast(apply("maximum", count, ONE), dtype))
-        yield store.value, Term(value, guard, frozenset(each.axis for each in store.ranges))
+        yield store.value, AdjointTerm(value, guard, frozenset(each.axis for each in store.ranges))
 
 
 def _is_kept(space: Space, store: Store, array: Array) -> Iterator[Node]:

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tilery.declared.derivative import reductions, rules
 from tilery.declared.derivative.algebra import both, wide
-from tilery.declared.derivative.keeping import Keeper
+from tilery.declared.derivative.keeping import ValueKeeper
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.stores import seeds
-from tilery.declared.derivative.terms import Term, merged
+from tilery.declared.derivative.terms import AdjointTerm, merged
 from tilery.declared.derivative.transposing import transposed
 from tilery.declared.graph import (
     BORDERS,
@@ -70,22 +70,25 @@ def active_among(items: Iterable[Node | Array], sources: Collection[Array]) -> s
 
 class Sweep:
     def __init__(
-        self, rebind: Rebinder, keeper: Keeper, saved: Mapping[Node, Node], span: Span
+        self, rebind: Rebinder, keeper: ValueKeeper, saved: Mapping[Node, Node], span: Span
     ) -> None:
         """`saved` has reads of the outputs, for values that need not be computed again."""
         self._rebind, self._space, self._keeper = rebind, rebind.space, keeper
         self._saved, self._span = saved, span
 
     def __call__(
-        self, given: Iterable[tuple[Node, Term]], sources: Collection[Array]
+        self, given: Iterable[tuple[Node, AdjointTerm]], sources: Collection[Array]
     ) -> dict[Array, list[Store]]:
         """What is added to the adjoint of each source, when values get these terms."""
         given = list(given)
         items = in_order(node for node, _ in given)
         active = active_among(items, sources)
-        terms, adds = defaultdict[Node, list[Term]](list), defaultdict[Array, list[Store]](list)
+        terms, adds = (
+            defaultdict[Node, list[AdjointTerm]](list),
+            defaultdict[Array, list[Store]](list),
+        )
 
-        def hand_on(found: Iterable[tuple[Node, Term]]) -> None:
+        def hand_on(found: Iterable[tuple[Node, AdjointTerm]]) -> None:
             for node, term in found:
                 if node in active and term.guard is not FALSE:
                     terms[node].append(term)
@@ -103,7 +106,7 @@ class Sweep:
                     hand_on(self._adjoints(item, term))
         return adds
 
-    def _adjoints(self, node: Node, term: Term) -> Iterator[tuple[Node, Term]]:
+    def _adjoints(self, node: Node, term: AdjointTerm) -> Iterator[tuple[Node, AdjointTerm]]:
         if peak := peak_of_softmax(node):
             return reductions.of_softmax(self._space, peak, term)
         if peak := peak_of_logsumexp(node):
@@ -115,7 +118,7 @@ class Sweep:
         assert isinstance(node, Apply)
         return rules.adjoints(node, term)
 
-    def _addition(self, read: Read, term: Term) -> Store:
+    def _addition(self, read: Read, term: AdjointTerm) -> Store:
         value, guard = replaced((term.value, term.guard), self._saved)
         ranges = self._space.ordered(term.axes)
         return Store(read.indices, value, ranges, guard, True, (), read.span or self._span)

@@ -24,7 +24,7 @@ from tilery.declared.derivative.space import Space
 from tilery.declared.graph import TRUE, Axes, Node, Range, Reduce, all_of, cast, conjuncts
 
 
-class Term(NamedTuple):
+class AdjointTerm(NamedTuple):
     """A part of an adjoint, with one value for each tuple of `axes`, ancestors included.
 
     Where the guard fails the value may be anything. So an untaken branch's NaN never counts.
@@ -34,15 +34,15 @@ class Term(NamedTuple):
     guard: Node
     axes: Axes
 
-    def of(self, value: Node, *tests: Node) -> Term:
-        return Term(value, both(self.guard, *tests), self.axes)
+    def of(self, value: Node, *tests: Node) -> AdjointTerm:
+        return AdjointTerm(value, both(self.guard, *tests), self.axes)
 
     @property
     def masked(self) -> Node:
         return masked(self.value, self.guard)
 
 
-def summed(space: Space, term: Term, axes: Axes) -> Term:
+def summed(space: Space, term: AdjointTerm, axes: Axes) -> AdjointTerm:
     """Over all of its axes but these."""
     if not (gone := term.axes - axes):
         return term
@@ -51,7 +51,7 @@ def summed(space: Space, term: Term, axes: Axes) -> Term:
     outer = [test for test in tests if not test.axes & gone]
     if inner is not TRUE:
         outer.append(Reduce("any", (TRUE,), ranges, inner))
-    return Term(total(space, term.value, ranges, inner), all_of(outer), term.axes - gone)
+    return AdjointTerm(total(space, term.value, ranges, inner), all_of(outer), term.axes - gone)
 
 
 def total(space: Space, value: Node, ranges: Sequence[Range], guard: Node = TRUE) -> Node:
@@ -70,11 +70,11 @@ def total(space: Space, value: Node, ranges: Sequence[Range], guard: Node = TRUE
     return product([outside, *(cast(space.extent(each.axis), value.dtype) for each in ranges)])
 
 
-def merged(space: Space, terms: Sequence[Term], axes: Axes) -> Term:
+def merged(space: Space, terms: Sequence[AdjointTerm], axes: Axes) -> AdjointTerm:
     """Their sum, as one term over `axes`. It keeps the conditions that all of them have."""
     terms = [summed(space, term, axes) for term in terms]
     guards = [conjuncts(term.guard) for term in terms]
     shared = [test for test in guards[0] if all(test in other for other in guards)]
     own = [all_of(test for test in guard if test not in shared) for guard in guards]
     values = (masked(term.value, guard) for term, guard in zip(terms, own, strict=True))
-    return Term(reduce(plus, values), both(*shared, either(own)), axes)
+    return AdjointTerm(reduce(plus, values), both(*shared, either(own)), axes)

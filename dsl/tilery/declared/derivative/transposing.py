@@ -14,7 +14,7 @@ from tilery.declared.affine import affine
 from tilery.declared.derivative.algebra import masked, plus, wide
 from tilery.declared.derivative.borders import unfolded, with_margins
 from tilery.declared.derivative.gathers import are_apart, gathered, stride_of, told_axes
-from tilery.declared.derivative.keeping import Keeper
+from tilery.declared.derivative.keeping import ValueKeeper
 from tilery.declared.derivative.rebinding import Rebinder
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import TRUE, ZERO, Array, Axis, Node, Store, apply, axes_of, const
@@ -36,7 +36,9 @@ def element_axes(space: Space, shape: Sequence[Node], like: Sequence[Store]) -> 
     return tuple(axes)
 
 
-def transposed(rebind: Rebinder, keeper: Keeper, array: Array, adds: list[Store]) -> list[Store]:
+def transposed(
+    rebind: Rebinder, keeper: ValueKeeper, array: Array, adds: list[Store]
+) -> list[Store]:
     """Stores that give what `adds` would add to zeros."""
     space, inner = rebind.space, [unfolded(rebind.space, array, store) for store in adds]
     if inner == adds and _are_distinct(space, adds):

@@ -10,7 +10,7 @@ from tilery.declared.graph import apply
 from tilery.frontend.lowering.state import Lowering
 from tilery.language.context import builder, current
 from tilery.language.values import tensor
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 from tilery_compiler.ir.types import DType, Type
 
 
@@ -30,7 +30,7 @@ def defer(
 ) -> list[tensor]:
     """The results of `build(site, *operands)`, which gives a list or a single one."""
     kind, args = COMPUTED if is_elementwise else DECLARED, [x.handle for x in operands]
-    op = Op(kind, args, {"build": build}, builder().span, list(regions))
+    op = Operation(kind, args, {"build": build}, builder().span, list(regions))
     op.results = [Value(Type(dtype), op) for dtype in types]
     return [tensor(value) for value in builder().append(op)]
 

@@ -18,7 +18,7 @@ from tilery.frontend.tile_names import name_of_builtin
 from tilery.language import arguments
 from tilery.language.context import builder, error
 from tilery.language.math import PropagateNan
-from tilery.language.ranges import Range, bounds_of
+from tilery.language.ranges import LoopRange, bounds_of
 from tilery.language.semantic import convert
 from tilery.language.values import Operand, is_number, tensor
 from tilery_compiler.diagnostics import CompileError
@@ -164,10 +164,10 @@ def _cdiv(x: Operand, divisor: Operand) -> Any:
     return operate("//", operate("+", x, less), divisor)
 
 
-def _range(first: Operand, second: Operand = None, step: Operand = None, *_: object) -> Range:
+def _range(first: Operand, second: Operand = None, step: Operand = None, *_: object) -> LoopRange:
     """Its index is an i64, as an axis is."""
     start, stop, step = (index_of(x, "`range`") for x in bounds_of(first, second, step))
-    return Range(start, stop, step)
+    return LoopRange(start, stop, step)
 
 
 def _operator(symbol: str) -> Function:

@@ -26,7 +26,7 @@ from tilery.frontend.specialization import Runtime, Shaped, Specialization, runt
 from tilery.frontend.tile_file import TileKernel
 from tilery.language.constants import plain
 from tilery.language.limits import UNROLLING_HINT
-from tilery.language.ranges import Range
+from tilery.language.ranges import LoopRange
 from tilery.language.semantic import convert, is_untyped
 from tilery.language.values import describe, tensor
 from tilery_compiler.diagnostics import CompileError
@@ -111,8 +111,10 @@ class _Walker(Walker):
         over = self.evaluate(node.over)
         with self.at(node.over, (node.over, over)):
             if node.is_below:
-                over = Range(convert(0, I64), arithmetic.index_of(over, "an axis"), convert(1, I64))
-            elif not isinstance(over, Range):
+                over = LoopRange(
+                    convert(0, I64), arithmetic.index_of(over, "an axis"), convert(1, I64)
+                )
+            elif not isinstance(over, LoopRange):
                 message = f"the axis `{name}` cannot run over {describe(over)}"
                 hint = f"write `{name} < N` or `{name} in range(start, stop)`"
                 raise self.error("bad-axis", message, hint)

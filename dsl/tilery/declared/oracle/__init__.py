@@ -18,7 +18,7 @@ import numpy as np
 from tilery.declared import graph as g
 from tilery.declared.oracle import arrays as memory
 from tilery.declared.oracle import elementwise, loops, reductions
-from tilery.declared.oracle.scopes import Scope
+from tilery.declared.oracle.scopes import NodeScope
 from tilery_compiler.diagnostics import KernelError
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.core import Number
@@ -30,7 +30,7 @@ __all__ = ["evaluate"]
 def evaluate(graph: g.Graph, arrays: Mapping[str, Array], numbers: Mapping[str, Number]) -> None:
     """Writes the outputs in place, after all reads. `numbers` has the sizes and the scalars."""
     sizes = {f"{name}.shape[{i}]": n for name, x in arrays.items() for i, n in enumerate(x.shape)}
-    root = Scope(partial(_compute, arrays, {**sizes, **numbers}))
+    root = NodeScope(partial(_compute, arrays, {**sizes, **numbers}))
     with np.errstate(all="ignore"):
         for holds, message, span in graph.assertions:
             if not root.value(holds):
@@ -45,7 +45,7 @@ def evaluate(graph: g.Graph, arrays: Mapping[str, Array], numbers: Mapping[str, 
 
 
 def _compute(
-    arrays: Mapping[str, Array], numbers: Mapping[str, Number], scope: Scope, node: g.Node
+    arrays: Mapping[str, Array], numbers: Mapping[str, Number], scope: NodeScope, node: g.Node
 ) -> Array:
     match node:
         case g.Const(dtype, value):

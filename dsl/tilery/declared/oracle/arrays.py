@@ -10,7 +10,7 @@ import numpy as np
 
 from tilery.declared import graph as g
 from tilery.declared.oracle.loops import Run
-from tilery.declared.oracle.scopes import Pairs, Scope
+from tilery.declared.oracle.scopes import NodeScope, Pairs
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import F64, Array, DType
 
@@ -65,7 +65,7 @@ def _widened(x: Array, store: g.Store) -> Array:
     return x.astype(np.float64) if store.value.dtype.is_float else x
 
 
-def local(scope: Scope, array: g.Array) -> Array:
+def local(scope: NodeScope, array: g.Array) -> Array:
     home = scope.home(array.axes)
 
     def make() -> Array:
@@ -75,7 +75,7 @@ def local(scope: Scope, array: g.Array) -> Array:
     return home.kept(array, make)
 
 
-def stored(scope: Scope, array: g.Array, stores: Sequence[g.Store], before: Array) -> Draft:
+def stored(scope: NodeScope, array: g.Array, stores: Sequence[g.Store], before: Array) -> Draft:
     draft = Draft(before, array.dtype)
     for trip, store in _in_order(scope, stores, array.axes):
         # Where a `while` has ended, its stores have too.
@@ -94,8 +94,8 @@ def stored(scope: Scope, array: g.Array, stores: Sequence[g.Store], before: Arra
 
 
 def _in_order(
-    scope: Scope, stores: Sequence[g.Store], entered: g.Axes
-) -> Iterator[tuple[Scope, g.Store]]:
+    scope: NodeScope, stores: Sequence[g.Store], entered: g.Axes
+) -> Iterator[tuple[NodeScope, g.Store]]:
     """Each store in each trip of its loops, but for those whose indices are already `entered`."""
 
     def outermost(store: g.Store) -> g.Loop | None:
@@ -110,7 +110,7 @@ def _in_order(
                 yield from _in_order(trip, inside, entered | {loop.index})
 
 
-def _blocks(scope: Scope, ranges: Sequence[g.Range], bound: g.Axes) -> Iterator[Scope]:
+def _blocks(scope: NodeScope, ranges: Sequence[g.Range], bound: g.Axes) -> Iterator[NodeScope]:
     if not ranges:
         yield scope
         return

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tilery.declared import graph as g
-from tilery.declared.oracle.scopes import Scope, in_front
+from tilery.declared.oracle.scopes import NodeScope, in_front
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import F64, Array
 
@@ -26,7 +26,7 @@ class Combining(ABC):
     empty: State
 
     @abstractmethod
-    def term(self, scope: Scope) -> State:
+    def term(self, scope: NodeScope) -> State:
         """Of one term, or of none where the guard fails."""
 
     @abstractmethod
@@ -67,7 +67,7 @@ class _BuiltIn(Combining):
             self._term = g.apply("where", guard, self._term, identity)
         self.empty = [np.array(identity.value, self._wide.numpy)]
 
-    def term(self, scope: Scope) -> State:
+    def term(self, scope: NodeScope) -> State:
         return [scope.value(self._term)]
 
     def combined(self, earlier: State, later: State) -> State:
@@ -88,18 +88,18 @@ class _BuiltIn(Combining):
 class _Custom(Combining):
     """A helper has no identity, so a state starts with whether it has any term."""
 
-    def __init__(self, scope: Scope, node: g.Reduce | g.Scan, helper: g.Combiner) -> None:
+    def __init__(self, scope: NodeScope, node: g.Reduce | g.Scan, helper: g.Combiner) -> None:
         self._compute, self._node, self._helper = scope.compute, node, helper
         self.empty = [np.array(False), *(np.zeros((), x.dtype.numpy) for x in node.operands)]
 
-    def term(self, scope: Scope) -> State:
+    def term(self, scope: NodeScope) -> State:
         return [scope.value(x) for x in (self._node.guard, *self._node.operands)]
 
     def combined(self, earlier: State, later: State) -> State:
         given = dict[g.Node, Array](
             zip(self._helper.parameters, earlier[1:] + later[1:], strict=True)
         )
-        scope = Scope(self._compute, np.broadcast(*given.values()).shape, given)
+        scope = NodeScope(self._compute, np.broadcast(*given.values()).shape, given)
         both = [scope.value(result) for result in self._helper.results]
         values = (
             np.where(later[0], np.where(earlier[0], joint, y), x)
@@ -112,7 +112,7 @@ class _Custom(Combining):
         return np.where(state[0], state[item], self.empty[item])
 
 
-def combining_of(scope: Scope, node: g.Reduce | g.Scan) -> Combining:
+def combining_of(scope: NodeScope, node: g.Reduce | g.Scan) -> Combining:
     if isinstance(node.kind, g.Combiner):
         return _Custom(scope, node, node.kind)
     return _BuiltIn(node.kind, node.operands[0], node.guard)

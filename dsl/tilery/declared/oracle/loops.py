@@ -13,15 +13,15 @@ from itertools import count
 import numpy as np
 
 from tilery.declared import graph as g
-from tilery.declared.oracle.scopes import Scope, Table, whole
+from tilery.declared.oracle.scopes import LookupTable, NodeScope, whole
 from tilery_compiler.ir.types import Array
 
 
-def current(scope: Scope, variable: g.Variable) -> Array:
+def current(scope: NodeScope, variable: g.Variable) -> Array:
     return scope.variables[variable.key].at(scope, variable.along)
 
 
-def final(scope: Scope, node: g.Final) -> Array:
+def final(scope: NodeScope, node: g.Final) -> Array:
     loop = node.loop
     rebound = scope.home(frozenset()).kept(loop, lambda: _bound_in([loop.nexts]))
     inner = frozenset(x.axis for x in loop.ranges if x.axis in rebound or x.axis not in node.axes)
@@ -32,13 +32,13 @@ def final(scope: Scope, node: g.Final) -> Array:
 
 
 class Run:
-    def __init__(self, scope: Scope, loop: g.Loop, inner: g.Axes) -> None:
+    def __init__(self, scope: NodeScope, loop: g.Loop, inner: g.Axes) -> None:
         self._scope, self._loop = scope, loop
         ranges = [each for each in loop.ranges if each.axis in inner]
         self._ranges = [_ranges_of(variable, ranges) for variable in loop.variables]
         self.tables = self._tables(scope, loop.firsts)
 
-    def trips(self) -> Iterator[Scope]:
+    def trips(self) -> Iterator[NodeScope]:
         loop, outer, nexts = self._loop, self._scope, self._loop.nexts
         indices: Iterable[int] = count()
         if loop.bounds:
@@ -49,7 +49,9 @@ class Run:
         for index in indices:
             if not loop.bounds and not self.tables[loop.variables[0].key].values.any():
                 return
-            trip = Scope(outer.compute, outer.shape, {loop.index: np.array(index, np.int64)}, outer)
+            trip = NodeScope(
+                outer.compute, outer.shape, {loop.index: np.array(index, np.int64)}, outer
+            )
             trip.variables = {**outer.variables, **self.tables}
             yield trip
             self.tables = self._tables(trip, nexts)
@@ -59,15 +61,15 @@ class Run:
             pass
         return self
 
-    def _tables(self, scope: Scope, nodes: Iterable[g.Node]) -> dict[Hashable, Table]:
-        tables: dict[Hashable, Table] = {}
+    def _tables(self, scope: NodeScope, nodes: Iterable[g.Node]) -> dict[Hashable, LookupTable]:
+        tables: dict[Hashable, LookupTable] = {}
         for variable, ranges, node in zip(self._loop.variables, self._ranges, nodes, strict=True):
-            table = Table(self._scope, [], np.zeros((), node.dtype.numpy))
+            table = LookupTable(self._scope, [], np.zeros((), node.dtype.numpy))
             if blocks := whole(scope, ranges):
                 levels = [(variable.along.index(x.pairs.axis), x.pairs.offsets) for x in blocks]
-                table = Table(self._scope, levels, blocks[-1].value(node))
+                table = LookupTable(self._scope, levels, blocks[-1].value(node))
             elif not ranges:
-                table = Table(self._scope, [], scope.value(node))
+                table = LookupTable(self._scope, [], scope.value(node))
             tables[variable.key] = table
         return tables
 

@@ -8,18 +8,20 @@ import numpy as np
 
 from tilery.declared import graph as g
 from tilery.declared.oracle.combining import Combining, State, combining_of
-from tilery.declared.oracle.scopes import Block, Pairs, Scope, Table
+from tilery.declared.oracle.scopes import LookupTable, NodeScope, Pairs, PairScope
 from tilery_compiler.ir.types import I64, Array
 
 
-def reduced(scope: Scope, node: g.Reduce) -> Array:
+def reduced(scope: NodeScope, node: g.Reduce) -> Array:
     if node.kind in ("argmax", "argmin"):
         return _first_extreme(scope, node)
     combining = combining_of(scope, node)
     return combining.result(_total(scope, combining, node.ranges, node.axes))
 
 
-def _total(scope: Scope, combining: Combining, ranges: Sequence[g.Range], axes: g.Axes) -> State:
+def _total(
+    scope: NodeScope, combining: Combining, ranges: Sequence[g.Range], axes: g.Axes
+) -> State:
     """`axes` are those that are bound already, and that the terms may use."""
     if not ranges:
         return combining.term(scope)
@@ -38,12 +40,12 @@ def _total(scope: Scope, combining: Combining, ranges: Sequence[g.Range], axes: 
     return [pairs.by_parent(x) for x in totals]
 
 
-def _rows(block: Block, state: State) -> State:
+def _rows(block: PairScope, state: State) -> State:
     """With a row for each pair, even if all are the same."""
     return list(np.broadcast_arrays(block.value(block.pairs.axis), *state)[1:])
 
 
-def _first_extreme(scope: Scope, node: g.Reduce) -> Array:
+def _first_extreme(scope: NodeScope, node: g.Reduce) -> Array:
     (operand,), ranges, guard = node.operands, node.ranges, node.guard
     extreme = g.Reduce("max" if node.kind == "argmax" else "min", (operand,), ranges, guard)
     is_extreme = g.all_of([guard, g.apply("==", operand, extreme)])
@@ -54,17 +56,20 @@ def _first_extreme(scope: Scope, node: g.Reduce) -> Array:
     return np.where(found != none, found, np.where(first != none, first, -1))
 
 
-def scanned(scope: Scope, node: g.Scan) -> Array:
+def scanned(scope: NodeScope, node: g.Scan) -> Array:
     unindexed = g.replace_part(node, index=g.ZERO)
     home = scope.home(unindexed.axes)
     return home.kept(unindexed, lambda: _prefixes(home, node)).at(scope, [node.index])
 
 
-def _prefixes(scope: Scope, node: g.Scan) -> Table:
+def _prefixes(scope: NodeScope, node: g.Scan) -> LookupTable:
     pairs, combining = Pairs(scope, node.range), combining_of(scope, node)
     if not pairs.count:
-        return Table(scope, [], np.zeros((), node.dtype.numpy))
-    block, order = Block(pairs, 0, pairs.count), slice(None, None, -1 if node.is_reversed else 1)
+        return LookupTable(scope, [], np.zeros((), node.dtype.numpy))
+    block, order = (
+        PairScope(pairs, 0, pairs.count),
+        slice(None, None, -1 if node.is_reversed else 1),
+    )
     terms = [x[order] for x in _rows(block, combining.term(block))]
     prefixes = combining.prefixes(terms, block.parents[order])
-    return Table(scope, [(0, pairs.offsets)], combining.result(prefixes)[order])
+    return LookupTable(scope, [(0, pairs.offsets)], combining.result(prefixes)[order])

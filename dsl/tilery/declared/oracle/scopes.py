@@ -24,22 +24,22 @@ BLOCK = 2**17
 Kept = TypeVar("Kept")
 
 
-class Scope:
+class NodeScope:
     """Computes and keeps the nodes that use what it `binds`. Its parent has the others."""
 
     def __init__(
         self,
-        compute: Callable[[Scope, g.Node], Array],
+        compute: Callable[[NodeScope, g.Node], Array],
         shape: Shape = (),
         binds: dict[g.Node, Array] | None = None,
-        parent: Scope | None = None,
+        parent: NodeScope | None = None,
     ) -> None:
         self.compute, self.shape, self.parent = compute, shape, parent
         self._known = dict(binds or {})
         self._binds = frozenset(self._known)
         self._kept: dict[Hashable, Any] = {}
         #: The variables of the loops around it, by name and version.
-        self.variables: dict[Hashable, Table] = parent.variables if parent else {}
+        self.variables: dict[Hashable, LookupTable] = parent.variables if parent else {}
 
     def value(self, node: g.Node) -> Array:
         # An unrolled loop can make a chain of operators that is too long for recursion.
@@ -57,7 +57,7 @@ class Scope:
                 known[top] = np.asarray(self.compute(self, top))
         return known[node]
 
-    def home(self, axes: g.Axes) -> Scope:
+    def home(self, axes: g.Axes) -> NodeScope:
         """The outermost scope in which `axes` mean what they do here."""
         return self.parent.home(axes) if self.parent and self._binds.isdisjoint(axes) else self
 
@@ -70,7 +70,7 @@ class Scope:
         shapes = {self.value(axis).shape for axis in axes}
         return np.broadcast_shapes((1,) * len(self.shape), *shapes)
 
-    def brought(self, x: Array, source: Scope) -> Array:
+    def brought(self, x: Array, source: NodeScope) -> Array:
         """A value of a scope around this one, as a value of this one."""
         if self is source:
             return x
@@ -87,7 +87,7 @@ class Pairs:
     The parents are the places along the dimensions where the bounds vary. If none do, there is one.
     """
 
-    def __init__(self, scope: Scope, range_: g.Range) -> None:
+    def __init__(self, scope: NodeScope, range_: g.Range) -> None:
         self.scope, self.axis = scope, range_.axis
         bounds = (_padded(scope.value(x), len(scope.shape)) for x in (range_.start, range_.stop))
         starts, stops = np.broadcast_arrays(*bounds)
@@ -101,11 +101,11 @@ class Pairs:
     def without_parents(self, shape: Shape) -> Shape:
         return tuple(1 if d in self.ragged else size for d, size in enumerate(shape))
 
-    def blocks(self, others: Iterable[g.Axis]) -> Iterator[Block]:
+    def blocks(self, others: Iterable[g.Axis]) -> Iterator[PairScope]:
         """Sized for values that also vary along the `others`."""
         step = max(1, BLOCK // math.prod(self.without_parents(self.scope.shape_along(others))))
         for first in range(0, self.count, step):
-            yield Block(self, first, min(first + step, self.count))
+            yield PairScope(self, first, min(first + step, self.count))
 
     def by_parent(self, x: Array) -> Array:
         """From one row for each parent to a value of the scope."""
@@ -114,7 +114,7 @@ class Pairs:
         return np.moveaxis(rows, range(len(self.ragged)), self.ragged)
 
 
-class Block(Scope):
+class PairScope(NodeScope):
     """The scope of some consecutive pairs."""
 
     def __init__(self, pairs: Pairs, first: int, stop: int) -> None:
@@ -138,15 +138,15 @@ class Block(Scope):
 
 
 @dataclass
-class Table:
+class LookupTable:
     """A value for all tuples of some ranges at once, which scopes within `home` can look up."""
 
-    home: Scope
+    home: NodeScope
     #: For each range, which of a look-up's indices is in it, and the `offsets` of its pairs.
     levels: Sequence[tuple[int, Array]]
     values: Array
 
-    def at(self, scope: Scope, indices: Sequence[g.Node]) -> Array:
+    def at(self, scope: NodeScope, indices: Sequence[g.Node]) -> Array:
         """Outside the ranges, it gives any value."""
         places = [scope.brought(x, self.home) for x in np.indices(self.home.shape, sparse=True)]
         for which, offsets in self.levels:
@@ -154,13 +154,13 @@ class Table:
         return _picked(self.values, places)
 
 
-def whole(scope: Scope, ranges: Iterable[g.Range]) -> list[Block]:
+def whole(scope: NodeScope, ranges: Iterable[g.Range]) -> list[PairScope]:
     """A block of all the pairs of each range, within the one before. None if there is no tuple."""
     blocks = []
     for range_ in ranges:
         if not (pairs := Pairs(scope, range_)).count:
             return []
-        blocks.append(scope := Block(pairs, 0, pairs.count))
+        blocks.append(scope := PairScope(pairs, 0, pairs.count))
     return blocks
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from tilery.language import limits
 from tilery_compiler.diagnostics import Span, TileryError
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 
 #: A loop takes this many steps before the rest of it is judged by them.
 _STEPS_BEFORE_FORECAST = 10_000
@@ -24,14 +24,14 @@ class LimitedBuilder(Builder):
     def __init__(self, block: Block, span: Span) -> None:
         super().__init__(block, span)
         #: Every op so far, wherever it went.
-        self.made: list[Op] = []
+        self.made: list[Operation] = []
 
     def step(self, count: int = 1) -> None:
         self.steps += count
         if self.steps > limits.LOWERING_STEPS:
             raise self._too_long()
 
-    def append(self, op: Op) -> list[Value]:
+    def append(self, op: Operation) -> list[Value]:
         self.step()
         for result in op.results:
             if len(result.shape) > limits.TILE_RANK:

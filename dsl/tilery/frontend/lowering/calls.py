@@ -13,7 +13,7 @@ from typing import Any
 from tilery import language
 from tilery.frontend import habits
 from tilery.frontend.definitions import Definition, definition_of
-from tilery.frontend.dependencies import Read, same_constant
+from tilery.frontend.dependencies import Dependency, same_constant
 from tilery.frontend.lowering import debugging, precision
 from tilery.frontend.lowering.branches import reach, scope
 from tilery.frontend.lowering.names import Closure, attribute
@@ -201,7 +201,7 @@ def _watched(low: Lowering, name: str, compute: Callable[[], object]) -> Any:
     steps, result = low.builder.steps, plain(compute())
     is_data = all(isinstance(leaf, _DATA) for leaf in leaves(result))
     if low.builder.steps == steps and (is_data or same_constant(plain(compute()), result)):
-        low.dependencies.reads[id(compute), name] = Read(f"{name}()", result, compute)
+        low.dependencies.reads[id(compute), name] = Dependency(f"{name}()", result, compute)
     return result
 
 

@@ -16,7 +16,7 @@ from tilery.language import arguments, limits
 from tilery.language.constant_arithmetic import OPERATORS, size_of
 from tilery.language.constants import plain
 from tilery.language.places import ArrayParameter, Place
-from tilery.language.ranges import Range
+from tilery.language.ranges import LoopRange
 from tilery.language.records import Record
 from tilery.language.semantic import convert
 from tilery.language.shapes import item
@@ -214,7 +214,7 @@ def _choose(low: Lowering, node: ast.IfExp) -> Any:
 def items_of(low: Lowering, node: ast.expr, value: object) -> Iterable[Any]:
     """The items of a sequence whose length is known at compile time. Each is a step."""
     with low.at(node, (node, value)):
-        if isinstance(value, tuple | range | Range | str | Table):
+        if isinstance(value, tuple | range | LoopRange | str | Table):
             return low.builder.trips(iter(value))
         if isinstance(value, dict):
             return low.builder.trips(iter(_contents(low, value, dict.keys)))

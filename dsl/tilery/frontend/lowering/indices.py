@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
+from tilery_compiler.analysis.ranges import IntegerFacts, RangeAnalysis
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import I64, Type
 
@@ -54,12 +54,12 @@ def widen_indices(function: Function) -> None:
     _Widener(function, needed & after(wrapping), guards).run()
 
 
-def _indexes_parameter(op: Op) -> bool:
+def _indexes_parameter(op: Operation) -> bool:
     """Block pointers and descriptors keep Triton's meaning."""
     return op.kind in ops.INDEXED and "role" in ops.declaration_of(op).attrs
 
 
-def _sources(every: list[Op]) -> dict[Value, list[Value]]:
+def _sources(every: list[Operation]) -> dict[Value, list[Value]]:
     """For each signed integer that can be computed again in i64, those that it is computed from."""
     sources: dict[Value, list[Value]] = {}
     for op in every:
@@ -76,7 +76,7 @@ def _sources(every: list[Op]) -> dict[Value, list[Value]]:
     return {value: each for value, each in sources.items() if value.element.kind == "signed"}
 
 
-def _is_arithmetic(op: Op) -> bool:
+def _is_arithmetic(op: Operation) -> bool:
     if op.kind is ops.CAST:
         source = op.args[0].element
         return source.kind == "signed" and source.bits <= op.result.element.bits
@@ -91,7 +91,7 @@ class _Ranges(RangeAnalysis):
     def __init__(self, function: Function) -> None:
         super().__init__(Function(function.name, function.body))
 
-    def __call__(self, value: Value) -> Facts:
+    def __call__(self, value: Value) -> IntegerFacts:
         while (op := value.op) is not None and op.kind is ops.CALL:
             value = op.regions[0].results[op.results.index(value)]
         return super().__call__(value)
@@ -108,7 +108,7 @@ def _may_wrap(value: Value, ranges: _Ranges) -> bool:
 class _Widener:
     """Gives each `inexact` value a twin in i64, which indices and `guards` then use."""
 
-    def __init__(self, function: Function, inexact: set[Value], guards: set[Op]) -> None:
+    def __init__(self, function: Function, inexact: set[Value], guards: set[Operation]) -> None:
         self._function, self._inexact, self._guards = function, inexact, guards
         self._b = Builder(*builder_position(function))
         self._twins: dict[Value, Value] = {}
@@ -125,7 +125,7 @@ class _Widener:
             return value
         return self._twins.get(value) or self._b.cast(value, I64)
 
-    def _visit(self, op: Op) -> list[Value]:
+    def _visit(self, op: Operation) -> list[Value]:
         count = len(op.results)
         if _indexes_parameter(op):
             op.args[len(op.kind.places) :] = [self._twins.get(index, index) for index in op.rest]
@@ -145,14 +145,14 @@ class _Widener:
             )
         return self._b.append(op)[:count]
 
-    def _add_result(self, op: Op, result: Value, yielded: list[Value]) -> None:
+    def _add_result(self, op: Operation, result: Value, yielded: list[Value]) -> None:
         for region, value in zip(op.regions, yielded, strict=True):
             with self._b.inside(region):
                 region.results.append(self._exact(value))
         self._twins[result] = Value(Type(I64, result.shape), op, result.name)
         op.results = [*op.results, self._twins[result]]
 
-    def _carry(self, loop: Op) -> None:
+    def _carry(self, loop: Operation) -> None:
         (body,) = loop.regions
         for first, param, following, result in ops.carried(loop):
             if param in self._inexact:
@@ -162,5 +162,7 @@ class _Widener:
         if loop.kind is ops.FOR and (index := body.params[0]) in self._inexact:
             loop.args[:3] = map(self._exact, loop.args[:3])
             body.params[0] = self._twins[index]
-            index.op = Op(ops.CAST, [body.params[0]], {"to": index.dtype}, loop.span, [], [index])
+            index.op = Operation(
+                ops.CAST, [body.params[0]], {"to": index.dtype}, loop.span, [], [index]
+            )
             body.ops.insert(0, index.op)

@@ -14,13 +14,13 @@ from tilery.frontend.lowering.expressions import condition_of, items_of
 from tilery.frontend.lowering.merging import Mismatch, align, mismatch_hint, origins, placeholder
 from tilery.frontend.lowering.state import FLAGS, LEAVE, RESULT, RETURNED, SKIP, Lowering, Variables
 from tilery.frontend.nodes import placed, span_of
-from tilery.language.ranges import Range, is_before
+from tilery.language.ranges import LoopRange, is_before
 from tilery.language.semantic import convert, to_tensor
 from tilery.language.values import leaves, map_tensors, tensor, type_text, with_leaves
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import substitute
 
 _AGAIN = "$again"
@@ -30,7 +30,7 @@ _GONE = object()
 
 def lower_for(low: Lowering, node: ast.For) -> None:
     over = low.evaluate(node.iter)
-    if not isinstance(over, Range):
+    if not isinstance(over, LoopRange):
         _unroll(low, node, items_of(low, node.iter, over))
         return
     if not isinstance(node.target, ast.Name):
@@ -235,7 +235,7 @@ def _emit(
 
 
 def _unroll(low: Lowering, node: ast.For, items: Iterable[object]) -> None:
-    can_stop, trips = _has_loop_exit(node.body), list[list[Op]]()
+    can_stop, trips = _has_loop_exit(node.body), list[list[Operation]]()
     low.padding.trips.append(trips)
     for item in items:
         if low.frame.variables[SKIP] is True:
@@ -250,7 +250,7 @@ def _unroll(low: Lowering, node: ast.For, items: Iterable[object]) -> None:
 
 
 @contextmanager
-def _noting_accumulators(low: Lowering, trips: list[list[Op]]) -> Iterator[None]:
+def _noting_accumulators(low: Lowering, trips: list[list[Operation]]) -> Iterator[None]:
     """An unrolled trip leaves no trace in the IR, but treats padding as any other does."""
     before, start = dict(low.frame.variables), len(low.builder.made)
     yield

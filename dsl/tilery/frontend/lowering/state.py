@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 from tilery.frontend.definitions import Definition
-from tilery.frontend.dependencies import Dependencies, Read
+from tilery.frontend.dependencies import Dependencies, Dependency
 from tilery.frontend.lowering.budget import LimitedBuilder
 from tilery.frontend.lowering.observing import new_observation
 from tilery.frontend.nodes import AxisDeclaration, span_of, text_at
@@ -239,7 +239,7 @@ class Lowering(Context):
         """A value that may be different at a later launch."""
         value = plain(read())
         if not (self.in_tile_source or is_runtime(value)):
-            self.dependencies.reads[id(owner), name] = Read(name, value, read)
+            self.dependencies.reads[id(owner), name] = Dependency(name, value, read)
         return value
 
     def descend(self, block: Block) -> None:

@@ -29,7 +29,7 @@ from tilery.frontend.padding.conditions import (
     parts_of,
     some,
 )
-from tilery.frontend.padding.graph import Graph, Trip, addresses_of, yielded
+from tilery.frontend.padding.graph import DataFlow, Trip, addresses_of, yielded
 from tilery.frontend.padding.harmless import ACCUMULATOR, Case, Prover, identity, is_zero_product
 from tilery.frontend.padding.inequalities import LaneForm, replaced
 from tilery.frontend.padding.presence import Direction, Presence, Presences, joined
@@ -37,7 +37,7 @@ from tilery.language.context import PaddingNotes, Sort
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Number, Op, OpDef, Value
+from tilery_compiler.ir.core import Function, Number, OpDef, Operation, Value
 from tilery_compiler.ir.types import BOOL, Type
 
 _ACCESSES = (*ops.READERS, *ops.WRITERS)
@@ -54,7 +54,7 @@ def mask_padding(function: Function, notes: PaddingNotes) -> None:
 
 class _Masker:
     def __init__(self, function: Function, notes: PaddingNotes) -> None:
-        self._notes, self._graph = notes, Graph(function)
+        self._notes, self._graph = notes, DataFlow(function)
         self._conditions = Conditions(self._graph, Axes(self._graph, notes))
         #: For each value that a mask has made, the one that it stands for.
         self._unmasked: dict[Value, Value] = {}
@@ -115,7 +115,7 @@ class _Masker:
         other = fill if isinstance(fill, Value) else b.const(fill, value.dtype, value.shape)
         return b.emit(ops.SELECT, present, value, other)
 
-    def _set_operand(self, op: Op, place: int, draft: Value) -> None:
+    def _set_operand(self, op: Operation, place: int, draft: Value) -> None:
         if draft is not (old := op.args[place]):
             op.args[place] = self._conditions.place(draft, self._graph.blocks[op], op)
             self._unmasked[op.args[place]] = old
@@ -127,7 +127,7 @@ class _Masker:
         def results(each: Value) -> list[Value]:
             return [op.result for op in users[each] if op.kind.elementwise]
 
-        def drops(op: Op) -> bool:
+        def drops(op: Operation) -> bool:
             if op.kind not in (ops.STORE, ops.WRITE) or op["mask"].shape != value.shape:
                 return op.kind.elementwise
             stored = every(absent, self._conditions.live(op))
@@ -138,7 +138,11 @@ class _Masker:
     # Each kind of op
 
     def _mask_access(
-        self, op: Op, operands: Sequence[Value], direction: Direction, update: OpDef | None = None
+        self,
+        op: Operation,
+        operands: Sequence[Value],
+        direction: Direction,
+        update: OpDef | None = None,
     ) -> None:
         conditions, operand = self._conditions, operands[0]
         mask, lane = conditions.live(op), self._forms.lane(operand.shape)
@@ -159,7 +163,7 @@ class _Masker:
             )
             self._set_operand(op, 1, narrowed)
 
-    def _mask_combination(self, op: Op) -> None:
+    def _mask_combination(self, op: Operation) -> None:
         direction, kind = Direction(op.attrs["axis"]), _combining_op(op)
         if self._padded.isdisjoint(op.args):
             return
@@ -199,7 +203,7 @@ class _Masker:
         is_read = all(False not in (each.unnamed, each.data) for each in presences)
         return terms if len(terms) > 1 and is_read and not pending else []
 
-    def _is_idle_tail(self, scan: Op, absent: Condition) -> bool:
+    def _is_idle_tail(self, scan: Operation, absent: Condition) -> bool:
         """Whether the absent lanes come after all others, and nothing sees their results."""
         lane, axis = self._forms.lane(scan.args[0].shape), scan.attrs["axis"]
         if not isinstance(absent, Literal) or absent.is_true:
@@ -211,7 +215,7 @@ class _Masker:
         is_tail = bool(here and further and self._forms.proves(here.plus(further, -1)))
         return is_tail and all(self._is_unobserved(result, absent) for result in scan.results)
 
-    def _combine_only_present(self, op: Op, absent: Condition) -> None:
+    def _combine_only_present(self, op: Operation, absent: Condition) -> None:
         """A user's helper has no known identity, so each lane brings a flag."""
         (region,), count, shape = op.regions, len(op.args), op.args[0].shape
         flags = self._conditions.value(negated(absent), shape)
@@ -236,7 +240,7 @@ class _Masker:
             fill = math.nan if is_nan_last else identity(kind, keys.dtype)
             self._set_operand(sort.entry, 0, self._filled(keys, absent, fill or 0))
 
-    def _mask_product(self, dot: Op) -> None:
+    def _mask_product(self, dot: Operation) -> None:
         (a, b, _), rank, forms = dot.args, len(dot.result.shape), self._forms
         if self._padded.isdisjoint((a, b)):
             return
@@ -257,7 +261,7 @@ class _Masker:
             if not self._is_harmless(x, presence, absent, ops.ADD):
                 self._set_operand(dot, place, self._filled(x, absent, 0))
 
-    def _accumulations(self) -> defaultdict[Op | None, list[tuple[Value, Value, Trip]]]:
+    def _accumulations(self) -> defaultdict[Operation | None, list[tuple[Value, Value, Trip]]]:
         """By the op that gives a variable its new value in a trip: the old one, that, the trip."""
         graph, found = self._graph, defaultdict(list)
         for loop in (op for op in graph.ops if op.kind in ops.LOOPS):
@@ -271,7 +275,7 @@ class _Masker:
                 found[new.op].append((old, new, Trip(frozenset(made), None)))
         return found
 
-    def _ending(self, loop: Op, trip: Trip) -> set[Value]:
+    def _ending(self, loop: Operation, trip: Trip) -> set[Value]:
         """The variables that must move as they are written, for a `while` to end and say where."""
         again = loop.regions[0].results[0]
         steering = reachable([again], self._graph.sources)
@@ -285,7 +289,7 @@ class _Masker:
 
         def is_set_on_leaving(value: Value) -> bool:
             match value.op:
-                case Op(ops.IF | ops.SELECT, [condition, *_]) if not value.shape:
+                case Operation(ops.IF | ops.SELECT, [condition, *_]) if not value.shape:
                     return condition in steering and condition in self._padded
             return False
 
@@ -350,12 +354,12 @@ class _Masker:
         self._unmasked[new] = self._unmasked.get(new, raw)
 
 
-def _inner_first(block: list[Op]) -> list[Op]:
+def _inner_first(block: list[Operation]) -> list[Operation]:
     inner = ([*_inner_first([x for each in op.regions for x in each.ops]), op] for op in block)
     return [op for group in inner for op in group]
 
 
-def _combining_op(op: Op) -> OpDef | None:
+def _combining_op(op: Operation) -> OpDef | None:
     """Also where a helper does nothing but that."""
     (region,) = op.regions
     if len(op.args) != 1:

@@ -10,17 +10,17 @@ import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from tilery.frontend.padding.graph import Graph, axis_groups
+from tilery.frontend.padding.graph import DataFlow, axis_groups
 from tilery.language.context import AxisSources, PaddingNotes
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import Shape
 
 _Axis: TypeAlias = tuple[Value, int]
 
 
 class Axes:
-    def __init__(self, graph: Graph, notes: PaddingNotes) -> None:
+    def __init__(self, graph: DataFlow, notes: PaddingNotes) -> None:
         self._graph, self.notes = graph, notes
         self._sorts = {sort.result: sort for sort in notes.sorts}
         self._known: dict[_Axis, bool] = {}
@@ -50,21 +50,21 @@ class Axes:
             return [(sort.entry.result, axis)]
         last = len(value.shape) - 1
         match op := value.op:
-            case Op(ops.RESHAPE, [x]):
+            case Operation(ops.RESHAPE, [x]):
                 return [(x, source) for source in self.sources(op)[axis]]
-            case Op(ops.PERMUTE, [x]):
+            case Operation(ops.PERMUTE, [x]):
                 return [(x, op.attrs["order"][axis])]
-            case Op(ops.REDUCE):
+            case Operation(ops.REDUCE):
                 return [(x, axis + (axis >= op.attrs["axis"])) for x in op.args]
-            case Op(ops.GATHER, [_, indices]) if axis == op.attrs["axis"]:
+            case Operation(ops.GATHER, [_, indices]) if axis == op.attrs["axis"]:
                 return [(indices, axis)]
-            case Op(ops.DOT, [a, b, total]) if axis >= last - 1:
+            case Operation(ops.DOT, [a, b, total]) if axis >= last - 1:
                 return [(b if axis == last else a, axis), (total, axis)]
         sources = self._graph.sources(value) if op or value in self._graph.blocks else []
         aligned = ((x, axis + len(x.shape) - len(value.shape)) for x in sources)
         return [(x, place) for x, place in aligned if place >= 0]
 
-    def sources(self, reshape: Op) -> AxisSources:
+    def sources(self, reshape: Operation) -> AxisSources:
         if (noted := self.notes.reshapes.get(reshape)) is not None:
             return noted
         old, new = reshape.args[0].shape, reshape.result.shape

@@ -11,10 +11,10 @@ from functools import reduce
 from typing import NamedTuple, TypeAlias
 
 from tilery.frontend.padding.axes import Axes
-from tilery.frontend.padding.graph import Graph, addresses_of, axis_groups, memoized, yielded
+from tilery.frontend.padding.graph import DataFlow, addresses_of, axis_groups, memoized, yielded
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Effect, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import BOOL, Shape
@@ -85,7 +85,7 @@ def literals(condition: Condition) -> list[Value]:
 class Conditions:
     """Reads conditions from the IR, and writes them. `draft` makes ops that stand nowhere yet."""
 
-    def __init__(self, graph: Graph, axes: Axes) -> None:
+    def __init__(self, graph: DataFlow, axes: Axes) -> None:
         self._graph, self.axes = graph, axes
         self.draft = Builder(Block(), builder_position(graph.function)[1])
         #: For values that a loop is to carry if they are used, what makes it do so.
@@ -94,26 +94,26 @@ class Conditions:
     @memoized
     def of(self, value: Value) -> Condition:
         match op := value.op:
-            case Op(ops.CONST):
+            case Operation(ops.CONST):
                 return bool(op.attrs["value"])
-            case Op(ops.AND | ops.OR):
+            case Operation(ops.AND | ops.OR):
                 return self.bounded(_junction(op.kind is ops.AND, map(self.of, op.args)))
-            case Op(ops.NOT):
+            case Operation(ops.NOT):
                 return negated(self.of(op.args[0]))
-            case Op(ops.BROADCAST | ops.RESHAPE | ops.PERMUTE):
+            case Operation(ops.BROADCAST | ops.RESHAPE | ops.PERMUTE):
                 return self.moved(self.of(op.args[0]), op)
-            case Op(ops.CALL):
+            case Operation(ops.CALL):
                 return self.of(*yielded(value))
-            case Op(ops.ADDRESS):
+            case Operation(ops.ADDRESS):
                 return self.live(op)
         return Literal(value)
 
-    def live(self, access: Op) -> Condition:
+    def live(self, access: Operation) -> Condition:
         """Where its lanes are on."""
         return self.bounded(every(self._inside(access), self.of(access["mask"])))
 
     @memoized
-    def _inside(self, access: Op) -> Condition:
+    def _inside(self, access: Operation) -> Condition:
         if access.kind not in ops.INDEXED:
             return True
         b, shape, start = self.draft, access["mask"].shape, len(self.draft.block.ops)
@@ -122,7 +122,7 @@ class Conditions:
         return inside
 
     @memoized
-    def addresses(self, access: Op) -> list[Value]:
+    def addresses(self, access: Operation) -> list[Value]:
         """Its pointers or indices, with a lane for each of its own."""
         return [self.draft.broadcast(x, access["mask"].shape) for x in addresses_of(access)]
 
@@ -130,12 +130,12 @@ class Conditions:
         is_large = isinstance(condition, Junction) and condition.depth > _DEPTH
         return Literal(self.value(condition)) if is_large else condition
 
-    def moved(self, condition: Condition, op: Op) -> Condition:
+    def moved(self, condition: Condition, op: Operation) -> Condition:
         """For the result of an op that rearranges the lanes of one tile."""
         return mapped(condition, lambda x: Literal(self._moved(x.value, op), x.is_true))
 
     @memoized
-    def _moved(self, value: Value, op: Op) -> Value:
+    def _moved(self, value: Value, op: Operation) -> Value:
         b, old, new = self.draft, op.args[0].shape, op.result.shape
         if not value.shape:
             return value
@@ -196,7 +196,7 @@ class Conditions:
             value = b.const(condition, BOOL)
         return value if shape is None else b.broadcast(value, shape)
 
-    def place(self, value: Value, block: Block, before: Op | None) -> Value:
+    def place(self, value: Value, block: Block, before: Operation | None) -> Value:
         """`value` as `before` can use it, or else the end of `block`."""
         graph = self._graph
         b = Builder(Block(), (before or graph.owners[block]).span)
@@ -211,7 +211,12 @@ class _Placer:
     """Brings values within sight of a place: it computes them again, or has regions yield them."""
 
     def __init__(
-        self, graph: Graph, conditions: Conditions, block: Block, before: Op | None, b: Builder
+        self,
+        graph: DataFlow,
+        conditions: Conditions,
+        block: Block,
+        before: Operation | None,
+        b: Builder,
     ) -> None:
         self._graph, self._b, self._visible = graph, b, {block}
         self._promised, self._axes = conditions.promised, conditions.axes

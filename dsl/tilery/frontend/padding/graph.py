@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.types import Shape, long_axes
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -59,7 +59,7 @@ def memoized(method: Method) -> Method:
 
 
 class Carry(NamedTuple):
-    loop: Op
+    loop: Operation
     first: Value
     param: Value
     following: Value
@@ -69,20 +69,20 @@ class Carry(NamedTuple):
 class Trip(NamedTuple):
     """The ops of one trip of a loop, which is None if it was unrolled."""
 
-    ops: frozenset[Op]
-    loop: Op | None
+    ops: frozenset[Operation]
+    loop: Operation | None
 
 
-class Graph:
+class DataFlow:
     def __init__(self, function: Function) -> None:
         self.function = function
         #: The ops that it began with, each with its place in their order.
         self.ops = {op: place for place, op in enumerate(function.body.walk())}
-        self.blocks: dict[Op | Value, Block] = {}
-        self.owners: dict[Block, Op] = {}
-        self.users: defaultdict[Value, list[Op]] = defaultdict(list)
+        self.blocks: dict[Operation | Value, Block] = {}
+        self.owners: dict[Block, Operation] = {}
+        self.users: defaultdict[Value, list[Operation]] = defaultdict(list)
         #: For the ops that spell out an access's bounds, that access.
-        self.drafted_for: dict[Op, Op] = {}
+        self.drafted_for: dict[Operation, Operation] = {}
         self.note(function.body)
         results = (result for op in self.ops for result in op.results)
         params = (param for block in self.owners for param in block.params)
@@ -91,7 +91,7 @@ class Graph:
             for source in self.sources(value):
                 self._targets[source].append(value)
 
-    def note(self, block: Block, added: Iterable[Op] | None = None) -> None:
+    def note(self, block: Block, added: Iterable[Operation] | None = None) -> None:
         self.blocks.update(dict.fromkeys(block.params, block))
         for op in block.ops if added is None else added:
             self.blocks.update(dict.fromkeys((op, *op.results), block))
@@ -101,7 +101,7 @@ class Graph:
                 self.owners[region] = op
                 self.note(region)
 
-    def maker(self, value: Value) -> Op | None:
+    def maker(self, value: Value) -> Operation | None:
         """The op that gives `value`, or that has it as a region's parameter."""
         return value.op or self.owners.get(self.blocks[value])
 
@@ -124,7 +124,7 @@ class Graph:
         """Those, and all that were computed from them when the graph was made."""
         return reachable(values, self._targets.__getitem__)
 
-    def trip(self, loop: Op) -> Trip:
+    def trip(self, loop: Operation) -> Trip:
         return Trip(frozenset(loop.regions[0].walk()), loop)
 
     @memoized
@@ -143,7 +143,7 @@ class Graph:
         return any(self.varies(source, trip) for source in self.sources(value))
 
 
-def addresses_of(access: Op) -> list[Value]:
+def addresses_of(access: Operation) -> list[Value]:
     return access.rest if access.kind in ops.INDEXED else [access["pointers"]]
 
 

@@ -17,12 +17,12 @@ from tilery.frontend.padding.conditions import (
     mapped,
     parts_of,
 )
-from tilery.frontend.padding.graph import Graph, memoized, yielded
+from tilery.frontend.padding.graph import DataFlow, memoized, yielded
 from tilery.frontend.padding.inequalities import Forms, Lane, replaced
 from tilery.language.context import Sort
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Number, Op, OpDef, Value
+from tilery_compiler.ir.core import Number, OpDef, Operation, Value
 from tilery_compiler.ir.types import DType
 
 #: How many of a condition's disjunctions are tried, each alone, as the cases of a proof.
@@ -73,7 +73,11 @@ def identity(kind: OpDef, dtype: DType) -> Number | None:
 
 class Prover:
     def __init__(
-        self, graph: Graph, conditions: Conditions, sorts: Iterable[Sort], masked: Collection[Value]
+        self,
+        graph: DataFlow,
+        conditions: Conditions,
+        sorts: Iterable[Sort],
+        masked: Collection[Value],
     ) -> None:
         """`masked` has the values that masks have made so far."""
         self.graph, self.forms, self.conditions = graph, Forms(graph), conditions
@@ -102,7 +106,7 @@ class Prover:
         goal: Callable[[Case], bool],
         given: Condition,
         lane: Lane,
-        reads: Collection[Op] = (),
+        reads: Collection[Operation] = (),
         values: Mapping[Value, Known] | None = None,
     ) -> bool:
         """Whether `goal` holds wherever `given` does. `reads` are the loads that are padding."""
@@ -126,19 +130,24 @@ class Prover:
             return all(self.is_natural(each, frozenset([carry.param])) for each in ends)
         is_float = value.element.kind == "float"
         match op := value.op:
-            case Op(ops.ABS | ops.EXP | ops.EXP2 | ops.SQRT | ops.RSQRT):
+            case Operation(ops.ABS | ops.EXP | ops.EXP2 | ops.SQRT | ops.RSQRT):
                 return True
-            case Op(ops.MUL, [x, y]) if x is y and is_float:
+            case Operation(ops.MUL, [x, y]) if x is y and is_float:
                 return True
-            case Op(ops.MAX):
+            case Operation(ops.MAX):
                 return any(self.is_natural(arg, assumed) for arg in op.args)
-            case Op(ops.CAST, [x]) if is_float or x.element.bits < value.element.bits:
+            case Operation(ops.CAST, [x]) if is_float or x.element.bits < value.element.bits:
                 pass
-            case Op(ops.ADD | ops.MUL | ops.DIV) if is_float:
+            case Operation(ops.ADD | ops.MUL | ops.DIV) if is_float:
                 pass
-            case Op(ops.REDUCE) if ops.combining_op(op) in (ops.MAX, ops.ADD if is_float else None):
+            case Operation(ops.REDUCE) if ops.combining_op(op) in (
+                ops.MAX,
+                ops.ADD if is_float else None,
+            ):
                 return ops.combining_op(op) is not None and self.is_natural(op.args[0], assumed)
-            case Op(ops.SELECT | ops.IF | ops.CALL | ops.BROADCAST | ops.RESHAPE | ops.PERMUTE):
+            case Operation(
+                ops.SELECT | ops.IF | ops.CALL | ops.BROADCAST | ops.RESHAPE | ops.PERMUTE
+            ):
                 pass
             case _:
                 return False
@@ -153,7 +162,7 @@ class Case:
         prover: Prover,
         given: Condition,
         lane: Lane,
-        reads: Collection[Op] = (),
+        reads: Collection[Operation] = (),
         values: Mapping[Value, Known] | None = None,
     ) -> None:
         self._prover, self._forms, self._given, self._lane = prover, prover.forms, given, lane
@@ -215,7 +224,7 @@ class Case:
                 return is_true
         return None
 
-    def _computed(self, op: Op, value: Value, lane: Lane) -> Known:
+    def _computed(self, op: Operation, value: Value, lane: Lane) -> Known:
         def at(operand: Value, place: Lane = lane) -> Known:
             return self.known(operand, place)
 
@@ -287,7 +296,7 @@ class Case:
             return following
         return first if following is first else _unknown(first, following)
 
-    def _elementwise(self, op: Op, args: list[Known]) -> Known:
+    def _elementwise(self, op: Operation, args: list[Known]) -> Known:
         result, element = _unknown(*args), op.result.element
         if all(x.options for x in args) and op.kind.evaluate and isinstance(element, DType):
             columns = zip(*product(*(x.options for x in args)), strict=True)
@@ -315,10 +324,10 @@ class Case:
         is_wild = element.kind == "float" and (result.is_wild or is_singular)
         return result._replace(is_wild=is_wild or (op.kind is ops.BITCAST and result.is_padded))
 
-    def _is_softened(self, op: Op) -> bool:
+    def _is_softened(self, op: Operation) -> bool:
         """As in `rsqrt(d * d + eps)`, where the caller keeps the operand from 0."""
         match op.args[-1].op:
-            case Op(ops.ADD, [x, y]) if op.kind not in (ops.EXP, ops.EXP2):
+            case Operation(ops.ADD, [x, y]) if op.kind not in (ops.EXP, ops.EXP2):
                 eps = self._forms.origin(y, self._forms.lane(y.shape))[0]
                 is_given = eps in self._prover.graph.function.params or (constant(eps) or 0) > 0
                 return is_given and self._prover.is_natural(x)

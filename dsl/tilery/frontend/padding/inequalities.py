@@ -10,10 +10,10 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from tilery.frontend.padding.graph import Graph, axis_groups, memoized, yielded
+from tilery.frontend.padding.graph import DataFlow, axis_groups, memoized, yielded
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Promise, Value
+from tilery_compiler.ir.core import Function, Operation, Promise, Value
 from tilery_compiler.ir.types import Shape
 
 #: The substitutions that one proof may try.
@@ -50,7 +50,7 @@ class _Atom:
 
 
 class Forms:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: DataFlow) -> None:
         self._graph, self._ranges = graph, RangeAnalysis(_as_declared(graph.function))
         self._atoms: list[_Atom] = []
         self._numbers: dict[Hashable, int] = {}
@@ -75,17 +75,17 @@ class Forms:
                 p if n > 1 else LaneForm() for p, n in zip(lane, value.shape, strict=False)
             )
             match op := value.op:
-                case Op(ops.CALL):
+                case Operation(ops.CALL):
                     (value,) = yielded(value)
                     continue
-                case Op(ops.PERMUTE):
+                case Operation(ops.PERMUTE):
                     lane = tuple(lane[op.attrs["order"].index(a)] for a in range(len(lane)))
-                case Op(ops.SLICE):
+                case Operation(ops.SLICE):
                     axis, start = op.attrs["axis"], LaneForm(op.attrs["start"])
                     lane = replaced(lane, axis, start.plus(lane[axis], op.attrs["step"]))
-                case Op(ops.RESHAPE):
+                case Operation(ops.RESHAPE):
                     lane = self._before_reshape(lane, op.args[0].shape, value.shape)
-                case Op(ops.BROADCAST | ops.HINT):
+                case Operation(ops.BROADCAST | ops.HINT):
                     pass
                 case _:
                     return value, lane
@@ -125,14 +125,14 @@ class Forms:
         low, high, _ = self._ranges(value)
         atom, op = _Atom([LaneForm(low)], [LaneForm(high)]), self._graph.maker(value)
         match op if value.element.kind == "signed" else None:
-            case Op(ops.MIN | ops.MAX as kind):
+            case Operation(ops.MIN | ops.MAX as kind):
                 (atom.highs if kind is ops.MIN else atom.lows).extend(args)
                 atom.choices = args
-            case Op(ops.SELECT):
+            case Operation(ops.SELECT):
                 atom.choices = args[1:]
-            case Op(ops.MUL | ops.QUOT | ops.REM) if all(map(self.proves, args)):
+            case Operation(ops.MUL | ops.QUOT | ops.REM) if all(map(self.proves, args)):
                 atom.lows.append(LaneForm())
-            case Op(ops.FOR, bounds, regions=[body]) if value is body.params[0]:
+            case Operation(ops.FOR, bounds, regions=[body]) if value is body.params[0]:
                 start, stop, step = (self.of(bound, ()) for bound in bounds[:3])
                 if self.proves(step):
                     atom.lows.append(start)
@@ -146,7 +146,7 @@ class Forms:
         """For a comparison of signed integers, what is at least 0 just where it holds."""
         value, lane = self.origin(value, lane)
         match op := value.op:
-            case Op(ops.LT | ops.LE, [less, more]) if less.element.kind == "signed":
+            case Operation(ops.LT | ops.LE, [less, more]) if less.element.kind == "signed":
                 gap = self.of(more, lane).plus(self.of(less, lane), -1)
                 return gap.plus(LaneForm(-(op.kind is ops.LT)))
         return None
@@ -182,7 +182,7 @@ def _as_declared(function: Function) -> Function:
     return Function(function.name, function.body, promises)
 
 
-def _linear(op: Op, args: list[LaneForm]) -> LaneForm | None:
+def _linear(op: Operation, args: list[LaneForm]) -> LaneForm | None:
     match op.kind:
         case ops.ADD | ops.SUB:
             return args[0].plus(args[1], 1 if op.kind is ops.ADD else -1)

@@ -6,26 +6,30 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 from tilery.frontend.padding.conditions import Conditions, literals
-from tilery.frontend.padding.graph import Graph, Trip, addresses_of, memoized
+from tilery.frontend.padding.graph import DataFlow, Trip, addresses_of, memoized
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 
 
 class Movement:
     def __init__(
-        self, graph: Graph, conditions: Conditions, forms: Forms, unrolled: Sequence[list[list[Op]]]
+        self,
+        graph: DataFlow,
+        conditions: Conditions,
+        forms: Forms,
+        unrolled: Sequence[list[list[Operation]]],
     ) -> None:
         """`unrolled` has the ops of each trip of each unrolled loop."""
         self._graph, self._conditions, self._forms = graph, conditions, forms
         #: For a read in a trip of such a loop, what the same text reads in each of its trips.
-        self._twins: dict[tuple[frozenset[Op], Op], tuple[Op, ...]] = {}
+        self._twins: dict[tuple[frozenset[Operation], Operation], tuple[Operation, ...]] = {}
         for trips in unrolled:
             self._pair_reads(trips)
 
-    def _pair_reads(self, trips: list[list[Op]]) -> None:
-        groups = defaultdict[Hashable, list[tuple[frozenset[Op], Op]]](list)
+    def _pair_reads(self, trips: list[list[Operation]]) -> None:
+        groups = defaultdict[Hashable, list[tuple[frozenset[Operation], Operation]]](list)
         for made in trips:
             seen, trip = Counter[Hashable](), frozenset(made)
             for read in (op for op in made if op.kind is ops.READ and op in self._graph.ops):
@@ -36,14 +40,14 @@ class Movement:
                 self._twins |= dict.fromkeys(group, tuple(read for _, read in group))
 
     @memoized
-    def _differing(self, twins: tuple[Op, ...]) -> list[bool]:
+    def _differing(self, twins: tuple[Operation, ...]) -> list[bool]:
         """Of the mask, and then of each index."""
         lane = self._forms.lane(twins[0].result.shape)
         operands = ([read["mask"], *self._conditions.addresses(read)] for read in twins)
         columns = zip(*operands, strict=True)
         return [len({self._forms.of(x, lane) for x in column}) > 1 for column in columns]
 
-    def _changes(self, load: Op, trip: Trip) -> list[bool]:
+    def _changes(self, load: Operation, trip: Trip) -> list[bool]:
         """Whether the mask, and then each index, may be another in another trip."""
         if twins := self._twins.get((trip.ops, load)):
             return self._differing(twins)
@@ -51,14 +55,14 @@ class Movement:
         indices = (is_unrolled or self._graph.varies(x, trip) for x in addresses_of(load))
         return [self._graph.varies(load["mask"], trip), *indices]
 
-    def moves(self, load: Op, trip: Trip) -> bool:
+    def moves(self, load: Operation, trip: Trip) -> bool:
         """Whether it may reach other elements in another trip."""
         return any(self._changes(load, trip)[1:])
 
-    def varies(self, load: Op, trip: Trip) -> bool:
+    def varies(self, load: Operation, trip: Trip) -> bool:
         return any(self._changes(load, trip))
 
-    def is_wrapped(self, load: Op, axis: int | None, trip: Trip | None) -> bool:
+    def is_wrapped(self, load: Operation, axis: int | None, trip: Trip | None) -> bool:
         """As `x[(i + 1) % N]` is: it is inside in every lane, so does not show where data ends."""
         if load.kind is not ops.READ or (axis is None and trip is None):
             return False
@@ -79,7 +83,7 @@ class Movement:
         ]
         return bool(kept) and all(kept) and not is_masked
 
-    def _is_index_along(self, load: Op, index: Value, axis: int) -> bool:
+    def _is_index_along(self, load: Operation, index: Value, axis: int) -> bool:
         own = axis + len(index.shape) - len(load.result.shape)
         is_stretched = own < 0 or index.shape[own] < load.result.shape[axis]
         return not is_stretched and self._conditions.axes.runs_along(index, own)
@@ -87,20 +91,20 @@ class Movement:
     def _is_kept_below(self, index: Value, size: LaneForm, lane: Lane) -> bool:
         forms, last = self._forms, size.plus(LaneForm(-1))
         match forms.origin(index, lane):
-            case Value(op=Op(ops.REM, [_, divisor])), place:
+            case Value(op=Operation(ops.REM, [_, divisor])), place:
                 return forms.of(divisor, place) == size
-            case Value(op=Op(ops.MIN | ops.AND, args)), place:
+            case Value(op=Operation(ops.MIN | ops.AND, args)), place:
                 return any(forms.of(x, place) == last for x in args)
-            case Value(op=Op(ops.MAX | ops.CAST, args)), place:
+            case Value(op=Operation(ops.MAX | ops.CAST, args)), place:
                 return any(self._is_kept_below(x, size, place) for x in args)
-            case Value(op=Op(ops.SELECT, [condition, yes, no])), place:
+            case Value(op=Operation(ops.SELECT, [condition, yes, no])), place:
                 # `where(i + 1 < N, i + 1, 0)` takes its index just where that is below the size.
                 if (slack := forms.slack(condition, place)) is not None:
                     sides = (yes, slack), (no, slack.opposite())
                     return any(last.plus(forms.of(x, place), -1) == given for x, given in sides)
         return False
 
-    def is_centre(self, fixed: Op, moving: Op, trip: Trip) -> bool:
+    def is_centre(self, fixed: Operation, moving: Operation, trip: Trip) -> bool:
         """As `x[i]` is of `x[i + d]`, but `x[p]` is not of `x[s]`."""
         if _array_of(fixed) is not _array_of(moving) or fixed.result.shape != moving.result.shape:
             return False
@@ -133,7 +137,7 @@ class Movement:
         return frozenset(found)
 
 
-def _array_of(load: Op) -> Value:
+def _array_of(load: Operation) -> Value:
     pointer = load.args[0]
     while pointer.op is not None and pointer.op.args:
         pointer = pointer.op.args[0]

@@ -19,7 +19,7 @@ from tilery.frontend.padding.conditions import (
 )
 from tilery.frontend.padding.graph import (
     Carry,
-    Graph,
+    DataFlow,
     Trip,
     memoized,
     yielded,
@@ -30,7 +30,7 @@ from tilery.language.context import Sort
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import BOOL, I32, Type
 
@@ -45,7 +45,7 @@ class Presence:
     #: Where any read that went into the lane was inside its array.
     data: Condition = False
     #: The reads without `else`.
-    reads: frozenset[Op] = frozenset()
+    reads: frozenset[Operation] = frozenset()
 
     @property
     def absent(self) -> Condition:
@@ -90,7 +90,7 @@ class Direction(NamedTuple):
 
 class Presences:
     def __init__(
-        self, graph: Graph, conditions: Conditions, forms: Forms, unmasked: Mapping[Value, Value]
+        self, graph: DataFlow, conditions: Conditions, forms: Forms, unmasked: Mapping[Value, Value]
     ) -> None:
         self._graph, self._conditions, self._forms = graph, conditions, forms
         self._axes, self._unmasked = conditions.axes, unmasked
@@ -121,7 +121,7 @@ class Presences:
             else NOTHING
         )
 
-    def _made(self, op: Op, value: Value, direction: Direction) -> Presence:
+    def _made(self, op: Operation, value: Value, direction: Direction) -> Presence:
         conditions, axis = self._conditions, direction.axis
 
         def along(operand: Value, axis: int | None) -> Presence:
@@ -183,7 +183,7 @@ class Presences:
         is_total = op.kind is ops.SCAN and (direction.trip or axis != op.attrs["axis"])
         return self._summary(lanes, op.attrs["axis"], direction) if is_total else lanes
 
-    def _read(self, load: Op, direction: Direction) -> Presence:
+    def _read(self, load: Operation, direction: Direction) -> Presence:
         axis, trip, varies = direction.axis, direction.trip, self._graph.varies
         if trip and not self.movement.varies(load, trip):
             return NOTHING
@@ -201,7 +201,7 @@ class Presences:
             return Presence(every(is_unnamed, negated(inside)), False, reads)
         return Presence(is_unnamed, inside, reads)
 
-    def _meant_zeros(self, load: Op, is_offset: bool) -> list[Condition]:
+    def _meant_zeros(self, load: Operation, is_offset: bool) -> list[Condition]:
         """The parts of a read's bounds and mask outside which it gives an index the value 0.
 
         That of `ends[i - 1]` is where the first run starts, and a masked scalar adds no offset.
@@ -211,7 +211,7 @@ class Presences:
         meant = list(mask) if is_offset and not self._axes.of(load.result) else []
         for bound in parts_of(self._conditions.live(load)):
             match forms.origin(bound.value, lane) if isinstance(bound, Literal) else None:
-                case Value(op=Op(ops.LE, [zero, index])), place if constant(zero) == 0:
+                case Value(op=Operation(ops.LE, [zero, index])), place if constant(zero) == 0:
                     form = forms.of(index, place)
                     if form.constant < 0 and all(factor > 0 for _, factor in form.terms):
                         meant += [bound, *(x for x in mask if self._follows(x, lane, form))]
@@ -224,7 +224,7 @@ class Presences:
         forms = self._forms
         slack: LaneForm | None
         match forms.origin(condition.value, lane):
-            case Value(op=Op(ops.NE, [x, y])), place if x.element.kind == "signed":
+            case Value(op=Operation(ops.NE, [x, y])), place if x.element.kind == "signed":
                 slack = forms.of(y, place).plus(forms.of(x, place), -1).opposite()
             case _:
                 slack = forms.slack(condition.value, lane)
@@ -249,7 +249,7 @@ class Presences:
         unnamed = self._conditions.anywhere(lanes.unnamed, axis, lambda _: False)
         return Presence(unnamed, self._conditions.anywhere(lanes.data, axis, is_exact), lanes.reads)
 
-    def _is_partial_result(self, reduction: Op) -> bool:
+    def _is_partial_result(self, reduction: Operation) -> bool:
         """As in `total += sum(v, 1)`, where a row without data changes nothing."""
         users = (user for result in reduction.results for user in self._graph.users[result])
         return all(user.kind is ops.combining_op(reduction) for user in users)
@@ -262,7 +262,7 @@ class Presences:
 
     def _is_pick(self, value: Value) -> bool:
         match self._forms.origin(value, lane := self._forms.lane(value.shape)):
-            case Value(op=Op(ops.EQ, [x, y])), lane if x.element.kind == "signed":
+            case Value(op=Operation(ops.EQ, [x, y])), lane if x.element.kind == "signed":
                 if x.type.count == 1:  # The forms take its lane's place for 0.
                     return len(self._axes.of(value)) == 1 and {x, y} <= self._plain
                 gap = self._forms.of(x, lane).plus(self._forms.of(y, lane), -1)
@@ -286,14 +286,14 @@ class Presences:
         data = choice(then.data, otherwise.data) if is_between_reads else whole.data
         return Presence(some(test.unnamed, choice(first, second)), data, whole.reads)
 
-    def _logical(self, op: Op, direction: Direction) -> Presence:
+    def _logical(self, op: Operation, direction: Direction) -> Presence:
         """Where `i < N` is false, `i < N and x[i] > 0` owes nothing to padding."""
         whole = joined(*(self.of(arg, direction) for arg in op.args))
         guards = [self._conditions.of(x) for x in op.args if self.of(x, direction).unnamed is False]
         undecided = guards if op.kind is ops.AND else map(negated, guards)
         return Presence(every(whole.unnamed, *undecided), whole.data, whole.reads)
 
-    def _rearranged(self, op: Op, direction: Direction) -> Presence:
+    def _rearranged(self, op: Operation, direction: Direction) -> Presence:
         conditions, parts = self._conditions, [self._part(op, x, direction) for x in op.args]
         tiles = parts if op.kind is ops.CONCAT else parts[:1]
 
@@ -306,7 +306,7 @@ class Presences:
         unnamed, data = moved([t.unnamed for t in tiles]), moved([t.data for t in tiles])
         return either([Presence(unnamed, data, joined(*tiles).reads), *parts[len(tiles) :]])
 
-    def _part(self, op: Op, tile: Value, direction: Direction) -> Presence:
+    def _part(self, op: Operation, tile: Value, direction: Direction) -> Presence:
         """In `join(a, b)` the reads of `a` do not run along the new axis, yet make a lane of it."""
         axis = direction.axis
         if (
@@ -368,7 +368,7 @@ class Presences:
 
     @memoized
     def _flag(
-        self, carry: Carry, direction: Direction, reads: frozenset[Op]
+        self, carry: Carry, direction: Direction, reads: frozenset[Operation]
     ) -> tuple[Value, Value, Presence]:
         param, result = (Value(Type(BOOL, carry.param.shape), op) for op in (None, carry.loop))
         blocks = self._graph.blocks

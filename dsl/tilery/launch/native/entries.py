@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilery.launch.native import fingerprint, replay
 from tilery.launch.native.objects import NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import SETTING_PREFIXES, Guard, Guards, Shortcut, ShortcutTable
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.host import Fields, module_of
 
 _PARAMETERS = "(ptr %self, ptr %args, i64 %given, ptr %keywords)"
@@ -35,7 +35,7 @@ def _settings_hold(e: ObjectEmitter) -> str:
     """One pass over the environment costs less than a `getenv` for each setting."""
     expected, entries = e.named("%expected", "ptr"), e.c("system_environment", "ptr")()
     e.leave_if(entries.eq(0), e.length(expected).eq(0))
-    index, found = Variable(e, e.const(0, "i64")), Variable(e, e.const(0, "i64"))
+    index, found = StackVariable(e, e.const(0, "i64")), StackVariable(e, e.const(0, "i64"))
     with e.repeat() as go_on_if:
         entry = e.word(entries, index.get(), "ptr")
         go_on_if(entry.ne(0))
@@ -93,7 +93,7 @@ def _call(e: ObjectEmitter) -> str:
     """Other threads may replace the table and its shortcuts meanwhile, so it holds on to them."""
     table = TupleFields(e, ShortcutTable, e.retain(_held(e, 0)))
     frame = Fields.on_stack(e, NativeFrame)
-    result, arguments = Variable(e, replay.declined(e)), _arguments(e)
+    result, arguments = StackVariable(e, replay.declined(e)), _arguments(e)
     is_set_alike = e.function("settings_hold", "i1", table["environment"])
     with e.when(is_set_alike), e.when(e.function("guards_hold", "i1", table["guards"])):
         size = e.function("fingerprint", "i64", table.base, frame.base, *arguments)

@@ -24,7 +24,7 @@ from tilery.launch.native.records import (
     ShortcutTable,
     Torch,
 )
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.host import Fields
 
 #: The most words that an argument takes, beside those of its shape, strides and overlaps.
@@ -130,7 +130,7 @@ def _allocation(e: ObjectEmitter) -> str:
     table, value, array, result = e.parameters("table", "value", "array", "result")
     known, reach = TupleFields(e, ShortcutTable, table), Fields(_Reach, result)
     with e.when(e.type_of(value).eq(known["ndarray"])):
-        owner, opened = Variable(e, value), Fields.on_stack(e, Opened)
+        owner, opened = StackVariable(e, value), Fields.on_stack(e, Opened)
         with e.repeat() as go_on_if:
             base = Fields(_NumPyArray, owner.get())["base"]
             go_on_if(base.ne(0))

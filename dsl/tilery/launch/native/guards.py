@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from tilery.frontend.dependencies import Read
+from tilery.frontend.dependencies import Dependency
 from tilery.frontend.python_source import PythonFunction
 from tilery.language.constants import constexpr
 from tilery.launch.native.records import SETTING_PREFIXES, Guard, Guards
@@ -51,7 +51,7 @@ class Observations:
         self._calls.append(Guard(function, None, function()))
         return self._calls[-1].expected
 
-    def read(self, read: Read) -> None:
+    def read(self, read: Dependency) -> None:
         """Follows a value that a kernel was compiled from, by identity if that is enough."""
         now = read.read()
         is_wrapped = type(now) is constexpr and now.value is read.value

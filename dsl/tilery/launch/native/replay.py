@@ -24,7 +24,7 @@ from tilery.launch.native.records import (
 from tilery_compiler.backend import MAX_GRID
 from tilery_compiler.backend.native import DerivedWords, Word
 from tilery_compiler.ir.types import F32, float_info
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.host import Fields
 
 
@@ -161,7 +161,7 @@ def _read_grid(e: ObjectEmitter) -> str:
     """False unless it is a tuple of plain integers that `as_grid` would take."""
     grid, record = e.parameters("grid", "record")
     e.leave_if(~e.has_type(grid, "Tuple"), e.no)
-    count, programs = e.length(grid), Variable(e, e.const(1, "double"))
+    count, programs = e.length(grid), StackVariable(e, e.const(1, "double"))
     e.leave_if(~(count - 1).below(3), e.no)
     for axis in range(3):
         e.set_word(record, Word.GRID + axis, e.const(1, "i64"))

@@ -18,7 +18,7 @@ _PROGRAMS_PER_CORE = 4
 _SHORTEST_ROW, _STREAMED_ROW = 64, 1024
 
 
-class Sharing:
+class GridChooser:
     """Sets the tiling's grid, and may shrink the tiles of the `loose` axes."""
 
     def __init__(

@@ -183,7 +183,7 @@ class ProductFinder:
         sizes = {
             n: next_power_of_2(domain.volume(s)) for n, s in zip(_ENOUGH, product, strict=True)
         }
-        down, across, inner = (problem.Axis(name, size, size) for name, size in sizes.items())  # type: ignore[arg-type]
+        down, across, inner = (problem.BlockAxis(name, size, size) for name, size in sizes.items())  # type: ignore[arg-type]
         batch = next_power_of_2(domain.volume(node.axes - {*rows, *columns}))
         is_turned = self._costs.least_steps(pair[1]).get(depth[-1]) == 1
         nested = [

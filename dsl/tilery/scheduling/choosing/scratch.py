@@ -24,11 +24,11 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
-from tilery.scheduling.costs import LEAST_WORK, Access, Costs
+from tilery.scheduling.costs import LEAST_WORK, AccessPattern, Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import ceiling, minus, times
-from tilery.scheduling.sites import Site, nest_of, sites_of
+from tilery.scheduling.sites import ValueSite, nest_of, sites_of
 from tilery.scheduling.stage import Stage, Write, stores_of
 from tilery_compiler.diagnostics import Span
 
@@ -140,7 +140,7 @@ class Keeper:
         is_costly = node.is_loaded or isinstance(node, Reduce | Final)
         return is_costly and is_value and not is_kept and self.can_keep(node)
 
-    def _saving(self, site: Site, stage: Stage, repeats: float, uses: int) -> float:
+    def _saving(self, site: ValueSite, stage: Stage, repeats: float, uses: int) -> float:
         costs, tiling, total = self._costs, stage.tiling, 0.0
         fixed = len(tiling.grid)
         for part in sites_of([site.node], site.nest, tiling.products, fixed):
@@ -151,7 +151,7 @@ class Keeper:
         size = self.domain.volume(site.node.axes) * site.node.dtype.size
         axes = tiling.dims(site.node.axes) or self.domain.ordered(site.node.axes)
         steps = {axis: 1 if axis in axes[-1:] else size for axis in site.node.axes}
-        after = costs.of_access(Access(steps, site.nest, False, size), tiling)
+        after = costs.of_access(AccessPattern(steps, site.nest, False, size), tiling)
         after += costs.vectors(site.node.axes, site.nest, tiling)[0]
         return total * uses * (1 - 1 / repeats) - uses * after
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from tilery.declared.graph import Axis, Reduce, walk
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.choosing.constraints import Constraints
-from tilery.scheduling.choosing.grid import Sharing
+from tilery.scheduling.choosing.grid import GridChooser
 from tilery.scheduling.choosing.products import ProductFinder
 from tilery.scheduling.costs import HELD_ROWS, HELD_VECTORS, Costs, StageCost, own_cost
 from tilery.scheduling.stage import Tiling, Write
@@ -36,11 +36,11 @@ class Tiler:
         self._base = ProductFinder(rules, costs).find()
         self._cost = StageCost(writes, rules.parallel, self._base.products, costs)
 
-    def choose(self) -> tuple[Tiling, Sharing]:
+    def choose(self) -> tuple[Tiling, GridChooser]:
         tiling = self._filled_out(self._cheapest())
         stated = self._take_stated_sizes(tiling)
         loose = [axis for axis in tiling.sizes if self._is_free(axis) and axis not in stated]
-        sharing = Sharing(self._rules, self._costs, self._cost, tiling, loose)
+        sharing = GridChooser(self._rules, self._costs, self._cost, tiling, loose)
         self._fit(tiling)
         self._mark_whole(tiling)
         tiling.unrolls = self._unrolls(tiling)

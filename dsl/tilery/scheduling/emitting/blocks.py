@@ -11,19 +11,19 @@ from tilery_compiler.diagnostics import Span
 
 
 @dataclass(eq=False)
-class Block:
+class CodeBlock:
     """An inner block joins its parent when it closes. Until then, the parent's lines go before."""
 
-    parent: Block | None
+    parent: CodeBlock | None
     #: A value that varies along this axis is computed in this block, or within it.
     marker: Axis
     lines: list[tuple[str, Span]] = field(default_factory=list)
     #: What has been computed here.
     known: dict[Hashable, Any] = field(default_factory=dict)
 
-    def chain(self) -> Iterator[Block]:
+    def chain(self) -> Iterator[CodeBlock]:
         """From this one outward."""
-        block: Block | None = self
+        block: CodeBlock | None = self
         while block:
             yield block
             block = block.parent

@@ -32,7 +32,7 @@ from tilery.scheduling.emitting.monoids import monoid_of
 from tilery.scheduling.emitting.nests import bind_grid, loops_over, write_scan
 from tilery.scheduling.emitting.parameters import Parameters
 from tilery.scheduling.emitting.reductions import Reductions
-from tilery.scheduling.emitting.values import Binding, Values
+from tilery.scheduling.emitting.values import BoundAxis, Values
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.names import Names
 from tilery.scheduling.schedule import ScheduledLaunch
@@ -77,7 +77,7 @@ def _write_bands(code: Values, bands: Bands) -> None:
         for stage in bands.stages:
             part = Values(stage, code.domain, code.parameters, code.names)
             for axis in (bands.program, bands.band):
-                part.block.known["axis", axis] = Binding(part.block, code.binding(axis).name)
+                part.block.known["axis", axis] = BoundAxis(part.block, code.binding(axis).name)
             _KernelWriter(part).write(stage.writes)
             code.block.lines += part.block.lines
             code.helpers += part.helpers

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tilery.declared.graph import ZERO, Final, Loop, Node, Variable, all_of, const, is_within
 from tilery.scheduling.emitting.reductions import Reductions
-from tilery.scheduling.emitting.values import Binding, Values
+from tilery.scheduling.emitting.values import BoundAxis, Values
 from tilery.scheduling.nodes import masked, minus, plus, times
 from tilery_compiler.ir.types import I64
 
@@ -15,7 +15,7 @@ class Loops:
     def __init__(self, code: Values, reductions: Reductions) -> None:
         self._code, self._reductions = code, reductions
         #: For each variable of the open loops: itself, its present value, and its axes' bindings.
-        self._open: dict[tuple[str, int], tuple[Variable, Node, list[Binding]]] = {}
+        self._open: dict[tuple[str, int], tuple[Variable, Node, list[BoundAxis]]] = {}
         #: The conditions of the `while` loops that are open.
         self.running: list[Node] = []
 
@@ -39,7 +39,7 @@ class Loops:
             again = carried[0]
             head = f"while reduce_or({again.name})" if again.dims else f"while {again.name}"
         with code.nested(head) as block:
-            block.known["axis", loop.index] = Binding(block, name)
+            block.known["axis", loop.index] = BoundAxis(block, name)
             old = [code.now(each) for each in carried]
             for variable, value in zip(variables, old, strict=True):
                 bindings = [*map(code.binding, variable.along)]
@@ -55,7 +55,7 @@ class Loops:
             code.remember(Final(loop, item), code.now(each))
 
     def _gather_by_axes(
-        self, node: Variable, declared: Variable, value: Node, bindings: Sequence[Binding]
+        self, node: Variable, declared: Variable, value: Node, bindings: Sequence[BoundAxis]
     ) -> bool:
         """If each index has only its own axis's lanes, whole rows move, and not single lanes."""
         code, dims = self._code, self._code.dims(declared)

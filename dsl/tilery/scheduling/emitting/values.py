@@ -30,7 +30,7 @@ from tilery.declared.graph import (
 )
 from tilery.frontend.expressions import literal
 from tilery.scheduling.domain import Domain
-from tilery.scheduling.emitting.blocks import Block
+from tilery.scheduling.emitting.blocks import CodeBlock
 from tilery.scheduling.emitting.expansions import expanded
 from tilery.scheduling.emitting.parameters import Parameters
 from tilery.scheduling.names import Names
@@ -48,10 +48,10 @@ _DEEPEST = 72
 
 
 @dataclass(eq=False)
-class Binding:
+class BoundAxis:
     """An axis while it has a value: a scalar, or a 1-D tile of indices."""
 
-    block: Block
+    block: CodeBlock
     name: str
     #: What its lanes must meet to be inside the range.
     conditions: tuple[Node, ...] = ()
@@ -85,19 +85,19 @@ class Values:
 
     # Blocks and bindings
 
-    def new_block(self, parent: Block | None) -> Block:
-        block = Block(parent, Axis("", next(self._serials)))
-        block.known["axis", block.marker] = Binding(block, "")
+    def new_block(self, parent: CodeBlock | None) -> CodeBlock:
+        block = CodeBlock(parent, Axis("", next(self._serials)))
+        block.known["axis", block.marker] = BoundAxis(block, "")
         return block
 
     @contextmanager
-    def within(self, block: Block) -> Iterator[None]:
+    def within(self, block: CodeBlock) -> Iterator[None]:
         outer, self.block = self.block, block
         yield
         self.block = outer
 
     @contextmanager
-    def nested(self, head: str) -> Iterator[Block]:
+    def nested(self, head: str) -> Iterator[CodeBlock]:
         span = self.span
         with self.within(block := self.new_block(self.block)):
             yield block
@@ -108,7 +108,7 @@ class Values:
         """Lets tiles keep the axes of a loop that has ended."""
         known, keys = self.block.known, [("axis", axis) for axis in axes]
         outer = {key: known[key] for key in keys if key in known}
-        known.update({key: Binding(self.block, "") for key in keys})
+        known.update({key: BoundAxis(self.block, "") for key in keys})
         yield
         for key in keys:
             del known[key]
@@ -117,11 +117,11 @@ class Values:
     def line(self, text: str) -> None:
         self.block.lines.append((text, self.span))
 
-    def binding(self, axis: Axis) -> Binding:
-        found: Binding | None = self.block.find(("axis", axis))
+    def binding(self, axis: Axis) -> BoundAxis:
+        found: BoundAxis | None = self.block.find(("axis", axis))
         return found or self._bind_whole(axis)
 
-    def bind(self, axis: Axis, first: Node, conditions: Iterable[Node] = ()) -> Binding:
+    def bind(self, axis: Axis, first: Node, conditions: Iterable[Node] = ()) -> BoundAxis:
         """In the present block, to a scalar or to the tile that starts there."""
         if size := self.tiling.sizes.get(axis):
             lanes = f"arange({size})"
@@ -129,10 +129,12 @@ class Values:
         else:
             text = self.text(first)
         name = text if text.isidentifier() else self.define(axis.name, text)
-        binding = self.block.known["axis", axis] = Binding(self.block, name, (*conditions,), first)
+        binding = self.block.known["axis", axis] = BoundAxis(
+            self.block, name, (*conditions,), first
+        )
         return binding
 
-    def _bind_whole(self, axis: Axis) -> Binding:
+    def _bind_whole(self, axis: Axis) -> BoundAxis:
         """One tile covers it, so it is the same tile for every reduction and store."""
         assert axis in self.tiling.whole, axis
         _, start, stop = self.domain.ranges[axis]
@@ -152,7 +154,7 @@ class Values:
     def conditions(self, axes: Iterable[Axis]) -> list[Node]:
         return [each for axis in axes for each in self.binding(axis).conditions]
 
-    def home(self, axes: Iterable[Axis]) -> Block:
+    def home(self, axes: Iterable[Axis]) -> CodeBlock:
         """The outermost block in which all of the axes have their values."""
         *_, root = self.block.chain()
         blocks = (self.binding(axis).block for axis in self.domain.ordered(axes))

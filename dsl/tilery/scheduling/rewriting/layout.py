@@ -14,7 +14,7 @@ from tilery.scheduling.nodes import plus
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.rewriting.fusing import fused, with_known_steps
 from tilery.scheduling.rewriting.peeling import free_ranges, peeled
-from tilery.scheduling.rewriting.simplify import LONGEST_UNROLLED, Simplifier
+from tilery.scheduling.rewriting.simplify import LONGEST_UNROLLED, GraphSimplifier
 from tilery.scheduling.stage import Write
 
 #: Of the copies of a store's nodes that unrolling its axes makes.
@@ -31,10 +31,10 @@ def _is_read_anyway(axis: Axis, count: int, nodes: Sequence[Node]) -> bool:
     return bool(own) and all(others[array] >= count for array in own)
 
 
-class Layouts:
+class LayoutChooser:
     def __init__(self, domain: Domain, memory: Memory, costs: Costs) -> None:
         self._domain, self._memory, self._costs = domain, memory, costs
-        self._simplify = Simplifier(domain)
+        self._simplify = GraphSimplifier(domain)
 
     def __call__(self, write: Write) -> Iterator[Write]:
         """The write is simplified already."""

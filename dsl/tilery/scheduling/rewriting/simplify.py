@@ -36,7 +36,7 @@ from tilery.scheduling.slicing import sliced_final, with_sliced_loops
 LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
 
 
-class Simplifier:
+class GraphSimplifier:
     def __init__(self, domain: Domain) -> None:
         self._domain = domain
 

@@ -19,7 +19,7 @@ from tilery.scheduling.rewriting.scatters import Scatters
 from tilery.scheduling.stage import Write
 
 
-class Writer:
+class StoreLowering:
     """Gives the writes of an array. Those of the local arrays that they read go to `earlier`."""
 
     def __init__(

@@ -24,7 +24,7 @@ from tilery_compiler.diagnostics import Diagnostic, Source, Span, TileryError
 
 
 @dataclass
-class Report:
+class CheckReport:
     """Each finding has a place, and they are in the order of their places."""
 
     specs: int = 0
@@ -33,7 +33,9 @@ class Report:
     claims: list[Claim] = field(default_factory=list)
 
 
-def check_paths(paths: Sequence[Path], targets: Sequence[str], *, strict: bool = False) -> Report:
+def check_paths(
+    paths: Sequence[Path], targets: Sequence[str], *, strict: bool = False
+) -> CheckReport:
     """If `strict`, a claim that is neither proved nor refuted is a finding."""
     tile_files = [p for p in files_under(paths, (".tile",)) if p.suffix.lower() == ".tile"]
     specs = specs_under([p for p in paths if p.is_dir() or p.suffix.lower() != ".tile"])
@@ -42,7 +44,7 @@ def check_paths(paths: Sequence[Path], targets: Sequence[str], *, strict: bool =
         checker.check_spec(path)
     for path in tile_files:
         checker.check_tile_file(path)
-    return Report(len(specs), len(tile_files), checker.findings, checker.claims)
+    return CheckReport(len(specs), len(tile_files), checker.findings, checker.claims)
 
 
 class Checker:

@@ -9,7 +9,7 @@ from functools import partial
 from tilery.language.limits import TILE_ELEMENTS
 from tilery.plan.scope import View
 from tilery.tools.proofs.arithmetic import Arithmetic
-from tilery.tools.proofs.calls import Call, Launch
+from tilery.tools.proofs.calls import SymbolicCall, SymbolicLaunch
 from tilery.tools.proofs.formulas import (
     Formula,
     below,
@@ -22,20 +22,20 @@ from tilery.tools.proofs.formulas import (
     variable,
 )
 from tilery.tools.proofs.generic import Generic
-from tilery.tools.proofs.lanes import Exact, Lane, Lanes
+from tilery.tools.proofs.lanes import Exact, Lane, LaneFormulas
 from tilery.tools.proofs.polynomials import Expansion, delinearized
 from tilery.tools.proofs.tactics import follows
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.backend import MAX_GRID
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 from tilery_compiler.ir.types import Pointer
 from tilery_compiler.terms import Term, negated, parts_of, where
 
 
 @dataclass(eq=False)
 class Access:
-    op: Op
+    op: Operation
     #: None if the array cannot be told.
     view: View | None
     #: The program, the trips and the lane, outermost first, each with its count if that is known.
@@ -56,10 +56,12 @@ class Access:
         return self.op.kind in ops.WRITERS
 
 
-class Program:
+class SymbolicProgram:
     """Any one program of a launch that runs `generic`, as it does where `condition` holds."""
 
-    def __init__(self, call: Call, launch: Launch, condition: Formula, generic: Generic) -> None:
+    def __init__(
+        self, call: SymbolicCall, launch: SymbolicLaunch, condition: Formula, generic: Generic
+    ) -> None:
         self.launch, self.generic, grid = launch, generic, launch.planned.grid
         self._call = call
         self.place = [
@@ -91,7 +93,9 @@ class Program:
             else:
                 self._arithmetic.intervals.narrow(argument, *param.dtype.limits)
             values[param] = argument
-        self._lanes = Lanes(generic, values, grid, self.place, self._arithmetic, self._is_constant)
+        self._lanes = LaneFormulas(
+            generic, values, grid, self.place, self._arithmetic, self._is_constant
+        )
         self._lane_variables: dict[tuple[int, Formula], Term] = {}
         variables = {x: n for x, n in zip(self.place, grid, strict=True) if isinstance(x, Term)}
         guards = [Exact(below(x, size), ()) for x, size in variables.items()]
@@ -126,12 +130,12 @@ class Program:
             else:
                 yield self._access(op, variables, guards)
 
-    def _matters(self, op: Op) -> bool:
+    def _matters(self, op: Operation) -> bool:
         if op.kind is ops.READ and not _is_raw(op):
             return not self._is_constant(ops.declaration_of(op)["base"])
         return op.kind in (*ops.READERS, *ops.WRITERS)
 
-    def _runs(self, loop: Op) -> Formula:
+    def _runs(self, loop: Operation) -> Formula:
         """Whether the loop makes the trip that its variable counts."""
         lanes, (body,), trip = self._lanes, loop.regions, self._lanes.trips[loop]
         if loop.kind is ops.FOR:
@@ -147,10 +151,12 @@ class Program:
             earlier.append(lanes.unknown_test(loop))
         return every([trip >= 0, lanes(loop["condition"]), some([trip <= 0, every(earlier)])])
 
-    def _again(self, loop: Op) -> Exact:
+    def _again(self, loop: Operation) -> Exact:
         return self._lanes.exactly(partial(self._lanes, loop.regions[0].results[0]))
 
-    def _access(self, op: Op, variables: dict[Term, Formula | None], guards: list[Exact]) -> Access:
+    def _access(
+        self, op: Operation, variables: dict[Term, Formula | None], guards: list[Exact]
+    ) -> Access:
         lanes, shape = self._lanes, self.generic.shape(op["mask"])
         lane = tuple(self._lane_variable(axis, size) for axis, size in enumerate(shape))
         own = {x: size for x, size in zip(lane, shape, strict=True) if isinstance(x, Term)}
@@ -187,13 +193,13 @@ class Program:
             self._known.append(below(lane, size))
         return self._lane_variables[axis, size]
 
-    def _view(self, op: Op) -> View | None:
+    def _view(self, op: Operation) -> View | None:
         (param, *others) = self._lanes.origins(op.args[0])
         is_plain = param is not None and not others and param.pointee is op.args[0].pointee
         return self._views[param] if param and is_plain else None
 
 
-def _is_raw(access: Op) -> bool:
+def _is_raw(access: Operation) -> bool:
     if access.kind not in ops.INDEXED:
         return True
     return "role" not in ops.declaration_of(access).attrs or bool(access.attrs.get("unchecked"))

@@ -9,7 +9,7 @@ import numpy as np
 from tilery.tools.proofs.formulas import Formula, every, make, some
 from tilery.tools.proofs.intervals import Intervals
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import BOOL, Array, DType
 from tilery_compiler.terms import Term, negated, where
 
@@ -35,7 +35,7 @@ class Arithmetic:
         self.fits[every([make("<=", low, formula), make("<=", formula, high)])] = None
         return formula
 
-    def __call__(self, op: Op, *operands: Formula) -> Formula | None:
+    def __call__(self, op: Operation, *operands: Formula) -> Formula | None:
         """None if the op is not modelled."""
         kind, x, y, dtype = op.kind, operands[0], operands[-1], op.result.dtype
         if Term not in map(type, operands) and kind.evaluate:
@@ -49,7 +49,7 @@ class Arithmetic:
         exact = self._exact(op, x, y)
         return None if exact is None else self.fitted(exact, dtype)
 
-    def _exact(self, op: Op, x: Formula, y: Formula) -> Formula | None:
+    def _exact(self, op: Operation, x: Formula, y: Formula) -> Formula | None:
         kind, bits = op.kind, op.result.dtype.bits
         if kind in _PLAIN:
             return make(_PLAIN[kind], *(x, y)[: len(op.args)])
@@ -93,7 +93,7 @@ def _scalar(number: int, value: Value) -> Array:
     return np.array(value.dtype.wrap(number), value.dtype.numpy)
 
 
-def _logic(op: Op, x: Formula, y: Formula) -> Formula | None:
+def _logic(op: Operation, x: Formula, y: Formula) -> Formula | None:
     if op.kind in (ops.AND, ops.MIN, ops.OR, ops.MAX):
         return every([x, y]) if op.kind in (ops.AND, ops.MIN) else some([x, y])
     if op.kind in (ops.XOR, ops.CAST):

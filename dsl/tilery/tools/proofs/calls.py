@@ -13,7 +13,7 @@ from tilery.plan.binding import Binding
 from tilery.plan.checks import CallChecks
 from tilery.plan.plan import PlannedLaunch
 from tilery.plan.planner import Planner, Views
-from tilery.plan.scope import Scalar, View
+from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, with_tuning
 from tilery.plan.variants import Variants
@@ -29,7 +29,7 @@ from tilery_compiler.terms.status import ExportStatus
 _LIMITS = (MAX_SIZE, MAX_GRID)
 
 
-class Launch(NamedTuple):
+class SymbolicLaunch(NamedTuple):
     #: Among the spec's steps.
     number: int
     step: Step
@@ -40,7 +40,7 @@ class Launch(NamedTuple):
     untyped: Mapping[str, Term]
 
 
-class Call(Planner):
+class SymbolicCall(Planner):
     """`settings` has the types and constants, and None for each absent array.
 
     Sizes and integer scalars are variables, unless `values` is given. Arrays are contiguous.
@@ -52,7 +52,7 @@ class Call(Planner):
         self.spec, self.target, self.settings = fitted(spec, target), target, settings
         #: The sizes and scalars that a caller chooses.
         self.inputs: dict[str, Term] = {}
-        self.launches: list[Launch] = []
+        self.launches: list[SymbolicLaunch] = []
         #: The slots of the arrays that a fill or a declared kernel writes: nothing is claimed.
         self.complete: set[int] = set()
         self._checks = CallChecks()
@@ -76,9 +76,9 @@ class Call(Planner):
         #: A variable to stand for each size or constant that has a formula.
         self.derived = {x: variable(f"size {n}", *Intervals()(x)) for n, x in enumerate(computed)}
 
-    def at(self, values: Values) -> Call:
+    def at(self, values: Values) -> SymbolicCall:
         """One of its calls. Raises what that does."""
-        return Call(self.spec, self.target, self.settings, values)
+        return SymbolicCall(self.spec, self.target, self.settings, values)
 
     @property
     def outputs(self) -> dict[str, View]:
@@ -107,9 +107,9 @@ class Call(Planner):
         given = dict(settings)
         for name, term in self.inputs.items():
             if values is None or term in values:
-                given[name] = Scalar(len(given), values[term] if values else term)
+                given[name] = ScalarArgument(len(given), values[term] if values else term)
             elif not (name in scalars and signature.by_name[name].default):
-                given[name] = Scalar(len(given), 0.5 if term.is_float else 1)
+                given[name] = ScalarArgument(len(given), 0.5 if term.is_float else 1)
         binding = Binding(spec.name, signature, given, spec.types, self._checks)
         for parameter in filter(is_array, signature.parameters):
             binding.scope.set(parameter.name, parameter.name if parameter in arrays else None)
@@ -150,10 +150,10 @@ class Call(Planner):
                 untyped[name] = value
         number = next(n for n, each in enumerate(self._spec.steps) if each is step)
         by_place = {pointer.place: views[pointer.name] for pointer in planned.pointers}
-        self.launches.append(Launch(number, step, planned, by_place, untyped))
+        self.launches.append(SymbolicLaunch(number, step, planned, by_place, untyped))
 
 
-def _numbers_of(launch: Launch) -> Iterator[object]:
+def _numbers_of(launch: SymbolicLaunch) -> Iterator[object]:
     yield from launch.planned.specialization.values()
     for view in launch.views.values():
         yield from view.layout.shape

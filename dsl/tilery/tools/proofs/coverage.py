@@ -10,8 +10,8 @@ from itertools import product
 import numpy as np
 
 from tilery.frontend.signature import Parameter
-from tilery.tools.proofs.accesses import Access, Program
-from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.accesses import Access, SymbolicProgram
+from tilery.tools.proofs.calls import SymbolicCall
 from tilery.tools.proofs.claims import Unknown, Verdict
 from tilery.tools.proofs.formulas import (
     Formula,
@@ -42,7 +42,9 @@ _MOST_PROGRAMS = 512
 class Coverage:
     """Of one output, by one variant of each launch."""
 
-    def __init__(self, call: Call, programs: Sequence[Program], parameter: Parameter) -> None:
+    def __init__(
+        self, call: SymbolicCall, programs: Sequence[SymbolicProgram], parameter: Parameter
+    ) -> None:
         self._call, self._programs, self._parameter = call, programs, parameter
         self._view = call.outputs[parameter.name]
         shape = self._view.layout.shape

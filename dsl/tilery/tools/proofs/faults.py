@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
 
-from tilery.tools.proofs.accesses import Access, Program
-from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.accesses import Access, SymbolicProgram
+from tilery.tools.proofs.calls import SymbolicCall
 from tilery.tools.proofs.claims import Unknown, Verdict
 from tilery.tools.proofs.formulas import (
     Formula,
@@ -25,7 +25,7 @@ from tilery.tools.proofs.search import check_overflow, from_data, refute
 from tilery.tools.proofs.tactics import follows, is_impossible, provable
 from tilery_compiler.diagnostics import Diagnostic, TileryError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.rewrite import use_counts
 from tilery_compiler.terms import Term, negated, parts_of
 
@@ -33,7 +33,7 @@ from tilery_compiler.terms import Term, negated, parts_of
 _MOST_DIGITS = 16
 
 
-def check_bounds(call: Call, program: Program) -> Iterator[Verdict]:
+def check_bounds(call: SymbolicCall, program: SymbolicProgram) -> Iterator[Verdict]:
     raw = [access for access in program.accesses if access.is_raw]
     for access in raw:
         if access.view is None:
@@ -52,7 +52,7 @@ def check_bounds(call: Call, program: Program) -> Iterator[Verdict]:
     yield check_overflow(call, ((program, access) for access in raw))
 
 
-def check_races(call: Call, program: Program) -> Iterator[Verdict]:
+def check_races(call: SymbolicCall, program: SymbolicProgram) -> Iterator[Verdict]:
     """Looks at two programs, of which the second has primed variables."""
     if not any(isinstance(index, Term) for index in program.place):
         return
@@ -68,7 +68,7 @@ def check_races(call: Call, program: Program) -> Iterator[Verdict]:
     yield check_overflow(call, ((program, access) for access in compared))
 
 
-def _may_conflict(one: Op, other: Op) -> bool:
+def _may_conflict(one: Operation, other: Operation) -> bool:
     """An atomic whose scope is one program is not atomic to the others."""
     writes = one.kind in ops.WRITERS or other.kind in ops.WRITERS
     scopes = [
@@ -77,7 +77,9 @@ def _may_conflict(one: Op, other: Op) -> bool:
     return writes and not all(scopes)
 
 
-def _check_pair(call: Call, program: Program, one: Access, other: Access) -> Verdict:
+def _check_pair(
+    call: SymbolicCall, program: SymbolicProgram, one: Access, other: Access
+) -> Verdict:
     assert one.view and other.view
     primed = substitution({x: variable(f"{x}'", *x.operands[2:]) for x in other.variables})
     second = list(map(primed, program.place))
@@ -114,7 +116,7 @@ def _check_pair(call: Call, program: Program, one: Access, other: Access) -> Ver
     return refute(call, failure, replay)
 
 
-def _acquiring(program: Program) -> list[Op]:
+def _acquiring(program: SymbolicProgram) -> list[Operation]:
     function = program.generic.function
     uses = use_counts(function)
     return [
@@ -130,8 +132,8 @@ def _untraced(access: Access) -> Unknown:
 
 
 def _replay(
-    call: Call,
-    program: Program,
+    call: SymbolicCall,
+    program: SymbolicProgram,
     code: str,
     places: Sequence[Sequence[Formula]],
     accesses: Sequence[Access],

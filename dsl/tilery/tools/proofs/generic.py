@@ -19,7 +19,7 @@ from tilery.tools.proofs.formulas import Formula, make, multiply
 from tilery.tools.proofs.polynomials import are_equal
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 
 #: Even, so that halves are whole. No sum or product of some pairs is another.
 _STAND_INS = ((18, 44), (22, 28), (26, 52), (34, 20), (38, 68), (46, 76), (58, 92), (62, 116))
@@ -34,7 +34,7 @@ class Generic:
     function: Function
     shapes: dict[Value, tuple[Formula, ...]] = field(default_factory=dict)
     #: For each op whose attributes vary: the formula of a constant, or None if there is none.
-    varying: dict[Op, Formula | None] = field(default_factory=dict)
+    varying: dict[Operation, Formula | None] = field(default_factory=dict)
 
     def shape(self, value: Value) -> tuple[Formula, ...]:
         return self.shapes.get(value, value.shape)
@@ -83,7 +83,7 @@ def lower_generically(
     return generic
 
 
-def _defined(op: Op) -> list[Value]:
+def _defined(op: Operation) -> list[Value]:
     return [*op.results, *(param for region in op.regions for param in region.params)]
 
 

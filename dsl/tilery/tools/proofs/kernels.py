@@ -11,7 +11,7 @@ from tilery.frontend.definitions import Definition
 from tilery.frontend.lowering import lower
 from tilery.frontend.lowering.state import Computation
 from tilery.frontend.specialization import Runtime
-from tilery.tools.proofs.calls import Call, Launch
+from tilery.tools.proofs.calls import SymbolicCall, SymbolicLaunch
 from tilery.tools.proofs.formulas import (
     Formula,
     below,
@@ -48,7 +48,7 @@ class Kernels(NamedTuple):
     unlisted: list[str]
 
 
-def kernels_of(call: Call, launch: Launch) -> Kernels:
+def kernels_of(call: SymbolicCall, launch: SymbolicLaunch) -> Kernels:
     constants = {n: x for n, x in launch.planned.specialization.items() if isinstance(x, Term)}
     listed = {name for name, term in constants.items() if is_bool(term) or term.is_float}
     narrow = {name: below(x - I32.limits[0], 2**32) for name, x in launch.untyped.items()}
@@ -65,7 +65,7 @@ def kernels_of(call: Call, launch: Launch) -> Kernels:
 
 
 def _outcomes(
-    call: Call, choices: Mapping[str, Formula], usual: Formula
+    call: SymbolicCall, choices: Mapping[str, Formula], usual: Formula
 ) -> tuple[list[dict[str, Any]], bool]:
     """The values that the choices take together, the `usual` first, and whether that is all."""
     if not choices:
@@ -90,7 +90,7 @@ def _outcomes(
 
 
 def _lowered(
-    launch: Launch,
+    launch: SymbolicLaunch,
     choices: Mapping[str, Formula],
     outcome: Mapping[str, Any],
     generic: Mapping[str, Term],
@@ -111,13 +111,13 @@ def _lowered(
         return Lowered(condition, None)
 
 
-def function_of(launch: Launch) -> Function:
+def function_of(launch: SymbolicLaunch) -> Function:
     """For a launch of one call."""
     return _lower(launch, launch.planned.specialization, {}, None)
 
 
 def _lower(
-    launch: Launch,
+    launch: SymbolicLaunch,
     entries: Mapping[str, object],
     constants: Mapping[str, int],
     trace: list[Computation] | None,

@@ -14,7 +14,7 @@ from tilery.tools.proofs.formulas import Formula, add, below, data, every, make,
 from tilery.tools.proofs.generic import Generic
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 from tilery_compiler.ir.types import BOOL, I64, Pointer
 from tilery_compiler.terms import Term, parts_of, where
 
@@ -27,7 +27,7 @@ class Exact(NamedTuple):
     fits: tuple[Formula, ...]
 
 
-class Lanes:
+class LaneFormulas:
     """A pointer's formula counts elements from its parameter."""
 
     def __init__(
@@ -44,10 +44,10 @@ class Lanes:
         self._is_constant = constant_arrays
         self.origins = MemoryAnalysis(generic.function).origins
         #: The variable that counts each loop's trips.
-        self.trips: dict[Op, Term] = {}
-        self._around: dict[Op, tuple[Term, ...]] = {}
+        self.trips: dict[Operation, Term] = {}
+        self._around: dict[Operation, tuple[Term, ...]] = {}
         #: For each value a number, the trips around it, and the loop whose parameter it is.
-        self._places: dict[Value, tuple[int, tuple[Term, ...], Op | None]] = {}
+        self._places: dict[Value, tuple[int, tuple[Term, ...], Operation | None]] = {}
         self._known: dict[tuple[Value, Lane], Exact] = {}
         self._pending: set[Value] = set()
         self._index(generic.function.body, ())
@@ -84,7 +84,7 @@ class Lanes:
         self._arithmetic.fits |= dict.fromkeys(fits)
         return formula
 
-    def is_inside(self, access: Op, lane: Lane) -> Formula:
+    def is_inside(self, access: Operation, lane: Lane) -> Formula:
         """Whether an indexed access has this lane on."""
         sizes, _ = ops.sizes_and_strides(ops.declaration_of(access))
         tests = [self(access["mask"], lane)]
@@ -93,14 +93,14 @@ class Lanes:
                 tests.append(below(self(index, lane), self(size)))
         return every(tests)
 
-    def offset(self, access: Op, lane: Lane) -> Formula:
+    def offset(self, access: Operation, lane: Lane) -> Formula:
         if access.kind not in ops.INDEXED:
             return self(access["pointers"], lane)
         array = ops.declaration_of(access)
         pairs = zip(access.rest, ops.sizes_and_strides(array)[1], strict=True)
         return add(self(array["base"]), *(multiply(self(i, lane), self(s)) for i, s in pairs))
 
-    def unknown_test(self, loop: Op) -> Formula:
+    def unknown_test(self, loop: Operation) -> Formula:
         """A condition that may be anything in each trip."""
         trips = self._around[loop]
         return make("!=", data(f"test of {trips[-1]}", 0, 1, *self._program, *trips), 0)
@@ -115,7 +115,7 @@ class Lanes:
             return _unknown(value, f"value {number}", *self._program, *trips, *lane)
         return found
 
-    def _result(self, op: Op, value: Value, lane: Lane) -> Formula | None:
+    def _result(self, op: Operation, value: Value, lane: Lane) -> Formula | None:
         kind, place = op.kind, op.results.index(value)
         if kind is ops.CONST:
             return self._constant(op)
@@ -144,14 +144,14 @@ class Lanes:
             return self._arithmetic.fitted(add(*(self(arg, lane) for arg in op.args)), I64)
         return self._elementwise(op, lane) if kind.elementwise else None
 
-    def _constant(self, op: Op) -> Formula | None:
+    def _constant(self, op: Operation) -> Formula | None:
         number, dtype = op.attrs["value"], op.result.dtype
         if dtype.is_float:
             return _unknown(op.result, f"{number!r} as {dtype}")
         formula = self._generic.varying.get(op, number)
         return self._arithmetic.fitted(formula, dtype) if isinstance(formula, Term) else formula
 
-    def _source(self, op: Op, lane: Lane) -> Lane | None:
+    def _source(self, op: Operation, lane: Lane) -> Lane | None:
         """The lane of the operand that an op moves here."""
         if op.kind is ops.PERMUTE:
             return tuple(lane[op.attrs["order"].index(axis)] for axis in range(len(lane)))
@@ -167,7 +167,7 @@ class Lanes:
         rows = [make("//", flat, multiply(*old[axis + 1 :])) for axis in range(len(old))]
         return (*rows[:1], *(make("%", *pair) for pair in zip(rows[1:], old[1:], strict=True)))
 
-    def _loaded(self, op: Op, lane: Lane) -> Formula | None:
+    def _loaded(self, op: Operation, lane: Lane) -> Formula | None:
         """Memory that the launch does not write gives the same at each read of one place."""
         (param, *others) = self.origins(op.args[0])
         if others or param is None or not self._is_constant(param):
@@ -181,7 +181,7 @@ class Lanes:
             name, place = f"flat {name}", [self.offset(op, lane)]
         return where(is_on, _unknown(op.result, name, *place), self(op.args[2], lane))
 
-    def _elementwise(self, op: Op, lane: Lane) -> Formula | None:
+    def _elementwise(self, op: Operation, lane: Lane) -> Formula | None:
         kinds = {value.element.kind for value in (*op.args, op.result)}
         if "pointer" in kinds:
             return None
@@ -191,7 +191,7 @@ class Lanes:
         name = f"{op.kind} {op.attrs} of {[arg.element for arg in op.args]}"
         return _unknown(op.result, name, *operands)
 
-    def _carried(self, loop: Op, param: Value, lane: Lane) -> Formula | None:
+    def _carried(self, loop: Operation, param: Value, lane: Lane) -> Formula | None:
         """A loop's index, or a value that it moves by the same step in each trip."""
         trip = self.trips[loop]
         if loop.kind is ops.FOR and param is loop.regions[0].params[0]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 
 from tilery.specfile.model import Spec
-from tilery.tools.proofs.accesses import Program
-from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.accesses import SymbolicProgram
+from tilery.tools.proofs.calls import SymbolicCall
 from tilery.tools.proofs.claims import OVER_BUDGET, Claim, Refuted, Unknown, Verdict, worse
 from tilery.tools.proofs.coverage import Coverage
 from tilery.tools.proofs.faults import check_bounds, check_races
@@ -24,7 +24,7 @@ def prove(spec: Spec, targets: Sequence[str]) -> list[Claim]:
     for target in map(target_named, () if spec.is_declared else targets):
         for settings in settings_of(spec):
             try:
-                prover.decide(Call(spec, target, settings))
+                prover.decide(SymbolicCall(spec, target, settings))
             except TileryError as error:
                 if error.diagnostic.code != "requirement":
                     reason = f"it cannot be planned for all sizes: {error.diagnostic.message}"
@@ -63,14 +63,18 @@ class _Prover:
         text = "every output is written, without a race or a stray pointer"
         self._note(text, self._spec.span, [verdict])
 
-    def decide(self, call: Call) -> None:
+    def decide(self, call: SymbolicCall) -> None:
         # By slot: the variants of each launch that may write it, and why there may be others.
-        writers: dict[int, list[list[Program]]] = {view.slot: [] for view in call.outputs.values()}
+        writers: dict[int, list[list[SymbolicProgram]]] = {
+            view.slot: [] for view in call.outputs.values()
+        }
         gaps: dict[int, list[Verdict]] = {slot: [] for slot in writers}
         for launch in call.launches:
             renew_budget()
             kernel, (variants, unlisted) = launch.step.kernel, kernels_of(call, launch)
-            programs = [Program(call, launch, when, code) for when, code in variants if code]
+            programs = [
+                SymbolicProgram(call, launch, when, code) for when, code in variants if code
+            ]
             missing: list[Verdict] = [_unlisted(unlisted)] if unlisted else []
             if not (programs or missing):
                 raise _Refused

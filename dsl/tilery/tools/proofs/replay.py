@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from tilery.plan.scope import View
-from tilery.tools.proofs.calls import Launch
+from tilery.tools.proofs.calls import SymbolicLaunch
 from tilery.tools.proofs.kernels import function_of
-from tilery_compiler.backend import Grid, Memory
+from tilery_compiler.backend import BoundedPointer, Grid
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.checking.arrays import ArrayMemory
 from tilery_compiler.diagnostics import Diagnostic, KernelError, TileryError
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import Array
 from tilery_compiler.system import HOST
 
@@ -41,7 +41,7 @@ class Replay:
         self._arrays: dict[int, Array] = {}
         self._steps = 0
 
-    def fault(self, launch: Launch, programs: Sequence[Grid]) -> Diagnostic | None:
+    def fault(self, launch: SymbolicLaunch, programs: Sequence[Grid]) -> Diagnostic | None:
         """The first mistake that the interpreter finds."""
         try:
             self._run(launch, programs, lambda *_: None, is_strict=True)
@@ -49,11 +49,11 @@ class Replay:
             return error.diagnostic
         return None
 
-    def written(self, launch: Launch, programs: Sequence[Grid], view: View) -> list[Array]:
+    def written(self, launch: SymbolicLaunch, programs: Sequence[Grid], view: View) -> list[Array]:
         """The offsets of the elements of `view` that the programs write."""
         start, offsets = np.uint64(self._array(view).ctypes.data), []
 
-        def watch(program: Any, op: Op) -> None:
+        def watch(program: Any, op: Operation) -> None:
             if op.kind in ops.WRITERS:
                 addresses = np.asarray(program.values[op["pointers"]][program.values[op["mask"]]])
                 offsets.append(((addresses - start) // view.layout.dtype.size).view(np.int64))
@@ -66,13 +66,13 @@ class Replay:
 
     def _run(
         self,
-        launch: Launch,
+        launch: SymbolicLaunch,
         programs: Sequence[Grid],
-        watch: Callable[[Any, Op], None],
+        watch: Callable[[Any, Operation], None],
         *,
         is_strict: bool,
     ) -> None:
-        def observe(program: Any, op: Op) -> None:
+        def observe(program: Any, op: Operation) -> None:
             self._steps += 1 + sum(x.type.count for x in op.results) // _LANES_IN_A_STEP
             if self._steps > _MOST_STEPS:
                 raise Inconclusive
@@ -81,7 +81,7 @@ class Replay:
         arguments = list(launch.planned.arguments)
         for place, view in launch.views.items():
             array, layout = self._array(view), view.layout
-            memory = Memory(start := array.ctypes.data, start, start + array.nbytes)
+            memory = BoundedPointer(start := array.ctypes.data, start, start + array.nbytes)
             arguments[place] = ArrayMemory.of(memory, layout.dtype, layout.shape, layout.strides)
         target: Any = target_named("interpreter")
         try:

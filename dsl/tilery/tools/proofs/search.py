@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from tilery.tools.proofs.accesses import Access, Program
-from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.accesses import Access, SymbolicProgram
+from tilery.tools.proofs.calls import SymbolicCall
 from tilery.tools.proofs.claims import OVER_BUDGET, Refuted, Unknown, Verdict
 from tilery.tools.proofs.formulas import Formula, Values, add, every, has_data, make, variables_in
 from tilery.tools.proofs.intervals import Interval, Intervals
@@ -21,7 +21,7 @@ _MOST_REPLAYS = 12
 
 
 def refute(
-    call: Call, failure: Sequence[Formula], replay: Callable[[Values], Diagnostic | None]
+    call: SymbolicCall, failure: Sequence[Formula], replay: Callable[[Values], Diagnostic | None]
 ) -> Verdict:
     """For a failure that has not been shown impossible."""
     verdict = OVER_BUDGET
@@ -39,12 +39,14 @@ def from_data(span: Span) -> Unknown:
     return Unknown(reason, span)
 
 
-def check_overflow(call: Call, accesses: Iterable[tuple[Program, Access]]) -> Verdict:
+def check_overflow(
+    call: SymbolicCall, accesses: Iterable[tuple[SymbolicProgram, Access]]
+) -> Verdict:
     """Every claim about these accesses rests on this."""
     return next(filter(None, (_overflow(call, *each) for each in accesses)), None)
 
 
-def _overflow(call: Call, program: Program, access: Access) -> Verdict:
+def _overflow(call: SymbolicCall, program: SymbolicProgram, access: Access) -> Verdict:
     failure = [*program.facts, access.overflow]
     if is_impossible(call, failure):
         return None
@@ -56,12 +58,12 @@ def _overflow(call: Call, program: Program, access: Access) -> Verdict:
     return Unknown(f"an integer may overflow{_with(call, model)}", span, hint)
 
 
-def _with(call: Call, model: Values) -> str:
+def _with(call: SymbolicCall, model: Values) -> str:
     values = [f"{name} = {model[term]}" for name, term in call.inputs.items() if term in model]
     return f", with {', '.join(values)}" if values else ""
 
 
-def smallest(call: Call, failure: Sequence[Formula]) -> Iterator[Values]:
+def smallest(call: SymbolicCall, failure: Sequence[Formula]) -> Iterator[Values]:
     """Models with different inputs, in the order of the sum of their magnitudes."""
     sizes = {call.inputs[name] for name in call.spec.signature.sizes if name in call.inputs}
     used = {*sizes, *variables_in(failure)}

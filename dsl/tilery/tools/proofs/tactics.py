@@ -7,7 +7,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import product
 
-from tilery.tools.proofs.calls import Call
+from tilery.tools.proofs.calls import SymbolicCall
 from tilery.tools.proofs.formulas import Formula, make, some, substitution, variables_in
 from tilery.tools.proofs.polynomials import Expansion, formula_of
 from tilery.tools.proofs.solver import Answer, solve
@@ -20,7 +20,9 @@ def facts_about(formulas: Sequence[Formula], facts: Iterable[Formula]) -> list[F
     return [fact for fact in facts if named.issuperset(variables_in([fact]))]
 
 
-def solve_coarsely(call: Call, failure: Sequence[Formula], *, is_linear: bool = False) -> Answer:
+def solve_coarsely(
+    call: SymbolicCall, failure: Sequence[Formula], *, is_linear: bool = False
+) -> Answer:
     """First without the formulas of the sizes that have one, and always without the heuristics'."""
     if call.derived and not call.derived.keys().isdisjoint(parts_of(failure)):
         forget = substitution(call.derived)
@@ -33,12 +35,12 @@ def solve_coarsely(call: Call, failure: Sequence[Formula], *, is_linear: bool = 
     return solve([*facts, *failure], is_coarse=True, is_linear=is_linear)
 
 
-def follows(call: Call, given: Sequence[Formula], goal: Formula) -> bool:
+def follows(call: SymbolicCall, given: Sequence[Formula], goal: Formula) -> bool:
     return solve_coarsely(call, [*given, negated(goal)]).is_unsat
 
 
 def is_impossible(
-    call: Call, failure: Sequence[Formula], by_lemmas: Callable[[], bool] = lambda: False
+    call: SymbolicCall, failure: Sequence[Formula], by_lemmas: Callable[[], bool] = lambda: False
 ) -> bool:
     answer = solve_coarsely(call, failure)
     if answer.is_unsat or (answer.model is None and by_lemmas()):
@@ -46,7 +48,9 @@ def is_impossible(
     return solve([*call.facts, *failure]).is_unsat
 
 
-def provable(call: Call, given: Sequence[Formula], goals: Iterable[Formula]) -> list[Formula]:
+def provable(
+    call: SymbolicCall, given: Sequence[Formula], goals: Iterable[Formula]
+) -> list[Formula]:
     """Those of the goals that follow, where each may use the others that do."""
     found: list[Formula] = []
     pending = list(dict.fromkeys(goals))

@@ -31,7 +31,7 @@ _DRAWS = 4
 
 
 @dataclass(frozen=True)
-class Tiling:
+class TileSizes:
     caller: Caller
     target: str
     #: The sizes that differ, for messages.
@@ -70,7 +70,7 @@ class Tilings:
         self._held = {*asked, *in_shapes, *self._spec.signature.sizes}
         self._callers: dict[str, Caller] = {}
 
-    def for_call(self, trial: Trial, sample: Sample, targets: Sequence[str]) -> Tiling | None:
+    def for_call(self, trial: Trial, sample: Sample, targets: Sequence[str]) -> TileSizes | None:
         """The same for equal sizes, so that a failure can be repeated and shrunk."""
         sizes = [sample.scope[name] for name in self._spec.signature.sizes]
         rng, held = random.Random(f"{self._seed} {sizes}"), {*self._held, *trial}
@@ -84,7 +84,7 @@ class Tilings:
             with suppress(TileryError):  # The spec or the kernel refuses these sizes.
                 caller = self._caller_of(spec)
                 if changed := self._changes(caller, trial, sample):
-                    return Tiling(caller, targets[0], changed, is_offered)
+                    return TileSizes(caller, targets[0], changed, is_offered)
         return None
 
     def _caller_of(self, spec: Spec) -> Caller:

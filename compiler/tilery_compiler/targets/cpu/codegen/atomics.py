@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.llvm.atomics import retry, updated
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.floats import to_bits
@@ -15,7 +15,7 @@ from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 
 
-def atomics(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
+def atomics(ctx: CpuContext, op: Operation, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
     """Takes and gives values as they are in memory."""
     e, width = ctx.e, ctx.machine.swapped_bytes
 
@@ -38,7 +38,9 @@ def atomics(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequence[
     return e.choose(is_misaligned | e.any(~mask), lane_by_lane, in_groups)
 
 
-def _unlocked(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequence[Reg]) -> Reg:
+def _unlocked(
+    ctx: CpuContext, op: Operation, at: Addresses, mask: Reg, values: Sequence[Reg]
+) -> Reg:
     """Plain reads and writes, one after another where lanes may reach the same element."""
     e, zeros = ctx.e, ctx.e.const(0, values[0].element, at.lanes)
 
@@ -68,7 +70,7 @@ def _unlocked(ctx: CpuContext, op: Op, at: Addresses, mask: Reg, values: Sequenc
     return e.lane_by_lane(one_lane, [zeros], mask)[0]
 
 
-def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:
+def _group(op: Operation, pointer: Reg, *values: Reg) -> Reg:
     """A few neighbouring lanes in one compare-and-swap, which takes as long as for one."""
     e, like = pointer.emitter, values[0]
     integer = f"i{like.lanes * like.bits}"
@@ -84,11 +86,11 @@ def _group(op: Op, pointer: Reg, *values: Reg) -> Reg:
     return unpacked(retry(guess, update, partial(_compare_and_swap, pointer, order=_order(op))))
 
 
-def _order(op: Op) -> str:
+def _order(op: Operation) -> str:
     return "monotonic" if op.attrs["order"] == "relaxed" else str(op.attrs["order"])
 
 
-def _one_lane(op: Op, pointer: Reg, *values: Reg) -> Reg:
+def _one_lane(op: Operation, pointer: Reg, *values: Reg) -> Reg:
     e, dtype, value, order = pointer.emitter, op.result.dtype, values[-1], _order(op)
     if op.kind is ops.ATOMIC_CAS:
         old = _compare_and_swap(pointer, to_bits(values[0]), to_bits(value), order)

@@ -8,12 +8,12 @@ from functools import reduce
 from typing import TypeAlias
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Op
+from tilery_compiler.ir.core import Block, Operation
 from tilery_compiler.ir.rewrite import inputs
 from tilery_compiler.ir.types import I64, long_axes
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.types import literal, register_type
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
@@ -28,20 +28,20 @@ Group: TypeAlias = list[Reg]
 RunRegion: TypeAlias = Callable[[Block, Sequence[Reg]], Group]
 
 
-def combining_sink(ctx: CpuContext, op: Op, run_region: RunRegion) -> Sink:
+def combining_sink(ctx: CpuContext, op: Operation, run_region: RunRegion) -> Sink:
     along_rows = op.attrs["axis"] == vector_axis(op.args[0].shape)
     if not along_rows:
         return _AcrossRows(ctx, op, run_region)
     return (_ReduceRows if op.kind is ops.REDUCE else _ScanRows)(ctx, op, run_region)
 
 
-def combines_vectors(op: Op) -> bool:
+def combines_vectors(op: Operation) -> bool:
     """Whether the region is straight-line arithmetic, which works on vectors as it stands."""
     return all(inner.kind.elementwise or inner.kind is ops.CONST for inner in op.regions[0].ops)
 
 
 class _Combining(Sink):
-    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation, run_region: RunRegion) -> None:
         self.ctx, self.e, self.op, self._run_region = ctx, ctx.e, op, run_region
         self.shape, self.roots = op.args[0].shape, [op]
         self.reads = ctx.storage.reads(inputs(op))
@@ -92,7 +92,7 @@ class _Combining(Sink):
 class _AcrossRows(_Combining):
     """Along an outer axis, each row is combined with the running result in the buffer."""
 
-    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation, run_region: RunRegion) -> None:
         super().__init__(ctx, op, run_region)
         self.joins_rows = self.takes_rows_in_any_order and (
             op.attrs["axis"] == long_axes(self.shape)[-2]
@@ -135,14 +135,14 @@ class _ReduceRows(_Combining):
     has a known identity, they all do from the start.
     """
 
-    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation, run_region: RunRegion) -> None:
         super().__init__(ctx, op, run_region)
         self.carries, self.takes_scalars = len(op.args), self._identity is not None
 
     def begin_row(self, width: int, stride: int) -> None:
         self._stride, self._took_scalars = stride, False
         self._partials = {
-            lanes: [Variable(self.e, part) for part in self._nothing(lanes)]
+            lanes: [StackVariable(self.e, part) for part in self._nothing(lanes)]
             for lanes in dict.fromkeys((width, stride, 0))
         }
 
@@ -203,7 +203,7 @@ class _ReduceRows(_Combining):
 class _ScanRows(_Combining):
     """Scans each vector in log(width) steps, then adds what came before it."""
 
-    def __init__(self, ctx: CpuContext, op: Op, run_region: RunRegion) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation, run_region: RunRegion) -> None:
         super().__init__(ctx, op, run_region)
         limits = {ctx.storage.flows.limit(result) for result in op.results}
         self.limit = limits.pop() if len(limits) == 1 else None
@@ -211,7 +211,7 @@ class _ScanRows(_Combining):
     def begin_row(self, width: int, stride: int) -> None:
         self._width = width
         first = self.zeros(width) if self._identity is None else [self._identity]
-        self._carried = [Variable(self.e, self.e.splat(part, width)) for part in first]
+        self._carried = [StackVariable(self.e, self.e.splat(part, width)) for part in first]
 
     def step(self, lanes: Lanes, place: Position) -> None:
         axis = self.op.attrs["axis"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
@@ -34,7 +34,7 @@ class CpuContext:
     def tuning(self) -> Tuning:
         return self.machine.tuning
 
-    def at(self, origin: Op | str) -> AbstractContextManager[None]:
+    def at(self, origin: Operation | str) -> AbstractContextManager[None]:
         """What the block writes comes from an op, or from where the emitter had this `suffix`."""
         if self.lines is None:
             return nullcontext()

@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op, Value
-from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.ir.core import Operation, Value
+from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.llvm.types import literal
 from tilery_compiler.targets.cpu.codegen import vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, count_steps
@@ -35,7 +35,7 @@ _LONGEST_BURST = 16
 _Item = TypeVar("_Item")
 
 
-def emit_product(ctx: CpuContext, op: Op) -> None:
+def emit_product(ctx: CpuContext, op: Operation) -> None:
     _ProductWriter(ctx, op).emit()
 
 
@@ -56,7 +56,7 @@ def register_block(machine: Machine, rows: int, vectors: int) -> tuple[int, int]
 
 
 class _ProductWriter:
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self.ctx, self.e, self.op = ctx, ctx.e, op
         *self.batch, self.rows, columns = op.result.shape
         self.packed = PackedOperands(ctx, op) if is_packed(op) else None
@@ -84,7 +84,7 @@ class _ProductWriter:
         if not self.streams:
             longest = min(longest, max(_LONGEST_BURST * self.steps // lines, 2))
         self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
-        self.chunks_done = Variable(self.e, self.e.const(0, "i64"))
+        self.chunks_done = StackVariable(self.e, self.e.const(0, "i64"))
 
     def emit(self) -> None:
         e, scalars = self.e, self.ctx.scalars
@@ -109,14 +109,14 @@ class _ProductWriter:
         if not (packed and packed.is_flipped):
             return []
         zeros = [[e.const(0, "i32", self.ctx.machine.lanes)] * len(columns)] * packed.rows
-        totals = [[Variable(e, zero) for zero in line] for line in zeros]
+        totals = [[StackVariable(e, zero) for zero in line] for line in zeros]
         with e.loop(0, depth, hoist=True) as k:
             b_row = [self._right((), k, column) for column in columns]
             self._multiply_add([packed.flipped_zeros] * packed.rows, b_row, totals)
         return self._arranged([[total.get() for total in line] for line in totals])[0]
 
     def _multiply_add(
-        self, a: Sequence[Reg], b_row: Sequence[Reg], totals: Sequence[Sequence[Variable]]
+        self, a: Sequence[Reg], b_row: Sequence[Reg], totals: Sequence[Sequence[StackVariable]]
     ) -> None:
         """For as many rows as an instruction takes."""
         for b, *column in zip(b_row, *totals, strict=True):
@@ -182,7 +182,7 @@ class _ProductWriter:
             return [x - y for x, y in zip(sums, excess, strict=True)] if excess else sums
 
         totals = [
-            [Variable(e, x) for x in line] for line in self._arranged([*map(first_sums, rows)])
+            [StackVariable(e, x) for x in line] for line in self._arranged([*map(first_sums, rows)])
         ]
         # Unrolling further is slower, most likely since each load of B would skip a page a trip.
         unroll = math.gcd(self.chunk, 2)
@@ -223,7 +223,7 @@ class _ProductWriter:
                 with e.loop(0, together, hoist=True) as row:
                     self._prefetch_lines(upcoming, first + row, part * burst, burst)
 
-    def _prefetch_lines(self, upcoming: Op, row: Reg, first: Reg, count: int) -> None:
+    def _prefetch_lines(self, upcoming: Operation, row: Reg, first: Reg, count: int) -> None:
         e, starts, index = self.e, upcoming["starts"], []
         for extent in reversed(starts.shape):
             row, position = _divide(row, extent)
@@ -238,7 +238,7 @@ def _groups(items: Sequence[_Item], size: int) -> list[Sequence[_Item]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def _lines_in_row(upcoming: Op) -> int:
+def _lines_in_row(upcoming: Operation) -> int:
     return math.ceil(int(upcoming.attrs["width"]) * upcoming["starts"].pointee.size / CACHE_LINE)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tilery_compiler.ir.core import Function
-from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.targets.cpu.ops import merged_op
-from tilery_compiler.targets.cpu.runtime.interrupts import Checks
+from tilery_compiler.targets.cpu.runtime.interrupts import InterruptChecks
 
 
 def _axis_order(function: Function) -> list[int]:
@@ -33,10 +33,10 @@ class GridWalk:
         return self._count
 
     @contextmanager
-    def programs(self, checks: Checks, work: int) -> Iterator[None]:
+    def programs(self, checks: InterruptChecks, work: int) -> Iterator[None]:
         e, rest, places = self._e, self.number, {}
         for axis in self._order:
-            places[axis] = Variable(e, e.binary("urem", rest, self.sizes[axis]))
+            places[axis] = StackVariable(e, e.binary("urem", rest, self.sizes[axis]))
             rest = e.binary("udiv", rest, self.sizes[axis])
         with self._numbers(checks, work) as self.number:
             self.place = {axis: variable.get() for axis, variable in places.items()}
@@ -49,12 +49,12 @@ class GridWalk:
                 step = carries.to("zext", "i64")
 
     @contextmanager
-    def _numbers(self, checks: Checks, work: int) -> Iterator[Reg]:
+    def _numbers(self, checks: InterruptChecks, work: int) -> Iterator[Reg]:
         if not self._merges:
             with checks.loop(self.number, self._end, work) as number:
                 yield number
             return
-        following = Variable(self._e, self.number)
+        following = StackVariable(self._e, self.number)
         with self._e.repeat() as go_on_if:
             number = following.get()
             go_on_if(number < self._end)

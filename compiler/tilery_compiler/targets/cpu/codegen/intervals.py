@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position, operand_place
 from tilery_compiler.targets.cpu.ops import INTERVAL
@@ -16,7 +16,7 @@ from tilery_compiler.targets.cpu.ops import INTERVAL
 _DEEPEST = 12
 
 
-def holds_throughout(lanes: Lanes, hint: Op, row: Position, size: int) -> Reg:
+def holds_throughout(lanes: Lanes, hint: Operation, row: Position, size: int) -> Reg:
     guard = lanes.get(hint["guard"], row)
     if hint.kind is not INTERVAL:
         return guard

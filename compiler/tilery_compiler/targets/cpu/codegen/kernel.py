@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from tilery_compiler.analysis.spin_loops import spin_loops
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Function, Op, Value
-from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.ir.core import Block, Function, Operation, Value
+from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
 from tilery_compiler.targets.cpu import ops as cpu
@@ -34,7 +34,7 @@ from tilery_compiler.targets.cpu.codegen.transpose import emit_transpose
 from tilery_compiler.targets.cpu.layout import ScratchBuffer
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, CpuManifest, Slot
-from tilery_compiler.targets.cpu.runtime.interrupts import Checks
+from tilery_compiler.targets.cpu.runtime.interrupts import InterruptChecks
 
 
 def generate(function: Function, machine: Machine, lines: Lines | None = None) -> str:
@@ -47,7 +47,7 @@ class _ModuleWriter:
         self.storage = Storage(function, machine)
         self.ctx = CpuContext(self.e, machine, self.storage, self.e.named("%scratch", "ptr"), lines)
         self.fuser = Fuser(self.ctx)
-        self.checks = Checks(self.e, self.e.named("%record", "ptr"))
+        self.checks = InterruptChecks(self.e, self.e.named("%record", "ptr"))
         self.manifest = CpuManifest([str(param.element) for param in function.params])
         sizes = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
         self.grid = GridWalk(self.e, function, sizes)
@@ -119,7 +119,7 @@ class _ModuleWriter:
         self.ctx.extents = extents
         return [scalars[result] for result in _scalars(block.results)]
 
-    def _emit(self, op: Op) -> None:
+    def _emit(self, op: Operation) -> None:
         ctx, kind = self.ctx, op.kind
         if kind is ops.CONST:
             ctx.scalars[op.result] = literal(self.e, op.attrs["value"], op.result.dtype)
@@ -157,7 +157,7 @@ class _ModuleWriter:
             self._emit_alone(op)
             self.fuser.flush()
 
-    def _emit_alone(self, op: Op) -> None:
+    def _emit_alone(self, op: Operation) -> None:
         match op.kind:
             case cpu.PRODUCT:
                 emit_product(self.ctx, op)
@@ -184,7 +184,7 @@ class _ModuleWriter:
             case _:
                 raise AssertionError(f"`{op.kind}` should not reach the code generator")
 
-    def _extent(self, op: Op) -> None:
+    def _extent(self, op: Operation) -> None:
         ctx, size = self.ctx, op.attrs["size"]
         ctx.scalars[op.result] = live = ctx.scalars[op.args[0]]
         # A product of one row takes a vector for each sum, and all other loops can take one.
@@ -192,7 +192,7 @@ class _ModuleWriter:
         step = ctx.machine.lanes * (ctx.tuning.least_sums if multiplies else 1)
         ctx.extents[size] = self.e.min(whole_steps(live, step), size)
 
-    def _scalar(self, op: Op) -> None:
+    def _scalar(self, op: Operation) -> None:
         if op.kind is ops.LOAD or not all(arg in self.ctx.scalars for arg in op.args):
             self.fuser.flush()
         if op.attrs.get("volatile"):
@@ -201,12 +201,12 @@ class _ModuleWriter:
 
     # Control flow. Scalars cross it in variables, and tiles in their buffers.
 
-    def _variables(self, values: Sequence[Value]) -> list[Variable]:
+    def _variables(self, values: Sequence[Value]) -> list[StackVariable]:
         zeros = (self.e.const(0, register_type(value.element)) for value in _scalars(values))
-        return [Variable(self.e, zero) for zero in zeros]
+        return [StackVariable(self.e, zero) for zero in zeros]
 
     def _hand_over(
-        self, sources: Sequence[Value], targets: Sequence[Value], variables: Sequence[Variable]
+        self, sources: Sequence[Value], targets: Sequence[Value], variables: Sequence[StackVariable]
     ) -> None:
         """Assigns all `targets` at once."""
         buffers = self.storage.buffers
@@ -231,10 +231,12 @@ class _ModuleWriter:
         with loops_over(self.e, source.type.shape) as index:
             self.ctx.write(target, index, self.ctx.read(source, index, 0, movable=False))
 
-    def _receive(self, results: Sequence[Value], variables: Sequence[Variable]) -> None:
-        self.ctx.scalars.update(zip(_scalars(results), map(Variable.get, variables), strict=True))
+    def _receive(self, results: Sequence[Value], variables: Sequence[StackVariable]) -> None:
+        self.ctx.scalars.update(
+            zip(_scalars(results), map(StackVariable.get, variables), strict=True)
+        )
 
-    def _branch(self, op: Op) -> None:
+    def _branch(self, op: Operation) -> None:
         condition, variables = self.ctx.scalars[op.args[0]], self._variables(op.results)
         for region, taken in zip(op.regions, (condition, ~condition), strict=True):
             if region.ops or region.results:
@@ -243,13 +245,13 @@ class _ModuleWriter:
                     self._hand_over(region.results, op.results, variables)
         self._receive(op.results, variables)
 
-    def _loop(self, op: Op) -> None:
+    def _loop(self, op: Operation) -> None:
         e, (body,), carried = self.e, op.regions, ops.carried(op)
         variables, work = self._variables(op.results), _own_work(body, self.ctx.machine.lanes)
         self._hand_over([first for first, _, _, _ in carried], op.results, variables)
 
         def trip(*index: Reg) -> list[Reg]:
-            results = self._run_region(body, [*index, *map(Variable.get, variables)])
+            results = self._run_region(body, [*index, *map(StackVariable.get, variables)])
             self._hand_over([following for _, _, following, _ in carried], op.results, variables)
             return results
 
@@ -267,7 +269,7 @@ class _ModuleWriter:
                 go_on_if(trip()[0])
         self._receive(op.results, variables)
 
-    def _spin(self, op: Op, trip: Callable[[], list[Reg]], work: int) -> None:
+    def _spin(self, op: Operation, trip: Callable[[], list[Reg]], work: int) -> None:
         e, loop = self.e, self._spin_loops[op]
         spinner = Spinner(self.ctx, loop, e.named("%record", "ptr"), self._vote)
         self._spinners.append(spinner)
@@ -290,7 +292,7 @@ class _ModuleWriter:
                 e.store(self._slot(Slot.FAILED_PROGRAM), self.grid.number)
             e.leave("ret void")
 
-    def _print(self, op: Op) -> None:
+    def _print(self, op: Operation) -> None:
         places = []
         for value in op.args:
             buffer = (

@@ -14,7 +14,7 @@ from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import BF16, F32, F64, I32, I64, Shape, long_axes
 from tilery_compiler.llvm.convert import round_to_bfloat
 from tilery_compiler.llvm.elementwise import elementwise
@@ -52,10 +52,10 @@ class Position:
 
 
 #: A hint at one row.
-RowHint: TypeAlias = tuple[Op, tuple[object, ...]]
+RowHint: TypeAlias = tuple[Operation, tuple[object, ...]]
 
 
-def operand_place(op: Op, place: Position, zero: Reg) -> Position:
+def operand_place(op: Operation, place: Position, zero: Reg) -> Position:
     """Where in its operand an op that moves whole axes finds `place`."""
     origins = axis_origins(op)
     assert origins is not None
@@ -67,14 +67,14 @@ def operand_place(op: Op, place: Position, zero: Reg) -> Position:
 
 
 def hints_met(
-    ctx: CpuContext, roots: Sequence[Op | Value], place: Position
-) -> Iterator[tuple[Op, Position]]:
+    ctx: CpuContext, roots: Sequence[Operation | Value], place: Position
+) -> Iterator[tuple[Operation, Position]]:
     """The hints along the row at `place`, in lazy tiles and in the operands of ops."""
     zero, seen = ctx.e.const(0, "i64"), set()
     work = [(root, place) for root in roots]
     while work:
         item, at = work.pop()
-        op = item if isinstance(item, Op) else item.op if ctx.storage.is_lazy(item) else None
+        op = item if isinstance(item, Operation) else item.op if ctx.storage.is_lazy(item) else None
         if op is None or at.axis is None or (op, at.key) in seen:
             continue
         seen.add((op, at.key))
@@ -175,7 +175,7 @@ class Lanes:
         is_inside = inside and place.axis is not None and self._assumed.get((inside, place.row.key))
         return op["plain" if is_inside else "tile"]
 
-    def is_plain(self, access: Op, place: Position) -> bool:
+    def is_plain(self, access: Operation, place: Position) -> bool:
         """Whether this step takes all its lanes, and at the addresses that its hint gives."""
         forms = (self._form(arg, place) for arg in access.args[:2])
         hints = (form.op for form in forms if constant(form) is not True)
@@ -194,7 +194,7 @@ class Lanes:
 
     def _offsets(
         self, pointers: Value, place: Position
-    ) -> tuple[Value, Position, list[tuple[Op, Reg]]]:
+    ) -> tuple[Value, Position, list[tuple[Operation, Reg]]]:
         """The pointers from which these were moved, their place, and the count of each move."""
         steps = []
         while (op := pointers.op) is not None and self.ctx.storage.is_lazy(pointers):
@@ -249,7 +249,7 @@ class Lanes:
         self._known[value, place.key] = result
         return result
 
-    def _compute(self, op: Op, place: Position) -> Reg:
+    def _compute(self, op: Operation, place: Position) -> Reg:
         kind = op.kind
         if kind is ops.SELECT and (taken := self.get(op.args[0], place).number) is not None:
             return self.get(op.args[1 if taken else 2], place)
@@ -279,7 +279,7 @@ class Lanes:
             return self._gather(op, place)
         return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
 
-    def _through_bfloat(self, cast: Op) -> Value | None:
+    def _through_bfloat(self, cast: Operation) -> Value | None:
         """The f32 that it widens again. Its lanes then need not be packed in between."""
         inner = made_by(cast["x"], ops.CAST) if self.ctx.storage.is_lazy(cast["x"]) else None
         if inner and (inner["x"].element, cast["x"].element, cast.result.element) == (
@@ -290,7 +290,7 @@ class Lanes:
             return inner["x"]
         return None
 
-    def _narrow_comparison(self, op: Op, place: Position) -> Reg | None:
+    def _narrow_comparison(self, op: Operation, place: Position) -> Reg | None:
         """Of widened indices with one bound. In i32 it takes half the vectors, and no joining."""
         for is_swapped in (False, True):
             wide, bound = op.args[::-1] if is_swapped else op.args
@@ -308,7 +308,7 @@ class Lanes:
             return ~less if is_swapped else less
         return None
 
-    def _elementwise(self, op: Op, args: Sequence[Reg]) -> Reg:
+    def _elementwise(self, op: Operation, args: Sequence[Reg]) -> Reg:
         if op.kind in (ops.QUOT, ops.REM):
             x, y = args
             if x.lanes and x.bits >= 32 and not y.lanes and y.number is None:
@@ -321,7 +321,7 @@ class Lanes:
                 return self.e.join(divide_all(self.e.split(x, native), y))
         return elementwise(self.e, op, args)
 
-    def _load(self, op: Op, place: Position) -> Reg:
+    def _load(self, op: Operation, place: Position) -> Reg:
         mask = self.mask(op["mask"], place)
         if mask.number == 0:
             return self.get(op["other"], place)
@@ -338,14 +338,14 @@ class Lanes:
         loaded = self.access(op.args[0], place, lambda at: vectors.load(self.ctx, at, mask, other))
         return from_memory(loaded, op.result.element)
 
-    def _shared(self, op: Op, place: Position) -> Reg | None:
+    def _shared(self, op: Operation, place: Position) -> Reg | None:
         """The one element that all lanes load. It leaves the loop, and so does work on it."""
         if self.runs is None or place.axis is None or varies(op["pointers"], place.axis):
             return None
         pointer = self.e.select(self.runs, self.get(op["pointers"], place), self.ctx.scratch)
         return self.e.load(pointer, memory_type(op.result.element), movable=True)
 
-    def _from_window(self, op: Op, place: Position) -> Reg | None:
+    def _from_window(self, op: Operation, place: Position) -> Reg | None:
         """Its lanes out of the loads at both ends of its window, if this step makes those whole."""
         window, width = self.ctx.storage.windows.get(op), self.width
         if window is None or place.axis is None or width < self.ctx.machine.lanes:
@@ -361,7 +361,7 @@ class Lanes:
         picks = range(offset, offset + width)
         return self.e.shuffle(low, [i if i < width else width + i - span for i in picks], high)
 
-    def _interval(self, op: Op, place: Position) -> Reg:
+    def _interval(self, op: Operation, place: Position) -> Reg:
         assert place.axis is not None
         covers = self._assumed.get((op, place.row.key))
         if covers is not None:
@@ -373,7 +373,7 @@ class Lanes:
         inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
         return inside & self.get(op["within"], place)
 
-    def _prefetching(self, op: Op, place: Position) -> Reg:
+    def _prefetching(self, op: Operation, place: Position) -> Reg:
         if place.axis is None:
             return self.get(op.args[0], place)
         for starts in op.rest if self.prefetches and all(self._assumed.values()) else ():
@@ -382,7 +382,7 @@ class Lanes:
             vectors.prefetch(first, self.width * size)
         return self.get(op.args[0], place)
 
-    def _slice(self, op: Op, place: Position) -> Reg:
+    def _slice(self, op: Operation, place: Position) -> Reg:
         axis, start, step = (op.attrs[name] for name in ("axis", "start", "step"))
         source = op.args[0]
         first = place.moved(axis, place.index[axis] * step + start)
@@ -397,7 +397,7 @@ class Lanes:
             source, place, axis, self.positions(place, axis) * step + start, self.live
         )
 
-    def _interleaved(self, op: Op, place: Position) -> Reg:
+    def _interleaved(self, op: Operation, place: Position) -> Reg:
         e, ctx, (*row, position) = self.e, self.ctx, place.index
         buffers, half = [ctx.storage.buffers[arg] for arg in op.args], self._count(place) // 2
 
@@ -412,7 +412,7 @@ class Lanes:
             lanes = e.shuffle(lanes, picks, every_other(position + 1))
         return from_memory(lanes, op.result.element)
 
-    def _gather(self, op: Op, place: Position) -> Reg:
+    def _gather(self, op: Operation, place: Position) -> Reg:
         (source, indices), axis = op.args, op.attrs["axis"]
         index = self.get(indices, place).resized("i64", signed=indices.element.kind == "signed")
         inside = index.below(source.shape[axis])

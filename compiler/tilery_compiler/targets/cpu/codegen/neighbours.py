@@ -10,7 +10,7 @@ from tilery_compiler.analysis.linear import Linear, LinearAnalysis
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Op, OpDef
+from tilery_compiler.ir.core import Block, OpDef, Operation
 from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, usual
@@ -22,16 +22,16 @@ _FEWEST_TAPS = 4
 class Window(NamedTuple):
     """Two loads between which another lies, and the distances from the first in elements."""
 
-    first: Op
-    last: Op
+    first: Operation
+    last: Operation
     span: int
     offset: int
 
 
-def _alike(block: Block, kind: OpDef, *hints: OpDef) -> Iterator[dict[Op, Linear]]:
+def _alike(block: Block, kind: OpDef, *hints: OpDef) -> Iterator[dict[Operation, Linear]]:
     """Groups of a block's accesses with one step and starts a constant apart, if none wraps."""
     linear = LinearAnalysis(splits_scalars=True)
-    groups = defaultdict[Hashable, dict[Op, Linear]](dict)
+    groups = defaultdict[Hashable, dict[Operation, Linear]](dict)
     for op in block.ops:
         for region in op.regions:
             yield from _alike(region, kind, *hints)
@@ -41,7 +41,7 @@ def _alike(block: Block, kind: OpDef, *hints: OpDef) -> Iterator[dict[Op, Linear
     yield from groups.values()
 
 
-def followers(block: Block) -> set[Op]:
+def followers(block: Block) -> set[Operation]:
     """The loads that touch the same lines as an earlier one, and so need no prefetching."""
     found = set()
     for group in _alike(block, ops.LOAD, CONTIGUOUS, STRIDED):
@@ -54,7 +54,7 @@ def followers(block: Block) -> set[Op]:
     return found
 
 
-def windows(block: Block) -> dict[Op, Window]:
+def windows(block: Block) -> dict[Operation, Window]:
     """A whole line's worth of lanes at an odd address takes as long to load as three shuffles."""
     found = {}
     for group in _alike(block, ops.LOAD, CONTIGUOUS):
@@ -72,9 +72,9 @@ def windows(block: Block) -> dict[Op, Window]:
     return found
 
 
-def interleaved(block: Block) -> dict[Op, tuple[Op, ...]]:
+def interleaved(block: Block) -> dict[Operation, tuple[Operation, ...]]:
     """Strided stores of one row that fill each other's gaps. Each has all, by their addresses."""
-    found: dict[Op, tuple[Op, ...]] = {}
+    found: dict[Operation, tuple[Operation, ...]] = {}
     for group in _alike(block, ops.STORE, STRIDED):
         like = usual(next(iter(group))["pointers"])
         assert like.op is not None
@@ -92,7 +92,7 @@ def interleaved(block: Block) -> dict[Op, tuple[Op, ...]]:
     return found
 
 
-def _is_one_run(access: Op) -> bool:
+def _is_one_run(access: Operation) -> bool:
     """Whether its lanes are an interval of a single row."""
     hint, interval = made_by(access["pointers"], STRIDED), made_by(access["mask"], INTERVAL)
     is_whole = constant(interval["within"] if interval else access["mask"]) is True
@@ -100,12 +100,12 @@ def _is_one_run(access: Op) -> bool:
     return is_row and is_whole and hint is not None
 
 
-def _has_its_step(access: Op) -> bool:
+def _has_its_step(access: Operation) -> bool:
     hint = made_by(access["pointers"], STRIDED)
     return hint is not None and constant(hint["guard"]) is True
 
 
-def _were_one_store(members: Sequence[Op], stores: Sequence[Op]) -> bool:
+def _were_one_store(members: Sequence[Operation], stores: Sequence[Operation]) -> bool:
     """Before unrolling. Their order is then free, even if another stride makes them overlap."""
     first, count = stores.index(members[0]), len(members)
     are_unrolled = all(op.attrs.get(LIKELY_STEP) == count for op in stores)

@@ -20,7 +20,7 @@ from copy import copy
 from functools import partial, reduce
 from typing import TypeAlias
 
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, whole_steps
@@ -50,7 +50,7 @@ class Sink:
 
     shape: Shape
     #: What it evaluates: tiles, or ops whose operands it takes.
-    roots: Sequence[Op | Value]
+    roots: Sequence[Operation | Value]
     reads: Reads
     #: The emitter's `suffix` when it was made, which names its source.
     origin: str = ""
@@ -61,9 +61,9 @@ class Sink:
     #: The pointers through which it writes.
     target: Value | None = None
     #: The stores that fill the gaps between each other's elements, if it makes one of them.
-    group: Sequence[Op] = ()
+    group: Sequence[Operation] = ()
     #: A `cpu.interval` outside which it does nothing.
-    limit: Op | None = None
+    limit: Operation | None = None
     #: Whether copies of it may take several rows side by side.
     takes_rows_in_any_order: bool = False
     #: Whether it combines neighbouring rows, and keeps nothing in registers from step to step.
@@ -364,7 +364,7 @@ class _OneStep(_Rows):
         else:
             self._part(self.tasks, zero, zero + self.size, self.size, {})
 
-    def _lane_by_lane(self, intervals: Sequence[tuple[Op, Position]]) -> None:
+    def _lane_by_lane(self, intervals: Sequence[tuple[Operation, Position]]) -> None:
         e, scalars = self.e, Lanes(self.ctx)
         ends = (
             e.select(scalars.get(op["guard"], row), scalars.get(op["high"], row), self.size)

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import Type
 from tilery_compiler.llvm.emitter import Reg, type_text
 from tilery_compiler.llvm.types import register_type
@@ -24,7 +24,7 @@ _FLIPPED_ZEROS = 0x8080808080808080
 
 
 class PackedOperands:
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._ctx, self._e, self._op = ctx, ctx.e, op
         a, b = op.args[:2]
         if (choice := choose(ctx.machine, a.type, b.dtype)) is None:

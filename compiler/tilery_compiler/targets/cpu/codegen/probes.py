@@ -11,7 +11,7 @@ from collections.abc import Callable
 from tilery_compiler.analysis.simplify import made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import computed_along
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import I8, I16, I32, U8, U16
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg
@@ -21,7 +21,7 @@ from tilery_compiler.targets.cpu.layout import vector_axis
 WITHIN_I32 = (I8, U8, I16, U16, I32)
 
 
-def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
+def access(offset: Operation, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) -> Reg:
     """Calls `use` with the addresses of `offset`, from one base, in the simplest form they have."""
     e, lanes, size = base.emitter, counts.lanes, offset.result.pointee.size
     made = list(computed_along(offset.result, vector_axis(offset.result.shape) or 0))
@@ -58,7 +58,7 @@ def access(offset: Op, base: Reg, counts: Reg, use: Callable[[Addresses], Reg]) 
     return e.choose(counts_up, at(1), otherwise)
 
 
-def divide(op: Op, x: Reg, y: Reg) -> Reg:
+def divide(op: Operation, x: Reg, y: Reg) -> Reg:
     """`quot` or `rem` of a vector by a scalar: one division, if all lanes share their quotient."""
     e, first = x.emitter, x.emitter.lane(x, 0)
     quotient = e.binary("udiv", first, e.max(y, 1))

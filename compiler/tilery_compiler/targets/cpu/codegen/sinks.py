@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilery_compiler.analysis.simplify import made_by
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.types import from_memory, to_memory
 from tilery_compiler.targets.cpu.codegen import vectors
@@ -22,7 +22,7 @@ from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STREAMED
 class KeepSink(Sink):
     """Computes a kept tile."""
 
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._value = op.result
         self.shape, self.roots = op.result.shape, [op]
         self.fills = [replace(ctx.storage.buffers[op.result], table=None)]
@@ -46,7 +46,7 @@ class KeepSink(Sink):
         ctx.write(buffer, place.index, vector)
 
 
-def borrow(ctx: CpuContext, load: Op) -> None:
+def borrow(ctx: CpuContext, load: Operation) -> None:
     """Notes where each row of a loaded tile lies, and copies only those that are not whole."""
     e, keep, table = ctx.e, KeepSink(ctx, load), ctx.storage.buffers[load.result].table
     hint, interval = load["pointers"].op, made_by(load["mask"], INTERVAL)
@@ -101,7 +101,7 @@ class CopySink(Sink):
 class StoreSink(Sink):
     may_repeat = True
 
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._pointers, self._mask, self._value = op.args
         self.shape, self.roots, self.target = self._value.shape, [op], self._pointers
         self.reads, self.limit = ctx.storage.reads(op.args), made_by(self._mask, INTERVAL)
@@ -149,11 +149,11 @@ class StoreSink(Sink):
 class InterleavedStoreSink(StoreSink):
     """Where all of its group take whole vectors, the last shuffles them into one store."""
 
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         super().__init__(ctx, op)
         self._op, self.group = op, ctx.storage.interleaved[op]
         #: The vectors of this step so far, if the whole group is in the nest.
-        self._waiting: dict[Op | Value, Reg] | None = None
+        self._waiting: dict[Operation | Value, Reg] | None = None
 
     def meet(self, sinks: Sequence[Sink]) -> None:
         members = [x for x in sinks if isinstance(x, type(self)) and x.group is self.group]
@@ -184,7 +184,7 @@ class InterleavedStoreSink(StoreSink):
 
 
 class PrefetchSink(Sink):
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._pointers = op["pointers"]
         self.shape, self.roots, self.reads = self._pointers.shape, [op], ctx.storage.reads(op.args)
 
@@ -199,7 +199,7 @@ class PrefetchSink(Sink):
 
 
 class HistogramSink(Sink):
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._ctx, (self._values,), self._counts = ctx, op.args, ctx.storage.buffers[op.result]
         self.shape, self.roots, self.yields = self._values.shape, [op], [self._counts]
         self.reads = ctx.storage.reads(op.args)
@@ -221,7 +221,7 @@ class HistogramSink(Sink):
 
 
 class AtomicSink(Sink):
-    def __init__(self, ctx: CpuContext, op: Op) -> None:
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._op = op
         self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
         self.reads = ctx.storage.reads(op.args)

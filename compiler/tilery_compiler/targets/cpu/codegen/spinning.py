@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilery_compiler.analysis.spin_loops import SpinLoop
 from tilery_compiler.ir.core import Value
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.floats import to_bits
 from tilery_compiler.llvm.host import Fields
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
@@ -27,7 +27,7 @@ class Spinner:
         self._spin = spin = Fields.on_stack(e, Spin)
         spin["vote"], spin["began_at"], spin["is_candidate"] = vote, 0, 0
         zero = e.const(0, "i64")
-        self._trips, self._polled, self._carried = (Variable(e, zero) for _ in range(3))
+        self._trips, self._polled, self._carried = (StackVariable(e, zero) for _ in range(3))
 
     def observe(self, value: Value) -> None:
         """Call it where `value` has just been defined."""

@@ -20,7 +20,7 @@ from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.types import I64, Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
@@ -49,7 +49,7 @@ _IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *_ALWAYS_LAZY)
 _LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER, cpu.INTERLEAVED)
 
 
-def is_lanewise(op: Op) -> bool:
+def is_lanewise(op: Operation) -> bool:
     """Whether any vector of the result can be computed by itself."""
     if op.kind in (ops.BROADCAST, ops.RESHAPE, ops.PERMUTE):
         origins, axis = axis_origins(op), vector_axis(op.result.shape)
@@ -77,7 +77,7 @@ class Reads:
     is_clamped: bool = False
     gathers: bool = False
     #: The loads that run through memory, other than those just behind another.
-    streams: set[Op] = field(default_factory=set)
+    streams: set[Operation] = field(default_factory=set)
     #: Whether a row of floats is computed that all rows have in common.
     shares_a_row: bool = False
 
@@ -86,7 +86,7 @@ class Reads:
 class _Demand:
     """Who evaluates a tile if it stays lazy."""
 
-    users: set[Op] = field(default_factory=set)
+    users: set[Operation] = field(default_factory=set)
     #: Whether a user does so more than once, under a broadcast or in a loop.
     repeated: bool = False
     #: The last position at which it happens.
@@ -110,9 +110,9 @@ class Storage:
         self.buffers: dict[Value, ScratchBuffer] = {}
         self._kept: set[Value] = set()
         self._uses = use_counts(function)
-        self._start: dict[Op, int] = {}
-        self._end: dict[Op, int] = {}
-        self._loops: dict[Op | Value, tuple[Op, ...]] = {}
+        self._start: dict[Operation, int] = {}
+        self._end: dict[Operation, int] = {}
+        self._loops: dict[Operation | Value, tuple[Operation, ...]] = {}
         self._clock = 0
         self._number(function.body, ())
         self._writers = [op for op in self._start if op.kind.effect > Effect.READ]
@@ -163,7 +163,7 @@ class Storage:
                     work.append(item)
         return found
 
-    def _note_work(self, op: Op, found: Reads) -> None:
+    def _note_work(self, op: Operation, found: Reads) -> None:
         found.cost += (cost := self._own_cost(op))
         found.costliest = max(found.costliest, cost)
         found.divides |= op.kind in (ops.QUOT, ops.REM)
@@ -175,7 +175,7 @@ class Storage:
             is_row = vector_axis(row.shape) == vector_axis(op.result.shape)
             found.shares_a_row |= is_row and row.element.kind == "float"
 
-    def _own_cost(self, op: Op) -> int:
+    def _own_cost(self, op: Operation) -> int:
         if op.kind is ops.LOAD:
             hint = made_by(cpu.usual(op.args[0]), cpu.CONTIGUOUS, cpu.STRIDED)
             if hint is None or hint.attrs.get("is_guess"):
@@ -186,7 +186,7 @@ class Storage:
             return _RECIPROCAL_COST
         return op.kind.cost
 
-    def _number(self, block: Block, loops: tuple[Op, ...]) -> None:
+    def _number(self, block: Block, loops: tuple[Operation, ...]) -> None:
         self._loops.update(dict.fromkeys(block.params, loops))
         for op in block.ops:
             self._clock = self._start[op] = self._clock + 1
@@ -235,14 +235,14 @@ class Storage:
                 costs[op.result] = self._own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs
 
-    def _ask(self, value: Value, demand: _Demand, loops: tuple[Op, ...]) -> None:
+    def _ask(self, value: Value, demand: _Demand, loops: tuple[Operation, ...]) -> None:
         total, entered = self._demands[value], loops[len(self._loops[value]) :]
         if len(total.users) < 2:
             total.users |= demand.users
         total.repeated |= demand.repeated or bool(entered and demand.users)
         total.until = max(total.until, demand.until, self._end[entered[0]] if entered else 0)
 
-    def _may_go_stale(self, op: Op, wanted: _Demand) -> bool:
+    def _may_go_stale(self, op: Operation, wanted: _Demand) -> bool:
         if op.kind is not ops.LOAD:
             return False
         first, last = (
@@ -279,7 +279,7 @@ class Storage:
                         if self._can_overwrite(param, following, op.regions[0]):
                             self.buffers[following] = self.buffers[param]
 
-    def _wants_copies(self, op: Op) -> list[Value]:
+    def _wants_copies(self, op: Operation) -> list[Value]:
         """The operands that `op` cannot take from borrowed rows, or not as quickly."""
         if op.kind is cpu.PRODUCT and cpu.is_packed(op):
             return op.args[2:]
@@ -294,7 +294,7 @@ class Storage:
             return []
         return [*op.args, *(result for region in op.regions for result in region.results)]
 
-    def _can_borrow(self, op: Op) -> bool:
+    def _can_borrow(self, op: Operation) -> bool:
         if op.kind is not ops.LOAD or not made_by(op.args[0], cpu.CONTIGUOUS):
             return False
         shape, interval = op.result.shape, made_by(op["mask"], cpu.INTERVAL)
@@ -321,12 +321,12 @@ class Storage:
         )
 
 
-def _widens_index(op: Op) -> bool:
+def _widens_index(op: Operation) -> bool:
     """If so, its operand is the one to keep: comparisons and gathers take that as it is."""
     return op.kind is ops.CAST and op.result.element is I64 and op.args[0].dtype.is_integer
 
 
-def _reads_once(product: Op, machine: Machine) -> bool:
+def _reads_once(product: Operation, machine: Machine) -> bool:
     """Whether one block takes all its rows, and so may compute the right operand as it goes."""
     *_, rows, columns = product.result.shape
     return rows <= machine.dot_block[0] and columns > 1 and not cpu.is_packed(product)
@@ -342,7 +342,7 @@ def _sources(tile: Value) -> Iterator[Value]:
             yield value
 
 
-def _needed_whole(op: Op, machine: Machine) -> Iterator[Value]:
+def _needed_whole(op: Operation, machine: Machine) -> Iterator[Value]:
     if not is_lanewise(op) or op.attrs.get("volatile"):
         yield from op.results
     for region in op.regions:

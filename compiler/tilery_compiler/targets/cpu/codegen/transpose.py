@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.types import memory_type, to_memory
 from tilery_compiler.targets.cpu.codegen import vectors
@@ -11,7 +11,7 @@ from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.layout import vector_axis, vector_width
 
 
-def emit_transpose(ctx: CpuContext, op: Op) -> None:
+def emit_transpose(ctx: CpuContext, op: Operation) -> None:
     e, order, shape = ctx.e, op.attrs["order"], op.result.shape
     source, target = (ctx.storage.buffers[value] for value in (op.args[0], op.result))
     # In the result's axes: the source's vectors run down, and the result's run across.

@@ -19,7 +19,7 @@ class Computed(NamedTuple):
     is_defined: Reg
 
 
-class Calculator:
+class LlvmCalculator:
     """Writes each term once, where it is first asked for. So ask outside branches and loops."""
 
     def __init__(self, emitter: Emitter) -> None:

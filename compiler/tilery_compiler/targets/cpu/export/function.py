@@ -13,7 +13,7 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.progress import DEADLOCK_SECONDS
-from tilery_compiler.targets.cpu.export.calculator import Calculator
+from tilery_compiler.targets.cpu.export.calculator import LlvmCalculator
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, CpuManifest, Slot
@@ -47,7 +47,7 @@ class ExportedFunction:
     def __init__(self, launcher: Launcher, kernels: Mapping[str, Linked], machine: Machine) -> None:
         self._launcher, self._kernels, self._machine = launcher, kernels, machine
         self._e = Emitter(machine.features)
-        self._terms = Calculator(self._e)
+        self._terms = LlvmCalculator(self._e)
 
     def module(self) -> str:
         e, launcher = self._e, self._launcher

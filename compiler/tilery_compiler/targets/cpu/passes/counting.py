@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64
 from tilery_compiler.targets.cpu.ops import HISTOGRAM
@@ -50,7 +50,7 @@ def count_into_bins(function: Function) -> None:
         most = min(asked[lanes] * _SPARSEST, _MOST_BINS)
         return asked[lanes] >= _LEAST_BINS and bins[lanes] <= most
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op not in found or not pays(found[op][0]):
             return None
         lanes, labels = found[op]
@@ -65,7 +65,7 @@ def count_into_bins(function: Function) -> None:
         rewrite(function, b, visit, replaced)
 
 
-def _match(op: Op, linear: LinearAnalysis) -> tuple[_Counted, range] | None:
+def _match(op: Operation, linear: LinearAnalysis) -> tuple[_Counted, range] | None:
     """For `sum(int(values == labels & mask))` along the axis of the values."""
     if op.kind is not ops.REDUCE or ops.combining_op(op) is not ops.ADD:
         return None

@@ -7,7 +7,7 @@ from functools import partial
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Function, OpDef, Operation, Value
 from tilery_compiler.ir.types import F32
 from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -21,7 +21,7 @@ def expand_ops(function: Function, machine: Machine) -> None:
     expand(function, {ops.DOT: partial(_widen_dot, machine=machine), **_EXPANSIONS})
 
 
-def _widen_dot(op: Op, b: Simplifier, machine: Machine) -> list[Value]:
+def _widen_dot(op: Operation, b: Simplifier, machine: Machine) -> list[Value]:
     (x, y, total), dtype = op.args, op.result.dtype
     if narrow_types(op, b, machine):
         # `narrow_integer_products` undoes these casts, once the operands' loads are settled.
@@ -45,7 +45,7 @@ def _lies_by_columns(tile: Value, b: Simplifier) -> bool:
     return Contiguity(b)(load.args[0]) == 0
 
 
-def _slice_with_step(op: Op, b: Builder) -> list[Value] | None:
+def _slice_with_step(op: Operation, b: Builder) -> list[Value] | None:
     """For `split`: one place of a short last axis is every few lanes of a long one."""
     shape, reshape = op.args[0].shape, made_by(op.args[0], ops.RESHAPE)
     if reshape is None or len(shape) < 2 or op.attrs["axis"] != len(shape) - 1:
@@ -58,7 +58,7 @@ def _slice_with_step(op: Op, b: Builder) -> list[Value] | None:
     return [b.reshape(b.emit(ops.SLICE, flat, axis=len(outer), **lanes), op.result.shape)]
 
 
-def _concat(op: Op, b: Builder) -> list[Value] | None:
+def _concat(op: Operation, b: Builder) -> list[Value] | None:
     """It stays if whole vectors can be copied into place."""
     shape, axis = op.result.shape, op.attrs["axis"]
     if axis == len(shape) - 1 > 0 and shape[-1] == 2 and shape[-2] > 1:

@@ -7,7 +7,7 @@ from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.targets.cpu.layout import row_shape, vector_axis
@@ -32,7 +32,7 @@ def describe_accesses(function: Function) -> None:
     b = Simplifier(function)
     # Products read whole rows in place and prefetch them, which takes a hint for the whole row.
     multiplies = any(op.kind is PRODUCT for op in function.body.walk())
-    rewrite(function, b, Describer(b, finds_interiors=not multiplies).visit)
+    rewrite(function, b, AccessDescriber(b, finds_interiors=not multiplies).visit)
 
 
 def may_jump(index: Value, axis: int) -> bool:
@@ -78,13 +78,13 @@ def constant_factor(stride: Value) -> int:
     return int(constant(product["y"]) or 1) if product else 1
 
 
-class Describer:
+class AccessDescriber:
     def __init__(self, b: Simplifier, *, finds_interiors: bool) -> None:
         self._b = b
         self._analysis = AccessAnalysis(b)
         self._interiors = Interiors(b) if finds_interiors else None
 
-    def visit(self, op: Op) -> list[Value] | None:
+    def visit(self, op: Operation) -> list[Value] | None:
         if op.kind is ops.PREFETCH and long_axes(op["pointers"].shape):
             op["pointers"] = self._with_starts(op["pointers"])
         if op.kind not in _DESCRIBED or not long_axes(op.args[0].shape):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import I32, DType, Type
 from tilery_compiler.targets.cpu.dot_instructions import LEAST_DEPTH, NARROW_TYPES, choose
@@ -18,7 +18,7 @@ from tilery_compiler.targets.cpu.ops import PRODUCT
 def narrow_integer_products(function: Function, machine: Machine) -> None:
     b = Simplifier(function)
 
-    def visit(op: Op) -> None:
+    def visit(op: Operation) -> None:
         if op.kind is PRODUCT and (types := narrow_types(op, b, machine)):
             left, right = map(_before_widening, op.args[:2])
             *batch, rows, columns = range(len(right.shape))
@@ -30,7 +30,7 @@ def narrow_integer_products(function: Function, machine: Machine) -> None:
     rewrite(function, b, visit)
 
 
-def narrow_types(op: Op, b: Simplifier, machine: Machine) -> tuple[DType, DType] | None:
+def narrow_types(op: Operation, b: Simplifier, machine: Machine) -> tuple[DType, DType] | None:
     """The types that hold a product's operands, if the machine has an instruction for them."""
     depth, columns = op["b"].shape[-2:]
     if op.result.element is not I32 or depth < LEAST_DEPTH or columns == 1:

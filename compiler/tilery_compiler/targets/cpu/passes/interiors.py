@@ -15,7 +15,7 @@ from tilery_compiler.analysis.linear import DEPTH
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
-from tilery_compiler.ir.core import Block, Op, Value
+from tilery_compiler.ir.core import Block, Operation, Value
 
 
 class Interior(NamedTuple):
@@ -40,7 +40,7 @@ class Interiors:
             self._known[key] = self._derive(op, axis, depth - 1) if op else None
         return self._known[key]
 
-    def _derive(self, op: Op, axis: int, depth: int) -> Interior | None:
+    def _derive(self, op: Operation, axis: int, depth: int) -> Interior | None:
         b = self._b
         if (origins := axis_origins(op)) is not None:
             origin = origins[axis]

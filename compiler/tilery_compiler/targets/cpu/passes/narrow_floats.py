@@ -12,7 +12,7 @@ from functools import partial
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BF16, F16, F32, I32
 from tilery_compiler.targets.cpu.machine import Machine
@@ -25,7 +25,7 @@ _ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL)
 def widen_narrow_floats(function: Function, machine: Machine) -> None:
     b = Simplifier(function)
 
-    def in_singles(op: Op) -> list[Value] | None:
+    def in_singles(op: Operation) -> list[Value] | None:
         singles = (b.cast(arg, F32) for arg in op.args)
         if op.kind is ops.FMA and _is_narrow(op) and machine.features.fma:
             return [b.cast(_fused_to_odd(b, *singles), op.result.dtype)]
@@ -34,7 +34,7 @@ def widen_narrow_floats(function: Function, machine: Machine) -> None:
             return [b.cast(b.apply(op.kind, *singles, exact=True), op.result.dtype)]
         return None
 
-    def through_singles(op: Op) -> None:
+    def through_singles(op: Operation) -> None:
         """Other integers pass through `f64`, lest they be rounded twice."""
         if op.kind is ops.CAST and _is_narrow(op) and _is_small_integer(op["x"], b):
             op["x"] = b.cast(op["x"], F32)
@@ -44,7 +44,7 @@ def widen_narrow_floats(function: Function, machine: Machine) -> None:
         rewrite(function, b, through_singles)
 
 
-def _is_narrow(op: Op) -> bool:
+def _is_narrow(op: Operation) -> bool:
     return bool(op.result.shape) and op.result.element in (F16, BF16)
 
 

@@ -13,7 +13,7 @@ from tilery_compiler.analysis.placement import Placement, Recomputer
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I64
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -39,7 +39,7 @@ def prefetch(function: Function, most_bytes: int) -> None:
     if merged_op(function):
         program_ids = []  # Merged programs walk long rows, which the loops look ahead in.
 
-    def visit(worker: Op) -> None:
+    def visit(worker: Operation) -> None:
         if worker not in assigned:
             return
         ahead, found = _Lookahead(b, placement, worker, program_ids), []
@@ -64,7 +64,7 @@ def prefetch(function: Function, most_bytes: int) -> None:
     rewrite(function, b, visit)
 
 
-def _assign(block: Block, most_bytes: int) -> dict[Op, list[Op]]:
+def _assign(block: Block, most_bytes: int) -> dict[Operation, list[Operation]]:
     """The accesses for which each op prefetches."""
     accesses = [
         op
@@ -72,7 +72,7 @@ def _assign(block: Block, most_bytes: int) -> dict[Op, list[Op]]:
         if op.kind in (ops.LOAD, ops.STORE) and made_by(op["pointers"], CONTIGUOUS)
         if op["pointers"].type.count * op["pointers"].pointee.size <= most_bytes
     ]
-    assigned: dict[Op, list[Op]] = {}
+    assigned: dict[Operation, list[Operation]] = {}
     products = [op for op in block.ops if op.kind is PRODUCT]
     combiners = [op for op in block.ops if op.kind in (ops.REDUCE, ops.SCAN)]
     for number, access in enumerate(accesses):
@@ -86,7 +86,7 @@ def _assign(block: Block, most_bytes: int) -> dict[Op, list[Op]]:
     return assigned
 
 
-def _combining_cost(op: Op) -> int:
+def _combining_cost(op: Operation) -> int:
     return _cost(op.args[0]) + (_SCAN_COST if op.kind is ops.SCAN else 0)
 
 
@@ -97,7 +97,9 @@ def _cost(value: Value, depth: int = 6) -> int:
     return op.kind.cost + sum(_cost(arg, depth - 1) for arg in op.args)
 
 
-def _give_to_product(b: Builder, worker: Op, access: Op, starts: Value, ahead: _Lookahead) -> None:
+def _give_to_product(
+    b: Builder, worker: Operation, access: Operation, starts: Value, ahead: _Lookahead
+) -> None:
     shape, interval = access.args[0].shape, made_by(access["mask"], INTERVAL)
     width = shape[vector_axis(shape) or 0]
     # Rows are likely to be as long next time. Prefetching where nothing is mapped is slow.
@@ -109,7 +111,9 @@ def _give_to_product(b: Builder, worker: Op, access: Op, starts: Value, ahead: _
 class _Lookahead:
     """Guesses values. A wrong guess costs only time."""
 
-    def __init__(self, b: Builder, placement: Placement, at: Op, program_ids: Sequence[Op]) -> None:
+    def __init__(
+        self, b: Builder, placement: Placement, at: Operation, program_ids: Sequence[Operation]
+    ) -> None:
         self._b, self._placement, self._at, self._program_ids = b, placement, at, program_ids
         self.now = self._with({})
 
@@ -123,7 +127,7 @@ class _Lookahead:
         changing += (op.result for op in self._program_ids)
         return self._with(dict.fromkeys(changing))(value) is not None
 
-    def next_time(self, value: Value, loops: Sequence[Op]) -> Value | None:
+    def next_time(self, value: Value, loops: Sequence[Operation]) -> Value | None:
         """`value` at the next run of the innermost of `loops`, or in the next program."""
         b = self._b
         if not loops:

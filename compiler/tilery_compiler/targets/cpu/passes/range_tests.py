@@ -5,7 +5,7 @@ from __future__ import annotations
 from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import I32, I64, U32, U64
 
@@ -13,7 +13,7 @@ from tilery_compiler.ir.types import I32, I64, U32, U64
 def merge_range_tests(function: Function) -> None:
     b = Simplifier(function)
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind is not ops.AND:
             return None
         low, high = made_by(op.args[0], ops.LE), made_by(op.args[1], ops.LT)

@@ -12,7 +12,7 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.placement import Placement
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Effect, Function, Op, Value
+from tilery_compiler.ir.core import Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import F32, long_axes
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -34,7 +34,7 @@ def stream_large_outputs(function: Function, least_bytes: int | None) -> None:
     analysis, loaded = AccessAnalysis(b), [op.args[0] for op in everything if op.kind is ops.LOAD]
     least_row_bytes, merged = _ROW_BYTES_FOR_A_LOAD * max(len(loaded), 1), merged_op(function)
 
-    def visit(op: Op) -> None:
+    def visit(op: Operation) -> None:
         if op.kind is not ops.STORE or not made_by(op.args[0], CONTIGUOUS):
             return
         pointers, mask, value = op.args
@@ -66,6 +66,6 @@ def stream_large_outputs(function: Function, least_bytes: int | None) -> None:
     rewrite(function, b, visit)
 
 
-def _trips(b: Simplifier, loop: Op) -> Value:
+def _trips(b: Simplifier, loop: Operation) -> Value:
     start, stop, step = (b.cast(bound, F32) for bound in loop.args[:3])
     return b.emit(ops.CEIL, b.apply(ops.DIV, b.apply(ops.SUB, stop, start), step))

@@ -13,7 +13,7 @@ from tilery_compiler.analysis.loads import load_behind
 from tilery_compiler.analysis.placement import Placement, Recomputer
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite, use_counts
 from tilery_compiler.ir.types import I64
 from tilery_compiler.targets.cpu.flows import Flows
@@ -37,7 +37,7 @@ class _Trimmer:
             o: flows.destinations(o.result) for o in function.body.walk() if o.kind is ops.DOT
         }
         #: Loads whose `% N` or clamp would gather the very lanes that their dot does not need.
-        self._wrapping: dict[Op, tuple[Op, int, int]] = {}
+        self._wrapping: dict[Operation, tuple[Operation, int, int]] = {}
         for dot in self._destinations:
             for operand, side in zip(dot.args, (_ROWS, _COLUMNS), strict=False):
                 if (found := load_behind(operand)) and found.is_only_moved:
@@ -46,7 +46,7 @@ class _Trimmer:
                     if is_private and may_jump(load["pointers"], axis):
                         self._wrapping[load] = dot, side, axis
 
-    def visit(self, op: Op) -> None:
+    def visit(self, op: Operation) -> None:
         b = self.b
         if op in self._wrapping and not op.attrs.get("volatile"):
             dot, side, axis = self._wrapping[op]
@@ -59,7 +59,7 @@ class _Trimmer:
             op.args.append(self._depth(op))
             op.kind = PRODUCT
 
-    def _stored(self, dot: Op, side: int, at: Op) -> Value:
+    def _stored(self, dot: Operation, side: int, at: Operation) -> Value:
         (stores, loops), shape = self._destinations[dot], dot.result.shape
         # A mask must be the same now as when the store runs, which may be trips later.
         unknown = {v: None for loop in loops for v in _defined_in(loop)}
@@ -70,7 +70,7 @@ class _Trimmer:
         reaches = (self._analysis.reach(mask, len(shape) + side) for mask in known)
         return reduce(partial(self.b.apply, ops.MAX), reaches)
 
-    def _depth(self, dot: Op) -> Value:
+    def _depth(self, dot: Operation) -> Value:
         """Both operands must be zeros from there on, since 0 times an infinity is not 0."""
         reaches = []
         for operand, side in zip(dot.args, (_COLUMNS, _ROWS), strict=False):
@@ -80,7 +80,7 @@ class _Trimmer:
         return self.b.apply(ops.MAX, *reaches)
 
 
-def _defined_in(loop: Op) -> list[Value]:
+def _defined_in(loop: Operation) -> list[Value]:
     """What may differ from trip to trip, other than by being computed from these."""
     (body,) = loop.regions
     return [*body.params, *(v for op in body.walk() if op.effect for v in op.results)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilery_compiler.ir.types import Array, DType
 from tilery_compiler.llvm import jit
-from tilery_compiler.llvm.emitter import Emitter, Variable
+from tilery_compiler.llvm.emitter import Emitter, StackVariable
 from tilery_compiler.llvm.types import register_type
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.machine import Machine
@@ -32,7 +32,7 @@ def operations_per_second(machine: Machine, dtype: DType) -> float:
     e, lanes = Emitter(machine.features), machine.lanes * 4 // dtype.size
     memory = e.named("%memory", "ptr")
     x = e.load(memory, register_type(dtype), lanes)
-    chains = [Variable(e, x + float(number)) for number in range(_CHAINS)]
+    chains = [StackVariable(e, x + float(number)) for number in range(_CHAINS)]
     with e.loop(0, e.named("%trips", "i64")):
         for chain in chains:
             chain.set(e.multiply_add(chain.get(), x, x))
@@ -50,7 +50,7 @@ def bytes_per_second(machine: Machine, read: int, written: int) -> float:
     length = (min(total, _MOST_BYTES) // (threads * _STREAMS * CACHE_LINE) | 1) * CACHE_LINE
     memory = e.named("%memory", "ptr")
     memory = e.address(memory, -memory.to("ptrtoint", "i64") & (CACHE_LINE - 1))
-    seen = Variable(e, e.const(0, "i32", machine.lanes))
+    seen = StackVariable(e, e.const(0, "i32", machine.lanes))
     with e.loop(0, e.named("%trips", "i64")), e.loop(0, length, vector) as offset:
         places = [e.address(memory, offset + n * length) for n in range(_STREAMS)]
         loaded = (e.load(place, "i32", machine.lanes) for place in places[stored:])

@@ -13,7 +13,7 @@ from __future__ import annotations
 import ctypes
 from ctypes import c_int64, c_void_p
 
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.host import Fields, HostEmitter, Writer
 from tilery_compiler.progress import MOST_RESIDENT
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
@@ -147,7 +147,7 @@ def _poll(e: HostEmitter) -> str:
 
 def _work(e: HostEmitter) -> str:
     """For a thread that the ballot already counts."""
-    grid, done = _grid(e), Variable(e, e.const(0, "i64"))
+    grid, done = _grid(e), StackVariable(e, e.const(0, "i64"))
     run, record, programs = grid["run"], grid["record"], grid["programs"]
     with e.repeat() as go_on_if:
         go_on_if(failure(record).eq(0))

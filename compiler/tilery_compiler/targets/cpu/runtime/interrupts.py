@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int64, c_void_p
 
-from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.llvm.host import Fields, HostEmitter
 from tilery_compiler.targets.cpu.manifest import Slot
 
@@ -42,12 +42,12 @@ class SignalWatch(ctypes.Structure):
         restore(*(getattr(self, name) for name in _EXCEPTION))
 
 
-class Checks:
+class InterruptChecks:
     """Writes a kernel's side."""
 
     def __init__(self, e: Emitter, record: Reg) -> None:
         self._e, self._record = e, record
-        self._allowance = Variable(e, e.const(_WORK_BETWEEN_CHECKS, "i64"))
+        self._allowance = StackVariable(e, e.const(_WORK_BETWEEN_CHECKS, "i64"))
 
     @contextmanager
     def loop(self, start: Reg | int, stop: Reg, work: int) -> Iterator[Reg]:

@@ -12,7 +12,7 @@ import enum
 from ctypes import c_int64, c_void_p
 from functools import partial
 
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.host import Fields, HostEmitter, module_of
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
 from tilery_compiler.targets.cpu.manifest import Slot
@@ -153,7 +153,7 @@ def _spread(e: HostEmitter) -> str:
 
     call = Fields.on_stack(e, _Call)
     run = e.named("@run_timed", "ptr")
-    done = Variable(e, programs * 0)
+    done = StackVariable(e, programs * 0)
     call["kernel"], call["record"] = kernel.base, record
 
     def is_small() -> Reg:
@@ -192,7 +192,7 @@ def _published(threads: Fields, name: str) -> Reg:
 def _scratch(e: HostEmitter, threads: Fields, size: Reg) -> Reg:
     """The scratch of all threads belongs to the caller, and only grows. It starts with its size."""
     key = threads["scratch_key"]
-    block = Variable(e, e.c("system_local", "ptr")(key))
+    block = StackVariable(e, e.c("system_local", "ptr")(key))
     held = e.choose(block.get().eq(0), lambda: size * 0, lambda: e.load(block.get(), "i64"))
     with e.when(held < size, rarely=True):
         e.c("free", "void")(block.get())

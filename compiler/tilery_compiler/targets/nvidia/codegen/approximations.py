@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, OpDef
+from tilery_compiler.ir.core import OpDef, Operation
 from tilery_compiler.ir.types import F32
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.llvm.floats import BIAS, FRACTION_BITS, from_bits, to_bits
@@ -16,7 +16,7 @@ from tilery_compiler.llvm.math.rounding import shifter
 from tilery_compiler.targets.nvidia.codegen.thread import computed
 
 
-def approximation(op: Op) -> Callable[..., Reg] | None:
+def approximation(op: Operation) -> Callable[..., Reg] | None:
     """What computes one lane, if the op may be approximated."""
     accuracy = op.attrs.get("accuracy")
     if op.result.element is not F32 or op.attrs.get("exact") or accuracy == "rounded":

@@ -10,7 +10,7 @@ from operator import truediv
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import BF16, F8E4M3, F8E5M2, F16, F32, DType
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
@@ -33,7 +33,7 @@ _DIVIDED_AT_ONCE = 8
 
 
 def lanewise(
-    e: Emitter, chip: Chip, op: Op, lanes: Sequence[Sequence[Reg]], *, has_wgmma: bool
+    e: Emitter, chip: Chip, op: Operation, lanes: Sequence[Sequence[Reg]], *, has_wgmma: bool
 ) -> list[Reg]:
     """The result for the operands of each lane."""
     if op.kind is ops.ASM:
@@ -89,20 +89,20 @@ def _divide_in_f64(x: Reg, y: Reg) -> Reg:
     return e.select(magnitude(q) > 0.0, q, x * rough).to("fptrunc", "float")
 
 
-def _vector_width(op: Op) -> int:
+def _vector_width(op: Operation) -> int:
     if op.kind in (ops.SIN, ops.COS):
         return 8  # they share one copy of the long code for huge angles
     # One instruction converts, or computes, both halves of a register.
     return 2 if op.result.element in _HALVES and op.kind is not ops.SELECT else 1
 
 
-def _on_halves(e: Emitter, op: Op, args: Sequence[Reg]) -> Reg:
+def _on_halves(e: Emitter, op: Operation, args: Sequence[Reg]) -> Reg:
     name, halves = op.kind.llvm["float"], [x.to("bitcast", _HALVES[op.result.dtype]) for x in args]
     emit = e.intrinsic if name.startswith("llvm.") else e.binary
     return emit(name, *halves).to("bitcast", "i16")
 
 
-def _own_instruction(op: Op) -> Callable[..., Reg] | None:
+def _own_instruction(op: Operation) -> Callable[..., Reg] | None:
     if approximate := approximation(op):
         return approximate
     if op.kind in (ops.SHL, ops.SHR) and op.result.dtype.bits == 64:
@@ -114,7 +114,7 @@ def _own_instruction(op: Op) -> Callable[..., Reg] | None:
     return None
 
 
-def _wide_shift(op: Op, x: Reg, count: Reg) -> Reg:
+def _wide_shift(op: Operation, x: Reg, count: Reg) -> Reg:
     """LLVM turns the shared lowering's test of the count into a shift by its low half alone."""
     name = "shl.b" if op.kind is ops.SHL else f"shr.{op.result.dtype.kind[0]}"
     count = x.emitter.binary("llvm.umin", count, 64).to("trunc", "i32")
@@ -128,7 +128,7 @@ def _to_integer(source: DType, target: DType, x: Reg) -> Reg:
     return whole.to("trunc", f"i{target.bits}")
 
 
-def _fp8_cast(op: Op) -> Callable[[Reg, Reg], list[Reg]] | None:
+def _fp8_cast(op: Operation) -> Callable[[Reg, Reg], list[Reg]] | None:
     """Of two lanes at once."""
     if op.kind is not ops.CAST:
         return None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.ops.assembly import REGISTER_BITS, Register, registers_of, result_types
 from tilery_compiler.llvm.elementwise import bitcast
 from tilery_compiler.llvm.emitter import Emitter, Reg
@@ -14,7 +14,7 @@ from tilery_compiler.llvm.types import register_type
 from tilery_compiler.targets.nvidia.chip import USERS_ASSEMBLY
 
 
-def assembly(e: Emitter, op: Op, lanes: Sequence[Sequence[Reg]]) -> list[list[Reg]]:
+def assembly(e: Emitter, op: Operation, lanes: Sequence[Sequence[Reg]]) -> list[list[Reg]]:
     """Each result's lanes, from each lane's operands. The last lane fills up a short pack."""
     registers, pack = registers_of(op), op.attrs["pack"]
     outputs = [each for each in registers if each.is_result]
@@ -30,7 +30,9 @@ def assembly(e: Emitter, op: Op, lanes: Sequence[Sequence[Reg]]) -> list[list[Re
     return [values[: len(lanes)] for values in results]
 
 
-def _call(e: Emitter, op: Op, registers: Sequence[Register], inputs: Sequence[Reg]) -> list[Reg]:
+def _call(
+    e: Emitter, op: Operation, registers: Sequence[Register], inputs: Sequence[Reg]
+) -> list[Reg]:
     elements, is_pure = [_element(each) for each in registers if each.is_result], op.kind is ops.ASM
     together = f"{{{', '.join(elements)}}}" if elements[1:] else elements[0]
     text = f"{USERS_ASSEMBLY}\n\t{op.attrs['text']}"

@@ -8,10 +8,10 @@ from functools import partial
 from typing import NamedTuple
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import F32
 from tilery_compiler.llvm.atomics import retry, updated
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.floats import to_bits
 from tilery_compiler.llvm.types import from_memory, to_memory
 from tilery_compiler.targets.nvidia import ops as gpu
@@ -29,7 +29,7 @@ class Neighbours(NamedTuple):
 
 
 def atomic(
-    thread: Thread, chip: Chip, op: Op, runs: Sequence[Neighbours], *, is_used: bool
+    thread: Thread, chip: Chip, op: Operation, runs: Sequence[Neighbours], *, is_used: bool
 ) -> list[Reg]:
     """The old value of each lane of the runs, if it `is_used`.
 
@@ -55,7 +55,7 @@ def atomic(
 class _AtomicWriter:
     thread: Thread
     chip: Chip
-    op: Op
+    op: Operation
     order: str
     scope: str
     #: Whether the old values are wanted.
@@ -89,7 +89,7 @@ class _AtomicWriter:
             kind = {"float": "f", "signed": "u" if update == "add" else "s"}.get(dtype.kind, "u")
             kind = kind if update in ("add", "min", "max") else "b"
             return run(f"{update.removesuffix('ange')}.{kind}{dtype.bits}", mask, *bits)
-        result = Variable(e, e.const(0, bits[0].element))
+        result = StackVariable(e, e.const(0, bits[0].element))
         with e.when(mask):
             result.set(self._within_16_bits(pointer, values))
         return result.get()

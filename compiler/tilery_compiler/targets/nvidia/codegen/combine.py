@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TypeAlias
 
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import I32, U32
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.shared import exchange
@@ -31,9 +31,9 @@ _WARP_REDUCTIONS = (ops.ADD, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)
 _CHAIN_BITS = 3
 
 
-class Combiner:
+class CombineWriter:
     def __init__(
-        self, thread: Thread, op: Op, plan: Exchange | None, region: Callable[[Group], Group]
+        self, thread: Thread, op: Operation, plan: Exchange | None, region: Callable[[Group], Group]
     ) -> None:
         self._thread, self._op, self._plan, self._region = thread, op, plan, region
         self._along = axis_bits(op.args[0].shape, op.attrs["axis"])
@@ -141,7 +141,7 @@ class Combiner:
         return earlier, mine.ne(0), whole
 
 
-def chained(op: Op, layout: TileLayout, x: Tile, y: Tile) -> tuple[TileLayout, Tile]:
+def chained(op: Operation, layout: TileLayout, x: Tile, y: Tile) -> tuple[TileLayout, Tile]:
     """Partial sums of `x * y`, and their layout, which lacks the registers that went into them."""
     along = axis_bits(layout.shape, op.attrs["axis"])
     bits = [bit for bit in layout.register if bit in along][:_CHAIN_BITS]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.codegen.shared import SharedTile
@@ -74,7 +74,12 @@ class Tma:
             go_on_if(~has_ended)
 
     def load(
-        self, op: Op, tile: SharedTile, mbarrier: SharedTile, corner: Sequence[Reg], when: Reg
+        self,
+        op: Operation,
+        tile: SharedTile,
+        mbarrier: SharedTile,
+        corner: Sequence[Reg],
+        when: Reg,
     ) -> None:
         thread, rank = self._thread, len(corner)
         name = f"cp.async.bulk.tensor.{rank}d.{self._space}.global.mbarrier::complete_tx::bytes"
@@ -86,7 +91,7 @@ class Tma:
                     f"{name} [$0], {box}, [${len(inputs)}]", [*inputs, mbarrier.start]
                 )
 
-    def store(self, op: Op, tile: SharedTile, corner: Sequence[Reg]) -> None:
+    def store(self, op: Operation, tile: SharedTile, corner: Sequence[Reg]) -> None:
         """Waits until the tile is read; or written, if the next trip might write there too."""
         thread, until = self._thread, "" if op.attrs["is_repeated"] else ".read"
         name = f"cp.async.bulk.tensor.{len(corner)}d.global.shared::cta.bulk_group"
@@ -97,7 +102,7 @@ class Tma:
             thread.instruction(f"cp.async.bulk.wait_group{until} 0", [])
 
     def _bands(
-        self, op: Op, tile: SharedTile, corner: Sequence[Reg]
+        self, op: Operation, tile: SharedTile, corner: Sequence[Reg]
     ) -> Iterator[tuple[str, list[Reg]]]:
         """Each band is a box. Gives its operand's text, and its address, map and coordinates."""
         recipe, layout, axis = op.attrs["map"].recipe, tile.layout, op.attrs["axis"]

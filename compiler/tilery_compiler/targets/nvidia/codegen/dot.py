@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilery_compiler.llvm.convert import cast
-from tilery_compiler.llvm.emitter import Reg, Variable
+from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.targets.nvidia.codegen.shared import SharedTile
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, listed, pack
 from tilery_compiler.targets.nvidia.layout import TileLayout, combinations, follow, log2
-from tilery_compiler.targets.nvidia.products import Product
+from tilery_compiler.targets.nvidia.products import MatrixProduct
 
 #: The most multiply-adds that are written out. More go in a loop.
 _UNROLLED = 256
 
 
 class DotWriter:
-    def __init__(self, thread: Thread, product: Product, layout: TileLayout) -> None:
+    def __init__(self, thread: Thread, product: MatrixProduct, layout: TileLayout) -> None:
         self._thread, self._product, self._layout = thread, product, layout
         self._fragments = [product.fragment(side, layout) for side in (0, 1)]
         #: For each of the accumulator's places, that of its row in A and that of its column in B.
@@ -56,7 +56,7 @@ class DotWriter:
     def _in_a_loop(self, operands: Sequence[SharedTile], total: Tile) -> Tile:
         e, product = self._thread.e, self._product
         length = max(product.step, _UNROLLED // len(total))
-        variables = {place: Variable(e, value) for place, value in total.items()}
+        variables = {place: StackVariable(e, value) for place, value in total.items()}
         with e.loop(0, product.depth // length, hoist=True) as trip:
             # Unrolled, it would have the assembler keep every address in a register.
             self._thread.instruction(r".pragma \22nounroll\22", [])

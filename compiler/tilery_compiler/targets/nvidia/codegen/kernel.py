@@ -14,9 +14,9 @@ from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.diagnostics import CompileError
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, use_counts
-from tilery_compiler.llvm.emitter import Emitter, Reg, Variable
+from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, literal, memory_type
 from tilery_compiler.targets.nvidia import ops as gpu
@@ -25,7 +25,7 @@ from tilery_compiler.targets.nvidia.codegen import reporting, shared
 from tilery_compiler.targets.nvidia.codegen.arithmetic import lanewise
 from tilery_compiler.targets.nvidia.codegen.assembly import assembly
 from tilery_compiler.targets.nvidia.codegen.atomics import Neighbours, atomic
-from tilery_compiler.targets.nvidia.codegen.combine import Combiner, chained
+from tilery_compiler.targets.nvidia.codegen.combine import CombineWriter, chained
 from tilery_compiler.targets.nvidia.codegen.copies import Tma, copy_run
 from tilery_compiler.targets.nvidia.codegen.dot import DotWriter
 from tilery_compiler.targets.nvidia.codegen.pointers import strided
@@ -41,7 +41,7 @@ from tilery_compiler.targets.nvidia.layout import (
     result_axes,
     union,
 )
-from tilery_compiler.targets.nvidia.products import Product
+from tilery_compiler.targets.nvidia.products import MatrixProduct
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 
 _MOST_REGISTERS = 255
@@ -121,10 +121,10 @@ class _ThreadWriter:
     def _run_on_scalars(self, block: Block, arguments: Sequence[Reg]) -> list[Reg]:
         return [tile[0] for tile in self._run_region(block, [{0: each} for each in arguments])]
 
-    def _operands(self, op: Op) -> list[Tile]:
+    def _operands(self, op: Operation) -> list[Tile]:
         return [self.tiles[arg] for arg in op.args]
 
-    def _exchanged(self, op: Op, tile: Tile) -> Tile:
+    def _exchanged(self, op: Operation, tile: Tile) -> Tile:
         """Unchanged if the op has no scratch."""
         if "shared" not in op.attrs or (plan := exchange_of(op, self.layouts)) is None:
             return tile
@@ -132,36 +132,36 @@ class _ThreadWriter:
 
     # Values
 
-    def _const(self, op: Op) -> list[Tile]:
+    def _const(self, op: Operation) -> list[Tile]:
         return [{0: literal(self.e, op.attrs["value"], op.result.dtype)}]
 
-    def _grid_query(self, op: Op) -> list[Tile]:
+    def _grid_query(self, op: Operation) -> list[Tile]:
         name = f"{'n' * (op.kind is ops.NUM_PROGRAMS)}{reporting.program_register(self.manifest)}"
         return [{0: self.thread.special(f"{name}.{'xyz'[op.attrs['axis']]}")}]
 
-    def _rank(self, op: Op) -> list[Tile]:
+    def _rank(self, op: Operation) -> list[Tile]:
         return [{0: self.thread.special("cluster.ctarank")}]
 
-    def _iota(self, op: Op) -> list[Tile]:
+    def _iota(self, op: Operation) -> list[Tile]:
         layout = self.layouts[op.result]
         return [{place: self.thread.apply(layout.threads) | place for place in layout.places}]
 
-    def _strided(self, op: Op) -> list[Tile]:
+    def _strided(self, op: Operation) -> list[Tile]:
         (base, *strides), size = self._scalars(op.args), op.result.pointee.size
         return [strided(self.thread, self.layouts[op.result], size, base, strides)]
 
-    def _elementwise(self, op: Op) -> list[Tile]:
+    def _elementwise(self, op: Operation) -> list[Tile]:
         tiles, places = self._operands(op), self.layouts[op.result].places
         lanes = [[tile[place] for tile in tiles] for place in places]
         results = lanewise(self.e, self.chip, op, lanes, has_wgmma=self._has_wgmma)
         return [dict(zip(places, results, strict=True))]
 
-    def _ordered_assembly(self, op: Op) -> list[Tile]:
+    def _ordered_assembly(self, op: Operation) -> list[Tile]:
         tiles, places = self._operands(op), self.layouts[op.results[0]].places
         results = assembly(self.e, op, [[tile[place] for tile in tiles] for place in places])
         return [dict(zip(places, lanes, strict=True)) for lanes in results]
 
-    def _rearrange(self, op: Op) -> list[Tile]:
+    def _rearrange(self, op: Operation) -> list[Tile]:
         """The layouts are such that no lane moves."""
         (source,), layout = op.args, self.layouts[op.result]
         if op.kind is ops.RESHAPE:
@@ -170,7 +170,7 @@ class _ThreadWriter:
         places = combinations(follow(layout.shape, source.shape, back, b) for b in layout.register)
         return [dict(zip(layout.places, map(self.tiles[source].__getitem__, places), strict=True))]
 
-    def _convert(self, op: Op) -> list[Tile]:
+    def _convert(self, op: Operation) -> list[Tile]:
         (source,), layout = op.args, self.layouts[op.result]
         if source in self.buffers:
             return [self.buffers[source].read(layout)]
@@ -180,7 +180,7 @@ class _ThreadWriter:
         self.buffers[op.result].write(self.layouts[source], self.tiles[source])
         return []
 
-    def _gather(self, op: Op) -> list[Tile]:
+    def _gather(self, op: Operation) -> list[Tile]:
         (source, index), axis, layout = op.args, op.attrs["axis"], self.layouts[op.result]
         others = [None if each == axis else each for each in range(len(source.shape))]
         step = (*axis_bits(source.shape, axis), 0)[0]
@@ -193,9 +193,11 @@ class _ThreadWriter:
             result[place] = self.buffers[source].pick(offset, wide.below(source.shape[axis]))
         return [result]
 
-    def _combine(self, op: Op) -> list[Tile]:
+    def _combine(self, op: Operation) -> list[Tile]:
         layout, plan = self.layouts[op.args[0]], exchange_of(op, self.layouts)
-        combiner = Combiner(self.thread, op, plan, lambda g: self._run_on_scalars(op.regions[0], g))
+        combiner = CombineWriter(
+            self.thread, op, plan, lambda g: self._run_on_scalars(op.regions[0], g)
+        )
         if op.kind is ops.SCAN:
             return combiner.scan(layout, self._operands(op))
         places, tiles = self.layouts[op.results[0]].places, self._operands(op)
@@ -206,15 +208,19 @@ class _ThreadWriter:
             dict(zip(places, map(tile.__getitem__, sorted(tile)), strict=True)) for tile in tiles
         ]
 
-    def _dot(self, op: Op) -> list[Tile]:
+    def _dot(self, op: Operation) -> list[Tile]:
         operands = [self.buffers.get(arg) or self.tiles[arg] for arg in op.args[:2]]
-        product, layout, total = Product(op), self.layouts[op.result], self.tiles[op["accumulator"]]
+        product, layout, total = (
+            MatrixProduct(op),
+            self.layouts[op.result],
+            self.tiles[op["accumulator"]],
+        )
         if product.unit == "wgmma":
             dot = WgmmaWriter(self.thread, product, layout)
             return [dot.emit(operands, total, is_zero=constant(op["accumulator"]) == 0)]
         return [DotWriter(self.thread, product, layout).emit(operands, total)]
 
-    def _finish(self, op: Op) -> list[Tile]:
+    def _finish(self, op: Operation) -> list[Tile]:
         total = self.tiles[op.args[0]] if op.results else {}
         return [finish(self.thread, op.attrs["pending"], total)]
 
@@ -226,44 +232,44 @@ class _ThreadWriter:
     def _slot_of(self, buffer: Value, number: Value) -> shared.SharedTile:
         return self.buffers[buffer].slot(self.tiles[number][0])
 
-    def _allot(self, op: Op) -> None:
+    def _allot(self, op: Operation) -> None:
         start = shared.shared_address(self.thread, op.attrs["shared"])
         layout = self.layouts[op.result]
         self.buffers[op.result] = shared.SharedTile(self.thread, start, layout, op.result.element)
 
-    def _slot(self, op: Op) -> None:
+    def _slot(self, op: Operation) -> None:
         self.buffers[op.result] = replace(self._slot_of(*op.args), layout=self.layouts[op.result])
 
-    def _copy(self, op: Op) -> None:
+    def _copy(self, op: Operation) -> None:
         buffer, side = self._slot_of(op["buffer"], op["slot"]), self.layouts[op["pointers"]]
         for address, mask, places in self._runs(op):
             copy_run(buffer, side, places, address, mask, self.tiles[op["condition"]][0])
 
-    def _plain(self, op: Op) -> None:
+    def _plain(self, op: Operation) -> None:
         self.thread.instruction(_PLAIN[op.kind].format(**op.attrs), [])
 
-    def _mbarriers(self, op: Op) -> None:
+    def _mbarriers(self, op: Operation) -> None:
         self._allot(op)
         self.tma.open_mbarriers(self.buffers[op.result], op.attrs["slots"], op.attrs["count"])
 
-    def _discard(self, op: Op) -> None:
+    def _discard(self, op: Operation) -> None:
         (mbarriers,) = op.args
         self.tma.discard_mbarriers(self.buffers[mbarriers], gpu.owner(mbarriers).attrs["slots"])
 
-    def _mbarrier_wait(self, op: Op) -> None:
+    def _mbarrier_wait(self, op: Operation) -> None:
         self.tma.wait(self._slot_of(op["mbarriers"], op["slot"]), self.tiles[op["phase"]][0])
 
-    def _tma_copy(self, op: Op) -> None:
+    def _tma_copy(self, op: Operation) -> None:
         mbarrier, tile = (self._slot_of(op[name], op["slot"]) for name in ("mbarriers", "buffer"))
         exists, *corner = self._scalars([op["condition"], *op.rest])
         self.tma.load(op, tile, mbarrier, corner, exists)
 
-    def _tma_store(self, op: Op) -> None:
+    def _tma_store(self, op: Operation) -> None:
         self.tma.store(op, self.buffers[op["tile"]], self._scalars(op.rest))
 
     # Global memory
 
-    def _runs(self, op: Op) -> Iterator[tuple[Reg, Reg, list[int]]]:
+    def _runs(self, op: Operation) -> Iterator[tuple[Reg, Reg, list[int]]]:
         """The address, the mask and the places of each instruction of an access."""
         pointers, mask = self.tiles[op["pointers"]], self.tiles[op["mask"]]
         layout = self.layouts[op["pointers"]]
@@ -276,7 +282,7 @@ class _ThreadWriter:
                 places = [first | place for place in combinations(bits)]
                 yield pointers[first], mask[first] & takes_part, places
 
-    def _load(self, op: Op) -> list[Tile]:
+    def _load(self, op: Operation) -> list[Tile]:
         name, others, tile = "ld.global", self.tiles[op["other"]], Tile()
         if op.attrs.get("volatile"):
             name = "ld.volatile.global"
@@ -293,13 +299,13 @@ class _ThreadWriter:
             self.memory.may_alias(op.args[0], pointers) for op in self._writers
         )
 
-    def _store(self, op: Op) -> None:
+    def _store(self, op: Operation) -> None:
         values = self.tiles[op["values"]]
         for address, mask, places in self._runs(op):
             run = [values[place] for place in places]
             self.thread.store("st.global", Address(address), run, mask)
 
-    def _atomic(self, op: Op) -> list[Tile]:
+    def _atomic(self, op: Operation) -> list[Tile]:
         tiles, runs, order = self._operands(op)[2:], [], []
         for address, mask, places in self._runs(op):
             runs.append(
@@ -309,29 +315,32 @@ class _ThreadWriter:
         old = atomic(self.thread, self.chip, op, runs, is_used=self._uses[op.result] > 0)
         return [self._exchanged(op, dict(zip(order, old, strict=True)))]
 
-    def _barrier(self, op: Op) -> None:
+    def _barrier(self, op: Operation) -> None:
         if op.attrs.get("cluster"):
             for half in ("arrive", "wait"):
                 self.thread.instruction(f"barrier.cluster.{half}.aligned", [])
         else:
             self.thread.barrier()
 
-    def _assert(self, op: Op) -> None:
+    def _assert(self, op: Operation) -> None:
         self.reporter.check(op, self.tiles[op.args[0]][0])
 
-    def _print(self, op: Op) -> None:
+    def _print(self, op: Operation) -> None:
         tiles = [(self.layouts[arg], self.tiles[arg]) for arg in op.args]
         self.reporter.print(op, tiles, lambda value: self._exchanged(op, {0: value})[0])
 
     # Control flow
 
-    def _variables(self, values: Sequence[Value]) -> list[dict[int, Variable]]:
+    def _variables(self, values: Sequence[Value]) -> list[dict[int, StackVariable]]:
         return [
-            {place: Variable(self.e, zero(self.e, v.element)) for place in self.layouts[v].places}
+            {
+                place: StackVariable(self.e, zero(self.e, v.element))
+                for place in self.layouts[v].places
+            }
             for v in values
         ]
 
-    def _branch(self, op: Op) -> list[Tile]:
+    def _branch(self, op: Operation) -> list[Tile]:
         condition, variables = self.tiles[op.args[0]][0], self._variables(op.results)
         then, otherwise = (
             lambda region=region: _assign(variables, self._run_region(region, []))
@@ -340,7 +349,7 @@ class _ThreadWriter:
         self.e.branch(condition, then, otherwise)
         return _current(variables)
 
-    def _loop(self, op: Op) -> list[Tile]:
+    def _loop(self, op: Operation) -> list[Tile]:
         e, (body,), variables = self.e, op.regions, self._variables(op.results)
         controls = [tile[0] for tile in self._operands(op)[: len(op.args) - len(variables)]]
         _assign(variables, self._operands(op)[len(controls) :])
@@ -351,7 +360,7 @@ class _ThreadWriter:
                 go_on_if(again[0])
             return _current(variables)
         (start, stop, step), signed = controls, op.args[0].element.kind == "signed"
-        falling, index = step < 0 if signed else e.const(0, "i1"), Variable(e, start)
+        falling, index = step < 0 if signed else e.const(0, "i1"), StackVariable(e, start)
         runs = e.select(falling, stop < start, start < stop) if signed else start.below(stop)
         with e.when(runs & step.ne(0)):
             with e.repeat(hoist=True) as go_on_if:
@@ -368,13 +377,13 @@ class _ThreadWriter:
         return _current(variables)
 
 
-def _assign(variables: Sequence[dict[int, Variable]], tiles: Sequence[Tile]) -> None:
+def _assign(variables: Sequence[dict[int, StackVariable]], tiles: Sequence[Tile]) -> None:
     for each, tile in zip(variables, tiles, strict=True):
         for place, variable in each.items():
             variable.set(tile[place])
 
 
-def _current(variables: Sequence[dict[int, Variable]]) -> list[Tile]:
+def _current(variables: Sequence[dict[int, StackVariable]]) -> list[Tile]:
     return [{place: variable.get() for place, variable in each.items()} for each in variables]
 
 
@@ -383,7 +392,7 @@ _PLAIN = {
     gpu.WAIT: "cp.async.wait_group {pending}",
     gpu.FENCE: "fence.proxy.async.{space}",
 }
-_EMITTERS: dict[OpDef, Callable[[_ThreadWriter, Op], list[Tile] | None]] = {
+_EMITTERS: dict[OpDef, Callable[[_ThreadWriter, Operation], list[Tile] | None]] = {
     ops.CONST: _ThreadWriter._const,
     ops.IOTA: _ThreadWriter._iota,
     **dict.fromkeys((ops.PROGRAM_ID, ops.NUM_PROGRAMS), _ThreadWriter._grid_query),

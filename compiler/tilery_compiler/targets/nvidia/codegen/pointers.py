@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.ir.types import I32, I64
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.thread import Thread, Tile, computed
@@ -41,7 +41,7 @@ def _advanced(pointer: Reg, stride: Reg, factor: int, is_hidden: bool) -> Reg:
     return pointer.emitter.address(pointer, distance)
 
 
-def hidden_offset(op: Op, pointer: Reg, count: Reg) -> Reg:
+def hidden_offset(op: Operation, pointer: Reg, count: Reg) -> Reg:
     """One lane of `offset`."""
     if op["count"].element is not I32:
         count = count.resized("i64", signed=op["count"].element.kind == "signed")

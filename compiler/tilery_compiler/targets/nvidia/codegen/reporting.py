@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from tilery_compiler.ir.core import Op
+from tilery_compiler.ir.core import Operation
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile
 from tilery_compiler.targets.nvidia.layout import TileLayout
@@ -38,7 +38,7 @@ class Reporter:
         text = f"atom.relaxed.gpu.global.{name} $0, [$1], {operands}"
         return thread.instruction(text, inputs, [~values[0]], when=thread.number.eq(0))[0]
 
-    def check(self, op: Op, holds: Reg) -> None:
+    def check(self, op: Operation, holds: Reg) -> None:
         e = self._thread.e
         number = e.const(self._manifest.add_assertion(op), "i32")
         with e.when(~holds, rarely=True):
@@ -49,7 +49,10 @@ class Reporter:
             e.leave("ret void")
 
     def print(
-        self, op: Op, tiles: Sequence[tuple[TileLayout, Tile]], tell_all: Callable[[Reg], Reg]
+        self,
+        op: Operation,
+        tiles: Sequence[tuple[TileLayout, Tile]],
+        tell_all: Callable[[Reg], Reg],
     ) -> None:
         """Tiles are written with their padding, which the host leaves out."""
         thread, e = self._thread, self._thread.e

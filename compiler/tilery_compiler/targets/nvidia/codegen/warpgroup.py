@@ -15,7 +15,7 @@ from tilery_compiler.targets.nvidia.layout import (
     follow,
     leading,
 )
-from tilery_compiler.targets.nvidia.products import Product
+from tilery_compiler.targets.nvidia.products import MatrixProduct
 
 #: The bits of a warp's number that count within its warpgroup.
 _GROUP_BITS = 2
@@ -27,7 +27,7 @@ _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
 
 
 class WgmmaWriter:
-    def __init__(self, thread: Thread, product: Product, layout: TileLayout) -> None:
+    def __init__(self, thread: Thread, product: MatrixProduct, layout: TileLayout) -> None:
         self._thread, self._product, self._layout = thread, product, layout
         rows, columns = axis_bits(layout.shape, -2), axis_bits(layout.shape, -1)
         more = columns[3 : 3 + leading(columns[3:_COLUMN_BITS], layout.register)]

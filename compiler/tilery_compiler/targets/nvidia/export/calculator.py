@@ -32,7 +32,7 @@ _NAMES = {
 }
 
 
-class Calculator:
+class CCalculator:
     """Adds each term to `lines` once, where it is first asked for."""
 
     def __init__(self, lines: list[str]) -> None:

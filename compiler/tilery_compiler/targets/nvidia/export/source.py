@@ -8,7 +8,7 @@ from importlib import resources
 
 from tilery_compiler.ir.types import DTYPES, DType
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.export.calculator import Calculator
+from tilery_compiler.targets.nvidia.export.calculator import CCalculator
 from tilery_compiler.targets.nvidia.export.kernels import braced, definition
 from tilery_compiler.targets.nvidia.export.moves import as_launch
 from tilery_compiler.targets.nvidia.ptx import tensor_maps
@@ -84,7 +84,7 @@ def _function(
     report_room: int,
 ) -> str:
     lines: list[str] = []
-    terms = Calculator(lines)
+    terms = CCalculator(lines)
     for place, (term, kind) in enumerate(launcher.parameters.items()):
         _receive(f"p{place}", term, kind, terms, lines)
     for condition, status in launcher.checks.items():
@@ -106,7 +106,7 @@ def _function(
 
 
 def _receive(
-    name: str, term: Term, kind: DType | Sequence[Term], terms: Calculator, lines: list[str]
+    name: str, term: Term, kind: DType | Sequence[Term], terms: CCalculator, lines: list[str]
 ) -> None:
     if isinstance(kind, DType):
         terms.provide(term, f"real({name})" if kind.is_float else f"whole((int64_t){name})")
@@ -116,7 +116,7 @@ def _receive(
         terms.provide(field, f"field({name}, {place})")
 
 
-def _launch(launch: RunKernel, names: Mapping[str, str], terms: Calculator) -> str:
+def _launch(launch: RunKernel, names: Mapping[str, str], terms: CCalculator) -> str:
     runs = math.prod(launch.grid) > 0
     choices = (
         f"holds({terms[all_of([runs, condition])]}) ? &{names[text]} : "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import use_counts
 from tilery_compiler.targets.nvidia.exchange import ALIGNMENT, is_done_by_owners, shared_size
 from tilery_compiler.targets.nvidia.ops import SLOT, Layouts
@@ -15,7 +15,7 @@ _SPARE_BYTES = 2048
 
 @dataclass
 class _Allocation:
-    op: Op
+    op: Operation
     size: int
     #: The first and the last moment at which it is needed.
     first: int

@@ -18,13 +18,13 @@ from collections.abc import Iterator, Sequence
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import Shape
 from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, blocked, log2, row_major
 from tilery_compiler.targets.nvidia.ops import CONVERT, STRIDED, TMA_STORE
 from tilery_compiler.targets.nvidia.passes.coalescing import TileAccess
-from tilery_compiler.targets.nvidia.products import Product
+from tilery_compiler.targets.nvidia.products import MatrixProduct
 from tilery_compiler.targets.nvidia.swizzle import banded
 
 _REARRANGING = (ops.RESHAPE, ops.PERMUTE)
@@ -42,15 +42,17 @@ class _LayoutChoices:
         #: The tiles that are computed again, each with the layouts in which it is wanted.
         self.wanted: dict[Value, dict[TileLayout, None]] = {}
         #: The layout in which an op works: that of its result, or for `reduce` of its operands.
-        self.working: dict[Op, TileLayout] = {}
-        self._families: dict[Op | Value, list[Op | Value]] = {}
-        self._homes: dict[Op | Value, TileLayout] = {}
-        self._rearranged: defaultdict[Op | Value, list[Op]] = defaultdict(list)
+        self.working: dict[Operation, TileLayout] = {}
+        self._families: dict[Operation | Value, list[Operation | Value]] = {}
+        self._homes: dict[Operation | Value, TileLayout] = {}
+        self._rearranged: defaultdict[Operation | Value, list[Operation]] = defaultdict(list)
         for op in self._ops:
             self._relate(op)
         seeds = list(self._seeds())
         # A dot's choice must not be overtaken by what spreads from another.
-        dots = [seed for seed in seeds if isinstance(seed[0], Op) and seed[0].kind is ops.DOT]
+        dots = [
+            seed for seed in seeds if isinstance(seed[0], Operation) and seed[0].kind is ops.DOT
+        ]
         for offers in (dots, *([seed] for seed in seeds)):
             self._spread(offers)
         self._spread(
@@ -71,7 +73,7 @@ class _LayoutChoices:
         return self._homes.get(value) or blocked(value.shape, self.warps)
 
     def uses(
-        self, op: Op
+        self, op: Operation
     ) -> Iterator[tuple[Block | None, list[Value], Sequence[TileLayout | None]]]:
         """An op's operands and its regions' results, with the layouts of the last of each."""
         if op.kind in ops.CONTROL_FLOW:
@@ -87,7 +89,7 @@ class _LayoutChoices:
             shared = banded(tile.shape, op.attrs["axis"], tile.element.size)
             yield None, op.args, [shared, *[None] * len(coordinates)]
 
-    def needs(self, op: Op, layout: TileLayout) -> list[TileLayout | None]:
+    def needs(self, op: Operation, layout: TileLayout) -> list[TileLayout | None]:
         """The layout of each operand of an op that works in `layout`. A scalar has none."""
         match op.kind:
             case ops.BROADCAST | ops.RESHAPE | ops.PERMUTE:
@@ -96,12 +98,15 @@ class _LayoutChoices:
                 return [row_major(op["x"].shape), layout]
             case ops.DOT:
                 homes = enumerate(map(self.home, op.args[:2]))
-                return [*(Product(op).operand(side, layout, at) for side, at in homes), layout]
+                return [
+                    *(MatrixProduct(op).operand(side, layout, at) for side, at in homes),
+                    layout,
+                ]
         return [layout] * len(op.args)
 
     # Families
 
-    def _relate(self, op: Op) -> None:
+    def _relate(self, op: Operation) -> None:
         if op.kind in ops.CONTROL_FLOW:
             for sources, defined in ops.joins(op):
                 self._join([*sources, *defined])
@@ -119,17 +124,17 @@ class _LayoutChoices:
             alike = op.args[-1:] if op.kind in (ops.DOT, ops.GATHER) else op.args
             self._join([op, *alike, *op.results])
 
-    def _is_recomputed(self, op: Op) -> bool:
+    def _is_recomputed(self, op: Operation) -> bool:
         if op.kind in (ops.IOTA, ops.BROADCAST, STRIDED):
             return True
         is_lanewise = op.kind.elementwise or (op.kind in _REARRANGING and op.result.shape)
         return bool(is_lanewise) and all(arg in self.wanted or not arg.shape for arg in op.args)
 
-    def _join(self, members: Sequence[Op | Value]) -> None:
+    def _join(self, members: Sequence[Operation | Value]) -> None:
         found = [
             self._families.setdefault(member, [member])
             for member in members
-            if isinstance(member, Op) or (member.shape and member not in self.wanted)
+            if isinstance(member, Operation) or (member.shape and member not in self.wanted)
         ]
         largest = max(found, key=len, default=[])
         for family in found:
@@ -139,7 +144,7 @@ class _LayoutChoices:
 
     # Choosing
 
-    def _seeds(self) -> Iterator[tuple[Op | Value, TileLayout]]:
+    def _seeds(self) -> Iterator[tuple[Operation | Value, TileLayout]]:
         dots = [op for op in self._ops if op.kind is ops.DOT]
         # Two dots are chained if one gives the other's left operand.
         chained = {
@@ -150,7 +155,7 @@ class _LayoutChoices:
             for each in (first, second)
         }
         for op in dots:
-            self.working[op] = Product(op).accumulator(self.warps, whole_rows=op in chained)
+            self.working[op] = MatrixProduct(op).accumulator(self.warps, whole_rows=op in chained)
             yield op, self.working[op]
         for op in self._ops:
             if op.kind is ops.SCAN:
@@ -162,7 +167,7 @@ class _LayoutChoices:
         others = [(math.prod(_shape(member)), 0, False, member) for member in self._families]
         offered = set()
         for *_, each in sorted([*options, *others], key=lambda option: option[:3], reverse=True):
-            if isinstance(each, Op | Value):
+            if isinstance(each, Operation | Value):
                 yield each, blocked(_shape(each), self.warps)
             elif (first := self._families[each.op][0]) not in offered:
                 offered.add(first)
@@ -178,7 +183,7 @@ class _LayoutChoices:
         offers = dict.fromkeys(each.best(self.warps) for each in (access, *members))
         return max(offers, key=lambda layout: sum(each.accepts(layout) for each in members))
 
-    def _spread(self, offers: Sequence[tuple[Op | Value, TileLayout]]) -> None:
+    def _spread(self, offers: Sequence[tuple[Operation | Value, TileLayout]]) -> None:
         queue = deque(offers)
         while queue:
             member, layout = queue.popleft()
@@ -192,9 +197,9 @@ class _LayoutChoices:
                 queue += self._of_operands(member.op, layout)
 
     def _consequences(
-        self, member: Op | Value, layout: TileLayout
-    ) -> list[tuple[Op | Value, TileLayout]]:
-        offers: list[tuple[Op | Value, TileLayout]] = [
+        self, member: Operation | Value, layout: TileLayout
+    ) -> list[tuple[Operation | Value, TileLayout]]:
+        offers: list[tuple[Operation | Value, TileLayout]] = [
             (op, layout.after(op)) for op in self._rearranged.get(member, ())
         ]
         if isinstance(member, Value):
@@ -208,14 +213,16 @@ class _LayoutChoices:
             return [(member["accumulator"], layout)]
         return offers + self._of_operands(member, layout)
 
-    def _of_operands(self, op: Op, layout: TileLayout) -> list[tuple[Op | Value, TileLayout]]:
+    def _of_operands(
+        self, op: Operation, layout: TileLayout
+    ) -> list[tuple[Operation | Value, TileLayout]]:
         pairs = zip(op.args, self.needs(op, layout), strict=True)
         return [(arg, needed) for arg, needed in pairs if needed and not needed.is_shared]
 
 
 def _through_short_reduction(
     result: Value, layout: TileLayout
-) -> list[tuple[Op | Value, TileLayout]]:
+) -> list[tuple[Operation | Value, TileLayout]]:
     """A few lanes, such as the pair that `split` takes apart, are best in one thread."""
     op = result.op
     if op is None or op.kind is not ops.REDUCE or layout.has_copies:
@@ -226,13 +233,13 @@ def _through_short_reduction(
     return [(op, TileLayout.over_threads(shape, threads, layout.warps))] if shape[axis] <= 4 else []
 
 
-def _shape(member: Op | Value) -> Shape:
+def _shape(member: Operation | Value) -> Shape:
     if isinstance(member, Value):
         return member.shape
     return (member.args[0] if member.kind in (ops.REDUCE, ops.STORE) else member.results[0]).shape
 
 
-def _for_scan(op: Op, warps: int, run: int) -> TileLayout:
+def _for_scan(op: Operation, warps: int, run: int) -> TileLayout:
     """Along the axis come registers, then lanes, then warps; and warps only if they must.
 
     Along a row a thread has at most `run` neighbours, as its accesses want, and so several runs.
@@ -253,7 +260,7 @@ class _Rewriter:
         self._b, self._choices = b, choices
         self._copies: dict[tuple[Value, TileLayout], Value] = {}
 
-    def visit(self, op: Op) -> list[Value] | None:
+    def visit(self, op: Operation) -> list[Value] | None:
         choices, b = self._choices, self._b
         if op.results and op.results[0] in choices.wanted:
             for layout in choices.wanted[op.result]:

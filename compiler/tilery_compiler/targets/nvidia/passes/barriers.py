@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.exchange import extent
@@ -24,7 +24,7 @@ class _SharedAccess(NamedTuple):
 
 
 #: An op stands for its access to global memory.
-_Pending: TypeAlias = _SharedAccess | Op
+_Pending: TypeAlias = _SharedAccess | Operation
 
 _GLOBAL = (*ops.ACCESSES, gpu.COPY, gpu.TMA_STORE)
 
@@ -38,7 +38,7 @@ def place_barriers(function: Function, warps: int) -> None:
     reached = [each for op in asynchronous for each in hazards.operands(op)]
     filled = [hazards.operands(op)[-1] for op in asynchronous if op.kind is gpu.TMA_COPY]
 
-    def needs_fence(op: Op) -> bool:
+    def needs_fence(op: Operation) -> bool:
         """A barrier alone does not order a thread's accesses before those of such a unit."""
         reads = op.kind in (gpu.CONVERT, ops.DOT, ops.GATHER) and not gpu.is_asynchronous(op)
         pairs = chain(
@@ -46,7 +46,7 @@ def place_barriers(function: Function, warps: int) -> None:
         )
         return any(starmap(_overlap, pairs))
 
-    def visit(op: Op) -> list[Value]:
+    def visit(op: Operation) -> list[Value]:
         if op in hazards.waiting:
             b.op(ops.BARRIER, cluster=hazards.waiting[op])
             if op.kind is ops.BARRIER:
@@ -66,7 +66,7 @@ def _overlap(one: range, other: range) -> bool:
 class _Hazards:
     def __init__(self, function: Function, layouts: gpu.Layouts) -> None:
         #: The ops that need a barrier before them, and whether it must span the cluster.
-        self.waiting: dict[Op, bool] = {}
+        self.waiting: dict[Operation, bool] = {}
         self._is_split = any(op.attrs.get("shares") for op in function.body.ops)
         self._layouts, self._memory = layouts, MemoryAnalysis(function)
         self._uses = use_counts(function)
@@ -84,22 +84,24 @@ class _Hazards:
                 pending = self._step(op, pending)
         return pending
 
-    def written(self, op: Op) -> list[range]:
+    def written(self, op: Operation) -> list[range]:
         """The shared memory that threads have written when `op` ends."""
         if op.kind in (gpu.WAIT, gpu.DISCARD):
             return self.operands(op)
         owns = "shared" in op.attrs and op.kind is not gpu.STAGES
         return [extent(op, self._layouts)] if owns else []
 
-    def operands(self, op: Op) -> list[range]:
+    def operands(self, op: Operation) -> list[range]:
         tiles = (arg for arg in op.args if self._layouts[arg].is_shared)
         return [extent(gpu.owner(tile), self._layouts) for tile in tiles]
 
-    def _step(self, op: Op, pending: frozenset[_Pending]) -> frozenset[_Pending]:
+    def _step(self, op: Operation, pending: frozenset[_Pending]) -> frozenset[_Pending]:
         begun, left = self._accesses(op)
         met = [a for a in pending if any(self._conflict(a, later) for later in begun)]
         if met or op.kind is ops.BARRIER:
-            is_global = op.kind is ops.BARRIER or any(isinstance(access, Op) for access in met)
+            is_global = op.kind is ops.BARRIER or any(
+                isinstance(access, Operation) for access in met
+            )
             self.waiting[op] = self.waiting.get(op) or (is_global and self._is_split)
         if op in self.waiting:
             pending = frozenset() if self.waiting[op] else self._after_barrier(pending)
@@ -111,9 +113,9 @@ class _Hazards:
 
     def _after_barrier(self, pending: frozenset[_Pending]) -> frozenset[_Pending]:
         """A block's barrier does not hold up the other blocks of a cluster."""
-        return frozenset(a for a in pending if isinstance(a, Op) and self._is_split)
+        return frozenset(a for a in pending if isinstance(a, Operation) and self._is_split)
 
-    def _accesses(self, op: Op) -> tuple[list[_Pending], list[_Pending]]:
+    def _accesses(self, op: Operation) -> tuple[list[_Pending], list[_Pending]]:
         """Those that must follow earlier ones, and those that later ones must follow.
 
         A copy to a slot is among the first when it starts, and among the second at its wait. After
@@ -131,13 +133,13 @@ class _Hazards:
         return [*own, *(_SharedAccess(each, writes=True) for each in filled)], own
 
     def _conflict(self, first: _Pending, second: _Pending) -> bool:
-        if isinstance(first, Op) and isinstance(second, Op):
+        if isinstance(first, Operation) and isinstance(second, Operation):
             return self._must_follow(first, second)
-        if isinstance(first, Op) or isinstance(second, Op):
+        if isinstance(first, Operation) or isinstance(second, Operation):
             return False
         return (first.writes or second.writes) and _overlap(first.addresses, second.addresses)
 
-    def _must_follow(self, first: Op, second: Op) -> bool:
+    def _must_follow(self, first: Operation, second: Operation) -> bool:
         if gpu.TMA_STORE in (first.kind, second.kind):
             # Only the same store in another trip can reach its array, in either of its forms.
             is_repeated = first.attrs.get("is_repeated") or second.attrs.get("is_repeated")
@@ -152,7 +154,7 @@ class _Hazards:
             return False
         return self._memory.may_alias(first.args[0], second.args[0])
 
-    def _commute(self, first: Op, second: Op) -> bool:
+    def _commute(self, first: Operation, second: Operation) -> bool:
         """Whether two atomics leave the same in either order, and nobody looks in between."""
         if not (first.kind is second.kind is ops.ATOMIC):
             return False

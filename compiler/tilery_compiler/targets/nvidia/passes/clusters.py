@@ -17,7 +17,7 @@ from typing import TypeAlias
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import operand_axes
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Origins, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Origins, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import Shape, Type
@@ -56,7 +56,7 @@ def split_across_cluster(function: Function, count: int) -> None:
 class _Bundle:
     """Values that an op with regions makes. It is not repeated, so they have one cut for all."""
 
-    op: Op
+    op: Operation
     values: list[Value]
     #: Among the results of a loop or a branch, from the end.
     place: int = 0
@@ -75,7 +75,7 @@ class _Parts:
         }
         self._wanted: defaultdict[Value | _Bundle, dict[Cut, None]] = defaultdict(dict)
         #: The cuts of an op's operands, for each part of its result that is made by itself.
-        self._recipes: defaultdict[Op, dict[int, Origins]] = defaultdict(dict)
+        self._recipes: defaultdict[Operation, dict[int, Origins]] = defaultdict(dict)
         self._parts: dict[tuple[Value, Cut], Value] = {}
         self._writers = {
             op: self._best_cut(op.args[0].shape) for op in everything if op.kind in ops.WRITERS
@@ -132,7 +132,7 @@ class _Parts:
         whole = self._wholes.get(value, value.shape)
         return whole if cut is None else with_size(whole, cut, whole[cut] // self._count)
 
-    def _visit(self, op: Op) -> list[Value] | None:
+    def _visit(self, op: Operation) -> list[Value] | None:
         b = self._b
         for bundle in self._bundles.get(op, ()):
             for values, place in _sources(op, bundle.place):
@@ -149,7 +149,7 @@ class _Parts:
             self._parts[op.result, axis] = self._make(op, axis, cuts)
         return None
 
-    def _make(self, op: Op, cut: int, cuts: Origins) -> Value:
+    def _make(self, op: Operation, cut: int, cuts: Origins) -> Value:
         shape = self._shape(op.result, cut)
         if op.kind is ops.IOTA:
             return self._places(shape, 0)
@@ -170,14 +170,14 @@ class _Parts:
         return b.emit(ops.GATHER, value, b.broadcast(self._places(shape, cut), shape), axis=cut)
 
 
-def _bundles(op: Op) -> list[_Bundle]:
+def _bundles(op: Operation) -> list[_Bundle]:
     if op.kind in (ops.REDUCE, ops.SCAN):
         return [_Bundle(op, op.results)]
     lists = [op.results, op.regions[0].params] if op.kind in ops.LOOPS else [op.results]
     return [_Bundle(op, [each[p] for each in lists], p) for p in range(-len(op.results), 0)]
 
 
-def _sources(op: Op, place: int) -> list[tuple[list[Value], int]]:
+def _sources(op: Operation, place: int) -> list[tuple[list[Value], int]]:
     """What a bundle is made from, as places in the op's own lists."""
     if op.kind in (ops.REDUCE, ops.SCAN):
         return [(op.args, each) for each in range(len(op.args))]
@@ -185,6 +185,6 @@ def _sources(op: Op, place: int) -> list[tuple[list[Value], int]]:
     return [(each, place) for each in lists]
 
 
-def _source_cut(op: Op, cut: Cut) -> Cut:
+def _source_cut(op: Operation, cut: Cut) -> Cut:
     origins = operand_axes(op, cut) if op.kind is ops.REDUCE else None
     return origins[0] if origins else cut

@@ -9,7 +9,7 @@ from tilery_compiler.analysis.alignment import AlignmentAnalysis
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op
+from tilery_compiler.ir.core import Block, Function, Operation
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, blocked, log2
@@ -26,7 +26,7 @@ _LINE_SECTORS = 4
 
 @dataclass(frozen=True)
 class TileAccess:
-    op: Op
+    op: Operation
     shape: Shape
     #: The bytes of an element.
     size: int
@@ -36,7 +36,7 @@ class TileAccess:
     width: int
 
     @classmethod
-    def of(cls, op: Op) -> TileAccess | None:
+    def of(cls, op: Operation) -> TileAccess | None:
         """None unless `op` accesses a tile."""
         if op.kind is TMA_LOAD:
             size = op.result.element.size
@@ -95,7 +95,7 @@ def describe_accesses(function: Function, chip: Chip) -> None:
     b.block = Block()  # only what folds to a constant is of use, so the analysis's ops are dropped
     strides, alignment = AccessAnalysis(b), AlignmentAnalysis(b.facts)
 
-    def describe(op: Op) -> dict[str, int]:
+    def describe(op: Operation) -> dict[str, int]:
         pointers, mask = op.args[:2]
         axes = long_axes(pointers.shape)[::-1]
         most = VECTOR_BYTES if op.kind in (ops.LOAD, ops.STORE) else atomic_bytes(op, chip)

@@ -6,7 +6,7 @@ from functools import partial
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Function, OpDef, Operation, Value
 from tilery_compiler.ir.types import F8E4M3, F8E5M2, F16, F32, I32
 from tilery_compiler.passes import expand
 from tilery_compiler.targets.nvidia.chip import Chip
@@ -22,14 +22,14 @@ def expand_ops(function: Function) -> None:
 def widen_8_bit_floats(function: Function, chip: Chip) -> None:
     """Every chip's tensor cores take f16, which holds them exactly."""
 
-    def widen(op: Op, b: Builder) -> None:
+    def widen(op: Operation, b: Builder) -> None:
         if op["a"].dtype in (F8E4M3, F8E5M2) and not (chip.has_fp8 and fits_tensor_cores(op)):
             op.args[:2] = [b.cast(arg, F16) for arg in op.args[:2]]
 
     expand.expand(function, {ops.DOT: widen})
 
 
-def _three_products(op: Op, b: Builder) -> list[Value] | None:
+def _three_products(op: Operation, b: Builder) -> list[Value] | None:
     """tf32x3: each operand is what tensor cores see of it, plus a rest."""
     if op.attrs["precision"] != "tf32x3" or (op.args[0].dtype, op.result.dtype) != (F32, F32):
         return None

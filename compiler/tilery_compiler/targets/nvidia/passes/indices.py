@@ -9,7 +9,7 @@ from tilery_compiler.analysis.linear import LinearAnalysis, build, is_uniform
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite, substitute
 from tilery_compiler.ir.types import I32, I64, U32, Type
 
@@ -21,7 +21,7 @@ def narrow_indices(function: Function) -> None:
     b = Simplifier(function)
     linear = LinearAnalysis(b.facts)
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind in (ops.QUOT, ops.REM) and op.result.dtype in (I32, I64):
             return _divide(b, op)
         if op.kind in (ops.LT, ops.LE) and op.args[0].element is I64:
@@ -37,13 +37,13 @@ def _within(b: Simplifier, value: Value, low: int, high: int) -> bool:
     return low <= b.facts(value).low and b.facts(value).high <= high
 
 
-def _divide(b: Simplifier, op: Op) -> list[Value] | None:
+def _divide(b: Simplifier, op: Operation) -> list[Value] | None:
     if not all(_within(b, arg, *U32.limits) for arg in op.args):
         return None
     return [b.cast(b.emit(op.kind, *(b.cast(arg, U32) for arg in op.args)), op.result.dtype)]
 
 
-def _compare(b: Simplifier, op: Op, linear: LinearAnalysis) -> list[Value] | None:
+def _compare(b: Simplifier, op: Operation, linear: LinearAnalysis) -> list[Value] | None:
     left, right = (_split(b, arg, linear) if arg.shape else None for arg in op.args)
     if left and right:
         gap = b.apply(ops.SUB, right[0], left[0])
@@ -66,7 +66,7 @@ def _split(b: Simplifier, value: Value, linear: LinearAnalysis) -> tuple[Value, 
     return (b.const(0, I64), b.cast(value, I32)) if _within(b, value, -_SMALL, _SMALL) else None
 
 
-def _count(b: Simplifier, loop: Op) -> None:
+def _count(b: Simplifier, loop: Operation) -> None:
     if all(_within(b, bound, *I32.limits) for bound in loop.args[:3]):
         (body,), index, first = loop.regions, Value(Type(I32)), Block()
         loop.args[:3] = [b.cast(bound, I32) for bound in loop.args[:3]]

@@ -15,7 +15,7 @@ from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Effect, Function, Op, Value
+from tilery_compiler.ir.core import Effect, Function, Operation, Value
 
 #: Keeps the distance of some trips within any index that has 32 bits.
 _LONGEST_STEP = 2**24
@@ -27,12 +27,12 @@ _MOST_STAGES = 16
 class LoopSlice:
     """The part of a loop that computes some values, in this trip and all later ones."""
 
-    ops: list[Op]
+    ops: list[Operation]
     #: The first value, the parameter and the next value of what it needs carried.
     carried: list[tuple[Value, Value, Value]]
 
 
-def slice_for(loop: Op, values: Iterable[Value]) -> LoopSlice:
+def slice_for(loop: Operation, values: Iterable[Value]) -> LoopSlice:
     (body,) = loop.regions
     inside, nexts = set(body.ops), {each[1]: each[2] for each in ops.carried(loop)}
 
@@ -48,7 +48,7 @@ def slice_for(loop: Op, values: Iterable[Value]) -> LoopSlice:
     )
 
 
-def reads_zeros_outside(load: Op) -> bool:
+def reads_zeros_outside(load: Operation) -> bool:
     """That is all that asynchronous copies can fill in."""
     other = constant(load["other"])
     return other == 0 and math.copysign(1, other) > 0 and not load.attrs.get("volatile")
@@ -69,14 +69,14 @@ def mark_pipelined_loads(function: Function, stages: int) -> None:
                 load.attrs["ahead"] = True
 
 
-def _is_regular(loop: Op) -> bool:
+def _is_regular(loop: Operation) -> bool:
     inner = (op for op in loop.regions[0].walk() if op.kind in ops.LOOPS)
     is_innermost = not any(each.kind is ops.DOT for op in inner for each in op.walk())
     step = constant(loop["step"]) or 0
     return is_innermost and 0 < step <= _LONGEST_STEP and loop["step"].dtype.bits >= 32
 
 
-def _feeding_dots(loop: Op) -> list[Op]:
+def _feeding_dots(loop: Operation) -> list[Operation]:
     (body,), feeding = loop.regions, set[Value]()
     for op in reversed(list(body.walk())):
         is_lanewise = op.kind.elementwise or op.kind in (ops.PERMUTE, ops.RESHAPE)
@@ -87,7 +87,7 @@ def _feeding_dots(loop: Op) -> list[Op]:
     return [op for op in body.ops if op.kind is ops.LOAD and op.result in feeding]
 
 
-def _may_run_early(op: Op, loop: Op, memory: MemoryAnalysis) -> bool:
+def _may_run_early(op: Operation, loop: Operation, memory: MemoryAnalysis) -> bool:
     if op.kind is not ops.LOAD:
         return op.kind.effect is Effect.PURE and not op.regions and op.kind not in _TOO_COSTLY
     return not op.attrs.get("volatile") and not any(

@@ -10,19 +10,19 @@ from typing import NamedTuple
 
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Op, Value
+from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.ir.rewrite import inputs
 from tilery_compiler.targets.nvidia import ops as gpu
 
 
 class InFlightDot(NamedTuple):
-    dot: Op
+    dot: Operation
     #: The next trip's name for its result.
     param: Value
 
 
 class Overlaps:
-    def __init__(self, loop: Op, layouts: gpu.Layouts, uses: Mapping[Value, int]) -> None:
+    def __init__(self, loop: Operation, layouts: gpu.Layouts, uses: Mapping[Value, int]) -> None:
         self._loop, self._body, self._layouts, self._uses = loop, loop.regions[0], layouts, uses
         self._inside = set(self._body.walk())
         self.dots = [op for op in self._body.walk() if op.attrs.get("unit") == "wgmma"]

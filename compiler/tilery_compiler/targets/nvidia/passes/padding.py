@@ -13,7 +13,7 @@ from functools import partial, reduce
 from tilery_compiler.analysis.loads import load_behind
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64, Shape, Type
 
@@ -34,7 +34,7 @@ def pad(function: Function) -> None:
             op.attrs["shape"] = op.result.shape
     b = Builder(*builder_position(function))
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind not in _REPAIRS or all(shape == padded(shape) for shape in before[op]):
             return None
         return _REPAIRS[op.kind](b, op, before[op])
@@ -49,28 +49,28 @@ def _inside(b: Builder, shape: Shape, axes: Sequence[int]) -> Value:
     return b.broadcast(reduce(partial(b.apply, ops.AND), tests), whole)
 
 
-def _access(b: Builder, op: Op, shapes: list[Shape]) -> None:
+def _access(b: Builder, op: Operation, shapes: list[Shape]) -> None:
     op["mask"] = b.emit(ops.AND, op["mask"], _inside(b, shapes[0], range(len(shapes[0]))))
 
 
-def _dot(b: Builder, op: Op, shapes: list[Shape]) -> None:
+def _dot(b: Builder, op: Operation, shapes: list[Shape]) -> None:
     for place, axis in enumerate((len(shapes[0]) - 1, len(shapes[0]) - 2)):
         if not (found := load_behind(op.args[place])) or not found.is_zero_where_masked:
             inside = _inside(b, shapes[place], [axis])
             op.args[place] = b.apply(ops.SELECT, inside, op.args[place], 0)
 
 
-def _gather(b: Builder, op: Op, shapes: list[Shape]) -> None:
+def _gather(b: Builder, op: Operation, shapes: list[Shape]) -> None:
     index = op["indices"] if op["indices"].dtype is I32 else b.cast(op["indices"], I64)
     inside = b.apply(ops.LT, index, shapes[0][op.attrs["axis"]])
     op["indices"] = b.apply(ops.SELECT, inside, index, -1)
 
 
-def _print(b: Builder, op: Op, shapes: list[Shape]) -> None:
+def _print(b: Builder, op: Operation, shapes: list[Shape]) -> None:
     op.attrs["sizes"] = tuple(size for shape in shapes for size in shape)
 
 
-def _reshape(b: Builder, op: Op, shapes: list[Shape]) -> list[Value] | None:
+def _reshape(b: Builder, op: Operation, shapes: list[Shape]) -> list[Value] | None:
     old, new = shapes
     if _runs(old) == _runs(new):
         return None
@@ -98,7 +98,7 @@ def _runs(shape: Shape) -> list[int]:
     return runs
 
 
-def _combine(b: Builder, op: Op, shapes: list[Shape]) -> list[Value] | None:
+def _combine(b: Builder, op: Operation, shapes: list[Shape]) -> list[Value] | None:
     (region,), shape, axis = op.regions, shapes[0], op.attrs["axis"]
     # On lanes that hold anything, a loop might never end.
     may_hang = any(inner.kind in ops.LOOPS for inner in region.walk())

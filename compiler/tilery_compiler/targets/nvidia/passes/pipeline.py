@@ -24,7 +24,7 @@ from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, Op, OpDef, Value
+from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import (
     builder_position,
     rewrite,
@@ -45,12 +45,12 @@ def pipeline(function: Function, warps: int, fewer: int) -> None:
     """Each loop gets `fewer` stages than it asks for."""
     b = _LayoutBuilder(function, warps)
 
-    def visit_loop(op: Op) -> list[Value] | None:
+    def visit_loop(op: Operation) -> list[Value] | None:
         stages = op.attrs.get("stages", 1) - fewer if op.kind is ops.FOR else 1
         loads = list(filter(_can_run_ahead, op.regions[0].ops)) if stages > 1 else []
         return _PipelinedLoop(b, op, loads, stages).rewrite() if loads else None
 
-    def visit_tma_load(op: Op) -> list[Value] | None:
+    def visit_tma_load(op: Operation) -> list[Value] | None:
         if op.kind is not gpu.TMA_LOAD:
             return b.from_slot(op)
         stages, first = _StageBuffers(b, [op], Block(), 1), b.const(0, I32)
@@ -63,14 +63,14 @@ def pipeline(function: Function, warps: int, fewer: int) -> None:
     rewrite(function, b, visit_tma_load)
 
 
-def _can_run_ahead(op: Op) -> bool:
+def _can_run_ahead(op: Operation) -> bool:
     if not op.attrs.get("ahead"):
         return False
     moved = op.attrs.get("width", 1) * op.result.element.size
     return op.kind is gpu.TMA_LOAD or (op.result.dtype is not BOOL and moved >= LEAST_COPY_BYTES)
 
 
-def _rearrangements(tile: Value) -> tuple[Value, list[Op]]:
+def _rearrangements(tile: Value) -> tuple[Value, list[Operation]]:
     return trace_back(tile, ops.PERMUTE, ops.RESHAPE, gpu.CONVERT)
 
 
@@ -89,7 +89,7 @@ class _LayoutBuilder(Builder):
     ) -> Value:
         return self.tile(kind, args, layout, type=dtype, shape=layout.shape, **attrs)
 
-    def from_slot(self, op: Op) -> list[Value] | None:
+    def from_slot(self, op: Operation) -> list[Value] | None:
         """Lets a conversion start from shared memory, or end there, if its lanes lie in a slot."""
         source, chain = _rearrangements(op.result) if op.kind is gpu.CONVERT else (None, [])
         if source is None or not (slot := made_by(source, gpu.SLOT)) or len(chain) == 1:
@@ -106,7 +106,9 @@ class _LayoutBuilder(Builder):
 class _StageBuffers:
     """A buffer for each of some loads, with what it takes to know when their slots are full."""
 
-    def __init__(self, b: _LayoutBuilder, loads: Sequence[Op], users: Block, slots: int) -> None:
+    def __init__(
+        self, b: _LayoutBuilder, loads: Sequence[Operation], users: Block, slots: int
+    ) -> None:
         self._b, self._slots = b, slots
         self.buffers = {
             load: b.shared(
@@ -122,7 +124,7 @@ class _StageBuffers:
                 b.shared(gpu.MBARRIERS, [], I64, word, slots=slots, count=by_tma)
             )
 
-    def _layout(self, load: Op, users: Block) -> TileLayout:
+    def _layout(self, load: Operation, users: Block) -> TileLayout:
         """That of a dot's operand if the copy can fill it, or one that suits the first reader."""
         layouts, shape, size = self._b.layouts, load.result.shape, load.result.element.size
         axis, readers = load.attrs.get("axis", len(shape) - 1), []
@@ -160,7 +162,7 @@ class _StageBuffers:
         for mbarriers in self._mbarriers:
             self._b.op(gpu.MBARRIER_WAIT, [mbarriers, slot, phase])
 
-    def read(self, load: Op, slot: Value) -> Value:
+    def read(self, load: Operation, slot: Value) -> Value:
         b, buffer = self._b, self.buffers[load]
         view = b.shared(gpu.SLOT, [buffer, slot], buffer.dtype, b.layouts[buffer])
         return b.tile(gpu.CONVERT, [view], b.layouts[load.result])
@@ -172,7 +174,9 @@ class _StageBuffers:
 
 
 class _PipelinedLoop:
-    def __init__(self, b: _LayoutBuilder, loop: Op, loads: Sequence[Op], stages: int) -> None:
+    def __init__(
+        self, b: _LayoutBuilder, loop: Operation, loads: Sequence[Operation], stages: int
+    ) -> None:
         self._b, self._loop, self._body, self._ahead = b, loop, loop.regions[0], stages - 1
         self._step = int(constant(loop["step"]) or 0)
         needed = slice_for(loop, (arg for load in loads for arg in load.args))
@@ -188,7 +192,7 @@ class _PipelinedLoop:
         params = [Value(value.type) for value in (*own, *first_state)]
         slot, free, phase, *state = params
 
-        def visit(op: Op) -> list[Value] | None:
+        def visit(op: Operation) -> list[Value] | None:
             if op in self._loads:
                 return [self._stages.read(self._loads[op], slot)]
             return b.from_slot(op)
@@ -262,7 +266,7 @@ class _PipelinedLoop:
         stretched = b.tile(ops.BROADCAST, [condition], layout, shape=mask.shape)
         return b.tile(ops.AND, [mask, stretched], layout)
 
-    def _claim_after(self, first: Op, running: Sequence[InFlightDot]) -> None:
+    def _claim_after(self, first: Operation, running: Sequence[InFlightDot]) -> None:
         """Takes up the results of the last trip where the wait for a dot has finished them."""
         b, body = self._b, self._body
         cut = body.ops.index(first) + 1

@@ -10,7 +10,7 @@ from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import I32
 from tilery_compiler.targets.nvidia.layout import WARP_SIZE
@@ -26,7 +26,7 @@ def stride_pointers(function: Function, warps: int) -> None:
         fits = low <= b.facts(stride).low and b.facts(stride).high <= high
         return b.cast(stride, I32) if fits else stride
 
-    def visit(op: Op) -> None:
+    def visit(op: Operation) -> None:
         if op.kind in ops.ACCESSES and (shape := op.args[0].shape):
             form = analysis.affine(op.args[0], None)
             base, is_plain = unbroadcast(form.base), None not in map(constant, form.strides)

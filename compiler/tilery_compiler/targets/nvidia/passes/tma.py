@@ -31,7 +31,7 @@ from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Origins, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Origins, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 from tilery_compiler.targets.nvidia import swizzle
@@ -77,7 +77,7 @@ def use_tma(function: Function) -> None:
         observes_other_writers(op) or op.attrs.get("order") == "release" for op in everything
     )
 
-    def is_alone(op: Op) -> bool:
+    def is_alone(op: Operation) -> bool:
         """The TMA's accesses are not ordered with those of threads."""
         return not synchronises and not any(
             memory.may_alias(accesses[op], pointers)
@@ -85,7 +85,7 @@ def use_tma(function: Function) -> None:
             if other is not op and max(op.effect, other.effect) >= Effect.WRITE
         )
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         is_load = op.kind is ops.LOAD and reads_zeros_outside(op)
         is_wanted = op.attrs.get("descriptor") or (is_load and op.result in operands)
         if not (is_wanted and (is_load or op.kind is ops.STORE) and is_alone(op)):
@@ -111,7 +111,7 @@ def _addends(part: Part) -> Iterator[Part]:
 
 
 class _Window:
-    def __init__(self, function: Function, b: Simplifier, op: Op) -> None:
+    def __init__(self, function: Function, b: Simplifier, op: Operation) -> None:
         self._params, self._b, self._op = function.params, b, op
         self._linear = LinearAnalysis(b.facts)
         self._shape, self._dtype = op.args[0].shape, op.args[0].pointee

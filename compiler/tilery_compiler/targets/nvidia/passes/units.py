@@ -6,7 +6,7 @@ import math
 
 from tilery_compiler.analysis.loads import load_behind
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.products import MMA_COLUMNS, fits_tensor_cores
@@ -23,7 +23,7 @@ def choose_units(function: Function, chip: Chip, warps: int) -> None:
             _choose_unit(op, chip, warps)
 
 
-def _choose_unit(op: Op, chip: Chip, warps: int) -> None:
+def _choose_unit(op: Operation, chip: Chip, warps: int) -> None:
     if not fits_tensor_cores(op):
         op.attrs["unit"] = "fma"
         return

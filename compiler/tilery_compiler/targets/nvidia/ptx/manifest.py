@@ -22,7 +22,7 @@ from urllib.parse import quote, unquote
 
 import numpy as np
 
-from tilery_compiler.backend import Argument, Grid, Memory
+from tilery_compiler.backend import Argument, BoundedPointer, Grid
 from tilery_compiler.diagnostics import CompileError, Source, Span
 from tilery_compiler.ir.types import DTYPES, numpy_dtype
 from tilery_compiler.reports import BadManifest, Print, Reports
@@ -158,6 +158,6 @@ def used_bytes(header: bytes | memoryview) -> int:
 
 
 def _encode(name: str, argument: Argument) -> bytes:
-    if isinstance(argument, Memory):
+    if isinstance(argument, BoundedPointer):
         return argument.address.to_bytes(8, "little")
     return bytes(DTYPES[name].numpy.type(argument).tobytes())

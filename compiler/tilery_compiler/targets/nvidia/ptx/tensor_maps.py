@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict, cast
 
-from tilery_compiler.backend import Argument, Memory
+from tilery_compiler.backend import Argument, BoundedPointer
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DTYPES, DType, Shape
 
@@ -104,11 +104,11 @@ class TensorMap(NamedTuple):
     ) -> TensorMap:
         def number(term: int | str) -> int:
             value = arguments[int(term)] if isinstance(term, str) else term
-            assert not isinstance(value, Memory)
+            assert not isinstance(value, BoundedPointer)
             return int(value)
 
         base = arguments[recipe["base"]]
-        assert isinstance(base, Memory)
+        assert isinstance(base, BoundedPointer)
         element = DTYPES[parameters[recipe["base"]].removeprefix("*")]
         made = cls(
             base.address,

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from tilery_compiler.backend import Argument, Grid, Memory
+from tilery_compiler.backend import Argument, BoundedPointer, Grid
 from tilery_compiler.backend.native import DerivedWords, NativeLaunch, Word
 from tilery_compiler.ir.types import DTYPES
 from tilery_compiler.llvm import jit
@@ -94,7 +94,7 @@ class RecordLauncher:
         @lru_cache(_SHAPES_KEPT)
         def shaped(words: bytes) -> Callable[[int], bytes]:
             # A record is used only for addresses that are aligned as the first one was.
-            arguments: list[Argument] = [Memory(0, 0, 0)] * len(names)
+            arguments: list[Argument] = [BoundedPointer(0, 0, 0)] * len(names)
             for index, place in enumerate(places):
                 dtype = DTYPES[names[place]].numpy
                 arguments[place] = np.frombuffer(words, dtype, 1, 8 * index).item()

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilery_compiler.backend import Argument, Memory
+from tilery_compiler.backend import Argument, BoundedPointer
 from tilery_compiler.backend.devices import DeviceBuffer, Stream
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.host_memory import merged_spans
@@ -19,7 +19,9 @@ _ALIGNMENT = 256
 class Staging:
     def __init__(self, stream: Stream, arguments: Sequence[Argument]) -> None:
         self._stream = stream
-        self._spans = merged_spans((a.start, a.stop) for a in arguments if isinstance(a, Memory))
+        self._spans = merged_spans(
+            (a.start, a.stop) for a in arguments if isinstance(a, BoundedPointer)
+        )
         if any(start == 0 < stop for start, stop in self._spans):
             message = "an argument is only an address, so it cannot be copied to the GPU"
             raise CallError("argument-kind", message, help="pass an array")
@@ -30,7 +32,7 @@ class Staging:
             self._shifts.append(buffer.address + start % _ALIGNMENT - start)
             stream.upload(start + self._shifts[-1], start, stop - start)
         #: The launch's arguments, as the device sees them.
-        self.arguments = [self._moved(a) if isinstance(a, Memory) else a for a in arguments]
+        self.arguments = [self._moved(a) if isinstance(a, BoundedPointer) else a for a in arguments]
 
     def copy_back(self) -> None:
         """Writes only bytes that differ, since an input may lie in read-only memory."""
@@ -39,7 +41,7 @@ class Staging:
                 old = np.asarray((ctypes.c_uint8 * len(new)).from_address(start))
                 np.copyto(old, new, where=old != new)
 
-    def _moved(self, memory: Memory) -> Memory:
+    def _moved(self, memory: BoundedPointer) -> BoundedPointer:
         place = bisect_right(self._spans, memory.start, key=lambda span: span[0]) - 1
         shift = self._shifts[place]
-        return Memory(memory.address + shift, memory.start + shift, memory.stop + shift)
+        return BoundedPointer(memory.address + shift, memory.start + shift, memory.stop + shift)

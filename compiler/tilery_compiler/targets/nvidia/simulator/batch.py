@@ -15,7 +15,12 @@ import numpy as np
 from tilery_compiler.backend import Grid
 from tilery_compiler.ir.types import Array
 from tilery_compiler.targets.nvidia.simulator.clocks import WARP, Clocks
-from tilery_compiler.targets.nvidia.simulator.memory import WINDOWS, FixedSpace, GlobalMemory, Space
+from tilery_compiler.targets.nvidia.simulator.memory import (
+    WINDOWS,
+    FixedSpace,
+    GlobalMemory,
+    StateSpace,
+)
 from tilery_compiler.targets.nvidia.simulator.profile import Profile
 from tilery_compiler.targets.nvidia.simulator.shared import SharedMemory, across_cluster
 
@@ -57,7 +62,7 @@ class Batch:
         self.registers: list[Array] = []
         self.clocks = Clocks(launch.threads, launch.cluster, len(blocks))
         self.shared = SharedMemory(launch.shared_bytes, launch.threads, len(blocks), self.clocks)
-        self.spaces: dict[str, Space] = {
+        self.spaces: dict[str, StateSpace] = {
             "global": launch.memory,
             "shared": self.shared,
             "local": FixedSpace("local", launch.local_bytes, 1, size),
@@ -85,7 +90,7 @@ class Batch:
         unit: U = self._units[kind]
         return unit
 
-    def poll(self, space: Space) -> None:
+    def poll(self, space: StateSpace) -> None:
         self.polled = True
         self.polled_others |= space is self.launch.memory
 
@@ -115,7 +120,7 @@ class Batch:
         full[self.active] = values
         return full
 
-    def resolve(self, space: str, addresses: Array) -> tuple[Space, Array]:
+    def resolve(self, space: str, addresses: Array) -> tuple[StateSpace, Array]:
         """The space that is named, or else the one into which generic addresses point."""
         if space == "shared::cluster":
             return self.shared, across_cluster(addresses)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tilery_compiler.backend import Argument, Grid, Memory
+from tilery_compiler.backend import Argument, BoundedPointer, Grid
 from tilery_compiler.diagnostics import Span
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
 from tilery_compiler.targets.nvidia.simulator.kernel import DecodedKernel
@@ -27,7 +27,7 @@ class SimulatedExecutable:
         regions = [
             Region(argument.start, argument.stop, f"argument {place + 1}", argument.address)
             for place, argument in enumerate(arguments)
-            if isinstance(argument, Memory)
+            if isinstance(argument, BoundedPointer)
         ]
         report = aligned_zeros(manifest.report_bytes, 16)
         if report.size:

@@ -25,7 +25,7 @@ from tilery_compiler.targets.nvidia.simulator.memory import GlobalMemory, Region
 from tilery_compiler.targets.nvidia.simulator.operands import Operands, Reader, RegisterFile
 from tilery_compiler.targets.nvidia.simulator.parser import ptx_span
 from tilery_compiler.targets.nvidia.simulator.profile import AccessSite, Cost, current_profile
-from tilery_compiler.targets.nvidia.simulator.scheduler import Scheduler, Segment
+from tilery_compiler.targets.nvidia.simulator.scheduler import Segment, ThreadScheduler
 from tilery_compiler.targets.nvidia.simulator.syntax import (
     AddressOperand,
     Declaration,
@@ -201,7 +201,7 @@ class DecodedKernel:
     def _run(self, batch: Batch) -> Coroutine:
         self._file.fill(batch)
         try:
-            for stuck in Scheduler(self._segments, batch).run():
+            for stuck in ThreadScheduler(self._segments, batch).run():
                 yield self._explain(stuck, batch) if stuck else None
         except ThreadFault as fault:
             raise self._explain(fault, batch) from None

@@ -59,7 +59,7 @@ class Region(NamedTuple):
         return cls(start, start + array.nbytes, name, start)
 
 
-class Space(ABC):
+class StateSpace(ABC):
     name: str
 
     @abstractmethod
@@ -88,7 +88,7 @@ class Space(ABC):
             )
 
 
-class FixedSpace(Space):
+class FixedSpace(StateSpace):
     """A space of `size` bytes, with one copy for every `sharers` threads."""
 
     def __init__(
@@ -117,7 +117,7 @@ class FixedSpace(Space):
         return self.bytes.view(ITEMS[size]), self.offsets(threads, addresses, size) // size
 
 
-class GlobalMemory(Space):
+class GlobalMemory(StateSpace):
     """The host's own memory, within `regions`."""
 
     name = "global"

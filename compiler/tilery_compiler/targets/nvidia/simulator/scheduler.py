@@ -56,7 +56,7 @@ def _add(groups: dict[int, Array], place: int, threads: Array) -> None:
     groups[place] = groups[place] | threads if place in groups else threads
 
 
-class Scheduler:
+class ThreadScheduler:
     def __init__(self, segments: Sequence[Segment], batch: Batch) -> None:
         self._segments, self._batch = segments, batch
         #: Masks of threads, by the segment that they run next.

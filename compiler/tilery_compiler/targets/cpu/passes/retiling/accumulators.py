@@ -15,7 +15,7 @@ from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import computed_along
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position, rewrite, use_counts
 from tilery_compiler.targets.cpu.layout import vector_axis
 
@@ -27,9 +27,9 @@ def reduce_early(function: Function, *, gathered_lanes: int = _LEAST_ROW) -> Non
     """Short rows too, if they gather more than `gathered_lanes`: they can then skip idle ones."""
     b, uses = Builder(*builder_position(function)), use_counts(function)
     reductions = {op.args[0]: op for op in function.body.walk() if _may_move(op)}
-    totals: dict[Op, list[Value]] = {}
+    totals: dict[Operation, list[Value]] = {}
 
-    def visit(op: Op) -> list[Value] | None:
+    def visit(op: Operation) -> list[Value] | None:
         if op.kind not in ops.LOOPS:
             return totals.get(op)
         results = list(op.results)
@@ -50,7 +50,7 @@ def reduce_early(function: Function, *, gathered_lanes: int = _LEAST_ROW) -> Non
         rewrite(function, b, visit)
 
 
-def _may_move(op: Op) -> bool:
+def _may_move(op: Operation) -> bool:
     if op.kind is not ops.REDUCE or ops.combining_op(op) not in (ops.ADD, ops.MIN, ops.MAX):
         return False
     return not op.args[0].dtype.is_narrow_float
@@ -63,7 +63,7 @@ def _pays(terms: Value, axis: int, gathered_lanes: int) -> bool:
     return gathers and terms.shape[axis] > gathered_lanes
 
 
-def _loads(tile: Value) -> list[Op]:
+def _loads(tile: Value) -> list[Operation]:
     """The loads along its rows from which elementwise ops make it."""
     if (axis := vector_axis(tile.shape)) is None:
         return []
@@ -71,7 +71,7 @@ def _loads(tile: Value) -> list[Op]:
     return [load for value in values if (load := made_by(value, ops.LOAD))]
 
 
-def _accumulates(update: Op, first: Value, reduction: Op) -> bool:
+def _accumulates(update: Operation, first: Value, reduction: Operation) -> bool:
     """Whether the loop combines as `reduction` does, from a number that it would leave as it is."""
     if update.kind is not ops.combining_op(reduction) or update.attrs.get("exact"):
         return False
@@ -79,7 +79,7 @@ def _accumulates(update: Op, first: Value, reduction: Op) -> bool:
 
 
 def _carry_total(
-    b: Builder, loop: Op, first: Value, terms: Value, update: Op, reduction: Op
+    b: Builder, loop: Operation, first: Value, terms: Value, update: Operation, reduction: Operation
 ) -> Value:
     (body,), like, start = loop.regions, reduction.result, constant(first)
     assert start is not None

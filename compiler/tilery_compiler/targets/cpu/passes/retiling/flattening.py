@@ -16,13 +16,13 @@ from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Function, Op, Value
+from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import clone, rewrite
 from tilery_compiler.ir.types import Shape, Type
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.targets.cpu.layout import row_shape
 from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LONGEST_UNROLLED
-from tilery_compiler.targets.cpu.passes.hints import Describer, constant_factor, may_jump
+from tilery_compiler.targets.cpu.passes.hints import AccessDescriber, constant_factor, may_jump
 from tilery_compiler.targets.cpu.passes.retiling.resizing import Unsuitable, require
 
 _LEAST_ROW = 16
@@ -41,7 +41,7 @@ def flatten_short_rows(function: Function) -> None:
         function.body, function.promises = flat.body, flat.promises
 
 
-class _Flattener(Describer):
+class _Flattener(AccessDescriber):
     """Puts a flat copy beside each op that has either axis. Only the copies are stored."""
 
     def __init__(self, b: Simplifier, length: int, places: int) -> None:
@@ -72,7 +72,7 @@ class _Flattener(Describer):
     def _type(self, tile: Value) -> Type:
         return Type(tile.element, self._shape(tile.shape))
 
-    def visit(self, op: Op) -> list[Value] | None:
+    def visit(self, op: Operation) -> list[Value] | None:
         inner = (value for region in op.regions for value in region.results)
         if not any(map(self._changes, (*op.args, *op.results, *inner))):
             return None
@@ -88,7 +88,7 @@ class _Flattener(Describer):
         self._final(op.result)
         return op.results
 
-    def _carry_copies(self, loop: Op) -> None:
+    def _carry_copies(self, loop: Operation) -> None:
         (body,) = loop.regions
         for first, param, following, result in [*ops.carried(loop)]:
             if self._changes(param):
@@ -98,7 +98,7 @@ class _Flattener(Describer):
                 self._copies[result] = Value(self._type(result), loop)
                 loop.results = [*loop.results, self._copies[result]]
 
-    def _operands(self, op: Op) -> list[Value]:
+    def _operands(self, op: Operation) -> list[Value]:
         if op.kind in (ops.LOAD, ops.STORE):
             require(not op.attrs.get("volatile"))
             pointers, mask, lanes = op.args
@@ -108,7 +108,7 @@ class _Flattener(Describer):
             return [condition, *map(self._final, op.args[1:])]
         return [*map(self._final, op.args)]
 
-    def _copy(self, op: Op) -> Value:
+    def _copy(self, op: Operation) -> Value:
         b, shape = self._b, self._shape(op.result.shape)
         if op.kind is ops.IOTA:
             kind = ops.QUOT if op.attrs["size"] == self._length else ops.REM

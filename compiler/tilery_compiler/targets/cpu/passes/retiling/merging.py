@@ -19,11 +19,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part
-from tilery_compiler.analysis.ranges import Facts, RangeAnalysis
+from tilery_compiler.analysis.ranges import IntegerFacts, RangeAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import I64
 from tilery_compiler.targets.cpu.layout import is_small
@@ -97,7 +97,7 @@ def _require_streams(axes: LaneAxes, lanes: int) -> None:
             require(any(_streams(load, loop, grid) for load in loads))
 
 
-def _streams(load: Op, loop: Op, grid: set[int]) -> bool:
+def _streams(load: Operation, loop: Operation, grid: set[int]) -> bool:
     sources = [load["pointers"]]
     for value in sources:
         sources += (x for x in dict.fromkeys(value.op.args if value.op else ()) if x not in sources)
@@ -108,7 +108,7 @@ def _streams(load: Op, loop: Op, grid: set[int]) -> bool:
     return is_carried or (is_own and not is_looked_up and not _slides(loop, made))
 
 
-def _slides(loop: Op, made: Sequence[Op]) -> bool:
+def _slides(loop: Operation, made: Sequence[Operation]) -> bool:
     """Whether a trip moves an address so little that it reads most of the last one's elements."""
     products = (op.args for op in {*loop.walk()} & {*made} if op.kind in (ops.MUL, ops.SHL))
     return loop.kind is ops.FOR and all(
@@ -134,7 +134,7 @@ def _require_gain(axes: LaneAxes, contiguous_axis: Contiguity, despite_jumps: bo
 
 
 def _widen(
-    function: Function, axes: LaneAxes, grid_axis: int, most: int, period: Op | None
+    function: Function, axes: LaneAxes, grid_axis: int, most: int, period: Operation | None
 ) -> None:
     b = Builder(*builder_position(function))
     resizer = Resizer(function, b, axes, most * axes.lanes)
@@ -173,17 +173,17 @@ class _Drifts:
         self._most = most
         self._axes, self._grid_axis, self._top = axes, grid_axis, set(function.body.ops)
         ids = [op.result for op in axes.ops if self._is_id(op)]
-        nearby = Facts(0, _FARTHEST_LANE // axes.lanes + most)
+        nearby = IntegerFacts(0, _FARTHEST_LANE // axes.lanes + most)
         self._facts = RangeAnalysis(function, dict.fromkeys(ids, nearby))
         self._linear = LinearAnalysis(splits_scalars=True)
         self._of_parts: dict[Use, int] = {(value, None): 1 for value in ids}
         #: In a flat grid, the first `id // n` or `id % n`. A merged run stays within one quotient.
-        self.period: Op | None = None
+        self.period: Operation | None = None
         #: The wide accesses are masked by the count of programs, so that must be known first.
         self._has_accessed = False
         self._check(function.body)
 
-    def _is_id(self, op: Op | None) -> bool:
+    def _is_id(self, op: Operation | None) -> bool:
         if op is not None and op.kind is ops.CAST and op.result.dtype is I64:
             op = op.args[0].op
         return op is not None and op.kind is ops.PROGRAM_ID and op.attrs["axis"] == self._grid_axis
@@ -200,7 +200,7 @@ class _Drifts:
                     self._check(region)
                     require(not any(self._drift(value, None) for value in region.results))
 
-    def _check_control(self, op: Op) -> None:
+    def _check_control(self, op: Operation) -> None:
         require(not any(self._drift(arg, None) for arg in deciding(op)))
         joins = [(*join, axis) for join in ops.joins(op) for axis in self._axes.ways[join[1][0]]]
         for (first, _), (param, _), axis in joins if op.kind is ops.FOR else ():
@@ -211,7 +211,7 @@ class _Drifts:
             self._of_parts[result, axis] = self._drift(one, axis)
             require(self._of_parts[result, axis] == self._drift(other, axis))
 
-    def _check_op(self, op: Op, axis: int | None) -> None:
+    def _check_op(self, op: Operation, axis: int | None) -> None:
         if op.results and self._is_linear(op.results[0]):
             return  # `_drift` sees through it
         drifts = [self._drift(*use) for use in operands(op, axis)]

@@ -11,7 +11,7 @@ from tilery_compiler.analysis.linear import conjuncts
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.types import I32, long_axes
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -80,7 +80,7 @@ def _rows(pointers: Value) -> int | None:
     return len(pointers.shape) - 2 if len(pointers.shape) > 1 else None
 
 
-def _limit(mask: Value, axis: int) -> tuple[Op, int] | None:
+def _limit(mask: Value, axis: int) -> tuple[Operation, int] | None:
     """A comparison with a constant that `mask` needs to hold, and its axis for that of `mask`."""
     for term in conjuncts(mask):
         test, along = made_by(term.value, ops.LT), term.along(axis)

@@ -13,7 +13,7 @@ from typing import TypeAlias
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import operand_axes
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import I32, Shape, Type
 from tilery_compiler.targets.cpu.ops import EXTENT
@@ -43,7 +43,7 @@ class LaneAxes:
         )
         require(not any(op.kind is ops.WHILE or op.attrs.get("volatile") for op in self.ops))
         #: The wide axes with which each op, and each value that control flow hands on, is needed.
-        self.ways: defaultdict[Op | Value, list[int | None]] = defaultdict(list)
+        self.ways: defaultdict[Operation | Value, list[int | None]] = defaultdict(list)
         roots = [(op, choose(op.args[0])) for op in self.writes]
         self.lanes, *others = {0 if axis is None else op.args[0].shape[axis] for op, axis in roots}
         require(self.lanes and not others)
@@ -52,13 +52,13 @@ class LaneAxes:
         #: The sizes in use. A wide axis needs another: `cpu.extent` limits every axis of its size.
         self.taken = {size for op in self.ops for result in op.results for size in result.shape}
 
-    def wide(self) -> Iterator[tuple[Op, int]]:
+    def wide(self) -> Iterator[tuple[Operation, int]]:
         return ((op, axis) for op in self.ops for axis in self.ways[op] if axis is not None)
 
-    def _follow(self, writes: Sequence[tuple[Op, int | None]]) -> None:
+    def _follow(self, writes: Sequence[tuple[Operation, int | None]]) -> None:
         joins = (join for op in self.ops for join in ops.joins(op))
         partners = {v: (*defined, *sources) for sources, defined in joins for v in defined}
-        work: list[tuple[Op | Value, int | None]] = [*writes]
+        work: list[tuple[Operation | Value, int | None]] = [*writes]
         for op in (op for op in self.ops if op.kind in ops.CONTROL_FLOW):
             work += ((arg, None) for arg in deciding(op))
         while work:
@@ -75,12 +75,12 @@ class LaneAxes:
                     work += ((value, None) for region in item.regions for value in region.results)
 
 
-def deciding(op: Op) -> list[Value]:
+def deciding(op: Operation) -> list[Value]:
     """The condition of a branch, or the bounds of a loop."""
     return op.args[: 1 if op.kind is ops.IF else 3]
 
 
-def operands(op: Op, axis: int | None) -> list[Use]:
+def operands(op: Operation, axis: int | None) -> list[Use]:
     """How the operands are needed, for a result that is wide along `axis`."""
     if (origins := operand_axes(op, axis)) is None:
         raise Unsuitable
@@ -108,7 +108,7 @@ class Resizer:
     def _way(self, value: Value) -> Use:
         return value, next(iter(self._axes.ways[value]), None)
 
-    def copy(self, old: Sequence[Op]) -> None:
+    def copy(self, old: Sequence[Operation]) -> None:
         for op in old:
             self.b.span = op.span
             if op.kind in ops.CONTROL_FLOW:
@@ -116,7 +116,7 @@ class Resizer:
             for axis in self._axes.ways[op]:
                 self.copy_op(op, axis)
 
-    def copy_op(self, op: Op, axis: int | None) -> None:
+    def copy_op(self, op: Operation, axis: int | None) -> None:
         b, attrs = self.b, dict(op.attrs)
         args = [self.new[use] for use in operands(op, axis)]
         if axis is not None and op.kind in ops.ACCESSES and self._live is not None:
@@ -130,7 +130,7 @@ class Resizer:
         results = b.op(op.kind, args, regions, **attrs)
         self._define([(result, axis) for result in op.results], results)
 
-    def _copy_control(self, op: Op) -> None:
+    def _copy_control(self, op: Operation) -> None:
         ways = [self._way(result) for result in op.results]
         axes = [axis for _, axis in ways]
         uses = zip(op.args, [None] * len(deciding(op)) + axes, strict=False)

@@ -21,7 +21,7 @@ from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import clone, inputs
 from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -69,13 +69,15 @@ def _cut_rows(function: Function) -> None:
     if constant(pays) is True:
         function.body.ops += segmented.ops
     else:
-        branch = Op(ops.IF, [pays], {}, b.span, [segmented, Block()])
+        branch = Operation(ops.IF, [pays], {}, b.span, [segmented, Block()])
         function.body.ops, tiles = _split_off_unneeded(function.body.ops, inputs(branch))
         branch.regions[1].ops = [*tiles, *rest]
         b.append(branch)
 
 
-def _split_off_unneeded(indexing: list[Op], wanted: list[Value]) -> tuple[list[Op], list[Op]]:
+def _split_off_unneeded(
+    indexing: list[Operation], wanted: list[Value]
+) -> tuple[list[Operation], list[Operation]]:
     """The whole rows of indices must not be computed on the way to the segments."""
     needed = set(wanted)
     for op in reversed(indexing):
@@ -87,7 +89,7 @@ def _split_off_unneeded(indexing: list[Op], wanted: list[Value]) -> tuple[list[O
 
 class _Cutter(StripMiner):
     def __init__(
-        self, function: Function, b: Simplifier, axes: LaneAxes, indexing: list[Op]
+        self, function: Function, b: Simplifier, axes: LaneAxes, indexing: list[Operation]
     ) -> None:
         sizes = count(axes.lanes + -axes.lanes % _ROUND, _ROUND)
         super().__init__(function, b, axes, next(s for s in sizes if s not in axes.taken), indexing)
@@ -96,7 +98,7 @@ class _Cutter(StripMiner):
         self._cuts: list[tuple[Value, Value]] = []
         self._may_cut = True
 
-    def loop(self, indexing: list[Op], rest: list[Op]) -> list[Value]:
+    def loop(self, indexing: list[Operation], rest: list[Operation]) -> list[Value]:
         """Gives the divisors at whose multiples it cuts."""
         b, lanes = self.b, self._axes.lanes
         stop = self._reach()
@@ -122,12 +124,12 @@ class _Cutter(StripMiner):
         reaches = (self._analysis.reach(mask, axis or 0) for mask, axis in known)
         return b.cast(reduce(partial(b.apply, ops.MAX), reaches), I32)
 
-    def copy_op(self, op: Op, axis: int | None) -> None:
+    def copy_op(self, op: Operation, axis: int | None) -> None:
         super().copy_op(op, axis)
         if axis is not None and op.kind in (ops.QUOT, ops.REM) and self._may_cut:
             self._cut(op, axis)
 
-    def _cut(self, op: Op, axis: int) -> None:
+    def _cut(self, op: Operation, axis: int) -> None:
         b, tile, divisor = self.b, self.new[op.args[0], axis], unbroadcast(op.args[1])
         is_short = (number := constant(divisor)) is not None and number < SHORTEST
         if is_short or divisor.shape or tile.dtype not in (I32, I64):

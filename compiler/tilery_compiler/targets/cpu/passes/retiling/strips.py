@@ -8,14 +8,14 @@ from tilery_compiler.analysis.placement import Placement
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Effect, Function, Op, Value
+from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.types import I32, Type
 from tilery_compiler.targets.cpu.passes.retiling.resizing import LaneAxes, Resizer, require
 
 
-def split_off_indexing(function: Function) -> tuple[list[Op], list[Op]]:
+def split_off_indexing(function: Function) -> tuple[list[Operation], list[Operation]]:
     """The ops that need only the parameters and the program's place, and the others."""
-    known, indexing, rest = set(function.params), list[Op](), list[Op]()
+    known, indexing, rest = set(function.params), list[Operation](), list[Operation]()
     for op in function.body.ops:
         if op.kind.effect is Effect.PURE and not op.regions and known.issuperset(op.args):
             known.update(op.results)
@@ -29,13 +29,13 @@ class StripMiner(Resizer):
     """Its copies are the body of a loop that follows `indexing`, and start `done` lanes on."""
 
     def __init__(
-        self, function: Function, b: Builder, axes: LaneAxes, size: int, indexing: list[Op]
+        self, function: Function, b: Builder, axes: LaneAxes, size: int, indexing: list[Operation]
     ) -> None:
         _require_independent_lanes(function, axes)
         super().__init__(function, b, axes, size)
         self.done, self._indexing = Value(Type(I32)), set(indexing)
 
-    def copy_op(self, op: Op, axis: int | None) -> None:
+    def copy_op(self, op: Operation, axis: int | None) -> None:
         if axis is None and op in self._indexing:
             self.new[op.result, None] = op.result
             return

@@ -15,7 +15,7 @@ from functools import partial, reduce
 from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Function, Op, Value
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import I32, Shape, Type, long_axes
 from tilery_compiler.targets.cpu.ops import LIKELY_STEP, LONGEST_UNROLLED
@@ -68,7 +68,7 @@ class _Unroller:
         for value in values:
             self._parts[value] = [next(rest) for _ in range(self._count(value))]
 
-    def copy_ops(self, old: Sequence[Op]) -> list[Op]:
+    def copy_ops(self, old: Sequence[Operation]) -> list[Operation]:
         with self._b.inside(Block()) as block:
             for op in old:
                 self._b.span = op.span
@@ -84,7 +84,7 @@ class _Unroller:
         block.results, self._b.span = self._all_parts(region.results), span
         return block
 
-    def _copy(self, op: Op) -> list[Value]:
+    def _copy(self, op: Operation) -> list[Value]:
         b, has_parts = self._b, any(self._count(x) > 1 for x in (*op.args, *op.results))
         if op.kind in ops.CONTROL_FLOW or not has_parts:
             regions = [*map(self._region, op.regions)]
@@ -130,7 +130,7 @@ class _Unroller:
         inner = made_by(value, ops.RESHAPE)
         return self._b.reshape(inner.args[0] if inner else value, shape)
 
-    def _along(self, op: Op) -> Value:
+    def _along(self, op: Operation) -> Value:
         """An op that takes one place of the short axis, or combines them all."""
         parts = self._parts[op.args[0]]
         if op.kind is ops.SLICE:

@@ -14,7 +14,7 @@ from tilery_compiler.targets.nvidia.simulator.forms import (
     form,
     lanewise,
 )
-from tilery_compiler.targets.nvidia.simulator.memory import ITEMS, Space
+from tilery_compiler.targets.nvidia.simulator.memory import ITEMS, StateSpace
 from tilery_compiler.targets.nvidia.simulator.operands import Operands, interleave, scatter
 from tilery_compiler.targets.nvidia.simulator.ordering import ProgramOrder
 from tilery_compiler.targets.nvidia.simulator.syntax import TYPES
@@ -28,7 +28,7 @@ PREFETCH = "L2::64B|L2::128B|L2::256B"
 
 
 def count(
-    batch: Batch, space: Space, verb: str, threads: Array, addresses: Array, size: int
+    batch: Batch, space: StateSpace, verb: str, threads: Array, addresses: Array, size: int
 ) -> None:
     """Enters an access in the profile, if one is being taken."""
     if (profile := batch.launch.profile) and (instruction := batch.clocks.instruction):
@@ -42,7 +42,7 @@ def access_size(elements: int, type: str) -> int:
     return size
 
 
-def _note(batch: Batch, space: Space, verb: str, addresses: Array, size: int) -> None:
+def _note(batch: Batch, space: StateSpace, verb: str, addresses: Array, size: int) -> None:
     """Enters an access by the active threads in the profile and in the program's order."""
     threads = batch.threads
     count(batch, space, verb, threads, addresses, size)

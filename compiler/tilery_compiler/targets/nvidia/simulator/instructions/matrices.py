@@ -16,7 +16,7 @@ from tilery_compiler.targets.nvidia.simulator.instructions.fragments import (
     to_registers,
 )
 from tilery_compiler.targets.nvidia.simulator.instructions.warps import aligned
-from tilery_compiler.targets.nvidia.simulator.memory import ITEMS, Space
+from tilery_compiler.targets.nvidia.simulator.memory import ITEMS, StateSpace
 from tilery_compiler.targets.nvidia.simulator.operands import Operands, write_each
 from tilery_compiler.targets.nvidia.simulator.syntax import TYPES
 
@@ -83,7 +83,7 @@ def _store_matrices(operands: Operands, number: str, transposed: str, space_name
 
 def _rows(
     batch: Batch, verb: str, space_name: str, addresses: Array, blocks: int
-) -> tuple[Space, Array, Array]:
+) -> tuple[StateSpace, Array, Array]:
     """Enters an access in the profile, and gives its space, its threads and their addresses.
 
     Lanes `8r` to `8r + 7` give the addresses of the rows of the matrix for register `r`.
