@@ -147,6 +147,25 @@ def energy(x_ptr, total_ptr, n, BLOCK: tl.constexpr):
             "x[row, col] ** 2": "sum(x[row, col + arange(1024)] ** 2)",
         },
     ),
+    SlowKernel(
+        "product",
+        "product.tile",
+        """kernel product(a: f32[M, K], b: f32[K, N], out c: f32[M, N], const BLOCK) {
+    rows = program_id(0) * BLOCK + arange(BLOCK)
+    cols = program_id(1) * BLOCK + arange(BLOCK)
+    total = zeros([BLOCK, BLOCK], f32)
+    for k in range(0, K, BLOCK) {
+        total += dot(a[rows, k + arange(BLOCK)], b[k + arange(BLOCK), cols])
+    }
+    c[rows, cols] = total
+}
+""",
+        "launch: {grid: ['cdiv(M, BLOCK)', 'cdiv(N, BLOCK)'], constants: {BLOCK: 8}}",
+        lambda rng, size: {name: _floats(rng, size // 4, size // 4) for name in "ab"},
+        "small-product",
+        "total +=",
+        {"BLOCK: 8": "BLOCK: 128"},
+    ),
 ]
 
 

@@ -40,6 +40,8 @@ _BOUNDS = "bound lanes with `<` and join bounds with `&`; for other conditions, 
 _TILES = "take many at once: index with `arange` in an explicit kernel, or with an `axis`"
 #: Up to this many results, a product is held up by copying its operands.
 _SMALL_PRODUCT = 32 * 32
+#: A matrix may have fewer rows than this, so such a product is judged by its columns alone.
+_FEW_ROWS = 16
 
 
 class _Finding(NamedTuple):
@@ -59,6 +61,9 @@ def findings(function: Function, machine: Machine) -> list[Diagnostic]:
     analysis = AccessAnalysis(Simplifier(function))
     everything = list(function.body.walk())
     found = [(op.span, each) for op in everything for each in _findings(op, analysis, machine)]
+    # Larger tiles mend the short rows around a small product too.
+    if any(each.code == "small-product" for _, each in found):
+        found = [(span, each) for span, each in found if each.code != "short-rows"]
     distinct = dict.fromkeys([*_scalar_accesses(function.body, "each program"), *found])
     return [Diagnostic(code, cause, span, help=advice) for span, (code, cause, advice) in distinct]
 
@@ -113,7 +118,7 @@ def _findings(op: Operation, analysis: AccessAnalysis, machine: Machine) -> Iter
         if shape[axis] < machine.lanes < op.args[0].type.count:
             cause = f"rows of {shape[axis]} leave vectors of {machine.lanes} part empty"
             yield _Finding("short-rows", cause, "put a longer axis last, in arrays and in tiles")
-    elif op.kind is PRODUCT and shape[-2] >= 16 and op.result.type.count <= _SMALL_PRODUCT:
+    elif op.kind is PRODUCT and _is_small(op.result):
         cause = f"a product of {' x '.join(map(str, op.result.shape))} spends much time on copies"
         yield _Finding("small-product", cause, "give `dot` tiles of 128 to 256 a side")
     elif op.kind is HISTOGRAM:
@@ -129,6 +134,11 @@ def _findings(op: Operation, analysis: AccessAnalysis, machine: Machine) -> Iter
     elif op.kind is ops.GATHER and vector_axis(unbroadcast(op["indices"]).shape) == axis:
         cause = "the lanes of a tile are picked one by one"
         yield _Finding("gather", cause, "use a slice if the indices are evenly spaced")
+
+
+def _is_small(product: Value) -> bool:
+    rows = product.shape[-2]
+    return product.type.count // rows * max(rows, _FEW_ROWS) <= _SMALL_PRODUCT
 
 
 def _atomic(op: Operation, axis: int | None) -> Iterator[_Finding]:

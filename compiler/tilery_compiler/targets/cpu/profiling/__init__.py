@@ -68,7 +68,10 @@ class _Probe(CpuExecutable):
         weights = self._weights()
         code = [line._replace(weight=weights[n]) for n, line in enumerate(self._listing.lines)]
         notes = [Note(each) for each in findings(self._function, self._machine)]
-        notes += (*self._spills(code), *self._scratch())
+        # A small product's loops spill addresses, and smaller tiles would only make that worse.
+        if all(note.finding.code != "small-product" for note in notes):
+            notes += self._spills(code)
+        notes += self._scratch()
         reshaped = reshaping(self._function, self._machine)
         return Reading(code, notes, {"tiles": reshaped} if reshaped else {})
 
