@@ -44,7 +44,7 @@ class Reference:
         positional, keywords = self._parameters()
 
         def argument(name: str) -> object:
-            value = copies[name] if name in copies else values[name]
+            value = copies[name] if name in copies else self._as_passed(name, values)
             return value.numpy if isinstance(value, DType) else value
 
         args = list(map(argument, positional))
@@ -71,6 +71,16 @@ class Reference:
             return {p.name: outputs[p.name] for p in written}
 
         return call
+
+    def _as_passed(self, name: str, values: Mapping[str, Any]) -> Any:
+        """A float scalar is rounded to its type, or an `f32` one would spoil results in `f64`."""
+        value, parameter = values[name], self._spec.signature.by_name.get(name)
+        if parameter and parameter.kind == "scalar" and isinstance(value, float):
+            element = parameter.element
+            dtype = values.get(element) if isinstance(element, str) else element
+            if isinstance(dtype, DType) and dtype.is_float:
+                return float(dtype.numpy.type(value))
+        return value
 
     def _parameters(self) -> tuple[list[str], list[str]]:
         """What the function gets by position, and the further names that it asks for."""

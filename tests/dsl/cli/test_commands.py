@@ -106,6 +106,13 @@ def test_a_reference_may_return_outputs_that_were_left_out(command, tmp_path, re
     command("test k.yaml a=none -t interpreter --trials 1")
 
 
+def test_a_reference_gets_a_scalar_as_the_kernel_does(command, tmp_path):
+    kernel = "kernel k(x: f64[], scale: f32 = 0.1, out y: f64[]) { y[] = x[] * scale }"
+    body = "def f(x, scale): return x * scale"
+    with_reference(tmp_path, body, kernel=kernel, rest="launch: {grid: 1}\n")
+    assert "largest error 0, matches" in command("run k.yaml -t interpreter")
+
+
 def test_a_reference_may_import_its_neighbours(command, tmp_path):
     (folder := tmp_path / "elsewhere").mkdir()
     (folder / "neighbour_of_reference.py").write_text("def f(x): return x\n")
