@@ -33,6 +33,7 @@ ELEMENTWISE = {
     "silu": "v * sigmoid(v)",
     "softplus": "maximum(v, 0) + log1p(exp(-abs(v)))",
     "square": "v * v",
+    "values": "v",
 }
 _PRODUCTS = ("bmm", "einsum", "matmul", "mm")
 #: Along the axis `n`.
@@ -42,6 +43,7 @@ DECLARED = {
     "amin": "min(v, n)",
     "log_softmax": "v - logsumexp(v, n)",
     "norm": "sqrt(sum(v * v, n))",
+    "roll": 'x[m, n - 1, border="wrap"]',
     "std": "sqrt(mean((v - mean(v, n)) ** 2, n))",
     "var": "mean((v - mean(v, n)) ** 2, n)",
 }
@@ -59,6 +61,7 @@ CONSTANT_HINT = "a compile-time parameter has `const` before it and no type, as 
 _REMARKS = {
     "astype": "every type casts like that",
     "float": "infinity is `inf`",
+    "values": "`max` and `min` give only values, and `argmax` and `argmin` their indices",
     **dict.fromkeys(("std", "var"), "that is NumPy's, and PyTorch's divides by N - 1"),
 }
 _KEYWORDS = {"dim": "axis", "dims": "axis", "keepdim": "keep_dims", "keepdims": "keep_dims"}

@@ -38,6 +38,7 @@ _CHARACTER_HINTS = {
     "'": "a string must end on the line where it starts",
     "\\": "a line continues by itself inside ( ) and [ ]",
 }
+_DOCSTRING_HINT = "there are no docstrings: start each line of a comment with `#`"
 
 #: Ops import the same helpers, and a spec's expressions are read once for each device.
 _recent: dict[tuple[str, str], Tree[Token]] = {}
@@ -110,7 +111,7 @@ def _parse(text: str, start: str, locate: Locate) -> Tree[Token]:
         span = locate(error.line, error.column, 1)
         hint = _CHARACTER_HINTS.get(error.char)
         if fed and fed[-1] == 2 * error.char:  # Of three quotes, the first two are a string.
-            hint = "there are no docstrings: start each line of a comment with `#`"
+            hint = _DOCSTRING_HINT
         raise CompileError("syntax", f"unexpected character {shown}", span, help=hint) from None
     except UnexpectedToken as error:
         raise _unexpected(error.token, parser.accepts(), fed, brackets, locate) from None
@@ -236,6 +237,10 @@ def _foreign_hint(
         return "each size has a name, as in `f32[M, N]`"
     if token == "for" and "PLUS" in accepted:
         return "there are no comprehensions: after `axis i < N`, write `sum(x[i], i)`"
+    if last == '""' and token.type == "STRING":
+        return _DOCSTRING_HINT
+    if token == ":" and len(line) == 2 and "EQUAL" in accepted and last not in keywords():
+        return f"a variable takes its value's type: write `{last} = f32(value)` to choose one"
     if "lambda" in line:
         return "there is no `lambda`: write the expression itself, or a helper with `fn`"
     return None

@@ -202,6 +202,8 @@ class ArrayParameter(Strided):
             hint = "index with integers and tiles of them, such as `start + arange(BLOCK)`"
             if current().is_declared:
                 hint = f"an axis takes all its indices at once: write {current().elements_of(self)}"
+                if isinstance(index, slice) and not _is_whole(index):
+                    hint = "compute the index from an axis `i`, as `i + 1`, `2 * i` or `N - 1 - i`"
             raise error("bad-index", f"{shown} cannot index the array `{self.name}`", hint)
         if type(index) is int and index != I64.wrap(index):
             raise error("out-of-range", f"the index {describe(index)} does not fit in i64")
@@ -222,3 +224,7 @@ def place_of(pointer: Operand, what: str) -> Place:
         raise error("bad-type", f"{what} cannot take the whole array `{pointer.name}`", hint)
     pointers = of_kind(pointer, ("pointer",), what)
     return Place(pointers, pointers.shape)
+
+
+def _is_whole(part: slice) -> bool:
+    return part.start is None and part.stop is None and part.step is None

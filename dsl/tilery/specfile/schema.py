@@ -27,6 +27,11 @@ _KINDS = {
     "number": "a number",
     "boolean": "true or false",
 }
+#: By keys that other tools have.
+_HABITS = {
+    "autotune": "list what to try under `launch`, as `tune: {key: [N], space: {BLOCK: [64, 256]}}`",
+    "shapes": "list sizes under `test` by their names in the signature, as `cases: [{M: 3, N: 4}]`",
+}
 
 
 def schema_text() -> str:
@@ -117,7 +122,8 @@ def _findings(error: ValidationError, root: YamlNode) -> Iterator[Diagnostic]:
     elif error.validator == "additionalProperties":
         known = schema["properties"]
         for key in (key for key in node.value if key not in known):
-            hint = _home_of(key, path) or suggestion(key, known, "its keys are")
+            hint = _HABITS.get(key) or _home_of(key, path)
+            hint = hint or suggestion(key, known, "its keys are")
             message = f"{where} has no key `{key}`"
             yield Diagnostic("spec-unknown-key", message, node.value[key].key, help=hint)
     elif error.validator == "required":
@@ -164,6 +170,8 @@ def _value_hint(path: str, value: object) -> str | None:
         )
     if isinstance(value, list) and section.startswith(".test.cases"):
         return "a case gives sizes by their names in the signature, as in `{M: 3, N: 4}`"
+    if isinstance(value, list) and name == "tiles":
+        return "give them by the names of the kernel's axes, as in `tiles: {m: 4, n: 256}`"
     if isinstance(value, list) and path == ".types":
         return "list them for each type variable, as in `types: {T: [f32, f16]}`"
     if isinstance(value, str) and path in (".test.reference", ".test.inputs") and "." in value:
