@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from tilery.arrays import dlpack
-from tilery.arrays.kinds import NUMPY, ArrayKind
+from tilery.arrays.kinds import NUMPY, ArrayKey, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery_compiler.backend.devices import DeviceBuffer, Stream
 from tilery_compiler.backend.target import gpus
@@ -24,8 +24,8 @@ class DeviceKind(ArrayKind):
 
     is_on_device = True
 
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        return value, value.address, (value.layout, self.needs_gradient(value))
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
+        return value, value.address, ArrayKey.of(value.layout, self.needs_gradient(value))
 
     def layout(self, name: str, handle: DeviceView) -> Layout:
         return handle.layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -24,14 +24,33 @@ from tilery_compiler.system import HOST
 ANYWHERE = (0, 2**64 - 1)
 
 
+class ArrayKey(NamedTuple):
+    """All that a plan may depend on, beside an array's kind and address. Quicker than a `Layout`.
+
+    Each part is as the array's library has it. Native code fills one with the words that it reads.
+    """
+
+    dtype: Any
+    shape: Any
+    strides: Any
+    #: The rest of its layout: whether it is writable, aligned, and in this machine's byte order.
+    flags: Any
+    needs_gradient: Any
+
+    @classmethod
+    def of(cls, layout: Layout, needs_gradient: bool = False) -> ArrayKey:
+        flags = layout.writable, layout.native
+        return cls(layout.dtype, layout.shape, layout.strides, flags, needs_gradient)
+
+
 class ArrayKind(ABC):
     """`open` and `empty` give a handle, which keeps the memory alive; the others take one."""
 
     is_on_device = False
 
     @abstractmethod
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        """A handle, the address, and a key that settles `layout` and `needs_gradient`."""
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
+        """A handle, the address, and what settles `layout` and `needs_gradient`."""
 
     @abstractmethod
     def layout(self, name: str, handle: Any) -> Layout: ...
@@ -86,8 +105,8 @@ _OBJECT_HEADER = object.__basicsize__
 
 
 class NumPyKind(ArrayKind):
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        key = self, value.dtype, value.shape, value.strides, value.flags.num
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
+        key = ArrayKey(value.dtype, value.shape, value.strides, value.flags.num, False)
         return value, _address(value), key
 
     def layout(self, name: str, handle: Any) -> Layout:
@@ -119,7 +138,7 @@ class NumPyKind(ArrayKind):
 
 
 class MaskedKind(NumPyKind):
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
         message = f"`{name}` is a masked array, and a kernel would not see its mask"
         raise CallError("argument-kind", message, help=f"pass `{name}.filled(value)`")
 
@@ -127,7 +146,7 @@ class MaskedKind(NumPyKind):
 class DLPackKind(NumPyKind):
     """Any other library's arrays, seen through NumPy."""
 
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
         if dlpack_device(name, value) not in (1, 3):
             raise NotOnHost(name)  # DLPack's 1 and 3 are plain and pinned host memory.
         try:
@@ -181,12 +200,12 @@ def tensor_memory(name: str, tensor: Any) -> tuple[int, tuple[int, ...]]:
 
 
 class TorchKind(ArrayKind):
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
         if not value.is_cpu:
             raise NotOnHost(name)
         address, strides = tensor_memory(name, value)
         misalignment = address % value.itemsize
-        key = value.dtype, value.shape, strides, misalignment, self.needs_gradient(value)
+        key = ArrayKey(value.dtype, value.shape, strides, misalignment, self.needs_gradient(value))
         return value, address, key
 
     def layout(self, name: str, handle: Any) -> Layout:
@@ -249,21 +268,14 @@ class AddressKind(ArrayKind):
     It believes what more one tells of itself: `untyped_storage()`, `shape` and `stride()`.
     """
 
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        dtype, address, allocation, shape, strides = self.describe(name, value)
-        if shape is not None and strides is not None:
-            layout = Layout(dtype, shape, strides)
-        else:
-            size = 0 if allocation is ANYWHERE else max(0, allocation[1] - address) // dtype.size
-            layout = Layout.contiguous(dtype, (size,))
-        key = layout, allocation is ANYWHERE
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
+        address, allocation, key = self.describe(name, value)
+        layout = Layout(key.dtype, key.shape, key.strides)
         return _Address(value, address, layout, allocation), address, key
 
     @staticmethod
-    def describe(
-        name: str, value: Any
-    ) -> tuple[DType, int, tuple[int, int], tuple[int, ...] | None, tuple[int, ...] | None]:
-        """Its type, its address, its allocation, and any shape and strides."""
+    def describe(name: str, value: Any) -> tuple[int, tuple[int, int], ArrayKey]:
+        """Its address, its allocation and its key. Without a shape, it is a row to the end."""
         if (device := getattr(getattr(value, "device", None), "type", "cpu")) != "cpu":
             message = f"`{name}` is an address on `{device}`, and only the host's are taken"
             raise CallError("argument-device", message, help="pass the tensor itself")
@@ -282,9 +294,13 @@ class AddressKind(ArrayKind):
         allocation = ANYWHERE
         if storage is not None and hasattr(storage, "nbytes"):
             allocation = (start := storage.data_ptr()), start + storage.nbytes()
-        shape = tuple(value.shape) if hasattr(value, "shape") else None
-        strides = tuple(value.stride()) if shape is not None and hasattr(value, "stride") else None
-        return dtype, address, allocation, shape, strides
+        is_bounded = allocation is not ANYWHERE
+        if hasattr(value, "shape") and hasattr(value, "stride"):
+            shape, strides = tuple(value.shape), tuple(value.stride())
+        else:
+            size = max(0, allocation[1] - address) // dtype.size if is_bounded else 0
+            shape, strides = (size,), (1,)
+        return address, allocation, ArrayKey(dtype, shape, strides, is_bounded, False)
 
     def layout(self, name: str, handle: Any) -> Layout:
         layout: Layout = handle.layout

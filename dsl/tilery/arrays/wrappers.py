@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NoReturn
 
 from tilery.arrays.device_sources import require_aligned, view_of
 from tilery.arrays.device_views import DEVICE, DeviceView
-from tilery.arrays.kinds import ArrayKind, NotOnHost, kind_of
+from tilery.arrays.kinds import ArrayKey, ArrayKind, NotOnHost, kind_of
 from tilery.arrays.layout import Layout
 from tilery.arrays.tracing import is_tracing
 from tilery.arrays.values import as_dtype, shown
@@ -36,13 +36,13 @@ def opened(name: str, array: Any) -> tuple[ArrayKind, Any]:
 class _Retyped(ArrayKind):
     """A handle is the new type, with the kind and the handle of the array beneath."""
 
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
         kind, dtype = _kind(name, value.base), as_dtype("dtype", value.dtype, None)
         handle, address, key = kind.open(name, value.base)
         if address % dtype.size:
             message = f"`{name}` cannot be seen as {dtype}, since its address is misaligned"
             raise CallError("argument-layout", message)
-        return (dtype, kind, handle), address, (dtype, key)
+        return (dtype, kind, handle), address, key._replace(flags=(kind, dtype, key.flags))
 
     def layout(self, name: str, handle: Any) -> Layout:
         dtype, kind, base = handle
@@ -155,8 +155,8 @@ class MockTensor:
 
 
 class _Absent(ArrayKind):
-    def open(self, name: str, value: Any) -> tuple[Any, int, Hashable]:
-        return value.layout, 0, value.layout
+    def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
+        return value.layout, 0, ArrayKey.of(value.layout)
 
     def layout(self, name: str, handle: Any) -> Layout:
         layout: Layout = handle

@@ -1,14 +1,12 @@
-"""What a plan may depend on. Python's key and the native fingerprint are both made from this.
+"""What a plan may depend on: the description from which Python and native code make a call's key.
 
-Of an array: its device, its `Layout`, whether it needs a gradient, and the `DIVISORS` of its
-address. Of a scalar that no expression reads: its class, and for an integer its `DIVISORS`,
-where it lies among `INTEGER_BOUNDS`, and whether it is `UNIT_STRIDE`. Of anything else: its value.
+Of an array: its kind, its `ArrayKey`, and its address's divisor. Of a scalar that no expression
+reads: its class, and for an integer its `integer_facts`. Of anything else: its value.
 Native code may tell more calls apart than Python does, but never fewer.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -16,14 +14,19 @@ from tilery.arrays.kinds import kind_of
 from tilery.arrays.values import divisor_of, identity, is_scalar, natural_type
 from tilery.plan.plan import CallFrame
 
-#: Where an integer's type changes, and where it stops or starts being an index.
-INTEGER_BOUNDS = (-(2**31), 0, 2**31, 2**63)
-#: The one value that code may be specialised on, since it may be a stride.
-UNIT_STRIDE = 1
 #: The divisor that code may be specialised on, by the last four bits of a number.
 DIVISORS = tuple(map(divisor_of, range(16)))
 #: For code that is not.
 NO_DIVISORS = (1,) * 16
+
+
+def integer_facts(number: Any, divisor: Any) -> tuple[Any, ...]:
+    """Its divisor, whether it may be a stride of 1, and the bounds of its type and of an index.
+
+    Native code passes registers, so this may use only operators that those have.
+    """
+    is_one = (number >= 1) & (number <= 1)
+    return divisor, is_one, number >= -(2**31), number >= 0, number >= 2**31, number > 2**63 - 1
 
 
 def open_call(
@@ -37,7 +40,7 @@ def open_call(
         address, cls = 0, value.__class__
         if kind := kind_of(cls):
             value, address, part = kind.open(name, value)
-            part = divisors[address & 15], part
+            part = kind, part, divisors[address & 15]
         elif name in unread:
             part = unread_key(value, divisors)
         else:
@@ -53,7 +56,7 @@ def open_call(
 def unread_key(value: Any, divisors: Sequence[int] = DIVISORS) -> Hashable:
     cls = value.__class__
     if cls is int:
-        return bisect_right(INTEGER_BOUNDS, value), divisors[value & 15], value == UNIT_STRIDE
+        return integer_facts(value, divisors[value & 15])
     if cls is float:
         return 0
     return natural_type(value).name if is_scalar(value) else identity(value)

@@ -100,9 +100,9 @@ class PlannedLaunch:
             start, stop = address + start, address + stop
             if is_raw:
                 first, last = kinds[slot].allocation(handles[slot])
-                start, stop = (
-                    (min(start, first), max(stop, last)) if start < stop else (first, last)
-                )
+                is_empty = start == stop
+                start = first if is_empty or first < start else start
+                stop = last if is_empty or last > stop else stop
             arguments[place] = BoundedPointer(address, start, stop)
         for place, slot, convert in self.scalars:
             arguments[place] = convert(handles[slot])

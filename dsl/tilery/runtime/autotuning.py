@@ -22,6 +22,7 @@ from tilery.arrays.kinds import NUMPY, kind_of
 from tilery.arrays.tracing import is_tracing
 from tilery.arrays.values import identity, shown
 from tilery.arrays.wrappers import TensorDescriptor, opened
+from tilery.launch.dispatch import Call
 from tilery.launch.executor import fill
 from tilery.launch.native.guards import Observations
 from tilery.launch.native.records import Assignment, Choice
@@ -284,7 +285,10 @@ class _TunedShortcuts:
         # The caller's keywords win, and take the first slots.
         everything = kwargs | config.all_kwargs() | kwargs
         choice = partial(self._choice, named, config)
-        learn = partial(self._shortcuts.learn, args=(grid, *args), kwargs=kwargs, choice=choice)
+
+        def learn(call: Call, result: object) -> None:
+            self._shortcuts.learn(call, (grid, *args), kwargs, result, choice)
+
         return kernel._launch(kernel.dispatcher, None, grid, args, everything, learn)
 
     def _choice(self, named: Named, config: Config) -> Choice:

@@ -111,7 +111,9 @@ class Kernel(KernelInterface):
         return self._launch_directly(grid, *args, **kwargs)
 
     def _launch_directly(self, grid: GridLike, /, *args: Any, **kwargs: Any) -> Any:
-        learn = partial(self._shortcuts.learn, args=(grid, *args), kwargs=kwargs)
+        def learn(call: Call, result: object) -> None:
+            self._shortcuts.learn(call, (grid, *args), kwargs, result)
+
         return self._launch(self.dispatcher, None, grid, args, kwargs, learn)
 
     def _allows_shortcuts(self, seen: Observations) -> bool:
@@ -124,9 +126,9 @@ class Kernel(KernelInterface):
         grid: GridLike,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-        learn: Callable[..., None] | None = None,
+        learn: Callable[[Call, object], None] | None = None,
     ) -> CompiledKernel | None:
-        """`learn` then gets the call, and its `result`."""
+        """`learn` then gets the call and its result, to record a shortcut."""
         call = dispatcher.prepare(args, kwargs, target)
         plan = call.plan
         extents = as_grid(grid(self._named(plan, args, kwargs)) if callable(grid) else grid)
@@ -138,7 +140,7 @@ class Kernel(KernelInterface):
         assert variant
         compiled: CompiledKernel = plan.compiled.get(variant) or self._compiled(plan, variant)
         if learn:
-            learn(call, result=compiled)
+            learn(call, compiled)
         return compiled
 
     def _compile(

@@ -19,7 +19,7 @@ import tilery.language as tl
 from support.specs import refused, write_spec
 from support.systems import needs_threads_after_fork
 from tilery.launch import executor
-from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS, open_call
+from tilery.launch.keys import DIVISORS, open_call
 from tilery.launch.native import loader
 
 
@@ -481,12 +481,14 @@ def test_calls_with_one_fingerprint_have_one_key(settle, torch):
     settle(lambda: kernel[(1,)](torch.zeros(1), 3))
     table = kernel._indexed.held[0]
     identify = partial(loader.builtin("identify", [table]), (1,))
-    edges = [bound + step for bound in INTEGER_BOUNDS for step in range(-17, 18)]
+    edges = [bound + step for bound in (-(2**31), 0, 2**31, 2**63) for step in range(-17, 18)]
     numbers = [n for n in edges if n < 2**63] + [0.5, np.float32(1), np.int32(1), np.int64(2**40)]
     arrays = []
     for whole in (np.zeros((8, 8), "f4"), np.zeros((8, 8), "i4"), torch.zeros(8, 8)):
         arrays += [whole, whole.T, whole[::2], whole[:4], *(whole[0, n : n + 3] for n in range(5))]
     arrays += [np.broadcast_to(arrays[0], (8, 8)), np.zeros((8, 8), ">f4")]
+    memory = bytearray(64)
+    arrays += [torch.frombuffer(memory, dtype=torch.float32, offset=n, count=3) for n in range(9)]
     keys = {}
     for values in (*((arrays[0], n) for n in numbers), *((each, 3) for each in arrays)):
         key = open_call(("y", "value"), values, table.unread, DIVISORS)[1]

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import struct
+from functools import lru_cache
 
-from tilery.arrays.kinds import ANYWHERE, AddressKind
+from tilery.arrays.kinds import AddressKind, ArrayKey
 from tilery.arrays.layout import Layout
 from tilery.launch.keys import DIVISORS
 
 #: The words before those of the fingerprint: the address, and the start and stop of its reach.
 LEADING_WORDS = 3
-_pack = struct.Struct("6q").pack
+_pack = struct.Struct("4q").pack
+#: Native code compares signed words.
+_LAST_ADDRESS = 2**63 - 1
 
 
 def address_words(value: object) -> bytes:
-    dtype, address, allocation, shape, strides = AddressKind.describe("", value)
-    start, stop = allocation
-    size, layout = stop - address, b""
-    if allocation is ANYWHERE:
-        stop, size = 2**63 - 1, -(2**63)  # Native code compares signed words.
-    if shape is not None:
-        numbers = len(shape), strides is None, *shape, *(strides or ())
-        layout = struct.pack(f"{len(numbers)}q", *numbers)
-    if shape is not None and strides is not None:
-        first, last = Layout(dtype, shape, strides).extent
-        size = min(size, 0)  # The shape takes its place.
-        if first < last:
-            start, stop = min(start, address + first), max(stop, address + last)
-    divisor = address and DIVISORS[address & 15]
-    return _pack(address, start, stop, id(dtype), divisor, size) + layout
+    address, (start, stop), key = AddressKind.describe("", value)
+    words, first, last = _words_and_extent(key)
+    if first < last:
+        start, stop = min(start, address + first), max(stop, address + last)
+    stop = stop if stop < _LAST_ADDRESS else _LAST_ADDRESS
+    return _pack(address, start, stop, address and DIVISORS[address & 15]) + words
+
+
+@lru_cache(maxsize=1024)
+def _words_and_extent(key: ArrayKey) -> tuple[bytes, int, int]:
+    text = repr(tuple(key)).encode()
+    return text + bytes(-len(text) % 8), *Layout(key.dtype, key.shape, key.strides).extent

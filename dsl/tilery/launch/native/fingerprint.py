@@ -1,7 +1,7 @@
-"""Writes the code that takes a call's fingerprint: its key, as keys.py describes it, in words.
+"""Writes the code that takes a call's fingerprint: the key of keys.py, as 64-bit words.
 
-Since Python does not see the call, it also takes how the arrays overlap. Of what is neither an
-array nor a number it takes the address.
+Python checks at each call how the arrays overlap, so here that is part of the key too. What is
+neither an array nor a number counts by its address.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from ctypes import c_int32, c_int64, c_void_p
 from functools import partial, reduce
 
 from tilery.arrays.dlpack import CPU, CUDA, DLTensor
-from tilery.launch.keys import DIVISORS, INTEGER_BOUNDS, UNIT_STRIDE
+from tilery.arrays.kinds import ArrayKey
+from tilery.launch.keys import DIVISORS, integer_facts
 from tilery.launch.native.addresses import LEADING_WORDS
 from tilery.launch.native.objects import HEADER, NativeFrame, ObjectEmitter, TupleFields
 from tilery.launch.native.records import (
@@ -99,10 +100,12 @@ def _open(e: ObjectEmitter) -> str:
     e.leave_if(e.call(describe, "i32", value, tensor.base).ne(0), e.no)
     place = tensor["device_type"]
     e.leave_if(place.ne(CPU) & place.ne(CUDA), e.no)
-    opened["tag"], opened["flags"] = _Tag.TORCH, place << 32 | tensor["device_id"]
-    opened["address"] = tensor["data"] + tensor["byte_offset"]
+    address, itemsize = tensor["data"] + tensor["byte_offset"], tensor["bits"] >> 3
+    misalignment = address & itemsize - 1
+    opened["tag"], opened["address"] = _Tag.TORCH, address
+    opened["flags"] = misalignment << 48 | place << 32 | tensor["device_id"]
     opened["dtype"] = tensor["code"] | tensor["bits"] << 8 | tensor["lanes"] << 16
-    opened["itemsize"] = opened["unit"] = tensor["bits"] >> 3
+    opened["itemsize"] = opened["unit"] = itemsize
     for name in ("rank", "shape", "strides"):
         opened[name] = tensor[name]
     return e.finish("define i1 @open_array(ptr %table, ptr %value, ptr %result)", "ret i1 true")
@@ -176,8 +179,11 @@ class _Words:
         e.store(self._count, count + len(values))
 
 
-def _bits(*flags: Reg) -> Reg:
-    return reduce(Reg.__or__, (flag.to("zext", "i64") << bit for bit, flag in enumerate(flags)))
+def _packed(*facts: Reg) -> Reg:
+    """Up to eight flags or small numbers in one word, a byte for each."""
+    assert len(facts) <= 8
+    wide = (fact.resized("i64", signed=False) for fact in facts)
+    return reduce(Reg.__or__, (fact << 8 * place for place, fact in enumerate(wide)))
 
 
 def _divisor(e: ObjectEmitter, number: Reg) -> Reg:
@@ -197,10 +203,13 @@ def _array_words(e: ObjectEmitter) -> str:
     words, address, rank = _Words(e, frame, count), opened["address"], opened["rank"]
     e.set_word(frame["addresses"], slot, address)
     words.require_room(_WORDS_AN_ARGUMENT + 2 * rank, e.no)
-    words.add(opened["tag"], opened["dtype"], opened["flags"], rank)
-    words.add(_bits(address.eq(0)) << 8 | address & len(DIVISORS) - 1)
+    # Where a need for a gradient matters, the call is left to Python, below.
+    key = ArrayKey(opened["dtype"], opened["shape"], opened["strides"], opened["flags"], None)
+    parts = [part for part in key if part is not None]
+    words.add(opened["tag"], rank, _packed(_divisor(e, address), address.eq(0)))
+    words.add(*(part for part in parts if part.element != "ptr"))
     with e.loop(0, rank) as axis:
-        words.add(e.word(opened["shape"], axis), e.word(opened["strides"], axis))
+        words.add(*(e.word(part, axis) for part in parts if part.element == "ptr"))
     reach, whole = Fields(_Reach, result), Fields.on_stack(e, _Reach)
     e.function("extent", "void", opened.base, result)
     reach["first"], reach["last"] = reach["start"], reach["stop"]
@@ -259,8 +268,7 @@ def _single_words(
     with e.when(is_integer):
         number, fits = e.checked_integer(value)
         e.leave_if(~fits, e.const(0, "i64"))
-        places = (number >= bound for bound in INTEGER_BOUNDS if bound < 2**63)
-        facts = _bits(*places, number.eq(UNIT_STRIDE)) << 8 | _divisor(e, number)
+        facts = _packed(*integer_facts(number, _divisor(e, number)))
         e.branch(
             is_unread(),
             lambda: words.add(_Tag.UNREAD_INTEGER, cls, facts),
