@@ -1,8 +1,9 @@
 version: 1
 name: attention
-doc: >
-  Scaled dot-product attention on arrays of [..., heads, positions, features], with grouped heads
-  and an optional bias. With CAUSAL, query i sees the keys up to i + offset.
+doc: >-
+  Scaled dot-product attention on arrays of [..., heads, positions, features], with an optional
+  bias. Heads may be grouped, so G divides H. With CAUSAL, query i sees the keys up to i + offset. A
+  query that sees no key gives zeros.
 source: attention.tile
 backward: attention_backward.yaml
 types:

@@ -5,6 +5,7 @@
 
 The emulator comes from Debian, Python from conda-forge by way of micromamba, and the rest from pip.
 Each system takes about 1 GB in `.venv/`. Kernels get three threads, however many cores there are.
+`QEMU_CPU=cortex-a53` picks a processor without extensions.
 """
 
 from __future__ import annotations

@@ -1,7 +1,9 @@
 """Keeps an op from returning memory that nothing wrote.
 
 An array that the op allocates is left as it is if its launches surely store every element. If they
-surely miss some of a result, the call is refused. Otherwise the array starts as zeros.
+surely miss some of a result, the call is refused. Otherwise the array starts as zeros: with
+atomics, `while`, indices such as `i % W`, stores that depend on memory or on scalars, or over 4
+million programs and iterations.
 """
 
 from __future__ import annotations

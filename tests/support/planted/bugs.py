@@ -70,7 +70,7 @@ LIBRARY = [
         ("every block draws the same numbers", CARRY, "rand(seed, i)", "rand(seed, arange(BLOCK))")),
 ]
 
-MANUAL = [
+SMALL = [
     *_in("square", "square.yaml",
         ("the grid rounds down", GRID, "cdiv(N, BLOCK)", "N // BLOCK")),
     *_in("square", "square.tile",
@@ -128,4 +128,4 @@ POINTERS = [
 ]
 # fmt: on
 
-BUGS = {bug.name: bug for bug in (*LIBRARY, *MANUAL, *POINTERS)}
+BUGS = {bug.name: bug for bug in (*LIBRARY, *SMALL, *POINTERS)}

@@ -11,8 +11,8 @@ from tilery.tools.spectest.session import Budget, try_spec
 
 ROOT = Path(__file__).parents[3]
 TOOLS = ("check", "test without a reference", "test with one")
-_PAGES = ("tutorial", "reference/specs", "guides/testing")
-#: For the manual's specs that have none.
+_PAGES = ("tutorial", "reference/specs")
+#: For the specs that have none.
 _REFERENCES = ("double", "row_max", "row_sums", "square")
 
 
