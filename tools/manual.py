@@ -15,6 +15,8 @@ import typer
 
 from tilery.cli import app
 from tilery.specfile.schema import schema_text
+from tilery_compiler.ir.core import OpDef
+from tilery_compiler.ir.ops import arrays, assembly, control, elementwise, memory, tiles
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
@@ -53,6 +55,17 @@ def keys(section: str = "") -> str:
     return _table(("Key", "Holds"), rows)
 
 
+def ops() -> str:
+    seen: dict[str, OpDef] = {}
+    rows = []
+    for module in (elementwise, tiles, arrays, memory, control, assembly):
+        kinds = [x for x in vars(module).values() if isinstance(x, OpDef) and x.name not in seen]
+        seen |= {kind.name: kind for kind in kinds}
+        file = module.__name__.rpartition(".")[2]
+        rows.append((f"`{file}.py`", " ".join(f"`{kind.name}`" for kind in kinds)))
+    return _table(("File", "Ops"), rows)
+
+
 def _measured(name: str) -> dict[str, str]:
     """A kernel's row in the first table of declared kernels that has one."""
     section = (DOCS / "performance.md").read_text("utf-8").partition("## Declared kernels")[2]
@@ -83,7 +96,9 @@ def kernel(name: str) -> str:
     return f"```tile\n{code}\n```\n\n{figures}"
 
 
-PARTS: dict[str, Callable[..., str]] = {part.__name__: part for part in (commands, keys, kernel)}
+PARTS: dict[str, Callable[..., str]] = {
+    part.__name__: part for part in (commands, keys, ops, kernel)
+}
 
 
 def refreshed(page: Path) -> str:
