@@ -124,6 +124,12 @@ class Compilation:
                 self._dump(f"{stage}{suffix or '.ir'}", self._artifacts[stage])
         return self._artifacts[stage]
 
+    def function(self, stage: str = FIRST_STAGE) -> Function:
+        """The artifact of a stage that is IR."""
+        function = self.artifact(stage)
+        assert isinstance(function, Function)
+        return function
+
     def text(self, stage: str) -> str | bytes:
         """A stage as it is shown or saved. Only machine code is bytes."""
         return _as_text(self.artifact(stage))

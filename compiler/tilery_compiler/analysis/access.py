@@ -37,6 +37,7 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, OpDef, Operation, Value
+from tilery_compiler.ir.rules import INTEGERS
 from tilery_compiler.ir.types import BOOL, I64, Pointer, Shape, integer_type
 
 #: Bases and strides below these cannot overflow the analysis's own 64-bit sums and differences.
@@ -277,7 +278,7 @@ class AccessAnalysis:
             x, y = (self.bounds(arg, axis) for arg in op.args)
             low, high = b.apply(ops.MAX, x.low, y.low), b.apply(ops.MIN, x.high, y.high)
             return Bounds(low, high, self._both(x.rest, y.rest), self._both(x.guard, y.guard))
-        if op.kind in (ops.LT, ops.LE) and op.args[0].element.kind in ("signed", "unsigned"):
+        if op.kind in (ops.LT, ops.LE) and op.args[0].element.kind in INTEGERS:
             return self._compared(op, axis, whole)
         if op.kind in (ops.BROADCAST, ops.RESHAPE, ops.PERMUTE):
             origins = axis_origins(op)

@@ -19,7 +19,10 @@ _MOST_CELLS = 2**24
 
 
 class Box(NamedTuple):
-    """Many boxes of one form. Each array has an entry for each, and all but counts are bytes."""
+    """Rectangular array sections, all with these strides. Arrays have an entry for each section.
+
+    Starts, strides and the element's size are bytes.
+    """
 
     start: Array
     element: int

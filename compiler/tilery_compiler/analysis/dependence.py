@@ -142,7 +142,7 @@ class _LaunchForms(LinearAnalysis):
                     self._forms[result, None] = self(value)
             else:
                 for result in op.results:
-                    self(result)  # In program order, no question has far to go.
+                    self(result)  # Asked in program order, so the recursion stays shallow.
 
     def _enter(self, loop: Operation) -> tuple[Index, _Constraints]:
         """The loop's trip, and what holds in its body. What it carries stays unknown."""

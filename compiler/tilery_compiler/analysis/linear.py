@@ -58,13 +58,13 @@ class Part(NamedTuple):
 
 Factor: TypeAlias = Index | Part
 #: A product. Only its first factor may differ between lanes.
-Term: TypeAlias = tuple[Factor, ...]
+Monomial: TypeAlias = tuple[Factor, ...]
 
 
 @dataclass(frozen=True)
 class Linear:
     #: No coefficient is 0.
-    terms: Mapping[Term, int] = field(default_factory=dict)
+    terms: Mapping[Monomial, int] = field(default_factory=dict)
     constant: int = 0
     #: Each integer among these must equal its own form without wrapping, and each bool be true.
     conditions: tuple[Part, ...] = ()
@@ -87,7 +87,7 @@ class Linear:
             tuple(dict.fromkeys(self.conditions + other.conditions)),
         )
 
-    def times(self, number: int, scalars: Term = ()) -> Linear:
+    def times(self, number: int, scalars: Monomial = ()) -> Linear:
         terms, constant = {term + scalars: n for term, n in self.terms.items()}, self.constant
         if scalars:
             terms[scalars], constant = terms.get(scalars, 0) + constant, 0
@@ -96,7 +96,7 @@ class Linear:
     def provided(self, *conditions: Part) -> Linear:
         return self.plus(Linear(conditions=conditions))
 
-    def only(self, test: Callable[[Term], bool]) -> Linear:
+    def only(self, test: Callable[[Monomial], bool]) -> Linear:
         """The terms that pass. The constant is the empty one."""
         terms = {term: n for term, n in self.terms.items() if test(term)}
         return Linear(terms, self.constant if test(()) else 0)
@@ -144,7 +144,7 @@ def is_lane(factor: Factor) -> bool:
     return isinstance(factor, Index) and isinstance(factor.name, int)
 
 
-def is_uniform(term: Term) -> bool:
+def is_uniform(term: Monomial) -> bool:
     return not any(is_lane(f) or (isinstance(f, Part) and f.value.shape) for f in term[:1])
 
 
@@ -260,7 +260,7 @@ class LinearAnalysis:
 
 
 def _wrapped(form: Linear, value: Value) -> Linear:
-    """With the numbers that are most likely to add up without wrapping."""
+    """With its coefficients reduced to the signed range of the type, where they wrap least."""
     half = 1 << (value.element.bits - 1)
     if not isinstance(value.element, DType) or not value.dtype.is_integer:
         return form

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, OpDef, Operation, Promise, Value
+from tilery_compiler.ir.rules import BITS
 from tilery_compiler.ir.types import BOOL, U64, DType, Element
 
 #: How far one question follows definitions. Answers are kept, so passes rarely get near it.
@@ -51,7 +52,7 @@ class RangeAnalysis:
     def __call__(self, value: Value) -> IntegerFacts:
         """Facts about a value that is not a float. A bool is 0 or 1."""
         if value not in self._known:
-            # A value that a loop carries depends on itself, and finds this until it is derived.
+            # A value that a loop carries depends on itself, so this stands in while it is derived.
             self._known[value] = _anything(value.element)
             if self._depth < _DEPTH:
                 self._depth += 1
@@ -76,12 +77,10 @@ class RangeAnalysis:
             return _exactly(int(op.attrs["value"]))
         if op.kind is ops.IOTA:
             return IntegerFacts(0, op.attrs["size"] - 1)
-        if op.kind in (ops.PROGRAM_ID, ops.NUM_PROGRAMS):
-            return (
-                IntegerFacts(0, 2**31 - 2)
-                if op.kind is ops.PROGRAM_ID
-                else IntegerFacts(1, 2**31 - 1)
-            )
+        if op.kind is ops.PROGRAM_ID:
+            return IntegerFacts(0, 2**31 - 2)
+        if op.kind is ops.NUM_PROGRAMS:
+            return IntegerFacts(1, 2**31 - 1)
         if op.kind in _REARRANGING:
             return self(op.args[0])
         if op.kind is ops.SELECT:
@@ -92,7 +91,7 @@ class RangeAnalysis:
         if op.kind is ops.OFFSET:
             step = self(op.args[1]).multiple * value.pointee.size
             return IntegerFacts(*U64.limits, math.gcd(self(op.args[0]).multiple, step))
-        if op.kind in _TRANSFER and op.args[0].element.kind in ("bool", "signed", "unsigned"):
+        if op.kind in _TRANSFER and op.args[0].element.kind in BITS:
             return _TRANSFER[op.kind](value.dtype, *map(self, op.args))
         return None
 
@@ -140,13 +139,9 @@ def _wrapped(exact: IntegerFacts, element: Element) -> IntegerFacts:
         return _exactly(0)
     low, high = low + -low % multiple, high - high % multiple
     # An empty range belongs to code that never runs, where anything may be claimed.
-    return (
-        _exactly(low)
-        if low == high
-        else IntegerFacts(low, high, multiple)
-        if low < high
-        else limits
-    )
+    if low > high:
+        return limits
+    return _exactly(low) if low == high else IntegerFacts(low, high, multiple)
 
 
 def _add(_: DType, x: IntegerFacts, y: IntegerFacts) -> IntegerFacts:

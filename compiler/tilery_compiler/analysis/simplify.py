@@ -19,6 +19,7 @@ from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import Builder, common_shape, constant
 from tilery_compiler.ir.core import Effect, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
+from tilery_compiler.ir.rules import BITS
 from tilery_compiler.ir.types import BOOL, DType, Shape, float_info
 
 
@@ -63,7 +64,7 @@ def rule(*kinds: OpDef) -> Callable[[Rule], Rule]:
 
 
 def _is_exact(value: Value) -> bool:
-    return value.element.kind in ("bool", "signed", "unsigned")
+    return value.element.kind in BITS
 
 
 # Every elementwise op
@@ -190,7 +191,7 @@ def known_choice(op: Operation, b: Simplifier) -> Value | None:
     return None
 
 
-@rule(ops.CAST, ops.BITCAST)
+@rule(ops.CAST, ops.BITCAST, ops.BROADCAST, ops.RESHAPE)
 def to_same_type(op: Operation, b: Simplifier) -> Value | None:
     return op.args[0] if op.args[0].type == op.result.type else None
 
@@ -207,11 +208,6 @@ def through_exact_float(op: Operation, b: Simplifier) -> Value | None:
 
 
 # Shapes
-
-
-@rule(ops.BROADCAST, ops.RESHAPE)
-def to_same_shape(op: Operation, b: Simplifier) -> Value | None:
-    return op.args[0] if op.args[0].type == op.result.type else None
 
 
 @rule(ops.BROADCAST, ops.RESHAPE)

@@ -201,6 +201,14 @@ class Promise:
     def is_fixed(self) -> bool:
         return self.low is not None and self.low == self.high
 
+    def implies(self, other: Promise) -> bool:
+        return (
+            self.multiple_of % other.multiple_of == 0
+            and self.distinct >= other.distinct
+            and (other.low is None or (self.low is not None and self.low >= other.low))
+            and (other.high is None or (self.high is not None and self.high <= other.high))
+        )
+
 
 @dataclass(eq=False)
 class Function:

@@ -1,4 +1,4 @@
-"""Moves pure ops out of the loops on which they do not depend."""
+"""Loop-invariant code motion: moves pure ops out of the loops on which they do not depend."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from tilery_compiler.ir.rewrite import builder_position, rewrite, substitute
 from tilery_compiler.ir.types import I64, DType, Pointer, Type
 
 #: `add` or `sub`, and a scalar.
-Step: TypeAlias = tuple[OpDef, Value]
+Move: TypeAlias = tuple[OpDef, Value]
 
 
 def carry_offsets(function: Function) -> None:
@@ -65,9 +65,9 @@ def _through_branch(branch: Operation, b: Builder) -> dict[Value, tuple[Value, V
     return moved
 
 
-def _unwind(tile: Value) -> tuple[Value, list[Step]]:
+def _unwind(tile: Value) -> tuple[Value, list[Move]]:
     """The tile from which `tile` has moved as a whole, and by which steps."""
-    steps: list[Step] = []
+    steps: list[Move] = []
     while tile.shape and tile.element.kind != "float":
         op = made_by(tile, ops.OFFSET, ops.ADD, ops.SUB)
         if op is None:
@@ -86,7 +86,7 @@ def _yield_sum(
     op: Operation,
     regions: Sequence[Block],
     starts: Sequence[Value],
-    steps: Sequence[list[Step]],
+    steps: Sequence[list[Move]],
 ) -> Value:
     """Adds a result to `op`, for which each region gives its start moved by its steps."""
     for region, total, moves in zip(regions, starts, steps, strict=True):

@@ -20,9 +20,9 @@ _ACCESSES = (*ops.READERS, *ops.WRITERS)
 
 
 def write_slice(function: Function) -> Function:
-    """A kernel that writes zeros wherever `function` writes, for `analysis.footprints`.
+    """A kernel that writes zeros wherever `function` writes, for `analysis.write_sets`.
 
-    A volatile load through a parameter marks each place from which on it may be read.
+    Before each parameter's first possible read, it has a volatile load through that parameter.
     """
     function = clone(function)
     _keep_only_writes(function)

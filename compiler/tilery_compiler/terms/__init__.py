@@ -68,44 +68,44 @@ class Term:
     def __bool__(self) -> bool:
         raise TypeError("a term has no truth value: use `where`")
 
-    def __add__(self, other: Value) -> Term:
+    def __add__(self, other: Symbolic) -> Term:
         return self if other == 0 else Term.of("+", self, other)
 
-    def __sub__(self, other: Value) -> Term:
+    def __sub__(self, other: Symbolic) -> Term:
         return Term.of("-", self, other)
 
-    def __mul__(self, other: Value) -> Term:
+    def __mul__(self, other: Symbolic) -> Term:
         return self if other == 1 else Term.of("*", self, other)
 
-    def __floordiv__(self, other: Value) -> Term:
+    def __floordiv__(self, other: Symbolic) -> Term:
         return self if other == 1 else Term.of("//", self, other)
 
-    def __rfloordiv__(self, other: Value) -> Term:
+    def __rfloordiv__(self, other: Symbolic) -> Term:
         return Term.of("//", other, self)
 
-    def __mod__(self, other: Value) -> Term:
+    def __mod__(self, other: Symbolic) -> Term:
         return Term.of("%", self, other)
 
     def __abs__(self) -> Term:
         return Term.of("abs", self)
 
-    def __lt__(self, other: Value) -> Term:
+    def __lt__(self, other: Symbolic) -> Term:
         return Term.of("<", self, other)
 
-    def __le__(self, other: Value) -> Term:
+    def __le__(self, other: Symbolic) -> Term:
         return Term.of("<=", self, other)
 
-    def __gt__(self, other: Value) -> Term:
+    def __gt__(self, other: Symbolic) -> Term:
         return Term.of(">", self, other)
 
-    def __ge__(self, other: Value) -> Term:
+    def __ge__(self, other: Symbolic) -> Term:
         return Term.of(">=", self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
 
-Value: TypeAlias = Term | int | float
+Symbolic: TypeAlias = Term | int | float
 _TERMS: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
 
 

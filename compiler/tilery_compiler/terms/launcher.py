@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.types import DType
-from tilery_compiler.terms import Term, Value
+from tilery_compiler.terms import Symbolic, Term
 from tilery_compiler.terms.status import ExportStatus
 
 #: In every file of an export, so that a later export knows what it may replace.
@@ -24,28 +24,28 @@ _ALIGNMENT = 64
 
 class FillArray(NamedTuple):
     dtype: DType
-    value: Value
-    address: Value
-    shape: Sequence[Value]
-    strides: Sequence[Value]
+    value: Symbolic
+    address: Symbolic
+    shape: Sequence[Symbolic]
+    strides: Sequence[Symbolic]
 
 
 class PackArray(NamedTuple):
     """If `condition` holds, copies the array at `source` to contiguous memory at `target`."""
 
-    condition: Value
+    condition: Symbolic
     dtype: DType
-    source: Value
-    target: Value
-    shape: Sequence[Value]
-    strides: Sequence[Value]
+    source: Symbolic
+    target: Symbolic
+    shape: Sequence[Symbolic]
+    strides: Sequence[Symbolic]
 
 
 class RunKernel(NamedTuple):
-    grid: Sequence[Value]
-    arguments: Sequence[Value]
+    grid: Sequence[Symbolic]
+    arguments: Sequence[Symbolic]
     #: The text of each compiled kernel, with the condition on which it runs. At most one holds.
-    variants: Mapping[str, Value]
+    variants: Mapping[str, Symbolic]
 
 
 class Header(NamedTuple):
@@ -71,11 +71,11 @@ class Launcher:
     #: be null, the inputs that stand for its 8-byte fields.
     parameters: dict[Term, DType | Sequence[Term]] = field(default_factory=dict)
     #: The first condition that does not hold gives the result.
-    checks: dict[Value, ExportStatus] = field(default_factory=dict)
-    workspace_bytes: Value = 0
+    checks: dict[Symbolic, ExportStatus] = field(default_factory=dict)
+    workspace_bytes: Symbolic = 0
     actions: list[FillArray | PackArray | RunKernel] = field(default_factory=list)
 
-    def reserve(self, size: Value) -> Term:
+    def reserve(self, size: Symbolic) -> Term:
         """The address of so many more bytes of the workspace."""
         address = WORKSPACE + self.workspace_bytes
         self.workspace_bytes += (size + (_ALIGNMENT - 1)) // _ALIGNMENT * _ALIGNMENT

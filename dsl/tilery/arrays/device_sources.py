@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilery.arrays import dlpack
-from tilery.arrays.device_views import DeviceKind, DeviceView
+from tilery.arrays.device_views import DeviceArrayKind, DeviceView
 from tilery.arrays.kinds import (
     TORCH,
     ArrayKind,
@@ -58,7 +58,7 @@ def _is_nameless(typestr: str) -> bool:
     return typestr[1:].startswith("V") or typestr[1:] == "f1"
 
 
-class _TensorKind(DeviceKind):
+class _TensorKind(DeviceArrayKind):
     """A view's owner is one of PyTorch's tensors."""
 
     def empty(self, layout: Layout, like: DeviceView) -> tuple[ArrayKind, DeviceView, int]:

@@ -19,7 +19,7 @@ from tilery_compiler.host_memory import array_at
 from tilery_compiler.ir.types import Array, Shape
 
 
-class DeviceKind(ArrayKind):
+class DeviceArrayKind(ArrayKind):
     """A handle is a `DeviceView`."""
 
     is_on_device = True
@@ -71,12 +71,12 @@ class DeviceKind(ArrayKind):
             return take(array) if take else array
 
 
-DEVICE = DeviceKind()
+DEVICE = DeviceArrayKind()
 
 
 @dataclass(eq=False)
 class DeviceView:
-    array_kind: ClassVar[DeviceKind] = DEVICE
+    array_kind: ClassVar[DeviceArrayKind] = DEVICE
     #: Whether `stream` is the array's own, and not just its library's current one.
     names_stream: ClassVar[bool] = True
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Parameter
-from tilery.specfile.model import DEVICES, OPTIONS, Spec, is_array
+from tilery.specfile.model import DEVICES, OPTIONS, Spec
 from tilery_compiler.diagnostics import CallError, Span, SpecError
 from tilery_compiler.ir.types import BOOL
 from tilery_compiler.terms import Term
@@ -72,7 +72,7 @@ def _reserved(name: str, span: Span | None, what: str) -> SpecError:
 
 def _input(spec: Spec, parameter: Parameter) -> Argument:
     name, text = parameter.name, parameter.type_text
-    if is_array(parameter):
+    if parameter.is_array:
         text += "; changed in place" * (parameter.access == "inout")
         if parameter.optional:
             return Argument(name, f"{ARRAY} | None", "None", True, f"{text}; optional")
@@ -94,7 +94,7 @@ def _keywords(spec: Spec) -> Iterator[Argument]:
         text = f"{parameter.type_text}; written, and "
         text += "left out" if parameter.optional else "allocated"
         yield Argument(parameter.name, f"{ARRAY} | None", "None", False, f"{text} if not given")
-    inputs = [p for p in signature.parameters if is_array(p) and p.access != "out"]
+    inputs = [p for p in signature.arrays if p.access != "out"]
     given = {name for parameter in inputs for name in parameter.names} | {*signature.derived_sizes}
     for name in (name for name in spec.keywords if name not in given and name not in OPTIONS):
         if name in signature.type_variables:

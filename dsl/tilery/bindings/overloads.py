@@ -10,7 +10,7 @@ import numpy as np
 
 from tilery.bindings.interface import ARRAY, Argument, arguments_of
 from tilery.frontend.signature import Parameter
-from tilery.specfile.model import Spec, is_array
+from tilery.specfile.model import Spec
 
 _ANY_NUMPY = "v2.NDArray[typing.Any]"
 
@@ -56,6 +56,6 @@ def overloads_of(spec: Spec) -> Iterator[Overload]:
 
 def _leaders(spec: Spec) -> list[Parameter]:
     """The inputs that may be the first array of a call."""
-    inputs = [p for p in spec.signature.parameters if is_array(p) and p.access != "out"]
+    inputs = [p for p in spec.signature.arrays if p.access != "out"]
     last = next((place for place, p in enumerate(inputs) if not p.optional), len(inputs))
     return inputs[: last + 1]

@@ -184,7 +184,6 @@ def call_values(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
 def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, Any]:
     """Values by name, with arrays read from their files and converted to the types asked for."""
     from tilery.arrays.values import as_dtype
-    from tilery.specfile.model import is_array
     from tilery.tools.npy import load_array
 
     texts: dict[str, str] = {}
@@ -198,7 +197,7 @@ def parse_assignments(spec: Spec, assignments: list[str] | None) -> dict[str, An
         if name in texts:
             raise usage_error(f"`{name}` is given twice")
         texts[name] = text
-    arrays = {p.name: p for p in spec.signature.parameters if is_array(p) and p.name in texts}
+    arrays = {p.name: p for p in spec.signature.arrays if p.name in texts}
     given = {name: _value(name, text) for name, text in texts.items() if name not in arrays}
     for name, parameter in arrays.items():
         variable = parameter.element if isinstance(parameter.element, str) else ""

@@ -44,7 +44,7 @@ def compile_command(
     ] = False,
 ) -> None:
     """Show or save a stage of a kernel's compilation, for any target."""
-    from tilery.files import replacing
+    from tilery.files import publish
     from tilery.runtime.saved import resume
 
     emit = "explanation" if explain else emit
@@ -83,8 +83,7 @@ def compile_command(
         raise arguments.usage_error(f"the stage `{emit}` is not text", "save it with -o")
     data = b"\n".join(text if isinstance(text, bytes) else text.encode() for text in texts)
     if output:
-        with replacing(output) as saved:
-            saved.write(data)
+        publish(output, data)
     else:
         sys.stdout.buffer.write(data)
         sys.stdout.flush()
@@ -117,7 +116,7 @@ def _planned(
     """A call is planned from layouts alone, so no array is made."""
     from tilery.plan.dry_run import plan_sample
     from tilery.plan.samples import Sample
-    from tilery.plan.variants import Variants
+    from tilery.plan.variants import variants_of
     from tilery_compiler.backend.target import family_of, target_named
 
     if spec.is_declared and target_named(target).interprets:
@@ -125,8 +124,7 @@ def _planned(
         raise arguments.usage_error(message, "choose another target")
     given = arguments.parse_assignments(spec, assignments)
     sample = Sample(spec, family_of(target).kind, given, arguments.chosen_case(spec, case))
-    variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
-    return sample, plan_sample(spec, sample, variants, target)[0]
+    return sample, plan_sample(spec, sample, variants_of(spec), target)[0]
 
 
 def _from_spec(

@@ -48,7 +48,6 @@ def export_command(
     """Write a C header and its code, for programs without Python."""
     from tilery.export.header import c_types, header_text
     from tilery.files import publish, require_replaceable
-    from tilery.specfile.model import is_array
     from tilery_compiler.backend.target import CHECKED, FAMILIES, family_of, target_named
     from tilery_compiler.terms.launcher import MARK, Header
 
@@ -62,7 +61,7 @@ def export_command(
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise arguments.usage_error(f"`{name}` cannot be in a C name", "give another with --name")
     given = arguments.parse_assignments(spec, assignments)
-    for parameter in filter(is_array, spec.signature.parameters):
+    for parameter in spec.signature.arrays:
         if given.get(parameter.name) is not None:
             raise arguments.usage_error(f"the array `{parameter.name}` comes with each call")
     header, code = output / f"{name}.h", output / f"{name}{family_of(target).export_suffix}"

@@ -136,13 +136,12 @@ class _Tester:
 
 
 def _pins(spec: Spec, assignments: Sequence[str]) -> dict[str, Any]:
-    from tilery.specfile.model import is_array
     from tilery.tools.spectest.arrangements import arrangements_of
 
     pins: dict[str, Any] = {}
     for word in assignments:
         name, _, text = word.partition("=")
-        if (parameter := spec.signature.by_name.get(name)) and is_array(parameter):
+        if (parameter := spec.signature.by_name.get(name)) and parameter.is_array:
             allowed = (*arrangements_of(parameter), *["none"] * parameter.optional)
             if text not in allowed:
                 hint = f"`{name}` can be {', '.join(allowed)}"

@@ -18,7 +18,6 @@ from tilery.plan.targets import current_target
 from tilery.runtime.compiled import CompiledKernel
 from tilery.runtime.kernel import Kernel
 from tilery.runtime.saved import from_saved_stage
-from tilery.specfile.model import is_array, names_in
 from tilery_compiler.backend import Options
 from tilery_compiler.diagnostics import CallError, did_you_mean, suggestion
 
@@ -58,7 +57,7 @@ class ASTSource:
     def _by_path(self, entries: Mapping[Any, Any]) -> Iterator[tuple[tuple[Any, ...], Any]]:
         """With each key as a parameter's name, followed by places."""
         names = self.fn.arg_names
-        known = names_in(self.fn.dispatcher.spec.signature)
+        known = self.fn.dispatcher.spec.signature.names
         for key, value in entries.items():
             first, *rest = key if isinstance(key, tuple) and key else (key,)
             name = names[first] if isinstance(first, int) and 0 <= first < len(names) else first
@@ -100,7 +99,7 @@ def _tile_arguments(source: ASTSource) -> dict[str, Any]:
     declared = source.fn.dispatcher.spec.signature.by_name
     named = {name: value for (name, *_), value in source._by_path(source.constants)}
     for (name, *_), written in source._by_path(source.signature):
-        if written != "constexpr" and (name not in declared or is_array(declared[name])):
+        if written != "constexpr" and (name not in declared or declared[name].is_array):
             named[name] = parse_dtype(name, written)
     return named
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 
 from tilery.export.planner import Export
 from tilery.frontend.signature import Parameter
-from tilery.specfile.model import is_array
 from tilery_compiler.ir.types import DType
 from tilery_compiler.terms.launcher import MARK
 from tilery_compiler.terms.status import ExportStatus
@@ -38,17 +37,17 @@ def c_types(export: Export) -> list[str]:
     """Of the op's parameters."""
     symbol = export.launcher.symbol
     return [
-        f"const struct {symbol}_{_ascii(p.name)} *" if is_array(p) else _c_type(dtype)
+        f"const struct {symbol}_{_ascii(p.name)} *" if p.is_array else _c_type(dtype)
         for p, dtype in export.parameters
     ]
 
 
 def header_text(export: Export) -> str:
     symbol, spec, is_on_device = export.launcher.symbol, export.spec, bool(export.target.devices)
-    arrays = [(p, dtype) for p, dtype in export.parameters if is_array(p)]
+    arrays = [(p, dtype) for p, dtype in export.parameters if p.is_array]
     # Names stand in comments, since any of them may be a keyword or a macro in C.
     listed = c_types(export)
-    notes = [p.name if is_array(p) else str(p) for p, _ in export.parameters]
+    notes = [p.name if p.is_array else str(p) for p, _ in export.parameters]
     lines = [f"    {kind}, /* {_inert(note)} */" for kind, note in zip(listed, notes, strict=True)]
     flags = f", {' and '.join(export.target.link_flags)}" if export.target.link_flags else ""
     kind = "source" if export.target.export_suffix == ".c" else "object"
@@ -84,7 +83,7 @@ def _structure(export: Export, parameter: Parameter, dtype: DType) -> str:
     notes = [f"{name}: {parameter.type_text}, of {dtype}; {_ROLES[parameter.access]}."]
     if parameter.default:
         notes.append(f"It is first filled with {parameter.default}.")
-    others = [p for p, _ in export.parameters if is_array(p) and p is not parameter]
+    others = [p for p, _ in export.parameters if p.is_array and p is not parameter]
     reads = parameter.access == "in"
     partners = [
         p.name for p in others if (reads and p.access == "in") or export.may_overlap(name, p.name)

@@ -26,8 +26,8 @@ from tilery.plan.samples import Sample
 from tilery.plan.scope import ScalarArgument, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, winners_for, with_tuning
-from tilery.plan.variants import Variants
-from tilery.specfile.model import OPTIONS, Formulas, Spec, Step, is_array
+from tilery.plan.variants import variants_of
+from tilery.specfile.model import OPTIONS, Formulas, Spec, Step
 from tilery_compiler.backend import Grid, Options, OutOfResources
 from tilery_compiler.backend.target import Target
 from tilery_compiler.diagnostics import CallError, CompileError, TileryError, as_error
@@ -74,7 +74,7 @@ class Export(Planner):
         self._addresses: list[Any] = []
 
         arguments = self.fixed | self._declare_parameters()
-        variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
+        variants = variants_of(spec)
         tuned = with_tuning(spec, target, arguments, self._typical)
         super().__init__(tuned, variants, target, arguments, self._checks)
         try:
@@ -111,7 +111,7 @@ class Export(Planner):
             if parameter.kind == "const" or name in self.fixed:
                 continue
             dtype = element if isinstance(element, DType) else self.fixed[str(element)]
-            if is_array(parameter):
+            if parameter.is_array:
                 arrays[name] = self._declare_array(parameter, dtype)
             else:
                 dtype = F32 if dtype.is_narrow_float else dtype

@@ -7,7 +7,6 @@ from typing import Any
 
 from tilery.frontend.signature import Parameter
 from tilery.plan.samples import Sample
-from tilery.specfile.model import is_array
 from tilery_compiler.terms import Term
 
 #: Between the arrays, so that none overlaps another.
@@ -19,7 +18,7 @@ def typical_inputs(sample: Sample, parameters: Iterable[Parameter]) -> dict[Term
     values: dict[Term, Any] = {}
     for place, parameter in enumerate(parameters, 1):
         name = parameter.name
-        if not is_array(parameter):
+        if not parameter.is_array:
             values |= {Term.input(name, kind): sample.scope[name] for kind in (int, float)}
             continue
         values |= {Term.input(f"{name}.data"): place * _APART, Term.input(f"{name}.offset"): 0}

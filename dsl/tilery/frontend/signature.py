@@ -58,6 +58,11 @@ class Parameter:
     optional: bool = False
 
     @property
+    def is_array(self) -> bool:
+        """Whether its argument is one, as a pointer's is too."""
+        return self.kind in ("array", "pointer")
+
+    @property
     def names(self) -> set[str]:
         """Its type variable and its sizes."""
         found = (self.element, *(axis.name or axis.solves for axis in self.shape))
@@ -112,6 +117,7 @@ class Signature:
             self._add(parameter)
         self.parameters = tuple(map(self._resolved, self.by_name.values()))
         self.by_name = {parameter.name: parameter for parameter in self.parameters}
+        self.arrays = tuple(parameter for parameter in self.parameters if parameter.is_array)
         #: The `out` arrays, which an op returns.
         self.outputs = {p.name: p for p in self.parameters if p.access == "out"}
         #: Each size and each type variable with its first use, in order.
@@ -131,6 +137,16 @@ class Signature:
 
     def __str__(self) -> str:
         return f"({', '.join(map(str, self.parameters))})"
+
+    @property
+    def names(self) -> list[str]:
+        """Of its parameters, sizes and type variables."""
+        return [*self.by_name, *self.sizes, *self.type_variables]
+
+    def named_outputs(self, returned: Any) -> dict[str, Any]:
+        """By name, from what an op returns: one array, a tuple of several, or None."""
+        results = [returned] if len(self.outputs) == 1 else returned or ()
+        return dict(zip(self.outputs, results, strict=True))
 
     def _dimensions(self) -> Iterator[Dimension]:
         return (dimension for parameter in self.parameters for dimension in parameter.shape)
@@ -185,8 +201,7 @@ class Signature:
         if parameter.access != "in" and kind != "array":
             hint = f"for one value, write `{parameter.access} {name}: {parameter.element}[]`"
             raise self._refuse(f"only an array can be `{parameter.access}`", span, hint)
-        is_memory = kind in ("array", "pointer")
-        if parameter.default and is_memory and parameter.access != "out":
+        if parameter.default and parameter.is_array and parameter.access != "out":
             hint = "`= none` makes it optional; only an `out` array can be filled with a value"
             raise self._refuse(f"`{name}` cannot have this default", parameter.default.span, hint)
         if len(parameter.shape) > limits.TILE_RANK:

@@ -25,6 +25,7 @@ from tilery.frontend.nodes import (
     span_of,
 )
 from tilery.frontend.signature import Dimension, Parameter, element_named
+from tilery.frontend.syntax_errors import Locate
 from tilery.language import limits
 from tilery.language.constant_arithmetic import OPERATORS
 from tilery_compiler.diagnostics import CompileError, Span
@@ -62,7 +63,7 @@ class Include:
     span: Span
 
 
-def parse(text: str, start: str, locate: parsing.Locate) -> Any:
+def parse(text: str, start: str, locate: Locate) -> Any:
     """What the `_Converter` method named `start` makes of the text."""
     return _Converter(locate).convert(parsing.parse(text, start, locate))
 
@@ -73,7 +74,7 @@ def sections(lines: Sequence[str]) -> Iterator[tuple[int, int]]:
     return pairwise(sorted({0, *starts, len(lines)}))
 
 
-def parse_section(lines: Sequence[str], offset: int, locate: parsing.Locate) -> list[Any]:
+def parse_section(lines: Sequence[str], offset: int, locate: Locate) -> list[Any]:
     """The items in some lines of a file, of which `offset` more come before."""
     items: list[Any] = parse(
         "\n".join(lines), "file", lambda line, *rest: locate(line + offset, *rest)
@@ -81,7 +82,7 @@ def parse_section(lines: Sequence[str], offset: int, locate: parsing.Locate) -> 
     return items
 
 
-def parse_file(text: str, locate: parsing.Locate) -> list[Any]:
+def parse_file(text: str, locate: Locate) -> list[Any]:
     """Section by section, so that after an edit the trees of the others are found again."""
     lines = text.split("\n")
     if len(text) <= limits.FILE_TOKENS:
@@ -95,7 +96,7 @@ def parse_file(text: str, locate: parsing.Locate) -> list[Any]:
 class _Converter:
     """Has a method for each rule of the grammar, which takes its span and converted children."""
 
-    def __init__(self, locate: parsing.Locate) -> None:
+    def __init__(self, locate: Locate) -> None:
         self._locate = locate
 
     def convert(self, tree: Tree[Token] | Token | None) -> Any:
@@ -153,7 +154,7 @@ class _Converter:
         self, _: Span, mode: str | None, typed: Parameter, default: ast.expr | None
     ) -> Parameter:
         is_none = isinstance(default, ast.Constant) and default.value is None
-        optional = is_none and typed.kind in ("array", "pointer")
+        optional = is_none and typed.is_array
         value = None if default is None or optional else Expression.of_node(default)
         return replace(typed, access=mode or "in", default=value, optional=optional)
 

@@ -21,7 +21,7 @@ from tilery.plan.plan import CallFrame, Plan
 from tilery.plan.planner import plan_call
 from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.settings import current_settings, device_target, launch_target
-from tilery.plan.variants import Variant, Variants, explain, is_explaining
+from tilery.plan.variants import Variant, Variants, explain, is_explaining, variants_of
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import Grid
 from tilery_compiler.backend.target import Target, target_named
@@ -58,6 +58,8 @@ class Call(NamedTuple):
 
 
 class Dispatcher:
+    """Finds or makes the plan of each call of one op or bare kernel."""
+
     ignores_autograd = False
 
     def __init__(self, spec: Spec, variants: Variants | None = None) -> None:
@@ -65,11 +67,10 @@ class Dispatcher:
         self.spec = spec
         self._positional = spec.positional
         self._scalars = frozenset(p.name for p in spec.signature.parameters if p.kind == "scalar")
-        #: The scalars that no plan has read so far. Their values stay out of the plans' keys.
+        #: The scalars whose values no plan has depended on so far. Those stay out of the keys.
         self.unread = self._scalars
         self._lock = new_lock()
-        kernels = (step.kernel for step in spec.steps)
-        self._start({k: Variants(k) if variants is None else variants for k in kernels})
+        self._start(variants_of(spec) if variants is None else {spec.steps[0].kernel: variants})
 
     def _start(self, variants: dict[AnyKernel, Variants]) -> None:
         self.variants, self.settings = variants, current_settings()

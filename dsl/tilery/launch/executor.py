@@ -13,7 +13,7 @@ from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery.launch import moves
 from tilery.plan.evaluation import Evaluation
-from tilery.plan.inspection import describe
+from tilery.plan.inspection import attach_layouts
 from tilery.plan.plan import CallFrame, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
 from tilery_compiler.backend import Grid
@@ -51,7 +51,7 @@ def execute(
         else:
             variant, arguments = action.prepare(frame)
             if action.inspected:
-                describe(arguments, action.inspected, written)
+                attach_layouts(arguments, action.inspected, written)
             if stand_in:
                 work.append(partial(stand_in, action, variant, arguments))
             else:

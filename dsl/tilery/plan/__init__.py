@@ -6,4 +6,6 @@ specializer.py  what the compiler is told about the arguments; variants.py lower
 outputs.py      fills for outputs that may stay unwritten; overlap.py finds inputs to copy
 schedules.py    the steps of a declared kernel; evaluation.py runs its oracle instead
 derivatives.py  its derived gradients, as specs
+targets.py      which target runs a call; settings.py and options.py read what else is set
+samples.py      a call made up from a test case, for tools; dry_run.py plans one without arrays
 """

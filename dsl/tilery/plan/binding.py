@@ -26,7 +26,6 @@ from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Dimension, Parameter, Signature
 from tilery.plan.checks import CallChecks
 from tilery.plan.scope import ScalarArgument, Scope, View
-from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.core import Number
 from tilery_compiler.ir.types import DType, Shape
@@ -71,7 +70,7 @@ class Binding:
     def define_defaults(self) -> None:
         """Gives values to the names that nothing else has given one."""
         for parameter in self.signature.parameters:
-            if parameter.default and not is_array(parameter):
+            if parameter.default and not parameter.is_array:
                 self.scope.define_all({parameter.name: parameter.default})
         self._define_what_is_absent()
         for name, allowed in self._types.items():
@@ -91,7 +90,7 @@ class Binding:
                 self._check_leading_axes(parameter, axis, sizes)
                 self._check_size(parameter, axis, sizes, self.size(axis.name))
         for parameter in self.signature.parameters:
-            if not is_array(parameter) and parameter.name not in self.scope:
+            if not parameter.is_array and parameter.name not in self.scope:
                 raise self.missing(parameter.name)
         self._check_constants(overridden)
         for name in self.signature.sizes:
@@ -180,7 +179,7 @@ class Binding:
 
     def _admit(self, name: str, value: Any) -> None:
         parameter = self.signature.by_name.get(name)
-        if parameter and is_array(parameter):
+        if parameter and parameter.is_array:
             if isinstance(value, View):
                 self.passed[name] = value
             elif value is not None or not (parameter.optional or parameter.access == "out"):

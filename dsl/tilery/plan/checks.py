@@ -10,7 +10,7 @@ from tilery.arrays.values import MAX_SIZE, as_grid, as_size
 from tilery_compiler.backend import MAX_GRID, Grid
 from tilery_compiler.diagnostics import CallError, Span
 from tilery_compiler.ir.types import DType
-from tilery_compiler.terms import Term, Value, all_of, any_of, negated
+from tilery_compiler.terms import Symbolic, Term, all_of, any_of, negated
 from tilery_compiler.terms.status import ExportStatus
 
 
@@ -19,7 +19,7 @@ class CallChecks:
 
     def __init__(self) -> None:
         #: In order, each with what an exported function returns if it does not hold.
-        self.deferred: dict[Value, ExportStatus] = {}
+        self.deferred: dict[Symbolic, ExportStatus] = {}
 
     def fails(self, condition: Any, status: ExportStatus) -> bool:
         """Whether it is known not to hold, so that the caller must raise."""

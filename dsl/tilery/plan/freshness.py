@@ -34,7 +34,7 @@ _PURE = frozenset(id(getattr(builtins, name)) for name in _PURE_NAMES.split())
 
 
 class SourceWatch:
-    """The values that compiled code was made from."""
+    """The Python values that compiled code was made from."""
 
     def __init__(self) -> None:
         self._reads: dict[tuple[int, str], Dependency] = {}

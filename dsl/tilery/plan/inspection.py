@@ -22,7 +22,9 @@ class Inspected(NamedTuple):
     is_blank: bool
 
 
-def describe(arguments: list[Any], arrays: Sequence[Inspected], written: dict[int, Array]) -> None:
+def attach_layouts(
+    arguments: list[Any], arrays: Sequence[Inspected], written: dict[int, Array]
+) -> None:
     """`written` has, by slot, the elements of blank arrays that a call has written so far."""
     for place, slot, layout, is_blank in arrays:
         if is_blank and slot not in written:

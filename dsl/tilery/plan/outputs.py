@@ -21,15 +21,15 @@ from tilery.plan.evaluation import Evaluation
 from tilery.plan.plan import Allocation, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
 from tilery_compiler.analysis.coverage import Box, Gaps, gaps
-from tilery_compiler.analysis.footprints import FootprintAnalysis, WriteSet
-from tilery_compiler.backend import FIRST_STAGE, Grid
+from tilery_compiler.analysis.write_sets import WriteSet, WriteSetAnalysis
+from tilery_compiler.backend import Grid
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, Source, Span
 from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.parser import parse_function
 from tilery_compiler.ir.printer import print_function
 
-_analyses: WeakKeyDictionary[Variant, FootprintAnalysis] = WeakKeyDictionary()
+_analyses: WeakKeyDictionary[Variant, WriteSetAnalysis] = WeakKeyDictionary()
 
 
 def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
@@ -48,14 +48,14 @@ def guard_new_arrays(plan: Plan, signature: Signature, first_slot: int) -> None:
             stored[slot].is_exact = False
     for launch in plan.launches:
         pointers = [pointer for pointer in launch.pointers if pointer.slot in blank]
-        footprints = _footprints(launch) if pointers else {}
+        write_sets = _write_sets(launch) if pointers else {}
         for pointer in pointers:
-            early, sure = footprints[pointer.place].before_reads, stored[pointer.slot].boxes
+            early, sure = write_sets[pointer.place].before_reads, stored[pointer.slot].boxes
             if early is not None and _gaps(sure + early, blank[pointer.slot]) != Gaps(0):
                 zeroed.add(pointer.slot)
         for pointer in pointers:
-            stored[pointer.slot].boxes += footprints[pointer.place].boxes
-            stored[pointer.slot].is_exact &= footprints[pointer.place].is_exact
+            stored[pointer.slot].boxes += write_sets[pointer.place].boxes
+            stored[pointer.slot].is_exact &= write_sets[pointer.place].is_exact
 
     for slot, allocation in blank.items():
         found = _gaps(stored[slot].boxes, allocation)
@@ -73,10 +73,10 @@ def _gaps(boxes: list[Box], allocation: Allocation) -> Gaps | None:
     return gaps(boxes, math.prod(layout.shape), layout.dtype.size)
 
 
-def _footprints(launch: PlannedLaunch) -> dict[int, WriteSet]:
+def _write_sets(launch: PlannedLaunch) -> dict[int, WriteSet]:
     variant = launch.variant()
     if variant not in _analyses:
-        _analyses[variant] = FootprintAnalysis(_write_slice(variant))
+        _analyses[variant] = WriteSetAnalysis(_write_slice(variant))
     return _analyses[variant](launch.grid, launch.fixed_arguments)
 
 
@@ -87,9 +87,7 @@ def _write_slice(variant: Variant) -> Function:
         return parse_function(Source("write slice", data.decode()))
     from tilery_compiler.passes.slicing import write_slice
 
-    function = variant.compilation.artifact(FIRST_STAGE)
-    assert isinstance(function, Function)
-    function = write_slice(function)
+    function = write_slice(variant.compilation.function())
     disk.put(key, print_function(function, debug_info=False).encode())
     return function
 

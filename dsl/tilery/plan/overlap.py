@@ -15,9 +15,7 @@ from tilery.frontend.signature import Signature
 from tilery.plan.evaluation import Evaluation
 from tilery.plan.plan import CallFrame, Fill, Plan, PlannedLaunch
 from tilery.plan.scope import View
-from tilery_compiler.backend import FIRST_STAGE
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.ir.core import Function
 
 #: The verdicts that a plan remembers, each for some distances between its arrays.
 _VERDICTS_KEPT = 256
@@ -93,8 +91,7 @@ def _reads_first(
     from tilery_compiler.analysis.dependence import reads_before_writing
     from tilery_compiler.passes.arrays import with_pointers
 
-    function = launch.variant().compilation.artifact(FIRST_STAGE)
-    assert isinstance(function, Function)
+    function = launch.variant().compilation.function()
     pointers, fixed = {pointer.place for pointer in launch.pointers}, launch.fixed_arguments
     known = {n: int(x) for n, x in fixed.items() if isinstance(x, int) and n not in pointers}
     known |= dict.fromkeys(sources, 0) | dict.fromkeys(targets, distance)

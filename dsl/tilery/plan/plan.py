@@ -48,6 +48,8 @@ class Copy(NamedTuple):
 
 
 class PointerArgument(NamedTuple):
+    """The array in `slot` as the argument at `place`. Its bytes count from its address."""
+
     name: str
     place: int
     slot: int
@@ -59,6 +61,8 @@ class PointerArgument(NamedTuple):
 
 @dataclass
 class PlannedLaunch:
+    """One launch of a plan, with all that is the same in each of its calls."""
+
     variants: Variants
     target: str
     options: Options

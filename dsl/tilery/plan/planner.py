@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -32,7 +32,7 @@ from tilery.plan.scope import ScalarArgument, Scope, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import as_target, fitted, with_tuning
 from tilery.plan.variants import Variants
-from tilery.specfile.model import Spec, Step, is_array, names_in
+from tilery.specfile.model import Spec, Step
 from tilery_compiler.backend import Grid
 from tilery_compiler.backend.target import Target
 from tilery_compiler.diagnostics import CallError, SpecError
@@ -75,7 +75,7 @@ class _MustBeCopied(Exception):
 class Planner(ABC):
     """Subclasses say what becomes of each allocation, fill and launch."""
 
-    #: Whether what it plans is for any sizes and strides, so that a schedule's conditions may fail.
+    #: Set for an export, whose one plan serves all sizes and so must test a schedule's conditions.
     _serves_all_calls = False
 
     def __init__(
@@ -111,8 +111,9 @@ class Planner(ABC):
         return number
 
     def _walk(self) -> None:
+        """Binds and checks the op's own signature, and then plans each step."""
         spec, op = self._spec, self._op
-        arrays = list(filter(is_array, spec.signature.parameters))
+        arrays = spec.signature.arrays
         for parameter in arrays:
             is_made = parameter.access == "out" and not spec.is_bare
             if not (parameter.name in op.passed or parameter.optional or is_made):
@@ -188,7 +189,7 @@ class Planner(ABC):
     def _plan_step(self, step: Step, outer: Scope) -> None:
         """`outer` has the names of the op, or of the declared kernel that the step comes from."""
         launch, kernel = step.launches[self._device], step.kernel
-        arrays = list(filter(is_array, kernel.parameters))
+        arrays = kernel.signature.arrays
         self._make_viewed_scratch(step, arrays, outer)
         binding = self._step_binding(step, arrays, outer)
         strides_passed = self._define_step_names(step, binding, outer)
@@ -236,7 +237,7 @@ class Planner(ABC):
 
         # The schedule's scratch must not meet the op's other names.
         own = Scope()
-        for name in names_in(binding.signature):
+        for name in binding.signature.names:
             own.define(name, partial(binding.scope.entry, name))
         stated = step.launches[self._device].options.items()
         options = {n: Expression(e.evaluate(binding.scope), e.span) for n, e in stated}
@@ -257,7 +258,7 @@ class Planner(ABC):
             for axis, size in step.launches[self._device].tiles.items()
         }
 
-    def _step_binding(self, step: Step, arrays: list[Parameter], outer: Scope) -> Binding:
+    def _step_binding(self, step: Step, arrays: Sequence[Parameter], outer: Scope) -> Binding:
         """With those of the `arrays` that exist already."""
         names = ChainMap[str, Any]({"flatten": self._flatten}, outer)  # type: ignore[arg-type]
         sources = {
@@ -268,7 +269,7 @@ class Planner(ABC):
         }
         return Binding(step.kernel.name, step.kernel.signature, sources, {}, self._checks)
 
-    def _make_viewed_scratch(self, step: Step, arrays: list[Parameter], outer: Scope) -> None:
+    def _make_viewed_scratch(self, step: Step, arrays: Sequence[Parameter], outer: Scope) -> None:
         """A step may flatten scratch that it makes itself, which must then be made first."""
         new = [p for p in arrays if step.array_for(p) not in outer]
         if viewed := {step.array_for(p) for p in new if step.flattens(p)}:
@@ -312,7 +313,7 @@ class Planner(ABC):
             strides_passed.add((array.slot, range(len(array.layout.shape))[axis]))
             return array.layout.strides[axis]
 
-        for parameter in filter(is_array, step.kernel.parameters):
+        for parameter in step.kernel.signature.arrays:
             scope.define(parameter.name, partial(self._step_array, step, binding, parameter, outer))
         functions = {"stride": stride, "flatten": self._flatten}
         for name, formula in step.bind.items():
@@ -380,7 +381,7 @@ class _CallPlanner(Planner):
             plan.results.append(view.slot if view else None)
         passed = (op.passed[name] for name in op.signature.by_name if name in op.passed)
         plan.first_array = next((view.slot for view in passed), None)
-        plan.known = {n: op.scope[n] for n in names_in(op.signature) if n not in self._given}
+        plan.known = {n: op.scope[n] for n in op.signature.names if n not in self._given}
         if not self._spec.is_bare:
             guard_new_arrays(plan, op.signature, len(self._given))
             plan.overwritten = OverlapCheck(plan, op.signature, op.passed)

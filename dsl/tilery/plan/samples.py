@@ -14,7 +14,7 @@ from tilery.arrays.layout import Layout
 from tilery.frontend.signature import Parameter
 from tilery.plan.binding import Binding
 from tilery.plan.scope import Scope, View
-from tilery.specfile.model import Formulas, Spec, is_array
+from tilery.specfile.model import Formulas, Spec
 from tilery_compiler.diagnostics import CallError, SpecError
 from tilery_compiler.ir.types import BOOL, F32, Array, DType
 from tilery_compiler.system import HOST
@@ -38,7 +38,7 @@ class Sample:
             from_case.set(name, value)
         from_case.define_all(case)
         stated = dict(given if self.arrays else from_case)
-        array_names = {p.name for p in signature.parameters if is_array(p)}
+        array_names = {p.name for p in signature.arrays}
         #: All that a call needs but the arrays.
         self.values = {name: v for name, v in stated.items() if name not in array_names}
 
@@ -48,8 +48,8 @@ class Sample:
         #: The arrays that are to be made up.
         self.random = [
             p
-            for p in signature.parameters
-            if is_array(p) and p.name not in views and (spec.is_bare or p.access != "out")
+            for p in signature.arrays
+            if p.name not in views and (spec.is_bare or p.access != "out")
             if not p.optional or stated.get(p.name, not self.arrays)
         ]
         self._optional_outputs = [
@@ -91,7 +91,7 @@ class Sample:
     @property
     def has_gradient(self) -> bool:
         """Whether the spec has a `backward`, and this call both reads and writes floats."""
-        arrays = filter(is_array, self._spec.signature.parameters)
+        arrays = self._spec.signature.arrays
         floats = {p.access for p in arrays if self._binding.dtype(p.element).is_float}
         return bool(self._spec.backward and floats - {"in"} and floats - {"out"})
 
@@ -148,7 +148,7 @@ def backward_sample(
         if prefix + name in theirs and theirs[prefix + name].access != "out"
     }
     for name in spec.saved_for_backward:
-        is_memory = name in ours and is_array(ours[name])
+        is_memory = name in ours and ours[name].is_array
         given[name] = arrays.get(name) if is_memory else forward.scope[name]
     sample = Sample(spec.backward, forward.device, given, {})
     for parameter in (p for p in theirs.values() if p.access != "in"):

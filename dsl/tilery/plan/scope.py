@@ -31,7 +31,7 @@ class View:
 
 @dataclass
 class ScalarArgument:
-    """A caller's scalar. Until an expression reads it, a plan holds for all with its `facts`."""
+    """A caller's scalar. Until an expression reads it, the plan serves other values too."""
 
     slot: int
     value: Any

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilery.frontend.expressions import Expression
 from tilery.plan.binding import Binding
-from tilery.specfile.model import OPTIONS, Formulas, Spec, Tune, Winner, is_array
+from tilery.specfile.model import OPTIONS, Formulas, Spec, Tune, Winner
 from tilery_compiler.backend import Options
 from tilery_compiler.backend.target import Target, target_named
 from tilery_compiler.diagnostics import CallError
@@ -74,7 +74,7 @@ def with_tuning(
 def _applies(tuned: Spec, winner: Winner, tune: Tune, device: str, given: Mapping[str, Any]) -> Any:
     binding = Binding(tuned.name, tuned.signature, given, tuned.types)
     scope = binding.scope
-    for parameter in filter(is_array, tuned.signature.parameters):
+    for parameter in tuned.signature.arrays:
         is_absent = parameter.optional and parameter.name not in binding.passed
         scope.set(parameter.name, None if is_absent else parameter.name)
     scope.define_all(tuned.constants(device))

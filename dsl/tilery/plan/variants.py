@@ -25,6 +25,7 @@ from tilery.frontend.ir_kernel import IRKernel
 from tilery.frontend.python_kernel import AnyKernel, PythonKernel
 from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.freshness import Indescribable, SourceWatch, ValueDescriber
+from tilery.specfile.model import Spec
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.backend import FIRST_STAGE, Executable, Options
 from tilery_compiler.backend.target import target_named
@@ -128,10 +129,8 @@ class Variants:
         dependencies = Dependencies()
         given = {FIRST_STAGE: partial(lowered, dependencies)}
         compilation = compile_from(given)
-        function = compilation.artifact(FIRST_STAGE)
-        assert isinstance(function, Function)
+        written = written_by(compilation.function())
         self.watch.add(dependencies, dependencies.definitions)
-        written = written_by(function)
         if note_key:
             with suppress(Indescribable):
                 trail = describer.trail(dependencies)
@@ -182,6 +181,11 @@ class Variants:
 
         fewest = min(map(differences, self._made.values()), key=len)
         explain(self.kernel.name, "; ".join(fewest) or "a constant is another object")
+
+
+def variants_of(spec: Spec) -> dict[AnyKernel, Variants]:
+    """New ones for each of its kernels."""
+    return {step.kernel: Variants(step.kernel) for step in spec.steps}
 
 
 def front_end_digest() -> str:

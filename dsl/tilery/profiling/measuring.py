@@ -79,7 +79,7 @@ def measure(
         compilation, variants[id(launch)] = variant.compilation, variant
         probes[id(launch)] = profiler.probe(compilation.artifact, compilation.options)
         if is_timed:
-            counted = CountedKernel(_optimized(variant))
+            counted = CountedKernel(compilation.function("optimized"))
             code = Compilation(
                 profiler.target, {"optimized": counted.function}, compilation.options
             )
@@ -100,7 +100,7 @@ def measure(
     kernels = [
         KernelRun(
             *(launch.variants.kernel.name, launch.variants.origin.span),
-            *(_optimized(variants[id(launch)]), math.prod(launch.grid)),
+            *(variants[id(launch)].compilation.function("optimized"), math.prod(launch.grid)),
             *(_schedule(call.plan, launch), probes[id(launch)].reading()),
             *(times.get(id(launch), 0.0), works[id(launch)]),
         )
@@ -158,12 +158,6 @@ def _as_on_device(array: Array) -> Array:
     copy = flat.reshape(array.shape, order="F" if np.isfortran(array) else "C")
     copy[...] = array
     return copy
-
-
-def _optimized(variant: Variant) -> Function:
-    function = variant.compilation.artifact("optimized")
-    assert isinstance(function, Function)
-    return function
 
 
 def _schedule(plan: Plan, launch: PlannedLaunch) -> list[tuple[str, Span]]:

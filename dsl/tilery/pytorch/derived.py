@@ -8,17 +8,17 @@ from typing import Any
 import torch
 
 from tilery.plan.derivatives import Derivative, derivative_of
-from tilery.pytorch.gradients import AutogradRule, Call
+from tilery.pytorch.gradients import AutogradRule, NamedCall
 from tilery.pytorch.schema import Schema, specialized
 from tilery.pytorch.shapes import Shapes
 from tilery.runtime.op import Op
-from tilery.specfile.model import Spec, names_in
+from tilery.specfile.model import Spec
 
 
 class DerivedGradients:
     """As `AutogradRule`. `operators` gives an op as PyTorch knows it."""
 
-    def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], Call]) -> None:
+    def __init__(self, spec: Spec, schema: Schema, operators: Callable[[Op], NamedCall]) -> None:
         self._spec, self._schema, self._operators = spec, schema, operators
         self._made: dict[Derivative, AutogradRule] = {}
         self._forwards: dict[Derivative, Op] = {}
@@ -69,12 +69,12 @@ class DerivedGradients:
         return ctx.gradient.backward(ctx, *grads)
 
 
-def _in_stages(derivative: Derivative, operators: Callable[[Op], Call]) -> Call:
+def _in_stages(derivative: Derivative, operators: Callable[[Op], NamedCall]) -> NamedCall:
     """One operator after another, so that autograd can follow each."""
     path = derivative.path
     ops = [Op(x, path, {path.name: derivative.text}, x.name) for x in derivative.stages]
     # Registered now, since a compiled graph from PyTorch's cache may name them.
-    stages = [(operators(op), names_in(op.dispatcher.spec.signature)) for op in ops]
+    stages = [(operators(op), op.dispatcher.spec.signature.names) for op in ops]
 
     def call(named: dict[str, Any]) -> dict[str, Any]:
         known = dict(named)

@@ -26,7 +26,7 @@ from tilery.pytorch.direct import DirectPullback, Tensors, picker
 from tilery.pytorch.gradients import AutogradRule, Kept, OperatorPullback, refuse_lost_gradients
 from tilery.pytorch.operators import operators_of
 from tilery.runtime.op import Op
-from tilery.specfile.model import Spec, is_array
+from tilery.specfile.model import Spec
 
 _TENSORS = (torch.Tensor, torch.nn.Parameter)
 _UNCHANGING = (NoneType, int, float, str, np.number, torch.dtype)
@@ -212,7 +212,7 @@ class _CallPlan:
     def _named(self, values: tuple[Any, ...]) -> dict[str, Any]:
         """The arguments as the operator would get them."""
         parameters = self._op.dispatcher.spec.signature.parameters
-        arrays = {parameter.name for parameter in parameters if is_array(parameter)}
+        arrays = {parameter.name for parameter in parameters if parameter.is_array}
         return {
             name: value if name in arrays else as_constant(name, value)
             for name, value in zip(self._names, values, strict=True)

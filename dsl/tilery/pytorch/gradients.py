@@ -15,11 +15,11 @@ from tilery.pytorch.schema import Schema, implied_by_arrays
 from tilery.pytorch.shapes import Shapes
 from tilery.runtime.op import Op
 from tilery.runtime.pullbacks import allocating, summed_to
-from tilery.specfile.model import GRADIENT, Spec, is_array
+from tilery.specfile.model import GRADIENT, Spec
 from tilery_compiler.diagnostics import CallError
 
 #: Takes arguments by name, and gives the `out` arrays by name.
-Call: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
+NamedCall: TypeAlias = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def refuse_lost_gradients(spec: Spec, named: Mapping[str, Any], mutated: Collection[str]) -> None:
@@ -68,12 +68,12 @@ class AutogradRule:
     `call` is the backward op as PyTorch knows it.
     """
 
-    def __init__(self, spec: Spec, schema: Schema, call: Call) -> None:
+    def __init__(self, spec: Spec, schema: Schema, call: NamedCall) -> None:
         assert spec.backward
         self._spec, self._schema, self.prefix = spec, schema, spec.gradient_prefix
         self.backward_spec, self.call = spec.backward, call
         saved, declared = spec.saved_for_backward, spec.signature.by_name
-        self.saved = [name for name in saved if name in declared and is_array(declared[name])]
+        self.saved = [name for name in saved if name in declared and declared[name].is_array]
         implied = implied_by_arrays(spec.backward)
         self._values = [name for name in saved if name not in self.saved and name not in implied]
         #: The saved tensors and then the incoming gradients.

@@ -24,7 +24,6 @@ from tilery.pytorch.shapes import Example, Shapes
 from tilery.runtime.autotuning import Autotuner
 from tilery.runtime.decorators import Heuristics
 from tilery.runtime.kernel import Kernel
-from tilery.specfile.model import is_array
 from tilery_compiler.diagnostics import CallError, CompileError
 
 Named = dict[str, Any]
@@ -82,7 +81,7 @@ def _known(token: str, given: Named) -> Named:
 def _declared(token: str) -> tuple[tuple[tuple[str, Any], ...], tuple[str, ...]]:
     kernel = _innermost(object_of(token))
     signature = kernel.dispatcher.spec.signature
-    fixed = (p for p in signature.parameters if p.default and not (is_array(p) or p.default.names))
+    fixed = (p for p in signature.parameters if p.default and not (p.is_array or p.default.names))
     defaults = {p.name: p.default.evaluate({}) for p in fixed if p.default}
     defaults |= {p.name: p.default for p in getattr(kernel, "params", ()) if p.has_default}
     numbers = tuple(pair for pair in defaults.items() if isinstance(pair[1], int | float))

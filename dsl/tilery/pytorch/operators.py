@@ -19,7 +19,7 @@ from tilery.arrays.kinds import kind_of
 from tilery.arrays.tracing import is_autocasting
 from tilery.pytorch.autocast import promoted
 from tilery.pytorch.derived import DerivedGradients
-from tilery.pytorch.gradients import AutogradRule, Call, refuse_lost_gradients
+from tilery.pytorch.gradients import AutogradRule, NamedCall, refuse_lost_gradients
 from tilery.pytorch.schema import Schema
 from tilery.pytorch.shapes import Example, Shapes, require_one_device
 from tilery.pytorch.transforms import is_under_grad_transform, opaque, transformable
@@ -85,9 +85,7 @@ class Operators:
 
     def run(self, named: dict[str, Any]) -> dict[str, Any]:
         """As `outputs_of`, unseen by PyTorch."""
-        results = self.op.run_directly((), named)
-        results = (results,) if len(self.outputs) == 1 else results or ()
-        return dict(zip(self.outputs, results, strict=True))
+        return self.spec.signature.named_outputs(self.op.run_directly((), named))
 
     def dry_run(self, named: Mapping[str, Any]) -> None:
         """Raises what the call would, without running it."""
@@ -144,7 +142,7 @@ class Operator:
         return _as_returned([shapes.maker(name)() for name in self.schema.returned])
 
 
-def _registered(op: Op) -> Call:
+def _registered(op: Op) -> NamedCall:
     (operators := operators_of(op)).variant(())
     return operators.outputs_of
 

@@ -18,7 +18,7 @@ import torch
 from tilery.arrays.values import as_constant
 from tilery.frontend.type_names import DTYPES_BY_NAME
 from tilery.plan.options import stream_handle
-from tilery.specfile.model import Spec, is_array
+from tilery.specfile.model import Spec
 
 SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _OTHERS = "others"
@@ -37,7 +37,7 @@ class Schema:
         # A signature does not say whether a raw pointer is written.
         changed = [p.name for p in parameters if p.access == "inout" or p.kind == "pointer"]
         self.mutated = [*changed, *passed]
-        inputs = [p for p in parameters if is_array(p) and p.access != "out"]
+        inputs = [p for p in parameters if p.is_array and p.access != "out"]
         self.required = [p.name for p in inputs if not p.optional] + list(passed)
         self.arrays = [p.name for p in inputs] + list(passed)
         self.names = [
@@ -94,8 +94,8 @@ class Schema:
 
 def implied_by_arrays(spec: Spec) -> set[str]:
     """The sizes and types that the arrays of every call give."""
-    required = (p for p in spec.signature.parameters if p.access != "out" and not p.optional)
-    return {name for parameter in filter(is_array, required) for name in parameter.names}
+    required = (p for p in spec.signature.arrays if p.access != "out" and not p.optional)
+    return {name for parameter in required for name in parameter.names}
 
 
 def _decoded(entries: dict[str, Any]) -> Any:

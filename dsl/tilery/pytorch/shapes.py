@@ -21,7 +21,7 @@ from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.targets import current_target
 from tilery.plan.tuned import fitted
 from tilery.pytorch.schema import SYMBOLS
-from tilery.specfile.model import Spec, is_array
+from tilery.specfile.model import Spec
 from tilery_compiler.backend.target import GPU_FAMILY, family_of
 from tilery_compiler.diagnostics import CallError
 
@@ -39,7 +39,7 @@ class Shapes:
 
     def __init__(self, spec: Spec, named: Mapping[str, Any]) -> None:
         signature = spec.signature
-        arrays = {p.name: p for p in signature.parameters if is_array(p)}
+        arrays = {p.name: p for p in signature.arrays}
         tensors = {name: named[name] for name in arrays if name in named}
         self._device = next((t.device for t in tensors.values()), torch.device("cpu"))
         given = {

@@ -35,17 +35,15 @@ from tilery.runtime.compiled import CompiledKernel, GridLike
 from tilery.runtime.decorators import Config, Decorated, Hook, Named, parameters_of
 from tilery.runtime.decorators import Heuristics as Heuristics  # Stored pickles find it here.
 from tilery.runtime.kernel import Kernel
-from tilery.runtime.overlapping import finish_together, postponing
+from tilery.runtime.postponing import finish_together, postponing
 from tilery.runtime.snapshots import Snapshots
 from tilery.runtime.timing import repeated
 from tilery.runtime.tuner import Tuner
 from tilery_compiler.analysis.memory import MemoryAnalysis
-from tilery_compiler.backend import FIRST_STAGE
 from tilery_compiler.backend.devices import DeviceExecutable
 from tilery_compiler.backend.target import CHECKED, target_named
 from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, TileryError, did_you_mean
-from tilery_compiler.ir.core import Function
 from tilery_compiler.ir.ops import WRITERS, writes_by_assembly
 from tilery_compiler.ir.types import Array, float_info
 from tilery_compiler.settings import flag
@@ -443,8 +441,7 @@ def _writes_by_address(compiled: object) -> bool:
     """Whether it writes through a pointer made from an integer, as from a table of addresses."""
     if not isinstance(compiled, CompiledKernel):
         return False
-    function = compiled._variant.compilation.artifact(FIRST_STAGE)
-    assert isinstance(function, Function)
+    function = compiled._variant.compilation.function()
     origins = MemoryAnalysis(function).origins
     return any(
         writes_by_assembly(op) or (op.kind in WRITERS and None in origins(op.args[0]))

@@ -12,11 +12,10 @@ from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.variants import Variant, Variants
 from tilery_compiler.backend import Options
 from tilery_compiler.driver import Compilation
-from tilery_compiler.ir.core import Promise
 
 GridLike: TypeAlias = Sequence[int] | Callable[[dict[str, Any]], Sequence[int]]
 #: Takes a grid, and gives the function that takes the arguments.
-Launcher: TypeAlias = Callable[[GridLike], Callable[..., None]]
+GridLauncher: TypeAlias = Callable[[GridLike], Callable[..., None]]
 #: `.get()` of its argument gives a dict about the launch.
 LaunchHook: TypeAlias = Callable[[SimpleNamespace], object]
 
@@ -32,7 +31,11 @@ class CompiledKernel:
     launch_exit_hook: ClassVar[LaunchHook | None] = None
 
     def __init__(
-        self, name: str, variant: Variant, options: Options, launcher: Callable[[Variant], Launcher]
+        self,
+        name: str,
+        variant: Variant,
+        options: Options,
+        launcher: Callable[[Variant], GridLauncher],
     ) -> None:
         self.name, self._variant, self._options = name, variant, options
         self._make_launcher = launcher
@@ -46,7 +49,7 @@ class CompiledKernel:
         return self._launcher(grid)
 
     @cached_property
-    def _launcher(self) -> Launcher:
+    def _launcher(self) -> GridLauncher:
         return self._make_launcher(self._variant)
 
     @property
@@ -120,18 +123,9 @@ def _allows(assumed: Any, actual: Any) -> bool:
     if type(assumed) is not type(actual):
         return False
     if isinstance(assumed, Runtime):
-        return assumed.element == actual.element and implies(actual.promise, assumed.promise)
+        return assumed.element == actual.element and bool(actual.promise.implies(assumed.promise))
     if isinstance(assumed, Shaped):
         return _allows(tuple(vars(assumed).values()), tuple(vars(actual).values()))
     if isinstance(assumed, tuple):
         return len(assumed) == len(actual) and all(map(_allows, assumed, actual))
     return identity(assumed) == identity(actual)
-
-
-def implies(known: Promise, wanted: Promise) -> bool:
-    return (
-        known.multiple_of % wanted.multiple_of == 0
-        and known.distinct >= wanted.distinct
-        and (wanted.low is None or (known.low is not None and known.low >= wanted.low))
-        and (wanted.high is None or (known.high is not None and known.high <= wanted.high))
-    )

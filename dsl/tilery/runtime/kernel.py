@@ -22,9 +22,9 @@ from tilery.plan.plan import Plan
 from tilery.plan.targets import current_target
 from tilery.plan.variants import Policy, Variant, Variants
 from tilery.runtime import interception
-from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, Pinned
+from tilery.runtime.compiled import CompiledKernel, GridLauncher, GridLike, Pinned
 from tilery.runtime.launch_hooks import announced, has_hooks, stays_without_hooks
-from tilery.runtime.overlapping import finish
+from tilery.runtime.postponing import finish
 
 
 class KernelInterface:
@@ -87,6 +87,7 @@ class Kernel(KernelInterface):
 
     @cached_property
     def _indexed(self) -> Entry:
+        """For `kernel[grid](...)`, which PyTorch may be tracing. `_direct` is for `run`."""
         return self._shortcuts.entry(self._launch_indexed)
 
     @cached_property
@@ -168,7 +169,7 @@ class Kernel(KernelInterface):
         plan.compiled[variant] = compiled
         return compiled
 
-    def _launcher_of(self, variant: Variant) -> Launcher:
+    def _launcher_of(self, variant: Variant) -> GridLauncher:
         """Takes all arguments, or all but the constants, which are fixed in any case."""
         dispatcher, entries = self._new_dispatcher(variant), variant.specialization
         fixed = {name: e for name, e in entries.items() if not any(runtime_leaves([e]))}

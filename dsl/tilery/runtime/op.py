@@ -44,6 +44,7 @@ class Op:
         self._path, self._texts, self._kernel = path, texts, kernel
         self._backward_ops: dict[object, Op] = {}
         self._shortcuts = Shortcuts(self.dispatcher, stays_without_hooks)
+        # Both replay a recorded call. Failing that, only the first asks if PyTorch must see it.
         self._called, self._direct = map(self._shortcuts.entry, (self._call, self._run_planned))
 
     def __repr__(self) -> str:
@@ -74,9 +75,8 @@ class Op:
         spec, named = self.dispatcher.spec, self.dispatcher.by_name(args, kwargs)
         known = self.dispatcher.prepare(args, kwargs).plan.known
         results = self.run_directly(args, kwargs)
-        outputs = spec.signature.outputs
-        made = zip(outputs, results if len(outputs) > 1 else [results], strict=False)
-        return results, Pullback(spec, {**known, **named, **dict(made)}, self._backward_op)
+        scope = known | named | spec.signature.named_outputs(results)
+        return results, Pullback(spec, scope, self._backward_op)
 
     def _backward_op(self, key: object, spec: Callable[[], Spec]) -> Op:
         return self._backward_ops.get(key) or self._backward_ops.setdefault(key, Op(spec()))

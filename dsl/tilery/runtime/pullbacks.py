@@ -10,7 +10,7 @@ from typing import Any
 from tilery.arrays.values import as_dtype
 from tilery.frontend.signature import Parameter, Signature
 from tilery.plan.derivatives import derivative_of
-from tilery.specfile.model import GRADIENT, Spec, is_array, names_in
+from tilery.specfile.model import GRADIENT, Spec
 from tilery_compiler.diagnostics import CallError, suggestion
 
 
@@ -21,7 +21,7 @@ class Pullback:
         self, spec: Spec, scope: Mapping[str, Any], ops: Callable[[object, Callable[[], Spec]], Any]
     ) -> None:
         self._spec, self._scope, self._ops = spec, scope, ops
-        arrays = [p for p in spec.signature.parameters if is_array(p) and scope[p.name] is not None]
+        arrays = [p for p in spec.signature.arrays if scope[p.name] is not None]
         floats = [p for p in arrays if self._is_float(p)]
         self._inputs = [p.name for p in floats if p.access == "in"]
         self._outputs = [p.name for p in floats if p.access == "out"]
@@ -47,12 +47,11 @@ class Pullback:
         backward: Spec = op.dispatcher.spec
         offered = {n: self._scope[n] for n in replace(spec, backward=backward).saved_for_backward}
         offered |= {prefix + name: x for name, x in zip(self._outputs, gradients, strict=True)}
-        taken = names_in(backward.signature)
+        taken = backward.signature.names
         results = op.run_directly(
             (), {n: x for n, x in offered.items() if n in taken and x is not None}
         )
-        outputs = backward.signature.outputs
-        found = dict(zip(outputs, results if len(outputs) > 1 else [results], strict=True))
+        found = backward.signature.named_outputs(results)
         return {name: summed_to(found[prefix + name], self._scope[name].shape) for name in wanted}
 
     def _wanted(self, wrt: Iterable[str] | None) -> list[str]:

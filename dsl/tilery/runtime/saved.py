@@ -14,7 +14,7 @@ from tilery.frontend.sources import read_source
 from tilery.frontend.specialization import Specialization
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.variants import Variant, Variants, written_by
-from tilery.runtime.compiled import CompiledKernel, GridLike, Launcher, implies
+from tilery.runtime.compiled import CompiledKernel, GridLauncher, GridLike
 from tilery.runtime.tile_kernels import TileFileKernel
 from tilery.specfile.model import Spec
 from tilery_compiler.backend import FIRST_STAGE, Argument, Artifact, BoundedPointer, Options
@@ -80,7 +80,7 @@ def from_saved_stage(path: Path, target: str, options: Options) -> CompiledKerne
         launcher = partial(_saved_launcher, first.name, types, promises)
         return CompiledKernel(first.name, variant, options, launcher)
 
-    def from_code(variant: Variant) -> Launcher:
+    def from_code(variant: Variant) -> GridLauncher:
         """Code keeps its parameters' types, but not what it writes or was promised."""
         _ = compilation.executable
         names = target_named(target).parameters(compilation.loadable)
@@ -106,7 +106,7 @@ class _Saved(Variants):
 
 def _saved_launcher(
     name: str, types: Sequence[Element], promises: Sequence[Promise], variant: Variant
-) -> Launcher:
+) -> GridLauncher:
     """Launches it as a kernel that has the same parameters."""
     stub = IRKernel(Function(name, Block([Value(Type(element)) for element in types])))
     kernel, target = TileFileKernel(stub), variant.compilation.target
@@ -131,7 +131,7 @@ def _is_kept(
     argument = arguments[place]
     if not isinstance(argument, BoundedPointer):
         number = argument if isinstance(argument, int) else 0
-        return implies(Promise(abs(number), number, number), promise)
+        return Promise(abs(number), number, number).implies(promise)
     overlaps = any(
         isinstance(other, BoundedPointer)
         and argument.start < other.stop
@@ -139,4 +139,4 @@ def _is_kept(
         for index, other in enumerate(arguments)
         if index != place and written & {index, place}
     )
-    return implies(Promise(argument.address, distinct=not overlaps), promise)
+    return Promise(argument.address, distinct=not overlaps).implies(promise)

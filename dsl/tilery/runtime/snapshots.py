@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -12,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from tilery.arrays.kinds import ANYWHERE, kind_of
-from tilery.arrays.layout import Layout
 from tilery.arrays.wrappers import opened
 from tilery.plan.options import stream_handle
 from tilery.runtime.python_dispatch import unpack
 from tilery.runtime.timing import Clock, kernel_seconds
 from tilery_compiler.backend.devices import Stream
-from tilery_compiler.ir.types import Array
 
 
 class Snapshots:
@@ -78,7 +75,8 @@ class Snapshots:
         is_part = math.prod(layout.shape) * layout.dtype.size < allocation[1] - allocation[0]
         with suppress(MemoryError):
             if is_part and layout.native and not (with_base or kind.is_on_device):
-                elements = _elements(kind.open(name, self.arrays[name])[1], layout)
+                address = kind.open(name, self.arrays[name])[1]
+                elements = layout.at(address).view(f"u{layout.dtype.size}")
                 self._restorers[name] = partial(np.copyto, elements, elements.copy())
                 self.partly_saved.add(name)
             else:
@@ -88,10 +86,3 @@ class Snapshots:
         for restore in filter(None, self._restorers.values()) if self.is_changed else ():
             restore()
         self.is_changed = False
-
-
-def _elements(address: int, layout: Layout) -> Array:
-    """Their bits, in place."""
-    (start, stop), size = layout.extent, layout.dtype.size
-    memory: Any = (ctypes.c_char * (stop - start)).from_address(address + start)
-    return np.ndarray(layout.shape, f"u{size}", memory, -start, [s * size for s in layout.strides])

@@ -14,7 +14,7 @@ from tilery.frontend.tile_file import TileConstant, TileKernel, load_tile_file
 from tilery.launch.dispatch import Dispatcher
 from tilery.plan.variants import Variant
 from tilery.runtime.kernel import Kernel, placeholder
-from tilery.specfile.model import Spec, is_array
+from tilery.specfile.model import Spec
 from tilery.specfile.origins import Origin
 from tilery_compiler.backend.target import family_of
 from tilery_compiler.diagnostics import CallError, suggestion
@@ -42,7 +42,7 @@ class TileFileKernel(Kernel):
         from tilery.plan.samples import Sample
 
         spec = self.dispatcher.spec
-        arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
+        arrays = {p.name: p for p in spec.signature.arrays}
         unshaped = {}
         for name in (name for name in arrays if name in named):
             value = named[name]

@@ -12,7 +12,7 @@ from tilery.frontend.signature import Parameter, Signature
 from tilery.language import limits
 from tilery.specfile.document import YamlNode
 from tilery.specfile.launches import launch_of
-from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step, is_array, names_in
+from tilery.specfile.model import DEVICES, GRADIENT, OPTIONS, Launch, Spec, Step
 from tilery_compiler.diagnostics import Diagnostic, SpecError, did_you_mean, suggestion
 from tilery_compiler.graphs import reachable
 from tilery_compiler.terms import Term
@@ -22,7 +22,7 @@ Findings = Iterator[Diagnostic]
 
 def meaning_findings(spec: Spec, root: YamlNode) -> list[Diagnostic]:
     findings = [*_check_signature(spec, root)]
-    arrays = {p.name: p.access for p in spec.signature.parameters if is_array(p)}
+    arrays = {p.name: p.access for p in spec.signature.arrays}
     for step, node in zip(spec.steps, root.listed("steps") or [root], strict=True):
         findings += _check_arguments(spec, step, node, arrays)
         for device in DEVICES:
@@ -50,17 +50,17 @@ def _check_signature(spec: Spec, root: YamlNode) -> Findings:
         hint = "give the op's arrays under `params`, and pass them on under `bind`"
         yield Diagnostic("spec-raw-pointer", message, parameter.span, help=hint)
     for device in DEVICES:
-        yield from _check_names(spec.require, [*names_in(spec.signature), *spec.constants(device)])
+        yield from _check_names(spec.require, [*spec.signature.names, *spec.constants(device)])
 
 
 def _check_arguments(spec: Spec, step: Step, node: YamlNode, arrays: dict[str, str]) -> Findings:
     """Also adds the step's scratch to `arrays`, which holds the access that each array allows."""
-    yield from _check_keys(node.entries("bind"), names_in(step.kernel.signature), "parameter")
+    yield from _check_keys(node.entries("bind"), step.kernel.signature.names, "parameter")
     for parameter in step.kernel.parameters:
-        if is_array(parameter):
+        if parameter.is_array:
             yield from _check_array(step, parameter, arrays)
         elif parameter.kind == "scalar" and not parameter.default:
-            given = [*step.bind, *names_in(spec.signature), *step.launches["cpu"].constants]
+            given = [*step.bind, *spec.signature.names, *step.launches["cpu"].constants]
             if parameter.name not in given:
                 yield _unbound(parameter, given)
     if step.is_declared:
@@ -69,7 +69,7 @@ def _check_arguments(spec: Spec, step: Step, node: YamlNode, arrays: dict[str, s
 
 def _check_apart(step: Step) -> Findings:
     """A declared kernel's reads see its arrays as they were, so it must know which it changes."""
-    for one, other in combinations(filter(is_array, step.kernel.parameters), 2):
+    for one, other in combinations(step.kernel.signature.arrays, 2):
         name, formula = step.array_for(one), step.bind.get(other.name) or step.bind.get(one.name)
         if (
             formula
@@ -124,7 +124,7 @@ def _check_launch(
     spec: Spec, step: Step, node: YamlNode, device: str, arrays: Collection[str]
 ) -> Findings:
     launch, signature = step.launches[device], step.kernel.signature
-    declared = [*names_in(spec.signature), *names_in(signature)]
+    declared = [*spec.signature.names, *signature.names]
     known = [*declared, *arrays, *launch.constants]
     if launch.advised and (findings := list(_check_heuristic(spec, step, node, launch, known))):
         yield from findings
@@ -148,7 +148,7 @@ def _check_launch(
         what = "axis or constant" if step.is_declared else "constant"
         yield from _check_keys(tune.entries("space"), [*step.axes, *tunable], what)
         yield from _check_names((v for values in launch.tune.space.values() for v in values), known)
-        settled = [*names_in(spec.signature), *spec.constants(device)]
+        settled = [*spec.signature.names, *spec.constants(device)]
         yield from _check_names(launch.tune.key, (n for n in settled if n not in launch.tune.space))
 
 
@@ -197,7 +197,7 @@ def _no_guess(found: Diagnostic) -> bool:
 
 def _takes_array(step: Step, name: str) -> bool:
     parameter = step.kernel.signature.by_name.get(name)
-    return parameter is not None and is_array(parameter)
+    return parameter is not None and parameter.is_array
 
 
 def _check_constants(
@@ -225,7 +225,7 @@ def _check_constants(
 
 
 def _check_backward(spec: Spec, backward: Spec, node: YamlNode) -> Findings:
-    arrays = list(filter(is_array, spec.signature.parameters))
+    arrays = spec.signature.arrays
     wanted = [GRADIENT + array.name for array in arrays if array.access != "out"]
     given = [GRADIENT + array.name for array in arrays if array.access != "in"]
     for parameter in backward.signature.parameters:
@@ -256,7 +256,7 @@ def _check_declared(spec: Spec, declared: Signature, node: YamlNode) -> Findings
         own, labels = ours.get(name), {parameter.span: "declared here"}
         if own is None or name in spec.chosen_names:
             message = f"`{node.value}` takes `{name}`, which `{spec.name}` does not hand on"
-        elif (parameter.kind == "const" and not is_array(own)) or _is_alike(own, parameter):
+        elif (parameter.kind == "const" and not own.is_array) or _is_alike(own, parameter):
             continue
         else:
             message = f"`{node.value}` takes `{parameter}`, but the op takes `{own}`"
@@ -276,7 +276,7 @@ def _check_testing(spec: Spec, node: YamlNode) -> Findings:
     if test.input_files:
         yield from _check_keys(node.entries("inputs"), spec.input_arrays, "input array")
     ends = [end for pair in test.ranges.values() for end in pair]
-    known = [*names_in(spec.signature), *spec.constants("cpu")]
+    known = [*spec.signature.names, *spec.constants("cpu")]
     yield from _check_names([*ends, *test.rtol.values(), *test.atol.values()], known)
 
 

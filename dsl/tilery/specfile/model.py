@@ -254,12 +254,12 @@ class Spec:
 
     @property
     def input_arrays(self) -> list[str]:
-        return [p.name for p in self.signature.parameters if is_array(p) and p.access != "out"]
+        return [p.name for p in self.signature.arrays if p.access != "out"]
 
     @property
     def keywords(self) -> list[str]:
         """Every name that a call may give."""
-        names = names_in(self.signature)
+        names = self.signature.names
         for step in self.steps:
             constants = (p.name for p in step.kernel.parameters if p.kind == "const")
             names += (name for name in constants if name not in step.bind)
@@ -279,8 +279,8 @@ class Spec:
         """
         if self.backward is None:
             return ()
-        offered = set(names_in(self.signature)) - self.chosen_names - self.backward.launch_names
-        return tuple(name for name in names_in(self.backward.signature) if name in offered)
+        offered = set(self.signature.names) - self.chosen_names - self.backward.launch_names
+        return tuple(name for name in self.backward.signature.names if name in offered)
 
     def constants(self, device: str) -> Formulas:
         """The constants that the op's own shapes and conditions may use."""
@@ -320,11 +320,3 @@ class Spec:
             for step in self.steps
         )
         return replace(self, steps=tuple(steps))
-
-
-def names_in(signature: Signature) -> list[str]:
-    return [*signature.by_name, *signature.sizes, *signature.type_variables]
-
-
-def is_array(parameter: Parameter) -> bool:
-    return parameter.kind in ("array", "pointer")

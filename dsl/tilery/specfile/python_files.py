@@ -19,7 +19,7 @@ from tilery.frontend.python_kernel import (
 from tilery.frontend.python_source import PythonFunction
 from tilery.frontend.signature import Parameter
 from tilery.language.constants import plain
-from tilery.specfile.model import Formulas, is_array
+from tilery.specfile.model import Formulas
 from tilery_compiler.cache import digest
 from tilery_compiler.diagnostics import Source, Span, SpecError, TileryError, suggestion
 from tilery_compiler.forks import new_lock
@@ -70,7 +70,7 @@ class PythonFile:
             default = literal(param.default, span) if param.has_default else None
             if param.is_constexpr and not callable(value):
                 parameters.append(Parameter(name, span, "const", default=default))
-            elif source == "none" or (source in op and is_array(op[source])):
+            elif source == "none" or (source in op and op[source].is_array):
                 is_optional = source == "none" or op[source].optional
                 parameters.append(Parameter(name, span, "pointer", optional=is_optional))
             elif is_open and not isinstance(value, int | float):

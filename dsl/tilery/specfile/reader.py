@@ -218,7 +218,7 @@ class SpecReader:
             self._report(findings)
             return None
         plain = ("kind", "hint", "splits", "one_per_thread")
-        arrays = (p.element for p in step.kernel.parameters if p.kind in ("array", "pointer"))
+        arrays = (p.element for p in step.kernel.signature.arrays)
         known = len(self.errors)
         heuristic = Heuristic(
             span=node.key or node.span,

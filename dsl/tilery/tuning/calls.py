@@ -23,16 +23,14 @@ _MOST_RUNS = 50
 def op_call(spec: Spec, arrays: Arrays, values: Mapping[str, Any]) -> Prepare:
     """What it gives may be passed arrays to use as the outputs that `arrays` lacks."""
     op, parameters = Op(spec), spec.signature.parameters
-    returned = spec.signature.outputs
 
     def prepare(outputs: Arrays | None = None) -> Callable[[], dict[str, Array]]:
         changed = [p.name for p in parameters if p.access != "in" and p.name in arrays]
         written = {**(outputs or {}), **{name: arrays[name].copy() for name in changed}}
 
         def call() -> dict[str, Array]:
-            result = op(**{**arrays, **written, **values})
-            results = zip(returned, result if isinstance(result, tuple) else [result], strict=False)
-            return written | {name: array for name, array in results if array is not None}
+            results = spec.signature.named_outputs(op(**{**arrays, **written, **values}))
+            return written | {name: array for name, array in results.items() if array is not None}
 
         return call
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from tilery.frontend.expressions import Expression
 from tilery.plan.dry_run import plan_sample
-from tilery.plan.variants import Variants
+from tilery.plan.variants import variants_of
 from tilery.specfile.model import Formulas
 from tilery.tuning.search import Search
 from tilery_compiler.diagnostics import TileryError
@@ -28,7 +28,7 @@ class TileSearch(Search):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._variants = {step.kernel: Variants(step.kernel) for step in self.spec.steps}
+        self._variants = variants_of(self.spec)
         self._start: dict[str, int] = {}
         self._considered: set[Hashable] = set()
         self._programs: set[Hashable] = set()

@@ -14,7 +14,7 @@ BUGS = {
         lambda real, op: real(op) or op.kind.effect is Effect.READ,
     ),
     "merge-any-attributes": (
-        "passes.common._meaning",
+        "passes.subexpressions._meaning",
         lambda real, op: (op.kind, *op.args, op.result.type) if op.args else real(op),
     ),
     "carry-sums-as-differences": (

@@ -11,4 +11,5 @@ guards.py     `Observations`, of what must be unchanged in the process for a sho
 records.py    what is recorded, as named tuples that the native code reads in place
 recorder.py   makes a shortcut of a plan, with outputs.py
 loader.py     loads the builtin, which entries.py, fingerprint.py and replay.py write
+objects.py    how that code reads Python's objects; addresses.py asks those that it cannot read
 """

@@ -15,12 +15,12 @@ from tilery.plan.settings import current_settings, launch_target
 from tilery.plan.targets import chosen
 from tilery_compiler.backend.native import NeedsPython
 
-#: A plan that Python has had to run this often is recorded only once in this many runs.
-_PATIENCE = 64
+#: Once recording a plan has failed to spare Python so many runs, it is tried only this seldom.
+_RETRY_INTERVAL = 64
 
 
 def is_under_dynamo() -> bool:
-    """`torch.compile` traces `is_tracing` in its place, and so never comes to the builtin."""
+    """False, but Dynamo inlines `is_tracing` for it, and so never reaches the native builtin."""
     return False
 
 
@@ -36,7 +36,7 @@ class Entry:
         self.held: list[Any] = [None, slow]
 
     def _call_early(self, /, *args: Any, **kwargs: Any) -> Any:
-        """A caller may keep it, and then gains from the builtin too."""
+        """`call`, until there is a builtin. A caller that has kept it is passed on to that."""
         return (self.held[1] if self.held[0] is None else self.call)(*args, **kwargs)
 
     def use(self, table: ShortcutTable) -> None:
@@ -49,8 +49,9 @@ class Entry:
 
 
 class Shortcuts:
-    """`observe` notes what else a call depends on, and says whether that now allows a shortcut.
+    """The recorded calls of one dispatcher.
 
+    `observe` notes what else a call depends on, and says whether that now allows a shortcut.
     `exact` names the scalars whose values matter, though no plan reads them.
     """
 
@@ -83,7 +84,7 @@ class Shortcuts:
         """Records a plan from its second run on. `args` and `kwargs` are those that `slow` got."""
         plan = call.plan
         plan.runs += 1
-        if plan.runs < _PATIENCE or plan.runs % _PATIENCE == 0:
+        if plan.runs < _RETRY_INTERVAL or plan.runs % _RETRY_INTERVAL == 0:
             try:
                 self._record(call, args, kwargs, result, choice)
             except NeedsPython as reason:

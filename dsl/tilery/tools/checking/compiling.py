@@ -18,7 +18,7 @@ from tilery.frontend.specialization import Runtime, Shaped, Specialization
 from tilery.plan.dry_run import plan_sample
 from tilery.plan.samples import Sample, backward_sample
 from tilery.plan.variants import Variant, Variants
-from tilery.specfile.model import Formulas, Spec, is_array
+from tilery.specfile.model import Formulas, Spec
 from tilery_compiler.backend import Options
 from tilery_compiler.backend.target import target_named
 from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
@@ -171,7 +171,7 @@ class Compiler:
 def _match_backward(spec: Spec, sample: Sample) -> None:
     """Raises if `backward` cannot take what this call hands on."""
     arrays = {}
-    for parameter in filter(is_array, spec.signature.parameters):
+    for parameter in spec.signature.arrays:
         if sample.scope[parameter.name] or parameter.access == "out" or not parameter.optional:
             layout = sample.layout(parameter)
             arrays[parameter.name] = np.broadcast_to(np.zeros((), layout.dtype.numpy), layout.shape)

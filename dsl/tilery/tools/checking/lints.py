@@ -11,7 +11,7 @@ from pathlib import Path
 from tilery.frontend.expressions import Expression
 from tilery.frontend.signature import Signature
 from tilery.frontend.tile_file import TileKernel
-from tilery.specfile.model import Spec, Step, is_array
+from tilery.specfile.model import Spec, Step
 from tilery.specfile.origins import beside
 from tilery.specfile.tuned import tuning_path
 from tilery.tools.inputs import input_files
@@ -101,7 +101,7 @@ def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Dia
     used = used | {name for formula in formulas if formula for name in formula.names}
     givers = Counter(n for p in signature.parameters if p.access != "out" for n in p.names)
     for parameter in signature.parameters:
-        gives_a_name = is_array(parameter) and any(givers[n] == 1 for n in parameter.names)
+        gives_a_name = parameter.is_array and any(givers[n] == 1 for n in parameter.names)
         # An output has its own finding, and a grid that is a function may use a constant.
         is_exempt = parameter.access != "in" or (is_bare and parameter.kind == "const")
         if not (parameter.name in used or parameter.name[0] == "_" or gives_a_name or is_exempt):

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from tilery.declared.lowering import combining
 from tilery.frontend.nodes import span_of
 from tilery.frontend.tile_file import TileFile, TileHelper, TileKernel
-from tilery.specfile.model import names_in
 from tilery_compiler.diagnostics import Diagnostic, did_you_mean
 
 
@@ -28,7 +27,7 @@ def _undefined(definition: TileHelper) -> Iterator[Diagnostic]:
     targets = (node.value if isinstance(node, ast.Subscript) else node for node in stored)
     known |= {target.id for target in targets if isinstance(target, ast.Name)}
     if isinstance(definition, TileKernel):
-        known.update(names_in(definition.signature))
+        known.update(definition.signature.names)
     for name in (name for name in names if name.id not in known):
         hint = did_you_mean(name.id, sorted(known))
         yield Diagnostic("unknown-name", f"unknown name `{name.id}`", span_of(name), help=hint)

@@ -16,8 +16,8 @@ from tilery.plan.planner import Planner, Views
 from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.specializer import Specializer
 from tilery.plan.tuned import fitted, with_tuning
-from tilery.plan.variants import Variants
-from tilery.specfile.model import Spec, Step, is_array
+from tilery.plan.variants import variants_of
+from tilery.specfile.model import Spec, Step
 from tilery.tools.proofs.formulas import Formula, Values, conjuncts, variable
 from tilery.tools.proofs.intervals import Intervals
 from tilery.tools.proofs.polynomials import Expansion
@@ -59,7 +59,7 @@ class SymbolicCall(Planner):
         given = self._arguments(values)
         self._slots = len(given)
         tuned = with_tuning(self.spec, target, given, is_known_true)
-        variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
+        variants = variants_of(spec)
         super().__init__(tuned, variants, target, given, self._checks)
         self._walk()
 
@@ -87,7 +87,7 @@ class SymbolicCall(Planner):
     def _arguments(self, values: Values | None) -> dict[str, Any]:
         spec, signature, settings = self.spec, self.spec.signature, self.settings
         constants = spec.constants(self.target.kind)
-        arrays = [p for p in signature.parameters if is_array(p) and p.name not in settings]
+        arrays = [p for p in signature.arrays if p.name not in settings]
         passed = [p for p in arrays if p.access != "out" or p.optional]
         bound = {name for p in passed for name in p.names}
         free = bound | {name for p in arrays for name in p.names if name not in constants}
@@ -111,7 +111,7 @@ class SymbolicCall(Planner):
             elif not (name in scalars and signature.by_name[name].default):
                 given[name] = ScalarArgument(len(given), 0.5 if term.is_float else 1)
         binding = Binding(spec.name, signature, given, spec.types, self._checks)
-        for parameter in filter(is_array, signature.parameters):
+        for parameter in signature.arrays:
             binding.scope.set(parameter.name, parameter.name if parameter in arrays else None)
         binding.scope.define_all(constants)
         binding.define_defaults()

@@ -14,9 +14,9 @@ from tilery.plan import targets
 from tilery.plan.dry_run import plan_sample
 from tilery.plan.plan import Plan
 from tilery.plan.samples import Sample
-from tilery.plan.variants import Variants
+from tilery.plan.variants import variants_of
 from tilery.runtime.op import Op
-from tilery.specfile.model import DEVICES, Spec, is_array
+from tilery.specfile.model import DEVICES, Spec
 from tilery.tools.inputs import NO_INPUTS
 from tilery.tools.reference import first_index
 from tilery.tools.spectest.arrangements import CONTIGUOUS, arranged, filled
@@ -48,10 +48,10 @@ class Caller:
         #: The targets that are quick enough for large calls.
         self.compiled = [name for name in self.targets if not family_of(name).is_emulated]
         self.has_schedules = bool(self.targets) and any(step.is_declared for step in spec.steps)
-        self.arrays = {p.name: p for p in spec.signature.parameters if is_array(p)}
+        self.arrays = {p.name: p for p in spec.signature.arrays}
         self._op, self._interpreted = Op(spec), Op(self.spec)
         self._typical = as_read(self.spec)
-        self._variants = {step.kernel: Variants(step.kernel) for step in spec.steps}
+        self._variants = variants_of(spec)
 
     def sample(self, trial: Trial) -> Sample:
         given = {n: value for n, value in trial.items() if n not in self.arrays or value is None}

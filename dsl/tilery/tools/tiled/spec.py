@@ -24,7 +24,7 @@ from tilery.frontend.tile_file import load_tile_text
 from tilery.plan.plan import Scheduled
 from tilery.plan.samples import Sample
 from tilery.plan.scope import Scope
-from tilery.specfile.model import Spec, is_array, names_in
+from tilery.specfile.model import Spec
 from tilery.specfile.origins import beside
 from tilery.tools.inputs import input_files
 from tilery.tools.tiled import MARK
@@ -86,7 +86,7 @@ class TiledSpec:
         return Expression(value, formula.span, literal(value))
 
     def _is_known(self, formula: Expression) -> bool:
-        return formula.names.keys() <= set(names_in(self._signature))
+        return formula.names.keys() <= set(self._signature.names)
 
     def _conditions(self) -> Iterator[str]:
         if self._is_whole_op:
@@ -144,7 +144,7 @@ class TiledSpec:
         own = {name: sample.scope[name] for name in free if not self._stated(name)}
         own |= {name: value for name, value in sample.values.items() if name in scalars}
         absent = {p.name: None for p in signature.parameters if self._entries[p.name] is None}
-        absent = {name: None for name in absent if is_array(signature.by_name[name])}
+        absent = {name: None for name in absent if signature.by_name[name].is_array}
         fixed = {n: v for n, v in sample.values.items() if n not in (*signature.sizes, *scalars)}
         cases = [own | absent]
         for case in map(Scope.of, spec.test.cases):

@@ -13,7 +13,6 @@ import tilery
 from support.fuzzing.checks import Unfit
 from support.fuzzing.declared.kernels import random_case
 from tilery.plan.derivatives import derivative_of
-from tilery.specfile.model import names_in
 
 _NARROWER = re.compile(r"\b(f8e4m3|f8e5m2|f16|bf16|f32)\b")
 _STEP = 1e-6
@@ -87,7 +86,7 @@ def _compare_saving(op, named, results, weights, gradients):
     made = dict(zip(outputs, tilery.Op(derivative.forward)(**named), strict=True))
     floats = [name for name, y in made.items() if y is not None and y.dtype == np.float64]
     scope |= made | {derivative.prefix + name: w for name, w in zip(floats, weights, strict=False)}
-    taken = {name: scope[name] for name in names_in(derivative.spec.signature) if name in scope}
+    taken = {name: scope[name] for name in derivative.spec.signature.names if name in scope}
     found = _floats(tilery.Op(derivative.spec)(**taken))
     ours = [*(made[name] for name in floats[: len(results)]), *found]
     for x, y in zip(ours, [*results, *gradients.values()], strict=True):

@@ -10,7 +10,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from tilery_compiler.llvm.emitter import Emitter, Reg
-from tilery_compiler.terms import Term, Value, is_float
+from tilery_compiler.terms import Symbolic, Term, is_float
 
 
 class Computed(NamedTuple):
@@ -29,14 +29,14 @@ class LlvmCalculator:
     def provide(self, term: Term, value: Reg) -> None:
         self._known[term] = Computed(value, self._true)
 
-    def __getitem__(self, value: Value) -> Reg:
+    def __getitem__(self, value: Symbolic) -> Reg:
         return self._computed(value).value
 
-    def holds(self, condition: Value) -> Reg:
+    def holds(self, condition: Symbolic) -> Reg:
         value, is_defined = self._computed(condition)
         return value.ne(0) & is_defined
 
-    def _computed(self, term: Value) -> Computed:
+    def _computed(self, term: Symbolic) -> Computed:
         e = self._e
         if not isinstance(term, Term):
             fits = is_float(term) or -(2**63) <= term < 2**64

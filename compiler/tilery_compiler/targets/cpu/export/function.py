@@ -19,7 +19,7 @@ from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime import cooperative
 from tilery_compiler.targets.cpu.runtime.launch_code import Job
-from tilery_compiler.terms import Term, Value
+from tilery_compiler.terms import Symbolic, Term
 from tilery_compiler.terms.launcher import WORKSPACE, FillArray, Launcher, PackArray, RunKernel
 from tilery_compiler.terms.status import ExportStatus
 
@@ -103,7 +103,7 @@ class ExportedFunction:
         )
         return e.max(e.min(count, _MOST_THREADS), 1)
 
-    def _stored(self, value: Value, dtype: DType | None) -> Reg:
+    def _stored(self, value: Symbolic, dtype: DType | None) -> Reg:
         number = self._terms[value]
         return to_memory(cast(number, F64 if number.is_float else I64, dtype or I64))
 

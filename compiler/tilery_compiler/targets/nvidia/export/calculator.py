@@ -8,7 +8,7 @@ import numpy as np
 
 from tilery_compiler.ir import numerics
 from tilery_compiler.ir.types import BOOL, F64, DType, float_info
-from tilery_compiler.terms import Term, Value, is_float
+from tilery_compiler.terms import Symbolic, Term, is_float
 
 _NAMES = {
     "+": "add",
@@ -43,7 +43,7 @@ class CCalculator:
         self._known[term] = name = f"t{len(self._known)}"
         self._lines.append(f"const number {name} = {expression};")
 
-    def __getitem__(self, value: Value) -> str:
+    def __getitem__(self, value: Symbolic) -> str:
         """An expression of the type `number`."""
         if not isinstance(value, Term):
             return _literal(value)
@@ -56,7 +56,7 @@ class CCalculator:
             self.provide(value, f"{name}({', '.join(operands)})")
         return self._known[value]
 
-    def argument(self, value: Value, dtype: DType | None) -> str:
+    def argument(self, value: Symbolic, dtype: DType | None) -> str:
         """As a kernel gets it. None stands for a pointer."""
         if dtype is None or not (dtype.is_float or dtype is BOOL):
             return self[value]

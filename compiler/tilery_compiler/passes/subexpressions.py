@@ -1,4 +1,4 @@
-"""Merges pure ops that compute the same thing."""
+"""Common subexpression elimination: merges pure ops that compute the same thing."""
 
 from __future__ import annotations
 

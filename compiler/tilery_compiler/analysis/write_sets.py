@@ -66,7 +66,7 @@ class _Unknown(Exception):
     pass
 
 
-class FootprintAnalysis:
+class WriteSetAnalysis:
     """For a function that `passes.slicing.write_slice` has made."""
 
     def __init__(self, function: Function) -> None:
@@ -91,26 +91,26 @@ class FootprintAnalysis:
         launch, params = _Launch(self, grid), self.function.params
         for place, param in enumerate(params):
             if isinstance(param.element, Pointer):
-                launch.values[param], launch.footprints[param] = np.zeros((), "u8"), WriteSet()
+                launch.values[param], launch.write_sets[param] = np.zeros((), "u8"), WriteSet()
             elif place in known and not param.dtype.is_float:
                 launch.values[param] = np.array(known[place], param.dtype.numpy)
         shape = tuple(grid)[::-1]
         with np.errstate(all="ignore"):
             launch.run(self.function.body, _TRUE if math.prod(shape) <= MOST_RUNS else None, shape)
         for stored in launch.stored:
-            launch.footprints[stored.param].boxes.append(stored.box)
-        return {params.index(param): found for param, found in launch.footprints.items()}
+            launch.write_sets[stored.param].boxes.append(stored.box)
+        return {params.index(param): found for param, found in launch.write_sets.items()}
 
 
 _TRUE: Array = np.array(True)
 
 
 class _Launch:
-    def __init__(self, analysis: FootprintAnalysis, grid: Sequence[int]) -> None:
+    def __init__(self, analysis: WriteSetAnalysis, grid: Sequence[int]) -> None:
         self._analysis, self._grid = analysis, grid
         #: The scalars that are known. Pointers count from their parameter.
         self.values: dict[Value, Array] = {}
-        self.footprints: dict[Value, WriteSet] = {}
+        self.write_sets: dict[Value, WriteSet] = {}
         self.stored: list[_Stored] = []
 
     def run(self, block: Block, live: Array | None, shape: Shape) -> None:
@@ -160,7 +160,7 @@ class _Launch:
         for side, other in (sides, sides[::-1]):
             for stored in side:
                 if not any(map(stored.equals, other)):
-                    self.footprints[stored.param].is_exact = False
+                    self.write_sets[stored.param].is_exact = False
                 elif side is sides[0]:
                     outer.append(stored)
 
@@ -186,23 +186,23 @@ class _Launch:
         return self.run(body, trip < trips, (len(trip), *shape))
 
     def _read(self, param: Value) -> None:
-        footprint = self.footprints[param]
+        write_set = self.write_sets[param]
         boxes = [stored.box for stored in self.stored if stored.param is param]
-        if footprint.before_reads is not None:
-            earlier = set(map(id, footprint.before_reads))
+        if write_set.before_reads is not None:
+            earlier = set(map(id, write_set.before_reads))
             boxes = [box for box in boxes if id(box) in earlier]
-        footprint.before_reads = boxes
+        write_set.before_reads = boxes
 
     def _store(self, op: Operation, live: Array | None) -> None:
         origins, store = self._analysis.origins(op["pointers"]), self._analysis.stores.get(op)
-        reached = [param for param in self.footprints if {param, None} & origins]
+        reached = [param for param in self.write_sets if {param, None} & origins]
         try:
             if live is None or store is None or len(origins) > 1 or None in origins:
                 raise _Unknown
             self.stored.append(_Stored(reached[0], *self._boxes(store, live, op["pointers"])))
         except _Unknown:
             for param in reached:
-                self.footprints[param].is_exact = False
+                self.write_sets[param].is_exact = False
 
     def _boxes(self, store: _Store, live: Array, pointers: Value) -> tuple[Array, Box]:
         for test in store.tests:

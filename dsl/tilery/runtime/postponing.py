@@ -1,4 +1,4 @@
-"""Compiles several kernels at once.
+"""Postpones the compiles of several kernels, and then overlaps them.
 
 LLVM takes about half of the time, and runs without the GIL. So a second thread makes one kernel's
 machine code during the next one's passes. More would gain nothing: llvmlite lets in one at a time.
