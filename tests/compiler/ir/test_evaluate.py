@@ -14,7 +14,7 @@ from support.numbers import assert_same_bits, edge_values, random_bits, with_nei
 from tilery_compiler.diagnostics import Source, Span
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import Block, Value
+from tilery_compiler.ir.core import Block, OpDef, Value
 from tilery_compiler.ir.types import (
     BF16,
     BOOL,
@@ -184,6 +184,13 @@ FUNCTIONS = {
     ops.COS: (mpmath.cos, [nan, 1, 1, nan]),
     ops.ERF: (mpmath.erf, [-1, -0.0, 0, 1]),
 }
+
+
+def test_every_elementwise_op_has_expected_values():
+    with_own_tests = {ops.SELECT, ops.CAST, ops.BITCAST, ops.OFFSET}
+    checked = {*integer_rules(8), *FLOAT_RULES, *FUNCTIONS, *with_own_tests}
+    defined = (kind for kind in vars(ops).values() if isinstance(kind, OpDef))
+    assert {kind for kind in defined if kind.elementwise and kind.evaluate} == checked
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
