@@ -195,7 +195,8 @@ MERGED = OpDef(
     "limit", _count, lambda *_: np.array(1, np.int64), attributes={"axis": int, "most": int},
 )  # fmt: skip
 # The IR has no names for axes, so this op picks them by their size. That is sound only because
-# the passes that emit it give those axes a size that no other has: see `LaneAxes.taken`.
+# the passes that emit it give those axes a size that no other has (`LaneAxes.taken`), and later
+# passes make no other axis of that size.
 EXTENT = OpDef(
     "cpu.extent",
     "Its operand. In the rest of the block, only so many lanes matter along any axis of `size`.",
