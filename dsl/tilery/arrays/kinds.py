@@ -269,13 +269,14 @@ class AddressKind(ArrayKind):
     """
 
     def open(self, name: str, value: Any) -> tuple[Any, int, ArrayKey]:
-        address, allocation, key = self.describe(name, value)
+        address, allocation, parts = self.describe(name, value)
+        key = ArrayKey(*parts)
         layout = Layout(key.dtype, key.shape, key.strides)
         return _Address(value, address, layout, allocation), address, key
 
     @staticmethod
-    def describe(name: str, value: Any) -> tuple[int, tuple[int, int], ArrayKey]:
-        """Its address, its allocation and its key. Without a shape, it is a row to the end."""
+    def describe(name: str, value: Any) -> tuple[int, tuple[int, int], tuple[Any, ...]]:
+        """Its address, its allocation and the parts of its key. With no shape, it is one row."""
         if (device := getattr(getattr(value, "device", None), "type", "cpu")) != "cpu":
             message = f"`{name}` is an address on `{device}`, and only the host's are taken"
             raise CallError("argument-device", message, help="pass the tensor itself")
@@ -300,7 +301,7 @@ class AddressKind(ArrayKind):
         else:
             size = max(0, allocation[1] - address) // dtype.size if is_bounded else 0
             shape, strides = (size,), (1,)
-        return address, allocation, ArrayKey(dtype, shape, strides, is_bounded, False)
+        return address, allocation, (dtype, shape, strides, is_bounded, False)
 
     def layout(self, name: str, handle: Any) -> Layout:
         layout: Layout = handle.layout

@@ -17,8 +17,8 @@ _LAST_ADDRESS = 2**63 - 1
 
 
 def address_words(value: object) -> bytes:
-    address, (start, stop), key = AddressKind.describe("", value)
-    words, first, last = _words_and_extent(key)
+    address, (start, stop), parts = AddressKind.describe("", value)
+    words, first, last = _words_and_extent(parts)
     if first < last:
         start, stop = min(start, address + first), max(stop, address + last)
     stop = stop if stop < _LAST_ADDRESS else _LAST_ADDRESS
@@ -26,6 +26,6 @@ def address_words(value: object) -> bytes:
 
 
 @lru_cache(maxsize=1024)
-def _words_and_extent(key: ArrayKey) -> tuple[bytes, int, int]:
-    text = repr(tuple(key)).encode()
+def _words_and_extent(parts: tuple[object, ...]) -> tuple[bytes, int, int]:
+    key, text = ArrayKey(*parts), repr(parts).encode()
     return text + bytes(-len(text) % 8), *Layout(key.dtype, key.shape, key.strides).extent
