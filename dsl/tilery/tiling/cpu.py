@@ -109,6 +109,10 @@ class CpuRules:
             height = least(ladder(rows.size, 1, 8, 32, 128), where(is_plenty, 128, 32))
             return {rows.name: height, inner.name: depth}
 
+        if self._l2 >= 4 * largest**2:
+            # Narrow operands are multiplied faster, so the accumulator should be visited less.
+            deepest = 128 * _ELEMENT_BYTES // least(problem.element_bytes, _ELEMENT_BYTES)
+            depth = least(ladder(inner.size, 32, 128, 512), deepest)
         rows, columns = problem.blocks
         area = problem.batch * rows.size * columns.size // self._cores
         smaller = where(area >= largest**2 // 4, largest // 2, largest // 4)

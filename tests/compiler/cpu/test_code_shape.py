@@ -376,3 +376,14 @@ def test_a_long_chain_of_index_arithmetic_is_never_cut_at_a_hint(depth):
         kernel = Compilation(target, {"tile": lowered(body)}).executable
         kernel.launch((1, 1, 1), arguments(x, y, ids, 2, 1))
     np.testing.assert_array_equal(*results)
+
+
+def test_an_update_in_place_takes_one_pass():
+    body = "c = i64(arange(4096))\nstore({} + c, load(x + c) + 1)"
+    assert len({stage("llvm", body.format(name)).count("phi i64") for name in "xy"}) == 1
+
+
+def test_what_all_programs_share_is_computed_once():
+    text = stage("llvm", "store(y + program_id(0), sqrt(f32(n)) * sqrt(f32(program_id(0))))")
+    before, _, within = text.partition("phi i64")
+    assert before.count("llvm.sqrt") == within.count("llvm.sqrt") == 1

@@ -42,6 +42,13 @@ kernel double(x: T[N], times: i64, inout y: T[N]) {
     y[i] += v
 }
 
+kernel update(inout x: T[N], inout y: T[N], const SHIFT, const PERIOD) {
+    i = arange(256) % PERIOD
+    u, v = x[i], y[i]
+    x[i + SHIFT] = u + v
+    y[i] = u - v
+}
+
 kernel tail(x: T[N], inout y: T[M], const STEP) {
     i = arange(64)
     y[i] = x[i * STEP] else 7
@@ -155,3 +162,14 @@ def test_an_element_that_all_lanes_share_is_read_only_if_it_is_there(count):
     factors, x, y = (numbers(n, np.float32) for n in (count, 100, 100))
     KERNELS.scale[(1,)](factors, x, y)
     np.testing.assert_array_equal(y, x * factors.sum())
+
+
+@pytest.mark.parametrize(("shift", "period"), [(0, 256), (1, 256), (0, 32)])
+@pytest.mark.parametrize("size", [100, 256])
+def test_an_update_in_place_sees_only_what_was_there(shift, period, size):
+    x, y = (guarded(RNG.integers(100, size=size).astype(np.float32)) for _ in range(2))
+    want_x, want_y, count = x.copy(), y.copy(), min(size, period)
+    want_x[shift : count + shift] = (x + y)[: min(count, size - shift)]
+    want_y[:count] = (x - y)[:count]
+    KERNELS.update[(1,)](x, y, SHIFT=shift, PERIOD=period)
+    np.testing.assert_array_equal([x, y], [want_x, want_y])

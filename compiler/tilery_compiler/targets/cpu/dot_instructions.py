@@ -1,8 +1,8 @@
-"""The instructions that multiply narrow integers and sum neighbouring products, all exactly.
+"""The instructions that multiply narrow numbers and sum neighbouring products.
 
 Each takes two vectors of *words*. A word holds a `group` of narrow elements, and a lane of the
 result is the dot product of two words. Most pair up 32-bit words lane by lane. Arm's matrix
-instructions take two 64-bit words a side, and give all four products.
+instructions take two 64-bit words a side, and give all four products. Integers come out exact.
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilery_compiler.ir.types import I8, I16, I32, I64, U8, DType, Type
+from tilery_compiler.ir.types import BF16, I8, I16, I32, I64, U8, DType, Type
 from tilery_compiler.targets.cpu.machine import Machine
 
-#: The types of operands that some instruction takes, narrowest first.
-NARROW_TYPES = (I8, U8, I16)
+#: The integers that some instruction takes, narrowest first.
+NARROW_INTEGERS = (I8, U8, I16)
 #: A shallower product would not fill a 32-bit word.
 LEAST_DEPTH = 4
 
@@ -44,6 +44,7 @@ class DotInstruction:
 TABLE = (
     DotInstruction("avx512vnni", 16, (U8, I8), "llvm.x86.avx512.vpdpbusd.512"),
     DotInstruction("avx512vnni", 16, (I16, I16), "llvm.x86.avx512.vpdpwssd.512"),
+    DotInstruction("avx512bf16", 16, (BF16, BF16), "llvm.x86.avx512bf16.dpbf16ps.512"),
     DotInstruction("avx512bw", 16, (I16, I16), "llvm.x86.avx512.pmaddw.d.512", accumulates=False),
     DotInstruction("avx2", 8, (I16, I16), "llvm.x86.avx2.pmadd.wd", accumulates=False),
     DotInstruction("x86-64", 4, (I16, I16), "llvm.x86.sse2.pmadd.wd", accumulates=False),
@@ -78,11 +79,14 @@ def _choices(machine: Machine, tile: Type, b: DType) -> Iterator[DotChoice]:
     for row in TABLE:
         # A row that is read in place holds whole 32-bit words, but perhaps not wider ones.
         fits = row.rows == 1 or (rows >= row.rows and depth % row.group == 0)
-        if fits and row.feature in machine.instructions and row.lanes == machine.lanes:
+        is_quick = row.types[0] is not BF16 or machine.tuning.pairs_bfloats
+        if fits and is_quick and row.feature in machine.instructions and row.lanes == machine.lanes:
             for is_swapped, (left, right) in ((False, row.types), (True, row.types[::-1])):
                 if _holds(right, b) and (_holds(left, a) or left.bits == a.bits == 8):
                     yield DotChoice(row, is_swapped, not _holds(left, a))
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
+    if wide.is_float or narrow.is_float:
+        return wide is narrow
     return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]

@@ -21,6 +21,7 @@ class Flows:
         self._stores: defaultdict[Value, list[Operation]] = defaultdict(list)
         self._carriers: dict[Value, Operation] = {}
         self._escaping: set[Value] = set()
+        self._reshapes: defaultdict[Value, list[Value]] = defaultdict(list)
         for op in function.body.walk():
             self._record(op)
 
@@ -33,6 +34,8 @@ class Flows:
         elif op.kind is ops.STORE:
             self._stores[op["values"]].append(op)
             self._escaping.update(op.args[:2])
+        elif op.kind is ops.RESHAPE:
+            self._reshapes[op.args[0]].append(op.result)
         else:
             for region in op.regions:
                 self._escaping.update(region.results)
@@ -42,11 +45,17 @@ class Flows:
                 else:
                     self._escaping.add(arg)
 
-    def destinations(self, tile: Value) -> tuple[list[Operation], list[Operation]]:
-        """The stores that its lanes end in, and the loops that carry them. Empty if unknown."""
+    def destinations(self, tile: Value, *, reshaped: bool = False) -> tuple[list[Operation], list[Operation]]:
+        """The stores that its lanes end in, and the loops that carry them. Empty if unknown.
+
+        If they may be `reshaped` on the way, they keep only their order.
+        """
         reached = [tile]
         for value in reached:
-            reached += (new for new in dict.fromkeys(self._onward[value]) if new not in reached)
+            if self._reshapes[value] and not reshaped:
+                return [], []
+            onward = dict.fromkeys([*self._onward[value], *self._reshapes[value]])
+            reached += (new for new in onward if new not in reached)
         if not self._escaping.isdisjoint(reached):
             return [], []
         stores = [store for value in reached for store in self._stores[value]]

@@ -15,8 +15,8 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Dialect, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rules import require, types
-from tilery_compiler.ir.types import BOOL, I32, I64, Array, Type, long_axes
-from tilery_compiler.targets.cpu.dot_instructions import LEAST_DEPTH, NARROW_TYPES
+from tilery_compiler.ir.types import BF16, BOOL, F32, I32, I64, Array, Type, long_axes
+from tilery_compiler.targets.cpu.dot_instructions import LEAST_DEPTH, NARROW_INTEGERS
 from tilery_compiler.targets.cpu.layout import row_shape
 
 
@@ -157,8 +157,9 @@ def _product(op: Operation) -> list[Type]:
     require(all(tile.op and tile.op.kind is UPCOMING for tile in op.rest), "needs `cpu.upcoming`")
     a, b, total = op.args[:3]
     if is_packed(op):
-        require({a.element, b.element} <= {*NARROW_TYPES}, "cannot pack these operands")
-        require(total.element is I32 and len(b.shape) >= 2, "packs matrices for sums in `i32`")
+        narrow = NARROW_INTEGERS if total.element is I32 else (BF16,)
+        require({a.element, b.element} <= {*narrow}, "cannot pack these operands")
+        require(total.element in (I32, F32) and len(b.shape) >= 2, "packs matrices for 32-bit sums")
         *batch, depth, columns = b.shape
         if op.attrs.get("transposed"):
             depth, columns = columns, depth
@@ -226,7 +227,7 @@ PRODUCT = OpDef(
     "cpu.product",
     "A `dot` of which only so many rows and columns are used; the other lanes hold anything. From "
     "`depth` on, both operands are zeros. Meanwhile it prefetches the `upcoming` rows. Narrow "
-    "integer operands may differ in type, and `b` may then be given `transposed`.",
+    "operands may differ in type, and `b` may then be given `transposed`.",
     "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
     attributes=ops.DOT.attributes, optional={"transposed": bool},
 )  # fmt: skip

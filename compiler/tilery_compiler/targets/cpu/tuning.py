@@ -27,6 +27,8 @@ class Tuning:
     fast_stream_bytes: int = 4096
     #: The independent multiply-adds that keep the vector units busy: their number times latency.
     least_sums: int = 8
+    #: Whether the instruction for two products of bf16 is quicker than two multiply-adds.
+    pairs_bfloats: bool = False
     gather_cost: int = 24
     #: Up to the first cost for a vector, a loop only waits for memory. Above the second, one
     #: vector at a time keeps the processor busy.
@@ -40,7 +42,7 @@ class Tuning:
 #: By how LLVM's name for a processor starts. The defaults come from timings on AMD's Zen 3.
 _TUNINGS = {
     # Intel's servers already skip the read before a store, so only AMD's gain from streaming.
-    "znver": Tuning(streamed_share=7 / 16),
+    "znver": Tuning(streamed_share=7 / 16, pairs_bfloats=True),
     # Any Arm chip, since the widest have four vector units of four cycles. It has not been timed.
     "aarch64": Tuning(least_sums=16),
     "": Tuning(),

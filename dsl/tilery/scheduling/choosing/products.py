@@ -138,7 +138,7 @@ class ProductFinder:
                 size = min(length, self._covering(axis, is_last=axis is side[-1]))
                 if size >= self._domain.extent(axis) and side[1:] and axis is side[-1]:
                     # Lanes of padding would lie between the rows, where no loop can skip them.
-                    size = self._snug(axis, 4 if side is not columns else self._costs.lanes) or size
+                    size = self._snug(axis) or size
                 size = tiling.sizes.setdefault(axis, max(size, 1))
                 length = max(length // size, 1)
         order = self._nested(product) if tiling.products else [*rows, *depth, *columns]
@@ -156,12 +156,12 @@ class ProductFinder:
             )
         return result
 
-    def _snug(self, axis: Axis, multiple: int) -> int | None:
+    def _snug(self, axis: Axis) -> int | None:
         """The size of a tile that holds all of a short axis, with little to spare."""
         domain = self._domain
         if domain.facts.is_gpu:
             return None
-        sizes = range(multiple, _LONGEST_WHOLE + 1, multiple)
+        sizes = *range(2, 16, 2), *range(16, _LONGEST_WHOLE + 1, 4)
         return domain.exact_length(axis) or next(
             (n for n in sizes if domain.is_at_most(axis, n)), None
         )

@@ -89,4 +89,6 @@ def whole_steps(length: Reg, step: int) -> Reg:
 
 def count_steps(length: Reg, step: int) -> Reg:
     """How many steps of a power of two cover `length`."""
+    if length.number is not None:
+        return length.emitter.const(-(-int(length.number) // step), length.element)
     return (length + (step - 1)).lshr(step.bit_length() - 1)

@@ -2,7 +2,7 @@
 
 Copying the operands to scratch (storage.py) does what packing does in a BLAS: it brings them into
 the cache, widened and with padded rows. A panel of B then stays in the first-level cache while the
-rows of A pass by it. Narrow integers are packed into words (packing.py), and the same loops then
+rows of A pass by it. Narrow operands are packed into words (packing.py), and the same loops then
 take a word where they would take an element.
 """
 
@@ -29,6 +29,8 @@ from tilery_compiler.targets.cpu.ops import is_packed
 #: More rows than this only use up address registers.
 _MOST_ROWS = 12
 _PAIRED_BLOCK = 8, 2
+#: For bf16 that must be widened after all. That is rare, so its code is kept short.
+_WIDENED_BLOCK = 4, 2
 #: A chunk is this many steps along the inner dimension. Each starts with a burst of prefetches.
 _CHUNK = 16
 _LONGEST_BURST = 16
@@ -84,6 +86,8 @@ class _ProductWriter:
         if not self.streams:
             longest = min(longest, max(_LONGEST_BURST * self.steps // lines, 2))
         self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
+        #: Whether the code that is being written widens packed words, and takes no dot instruction.
+        self.widens = False
         self.chunks_done = StackVariable(self.e, self.e.const(0, "i64"))
 
     def emit(self) -> None:
@@ -92,16 +96,40 @@ class _ProductWriter:
         columns = e.min(columns, self.ctx.extent(self.op.result.shape[-1]))
         vectors = count_steps(columns, self.step)
         with e.section(), loops_over(e, self.batch) as outer:
+            underflows = e.const(0, "i1")
             if self.packed:
                 depth = count_steps(depth, self.packed.group)
                 whole_chunks = _divide(depth + (self.chunk - 1), self.chunk)[0] * self.chunk
-                self.packed.pack(outer, e.min(rows, self.rows), columns, whole_chunks)
-            with self._bands(depth) as band:
-                for vector, across in _blocks(e, self.vectors, self.block_vectors, vectors):
-                    places = [(vector + j) * self.step for j in range(across)]
-                    excess = self._excess(places, depth)
-                    for row, down in _blocks(e, self.rows, self.block_rows, rows):
-                        self._block(outer, [row + i for i in range(down)], places, band, excess)
+                underflows = self.packed.pack(outer, e.min(rows, self.rows), columns, whole_chunks)
+            with e.when(~underflows):
+                self._sweep(outer, rows, vectors, depth)
+            if underflows.number is None:
+                self.widens, (self.block_rows, self.block_vectors) = True, _WIDENED_BLOCK
+                self.upcoming = []
+                with e.when(underflows, rarely=True):
+                    self._sweep(outer, rows, vectors, depth)
+
+    def _sweep(self, outer: Sequence[Reg], rows: Reg, vectors: Reg, depth: Reg) -> None:
+        with self._bands(depth) as band:
+            for vector, across, height in self._panels(vectors):
+                places = [(vector + j) * self.step for j in range(across)]
+                excess = self._excess(places, depth)
+                for row, down in _blocks(self.e, self.rows, height, rows):
+                    self._block(outer, [row + i for i in range(down)], places, band, excess)
+
+    def _panels(self, needed: Reg) -> Iterator[tuple[Reg, int, int]]:
+        """In loops, the first vector of a panel of B, and the vectors and rows of its blocks."""
+        e, down, across = self.e, self.block_rows, self.block_vectors
+        is_plain = (down, across) == self.ctx.machine.dot_block and self.rows >= _MOST_ROWS
+        if needed.number is not None or not is_plain or self.vectors < across:
+            yield from ((*panel, down) for panel in _blocks(e, self.vectors, across, needed))
+            return
+        # A last panel that is part empty goes a vector at a time, in taller blocks.
+        needed = e.min(needed, self.vectors)
+        with e.loop(0, whole := needed & -across, across) as vector:
+            yield vector, across, down
+        with e.loop(whole, needed) as vector:
+            yield vector, 1, _MOST_ROWS
 
     def _excess(self, columns: Sequence[Reg], depth: Reg) -> list[Reg]:
         """What flipping the left operand adds to each row's sums, if it is flipped."""
@@ -121,7 +149,10 @@ class _ProductWriter:
         """For as many rows as an instruction takes."""
         for b, *column in zip(b_row, *totals, strict=True):
             sums = [total.get() for total in column]
-            if self.packed:
+            if self.packed and self.widens:
+                for x, y in zip(self.packed.widened(a[0]), self.packed.widened(b), strict=True):
+                    sums = [self.e.multiply_add(x, y, sums[0])]
+            elif self.packed:
                 sums = self.packed.multiply_add(a, b, sums)
             else:
                 sums = [self.e.multiply_add(a[0], b, sums[0])]
@@ -181,9 +212,11 @@ class _ProductWriter:
             sums = [_resized(x, ctx.machine.lanes) for x in sums] if self.packed else sums
             return [x - y for x, y in zip(sums, excess, strict=True)] if excess else sums
 
-        totals = [
-            [StackVariable(e, x) for x in line] for line in self._arranged([*map(first_sums, rows)])
-        ]
+        # The instruction for bf16 would flush an accumulator that is subnormal.
+        adds_last = bool(self.packed and self.packed.is_float)
+        zeros = [e.const(0, "float", ctx.machine.lanes)] * len(columns)
+        firsts = [zeros if adds_last else first_sums(row) for row in rows]
+        totals = [[StackVariable(e, x) for x in line] for line in self._arranged(firsts)]
         # Unrolling further is slower, most likely since each load of B would skip a page a trip.
         unroll = math.gcd(self.chunk, 2)
         with e.loop(*band, self.chunk, hoist=True) as chunk:
@@ -205,6 +238,8 @@ class _ProductWriter:
         result = ctx.storage.buffers[self.op.result]
         sums = self._arranged([[total.get() for total in line] for line in totals])
         for row, line in zip(rows, sums, strict=True):
+            if adds_last:
+                line = [x + y for x, y in zip(first_sums(row), line, strict=True)]
             for column, total in zip(columns, line, strict=True):
                 ctx.write(result, (*outer, row, column), _resized(total, self.width))
 

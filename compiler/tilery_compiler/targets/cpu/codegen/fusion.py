@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Value
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.nest import Sink, run_nest
 from tilery_compiler.targets.cpu.layout import ScratchBuffer
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, STRIDED
 
 #: More sinks than this would run out of registers.
 _MOST_SINKS = 6
@@ -33,17 +36,19 @@ class Fuser:
 
     def _fuses(self, earlier: Sink, later: Sink) -> bool:
         return earlier.shape == later.shape and not (
-            self._disturbs(earlier, later) or self._disturbs(later, earlier)
+            self._disturbs(earlier, later) or self._disturbs(later, earlier, follows=True)
         )
 
-    def _disturbs(self, writer: Sink, other: Sink) -> bool:
+    def _disturbs(self, writer: Sink, other: Sink, *, follows: bool = False) -> bool:
         in_step, elsewhere = map(self._homes, (other.reads.in_step, other.reads.elsewhere))
         if not elsewhere.isdisjoint(writer.fills):
             return True
         if not {*in_step, *elsewhere, *other.fills, *other.yields}.isdisjoint(writer.yields):
             return True
+        # In an update in place, each step overwrites only what it has just read.
+        updated = {writer.target} if follows and _is_one_run(writer.target) else set()
         pointers = {
-            *other.reads.pointers,
+            *(other.reads.pointers - updated),
             None if _are_interleaved(writer, other) else other.target,
         }
         memory, target = self._ctx.storage.memory, writer.target
@@ -51,6 +56,12 @@ class Fuser:
 
     def _homes(self, values: set[Value]) -> set[ScratchBuffer | Value]:
         return {self._ctx.storage.buffers.get(value, value) for value in values}
+
+
+def _is_one_run(pointers: Value | None) -> bool:
+    """Whether they surely count up along a single row, so that no two lanes meet."""
+    hint = made_by(pointers, CONTIGUOUS, STRIDED) if pointers else None
+    return bool(hint and hint["guard"].type.count == 1 and constant(hint["guard"]) is True)
 
 
 def _are_interleaved(one: Sink, other: Sink) -> bool:

@@ -5,10 +5,22 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tilery_compiler.ir.core import Function
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Effect, Function, Value
+from tilery_compiler.ir.rewrite import inputs
 from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
-from tilery_compiler.targets.cpu.ops import merged_op
+from tilery_compiler.targets.cpu.ops import EXTENT, MERGED, merged_op
 from tilery_compiler.targets.cpu.runtime.interrupts import InterruptChecks
+
+
+def invariants(function: Function) -> set[Value]:
+    """The values that are the same in every trip of every program, and take no loop to compute."""
+    found, varying = {*function.params}, (ops.PROGRAM_ID, MERGED, EXTENT, *ops.LOOPS)
+    for op in function.body.ops:
+        is_plain = op.effect is Effect.PURE and all(x.kind not in varying for x in op.walk())
+        if is_plain and found.issuperset(inputs(op)):
+            found.update(op.results)
+    return found
 
 
 def _axis_order(function: Function) -> list[int]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from tilery_compiler.analysis.spin_loops import spin_loops
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Operation, Value
+from tilery_compiler.ir.rewrite import inputs
 from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, literal, memory_type, register_type
@@ -67,8 +68,10 @@ class _ModuleWriter:
         work = _own_work(self.function.body, self.ctx.machine.lanes)
         if merged := cpu.merged_op(self.function):
             work = work // merged.attrs["most"] + 1
+        once, each = self._split_body()
+        self._run_region(once, arguments)
         with self.grid.programs(self.checks, work):
-            self._run_region(self.function.body, arguments)
+            self._run_region(each, [])
         if any(op.kind is cpu.STREAMED for op in self.function.body.walk()):
             e.line("call void @llvm.x86.sse.sfence()")
         self.manifest.instructions = list(self.ctx.machine.instructions)
@@ -89,6 +92,19 @@ class _ModuleWriter:
         lines = self.ctx.lines
         body = e.finish(f"{header} {lines.subprogram}" if lines else header, "ret void")
         return f"{self.manifest.to_llvm()}\n{body}{lines or ''}"
+
+    def _split_body(self) -> tuple[Block, Block]:
+        """The scalars that all programs share, such as a power of an argument, and the rest."""
+        once, each, shared = Block(self.function.params), Block(), self.storage.invariants
+        known = {*once.params}
+        for op in self.function.body.ops:
+            is_scalar = not any(value.shape for inner in op.walk() for value in inner.results)
+            if is_scalar and not shared.isdisjoint(op.results) and known.issuperset(inputs(op)):
+                once.ops.append(op)
+                known.update(op.results)
+            else:
+                each.ops.append(op)
+        return once, each
 
     def _slot(self, slot: int) -> Reg:
         return self.e.address(self.e.named("%record", "ptr"), slot, 8)

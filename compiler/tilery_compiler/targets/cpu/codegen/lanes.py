@@ -114,6 +114,7 @@ class Lanes:
         self.runs: Reg | None = None
         self._assumed = assumed or {}
         self._known: dict[tuple[Value, tuple[object, ...]], Reg] = {}
+        self._prefetched: set[tuple[Value, tuple[object, ...]]] = set()
 
     def get(self, value: Value, place: Position) -> Reg:
         if not value.shape:
@@ -212,6 +213,9 @@ class Lanes:
         hint = made_by(self._form(pointers, place), cpu.CONTIGUOUS, cpu.STRIDED)
         if hint is None or place.axis is None or not self.prefetches:
             return
+        if (pointers, place.key) in self._prefetched:
+            return
+        self._prefetched.add((pointers, place.key))
         e, shape, row = self.e, pointers.shape, place.row
         if (size := pointers.pointee.size * hint.attrs.get("step", 1)) <= 0:
             return
@@ -327,7 +331,7 @@ class Lanes:
             return self.get(op["other"], place)
         if mask.number == 1:
             other = self.e.const(0, memory_type(op.result.element))
-            if op not in self.ctx.storage.followers:
+            if op not in self.ctx.storage.cached:
                 self.look_ahead(op.args[0], place)
             if (shuffled := self._from_window(op, place)) is not None:
                 return from_memory(shuffled, op.result.element)

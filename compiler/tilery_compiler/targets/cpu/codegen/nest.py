@@ -171,7 +171,9 @@ def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning)
 
 
 def _may_repeat(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
-    """Not if a buffer is read and then overwritten, as that of a carried tile is."""
+    """Not if an array or a buffer is read and then overwritten, as that of a carried tile is."""
+    if any(sink.target in other.reads.pointers for sink in sinks for other in sinks):
+        return False
     read, filled = set[ScratchBuffer](), set[ScratchBuffer]()
     for sink in sinks:
         read |= {ctx.storage.buffers[tile] for tile in sink.reads.in_step} - filled

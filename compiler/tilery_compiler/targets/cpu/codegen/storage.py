@@ -24,6 +24,7 @@ from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
 from tilery_compiler.ir.types import I64, Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
+from tilery_compiler.targets.cpu.codegen.grid import invariants
 from tilery_compiler.targets.cpu.codegen.neighbours import followers, interleaved, windows
 from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.layout import (
@@ -100,7 +101,13 @@ class _Demand:
 class Storage:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
-        self.flows, self.followers = Flows(function), followers(function.body)
+        self.flows, self.invariants = Flows(function), invariants(function)
+        #: The loads whose lines are in the cache anyway, and so need no prefetching.
+        self.cached = followers(function.body) | {
+            op
+            for op in function.body.walk()
+            if op.kind is ops.LOAD and op["pointers"] in self.invariants
+        }
         self.windows = windows(function.body) if machine.has_mask_registers else {}
         self.interleaved = interleaved(function.body)
         # The host reads what is printed from scratch.
@@ -169,7 +176,7 @@ class Storage:
         found.divides |= op.kind in (ops.QUOT, ops.REM)
         if op.kind is ops.LOAD and not made_by(cpu.usual(op["pointers"]), *cpu.HINTS):
             found.gathers = True
-        elif op.kind is ops.LOAD and op not in self.followers:
+        elif op.kind is ops.LOAD and op not in self.cached:
             found.streams.add(op)
         elif op.kind is ops.BROADCAST and self.is_lazy(row := op["x"]):
             is_row = vector_axis(row.shape) == vector_axis(op.result.shape)

@@ -14,7 +14,7 @@ from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.machine import MOST_LANES, Machine
 from tilery_compiler.targets.cpu.ops import INTERLEAVED, LONGEST_UNROLLED
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
-from tilery_compiler.targets.cpu.passes.integer_products import narrow_types
+from tilery_compiler.targets.cpu.passes.narrow_operands import narrow_types
 
 
 def expand_ops(function: Function, machine: Machine) -> None:
@@ -24,7 +24,7 @@ def expand_ops(function: Function, machine: Machine) -> None:
 def _widen_dot(op: Operation, b: Simplifier, machine: Machine) -> list[Value]:
     (x, y, total), dtype = op.args, op.result.dtype
     if narrow_types(op, b, machine):
-        # `narrow_integer_products` undoes these casts, once the operands' loads are settled.
+        # `narrow_operands` undoes these casts, once the operands' loads are settled.
         return [b.emit(ops.DOT, b.cast(x, dtype), b.cast(y, dtype), total, **op.attrs)]
     # Machines multiply floats faster than integers, and these sums are too small to be rounded.
     if x.dtype.is_integer and x.shape[-1] * max(map(abs, x.dtype.limits)) ** 2 <= 2**24:

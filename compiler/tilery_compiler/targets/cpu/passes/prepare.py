@@ -15,8 +15,8 @@ from tilery_compiler.targets.cpu.ops import DIALECT
 from tilery_compiler.targets.cpu.passes.counting import count_into_bins
 from tilery_compiler.targets.cpu.passes.expansions import expand_ops
 from tilery_compiler.targets.cpu.passes.hints import describe_accesses
-from tilery_compiler.targets.cpu.passes.integer_products import narrow_integer_products
 from tilery_compiler.targets.cpu.passes.narrow_floats import widen_narrow_floats
+from tilery_compiler.targets.cpu.passes.narrow_operands import narrow_operands
 from tilery_compiler.targets.cpu.passes.prefetch import prefetch
 from tilery_compiler.targets.cpu.passes.range_tests import merge_range_tests
 from tilery_compiler.targets.cpu.passes.retiling.accumulators import reduce_early
@@ -54,7 +54,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         *fusion,
         trim_products,
         describe_accesses,
-        partial(narrow_integer_products, machine=machine),  # after loads have been transposed
+        partial(narrow_operands, machine=machine),  # after loads have been transposed
         streaming,
         remove_dead,
         partial(prefetch, most_bytes=machine.tuning.l2_bytes),

@@ -6,6 +6,7 @@ padding. At the edge of a matrix, or with few rows in all, much of a tile does n
 
 from __future__ import annotations
 
+import math
 from functools import partial, reduce
 
 from tilery_compiler.analysis.access import AccessAnalysis
@@ -15,7 +16,7 @@ from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite, use_counts
-from tilery_compiler.ir.types import I64
+from tilery_compiler.ir.types import I64, Shape, long_axes
 from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.ops import PRODUCT
 from tilery_compiler.targets.cpu.passes.hints import may_jump
@@ -34,7 +35,9 @@ class _Trimmer:
         self.b, self._placement = Simplifier(function), Placement(function)
         self._analysis, flows, uses = AccessAnalysis(self.b), Flows(function), use_counts(function)
         self._destinations = {
-            o: flows.destinations(o.result) for o in function.body.walk() if o.kind is ops.DOT
+            op: flows.destinations(op.result, reshaped=True)
+            for op in function.body.walk()
+            if op.kind is ops.DOT
         }
         #: Loads whose `% N` or clamp would gather the very lanes that their dot does not need.
         self._wrapping: dict[Operation, tuple[Operation, int, int]] = {}
@@ -67,8 +70,18 @@ class _Trimmer:
         known = [mask for mask in masks if mask is not None]
         if not known or len(known) < len(masks):
             return self.b.const(shape[side], I64)
-        reaches = (self._analysis.reach(mask, len(shape) + side) for mask in known)
+        reaches = (self._reach(mask, shape, len(shape) + side) for mask in known)
         return reduce(partial(self.b.apply, ops.MAX), reaches)
+
+    def _reach(self, mask: Value, shape: Shape, axis: int) -> Value:
+        """Along an axis of `shape`. Where the mask has several in its place, the first tells."""
+        if mask.shape == shape:
+            return self._analysis.reach(mask, axis)
+        for own in long_axes(mask.shape):
+            rest, left = divmod(shape[axis], mask.shape[own])
+            if math.prod(mask.shape[:own]) == math.prod(shape[:axis]) and not left:
+                return self.b.apply(ops.MUL, self._analysis.reach(mask, own), rest)
+        return self.b.const(shape[axis], I64)
 
     def _depth(self, dot: Operation) -> Value:
         """Both operands must be zeros from there on, since 0 times an infinity is not 0."""

@@ -1,7 +1,8 @@
-"""Products of narrow integers, on each dot instruction that this machine runs."""
+"""Products of narrow integers and bf16, on each dot instruction that this machine runs."""
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -146,6 +147,44 @@ def test_bytes_are_flipped_only_where_no_order_of_the_operands_fits():
         (4, True, True),
         (2, False, False),
     ]
+
+
+BFLOAT_KERNEL = KERNEL.replace("c: *i32", "c: *f32").replace("7, i32", "1e-42, f32")
+BFLOAT_KERNEL = BFLOAT_KERNEL.replace("i32(", "(")
+
+
+def bfloat_operands(scales, turned, sizes=(19, 70, 50), tiles=(16, 32, 32)):
+    given, _ = operands("bb", sizes, tiles, turned)
+    for name, scale in zip("ab", scales, strict=True):
+        given[name] = guarded((given[name] // 16 * 2.0**scale).astype(ml_dtypes.bfloat16))
+    return given | {"c": guarded(given["c"].astype(np.float32))}
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("scales", [(0, 0), (-133, 100), (100, -133), (-70, -70), (-200, 0)])
+def test_bfloats_keep_subnormal_operands_products_and_sums(turned, scales):
+    given = bfloat_operands(scales, turned)
+    run(BFLOAT_KERNEL, (2, 2), target="cpu", **given)
+    a, b = (given[name].astype(np.float64) for name in "ab")
+    expected = a @ (b.T if turned else b) + np.float32(1e-42)
+    # Small multiples of one power of two sum exactly. Only the start may be rounded away.
+    tolerance = 2e-42 if sum(scales) > -100 else 0
+    np.testing.assert_allclose(given["c"], expected.astype(np.float32), rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("is_quick", [False, True])
+def test_bfloats_are_paired_where_that_is_quicker(is_quick):
+    machine = machine_for("x86-64-v4")
+    machine = replace(
+        machine,
+        processor=replace(machine.processor, features="+avx512bf16"),
+        instructions=(*machine.instructions, "avx512bf16"),
+        tuning=replace(machine.tuning, pairs_bfloats=is_quick),
+    )
+    function, *_ = lowered(BFLOAT_KERNEL, **bfloat_operands((0, 0), turned=False))
+    prepared = prepare(Compilation("cpu", {"tile": function}).artifact("optimized"), machine)
+    text = jit.assembly(generate(prepared, machine), machine.processor)
+    assert ("vdpbf16ps" in text) == is_quick
 
 
 def test_a_saved_stage_is_refused_by_a_machine_without_its_instruction():
