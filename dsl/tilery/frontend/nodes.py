@@ -20,7 +20,7 @@ class PaddedRead(ast.expr):
 
 
 class IndexKeyword(ast.expr):
-    """A `mask=value` or a `border=value` among a subscript's indices."""
+    """A keyword, such as `mask=value`, among a subscript's indices."""
 
     _fields = ("name", "value")
     name: str

@@ -283,9 +283,9 @@ class _Converter:
     def _subscript(self, span: Span, value: ast.expr, *arguments: Any) -> ast.expr:
         indices, keywords = _split_keywords(arguments)
         for keyword in keywords:
-            if keyword.arg not in ("mask", "border"):
+            if keyword.arg not in ("mask", "border", "unchecked"):
                 hint = "the value of lanes that are not read goes after `else`"
-                message = f"indexing takes `mask=` and `border=`, but not `{keyword.arg}=`"
+                message = f"indexing takes `mask`, `border` and `unchecked`, not `{keyword.arg}=`"
                 raise CompileError("syntax", message, span_of(keyword), help=hint)
             node = _made(IndexKeyword, keyword.arg, keyword.value)
             indices.append(placed(node, span_of(keyword)))

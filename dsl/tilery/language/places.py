@@ -185,15 +185,28 @@ class ArrayParameter(Strided):
             return f"give them all in one pair of brackets, with no strides, as in {elements}"
         return f"write {elements}"
 
-    def at(self, indices: Sequence[Operand], mask: Operand = None, border: object = None) -> Place:
-        given = self._checked(indices)
+    def at(
+        self,
+        indices: Sequence[Operand],
+        mask: Operand = None,
+        border: object = None,
+        unchecked: object = (),
+    ) -> Place:
+        given, attrs = self._checked(indices), self._unchecked(unchecked)
         if (mode := borders.mode_of(border)) is not None:
             given = [borders.inside(mode, *pair) for pair in zip(given, self.shape, strict=True)]
         ranks = {len(index.shape) for index in given}
         if 1 in ranks and max(ranks) > 1:
             hint = "give the 1-D tile its axes with `[:, None]` or `[None, :]`"
             raise error("bad-index", "1-D indices cannot be mixed with those of higher rank", hint)
-        return self._place(outer_product(given) if 1 in ranks else given).masked(mask)
+        return self._place(outer_product(given) if 1 in ranks else given, **attrs).masked(mask)
+
+    def _unchecked(self, axes: object) -> dict[str, tuple[int, ...]]:
+        is_list = isinstance(axes, tuple | list) and all(type(axis) is int for axis in axes)
+        if not (is_list and isinstance(axes, Sequence) and {*axes} <= {*range(len(self.shape))}):
+            message = f"`unchecked` takes a list of the axes of `{self.name}`, not {describe(axes)}"
+            raise error("bad-index", message, f"they count from 0, and it has {len(self.shape)}")
+        return {"unchecked": tuple(sorted({*axes}))} if axes else {}
 
     def _index(self, index: Operand) -> tensor:
         hint: str | None

@@ -17,11 +17,13 @@ from tilery.declared.graph import (
     ZERO,
     Apply,
     Axis,
+    Const,
     Loop,
     Node,
     Range,
     Read,
     Reduce,
+    Scalar,
     Scan,
     Store,
     apply,
@@ -41,6 +43,8 @@ _USUAL_EXTENT = 32
 #: Above the versions that a front end or a substitution gives.
 _FIRST_VERSION = 1 << 20
 _PROOF_DEPTH, _LARGEST_FACTOR = 6, 1 << 24
+#: A product of two sizes or scalars up to the first is far from wrapping.
+_MODEST, _DEEPEST = 1 << 28, 12
 
 
 class Domain:
@@ -237,6 +241,38 @@ class Domain:
         """Whether its magnitude never exceeds the limit. The schedule may then rely on that."""
         ends = [self.extreme(times(node, sign), 1) for sign in (1, -1)]
         return all(end and self.facts.is_at_most(end, limit) for end in ends)
+
+    def stays_inside(self, index: Node, start: Node, stop: Node) -> bool:
+        """Whether it never leaves the range. The schedule may then rely on that."""
+
+        def holds(low: Node, high: Node, gap: int) -> bool:
+            if self.proves(low, high, gap):
+                return True
+            excess = self.extreme(minus(low, high), 1)
+            return excess is not None and self.facts.is_at_most(excess, -gap)
+
+        return holds(start, index, 0) and holds(index, stop, 1)
+
+    def never_wraps(self, node: Node) -> bool:
+        """Whether it, and the bounds of its axes, fit in i64. The schedule may rely on that."""
+        return node.depth <= _DEEPEST and self._magnitude(node) <= I64.limits[1]
+
+    def _magnitude(self, node: Node) -> float:
+        """No less than that of the node or any of its parts."""
+        match node:
+            case Const(_, value):
+                return abs(value)
+            case Axis() if node in self.ranges:
+                return max(map(self._magnitude, self.ranges[node][1:]))
+            case Scalar() if self.is_within(node, _MODEST):
+                return _MODEST
+            case Apply(_, "cast", (x,)) if x.dtype.bits < 64 and not x.dtype.is_float:
+                return max(map(abs, x.dtype.limits))
+            case Apply(_, "*", factors):
+                return math.prod(max(self._magnitude(x), 1) for x in factors)
+            case Apply(_, "+" | "-" | "neg" | "//" | "%" | "minimum" | "maximum", operands):
+                return sum(map(self._magnitude, operands))
+        return math.inf
 
     def covering(self, axis: Axis, limit: int) -> int | None:
         """The size of a tile that holds all of it. The schedule may rely on that."""

@@ -89,6 +89,7 @@ def lower(body):
         ("for t in range(3) { assert t < N }", "unsupported", "afterwards"),
         ('y[i] = x[i, border="edge"]', "bad-argument", "'clamp'"),
         ('y[i] = x[i, border="wrap"] else 1', "bad-index", "keep one"),
+        ("y[i] = x[i, unchecked=[0]]", "explicit-only", "drop `unchecked`"),
         ('y[i, border="wrap"] = 1', "bad-index", "only a read"),
         ("y[i] = program_id(0)", "explicit-only", "`axis i < N`"),
         ("y[i] = dot(x[i], x[i])", "explicit-only", "sum(a[m, k] * b[k, n], k)"),

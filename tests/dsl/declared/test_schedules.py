@@ -60,6 +60,19 @@ def text(schedule):
     return "".join(launch.source for launch in schedule.launches)
 
 
+@pytest.mark.parametrize(("length", "count"), [(42, 3), (41, 2), (40, 1)])
+def test_reads_that_stay_inside_have_no_bounds_test(scheduled, length, count):
+    body = "axis i < n; y[i] = x[i] + x[i + 1] + x[i + 2] + x[i - 1]"
+    schedule = scheduled("x: T[N], n: i64, out y: T[n]", body, small(length), 40)
+    assert text(schedule).count("unchecked") == count
+
+
+def test_an_index_that_may_wrap_keeps_its_bounds_test(scheduled):
+    body = "axis i < N; y[i] = x[minimum(i * k, N - 1)]"
+    schedule = scheduled("x: T[N], k: i64, out y: T[N]", body, small(9), 2**62 + 2**40)
+    assert "unchecked" not in text(schedule)
+
+
 PRODUCTS = {
     "transposed": (
         "a: T[M, K], b: T[N, K], out c: T[M, N]",

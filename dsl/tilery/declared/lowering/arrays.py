@@ -50,7 +50,16 @@ class DeclaredArray(ArrayParameter):
             raise error("explicit-only", message, "index the array")
         return super()._attribute(name)
 
-    def at(self, indices: Sequence[Operand], mask: Operand = None, border: object = None) -> Place:
+    def at(
+        self,
+        indices: Sequence[Operand],
+        mask: Operand = None,
+        border: object = None,
+        unchecked: object = (),
+    ) -> Place:
+        if unchecked != ():
+            message = "a declared kernel leaves out a bounds test wherever it can prove it needless"
+            raise error("explicit-only", message, "drop `unchecked`")
         if mask is not None:
             mask = of_kind(mask, ("bool",), "a mask", "compare it, as in `x != 0`")
         return Elements(self, (), self._checked(indices), mask, border=borders.mode_of(border))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tilery.declared.graph import Axis, Reduce, walk
+from tilery.declared.graph import Axis, Read, Reduce, walk
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.choosing.constraints import Constraints
 from tilery.scheduling.choosing.grid import GridChooser
@@ -26,6 +26,9 @@ _LONG_ROW, _CPU_TILE, _GPU_TILE = 1024, 4096, 2048
 _GPU_ROW = 8192
 #: Steps of a loop share a trip until it has about so many instructions.
 _UNROLLED_WORK, _MOST_STEPS = 24, 4
+#: An array of more second-level caches than this, for each core, comes from memory.
+_CACHED = 8
+_LINE, _PAGE = 64, 4096
 
 
 class Tiler:
@@ -187,6 +190,7 @@ class Tiler:
                     rows[1:] and self._costs.is_held(rows, tiling)
                 ):
                     barred.add(last)
+        barred |= self._streamed_axes()
         counts = {
             axis: power_within(
                 min(_UNROLLED_WORK // cost, self._domain.extent(axis) // 2, _MOST_STEPS)
@@ -194,3 +198,13 @@ class Tiler:
             for axis, cost in work.items()
         }
         return {axis: count for axis, count in counts.items() if count > 1 and axis not in barred}
+
+    def _streamed_axes(self) -> set[Axis]:
+        """Memory is quick only if a page is read in order, and not several of its rows at once."""
+        device, found = self._domain.facts.device, set[Axis]()
+        for read in (x for x in self._rules.nodes if isinstance(x, Read) and not self._is_gpu):
+            size = read.dtype.size
+            if self._costs.elements(read.array) * size > _CACHED * device.l2_bytes * device.cores:
+                steps = self._costs.steps(read.array, read.indices)
+                found |= {a for a, step in steps.items() if _LINE < (step or 0) * size <= _PAGE}
+        return found

@@ -11,7 +11,12 @@ from tilery.scheduling.emitting.values import Dims, Values
 
 
 def place(
-    code: Values, array: str, indices: Sequence[Node], mask: Sequence[Node], dims: Dims
+    code: Values,
+    array: str,
+    indices: Sequence[Node],
+    mask: Sequence[Node],
+    dims: Dims,
+    unchecked: Sequence[int] = (),
 ) -> str:
     """The elements, as a tile over `dims`. If `_is_raised`, it has a further axis of 1."""
     tiles = [index for index in indices if code.dims(index)]
@@ -29,6 +34,8 @@ def place(
             texts = [f"{t}[None, :]" if tile else t for t, tile in zip(texts, is_tile, strict=True)]
     if mask:
         texts.append(f"mask={code.spread(all_of(mask), dims)}")
+    if unchecked:
+        texts.append(f"unchecked={[*unchecked]}")
     return f"{array}[{', '.join(texts)}]"
 
 
@@ -58,6 +65,23 @@ def prefetch(code: Values, access: Read) -> None:
         code.line(f"prefetch({place(code, array, later.indices, [], code.dims(later))})")
 
 
+def _inside(code: Values, read: Read) -> dict[int, list[Node]]:
+    """The array's axes that need no bounds test, each with what its lanes must meet for that.
+
+    All the taps of a stencil then share one mask. A product's operands keep their tests, from which
+    the back ends learn its size.
+    """
+    domain, found = code.domain, dict[int, list[Node]]()
+    if domain.facts.is_gpu or code.tiling.products:
+        return found
+    for axis, (index, size) in enumerate(zip(read.indices, read.array.shape, strict=True)):
+        if domain.never_wraps(index) and domain.stays_inside(index, ZERO, size):
+            tests = code.conditions(domain.ordered(domain.with_parents(index.axes)))
+            if {*code.dims(*tests)} <= {*code.dims(read)}:
+                found[axis] = tests
+    return found
+
+
 def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> str:
     prefetch(code, node)
     dims, array = code.dims(node), code.parameters.array(node.array)
@@ -66,8 +90,9 @@ def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> s
         a for x in node.indices if x.is_loaded for a in code.dims(x) if code.domain.parents(a)
     )
     tests = (x for x in code.conditions(ragged) if {*code.dims(x)} <= {*dims})
-    mask = [*dict.fromkeys([*mask, *tests])]
-    text = f"{place(code, array, node.indices, mask, dims)} else {literal(other.value)}"
+    inside = _inside(code, node)
+    mask = [*dict.fromkeys([*(x for each in inside.values() for x in each), *mask, *tests])]
+    text = f"{place(code, array, node.indices, mask, dims, [*inside])} else {literal(other.value)}"
     return f"reshape({text}, {code.shape(dims)})" if _is_raised(code, node.indices, dims) else text
 
 

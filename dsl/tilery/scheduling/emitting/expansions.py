@@ -18,27 +18,20 @@ def expanded(node: Apply, domain: Domain) -> Node | None:
             return _floored(node.function, x, y, domain)
         case "clamped", (index, size):
             return apply("minimum", apply("maximum", index, ZERO), plus(size, -1))
-        case "wrapped", (index, size) if _is_within(index, times(size, -1), times(size, 2), domain):
+        case "wrapped", (index, size) if domain.stays_inside(
+            index, times(size, -1), times(size, 2)
+        ):
+            # An index that strays by less than a period needs no division.
             above = apply("where", apply("<", index, size), index, minus(index, size))
             return apply("where", apply("<", index, ZERO), plus(index, size), above)
         case "wrapped", (index, size):
             return _rotated(index, size, domain) or apply("%", index, size)
         case "mirrored", (index, size):
             period = apply("maximum", plus(times(size, 2), -2), const(1))
-            is_near = _is_within(index, times(period, -1), period, domain)
+            is_near = domain.stays_inside(index, times(period, -1), period)
             place = apply("abs", index) if is_near else apply("%", index, period)
             return apply("minimum", place, apply("-", period, place))
     return None
-
-
-def _is_within(index: Node, start: Node, stop: Node, domain: Domain) -> bool:
-    """An index that strays by less than a period needs no division."""
-    low = domain.extreme(index, -1)
-    high = domain.extreme(index, 1)
-    is_at_most = domain.facts.is_at_most
-    return bool(
-        low and high and is_at_most(minus(start, low), 0) and is_at_most(minus(high, stop), -1)
-    )
 
 
 def _rotated(index: Node, size: Node, domain: Domain) -> Node | None:

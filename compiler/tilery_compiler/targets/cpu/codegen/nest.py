@@ -142,8 +142,8 @@ def _takes_one_step(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
 def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
     """How many rows one loop takes side by side, as in unroll-and-jam.
 
-    Memory delivers several long streams faster than one, and best without our prefetching. Rows
-    that are each multiplied by the same one also compute that only once.
+    Memory delivers several long streams faster than one. Rows that are each multiplied by the
+    same one also compute that only once.
     """
     *_, rows, length = 1, 1, *(size for size in sinks[0].shape if size > 1)
     if sum(sink.reads.cost for sink in sinks) > tuning.memory_bound_cost:
@@ -217,7 +217,8 @@ class _Rows:
         self.is_even = self.size % self.stride == 0 and self.size not in ctx.extents
         self.overlaps = bool(self._failing or not self.is_even) and _may_repeat(ctx, sinks)
         streams = {load for sink in sinks for load in sink.reads.streams}
-        self.prefetches = self.is_one_row and len(streams) <= ctx.tuning.most_prefetched
+        is_joined = not self.is_one_row and all(sink.joins_rows for sink in sinks)
+        self.prefetches = not is_joined and len(streams) <= ctx.tuning.most_prefetched
 
     def emit(self) -> None:
         e, peel = self.e, self._peel()
