@@ -248,9 +248,11 @@ def _migrate(op: Operation) -> list[Operation]:
 
 #: On an access, the step in elements to try for where the stride is only known at run time.
 LIKELY_STEP = "likely_step"
+#: On a sum of products, which multiply-adds may then make.
+FUSED = "fused"
 DIALECT = Dialect(
     "cpu",
-    {ops.LOAD: {LIKELY_STEP: int}, ops.STORE: {LIKELY_STEP: int}},
+    {ops.LOAD: {LIKELY_STEP: int}, ops.STORE: {LIKELY_STEP: int}, ops.REDUCE: {FUSED: bool}},
     renamed={
         "cpu.run": "cpu.interval",
         "cpu.spaced": "cpu.strided",

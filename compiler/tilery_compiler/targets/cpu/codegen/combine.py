@@ -7,20 +7,24 @@ from copy import copy
 from functools import reduce
 from typing import TypeAlias
 
+from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Operation
 from tilery_compiler.ir.rewrite import inputs
-from tilery_compiler.ir.types import I64, long_axes
+from tilery_compiler.ir.types import I64, Type, long_axes
 from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.elementwise import elementwise
 from tilery_compiler.llvm.emitter import Reg, StackVariable
 from tilery_compiler.llvm.types import literal, register_type
-from tilery_compiler.targets.cpu.codegen.context import CpuContext
+from tilery_compiler.targets.cpu.codegen.context import CpuContext, count_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
-from tilery_compiler.targets.cpu.codegen.nest import Sink
-from tilery_compiler.targets.cpu.layout import vector_axis
+from tilery_compiler.targets.cpu.codegen.nest import Sink, loops_over
+from tilery_compiler.targets.cpu.layout import ScratchBuffer, round_up, vector_axis, vector_width
+from tilery_compiler.targets.cpu.ops import FUSED
 
 _IDEMPOTENT = (ops.MIN, ops.MAX, ops.AND, ops.OR)
+#: Fewer rows are folded one by one.
+_FEWEST_FOLDED = 8
 
 #: One lane or vector for each operand.
 Group: TypeAlias = list[Reg]
@@ -138,6 +142,14 @@ class _ReduceRows(_Combining):
     def __init__(self, ctx: CpuContext, op: Operation, run_region: RunRegion) -> None:
         super().__init__(ctx, op, run_region)
         self.carries, self.takes_scalars = len(op.args), self._identity is not None
+        #: Each row's last vector of partial results, if many rows are folded together.
+        self._unfolded: ScratchBuffer | None = None
+        shape, lanes = op.results[0].shape, ctx.machine.lanes
+        if self._identity is not None and vector_width(shape, lanes) >= _FEWEST_FOLDED:
+            rows, down = [*shape], long_axes(shape)[-1]
+            rows[down] = round_up(rows[down], vector_width(shape, lanes))
+            tile = Type(op.result.element, (*rows, vector_width(self.shape, lanes)))
+            self._unfolded = ctx.storage.scratch.fresh(tile)
 
     def begin_row(self, width: int, stride: int) -> None:
         self._stride, self._took_scalars = stride, False
@@ -159,16 +171,31 @@ class _ReduceRows(_Combining):
         return [*self.choose(has_x, self.choose(has_y, both, x), y), has_x | has_y]
 
     def step(self, lanes: Lanes, place: Position) -> None:
+        self._took_scalars |= not lanes.width
+        if factors := self._factors(lanes, place):
+            (total,) = self._partials[lanes.width]
+            total.set(self.e.multiply_add(*factors, total.get()))
+            return
         new = self.operands(lanes, place)
         if self._identity is None:
             new.append(self.e.splat(lanes.live, lanes.width))
         else:
             new = self.choose(lanes.live, new, [self._identity])
         partial = self._partials[lanes.width]
-        self._took_scalars |= not lanes.width
         merged = self._merge([variable.get() for variable in partial], new)
         for variable, value in zip(partial, merged, strict=True):
             variable.set(value)
+
+    def _factors(self, lanes: Lanes, place: Position) -> Group:
+        """If all of this step's terms are products that may be fused with the sum."""
+        term, is_lazy = self.op.args[0], self.ctx.storage.is_lazy
+        if not self.op.attrs.get(FUSED) or lanes.live.number != 1:
+            return []
+        select = made_by(term, ops.SELECT) if is_lazy(term) else None
+        if select and lanes.get(select.args[0], place).number == 1:
+            term = select.args[1]
+        product = made_by(term, ops.MUL) if is_lazy(term) else None
+        return [lanes.get(factor, place) for factor in product.args] if product else []
 
     def take_at_once(self, lanes: Lanes, place: Position, count: Reg) -> bool:
         e, kind, dtype = self.e, ops.combining_op(self.op), self.op.args[0].dtype
@@ -186,18 +213,46 @@ class _ReduceRows(_Combining):
     def end_row(self, row: Position) -> None:
         e, width, axis = self.e, self._stride, self.op.attrs["axis"]
         total = [variable.get() for variable in self._partials[width]]
-        while width := width // 2:
+        index = row.index[:axis] + row.index[axis + 1 :]
+        last = self._unfolded.type.shape[-1] if self._unfolded else 1
+        while (width := width // 2) >= last:
             total = self._merge(*self.split(total, width))
             if width in self._partials:
                 total = self._merge(total, [variable.get() for variable in self._partials[width]])
         if self._took_scalars:
-            total = self._merge(total, [variable.get() for variable in self._partials[0]])
+            merged = self._merge(total, [variable.get() for variable in self._partials[0]])
+            is_first = e.vector([lane == 0 for lane in range(last)], "i1")
+            total = self.choose(is_first, merged, total)
+        if self._unfolded:
+            self.ctx.write(self._unfolded, (*index, e.const(0, "i64")), total[0])
+            return
         for result, vector in zip(self.op.results, total, strict=False):
             if result.shape:
-                index = row.index[:axis] + row.index[axis + 1 :]
                 self.ctx.write(self.ctx.storage.buffers[result], index, e.lane(vector, 0))
             else:
                 self.ctx.scalars[result] = e.lane(vector, 0)
+
+    def finish(self) -> None:
+        """Halves two rows at once with each pair of shuffles, until a vector has a lane for each."""
+        if (unfolded := self._unfolded) is None:
+            return
+        e, ctx, shape = self.e, self.ctx, self.op.result.shape
+        down, width = long_axes(shape)[-1], unfolded.type.shape[-1]
+        count, counts = vector_width(shape, ctx.machine.lanes), [*map(ctx.extent, shape)]
+        counts[down] = count_steps(counts[down], count)
+        with loops_over(e, counts) as block:
+            first, zero = Position(block).moved(down, block[down] * count), e.const(0, "i64")
+            rows = (first.moved(down, first.index[down] + n).index for n in range(count))
+            vectors = [ctx.read(unfolded, (*row, zero), width, movable=False) for row in rows]
+            while width := width // 2:
+                pairs = (e.join(vectors[n : n + 2]) for n in range(0, len(vectors), 2))
+                vectors = [self._halved(pair, width) for pair in pairs]
+            ctx.write(ctx.storage.buffers[self.op.result], first.index, e.join(vectors))
+
+    def _halved(self, rows: Reg, half: int) -> Reg:
+        low = [lane for lane in range(rows.lanes) if not lane & half]
+        halves = ([self.e.shuffle(rows, [lane + n for lane in low])] for n in (0, half))
+        return self.combine(*halves)[0]
 
 
 class _ScanRows(_Combining):

@@ -99,6 +99,9 @@ class Sink:
     def end_row(self, row: Position) -> None:
         """After each row."""
 
+    def finish(self) -> None:
+        """After the nest."""
+
 
 @contextmanager
 def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ...]]:
@@ -107,9 +110,16 @@ def loops_over(e: Emitter, sizes: Sequence[Reg | int]) -> Iterator[tuple[Reg, ..
 
 
 def run_nest(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
-    shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
     for sink in sinks:
         sink.meet(sinks)
+    _run_rows(ctx, sinks)
+    for sink in sinks:
+        with ctx.at(sink.origin):
+            sink.finish()
+
+
+def _run_rows(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
+    shape, axis = row_shape(sinks[0].shape), vector_axis(sinks[0].shape)
     if _takes_one_step(ctx, sinks):
         rows = itertools.product(*([ctx.e.const(n, "i64") for n in range(size)] for size in shape))
         _OneStep(ctx, [(copy(sink), Position(row, axis)) for row in rows for sink in sinks]).emit()

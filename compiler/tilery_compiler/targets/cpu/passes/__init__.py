@@ -2,6 +2,8 @@
 
 counting.py, expansions.py   replace ops that the code generator does not know
 narrow_floats.py             computes chains of 16-bit floats with fewer casts
+narrow_operands.py           gives products the operands of dot instructions
+fused_sums.py                lets sums of products take multiply-adds
 retiling/                    chooses other tiles
 hints.py, interiors.py       record what the access analysis proves
 trim.py, unwrapping.py       use what a dot may skip

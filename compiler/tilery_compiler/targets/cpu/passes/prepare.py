@@ -14,6 +14,7 @@ from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import DIALECT
 from tilery_compiler.targets.cpu.passes.counting import count_into_bins
 from tilery_compiler.targets.cpu.passes.expansions import expand_ops
+from tilery_compiler.targets.cpu.passes.fused_sums import fuse_sums_of_products
 from tilery_compiler.targets.cpu.passes.hints import describe_accesses
 from tilery_compiler.targets.cpu.passes.narrow_floats import widen_narrow_floats
 from tilery_compiler.targets.cpu.passes.narrow_operands import narrow_operands
@@ -35,7 +36,7 @@ def prepare(function: Function, machine: Machine, enable_fp_fusion: bool = True)
 
 
 def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
-    fusion = [fuse_multiply_add] if machine.features.fma and enable_fp_fusion else []
+    fusion: list[Pass] = [fuse_multiply_add, fuse_sums_of_products]
     streaming = partial(stream_large_outputs, least_bytes=machine.least_streamed_bytes)
     also_gathers = partial(reduce_early, gathered_lanes=machine.lanes)
     return [
@@ -51,7 +52,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
         flatten_short_rows,
         unroll_short_rows,
         partial(cut_into_segments, lanes=machine.lanes),
-        *fusion,
+        *(fusion if machine.features.fma and enable_fp_fusion else []),
         trim_products,
         describe_accesses,
         partial(narrow_operands, machine=machine),  # after loads have been transposed
