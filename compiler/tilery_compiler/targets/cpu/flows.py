@@ -45,7 +45,9 @@ class Flows:
                 else:
                     self._escaping.add(arg)
 
-    def destinations(self, tile: Value, *, reshaped: bool = False) -> tuple[list[Operation], list[Operation]]:
+    def destinations(
+        self, tile: Value, *, reshaped: bool = False
+    ) -> tuple[list[Operation], list[Operation]]:
         """The stores that its lanes end in, and the loops that carry them. Empty if unknown.
 
         If they may be `reshaped` on the way, they keep only their order.

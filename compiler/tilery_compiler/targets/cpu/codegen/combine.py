@@ -233,7 +233,7 @@ class _ReduceRows(_Combining):
                 self.ctx.scalars[result] = e.lane(vector, 0)
 
     def finish(self) -> None:
-        """Halves two rows at once with each pair of shuffles, until a vector has a lane for each."""
+        """Each pair of shuffles halves two rows at once, until each row has one lane."""
         if (unfolded := self._unfolded) is None:
             return
         e, ctx, shape = self.e, self.ctx, self.op.result.shape

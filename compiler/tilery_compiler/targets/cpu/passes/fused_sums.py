@@ -21,5 +21,10 @@ def fuse_sums_of_products(function: Function) -> None:
             select = made_by(terms, ops.SELECT)
             product = made_by(select.args[1] if select else terms, ops.MUL)
             is_alone = product and uses[terms] == uses[product.result] == 1
-            if product and is_alone and terms.element in (F32, F64) and "exact" not in product.attrs:
+            if (
+                product
+                and is_alone
+                and terms.element in (F32, F64)
+                and "exact" not in product.attrs
+            ):
                 op.attrs[FUSED] = True
