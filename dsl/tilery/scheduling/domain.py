@@ -261,7 +261,7 @@ class Domain:
         """No less than that of the node or any of its parts."""
         match node:
             case Const(_, value):
-                return abs(value)
+                return abs(int(value))
             case Axis() if node in self.ranges:
                 return max(map(self._magnitude, self.ranges[node][1:]))
             case Scalar() if self.is_within(node, _MODEST):

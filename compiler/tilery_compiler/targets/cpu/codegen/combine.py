@@ -174,7 +174,7 @@ class _ReduceRows(_Combining):
         self._took_scalars |= not lanes.width
         if factors := self._factors(lanes, place):
             (total,) = self._partials[lanes.width]
-            total.set(self.e.multiply_add(*factors, total.get()))
+            total.set(self.e.multiply_add(factors[0], factors[1], total.get()))
             return
         new = self.operands(lanes, place)
         if self._identity is None:
@@ -251,8 +251,8 @@ class _ReduceRows(_Combining):
 
     def _halved(self, rows: Reg, half: int) -> Reg:
         low = [lane for lane in range(rows.lanes) if not lane & half]
-        halves = ([self.e.shuffle(rows, [lane + n for lane in low])] for n in (0, half))
-        return self.combine(*halves)[0]
+        one, other = ([self.e.shuffle(rows, [lane + n for lane in low])] for n in (0, half))
+        return self.combine(one, other)[0]
 
 
 class _ScanRows(_Combining):
