@@ -12,6 +12,7 @@ from tilery_compiler.ir.printer import print_function
 HELPERS = """
 fn block(x, start) { return x[start + arange(4)] }
 fn plus(a, b) { return a + b }
+fn greater(a, b) { return maximum(a, b) }
 fn lesser(a, i, b, j) { return minimum(a, b), where(a < b or (a == b and i < j), i, j) }
 fn compose(a, b, c, d) { return a * c, b * c + d }
 """
@@ -49,6 +50,8 @@ def softmax(x):
 UNROLLED = "static_range(0, 12, 4)"
 PAIRS = "p, q = split(reshape(x[i], [4, 2]))"
 LOWEST = "m = full([4], -inf, f32)"
+NANS = "z = x[i] * nan"
+EACH = "for k in range(4)"
 
 #: Each gave a wrong result while its padding took part.
 MENDED = {
@@ -222,6 +225,54 @@ MENDED = {
     "atomic_min(y[at[i]], w[i])": scattered(np.minimum, W),
     "atomic_min(y[0], w[i])": 1,
     "atomic_add(y[0], exp(x[i]))": 9 + np.exp(X).sum(),
+    "atomic_add(y[0 * i], 1, mask=w[i] < 3); atomic_add(y[1 + i % 1, mask=w[i] < 3], 1)": [11, 11],
+    "for s in range(0, N, 4) { atomic_min(y[j], w[s + j] + a[1, j]) }": [4, 5, 6, 4],
+    "for s in range(8) { if w[s] < 3 { atomic_add(y[0], 1) } }": 11,
+    # Accumulators in memory
+    **{
+        f"y[j] = {start}; for s in {over} {{ {step} }}": expected
+        for start, step, expected in [
+            ("-inf", "y[j] = maximum(y[j], x[s + j])", [-3, -1, -2, -5]),
+            ("1", "y[j] *= w[s + j]", [10, 4, 1, 3]),
+            (
+                "0",
+                "y[j] += exp(x[s + j]) * (w[j] > 0)",
+                np.exp(X[:4]) + np.exp([-4, -99, -99, -99]),
+            ),
+            ("9", "y[j, mask=w[s + j] < y[j]] = w[s + j]", [2, 4, 1, 3]),
+            ("9", "if w[s + 1] < y[0] { y[0] = w[s + 1]; y[1] = s + 1 }", [4, 1]),
+        ]
+        for over in ("range(0, N, 4)", UNROLLED)
+    },
+    "for s in range(0, N, 4) { store(y[j], minimum(load(y[j]), w[s + j])) }": [2, 4, 1, 3],
+    "y[j] = minimum(y[j], w[j]); y[j] = minimum(y[j], w[j + 4])": [2, 4, 1, 3],
+    "for s in range(8) { y[s // 4] = minimum(y[s // 4], w[s]) }": [1, 5],
+    "for d in range(2) { y[i + d] = minimum(y[i + d], w[i]) }": [2, 2, 1, 1, 3, 5],
+    "n = 0; for s in range(8) { if w[s] < 3 { y[n] = w[s]; n += 1 } }": [2, 1, 9],
+    "y[0 * i, mask=w[i] < 1] = 1": 9,
+    # Loops over the lanes of a tile
+    **{
+        looped("v, m = w[i], inf", f"m = minimum(m, {lane})", "m", over): 1
+        for lane in ("v[s]", "sum(where(i == s, v, 0))", "sum(v * (s + 2 == i + 2))")
+        for over in ("range(8)", "static_range(8)")
+    },
+    looped(f"v = x[i]; {LOWEST}", "m = maximum(m, v[s : s + 4])", "max(m)", "(0, 4)"): -1,
+    looped(f"v = x[i]; {LOWEST}", "m = maximum(m, v[s + j])", "max(m)"): -1,
+    looped("v, m = a[j, j], inf", f"{EACH} {{ m = minimum(m, v[s, k]) }}", "m", "range(4)"): 1,
+    looped("v, r = w[i], 0 * i", "r += v[s] < v", "r[0]", "range(8)"): 1,
+    looped("v, m = sort(w[i]), 1.0", "m *= v[s]", "m", "range(8)"): W.prod(),
+    "v = at[i]; for s in range(8) { y[v[s]] += 1 }": scattered(np.add, 1),
+    "v = x[i]; for d in (4, 2, 1) { v = maximum(v[:d], v[d:]) }; y[0] = v[0]": -1,
+    "v = exp(x[i]); for d in (4, 2, 1) { v = v[:d] + v[d:] }; y[0] = v[0]": np.exp(X).sum(),
+    # Data that is all NaN
+    f"{NANS}; y[0] = min(z); y[1] = max(abs(z)); y[2] = argmax(z)": [np.nan, np.nan, 0],
+    "y[0] = max(a[j, i] * nan); y[1] = max(x[i - 2] * nan)": [np.nan] * 2,
+    f"{NANS}; y[0] = associative_scan(z, 0, greater, reverse=true)[0]": np.nan,
+    looped("m = abs(x[j] * nan)", "m = maximum(m, abs(x[s + j] * nan))", "max(m)"): np.nan,
+    looped("m = nan", "m = maximum(m, max(x[s + j] * nan))", "m", UNROLLED): np.nan,
+    "y[i] = associative_scan(x[i - 1], 0, greater)": [-np.inf, -3, -1],
+    "y[0] = max(x[i - 8]); y[1] = max(abs(x[i + 8])); y[2] = min(x[i + 8])": [-np.inf, 0, np.inf],
+    "y[0] = max((x[i] else -inf) + w[i]); y[1] = max(maximum(abs(x[i + 8]), x[i]))": [3, -1],
 }
 
 #: Each is right without a mask, and gets none.
@@ -230,12 +281,10 @@ FREE = {
     "y[0] = sum(x[i - 1] * x[i])": 35,
     "y[0] = sum(x[i] * w[i] / 2)": X @ W / 2,
     "y[0] = max(x[i] else 0); y[1] = sum(exp(0 * (x[i] else 1)))": [0, 8],
-    "y[0] = max((x[i] else -inf) + w[i])": 3,
     "y[0] = max(where(i < N, x[i], -inf)); y[1] = sum(where(i >= N, 1.0, x[i]))": [-1, -12],
     "y[0] = sum(where(i < N and x[i] > -2, 0, 1))": 7,
     "y[0] = sum(exp(x[i]) * (i < N))": np.exp(X).sum(),
-    "y[0] = max(abs(x[i])); y[1] = max(x[i] < -4); y[2] = topk(x[i] ** 2, 1)[0]": [5, 1, 25],
-    "y[0] = max(abs(x[i + 8]))": 0,
+    "y[0] = max(abs(at[i])); y[1] = max(x[i] < -4); y[2] = topk(x[i] ** 2, 1)[0]": [4, 1, 25],
     "y[0] = sum(x[i, mask=i < 2])": -4,
     "y[i] = maximum(x[i - 1], x[i]) + 1": [1, 0, 0, -1, -3, 1],
     "y[i] = cumsum(w[i]); y[5] = cumsum(w[i])[-1]": [*W.cumsum(), 15],
@@ -250,6 +299,13 @@ FREE = {
     looped("t = 0", "t = t * 2 + (w[s] > 2)", "t", "range(8)"): 0b01011000,
     looped("t = 0.0", "t += cumsum(w[s + j])[-1]", "t"): 15,
     looped("t = zeros([4], f32)", "t += exp(a[j, s])", "t[0]", "range(N)"): np.exp(A[0]).sum(),
+    looped("v, t = w[i], 0.0", "t += v[s]", "t", "range(8)"): 15,
+    looped("v, t = w[i], 0.0", "t += sum(where(i == s, v, 0))", "t", "range(8)"): 15,
+    looped("v, t = w[i], 1.0", "t *= v[s]", "t", "range(minimum(N, 8))"): W.prod(),
+    "for s in range(0, N, 4) { y[j] += x[s + j] * w[s + j] }": [-17, 5, 7, -6],
+    "for s in range(8) { if w[s] > 3 { y[0] += 1 } }": 11,
+    "for s in range(0, N, 4) { y[s + j] *= w[s + j - 1] }": [0, 18, 36],
+    "v = w[i]; for d in (4, 2, 1) { v = v[:d] + v[d:] }; y[0] = v[0]": 15,
     "s = 0; while w[s] != 0 { s += 1 }; y[0] = s": 5,
     "v = x[j + 1]; for s in range(3) { v = v * 2 + 1 }; y[j] = v": X[1:] * 8 + 7,
 }
@@ -283,6 +339,12 @@ MEANT = {
     "o = 0; for s in static_range(2) { o += at[s, mask=s < program_id(0)] }; y[o + j] = 1": [1] * 4,
     "y[0] = sum(x[i % N] + 1); y[1] = max(x[i % 6])": [-13, -1],
     "o = 0; for s in range(2) { y[o] = 1; o += at[4] }": [1, 1, 9],
+    "y[j] = 0; for s in range(-1, 2) { y[j] += w[j + s] - w[j] }": [0, -5],
+    looped("v = w[i]; t = 0 * v", "t += v[i + s] - v", "t[4]", "range(2)"): -5,
+    "for s in range(99) { if w[s] == 0 { y[0] = s; break } }": 5,
+    "for s in range(N) { if w[s - 1] == 0 { y[0] += 1 } }": 10,
+    "y[i, mask=w[i] == 0] = 1": [9, 9, 9, 9, 9, 1],
+    "p, q = split(reshape(w[i], [4, 2])); y[j] = p * q": [8, 3, 0, 0],
     "y[i] = x[i] % 2": [-1, -1, 0, -1, 0, 0],
     "y[0] = min(where(i < N and w[i] == 0, i, N))": 5,
 }
@@ -294,6 +356,23 @@ def test_results(body, target):
     arguments, expected = given(), np.atleast_1d((MENDED | FREE | MEANT)[body])
     run(source(body), target=target, **arguments)
     np.testing.assert_allclose(arguments["y"][: len(expected)], expected, rtol=1e-5, atol=1e-6)
+
+
+#: For two programs, each with a block `p`.
+SHARED = {
+    "atomic_min(y[j], w[p] + a[1, j])": [4, 5, 6, 4],
+    "if w[4 + program_id(0)] < 9 { atomic_add(y[0], 1) }": 10,
+    "r = program_id(0); u[r, j] = minimum(u[r, j], w[p]); atomic_min(y[j], u[r, j])": W[:4],
+    "atomic_add(y[0], abs(w[program_id(0) - 1] - w[program_id(0)]))": 13,
+}
+
+
+@pytest.mark.parametrize("body", SHARED)
+def test_programs_that_update_the_same_elements(body):
+    text = source(f"p = program_id(0) * 4 + j; {body}").replace("y:", "u: f32[M, N], inout y:")
+    run(text, (2,), u=np.full_like(A, 9), **(arguments := given()))
+    expected = np.atleast_1d(SHARED[body])
+    assert arguments["y"][: len(expected)].tolist() == expected.tolist()
 
 
 #: `r` and `c` are blocks of `R` and `C` lanes. Every lane but the first is outside each array.

@@ -132,7 +132,20 @@ class Conditions:
 
     def moved(self, condition: Condition, op: Operation) -> Condition:
         """For the result of an op that rearranges the lanes of one tile."""
+        if op.kind is ops.GATHER:
+            return mapped(condition, lambda x: self._gathered(x, op))
         return mapped(condition, lambda x: Literal(self._moved(x.value, op), x.is_true))
+
+    @memoized
+    def _gathered(self, literal: Literal, op: Operation) -> Literal:
+        (tile, index), axis, b = op.args, op.attrs["axis"], self.draft
+        if not self.axes.runs_along(literal.value, axis):
+            return literal
+        shape = tile.shape
+        if index.op and index.op.kind is ops.BROADCAST and not index.op.args[0].shape:
+            shape = with_size(literal.value.shape, axis, tile.shape[axis])
+            index = b.broadcast(index.op.args[0], with_size(shape, axis, index.shape[axis]))
+        return Literal(b.emit(ops.GATHER, self.value(literal, shape), index, axis=axis))
 
     @memoized
     def _moved(self, value: Value, op: Operation) -> Value:
@@ -183,6 +196,32 @@ class Conditions:
             return Literal(value, literal.is_true)
 
         return mapped(condition, squeezed)
+
+    def in_first_lane(self, condition: Condition, axis: int) -> Condition:
+        """Without that axis. It is computed from scalars if it can be, so no tile is stored."""
+        return mapped(condition, lambda x: Literal(self._first(x.value, axis), x.is_true))
+
+    @memoized
+    def _first(self, value: Value, axis: int) -> Value:
+        if not value.shape:
+            return value
+        b, shape = self.draft, value.shape[:axis] + value.shape[axis + 1 :]
+        match op := value.op:
+            case Operation(ops.IOTA):
+                return b.const(0, value.dtype)
+            case Operation(ops.CONST):
+                return b.const(op.attrs["value"], value.dtype, shape)
+            case Operation(ops.BROADCAST, [x]):
+                return b.broadcast(self._first(x, axis), shape)
+            case Operation(ops.RESHAPE, [x]) if value.shape[axis] > 1:
+                for sources, targets in axis_groups(x.shape, value.shape):
+                    if len(sources) == 1 and targets == [axis]:
+                        return b.reshape(self._first(x, sources[0]), shape)
+            case Operation(kind, args) if kind.elementwise:
+                return b.emit(kind, *(self._first(x, axis) for x in args), **op.attrs)
+        if value.shape[axis] > 1:
+            value = b.emit(ops.SLICE, value, axis=axis, start=0, step=1, size=1)
+        return b.reshape(value, shape)
 
     def value(self, condition: Condition, shape: Shape | None = None) -> Value:
         """A draft of its value, which `place` makes usable."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
-from tilery_compiler.ir.types import Shape, long_axes
+from tilery_compiler.ir.core import Block, Effect, Function, Number, OpDef, Operation, Value
+from tilery_compiler.ir.types import DType, Shape, long_axes
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 #: How many calls of `memoized` methods may be open at once.
@@ -67,10 +67,16 @@ class Carry(NamedTuple):
 
 
 class Trip(NamedTuple):
-    """The ops of one trip of a loop, which is None if it was unrolled."""
+    """The ops of one trip of a loop, or of one program along an axis of the grid."""
 
     ops: frozenset[Operation]
-    loop: Operation | None
+    loop: Operation | None = None
+    #: For a program, the values that may be others in its neighbour.
+    own: frozenset[Value] | None = None
+
+    @property
+    def is_unrolled(self) -> bool:
+        return self.loop is None and self.own is None
 
 
 class DataFlow:
@@ -124,13 +130,37 @@ class DataFlow:
         """Those, and all that were computed from them when the graph was made."""
         return reachable(values, self._targets.__getitem__)
 
+    @memoized
     def trip(self, loop: Operation) -> Trip:
         return Trip(frozenset(loop.regions[0].walk()), loop)
+
+    def programs(self) -> list[Trip]:
+        """One for each axis of the grid that the kernel asks about."""
+
+        def targets(value: Value) -> list[Value]:
+            loops = (op for op in self.users[value] if op.kind is ops.FOR and value in op.args[:3])
+            return [*self._targets[value], *(op.regions[0].params[0] for op in loops)]
+
+        ids = defaultdict(list)
+        for op in (op for op in self.ops if op.kind is ops.PROGRAM_ID):
+            ids[op.attrs["axis"]].append(op.result)
+        owns = (frozenset(reachable(each, targets)) for each in ids.values())
+        return [Trip(frozenset(self.ops), own=own) for own in owns]
+
+    def around(self, op: Operation) -> Iterator[tuple[Operation, Block]]:
+        """The ops that it stands in, from the inside out, each with that region."""
+        while owner := self.owners.get(block := self.blocks[op]):
+            yield (op := owner), block
 
     @memoized
     def varies(self, value: Value, trip: Trip) -> bool:
         """Unless `value` is from before the loop, or is pure arithmetic on such values."""
         op = self.maker(value)
+        if trip.own is not None:
+            is_added = op not in self.ops
+            return value in trip.own or (
+                is_added and any(self.varies(source, trip) for source in self.sources(value))
+            )
         if op is None or op is trip.loop:
             return op is not None
         if trip.loop is None and self.drafted_for.get(op) in trip.ops:
@@ -145,6 +175,21 @@ class DataFlow:
 
 def addresses_of(access: Operation) -> list[Value]:
     return access.rest if access.kind in ops.INDEXED else [access["pointers"]]
+
+
+def indexed(access: Operation) -> Operation:
+    """The op that has its indices: an atomic takes pointers that were made from them."""
+    op = access.args[0].op
+    while op is not None and op.kind in (ops.BROADCAST, ops.RESHAPE):
+        op = op.args[0].op
+    return op if op is not None and op.kind is ops.ADDRESS else access
+
+
+def identity(kind: OpDef, dtype: DType) -> Number | None:
+    """What a lane holds so as to take no part."""
+    if dtype.is_float and kind in (ops.MIN, ops.MAX):
+        return math.inf if kind is ops.MIN else -math.inf
+    return kind.identity(dtype) if kind.identity else None
 
 
 def yielded(result: Value) -> list[Value]:

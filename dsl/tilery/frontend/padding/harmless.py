@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -17,9 +17,9 @@ from tilery.frontend.padding.conditions import (
     mapped,
     parts_of,
 )
-from tilery.frontend.padding.graph import DataFlow, memoized, yielded
-from tilery.frontend.padding.inequalities import Forms, Lane, replaced
-from tilery.language.context import Sort
+from tilery.frontend.padding.graph import DataFlow, identity, memoized, yielded
+from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm, replaced
+from tilery.frontend.padding.picks import Picks
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Number, OpDef, Operation, Value
@@ -30,6 +30,7 @@ _SPLITS = 3
 #: How many numbers a lane may be known to be one of.
 _OPTIONS = 4
 _SUMS = (ops.ADD, ops.SUB, ops.FMA)
+_COPIES = (ops.SELECT, ops.IF, ops.CALL, ops.BROADCAST, ops.RESHAPE, ops.PERMUTE)
 
 
 class Known(NamedTuple):
@@ -64,25 +65,19 @@ class Known(NamedTuple):
 ACCUMULATOR = Known(is_running=True)
 
 
-def identity(kind: OpDef, dtype: DType) -> Number | None:
-    """What a lane holds so as to take no part."""
-    if dtype.is_float and kind in (ops.MIN, ops.MAX):
-        return math.inf if kind is ops.MIN else -math.inf
-    return kind.identity(dtype) if kind.identity else None
-
-
 class Prover:
     def __init__(
         self,
         graph: DataFlow,
         conditions: Conditions,
-        sorts: Iterable[Sort],
+        forms: Forms,
+        picks: Picks,
         masked: Collection[Value],
     ) -> None:
         """`masked` has the values that masks have made so far."""
-        self.graph, self.forms, self.conditions = graph, Forms(graph), conditions
-        self.masked = masked
-        self.sorts = {sort.result: sort for sort in sorts}
+        self.graph, self.forms, self.conditions = graph, forms, conditions
+        self.picks, self.masked = picks, masked
+        self.sorts = {sort.result: sort for sort in conditions.axes.notes.sorts}
 
     def key(self, literal: Literal, lane: Lane) -> Hashable:
         """Equal for literals that are surely equal."""
@@ -124,7 +119,7 @@ class Prover:
         if value.element.kind in ("bool", "unsigned") or value in assumed:
             return True
         if (number := constant(value)) is not None:
-            return number >= 0
+            return not number < 0
         if (carry := self.graph.carry(value)) and not assumed:
             ends = carry.first, carry.following
             return all(self.is_natural(each, frozenset([carry.param])) for each in ends)
@@ -145,13 +140,25 @@ class Prover:
                 ops.ADD if is_float else None,
             ):
                 return ops.combining_op(op) is not None and self.is_natural(op.args[0], assumed)
-            case Operation(
-                ops.SELECT | ops.IF | ops.CALL | ops.BROADCAST | ops.RESHAPE | ops.PERMUTE
-            ):
+            case Operation(kind) if kind in _COPIES:
                 pass
             case _:
                 return False
         return all(self.is_natural(source, assumed) for source in self.graph.sources(value))
+
+    @memoized
+    def is_number(self, value: Value, assumed: frozenset[Value] = frozenset()) -> bool:
+        """Whether no lane is NaN."""
+        if value.element.kind != "float" or value in assumed:
+            return True
+        if (number := constant(value)) is not None:
+            return not math.isnan(number)
+        carry, kind = self.graph.carry(value), value.op and value.op.kind
+        if not (carry or kind in (ops.MIN, ops.MAX, ops.CAST, *_COPIES)):
+            return False
+        assumed |= {carry.param, carry.result} if carry else set()
+        numbers = (self.is_number(source, assumed) for source in self.graph.sources(value))
+        return any(numbers) if kind in (ops.MIN, ops.MAX) else all(numbers)
 
 
 class Case:
@@ -263,6 +270,11 @@ class Case:
                 # Only the accumulator is left as it was. Any other sum owes its value to padding.
                 is_padded = start.is_padded or terms.is_padded
                 return start if start.is_running else start._replace(is_padded=is_padded)
+            case ops.REDUCE if ops.combining_op(op) is ops.ADD and (
+                gather := self._prover.picks.gather(op)
+            ):
+                axis = op.attrs["axis"]
+                return self._computed(gather, value, (*lane[:axis], LaneForm(), *lane[axis:]))
             case ops.REDUCE | ops.SCAN:
                 axis = op.attrs["axis"]
                 k = self._forms.place(op, op.args[0].shape[axis])
@@ -271,15 +283,18 @@ class Case:
                 kind = ops.combining_op(op)
                 is_kept = kind in (ops.MIN, ops.MAX) or (kind is not None and lanes[0].number == 0)
                 return lanes[0] if is_kept and kind is not ops.DIV else _unknown(*lanes)
-            case ops.CONCAT | ops.GATHER:
+            case ops.CONCAT:
                 axis = op.attrs["axis"]
-                places = (self._forms.place((op, arg), arg.shape[axis]) for arg in op.args)
-                parts = [
-                    at(x, replaced(lane, axis, k)) for x, k in zip(op.args, places, strict=True)
-                ]
-                if op.kind is ops.GATHER:
-                    return _one_of(parts[0], _unknown(at(op.args[1])).being(0))
-                return _one_of(*parts)
+                places = ((x, self._forms.place((op, x), x.shape[axis])) for x in op.args)
+                return _one_of(*(at(x, replaced(lane, axis, k)) for x, k in places))
+            case ops.GATHER:
+                tile, index = op.args
+                axis, place = op.attrs["axis"], self._forms.of(index, lane)
+                # Gathers of gathers would have more and more places to follow.
+                if place != self._forms.of(index, self._forms.lane(index.shape)):
+                    place = self._forms.place(op, tile.shape[axis])
+                picked = at(tile, replaced(lane, axis, place))
+                return _one_of(picked, _unknown(at(index)).being(0))
             case kind if kind.elementwise:
                 return self._elementwise(op, [at(arg) for arg in op.args])
         return _unknown(*(at(arg) for arg in op.args))
@@ -336,6 +351,10 @@ class Case:
     def _absorbed(self, kind: OpDef, operand: Value, x: Known, y: Known) -> Known | None:
         """`x`, if combining it with `y` leaves it as it is."""
         if y.number is None:
+            return None
+        if kind in (ops.MIN, ops.MAX) and math.isnan(y.number):
+            return x
+        if kind in (ops.MIN, ops.MAX) and not self._prover.is_number(operand):
             return None
         if kind is ops.MAX and y.number == 0 and self._prover.is_natural(operand):
             return x

@@ -85,6 +85,9 @@ class Forms:
                     lane = replaced(lane, axis, start.plus(lane[axis], op.attrs["step"]))
                 case Operation(ops.RESHAPE):
                     lane = self._before_reshape(lane, op.args[0].shape, value.shape)
+                case Operation(ops.GATHER, [_, index]) if op not in self._graph.ops:
+                    # It picks the bounds of a tile, and those go on past its ends.
+                    lane = replaced(lane, op.attrs["axis"], self.of(index, lane))
                 case Operation(ops.BROADCAST | ops.HINT):
                     pass
                 case _:
@@ -116,6 +119,10 @@ class Forms:
         args = [self.of(arg, lane) for arg in op.args]
         if is_signed and (form := _linear(op, args)) is not None:
             return form
+        if op.kind is ops.SELECT and (slack := self.slack(op.args[0], lane)) is not None:
+            for form, holds in zip(args[1:], (slack, slack.opposite()), strict=True):
+                if self.proves(holds):
+                    return form
         key = op.kind, value.element, repr(op.attrs), *args
         return self._atom(key, self._bounds(value, args))
 

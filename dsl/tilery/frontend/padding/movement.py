@@ -1,16 +1,21 @@
-"""How a read's indices change along an axis, or from trip to trip."""
+"""How an access's indices change along an axis, or from trip to trip."""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from itertools import compress
 
 from tilery.frontend.padding.conditions import Conditions, literals
 from tilery.frontend.padding.graph import DataFlow, Trip, addresses_of, memoized
-from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
+from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm, replaced
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Operation, Value
+from tilery_compiler.ir.types import Shape
+
+_PAIRED = (*ops.INDEXED, ops.SLICE)
+_MANY_TO_ONE = (ops.QUOT, ops.REM, ops.SHR, ops.AND, ops.MIN, ops.MAX, *ops.READERS)
 
 
 class Movement:
@@ -23,27 +28,28 @@ class Movement:
     ) -> None:
         """`unrolled` has the ops of each trip of each unrolled loop."""
         self._graph, self._conditions, self._forms = graph, conditions, forms
-        #: For a read in a trip of such a loop, what the same text reads in each of its trips.
+        #: For an access or a slice in a trip of such a loop, what its text makes in each trip.
         self._twins: dict[tuple[frozenset[Operation], Operation], tuple[Operation, ...]] = {}
         for trips in unrolled:
-            self._pair_reads(trips)
+            self._pair(trips)
 
-    def _pair_reads(self, trips: list[list[Operation]]) -> None:
+    def _pair(self, trips: list[list[Operation]]) -> None:
         groups = defaultdict[Hashable, list[tuple[frozenset[Operation], Operation]]](list)
         for made in trips:
             seen, trip = Counter[Hashable](), frozenset(made)
-            for read in (op for op in made if op.kind is ops.READ and op in self._graph.ops):
-                seen[key := (read.span, ops.declaration_of(read), read.result.shape)] += 1
-                groups[key, seen[key]].append((trip, read))
+            for op in (op for op in made if op.kind in _PAIRED and op in self._graph.ops):
+                array = ops.declaration_of(op) if op.kind in ops.INDEXED else None
+                seen[key := (op.kind, op.span, array, _shape_of(op))] += 1
+                groups[key, seen[key]].append((trip, op))
         for group in groups.values():
             if len(group) == len(trips) > 1:
-                self._twins |= dict.fromkeys(group, tuple(read for _, read in group))
+                self._twins |= dict.fromkeys(group, tuple(op for _, op in group))
 
     @memoized
     def _differing(self, twins: tuple[Operation, ...]) -> list[bool]:
         """Of the mask, and then of each index."""
-        lane = self._forms.lane(twins[0].result.shape)
-        operands = ([read["mask"], *self._conditions.addresses(read)] for read in twins)
+        lane = self._forms.lane(_shape_of(twins[0]))
+        operands = ([op["mask"], *self._conditions.addresses(op)] for op in twins)
         columns = zip(*operands, strict=True)
         return [len({self._forms.of(x, lane) for x in column}) > 1 for column in columns]
 
@@ -51,9 +57,59 @@ class Movement:
         """Whether the mask, and then each index, may be another in another trip."""
         if twins := self._twins.get((trip.ops, load)):
             return self._differing(twins)
-        is_unrolled = trip.loop is None and load.kind in ops.INDEXED and load in trip.ops
+        is_unrolled = trip.is_unrolled and load.kind in ops.INDEXED and load in trip.ops
         indices = (is_unrolled or self._graph.varies(x, trip) for x in addresses_of(load))
         return [self._graph.varies(load["mask"], trip), *indices]
+
+    def picks_anew(self, op: Operation, trip: Trip) -> bool:
+        """Whether a slice or a gather may take other lanes in another trip."""
+        if op.kind is ops.SLICE:
+            return any(x.attrs != op.attrs for x in self._twins.get((trip.ops, op), ()))
+        index, forms = op.args[1], self._forms
+        is_constant = not forms.of(index, forms.lane(index.shape)).terms
+        return self._graph.varies(index, trip) and (trip.is_unrolled or not is_constant)
+
+    def returns(self, write: Operation, reads: Collection[Operation], trip: Trip) -> bool:
+        """Whether it may come back to an element in another trip, while the reads move on."""
+        if not self.moves(write, trip):
+            return True
+        jumps = [self._jumps(op, lambda x: self._graph.varies(x, trip)) for op in (write, *reads)]
+        return bool(jumps[0].difference(*jumps[1:]))
+
+    def is_apart(
+        self, write: Operation, reads: Collection[Operation], axis: int, trips: list[Trip]
+    ) -> bool:
+        """Whether its lanes along `axis` do not go hand in hand with those of the reads."""
+        jumps = [self._jumps(op, lambda x: bool(x.shape)) for op in (write, *reads)]
+        if not any(self._along(write, axis)) or jumps[0].difference(*jumps[1:]):
+            return True
+
+        def slides(op: Operation, trip: Trip) -> bool:
+            return any(compress(self._along(op, axis), self._changes(op, trip)[1:]))
+
+        # As `y[i + d]` slides over `x[i]`, or `x[p * B + j]` under `partial[p, j]`.
+        is_plain = not any(self._jumps(op, lambda _: True) for op in reads)
+        alike = [op for op in reads if _shape_of(op) == _shape_of(write) and is_plain]
+        return any(
+            not any(self.moves(op, trip) for op in reads)
+            if slides(write, trip)
+            else len(alike) == len(reads) and all(slides(op, trip) for op in alike)
+            for trip in trips
+        )
+
+    def _along(self, access: Operation, axis: int) -> list[bool]:
+        """Whether each of its indices runs along `axis`."""
+        forms, indices = self._forms, self._conditions.addresses(access)
+        lane = forms.lane(shape := _shape_of(access))
+        if shape[axis] == 1:
+            return [self._conditions.axes.runs_along(x, axis) for x in indices]
+        return [forms.of(x, lane) != forms.of(x, replaced(lane, axis, LaneForm())) for x in indices]
+
+    def _jumps(self, access: Operation, counts: Callable[[Value], bool]) -> set[LaneForm]:
+        """The parts of its indices that may be the same in different places, as `s // 4` is."""
+        parts = reachable(addresses_of(access), self._graph.sources)
+        found = (x for x in parts if x.op and x.op.kind in _MANY_TO_ONE and counts(x))
+        return {self._forms.of(x, self._forms.lane(x.shape)) for x in found}
 
     def moves(self, load: Operation, trip: Trip) -> bool:
         """Whether it may reach other elements in another trip."""
@@ -108,6 +164,8 @@ class Movement:
         """As `x[i]` is of `x[i + d]`, but `x[p]` is not of `x[s]`."""
         if _array_of(fixed) is not _array_of(moving) or fixed.result.shape != moving.result.shape:
             return False
+        if not self.varies(moving, trip):
+            return False
         indices = zip(addresses_of(fixed), addresses_of(moving), strict=False)
         pairs = zip(indices, self._changes(moving, trip)[1:], strict=False)
         return all(
@@ -135,6 +193,10 @@ class Movement:
 
         reachable([index], sources)
         return frozenset(found)
+
+
+def _shape_of(op: Operation) -> Shape:
+    return op.result.shape if op.kind is ops.SLICE else op["mask"].shape
 
 
 def _array_of(load: Operation) -> Value:

@@ -26,6 +26,7 @@ from tilery.frontend.padding.graph import (
 )
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
 from tilery.frontend.padding.movement import Movement
+from tilery.frontend.padding.picks import Picks
 from tilery.language.context import Sort
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
@@ -84,16 +85,23 @@ class Direction(NamedTuple):
     is_index: bool = False
     #: Whether the value is added to other terms of that index.
     is_offset: bool = False
+    #: The read of an accumulator in memory, which is no data.
+    accumulator: Value | None = None
     #: What is assumed of carried values, while their next ones are followed.
     assumed: tuple[tuple[Value, Presence], ...] = ()
 
 
 class Presences:
     def __init__(
-        self, graph: DataFlow, conditions: Conditions, forms: Forms, unmasked: Mapping[Value, Value]
+        self,
+        graph: DataFlow,
+        conditions: Conditions,
+        forms: Forms,
+        picks: Picks,
+        unmasked: Mapping[Value, Value],
     ) -> None:
         self._graph, self._conditions, self._forms = graph, conditions, forms
-        self._axes, self._unmasked = conditions.axes, unmasked
+        self._axes, self._picks, self._unmasked = conditions.axes, picks, unmasked
         self._notes = notes = conditions.axes.notes
         loaded = graph.after(op.result for op in graph.ops if op.kind in ops.READERS)
         self._plain = {value for value in graph.blocks if value not in loaded}
@@ -102,9 +110,9 @@ class Presences:
 
     @memoized
     def of(self, value: Value, direction: Direction) -> Presence:
-        if value in self._plain or (
-            direction.axis is not None and not self._axes.runs_along(value, direction.axis)
-        ):
+        if value in self._plain or value is direction.accumulator:
+            return NOTHING
+        if direction.axis is not None and not self._axes.runs_along(value, direction.axis):
             return NOTHING
         if value in self._unmasked:
             return self.of(self._unmasked[value], direction)
@@ -131,6 +139,8 @@ class Presences:
             return presence.changed(lambda condition: conditions.moved(condition, op))
 
         match op.kind:
+            case ops.ADDRESS if value.element is BOOL:
+                return self.of(op["mask"], direction)
             case ops.ADDRESS:
                 return joined(*(self.of(x, direction) for x in conditions.addresses(op)))
             case ops.LOAD | ops.READ:
@@ -159,12 +169,17 @@ class Presences:
                 if op.args[0].shape[axis] < value.shape[axis]:
                     return NOTHING
                 return moved(self.of(op.args[0], direction))
-            case ops.GATHER if not self._axes.runs_along(value, op.attrs["axis"]):
-                return self._summary(self.of(op.args[0], direction), op.attrs["axis"], direction)
-            case ops.BROADCAST | ops.RESHAPE | ops.SLICE:
+            case ops.BROADCAST | ops.RESHAPE:
                 return moved(self.of(op.args[0], direction))
-            case ops.GATHER | ops.CONCAT:
-                return self._rearranged(op, direction)
+            case ops.SLICE | ops.GATHER:
+                return self._picked(op, direction)
+            case ops.CONCAT:
+                return self._concatenated(op, direction)
+            case ops.REDUCE if gather := self._picks.gather(op):
+                gone = op.attrs["axis"]
+                source = None if axis is None else axis + (axis >= gone)
+                lanes = self._picked(gather, direction._replace(axis=source))
+                return lanes.changed(lambda condition: conditions.without_axis(condition, gone))
             case ops.REDUCE:
                 gone = op.attrs["axis"]
                 source = None if axis is None else axis + (axis >= gone)
@@ -254,27 +269,11 @@ class Presences:
         users = (user for result in reduction.results for user in self._graph.users[result])
         return all(user.kind is ops.combining_op(reduction) for user in users)
 
-    def picked_axes(self, condition: Value) -> set[int]:
-        """Those along which it asks for a lane by its place, as `i == BLOCK - 1` does."""
-        parts = [p for p in parts_of(self._conditions.of(condition)) if isinstance(p, Literal)]
-        picks = [part.value for part in parts if part.is_true and self._is_pick(part.value)]
-        return {axis for value in picks for axis in self._axes.of(value)}
-
-    def _is_pick(self, value: Value) -> bool:
-        match self._forms.origin(value, lane := self._forms.lane(value.shape)):
-            case Value(op=Operation(ops.EQ, [x, y])), lane if x.element.kind == "signed":
-                if x.type.count == 1:  # The forms take its lane's place for 0.
-                    return len(self._axes.of(value)) == 1 and {x, y} <= self._plain
-                gap = self._forms.of(x, lane).plus(self._forms.of(y, lane), -1)
-                places = {place.terms[0][0] for place in lane if place.terms}
-                return sum(atom in places for atom, _ in gap.terms) == len(places) == 1
-        return False
-
     def _chosen(self, condition: Value, yes: Value, no: Value, direction: Direction) -> Presence:
         """A lane that is given a constant, on a condition without padding, has been named."""
         test, then, otherwise = (self.of(value, direction) for value in (condition, yes, no))
         whole, holds = joined(test, then, otherwise), self._conditions.of(condition)
-        is_picked = bool(self.picked_axes(condition) & {direction.axis})
+        is_picked = bool(self._picks.axes(condition) & {direction.axis})
         first, second = False if is_picked else then.unnamed, otherwise.unnamed
 
         def choice(x: Condition, y: Condition) -> Condition:
@@ -293,27 +292,33 @@ class Presences:
         undecided = guards if op.kind is ops.AND else map(negated, guards)
         return Presence(every(whole.unnamed, *undecided), whole.data, whole.reads)
 
-    def _rearranged(self, op: Operation, direction: Direction) -> Presence:
-        conditions, parts = self._conditions, [self._part(op, x, direction) for x in op.args]
-        tiles = parts if op.kind is ops.CONCAT else parts[:1]
+    def _picked(self, op: Operation, direction: Direction) -> Presence:
+        """Of a slice or a gather. A loop that moves along a tile meets its absent lanes."""
+        (tile, *index), axis = op.args, op.attrs["axis"]
+        views = [direction]
+        if direction.trip and self.movement.picks_anew(op, direction.trip):
+            views.append(direction._replace(axis=axis, trip=None))
+        lanes = either(self.of(tile, view) for view in views)
+        picked = lanes.changed(lambda condition: self._conditions.moved(condition, op))
+        is_tile = self._axes.runs_along(op.result, axis)
+        return either([picked, *(self.of(x, direction) for x in index if is_tile)])
+
+    def _concatenated(self, op: Operation, direction: Direction) -> Presence:
+        conditions, tiles = self._conditions, [self._part(op, x, direction) for x in op.args]
 
         def moved(lanes: list[Condition]) -> Condition:
             if all(each is lanes[0] and isinstance(each, bool) for each in lanes):
                 return lanes[0]
-            args = [conditions.value(c, x.shape) for c, x in zip(lanes, op.args, strict=False)]
-            return Literal(conditions.draft.emit(op.kind, *args, *op.args[len(args) :], **op.attrs))
+            args = [conditions.value(c, x.shape) for c, x in zip(lanes, op.args, strict=True)]
+            return Literal(conditions.draft.emit(op.kind, *args, **op.attrs))
 
         unnamed, data = moved([t.unnamed for t in tiles]), moved([t.data for t in tiles])
-        return either([Presence(unnamed, data, joined(*tiles).reads), *parts[len(tiles) :]])
+        return Presence(unnamed, data, joined(*tiles).reads)
 
     def _part(self, op: Operation, tile: Value, direction: Direction) -> Presence:
         """In `join(a, b)` the reads of `a` do not run along the new axis, yet make a lane of it."""
         axis = direction.axis
-        if (
-            op.kind is not ops.CONCAT
-            or axis != (along := op.attrs["axis"])
-            or self._axes.runs_along(tile, along)
-        ):
+        if axis != (along := op.attrs["axis"]) or self._axes.runs_along(tile, along):
             return self.of(tile, direction)
         others = self._axes.of(tile) or (None,)
         return either(self.of(tile, direction._replace(axis=other)) for other in others)
