@@ -18,6 +18,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 #: How many calls of `memoized` methods may be open at once.
 _DEPTH = 40
 _stack = threading.local()
+_NONE: dict[Hashable, Any] = {}
 
 
 class _TooDeep(Exception):
@@ -30,8 +31,10 @@ def memoized(method: Method) -> Method:
     A call that is too deep is made first, from the outermost one, which then starts again.
     """
 
+    name = f"_{method.__name__}_answers"
+
     def answer(self: Any, *key: Hashable) -> Any:
-        known = vars(self).setdefault(f"_{method.__name__}_answers", {})
+        known = vars(self).setdefault(name, {})
         if key not in known:
             if _stack.depth > _DEPTH:
                 raise _TooDeep(partial(answer, self, *key))
@@ -44,6 +47,8 @@ def memoized(method: Method) -> Method:
 
     @wraps(method)
     def call(self: Any, *key: Hashable) -> Any:
+        if (found := vars(self).get(name, _NONE).get(key, _NONE)) is not _NONE:
+            return found
         if vars(_stack).setdefault("depth", 0):
             return answer(self, *key)
         pending = [partial(answer, self, *key)]

@@ -191,6 +191,8 @@ class Case:
         return any(is_refuted) or self.truth(self._given, self._lane) is False
 
     def _is_denied(self, parts: Collection[Condition], lane: Lane) -> bool:
+        if not self._denied:
+            return False
         keys = {self._prover.key(part, lane) for part in parts if isinstance(part, Literal)}
         return any(each <= keys for key in keys for each in self._denied.get(key, ()))
 

@@ -26,6 +26,8 @@ class LaneForm(NamedTuple):
     terms: tuple[tuple[int, int], ...] = ()
 
     def plus(self, other: LaneForm, factor: int = 1) -> LaneForm:
+        if not other.terms:
+            return LaneForm(self.constant + other.constant * factor, self.terms)
         terms = dict(self.terms)
         for atom, own in other.terms:
             terms[atom] = terms.get(atom, 0) + own * factor
@@ -65,15 +67,15 @@ class Forms:
         """Any place along an axis. Equal keys give the same one."""
         return self._atom((key, size), _Atom([LaneForm()], [LaneForm(size - 1)]))
 
+    @memoized
     def lane(self, shape: Shape) -> Lane:
         return tuple(self.place(axis, size) for axis, size in enumerate(shape))
 
     def origin(self, value: Value, lane: Lane) -> tuple[Value, Lane]:
         """Where a lane was computed, before it was rearranged or returned."""
         while True:
-            lane = tuple(
-                p if n > 1 else LaneForm() for p, n in zip(lane, value.shape, strict=False)
-            )
+            if len(lane) != len(shape := value.shape) or 1 in shape:
+                lane = tuple(p if n > 1 else LaneForm() for p, n in zip(lane, shape, strict=False))
             match op := value.op:
                 case Operation(ops.CALL):
                     (value,) = yielded(value)
@@ -149,6 +151,7 @@ class Forms:
                     atom.highs.append(start)
         return atom
 
+    @memoized
     def slack(self, value: Value, lane: Lane) -> LaneForm | None:
         """For a comparison of signed integers, what is at least 0 just where it holds."""
         value, lane = self.origin(value, lane)
@@ -161,7 +164,10 @@ class Forms:
     def proves(self, form: LaneForm, given: Sequence[LaneForm] = ()) -> bool:
         """Whether `form` is surely at least 0, where all that are `given` are."""
         atoms = {atom for atom, _ in form.terms}
-        usable = [each for each in given if any(atom in atoms for atom, _ in each.terms)]
+        return self._proves(form, *(x for x in given if any(atom in atoms for atom, _ in x.terms)))
+
+    @memoized
+    def _proves(self, form: LaneForm, *usable: LaneForm) -> bool:
         self._effort = _EFFORT
         return any(self._is_natural(form.plus(each, -1)) for each in (*usable, LaneForm()))
 
