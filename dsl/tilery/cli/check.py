@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import enum
+import gc
 import sys
 from collections import Counter
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +21,17 @@ class Format(enum.StrEnum):
     json = "json"
     github = "github"
     sarif = "sarif"
+
+
+@contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """At its usual pace, the garbage collector takes a tenth of the time."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def check_command(
@@ -38,12 +51,12 @@ def check_command(
     ] = False,
 ) -> None:
     """Validate specs and .tile files, compile them, and prove them safe for all sizes."""
-    from tilery.tools.checking.checker import check_paths
-    from tilery.tools.checking.formats import FORMATS
-
     paths = [Path(name) if Path(name).is_dir() else arguments.find_file(name) for name in names]
     # What a Python source or `static_print` prints must not get into the report.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), _collecting_seldom():
+        from tilery.tools.checking.checker import check_paths
+        from tilery.tools.checking.formats import FORMATS
+
         chosen = [arguments.chosen_target(name) for name in targets or ["cpu"]]
         report = check_paths(paths, chosen, strict=strict)
     if not report.specs + report.tile_files:

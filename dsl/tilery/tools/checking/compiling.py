@@ -20,8 +20,10 @@ from tilery.plan.samples import Sample, backward_sample
 from tilery.plan.variants import Variant, Variants
 from tilery.specfile.model import Formulas, Spec
 from tilery_compiler.backend import Options
-from tilery_compiler.backend.target import target_named
+from tilery_compiler.backend.target import Target, target_named
+from tilery_compiler.cache import current_cache, digest
 from tilery_compiler.diagnostics import CallError, CompileError, Diagnostic, SpecError, TileryError
+from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.core import Function
 
 #: For a spec without test cases, in case `require` or a limit refuses the usual sizes.
@@ -85,7 +87,7 @@ class Compiler:
         plan, views = plan_sample(spec, sample, self._variants, target)
         launches = plan.launches
         for launch in launches:
-            launch.variant().compilation.artifact(target.loads)
+            _build(launch.variant().compilation, target)
         if plan.refuse and spec.test.cases:  # Sizes that were made up may not be meant to work.
             plan.refuse()
         if sample.has_gradient:
@@ -166,6 +168,15 @@ class Compiler:
             hint = f"write it, or drop `{parameter.access}` if it is only read"
             message = f"nothing writes the output `{name}`"
             yield Diagnostic("unwritten-output", message, parameter.span, help=hint)
+
+
+def _build(compilation: Compilation, target: Target) -> None:
+    """Up to the last stage that may refuse a kernel: LLVM is slow, and has nothing to add."""
+    if target.exports in ("", target.loads):
+        compilation.artifact(target.loads)
+    elif (disk := current_cache()).get(key := digest("checked", compilation.known_key)) is None:
+        compilation.artifact(target.exports)
+        disk.put(key, b"")
 
 
 def _match_backward(spec: Spec, sample: Sample) -> None:
