@@ -21,7 +21,7 @@ from tilery_compiler.ir.core import (
     Value,
 )
 from tilery_compiler.ir.rules import shape_attribute, types
-from tilery_compiler.ir.types import BF16, F16, F32, I32, DType, Type
+from tilery_compiler.ir.types import BF16, F16, F32, I32, I64, DType, Type
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.layout import TileLayout
 from tilery_compiler.targets.nvidia.ptx.tensor_maps import MapAttribute
@@ -86,6 +86,9 @@ STRIDED = OpDef(
     "cuda.strided", "The pointers of an array of this `shape`, with a stride for each axis.",
     "base *strides", lambda op: [Type(op["base"].element, shape_attribute(op))],
     attributes={"shape": tuple},
+)  # fmt: skip
+MUL_WIDE = OpDef(
+    "cuda.mul_wide", "The `i64` product of two `i32` scalars.", "x y", lambda _: [Type(I64)]
 )  # fmt: skip
 RANK = OpDef(
     "cuda.rank", "This block's place in its cluster. Without `shares`, only the first one works.",

@@ -29,7 +29,7 @@ from tilery_compiler.targets.nvidia.codegen.combine import CombineWriter, chaine
 from tilery_compiler.targets.nvidia.codegen.copies import Tma, copy_run
 from tilery_compiler.targets.nvidia.codegen.dot import DotWriter
 from tilery_compiler.targets.nvidia.codegen.pointers import strided
-from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, zero
+from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, computed, zero
 from tilery_compiler.targets.nvidia.codegen.warpgroup import WgmmaWriter, finish
 from tilery_compiler.targets.nvidia.exchange import exchange_of, shared_bytes
 from tilery_compiler.targets.nvidia.layout import (
@@ -145,6 +145,9 @@ class _ThreadWriter:
     def _iota(self, op: Operation) -> list[Tile]:
         layout = self.layouts[op.result]
         return [{place: self.thread.apply(layout.threads) | place for place in layout.places}]
+
+    def _mul_wide(self, op: Operation) -> list[Tile]:
+        return [{0: computed("mul.wide.s32 $0, $1, $2", "i64", *self._scalars(op.args))}]
 
     def _strided(self, op: Operation) -> list[Tile]:
         (base, *strides), size = self._scalars(op.args), op.result.pointee.size
@@ -399,6 +402,7 @@ _EMITTERS: dict[OpDef, Callable[[_ThreadWriter, Operation], list[Tile] | None]] 
     **dict.fromkeys((ops.BROADCAST, ops.RESHAPE, ops.PERMUTE), _ThreadWriter._rearrange),
     gpu.CONVERT: _ThreadWriter._convert,
     gpu.STRIDED: _ThreadWriter._strided,
+    gpu.MUL_WIDE: _ThreadWriter._mul_wide,
     gpu.RANK: _ThreadWriter._rank,
     gpu.FINISH: _ThreadWriter._finish,
     gpu.STAGES: _ThreadWriter._allot,

@@ -180,6 +180,10 @@ class _LayoutChoices:
     def _most_accepted(self, access: TileAccess) -> TileLayout:
         """Of the best layouts of a family's accesses, the one that leaves fewest conversions."""
         members = [self.accesses[m] for m in self._families[access.op] if m in self.accesses]
+        scattered = [each for each in members if each.axis is None]
+        if 2 * len(scattered) > len(members):
+            # Their neighbouring lanes are most likely near each other, as in `x[2 * i]`.
+            return scattered[0].best(self.warps)
         offers = dict.fromkeys(each.best(self.warps) for each in (access, *members))
         return max(offers, key=lambda layout: sum(each.accepts(layout) for each in members))
 

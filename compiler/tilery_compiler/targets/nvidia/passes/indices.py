@@ -5,13 +5,17 @@ A mask such as `start + iota < n` becomes `iota < n - start`, which leaves the w
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tilery_compiler.analysis.linear import LinearAnalysis, build, is_uniform
 from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import Builder
+from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite, substitute
 from tilery_compiler.ir.types import I32, I64, U32, Type
+from tilery_compiler.targets.nvidia.ops import MUL_WIDE
+from tilery_compiler.targets.nvidia.passes.lookahead import slice_for
 
 #: Sums of a few numbers below these cannot wrap, in 32 bits and in 64.
 _SMALL, _LARGE = 2**28, 2**61
@@ -19,18 +23,33 @@ _SMALL, _LARGE = 2**28, 2**61
 
 def narrow_indices(function: Function) -> None:
     b = Simplifier(function)
-    linear = LinearAnalysis(b.facts)
+    linear, ahead = LinearAnalysis(b.facts), set(_computed_ahead(function))
 
     def visit(op: Operation) -> list[Value] | None:
         if op.kind in (ops.QUOT, ops.REM) and op.result.dtype in (I32, I64):
             return _divide(b, op)
         if op.kind in (ops.LT, ops.LE) and op.args[0].element is I64:
             return _compare(b, op, linear)
+        if op in ahead and op.kind is ops.MUL and op.result.type == Type(I64):
+            return _multiply(b, op)
         if op.kind is ops.FOR and op.args[0].dtype is I64:
             _count(b, op)
         return None
 
     rewrite(function, b, visit)
+
+
+def _computed_ahead(function: Function) -> Iterator[Operation]:
+    """The addresses of pipelined loads. LLVM makes other products of a counter into sums."""
+    for loop in (op for op in function.body.walk() if op.kind is ops.FOR):
+        loads = (op for op in loop.regions[0].ops if op.kind is ops.LOAD and op.attrs.get("ahead"))
+        yield from slice_for(loop, (load.args[0] for load in loads)).ops
+
+
+def _multiply(b: Simplifier, op: Operation) -> list[Value] | None:
+    if not all(constant(arg) is None and _within(b, arg, *I32.limits) for arg in op.args):
+        return None
+    return [b.emit(MUL_WIDE, *(b.cast(arg, I32) for arg in op.args))]
 
 
 def _within(b: Simplifier, value: Value, low: int, high: int) -> bool:
