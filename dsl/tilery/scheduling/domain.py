@@ -71,6 +71,12 @@ class Domain:
             self._derived[key] = self.new(name, start, stop)
         return self._derived[key]
 
+    def from_zero(self, each: Range) -> Range:
+        """As long a range, which starts at 0."""
+        own = self.derived(each.axis, each.axis.name, ZERO, minus(each.stop, each.start))
+        self._extents.setdefault(own.axis, self.extent(each.axis))
+        return own
+
     def pieces(
         self, axis: Axis, count: int, multiple: int = 1, *, may_cut: Node = TRUE
     ) -> tuple[Range, Range]:

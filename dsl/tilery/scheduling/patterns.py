@@ -61,6 +61,10 @@ def narrowed(left: Node, right: Node) -> tuple[Node, Node] | None:
     return (left, right) if left.dtype.kind == "signed" else None
 
 
+def is_widened_half(node: Node) -> bool:
+    return node.dtype is F32 and _before_widening(node) is not node
+
+
 def _before_widening(node: Node) -> Node:
     match node:
         case Apply(dtype, "cast", (x,)) if x.dtype.is_float == dtype.is_float:
@@ -98,6 +102,10 @@ def softmax_peak(node: Reduce) -> Reduce | None:
             others: Sequence[Node] = [*parts[:place], *parts[place + 1 :]]
             return None if peak in walk(others) else peak
     return None
+
+
+def is_power_of(node: Node, peak: Reduce) -> bool:
+    return isinstance(node, Apply) and node.function == "exp" and _peak_of(node) is peak
 
 
 def _peak_of(power: Node) -> Reduce | None:

@@ -26,6 +26,7 @@ from tilery.scheduling.choosing.scans import without_stray_scans
 from tilery.scheduling.choosing.scratch import Keeper
 from tilery.scheduling.choosing.splitting import Splitter
 from tilery.scheduling.choosing.tables import Tables
+from tilery.scheduling.choosing.threads import GpuTiler
 from tilery.scheduling.choosing.tiles import Tiler
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
@@ -140,7 +141,8 @@ class StagePlanner:
                 pending += self._layouts(part._replace(store=own))
         while pending:
             group, rest = self._first_group(pending)
-            tiling, sharing = Tiler(group, self._costs).choose()
+            tiler = GpuTiler if self._facts.is_gpu else Tiler
+            tiling, sharing = tiler(group, self._costs).choose()
             stage, pieces = Stage(group, tiling), sharing.pieces
             kept = (
                 without_stray_scans(stage, self._keeper)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from tilery.declared.graph import Axis, Reduce, walk
+from tilery.declared.graph import Axis, Node, Reduce, walk
 from tilery.frontend.expressions import evaluate
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.choosing.constraints import Constraints
 from tilery.scheduling.costs import Costs
-from tilery.scheduling.patterns import narrowed, product_axes, sides
+from tilery.scheduling.patterns import is_widened_half, narrowed, product_axes, sides
 from tilery.scheduling.stage import Product, Tiling, stores_of
 from tilery.tiling import problem
 from tilery.tiling.cpu import CpuRules
@@ -21,6 +21,8 @@ _FEWEST_ROWS, _FEWEST_COLUMNS, _LEAST_DEPTH = 4, 8, 6
 #: A side that is shorter takes in a further axis.
 _ENOUGH = {"rows": 96, "columns": 128, "depth": 24}
 _LONGEST_WHOLE, _SHALLOWEST = 256, 16
+#: Of a GPU's thread, for the tiles of several products. Addresses and temporaries take the others.
+_PRODUCT_REGISTERS = 112
 
 
 class ProductFinder:
@@ -39,14 +41,34 @@ class ProductFinder:
             if (product := self._product(node)) and self._agrees(node, product):
                 self._add(node, product)
         if self._domain.facts.is_gpu and len(self.tiling.products) > 1:
+            self._fit_registers()
             self._fit_shared_memory()
         return self.tiling
+
+    def _operands(self) -> list[tuple[Node, Node]]:
+        products = self.tiling.products.items()
+        pairs = (sides(x.operands[0], x.guard, *each[:2]) for x, each in products)
+        return [found for pair in pairs if pair and (found := narrowed(*pair))]
+
+    def _fit_registers(self) -> None:
+        """Results stay in registers, and so does an operand that is computed from one."""
+        tiling, words = self.tiling, [(x.axes, x.dtype.size / 4) for x in self.tiling.products]
+        for left, right in self._operands():
+            if not tiling.products.keys().isdisjoint(walk([left])):
+                words.append((left.axes, left.dtype.size / 4 * (1 + is_widened_half(right))))
+        depths = {axis for product in tiling.products.values() for axis in product.depth}
+        threads = tiling.options["num_warps"] * self._costs.lanes
+        while sum(tiling.lanes(axes) * n for axes, n in words) > _PRODUCT_REGISTERS * threads:
+            held = tiling.dims(axis for axes, _ in words for axis in axes)
+            if not (loose := [a for a in held if tiling.sizes[a] > _SHALLOWEST]):
+                return
+            # A shorter step of the loop costs least.
+            tiling.sizes[max(loose, key=lambda a: (a in depths, tiling.sizes[a]))] //= 2
 
     def _fit_shared_memory(self) -> None:
         """The rules size the tiles and stages for one product, but all must fit together."""
         tiling, options = self.tiling, self.tiling.options
-        pairs = (sides(x.operands[0], x.guard, *each[:2]) for x, each in tiling.products.items())
-        operands = {x for pair in filter(None, pairs) for x in narrowed(*pair) or ()}
+        operands = {x for pair in self._operands() for x in pair}
         staged = [x for x in operands if tiling.products.keys().isdisjoint(walk([x]))]
         depths = [axis for product in tiling.products.values() for axis in product.depth]
         while (

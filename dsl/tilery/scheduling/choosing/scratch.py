@@ -107,6 +107,8 @@ class Keeper:
     def repeated(self, stage: Stage, work: float, later: Sequence[Write]) -> dict[Node, Node]:
         """The innermost reductions first, since they are part of what the others cost."""
         (writes, tiling), costs = stage, self._costs
+        # All of a GPU's multiprocessors wait for a launch.
+        launch = LAUNCH * max(self.domain.facts.device.multiprocessors // 4, 1)
         elsewhere = Counter(x for write in later for x in walk([write.store]))
         found: dict[Node, None] = {}
         # The sides of a product are made for the `dot`, and stand nowhere in the stores.
@@ -125,7 +127,7 @@ class Keeper:
                     continue
                 # Scratch also holds what lies between the ragged ranges of one piece or row.
                 repeats *= self.domain.volume(node.axes) / self._elements(node)
-                if self._saving(site, stage, repeats, uses) > max(_LEAST_SHARE * work, LAUNCH):
+                if self._saving(site, stage, repeats, uses) > max(_LEAST_SHARE * work, launch):
                     found[node] = None
                     candidates -= {x for x in walk(node.children) if x.axes == node.axes}
         # What is inside a reduction may no longer be repeated, once that is kept.

@@ -1,4 +1,4 @@
-"""Chooses the axes of a stage that have tiles, their order and their sizes."""
+"""Chooses the axes of a stage that have tiles, their order and their sizes, for a CPU."""
 
 from __future__ import annotations
 
@@ -20,10 +20,8 @@ from tilery.tiling.problem import LARGEST_TILE, power_within
 _LEAST_GAIN = 0.05
 #: The usual sizes of tiles on a CPU. Each further one would be a further compilation.
 _LADDER = (16, 64, 256, 1024, 4096, 16384)
-#: The lanes of a row, and of a whole tile, on a CPU and on a GPU.
-_LONG_ROW, _CPU_TILE, _GPU_TILE = 1024, 4096, 2048
-#: A GPU's program holds a row up to this length.
-_GPU_ROW = 8192
+#: The lanes of a row, and of a whole tile.
+_LONG_ROW, _CPU_TILE = 1024, 4096
 #: Steps of a loop share a trip until it has about so many instructions.
 _UNROLLED_WORK, _MOST_STEPS = 24, 4
 #: An array of more second-level caches than this, for each core, comes from memory.
@@ -34,30 +32,23 @@ _LINE, _PAGE = 64, 4096
 class Tiler:
     def __init__(self, writes: Sequence[Write], costs: Costs) -> None:
         self._costs, self._domain = costs, costs.domain
-        self._is_gpu = self._domain.facts.is_gpu
         self._rules = rules = Constraints(writes, self._domain)
         self._base = ProductFinder(rules, costs).find()
         self._cost = StageCost(writes, rules.parallel, self._base.products, costs)
 
     def choose(self) -> tuple[Tiling, GridChooser]:
-        tiling = self._filled_out(self._cheapest())
+        tiling = self._cheapest()
         stated = self._take_stated_sizes(tiling)
         loose = [axis for axis in tiling.sizes if self._is_free(axis) and axis not in stated]
         sharing = GridChooser(self._rules, self._costs, self._cost, tiling, loose)
         self._fit(tiling)
         self._mark_whole(tiling)
         tiling.unrolls = self._unrolls(tiling)
-        if self._is_gpu and not tiling.options:
-            warps = next_power_of_2(self._largest(tiling)) // 256
-            tiling.options = {"num_warps": min(max(warps, 1), 16)}
         return tiling, sharing
 
     def _is_free(self, axis: Axis) -> bool:
         in_products = any(axis in x.axes.union(x.binds) for x in self._base.products)
         return not (in_products or axis in self._rules.untiled or axis in self._rules.pinned)
-
-    def _largest(self, tiling: Tiling) -> int:
-        return max(map(tiling.lanes, self._cost.shapes))
 
     # The search
 
@@ -90,12 +81,12 @@ class Tiler:
     def _candidates(self, orders: Sequence[Sequence[Axis]]) -> Iterator[tuple[float, Tiling]]:
         """Long rows; squares, for arrays that lie across each other; and tiles for registers."""
         lanes = self._costs.lanes
-        forms = [(_LONG_ROW, _GPU_TILE if self._is_gpu else _CPU_TILE), (64, _CPU_TILE)]
-        lengths = (HELD_VECTORS * lanes, 2 * lanes, lanes) if not self._is_gpu else ()
+        forms = [(_LONG_ROW, _CPU_TILE), (64, _CPU_TILE)]
+        lengths = (HELD_VECTORS * lanes, 2 * lanes, lanes)
         forms += ((length, HELD_ROWS * length) for length in lengths)
         forms += ((2 * length, 2 * length) for length in lengths[:1])
         if any(not loop.bounds for loop in self._rules.loops):
-            forms = forms[2:4] or forms[1:]  # Lanes wait for the slowest of their tile.
+            forms = forms[2:4]  # Lanes wait for the slowest of their tile.
         for order in orders:
             found = {(*self._sized(order, *form).values(),): None for form in forms}
             for sizes in found:
@@ -116,25 +107,16 @@ class Tiler:
     def _size(self, axis: Axis, most: int, is_alone: bool) -> int:
         extent, exact = self._domain.extent(axis), self._domain.exact_length(axis)
         # What one pass computes from a row that is held whole, the next can use.
-        longest = _GPU_ROW if self._is_gpu else _LADDER[-1]
+        longest = _LADDER[-1]
         if is_alone and axis in self._rules.revisited and 4 * self._costs.lanes < extent <= longest:
             most = longest
         # A loop also works through the padding of what it carries.
         is_carried = any(axis in x.axes for x in self._rules.nodes if x.binds) and most <= _LONG_ROW
-        if self._is_gpu or exact is not None or most < _LONG_ROW or is_carried:
+        if exact is not None or most < _LONG_ROW or is_carried:
             return min(next_power_of_2(extent if exact is None else exact), most)
         return min(next((size for size in _LADDER if size >= extent), most), most)
 
     # Adjustments
-
-    def _filled_out(self, tiling: Tiling) -> Tiling:
-        """A GPU's program has many threads, so short rows share one."""
-        for axis in reversed(self._rules.parallel) if self._is_gpu and not tiling.products else ():
-            largest = self._largest(tiling)
-            if axis not in tiling.sizes and self._is_free(axis) and largest <= 256:
-                size = min(_LONG_ROW // largest, next_power_of_2(self._domain.extent(axis)))
-                tiling.sizes = {axis: size, **tiling.sizes} if size > 1 else tiling.sizes
-        return tiling
 
     def _take_stated_sizes(self, tiling: Tiling) -> set[Axis]:
         """Those of a spec or a tuning, wherever the axis has a choice."""

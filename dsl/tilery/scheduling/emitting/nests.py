@@ -7,7 +7,18 @@ from contextlib import ExitStack, contextmanager
 from functools import reduce
 
 from tilery.declared.affine import affine
-from tilery.declared.graph import ZERO, Axis, Node, Scan, all_of, apply, const, replace_part
+from tilery.declared.graph import (
+    ZERO,
+    Axis,
+    Node,
+    Scan,
+    all_of,
+    apply,
+    axes_of,
+    const,
+    replace_part,
+    substituted,
+)
 from tilery.scheduling.emitting.monoids import Monoid, monoid_of
 from tilery.scheduling.emitting.values import Carried, Values
 from tilery.scheduling.facts import formula
@@ -75,11 +86,7 @@ def loops_over(code: Values, axes: Sequence[Axis], roots: Sequence[object]) -> I
 @contextmanager
 def _loop(code: Values, axis: Axis, scans: Sequence[Scan]) -> Iterator[None]:
     _, start, stop = code.domain.ranges[axis]
-    conditions = []
-    if code.dims(start):
-        conditions.append(apply("<=", start, axis))
-    if code.dims(start, stop):
-        conditions.append(apply("<", axis, stop))
+    conditions = _range_tests(code, axis)
     low, high = _across_lanes(code, start, "min"), _across_lanes(code, stop, "max")
     size = code.tiling.sizes.get(axis, 1)
     bounds = [low, high, const(size)][: 2 + (size > 1)]
@@ -91,11 +98,61 @@ def _loop(code: Values, axis: Axis, scans: Sequence[Scan]) -> Iterator[None]:
         monoid, dims = monoid_of(code, scan), code.tiling.dims(scan.axes - {axis})
         carries[scan] = monoid, [code.carry("before", x, dims) for x in monoid.nothing()]
     name = code.names.fresh(f"{axis.name}_start" if size > 1 else axis.name)
-    with code.nested(f"for {name} in range({', '.join(map(code.text, bounds))})"):
-        _bind_tile(code, axis, code.now(Carried(name, I64, ())), conditions)
+    with _counting(code, name, *bounds) as first:
+        _bind_tile(code, axis, first, conditions)
         for scan, (monoid, before) in carries.items():
             write_scan(code, scan, monoid, before)
         yield
+
+
+def inner_tiles_first(code: Values, axis: Axis) -> Iterator[None]:
+    """Opens a loop over the tiles that no lane's range cuts, and then one over the others."""
+    (_, start, stop), size = code.domain.ranges[axis], code.tiling.sizes[axis]
+    hull = code.domain.hull(axis)
+
+    def across(bound: Node, kind: str) -> Node:
+        """The hull shows the compiler how few bits an index needs."""
+        found = _across_lanes(code, bound, kind)
+        if hull and found is not bound:
+            found = code.computed(apply("minimum", apply("maximum", found, hull[0]), hull[1]), ())
+        return found
+
+    low, high = across(start, "min"), across(stop, "max")
+
+    def in_tiles(length: Node) -> Node:
+        return apply("&", apply("maximum", length, ZERO), const(-size))
+
+    middle = low
+    if code.dims(start):
+        skipped = in_tiles(plus(minus(across(start, "max"), low), size - 1))
+        middle = code.computed(plus(low, skipped), ())
+    # Where no lane is live, the least of their stops is beyond all others.
+    end = apply("minimum", across(stop, "min"), high) if code.dims(stop) else stop
+    length = code.computed(in_tiles(minus(end, middle)), ())
+    name = code.names.fresh(f"{axis.name}_start")
+    with _counting(code, name, middle, plus(middle, length), const(size)) as first:
+        code.bind(axis, first)
+        yield
+    name = code.names.fresh(f"{axis.name}_edge")
+    with _counting(code, name, low, minus(high, length), const(size)) as first:
+        beyond = plus(first, length)
+        if middle is not low:
+            beyond = apply("where", apply("<", first, middle), first, beyond)
+        _bind_tile(code, axis, beyond, _range_tests(code, axis))
+        yield
+
+
+@contextmanager
+def _counting(code: Values, name: str, *bounds: Node) -> Iterator[Node]:
+    with code.nested(f"for {name} in range({', '.join(map(code.text, bounds))})"):
+        yield code.now(Carried(name, I64, ()))
+
+
+def _range_tests(code: Values, axis: Axis) -> list[Node]:
+    """Against the bounds that differ between lanes."""
+    _, start, stop = code.domain.ranges[axis]
+    tests = [apply("<=", start, axis)] if code.dims(start) else []
+    return [*tests, apply("<", axis, stop)] if code.dims(start, stop) else tests
 
 
 def unrolled_steps(code: Values, axis: Axis, count: int) -> Iterator[Iterator[None]]:
@@ -113,19 +170,32 @@ def unrolled_steps(code: Values, axis: Axis, count: int) -> Iterator[Iterator[No
     for low, high, number in ((start, middle, count), (middle, stop, 1)):
         if low is not high:
             name = code.names.fresh(axis.name)
-            bounds = ", ".join(map(code.text, [low, high, const(number)]))
-            with code.nested(f"for {name} in range({bounds})"):
-                yield steps(code.now(Carried(name, I64, ())), number)
+            with _counting(code, name, low, high, const(number)) as first:
+                yield steps(first, number)
 
 
 def _across_lanes(code: Values, bound: Node, kind: str) -> Node:
     """A bound for the loop that serves all lanes of the tiles around it."""
     if not (dims := code.dims(bound)):
         return bound
+    if code.domain.facts.is_gpu and (found := _from_ends(code, bound, 1 if kind == "max" else -1)):
+        return found
     # Far from overflowing, and still beyond every index.
     other = const(2**61 if kind == "min" else -(2**61))
     live = masked(bound, all_of(code.conditions(dims)), other)
     return code.opaque("bound", f"{kind}({code.filled(live, code.dims(live))})", I64, ())
+
+
+def _from_ends(code: Values, bound: Node, sign: int) -> Node | None:
+    """Found from the ends of tiles, a bound takes no exchange between threads."""
+    domain, lanes = code.domain, dict[Axis, Node]()
+    for axis in code.dims(bound):
+        if not domain.is_rectangular(axis):
+            return None
+        first = code.binding(axis).first
+        stop = apply("minimum", plus(first, code.tiling.sizes[axis]), domain.ranges[axis].stop)
+        lanes[axis] = domain.new(axis.name, first, stop).axis
+    return domain.extreme(substituted(bound, lanes), sign, axes_of(lanes.values()))
 
 
 def write_scan(code: Values, scan: Scan, monoid: Monoid, before: Sequence[Carried] = ()) -> None:

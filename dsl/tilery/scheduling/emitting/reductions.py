@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tilery.declared.graph import (
+    Axis,
     Node,
     Reduce,
     Scan,
@@ -15,15 +16,19 @@ from tilery.declared.graph import (
     conjuncts,
     const,
     replace_part,
-    replaced,
     walk,
 )
-from tilery.declared.softmax import shift_of
 from tilery.scheduling.emitting.monoids import Monoid, State, monoid_of
-from tilery.scheduling.emitting.nests import is_looped, loops_over, unrolled_steps
+from tilery.scheduling.emitting.nests import (
+    inner_tiles_first,
+    is_looped,
+    loops_over,
+    unrolled_steps,
+)
+from tilery.scheduling.emitting.softmax import Peak, ThreadSums
 from tilery.scheduling.emitting.values import Carried, Dims, Values
 from tilery.scheduling.nodes import masked
-from tilery.scheduling.patterns import narrowed, sides, softmax_peak
+from tilery.scheduling.patterns import is_widened_half, narrowed, sides, softmax_peak
 from tilery.scheduling.stage import Product, exposed, scan_alike
 
 #: On shorter rows, a CPU gains by folding a sum's lanes only after its loop.
@@ -86,34 +91,61 @@ class Reductions:
         peaks = {node: peak for node in monoids if (peak := softmax_peak(node)) in monoids}
         is_late = not peaks and self._folds_late(monoids)
         carried: dict[Reduce, list[Carried]] = {}
+        parted = {node: ThreadSums(code, node) for node in peaks if ThreadSums.suit(code, node)}
         for node, monoid in monoids.items():
             dims: Dims = code.dims(node, axes if is_late else ())
             hint = node.kind if isinstance(node.kind, str) else "combined"
             if (product := code.tiling.products.get(node)) and len(dims) > 2 and len(monoids) == 1:
                 return {node: [self._summed_as_matrix(node, product)]}
-            carried[node] = [code.carry(f"{hint}_so_far", x, dims) for x in monoid.nothing()]
-        *outer, last = [axis for axis in axes if is_looped(code, axis)]
-        count = code.tiling.unrolls.get(last)
-        roots = [(node.operands, node.guard) for node in monoids]
-        with loops_over(code, outer if count else axes, roots):
-            for steps in unrolled_steps(code, last, count) if count else [[None]]:
-                states = {node: [*map(code.now, each)] for node, each in carried.items()}
-                for _ in steps:
-                    states = self._trip(monoids, peaks, states, carried)
-                code.assign(
-                    [each for node in monoids for each in carried[node]],
-                    [each for node in monoids for each in states[node]],
-                )
+            firsts = [Peak(code, node).first] if node in peaks.values() else monoid.nothing()
+            if node in parted:
+                carried[node] = [parted[node].carried]
+            else:
+                carried[node] = [code.carry(f"{hint}_so_far", x, dims) for x in firsts]
+        for steps in self._loops([*monoids]):
+            states = {node: [*map(code.now, each)] for node, each in carried.items()}
+            for _ in steps:
+                states = self._trip(monoids, peaks, parted, states, carried)
+            code.assign(
+                [each for node in monoids for each in carried[node]],
+                [each for node in monoids for each in states[node]],
+            )
         with code.as_lanes(axes):
-            return {
+            states = {
                 node: monoids[node].fold([*map(code.now, each)], each[0].dims, axes)
                 for node, each in carried.items()
             }
+        states |= {node: [sums.result()] for node, sums in parted.items()}
+        return states | {x: [Peak(code, x).result(*states[x])] for x in peaks.values()}
+
+    def _loops(self, nodes: Sequence[Reduce]) -> Iterator[Iterable[None]]:
+        """Opens one innermost loop after another, and gives the steps of each one's trip."""
+        code, roots = self._code, [(node.operands, node.guard) for node in nodes]
+        *outer, last = [axis for axis in nodes[0].binds if is_looped(code, axis)]
+        if self._has_costly_masks(nodes, last):
+            with loops_over(code, outer, roots):
+                yield from ([None] for _ in inner_tiles_first(code, last))
+        elif count := code.tiling.unrolls.get(last):
+            with loops_over(code, outer, roots):
+                yield from unrolled_steps(code, last, count)
+        else:
+            with loops_over(code, nodes[0].binds, roots):
+                yield [None]
+
+    def _has_costly_masks(self, nodes: Iterable[Reduce], axis: Axis) -> bool:
+        """Whether a GPU would mask the results of a product, as it does attention's scores."""
+        code, size = self._code, self._code.tiling.sizes.get(axis, 0)
+        if not code.domain.facts.is_gpu or size.bit_count() != 1:
+            return False
+        inside = [*walk([node.children for node in nodes])]
+        has_product = any(x in code.tiling.products and axis in x.axes for x in inside)
+        return has_product and not any(isinstance(x, Scan) for x in inside)
 
     def _trip(
         self,
         monoids: Mapping[Reduce, Monoid],
         peaks: Mapping[Reduce, Reduce],
+        parted: Mapping[Reduce, ThreadSums],
         old: Mapping[Reduce, State],
         carried: Mapping[Reduce, Sequence[Carried]],
     ) -> dict[Reduce, State]:
@@ -123,25 +155,35 @@ class Reductions:
         falls = any(isinstance(x, Scan) and x.is_reversed for x in walk(monoids))
         for node, monoid in monoids.items():
             operands, state, dims = node.operands, old[node], carried[node][0].dims
+            if node in peaks.values():
+                operands = (Peak(code, node).scores,)
             if peak := peaks.get(node):
-                (risen,) = new[peak]
-                operands = replaced(operands, {peak: risen})
-                decay = apply("exp", apply("-", old[peak][0], shift_of(risen)))
-                state = [apply("*", state[0], cast(decay, node.dtype))]
+                (risen,), online = new[peak], Peak(code, peak)
+                operands = (online.terms(operands[0], risen),)
+                decay = cast(online.power(old[peak][0], risen), node.dtype)
+                if node in parted:
+                    (terms,) = monoid.lift(operands, self._mask(node))
+                    new[node] = [parted[node].step(state[0], decay, terms)]
+                    continue
+                state = [apply("*", state[0], decay)]
             state = self._step(monoid, operands, state, dims, falls=falls)
             if node in peaks.values() or not code.tiling.unrolls.keys().isdisjoint(node.binds):
                 state = [code.computed(x, dims) for x in state]
             new[node] = state
         return new
 
+    def _mask(self, node: Reduce) -> Node:
+        return all_of([node.guard, *self._code.conditions(node.binds)])
+
     def _folds_late(self, monoids: dict[Reduce, Monoid]) -> bool:
         """Whether lanes are combined trip with trip, and with each other only at the end."""
         code, tiling = self._code, self._code.tiling
         for node in monoids:
             dims = code.dims(node, node.binds)
-            if node in tiling.products or not dims or dims[-1] not in node.binds:
+            if node in tiling.products or {*dims}.isdisjoint(node.binds):
                 return False
-            if not code.domain.facts.is_gpu and tiling.sizes[dims[-1]] >= _LONG_ROW:
+            is_short_row = dims[-1] in node.binds and tiling.sizes[dims[-1]] < _LONG_ROW
+            if not (code.domain.facts.is_gpu or is_short_row):
                 return False
         return True
 
@@ -157,7 +199,7 @@ class Reductions:
         """`state`, which is a tile over `dims`, with the present lanes taken in."""
         code, node = self._code, monoid.node
         assert isinstance(node, Reduce)
-        mask = all_of([node.guard, *code.conditions(node.binds)])
+        mask = self._mask(node)
         if product := code.tiling.products.get(node):
             term = self._unfolded(self._dot(product, operands[0], mask), product, node)
             return [apply("+", state[0], term) if state else term]
@@ -175,8 +217,7 @@ class Reductions:
         total = code.define("sum_so_far", f"zeros({shape}, {node.dtype})")
         with loops_over(code, node.binds, roots):
             self.prepare(roots)
-            mask = all_of([node.guard, *code.conditions(node.binds)])
-            code.line(f"{total} += {self._dot(product, node.operands[0], mask)}")
+            code.line(f"{total} += {self._dot(product, node.operands[0], self._mask(node))}")
         return self._unfolded(total, product, node)
 
     def _unfolded(self, matrix: str, product: Product, node: Reduce) -> Node:
@@ -200,6 +241,9 @@ class Reductions:
             value = masked(side, all_of(tests), const(0, side.dtype))
             own = code.tiling.dims([*first, *second])
             texts.append(self._as_matrix(code.filled(value, own), own, first, second))
+        if code.domain.facts.is_gpu and any(map(is_widened_half, pair)):
+            # The other side needs all its bits, and tensor cores take them in two parts.
+            texts.append('input_precision="tf32x3"')
         return f"dot({', '.join(texts)})"
 
     def _as_matrix(self, text: str, dims: Dims, down: Dims, across: Dims) -> str:

@@ -14,6 +14,7 @@ from tilery.scheduling.nodes import plus
 from tilery.scheduling.patterns import product_axes
 from tilery.scheduling.rewriting.fusing import fused, with_known_steps
 from tilery.scheduling.rewriting.peeling import free_ranges, peeled
+from tilery.scheduling.rewriting.segments import from_segment_starts
 from tilery.scheduling.rewriting.simplify import LONGEST_UNROLLED, GraphSimplifier
 from tilery.scheduling.stage import Write
 
@@ -38,6 +39,8 @@ class LayoutChooser:
 
     def __call__(self, write: Write) -> Iterator[Write]:
         """The write is simplified already."""
+        if self._domain.facts.is_gpu:
+            write = self._simplified(from_segment_starts(write, self._domain))
         interior, *edges = peeled(write, self._costs)
         interior = self._simplified(interior, unrolls=True)
         while longer := fused(interior, self._domain, self._memory):
@@ -84,7 +87,7 @@ class LayoutChooser:
             if count > 1 and (
                 (store.adds and (domain.facts.is_gpu or bool(store.loops)))
                 or (len(store.ranges) == 1 and not is_reduced)
-                or ((steps.get(axis) or 0) > SHORT and axis in in_products)
+                or (axis in in_products and (domain.facts.is_gpu or (steps.get(axis) or 0) > SHORT))
                 or not self._repays_unrolling(axis, write, nodes)
             ):
                 continue

@@ -28,7 +28,7 @@ from tilery.scheduling.domain import Domain
 from tilery.scheduling.facts import formula
 from tilery.scheduling.nodes import COMBINING, ceiling, frozen_axes, minus, plus, times, with_range
 from tilery.scheduling.patterns import product_axes
-from tilery.scheduling.stage import Write
+from tilery.scheduling.stage import Write, owned_axes
 from tilery_compiler.ir.types import I64
 
 #: On a shorter axis, borders are most of the work anyway.
@@ -46,12 +46,26 @@ def free_ranges(store: Store, domain: Domain) -> list[Range]:
 def peeled(write: Write, costs: Costs) -> list[Write]:
     """The interior of the axis that vectors will run along, and then its two ends as one."""
     if costs.domain.facts.is_gpu:
-        return [write]
+        return _peeled_scatter(write, costs.domain)
     store = rewritten(write.store, partial(_peeled_reduction, costs, write.store))
     steps = costs.steps(write.array, store.indices)
     ranges = sorted(free_ranges(store, costs.domain), key=lambda x: steps.get(x.axis) or 2**62)
     parts = [] if store.adds else _parts(store, ranges, costs.domain)
     return [write._replace(store=part) for part in parts or [store]]
+
+
+def _peeled_scatter(write: Write, domain: Domain) -> list[Write]:
+    """One thread makes all of a GPU's terms that may meet, and in an interior none do."""
+    store = write.store
+    if not store.adds or write.is_shared or store.loops:
+        return [write]
+    loose = (x for x in free_ranges(store, domain) if x.axis not in owned_axes(write))
+    parts = _parts(store, sorted(loose, key=lambda x: -domain.extent(x.axis)), domain)
+    if not parts:
+        return [write]
+    # A clamp may be a `minimum` of a `maximum`, which take a turn each.
+    interior, ends = (write._replace(store=part) for part in parts)
+    return [*_peeled_scatter(interior, domain), ends]
 
 
 def _peeled_reduction(costs: Costs, store: Store, node: Node) -> Node:
@@ -74,8 +88,11 @@ def _parts(store: Store, ranges: Sequence[Range], domain: Domain) -> list[Store]
         return []
     (axis, start, stop), has_short_rows = long[0], long[0] is not ranges[0]
     lows, highs, plain = [start], [stop], dict[Node, Node]()
-    indices = {x for read in walk([store]) if isinstance(read, Read) for x in walk(read.indices)}
-    for node in (node for node in walk([store]) if axis in node.axes):
+    # A scatter is peeled for the sake of its own indices.
+    nodes = list(walk(store.indices if store.adds else [store]))
+    reads = (x for read in nodes if isinstance(read, Read) for x in walk(read.indices))
+    indices = {*(nodes if store.adds else reads)}
+    for node in (node for node in nodes if axis in node.axes):
         is_test = node.dtype is not I64 if isinstance(node, Apply) else False
         for value, slacks in _pieces(node) if is_test or node in indices else ():
             if (found := _where_natural(slacks, axis, domain)) is not None:
