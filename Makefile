@@ -3,7 +3,7 @@ RUN := .venv/run
 DEV := .venv/dev
 OLDEST := .venv/oldest
 
-.PHONY: run test test-oldest test-arm test-windows fuzz planted operators pretrained benchmark gpu clean
+.PHONY: run test test-oldest test-arm test-windows fuzz planted operators pretrained benchmark gpu gpu-sweep clean
 
 run: $(RUN)/installed
 	$(RUN)/bin/tilery run examples/gravity.yaml
@@ -63,6 +63,9 @@ gpu: $(DEV)/installed
 	@failed=; for part in $(PARTS); do \
 		$(DEV)/bin/python -m benchmarks.gpu $$(echo $$part | tr , ' ') || failed="$$failed $$part"; \
 	done; test -z "$$failed" || { echo "failed:$$failed"; exit 1; }
+
+gpu-sweep: $(DEV)/installed
+	$(DEV)/bin/python tests/gpu_sweep.py
 
 clean:
 	rm -rf .venv build *.egg-info

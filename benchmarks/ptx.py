@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -39,7 +39,7 @@ class Case:
     types: str
     constants: dict[str, int]
     options: dict[str, int] = field(default_factory=dict)
-    #: The shapes of the f16 arguments with which the library's kernel does the same work.
+    #: The shapes of the f16 arguments with which the library's and a declared kernel do the same.
     shapes: tuple[tuple[int, ...], ...] = ()
 
 
@@ -67,15 +67,13 @@ class Assembled:
 
     @property
     def loop(self) -> list[str]:
-        """The shortest stretch under a backward branch that has the most matrix instructions."""
-        loops = [
+        """The first innermost one that has matrix instructions. A later one takes the edges."""
+        loops = (
             [text for at, text in self.instructions.items() if int(found[1], 16) <= at <= address]
             for address, jump in self.instructions.items()
             if (found := re.search(r"\bBRA\b.*\b0x([0-9a-f]+)", jump))
-        ]
-        return max(
-            filter(products, loops), key=lambda each: (products(each), -len(each)), default=[]
         )
+        return next(filter(products, loops), [])
 
     def count(self, pattern: str) -> int:
         found = re.search(pattern, self.log)
@@ -131,12 +129,21 @@ def compile_to_ptx(compiler: Any, case: Case, capability: int) -> str:
 
 
 def library_ptx(case: Case, capability: int) -> str:
-    arrays = [np.zeros(shape, np.float16) for shape in case.shapes]
-    settings = {"num_warps": 4, "num_stages": 3} | case.options
-    settings |= {name: value for name, value in case.constants.items() if name != "D"}
-    dispatcher = getattr(tilery.ops, case.name).dispatcher
-    *_, plan = dispatcher.prepare(tuple(arrays), settings, f"cuda:sm_{capability}")
-    (launch,) = plan.launches
+    settings = case.options | {name: n for name, n in case.constants.items() if name != "D"}
+    return _op_ptx(getattr(tilery.ops, case.name), case.shapes, settings, capability)
+
+
+def declared_ptx(case: Case, capability: int) -> str:
+    op: Any = tilery.load(Path(__file__).parent / "kernels" / f"{case.name}.yaml")
+    return _op_ptx(op, [shape[-3:] for shape in case.shapes], {}, capability)
+
+
+def _op_ptx(
+    op: Any, shapes: Sequence[tuple[int, ...]], settings: dict[str, int], capability: int
+) -> str:
+    arrays = tuple(np.zeros(shape, np.float16) for shape in shapes)
+    settings = {"num_warps": 4, "num_stages": 3} | settings
+    (launch,) = op.dispatcher.prepare(arrays, settings, f"cuda:sm_{capability}").plan.launches
     return str(launch.variant().compilation.text("ptx"))
 
 
@@ -149,9 +156,9 @@ def contenders(case: Case, capability: int) -> Iterator[tuple[str, str, float]]:
             compile_to_ptx(compiler, case, capability),
             time.perf_counter() - start,
         )
-    if case.shapes:
+    for name, make in (("library", library_ptx), ("declared", declared_ptx)) if case.shapes else ():
         start = time.perf_counter()
-        yield "library", library_ptx(case, capability), time.perf_counter() - start
+        yield name, make(case, capability), time.perf_counter() - start
 
 
 def main(

@@ -1,6 +1,6 @@
 """The CPU benchmark's declared kernels and their gradients, untuned, beside `torch.compile`.
 
-They have the CPU's sizes. Five products also run in f16.
+They have the CPU's sizes. Six products also run in f16.
 """
 
 from __future__ import annotations
@@ -21,8 +21,15 @@ from benchmarks.declared.row import Function, Row, tensors
 from benchmarks.gpu.contest import DEVICE, Calls
 
 #: These also run in f16, and so on tensor cores.
-_PRODUCTS = ("matmul", "linear_gelu", "batched_matmul", "causal_attention", "conv2d")
-_HALF_TOLERANCE = 1e-2
+PRODUCTS = (
+    "matmul",
+    "linear_gelu",
+    "batched_matmul",
+    "conv2d",
+    "causal_attention",
+    "local_attention",
+)
+HALF_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -105,8 +112,8 @@ def contests(small: bool) -> Iterator[_Forward]:
     for field, rows in declared.FIELDS.items():
         for row in rows:
             yield _Forward(field, row, small)
-            if row.name in _PRODUCTS:
-                yield _Forward(field, replace(row, tolerance=_HALF_TOLERANCE), small, torch.float16)
+            if row.name in PRODUCTS:
+                yield _Forward(field, replace(row, tolerance=HALF_TOLERANCE), small, torch.float16)
 
 
 def gradients(small: bool) -> Iterator[_Forward]:

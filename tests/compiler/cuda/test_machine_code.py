@@ -10,11 +10,14 @@ from benchmarks import ptx
 @pytest.mark.parametrize("capability", [80, 90])
 @pytest.mark.parametrize("case", ptx.CASES, ids=lambda case: case.name)
 def test_at_most_a_quarter_more_than_triton(case, capability, monkeypatch, tmp_path):
+    """A declared kernel's main loop has no more."""
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     monkeypatch.setenv("TRITON_DEFAULT_FP_FUSION", "1")
-    theirs, *ours = (ptx.assemble(text) for _, text, _ in ptx.contenders(case, capability))
-    for code in ours:
-        assert len(code.loop or code.instructions) <= 1.25 * len(theirs.loop or theirs.instructions)
+    ours = {name: ptx.assemble(text) for name, text, _ in ptx.contenders(case, capability)}
+    theirs = ours.pop("triton")
+    for name, code in ours.items():
+        most = (1 if name == "declared" else 1.25) * len(theirs.loop or theirs.instructions)
+        assert len(code.loop or code.instructions) <= most
         assert ptx.products(code.loop) == ptx.products(theirs.loop)
         assert all(kind.endswith(("128", "D")) for kind in code.accesses.split())
         assert "0 bytes spill stores" in code.log.replace(", ", "\n").splitlines()
