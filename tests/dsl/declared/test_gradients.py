@@ -211,6 +211,19 @@ def test_solvable_reads_become_gathers_and_a_costly_output_is_reused():
     assert "tanh" not in text
 
 
+@pytest.mark.parametrize(
+    ("parameters", "body"),
+    [
+        ("K: i64, out y: f64[K]", "axis k < K, t < N; y[k] = sum(x[t + k], t)"),
+        ("w: f64[K], out y: f64[L = N - K]", "axis k < K, t < L; y[t] = sum(x[t + k] * w[k], k)"),
+    ],
+)
+def test_a_windows_gradient_sums_over_its_short_axis(parameters, body):
+    text = derivative_of(kernel(body, f"x: f64[N], {parameters}").dispatcher.spec, {}, ["x"]).text
+    assert ", k)" in text
+    assert ", t" not in text.partition("grad_x[t] =")[2]
+
+
 @pytest.mark.parametrize("target", ["cpu", "sim:sm_80"])
 def test_compiled_gradients_agree_with_the_oracle_and_repeat(target):
     body = 'axis i < N, d < 3; y[i] = softmax(sum(w[d] * x[i - d, border="wrap"], d), i)'

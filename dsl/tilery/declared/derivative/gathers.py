@@ -18,6 +18,7 @@ from tilery.declared.graph import (
     Node,
     Range,
     Reduce,
+    Scalar,
     Store,
     apply,
     axes_of,
@@ -25,6 +26,7 @@ from tilery.declared.graph import (
     is_within,
     replaced,
     substituted,
+    walk,
 )
 from tilery.declared.solving import in_phase, solution
 
@@ -46,7 +48,7 @@ def gathered(
     order = sorted(range(len(indices)), key=lambda n: (indices[n].is_loaded, len(indices[n].axes)))
     for place in order:
         index, target = indices[place], element[place]
-        if each := _unknown(index, ranges):
+        if each := _unknown(index, ranges, _long_sizes(rebind.space, target)):
             if index is not each.axis:
                 # By way of an axis, since only `substituted` keeps reductions from capturing.
                 value, guard = substituted(
@@ -75,7 +77,15 @@ def gathered(
     return summed(rebind.space, terms, frozenset())._replace(axes=axes)
 
 
-def _unknown(index: Node, ranges: Sequence[Range]) -> Range | None:
+def _long_sizes(space: Space, target: Node) -> list[set[Node]]:
+    """Likeliest first, the names that the long axis of a window's index has in its bounds."""
+    bounds = (space.ranges[axis][1:] for axis in target.axes if axis in space.ranges)
+    return [{x for x in walk(each) if isinstance(x, Scalar)} for each in (bounds, space.output_sizes)]
+
+
+def _unknown(
+    index: Node, ranges: Sequence[Range], long_sizes: Sequence[set[Node]] = ()
+) -> Range | None:
     """The axis to solve for: the others are summed over, so it should be the longest."""
     form, bound = affine(index), {each.axis for each in ranges}
     if any(not isinstance(term, Axis) and term.axes & bound for term in form.terms):
@@ -84,9 +94,10 @@ def _unknown(index: Node, ranges: Sequence[Range]) -> Range | None:
     if any(axes_of(each[1:]) & bound for each in own):
         return None
 
-    def promise(each: Range) -> tuple[float, int]:
+    def promise(each: Range) -> tuple[float, ...]:
         width = length(each.start, each.stop).number
-        return float("inf") if width is None else width, abs(form.terms[each.axis])
+        hints = (not sizes.isdisjoint(walk(each[1:])) for sizes in long_sizes)
+        return float("inf") if width is None else width, abs(form.terms[each.axis]), *hints
 
     return max(own, key=promise, default=None)
 

@@ -30,8 +30,9 @@ _DEEPEST_PROOF = 10
 
 
 class Space:
-    def __init__(self, sizes: Iterable[Node]) -> None:
-        """`sizes` are never negative."""
+    def __init__(self, sizes: Iterable[Node], output_sizes: Collection[Node]) -> None:
+        """`sizes` are never negative. No input has one of the `output_sizes`."""
+        self.output_sizes = output_sizes
         #: Parents come first.
         self.ranges: dict[Axis, Range] = {}
         self._signs = Signs(sizes)

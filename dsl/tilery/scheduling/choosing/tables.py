@@ -168,7 +168,7 @@ class Tables:
     def _pays(self, part: Node, table: Node, trial: _Trial, uses: int, vector: list[Axis]) -> bool:
         if table in self._made:
             return True
-        if not self._keeper.can_keep(table):
+        if self._domain.volume(table.axes) > uses or not self._keeper.can_keep(table):
             return False
         domain, cost = self._domain, 0.0
         for node in (node for node in walk([part]) if node.axes & trial.key.axes):
