@@ -184,7 +184,7 @@ class Tiler:
     def _streamed_axes(self) -> set[Axis]:
         """Memory is quick only if a page is read in order, and not several of its rows at once."""
         device, found = self._domain.facts.device, set[Axis]()
-        for read in (x for x in self._rules.nodes if isinstance(x, Read) and not self._is_gpu):
+        for read in (x for x in self._rules.nodes if isinstance(x, Read) and device.kind != "cuda"):
             size = read.dtype.size
             if self._costs.elements(read.array) * size > _CACHED * device.l2_bytes * device.cores:
                 steps = self._costs.steps(read.array, read.indices)
