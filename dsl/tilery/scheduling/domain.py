@@ -267,7 +267,7 @@ class Domain:
         """No less than that of the node or any of its parts."""
         match node:
             case Const(_, value):
-                return abs(int(value))
+                return abs(float(value))
             case Axis() if node in self.ranges:
                 return max(map(self._magnitude, self.ranges[node][1:]))
             case Scalar() if self.is_within(node, _MODEST):

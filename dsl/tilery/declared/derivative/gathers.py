@@ -80,7 +80,9 @@ def gathered(
 def _long_sizes(space: Space, target: Node) -> list[set[Node]]:
     """Likeliest first, the names that the long axis of a window's index has in its bounds."""
     bounds = (space.ranges[axis][1:] for axis in target.axes if axis in space.ranges)
-    return [{x for x in walk(each) if isinstance(x, Scalar)} for each in (bounds, space.output_sizes)]
+    return [
+        {x for x in walk(each) if isinstance(x, Scalar)} for each in (bounds, space.output_sizes)
+    ]
 
 
 def _unknown(

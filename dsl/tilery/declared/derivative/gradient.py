@@ -40,8 +40,8 @@ def gradient_of(
     """
     floats = {x: stores for x, stores in graph.outputs.items() if x.dtype.is_float}
     given = [x for x in arrays_in(floats.values()) if x.role != "local"]
-    read, written = ({size for x in arrays for size in x.shape} for arrays in (given, floats))
-    space = Space([*sizes, *read, *written], written - read)
+    of_inputs, of_outputs = ({size for x in arrays for size in x.shape} for arrays in (given, floats))
+    space = Space([*sizes, *of_inputs, *of_outputs], of_outputs - of_inputs)
     settler = Settler(space, graph.span)
     floats = {
         x: stores
