@@ -11,12 +11,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
-
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
-from tilery_compiler.ir.builder import Builder, common_shape, constant
+from tilery_compiler.ir.builder import Builder, common_shape, constant, folded
 from tilery_compiler.ir.core import Effect, Function, OpDef, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.rules import BITS
@@ -83,9 +81,7 @@ def _constant_operands(op: Operation, b: Simplifier) -> Value | None:
         return None
     if op.kind.evaluate is None:
         return None
-    arrays = [np.array([n], arg.dtype.numpy) for n, arg in zip(numbers, op.args, strict=True)]
-    with np.errstate(all="ignore"):
-        number = op.kind.evaluate(op, arrays).item()
+    number = folded(op, [n for n in numbers if n is not None])
     # A constant cannot hold the payload of a NaN.
     return None if math.isnan(number) else b.const(number, op.result.dtype, op.result.shape)
 

@@ -19,7 +19,7 @@ from tilery_compiler.diagnostics import Span
 from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, InvalidIR, Number, OpDef, Operation, Value
 from tilery_compiler.ir.rules import check_form
-from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element, Shape, Type
+from tilery_compiler.ir.types import BOOL, DType, Element, Shape, Type
 
 
 def result_types(op: Operation) -> Sequence[Type]:
@@ -37,6 +37,17 @@ def constant(value: Value) -> Number | None:
     while op is not None and op.kind is ops.BROADCAST:
         op = op.args[0].op
     return op.attrs["value"] if op is not None and op.kind is ops.CONST else None
+
+
+def folded(op: Operation, numbers: Sequence[Number]) -> Number:
+    """What an elementwise op that has `evaluate` gives for one lane of each operand."""
+    if op.kind is ops.CAST and op.args[0].dtype.is_float and op.result.dtype.is_float:
+        return numerics.rounded(numbers[0], op.result.dtype)
+    assert op.kind.evaluate
+    arrays = [np.array([n], arg.dtype.numpy) for n, arg in zip(numbers, op.args, strict=True)]
+    with np.errstate(all="ignore"):
+        number: Number = op.kind.evaluate(op, arrays).item()
+    return number
 
 
 def common_shape(*shapes: Shape) -> Shape:
@@ -87,14 +98,8 @@ class Builder:
 
     def const(self, number: Number, dtype: DType, shape: Shape = ()) -> Value:
         """`number` in every lane. A float type rounds it and an integer type wraps it."""
-        if dtype is F64:
-            number = float(number)
-        elif dtype.is_float:
-            with np.errstate(all="ignore"):
-                wide = np.array(float(number))
-                number = float(
-                    np.float32(wide) if dtype is F32 else numerics.cast(wide, F64, dtype)
-                )
+        if dtype.is_float:
+            number = numerics.rounded(float(number), dtype)
         else:
             number = bool(number) if dtype is BOOL else dtype.wrap(int(number))
         return self.broadcast(self.emit(ops.CONST, type=dtype, value=number), shape)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tilery_compiler.ir.types import BOOL, F8E4M3, F8E5M2, F64, Array, DType
+from tilery_compiler.ir.types import BF16, BOOL, F8E4M3, F8E5M2, F32, F64, Array, DType
 
 LARGEST_8_BIT = {F8E4M3: 448.0, F8E5M2: 57344.0}
 
@@ -30,6 +30,20 @@ def cast(x: Array, source: DType, target: DType) -> Array:
         keep = np.isinf(single) & (target is F8E5M2)
         single = np.where(keep, single, np.clip(single, -largest, largest))
     return np.asarray(single).astype(target.numpy)
+
+
+def rounded(number: float, dtype: DType) -> float:
+    """As `cast` to a float type. Compiling for bf16 thus spares the slow import of ml_dtypes."""
+    if dtype is F64:
+        return number
+    with np.errstate(all="ignore"):
+        if dtype is F32:
+            return float(np.float32(number))
+        if dtype is not BF16:
+            return float(cast(np.array(number), F64, dtype))
+        bits = int(bits_of(_round_to_odd(np.array(number), F64)))
+    nearest = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+    return number if number != number else float(np.uint32(nearest).view(np.float32))
 
 
 def _round_to_odd(x: Array, source: DType) -> Array:

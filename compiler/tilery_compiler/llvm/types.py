@@ -8,8 +8,8 @@ from __future__ import annotations
 import numpy as np
 
 from tilery_compiler.ir.core import Number
-from tilery_compiler.ir.numerics import bits_of
-from tilery_compiler.ir.types import BOOL, F32, F64, DType, Element, Pointer
+from tilery_compiler.ir.numerics import bits_of, rounded
+from tilery_compiler.ir.types import BF16, BOOL, F32, F64, DType, Element, Pointer
 from tilery_compiler.llvm.emitter import Emitter, Reg
 
 
@@ -33,6 +33,8 @@ def from_memory(value: Reg, element: Element) -> Reg:
 
 def encoding(number: Number, dtype: DType) -> int:
     """The bits of a number in a type."""
+    if dtype is BF16:
+        return encoding(rounded(float(number), BF16), F32) >> 16
     return int(bits_of(np.array(number, dtype.numpy)))
 
 

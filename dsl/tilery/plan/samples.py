@@ -28,21 +28,26 @@ _BYTES_PER_ELEMENT = 32
 
 
 class Sample:
-    """`given` holds NumPy arrays and values. With arrays, `case` only supplies what is missing."""
+    """`given` holds values, and NumPy arrays or only their layouts.
+
+    With arrays, `case` only supplies what is missing.
+    """
 
     def __init__(self, spec: Spec, device: str, given: Mapping[str, Any], case: Formulas) -> None:
         self._spec, self.device, signature = spec, device, spec.signature
         self.arrays = {name: a for name, a in given.items() if isinstance(a, np.ndarray)}
+        layouts = {name: a for name, a in given.items() if isinstance(a, Layout)}
+        layouts |= {name: NUMPY.layout(name, a) for name, a in self.arrays.items()}
         from_case = Scope()
         for name, value in given.items():
             from_case.set(name, value)
         from_case.define_all(case)
-        stated = dict(given if self.arrays else from_case)
+        stated = dict(given if layouts else from_case)
         array_names = {p.name for p in signature.arrays}
         #: All that a call needs but the arrays.
         self.values = {name: v for name, v in stated.items() if name not in array_names}
 
-        views = {name: View(name, 0, NUMPY.layout(name, a)) for name, a in self.arrays.items()}
+        views = {name: View(name, 0, layout) for name, layout in layouts.items()}
         self._binding = binding = Binding(spec.name, signature, views | self.values, spec.types)
         self.scope = binding.scope
         #: The arrays that are to be made up.
@@ -50,7 +55,7 @@ class Sample:
             p
             for p in signature.arrays
             if p.name not in views and (spec.is_bare or p.access != "out")
-            if not p.optional or stated.get(p.name, not self.arrays)
+            if not p.optional or stated.get(p.name, not layouts)
         ]
         self._optional_outputs = [
             p
@@ -133,7 +138,10 @@ class Sample:
 
 
 def backward_sample(
-    spec: Spec, forward: Sample, arrays: Mapping[str, Array], gradients: Mapping[str, Array]
+    spec: Spec,
+    forward: Sample,
+    arrays: Mapping[str, Array | Layout],
+    gradients: Mapping[str, Array | Layout],
 ) -> Sample:
     """The call of `spec.backward` after one that left `arrays`. `gradients` is by output.
 

@@ -12,7 +12,7 @@ import pytest
 
 from support.numbers import assert_same_bits, edge_values, random_bits, with_neighbours
 from tilery_compiler.diagnostics import Source, Span
-from tilery_compiler.ir import ops
+from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, OpDef, Value
 from tilery_compiler.ir.types import (
@@ -315,3 +315,15 @@ def test_dot(source, total, rng):
     for n, i, j in itertools.product(range(2), range(3), range(4)):
         exact = c[n][i][j] + sum(a[n][i][k] * b[n][k][j] for k in range(5))
         assert actual[n, i, j] == convert(exact, total)
+
+
+@pytest.mark.parametrize("dtype", [F8E4M3, F8E5M2, BF16, F16, F32])
+def test_a_constant_is_rounded_as_a_cast_does(dtype):
+    # Every bf16 in a few binades, the ties between them, and the neighbours of both.
+    bits = np.concatenate([start + np.arange(512) for start in (0, 0x7E00, 0xFE00, 0x17E00)]) << 15
+    ties = bits.astype(np.uint32).view(np.float32)
+    with np.errstate(all="ignore"):
+        wide = np.append(ties.astype(np.float64), [1e300, -1e-300, math.nan])
+        wide = np.concatenate([wide, np.nextafter(wide, math.inf), np.nextafter(wide, -math.inf)])
+        expected = numerics.cast(wide, F64, dtype).astype(np.float64)
+    np.testing.assert_array_equal([numerics.rounded(x, dtype) for x in wide.tolist()], expected)

@@ -215,3 +215,10 @@ def test_an_unknown_claim_fails_only_under_strict(command, tmp_path):
 def test_only_checking_imports_the_solver():
     code = "import sys, tilery, tilery.cli, tilery.ops; sys.exit('z3' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_checking_bf16_spares_the_slow_import_of_ml_dtypes():
+    script = "import sys, atexit, tilery.cli\n"
+    script += "atexit.register(lambda: print('ml_dtypes' in sys.modules))\n"
+    script += "tilery.cli.main(['check', 'gelu'])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("False\n")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tilery_compiler.ir import numerics
 from tilery_compiler.ir.core import Number, OpDef, Operation, Origins
 from tilery_compiler.ir.rules import (
     BITS,
@@ -28,8 +29,7 @@ def _const(op: Operation) -> list[Type]:
     dtype, value = op.attrs["type"], op.attrs["value"]
     if dtype.is_float:
         require(isinstance(value, float), "needs a float")
-        with np.errstate(over="ignore"):
-            held = float(dtype.numpy.type(value))
+        held = numerics.rounded(value, dtype)
         require(held == value or value != value, f"its type cannot hold {value}, but holds {held}")
     else:
         require(isinstance(value, int) and dtype.wrap(value) == value, "does not fit its type")

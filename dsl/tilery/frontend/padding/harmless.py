@@ -7,8 +7,6 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from itertools import product
 from typing import NamedTuple
 
-import numpy as np
-
 from tilery.frontend.padding.conditions import (
     Condition,
     Conditions,
@@ -21,7 +19,7 @@ from tilery.frontend.padding.graph import DataFlow, identity, memoized, yielded
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm, replaced
 from tilery.frontend.padding.picks import Picks
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.builder import constant, folded
 from tilery_compiler.ir.core import Number, OpDef, Operation, Value
 from tilery_compiler.ir.types import DType
 
@@ -316,10 +314,7 @@ class Case:
     def _elementwise(self, op: Operation, args: list[Known]) -> Known:
         result, element = _unknown(*args), op.result.element
         if all(x.options for x in args) and op.kind.evaluate and isinstance(element, DType):
-            columns = zip(*product(*(x.options for x in args)), strict=True)
-            arrays = [np.array(c, x.dtype.numpy) for c, x in zip(columns, op.args, strict=True)]
-            with np.errstate(all="ignore"):
-                return result.being(*op.kind.evaluate(op, arrays).tolist())
+            return result.being(*(folded(op, x) for x in product(*(x.options for x in args))))
         if op.kind in _SUMS and result.is_gap and sum(x.is_running for x in args) > 1:
             return result._replace(is_padded=True)  # A step towards the 0 does more than add it.
         if op.kind is ops.FMA and is_zero_product(*args[:2]) and args[2].is_running:

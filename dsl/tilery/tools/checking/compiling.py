@@ -7,8 +7,6 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from tilery.arrays.values import identity
 from tilery.frontend.definitions import Definition
 from tilery.frontend.dependencies import Dependencies
@@ -184,8 +182,7 @@ def _match_backward(spec: Spec, sample: Sample) -> None:
     arrays = {}
     for parameter in spec.signature.arrays:
         if sample.scope[parameter.name] or parameter.access == "out" or not parameter.optional:
-            layout = sample.layout(parameter)
-            arrays[parameter.name] = np.broadcast_to(np.zeros((), layout.dtype.numpy), layout.shape)
+            arrays[parameter.name] = sample.layout(parameter)
     outputs = {n: array for n, array in arrays.items() if spec.signature.by_name[n].access != "in"}
     try:
         backward_sample(spec, sample, arrays, outputs)
