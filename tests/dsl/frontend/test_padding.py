@@ -250,6 +250,8 @@ MENDED = {
     "for d in range(2) { y[i + d] = minimum(y[i + d], w[i]) }": [2, 2, 1, 1, 3, 5],
     "n = 0; for s in range(8) { if w[s] < 3 { y[n] = w[s]; n += 1 } }": [2, 1, 9],
     "y[0 * i, mask=w[i] < 1] = 1": 9,
+    "y[0] = 0; for s in range(8) { y[0] += (x[s] - y[0]) / (s + 1) }": X.mean(),
+    "for s in range(8) { if w[s] > 2 { continue }; y[0] += 1 }": 11,
     # Loops over the lanes of a tile
     **{
         looped("v, m = w[i], inf", f"m = minimum(m, {lane})", "m", over): 1
@@ -343,6 +345,10 @@ MEANT = {
     looped("v = w[i]; t = 0 * v", "t += v[i + s] - v", "t[4]", "range(2)"): -5,
     "for s in range(99) { if w[s] == 0 { y[0] = s; break } }": 5,
     "for s in range(N) { if w[s - 1] == 0 { y[0] += 1 } }": 10,
+    "y[j] += 1; y[j] *= w[j - 1]": [0, 20],
+    "for s in range(6) { if w[s] == 0 { y[s // 2 * 2 + s % 2] = 1 } }": [9, 9, 9, 9, 9, 1],
+    looped("t = 0.0", "t += sum(where(j == 3, cumsum(w[s + j]), 0))", "t", UNROLLED): 15,
+    looped("t = 0.0", "t += cumsum(w[s + j])[minimum(N, 3)]", "t", UNROLLED): 15,
     "y[i, mask=w[i] == 0] = 1": [9, 9, 9, 9, 9, 1],
     "p, q = split(reshape(w[i], [4, 2])); y[j] = p * q": [8, 3, 0, 0],
     "y[i] = x[i] % 2": [-1, -1, 0, -1, 0, 0],

@@ -6,13 +6,13 @@ accumulator, which an absent lane leaves as it was.
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from itertools import product
 
 from tilery.frontend.padding.accumulators import lane_sources, with_centres
 from tilery.frontend.padding.conditions import Condition, every, negated, some
-from tilery.frontend.padding.graph import Trip, addresses_of, indexed, memoized
+from tilery.frontend.padding.graph import Trip, addresses_of, array_of, indexed, memoized
 from tilery.frontend.padding.harmless import ACCUMULATOR, Case
 from tilery.frontend.padding.masker import Masker
 from tilery.frontend.padding.presence import Direction, Presence, joined
@@ -62,9 +62,18 @@ class Writes:
                 self._unrolled[op].append(trip)
         self._programs = self._graph.programs()
         stores = (op for op in self._graph.ops if op.kind in (ops.WRITE, ops.STORE))
-        #: For each write that updates its elements, the read of what they held.
-        self._old = {op: old for op in stores if (old := self._old_value(op))}
-        self._updates = Counter(map(self._elements, self._old))
+        #: For each write that updates its elements, the reads of what they held.
+        self._old: dict[Operation, frozenset[Value]] = {}
+        alike = defaultdict[Hashable, list[Operation]](list)
+        for write in stores:
+            sources = lane_sources(masker, [write["values"]], self._graph.ops)
+            reads = {x.op for x in sources if x.op and x.op.kind in ops.READERS}
+            if own := {op for op in reads if self._elements(op) == self._elements(write)}:
+                self._old[write] = frozenset(op.result for op in own)
+                update, arrays = write["values"].op, frozenset(map(array_of, reads - own))
+                alike[self._elements(write), update and update.kind, arrays].append(write)
+        #: Those that repeat one update, as the trips of a loop would.
+        self._repeated = {write for group in alike.values() if group[1:] for write in group}
 
     @memoized
     def _elements(self, access: Operation) -> Hashable:
@@ -73,13 +82,6 @@ class Writes:
         lane = masker.forms.lane(shape := op["mask"].shape)
         array = ops.declaration_of(op) if op.kind in ops.INDEXED else None
         return array, shape, *(masker.forms.of(x, lane) for x in masker.conditions.addresses(op))
-
-    def _old_value(self, write: Operation) -> Value | None:
-        sources = lane_sources(self._masker, [write["values"]], self._graph.ops)
-        reads = [x.op for x in sources if x.op and x.op.kind in ops.READERS]
-        same = (op for op in reads if self._elements(op) == self._elements(write))
-        latest = max(same, key=self._graph.ops.__getitem__, default=None)
-        return latest.result if latest else None
 
     def _guards(self, write: Operation) -> dict[Value, bool]:
         """The conditions of the `if`s around it, each with what it is there."""
@@ -97,7 +99,7 @@ class Writes:
         return not steering.isdisjoint(guards)
 
     def mask(self, write: Operation) -> None:
-        masker, values, old = self._masker, write["values"], self._old.get(write)
+        masker, values, old = self._masker, write["values"], self._old.get(write, frozenset())
         guards, update = self._guards(write), _UPDATES.get(write.attrs.get("update", ""))
         tests = [x for x in (write["mask"], *guards) if masker.unmasked.get(x, x) in masker.padded]
         tests = [] if self._ends_loop(write, tests) else tests
@@ -112,13 +114,13 @@ class Writes:
             if update is ops.ADD or new is ACCUMULATOR:
                 return new is ACCUMULATOR or new.number == 0
             is_steered = any(case.known(x, lane).is_padded for x in tests)
-            return old is not None and not (new.is_padded or is_steered)
+            return bool(old) and not (new.is_padded or is_steered)
 
         off: list[Condition] = []
         for presence in self._presences(write, tests, is_update):
             absent = masker.absent(presence, values)
             on = _still_on(masker, write, every(absent, *taken), off)
-            assumed = {old: ACCUMULATOR} if old else {}
+            assumed = dict.fromkeys(old, ACCUMULATOR)
             if not masker.prover.shows(is_harmless, on, lane, presence.reads, assumed):
                 off.append(absent)
         _switch_off(masker, write, off)
@@ -128,7 +130,7 @@ class Writes:
     ) -> Iterator[Presence]:
         """In each direction in which its lanes may meet in one element."""
         masker, movement, values = self._masker, self._movement, write["values"]
-        old, place, trips = self._old.get(write), indexed(write), self._trips(write)
+        old, place, trips = self._old.get(write, frozenset()), indexed(write), self._trips(write)
         picked = masker.picks.axes(write["mask"])
         axes = [axis for axis in range(len(values.shape)) if axis not in picked]
 
@@ -141,15 +143,15 @@ class Writes:
         if write.kind is ops.ATOMIC and is_update:
             yield from masker.in_any_direction([values], Direction(), *picked)
         for along in axes if tests or old else ():
-            presence = presence_along(Direction(along, accumulator=old))
+            presence = presence_along(Direction(along, accumulators=old))
             if presence.reads and (
-                (old and self._updates[self._elements(write)] > 1)
+                write in self._repeated
                 or place["mask"].shape != values.shape
                 or movement.is_apart(place, presence.reads, along, trips)
             ):
                 yield presence
         for trip, axis in product(trips, axes if picked else [*axes, None]):
-            presence = presence_along(Direction(axis, trip, accumulator=old))
+            presence = presence_along(Direction(axis, trip, accumulators=old))
             if presence.reads and movement.returns(place, presence.reads, trip):
-                sources = lane_sources(masker, [values, *tests], trip.ops, old) - {old}
+                sources = lane_sources(masker, [values, *tests], trip.ops) - old
                 yield with_centres(masker, presence, sources, trip)

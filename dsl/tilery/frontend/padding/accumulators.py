@@ -73,7 +73,8 @@ def mask_accumulation(masker: Masker, old: Value, new: Value, trip: Trip) -> Non
         return not case.known(new, lane).is_padded
 
     harmful: list[Condition] = []
-    for presence in masker.in_any_direction([new], Direction(trip=trip)):
+    direction = Direction(trip=trip, accumulators=frozenset([old]))
+    for presence in masker.in_any_direction([new], direction):
         absent = masker.absent(with_centres(masker, presence, sources, trip), new)
         live = masker.prover.simplified(every(absent, *map(negated, harmful)), lane)
         if not masker.prover.shows(goal, live, lane, presence.reads, {old: ACCUMULATOR}):

@@ -182,6 +182,13 @@ def addresses_of(access: Operation) -> list[Value]:
     return access.rest if access.kind in ops.INDEXED else [access["pointers"]]
 
 
+def array_of(access: Operation) -> Value:
+    pointer = access.args[0]
+    while pointer.op is not None and pointer.op.args:
+        pointer = pointer.op.args[0]
+    return pointer
+
+
 def indexed(access: Operation) -> Operation:
     """The op that has its indices: an atomic takes pointers that were made from them."""
     op = access.args[0].op

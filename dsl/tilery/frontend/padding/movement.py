@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
 from itertools import compress
 
 from tilery.frontend.padding.conditions import Conditions, literals
-from tilery.frontend.padding.graph import DataFlow, Trip, addresses_of, memoized
+from tilery.frontend.padding.graph import DataFlow, Trip, addresses_of, array_of, memoized
 from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm, replaced
+from tilery.frontend.padding.picks import Picks
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Operation, Value
+from tilery_compiler.ir.core import OpDef, Operation, Value
 from tilery_compiler.ir.types import Shape
 
-_PAIRED = (*ops.INDEXED, ops.SLICE)
+_PAIRED = (*ops.INDEXED, ops.SLICE, ops.GATHER, ops.REDUCE)
 _MANY_TO_ONE = (ops.QUOT, ops.REM, ops.SHR, ops.AND, ops.MIN, ops.MAX, *ops.READERS)
 
 
 class Movement:
-    def __init__(
-        self,
-        graph: DataFlow,
-        conditions: Conditions,
-        forms: Forms,
-        unrolled: Sequence[list[list[Operation]]],
-    ) -> None:
-        """`unrolled` has the ops of each trip of each unrolled loop."""
-        self._graph, self._conditions, self._forms = graph, conditions, forms
-        #: For an access or a slice in a trip of such a loop, what its text makes in each trip.
+    def __init__(self, graph: DataFlow, conditions: Conditions, forms: Forms, picks: Picks) -> None:
+        self._graph, self._conditions, self._forms, self._picks = graph, conditions, forms, picks
+        #: For an op in a trip of an unrolled loop, what its text makes in each trip.
         self._twins: dict[tuple[frozenset[Operation], Operation], tuple[Operation, ...]] = {}
-        for trips in unrolled:
+        for trips in conditions.axes.notes.trips:
             self._pair(trips)
 
     def _pair(self, trips: list[list[Operation]]) -> None:
@@ -62,12 +56,23 @@ class Movement:
         return [self._graph.varies(load["mask"], trip), *indices]
 
     def picks_anew(self, op: Operation, trip: Trip) -> bool:
-        """Whether a slice or a gather may take other lanes in another trip."""
-        if op.kind is ops.SLICE:
-            return any(x.attrs != op.attrs for x in self._twins.get((trip.ops, op), ()))
-        index, forms = op.args[1], self._forms
-        is_constant = not forms.of(index, forms.lane(index.shape)).terms
-        return self._graph.varies(index, trip) and (trip.is_unrolled or not is_constant)
+        """Whether it may take other lanes of its tile in another trip."""
+        if trip.is_unrolled:
+            return self._pick_differently(self._twins.get((trip.ops, op), ()))
+        gather = self._picks.gather(op) if op.kind is ops.REDUCE else op
+        if gather is None or gather.kind is ops.SLICE:
+            return False
+        return self._graph.varies(gather.args[1], trip) and bool(self._place(gather).terms)
+
+    @memoized
+    def _pick_differently(self, twins: tuple[Operation, ...]) -> bool:
+        picks = (self._picks.gather(op) if op.kind is ops.REDUCE else op for op in twins)
+        return len({self._place(op) for op in picks if op}) > 1
+
+    def _place(self, pick: Operation) -> LaneForm:
+        if pick.kind is ops.SLICE:
+            return LaneForm(pick.attrs["start"])
+        return self._forms.of(pick.args[1], self._forms.lane(pick.result.shape))
 
     def returns(self, write: Operation, reads: Collection[Operation], trip: Trip) -> bool:
         """Whether it may come back to an element in another trip, while the reads move on."""
@@ -108,8 +113,16 @@ class Movement:
     def _jumps(self, access: Operation, counts: Callable[[Value], bool]) -> set[LaneForm]:
         """The parts of its indices that may be the same in different places, as `s // 4` is."""
         parts = reachable(addresses_of(access), self._graph.sources)
-        found = (x for x in parts if x.op and x.op.kind in _MANY_TO_ONE and counts(x))
-        return {self._forms.of(x, self._forms.lane(x.shape)) for x in found}
+        forms, found = self._forms, defaultdict[Hashable, dict[OpDef, LaneForm]](dict)
+        for part in parts:
+            if (op := part.op) and op.kind in _MANY_TO_ONE and counts(part):
+                form = forms.of(part, lane := forms.lane(part.shape))
+                is_division = op.kind in (ops.QUOT, ops.REM)
+                found[tuple(forms.of(x, lane) for x in op.args) if is_division else form][
+                    op.kind
+                ] = form
+        # A quotient and its remainder together lose nothing.
+        return {form for each in found.values() if len(each) == 1 for form in each.values()}
 
     def moves(self, load: Operation, trip: Trip) -> bool:
         """Whether it may reach other elements in another trip."""
@@ -162,7 +175,7 @@ class Movement:
 
     def is_centre(self, fixed: Operation, moving: Operation, trip: Trip) -> bool:
         """As `x[i]` is of `x[i + d]`, but `x[p]` is not of `x[s]`."""
-        if _array_of(fixed) is not _array_of(moving) or fixed.result.shape != moving.result.shape:
+        if array_of(fixed) is not array_of(moving) or fixed.result.shape != moving.result.shape:
             return False
         if not self.varies(moving, trip):
             return False
@@ -196,11 +209,8 @@ class Movement:
 
 
 def _shape_of(op: Operation) -> Shape:
-    return op.result.shape if op.kind is ops.SLICE else op["mask"].shape
-
-
-def _array_of(load: Operation) -> Value:
-    pointer = load.args[0]
-    while pointer.op is not None and pointer.op.args:
-        pointer = pointer.op.args[0]
-    return pointer
+    return (
+        op["mask"].shape
+        if op.kind in (*ops.INDEXED, *ops.READERS, *ops.WRITERS)
+        else op.results[0].shape
+    )

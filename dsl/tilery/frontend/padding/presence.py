@@ -85,8 +85,8 @@ class Direction(NamedTuple):
     is_index: bool = False
     #: Whether the value is added to other terms of that index.
     is_offset: bool = False
-    #: The read of an accumulator in memory, which is no data.
-    accumulator: Value | None = None
+    #: The accumulator's old value, or its reads from memory: they are no data.
+    accumulators: frozenset[Value] = frozenset()
     #: What is assumed of carried values, while their next ones are followed.
     assumed: tuple[tuple[Value, Presence], ...] = ()
 
@@ -106,11 +106,11 @@ class Presences:
         loaded = graph.after(op.result for op in graph.ops if op.kind in ops.READERS)
         self._plain = {value for value in graph.blocks if value not in loaded}
         self._sorts = {sort.result: sort for sort in notes.sorts}
-        self.movement = Movement(graph, conditions, forms, notes.trips)
+        self.movement = Movement(graph, conditions, forms, picks)
 
     @memoized
     def of(self, value: Value, direction: Direction) -> Presence:
-        if value in self._plain or value is direction.accumulator:
+        if value in self._plain or value in direction.accumulators:
             return NOTHING
         if direction.axis is not None and not self._axes.runs_along(value, direction.axis):
             return NOTHING
@@ -172,13 +172,13 @@ class Presences:
             case ops.BROADCAST | ops.RESHAPE:
                 return moved(self.of(op.args[0], direction))
             case ops.SLICE | ops.GATHER:
-                return self._picked(op, direction)
+                return self._picked(op, op, direction)
             case ops.CONCAT:
                 return self._concatenated(op, direction)
             case ops.REDUCE if gather := self._picks.gather(op):
                 gone = op.attrs["axis"]
                 source = None if axis is None else axis + (axis >= gone)
-                lanes = self._picked(gather, direction._replace(axis=source))
+                lanes = self._picked(op, gather, direction._replace(axis=source))
                 return lanes.changed(lambda condition: conditions.without_axis(condition, gone))
             case ops.REDUCE:
                 gone = op.attrs["axis"]
@@ -292,11 +292,14 @@ class Presences:
         undecided = guards if op.kind is ops.AND else map(negated, guards)
         return Presence(every(whole.unnamed, *undecided), whole.data, whole.reads)
 
-    def _picked(self, op: Operation, direction: Direction) -> Presence:
-        """Of a slice or a gather. A loop that moves along a tile meets its absent lanes."""
+    def _picked(self, written: Operation, op: Operation, direction: Direction) -> Presence:
+        """Of a slice or a gather, which may be `written` as a reduction.
+
+        A loop that moves along a tile meets its absent lanes.
+        """
         (tile, *index), axis = op.args, op.attrs["axis"]
         views = [direction]
-        if direction.trip and self.movement.picks_anew(op, direction.trip):
+        if direction.trip and self.movement.picks_anew(written, direction.trip):
             views.append(direction._replace(axis=axis, trip=None))
         lanes = either(self.of(tile, view) for view in views)
         picked = lanes.changed(lambda condition: self._conditions.moved(condition, op))
