@@ -345,6 +345,7 @@ MEANT = {
     looped("v = w[i]; t = 0 * v", "t += v[i + s] - v", "t[4]", "range(2)"): -5,
     "for s in range(99) { if w[s] == 0 { y[0] = s; break } }": 5,
     "for s in range(N) { if w[s - 1] == 0 { y[0] += 1 } }": 10,
+    "y[j] = w[sum(where(i == 0, at[i, mask=i > 0], 0)) + j]": W[:4],
     "y[j] += 1; y[j] *= w[j - 1]": [0, 20],
     "for s in range(6) { if w[s] == 0 { y[s // 2 * 2 + s % 2] = 1 } }": [9, 9, 9, 9, 9, 1],
     looped("t = 0.0", "t += sum(where(j == 3, cumsum(w[s + j]), 0))", "t", UNROLLED): 15,

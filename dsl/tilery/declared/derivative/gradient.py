@@ -40,7 +40,9 @@ def gradient_of(
     """
     floats = {x: stores for x, stores in graph.outputs.items() if x.dtype.is_float}
     given = [x for x in arrays_in(floats.values()) if x.role != "local"]
-    of_inputs, of_outputs = ({size for x in arrays for size in x.shape} for arrays in (given, floats))
+    of_inputs, of_outputs = (
+        {size for x in arrays for size in x.shape} for arrays in (given, floats)
+    )
     space = Space([*sizes, *of_inputs, *of_outputs], of_outputs - of_inputs)
     settler = Settler(space, graph.span)
     floats = {

@@ -175,7 +175,7 @@ class Presences:
                 return self._picked(op, op, direction)
             case ops.CONCAT:
                 return self._concatenated(op, direction)
-            case ops.REDUCE if gather := self._picks.gather(op):
+            case ops.REDUCE if not direction.is_offset and (gather := self._picks.gather(op)):
                 gone = op.attrs["axis"]
                 source = None if axis is None else axis + (axis >= gone)
                 lanes = self._picked(op, gather, direction._replace(axis=source))
