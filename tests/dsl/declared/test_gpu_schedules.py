@@ -56,6 +56,12 @@ def test_a_sum_down_columns_has_threads_for_the_whole_device(shape):
     assert threads(first) >= 132 * 256
 
 
+def test_a_short_sum_of_long_ones_is_split():
+    body = "axis k < 5, m < M, n < N; y[k] = sum(w[m + k] * sqrt(sum(x[m, n], n)), m)"
+    launches, _ = planned(op_of("x: T[M, N], w: T[M], out y: T[5]", body), (2000, 800), (2000,))
+    assert max(map(threads, launches)) >= 132 * 128
+
+
 def test_a_thin_product_is_split():
     signature = "a: T[M, K], b: T[K, N], out c: T[M, N]"
     op = op_of(signature, "axis m < M, n < N, k < K; c[m, n] = sum(a[m, k] * b[k, n], k)")

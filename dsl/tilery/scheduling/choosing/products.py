@@ -10,7 +10,7 @@ from tilery.frontend.expressions import evaluate
 from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.scheduling.choosing.constraints import Constraints
 from tilery.scheduling.costs import Costs
-from tilery.scheduling.patterns import is_widened_half, narrowed, product_axes, sides
+from tilery.scheduling.patterns import narrowed, product_axes, sides
 from tilery.scheduling.stage import Product, Tiling, stores_of
 from tilery.tiling import problem
 from tilery.tiling.cpu import CpuRules
@@ -53,10 +53,14 @@ class ProductFinder:
     def _fit_registers(self) -> None:
         """Results stay in registers, and so does an operand that is computed from one."""
         tiling, words = self.tiling, [(x.axes, x.dtype.size / 4) for x in self.tiling.products]
-        for left, right in self._operands():
+        for left, _ in self._operands():
             if not tiling.products.keys().isdisjoint(walk([left])):
-                words.append((left.axes, left.dtype.size / 4 * (1 + is_widened_half(right))))
+                # Only a narrow one is taken as it lies. Others are rearranged, or cut in two.
+                words.append((left.axes, left.dtype.size / (4 if left.dtype.bits <= 16 else 2)))
         depths = {axis for product in tiling.products.values() for axis in product.depth}
+        if all(x.dtype.bits > 16 for pair in self._operands() for x in pair):
+            # Multiply-adds also need rows and columns of both operands in each thread.
+            tiling.options["num_warps"] = max(tiling.options["num_warps"], 8)
         threads = tiling.options["num_warps"] * self._costs.lanes
         while sum(tiling.lanes(axes) * n for axes, n in words) > _PRODUCT_REGISTERS * threads:
             held = tiling.dims(axis for axes, _ in words for axis in axes)

@@ -50,7 +50,9 @@ class Splitter:
     def _count(self, node: Reduce | Scan, stage: Stage, wanted: int) -> int:
         """As many of the `wanted` pieces as each have enough to do, and fit in scratch."""
         volume, kept = self._domain.volume, node.axes.difference(node.binds)
-        affordable = volume(kept.union(node.binds)) // (4 * LEAST_WORK)
+        # On a GPU, the few programs of a short sum would each make all the long ones within it.
+        nodes = walk([node]) if self._domain.facts.is_gpu else [node]
+        affordable = max(volume(x.axes.union(x.binds)) for x in nodes) // (4 * LEAST_WORK)
         fitting = self._keeper.room // volume(kept)
         is_pipelined = self._domain.facts.is_gpu and node in stage.tiling.products
         trips = self._trips(node.binds, stage) // (_PIPELINED_TRIPS if is_pipelined else 2)

@@ -7,7 +7,6 @@ multiprocessor, and otherwise along the loops. None of this has been timed on ha
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -32,6 +31,8 @@ _MOST_LANES, _VALUES_IN_FLIGHT = 8, 48
 _COST_OF_A_REGISTER = 30
 #: Beyond this, further rows serve a tile better than longer ones.
 _LONG_ROW = 256
+#: So many fill a GPU even with one warp each.
+_MANY_PROGRAMS = 4096
 
 
 class _Run(NamedTuple):
@@ -62,7 +63,7 @@ class GpuTiler(Tiler):
         self._fit(tiling)
         self._mark_whole(tiling)
         tiling.unrolls = self._unrolls(tiling)
-        tiling.options = tiling.options or {"num_warps": self._warps(tiling)}
+        tiling.options = tiling.options or {"num_warps": self._warps(tiling, shared)}
         return tiling, shared
 
     def _largest(self, tiling: Tiling) -> int:
@@ -146,23 +147,21 @@ class GpuTiler(Tiler):
         for axes in sorted(self._cost.shapes, key=rank):
             while tiling.lanes(axes) < lanes:
                 open_axes = [a for a in reversed(self._rules.axes) if a in axes and can_double(a)]
-                if not (axis := self._next(open_axes, tiling.lanes(axes), tiling, shared)):
+                if not (axis := self._next(open_axes, tiling, shared)):
                     break
                 if axis in tiling.sizes:
                     tiling.sizes[axis] *= 2
                 else:
                     tiling.sizes = {axis: 2, **tiling.sizes}
 
-    def _next(
-        self, axes: list[Axis], lanes: int, tiling: Tiling, shared: GridChooser
-    ) -> Axis | None:
-        """The one to double, in a tile that has so many lanes."""
+    def _next(self, axes: list[Axis], tiling: Tiling, shared: GridChooser) -> Axis | None:
+        """The one to double."""
         size, spacings = tiling.sizes.get, self._spacings
         runs = [axis for axis in reversed(spacings) if axis in axes]
         axes = [*runs, *(axis for axis in axes if axis not in runs)]
         loops = [axis for axis in axes if axis not in tiling.grid]
         has_spare = shared.programs >= 2 * shared.wanted
-        if not (has_spare or loops or lanes < _USUAL_WARPS * self._costs.lanes):
+        if not (has_spare or loops or self._largest(tiling) < _USUAL_WARPS * self._costs.lanes):
             return None
         if short := [axis for axis in runs if size(axis, 1) * spacings[axis] < _LINE_BYTES]:
             return short[0]
@@ -173,9 +172,8 @@ class GpuTiler(Tiler):
         grid = sorted((a for a in axes if a not in loops), key=lambda a: size(a, 1) >= _LONG_ROW)
         return next(iter([*grid, *loops]), None)
 
-    def _warps(self, tiling: Tiling) -> int:
+    def _warps(self, tiling: Tiling, shared: GridChooser) -> int:
         rows = next_power_of_2(self._largest(tiling)) // self._costs.lanes
         # In a small tile, more threads do more than further lanes for each would.
-        is_few = math.prod(self._costs.tiles(axis, tiling) for axis in tiling.grid) < 4096
-        least = min(rows, _USUAL_WARPS) if is_few else 1
+        least = min(rows, _USUAL_WARPS) if shared.programs < _MANY_PROGRAMS else 1
         return min(max(rows // self._per_thread, least, 1), _MOST_WARPS)

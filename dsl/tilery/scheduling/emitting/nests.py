@@ -9,6 +9,7 @@ from functools import reduce
 from tilery.declared.affine import affine
 from tilery.declared.graph import (
     ZERO,
+    Apply,
     Axis,
     Node,
     Scan,
@@ -18,6 +19,7 @@ from tilery.declared.graph import (
     const,
     replace_part,
     substituted,
+    walk,
 )
 from tilery.scheduling.emitting.monoids import Monoid, monoid_of
 from tilery.scheduling.emitting.values import Carried, Values
@@ -189,6 +191,9 @@ def _across_lanes(code: Values, bound: Node, kind: str) -> Node:
 def _from_ends(code: Values, bound: Node, sign: int) -> Node | None:
     """Found from the ends of tiles, a bound takes no exchange between threads."""
     domain, lanes = code.domain, dict[Axis, Node]()
+    parts = (x for x in walk([bound]) if code.tiling.dims(x.axes))
+    if any(x.is_loaded or (isinstance(x, Apply) and x.function == "%") for x in parts):
+        return None  # What is known of these may be far from their values.
     for axis in code.dims(bound):
         if not domain.is_rectangular(axis):
             return None

@@ -71,7 +71,9 @@ class ThreadSums:
         if not code.domain.facts.is_gpu or node in code.tiling.products:
             return False
         rows, dims = code.dims(node), code.dims(node, node.binds)
-        if not rows or dims[:-1] != rows or code.tiling.products.keys().isdisjoint(walk([node])):
+        products = (x for x in walk([node]) if x in code.tiling.products)
+        has_tensor_cores = any(x.dtype.is_narrow_float for x in walk(products))
+        if not (rows and dims[:-1] == rows and has_tensor_cores):
             return False
         return code.tiling.sizes[dims[-1]] % (_ROW_THREADS * _NEIGHBOURS) == 0
 
