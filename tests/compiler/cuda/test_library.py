@@ -1,5 +1,6 @@
 """Every spec of the library on GPUs: right on small calls, and without spills on large ones."""
 
+import numpy as np
 import pytest
 from benchmarks.ptx_library import compilations
 
@@ -45,3 +46,13 @@ def test_a_loop_that_may_not_run_does_not_make_its_products_wait():
     (compilation,) = compilations("attention", 90, case, {"T": F16})
     assert "in_flight" in compilation.text("cuda")
     assert to_cubin(compilation.loadable, Chip(90)).notes == []
+
+
+def test_many_short_rows_of_a_softmax_share_programs(rng):
+    x = rng.normal(size=(32771, 19)).astype(np.float32)
+    x[5, 3:], x[6] = -np.inf, -np.inf
+    (launch,) = tilery.ops.softmax.dispatcher.prepare((x,), {}, GPUS[0]).plan.launches
+    assert launch.grid[0] == 1025
+    with tilery.target(GPUS[0]), np.errstate(invalid="ignore"):
+        expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+        np.testing.assert_allclose(tilery.ops.softmax(x), expected, rtol=1e-5)
