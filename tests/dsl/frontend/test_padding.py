@@ -274,7 +274,7 @@ MENDED = {
     looped("m = nan", "m = maximum(m, max(x[s + j] * nan))", "m", UNROLLED): np.nan,
     "y[i] = associative_scan(x[i - 1], 0, greater)": [-np.inf, -3, -1],
     "y[0] = max(x[i - 8]); y[1] = max(abs(x[i + 8])); y[2] = min(x[i + 8])": [-np.inf, 0, np.inf],
-    "y[0] = max((x[i] else -inf) + w[i]); y[1] = max(maximum(abs(x[i + 8]), x[i]))": [3, -1],
+    "y[0] = max(maximum(abs(x[i + 8]), x[i]))": -1,
 }
 
 #: Each is right without a mask, and gets none.
@@ -283,6 +283,7 @@ FREE = {
     "y[0] = sum(x[i - 1] * x[i])": 35,
     "y[0] = sum(x[i] * w[i] / 2)": X @ W / 2,
     "y[0] = max(x[i] else 0); y[1] = sum(exp(0 * (x[i] else 1)))": [0, 8],
+    "y[0] = max((x[i] else -inf) + w[i])": 3,
     "y[0] = max(where(i < N, x[i], -inf)); y[1] = sum(where(i >= N, 1.0, x[i]))": [-1, -12],
     "y[0] = sum(where(i < N and x[i] > -2, 0, 1))": 7,
     "y[0] = sum(exp(x[i]) * (i < N))": np.exp(X).sum(),

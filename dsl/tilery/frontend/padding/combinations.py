@@ -22,8 +22,8 @@ from tilery.frontend.padding.presence import Direction, Presence, joined
 from tilery.language.context import Sort
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import Builder
-from tilery_compiler.ir.core import OpDef, Operation, Value
+from tilery_compiler.ir.builder import Builder, constant
+from tilery_compiler.ir.core import Number, OpDef, Operation, Value
 from tilery_compiler.ir.rules import with_size
 from tilery_compiler.ir.types import BOOL, Shape, Type
 
@@ -56,7 +56,7 @@ def _skip_absent(masker: Masker, op: Operation, kind: OpDef) -> None:
     for term in terms:
         presence = masker.presences.of(term, direction)
         absents.append(absent := masker.absent(presence, term))
-        if takes_nan:
+        if takes_nan and not _has_named(masker, term, kind, neutral):
             is_free = masker.is_impossible(absent, term.shape)
         else:
             is_free = masker.is_harmless(term, presence, absent, kind)
@@ -70,6 +70,20 @@ def _skip_absent(masker: Masker, op: Operation, kind: OpDef) -> None:
         nothing = _without_lanes(masker, op, every(*absents))
         if nothing is not False:
             masker.keep(empty, op.result, nothing)
+
+
+def _has_named(masker: Masker, term: Value, kind: OpDef, infinity: Number) -> bool:
+    """As in `min((a[i] else inf) + b[i])`, where the source asks for that infinity."""
+
+    def sources(value: Value) -> list[Value]:
+        op = value.op
+        return [] if op is None or op.regions else op.args
+
+    if kind is ops.MAX and masker.prover.is_natural(term):
+        return False
+    return any(
+        x.op in masker.graph.ops and constant(x) == infinity for x in reachable([term], sources)
+    )
 
 
 def _is_merged_at_once(masker: Masker, op: Operation, kind: OpDef) -> bool:
