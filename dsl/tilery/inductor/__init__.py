@@ -1,7 +1,7 @@
 """The back end of `torch.compile(model, backend="tilery")`, which PyTorch finds by entry point.
 
 Inductor fuses the graph and writes its loops in Triton's language, and Tilery compiles that text.
-`hooks.py` alone uses PyTorch's private names. The code that Inductor writes, and keeps in its
+`hooks.py` alone uses Inductor's private names. The code that Inductor writes, and keeps in its
 cache, calls `kernels.py` and `products.py`.
 """
 

@@ -1,4 +1,4 @@
-"""All that the back end takes from PyTorch's private modules.
+"""All that the back end takes from Inductor, whose modules are private.
 
 Inductor's registry of code generators serves the whole process. So ours is picked only while a
 `_Mark` is in Inductor's settings, which hold for one compile.
@@ -33,7 +33,7 @@ from torch._inductor.virtualized import V
 from torch.utils._ordered_set import OrderedSet
 
 from tilery import language
-from tilery.inductor import blocks, checks, fallbacks, products
+from tilery.inductor import blocks, checks, fallbacks, layouts, products
 from tilery.inductor.kernels import ENTRY, load_kernel
 from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.cache import code_digest, digest
@@ -112,9 +112,14 @@ def _compile_part(graph: torch.fx.GraphModule, inputs: Sequence[Any], **keywords
     left: frozenset[str] = frozenset()
     passes = config.post_grad_custom_post_pass or []
     passes = passes if isinstance(passes, list | tuple) else [passes]
+    may_keep = keywords.get("is_inference") and not config.force_layout_optimization
+    keeps_layouts = may_keep and layouts.channels_last_costs_more(graph.graph)
+    settings = {"layout_optimization": False} if keeps_layouts else {}
     while True:
         spare = _copied(graph)
-        patch = config.patch(post_grad_custom_post_pass=[*passes, _Safeguards(left)])
+        patch = config.patch(
+            {**settings, "post_grad_custom_post_pass": [*passes, _Safeguards(left)]}
+        )
         try:
             with patch, V.set_choices_handler(_Choices()):
                 return compile_fx_inner(graph, inputs, **keywords)
@@ -160,6 +165,8 @@ class _Mark(CustomSchedulerPass):
                 varies = any(x.get_layout().get_free_symbol_uses() for x in call.inputs)
                 call.python_kernel_name = name = f"tilery_product_{wrapper.next_kernel_suffix()}"
                 site = f"{theirs!r}, {theirs}, {self.choice!r}, varies={varies}"
+                if theirs == "extern_kernels.convolution":
+                    site += f", layout={_memory_format(call.get_layout())}"
                 _define(name, products.product, site)
         return nodes
 
@@ -171,6 +178,11 @@ def _is_product(call: Any) -> bool:
     users = call.fx_node.users
     is_first = all(user.args[1] == 0 for user in users if user.target is operator.getitem)
     return is_first and all(x.get_device().type == "cpu" for x in call.inputs)
+
+
+def _memory_format(images: Any) -> torch.memory_format:
+    """Of a convolution's result, which has one of two. If both fit, they mean the same."""
+    return torch.channels_last if images.stride[1] == 1 else torch.contiguous_format
 
 
 def _define(name: str, maker: Any, arguments: str) -> None:

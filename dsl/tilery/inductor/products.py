@@ -1,4 +1,4 @@
-"""Tilery's kernels for the products that Inductor leaves to PyTorch's libraries.
+"""Tilery's kernels for the products and convolutions that Inductor leaves to PyTorch's libraries.
 
 Each takes the arguments of the call that it stands for, and raises `CallError` before it writes
 anything if they do not suit it.
@@ -6,7 +6,8 @@ anything if they do not suit it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,11 @@ from torch import Tensor
 
 import tilery
 from tilery import ops
-from tilery.inductor.contests import Contest
+from tilery.inductor.contests import Contest, Rival
 from tilery_compiler.diagnostics import CallError
 
 _TYPES = torch.float32, torch.bfloat16, torch.float16
+_STEPS = "STRIDE_H", "STRIDE_W", "PADDING_H", "PADDING_W", "DILATION_H", "DILATION_W"
 
 
 @cache
@@ -80,16 +82,83 @@ def attention(
     return ops.attention(q, k, v, bias, scale, CAUSAL=is_causal, o=torch.empty_like(q)), None
 
 
+def convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    transposed: bool,
+    groups: int,
+    output_padding: Sequence[int],
+    layout: torch.memory_format,
+) -> Tensor:
+    """`layout` is that of the result."""
+    _require_floats(x)
+    _require(x.ndim == 4 and not transposed, "images, and a convolution that is not transposed")
+    is_depthwise = 1 < groups == x.shape[1] == weight.shape[0]
+    _require(groups == 1 or is_depthwise, "one group, or one for each channel")
+    if is_depthwise and layout == torch.channels_last:
+        # Vectors run along the channels, so these few weights should lie that way too.
+        weight = weight.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
+    shape = _convolved(x, weight, stride, padding, dilation)
+    y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
+    steps = dict(zip(_STEPS, (*stride, *padding, *dilation), strict=True))
+    _kernels().convolution(x, weight, bias, y=y, DEPTHWISE=is_depthwise, **steps)
+    return y
+
+
+def _convolved(x: Tensor, weight: Tensor, *steps: Sequence[int]) -> tuple[int, ...]:
+    """The shape of the result, for a stride, a padding and a dilation."""
+    axes = zip(x.shape[2:], weight.shape[2:], *steps, strict=True)
+    sides = ((n + 2 * pad - gap * (taps - 1) - 1) // step + 1 for n, taps, step, pad, gap in axes)
+    return x.shape[0], weight.shape[0], *sides
+
+
+# The multiply-adds of each kind of call.
+
+
+def _of_product(*operands: Tensor, out: Tensor, **_: Any) -> int:
+    return out.numel() * operands[-1].shape[-2]
+
+
+def _of_frozen_linear(x: Tensor, packed: Tensor, weight: Tensor, *_: Any) -> int:
+    return x.numel() * weight.shape[0]
+
+
+def _of_attention(
+    q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0, is_causal: bool = False, **_: Any
+) -> int:
+    keys = min(q.shape[-2], k.shape[-2]) // 2 if is_causal else k.shape[-2]
+    return math.prod(q.shape[:-1]) * keys * (q.shape[-1] + v.shape[-1])
+
+
+def _of_convolution(x: Tensor, weight: Tensor, *_: Any, **keywords: Any) -> int:
+    steps = (keywords[name] for name in ("stride", "padding", "dilation"))
+    return math.prod(_convolved(x, weight, *steps)) * math.prod(weight.shape[1:])
+
+
 #: By the name under which Inductor's code calls PyTorch's.
-KERNELS: dict[str, Callable[..., Any]] = {
-    "extern_kernels.mm": mm,
-    "extern_kernels.addmm": addmm,
-    "extern_kernels.bmm": bmm,
-    "torch.ops.mkl._mkl_linear.default": frozen_linear,
-    "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default": attention,
+KERNELS = {
+    "extern_kernels.mm": Rival(mm, _of_product),
+    "extern_kernels.addmm": Rival(addmm, _of_product),
+    "extern_kernels.bmm": Rival(bmm, _of_product),
+    # Its compiles are slower than a product's, and few layers can share one.
+    "extern_kernels.convolution": Rival(convolution, _of_convolution, least_gain=400e-6),
+    "torch.ops.mkl._mkl_linear.default": Rival(frozen_linear, _of_frozen_linear),
+    "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default": Rival(
+        attention, _of_attention
+    ),
 }
 
 
-def product(name: str, theirs: Callable[..., Any], choice: str, *, varies: bool) -> Contest:
-    """What one place in a graph calls. `varies` says whether its sizes or strides can change."""
-    return Contest(KERNELS[name], theirs, is_timed=choice == "fastest", varies=varies)
+def product(
+    name: str, theirs: Callable[..., Any], choice: str, *, varies: bool, **fixed: Any
+) -> Contest:
+    """What one place in a graph calls. `varies` says whether its sizes or strides can change.
+
+    Only Tilery's kernel gets the keywords in `fixed`.
+    """
+    return Contest(KERNELS[name], theirs, choice == "fastest", varies, fixed)

@@ -8,11 +8,14 @@ from tilery import CallError
 
 pytest.importorskip("torch")
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
-from tilery.inductor import contests
+from tilery.inductor import contests, products
 
 F, randn = torch.nn.functional, torch.randn
 OURS = {"options": {"products": "tilery"}}
+CONVOLUTION = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2, "bias": None}
+CONVOLUTION |= {"transposed": False, "output_padding": (0, 0)}
 
 
 def attention(q, k, v, mask=None):
@@ -40,6 +43,44 @@ def test_products(name, compiled, launched):
     arguments = make()
     torch.testing.assert_close(compiled(function, **OURS)(*arguments), function(*arguments))
     assert kernel in launched
+
+
+@pytest.mark.parametrize(
+    ("channels_last", "groups", "dtype"),
+    [
+        (True, 1, torch.float32),
+        (False, 1, torch.bfloat16),
+        (True, 8, torch.float32),
+        (False, 8, torch.float32),
+    ],
+)
+def test_convolutions(channels_last, groups, dtype, compiled, launched):
+    def function(x, weight, bias):
+        return F.conv2d(x[:, :, 1:], weight, bias, (2, 1), (1, 3), (1, 2), groups).relu()
+
+    # Whole numbers make every sum exact.
+    shapes = (2, 8, 12, 9), (8, 8 // groups, 3, 2), (8,)
+    arguments = [torch.randint(-2, 3, shape).to(dtype) for shape in shapes]
+    options = {"products": "tilery", "layout_optimization": channels_last}
+    assert compiled(function, options=options)(*arguments).equal(function(*arguments))
+    assert "convolution" in launched
+
+
+def test_other_convolutions_go_to_pytorch(compiled, launched):
+    def function(x, w):
+        transposed = F.conv_transpose2d(x, w)
+        return transposed, F.conv2d(x, w[:, :2], groups=2), F.conv1d(x[:, :, 0], w[:, :, 0])
+
+    arguments = randn(1, 4, 6, 6), randn(4, 4, 3, 3)
+    torch.testing.assert_close(compiled(function, **OURS)(*arguments), function(*arguments))
+    assert "convolution" not in launched
+
+
+@pytest.mark.parametrize(("side", "is_transposed"), [(4, False), (32, True)])
+def test_weights_are_transposed_only_for_larger_images(side, is_transposed, compiled, launched):
+    arguments = randn(1, 16, side, side), randn(16, 16, 3, 3) / 12
+    torch.testing.assert_close(compiled(F.conv2d)(*arguments), F.conv2d(*arguments))
+    assert bool(launched) == is_transposed
 
 
 def test_calls_that_do_not_suit_go_to_pytorch(compiled, launched):
@@ -84,6 +125,10 @@ def kernel(name, seconds, calls=None):
     return call
 
 
+def rival(run, multiply_adds=0):
+    return contests.Rival(run, lambda x: multiply_adds)
+
+
 @pytest.fixture
 def no_verdicts(tmp_path, monkeypatch):
     monkeypatch.setenv("TILERY_CACHE_DIR", str(tmp_path))
@@ -93,7 +138,7 @@ def no_verdicts(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("ours", "theirs", "winner"), [(0, 0.05, "ours"), (0.05, 1e-3, "theirs")])
 def test_the_faster_wins_also_in_a_later_process(ours, theirs, winner, no_verdicts):
     def contest(*calls):
-        kernels = kernel("ours", ours, *calls), kernel("theirs", theirs, *calls)
+        kernels = rival(kernel("ours", ours, *calls)), kernel("theirs", theirs, *calls)
         return contests.Contest(*kernels, is_timed=True, varies=True)
 
     assert contest()(randn(20)) == winner
@@ -109,5 +154,41 @@ def test_a_kernel_that_refuses_loses(no_verdicts):
     def refuses(x):
         raise CallError("argument-kind", "it does not suit")
 
-    contest = contests.Contest(refuses, kernel("theirs", 1e-3), is_timed=True, varies=False)
+    contest = contests.Contest(rival(refuses), kernel("theirs", 1e-3), is_timed=True, varies=False)
     assert contest(randn(3)) == "theirs"
+
+
+def test_nothing_is_compiled_to_race_a_kernel_at_the_peak(no_verdicts):
+    calls = []
+    ours = rival(kernel("ours", 0, calls), multiply_adds=10**18)
+    contest = contests.Contest(ours, kernel("theirs", 1e-3), is_timed=True, varies=False)
+    assert contest(randn(3)) == "theirs"
+    assert not calls
+
+
+def test_a_race_is_not_slowed_by_dispatch_modes(no_verdicts):
+    def multiplies(x):
+        time.sleep(1e-3)
+        return x @ x
+
+    contest = contests.Contest(rival(multiplies), multiplies, is_timed=True, varies=False)
+    with FlopCounterMode(display=False) as counter:
+        contest(randn(4, 4))
+    assert counter.get_total_flops() == 2 * 4**3
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "keywords"),
+    [
+        ("mm", [(3, 5), (5, 7)], {"out": torch.empty(3, 7)}),
+        ("addmm", [(7,), (3, 5), (5, 7)], {"out": torch.empty(3, 7)}),
+        ("bmm", [(2, 3, 5), (2, 5, 7)], {"out": torch.empty(2, 3, 7)}),
+        ("convolution", [(2, 4, 9, 8), (6, 2, 3, 2)], CONVOLUTION),
+    ],
+)
+def test_multiply_adds_are_those_that_pytorch_counts(name, arguments, keywords):
+    arguments = [randn(shape) for shape in arguments]
+    with FlopCounterMode(display=False) as counter:
+        getattr(torch, name)(*arguments, **keywords)
+    found = products.KERNELS[f"extern_kernels.{name}"].multiply_adds(*arguments, **keywords)
+    assert 2 * found == counter.get_total_flops()
