@@ -44,6 +44,8 @@ class Tiling:
     sizes: dict[Axis, int] = field(default_factory=dict)
     #: Those that one tile covers.
     whole: set[Axis] = field(default_factory=set)
+    #: Those of them along which a scan's state is reduced. It is carried outside those reductions.
+    of_states: set[Axis] = field(default_factory=set)
     #: The axes that programs share out, slowest first. The others are loops in each program.
     grid: list[Axis] = field(default_factory=list)
     products: dict[Reduce, Product] = field(default_factory=dict)
@@ -108,8 +110,11 @@ def repeated_by(node: Node) -> tuple[Axis, ...]:
     return () if isinstance(node, Scan) and node.index in node.binds else node.binds
 
 
-def exposed(parts: Iterable[object]) -> Iterator[Node]:
-    """The nodes that no reduction, scan or loop within `parts` has to repeat, children first."""
+def exposed(parts: Iterable[object], whole: Iterable[Axis] = ()) -> Iterator[Node]:
+    """The nodes that no reduction, scan or loop within `parts` has to repeat, children first.
+
+    Nothing is repeated along the `whole` axes.
+    """
     seen = set[tuple[Node, frozenset[Axis]]]()
     given = set[Node]()
     pending = [(node, frozenset[Axis](), False) for node in reversed(list(nodes_in(parts)))]
@@ -122,7 +127,7 @@ def exposed(parts: Iterable[object]) -> Iterator[Node]:
         elif (key := (node, bound := bound & node.axes)) not in seen:
             seen.add(key)
             pending += [(node, bound, True)] * (not bound)
-            inner = bound.union(repeated_by(node))
+            inner = bound.union(repeated_by(node)).difference(whole)
             pending += [(child, inner, False) for child in reversed(node.children)]
 
 

@@ -73,6 +73,22 @@ def test_an_index_that_may_wrap_keeps_its_bounds_test(scheduled):
     assert "unchecked" not in text(schedule)
 
 
+@pytest.mark.parametrize("target", ["cpu", "sim:sm_80"])
+@pytest.mark.parametrize("way", ["", ", reverse=true"])
+def test_a_scan_inside_a_short_reduction_is_carried(scheduled, way, target):
+    body = f"axis s < S, d < D, e < E; o[s, e] = sum(q[s, d] * cumsum(k[s, d] * v[s, e], s{way}), d)"
+    arrays = small(600, 20), small(600, 20), small(600, 24)
+    signature = "q: T[S, D], k: T[S, D], v: T[S, E], out o: T[S, E]"
+    schedule = scheduled(signature, body, *arrays, target=target)
+    assert (len(schedule.launches), "dot(" in text(schedule)) == (1, False)
+
+
+def test_a_short_reduction_of_long_ones_is_shared_out(scheduled):
+    body = "axis m < M, n < N; y[] = max(sum(abs(x[m, n]), n), m)"
+    schedule = scheduled("x: T[M, N], out y: T[]", body, small(300, 2000))
+    assert int(schedule.launches[0].grid[0]) >= 8
+
+
 PRODUCTS = {
     "transposed": (
         "a: T[M, K], b: T[N, K], out c: T[M, N]",

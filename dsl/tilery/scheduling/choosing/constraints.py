@@ -17,6 +17,8 @@ from tilery_compiler.diagnostics import CompileError
 LONGEST_ROW = 16384
 #: How far the end of a range may move with each lane of its parent.
 _STEEPEST = 8
+#: Of the reductions around a scan, the most lanes that it carries.
+_LARGEST_STATE = 256
 
 
 class Constraints:
@@ -42,6 +44,8 @@ class Constraints:
             coupled = coupled_axes(loop, inside)
             self.pinned |= {x.axis: self._pin(x, loop) for x in loop.ranges if x.axis in coupled}
         self._pin_scans()
+        #: As `Tiling.of_states`.
+        self.of_states = self._pin_states()
         #: Those that programs can share out.
         self.parallel = self._parallel()
 
@@ -84,8 +88,27 @@ class Constraints:
             if is_free and domain.is_rectangular(axis) and (size := domain.covering(axis, most)):
                 self.pinned[axis] = size
 
+    def _pin_states(self) -> set[Axis]:
+        """A scan inside a short reduction, as in linear attention, carries all of that axis."""
+        domain, stores = self._domain, stores_of(self.writes)
+        if any(store.loops or store.adds or store.ranges != stores[0].ranges for store in stores):
+            return set()
+        stored, outside = {*self.writes[0].axes}, {*exposed(stores)}
+        scans = [x for x in self.nodes if isinstance(x, Scan)]
+        if len({(x.index, x.is_reversed) for x in scans}) != 1 or self.loops:
+            return set()
+        inside = [x for x in scans if x not in outside and x.index in stored.intersection(x.binds)]
+        axes = domain.ordered(axes_of(inside) - stored)
+        is_free = self.untiled.isdisjoint(axes) and all(map(domain.is_rectangular, axes))
+        if not is_free or domain.volume(axes) > _LARGEST_STATE:
+            return set()
+        sizes = {axis: size for axis in axes if (size := domain.covering(axis, _LARGEST_STATE))}
+        self.pinned |= sizes
+        return {*sizes}
+
     def _parallel(self) -> list[Axis]:
-        scanned = {x.index for x in exposed(stores_of(self.writes)) if isinstance(x, Scan)}
+        nodes = exposed(stores_of(self.writes), self.of_states)
+        scanned = {x.index for x in nodes if isinstance(x, Scan)}
         axes = [each.axis for each in common_ranges(self.writes)]
         for write in (w for w in self.writes if w.store.adds and not w.is_shared):
             axes = [axis for axis in axes if axis in owned_axes(write)]

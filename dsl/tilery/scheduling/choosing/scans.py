@@ -17,7 +17,7 @@ from tilery.declared.graph import (
 from tilery.scheduling.choosing.scratch import Keeper
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import plus
-from tilery.scheduling.stage import Stage, exposed
+from tilery.scheduling.stage import Stage, Tiling, exposed
 from tilery_compiler.diagnostics import CompileError
 
 
@@ -25,7 +25,7 @@ def without_stray_scans(stage: Stage, keeper: Keeper) -> dict[Node, Node]:
     """An earlier launch keeps each, or else it is reduced anew for every index."""
     (writes, tiling), domain, found = stage, keeper.domain, dict[Node, Node]()
     span = writes[0].store.span
-    strays = (_strays([w.store], w.axes, tiling.whole, domain, is_outermost=True) for w in writes)
+    strays = (_strays([w.store], w.axes, tiling, domain, is_outermost=True) for w in writes)
     for scan in dict.fromkeys(scan for some in strays for scan in some):
         axis, start, stop = scan.range
         own = replace_part(scan, index=axis)
@@ -48,22 +48,22 @@ def without_stray_scans(stage: Stage, keeper: Keeper) -> dict[Node, Node]:
 def _strays(
     parts: Sequence[object],
     axes: Sequence[Axis],
-    whole: set[Axis],
+    tiling: Tiling,
     domain: Domain,
     *,
     is_outermost: bool = False,
 ) -> Iterator[Scan]:
     """A nest carries scans along one of its axes, in one direction, in its innermost loop."""
     carried, free = None, {*axes} - {parent for axis in axes for parent in domain.parents(axis)}
-    for node in reversed([*exposed(parts)]):
+    for node in reversed([*exposed(parts, tiling.of_states)]):
         if not is_outermost and node.axes.isdisjoint(axes):
             continue
         if isinstance(node, Scan):
             is_own, way = node.index in node.binds, (node.index, node.is_reversed)
-            if is_own and node.index in whole:
+            if is_own and node.index in tiling.whole:
                 continue
             can_carry = is_own and node.index in free and node.axes <= domain.ranges.keys()
             if not (can_carry and (carried := carried or way) == way):
                 yield node
-        elif node.binds:
-            yield from _strays(node.children, node.binds, whole, domain)
+        elif looped := [axis for axis in node.binds if axis not in tiling.of_states]:
+            yield from _strays(node.children, looped, tiling, domain)

@@ -36,6 +36,8 @@ from tilery.tiling.problem import MOST_SPLITS, power_within
 _LONGEST_SUM = 1 << 14
 #: A GPU's loop of products needs so many to repay filling its pipeline.
 _PIPELINED_TRIPS = 8
+#: A reduction whose terms each have so many of their own is cut finer than its tiles.
+_HEAVY_TERM = 64
 _INDEXING = ("argmax", "argmin")
 
 
@@ -50,12 +52,14 @@ class Splitter:
     def _count(self, node: Reduce | Scan, stage: Stage, wanted: int) -> int:
         """As many of the `wanted` pieces as each have enough to do, and fit in scratch."""
         volume, kept = self._domain.volume, node.axes.difference(node.binds)
-        # On a GPU, the few programs of a short sum would each make all the long ones within it.
-        nodes = walk([node]) if self._domain.facts.is_gpu else [node]
-        affordable = max(volume(x.axes.union(x.binds)) for x in nodes) // (4 * LEAST_WORK)
+        nested = (x for x in walk([node]) if x is node or not x.axes.isdisjoint(node.binds))
+        work = max(volume(x.axes.union(x.binds)) for x in nested)
+        affordable = work // (4 * LEAST_WORK)
         fitting = self._keeper.room // volume(kept)
         is_pipelined = self._domain.facts.is_gpu and node in stage.tiling.products
         trips = self._trips(node.binds, stage) // (_PIPELINED_TRIPS if is_pipelined else 2)
+        if work >= _HEAVY_TERM * volume(kept.union(node.binds)) and isinstance(node, Reduce):
+            trips = max(trips, volume(node.binds) // self._costs.lanes)
         return power_within(min(wanted, trips, affordable, fitting, MOST_SPLITS))
 
     def _keep(self, partial: Reduce, piece: Axis, stage: Stage) -> Read:
@@ -115,7 +119,10 @@ class Splitter:
         domain = self._domain
         usable = [axis for axis in node.binds if domain.parents(axis).isdisjoint(node.binds)]
         axis = max(usable, key=lambda axis: min(self._trips([axis], stage), count))
-        piece, part = domain.pieces(axis, count, stage.tiling.sizes.get(axis, 1))
+        size = stage.tiling.sizes.get(axis, 1)
+        if self._trips([axis], stage) < count:
+            size = min(size, self._costs.lanes)
+        piece, part = domain.pieces(axis, count, size)
         ranges = tuple(part if each.axis is axis else each for each in node.ranges)
         operands, ranges, guard = substituted(
             (node.operands, ranges, node.guard), {axis: part.axis}
@@ -136,7 +143,7 @@ class Splitter:
         domain, (writes, tiling) = self._domain, stage
         nodes = list(exposed(stores_of(writes)))
         scans = [x for x in nodes if isinstance(x, Scan) and x.index not in tiling.whole]
-        if not scans or any(isinstance(node, Loop) for node in walk(stores_of(writes))):
+        if not scans or tiling.of_states or any(isinstance(node, Loop) for node in walk(stores_of(writes))):
             return []
         whole, count = scans[0].range, self._count(scans[0], stage, wanted)
         if not (count > 1 and whole in common_ranges(writes) and domain.is_rectangular(whole.axis)):

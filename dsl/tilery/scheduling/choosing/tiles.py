@@ -148,6 +148,7 @@ class Tiler:
     def _mark_whole(self, tiling: Tiling) -> None:
         """In the grid an axis needs no loop anyway, and then nothing need be relied on."""
         domain, tiling.whole = self._domain, set(self._rules.pinned)
+        tiling.of_states = self._rules.of_states
         for axis, size in tiling.sizes.items():
             is_fixed = domain.exact_length(axis) is not None
             gains = is_fixed or axis in self._rules.revisited or axis not in tiling.grid

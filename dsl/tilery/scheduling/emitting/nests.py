@@ -76,7 +76,7 @@ def is_looped(code: Values, axis: Axis) -> bool:
 @contextmanager
 def loops_over(code: Values, axes: Sequence[Axis], roots: Sequence[object]) -> Iterator[None]:
     """Opens a loop for each axis that needs one. A scan in `roots` along one is carried with it."""
-    scans = [node for node in exposed(roots) if isinstance(node, Scan)]
+    scans = [node for node in exposed(roots, code.tiling.of_states) if isinstance(node, Scan)]
     looped = [axis for axis in axes if is_looped(code, axis)]
     assert len({(x.index, x.is_reversed) for x in scans if x.index in looped}) <= 1
     with ExitStack() as stack:

@@ -237,7 +237,11 @@ def _spanned(at: Addresses, mask: Reg) -> tuple[Addresses, Reg]:
     """The elements with the gaps between them, and a mask that leaves those out."""
     e, count = mask.emitter, at.lanes * at.step
     picks = [at.lanes if i % at.step else i // at.step for i in range(count)]
-    return Addresses(at.pointer, count, at.size), e.shuffle(mask, picks, e.const(0, "i1", at.lanes))
+    span = Addresses(at.pointer, count, at.size)
+    if mask.number == 1:
+        # LLVM would not fold the shuffle, and would put its result together bit by bit.
+        return span, e.vector([pick < at.lanes for pick in picks], "i1")
+    return span, e.shuffle(mask, picks, e.const(0, "i1", at.lanes))
 
 
 def store(ctx: CpuContext, at: Addresses, mask: Reg, value: Reg) -> None:
