@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tilery
+from tilery.scheduling import Scheduler
 from support.fuzzing.declared.gradients import check_gradient, gradient_case
 from support.fuzzing.declared.smooth import smooth_case
 from tilery.declared.derivative.rules import RULES
@@ -248,3 +249,18 @@ def test_random_kernels(seed):
 @pytest.mark.parametrize("seed", range(4))
 def test_random_smooth_kernels(seed):
     check_gradient(smooth_case(seed), "interpreter")
+
+
+def test_linear_attention_and_its_gradient_take_no_quadratic_sum(monkeypatch):
+    """Its scans are too large to keep, and go both ways."""
+    body = "axis s < S, d < D, e < D; u = cumsum(k[s, d] * v[s, e], s); w = cumsum(k[s, d], s)"
+    body += "; y[s, e] = sum(q[s, d] * u, d) / sum(q[s, d] * w, d)"
+    op = kernel(body, "q: f64[S, D], k: f64[S, D], v: f64[S, D], out y: f64[S, D]")
+    arrays, made, schedule = np.abs(random(3, 70, 32)), [], Scheduler.__call__
+    monkeypatch.setattr(Scheduler, "__call__", lambda *a: made.append(schedule(*a)) or made[-1])
+    expected = gradient(op, *arrays)
+    with tilery.target("cpu"):
+        found = gradient(op, *arrays)
+    np.testing.assert_allclose([*found.values()], [*expected.values()], atol=1e-9)
+    assert made
+    assert not any("dot(" in launch.source for each in made for launch in each.launches)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
 from tilery.declared.graph import Axis, Loop, Range, Reduce, Scan, axes_of, walk
+from tilery.language.constant_arithmetic import next_power_of_2
 from tilery.language.limits import TILE_ELEMENTS
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.sites import slope_of
@@ -17,8 +19,8 @@ from tilery_compiler.diagnostics import CompileError
 LONGEST_ROW = 16384
 #: How far the end of a range may move with each lane of its parent.
 _STEEPEST = 8
-#: Of the reductions around a scan, the most lanes that it carries.
-_LARGEST_STATE = 256
+#: The most lanes that a GPU's scan carries for the reductions around it.
+_GPU_STATE = 4096
 
 
 class Constraints:
@@ -100,9 +102,10 @@ class Constraints:
         inside = [x for x in scans if x not in outside and x.index in stored.intersection(x.binds)]
         axes = domain.ordered(axes_of(inside) - stored)
         is_free = self.untiled.isdisjoint(axes) and all(map(domain.is_rectangular, axes))
-        if not is_free or domain.volume(axes) > _LARGEST_STATE:
+        most = _GPU_STATE if domain.facts.is_gpu else LONGEST_ROW
+        if not is_free or math.prod(next_power_of_2(max(domain.extent(x), 16)) for x in axes) > most:
             return set()
-        sizes = {axis: size for axis in axes if (size := domain.covering(axis, _LARGEST_STATE))}
+        sizes = {axis: size for axis in axes if (size := domain.covering(axis, most))}
         self.pinned |= sizes
         return {*sizes}
 

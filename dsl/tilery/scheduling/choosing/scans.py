@@ -13,11 +13,12 @@ from tilery.declared.graph import (
     is_within,
     replace_part,
     substituted,
+    walk,
 )
 from tilery.scheduling.choosing.scratch import Keeper
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import plus
-from tilery.scheduling.stage import Stage, Tiling, exposed
+from tilery.scheduling.stage import Stage, Tiling, exposed, stores_of
 from tilery_compiler.diagnostics import CompileError
 
 
@@ -26,7 +27,10 @@ def without_stray_scans(stage: Stage, keeper: Keeper) -> dict[Node, Node]:
     (writes, tiling), domain, found = stage, keeper.domain, dict[Node, Node]()
     span = writes[0].store.span
     strays = (_strays([w.store], w.axes, tiling, domain, is_outermost=True) for w in writes)
-    for scan in dict.fromkeys(scan for some in strays for scan in some):
+    scans = dict.fromkeys(scan for some in strays for scan in some)
+    if around := _reductions_around([*scans], stage, keeper):
+        return {node: keeper.keep(node, (), span) for node in around}
+    for scan in scans:
         axis, start, stop = scan.range
         own = replace_part(scan, index=axis)
         is_stored = any(write.store.value is own for write in writes)
@@ -43,6 +47,22 @@ def without_stray_scans(stage: Stage, keeper: Keeper) -> dict[Node, Node]:
             hint = "store it to an array, and use that in another kernel"
             raise CompileError("unschedulable", message, scan.span or span, help=hint)
     return found
+
+
+def _reductions_around(strays: Sequence[Scan], stage: Stage, keeper: Keeper) -> list[Reduce]:
+    """Where a scan is too large to keep, the innermost that a launch of their own could carry."""
+    if all(keeper.can_keep(replace_part(scan, index=scan.range.axis)) for scan in strays):
+        return []
+    stores = stores_of(stage.writes)
+    kept = {write.store.value for write in stage.writes if keeper.is_kept(write.array)}
+
+    def has_scan(node: Reduce) -> bool:
+        inside = (x for x in walk(node.children) if isinstance(x, Scan))
+        return any(x.index in x.binds and x.index in node.axes for x in inside)
+
+    nodes = (x for x in walk(stores) if isinstance(x, Reduce) and has_scan(x))
+    found = [x for x in nodes if keeper.can_keep(x) and x not in kept]
+    return [node for node in found if {*found}.isdisjoint(walk(node.children))]
 
 
 def _strays(

@@ -50,6 +50,9 @@ class Keeper:
         self.writes: list[Write] = []
         self._arrays: dict[Node, Array] = {}
 
+    def is_kept(self, array: Array) -> bool:
+        return self._memory.is_kept(array)
+
     def can_keep(self, node: Node) -> bool:
         domain, axes = self.domain, self.domain.with_parents(node.axes)
         if not all(map(domain.hull, node.axes)) or not axes <= domain.ranges.keys():
