@@ -42,6 +42,7 @@ class Tuning:
 #: By how LLVM's name for a processor starts. The defaults come from timings on AMD's Zen 3.
 _TUNINGS = {
     # Intel's servers already skip the read before a store, so only AMD's gain from streaming.
+    "znver4": Tuning(streamed_share=7 / 16, pairs_bfloats=True, most_prefetched=8),
     "znver": Tuning(streamed_share=7 / 16, pairs_bfloats=True),
     # Any Arm chip, since the widest have four vector units of four cycles. It has not been timed.
     "aarch64": Tuning(least_sums=16),

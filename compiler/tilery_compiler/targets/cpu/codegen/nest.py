@@ -173,6 +173,8 @@ def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning)
         return 1
     if any(sink.reads.divides for sink in sinks):
         return 2  # A step in which an index jumps is gathered whole.
+    if any(sink.reads.has_doubles for sink in sinks):
+        return tuning.unroll // 2
     # A loop that fills scratch waits for those stores, and not for its arithmetic.
     waits_for_latency = max(sink.reads.costliest for sink in sinks) in _CHAIN_COSTS
     if waits_for_latency and size > _LONG_ROW and not any(sink.fills for sink in sinks):

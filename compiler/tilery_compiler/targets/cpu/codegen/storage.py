@@ -22,7 +22,7 @@ from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 from tilery_compiler.ir.rewrite import inputs, use_counts
-from tilery_compiler.ir.types import I64, Pointer, Type
+from tilery_compiler.ir.types import F64, I64, Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.grid import invariants
 from tilery_compiler.targets.cpu.codegen.neighbours import followers, interleaved, windows
@@ -72,6 +72,8 @@ class Reads:
     #: For each vector: of all the ops, and of the costliest one.
     cost: int = 0
     costliest: int = 0
+    #: Whether one of the ops gives f64, whose vectors take two registers.
+    has_doubles: bool = False
     #: Whether one of the ops divides integers.
     divides: bool = False
     #: Whether an access has an interior, and whether a load has no hint at all.
@@ -173,6 +175,7 @@ class Storage:
     def _note_work(self, op: Operation, found: Reads) -> None:
         found.cost += (cost := self._own_cost(op))
         found.costliest = max(found.costliest, cost)
+        found.has_doubles |= op.result.element is F64
         found.divides |= op.kind in (ops.QUOT, ops.REM)
         if op.kind is ops.LOAD and not made_by(cpu.usual(op["pointers"]), *cpu.HINTS):
             found.gathers = True
