@@ -275,7 +275,7 @@ class Domain:
             case Apply(_, "cast", (x,)) if x.dtype.bits < 64 and not x.dtype.is_float:
                 return max(map(abs, x.dtype.limits))
             case Apply(_, "*", factors):
-                return math.prod(max(self._magnitude(x), 1) for x in factors)
+                return float(math.prod(max(self._magnitude(x), 1) for x in factors))
             case Apply(_, "+" | "-" | "neg" | "//" | "%" | "minimum" | "maximum", operands):
                 return sum(map(self._magnitude, operands))
         return math.inf

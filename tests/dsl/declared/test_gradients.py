@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import tilery
-from tilery.scheduling import Scheduler
 from support.fuzzing.declared.gradients import check_gradient, gradient_case
 from support.fuzzing.declared.smooth import smooth_case
 from tilery.declared.derivative.rules import RULES
 from tilery.plan.derivatives import derivative_of
+from tilery.scheduling import Scheduler
 
 
 def kernel(body, parameters="x: f64[N], out y: f64[N]", helpers=""):

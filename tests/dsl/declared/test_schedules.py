@@ -76,7 +76,9 @@ def test_an_index_that_may_wrap_keeps_its_bounds_test(scheduled):
 @pytest.mark.parametrize("target", ["cpu", "sim:sm_80"])
 @pytest.mark.parametrize("way", ["", ", reverse=true"])
 def test_a_scan_inside_a_short_reduction_is_carried(scheduled, way, target):
-    body = f"axis s < S, d < D, e < E; o[s, e] = sum(q[s, d] * cumsum(k[s, d] * v[s, e], s{way}), d)"
+    body = (
+        f"axis s < S, d < D, e < E; o[s, e] = sum(q[s, d] * cumsum(k[s, d] * v[s, e], s{way}), d)"
+    )
     arrays = small(600, 20), small(600, 20), small(600, 24)
     signature = "q: T[S, D], k: T[S, D], v: T[S, E], out o: T[S, E]"
     schedule = scheduled(signature, body, *arrays, target=target)

@@ -103,7 +103,10 @@ class Constraints:
         axes = domain.ordered(axes_of(inside) - stored)
         is_free = self.untiled.isdisjoint(axes) and all(map(domain.is_rectangular, axes))
         most = _GPU_STATE if domain.facts.is_gpu else LONGEST_ROW
-        if not is_free or math.prod(next_power_of_2(max(domain.extent(x), 16)) for x in axes) > most:
+        if (
+            not is_free
+            or math.prod(next_power_of_2(max(domain.extent(x), 16)) for x in axes) > most
+        ):
             return set()
         sizes = {axis: size for axis in axes if (size := domain.covering(axis, most))}
         self.pinned |= sizes

@@ -143,7 +143,11 @@ class Splitter:
         domain, (writes, tiling) = self._domain, stage
         nodes = list(exposed(stores_of(writes)))
         scans = [x for x in nodes if isinstance(x, Scan) and x.index not in tiling.whole]
-        if not scans or tiling.of_states or any(isinstance(node, Loop) for node in walk(stores_of(writes))):
+        if (
+            not scans
+            or tiling.of_states
+            or any(isinstance(node, Loop) for node in walk(stores_of(writes)))
+        ):
             return []
         whole, count = scans[0].range, self._count(scans[0], stage, wanted)
         if not (count > 1 and whole in common_ranges(writes) and domain.is_rectangular(whole.axis)):

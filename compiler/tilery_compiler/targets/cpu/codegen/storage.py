@@ -105,11 +105,10 @@ class Storage:
         self.memory = MemoryAnalysis(function)
         self.flows, self.invariants = Flows(function), invariants(function)
         #: The loads whose lines are in the cache anyway, and so need no prefetching.
-        self.cached = followers(function.body) | {
-            op
-            for op in function.body.walk()
-            if op.kind is ops.LOAD and op["pointers"] in self.invariants
-        }
+        self.cached = followers(function.body)
+        if any(op.kind is ops.PROGRAM_ID for op in function.body.walk()):
+            loads = (op for op in function.body.walk() if op.kind is ops.LOAD)
+            self.cached |= {op for op in loads if op["pointers"] in self.invariants}
         self.windows = windows(function.body) if machine.has_mask_registers else {}
         self.interleaved = interleaved(function.body)
         # The host reads what is printed from scratch.
