@@ -273,9 +273,9 @@ class Domain:
             case Scalar() if self.is_within(node, _MODEST):
                 return _MODEST
             case Apply(_, "cast", (x,)) if x.dtype.bits < 64 and not x.dtype.is_float:
-                return max(map(abs, x.dtype.limits))
+                return float(max(map(abs, x.dtype.limits)))
             case Apply(_, "*", factors):
-                return float(math.prod(max(self._magnitude(x), 1) for x in factors))
+                return math.prod(max(self._magnitude(x), 1) for x in factors)
             case Apply(_, "+" | "-" | "neg" | "//" | "%" | "minimum" | "maximum", operands):
                 return sum(map(self._magnitude, operands))
         return math.inf
