@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -81,6 +82,40 @@ def resnet(is_frozen: bool) -> Case:
     return Case(lambda x: model(x).pooler_output, (randn(1, 3, 224, 224),), is_frozen=is_frozen)
 
 
+def vit() -> Case:
+    sizes = {"hidden_size": 384, "intermediate_size": 1536, "num_attention_heads": 6}
+    model = transformers.ViTModel(transformers.ViTConfig(num_hidden_layers=2, **sizes)).eval()
+    return Case(lambda x: model(x).last_hidden_state, (randn(2, 3, 224, 224),))
+
+
+def mobilenet(is_frozen: bool) -> Case:
+    """The first ten blocks. Weights are large enough that the signal does not fade."""
+    model = transformers.MobileNetV2Model(transformers.MobileNetV2Config(initializer_range=0.15))
+    blocks = torch.nn.Sequential(model.conv_stem, *model.layer[:9]).eval()
+    return Case(blocks, (randn(1, 3, 224, 224),), is_frozen=is_frozen)
+
+
+def recommender() -> Case:
+    """As DLRM: bags of embeddings, their products in pairs, and a perceptron on each side."""
+
+    def perceptron(*widths: int) -> Any:
+        layers = [(torch.nn.Linear(*pair), torch.nn.ReLU()) for pair in pairwise(widths)]
+        return torch.nn.Sequential(*chain(*layers))
+
+    bags = [torch.nn.EmbeddingBag(20_000, 64, mode="sum") for _ in range(7)]
+    rows, columns = torch.tril_indices(8, 8, -1)
+    bottom, top = perceptron(13, 256, 64), perceptron(64 + len(rows), 512, 256)
+    last = torch.nn.Linear(256, 1)
+
+    def score(dense: Tensor, ids: Tensor) -> Tensor:
+        x = bottom(dense)
+        features = torch.stack([x, *(bag(some) for bag, some in zip(bags, ids, strict=True))], 1)
+        pairs = (features @ features.mT)[:, rows, columns]
+        return last(top(torch.cat([x, pairs], 1))).sigmoid()
+
+    return Case(score, (randn(512, 13), randint(20_000, (7, 512, 10))))
+
+
 def _of(function: Callable[..., Tensor], *shapes: tuple[int, ...]) -> Callable[[], Case]:
     return lambda: Case(function, tuple(map(randn, shapes)))
 
@@ -101,6 +136,10 @@ MODELS: dict[str, Callable[[], Case]] = {
     "gpt2_training": gpt2_training,
     "resnet": partial(resnet, is_frozen=False),
     "resnet_frozen": partial(resnet, is_frozen=True),
+    "vit": vit,
+    "mobilenet": partial(mobilenet, is_frozen=False),
+    "mobilenet_frozen": partial(mobilenet, is_frozen=True),
+    "recommender": recommender,
 }
 
 _ROWS, _ROW = (2048, 768), (768,)
