@@ -107,7 +107,7 @@ def recommender() -> Case:
     bottom, top = perceptron(13, 256, 64), perceptron(64 + len(rows), 512, 256)
     last = torch.nn.Linear(256, 1)
 
-    def score(dense: Tensor, ids: Tensor) -> Tensor:
+    def score(dense: Tensor, ids: Tensor) -> Any:
         x = bottom(dense)
         features = torch.stack([x, *(bag(some) for bag, some in zip(bags, ids, strict=True))], 1)
         pairs = (features @ features.mT)[:, rows, columns]

@@ -1,7 +1,7 @@
 """The back end of `torch.compile(model, backend="tilery")`, which PyTorch finds by entry point.
 
 Inductor fuses the graph and writes its loops in Triton's language, and Tilery compiles that text.
-`hooks.py` alone uses Inductor's private names. The code that Inductor writes, and keeps in its
+`hooks/` alone uses Inductor's private names. The code that Inductor writes, and keeps in its
 cache, calls `kernels.py` and `products.py`.
 """
 
@@ -39,6 +39,6 @@ def compile_graph(
     if products == "fastest" and torch.are_deterministic_algorithms_enabled():
         products = "pytorch"
 
-    from tilery.inductor import hooks
+    from tilery.inductor.hooks import compiling
 
-    return hooks.compile_graph(graph, inputs, settings, products)
+    return compiling.compile_graph(graph, inputs, settings, products)

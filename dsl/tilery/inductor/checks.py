@@ -1,4 +1,4 @@
-"""Keeps the errors that eager PyTorch raises where Inductor's kernels would give a number."""
+"""Keeps the errors that eager PyTorch raises, and its NaNs, where Inductor would give a number."""
 
 from __future__ import annotations
 
@@ -24,6 +24,12 @@ def may_divide_by_zero(node: Node) -> bool:
     """Whether it divides integers by a value that is not known yet."""
     is_division = node.target in _DIVISIONS and isinstance(node.args[1], Node)
     return is_division and not node.meta["val"].is_floating_point()
+
+
+def takes_empty_moments(node: Node) -> bool:
+    """Inductor's mean of nothing is 0 here, and not NaN."""
+    x: Any = node.args[0] if node.target is aten.var_mean.correction else None
+    return x is not None and any(isinstance(n, int) and n == 0 for n in x.meta["val"].shape)
 
 
 def refuse_negative_indices(node: Node) -> None:

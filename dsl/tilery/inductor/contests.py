@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
+from tilery.inductor.garbage import without_collections
 from tilery.runtime.timing import wall_seconds
 from tilery_compiler.backend.target import DeviceProperties, target_named
 from tilery_compiler.cache import code_digest, current_cache, digest
@@ -29,10 +30,22 @@ _log = logging.getLogger("tilery")
 _REACH = 0.7
 #: Tilery plans each new set of sizes in Python. Where sizes vary, a call is charged this for that.
 _PLANNING = 200e-6
+#: In seconds. A call that cannot be shortened by this would never repay a compile.
+_LEAST_GAIN = 30e-6
 #: Tilery must win by this, so that noise decides little.
 _MARGIN = 1.03
 _RACE_SECONDS = 0.02
 _LEAST_TURNS, _MOST_TURNS = 2, 9
+
+
+def require(holds: bool, what: str) -> None:
+    """How a rival refuses a call, which it must do before it writes anything."""
+    if not holds:
+        raise CallError("argument-kind", f"Tilery's kernel needs {what}")
+
+
+def require_floats(x: torch.Tensor) -> None:
+    require(x.dtype in (torch.float32, torch.bfloat16, torch.float16), "floats of 16 or 32 bits")
 
 
 class Rival(NamedTuple):
@@ -40,8 +53,8 @@ class Rival(NamedTuple):
 
     run: Callable[..., Any]
     multiply_adds: Callable[..., int]
-    #: In seconds. A call that cannot be shortened by this would never repay a compile.
-    least_gain: float = 30e-6
+    #: A letter for each axis of its result, if it takes an epilogue.
+    axes: str = ""
 
 
 @dataclass
@@ -87,14 +100,14 @@ class Contest:
             # Some processors multiply two floats of 16 bits in the time of one of 32.
             work = self.ours.multiply_adds(*args, **kwargs) * args[0].itemsize / F32.size
             # PyTorch watches a graph's first call with a mode, which would slow ours the most.
-            with _disable_current_modes():
+            with _disable_current_modes(), without_collections():
                 verdict.record(self._has_room(theirs, work) and self._race(ours, theirs, values))
         return bool(verdict.is_ours)
 
     def _has_room(self, theirs: Callable[[], Any], work: float) -> bool:
         """Whether PyTorch is so far from the processor's peak that ours is worth compiling."""
         taken = min(wall_seconds(theirs) for _ in range(_LEAST_TURNS))
-        spare = taken - self.ours.least_gain - self._charge
+        spare = taken - _LEAST_GAIN - self._charge
         return spare > 0 and spare > work / (_REACH * _peak())
 
     @property

@@ -1,68 +1,94 @@
-"""Tilery's kernels for the products and convolutions that Inductor leaves to PyTorch's libraries.
+"""Tilery's kernels for the products that Inductor leaves to PyTorch's libraries.
 
 Each takes the arguments of the call that it stands for, and raises `CallError` before it writes
-anything if they do not suit it.
+anything if they do not suit it. Its further keywords are an epilogue and the arrays that it reads.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cache
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import tilery
-from tilery import ops
-from tilery.inductor.contests import Contest, Rival
-from tilery_compiler.diagnostics import CallError
+from tilery import cdiv, ops
+from tilery.inductor import convolutions, templates
+from tilery.inductor.contests import Contest, Rival, require, require_floats
+from tilery.inductor.epilogues import Epilogue
+from tilery.inductor.shares import shared_out
 
-_TYPES = torch.float32, torch.bfloat16, torch.float16
-_STEPS = "STRIDE_H", "STRIDE_W", "PADDING_H", "PADDING_W", "DILATION_H", "DILATION_W"
-
-
-@cache
-def _kernels() -> Any:
-    return tilery.load(Path(__file__).with_suffix(".tile"))
-
-
-def _require(holds: bool, what: str) -> None:
-    if not holds:
-        raise CallError("argument-kind", f"Tilery's kernel needs {what}")
-
-
-def _require_floats(x: Tensor) -> None:
-    _require(x.dtype in _TYPES, "floats of 16 or 32 bits")
+#: The tiles of a large product. Its three operands fit the second-level cache.
+_HEIGHTS, _WIDTH, _DEPTH = (132, 204), 192, 128
+_SHORT_SIDE = 96
+#: The tile of an epilogue that is a kernel of its own.
+_ROWS, _COLUMNS = 16, 512
 
 
 def _with_axes(x: Tensor, count: int) -> Tensor:
     return x[(None,) * (count - x.ndim)]
 
 
-def mm(a: Tensor, b: Tensor, *, out: Tensor) -> None:
-    _require_floats(a)
-    _kernels().product(a, b, c=out)
+def _multiply(
+    a: Tensor,
+    b: Tensor,
+    addend: Tensor | None,
+    y: Tensor,
+    epilogue: Epilogue,
+    operands: dict[str, Tensor],
+) -> None:
+    require_floats(a)
+    addend = None if addend is None else _with_axes(addend, 2)
+    depth, columns = b.shape
+    rows = math.prod(a.shape[:-1])
+    if min(rows, columns, depth) < _SHORT_SIDE:
+        templates.kernel(templates.PRODUCT, epilogue)(a, b, addend, y=y, **operands)
+        return
+    grid, height, width = shared_out(rows, columns, _HEIGHTS[-1], _WIDTH)
+    tile = next(most for most in _HEIGHTS if height <= most), _WIDTH, _DEPTH
+    kernel = templates.kernel(templates.LARGE_PRODUCT, epilogue)
+    kernel[grid](a, b, addend, *operands.values(), y, height, width, *tile)
+
+
+def mm(a: Tensor, b: Tensor, *, out: Tensor, epilogue: Epilogue, **operands: Tensor) -> None:
+    _multiply(a, b, None, out, epilogue, operands)
 
 
 def addmm(
-    addend: Tensor, a: Tensor, b: Tensor, *, alpha: float = 1, beta: float = 1, out: Tensor
+    addend: Tensor,
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    out: Tensor,
+    epilogue: Epilogue,
+    **operands: Tensor,
 ) -> None:
-    _require_floats(a)
-    _require(alpha == beta == 1, "an `alpha` and a `beta` of 1")
-    _kernels().product(a, b, _with_axes(addend, 2), c=out)
+    require(alpha == beta == 1, "an `alpha` and a `beta` of 1")
+    _multiply(a, b, addend, out, epilogue, operands)
 
 
-def bmm(a: Tensor, b: Tensor, *, out: Tensor) -> None:
-    _require_floats(a)
-    _kernels().batched_product(a, b, c=out)
+def bmm(a: Tensor, b: Tensor, *, out: Tensor, epilogue: Epilogue, **operands: Tensor) -> None:
+    require_floats(a)
+    templates.kernel(templates.BATCHED_PRODUCT, epilogue)(a, b, y=out, **operands)
 
 
-def frozen_linear(x: Tensor, packed: Tensor, weight: Tensor, bias: Tensor | None, rows: int) -> Any:
+def frozen_linear(
+    x: Tensor,
+    packed: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    rows: int,
+    *,
+    epilogue: Epilogue,
+    **operands: Tensor,
+) -> Any:
     """Only MKL can read `packed`."""
-    return _kernels().product(x, weight.t(), None if bias is None else bias[None])
+    y = x.new_empty(*x.shape[:-1], len(weight))
+    _multiply(x, weight.t(), bias, y, epilogue, operands)
+    return y
 
 
 def attention(
@@ -76,45 +102,10 @@ def attention(
     scale: float | None = None,
 ) -> tuple[Tensor, None]:
     """Makes no second result, so it serves only where no backward pass follows."""
-    _require(dropout_p == 0, "no dropout")
+    require(dropout_p == 0, "no dropout")
     bias = None if attn_mask is None else _with_axes(attn_mask, q.ndim)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
     return ops.attention(q, k, v, bias, scale, CAUSAL=is_causal, o=torch.empty_like(q)), None
-
-
-def convolution(
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    *,
-    stride: Sequence[int],
-    padding: Sequence[int],
-    dilation: Sequence[int],
-    transposed: bool,
-    groups: int,
-    output_padding: Sequence[int],
-    layout: torch.memory_format,
-) -> Tensor:
-    """`layout` is that of the result."""
-    _require_floats(x)
-    _require(x.ndim == 4 and not transposed, "images, and a convolution that is not transposed")
-    is_depthwise = 1 < groups == x.shape[1] == weight.shape[0]
-    _require(groups == 1 or is_depthwise, "one group, or one for each channel")
-    if is_depthwise and layout == torch.channels_last:
-        # Vectors run along the channels, so these few weights should lie that way too.
-        weight = weight.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
-    shape = _convolved(x, weight, stride, padding, dilation)
-    y = torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
-    steps = dict(zip(_STEPS, (*stride, *padding, *dilation), strict=True))
-    _kernels().convolution(x, weight, bias, y=y, DEPTHWISE=is_depthwise, **steps)
-    return y
-
-
-def _convolved(x: Tensor, weight: Tensor, *steps: Sequence[int]) -> tuple[int, ...]:
-    """The shape of the result, for a stride, a padding and a dilation."""
-    axes = zip(x.shape[2:], weight.shape[2:], *steps, strict=True)
-    sides = ((n + 2 * pad - gap * (taps - 1) - 1) // step + 1 for n, taps, step, pad, gap in axes)
-    return x.shape[0], weight.shape[0], *sides
 
 
 # The multiply-adds of each kind of call.
@@ -124,7 +115,7 @@ def _of_product(*operands: Tensor, out: Tensor, **_: Any) -> int:
     return out.numel() * operands[-1].shape[-2]
 
 
-def _of_frozen_linear(x: Tensor, packed: Tensor, weight: Tensor, *_: Any) -> int:
+def _of_frozen_linear(x: Tensor, packed: Tensor, weight: Tensor, *_: Any, **__: Any) -> int:
     return x.numel() * weight.shape[0]
 
 
@@ -135,19 +126,15 @@ def _of_attention(
     return math.prod(q.shape[:-1]) * keys * (q.shape[-1] + v.shape[-1])
 
 
-def _of_convolution(x: Tensor, weight: Tensor, *_: Any, **keywords: Any) -> int:
-    steps = (keywords[name] for name in ("stride", "padding", "dilation"))
-    return math.prod(_convolved(x, weight, *steps)) * math.prod(weight.shape[1:])
-
-
 #: By the name under which Inductor's code calls PyTorch's.
 KERNELS = {
-    "extern_kernels.mm": Rival(mm, _of_product),
-    "extern_kernels.addmm": Rival(addmm, _of_product),
-    "extern_kernels.bmm": Rival(bmm, _of_product),
-    # Its compiles are slower than a product's, and few layers can share one.
-    "extern_kernels.convolution": Rival(convolution, _of_convolution, least_gain=400e-6),
-    "torch.ops.mkl._mkl_linear.default": Rival(frozen_linear, _of_frozen_linear),
+    "extern_kernels.mm": Rival(mm, _of_product, "mn"),
+    "extern_kernels.addmm": Rival(addmm, _of_product, "mn"),
+    "extern_kernels.bmm": Rival(bmm, _of_product, "bmn"),
+    "extern_kernels.convolution": Rival(
+        convolutions.convolution, convolutions.multiply_adds, "bfpq"
+    ),
+    "torch.ops.mkl._mkl_linear.default": Rival(frozen_linear, _of_frozen_linear, "mn"),
     "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default": Rival(
         attention, _of_attention
     ),
@@ -155,10 +142,39 @@ KERNELS = {
 
 
 def product(
-    name: str, theirs: Callable[..., Any], choice: str, *, varies: bool, **fixed: Any
+    name: str,
+    theirs: Callable[..., Any],
+    choice: str,
+    text: tuple[Any, ...],
+    *,
+    varies: bool,
+    **fixed: Any,
 ) -> Contest:
     """What one place in a graph calls. `varies` says whether its sizes or strides can change.
 
-    Only Tilery's kernel gets the keywords in `fixed`.
+    `text` is its epilogue. Only Tilery's kernel gets the keywords in `fixed`.
     """
-    return Contest(KERNELS[name], theirs, choice == "fastest", varies, fixed)
+    ours, epilogue = KERNELS[name], Epilogue(*text)
+    if ours.axes:
+        fixed["epilogue"] = epilogue
+    if epilogue.varying:
+        inner = 1 if fixed.get("layout") is torch.channels_last else -1
+        theirs = _followed(theirs, epilogue, ours.axes, inner)
+    return Contest(ours, theirs, choice == "fastest", varies, fixed)
+
+
+def _followed(
+    theirs: Callable[..., Tensor], epilogue: Epilogue, axes: str, inner: int
+) -> Callable[..., Any]:
+    """PyTorch's kernel, and then the epilogue as a kernel of its own. Axis `inner` is dense."""
+    template, names = templates.alone(axes, axes[inner]), epilogue.operands
+
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        operands = [kwargs.pop(name) for name in names]
+        result = theirs(*args, **kwargs)
+        columns = max(result.shape[inner], 1)
+        grid = cdiv(columns, _COLUMNS), cdiv(result.numel() // columns, _ROWS)
+        templates.kernel(template, epilogue)[grid](result, *operands, _ROWS, _COLUMNS)
+        return result
+
+    return call

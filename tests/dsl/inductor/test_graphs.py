@@ -53,6 +53,12 @@ def test_fused_functions(name, compiled, launched):
     assert "fused" in launched
 
 
+def test_the_moments_of_nothing_are_nan(compiled):
+    x = torch.empty(0, 5)
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        assert torch.stack(compiled(torch.std_mean)(x)).isnan().all()
+
+
 def test_one_graph_serves_all_sizes(compiled):
     def function(x, y):
         return F.layer_norm(x, x.shape[1:]) + y.T, x.sum(), x.cumsum(1)

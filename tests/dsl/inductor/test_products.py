@@ -1,6 +1,7 @@
 """Tilery's products in a graph, and how they are picked."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,8 @@ pytest.importorskip("torch")
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from tilery.inductor import contests, products
+from tilery.inductor import contests, products, shares
+from tilery.inductor.epilogues import Epilogue
 
 F, randn = torch.nn.functional, torch.randn
 OURS = {"options": {"products": "tilery"}}
@@ -51,7 +53,7 @@ def test_products(name, compiled, launched):
         (True, 1, torch.float32),
         (False, 1, torch.bfloat16),
         (True, 8, torch.float32),
-        (False, 8, torch.float32),
+        (False, 8, torch.bfloat16),
     ],
 )
 def test_convolutions(channels_last, groups, dtype, compiled, launched):
@@ -63,7 +65,57 @@ def test_convolutions(channels_last, groups, dtype, compiled, launched):
     arguments = [torch.randint(-2, 3, shape).to(dtype) for shape in shapes]
     options = {"products": "tilery", "layout_optimization": channels_last}
     assert compiled(function, options=options)(*arguments).equal(function(*arguments))
-    assert "convolution" in launched
+    assert ("convolution" if groups == 1 else "depthwise") in launched
+
+
+def test_convolutions_of_many_tiles(compiled, launched):
+    def function(x, first, second):
+        return F.conv2d(F.conv2d(x, first, padding=(0, 2)), second, stride=2)
+
+    shapes = (3, 70, 13, 14), (66, 70, 2, 5), (130, 66, 3, 3)
+    arguments = [torch.randint(-1, 2, shape).float() for shape in shapes]
+    options = {"products": "tilery", "force_layout_optimization": True}
+    assert compiled(function, options=options)(*arguments).equal(function(*arguments))
+    assert launched.count("convolution") == 2
+
+
+@pytest.mark.parametrize(
+    ("sides", "value", "is_folded"),
+    [
+        ((2, 2, 1, 1), 0, True),
+        ((0, 1, 0, 1), 0, False),
+        ((1, 1, 1, 1), 3, False),
+        ((-1, -1, 1, 1), 0, False),
+    ],
+)
+def test_padding_becomes_the_convolutions_own(sides, value, is_folded, compiled, launched):
+    def function(x, weight):
+        return F.conv2d(F.pad(x, sides, value=value), weight, padding=(0, 1))
+
+    arguments = randn(1, 4, 6, 7), randn(5, 4, 3, 3)
+    found = compiled(function, options={"products": "pytorch", "layout_optimization": False})
+    torch.testing.assert_close(found(*arguments), function(*arguments))
+    assert (not launched) == is_folded
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("m", "k", "n"), [(97, 129, 577), (415, 96, 101)])
+def test_large_products_of_ragged_sizes(m, k, n, dtype):
+    a, b, addend = (torch.randint(-1, 2, shape).to(dtype) for shape in ((k, m), (k, n), (m, 1)))
+    out = torch.full((m, n), torch.nan, dtype=dtype)
+    products.addmm(addend, a.T, b, out=out, epilogue=Epilogue())
+    assert out.float().equal(a.T.float() @ b.float() + addend)
+
+
+@pytest.mark.parametrize("cores", [1, 2, 3, 16])
+def test_shares_cover_the_result_and_keep_the_cores_busy(cores, monkeypatch):
+    device = SimpleNamespace(cores=cores, vector_bytes=32)
+    monkeypatch.setattr(shares.DeviceProperties, "of", lambda name: device)
+    for rows, columns in (128, 1024), (394, 384), (5000, 97):
+        (down, across), height, width = shares.shared_out.__wrapped__(rows, columns, 204, 192)
+        assert 0 <= down * height - rows < height <= 204
+        assert 0 <= across * width - columns < width <= 192
+        assert -(-down * across // cores) * cores * height * width < 1.4 * rows * columns
 
 
 def test_other_convolutions_go_to_pytorch(compiled, launched):
