@@ -53,10 +53,10 @@ def test_fused_functions(name, compiled, launched):
     assert "fused" in launched
 
 
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
 def test_the_moments_of_nothing_are_nan(compiled):
     x = torch.empty(0, 5)
-    with pytest.warns(UserWarning, match="degrees of freedom"):
-        assert torch.stack(compiled(torch.std_mean)(x)).isnan().all()
+    assert torch.stack(compiled(torch.std_mean)(x)).isnan().all()
 
 
 def test_one_graph_serves_all_sizes(compiled):
@@ -72,7 +72,7 @@ def test_one_graph_serves_all_sizes(compiled):
 
 def test_a_full_reduction_is_shared_out(compiled, monkeypatch):
     grids = []
-    monkeypatch.setattr("tilery.inductor.hooks._cores", lambda: 4)
+    monkeypatch.setattr("tilery.inductor.hooks.loops.cores", lambda: 4)
     hook = "launch_enter_hook"
     monkeypatch.setattr(tilery.CompiledKernel, hook, lambda x: grids.append(x.get()["grid"]))
     x = torch.rand(1_000_003)

@@ -105,7 +105,7 @@ def _compile_part(graph: torch.fx.GraphModule, inputs: Sequence[Any], **keywords
     passes = passes if isinstance(passes, list | tuple) else [passes]
     may_keep = keywords.get("is_inference") and not config.force_layout_optimization
     keeps_layouts = may_keep and layouts.channels_last_costs_more(graph.graph)
-    settings = {"layout_optimization": False} if keeps_layouts else {}
+    settings = {"layout_optimization": False, "conv_1x1_as_mm": False} if keeps_layouts else {}
     while True:
         spare = _copied(graph)
         patch = config.patch(
