@@ -47,6 +47,8 @@ class LaunchConfig:
     cluster: int
     shared_bytes: int
     local_bytes: int
+    #: Of each thread as it starts, if the kernel says.
+    registers: int | None
     parameters: bytes
     constants: bytes
     memory: GlobalMemory

@@ -22,7 +22,8 @@ class Clocks:
         self.everyone, self.tma = warps * WARP, (warps + 1) * WARP
         #: For each warp of the batch, what it knows of each warp of its cluster and of those two.
         self._known = np.zeros((blocks * self._block_warps, warps + 2), np.int32)
-        self._met = np.zeros(len(self._known), np.int32)
+        #: When each warp last passed a barrier, of however many warps, and one of its cluster.
+        self._met = np.zeros((2, len(self._known)), np.int32)
         self._proxy_fences = np.zeros((blocks // cluster, warps + 2), np.int32)
         self._instructions: list[Instruction | None] = [None]
         #: The instruction that is running.
@@ -54,13 +55,13 @@ class Clocks:
         return self._known[warps, warps % self._warps].take(threads // WARP)
 
     def last_barriers(self, threads: Array) -> Array:
-        """In two rows: when each thread's whole block last met, and when its cluster did."""
-        return np.array([self._known[:, self._warps], self._met]).take(threads // WARP, axis=1)
+        """In two rows: when each thread last met others of its block, and its whole cluster."""
+        return self._met.take(threads // WARP, axis=1)
 
     def join_cluster(self, warps: Array, known: Array) -> None:
         """These warps have waited for arrivals, up to the time in the place of `everyone`."""
         self.acquire(warps, known)
-        self._met[warps] = known[self._warps]
+        self._met[:, warps] = np.maximum(self._met[:, warps], known[self._warps])
 
     def join_warps(self, warps: Array) -> None:
         """The lanes of each of these warps learn of each other."""
@@ -70,6 +71,7 @@ class Clocks:
         """In each block, the warps that are `present` learn all that any of them knows."""
         self.tick()
         self.join_warps(np.flatnonzero(present))
+        self._met[0, present] = self.now
         present = present.reshape(-1, self._block_warps, 1)
         known = self._known.reshape(len(present), self._block_warps, -1)
         pooled = (known * present).max(axis=1, keepdims=True)

@@ -99,6 +99,7 @@ class DecodedKernel:
             self._cluster_size(cluster, grid),
             self.static_shared_bytes + shared_bytes,
             self._local_bytes,
+            self.entry.registers,
             self._pack(parameters),
             self._constants,
             GlobalMemory([*regions, *own]),

@@ -177,7 +177,9 @@ class _PtxParser:
                 self._entry.most_threads = math.prod(sizes)
             elif directive == "reqnctapercluster" and sizes and math.prod(sizes) == sizes[0]:
                 self._entry.required_cluster = sizes[0]
-            elif directive not in ("minnctapersm", "maxnreg", "explicitcluster"):
+            elif directive == "maxnreg" and sizes:
+                self._entry.registers = sizes[0]
+            elif directive not in ("minnctapersm", "explicitcluster"):
                 raise BadPtx(f"the directive `.{directive}` is not simulated")
         self._location = None
         self._open()

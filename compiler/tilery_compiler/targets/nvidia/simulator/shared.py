@@ -24,7 +24,7 @@ _WAIT_HINT = "wait for the asynchronous instruction first"
 _MAPPED_BIT, _RANK_BIT = 24, 40
 
 
-def in_block(addresses: Array, ranks: Array) -> Array:
+def in_block(addresses: Array, ranks: Array | int) -> Array:
     return np.asarray(addresses % (1 << _MAPPED_BIT) | ranks + 1 << _MAPPED_BIT)
 
 
@@ -78,7 +78,7 @@ class SharedMemory(FixedSpace):
         for block, warp in np.argwhere(is_late):
             self._clocks.instruction = self._clocks.instruction_at(last[block, warp])
             thread = block // self._cluster * self._threads + warp * WARP
-            message = "reads the shared memory of a block that may have exited"
+            message = "uses the shared memory of a block that may have exited"
             raise ThreadFault("shared-race", message, thread, help="end with the cluster's barrier")
 
     def load(self, threads: Array, addresses: Array, size: int) -> Array:
@@ -86,6 +86,12 @@ class SharedMemory(FixedSpace):
         cells, owners = self._cells(offsets, size, threads)
         self._check_readable(cells, owners)
         self._note_read(cells, owners)
+        return self.bytes.view(ITEMS[size]).take(offsets // size)
+
+    def peek(self, threads: Array, addresses: Array, size: int) -> Array:
+        """A load that nothing has to wait for."""
+        offsets = self.offsets(threads, addresses, size)
+        self._check_readable(*self._cells(offsets, size, threads))
         return self.bytes.view(ITEMS[size]).take(offsets // size)
 
     def store(self, threads: Array, addresses: Array, data: Array) -> None:

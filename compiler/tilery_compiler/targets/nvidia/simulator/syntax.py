@@ -124,6 +124,8 @@ class EntryPoint:
     most_threads: int = 1024
     #: The blocks along the first axis that `.reqnctapercluster` asks for.
     required_cluster: int | None = None
+    #: What `.maxnreg` gives each thread.
+    registers: int | None = None
     variables: list[Declaration] = field(default_factory=list)
     instructions: list[Instruction] = field(default_factory=list)
 

@@ -13,6 +13,7 @@ from tilery_compiler.targets.nvidia.simulator.instructions import (  # noqa: F40
     matrices,
     mbarriers,
     moves,
+    registers,
     tensors,
     warpgroups,
     warps,

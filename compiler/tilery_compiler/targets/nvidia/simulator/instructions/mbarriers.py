@@ -67,10 +67,14 @@ class Mbarriers(Unit):
                 self._by_offset[offset] = Mbarrier(int(counts[place]), int(counts[place]))
         shared.store(threads, addresses, np.full(threads.size, _MARK * (counts is not None)))
 
-    def find(self, threads: Array, addresses: Array) -> Iterator[tuple[Mbarrier, Array]]:
+    def find(
+        self, threads: Array, addresses: Array, *, for_copy: bool = False
+    ) -> Iterator[tuple[Mbarrier, Array]]:
         """Each barrier that is named, with a mask of the threads that name it."""
         shared = self._batch.shared
-        if (unset := shared.load(threads, addresses, 8) != _MARK).any():
+        # The barrier itself keeps track of a copy's use of it.
+        read = shared.peek if for_copy else shared.load
+        if (unset := read(threads, addresses, 8) != _MARK).any():
             raise ThreadFault(
                 "mbarrier", "uses an mbarrier that is not set up", threads[unset.argmax()]
             )
@@ -79,7 +83,7 @@ class Mbarriers(Unit):
             yield self._by_offset[offset], offsets == offset
 
     def expect_copy(self, thread: int, address: int, size: int, land: Callable[[], None]) -> None:
-        ((barrier, _),) = self.find(np.array([thread]), np.array([address]))
+        ((barrier, _),) = self.find(np.array([thread]), np.array([address]), for_copy=True)
         barrier.copies.append(_PendingCopy(size, land, thread, self._batch.clocks.instruction))
         self._batch.changes += 1
 
@@ -142,15 +146,22 @@ def _set_up(operands: Operands, name: str, _space: str) -> Run:
     return lambda b: b.unit(Mbarriers).set_up(address(b), b.pick(read(b)) if read else None)
 
 
-@form(f"mbarrier arrive expect_tx? release? cta? {SHARED} b64", since="sm_90")
-def _arrive(operands: Operands, expects: str, *_: str) -> Run:
+@form(
+    f"mbarrier arrive expect_tx? {SHARED}|shared::cluster release? cta|cluster? b64", since="sm_90"
+)
+def _arrive(operands: Operands, expects: str, space: str, *_: str) -> Run:
     state, target, *rest = operands.take(3) if expects else operands.take(2, optional=1)
     if state != "_":
         raise BadPtx("the state that `mbarrier.arrive` gives is not simulated")
     terms = ["1", *rest] if expects else [*(rest or ["1"]), "0"]
     count, size = (operands.reader(term, "u32") for term in terms)
     address = operands.address(target)
-    return lambda b: b.unit(Mbarriers).arrive(address(b), b.pick(count(b)), b.pick(size(b)))
+
+    def run(batch: Batch) -> None:
+        _, addresses = batch.resolve(space, address(batch))
+        batch.unit(Mbarriers).arrive(addresses, batch.pick(count(batch)), batch.pick(size(batch)))
+
+    return run
 
 
 @form(f"mbarrier try_wait|test_wait parity acquire? cta? {SHARED} b64", since="sm_90")

@@ -23,7 +23,7 @@ from tilery_compiler.targets.nvidia.simulator.instructions.copies import AsyncGr
 from tilery_compiler.targets.nvidia.simulator.instructions.mbarriers import Mbarriers
 from tilery_compiler.targets.nvidia.simulator.memory import ITEMS
 from tilery_compiler.targets.nvidia.simulator.operands import Operands
-from tilery_compiler.targets.nvidia.simulator.shared import swizzled
+from tilery_compiler.targets.nvidia.simulator.shared import across_cluster, in_block, swizzled
 from tilery_compiler.targets.nvidia.simulator.syntax import AddressOperand, Operand
 from tilery_compiler.targets.nvidia.simulator.tensor_maps import unpack_map
 
@@ -108,22 +108,47 @@ def _fetch(batch: Batch, box: _Box) -> Array:
     return values.view(ITEMS[16])
 
 
-@form(
-    f"cp {_TENSOR} {SHARED}|shared::cluster mbarrier::complete_tx::bytes tile? L2::cache_hint?",
-    since="sm_90",
-)
-def _load(operands: Operands, rank: str, _space: str, _tile: str, hint: str) -> Run:
+def _start_load(batch: Batch, box: _Box, data: Array, barrier: int, rank: int | None) -> None:
+    """Into the thread's own block, or the same place in that of this `rank`."""
+    shared, owners, pieces = batch.shared, box.owners(box.pieces), box.pieces
+    if rank is not None:
+        pieces, barriers = (
+            across_cluster(in_block(np.asarray(x), rank)) for x in (pieces, barrier)
+        )
+        barrier = int(barriers)
+    shared.check_fenced(owners, pieces, 16)
+    land = partial(shared.end_write, shared.begin_write(owners, pieces, data), 16, batch.clocks.tma)
+    batch.unit(Mbarriers).expect_copy(box.thread, barrier, data.nbytes, land)
+
+
+_LOAD = f"cp {_TENSOR} mbarrier::complete_tx::bytes tile? L2::cache_hint?"
+
+
+@form(f"{_LOAD} {SHARED}|shared::cluster", since="sm_90")
+def _load(operands: Operands, rank: str, _tile: str, hint: str, _space: str) -> Run:
     local, tensor, barrier, *_ = operands.take(4 if hint else 3)
     boxes, barriers = _boxes(operands, rank, tensor, local), operands.address(barrier)
 
     def run(batch: Batch) -> None:
-        shared = batch.shared
         for box, address in zip(boxes(batch), barriers(batch).tolist(), strict=True):
+            _start_load(batch, box, _fetch(batch, box), address, None)
+
+    return run
+
+
+@form(f"{_LOAD} shared::cluster multicast::cluster", since="sm_90")
+def _multicast(operands: Operands, rank: str, _tile: str, hint: str) -> Run:
+    """A mask has a bit for each block that gets the box, and counts it at its own mbarrier."""
+    local, tensor, barrier, targets, *_ = operands.take(5 if hint else 4)
+    boxes, barriers = _boxes(operands, rank, tensor, local), operands.address(barrier)
+    masks = operands.reader(targets, "u16")
+
+    def run(batch: Batch) -> None:
+        columns = barriers(batch).tolist(), batch.pick(masks(batch)).tolist()
+        for box, address, mask in zip(boxes(batch), *columns, strict=True):
             data = _fetch(batch, box)
-            shared.check_fenced(box.owners(box.pieces), box.pieces, 16)
-            offsets = shared.begin_write(box.owners(box.pieces), box.pieces, data)
-            land = partial(shared.end_write, offsets, 16, batch.clocks.tma)
-            batch.unit(Mbarriers).expect_copy(box.thread, address, data.nbytes, land)
+            for block in (bit for bit in range(mask.bit_length()) if mask >> bit & 1):
+                _start_load(batch, box, data, address, block)
 
     return run
 
