@@ -58,7 +58,7 @@ benchmark: $(DEV)/installed
 
 # Each part is a process of its own, so one that ruins its device or runs out of time costs no other.
 FIELDS := learning imaging simulation stats sparse held_out
-PARTS ?= tests kernels library launches $(FIELDS:%=declared,%) $(FIELDS:%=gradients,%)
+PARTS ?= tests kernels library launches $(FIELDS:%=declared,%) $(FIELDS:%=gradients,%) hopper
 gpu: $(DEV)/installed
 	@failed=; for part in $(PARTS); do \
 		$(DEV)/bin/python -m benchmarks.gpu $$(echo $$part | tr , ' ') || failed="$$failed $$part"; \

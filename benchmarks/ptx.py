@@ -135,7 +135,7 @@ def library_ptx(case: Case, capability: int) -> str:
 
 def declared_ptx(case: Case, capability: int) -> str:
     op: Any = tilery.load(Path(__file__).parent / "kernels" / f"{case.name}.yaml")
-    return _op_ptx(op, [shape[-3:] for shape in case.shapes], {}, capability)
+    return _op_ptx(op, [shape[-3:] for shape in case.shapes], case.options, capability)
 
 
 def _op_ptx(

@@ -2,9 +2,9 @@
 
     python -m benchmarks.gpu [WORD ...] [--no-tests] [--small]
 
-A word is a part (`tests`, `kernels`, `library`, `launches`, `declared` or `gradients`), or else
-picks the rows that have it in their title. Triton and PyTorch are left out unless PyTorch was built
-with CUDA.
+A word is a part (`tests`, `kernels`, `library`, `launches`, `declared`, `gradients` or `hopper`),
+or else picks the rows that have it in their title. Triton and PyTorch are left out unless PyTorch
+was built with CUDA.
 
 The exit status is 1 if a test fails or a result is wrong. `make gpu` runs `declared` and
 `gradients` a field at a time, to keep a part under ten minutes, which has not been timed.
@@ -27,7 +27,7 @@ from rich.console import Console
 from rich.table import Table
 
 import tilery
-from benchmarks.gpu import declared, kernels, library
+from benchmarks.gpu import declared, hopper, kernels, library
 from benchmarks.gpu.contest import DEVICE, TableRow, seconds
 from benchmarks.gpu.launches import launch_seconds
 from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
@@ -36,6 +36,7 @@ from tilery_compiler.targets.nvidia.runtime.device import CudaDevice
 _TABLES: dict[str, tuple[Callable[[bool], Iterable[TableRow]], list[str]]] = {
     "kernels": (lambda small: kernels.contests(128 if small else 4096), ["Triton"]),
     "library": (lambda small: library.contests(128 if small else 4096), ["PyTorch"]),
+    "hopper": (lambda small: hopper.contests(128 if small else 4096), ["Default", "PyTorch"]),
     "declared": (declared.contests, ["torch.compile", "PyTorch"]),
     "gradients": (declared.gradients, ["torch.compile", "PyTorch"]),
 }

@@ -13,7 +13,7 @@ from tilery_compiler.targets.cpu.machine import machine_for
 from tilery_compiler.targets.cpu.passes.prepare import pipeline
 from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import chip_for
-from tilery_compiler.targets.nvidia.passes.prepare import layout_passes, memory_passes
+from tilery_compiler.targets.nvidia.passes.prepare import layout_passes, memory_passes, role_passes
 
 SEPARATOR = "\n# ---- expected ----\n"
 
@@ -28,7 +28,8 @@ def passes_of(target):
     if family == "cuda":
         options = {"warps": 1, "stages": 3, "ctas": 1, "fuses": True} | changes
         first = layout_passes(chip_for(model), **options)
-        return [*first, *memory_passes(options["warps"])], gpu.DIALECT
+        roles = role_passes(options["warps"], options["ctas"], is_persistent=True)
+        return [*first, *roles, *memory_passes(options["warps"])], gpu.DIALECT
     assert target == "any", f"there is no target `{target}`"
     return PIPELINE, None
 

@@ -58,6 +58,10 @@ class Options:
     num_ctas: int = 1
     maxnreg: int | None = None
     enable_fp_fusion: bool = True
+    #: As if every loop were over `tl.range(..., warp_specialize=True)`.
+    enable_warp_specialization: bool = False
+    #: Whether a block with specialised warps runs one program after another.
+    enable_persistent: bool = False
     #: Whether a GPU must hold all programs at once, or else refuse the launch.
     launch_cooperative_grid: bool = False
     #: Modules of LLVM bitcode or text, whose functions a kernel may call.

@@ -55,23 +55,26 @@ def substitute(block: Block, replaced: dict[Value, Value]) -> None:
     block.results = [replaced.get(result, result) for result in block.results]
 
 
-def clone(function: Function) -> Function:
-    copies: dict[Value, Value] = {}
+def copy_block(block: Block, copies: dict[Value, Value]) -> Block:
+    """Uses the `copies` of values that have one, and adds those of the values that it defines."""
 
     def define(values: Sequence[Value], op: Operation | None) -> list[Value]:
         copies.update((value, Value(value.type, op, value.name)) for value in values)
         return [copies[value] for value in values]
 
-    def copy(block: Block) -> Block:
-        new = Block(define(block.params, None))
-        for op in block.ops:
-            args, regions = [copies[arg] for arg in op.args], list(map(copy, op.regions))
-            new.ops.append(Operation(op.kind, args, dict(op.attrs), op.span, regions))
-            new.ops[-1].results = define(op.results, new.ops[-1])
-        new.results = [copies[result] for result in block.results]
-        return new
+    new = Block(define(block.params, None))
+    for op in block.ops:
+        args = [copies.get(arg, arg) for arg in op.args]
+        regions = [copy_block(region, copies) for region in op.regions]
+        new.ops.append(Operation(op.kind, args, dict(op.attrs), op.span, regions))
+        new.ops[-1].results = define(op.results, new.ops[-1])
+    new.results = [copies.get(result, result) for result in block.results]
+    return new
 
-    body = copy(function.body)
+
+def clone(function: Function) -> Function:
+    copies: dict[Value, Value] = {}
+    body = copy_block(function.body, copies)
     promises = {copies[param]: promise for param, promise in function.promises.items()}
     return Function(function.name, body, promises, function.dialect)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
@@ -10,20 +10,35 @@ from tilery_compiler.ir.core import Block, Effect, Function, Operation, Value
 
 
 def remove_dead(function: Function) -> None:
-    needs: dict[Operation | Value, list[Operation | Value]] = {}
-    effects: list[Operation | Value] = []
+    effects = [
+        op
+        for op in function.body.walk()
+        if op.kind.effect > Effect.READ or op.kind is ops.PREFETCH or op.attrs.get("volatile")
+    ]
+    keep_only(function.body, effects)
 
-    def record(block: Block, owner: list[Operation | Value]) -> None:
+
+def keep_only(block: Block, wanted: Iterable[Operation]) -> None:
+    """Removes all that these ops do not depend on, even if it has effects."""
+    _sweep(block, DependenceGraph(block).of(wanted))
+
+
+class DependenceGraph:
+    """The values that ops need, the ops that make those, and the control flow around them all."""
+
+    def __init__(self, block: Block) -> None:
+        self._needs: dict[Operation | Value, list[Operation | Value]] = {}
+        self._record(block, [])
+
+    def _record(self, block: Block, owner: list[Operation | Value]) -> None:
         for op in block.ops:
-            needs.update(_dependencies(op))
-            needs[op] += owner
-            if op.kind.effect > Effect.READ or op.kind is ops.PREFETCH or op.attrs.get("volatile"):
-                effects.append(op)
+            self._needs.update(_dependencies(op))
+            self._needs[op] += owner
             for region in op.regions:
-                record(region, [op])
+                self._record(region, [op])
 
-    record(function.body, [])
-    _sweep(function.body, reachable(effects, lambda item: needs.get(item, ())))
+    def of(self, wanted: Iterable[Operation | Value]) -> set[Operation | Value]:
+        return reachable(wanted, lambda item: self._needs.get(item, ()))
 
 
 def _dependencies(op: Operation) -> Iterator[tuple[Operation | Value, list[Operation | Value]]]:

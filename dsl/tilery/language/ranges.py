@@ -27,6 +27,7 @@ class LoopRange:
     step: tensor
     #: How deep a GPU pipelines its loads, if the launch is not to decide.
     stages: int | None = None
+    warp_specialize: bool = False
 
     def __iter__(self) -> Iterator[int]:
         return iter(static_range(self.start, self.stop, self.step))
@@ -68,7 +69,10 @@ def range(
     elif index.kind == "unsigned" and any(isinstance(x, int) and x < 0 for x in bounds):
         index = I64
     start, stop, by = (convert(x, index) for x in bounds)
-    return LoopRange(start, stop, by, num_stages if type(num_stages) is int else None)
+    stages = num_stages if type(num_stages) is int else None
+    return LoopRange(
+        start, stop, by, stages, isinstance(warp_specialize, int) and warp_specialize > 0
+    )
 
 
 @builtin

@@ -15,14 +15,20 @@ from tilery_compiler.settings import flag
 #: Triton's options for its own back ends. They are accepted, and change nothing.
 _IGNORED = """
     allowed_dot_input_precisions arch backend_name clc cluster_dims
-    deprecated_fp8_dot_operand_dtypes enable_reflect_ftz enable_warp_specialization grf_mode
+    deprecated_fp8_dot_operand_dtypes enable_reflect_ftz grf_mode
     instrumentation_mode ir_override kpack launch_pdl matrix_instr_nonkdim
     max_num_imprecise_acc_default min_shared_mem num_buffers_warp_spec num_consumer_groups
     ptx_options ptx_version reg_dec_producer reg_inc_consumer sanitize_overflow sched4reg
     supported_fp8_dtypes warp_size waves_per_eu
 """
 _COUNTS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
-_FLAGS = ("debug", "enable_fp_fusion", "launch_cooperative_grid")
+_FLAGS = (
+    "enable_persistent",
+    "debug",
+    "enable_fp_fusion",
+    "enable_warp_specialization",
+    "launch_cooperative_grid",
+)
 USED_OPTIONS = (*_COUNTS, *_FLAGS, "extern_libs")
 ACCEPTED_OPTIONS = frozenset(
     (*USED_OPTIONS, "stream", "default_dot_input_precision", *_IGNORED.split())

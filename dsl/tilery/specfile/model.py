@@ -13,6 +13,7 @@ from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.tile_file import TileKernel
 from tilery.language import limits
 from tilery.tiling.formulas import rounded
+from tilery.tiling.gpu import HOPPER_OPTIONS
 from tilery.tiling.heuristic import Heuristic
 from tilery_compiler.backend.target import DeviceProperties
 from tilery_compiler.diagnostics import Span
@@ -21,7 +22,7 @@ from tilery_compiler.terms import Term
 
 DEVICES = ("cpu", "cuda")
 #: Settings of a launch that are not the kernel's parameters.
-OPTIONS = ("num_warps", "num_stages")
+OPTIONS = ("num_warps", "num_stages", *HOPPER_OPTIONS)
 #: What a backward spec puts before the name of an array, for its gradient.
 GRADIENT = "grad_"
 
@@ -125,7 +126,9 @@ class Launch:
         advice, tune = advised.heuristic.advice(device), self.tune
         settings = {n: value for n, value in advice.settings.items() if n in advised.names}
         if tune and advised.tunes:
-            tune = replace(tune, conditions=advice.conditions)
+            stated = {*self.constants, *self.options} - advised.names - {*tune.space}
+            space = {name: values for name, values in advice.space.items() if name not in stated}
+            tune = replace(tune, space=space, conditions=advice.conditions)
         return replace(self.with_settings(settings), tune=tune, advised=advised)
 
 
@@ -292,7 +295,8 @@ class Spec:
         tune = steps[winner.step].launches[device].tune if winner.step in steps else None
         if tune is None or winner.key.keys() != {formula.text for formula in tune.key}:
             return None
-        is_whole = tune.settings_of(winner).keys() == winner.settings.keys() >= tune.space.keys()
+        needed = tune.space.keys() - HOPPER_OPTIONS  # A winner without them has them off.
+        is_whole = tune.settings_of(winner).keys() == winner.settings.keys() >= needed
         return tune if is_whole or not winner.settings else None
 
     def with_settings(self, number: int, device: str, settings: Formulas) -> Spec:

@@ -6,12 +6,13 @@ Their numbers were chosen by timing the library on sm_90.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilery.tiling.formulas import Number, clamp, ladder, rounded
 from tilery.tiling.problem import LARGEST_TILE, Choice, Problem, power_within, powers
 from tilery_compiler.backend.target import DeviceProperties
-from tilery_compiler.terms import least, most, where
+from tilery_compiler.terms import Term, least, most, where
 
 #: Of a tile that is only streamed through: two loads of the widest kind.
 _THREAD_BYTES = 32
@@ -28,6 +29,16 @@ _DEPTH_BYTES, _SKINNY_DEPTH_BYTES = 128, 512
 _USUAL_STAGES, _MOST_STAGES = 3, 6
 #: Its warpgroups take a tile twice as wide, whose fixed costs pay off only over a long inner axis.
 _HOPPER, _LONG_DEPTH = 90, 2048
+#: What only a tuner turns on for products: each option's default, and its other value.
+HOPPER_OPTIONS: Mapping[str, tuple[int, ...]] = {
+    "enable_warp_specialization": (0, 1),
+    "enable_persistent": (0, 1),
+    "num_ctas": (1, 2),
+}
+
+
+def hopper_options(device: DeviceProperties) -> Mapping[str, tuple[int, ...]]:
+    return HOPPER_OPTIONS if device.capability == _HOPPER else {}
 
 
 @dataclass(frozen=True)
@@ -150,7 +161,8 @@ class GpuRules:
             sides = {
                 a.name: powers(_SHORTEST_SIDE, 256) for a in (*problem.blocks, *problem.reduce)
             }
-            return sides | {"num_warps": (2, 4, 8), "num_stages": (2, 3, 4, _MOST_STAGES)}
+            options = {"num_warps": (2, 4, 8), "num_stages": (2, 3, 4, _MOST_STAGES)}
+            return {**sides, **options, **hopper_options(self.device)}
         axes = [*problem.blocks, *(() if kind == "persistent_reduction" else problem.reduce)]
         return {axis.name: powers(1, 8192) for axis in axes} | {"num_warps": powers(1, _MOST_WARPS)}
 
@@ -159,4 +171,14 @@ class GpuRules:
         if kind != "template":
             return [problem.tile <= LARGEST_TILE]
         sides = sum((axis.block for axis in problem.blocks), problem.width)
-        return [sides * problem.reduce[0].block * problem.element_bytes <= device.shared_bytes]
+        limits: list[Number] = [
+            sides * problem.reduce[0].block * problem.element_bytes <= device.shared_bytes
+        ]
+        if options := hopper_options(device):
+            # The others pay only with a producer, which takes warpgroups.
+            specializes, persists, blocks = map(Term.named, options)
+            limits += (
+                most(persists, blocks - 1) <= specializes,
+                4 * specializes <= Term.named("num_warps"),
+            )
+        return limits

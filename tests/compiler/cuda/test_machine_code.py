@@ -1,5 +1,8 @@
 """Our machine instructions beside Triton's, for the same source and tiles."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 pytest.importorskip("triton")
@@ -22,3 +25,13 @@ def test_at_most_a_quarter_more_than_triton(case, capability, monkeypatch, tmp_p
         assert all(kind.endswith(("128", "D")) for kind in code.accesses.split())
         assert "0 bytes spill stores" in code.log.replace(", ", "\n").splitlines()
         assert "C75" not in code.log
+
+
+@pytest.mark.parametrize("make", [ptx.library_ptx, ptx.declared_ptx])
+def test_a_softmax_stays_beside_the_product_that_is_put_off(make):
+    """LLVM and the assembler would each move it below the wait for that product."""
+    case = replace(ptx.CASES[-1], options={"num_warps": 8, "enable_warp_specialization": True})
+    code = ptx.assemble(make(case, 90))
+    beside = re.search(r"(?s)DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", code.text)[1]
+    assert beside.count("MUFU.EX2") >= 128 * 64 // 256
+    assert code.count(r"(\d+) bytes spill stores") == 0 and "C75" not in code.log

@@ -179,6 +179,21 @@ def test_a_product_uses_tensor_maps_and_large_shared_memory(rng):
         assert matmul(a=a, b=a, c=c) == -INVALID_PTX
 
 
+@pytest.mark.parametrize(("persists", "blocks"), [(0, (4, 2, 1)), (1, (8, 1, 1))])
+def test_a_product_in_clusters_with_producer_warps(rng, persists, blocks):
+    options = f"num_ctas=2 enable_warp_specialization=1 enable_persistent={persists}"
+    export(
+        f"matmul T=f16 BM=128 BN=64 BK=32 GROUP=0 num_warps=4 num_stages=3 {options} -o o{persists}"
+    )
+    assert "multicast" in Path(f"o{persists}/matmul.c").read_text()
+    a, b = (on_device(rng.integers(-3, 4, s).astype(np.float16)) for s in [(131, 136), (136, 72)])
+    c = zeros(131, 72, dtype=np.float16)
+    assert link(f"o{persists}/matmul")(a=a, b=b, c=c) == "OK"
+    finish()
+    assert_array_equal(c, a @ b)
+    assert [launch[2:] for launch in state.launches] == [(blocks, 2)]
+
+
 def test_a_python_kernel_s_descriptor_is_mended_on_blackwell(tmp_path, monkeypatch):
     Path("k.py").write_text(
         "import tilery, tilery.language as tl\n"

@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilery
 import tilery.language as tl
+from support import pipelined
 from support.device_arrays import (
     CudaTensor,
     Interfaced,
@@ -281,6 +282,16 @@ def test_a_replay_and_the_disk_cache_follow_the_default_precision(repeated, monk
     monkeypatch.delenv("TRITON_F32_DEFAULT")
     assert not is_precise(kernel)
     assert is_precise(kernel, default_dot_input_precision="IEEE")
+
+
+def test_persistent_blocks_are_told_the_grid_in_a_replay_too(repeated, rng, monkeypatch):
+    monkeypatch.setattr(CudaDevice.numbered(0), "multiprocessors", 2)
+    a, b = (rng.integers(-3, 4, shape).astype(np.float16) for shape in [(384, 64), (64, 128)])
+    arrays = [CudaTensor.of(on_device(x)) for x in (a, b, np.zeros((384, 128), np.float16))]
+    launch = partial(pipelined.product[3, 1, 2], *arrays, 384, 128, 64, 128, 64, 32)
+    repeated(partial(launch, enable_persistent=True, **pipelined.SPECIALIZED), natively=False)
+    assert state.launches == [(0, DEFAULT, (4, 1, 1), 1)] * 3
+    assert_array_equal(arrays[2].finished(), a @ b)
 
 
 def test_a_replay_in_clusters(repeated):

@@ -370,7 +370,9 @@ def _launch(function, grid, block, shared_bytes, stream, table, cluster):
 def cuLaunchKernel(function, *rest):
     *shape, shared_bytes, stream, table, extra = rest
     require(not extra)
-    _launch(function, tuple(shape[:3]), tuple(shape[3:]), shared_bytes, stream, table, 1)
+    # As `<<<...>>>` may launch a kernel with `__cluster_dims__`.
+    cluster = owned(function, Function).kernel.entry.required_cluster or 1
+    _launch(function, tuple(shape[:3]), tuple(shape[3:]), shared_bytes, stream, table, cluster)
 
 
 @exported("pppp")

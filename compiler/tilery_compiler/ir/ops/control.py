@@ -57,8 +57,9 @@ IF = OpDef(
 FOR = OpDef(
     "for",
     "Runs its region for each index of Python's range(start, stop, step). The index never wraps, "
-    "and a step of 0 makes no trips. `stages` asks a GPU to pipeline its loads.",
-    "start stop step *carried", _for, optional={"stages": int}, regions=1,
+    "and a step of 0 makes no trips. `stages` asks a GPU to pipeline its loads, and "
+    "`warp_specialize` to leave them to warps of their own.",
+    "start stop step *carried", _for, optional={"stages": int, "warp_specialize": bool}, regions=1,
 )  # fmt: skip
 WHILE = OpDef(
     "while",

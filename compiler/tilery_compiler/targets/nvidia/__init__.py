@@ -4,6 +4,7 @@ passes/       IR to IR, in the order of prepare.py; ops.py describes what they l
 codegen/      IR to one thread's LLVM code, starting in kernel.py
 assemble.py   PTX, and machine code; ptx/ describes what a launch must know about it
 export/       C source that launches PTX without Python
+registers.py  how producer and consumer warps share them out
 profiling.py  registers, occupancy and the simulator's counts, by source line
 runtime/      runs PTX through the CUDA driver
 simulator/    runs PTX on the host
@@ -68,7 +69,10 @@ class PtxTarget(Target):
     @property
     def stages(self) -> Mapping[str, CompileStage]:
         chip = self.chip
-        planning = ("num_warps", "num_stages", "num_ctas", "enable_fp_fusion")
+        planning = (
+            *("num_warps", "num_stages", "num_ctas"),
+            *("enable_fp_fusion", "enable_warp_specialization", "enable_persistent"),
+        )
         writing = ("num_warps", "num_ctas", "maxnreg", "extern_libs")
         return {
             "cuda": CompileStage(

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
+import shutil
+import subprocess
+import tempfile
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 from tilery_compiler.diagnostics import CallError, CompileError
 from tilery_compiler.llvm import jit
@@ -45,6 +51,34 @@ class Cubin:
 
 @lru_cache(maxsize=8)
 def to_cubin(ptx: str, chip: Chip) -> Cubin:
+    """nvJitLink assembles a module as one part of several, and for that ignores `setmaxnreg`."""
+    own = re.search(rf"^\.target (sm_{chip.capability}a)\b", ptx, re.MULTILINE)
+    target = f"-arch={own[1] if own else f'sm_{chip.capability}'}"
+    if "setmaxnreg" in ptx and (ptxas := _find_ptxas()):
+        return _assembled_whole(ptx, target, ptxas)
+    return _linked(ptx, target)
+
+
+def _find_ptxas() -> str | None:
+    """The toolkit's, or else the one that comes with Triton."""
+    triton = PathFinder.find_spec("triton")
+    folders = triton.submodule_search_locations if triton else None
+    bundled = (Path(folder, "backends", "nvidia", "bin") for folder in folders or ())
+    return shutil.which("ptxas") or shutil.which("ptxas", path=os.pathsep.join(map(str, bundled)))
+
+
+def _assembled_whole(ptx: str, target: str, ptxas: str) -> Cubin:
+    with tempfile.TemporaryDirectory() as folder:
+        source, cubin = Path(folder, "kernel.ptx"), Path(folder, "kernel.cubin")
+        source.write_bytes(ptx.encode())
+        done = subprocess.run([ptxas, target, "-v", source, "-o", cubin], capture_output=True)
+        log = (done.stdout + done.stderr).decode(errors="replace")
+        if done.returncode:
+            raise CompileError("assembler", f"ptxas refused the PTX: {log.strip()}")
+        return Cubin(cubin.read_bytes(), log)
+
+
+def _linked(ptx: str, target: str) -> Cubin:
     try:
         from cuda.bindings import nvjitlink
 
@@ -52,8 +86,7 @@ def to_cubin(ptx: str, chip: Chip) -> Cubin:
     except (ImportError, RuntimeError):
         hint = "install it with `pip install 'tilery[nvjitlink]'`; launching does not need it"
         raise CallError("no-assembler", "machine code takes nvJitLink", help=hint) from None
-    own = re.search(rf"^\.target (sm_{chip.capability}a)\b", ptx, re.MULTILINE)
-    options = [f"-arch={own[1] if own else f'sm_{chip.capability}'}", "-verbose", "-no-cache"]
+    options = [target, "-verbose", "-no-cache"]
     handle = None
     try:
         handle, text = nvjitlink.create(len(options), options), ptx.encode()

@@ -61,6 +61,10 @@ class Chip:
     def resident_blocks(self) -> int:
         return _RESIDENT_BLOCKS[max(each for each in _RESIDENT_BLOCKS if each <= self.capability)]
 
+    def blocks_within(self, shared_bytes: int) -> int:
+        """How many a multiprocessor's shared memory holds. The driver adds 1 KiB to each."""
+        return (self.shared_bytes + 1024) // (shared_bytes + 1024)
+
     def cluster(self, wanted: int) -> int:
         """The blocks of a program. Older chips run it in one."""
         return wanted if self.capability >= 90 else 1

@@ -40,6 +40,8 @@ _VECTORS: Attributes = {"axis": int, "width": int}
 _ATOMIC: Attributes = {**_VECTORS, "is_clustered": bool}
 #: The recipe of a tensor map, and the tile's axis that is its innermost.
 _MAPPED: Attributes = {"map": MapAttribute, "axis": int}
+#: The blocks of a cluster, if it concerns the same place in the shared memory of them all.
+_MULTICAST: Attributes = {"blocks": int}
 
 DIALECT = Dialect(
     "cuda",
@@ -55,6 +57,8 @@ DIALECT = Dialect(
         ops.DOT: {"unit": ("fma", "mma", "wgmma"), "paired": tuple, "in_flight": bool},
         # Whether the product that it sums becomes multiply-adds.
         ops.REDUCE: {"fuses": bool},
+        # Whether each trip is another program.
+        ops.FOR: {"persistent": bool},
         ops.BARRIER: {"cluster": bool},
         # Of its operands' axes, before padding.
         ops.PRINT: {"sizes": tuple},
@@ -126,12 +130,12 @@ WAIT = _action(
     attributes={"pending": int},
 )  # fmt: skip
 MBARRIERS = OpDef(
-    "cuda.mbarriers", "One for each slot. Each changes its phase once `count` tiles have arrived.",
+    "cuda.mbarriers", "One for each slot. Each changes its phase after `count` arrivals.",
     "", _declared_tile, attributes={**_TILE, "slots": int, "count": int}, effect=Effect.ORDERED,
 )  # fmt: skip
 TMA_COPY = _action(
     "tma_copy", "Starts to copy a window, if the condition holds.",
-    "mbarriers buffer slot condition *corner", attributes=_MAPPED,
+    "mbarriers buffer slot condition *corner", attributes=_MAPPED, optional=_MULTICAST,
 )  # fmt: skip
 MBARRIER_WAIT = _action("mbarrier_wait", "Waits for the end of a phase.", "mbarriers slot phase")
 DISCARD = _action("discard", "Makes mbarriers ordinary memory again.", "mbarriers")
@@ -146,6 +150,29 @@ FINISH = OpDef(
 FENCE = _action(
     "fence", "Orders this thread's accesses to a `space` before asynchronous ones.",
     attributes={"space": ("global", "shared::cta")},
+)  # fmt: skip
+
+# With warp specialisation, a producer warp fills the slots and the program's own warps free them.
+
+ROLES = OpDef(
+    "cuda.roles",
+    "After a barrier of the block or the `cluster`, one further warp runs the first region while "
+    "the others run the second, whose barriers are theirs alone. It is a kernel's last op.",
+    "", lambda _: [], attributes={"cluster": bool}, regions=2, effect=Effect.ORDERED,
+)  # fmt: skip
+ADVANCE = OpDef(
+    "cuda.advance",
+    "Gives the slots in turn, with a phase that changes after the last. Each thread counts alone.",
+    "mbarriers", lambda _: [Type(I32), Type(I32)], effect=Effect.ORDERED,
+)  # fmt: skip
+ARRIVE = _action(
+    "arrive", "Each warp arrives once, if the condition holds.", "mbarriers slot condition",
+    optional=_MULTICAST,
+)  # fmt: skip
+PIN = _action("pin", "Has these tiles computed by here, though nothing needs them yet.", "*tiles")
+GRID = OpDef(
+    "cuda.grid", "The programs along an `axis`, where blocks are `persistent` and run several.",
+    "", lambda _: [Type(I32)], attributes={"axis": int},
 )  # fmt: skip
 
 

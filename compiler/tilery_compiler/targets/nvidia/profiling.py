@@ -60,7 +60,7 @@ class _Probe:
         self._executable = SimulatedExecutable(ptx)
 
     def launch(self, grid: Grid, arguments: Sequence[Argument]) -> None:
-        self._blocks = math.prod(self._manifest.blocks(grid))
+        self._blocks = math.prod(self._manifest.blocks(grid, self._device.multiprocessors))
         with profiling(self._profile):
             self._executable.launch(grid, arguments)
 

@@ -48,6 +48,7 @@ def lower_for(low: Lowering, node: ast.For) -> None:
     bounds = [bound.handle for bound in (over.start, over.stop, over.step)]
     if body.after[LEAVE] is False:
         hints = {} if over.stages is None else {"stages": over.stages}
+        hints |= {"warp_specialize": True} if over.warp_specialize else {}
         _emit(low, body, ops.FOR, bounds, [index.handle], [], **hints)
     else:
         # The `for` op cannot stop early, so the index becomes a value that a `while` carries.

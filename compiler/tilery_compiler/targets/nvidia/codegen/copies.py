@@ -48,7 +48,7 @@ class Tma:
     def _as_leader(self, when: Reg) -> Iterator[None]:
         """An election tells the assembler that one thread acts, so its operands are uniform."""
         thread, e = self._thread, self._thread.e
-        with e.when(when & thread.warp.eq(0)):
+        with e.when(when & thread.warp.eq(thread.role[0] if thread.role else 0)):
             (is_elected,) = thread.instruction("elect.sync _|$0, -1", [], [e.const(0, "i1")])
             with e.when(is_elected):
                 yield
@@ -79,17 +79,22 @@ class Tma:
         tile: SharedTile,
         mbarrier: SharedTile,
         corner: Sequence[Reg],
+        slot: Reg,
         when: Reg,
     ) -> None:
-        thread, rank = self._thread, len(corner)
+        """Every block expects a tile that is multicast, and the slot decides which copies it."""
+        thread, rank, blocks = self._thread, len(corner), op.attrs.get("blocks", 1)
         name = f"cp.async.bulk.tensor.{rank}d.{self._space}.global.mbarrier::complete_tx::bytes"
         expect = f"mbarrier.arrive.expect_tx.shared::cta.b64 _, [$0], {tile.size}"
+        targets, has_turn = "", None
+        if blocks > 1:
+            name, targets = f"{name}.multicast::cluster", f", {(1 << blocks) - 1}"
+            has_turn = (slot & blocks - 1).eq(thread.special("cluster.ctarank"))
         with self._as_leader(when):
             thread.instruction(expect, [mbarrier.start])
             for box, inputs in self._bands(op, tile, corner):
-                thread.instruction(
-                    f"{name} [$0], {box}, [${len(inputs)}]", [*inputs, mbarrier.start]
-                )
+                text = f"{name} [$0], {box}, [${len(inputs)}]{targets}"
+                thread.instruction(text, [*inputs, mbarrier.start], when=has_turn)
 
     def store(self, op: Operation, tile: SharedTile, corner: Sequence[Reg]) -> None:
         """Waits until the tile is read; or written, if the next trip might write there too."""

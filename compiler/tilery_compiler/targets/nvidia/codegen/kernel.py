@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import made_by
@@ -21,7 +22,7 @@ from tilery_compiler.llvm.lines import Lines
 from tilery_compiler.llvm.types import from_memory, literal, memory_type
 from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.codegen import reporting, shared
+from tilery_compiler.targets.nvidia.codegen import reporting, roles, shared
 from tilery_compiler.targets.nvidia.codegen.arithmetic import lanewise
 from tilery_compiler.targets.nvidia.codegen.assembly import assembly
 from tilery_compiler.targets.nvidia.codegen.atomics import Neighbours, atomic
@@ -43,6 +44,7 @@ from tilery_compiler.targets.nvidia.layout import (
 )
 from tilery_compiler.targets.nvidia.products import MatrixProduct
 from tilery_compiler.targets.nvidia.ptx.manifest import Manifest
+from tilery_compiler.targets.nvidia.registers import PRODUCER_WARPS, split_registers
 
 _MOST_REGISTERS = 255
 
@@ -50,18 +52,21 @@ _MOST_REGISTERS = 255
 def generate(
     function: Function, chip: Chip, num_warps: int, num_ctas: int, maxnreg: int | None
 ) -> str:
-    kernel = _ThreadWriter(function, chip, gpu.Layouts(function, num_warps), chip.cluster(num_ctas))
-    return kernel.module(maxnreg)
+    layouts = gpu.Layouts(function, num_warps)
+    return _ThreadWriter(function, chip, layouts, chip.cluster(num_ctas), maxnreg).module()
 
 
 class _ThreadWriter:
-    def __init__(self, function: Function, chip: Chip, layouts: gpu.Layouts, blocks: int) -> None:
+    def __init__(
+        self, function: Function, chip: Chip, layouts: gpu.Layouts, blocks: int, maxnreg: int | None
+    ) -> None:
         self.function, self.layouts, self.e = function, layouts, Emitter(chip.features)
-        self.chip = chip
+        self.chip, self._maxnreg = chip, maxnreg
+        has_roles = any(op.kind is gpu.ROLES for op in function.body.ops)
         self.manifest = Manifest(
             entry=f"tilery_{re.sub('[^A-Za-z0-9_]', '_', function.name)}_kernel",
             parameters=[str(param.element) for param in function.params],
-            threads=WARP_SIZE * layouts.warps,
+            threads=WARP_SIZE * (layouts.warps + PRODUCER_WARPS * has_roles),
             shared_bytes=shared_bytes(function, layouts),
             cluster=blocks,
         )
@@ -78,14 +83,17 @@ class _ThreadWriter:
         self._uses = use_counts(function)
         self.tiles: dict[Value, Tile] = {}
         self.buffers: dict[Value, shared.SharedTile] = {}
+        self._cursors: dict[Value, roles.SlotCursor] = {}
 
-    def module(self, maxnreg: int | None) -> str:
+    def module(self) -> str:
         e, manifest, params = self.e, self.manifest, self.function.params
         given = [e.named(f"%p{n}", memory_type(param.element)) for n, param in enumerate(params)]
         scalars = [from_memory(reg, p.element) for reg, p in zip(given, params, strict=True)]
         self._run_on_scalars(self.function.body, scalars)
         listing = [*map(str, given), *self.tma.parameters]
+        listing += [f"i32 %grid{axis}" for axis in range(3)] if manifest.resident else []
         listing += [f"ptr {reporting.PARAMETER}"] if manifest.report_bytes else []
+        maxnreg = self._maxnreg
         limit = f' "nvvm.maxnreg"="{min(maxnreg, _MOST_REGISTERS)}"' if maxnreg else ""
         limit += ' "nvvm.minctasm"="1"' if not maxnreg and self._is_crowded() else ""
         limit += f' "nvvm.cluster_dim"="{manifest.cluster},1,1"' if manifest.cluster > 1 else ""
@@ -264,11 +272,41 @@ class _ThreadWriter:
 
     def _tma_copy(self, op: Operation) -> None:
         mbarrier, tile = (self._slot_of(op[name], op["slot"]) for name in ("mbarriers", "buffer"))
-        exists, *corner = self._scalars([op["condition"], *op.rest])
-        self.tma.load(op, tile, mbarrier, corner, exists)
+        slot, exists, *corner = self._scalars([op["slot"], op["condition"], *op.rest])
+        self.tma.load(op, tile, mbarrier, corner, slot, exists)
 
     def _tma_store(self, op: Operation) -> None:
         self.tma.store(op, self.buffers[op["tile"]], self._scalars(op.rest))
+
+    # Warp specialisation
+
+    def _roles(self, op: Operation) -> None:
+        thread, warps = self.thread, self.layouts.warps
+        room = self.chip.blocks_within(self.manifest.shared_bytes)
+        registers = split_registers(warps, room, self._maxnreg)
+        self._maxnreg = registers.entry
+        if any(each.attrs.get("persistent") for each in op.walk()):
+            self.manifest.resident = registers.resident
+        for mbarriers in (each for each in self.function.body.ops if each.kind is gpu.MBARRIERS):
+            self._cursors[mbarriers.result] = roles.SlotCursor(thread, mbarriers.attrs["slots"])
+        if op.attrs["cluster"]:
+            thread.instruction("fence.mbarrier_init.release.cluster", [])
+        self._barrier(op)
+        produce, consume = (partial(self._run_region, region, []) for region in op.regions)
+        roles.split_into_roles(thread, warps, registers, produce, consume)
+
+    def _grid(self, op: Operation) -> list[Tile]:
+        return [{0: self.e.named(f"%grid{op.attrs['axis']}", "i32")}]
+
+    def _pin(self, op: Operation) -> None:
+        self.thread.instruction("// pin", [x for tile in self._operands(op) for x in tile.values()])
+
+    def _advance(self, op: Operation) -> list[Tile]:
+        return [{0: each} for each in self._cursors[op["mbarriers"]].advance()]
+
+    def _arrive(self, op: Operation) -> None:
+        mbarrier, when = self._slot_of(op["mbarriers"], op["slot"]), self.tiles[op["condition"]][0]
+        roles.arrive(self.thread, mbarrier.start, op.attrs.get("blocks", 1), when)
 
     # Global memory
 
@@ -320,8 +358,7 @@ class _ThreadWriter:
 
     def _barrier(self, op: Operation) -> None:
         if op.attrs.get("cluster"):
-            for half in ("arrive", "wait"):
-                self.thread.instruction(f"barrier.cluster.{half}.aligned", [])
+            self.thread.cluster_barrier()
         else:
             self.thread.barrier()
 
@@ -414,6 +451,11 @@ _EMITTERS: dict[OpDef, Callable[[_ThreadWriter, Operation], list[Tile] | None]] 
     gpu.MBARRIER_WAIT: _ThreadWriter._mbarrier_wait,
     gpu.TMA_COPY: _ThreadWriter._tma_copy,
     gpu.TMA_STORE: _ThreadWriter._tma_store,
+    gpu.ROLES: _ThreadWriter._roles,
+    gpu.GRID: _ThreadWriter._grid,
+    gpu.PIN: _ThreadWriter._pin,
+    gpu.ADVANCE: _ThreadWriter._advance,
+    gpu.ARRIVE: _ThreadWriter._arrive,
     ops.GATHER: _ThreadWriter._gather,
     **dict.fromkeys((ops.REDUCE, ops.SCAN), _ThreadWriter._combine),
     ops.DOT: _ThreadWriter._dot,

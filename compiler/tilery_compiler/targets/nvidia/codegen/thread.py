@@ -46,6 +46,8 @@ class Thread:
         if knows_warp:
             # A shuffle shows the assembler that a whole warp has the same, for uniform registers.
             self.warp = self.shuffle("idx", self.warp, 0)
+        #: The warps that run the code at hand, unless all of the block's do.
+        self.role: range | None = None
 
     def special(self, name: str) -> Reg:
         return self.e.pure(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()", "i32", 0)
@@ -122,7 +124,14 @@ class Thread:
         self.instruction(text, [address.base, *words], when=when)
 
     def barrier(self) -> None:
-        self.e.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
+        if self.role is None:
+            self.e.line("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
+        else:
+            self.instruction(f"bar.sync 1, {WARP_SIZE * len(self.role)}", [])
+
+    def cluster_barrier(self) -> None:
+        for half in ("arrive", "wait"):
+            self.instruction(f"barrier.cluster.{half}.aligned", [])
 
     def shuffle(self, mode: str, value: Reg, lane: Reg | int) -> Reg:
         """`value` in the lane that is this one XOR `lane` (bfly), less it (up), or it (idx)."""

@@ -15,7 +15,6 @@ _LONGEST_PIECE = 4000
 
 def definition(name: str, ptx: str) -> str:
     manifest = Manifest.from_ptx(ptx)
-    assert manifest.cluster == 1, "a spec has no `num_ctas`"
     code = ptx.partition("\n")[2].encode()
     parts = [
         f"static _Atomic(CUlibrary) {name}_library;",
@@ -26,7 +25,7 @@ def definition(name: str, ptx: str) -> str:
         parts.append(f"static const struct recipe {name}_recipes[] = {{\n    {recipes}}};")
     fields = [
         *(f'"{manifest.entry}"', f"{name}_ptx", manifest.threads, manifest.shared_bytes),
-        *(len(manifest.parameters), len(manifest.tensor_maps)),
+        *(manifest.cluster, manifest.resident, len(manifest.parameters), len(manifest.tensor_maps)),
         f"{name}_recipes" if manifest.tensor_maps else "NULL",
         *("true" if manifest.assertions else "false", f"&{name}_library"),
     ]

@@ -27,6 +27,8 @@ struct kernel {
     /* In pieces that C's limit on literals allows. The last is NULL. */
     const char *const *ptx;
     unsigned threads, shared_bytes;
+    /* The blocks of a program; and those on a multiprocessor, if they are persistent. */
+    int cluster, resident;
     int parameter_count, map_count;
     const struct recipe *recipes;
     bool asserts;
@@ -46,6 +48,8 @@ struct prepared {
     _Alignas(128) CUtensorMap maps[MOST_MAPS];
     void *parameters[MOST_PARAMETERS];
     CUfunction function;
+    int32_t grid[3];
+    unsigned blocks[3];
 };
 
 static int load(const struct kernel *kernel, CUlibrary *library) {
@@ -102,11 +106,33 @@ static int encode(const struct recipe *recipe, const number *arguments, CUtensor
     return TILERY_OK;
 }
 
+static int count_blocks(const struct launch *launch, struct prepared *prepared) {
+    const struct kernel *kernel = launch->kernel;
+    const int64_t limits[3] = {GRID_LIMIT_0 / kernel->cluster, GRID_LIMIT_1, GRID_LIMIT_2};
+    int64_t programs = 1;
+    for (int axis = 0; axis < 3; axis++) {
+        if (launch->grid[axis].whole > limits[axis]) return TILERY_ERROR_RANGE;
+        programs *= prepared->grid[axis] = (int32_t)launch->grid[axis].whole;
+        prepared->blocks[axis] = kernel->resident ? 1 : (unsigned)prepared->grid[axis];
+    }
+    if (kernel->resident) {
+        if (programs > limits[0]) return TILERY_ERROR_RANGE;
+        CUdevice device;
+        int count;
+        TRY(cuCtxGetDevice(&device));
+        TRY(cuDeviceGetAttribute(&count, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
+        int64_t most = count * kernel->resident / kernel->cluster;
+        if (most > 0) prepared->blocks[0] = (unsigned)(programs < most ? programs : most);
+    }
+    /* The PTX names the size of its clusters. */
+    prepared->blocks[0] *= (unsigned)kernel->cluster;
+    return TILERY_OK;
+}
+
 static int prepare(const struct launch *launch, struct prepared *prepared, CUdeviceptr *report) {
     const struct kernel *kernel = launch->kernel;
-    const int64_t limits[3] = {GRID_LIMIT_0, GRID_LIMIT_1, GRID_LIMIT_2};
-    for (int axis = 0; axis < 3; axis++)
-        if (launch->grid[axis].whole > limits[axis]) return TILERY_ERROR_RANGE;
+    int status = count_blocks(launch, prepared);
+    if (status) return status;
     void **parameter = prepared->parameters;
     for (int place = 0; place < kernel->parameter_count; place++) {
         if (!launch->arguments[place].is_defined) return TILERY_ERROR_RANGE;
@@ -115,8 +141,7 @@ static int prepare(const struct launch *launch, struct prepared *prepared, CUdev
 
     CUlibrary library;
     CUkernel entry;
-    int status = load(kernel, &library);
-    if (status) return status;
+    if ((status = load(kernel, &library))) return status;
     TRY(cuLibraryGetKernel(&entry, library, kernel->entry));
     TRY(cuKernelGetFunction(&prepared->function, entry));
     if (kernel->shared_bytes > USUAL_SHARED_BYTES) {
@@ -128,6 +153,7 @@ static int prepare(const struct launch *launch, struct prepared *prepared, CUdev
         status = encode(&kernel->recipes[place], launch->arguments, &prepared->maps[place]);
         *parameter++ = &prepared->maps[place];
     }
+    for (int axis = 0; axis < 3 && kernel->resident; axis++) *parameter++ = &prepared->grid[axis];
     *parameter = report;
     return status;
 }
@@ -138,9 +164,8 @@ static int enqueue(
     const struct kernel *kernel = launch->kernel;
     if (kernel->asserts) TRY(cuMemsetD8Async(report, 0, REPORT_BYTES, stream));
     TRY(cuLaunchKernel(
-        prepared->function, (unsigned)launch->grid[0].whole, (unsigned)launch->grid[1].whole,
-        (unsigned)launch->grid[2].whole, kernel->threads, 1, 1, kernel->shared_bytes, stream,
-        prepared->parameters, NULL));
+        prepared->function, prepared->blocks[0], prepared->blocks[1], prepared->blocks[2],
+        kernel->threads, 1, 1, kernel->shared_bytes, stream, prepared->parameters, NULL));
     if (!kernel->asserts) return TILERY_OK;
     uint32_t failed = 0;
     TRY(cuMemcpyDtoHAsync(&failed, report + FAILURE_OFFSET, sizeof failed, stream));

@@ -63,7 +63,7 @@ def _constants(launches: int, manifests: Sequence[Manifest]) -> str:
     generations = " || ".join(f"(n) == {n}" for n in tensor_maps.BLACKWELL)
     values = {
         "MOST_LAUNCHES": max(launches, 1),
-        "MOST_PARAMETERS": max(map(sum, counts)) + 1,
+        "MOST_PARAMETERS": max(map(sum, counts)) + 4,  # with a grid and a report
         "MOST_MAPS": max(1, *(maps for _, maps in counts)),
         **{f"GRID_LIMIT_{axis}": limit for axis, limit in enumerate(GRID_LIMITS)},
         "USUAL_SHARED_BYTES": USUAL_SHARED_BYTES,

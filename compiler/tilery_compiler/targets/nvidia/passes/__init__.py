@@ -7,5 +7,7 @@ lookahead.py, tma.py         loads that may run ahead; accesses for the tensor m
 pointers.py, indices.py      cheaper addresses and masks
 assign.py, sums.py           a layout for every tile; sums that can use multiply-adds
 pipeline.py, overlap.py      asynchronous copies; dots that run on into the next trip
+specialize.py, consumers.py  the same with a producer warp, if that is asked for
+persistent.py                blocks that run many programs, likewise
 allocate.py, barriers.py     shared memory, and the waiting that it takes
 """

@@ -67,7 +67,7 @@ class _Hazards:
     def __init__(self, function: Function, layouts: gpu.Layouts) -> None:
         #: The ops that need a barrier before them, and whether it must span the cluster.
         self.waiting: dict[Operation, bool] = {}
-        self._is_split = any(op.attrs.get("shares") for op in function.body.ops)
+        self._is_split = any(op.attrs.get("shares") for op in function.body.walk())
         self._layouts, self._memory = layouts, MemoryAnalysis(function)
         self._uses = use_counts(function)
 
@@ -77,12 +77,20 @@ class _Hazards:
             if op.kind is ops.IF:
                 then, otherwise = (self.follow(region, pending) for region in op.regions)
                 pending = then | otherwise
+            elif op.kind is gpu.ROLES:
+                # Mbarriers order all that the producer does.
+                pending = self.follow(op.regions[1], frozenset())
             elif op.kind in ops.LOOPS:
-                while not (after := self.follow(op.regions[0], pending)) <= pending:
+                while not (after := self._after_trip(op, pending)) <= pending:
                     pending |= after
             else:
                 pending = self._step(op, pending)
         return pending
+
+    def _after_trip(self, loop: Operation, pending: frozenset[_Pending]) -> frozenset[_Pending]:
+        """Nothing orders the accesses of two programs to global memory."""
+        after, is_over = self.follow(loop.regions[0], pending), loop.attrs.get("persistent")
+        return frozenset(a for a in after if not (is_over and isinstance(a, Operation)))
 
     def written(self, op: Operation) -> list[range]:
         """The shared memory that threads have written when `op` ends."""

@@ -5,14 +5,15 @@ That is so if the loop only accumulates or, with three stages or more, if one fo
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.core import Operation, Value
-from tilery_compiler.ir.rewrite import inputs
+from tilery_compiler.ir.core import Block, Operation, Value
+from tilery_compiler.ir.rewrite import inputs, substitute
 from tilery_compiler.targets.nvidia import ops as gpu
+from tilery_compiler.targets.nvidia.passes.builder import LayoutBuilder
 
 
 class InFlightDot(NamedTuple):
@@ -60,6 +61,14 @@ class Overlaps:
             if all(map(is_kept, each.dot.args[:2])) and _owns_its_registers(each)
         ]
 
+    def second_of_two(self) -> InFlightDot | None:
+        """The later of just two, if only the next trip needs it and its operands can wait."""
+        if len(self.dots) != 2 or self.dots[0] not in self._body.ops:
+            return None
+        shared = (arg for arg in self.dots[1].args[:2] if self._layouts[arg].is_shared)
+        found = (each for each in self._handed_on() if each.dot is self.dots[1])
+        return next(found, None) if all(map(self._stays, shared)) else None
+
     def _handed_on(self) -> Iterator[InFlightDot]:
         for _, param, following, _ in ops.carried(self._loop):
             dot = made_by(following, ops.DOT)
@@ -69,6 +78,20 @@ class Overlaps:
     def _stays(self, operand: Value) -> bool:
         """Whether it lies in shared memory that a trip does not write."""
         return self._layouts[operand].is_shared and gpu.owner(operand) not in self._inside
+
+
+def claim_after(
+    b: LayoutBuilder, body: Block, first: Operation, running: Sequence[InFlightDot]
+) -> None:
+    """Takes up the results of the last trip where the wait for a dot has finished them."""
+    cut = body.ops.index(first) + 1
+    later, claimed = Block(ops=body.ops[cut:], results=body.results), {}
+    del body.ops[cut:]
+    with b.inside(body):
+        for _, param in running:
+            claimed[param] = b.tile(gpu.FINISH, [param], b.layouts[param], pending=0)
+    substitute(later, claimed)
+    body.ops, body.results = body.ops + later.ops, later.results
 
 
 def _owns_its_registers(running: InFlightDot) -> bool:

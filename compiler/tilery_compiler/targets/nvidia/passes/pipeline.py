@@ -18,36 +18,31 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
-from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import trace_back
-from tilery_compiler.ir.builder import Builder, constant
-from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
+from tilery_compiler.ir.builder import constant
+from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import (
-    builder_position,
     rewrite,
     rewrite_block,
-    substitute,
-    use_counts,
 )
-from tilery_compiler.ir.types import BOOL, I32, I64, DType, integer_type
+from tilery_compiler.ir.types import BOOL, I32, I64
 from tilery_compiler.targets.nvidia import ops as gpu
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, log2, row_major
+from tilery_compiler.targets.nvidia.passes.builder import LayoutBuilder, rearrangements
 from tilery_compiler.targets.nvidia.passes.coalescing import LEAST_COPY_BYTES
 from tilery_compiler.targets.nvidia.passes.lookahead import LoopSlice, slice_for
-from tilery_compiler.targets.nvidia.passes.overlap import InFlightDot, Overlaps
+from tilery_compiler.targets.nvidia.passes.overlap import Overlaps, claim_after
 
 
 def pipeline(function: Function, warps: int, fewer: int) -> None:
     """Each loop gets `fewer` stages than it asks for."""
-    b = _LayoutBuilder(function, warps)
+    b = LayoutBuilder(function, warps)
 
     def visit_loop(op: Operation) -> list[Value] | None:
         stages = op.attrs.get("stages", 1) - fewer if op.kind is ops.FOR else 1
-        loads = list(filter(_can_run_ahead, op.regions[0].ops)) if stages > 1 else []
+        loads = list(filter(can_run_ahead, op.regions[0].ops)) if stages > 1 else []
         return _PipelinedLoop(b, op, loads, stages).rewrite() if loads else None
 
     def visit_tma_load(op: Operation) -> list[Value] | None:
@@ -63,51 +58,18 @@ def pipeline(function: Function, warps: int, fewer: int) -> None:
     rewrite(function, b, visit_tma_load)
 
 
-def _can_run_ahead(op: Operation) -> bool:
+def can_run_ahead(op: Operation) -> bool:
     if not op.attrs.get("ahead"):
         return False
     moved = op.attrs.get("width", 1) * op.result.element.size
     return op.kind is gpu.TMA_LOAD or (op.result.dtype is not BOOL and moved >= LEAST_COPY_BYTES)
 
 
-def _rearrangements(tile: Value) -> tuple[Value, list[Operation]]:
-    return trace_back(tile, ops.PERMUTE, ops.RESHAPE, gpu.CONVERT)
-
-
-class _LayoutBuilder(Builder):
-    def __init__(self, function: Function, warps: int) -> None:
-        super().__init__(*builder_position(function))
-        self.layouts, self.uses = gpu.Layouts(function, warps), use_counts(function)
-
-    def tile(self, kind: OpDef, args: Sequence[Value], layout: TileLayout, **attrs: Any) -> Value:
-        made = self.emit(kind, *args, **attrs, layout=layout)
-        self.layouts[made] = layout
-        return made
-
-    def shared(
-        self, kind: OpDef, args: Sequence[Value], dtype: DType, layout: TileLayout, **attrs: Any
-    ) -> Value:
-        return self.tile(kind, args, layout, type=dtype, shape=layout.shape, **attrs)
-
-    def from_slot(self, op: Operation) -> list[Value] | None:
-        """Lets a conversion start from shared memory, or end there, if its lanes lie in a slot."""
-        source, chain = _rearrangements(op.result) if op.kind is gpu.CONVERT else (None, [])
-        if source is None or not (slot := made_by(source, gpu.SLOT)) or len(chain) == 1:
-            return None
-        layout, target = self.layouts[source], self.layouts[op.result]
-        for step in reversed(chain):
-            layout = layout.after(step)
-        if target.is_shared and target != layout:
-            return None
-        view = self.shared(gpu.SLOT, slot.args, source.dtype, layout)
-        return [view if target.is_shared else self.tile(gpu.CONVERT, [view], target)]
-
-
 class _StageBuffers:
     """A buffer for each of some loads, with what it takes to know when their slots are full."""
 
     def __init__(
-        self, b: _LayoutBuilder, loads: Sequence[Operation], users: Block, slots: int
+        self, b: LayoutBuilder, loads: Sequence[Operation], users: Block, slots: int
     ) -> None:
         self._b, self._slots = b, slots
         self.buffers = {
@@ -132,7 +94,7 @@ class _StageBuffers:
             return banded
         vector = axis_bits(shape, axis)[: log2(load.attrs.get("width", 1))]
         for op in (op for op in users.walk() if op.kind is gpu.CONVERT):
-            (source, chain), layout = _rearrangements(op.result), layouts[op.result]
+            (source, chain), layout = rearrangements(op.result), layouts[op.result]
             if source is load.result:
                 for step in chain:
                     layout = layout.before(step)
@@ -175,7 +137,7 @@ class _StageBuffers:
 
 class _PipelinedLoop:
     def __init__(
-        self, b: _LayoutBuilder, loop: Operation, loads: Sequence[Operation], stages: int
+        self, b: LayoutBuilder, loop: Operation, loads: Sequence[Operation], stages: int
     ) -> None:
         self._b, self._loop, self._body, self._ahead = b, loop, loop.regions[0], stages - 1
         self._step = int(constant(loop["step"]) or 0)
@@ -202,7 +164,7 @@ class _PipelinedLoop:
         running = accumulations = overlaps.accumulations()
         # With two stages, a copy that came last would be waited for at once.
         if not running and ahead > 1 and (running := overlaps.after_first()):
-            self._claim_after(overlaps.dots[0], running)
+            claim_after(b, body, overlaps.dots[0], running)
         work, body.ops = body.ops, []
         with b.inside(body):
             self._stages.wait(slot, phase)
@@ -229,11 +191,8 @@ class _PipelinedLoop:
 
     def _fill(self) -> tuple[list[Value], Value]:
         """Starts the first copies. Gives their state, and the index from which on none is left."""
-        b, (start, stop), step = self._b, self._loop.args[:2], self._step
-        distance = b.cast(
-            b.apply(ops.SUB, stop, start), integer_type(stop.dtype.bits, signed=False)
-        )
-        distance = b.apply(ops.SELECT, b.apply(ops.LT, start, stop), distance, 0)
+        b, start, step = self._b, self._loop["start"], self._step
+        distance = b.distance(self._loop)
         state = [first for first, _, _ in self._slice.carried]
         for trip in range(self._ahead):
             index, exists = (
@@ -241,9 +200,7 @@ class _PipelinedLoop:
                 b.apply(ops.LT, trip * step, distance),
             )
             state = self._produce(index, state, b.const(trip, I32), exists)
-        reach = self._ahead * step
-        has_more = b.apply(ops.LT, reach, distance)
-        return state, b.apply(ops.SELECT, has_more, b.apply(ops.SUB, stop, reach), start)
+        return state, b.stop_before(self._loop, self._ahead * step, distance)
 
     def _produce(self, index: Value, state: list[Value], slot: Value, exists: Value) -> list[Value]:
         """Starts the copies of one trip, and gives the state of the next."""
@@ -265,15 +222,3 @@ class _PipelinedLoop:
             return b.emit(ops.AND, mask, condition)
         stretched = b.tile(ops.BROADCAST, [condition], layout, shape=mask.shape)
         return b.tile(ops.AND, [mask, stretched], layout)
-
-    def _claim_after(self, first: Operation, running: Sequence[InFlightDot]) -> None:
-        """Takes up the results of the last trip where the wait for a dot has finished them."""
-        b, body = self._b, self._body
-        cut = body.ops.index(first) + 1
-        later, claimed = Block(ops=body.ops[cut:], results=body.results), {}
-        del body.ops[cut:]
-        with b.inside(body):
-            for _, param in running:
-                claimed[param] = b.tile(gpu.FINISH, [param], b.layouts[param], pending=0)
-        substitute(later, claimed)
-        body.ops, body.results = body.ops + later.ops, later.results

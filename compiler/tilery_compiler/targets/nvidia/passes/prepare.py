@@ -17,18 +17,21 @@ from tilery_compiler.passes.runner import Pass, run_passes
 from tilery_compiler.targets.nvidia.chip import Chip
 from tilery_compiler.targets.nvidia.exchange import shared_bytes
 from tilery_compiler.targets.nvidia.layout import WARP_SIZE
-from tilery_compiler.targets.nvidia.ops import DIALECT, Layouts
+from tilery_compiler.targets.nvidia.ops import DIALECT, ROLES, Layouts
 from tilery_compiler.targets.nvidia.passes.allocate import allocate
 from tilery_compiler.targets.nvidia.passes.assign import assign_layouts
 from tilery_compiler.targets.nvidia.passes.barriers import place_barriers
 from tilery_compiler.targets.nvidia.passes.clusters import split_across_cluster
 from tilery_compiler.targets.nvidia.passes.coalescing import describe_accesses
+from tilery_compiler.targets.nvidia.passes.consumers import overlap_products
 from tilery_compiler.targets.nvidia.passes.expansions import expand_ops, widen_8_bit_floats
 from tilery_compiler.targets.nvidia.passes.indices import narrow_indices
 from tilery_compiler.targets.nvidia.passes.lookahead import mark_pipelined_loads
 from tilery_compiler.targets.nvidia.passes.padding import pad
+from tilery_compiler.targets.nvidia.passes.persistent import make_persistent
 from tilery_compiler.targets.nvidia.passes.pipeline import pipeline
 from tilery_compiler.targets.nvidia.passes.pointers import stride_pointers
+from tilery_compiler.targets.nvidia.passes.specialize import specialize_warps
 from tilery_compiler.targets.nvidia.passes.sums import mark_sums_of_products
 from tilery_compiler.targets.nvidia.passes.tma import use_tma
 from tilery_compiler.targets.nvidia.passes.units import choose_units
@@ -47,15 +50,23 @@ def prepare(
     num_stages: int,
     num_ctas: int,
     enable_fp_fusion: bool,
+    enable_warp_specialization: bool,
+    enable_persistent: bool,
 ) -> Function:
     _require_power_of_two("num_warps", num_warps, _MOST_WARPS)
     _require_power_of_two("num_ctas", num_ctas, _MOST_BLOCKS)
     passes = layout_passes(chip, num_warps, num_stages, num_ctas, enable_fp_fusion)
     function = run_passes(function, passes, DIALECT)
+    is_hinted = any(op.attrs.get("warp_specialize") for op in function.body.walk())
+    if chip.has_warpgroups and (enable_warp_specialization or is_hinted):
+        passes = role_passes(num_warps, num_ctas, enable_persistent)
+        staged = run_passes(function, [*passes, *memory_passes(num_warps)])
+        # Pipes share their memory with nothing, so they may not fit where stages do.
+        if _has_working_roles(staged) and _fits(staged, chip, num_warps):
+            return staged
     staged = run_passes(function, memory_passes(num_warps))
     # Without warpgroups, Triton keeps one stage in registers. What fits there must fit here.
-    is_too_large = shared_bytes(staged, Layouts(staged, num_warps)) > chip.shared_bytes
-    if is_too_large and not chip.has_warpgroups:
+    if not _fits(staged, chip, num_warps) and not chip.has_warpgroups:
         return run_passes(function, memory_passes(num_warps, fewer_stages=1))
     return staged
 
@@ -93,6 +104,15 @@ def layout_passes(chip: Chip, warps: int, stages: int, ctas: int, fuses: bool) -
     ]
 
 
+def role_passes(warps: int, blocks: int, is_persistent: bool) -> list[Pass]:
+    """Those of warp specialisation, which come between the halves."""
+    return [
+        *([partial(make_persistent, blocks=blocks)] if is_persistent else []),
+        partial(specialize_warps, warps=warps, blocks=blocks),
+        partial(overlap_products, warps=warps),
+    ]
+
+
 def memory_passes(warps: int, fewer_stages: int = 0) -> list[Pass]:
     """The second half, which fills shared memory."""
     return [
@@ -101,6 +121,17 @@ def memory_passes(warps: int, fewer_stages: int = 0) -> list[Pass]:
         partial(allocate, warps=warps),
         partial(place_barriers, warps=warps),
     ]
+
+
+def _has_working_roles(function: Function) -> bool:
+    """A cluster's barrier among the consumers would wait for the producers too."""
+    has_roles = any(op.kind is ROLES for op in function.body.ops)
+    barriers = (op for op in function.body.walk() if op.kind is ops.BARRIER)
+    return has_roles and not any(op.attrs["cluster"] for op in barriers)
+
+
+def _fits(function: Function, chip: Chip, warps: int) -> bool:
+    return shared_bytes(function, Layouts(function, warps)) <= chip.shared_bytes
 
 
 def _require_power_of_two(name: str, value: int, most: int) -> None:

@@ -1,11 +1,11 @@
 """What a launch must know about a kernel. It travels inside the PTX, as a comment of JSON.
 
     manifest = Manifest.from_ptx(text)
-    parameters = manifest.encode(arguments, report_address, encode_map)
-    ...  # run `entry` on `blocks(grid)`, each with `threads` and `shared_bytes` of dynamic memory
+    parameters = manifest.encode(grid, arguments, report_address, encode_map)
+    ...  # run `entry` on `blocks(...)`, each with `threads` and `shared_bytes` of dynamic memory
     manifest.deliver(report)
 
-Tensor maps follow the kernel's own parameters.
+Tensor maps follow the kernel's own parameters, and then, if blocks are persistent, the grid.
 A kernel that asserts or prints takes one more parameter, last: the address of its *report*,
 `report_bytes` of global memory that is aligned to 16 and whose first `HEADER.size` bytes are zero.
 """
@@ -13,6 +13,7 @@ A kernel that asserts or prints takes one more parameter, last: the address of i
 from __future__ import annotations
 
 import json
+import math
 import re
 import struct
 import sys
@@ -50,6 +51,8 @@ class Manifest(Reports):
     shared_bytes: int = 0
     #: The blocks that run each program. They follow one another along the grid's first axis.
     cluster: int = 1
+    #: If blocks are persistent, and run many programs each: how many a multiprocessor gets.
+    resident: int = 0
     tensor_maps: list[Recipe] = field(default_factory=list)
     #: The length of each print's line.
     line_bytes: list[int] = field(default_factory=list)
@@ -77,8 +80,8 @@ class Manifest(Reports):
                 return all(kind.removeprefix("*") in DTYPES for kind in self.parameters)
             case "threads" | "cluster":
                 return bool(getattr(self, name) > 0)
-            case "shared_bytes":
-                return self.shared_bytes >= 0
+            case "shared_bytes" | "resident":
+                return bool(getattr(self, name) >= 0)
             case "tensor_maps":
                 return all(suits(recipe, self.parameters) for recipe in self.tensor_maps)
             case "line_bytes":
@@ -105,13 +108,17 @@ class Manifest(Reports):
             return HEADER.size + PRINT_BYTES
         return HEADER.size if self.assertions else 0
 
-    def blocks(self, grid: Grid) -> Grid:
+    def blocks(self, grid: Grid, multiprocessors: int) -> Grid:
         """The grid of blocks that runs a grid of programs."""
         check_grid(grid, self.cluster)
+        if self.resident:
+            check_grid((count := math.prod(grid), 1, 1), self.cluster)
+            grid = min(count, max(1, multiprocessors * self.resident // self.cluster)), 1, 1
         return grid[0] * self.cluster, grid[1], grid[2]
 
     def encode(
         self,
+        grid: Grid,
         arguments: Sequence[Argument],
         report_address: int,
         encode_map: Callable[[TensorMap], bytes],
@@ -121,6 +128,7 @@ class Manifest(Reports):
             encoded = [_encode(*pair) for pair in zip(self.parameters, arguments, strict=True)]
         for recipe in self.tensor_maps:
             encoded.append(encode_map(TensorMap.from_recipe(recipe, self.parameters, arguments)))
+        encoded += [size.to_bytes(4, "little") for size in grid] if self.resident else []
         return [*encoded, report_address.to_bytes(8, "little")] if self.report_bytes else encoded
 
     def deliver(self, report: bytes | memoryview) -> None:

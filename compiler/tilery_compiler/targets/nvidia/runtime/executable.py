@@ -67,10 +67,10 @@ class GpuExecutable(DeviceExecutable, NativeExecutable):
         if 0 in grid:
             return lambda: None
         manifest, device = self.manifest, stream.device
-        blocks, kernel = manifest.blocks(grid), self.on(device)
+        blocks, kernel = manifest.blocks(grid, device.multiprocessors), self.on(device)
         report = DeviceBuffer(device, manifest.report_bytes) if manifest.report_bytes else None
         address = report.address if report else 0
-        parameters = manifest.encode(arguments, address, partial(encode_map, kernel.device))
+        parameters = manifest.encode(grid, arguments, address, partial(encode_map, kernel.device))
         table = (ctypes.c_char_p * len(parameters))(*parameters)
 
         def launch() -> None:

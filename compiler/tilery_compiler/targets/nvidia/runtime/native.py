@@ -49,9 +49,12 @@ class RecordLauncher:
         end = 8 * (Word.ARGUMENTS + len(manifest.parameters))
         self._map_offsets = range(end, end + MAP_BYTES * len(manifest.tensor_maps), MAP_BYTES)
         self._offsets = array("q", (*range(8 * Word.ARGUMENTS, end, 8), *self._map_offsets))
+        # A record starts with the grid.
+        self._offsets.extend((0, 8, 16) if manifest.resident else ())
+        is_plain = not (kernel.has_attributes or manifest.resident)
         self._info = _LaunchInfo(
             address_of("cuCtxGetCurrent", _SINCE),
-            None if kernel.has_attributes else address_of("cuLaunchKernel", _SINCE),
+            address_of("cuLaunchKernel", _SINCE) if is_plain else None,
             *(int(kernel.function), manifest.threads, manifest.shared_bytes),
             *self._offsets.buffer_info(),
         )
@@ -69,7 +72,7 @@ class RecordLauncher:
 
     def _record(self, grid: Grid, arguments: Sequence[Argument]) -> bytes:
         header = array("q", grid).tobytes().ljust(8 * Word.ARGUMENTS, b"\0")
-        encoded = self._manifest.encode(arguments, 0, lambda _: bytes(MAP_BYTES))
+        encoded = self._manifest.encode(grid, arguments, 0, lambda _: bytes(MAP_BYTES))
         return header + b"".join(each.ljust(8, b"\0") for each in encoded)
 
     def _conclude(self, address: int, status: int) -> None:
@@ -77,7 +80,8 @@ class RecordLauncher:
             raise failure("cuLaunchKernel", status)
         words = (c_int64 * Word.ARGUMENTS).from_address(address)
         table = array("Q", [address + offset for offset in self._offsets])
-        blocks = self._manifest.blocks((words[0], words[1], words[2]))
+        grid, device = (words[0], words[1], words[2]), self._kernel.device
+        blocks = self._manifest.blocks(grid, device.multiprocessors)
         self._kernel.enqueue(words[Word.STREAM] or DEFAULT, blocks, table.buffer_info()[0])
 
     def _maps(self) -> Iterator[DerivedWords]:

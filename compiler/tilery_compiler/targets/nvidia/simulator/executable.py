@@ -13,6 +13,9 @@ from tilery_compiler.targets.nvidia.simulator.parser import parse
 from tilery_compiler.targets.nvidia.simulator.syntax import Location
 from tilery_compiler.targets.nvidia.simulator.tensor_maps import pack_map
 
+#: So few that persistent blocks run several programs each, even of a small grid.
+_MULTIPROCESSORS = 2
+
 
 class SimulatedExecutable:
     def __init__(self, ptx: str, is_cooperative: bool = False) -> None:
@@ -32,10 +35,10 @@ class SimulatedExecutable:
         report = aligned_zeros(manifest.report_bytes, 16)
         if report.size:
             regions.append(Region.of(report, "the launch's report"))
-        parameters = manifest.encode(arguments, report.ctypes.data, pack_map)
+        parameters = manifest.encode(grid, arguments, report.ctypes.data, pack_map)
         try:
             self._kernel.launch(
-                manifest.blocks(grid),
+                manifest.blocks(grid, _MULTIPROCESSORS),
                 parameters,
                 regions,
                 threads=manifest.threads,
