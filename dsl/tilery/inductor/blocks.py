@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 #: In elements. A tile of this size stays in the first-level cache, and hides a program's start.
 _TILE = 8192
@@ -27,6 +27,8 @@ class InductorAxis:
     is_fixed: bool
     #: How many of the kernel's largest arrays are contiguous along it.
     streams: int
+    #: If it is several axes made one, the fixed size of the last of them.
+    run: int | None = None
 
 
 def pointwise(axes: Sequence[InductorAxis], cores: int) -> list[int]:
@@ -50,6 +52,9 @@ def reduction(axes: Sequence[InductorAxis], cores: int) -> list[int]:
     kept, reduced = axes
     if kept.streams > reduced.streams and kept.size >= _VECTOR:
         share = max(kept.size // cores, _SQUARE_SIDE)
+        if kept.run and kept.run >= _VECTOR:
+            # Within a block that divides the run, `//` is the same for all lanes and `%` counts up.
+            kept = replace(kept, size=kept.run, is_fixed=True)
         return [_block(kept, min(share, _PIECE), _VECTOR), 1]
     is_whole = reduced.is_fixed and reduced.size <= _WHOLE_ROW
     length = _block(reduced, _WHOLE_ROW if is_whole else _PIECE, _VECTOR)

@@ -22,6 +22,8 @@ from tilery.inductor.shares import shared_out
 #: The tiles of a large product. Its three operands fit the second-level cache.
 _HEIGHTS, _WIDTH, _DEPTH = (132, 204), 192, 128
 _SHORT_SIDE = 96
+#: Of attention's queries and keys.
+_SHORT_BLOCK, _LONG_BLOCK = 32, 128
 #: The tile of an epilogue that is a kernel of its own.
 _ROWS, _COLUMNS = 16, 512
 
@@ -105,7 +107,12 @@ def attention(
     require(dropout_p == 0, "no dropout")
     bias = None if attn_mask is None else _with_axes(attn_mask, q.ndim)
     scale = q.shape[-1] ** -0.5 if scale is None else scale
-    return ops.attention(q, k, v, bias, scale, CAUSAL=is_causal, o=torch.empty_like(q)), None
+    # The library's blocks are long, and it works through their padding.
+    lengths = q.shape[-2], k.shape[-2]
+    is_wasteful = min(lengths) >= _SHORT_BLOCK and any(-n % _LONG_BLOCK > n // 4 for n in lengths)
+    blocks = {"BM": _SHORT_BLOCK, "BN": _SHORT_BLOCK} if is_wasteful else {}
+    o = torch.empty_like(q)
+    return ops.attention(q, k, v, bias, scale, CAUSAL=is_causal, o=o, **blocks), None
 
 
 # The multiply-adds of each kind of call.

@@ -1,13 +1,40 @@
-"""Rewrites of a graph that save passes over memory, and change no result."""
+"""Rewrites of a graph that spare memory, and change a result only by rounding."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, Proxy
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.proxy import GraphAppendingTracer
 
 aten = torch.ops.aten
+
+
+def split_group_moments(graph: Graph) -> None:
+    """With the channels last, a group is many short runs. So each channel's moments come first."""
+    convolves = graph.find_nodes(op="call_function", target=aten.convolution.default)
+    for node in graph.find_nodes(op="call_function", target=aten.var_mean.correction):
+        if str(node.meta.get("original_aten")) != "aten.native_group_norm.default":
+            continue
+        # Its axes are the image, the group, the channel and the pixel.
+        x = node.args[0]
+        if not convolves and statically_known_true(x.meta["val"].stride(3) == 1):
+            continue
+        with graph.inserting_before(node):
+            moments = aten.var_mean.correction(
+                Proxy(x, GraphAppendingTracer(graph)), [3], correction=0, keepdim=True
+            )
+            variances, means = moments[0], moments[1]
+            mean = aten.mean.dim(means, [2], True)
+            gaps = aten.sub.Tensor(means, mean)
+            squares = aten.add.Tensor(variances, aten.mul.Tensor(gaps, gaps))
+            results = aten.mean.dim(squares, [2], True), mean
+        for user in list(node.users):
+            user.replace_all_uses_with(results[user.args[1]].node)
+            graph.erase_node(user)
+        graph.erase_node(node)
 
 
 def fold_padding(graph: Graph) -> None:

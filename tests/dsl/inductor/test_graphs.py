@@ -59,6 +59,27 @@ def test_the_moments_of_nothing_are_nan(compiled):
     assert torch.stack(compiled(torch.std_mean)(x)).isnan().all()
 
 
+@pytest.mark.parametrize("width", [16, 100, 1100])
+def test_reductions_over_a_middle_axis(width, compiled):
+    def function(ids, table, x):
+        return torch.nn.functional.embedding(ids, table).sum(1), x.amax(1)
+
+    arguments = torch.randint(5, (7, 11)), torch.randn(5, width), torch.randn(3, 20, width)
+    check(compiled(function)(*arguments), function(*arguments))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_group_norm_with_the_channels_last(dynamic, compiled):
+    def function(x):
+        return torch.nn.functional.group_norm(x, 4)
+
+    x = torch.randn(2, 12, 5, 7) + torch.arange(12)[:, None, None]
+    x = x.contiguous(memory_format=torch.channels_last).requires_grad_()
+    results = [f(x) for f in (compiled(function, dynamic=dynamic), function)]
+    check(*results)
+    check(*(torch.autograd.grad(y.sin().sum(), x) for y in results))
+
+
 def test_one_graph_serves_all_sizes(compiled):
     def function(x, y):
         return F.layer_norm(x, x.shape[1:]) + y.T, x.sum(), x.cumsum(1)

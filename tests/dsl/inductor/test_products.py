@@ -35,6 +35,7 @@ CASES = {
     "addend": (torch.addmm, lambda: (randn(33, 1), randn(40, 33).T, randn(40, 50)), "product"),
     "bmm": (torch.bmm, lambda: (randn(3, 33, 40), randn(3, 40, 50)), "batched_product"),
     "causal": (attention, heads, "attention"),
+    "ragged": (attention, lambda: [randn(1, 50, 2, 16) for _ in "qkv"], "attention"),
     "masked": (attention, lambda: (*heads(), randn(2, 1, 19, 23) > 0), "attention"),
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -130,6 +131,8 @@ class Scheduling(TritonScheduling):
         is_reduction = kernel_features.is_reduction()
         sizes = {name: size for name, size in tiling.items() if is_reduction or name[0] != "r"}
         axes = _axes(list(sizes.values()), kernel_features.scheduler_nodes())
+        if is_reduction:
+            axes[0] = replace(axes[0], run=_last_kept_size(kernel_features.reduction_nodes()[0]))
         chosen = (blocks.reduction if is_reduction else blocks.pointwise)(axes, cores())
         fixed = {f"{name.upper()}BLOCK": block for name, block in zip(sizes, chosen, strict=True)}
         kernel = _Kernel(
@@ -183,13 +186,21 @@ def _unflattened(access: Any) -> list[Any]:
     return [side for side in shape if side != 1]
 
 
+def _last_kept_size(reduction: Any) -> int | None:
+    kept, _ = reduction.get_ranges()
+    return int(kept[-1]) if len(kept) > 1 and kept[-1].is_Integer else None
+
+
 def _axes(sizes: Sequence[Any], nodes: Iterable[Any]) -> list[blocks.InductorAxis]:
     """Only accesses that vary along every axis count, so not a reduction's store for each row."""
     hint = V.graph.sizevars.optimization_hint
     ends = list(accumulate(map(hint, sizes), operator.mul))
     streams = [0] * len(sizes)
     for access in (access for node in nodes for access in node.read_writes.reads_and_writes()):
-        if isinstance(access, MemoryDep) and hint(access.get_numel()) == ends[-1]:
+        if not isinstance(access, MemoryDep):
+            continue
+        # A lookup varies along the axes of its index too, which are not listed.
+        if access.is_indirect() or hint(access.get_numel()) == ends[-1]:
             strides = V.graph.sizevars.stride_hints(access.index, access.var_names)
             if 1 in strides:
                 end = math.prod(map(hint, access.size[: strides.index(1) + 1]))
