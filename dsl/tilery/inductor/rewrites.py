@@ -1,19 +1,26 @@
-"""Rewrites of a graph that spare memory, and change a result only by rounding."""
+"""Rewrites of a graph that spare work, and change a result only by rounding."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node, Proxy
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
 aten = torch.ops.aten
 
 
+def rewrite(graph: Graph) -> None:
+    fold_padding(graph)
+    multiply_patches(graph)
+    split_group_moments(graph)
+
+
 def split_group_moments(graph: Graph) -> None:
     """With the channels last, a group is many short runs. So each channel's moments come first."""
+    traced = GraphAppendingTracer(graph).proxy
     convolves = graph.find_nodes(op="call_function", target=aten.convolution.default)
     for node in graph.find_nodes(op="call_function", target=aten.var_mean.correction):
         if str(node.meta.get("original_aten")) != "aten.native_group_norm.default":
@@ -23,9 +30,7 @@ def split_group_moments(graph: Graph) -> None:
         if not convolves and statically_known_true(x.meta["val"].stride(3) == 1):
             continue
         with graph.inserting_before(node):
-            moments = aten.var_mean.correction(
-                Proxy(x, GraphAppendingTracer(graph)), [3], correction=0, keepdim=True
-            )
+            moments = aten.var_mean.correction(traced(x), [3], correction=0, keepdim=True)
             variances, means = moments[0], moments[1]
             mean = aten.mean.dim(means, [2], True)
             gaps = aten.sub.Tensor(means, mean)
@@ -34,6 +39,38 @@ def split_group_moments(graph: Graph) -> None:
         for user in list(node.users):
             user.replace_all_uses_with(results[user.args[1]].node)
             graph.erase_node(user)
+        graph.erase_node(node)
+
+
+def multiply_patches(graph: Graph) -> None:
+    """Patches that tile a plain image, as a vision transformer's do, are the rows of a product.
+
+    Then neither the image nor the weights need their channels last.
+    """
+    traced = GraphAppendingTracer(graph).proxy
+    for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
+        x, weight, bias, *options = node.args
+        images, taps = x.meta["val"], weight.meta["val"]
+        if taps.ndim != 4 or not all(isinstance(n, int) for n in (*images.shape[1:], *taps.shape)):
+            continue
+        filters, channels, r, s = taps.shape
+        (p, below), (q, beside) = divmod(images.shape[-2], r), divmod(images.shape[-1], s)
+        is_tiled = options == [[r, s], [0, 0], [1, 1], False, [0, 0], 1] and not (below or beside)
+        is_plain = statically_known_true(images.stride(-1) == 1) and 0 < channels < s
+        if not (is_tiled and is_plain and filters):
+            continue
+        with graph.inserting_before(node):
+            cut = aten.reshape.default(traced(x), [-1, channels, p, r, q, s])
+            patches = aten.permute.default(cut, [0, 2, 4, 1, 3, 5])
+            left = aten.reshape.default(patches, [-1, channels * r * s])
+            rows = aten.reshape.default(traced(weight), [filters, -1])
+            right = aten.permute.default(rows, [1, 0])
+            if bias:
+                y = aten.addmm.default(traced(bias), left, right)
+            else:
+                y = aten.mm.default(left, right)
+            y = aten.permute.default(aten.reshape.default(y, [-1, p, q, filters]), [0, 3, 1, 2])
+        node.replace_all_uses_with(y.node)
         graph.erase_node(node)
 
 

@@ -119,6 +119,20 @@ def test_shares_cover_the_result_and_keep_the_cores_busy(cores, monkeypatch):
         assert -(-down * across // cores) * cores * height * width < 1.4 * rows * columns
 
 
+@pytest.mark.parametrize(("width", "kernel"), [(12, "product"), (13, "convolution")])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_patches_are_the_rows_of_a_product(width, kernel, has_bias, compiled, launched):
+    def function(x, weight, bias):
+        y = F.conv2d(x, weight, bias if has_bias else None, stride=(2, 4))
+        return y, y.view(2, -1).sin()
+
+    arguments = [randn(shape, requires_grad=True) for shape in ((2, 3, 6, width), (5, 3, 2, 4), 5)]
+    results = [f(*arguments) for f in (compiled(function, **OURS), function)]
+    torch.testing.assert_close(*results, check_stride=True)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), arguments[:2]) for _, y in results))
+    assert kernel in launched
+
+
 def test_other_convolutions_go_to_pytorch(compiled, launched):
     def function(x, w):
         transposed = F.conv_transpose2d(x, w)

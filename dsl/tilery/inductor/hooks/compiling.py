@@ -128,8 +128,7 @@ class _GraphPass(CustomGraphPass):
         return digest(*sorted(self.left))
 
     def __call__(self, graph: torch.fx.Graph) -> None:
-        rewrites.fold_padding(graph)
-        rewrites.split_group_moments(graph)
+        rewrites.rewrite(graph)
         for node in list(graph.nodes):
             checks.refuse_negative_indices(node)
             is_op = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view
