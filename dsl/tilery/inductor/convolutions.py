@@ -17,7 +17,7 @@ from tilery.inductor.shares import shared_out
 
 #: A program's tile. Its three operands fit the second-level cache.
 _TILE = _PIXELS, _FILTERS, _RUN = 204, 64, 192
-_CHANNELS = 48
+_CHANNELS, _UNROLLED_TAPS = 48, 9
 
 
 def convolution(
@@ -49,7 +49,8 @@ def convolution(
     if is_depthwise:
         taps = weight[:, 0].permute(1, 2, 0).contiguous()
         grid = cdiv(filters, _CHANNELS), images * rows
-        templates.kernel(templates.DEPTHWISE, epilogue)[grid](x, taps, *rest, _CHANNELS)
+        unrolled = len(taps) if taps.numel() <= _UNROLLED_TAPS * filters else 1
+        templates.kernel(templates.DEPTHWISE, epilogue)[grid](x, taps, *rest, _CHANNELS, unrolled)
         return y
     runs = weight.permute(0, 2, 3, 1)
     runs = runs.flatten(2).unsqueeze(2) if dilation[1] == 1 else runs

@@ -12,12 +12,6 @@ from torch.fx.proxy import GraphAppendingTracer
 aten = torch.ops.aten
 
 
-def rewrite(graph: Graph) -> None:
-    fold_padding(graph)
-    multiply_patches(graph)
-    split_group_moments(graph)
-
-
 def split_group_moments(graph: Graph) -> None:
     """With the channels last, a group is many short runs. So each channel's moments come first."""
     traced = GraphAppendingTracer(graph).proxy

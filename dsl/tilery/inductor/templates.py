@@ -122,7 +122,7 @@ kernel convolution(
 DEPTHWISE = """
 kernel depthwise(
     x: T[B, F, H, W],
-    weight: T[R, const S, F],
+    weight: T[const R, const S, F],
     bias: T[F] = none,
     $operands
     out y: T[B, F, P, Q],
@@ -133,14 +133,16 @@ kernel depthwise(
     dilation_h: i64,
     dilation_w: i64,
     const BN,
+    const ROWS,  # Of a filter, that are unrolled. It divides R.
 ) {
     b, p, f = program_id(1) // P, program_id(1) % P, program_id(0) * BN + arange(BN)
     $invariant
     for q in range(Q) {
         total = zeros([BN], f32)
-        for r in range(R) {
-            row = p * stride_h - padding_h + r * dilation_h
-            for s in static_range(S) {
+        for first in range(0, R, ROWS) {
+            for i in static_range(ROWS * S) {
+                r, s = first + i // S, i % S
+                row = p * stride_h - padding_h + r * dilation_h
                 pixel = x[b, f, row, q * stride_w - padding_w + s * dilation_w] else 0
                 total += f32(pixel) * f32(weight[r, s, f])
             }

@@ -56,7 +56,7 @@ CASES = {
     ),
     "transposed": (lambda x, w: (x @ w).T.relu(), lambda: (randn(33, 40), randn(40, 50))),
     "images": (residual_block, lambda: block(50, 3)),
-    "depthwise": (residual_block, lambda: block(1, 3)),
+    "depthwise": (residual_block, lambda: block(1, 5)),
     "pixelwise": (residual_block, lambda: block(50, 1)),
 }
 

@@ -18,7 +18,11 @@ import torch
 from torch._inductor import config
 from torch._inductor.codegen import common
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
-from torch._inductor.custom_graph_pass import CustomGraphPass, CustomSchedulerPass
+from torch._inductor.custom_graph_pass import (
+    CustomGraphPass,
+    CustomSchedulerPass,
+    get_custom_graph_passes,
+)
 from torch._inductor.exc import InductorError
 from torch._inductor.virtualized import V
 
@@ -65,6 +69,8 @@ def compile_graph(
     _register()
     mark = _Mark(choice, config._post_fusion_custom_pass)
     patches = {**_PREFERRED, **settings, **_REQUIRED, "_post_fusion_custom_pass": mark}
+    theirs = patches.get("joint_custom_post_pass", config.joint_custom_post_pass)
+    patches["joint_custom_post_pass"] = [*get_custom_graph_passes(theirs), _EarlyPass()]
     spare = _copied(graph)
     try:
         with without_collections():
@@ -101,16 +107,13 @@ def _copied(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
 def _compile_part(graph: torch.fx.GraphModule, inputs: Sequence[Any], **keywords: Any) -> Any:
     """A forward or a backward graph. Each attempt that fails leaves more ops to PyTorch."""
     left: frozenset[str] = frozenset()
-    passes = config.post_grad_custom_post_pass or []
-    passes = passes if isinstance(passes, list | tuple) else [passes]
+    passes = get_custom_graph_passes(config.post_grad_custom_post_pass)
     may_keep = keywords.get("is_inference") and not config.force_layout_optimization
     keeps_layouts = may_keep and layouts.channels_last_costs_more(graph.graph)
     settings = {"layout_optimization": False, "conv_1x1_as_mm": False} if keeps_layouts else {}
     while True:
         spare = _copied(graph)
-        patch = config.patch(
-            {**settings, "post_grad_custom_post_pass": [*passes, _GraphPass(left)]}
-        )
+        patch = config.patch({**settings, "post_grad_custom_post_pass": [*passes, _LatePass(left)]})
         try:
             with patch, without_collections(), V.set_choices_handler(loops.Choices()):
                 return compile_fx_inner(graph, inputs, **keywords)
@@ -120,15 +123,26 @@ def _compile_part(graph: torch.fx.GraphModule, inputs: Sequence[Any], **keywords
             graph, left = spare, fallbacks.after(error.inner_exception, left)
 
 
+class _EarlyPass(CustomGraphPass):
+    """Comes before freezing, which hands convolutions to oneDNN."""
+
+    def uuid(self) -> str:
+        return "tilery"
+
+    def __call__(self, graph: torch.fx.Graph) -> None:
+        rewrites.fold_padding(graph)
+
+
 @dataclass(frozen=True)
-class _GraphPass(CustomGraphPass):
+class _LatePass(CustomGraphPass):
     left: frozenset[str]
 
     def uuid(self) -> str:
         return digest(*sorted(self.left))
 
     def __call__(self, graph: torch.fx.Graph) -> None:
-        rewrites.rewrite(graph)
+        rewrites.multiply_patches(graph)
+        rewrites.split_group_moments(graph)
         for node in list(graph.nodes):
             checks.refuse_negative_indices(node)
             is_op = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view
