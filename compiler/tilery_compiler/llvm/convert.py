@@ -43,11 +43,13 @@ def round_to_bfloat(x: Reg, *, has_long_nans: bool) -> Reg:
 def _saturate(x: Reg, target: DType) -> Reg:
     """`llvm.fptosi.sat` means the same, but x86 does it one lane at a time."""
     e, (low, high) = x.emitter, target.limits
-    # Machines convert to i32 and then narrow, so the limits are cheapest to apply there.
-    element = f"i{max(target.bits, 32)}"
-    instruction = "fptoui" if low == 0 and target.bits >= 32 else "fptosi"
-    result = e.select(x > float(low), x, float(low)).to(instruction, element)
-    result = e.select(x >= float(high + 1), high, result)
+    raised = e.select(x > float(low), x, float(low))
+    if target.bits < 32:
+        # A float holds this limit exactly. Machines convert to i32, and then narrow.
+        result = e.select(raised < float(high), raised, float(high)).to("fptosi", "i32")
+    else:
+        result = raised.to("fptosi" if low else "fptoui", register_type(target))
+        result = e.select(x >= float(high + 1), high, result)
     if low:
         result = e.select(x.eq(x), result, 0)
     return result.to("trunc", register_type(target))

@@ -68,7 +68,7 @@ def _divide(instruction: str, signed: bool, x: Reg, y: Reg) -> tuple[Reg, Reg]:
     e = x.emitter
     # Lanes outside a tile hold anything, and dividing by poison is undefined.
     if y.number is None:
-        y = e.pure(f"freeze {y}", y.element, y.lanes, y)
+        y = y.frozen()
     traps = y.eq(0) | y.eq(-1) if signed else y.eq(0)
     if x.lanes and x.bits <= 32 and y.number is None:
         quotient = _divide_as_floats(signed, x, e.select(traps, 1, y))

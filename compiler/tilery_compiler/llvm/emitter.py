@@ -146,6 +146,10 @@ class Reg:
         text = f"{instruction} {self} to {type_text(element, self.lanes)}"
         return self.emitter.pure(text, element, self.lanes, self)
 
+    def frozen(self) -> Reg:
+        """Lanes outside a tile hold anything, and branching on poison is undefined."""
+        return self.emitter.pure(f"freeze {self}", self.element, self.lanes, self)
+
     def reinterpreted(self, element: str, lanes: int = 0) -> Reg:
         """The same bits, cut into another number of lanes."""
         text = f"bitcast {self} to {type_text(element, lanes)}"

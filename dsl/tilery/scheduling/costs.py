@@ -51,6 +51,8 @@ _LONG_ROW, _STREAMS = 256, 8
 _START, _MOST_STARTED, _SHORT_ROW = 14, 12, 64
 #: For each row of a tile: finding where an access starts and stops, and folding a vector.
 _ROW, _HELD_ROW, _FOLD = 10, 2, 14
+#: For each step of a recurrence on one scalar, which waits for the step before.
+_WAIT = 16
 _CHEAP = INFIX - {"/", "//", "%", "**"} | {"neg", "~", "cast", "bitcast", "where", "normalized"}
 _OP_NAMES = {"/": "div", "minimum": "min", "maximum": "max"}
 _DIVIDING = ("//", "%")
@@ -173,6 +175,8 @@ class Costs:
             is_partial = across % 8 and not self.domain.facts.is_gpu
             each = 1 if tiling.products and self.domain.facts.is_gpu else _TURNED
             each *= 3 if is_partial else 1
+        elif step and onward == 1 and not self.domain.facts.is_gpu:
+            each *= 1 + 0.1 * (tiling.sizes[last] > _STREAMS)  # Each lane is a stream.
         if can_pack and may_pack and not is_packed and repeats >= 4:
             each = min(each, 1 + (each + 4) / repeats)
         is_held = self.is_held(nest, tiling)
@@ -213,6 +217,8 @@ class Costs:
         """Without its accesses."""
         node, nest = site
         if isinstance(node, Variable):
+            if not self._vector_axis(node.axes, tiling) and not self.domain.facts.is_gpu:
+                return self.vectors(node.axes, nest, tiling)[0] * _WAIT
             return self.vectors(node.axes, nest, tiling)[0] * 4 * (not self.is_held(nest, tiling))
         if not isinstance(node, Reduce | Scan):
             lanes = (

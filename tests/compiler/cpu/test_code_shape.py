@@ -387,3 +387,25 @@ def test_what_all_programs_share_is_computed_once():
     text = stage("llvm", "store(y + program_id(0), sqrt(f32(n)) * sqrt(f32(program_id(0))))")
     before, _, within = text.partition("phi i64")
     assert before.count("llvm.sqrt") == within.count("llvm.sqrt") == 1
+
+
+def test_a_cheap_use_of_a_tile_from_before_the_loop_is_not_kept():
+    body = """
+    c = i64(arange(512))
+    p = load(x + c * pitch)
+    total = zeros([512], f32)
+    for j in range(n) {
+        d = p - load(x + j)
+        total += d * sqrt(d)
+    }
+    store(y + c, total)"""
+    assert "p" in kept(body)
+    assert "d" not in kept(body)
+
+
+def test_a_prefetch_outlives_the_passes():
+    body = """
+    c = i64(program_id(0)) * 128 + arange(128)
+    prefetch(x + i64(load(ids + 1)) * pitch + c)
+    store(y + c, load(x + i64(load(ids)) * pitch + c))"""
+    assert len(all_of(stage("cpu", body).body, ops.PREFETCH)) == 1

@@ -659,3 +659,23 @@ def test_an_index_that_is_cast_to_i32_wraps(scheduled, index):
 def test_stores_of_a_loop_that_divide_an_index_take_turns(scheduled):
     body = "axis i < N; for t in range(3) {; y[t, i] = x[i // 2]; y[t, i, mask=x[i] > 0] = 1; }"
     assert len(scheduled("x: T[N], out y: T[3, N]", body, small(100)).launches) == 1
+
+
+@pytest.mark.parametrize("rows", [1, 62, 64])
+def test_the_heads_of_rows_in_registers_need_no_mask(scheduled, rows):
+    schedule = scheduled(
+        "a: T[M, D], b: T[N, D], out y: T[M, N]",
+        "axis i < M, j < N, d < D; y[i, j] = sum(abs(a[i, d] - b[j, d]), d)",
+        small(512 + rows, 40),
+        small(500, 40),
+    )
+    assert "minimum(i, M" in text(schedule)
+
+
+def test_a_total_of_running_sums_is_scanned_once(scheduled):
+    signature = "x: T[M, N], out y: T[N]"
+    body = "axis i < M, j < N; y[j] = sum(cumsum(x[i, j], j), i)"
+    source = text(scheduled(signature, body, small(30, 100)))
+    assert "\n    sum_part = cumsum(" in source
+    # Here the rows that count depend on the place in the scan.
+    scheduled(signature, body.replace("i < M, j < N", "j < N, i < j"), small(30, 100))

@@ -52,16 +52,20 @@ def _power(x: Reg, unit: float, rest: _Rest) -> Reg:
     if e.features.ldexp or x.lanes <= _TESTED_LANES:
         return _any_power(x, unit, rest)
     limit = e.const((BIAS[x.bits] - 2) * unit, x.element)
-    sizes = to_bits(magnitude(x))
-    while sizes.lanes > _TESTED_LANES:
-        half = sizes.lanes // 2
-        sizes = e.max(*(e.shuffle(sizes, range(start, start + half)) for start in (0, half)))
     return e.choose(
-        e.any(sizes > to_bits(limit)),
+        _any_above(to_bits(magnitude(x)), to_bits(limit)),
         lambda: _any_power(x, unit, rest),
         lambda: _normal_power(x, unit, rest),
         rarely=True,
     )
+
+
+def _any_above(bits: Reg, limit: Reg) -> Reg:
+    """As unsigned numbers."""
+    e, bits = bits.emitter, bits.frozen()
+    while bits.lanes > _TESTED_LANES:
+        bits = e.binary("llvm.umax", *e.split(bits, bits.lanes // 2))
+    return e.any(limit.below(bits))
 
 
 def _normal_power(x: Reg, unit: float, rest: _Rest) -> Reg:
@@ -98,34 +102,44 @@ def _in_units(x: Reg, unit: float, offset: Operand) -> Reg:
 
 
 def log(x: Reg) -> Reg:
-    e, (exponent, f, tail) = x.emitter, _logarithm_parts(x)
-    high, low = constants.LN2[x.bits]
-    result = e.multiply_add(exponent, high, f + e.multiply_add(exponent, low, tail))
-    return _with_logarithm_limits(x, result)
+    e, (high, low) = x.emitter, constants.LN2[x.bits]
+
+    def total(exponent: Reg, f: Reg, tail: Reg) -> Reg:
+        return e.multiply_add(exponent, high, f + e.multiply_add(exponent, low, tail))
+
+    return _logarithm(x, total)
 
 
 def log2(x: Reg) -> Reg:
-    e, (exponent, f, tail) = x.emitter, _logarithm_parts(x)
-    high, low = constants.LOG2_E[x.bits]
-    result = exponent + e.multiply_add(f, high, e.multiply_add(f, low, tail * high))
-    return _with_logarithm_limits(x, result)
+    e, (high, low) = x.emitter, constants.LOG2_E[x.bits]
+
+    def total(exponent: Reg, f: Reg, tail: Reg) -> Reg:
+        return exponent + e.multiply_add(f, high, e.multiply_add(f, low, tail * high))
+
+    return _logarithm(x, total)
 
 
-def _logarithm_parts(x: Reg) -> tuple[Reg, Reg, Reg]:
-    """`exponent`, `f` and `tail`, where x = 2^exponent (1 + f) and log(1 + f) = f + tail."""
-    e, fraction = x.emitter, FRACTION_BITS[x.bits]
-    subnormal = x < 2.0 ** (1 - BIAS[x.bits])
-    bits = to_bits(e.select(subnormal, x * 2.0**fraction, x))
-    shift = (bits - to_bits(e.const(math.sqrt(0.5), x.element))) >> fraction
-    f = from_bits(bits - (shift << fraction)) - 1.0
-    exponent = e.select(subnormal, shift - fraction, shift).to("trunc", "i32")
-    return exponent.to("sitofp", x.element), f, f * f * polynomial(f, constants.LOG[x.bits])
+def _logarithm(x: Reg, total: Callable[[Reg, Reg, Reg], Reg]) -> Reg:
+    """`total(exponent, f, tail)`, where x = 2^exponent (1 + f) and log(1 + f) = f + tail."""
+    e, fraction, least = x.emitter, FRACTION_BITS[x.bits], 2.0 ** (1 - BIAS[x.bits])
 
+    def of_normal(x: Reg, scale: Operand = 0) -> Reg:
+        shift = (to_bits(x) - to_bits(e.const(math.sqrt(0.5), x.element))) >> fraction
+        f = from_bits(to_bits(x) - (shift << fraction)) - 1.0
+        exponent = (shift - scale).to("trunc", "i32").to("sitofp", x.element)
+        return total(exponent, f, f * f * polynomial(f, constants.LOG[x.bits]))
 
-def _with_logarithm_limits(x: Reg, result: Reg) -> Reg:
-    e = x.emitter
-    result = e.select(x.eq(0.0), -math.inf, e.select(x < math.inf, result, x))
-    return e.select(x < 0.0, math.nan, result)
+    def of_any() -> Reg:
+        scale = e.select(x < least, e.const(fraction, f"i{x.bits}"), 0)
+        result = of_normal(e.select(x < least, x * 2.0**fraction, x), scale)
+        result = e.select(x.eq(0.0), -math.inf, e.select(x < math.inf, result, x))
+        return e.select(x < 0.0, math.nan, result)
+
+    if e.features.ldexp or x.lanes <= _TESTED_LANES:
+        return of_any()
+    first, last = (to_bits(e.const(each, x.element)) for each in (least, math.inf))
+    is_unusual = _any_above(to_bits(x) - first, last - first - 1)
+    return e.choose(is_unusual, of_any, lambda: of_normal(x), rarely=True)
 
 
 def _normal_exp2(x: Reg) -> Reg:

@@ -33,9 +33,7 @@ def _sine(quarters: Reg, rest: Reg) -> Reg:
 
 def _reduce(angle: Reg) -> list[Reg]:
     """An integer whose low two bits count the quarter turns of `angle` >= 0, and the rest."""
-    e = angle.emitter
-    # Lanes outside a tile hold anything, and branching on poison is undefined.
-    angle = e.pure(f"freeze {angle}", angle.element, angle.lanes, angle)
+    e, angle = angle.emitter, angle.frozen()
     usual = _reduce_moderate(angle)
     results = [StackVariable(e, value) for value in usual]
     huge = (angle > _HUGE) & (angle < math.inf)

@@ -29,11 +29,13 @@ class Tuning:
     least_sums: int = 8
     #: Whether the instruction for two products of bf16 is quicker than two multiply-adds.
     pairs_bfloats: bool = False
+    #: Whether it divides a vector as quickly as it corrects a product with the reciprocal.
+    divides_quickly: bool = False
     gather_cost: int = 24
     #: Up to the first cost for a vector, a loop only waits for memory. Above the second, one
     #: vector at a time keeps the processor busy.
     memory_bound_cost: int = 16
-    saturating_cost: int = 160
+    saturating_cost: int = 400
     #: The vectors in a step of a loop, and the most lanes in one that waits for latency.
     unroll: int = 4
     longest_step: int = 64
@@ -43,7 +45,7 @@ class Tuning:
 _TUNINGS = {
     # Intel's servers already skip the read before a store, so only AMD's gain from streaming.
     "znver4": Tuning(streamed_share=7 / 16, pairs_bfloats=True, most_prefetched=8),
-    "znver": Tuning(streamed_share=7 / 16, pairs_bfloats=True),
+    "znver": Tuning(streamed_share=7 / 16, pairs_bfloats=True, divides_quickly=True),
     # Any Arm chip, since the widest have four vector units of four cycles. It has not been timed.
     "aarch64": Tuning(least_sums=16),
     "": Tuning(),

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from tilery.declared.graph import ZERO, Apply, Const, Node, Read, all_of, apply
+from tilery.declared.graph import ZERO, Apply, Const, Node, Read, all_of, apply, substituted
 from tilery.frontend.expressions import literal
+from tilery.scheduling.costs import HELD_ROWS
 from tilery.scheduling.emitting.values import Dims, Values
+from tilery.scheduling.nodes import plus
 
 
 def place(
@@ -82,6 +84,24 @@ def _inside(code: Values, read: Read) -> dict[int, list[Node]]:
     return found
 
 
+def _clamped(code: Values, read: Read, inside: Mapping[int, Sequence[Node]]) -> Sequence[Node]:
+    """Indices that need no mask, for the few lanes that head the rows of a tile in registers.
+
+    Those are loaded one by one, so each mask would be a branch.
+    """
+    tiling, dims = code.tiling, code.dims(read)
+    if len(dims) != 1 or len(inside) < len(read.indices):
+        return ()
+    axis, stop = dims[0], code.domain.ranges[dims[0]].stop
+    is_head = tiling.sizes[axis] <= HELD_ROWS and axis is not [*tiling.sizes][-1]
+    # A tile in the grid has a live lane.
+    if not (is_head and axis in tiling.grid):
+        return ()
+    if {x for each in inside.values() for x in each} != {apply("<", axis, stop)}:
+        return ()
+    return substituted(read.indices, {axis: apply("minimum", axis, plus(stop, -1))})
+
+
 def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> str:
     prefetch(code, node)
     dims, array = code.dims(node), code.parameters.array(node.array)
@@ -91,6 +111,8 @@ def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> s
     )
     tests = (x for x in code.conditions(ragged) if {*code.dims(x)} <= {*dims})
     inside = _inside(code, node)
+    if not mask and (clamped := _clamped(code, node, inside)):
+        return f"{place(code, array, clamped, [], dims, [*inside])} else {literal(other.value)}"
     mask = [*dict.fromkeys([*(x for each in inside.values() for x in each), *mask, *tests])]
     text = f"{place(code, array, node.indices, mask, dims, [*inside])} else {literal(other.value)}"
     return f"reshape({text}, {code.shape(dims)})" if _is_raised(code, node.indices, dims) else text

@@ -15,9 +15,11 @@ from tilery.declared.graph import (
     Node,
     Range,
     Reduce,
+    Scan,
     Store,
     all_of,
     apply,
+    axes_of,
     cast,
     conjuncts,
     identity,
@@ -33,7 +35,7 @@ from tilery.scheduling.rewriting.folding import folded
 from tilery.scheduling.slicing import sliced_final, with_sliced_loops
 
 #: The longest axis that is unrolled, and the most nodes that a reduction may grow to.
-LONGEST_UNROLLED, _MOST_UNROLLED = 16, 260
+LONGEST_UNROLLED, _MOST_UNROLLED = 16, 180
 
 
 class GraphSimplifier:
@@ -60,6 +62,8 @@ class GraphSimplifier:
             return apply(
                 "*", self._reshaped(frozen, unrolls, replace_part(node, operands=(weights,))), scale
             )
+        if frozen.isdisjoint(node.binds) and (scan := _scan_of_totals(node)):
+            return replace_part(scan, operands=(self._reshaped(frozen, unrolls, scan.operands[0]),))  # type: ignore[no-any-return]
         if not frozen.isdisjoint((merged := _merged(node)).binds):
             return node
         node = self._shifted(_tightened(merged))
@@ -154,6 +158,18 @@ def _normalization(node: Reduce) -> tuple[Node, Node] | None:
 
     found = split(node.operands[0])
     return found and (found[0], cast(found[1], node.dtype))
+
+
+def _scan_of_totals(node: Reduce) -> Scan | None:
+    """A total of many running sums, as one running sum of totals."""
+    scan = node.operands[0]
+    if not (isinstance(scan, Scan) and scan.kind == node.kind == "sum"):
+        return None
+    inner = axes_of([scan.index, scan.guard, *scan.range])
+    outer = axes_of([node.guard, *itertools.chain(*node.ranges)])
+    if scan.range.axis in outer or not inner.isdisjoint(node.binds):
+        return None
+    return replace_part(scan, operands=(replace_part(node, operands=scan.operands),))  # type: ignore[no-any-return]
 
 
 def _merged(node: Reduce) -> Reduce:

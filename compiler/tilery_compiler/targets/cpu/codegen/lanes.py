@@ -233,8 +233,9 @@ class Lanes:
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), reach // size)
         ahead = place.index[place.axis] + distance
-        if shape[place.axis] in self.ctx.extents and self.ctx.storage.is_written_in_a_loop(
-            pointers
+        storage = self.ctx.storage
+        if shape[place.axis] in self.ctx.extents and (
+            storage.is_written_in_a_loop(pointers) or storage.is_looked_up(hint["starts"])
         ):
             # The next trip starts elsewhere, and another thread may be writing what follows.
             ahead = e.min(ahead, self.ctx.extent(shape[place.axis]) - self.width)
@@ -321,7 +322,7 @@ class Lanes:
             x, y = args
             # Only wide steps repay the reciprocal. The results are the same either way.
             native = self.ctx.machine.lanes
-            if x.lanes > native and not y.lanes:
+            if x.lanes > native and not (y.lanes or self.ctx.tuning.divides_quickly):
                 return self.e.join(divide_all(self.e.split(x, native), y))
         return elementwise(self.e, op, args)
 

@@ -43,6 +43,10 @@ _LONG_ROW = 512
 _LONGEST_STEP = 480
 #: An op of such a cost is one long chain on few registers. Costlier ones keep more values alive.
 _CHAIN_COSTS = range(16, 20)
+#: The work of more such chains than this fills their waits.
+_MOST_CHAINS = 4
+#: Up to this cost, a scatter's lanes are quicker computed one by one than taken out of vectors.
+_CHEAP_SCATTER = 8
 
 
 class Sink:
@@ -72,6 +76,8 @@ class Sink:
     may_repeat: bool = False
     #: Whether steps of one lane may stand in for those of a row's vectors.
     takes_scalars: bool = False
+    #: Whether it takes every lane by itself, to a place of its own.
+    scatters: bool = False
     #: How many vectors it hands on from step to step, for each one in a step.
     carries: int = 0
 
@@ -169,14 +175,15 @@ def _jammed_rows(sinks: Sequence[Sink], tuning: Tuning) -> int:
 
 def _unroll_factor(sinks: Sequence[Sink], size: int, width: int, tuning: Tuning) -> int:
     """More vectors in a step hide each other's latency, but take registers and lengthen edges."""
-    if sum(sink.reads.cost for sink in sinks) > tuning.saturating_cost:
+    if (cost := sum(sink.reads.cost for sink in sinks)) > tuning.saturating_cost:
         return 1
     if any(sink.reads.divides for sink in sinks):
         return 2  # A step in which an index jumps is gathered whole.
     if any(sink.reads.has_doubles for sink in sinks):
         return tuning.unroll // 2
     # A loop that fills scratch waits for those stores, and not for its arithmetic.
-    waits_for_latency = max(sink.reads.costliest for sink in sinks) in _CHAIN_COSTS
+    costliest = max(sink.reads.costliest for sink in sinks)
+    waits_for_latency = costliest in _CHAIN_COSTS and cost <= _MOST_CHAINS * costliest
     if waits_for_latency and size > _LONG_ROW and not any(sink.fills for sink in sinks):
         return tuning.unroll * (2 if 2 * tuning.unroll * width <= tuning.longest_step else 1)
     return tuning.unroll
@@ -243,7 +250,9 @@ class _Rows:
         with e.loop(int(full_start.number == 0), 2, hoist=True) as turn:
             before = turn.eq(0)
             start = e.select(before, 0, full_stop)
-            if self.size >= self.stride:
+            if self.size >= self.stride and _only_scatters(self.ctx, self.tasks):
+                self._part_by_lanes(full_start, start, holding)
+            elif self.size >= self.stride:
                 self._part(
                     self.tasks, full_start, start, self.stride, holding, overlaps=self.overlaps
                 )
@@ -347,6 +356,21 @@ class _Rows:
             for sink, place in steps:
                 with self.ctx.at(sink.origin):
                     sink.step(lanes, place)
+
+    def _part_by_lanes(self, start: Reg, stop: Reg, assumed: Mapping[RowHint, bool]) -> None:
+        count = min(self.stride, self.ctx.tuning.unroll)
+        with self.e.loop(start, stop, count, hoist=True) as position:
+            for lane in range(count):
+                lanes = Lanes(self.ctx, 1, assumed=assumed)
+                lanes.prefetches = False
+                for sink, place in self.tasks:
+                    with self.ctx.at(sink.origin):
+                        sink.step(lanes, place.moved(self.axis, position + lane))
+
+
+def _only_scatters(ctx: CpuContext, tasks: Sequence[_Task]) -> bool:
+    is_cheap = sum(sink.reads.cost for sink, _ in tasks) <= _CHEAP_SCATTER
+    return is_cheap and all(sink.scatters for sink, _ in tasks)
 
 
 class _OneStep(_Rows):

@@ -16,7 +16,7 @@ from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import Sink, loops_over, run_row
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, ScratchBuffer, vector_axis
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, STREAMED
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, HINTS, INTERVAL, STREAMED, usual
 
 
 class KeepSink(Sink):
@@ -227,6 +227,7 @@ class AtomicSink(Sink):
         self.reads = ctx.storage.reads(op.args)
         self._is_used = ctx.storage.is_used(op.result)
         self.limit = None if self._is_used else made_by(op["mask"], INTERVAL)
+        self.scatters = not (self._is_used or made_by(usual(op.args[0]), *HINTS))
 
     def step(self, lanes: Lanes, place: Position) -> None:
         ctx, op, result = lanes.ctx, self._op, self._op.result

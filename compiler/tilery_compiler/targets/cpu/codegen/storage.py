@@ -17,6 +17,7 @@ from itertools import compress
 
 from tilery_compiler.analysis.memory import MemoryAnalysis
 from tilery_compiler.analysis.simplify import made_by
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
@@ -43,6 +44,8 @@ _RECIPROCAL_COST = 7
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
 _MOST_STACKED = 64
+#: So many lanes are loaded one by one, where they are used.
+_FEW_LANES = 4
 #: Their users read their operands, whose buffers live that long only if these stay lazy.
 _ALWAYS_LAZY = (*cpu.HINTS, cpu.INTERIOR, cpu.UPCOMING)
 #: Like elementwise ops, these take the same lanes of their operands as they give.
@@ -142,6 +145,11 @@ class Storage:
         is_looped = any(loop.kind is ops.FOR for loop in self._loops[pointers])
         return is_looped and any(self.memory.disturbs(op, pointers) for op in self._writers)
 
+    def is_looked_up(self, value: Value) -> bool:
+        """Whether it is made from something that was loaded."""
+        sources = reachable([value], lambda each: each.op.args if each.op else ())
+        return any(made_by(each, ops.LOAD) for each in sources)
+
     def is_computed(self, tile: Value) -> bool:
         """Whether its lanes come from scalars and their own places alone."""
         found = self.reads([tile])
@@ -188,6 +196,8 @@ class Storage:
         if op.kind is ops.LOAD:
             hint = made_by(cpu.usual(op.args[0]), cpu.CONTIGUOUS, cpu.STRIDED)
             if hint is None or hint.attrs.get("is_guess"):
+                if op.result.type.count <= _FEW_LANES and constant(op["mask"]) is True:
+                    return op.kind.cost
                 # However short, it has branches, which keep it from leaving a loop.
                 return min(self._machine.tuning.gather_cost, op.result.type.count + _CHEAP)
             return op.kind.cost * abs(hint.attrs.get("step", 0)) * 2 or op.kind.cost
@@ -238,8 +248,9 @@ class Storage:
                 chains[op.result] = 1 + max((chains[arg] for arg in lazy), default=0)
                 if chains[op.result] > _LONGEST_CHAIN and op.kind not in _ALWAYS_LAZY:
                     self._kept.add(op.result)
-                # An operand that is costly and shared will be kept itself.
-                counted = [a for a in lazy if self._uses[a] == 1 or costs[a] <= _CHEAP]
+                # An operand that is costly, and shared or outside the loop, will be kept itself.
+                own = (a for a in lazy if self._uses[a] == 1 and self._loops[a] == self._loops[op])
+                counted = {*own, *(a for a in lazy if costs[a] <= _CHEAP)}
                 below = 0 if op.kind in _ALWAYS_LAZY else sum(costs[arg] for arg in counted)
                 costs[op.result] = self._own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs

@@ -310,7 +310,7 @@ def for_each_lane(
 def _spilled(vector: Reg) -> Callable[[Reg | int], Reg]:
     """Gives its lanes by way of the stack, since loading one costs less than extracting it."""
     e, size = vector.emitter, vector.bits // 8
-    if not vector.lanes or vector.number is not None:
+    if vector.lanes <= 1 or vector.number is not None:
         return partial(e.lane, vector)
     e.line(f"store volatile {vector}, {(room := e.allocate(vector.type))}")
     return lambda lane: e.effect(

@@ -11,6 +11,7 @@ from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.targets.cpu.layout import row_shape, vector_axis
+from tilery_compiler.targets.cpu.machine import MOST_LANES
 from tilery_compiler.targets.cpu.ops import (
     CONTIGUOUS,
     INTERIOR,
@@ -136,7 +137,15 @@ class AccessDescriber:
     def _order_in_memory(self, pointers: Value) -> list[int]:
         """Swaps the vector axis with one that is contiguous, if that helps."""
         order, axes = list(range(len(pointers.shape))), long_axes(pointers.shape)
-        if (axis := _last_contiguous(self._analysis, pointers, axes)) is not None:
+        if (axis := _last_contiguous(self._analysis, pointers, axes)) is None:
+            return order
+        # Shuffling long rows is quicker than turning short ones, such as a strided filter's taps.
+        stride = self._analysis.affine(pointers, axes[-1]).stride_along(axes[-1])
+        is_near = (
+            stride is not None
+            and 1 < (constant(stride) or 0) <= WIDEST_STEPS[pointers.pointee.size]
+        )
+        if not (is_near and pointers.shape[axis] < MOST_LANES <= pointers.shape[axes[-1]]):
             order[axis], order[axes[-1]] = axes[-1], axis
         return order
 

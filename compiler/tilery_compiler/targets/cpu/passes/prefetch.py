@@ -16,7 +16,7 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
 from tilery_compiler.ir.types import BOOL, I64
-from tilery_compiler.targets.cpu.layout import vector_axis
+from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_axis
 from tilery_compiler.targets.cpu.ops import (
     CONTIGUOUS,
     INTERVAL,
@@ -71,6 +71,7 @@ def _assign(block: Block, most_bytes: int) -> dict[Operation, list[Operation]]:
         for op in block.ops
         if op.kind in (ops.LOAD, ops.STORE) and made_by(op["pointers"], CONTIGUOUS)
         if op["pointers"].type.count * op["pointers"].pointee.size <= most_bytes
+        if 2 * _row_bytes(op["pointers"]) >= CACHE_LINE
     ]
     assigned: dict[Operation, list[Operation]] = {}
     products = [op for op in block.ops if op.kind is PRODUCT]
@@ -84,6 +85,10 @@ def _assign(block: Block, most_bytes: int) -> dict[Operation, list[Operation]]:
             continue
         assigned[worker] = [*assigned.get(worker, []), access][:_MOST_STREAMS]
     return assigned
+
+
+def _row_bytes(pointers: Value) -> int:
+    return pointers.shape[vector_axis(pointers.shape) or 0] * pointers.pointee.size
 
 
 def _combining_cost(op: Operation) -> int:

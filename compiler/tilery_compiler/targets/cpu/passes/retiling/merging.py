@@ -21,6 +21,7 @@ from contextlib import suppress
 from tilery_compiler.analysis.linear import Index, Linear, LinearAnalysis, Part
 from tilery_compiler.analysis.ranges import IntegerFacts, RangeAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
+from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Block, Function, Operation, Value
@@ -57,6 +58,8 @@ def merge_programs(function: Function, lanes: int, *, despite_jumps: bool = Fals
     with suppress(Unsuitable):
         contiguous_axis = Contiguity(Simplifier(function))
         axes = LaneAxes(function, contiguous_axis)
+        # How far ahead a `prefetch` reaches was chosen for the tiles as they are.
+        require(not any(op.kind is ops.PREFETCH for op in axes.ops))
         most = _most_programs(axes)
         _require_streams(axes, lanes)
         for grid_axis in dict.fromkeys(
@@ -98,9 +101,7 @@ def _require_streams(axes: LaneAxes, lanes: int) -> None:
 
 
 def _streams(load: Operation, loop: Operation, grid: set[int]) -> bool:
-    sources = [load["pointers"]]
-    for value in sources:
-        sources += (x for x in dict.fromkeys(value.op.args if value.op else ()) if x not in sources)
+    sources = reachable([load["pointers"]], lambda value: value.op.args if value.op else ())
     made = [value.op for value in sources if value.op]
     is_own = grid <= {op.attrs["axis"] for op in made if op.kind is ops.PROGRAM_ID}
     is_looked_up = not {*loop.walk()}.isdisjoint(op for op in made if op.kind is ops.LOAD)
