@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tilery.declared.affine import slack
 from tilery.declared.graph import Axis, Node, Read, Reduce, substituted, walk
-from tilery.scheduling.costs import LEAST_WORK, Costs
+from tilery.scheduling.costs import LEAST_WORK, WIDEST_STEP, Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.memory import Memory
 from tilery.scheduling.nodes import plus
@@ -52,10 +52,21 @@ class LayoutChooser:
     def _simplified(self, write: Write, *, unrolls: bool = False) -> Write:
         return write._replace(store=self._simplify(write.store, unrolls=unrolls))
 
+    def _is_gathered_from_cache(self, value: Node) -> bool:
+        """Whether it only reads a small array, in steps that are too wide for shuffles."""
+        if not isinstance(value, Read) or self._domain.facts.is_gpu:
+            return False
+        steps = self._costs.steps(value.array, value.indices).items()
+        least = min((n or 0 for axis, n in steps if self._domain.extent(axis) > SHORT), default=0)
+        size = self._costs.elements(value.array) * value.dtype.size
+        return least > WIDEST_STEP and size <= self._domain.facts.device.l2_bytes
+
     def _repays_unrolling(self, axis: Axis, write: Write, nodes: Sequence[Node]) -> bool:
         """Whether its places lie side by side in some array, share much work, or settle a test."""
         volume, accesses = self._domain.volume, [Read(write.array, write.store.indices), *nodes]
         steps = (self._costs.steps(x.array, x.indices) for x in accesses if isinstance(x, Read))
+        if self._is_gathered_from_cache(write.store.value):
+            return False  # The copies would share nothing, and take long to compile.
         if any(0 < (each.get(axis) or 0) <= SHORT for each in steps):
             return True
         if any(slack(x) and axis in x.axes and not x.is_loaded for x in nodes):
