@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from tilery.declared.affine import affine
 from tilery.declared.derivative.algebra import both, factors, masked, product, vanishes
-from tilery.declared.derivative.bounds import SHORT, tightened
+from tilery.declared.derivative.bounds import SHORT
 from tilery.declared.derivative.rebinding import Rebinder, Values
 from tilery.declared.derivative.refusals import no_rule
 from tilery.declared.derivative.space import Space
@@ -29,6 +29,7 @@ from tilery.declared.graph import (
     identity,
     replace_part,
 )
+from tilery.declared.ranges import tightened
 
 
 class Lowerer(Rebinder):

@@ -11,7 +11,6 @@ from typing import TypeAlias
 from tilery.declared.affine import affine
 from tilery.declared.building.integers import length
 from tilery.declared.derivative.algebra import both
-from tilery.declared.derivative.bounds import tightened
 from tilery.declared.derivative.refusals import no_rule
 from tilery.declared.derivative.space import Space
 from tilery.declared.graph import (
@@ -29,6 +28,7 @@ from tilery.declared.graph import (
     is_within,
     substituted,
 )
+from tilery.declared.ranges import tightened
 
 #: An axis that it lacks stands for itself.
 Values: TypeAlias = Mapping[Axis, Node]

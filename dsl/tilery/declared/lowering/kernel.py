@@ -132,7 +132,7 @@ class _Parameters:
     """The kernel's variables at its start, and what each of their values is in the graph."""
 
     def __init__(self, kernel: TileKernel, specialization: Specialization) -> None:
-        self._kernel, signature = kernel, kernel.signature
+        signature = kernel.signature
         self.meanings: dict[Value, Node | Array] = {}
         self.variables: dict[str, Any] = {}
         #: The values that are never negative.

@@ -6,7 +6,7 @@ import itertools
 import math
 from functools import partial, reduce
 
-from tilery.declared.affine import affine, slack
+from tilery.declared.affine import affine
 from tilery.declared.graph import (
     ZERO,
     Apply,
@@ -28,6 +28,7 @@ from tilery.declared.graph import (
     substituted,
     walk,
 )
+from tilery.declared.ranges import choices, tightened
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.nodes import COMBINING, extreme_so_far, frozen_axes, masked, minus, plus
 from tilery.scheduling.patterns import product_axes
@@ -75,7 +76,7 @@ class GraphSimplifier:
         if node.kind in ("argmax", "argmin") or has_product:
             return node
         for place, (axis, start, stop) in enumerate(node.ranges):
-            lows, highs = _choices(start, "maximum"), _choices(stop, "minimum")
+            lows, highs = choices(start, "maximum"), choices(stop, "minimum")
             for low, high in itertools.product(lows, highs):
                 if low.axes and not low.is_loaded and not minus(high, low).axes:
                     own = self._domain.derived(axis, axis.name, ZERO, minus(high, low))
@@ -132,14 +133,6 @@ class GraphSimplifier:
         return self._domain.facts.about(minus(each.stop, each.start)) or 32
 
 
-def _choices(bound: Node, function: str) -> list[Node]:
-    form = affine(bound)
-    for term, factor in form.terms.items():
-        if isinstance(term, Apply) and term.function == function and factor == 1:
-            return [plus(form.without(term).node, x) for x in term.arguments]
-    return [bound]
-
-
 def _normalization(node: Reduce) -> tuple[Node, Node] | None:
     """A sum's terms with a softmax's powers in place of its weights, and the factor left over."""
 
@@ -185,18 +178,7 @@ def _merged(node: Reduce) -> Reduce:
 
 def _tightened(node: Reduce) -> Reduce:
     """A condition such as `j < i + 1` becomes a bound of the last of its axes."""
-    ranges, rest = list(node.ranges), []
-    for test in conjuncts(node.guard):
-        places = [place for place, each in enumerate(ranges) if each.axis in test.axes]
-        if places and not test.is_loaded and (form := slack(test)):
-            axis, start, stop = ranges[places[-1]]
-            if (slope := form.slope(axis)) in (1, -1):
-                other = form.without(axis)
-                if slope == 1:
-                    start = apply("maximum", start, (other * -1).node)
-                else:
-                    stop = apply("minimum", stop, (other + 1).node)
-                ranges[places[-1]] = Range(axis, start, stop)
-                continue
-        rest.append(test)
-    return replace_part(node, ranges=tuple(ranges), guard=all_of(rest))  # type: ignore[no-any-return]
+    tests = conjuncts(node.guard)
+    ranges, rest = tightened(node.ranges, all_of(x for x in tests if not x.is_loaded), steepest=1)
+    guard = all_of(x for x in tests if x.is_loaded or x in conjuncts(rest))
+    return replace_part(node, ranges=tuple(ranges), guard=guard)  # type: ignore[no-any-return]

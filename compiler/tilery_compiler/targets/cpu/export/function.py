@@ -19,11 +19,11 @@ from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime import cooperative
 from tilery_compiler.targets.cpu.runtime.launch_code import Job
+from tilery_compiler.targets.cpu.runtime.pool import MOST_THREADS
 from tilery_compiler.terms import Symbolic, Term
 from tilery_compiler.terms.launcher import WORKSPACE, FillArray, Launcher, PackArray, RunKernel
 from tilery_compiler.terms.status import ExportStatus
 
-_MOST_THREADS = 1024
 #: With fewer instructions than this in all, starting threads takes longer than the work.
 _SMALL_LAUNCH = 500_000
 
@@ -45,7 +45,7 @@ class ExportedFunction:
     """`kernels` is by LLVM text."""
 
     def __init__(self, launcher: Launcher, kernels: Mapping[str, Linked], machine: Machine) -> None:
-        self._launcher, self._kernels, self._machine = launcher, kernels, machine
+        self._launcher, self._kernels = launcher, kernels
         self._e = Emitter(machine.features)
         self._terms = LlvmCalculator(self._e)
 
@@ -101,7 +101,7 @@ class ExportedFunction:
         count = e.choose(
             asked > 0, lambda: asked, lambda: e.effect("call i64 @system_cores()", "i64")
         )
-        return e.max(e.min(count, _MOST_THREADS), 1)
+        return e.max(e.min(count, MOST_THREADS), 1)
 
     def _stored(self, value: Symbolic, dtype: DType | None) -> Reg:
         number = self._terms[value]

@@ -26,7 +26,7 @@ from tilery_compiler.targets.cpu.runtime import launch_code, openmp
 from tilery_compiler.targets.cpu.runtime.interrupts import SignalWatch
 from tilery_compiler.targets.cpu.runtime.launch_code import KernelInfo, LaunchStatus, Threads
 
-_MOST_THREADS = 1024
+MOST_THREADS = 1024
 EXPORTS = ("tilery_launch", "serve", "poll_signals", "publish")
 
 
@@ -52,9 +52,9 @@ def thread_count() -> int:
     """
     setting = os.environ.get("TILERY_NUM_THREADS", "").strip()
     if setting:
-        if not (setting.isdecimal() and 1 <= int(setting) <= _MOST_THREADS):
+        if not (setting.isdecimal() and 1 <= int(setting) <= MOST_THREADS):
             message = f"TILERY_NUM_THREADS is `{setting}`"
-            hint = f"give a whole number from 1 to {_MOST_THREADS}, or leave it unset"
+            hint = f"give a whole number from 1 to {MOST_THREADS}, or leave it unset"
             raise CallError("bad-setting", message, help=hint)
         return int(setting)
     allowed, shared = HOST.cores(), os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
