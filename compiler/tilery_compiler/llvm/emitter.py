@@ -19,6 +19,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import TypeAlias
 
 _BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
@@ -51,6 +52,8 @@ class Features:
     root_estimates: bool = False
     #: `llvm.minnum` and `llvm.maxnum` give NaN for a signalling NaN, whatever the other operand.
     minimum_signals: bool = False
+    #: Where masks are ordinary vectors, the 32-bit lanes of one. Else 0.
+    mask_lanes: int = 0
 
 
 @dataclass(eq=False)
@@ -143,6 +146,8 @@ class Reg:
             return self
         if self.number is not None and instruction in ("sext", "trunc") and self.bits > 1:
             return self.emitter.const(self.number, element, self.lanes)
+        if (parts := self.emitter.combined.get(self)) and bit_width(element) >= 32:
+            return self.emitter.join([part.to(instruction, element) for part in parts])
         text = f"{instruction} {self} to {type_text(element, self.lanes)}"
         return self.emitter.pure(text, element, self.lanes, self)
 
@@ -197,6 +202,10 @@ class Emitter:
         self._allocations: list[str] = []
         self._written: dict[str, Reg] = {}
         self._conjunctions: dict[Reg, tuple[Reg, Reg]] = {}
+        #: The comparisons of 32-bit lanes that take several registers. LLVM would pack their masks
+        #: into bytes to combine them, so what is made from them is also written in parts.
+        self._comparisons: dict[Reg, tuple[str, Reg, Reg]] = {}
+        self.combined: dict[Reg, list[Reg]] = {}
         #: Follows each new instruction: its source position, as metadata.
         self.suffix = ""
 
@@ -292,7 +301,26 @@ class Emitter:
         result = self.pure(f"{instruction} {x}, {y.text}", element, x.lanes, x, y)
         if instruction == "and" and result.type == "i1":
             self._conjunctions[result] = x, y
+        if element == "i1" and x.lanes > self.features.mask_lanes > 0 and x.lanes.bit_count() == 1:
+            if x.bits >= 32:
+                self._comparisons[result] = instruction, x, y
+            elif any(mask in self._comparisons or mask in self.combined for mask in (x, y)):
+                self.combined[result] = self._in_parts(instruction, x, y)
         return result
+
+    def _in_parts(self, instruction: str, x: Reg, y: Reg) -> list[Reg]:
+        return [*map(partial(self.binary, instruction), self._parts(x), self._parts(y))]
+
+    def _parts(self, vector: Reg) -> list[Reg]:
+        """A register's lanes each."""
+        if vector in self.combined:
+            return self.combined[vector]
+        if vector in self._comparisons:
+            return self._in_parts(*self._comparisons[vector])
+        if vector.number is not None:
+            part = self.const(vector.number, vector.element, self.features.mask_lanes)
+            return [part] * (vector.lanes // part.lanes)
+        return self.split(vector, self.features.mask_lanes)
 
     def _fold(self, instruction: str, x: Reg, y: Reg, element: str) -> Reg | None:
         if x.number is not None and y.number is not None:
@@ -339,6 +367,8 @@ class Emitter:
         yes, no = self.splat(yes, lanes), self.splat(no, lanes)
         if condition.number is not None or yes.text == no.text:
             return no if condition.number == 0 else yes
+        if condition in self.combined and yes.bits >= 32:
+            return self.join([*map(self.select, *map(self._parts, (condition, yes, no)))])
         return self.pure(f"select {condition}, {yes}, {no}", yes.element, lanes, condition, yes, no)
 
     def shuffle(self, first: Reg, picks: Sequence[int], second: Reg | None = None) -> Reg:
@@ -381,6 +411,8 @@ class Emitter:
     def any(self, mask: Reg) -> Reg:
         if not mask.lanes or mask.number is not None:
             return self.lane(mask, 0)
+        if mask in self.combined or mask in self._comparisons:
+            return self.any(reduce(operator.or_, self._parts(mask)))
         return self.pure(f"call i1 @llvm.vector.reduce.or({mask})", "i1", 0, mask)
 
     # Memory

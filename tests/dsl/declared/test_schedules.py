@@ -679,3 +679,14 @@ def test_a_total_of_running_sums_is_scanned_once(scheduled):
     assert "\n    sum_part = cumsum(" in source
     # Here the rows that count depend on the place in the scan.
     scheduled(signature, body.replace("i < M, j < N", "j < N, i < j"), small(30, 100))
+
+
+def test_an_index_equals_only_its_own_number(scheduled):
+    labels = np.array([0, 199, 70, -1, 2**32 + 5, 5 - 2**32, 2**63 - 1, -(2**63)])
+    body = "axis m < M, n < N; y[m, n] = where((n == at[m]) | (x[m, n] > 2), x[m, n], n != at[m])"
+    scheduled("x: T[M, N], at: i64[M], out y: T[M, N]", body, small(8, 200), labels)
+
+
+def test_recurrences_along_rows_run_side_by_side(scheduled):
+    body = "axis m < M; s = 0.0; for t in range(N) {; s = x[m, t] - s; y[m, t] = s; }"
+    assert "arange(" in text(scheduled("x: T[M, N], out y: T[M, N]", body, small(300, 500)))

@@ -101,6 +101,7 @@ def machine_for(model: str | None) -> Machine:
 
 def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> Machine:
     wide = {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= has
+    lanes = 16 if wide else 8 if "avx" in has else 4
     features = Features(
         fma="fma" in has,
         rounding="sse4.2" in has,
@@ -108,12 +109,12 @@ def _x86(processor: jit.Processor, has: set[str], *, runs_here: bool = True) -> 
         ldexp=wide,
         truncating_stores="avx512f" in has,
         root_estimates=wide,
+        mask_lanes=0 if wide else lanes,
     )
     if "avx2" in has and not wide:
         # LLVM would load lane after lane on AMD's, which takes twice as long with the masks.
         listed = filter(None, [processor.features, "+fast-gather"])
         processor = replace(processor, features=",".join(listed))
-    lanes = 16 if wide else 8 if "avx" in has else 4
     return Machine(
         processor, features, lanes, 32 if wide else 16, ("x86-64", *sorted(has)), runs_here
     )

@@ -260,6 +260,8 @@ class Lanes:
             return self.get(op.args[1 if taken else 2], place)
         if kind in (ops.LT, ops.LE) and (less := self._narrow_comparison(op, place)) is not None:
             return less
+        if kind in (ops.EQ, ops.NE) and (equal := self._narrow_equality(op, place)) is not None:
+            return equal if kind is ops.EQ else ~equal
         if kind is ops.CAST and (single := self._through_bfloat(op)):
             return round_to_bfloat(self.get(single, place), has_long_nans=_has_long_nans(single))
         if kind.elementwise:
@@ -311,6 +313,28 @@ class Lanes:
             is_strict = (op.kind is ops.LT) != is_swapped
             less = (x < near) | (y > high) if is_strict else (x <= near) & (y >= low)
             return ~less if is_swapped else less
+        return None
+
+    def _narrow_equality(self, op: Operation, place: Position) -> Reg | None:
+        """Of consecutive indices with one number, as in a one-hot row. It picks a lane in i32."""
+        for indices, other in (op.args, op.args[::-1]) if op.args[0].element is I64 else ():
+            first = self._first_of_run(indices, place)
+            if first is not None and not (y := self.get(other, place)).lanes:
+                lane = self.e.binary("llvm.umin", y - first, self.width).to("trunc", "i32")
+                return self.e.vector(range(self.width), "i32").eq(lane)
+        return None
+
+    def _first_of_run(self, value: Value, place: Position) -> Reg | None:
+        """Its first lane, if it is an i64 that counts up by one."""
+        op = value.op if self.ctx.storage.is_lazy(value) and place.axis is not None else None
+        if op and op.kind in (ops.BROADCAST, ops.RESHAPE) and axis_origins(op) is not None:
+            return self._first_of_run(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
+        if op and op.kind is ops.CAST and made_by(op["x"], ops.IOTA):
+            return place.index[0]
+        for run, other in (op.args, op.args[::-1]) if op and op.kind is ops.ADD else ():
+            first = self._first_of_run(run, place)
+            if first is not None and not (y := self.get(other, place)).lanes:
+                return first + y
         return None
 
     def _elementwise(self, op: Operation, args: Sequence[Reg]) -> Reg:
