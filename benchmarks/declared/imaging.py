@@ -448,3 +448,59 @@ SIMILARITY = Row(
     _torch_similarity,
     numba=_similarity,
 )
+
+
+def _torch_harris(image: Tensor) -> Tensor:
+    def window(x: Tensor) -> Tensor:
+        rows = x[:-2] + x[1:-1] + x[2:]
+        return rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
+
+    gx, gy = image[1:-1, 2:] - image[1:-1, :-2], image[2:, 1:-1] - image[:-2, 1:-1]
+    xx, yy, xy = window(gx * gx), window(gy * gy), window(gx * gy)
+    return xx * yy - xy * xy - 0.04 * (xx + yy) ** 2
+
+
+def _harris(image: Array) -> Array:
+    response = np.empty((len(image) - 4, image.shape[1] - 4), f32)
+    for y in prange(len(response)):
+        for x in range(response.shape[1]):
+            xx = yy = xy = f32(0)
+            for dy in range(3):
+                for dx in range(3):
+                    gx = image[y + dy + 1, x + dx + 2] - image[y + dy + 1, x + dx]
+                    gy = image[y + dy + 2, x + dx + 1] - image[y + dy, x + dx + 1]
+                    xx, yy, xy = xx + gx * gx, yy + gy * gy, xy + gx * gy
+            response[y, x] = xx * yy - xy * xy - f32(0.04) * (xx + yy) * (xx + yy)
+    return response
+
+
+HARRIS = Row(
+    "harris", (1440, 2560), (9, 25), lambda h, w: (rand(h, w),), _torch_harris, numba=_harris
+)
+
+
+def _torch_composite(top: Tensor, under: Tensor) -> Tensor:
+    alpha = top[..., 3:].int()
+    return ((top[..., :3] * alpha + under * (255 - alpha) + 127) // 255).byte()
+
+
+def _composite(top: Array, under: Array) -> Array:
+    image, u32 = np.empty_like(under), np.uint32
+    for y in prange(len(top)):
+        over, below, row = top[y].ravel(), under[y].ravel(), image[y].ravel()
+        for x in range(top.shape[1]):
+            alpha = u32(over[4 * x + 3])
+            for c in range(3):
+                mixed = over[4 * x + c] * alpha + below[3 * x + c] * (u32(255) - alpha) + u32(127)
+                row[3 * x + c] = u32(mixed) // u32(255)
+    return image
+
+
+COMPOSITE = Row(
+    "composite",
+    (1440, 2560),
+    (5, 23),
+    lambda h, w: (randint(256, (h, w, 4)).byte(), randint(256, (h, w, 3)).byte()),
+    _torch_composite,
+    numba=_composite,
+)

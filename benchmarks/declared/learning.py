@@ -388,3 +388,40 @@ CHANNEL_ATTENTION = Row(
     lambda b, c, h, w: (randn(b, c, h, w), randn(5)),
     _torch_channel_attention,
 )
+
+
+def _torch_distil(student: Tensor, teacher: Tensor, heat: float) -> Tensor:
+    p, q = (teacher / heat).log_softmax(1), (student / heat).log_softmax(1)
+    return (p.exp() * (p - q)).sum(1)
+
+
+DISTIL = Row(
+    "distil",
+    (256, 16_000),
+    (3, 37),
+    lambda m, n: (3 * randn(m, n), 3 * randn(m, n), 2.0),
+    _torch_distil,
+)
+
+
+def _torch_local_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
+    """Each block of queries takes its own block of keys and the one before."""
+    blocks, places = q.shape[1] // window, torch.arange(2 * window)
+    keys, values = (
+        functional.pad(x, (0, 0, window, 0)).unfold(1, 2 * window, window).transpose(2, 3)
+        for x in (k, v)
+    )
+    behind = places[window:, None] - places
+    is_there = torch.arange(blocks)[:, None, None] * window + places >= window
+    mask = (behind >= 0) & (behind < window) & is_there
+    queries = q.reshape(len(q), blocks, window, -1)
+    return functional.scaled_dot_product_attention(queries, keys, values, mask[None]).flatten(1, 2)
+
+
+LOCAL_ATTENTION = Row(
+    "local_attention",
+    (8, 2048, 64, 128),
+    (2, 24, 16, 8),
+    lambda h, s, d, window: (randn(h, s, d), randn(h, s, d), randn(h, s, d), window),
+    _torch_local_attention,
+)

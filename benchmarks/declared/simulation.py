@@ -353,3 +353,82 @@ LORENZ = Row(
     numba=_lorenz,
     compiled=False,
 )
+
+
+def _torch_maxwell(ez: Tensor, hx: Tensor, hy: Tensor) -> tuple[Tensor, ...]:
+    u = hx - 0.5 * (functional.pad(ez[1:], (0, 0, 0, 1)) - ez)
+    v = hy + 0.5 * (functional.pad(ez[:, 1:], (0, 1)) - ez)
+    curl = v - functional.pad(v[:, :-1], (1, 0)) - u + functional.pad(u[:-1], (0, 0, 1, 0))
+    return ez + 0.5 * curl, u, v
+
+
+def _maxwell(ez: Array, hx: Array, hy: Array) -> tuple[Array, ...]:
+    e, u, v = np.empty_like(ez), np.empty_like(ez), np.empty_like(ez)
+    (height, width), half, zeros = ez.shape, f32(0.5), np.zeros(ez.shape[1], f32)
+    for y in prange(height):
+        below = ez[y + 1] if y + 1 < height else zeros
+        for x in range(width):
+            u[y, x] = hx[y, x] - half * (below[x] - ez[y, x])
+        for x in range(width - 1):
+            v[y, x] = hy[y, x] + half * (ez[y, x + 1] - ez[y, x])
+        v[y, -1] = hy[y, -1] - half * ez[y, -1]
+    for y in prange(height):
+        above = u[np.int64(y) - 1] if y else zeros
+        e[y, 0] = ez[y, 0] + half * (v[y, 0] - u[y, 0] + above[0])
+        for x in range(width - 1):
+            curl = v[y, x + 1] - v[y, x] - u[y, x + 1] + above[x + 1]
+            e[y, x + 1] = ez[y, x + 1] + half * curl
+    return e, u, v
+
+
+MAXWELL = Row(
+    "maxwell",
+    (1500, 1500),
+    (9, 21),
+    lambda h, w: (randn(h, w), randn(h, w), randn(h, w)),
+    _torch_maxwell,
+    numba=_maxwell,
+)
+
+
+def _scene(rays: int, spheres: int) -> tuple[Tensor, ...]:
+    ahead = torch.tensor([0.0, 0.0, 4.0])
+    return (
+        functional.normalize(randn(rays, 3) + ahead),
+        randn(spheres, 3) + ahead,
+        rand(spheres) / 2,
+    )
+
+
+def _torch_ray_depth(rays: Tensor, centres: Tensor, radii: Tensor) -> Tensor:
+    along = rays @ centres.T
+    inside = radii**2 - centres.square().sum(1) + along**2
+    return torch.where(inside > 0, along - inside.clamp(min=1e-30).sqrt(), 100).amin(1)
+
+
+def _ray_depth(rays: Array, centres: Array, radii: Array) -> Array:
+    depth, gaps = np.full(len(rays), 100, f32), radii * radii - (centres * centres).sum(1)
+    for block in prange(-(-len(rays) // 512)):
+        own, least = rays[512 * block : 512 * block + 512], depth[512 * block : 512 * block + 512]
+        xs, ys, zs = own[:, 0].copy(), own[:, 1].copy(), own[:, 2].copy()
+        for s in range(len(radii)):
+            x, y, z, gap = centres[s, 0], centres[s, 1], centres[s, 2], gaps[s]
+            for r in range(len(own)):
+                along = xs[r] * x + ys[r] * y + zs[r] * z
+                inside = gap + along * along
+                hit = along - np.sqrt(abs(inside))
+                least[r] = min(least[r], hit if inside > 0 else f32(100))
+    return depth
+
+
+#: A ray that grazes a sphere may hit it or miss it, and its gradient has no bound.
+RAY_DEPTH = Row(
+    "ray_depth",
+    (200_000, 100),
+    (21, 5),
+    _scene,
+    _torch_ray_depth,
+    numba=_ray_depth,
+    outliers=1e-3,
+    is_derivable=False,
+)

@@ -260,3 +260,68 @@ def _springs(ends: Array, rest: Array, points: Array) -> Array:
 
 
 SPRINGS = Row("springs", (200_000, 6), (23, 2), _mesh, _torch_springs, numba=_springs)
+
+
+def _edges(n: int, each: int, d: int) -> tuple[Tensor, ...]:
+    source, target = randint(n, (2, n * each))
+    return source, target, 1.0 + target.bincount(minlength=n), randn(n, d)
+
+
+def _torch_propagate(source: Tensor, target: Tensor, degree: Tensor, x: Tensor) -> Tensor:
+    scale = degree.rsqrt()[:, None]
+    return torch.zeros_like(x).index_add(0, target, (x * scale).index_select(0, source)) * scale
+
+
+def _propagate(source: Array, target: Array, degree: Array, x: Array) -> Array:
+    parts = get_num_threads()
+    sums = np.zeros((parts, len(x), x.shape[1]), f32)
+    for part in prange(parts):
+        for e in range(part * len(source) // parts, (part + 1) * len(source) // parts):
+            a, b = np.uint64(source[e]), np.uint64(target[e])
+            scale = f32(1) / np.sqrt(degree[a] * degree[b])
+            for d in range(x.shape[1]):
+                sums[part, b, d] += scale * x[a, d]
+    for part in range(1, parts):
+        sums[0] += sums[part]
+    total: Array = sums[0]
+    return total
+
+
+PROPAGATE = Row(
+    "propagate", (30_000, 12, 32), (23, 3, 5), _edges, _torch_propagate, numba=_propagate
+)
+
+
+def _blocks(m: int, mean: int) -> tuple[Tensor, ...]:
+    starts = functional.pad(randint(1, 2 * mean, (m,)).cumsum(0), (1, 0)).int()
+    count = int(starts[-1])
+    return starts, randint(m, (count,)).int(), randn(count, 4, 4), randn(m, 4)
+
+
+def _torch_block_spmv(starts: Tensor, columns: Tensor, blocks: Tensor, x: Tensor) -> Tensor:
+    terms = (blocks * x.index_select(0, columns)[:, None]).sum(2)
+    return torch.segment_reduce(terms, "sum", offsets=starts)
+
+
+def _block_spmv(starts: Array, columns: Array, blocks: Array, x: Array) -> Array:
+    y, flat, xs = np.empty((len(starts) - 1, 4), f32), blocks.ravel(), x.ravel()
+    for r in prange(len(y)):
+        a = b = c = d = f32(0)
+        for z in range(np.uint32(starts[r]), np.uint32(starts[r + 1])):
+            for j in range(4):
+                at, value = np.uint64(16 * z + j), xs[np.uint64(4 * columns[z] + j)]
+                a, b = a + flat[at] * value, b + flat[at + np.uint64(4)] * value
+                c, d = c + flat[at + np.uint64(8)] * value, d + flat[at + np.uint64(12)] * value
+        y[r, 0], y[r, 1], y[r, 2], y[r, 3] = a, b, c, d
+    return y
+
+
+BLOCK_SPMV = Row(
+    "block_spmv",
+    (40_000, 12),
+    (13, 3),
+    _blocks,
+    _torch_block_spmv,
+    numba=_block_spmv,
+    compiled=False,
+)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, rand, randn
+from torch import Tensor, rand, randint, randn
 from torch.nn import functional
 
 from benchmarks.declared.row import Row, f32, prange
@@ -296,3 +296,66 @@ def _related(n: int, d: int) -> tuple[Tensor, Tensor]:
 
 
 CORRELATE = Row("correlate", (40_000, 200), (37, 5), _related, _torch_correlate, numba=_correlate)
+
+
+def _torch_ranks(x: Tensor) -> Tensor:
+    ordered = x.sort(1).values
+    below, through = (torch.searchsorted(ordered, x, right=right) for right in (False, True))
+    return (below + through + 1).to(x.dtype) / 2
+
+
+def _ranks(x: Array) -> Array:
+    rank = np.empty_like(x)
+    for m in prange(len(x)):
+        for i in range(x.shape[1]):
+            total, own = f32(0.5), x[m, i]
+            for j in range(x.shape[1]):
+                total += f32(1) if x[m, j] < own else f32(0.5) if x[m, j] == own else f32(0)
+            rank[m, i] = total
+    return rank
+
+
+RANKS = Row(
+    "ranks",
+    (2000, 200),
+    (3, 21),
+    lambda m, n: (randint(n, (m, n)).float(),),
+    _torch_ranks,
+    numba=_ranks,
+    is_derivable=False,
+)
+
+
+def _torch_welch(x: Tensor, treated: Tensor) -> Tensor:
+    groups = torch.stack([treated, ~treated], 1).to(x.dtype)
+    counts = groups.sum(0)
+    means = x @ groups / counts
+    squares = (x - torch.where(treated, means[:, :1], means[:, 1:])).square() @ groups
+    return (means[:, 0] - means[:, 1]) * (squares / (counts * (counts - 1))).sum(1).rsqrt()
+
+
+def _welch(x: Array, treated: Array) -> Array:
+    t, chosen = np.empty(len(x), f32), treated.astype(f32)
+    count = chosen.sum()
+    rest = f32(len(chosen)) - count
+    for g in prange(len(x)):
+        one = total = first = both = f32(0)
+        for n in range(len(chosen)):
+            one, total = one + chosen[n] * x[g, n], total + x[g, n]
+        one, other = one / count, (total - one) / rest
+        for n in range(len(chosen)):
+            gap = x[g, n] - other - chosen[n] * (one - other)
+            first, both = first + chosen[n] * gap * gap, both + gap * gap
+        spread = first / (count * (count - 1)) + (both - first) / (rest * (rest - 1))
+        t[g] = (one - other) / np.sqrt(spread)
+    return t
+
+
+WELCH = Row(
+    "welch",
+    (20_000, 300),
+    (5, 37),
+    lambda g, n: (randn(g, n), torch.randperm(n) % 3 == 0),
+    _torch_welch,
+    numba=_welch,
+)
