@@ -28,6 +28,9 @@ from tilery_compiler.targets.cpu.codegen.probes import WITHIN_I32
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
 
+#: How many ops of an interval's end are looked through.
+_DEEPEST = 12
+
 
 @dataclass(frozen=True, slots=True)
 class Position:
@@ -233,19 +236,42 @@ class Lanes:
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), reach // size)
         ahead = place.index[place.axis] + distance
-        storage = self.ctx.storage
+        is_looked_up = self._is_looked_up(pointers)
         if shape[place.axis] in self.ctx.extents and (
-            storage.is_written_in_a_loop(pointers) or storage.is_looked_up(hint["starts"])
+            is_looked_up or self.ctx.storage.is_written_in_a_loop(pointers)
         ):
             # The next trip starts elsewhere, and another thread may be writing what follows.
             ahead = e.min(ahead, self.ctx.extent(shape[place.axis]) - self.width)
         first = e.address(self.get(hint["starts"], row), ahead, size)
         vectors.prefetch(first, self.width * size, level=1)
+        if is_looked_up:
+            # No next row brings in the line that an unaligned one ends in.
+            vectors.prefetch(e.address(first, self.width * size - 1), 1, level=1)
+
+    def _is_looked_up(self, pointers: Value) -> bool:
+        hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED)
+        return hint is not None and self.ctx.storage.is_looked_up(hint["starts"])
 
     def positions(self, place: Position, axis: int, element: str = "i64") -> Reg:
         """Each lane's place along an axis."""
         first = place.index[axis].to("trunc", element)
         return first + self.e.vector(range(self.width), element) if axis == place.axis else first
+
+    def stop(self, high: Value, row: Position, depth: int = _DEEPEST) -> tuple[Reg, Reg]:
+        """An interval's end, as a test without which it is 0, and its value otherwise.
+
+        Mostly only the test differs from row to row, so that work on the value leaves their loop.
+        """
+        op = high.op if depth and (not high.shape or self.ctx.storage.is_lazy(high)) else None
+        if op and op.kind is ops.MIN:
+            (one, x), (other, y) = (self.stop(arg, row, depth - 1) for arg in op.args)
+            return one & other, self.e.min(x, y)
+        if op and op.kind is ops.SELECT and constant(op.args[2]) == 0:
+            is_open, value = self.stop(op.args[1], row, depth - 1)
+            return is_open & self.get(op.args[0], row), value
+        if op and axis_origins(op) is not None:
+            return self.stop(op.args[0], operand_place(op, row, self.e.const(0, "i64")), depth - 1)
+        return self.e.const(1, "i1"), self.get(high, row)
 
     def _count(self, place: Position) -> int:
         return 0 if place.axis is None else self.width
@@ -364,6 +390,8 @@ class Lanes:
                 return from_memory(shared, op.result.element)
         else:
             other = to_memory(self.get(op["other"], place))
+            if self._is_looked_up(op["pointers"]):
+                self.look_ahead(op["pointers"], place)
         loaded = self.access(op.args[0], place, lambda at: vectors.load(self.ctx, at, mask, other))
         return from_memory(loaded, op.result.element)
 
@@ -397,7 +425,9 @@ class Lanes:
             return self.get(op["within"], place) if covers else self.e.const(0, "i1")
         if self.get(op["guard"], place.row).number != 1:
             return self.get(op.args[0], place)
-        low, high = (self.get(op[end], place.row).to("trunc", "i32") for end in ("low", "high"))
+        is_open, stop = self.stop(op["high"], place.row)
+        low = self.get(op["low"], place.row).to("trunc", "i32")
+        high = self.e.select(is_open, stop.to("trunc", "i32"), 0)
         positions = self.positions(place, place.axis, "i32")
         inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
         return inside & self.get(op["within"], place)

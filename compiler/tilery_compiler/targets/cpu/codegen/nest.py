@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from functools import partial, reduce
+from operator import or_
 from typing import TypeAlias
 
 from tilery_compiler.ir.core import Operation, Value
@@ -303,25 +304,27 @@ class _Rows:
         """Where the full part starts and stops, where the edge stops, and whether more follows."""
         e, lanes = self.e, Lanes(self.ctx)
         zero, size = e.const(0, "i64"), self.ctx.extent(self.size)
-        low, high = zero, size
-        ends: dict[RowHint, Reg] = {}
+        low, high, is_open = zero, size, e.const(1, "i1")
+        ends: dict[RowHint, tuple[Reg, Reg]] = {}
         for op, at in self.hints:
-            guard = lanes.get(op["guard"], at.row)
+            is_open &= (guard := lanes.get(op["guard"], at.row))
             if op.kind is INTERVAL:
-                first, last = (lanes.get(op[end], at.row) for end in ("low", "high"))
+                first, (test, last) = lanes.get(op["low"], at.row), lanes.stop(op["high"], at.row)
                 low, high = first if low is zero else e.max(low, first), e.min(high, last)
-                ends[op, at.row.key] = e.select(guard, last, size)
-            high = e.select(guard, high, 0)
+                is_open &= test
+                ends[op, at.row.key] = test | ~guard, e.select(guard, last, size)
         limits = [ends.get((s.limit, at.row.key)) if s.limit else None for s, at in self.tasks]
         # Where a clamp acts, the lanes are outside an interval and yet not masked off.
         is_clamped = any(sink.reads.is_clamped for sink, _ in self.tasks)
         has_empty_part = bool(ends) and None in limits and not is_clamped
+        has_edge, edge_stop = e.const(1, "i1"), size
+        if has_empty_part or None not in limits:
+            tests, stops = zip(
+                *(ends.values() if has_empty_part else filter(None, limits)), strict=True
+            )
+            has_edge, edge_stop = reduce(or_, tests), reduce(e.max, stops)
         if has_empty_part:
-            edge_stop = e.min(whole_steps(reduce(e.max, ends.values()), self.stride), size)
-        elif None in limits:
-            edge_stop = size
-        else:
-            edge_stop = reduce(e.max, [x for x in limits if x is not None])
+            edge_stop = e.min(whole_steps(edge_stop, self.stride), size)
         full_start = whole_steps(low, self.width) + peel
         full_stop = ((high - full_start) & -self.stride) + full_start
         if full_start.number != 0:
@@ -330,7 +333,8 @@ class _Rows:
             # An edge that follows starts at a whole vector, since it writes scratch without masks.
             further = e.select(high < edge_stop, high & -self.width, high)
             full_stop = e.select((full_start < full_stop) & peel.eq(0), further, full_stop)
-        return full_start, full_stop, edge_stop, has_empty_part
+        full_stop = e.select(is_open, full_stop, full_start)
+        return full_start, full_stop, e.select(has_edge, edge_stop, 0), has_empty_part
 
     def _part(
         self,

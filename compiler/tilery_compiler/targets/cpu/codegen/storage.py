@@ -97,6 +97,8 @@ class _Demand:
     repeated: bool = False
     #: The last position at which it happens.
     until: int = 0
+    #: Whether each of its lanes serves a whole row of a user.
+    by_rows: bool = False
 
     @property
     def is_by_products(self) -> bool:
@@ -223,15 +225,19 @@ class Storage:
             if op.results and self.is_lazy(op.results[0]):
                 wanted = self._demands[op.result]
                 again = (len(wanted.users) > 1 or wanted.repeated) and not _widens_index(op)
-                if (again and costs[op.result] > _CHEAP) or self._may_go_stale(op, wanted):
+                is_costly = again and costs[op.result] > _CHEAP
+                if is_costly or _branches_in_rows(op, wanted) or self._may_go_stale(op, wanted):
                     self._kept.add(op.result)
                 else:
                     stretches = op.kind is ops.BROADCAST and bool(wanted.users)
-                    demand = _Demand(wanted.users, wanted.repeated or stretches, wanted.until)
+                    demand = replace(wanted, repeated=wanted.repeated or stretches)
             for place, arg in enumerate(op.args):
                 # The operand of a hint is needed only where the hint fails.
                 rarely = op.kind in (*cpu.HINTS, cpu.INTERIOR) and place == 0
-                self._ask(arg, _Demand(until=demand.until) if rarely else demand, self._loops[op])
+                asked = _Demand(until=demand.until) if rarely else demand
+                if op.kind in cpu.HINTS and arg.shape != op.result.shape:
+                    asked = replace(asked, by_rows=bool(asked.users))
+                self._ask(arg, asked, self._loops[op])
 
     def _estimate_costs(self) -> dict[Value, int]:
         """Also keeps what must be kept whatever it costs, and asks for what regions hand on."""
@@ -260,6 +266,7 @@ class Storage:
         if len(total.users) < 2:
             total.users |= demand.users
         total.repeated |= demand.repeated or bool(entered and demand.users)
+        total.by_rows |= demand.by_rows
         total.until = max(total.until, demand.until, self._end[entered[0]] if entered else 0)
 
     def _may_go_stale(self, op: Operation, wanted: _Demand) -> bool:
@@ -339,6 +346,12 @@ class Storage:
         return (
             is_lanewise(op) and param not in self.reads([following], defining=following).elsewhere
         )
+
+
+def _branches_in_rows(op: Operation, wanted: _Demand) -> bool:
+    """A masked load of one lane is a branch, which would stay inside the loop along its row."""
+    is_masked = op.kind is ops.LOAD and constant(op["mask"]) is None
+    return is_masked and wanted.by_rows and op.result.type.count > _FEW_LANES
 
 
 def _widens_index(op: Operation) -> bool:
