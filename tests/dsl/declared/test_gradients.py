@@ -264,3 +264,15 @@ def test_linear_attention_and_its_gradient_take_no_quadratic_sum(monkeypatch):
     np.testing.assert_allclose([*found.values()], [*expected.values()], atol=1e-9)
     assert made
     assert not any("dot(" in launch.source for each in made for launch in each.launches)
+
+
+def test_the_best_of_many_products_gives_each_side_the_other():
+    op = kernel(
+        "axis q < Q, l < L, d < D; y[0] = sum(max(sum(x[q, d] * w[l, d], d), l), q)",
+        "x: f64[Q, D], w: f64[L, D], out y: f64[1]",
+    )
+    x, w = np.random.default_rng(0).standard_normal((2, 20, 16))
+    chosen = np.eye(20)[(x @ w.T).argmax(1)]
+    found = gradient(op, x, w)
+    np.testing.assert_allclose(found["x"], chosen @ w)
+    np.testing.assert_allclose(found["w"], chosen.T @ x)

@@ -130,6 +130,14 @@ def _masked_terms(value: Node, guard: Node, free: Axes) -> Node:
     right = [part for part in parts if not part.axes <= widest]
     sides = [product(side) for side in (left, right) if side]
     is_matrix = len(sides) == 2 and all((x.axes - y.axes) & free for x, y in (sides, sides[::-1]))
-    if not (is_matrix and all(any(test.axes <= x.axes for x in sides) for test in tests)):
+    if not is_matrix:
         return masked(value, guard)
-    return product(masked(x, all_of(test for test in tests if test.axes <= x.axes)) for x in sides)
+    fitting = [[test for test in tests if test.axes <= x.axes] for x in sides]
+    # Such as which index gave a maximum: it varies along the depth, and one side's own axes.
+    for test in (test for test in tests if not any(test in each for each in fitting)):
+        pairs = enumerate((sides, sides[::-1]))
+        places = [n for n, (x, y) in pairs if test.axes.isdisjoint((y.axes - x.axes) & free)]
+        if len(places) != 1:
+            return masked(value, guard)
+        fitting[places[0]].append(test)
+    return product(masked(x, all_of(own)) for x, own in zip(sides, fitting, strict=True))
