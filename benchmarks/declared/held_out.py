@@ -202,7 +202,7 @@ BOOTSTRAP = Row(
 
 def _torch_face_areas(points: Tensor, faces: Tensor) -> Tensor:
     a, b, c = points[faces].unbind(1)
-    return 0.5 * torch.linalg.cross(b - a, c - a).square().sum(1).sqrt()
+    return 0.5 * torch.cross(b - a, c - a, dim=1).square().sum(1).sqrt()
 
 
 def _face_areas(points: Array, faces: Array) -> Array:
