@@ -10,6 +10,6 @@ gradients.py   compares a derived gradient with finite differences; smooth.py ha
 commands.py    campaigns, and what `tests/fuzz.py declared` does
 
 A kernel that cannot be scheduled or differentiated is *refused*. It is *unfit* if its tiles do not
-fit the device, or it has no smooth result to differentiate. A ragged axis has only one parent.
+fit the device, an array is huge, or it has no smooth result. A ragged axis has only one parent.
 8-bit floats, `u64`, `...` and `|1` in shapes, and arguments that overlap are not generated.
 """

@@ -1,6 +1,7 @@
 """Compares the oracle with plain loops, and a target with the oracle."""
 
 import json
+import math
 import os
 import tempfile
 from contextlib import ExitStack
@@ -27,6 +28,8 @@ FAMILIES = {
     "gradient": (["interpreter"], 2000),
     "gradient-cpu": (["cpu"], 30_000),
 }
+#: Of an array. A scatter's may be far larger than the work, and comparing it would use up memory.
+_MOST_ELEMENTS = 2**26
 
 
 #: With these thresholds, small kernels too are tiled, tabulated, peeled, split, kept and banded.
@@ -72,6 +75,8 @@ def check_alone(case, target):
 
 def check(case, target):
     """Raises something if there is a fault."""
+    if any(math.prod(case.shape_of(name)) > _MOST_ELEMENTS for name in case.arrays):
+        raise Unfit("an array is too large")
     if case.is_gradient:
         _check_gradient(case, target)
         return
