@@ -672,6 +672,12 @@ def test_the_heads_of_rows_in_registers_need_no_mask(scheduled, rows):
     assert "minimum(i, M" in text(schedule)
 
 
+def test_heads_of_rows_may_lie_on_a_diagonal(scheduled):
+    body = "axis i < M, j < N, d < D; y[i, j] = sum(abs(a[i, i, d] - b[j, d]), d)"
+    signature = "a: T[M, M, D], b: T[N, D], out y: T[M, N]"
+    assert "minimum(i, M" in text(scheduled(signature, body, small(201, 201, 40), small(500, 40)))
+
+
 def test_a_total_of_running_sums_is_scanned_once(scheduled):
     signature = "x: T[M, N], out y: T[N]"
     body = "axis i < M, j < N; y[j] = sum(cumsum(x[i, j], j), i)"

@@ -111,11 +111,11 @@ def read_text(code: Values, node: Read, mask: Sequence[Node], other: Const) -> s
     )
     tests = (x for x in code.conditions(ragged) if {*code.dims(x)} <= {*dims})
     inside = _inside(code, node)
-    if not mask and (clamped := _clamped(code, node, inside)):
-        return f"{place(code, array, clamped, [], dims, [*inside])} else {literal(other.value)}"
-    mask = [*dict.fromkeys([*(x for each in inside.values() for x in each), *mask, *tests])]
-    text = f"{place(code, array, node.indices, mask, dims, [*inside])} else {literal(other.value)}"
-    return f"reshape({text}, {code.shape(dims)})" if _is_raised(code, node.indices, dims) else text
+    if mask or not (indices := _clamped(code, node, inside)):
+        indices = node.indices
+        mask = [*dict.fromkeys([*(x for each in inside.values() for x in each), *mask, *tests])]
+    text = f"{place(code, array, indices, mask, dims, [*inside])} else {literal(other.value)}"
+    return f"reshape({text}, {code.shape(dims)})" if _is_raised(code, indices, dims) else text
 
 
 def masked_read(code: Values, value: Node, conditions: Sequence[Node], other: Const) -> str | None:
