@@ -118,6 +118,15 @@ def test_attention_with_an_offset(rng):
     check(result[:, 2:], attention(exact[0][:, 2:], *exact[1:], future(3, 21)), np.float32)
 
 
+def test_large_f16_gradients_of_attention_do_not_overflow(rng):
+    """As under loss scaling: those of the weights are beyond f16, and the results are not."""
+    q, k, v, incoming = rng.standard_normal((4, 1, 512, 64)).astype(np.float16)
+    given = q / 4, k / 4, v, ops.attention(q / 4, k / 4, v)
+    scaled = ops.attention_backward(*given, incoming * np.float16(8192))
+    plain = ops.attention_backward(*given, incoming)
+    assert_allclose(scaled[0] / 8192, plain[0], atol=1e-4)
+
+
 def test_attention_needs_whole_groups(rng):
     given, _ = draw(rng, np.float32, (3, 2, 2), (2, 2, 2), (2, 2, 2))
     with refused("requirement", "H = 3, G = 2"):
