@@ -12,7 +12,8 @@ def hoist_invariants(function: Function) -> None:
     b = Builder(*builder_position(function))
 
     def visit(loop: Operation) -> None:
-        if loop.kind not in ops.LOOPS:
+        # A loop over whole programs has no registers to spare for what they have in common.
+        if loop.kind not in ops.LOOPS or loop.attrs.get("persistent"):
             return
         (body,) = loop.regions
         varying, staying = set(body.params), []

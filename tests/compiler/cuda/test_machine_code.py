@@ -35,3 +35,12 @@ def test_a_softmax_stays_beside_the_product_that_is_put_off(make):
     beside = re.search(r"(?s)DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", code.text)[1]
     assert beside.count("MUFU.EX2") >= 128 * 64 // 256
     assert code.count(r"(\d+) bytes spill stores") == 0 and "C75" not in code.log
+
+
+def test_a_persistent_block_keeps_no_registers_for_its_next_program():
+    """These tiles leave none to spare."""
+    options = {"num_ctas": 2, "enable_warp_specialization": True, "enable_persistent": True}
+    settings = {"CAUSAL": True, "BM": 256, "BN": 128, "num_warps": 8, "num_stages": 2}
+    case = ptx.Case("attention", "", settings, options, ((1, 32, 4096, 128),) * 3)
+    code = ptx.assemble(ptx.library_ptx(case, 90))
+    assert "USETMAXREG" in code.text and " 0 bytes spill stores" in code.log

@@ -405,6 +405,8 @@ class _ThreadWriter:
         with e.when(runs & step.ne(0)):
             with e.repeat(hoist=True) as go_on_if:
                 now = index.get()
+                if op.attrs.get("persistent"):
+                    self.thread.renumber()
                 _assign(variables, self._run_region(body, [{0: now}, *_current(variables)]))
                 index.set(now + step)
                 # Unlike the next index, the distance that is left cannot wrap.

@@ -18,9 +18,10 @@ def split_into_roles(
     consume: Callable[[], object],
 ) -> None:
     """The consumers come first, so that they have the numbers that layouts give them."""
+    number = thread.number
 
     def producer() -> None:
-        thread.role = range(warps, warps + 1)
+        thread.number, thread.role = number, range(warps, warps + 1)
         thread.instruction(f"setmaxnreg.dec.sync.aligned.u32 {registers.producer}", [])
         with thread.e.when(thread.warp.eq(warps)):
             produce()

@@ -49,6 +49,10 @@ class Thread:
         #: The warps that run the code at hand, unless all of the block's do.
         self.role: range | None = None
 
+    def renumber(self) -> None:
+        """Reads the number anew, so that nothing that follows from it is hoisted out of a loop."""
+        (self.number,) = self.instruction("mov.u32 $0, %tid.x", [], [self.number])
+
     def special(self, name: str) -> Reg:
         return self.e.pure(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()", "i32", 0)
 
