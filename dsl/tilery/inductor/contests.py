@@ -27,7 +27,7 @@ from tilery_compiler.ir.types import F32
 _log = logging.getLogger("tilery")
 
 #: The share of the processor's peak that Tilery's products can be expected to reach.
-_REACH = 0.7
+_REACH = 0.85
 #: Tilery plans each new set of sizes in Python. Where sizes vary, a call is charged this for that.
 _PLANNING = 200e-6
 #: In seconds. A call that cannot be shortened by this would never repay a compile.
