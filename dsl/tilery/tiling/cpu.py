@@ -112,7 +112,7 @@ class CpuRules:
         if self._l2 >= 4 * largest**2:
             # Narrow operands are multiplied faster, so the accumulator should be visited less.
             deepest = 128 * _ELEMENT_BYTES // least(problem.element_bytes, _ELEMENT_BYTES)
-            depth = least(ladder(inner.size, 32, 128, 512), deepest)
+            depth = least(ladder(inner.size, 32, 128, 512), least(deepest, LARGEST_TILE // largest))
         rows, columns = problem.blocks
         area = problem.batch * rows.size * columns.size // self._cores
         smaller = where(area >= largest**2 // 4, largest // 2, largest // 4)
