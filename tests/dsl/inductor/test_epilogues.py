@@ -70,6 +70,16 @@ def test_epilogues(name, raced, launched):
     assert launched and {*launched} <= allowed
 
 
+@pytest.mark.parametrize("side", [3, 5])
+def test_volumes_of_one_voxel_and_of_many(side, compiled, launched):
+    def function(x, weight):
+        return F.conv3d(x, weight).relu()
+
+    arguments = randn(2, 4, side, side, side), randn(40, 4, 3, 3, 3) / 10
+    torch.testing.assert_close(compiled(function, **OURS)(*arguments), function(*arguments))
+    assert launched == ["epilogue"]
+
+
 def test_sizes_that_vary(raced, launched):
     compiled, allowed = raced
 

@@ -66,7 +66,7 @@ def _redirect(call: Any, choice: str, epilogue: Epilogue) -> None:
     site = f"{theirs!r}, {theirs}, {choice!r}, {tuple(epilogue)}, varies={varies}"
     if theirs == "extern_kernels.convolution":
         # The result has one of two layouts. If both fit, they mean the same.
-        is_last = call.get_stride()[1] == 1
+        is_last = len(call.get_size()) == 4 and call.get_stride()[1] == 1
         site += f", layout={torch.channels_last if is_last else torch.contiguous_format}"
     call.python_kernel_name = f"tilery_product_{V.graph.wrapper_code.next_kernel_suffix()}"
     define(call.python_kernel_name, products.product, site)
@@ -85,8 +85,10 @@ class _Tracer:
             raise NotFusible
         self._call, self._loop = call, loop
         self._writer: Any = EpilogueWriter(self._load, call.dtype, axes[-1])
-        # Further axes in front, which only a contiguous result has, count as rows.
+        # Further axes in front count as rows.
         leading = len(call.get_size()) - len(axes) + 1
+        if leading > 1 and not call.layout.is_contiguous():
+            raise NotFusible
         sizes = sympy_product(call.get_size()[:leading]), *call.get_size()[leading:]
         self._axes = dict(zip(map(sympy_index_symbol, axes), sizes, strict=True))
         self._strides = dict(zip(self._axes, call.get_stride()[leading - 1 :], strict=True))
