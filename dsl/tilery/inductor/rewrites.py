@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -9,7 +10,20 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.proxy import GraphAppendingTracer
 
+from tilery_compiler.graphs import reachable
+
 aten = torch.ops.aten
+
+#: What these give, or accept, depends on how their operand lies in memory.
+_SEE_LAYOUTS = (
+    aten.as_strided.default,
+    aten.as_strided_copy.default,
+    aten.as_strided_scatter.default,
+    aten.resize.default,
+    aten.resize_as.default,
+    aten.view.dtype,
+    aten.view_as_complex.default,
+)
 
 
 def split_group_moments(graph: Graph) -> None:
@@ -39,7 +53,8 @@ def split_group_moments(graph: Graph) -> None:
 def multiply_patches(graph: Graph) -> None:
     """Patches that tile a plain image, as a vision transformer's do, are the rows of a product.
 
-    Then neither the image nor the weights need their channels last.
+    Then neither the image nor the weights need their channels last. The result has them last, and
+    so has much that is made from it.
     """
     traced = GraphAppendingTracer(graph).proxy
     for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
@@ -53,6 +68,8 @@ def multiply_patches(graph: Graph) -> None:
         is_plain = statically_known_true(images.stride(-1) == 1) and 0 < channels < s
         if not (is_tiled and is_plain and filters):
             continue
+        if any(later.target in _SEE_LAYOUTS for later in reachable([node], attrgetter("users"))):
+            continue
         with graph.inserting_before(node):
             cut = aten.reshape.default(traced(x), [-1, channels, p, r, q, s])
             patches = aten.permute.default(cut, [0, 2, 4, 1, 3, 5])
@@ -64,6 +81,7 @@ def multiply_patches(graph: Graph) -> None:
             else:
                 y = aten.mm.default(left, right)
             y = aten.permute.default(aten.reshape.default(y, [-1, p, q, filters]), [0, 3, 1, 2])
+        y.node.meta["val"] = node.meta["val"]
         node.replace_all_uses_with(y.node)
         graph.erase_node(node)
 
@@ -72,9 +90,13 @@ def fold_padding(graph: Graph) -> None:
     """A convolution pads with zeros itself, if both sides are alike."""
     for node in graph.find_nodes(op="call_function", target=aten.convolution.default):
         x, _, _, _, padding, _, is_transposed, *_ = node.args
-        if x.target is aten.constant_pad_nd.default and not is_transposed:
+        is_fixed = all(isinstance(n, int) for n in padding)
+        if x.target is aten.constant_pad_nd.default and is_fixed and not is_transposed:
             more = _margins(x)
-            if more and len(more) == len(padding) == x.meta["val"].ndim - 2:
+            # A convolution refuses an image without pixels, however it pads.
+            sides = x.args[0].meta["val"].shape[2:]
+            has_pixels = all(statically_known_true(n > 0) for n in sides)
+            if more and has_pixels and len(more) == len(padding) == len(sides):
                 node.update_arg(0, x.args[0])
                 node.update_arg(4, [a + b for a, b in zip(padding, more, strict=True)])
             if not x.users:

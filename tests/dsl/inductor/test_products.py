@@ -133,6 +133,31 @@ def test_patches_are_the_rows_of_a_product(width, kernel, has_bias, compiled, la
     assert kernel in launched
 
 
+AROUND_REWRITES = {
+    "strides": (lambda x, w: F.conv2d(x, w, stride=4).relu().as_strided((5, 7), (9, 1)) * 2, 16),
+    "complex": (lambda x, w: torch.view_as_complex(F.conv2d(x, w, stride=4)).abs(), 8),
+    "bytes": (lambda x, w: F.conv2d(x, w, stride=4).view(torch.uint8) // 2, 16),
+    "twice": (lambda x, w: F.conv2d(F.conv2d(x, w, stride=4), w), 16),
+    "no_pixels": (lambda x, w: F.conv2d(F.pad(x, (2, 2, 2, 2)), w), 0),
+}
+
+
+@pytest.mark.parametrize("name", AROUND_REWRITES)
+def test_rewritten_convolutions_suit_their_neighbours(name, compiled, caplog):
+    function, side = AROUND_REWRITES[name]
+    arguments = [torch.randint(1, 4, x).float() for x in ((2, 3, side, side), (3, 3, 4, 4))]
+    torch.testing.assert_close(compiled(function, **OURS)(*arguments), function(*arguments))
+    assert "PyTorch" not in caplog.text
+
+
+def test_padding_that_varies(compiled):
+    def function(x, weight):
+        return F.conv2d(F.pad(x, (1, 1, 1, 1)), weight, padding=len(x))
+
+    arguments = randn(2, 3, 6, 7), randn(5, 3, 4, 4) / 8
+    torch.testing.assert_close(compiled(function, dynamic=True)(*arguments), function(*arguments))
+
+
 def test_other_convolutions_go_to_pytorch(compiled, launched):
     def function(x, w):
         transposed = F.conv_transpose2d(x, w)
