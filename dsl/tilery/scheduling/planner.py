@@ -161,6 +161,7 @@ class StagePlanner:
             else:
                 tiling.upcoming = upcoming_rows(stage, self._costs, self._memory)
                 self._stages.append(stage)
+                self._keeper.unwritten -= {x.array for x in group} - {x.array for x in rest}
                 pending = rest
                 continue
             self._plan_kept()
@@ -168,7 +169,9 @@ class StagePlanner:
 
     def _plan_kept(self) -> None:
         earlier, self._keeper.writes = self._keeper.writes, []
+        self._keeper.unwritten |= (arrays := {write.array for write in earlier})
         self._plan(earlier)
+        self._keeper.unwritten -= arrays
 
     def _first_group(self, pending: Sequence[Write]) -> tuple[list[Write], list[Write]]:
         """The first write, with those that can join it without passing one that they follow."""

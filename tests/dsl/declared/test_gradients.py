@@ -276,3 +276,17 @@ def test_the_best_of_many_products_gives_each_side_the_other():
     found = gradient(op, x, w)
     np.testing.assert_allclose(found["x"], chosen @ w)
     np.testing.assert_allclose(found["w"], chosen.T @ x)
+
+
+def test_a_kept_scan_is_written_before_another_reads_it():
+    op = kernel(
+        """axis i < N, j < M, d < 3
+        scores = sum(w[i, j] * x[i, j], i) * x[d, j]
+        a[i, j] = sum(softmax(scores, d) * sum(x[i - d - 2, d] * x[d, j], d), d)
+        y[i, j] = cumsum(cumsum(w[i, 2 * j + 2, border="clamp"] * x[i, j], i) * x[i, j], j)
+        y[2 * i, j - 1] += sum(a[N - i, 3 * j - d] * x[d, j], d)""",
+        "x: f64[N, M], w: f64[K, M], out y: f64[N, M]",
+    )
+    x, w = np.linspace(-1, 1, 5)[None], np.linspace(-1, 2, 25).reshape(5, 5)
+    with tilery.target("cpu"):
+        assert_matches_differences(op, x=x, w=w)

@@ -48,6 +48,8 @@ class Keeper:
         self.domain, self._memory, self._costs = domain, memory, costs
         self.room = max(2 * largest, _SMALL)
         self.writes: list[Write] = []
+        #: The arrays whose stages are being planned. They may come after the present one.
+        self.unwritten = set[Array]()
         self._arrays: dict[Node, Array] = {}
 
     def is_kept(self, array: Array) -> bool:
@@ -83,7 +85,8 @@ class Keeper:
             shape[-1] = times(apply("|", ceiling(shape[-1], line), ONE), line)
         # Values that differ only in the names of their axes are kept once.
         places = [domain.derived(_PLACE, f"at{n}", *x[1:]).axis for n, x in enumerate(ranges)]
-        if (key := substituted(node, dict(zip(axes, places, strict=True)))) not in self._arrays:
+        key = substituted(node, dict(zip(axes, places, strict=True)))
+        if key not in self._arrays or self._arrays[key] in self.unwritten:
             hint = f"{node.array.name}_packed" if isinstance(node, Read) else "kept"
             self._arrays[key] = self._memory.scratch(hint, node.dtype, shape)
             own = {a: x.axis for a, x in zip(axes, ranges, strict=True) if a is not x.axis}
