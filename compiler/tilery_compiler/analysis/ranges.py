@@ -75,12 +75,8 @@ class RangeAnalysis:
             return _promised(self._promises.get(value, Promise()), value.element)
         if op.kind is ops.CONST:
             return _exactly(int(op.attrs["value"]))
-        if op.kind is ops.IOTA:
-            return IntegerFacts(0, op.attrs["size"] - 1)
-        if op.kind is ops.PROGRAM_ID:
-            return IntegerFacts(0, 2**31 - 2)
-        if op.kind is ops.NUM_PROGRAMS:
-            return IntegerFacts(1, 2**31 - 1)
+        if op.kind.bounds:
+            return IntegerFacts(*op.kind.bounds(op))
         if op.kind in _REARRANGING:
             return self(op.args[0])
         if op.kind is ops.SELECT:

@@ -69,6 +69,8 @@ class OpDef:
     singular: bool = False
     #: The value that leaves the other operand as it is.
     identity: Callable[[DType], Number] | None = None
+    #: The lowest and the highest result, where no operand decides them.
+    bounds: Callable[[Operation], tuple[int, int]] | None = None
     #: Roughly the machine instructions that a vector of lanes takes.
     cost: int = 1
     #: The LLVM instruction or intrinsic, by the operands' kind, where one has just this meaning.

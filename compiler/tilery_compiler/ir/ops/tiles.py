@@ -54,15 +54,16 @@ CONST = OpDef(
 IOTA = OpDef(
     "iota", "0, 1, ... `size` - 1.",
     "", _iota, lambda op, _: np.arange(op.attrs["size"], dtype=np.int32),
-    attributes={"size": int}, axes=in_step,
+    attributes={"size": int}, axes=in_step, bounds=lambda op: (0, op.attrs["size"] - 1),
 )  # fmt: skip
-PROGRAM_ID, NUM_PROGRAMS = (
-    OpDef(name, doc, "", _grid_query, attributes={"axis": int})
-    for name, doc in (
-        ("program_id", "This program's place along the grid's `axis`."),
-        ("num_programs", "The size of the grid along `axis`."),
-    )
-)
+PROGRAM_ID = OpDef(
+    "program_id", "This program's place along the grid's `axis`.",
+    "", _grid_query, attributes={"axis": int}, bounds=lambda _: (0, 2**31 - 2),
+)  # fmt: skip
+NUM_PROGRAMS = OpDef(
+    "num_programs", "The size of the grid along `axis`.",
+    "", _grid_query, attributes={"axis": int}, bounds=lambda _: (1, 2**31 - 1),
+)  # fmt: skip
 
 # Rearranging
 

@@ -189,19 +189,22 @@ def _first(_: Operation, args: Sequence[Array]) -> Array:
     return args[0]
 
 
+def _check_extent(op: Operation, args: Sequence[Array]) -> Array:
+    assert 0 <= args[0] <= op.attrs["size"], f"{op.span}: the extent is out of range"
+    return args[0]
+
+
 MERGED = OpDef(
     "cpu.merged",
     "How many programs this one stands for, from itself on along the grid's `axis`: any number "
     "from 1 to its operand, which is at most `most`.",
     "limit", _count, lambda *_: np.array(1, np.int64), attributes={"axis": int, "most": int},
 )  # fmt: skip
-# The IR has no names for axes, so this op picks them by their size. That is sound only because
-# the passes that emit it give those axes a size that no other has (`LaneAxes.taken`), and later
-# passes make no other axis of that size.
 EXTENT = OpDef(
     "cpu.extent",
-    "Its operand. In the rest of the block, only so many lanes matter along any axis of `size`.",
-    "count", _count, _first, attributes={"size": int}, cost=0,
+    "Its operand, from 0 to `size`. Loops stop there along an axis that masks compare with it.",
+    "count", _count, _check_extent,
+    attributes={"size": int}, bounds=lambda op: (0, op.attrs["size"]), cost=0,
 )  # fmt: skip
 INTERLEAVED = OpDef(
     "cpu.interleaved", "The lanes of two tiles in turn, along their last axis.",
@@ -231,6 +234,8 @@ PRODUCT = OpDef(
     "a b accumulator rows columns depth *upcoming", _product, _evaluate_product,
     attributes=ops.DOT.attributes, optional={"transposed": bool},
 )  # fmt: skip
+#: Like elementwise ops, these take the same lanes of their operands as they give.
+IN_STEP = (*HINTS, INTERIOR, PREFETCHING, STREAMED, UPCOMING)
 
 
 def _migrate(op: Operation) -> list[Operation]:

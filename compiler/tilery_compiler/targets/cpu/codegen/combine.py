@@ -47,7 +47,7 @@ def combines_vectors(op: Operation) -> bool:
 class _Combining(Sink):
     def __init__(self, ctx: CpuContext, op: Operation, run_region: RunRegion) -> None:
         self.ctx, self.e, self.op, self._run_region = ctx, ctx.e, op, run_region
-        self.shape, self.roots = op.args[0].shape, [op]
+        self.shape, self.counts, self.roots = op.args[0].shape, ctx.counts(op), [op]
         self.reads = ctx.storage.reads(inputs(op))
         self.reads.cost += sum(inner.kind.cost for inner in op.regions[0].walk())
         self.yields = [ctx.storage.buffers.get(result, result) for result in op.results]
@@ -238,7 +238,7 @@ class _ReduceRows(_Combining):
             return
         e, ctx, shape = self.e, self.ctx, self.op.result.shape
         down, width = long_axes(shape)[-1], unfolded.type.shape[-1]
-        count, counts = vector_width(shape, ctx.machine.lanes), [*map(ctx.extent, shape)]
+        count, counts = vector_width(shape, ctx.machine.lanes), ctx.counts(self.op.result)
         counts[down] = count_steps(counts[down], count)
         with loops_over(e, counts) as block:
             first, zero = Position(block).moved(down, block[down] * count), e.const(0, "i64")

@@ -26,8 +26,8 @@ class CpuContext:
     lines: Lines | None = None
     #: The scalars computed so far.
     scalars: dict[Value, Reg] = field(default_factory=dict)
-    #: By an axis's size, how many of its lanes `cpu.extent` leaves, rounded up to whole steps.
-    extents: dict[int, Reg] = field(default_factory=dict)
+    #: The results of the `cpu.extent`s in scope, rounded up to whole steps.
+    extents: dict[Value, Reg] = field(default_factory=dict)
     _stack: dict[range, Reg] = field(default_factory=dict)
 
     @property
@@ -46,9 +46,14 @@ class CpuContext:
         yield
         self.e.suffix = outer
 
-    def extent(self, size: int) -> Reg:
-        """How far loops must go along an axis of this size."""
-        return self.extents[size] if size in self.extents else self.e.const(size, "i64")
+    def counts(self, subject: Operation | Value) -> list[Reg]:
+        """How far loops must go along each axis of a tile, or of an op's first operand."""
+        tile = subject if isinstance(subject, Value) else subject.args[0]
+        counts, cuts = [self.e.const(n, "i64") for n in tile.shape], self.storage.cuts(subject)
+        for extent, count in self.extents.items():
+            for axis in (axis for axis in range(len(counts)) if (axis, extent) in cuts):
+                counts[axis] = count
+        return counts
 
     def address(self, buffer: ScratchBuffer, index: Sequence[Reg]) -> Reg:
         """Of one element, or of a vector of them if a part of `index` is a vector."""

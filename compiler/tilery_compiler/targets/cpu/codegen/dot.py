@@ -93,7 +93,7 @@ class _ProductWriter:
     def emit(self) -> None:
         e, scalars = self.e, self.ctx.scalars
         rows, columns, depth = (scalars[self.op[name]] for name in ("rows", "columns", "depth"))
-        columns = e.min(columns, self.ctx.extent(self.op.result.shape[-1]))
+        columns = e.min(columns, self.ctx.counts(self.op.result)[-1])
         vectors = count_steps(columns, self.step)
         with e.section(), loops_over(e, self.batch) as outer:
             underflows = e.const(0, "i1")

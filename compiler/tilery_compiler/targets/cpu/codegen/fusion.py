@@ -35,9 +35,10 @@ class Fuser:
                 run_nest(self._ctx, sinks)
 
     def _fuses(self, earlier: Sink, later: Sink) -> bool:
-        return earlier.shape == later.shape and not (
-            self._disturbs(earlier, later) or self._disturbs(later, earlier, follows=True)
-        )
+        ends = [[count.text for count in sink.counts] for sink in (earlier, later)]
+        if earlier.shape != later.shape or ends[0] != ends[1]:
+            return False
+        return not (self._disturbs(earlier, later) or self._disturbs(later, earlier, follows=True))
 
     def _disturbs(self, writer: Sink, other: Sink, *, follows: bool = False) -> bool:
         in_step, elsewhere = map(self._homes, (other.reads.in_step, other.reads.elsewhere))

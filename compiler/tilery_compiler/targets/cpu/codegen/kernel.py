@@ -206,7 +206,7 @@ class _ModuleWriter:
         # A product of one row takes a vector for each sum, and all other loops can take one.
         multiplies = any(inner.kind is cpu.PRODUCT for inner in self.function.body.walk())
         step = ctx.machine.lanes * (ctx.tuning.least_sums if multiplies else 1)
-        ctx.extents[size] = self.e.min(whole_steps(live, step), size)
+        ctx.extents[op.result] = self.e.min(whole_steps(live, step), size)
 
     def _scalar(self, op: Operation) -> None:
         if op.kind is ops.LOAD or not all(arg in self.ctx.scalars for arg in op.args):
@@ -229,16 +229,16 @@ class _ModuleWriter:
         for variable, source in zip(variables, _scalars(sources), strict=True):
             variable.set(self.ctx.scalars[source])
         pairs = zip(sources, targets, strict=True)
-        moves = [(s, buffers[t]) for s, t in pairs if t.shape and buffers.get(s) != buffers[t]]
-        overwritten = {buffer for _, buffer in moves}
+        moves = [(s, t) for s, t in pairs if t.shape and buffers.get(s) != buffers[t]]
+        overwritten = {buffers[target] for _, target in moves}
         detours = []
-        for source, buffer in sorted(
-            moves, key=lambda move: buffers.get(move[0]) not in overwritten
-        ):
+        moves.sort(key=lambda move: buffers.get(move[0]) not in overwritten)
+        for source, target in moves:
+            buffer = buffers[target]
             if buffers.get(source) in overwritten:
                 detours.append((self.storage.scratch.fresh(source.type), buffer))
                 buffer = detours[-1][0]
-            self.fuser.add(CopySink(self.ctx, source, buffer))
+            self.fuser.add(CopySink(self.ctx, source, buffer, becomes=target))
         self.fuser.flush()
         for spare, buffer in detours:
             self._copy_buffer(spare, buffer)

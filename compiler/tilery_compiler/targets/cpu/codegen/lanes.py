@@ -225,23 +225,24 @@ class Lanes:
         (*outer, _), reach = long_axes(shape), self.ctx.tuning.prefetch_distance
         if not outer and shape[place.axis] * size < reach:
             return
-        row_bytes = e.max(self.ctx.extent(shape[place.axis]) * size, 1)
+        counts = self.ctx.counts(pointers)
+        row_bytes = e.max(counts[place.axis] * size, 1)
         is_short = (row_bytes <= 2 * reach) & bool(outer)
         if is_short.number != 0:
             rows = e.binary("udiv", row_bytes + (reach - 1), row_bytes)
             below = row.index[outer[-1]] + e.select(is_short, rows, 0)
             # Rows that are only computed go on past the tile's end, often into the next tile.
             if not self.ctx.storage.is_computed(hint["starts"]):
-                below = e.min(below, self.ctx.extent(shape[outer[-1]]) - 1)
+                below = e.min(below, counts[outer[-1]] - 1)
             row = row.moved(outer[-1], below)
         distance = e.select(is_short, e.const(0, "i64"), reach // size)
         ahead = place.index[place.axis] + distance
         is_looked_up = self._is_looked_up(pointers)
-        if shape[place.axis] in self.ctx.extents and (
+        if counts[place.axis].number is None and (
             is_looked_up or self.ctx.storage.is_written_in_a_loop(pointers)
         ):
             # The next trip starts elsewhere, and another thread may be writing what follows.
-            ahead = e.min(ahead, self.ctx.extent(shape[place.axis]) - self.width)
+            ahead = e.min(ahead, counts[place.axis] - self.width)
         first = e.address(self.get(hint["starts"], row), ahead, size)
         vectors.prefetch(first, self.width * size, level=1)
         if is_looked_up:

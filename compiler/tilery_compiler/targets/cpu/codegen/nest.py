@@ -54,6 +54,8 @@ class Sink:
     """Something done with every vector of tiles of one shape."""
 
     shape: Shape
+    #: How far the loops go along each axis: a constant, unless a `cpu.extent` cuts it short.
+    counts: Sequence[Reg]
     #: What it evaluates: tiles, or ops whose operands it takes.
     roots: Sequence[Operation | Value]
     reads: Reads
@@ -132,8 +134,8 @@ def _run_rows(ctx: CpuContext, sinks: Sequence[Sink]) -> None:
         _OneStep(ctx, [(copy(sink), Position(row, axis)) for row in rows for sink in sinks]).emit()
         return
     down, jammed = vector_axis(shape), _jammed_rows(sinks, ctx.tuning)
-    counts = [ctx.extent(size) for size in shape]
-    if down is None or jammed == 1 or shape[down] in ctx.extents:
+    counts = [1 if other == axis else count for other, count in enumerate(sinks[0].counts)]
+    if down is None or jammed == 1 or sinks[0].counts[down].number is None:
         with loops_over(ctx.e, counts) as index:
             run_row(ctx, sinks, Position(index, axis))
         return
@@ -152,7 +154,7 @@ def _takes_one_step(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:
     """Not if the code would be long: that takes time to compile, and gains nothing."""
     shape, lanes = sinks[0].shape, ctx.machine.lanes
     work = sum(sink.reads.cost for sink in sinks) * -(-math.prod(shape) // lanes)
-    is_fixed = ctx.extents.keys().isdisjoint(shape)
+    is_fixed = all(count.number is not None for count in sinks[0].counts)
     return is_small(shape, lanes) and is_fixed and work <= _LONGEST_STEP
 
 
@@ -234,7 +236,8 @@ class _Rows:
         self.stride = copies * self.width
         met = (hint for sink, place in tasks for hint in hints_met(ctx, sink.roots, place))
         self.hints = list({(op, at.key): (op, at) for op, at in met}.values())
-        self.is_even = self.size % self.stride == 0 and self.size not in ctx.extents
+        self.count = sinks[0].counts[self.axis]
+        self.is_even = self.size % self.stride == 0 and self.count.number is not None
         self.overlaps = bool(self._failing or not self.is_even) and _may_repeat(ctx, sinks)
         streams = {load for sink in sinks for load in sink.reads.streams}
         is_joined = not self.is_one_row and all(sink.joins_rows for sink in sinks)
@@ -294,7 +297,7 @@ class _Rows:
         ]
 
     def _empty_part(self, start: Reg, ragged_end: Reg | None) -> None:
-        size = self.ctx.extent(self.size)
+        size = self.count
         with self.e.when(start < size):
             busy = self._take_at_once(start, size)
             stride = self.stride if self.is_even else self.width
@@ -303,7 +306,7 @@ class _Rows:
     def _bounds(self, peel: Reg) -> tuple[Reg, Reg, Reg, bool]:
         """Where the full part starts and stops, where the edge stops, and whether more follows."""
         e, lanes = self.e, Lanes(self.ctx)
-        zero, size = e.const(0, "i64"), self.ctx.extent(self.size)
+        zero, size = e.const(0, "i64"), self.count
         low, high, is_open = zero, size, e.const(1, "i1")
         ends: dict[RowHint, tuple[Reg, Reg]] = {}
         for op, at in self.hints:

@@ -24,7 +24,7 @@ class KeepSink(Sink):
 
     def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._value = op.result
-        self.shape, self.roots = op.result.shape, [op]
+        self.shape, self.counts, self.roots = op.result.shape, ctx.counts(op.result), [op]
         self.fills = [replace(ctx.storage.buffers[op.result], table=None)]
         self.reads = ctx.storage.reads([op.result], defining=op.result)
         self.limit, self.may_repeat = (
@@ -56,7 +56,7 @@ def borrow(ctx: CpuContext, load: Operation) -> None:
         is_whole, start = (lanes.whole(hint[name], rows) for name in ("guard", "starts"))
         if interval is not None:
             guard, low, high = (lanes.get(interval[n], rows) for n in ("guard", "low", "high"))
-            is_whole &= guard & low.eq(0) & (high >= ctx.extent(keep.shape[-1]))
+            is_whole &= guard & low.eq(0) & (high >= keep.counts[-1])
         return is_whole, start
 
     def take_row(index: tuple[Reg, ...]) -> None:
@@ -66,8 +66,8 @@ def borrow(ctx: CpuContext, load: Operation) -> None:
             run_row(ctx, [keep], Position(index, len(index) - 1))
 
     shape, axis = table.type.shape, vector_axis(table.type.shape)
-    counts, width = [*map(ctx.extent, shape)], ctx.machine.lanes // 2
-    if axis is None or shape[axis] % width or shape[axis] in ctx.extents:
+    counts, width = [*keep.counts[:-1], e.const(1, "i64")], ctx.machine.lanes // 2
+    if axis is None or shape[axis] % width or counts[axis].number is None:
         with loops_over(e, counts) as index:
             take_row(index)
         return
@@ -81,7 +81,10 @@ def borrow(ctx: CpuContext, load: Operation) -> None:
 
 
 class CopySink(Sink):
-    """Puts a tile in a buffer, or in a `view` of it that has the tile's type."""
+    """Puts a tile in a buffer, or in a `view` of it that has the tile's type.
+
+    If it there `becomes` another tile, only the lanes that are needed of that one are copied.
+    """
 
     def __init__(
         self,
@@ -89,8 +92,10 @@ class CopySink(Sink):
         value: Value,
         buffer: ScratchBuffer,
         view: ScratchBuffer | None = None,
+        *,
+        becomes: Value | None = None,
     ) -> None:
-        self._value, self._view = value, view or buffer
+        self._value, self._view, self.counts = value, view or buffer, ctx.counts(becomes or value)
         self.shape, self.roots, self.yields = value.shape, [value], [buffer]
         self.reads = ctx.storage.reads([value])
 
@@ -105,7 +110,7 @@ class StoreSink(Sink):
         self._pointers, self._mask, self._value = op.args
         self.shape, self.roots, self.target = self._value.shape, [op], self._pointers
         self.reads, self.limit = ctx.storage.reads(op.args), made_by(self._mask, INTERVAL)
-        self._streamed = made_by(self._value, STREAMED)
+        self.counts, self._streamed = ctx.counts(op), made_by(self._value, STREAMED)
 
     def peel(self, lanes: Lanes, row: Position) -> Reg | None:
         hint, e = made_by(self._pointers, CONTIGUOUS), lanes.e
@@ -185,7 +190,7 @@ class InterleavedStoreSink(StoreSink):
 
 class PrefetchSink(Sink):
     def __init__(self, ctx: CpuContext, op: Operation) -> None:
-        self._pointers = op["pointers"]
+        self._pointers, self.counts = op["pointers"], ctx.counts(op)
         self.shape, self.roots, self.reads = self._pointers.shape, [op], ctx.storage.reads(op.args)
 
     def step(self, lanes: Lanes, place: Position) -> None:
@@ -200,31 +205,31 @@ class PrefetchSink(Sink):
 
 class HistogramSink(Sink):
     def __init__(self, ctx: CpuContext, op: Operation) -> None:
-        self._ctx, (self._values,), self._counts = ctx, op.args, ctx.storage.buffers[op.result]
-        self.shape, self.roots, self.yields = self._values.shape, [op], [self._counts]
-        self.reads = ctx.storage.reads(op.args)
+        self._ctx, (self._values,), self._bins = ctx, op.args, ctx.storage.buffers[op.result]
+        self.shape, self.roots, self.yields = self._values.shape, [op], [self._bins]
+        self.counts, self.reads = ctx.counts(op), ctx.storage.reads(op.args)
 
     def begin_row(self, width: int, stride: int) -> None:
         e, lanes = self._ctx.e, self._ctx.machine.lanes
-        with e.loop(0, self._counts.type.count, lanes) as start:
-            self._ctx.write(self._counts, [start], e.const(0, "i32", lanes))
+        with e.loop(0, self._bins.type.count, lanes) as start:
+            self._ctx.write(self._bins, [start], e.const(0, "i32", lanes))
 
     def step(self, lanes: Lanes, place: Position) -> None:
-        e, ctx, size = lanes.e, lanes.ctx, self._counts.type.count
+        e, ctx, size = lanes.e, lanes.ctx, self._bins.type.count
         values = lanes.whole(self._values, place)
         # Lanes that are in no bin count in the room behind the buffer, spread so that none waits.
         spare = e.vector([size + lane % 16 for lane in range(lanes.width)], "i32")
         bins = e.select(values.below(size) & lanes.live, values.to("trunc", "i32"), spare)
         for lane in range(lanes.width):
             index = [e.lane(bins, lane).to("zext", "i64")]
-            ctx.write(self._counts, index, ctx.read(self._counts, index, 0, movable=False) + 1)
+            ctx.write(self._bins, index, ctx.read(self._bins, index, 0, movable=False) + 1)
 
 
 class AtomicSink(Sink):
     def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._op = op
         self.shape, self.roots, self.target = op.result.shape, [op], op.args[0]
-        self.reads = ctx.storage.reads(op.args)
+        self.counts, self.reads = ctx.counts(op), ctx.storage.reads(op.args)
         self._is_used = ctx.storage.is_used(op.result)
         self.limit = None if self._is_used else made_by(op["mask"], INTERVAL)
         self.scatters = not (self._is_used or made_by(usual(op.args[0]), *HINTS))

@@ -27,6 +27,7 @@ from tilery_compiler.ir.types import F64, I64, Pointer, Type
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen.grid import invariants
 from tilery_compiler.targets.cpu.codegen.neighbours import followers, interleaved, windows
+from tilery_compiler.targets.cpu.extents import ExtentAnalysis
 from tilery_compiler.targets.cpu.flows import Flows
 from tilery_compiler.targets.cpu.layout import (
     Scratch,
@@ -48,8 +49,7 @@ _MOST_STACKED = 64
 _FEW_LANES = 4
 #: Their users read their operands, whose buffers live that long only if these stay lazy.
 _ALWAYS_LAZY = (*cpu.HINTS, cpu.INTERIOR, cpu.UPCOMING)
-#: Like elementwise ops, these take the same lanes of their operands as they give.
-_IN_STEP = (ops.LOAD, cpu.PREFETCHING, cpu.STREAMED, *_ALWAYS_LAZY)
+_IN_STEP = (ops.LOAD, *cpu.IN_STEP)
 _LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER, cpu.INTERLEAVED)
 
 
@@ -108,6 +108,7 @@ class _Demand:
 class Storage:
     def __init__(self, function: Function, machine: Machine) -> None:
         self.memory = MemoryAnalysis(function)
+        self.cuts = ExtentAnalysis(function)
         self.flows, self.invariants = Flows(function), invariants(function)
         #: The loads whose lines are in the cache anyway, and so need no prefetching.
         self.cached = followers(function.body)

@@ -20,7 +20,7 @@ def emit_transpose(ctx: CpuContext, op: Operation) -> None:
     lanes = ctx.machine.lanes * 4 // max(4, op.result.element.size)
     side = min(vector_width(tile.type.shape, lanes) for tile in (source, target))
     steps = [side if axis in (down, across) else 1 for axis in range(len(shape))]
-    counts = [count_steps(ctx.extent(size), step) for size, step in zip(shape, steps, strict=True)]
+    counts = [*map(count_steps, ctx.counts(op.result), steps)]
     # The loops follow the source, whose rows may be borrowed and so still lie in memory.
     origins = [order.index(axis) for axis in range(len(order))]
     with loops_over(e, [counts[axis] for axis in origins]) as block:

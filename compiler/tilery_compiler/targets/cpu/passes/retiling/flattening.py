@@ -21,7 +21,7 @@ from tilery_compiler.ir.rewrite import clone, rewrite
 from tilery_compiler.ir.types import Shape, Type
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.targets.cpu.layout import row_shape
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, EXTENT, INTERVAL, LONGEST_UNROLLED
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LONGEST_UNROLLED
 from tilery_compiler.targets.cpu.passes.hints import AccessDescriber, constant_factor, may_jump
 from tilery_compiler.targets.cpu.passes.retiling.resizing import Unsuitable, require
 
@@ -35,8 +35,6 @@ def flatten_short_rows(function: Function) -> None:
         require(len(ends) == 1)
         *_, length, places = 0, *ends.pop()
         require(1 < places <= LONGEST_UNROLLED and length >= _LEAST_ROW)
-        limited = {op.attrs["size"] for op in function.body.walk() if op.kind is EXTENT}
-        require(length * places not in limited)  # `cpu.extent` would cut the joined axis short.
         b = Simplifier(flat := clone(function))
         rewrite(flat, b, _Flattener(b, length, places).visit)
         remove_dead(flat)

@@ -81,8 +81,6 @@ def _most_programs(axes: LaneAxes) -> int:
     else:
         longest = _LONGEST_ROW
     most = min(longest // axes.lanes, _MOST_LANES // largest)
-    while most > 1 and most * axes.lanes in axes.taken:
-        most -= 1
     require(most > 1)
     return most
 

@@ -49,8 +49,6 @@ class LaneAxes:
         require(self.lanes and not others)
         self._follow(roots)
         require(all(len(self.ways[op]) == 1 for op in self.writes))
-        #: The sizes in use. A wide axis needs another: `cpu.extent` limits every axis of its size.
-        self.taken = {size for op in self.ops for result in op.results for size in result.shape}
 
     def wide(self) -> Iterator[tuple[Operation, int]]:
         return ((op, axis) for op in self.ops for axis in self.ways[op] if axis is not None)
@@ -97,10 +95,7 @@ class Resizer:
 
     def limit(self, live: Value) -> None:
         """Makes only so many lanes live. This must come before any wide access is copied."""
-        b = self.b
-        # The clamp changes nothing, but tells the range analysis, and so spares tests of the masks.
-        extent = b.cast(b.emit(EXTENT, live, size=self._size), I32)
-        self._live = b.apply(ops.MIN, b.apply(ops.MAX, extent, 0), self._size)
+        self._live = self.b.cast(self.b.emit(EXTENT, live, size=self._size), I32)
 
     def _shape(self, shape: Shape, axis: int | None) -> Shape:
         return shape if axis is None else with_size(shape, axis, self._size)

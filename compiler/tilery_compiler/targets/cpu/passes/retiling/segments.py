@@ -15,7 +15,6 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial, reduce
-from itertools import count
 
 from tilery_compiler.analysis.access import AccessAnalysis
 from tilery_compiler.analysis.simplify import Simplifier, unbroadcast
@@ -24,7 +23,7 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import clone, inputs
 from tilery_compiler.ir.types import BOOL, I32, I64, long_axes
-from tilery_compiler.targets.cpu.layout import vector_axis
+from tilery_compiler.targets.cpu.layout import round_up, vector_axis
 from tilery_compiler.targets.cpu.ops import MERGED
 from tilery_compiler.targets.cpu.passes.hints import may_jump
 from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
@@ -91,8 +90,7 @@ class _Cutter(StripMiner):
     def __init__(
         self, function: Function, b: Simplifier, axes: LaneAxes, indexing: list[Operation]
     ) -> None:
-        sizes = count(axes.lanes + -axes.lanes % _ROUND, _ROUND)
-        super().__init__(function, b, axes, next(s for s in sizes if s not in axes.taken), indexing)
+        super().__init__(function, b, axes, round_up(axes.lanes, _ROUND), indexing)
         self._analysis = AccessAnalysis(b)
         #: For each division that cuts: the last lane before it jumps, and its divisor.
         self._cuts: list[tuple[Value, Value]] = []
