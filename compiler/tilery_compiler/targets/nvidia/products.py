@@ -103,7 +103,8 @@ class MatrixProduct:
         else:
             # Four neighbours along a row are read, and stored, at once.
             spare, columns = list(reversed(columns[:2])), columns[2:]
-            lanes = [*columns[:3], *rows[:2]]
+            # Each four lanes form a square, so they read only two vectors of either operand.
+            lanes = [*columns[:1], *rows[:1], *columns[1:3], *rows[1:2]]
             rows, columns, least = rows[2:], columns[3:], 0
         # A square part for each warp takes the fewest reads of the operands.
         left = [(len(rows) - i + least + 64 * whole_rows, bit) for i, bit in enumerate(rows)]
