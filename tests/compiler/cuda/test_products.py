@@ -1,6 +1,7 @@
 """Dots on tensor cores. The operands are small whole numbers, so every result is exact."""
 
 import itertools
+import re
 
 import ml_dtypes
 import numpy as np
@@ -258,3 +259,14 @@ def test_what_fits_for_triton_fits_with_one_stage_less(rng, model):
     with tilery.target(f"sim:{model}"):
         compiled = multiply(*operands(rng, np.float16, (16, 16, 272)), (64, 64, 128), num_stages=4)
     assert compiled.metadata.shared == 3 * 2 * 64 * 128 * 2
+
+
+@pytest.mark.parametrize(("side", "warps"), [(64, 4), (128, 8), (256, 8)])
+def test_a_narrow_product_is_stored_by_words_or_matrices(gpu, rng, side, warps):
+    a, b = operands(rng, np.float16, (80, side + 16, 32))
+    tile = {"BM": min(side, 128), "BN": side, "BK": 32, "num_warps": warps, "num_stages": 2}
+    with free_of_bank_conflicts():
+        assert_array_equal(tilery.ops.matmul(a, b, **tile), a.astype(np.float32) @ b)
+    (launch,) = tilery.ops.matmul.dispatcher.prepare((a, b), tile).plan.launches
+    writes = set(re.findall(r"st\.shared\S*|stmatrix", launch.variant().compilation.text("ptx")))
+    assert writes == {"stmatrix" if capability(gpu) >= 90 else "st.shared.b32"}

@@ -197,6 +197,7 @@ def test_matmul_through_tensor_maps(rng, bm, bn, bk, blocks):
         made = run(kernels.described_matmul, 90, grid, *described, k, **settings)
     assert profile.total("global").needed >= (a.nbytes + b.nbytes + c.nbytes) // 32
     assert "cp.async.bulk.tensor.2d" in made.ptx
+    assert "stmatrix.sync.aligned.m8n8.x4.shared.b16" in made.ptx
     assert_array_equal(c, a.astype("f8") @ b.astype("f8"))
 
 

@@ -39,6 +39,10 @@ class Chip:
         return self.capability >= 90
 
     @property
+    def has_stmatrix(self) -> bool:
+        return self.capability >= 90
+
+    @property
     def has_vector_atomics(self) -> bool:
         """Sums of floats, which include those of bf16."""
         return self.capability >= 90

@@ -43,6 +43,10 @@ def for_exchange(writer: TileLayout, reader: TileLayout, size: int, ignored: int
         replace(side, register=tuple(bit for bit in side.register if not bit & ignored))
         for side in (writer, reader)
     )
+    row = reader.register[: log2(VECTOR_BYTES // size)]
+    if size == 2 and (matrices := as_matrices(writer, row, size)) and not matrices.transposed:
+        # A product that is stored. Wider writes would have to regroup the registers of both sides.
+        return _arranged(row, matrices.rows, reader, size, rigid=True)
     common = [bit for bit in writer.register if bit in reader.register]
     vectors = {
         tuple(dict.fromkeys([*common, *side.register]))[:length]: None

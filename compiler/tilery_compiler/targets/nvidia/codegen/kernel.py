@@ -73,7 +73,8 @@ class _ThreadWriter:
         self.lines = Lines(
             self.manifest.entry, builder_position(function)[1], self.manifest.add_line
         )
-        self.thread = Thread(self.e, knows_warp=any(map(gpu.is_asynchronous, function.body.walk())))
+        is_asynchronous = any(map(gpu.is_asynchronous, function.body.walk()))
+        self.thread = Thread(self.e, knows_warp=is_asynchronous, has_stmatrix=chip.has_stmatrix)
         self.reporter = reporting.Reporter(self.thread, self.manifest)
         self.tma = Tma(self.thread, self.manifest, chip)
         self.memory = MemoryAnalysis(function)

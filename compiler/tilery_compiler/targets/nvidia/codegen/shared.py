@@ -13,6 +13,7 @@ from tilery_compiler.targets.nvidia.codegen.thread import (
     Thread,
     Tile,
     listed,
+    pack,
     unpack,
     zero,
 )
@@ -47,6 +48,9 @@ class SharedTile:
         return replace(self, start=self.start + number * self.size)
 
     def write(self, side: TileLayout, tile: Tile) -> None:
+        if (matrices := self._as_matrices(side)) and self._can_write(matrices):
+            self._write_matrices(matrices, tile)
+            return
         is_owner = self.thread.is_owner(side)
         for address, places in self.vectors(side):
             self.thread.store("st.shared", address, [tile[place] for place in places], is_owner)
@@ -57,15 +61,9 @@ class SharedTile:
 
     def read(self, side: TileLayout, origin: int = 0) -> Tile:
         """The places of `side`, each XORed by `origin`."""
-        blank, size = zero(self.thread.e, self.element), self.element.size
-        vector = self.layout.offset[: log2(swizzle.VECTOR_BYTES // size)]
-        if matrices := swizzle.as_matrices(side, vector, size):
-            others = (*matrices.rows.threads, *matrices.rows.register[len(vector) :], origin)
-            if (
-                union([*map(self.layout.offset_of, others), self._shifted]) % (1 << len(vector))
-                == 0
-            ):
-                return self._read_matrices(matrices, origin)
+        if matrices := self._as_matrices(side, origin):
+            return self._read_matrices(matrices, origin)
+        blank = zero(self.thread.e, self.element)
         tile: Tile = {}
         for address, places in self.vectors(side, origin):
             values = self.thread.load("ld.shared", address, [blank] * len(places), None)
@@ -97,6 +95,29 @@ class SharedTile:
         # Where nothing else sets a bit, XOR is a sum.
         mixed = offset & (union(bases) | self._shifted)
         return Address(self.start + (own ^ mixed * size), (offset - mixed) * size)
+
+    def _as_matrices(self, side: TileLayout, origin: int = 0) -> swizzle.Matrices | None:
+        """None unless each of their rows lies here in order."""
+        size = self.element.size
+        vector = self.layout.offset[: log2(swizzle.VECTOR_BYTES // size)]
+        if not (matrices := swizzle.as_matrices(side, vector, size)):
+            return None
+        others = (*matrices.rows.threads, *matrices.rows.register[len(vector) :], origin)
+        moved = union([*map(self.layout.offset_of, others), self._shifted])
+        return None if moved % (1 << len(vector)) else matrices
+
+    def _can_write(self, matrices: swizzle.Matrices) -> bool:
+        """Four plain matrices of halves: Triton's code confirms that form of `stmatrix`."""
+        is_plain = not (matrices.transposed or matrices.rows.has_copies)
+        return self.thread.has_stmatrix and self.element.size == 2 and is_plain
+
+    def _write_matrices(self, matrices: swizzle.Matrices, tile: Tile) -> None:
+        own, others = matrices.register[:3], matrices.register[3:]
+        for first in combinations(others):
+            address = self.address(matrices.rows, self.layout.offset_of(first))
+            words = pack([tile[first ^ place] for place in combinations(own)])
+            text = f"stmatrix.sync.aligned.m8n8.x4.shared.b16 {address.operand(0)}, {listed(1, 4)}"
+            self.thread.instruction(text, [address.base, *words])
 
     def _read_matrices(self, matrices: swizzle.Matrices, origin: int) -> Tile:
         e, packed = self.thread.e, log2(4 // self.element.size)

@@ -39,8 +39,8 @@ class Address(NamedTuple):
 
 
 class Thread:
-    def __init__(self, e: Emitter, *, knows_warp: bool) -> None:
-        self.e = e
+    def __init__(self, e: Emitter, *, knows_warp: bool, has_stmatrix: bool = False) -> None:
+        self.e, self.has_stmatrix = e, has_stmatrix
         self.number = self.special("tid.x")
         self.warp = self.number.lshr(LANE_BITS)
         if knows_warp:

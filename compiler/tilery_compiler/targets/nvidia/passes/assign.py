@@ -209,7 +209,7 @@ class _LayoutChoices:
         if isinstance(member, Value):
             return offers + _through_short_reduction(member, layout)
         if (access := self.accesses.get(member)) and not access.accepts(layout):
-            layout = access.best(self.warps)
+            layout = access.best_after(layout)
         layout = self.working.setdefault(member, layout)
         if member.kind is ops.REDUCE:
             offers.append((member.results[0], self.home(member.results[0])))

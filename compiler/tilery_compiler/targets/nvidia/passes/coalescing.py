@@ -12,7 +12,7 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, Function, Operation
 from tilery_compiler.ir.types import Shape, long_axes
 from tilery_compiler.targets.nvidia.chip import Chip
-from tilery_compiler.targets.nvidia.layout import TileLayout, axis_bits, blocked, log2
+from tilery_compiler.targets.nvidia.layout import LANE_BITS, TileLayout, axis_bits, blocked, log2
 from tilery_compiler.targets.nvidia.ops import TMA_LOAD, atomic_bytes
 from tilery_compiler.targets.nvidia.swizzle import VECTOR_BYTES
 
@@ -59,6 +59,24 @@ class TileAccess:
         for place, bit in zip(places, rows[: max(0, spare)], strict=False):
             warp[place] = bit
         return TileLayout.over_threads(self.shape, [*layout.lane, *warp], warps)
+
+    def best_after(self, source: TileLayout) -> TileLayout:
+        """For a tile that is converted from `source`, such as a product that is stored.
+
+        If each warp can keep its part and still move whole lines, the two layouts share registers.
+        A large tile then goes through shared memory in rounds that split no word.
+        """
+        best = self.best(source.warps)
+        if self.op.kind is not ops.STORE or self.axis is None or source.has_copies:
+            return best
+        along = axis_bits(self.shape, self.axis)
+        line = along[: log2(_LINE_SECTORS * _SECTOR_BYTES // self.size)]
+        is_alike = source.run(self.axis) > 1 and self.width_in(best) * self.size == VECTOR_BYTES
+        if not is_alike or not {*line}.isdisjoint(source.warp):
+            return best
+        lanes = dict.fromkeys([*line[log2(self.width) :], *source.lane, *source.register[::-1]])
+        spread = [bit for bit in lanes if bit not in along[: log2(self.width)]][:LANE_BITS]
+        return TileLayout.over_threads(self.shape, [*spread, *source.warp], source.warps)
 
     def width_in(self, layout: TileLayout) -> int:
         return 1 if self.axis is None else min(self.width, layout.run(self.axis))
