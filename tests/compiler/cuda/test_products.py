@@ -270,3 +270,29 @@ def test_a_narrow_product_is_stored_by_words_or_matrices(gpu, rng, side, warps):
     (launch,) = tilery.ops.matmul.dispatcher.prepare((a, b), tile).plan.launches
     writes = set(re.findall(r"st\.shared\S*|stmatrix", launch.variant().compilation.text("ptx")))
     assert writes == {"stmatrix" if capability(gpu) >= 90 else "st.shared.b32"}
+
+
+@tilery.jit
+def nested(a, b, c, first, rows, taps, depth):
+    """Sums the products of the 64x64 blocks at `[row, tap, k]`."""
+    square = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    acc = tl.zeros((64, 64), tl.float32)
+    for row in range(first, rows, 2):
+        for tap in range(taps):
+            start = (row * 3 + tap) * 2
+            for k in range(depth):
+                at = (start + k) * 4096 + square
+                acc += tl.dot(tl.load(a + at), tl.load(b + at))
+    tl.store(c + square, acc)
+
+
+@pytest.mark.parametrize(
+    "bounds", [(1, 4, 3, 2), (0, 5, 2, 1), (0, 4, 0, 2), (3, 2, 3, 2)], ids=str
+)
+def test_one_pipeline_runs_through_a_nest_of_loops(gpu, rng, bounds):
+    first, rows, taps, depth = bounds
+    a, b = (whole_numbers(rng, np.float16, 5, 3, 2, 64, 64) for _ in "ab")
+    compiled = nested[(1,)](a, b, c := aligned(np.ones((64, 64), np.float32)), *bounds)
+    assert_array_equal(c, (a.astype(np.float32) @ b)[first:rows:2, :taps, :depth].sum((0, 1, 2)))
+    assert compiled.asm["cuda"].count(" = for ") == 1
+    assert "ld.global" not in compiled.asm["ptx"]

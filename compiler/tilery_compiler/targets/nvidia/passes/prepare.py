@@ -27,6 +27,7 @@ from tilery_compiler.targets.nvidia.passes.consumers import overlap_products
 from tilery_compiler.targets.nvidia.passes.expansions import expand_ops, widen_8_bit_floats
 from tilery_compiler.targets.nvidia.passes.indices import narrow_indices
 from tilery_compiler.targets.nvidia.passes.lookahead import mark_pipelined_loads
+from tilery_compiler.targets.nvidia.passes.nests import flatten_nests
 from tilery_compiler.targets.nvidia.passes.padding import pad
 from tilery_compiler.targets.nvidia.passes.persistent import make_persistent
 from tilery_compiler.targets.nvidia.passes.pipeline import pipeline
@@ -100,6 +101,7 @@ def layout_passes(chip: Chip, warps: int, stages: int, ctas: int, fuses: bool) -
         *CLEAN_UP,
         partial(assign_layouts, warps=warps),
         *CLEAN_UP,
+        partial(flatten_nests, warps=warps),
         *([mark_sums_of_products] if fuses else []),
     ]
 
