@@ -14,6 +14,7 @@ short axes, such as 3 channels          unrolls them, and fuses axes that lie en
 an index such as `x // 2`               strip-mines that axis on a CPU, so that nothing is gathered
 integers whose values are small         computes and keeps them in fewer bits
 a sum of products of two groups         makes it a `dot`, also for convolutions
+a convolution, on a GPU                 first copies the image with its channels last
 a softmax that feeds a sum              computes both in one pass, and holds no scores
 few results of a long reduction         cuts it into pieces, which a later launch combines
 a mean and the squares about it         takes both in one pass, if they overflow the cache

@@ -28,6 +28,7 @@ from tilery.scheduling.choosing.splitting import Splitter
 from tilery.scheduling.choosing.tables import Tables
 from tilery.scheduling.choosing.threads import GpuTiler
 from tilery.scheduling.choosing.tiles import Tiler
+from tilery.scheduling.choosing.windows import channels_last
 from tilery.scheduling.costs import Costs
 from tilery.scheduling.domain import Domain
 from tilery.scheduling.emitting.kernel import write_kernel
@@ -146,6 +147,7 @@ class StagePlanner:
             stage, pieces = Stage(group, tiling), sharing.pieces
             kept = (
                 without_stray_scans(stage, self._keeper)
+                or channels_last(stage, self._keeper, self._costs)
                 or self._keeper.repeated(stage, sharing.work, rest)
                 or self._splitter.reductions(stage, pieces)
             )

@@ -142,3 +142,25 @@ def test_a_product_with_one_narrow_side_keeps_the_other_s_bits_on_tensor_cores(t
         agree(op, a, b, target=target, tolerance=2e-5)
     (launch,) = op.dispatcher.prepare((a, b), {}, f"cuda:sm_{capability(target)}").plan.launches
     assert ".tf32" in launch.variant().compilation.loadable
+
+
+WINDOW = "axis f < F, c < C, i < H, j < W, di < 3, dj < 3"
+PIXEL = "x[c, i + di - 1, j + dj - 1]"
+CONVOLUTIONS = {
+    "image": ("w: T[F, C, 3, 3], out y: T[F, H, W]", "y[f, i, j]", "w[f, c, di, dj], [c, di, dj]"),
+    "filters": ("w: T[F, H, W], out y: T[F, C, 3, 3]", "y[f, c, di, dj]", "w[f, i, j], [i, j]"),
+}
+
+
+@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize(("made", "channels"), [("image", 256), ("image", 200), ("filters", 256)])
+def test_a_convolution_copies_its_image_with_the_channels_last(target, made, channels):
+    others, element, rest = CONVOLUTIONS[made]
+    op = op_of(f"x: T[C, H, W], {others}", f"{WINDOW}; {element} = sum({PIXEL} * {rest})")
+    shapes = (channels, 11, 16), (64, channels, 3, 3) if made == "image" else (64, 11, 16)
+    x, w = (aligned(RNG.integers(-1, 2, shape).astype(np.float16)) for shape in shapes)
+    agree(op, x, w, target=target)
+    launches, text = planned(op, x, w)
+    assert "k_x_packed: f16[H, W, C]" in text
+    (product,) = (ptx for x in launches if "mma" in (ptx := x.variant().compilation.text("ptx")))
+    assert "ld.global" not in product

@@ -79,8 +79,9 @@ class Keeper:
         ]
         ranges = [self._rectangular(axis) for axis in axes]
         shape = [self._size(each) for each in ranges]
-        if order and shape[1:] and domain.extent(ranges[-1].axis) >= _LONG_ROW:
-            # With rows a power of two apart, a column would fall in a few sets of the cache.
+        is_long = order and shape[1:] and domain.extent(ranges[-1].axis) >= _LONG_ROW
+        if is_long and not domain.facts.is_gpu:
+            # With rows a power of two apart, a column would fall in a few sets of a CPU's cache.
             line = 64 // node.dtype.size
             shape[-1] = times(apply("|", ceiling(shape[-1], line), ONE), line)
         # Values that differ only in the names of their axes are kept once.
