@@ -152,7 +152,7 @@ class _LaunchForms(LinearAnalysis):
                 trip = Index(loop, -(-_highest(stop.plus(start, -1)) // step))
                 index = start.plus(Linear.of(trip), step)
                 self._forms[loop.regions[0].params[0], None] = index
-                return trip, (index.plus(stop, -1).plus(Linear(constant=1)),)
+                return trip, (index.plus(stop, -1).shifted(1),)
         return Index(loop, 2**64), ()
 
     def _exact(self, value: Value) -> Linear | None:
@@ -200,7 +200,7 @@ class _LaunchForms(LinearAnalysis):
             if op.kind not in (ops.LT, ops.LE) or op["x"].element.kind not in INTEGERS:
                 continue
             if (x := self._exact(op["x"])) and (y := self._exact(op["y"])):
-                excess = x.plus(y, -1).plus(Linear(constant=int(op.kind is ops.LT)))
+                excess = x.plus(y, -1).shifted(op.kind is ops.LT)
                 found.append(excess.rearranged(part.axes))
         return _useful(*found, *holding)
 

@@ -69,6 +69,9 @@ class Linear:
     #: Each integer among these must equal its own form without wrapping, and each bool be true.
     conditions: tuple[Part, ...] = ()
 
+    def __hash__(self) -> int:
+        return hash((frozenset(self.terms.items()), self.constant))
+
     @classmethod
     def of(cls, factor: Factor) -> Linear:
         return cls({} if isinstance(factor, Index) and factor.extent == 1 else {(factor,): 1})
@@ -78,14 +81,17 @@ class Linear:
         return all(map(is_uniform, self.terms))
 
     def plus(self, other: Linear, times: int = 1) -> Linear:
-        terms = dict(self.terms)
+        terms, conditions = dict(self.terms), self.conditions
         for term, coefficient in other.terms.items():
             terms[term] = terms.get(term, 0) + times * coefficient
-        return Linear(
-            {term: n for term, n in terms.items() if n},
-            self.constant + times * other.constant,
-            tuple(dict.fromkeys(self.conditions + other.conditions)),
-        )
+            if not terms[term]:
+                del terms[term]
+        if other.conditions:
+            conditions = tuple(dict.fromkeys(conditions + other.conditions))
+        return Linear(terms, self.constant + times * other.constant, conditions)
+
+    def shifted(self, number: int) -> Linear:
+        return Linear(self.terms, self.constant + number, self.conditions)
 
     def times(self, number: int, scalars: Monomial = ()) -> Linear:
         terms, constant = {term + scalars: n for term, n in self.terms.items()}, self.constant
@@ -200,7 +206,7 @@ class LinearAnalysis:
         if op["x"].element.kind not in INTEGERS or op["x"].element is U64:
             return None
         gap = self.extended(op["x"]).plus(self.extended(op["y"]), -1)
-        return gap.plus(Linear(constant=int(op.kind is ops.LT))).rearranged(test.axes)
+        return gap.shifted(op.kind is ops.LT).rearranged(test.axes)
 
     def _nonlinear(self, op: Operation, axis: int | None) -> Linear | None:
         return None

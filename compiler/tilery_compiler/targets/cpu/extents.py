@@ -83,7 +83,7 @@ class ExtentAnalysis:
         for extent in self._extents:
             for axis, size in enumerate(mask.shape):
                 beyond = Linear.of(Index(axis, size)).plus(Linear.of(Part(extent.result)), -1)
-                if size == extent.attrs["size"] > 1 and beyond.plus(Linear(constant=1)) in excesses:
+                if size == extent.attrs["size"] > 1 and beyond.shifted(1) in excesses:
                     yield axis, extent.result
 
 

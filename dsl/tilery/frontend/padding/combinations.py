@@ -16,7 +16,7 @@ from tilery.frontend.padding.conditions import (
 )
 from tilery.frontend.padding.graph import identity, yielded
 from tilery.frontend.padding.harmless import Case, is_zero_product
-from tilery.frontend.padding.inequalities import LaneForm, replaced
+from tilery.frontend.padding.inequalities import replaced
 from tilery.frontend.padding.masker import Masker
 from tilery.frontend.padding.presence import Direction, Presence, joined
 from tilery.language.context import Sort
@@ -139,7 +139,7 @@ def _is_tail(masker: Masker, absent: Condition, shape: Shape, axis: int) -> bool
     if not isinstance(absent, Literal) or absent.is_true:
         return False
     here = forms.slack(absent.value, lane)
-    further = forms.slack(absent.value, replaced(lane, axis, lane[axis].plus(LaneForm(1))))
+    further = forms.slack(absent.value, replaced(lane, axis, lane[axis].shifted(1)))
     return bool(here and further and forms.proves(here.plus(further, -1)))
 
 

@@ -16,8 +16,9 @@ from tilery.frontend.padding.conditions import (
     parts_of,
 )
 from tilery.frontend.padding.graph import DataFlow, identity, memoized, yielded
-from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm, replaced
+from tilery.frontend.padding.inequalities import Forms, Lane, opposite, replaced
 from tilery.frontend.padding.picks import Picks
+from tilery_compiler.analysis.linear import Linear
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant, folded
 from tilery_compiler.ir.core import Number, OpDef, Operation, Value
@@ -81,7 +82,7 @@ class Prover:
         """Equal for literals that are surely equal."""
         if (slack := self.forms.slack(literal.value, lane)) is None:
             return self.forms.of(literal.value, lane), literal.is_true
-        return slack if literal.is_true else slack.opposite()
+        return slack if literal.is_true else opposite(slack)
 
     def simplified(self, condition: Condition, lane: Lane) -> Condition:
         """Without the literals that always hold or never do, and with one for each meaning."""
@@ -182,10 +183,10 @@ class Case:
                 keys = [prover.key(Literal(x.value, not x.is_true), lane) for x in options]
                 self._denied.setdefault(keys[0], []).append(frozenset(keys))
             if isinstance(fact, Literal) and (slack := self._forms.slack(fact.value, lane)):
-                self._slacks.append(slack if fact.is_true else slack.opposite())
+                self._slacks.append(slack if fact.is_true else opposite(slack))
 
     def is_impossible(self) -> bool:
-        is_refuted = (self._forms.proves(each.opposite(), self._slacks) for each in self._slacks)
+        is_refuted = (self._forms.proves(opposite(each), self._slacks) for each in self._slacks)
         return any(is_refuted) or self.truth(self._given, self._lane) is False
 
     def _is_denied(self, parts: Collection[Condition], lane: Lane) -> bool:
@@ -227,7 +228,7 @@ class Case:
             condition = self._prover.conditions.of(value) if is_true else Literal(value, False)
             if self._is_denied(parts_of(condition), lane):
                 return not is_true
-            if slack and self._forms.proves(slack if is_true else slack.opposite(), self._slacks):
+            if slack and self._forms.proves(slack if is_true else opposite(slack), self._slacks):
                 return is_true
         return None
 
@@ -274,7 +275,7 @@ class Case:
                 gather := self._prover.picks.gather(op)
             ):
                 axis = op.attrs["axis"]
-                return self._computed(gather, value, (*lane[:axis], LaneForm(), *lane[axis:]))
+                return self._computed(gather, value, (*lane[:axis], Linear(), *lane[axis:]))
             case ops.REDUCE | ops.SCAN:
                 axis = op.attrs["axis"]
                 k = self._forms.place(op, op.args[0].shape[axis])

@@ -1,6 +1,7 @@
 """The integers of one lane as linear forms, and proofs of inequalities among them.
 
-A lane is a form for each axis. Signed arithmetic is taken not to wrap, as that of indices does not.
+A lane is a form for each axis. An atom is a place along an axis, or a new scalar that stands for
+one lane of a value. Signed arithmetic is taken not to wrap, as that of indices does not.
 """
 
 from __future__ import annotations
@@ -8,64 +9,57 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 from tilery.frontend.padding.graph import DataFlow, axis_groups, memoized, yielded
+from tilery_compiler.analysis.linear import Factor, Index, Linear, Monomial, Part
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Function, Operation, Promise, Value
-from tilery_compiler.ir.types import Shape
+from tilery_compiler.ir.types import Shape, Type
 
 #: The substitutions that one proof may try.
 _EFFORT = 200
 
 
-class LaneForm(NamedTuple):
-    constant: int = 0
-    #: The number of each atom, in order, with its factor.
-    terms: tuple[tuple[int, int], ...] = ()
-
-    def plus(self, other: LaneForm, factor: int = 1) -> LaneForm:
-        if not other.terms:
-            return LaneForm(self.constant + other.constant * factor, self.terms)
-        terms = dict(self.terms)
-        for atom, own in other.terms:
-            terms[atom] = terms.get(atom, 0) + own * factor
-        kept = sorted(term for term in terms.items() if term[1])
-        return LaneForm(self.constant + other.constant * factor, tuple(kept))
-
-    def opposite(self) -> LaneForm:
-        """What is at least 0 just where this is not."""
-        return LaneForm(-1).plus(self, -1)
-
-
-Lane: TypeAlias = tuple[LaneForm, ...]
+Lane: TypeAlias = tuple[Linear, ...]
 
 
 @dataclass
 class _Atom:
     """An unknown. Its bounds, and the `choices` that it equals one of, name only earlier ones."""
 
-    lows: list[LaneForm]
-    highs: list[LaneForm]
-    choices: list[LaneForm] = field(default_factory=list)
+    lows: list[Linear]
+    highs: list[Linear]
+    choices: list[Linear] = field(default_factory=list)
+    #: How many came before it.
+    order: int = 0
 
 
 class Forms:
     def __init__(self, graph: DataFlow) -> None:
         self._graph, self._ranges = graph, RangeAnalysis(_as_declared(graph.function))
-        self._atoms: list[_Atom] = []
-        self._numbers: dict[Hashable, int] = {}
+        self._atoms: dict[Monomial, _Atom] = {}
+        self._scalars: dict[Hashable, Part] = {}
         self._effort = 0
 
-    def _atom(self, key: Hashable, atom: _Atom) -> LaneForm:
-        if self._numbers.setdefault(key, len(self._atoms)) == len(self._atoms):
-            self._atoms.append(atom)
-        return LaneForm(0, ((self._numbers[key], 1),))
+    def _atom(self, factor: Factor, atom: _Atom) -> Linear:
+        atom.order = len(self._atoms)
+        self._atoms.setdefault((factor,), atom)
+        return Linear.of(factor)
 
-    def place(self, key: Hashable, size: int) -> LaneForm:
+    def _unknown(self, key: Hashable, value: Value, args: list[Linear]) -> Linear:
+        """A lane of `value`. Equal keys give the same one."""
+        scalar = self._scalars.setdefault(key, Part(Value(Type(value.element))))
+        return self._atom(scalar, self._bounds(value, args))
+
+    def atoms(self, form: Linear) -> list[Monomial]:
+        """Its terms, the earliest first."""
+        return sorted(form.terms, key=lambda term: self._atoms[term].order)
+
+    def place(self, key: Hashable, size: int) -> Linear:
         """Any place along an axis. Equal keys give the same one."""
-        return self._atom((key, size), _Atom([LaneForm()], [LaneForm(size - 1)]))
+        return self._atom(Index(key, size), _Atom([Linear()], [Linear(constant=size - 1)]))
 
     @memoized
     def lane(self, shape: Shape) -> Lane:
@@ -75,7 +69,7 @@ class Forms:
         """Where a lane was computed, before it was rearranged or returned."""
         while True:
             if len(lane) != len(shape := value.shape) or 1 in shape:
-                lane = tuple(p if n > 1 else LaneForm() for p, n in zip(lane, shape, strict=False))
+                lane = tuple(p if n > 1 else Linear() for p, n in zip(lane, shape, strict=False))
             match op := value.op:
                 case Operation(ops.CALL):
                     (value,) = yielded(value)
@@ -83,8 +77,8 @@ class Forms:
                 case Operation(ops.PERMUTE):
                     lane = tuple(lane[op.attrs["order"].index(a)] for a in range(len(lane)))
                 case Operation(ops.SLICE):
-                    axis, start = op.attrs["axis"], LaneForm(op.attrs["start"])
-                    lane = replaced(lane, axis, start.plus(lane[axis], op.attrs["step"]))
+                    steps = lane[axis := op.attrs["axis"]].times(op.attrs["step"])
+                    lane = replaced(lane, axis, steps.shifted(op.attrs["start"]))
                 case Operation(ops.RESHAPE):
                     lane = self._before_reshape(lane, op.args[0].shape, value.shape)
                 case Operation(ops.GATHER, [_, index]) if op not in self._graph.ops:
@@ -97,9 +91,9 @@ class Forms:
             value = op.args[0]
 
     def _before_reshape(self, lane: Lane, old: Shape, new: Shape) -> Lane:
-        places = [LaneForm()] * len(old)
+        places = [Linear()] * len(old)
         for sources, targets in axis_groups(old, new):
-            flat = LaneForm()
+            flat = Linear()
             for axis in targets:
                 flat = lane[axis].plus(flat, new[axis])
             for axis in sources:
@@ -108,31 +102,31 @@ class Forms:
         return tuple(places)
 
     @memoized
-    def of(self, value: Value, lane: Lane) -> LaneForm:
+    def of(self, value: Value, lane: Lane) -> Linear:
         """For what is not an integer, an atom that only tells whether two lanes are the same."""
         value, lane = self.origin(value, lane)
         op, is_signed = value.op, value.element.kind == "signed"
         if op is None or not (op.kind.elementwise or not (op.args or op.regions)):
-            return self._atom((value, lane), self._bounds(value, []))
+            return self._unknown((value, lane), value, [])
         if op.kind is ops.IOTA:
             return lane[0]
         if op.kind is ops.CONST and is_signed:
-            return LaneForm(op.attrs["value"])
+            return Linear(constant=op.attrs["value"])
         args = [self.of(arg, lane) for arg in op.args]
         if is_signed and (form := _linear(op, args)) is not None:
             return form
         if op.kind is ops.SELECT and (slack := self.slack(op.args[0], lane)) is not None:
-            for form, holds in zip(args[1:], (slack, slack.opposite()), strict=True):
+            for form, holds in zip(args[1:], (slack, opposite(slack)), strict=True):
                 if self.proves(holds):
                     return form
         key = op.kind, value.element, repr(op.attrs), *args
-        return self._atom(key, self._bounds(value, args))
+        return self._unknown(key, value, args)
 
-    def _bounds(self, value: Value, args: list[LaneForm]) -> _Atom:
+    def _bounds(self, value: Value, args: list[Linear]) -> _Atom:
         if value.element.kind not in ("signed", "unsigned"):
             return _Atom([], [])
         low, high, _ = self._ranges(value)
-        atom, op = _Atom([LaneForm(low)], [LaneForm(high)]), self._graph.maker(value)
+        atom, op = _Atom([Linear(constant=low)], [Linear(constant=high)]), self._graph.maker(value)
         match op if value.element.kind == "signed" else None:
             case Operation(ops.MIN | ops.MAX as kind):
                 (atom.highs if kind is ops.MIN else atom.lows).extend(args)
@@ -140,45 +134,44 @@ class Forms:
             case Operation(ops.SELECT):
                 atom.choices = args[1:]
             case Operation(ops.MUL | ops.QUOT | ops.REM) if all(map(self.proves, args)):
-                atom.lows.append(LaneForm())
+                atom.lows.append(Linear())
             case Operation(ops.FOR, bounds, regions=[body]) if value is body.params[0]:
                 start, stop, step = (self.of(bound, ()) for bound in bounds[:3])
                 if self.proves(step):
                     atom.lows.append(start)
-                    atom.highs.append(stop.plus(LaneForm(-1)))
-                elif self.proves(step.opposite()):
-                    atom.lows.append(stop.plus(LaneForm(1)))
+                    atom.highs.append(stop.shifted(-1))
+                elif self.proves(opposite(step)):
+                    atom.lows.append(stop.shifted(1))
                     atom.highs.append(start)
         return atom
 
     @memoized
-    def slack(self, value: Value, lane: Lane) -> LaneForm | None:
+    def slack(self, value: Value, lane: Lane) -> Linear | None:
         """For a comparison of signed integers, what is at least 0 just where it holds."""
         value, lane = self.origin(value, lane)
         match op := value.op:
             case Operation(ops.LT | ops.LE, [less, more]) if less.element.kind == "signed":
                 gap = self.of(more, lane).plus(self.of(less, lane), -1)
-                return gap.plus(LaneForm(-(op.kind is ops.LT)))
+                return gap.shifted(-(op.kind is ops.LT))
         return None
 
-    def proves(self, form: LaneForm, given: Sequence[LaneForm] = ()) -> bool:
+    def proves(self, form: Linear, given: Sequence[Linear] = ()) -> bool:
         """Whether `form` is surely at least 0, where all that are `given` are."""
-        atoms = {atom for atom, _ in form.terms}
-        return self._proves(form, *(x for x in given if any(atom in atoms for atom, _ in x.terms)))
+        return self._proves(form, *(x for x in given if not form.terms.keys().isdisjoint(x.terms)))
 
     @memoized
-    def _proves(self, form: LaneForm, *usable: LaneForm) -> bool:
+    def _proves(self, form: Linear, *usable: Linear) -> bool:
         self._effort = _EFFORT
-        return any(self._is_natural(form.plus(each, -1)) for each in (*usable, LaneForm()))
+        return any(self._is_natural(form.plus(each, -1)) for each in (*usable, Linear()))
 
-    def _is_natural(self, form: LaneForm) -> bool:
+    def _is_natural(self, form: Linear) -> bool:
         self._effort -= 1
         if not form.terms or self._effort < 0:
             return not form.terms and form.constant >= 0
-        rest, (number, factor) = LaneForm(form.constant, form.terms[:-1]), form.terms[-1]
-        atom = self._atoms[number]
+        last = self.atoms(form)[-1]
+        atom, factor, rest = self._atoms[last], form.terms[last], form.only(last.__ne__)
 
-        def holds(bound: LaneForm) -> bool:
+        def holds(bound: Linear) -> bool:
             return self._is_natural(rest.plus(bound, factor))
 
         bounds = reversed(atom.lows if factor > 0 else atom.highs)
@@ -195,19 +188,24 @@ def _as_declared(function: Function) -> Function:
     return Function(function.name, function.body, promises)
 
 
-def _linear(op: Operation, args: list[LaneForm]) -> LaneForm | None:
+def _linear(op: Operation, args: list[Linear]) -> Linear | None:
     match op.kind:
         case ops.ADD | ops.SUB:
             return args[0].plus(args[1], 1 if op.kind is ops.ADD else -1)
         case ops.NEG:
-            return LaneForm().plus(args[0], -1)
+            return args[0].times(-1)
         case ops.MUL if not (args[0].terms and args[1].terms):
             factor, form = args[::-1] if args[0].terms else args
-            return LaneForm().plus(form, factor.constant)
+            return form.times(factor.constant)
         case ops.CAST if (source := op.args[0].element).kind == "signed":
             return args[0] if source.bits <= op.result.element.bits else None
     return None
 
 
-def replaced(lane: Lane, axis: int, *places: LaneForm) -> Lane:
+def opposite(form: Linear) -> Linear:
+    """What is at least 0 just where `form` is not."""
+    return form.times(-1).shifted(-1)
+
+
+def replaced(lane: Lane, axis: int, *places: Linear) -> Lane:
     return (*lane[:axis], *places, *lane[axis + 1 :])

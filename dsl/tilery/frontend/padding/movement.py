@@ -8,8 +8,9 @@ from itertools import compress
 
 from tilery.frontend.padding.conditions import Conditions, literals
 from tilery.frontend.padding.graph import DataFlow, Trip, addresses_of, array_of, memoized
-from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm, replaced
+from tilery.frontend.padding.inequalities import Forms, Lane, opposite, replaced
 from tilery.frontend.padding.picks import Picks
+from tilery_compiler.analysis.linear import Linear
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import OpDef, Operation, Value
@@ -69,9 +70,9 @@ class Movement:
         picks = (self._picks.gather(op) if op.kind is ops.REDUCE else op for op in twins)
         return len({self._place(op) for op in picks if op}) > 1
 
-    def _place(self, pick: Operation) -> LaneForm:
+    def _place(self, pick: Operation) -> Linear:
         if pick.kind is ops.SLICE:
-            return LaneForm(pick.attrs["start"])
+            return Linear(constant=pick.attrs["start"])
         return self._forms.of(pick.args[1], self._forms.lane(pick.result.shape))
 
     def returns(self, write: Operation, reads: Collection[Operation], trip: Trip) -> bool:
@@ -108,12 +109,12 @@ class Movement:
         lane = forms.lane(shape := _shape_of(access))
         if shape[axis] == 1:
             return [self._conditions.axes.runs_along(x, axis) for x in indices]
-        return [forms.of(x, lane) != forms.of(x, replaced(lane, axis, LaneForm())) for x in indices]
+        return [forms.of(x, lane) != forms.of(x, replaced(lane, axis, Linear())) for x in indices]
 
-    def _jumps(self, access: Operation, counts: Callable[[Value], bool]) -> set[LaneForm]:
+    def _jumps(self, access: Operation, counts: Callable[[Value], bool]) -> set[Linear]:
         """The parts of its indices that may be the same in different places, as `s // 4` is."""
         parts = reachable(addresses_of(access), self._graph.sources)
-        forms, found = self._forms, defaultdict[Hashable, dict[OpDef, LaneForm]](dict)
+        forms, found = self._forms, defaultdict[Hashable, dict[OpDef, Linear]](dict)
         for part in parts:
             if (op := part.op) and op.kind in _MANY_TO_ONE and counts(part):
                 form = forms.of(part, lane := forms.lane(part.shape))
@@ -157,8 +158,8 @@ class Movement:
         is_stretched = own < 0 or index.shape[own] < load.result.shape[axis]
         return not is_stretched and self._conditions.axes.runs_along(index, own)
 
-    def _is_kept_below(self, index: Value, size: LaneForm, lane: Lane) -> bool:
-        forms, last = self._forms, size.plus(LaneForm(-1))
+    def _is_kept_below(self, index: Value, size: Linear, lane: Lane) -> bool:
+        forms, last = self._forms, size.shifted(-1)
         match forms.origin(index, lane):
             case Value(op=Operation(ops.REM, [_, divisor])), place:
                 return forms.of(divisor, place) == size
@@ -169,7 +170,7 @@ class Movement:
             case Value(op=Operation(ops.SELECT, [condition, yes, no])), place:
                 # `where(i + 1 < N, i + 1, 0)` takes its index just where that is below the size.
                 if (slack := forms.slack(condition, place)) is not None:
-                    sides = (yes, slack), (no, slack.opposite())
+                    sides = (yes, slack), (no, opposite(slack))
                     return any(last.plus(forms.of(x, place), -1) == given for x, given in sides)
         return False
 

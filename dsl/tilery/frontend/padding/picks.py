@@ -30,8 +30,8 @@ class Picks:
                 if x.type.count == 1:  # The forms take its lane's place for 0.
                     return len(self._axes.of(test)) == 1 and self._loaded.isdisjoint((x, y))
                 gap = self._forms.of(x, lane).plus(self._forms.of(y, lane), -1)
-                places = {place.terms[0][0] for place in lane if place.terms}
-                slopes = [factor for atom, factor in gap.terms if atom in places]
+                places = {self._forms.atoms(place)[0] for place in lane if place.terms}
+                slopes = [factor for atom, factor in gap.terms.items() if atom in places]
                 return slopes[0] if len(slopes) == len(places) == 1 else 0
         return 0
 

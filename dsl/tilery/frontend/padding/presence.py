@@ -24,10 +24,11 @@ from tilery.frontend.padding.graph import (
     memoized,
     yielded,
 )
-from tilery.frontend.padding.inequalities import Forms, Lane, LaneForm
+from tilery.frontend.padding.inequalities import Forms, Lane, opposite
 from tilery.frontend.padding.movement import Movement
 from tilery.frontend.padding.picks import Picks
 from tilery.language.context import Sort
+from tilery_compiler.analysis.linear import Linear
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
@@ -228,19 +229,19 @@ class Presences:
             match forms.origin(bound.value, lane) if isinstance(bound, Literal) else None:
                 case Value(op=Operation(ops.LE, [zero, index])), place if constant(zero) == 0:
                     form = forms.of(index, place)
-                    if form.constant < 0 and all(factor > 0 for _, factor in form.terms):
+                    if form.constant < 0 and all(factor > 0 for factor in form.terms.values()):
                         meant += [bound, *(x for x in mask if self._follows(x, lane, form))]
         return meant
 
-    def _follows(self, condition: Condition, lane: Lane, given: LaneForm) -> bool:
+    def _follows(self, condition: Condition, lane: Lane, given: Linear) -> bool:
         """Whether it holds wherever `given` is at least 0."""
         if not (isinstance(condition, Literal) and condition.is_true):
             return False
         forms = self._forms
-        slack: LaneForm | None
+        slack: Linear | None
         match forms.origin(condition.value, lane):
             case Value(op=Operation(ops.NE, [x, y])), place if x.element.kind == "signed":
-                slack = forms.of(y, place).plus(forms.of(x, place), -1).opposite()
+                slack = opposite(forms.of(y, place).plus(forms.of(x, place), -1))
             case _:
                 slack = forms.slack(condition.value, lane)
         return slack is not None and forms.proves(slack, [given])
