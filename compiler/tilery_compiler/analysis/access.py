@@ -10,7 +10,7 @@ The answers are IR values, which the analysis builds as it goes; dead-code remov
 nobody uses. What is not understood stays in `base` or `rest`, so gathered rows still have
 contiguous columns. What is only usually true (an `i32` offset does not wrap, `cols % n` is `cols`)
 comes with a `guard`, and a back end gathers where that is false. Ranges decide most guards while
-compiling.
+compiling, and an `i64` index that is tested against its array's size needs none.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ from tilery_compiler.analysis.linear import (
     conjuncts,
     is_lane,
 )
-from tilery_compiler.analysis.simplify import Simplifier, reshape_within, unbroadcast
+from tilery_compiler.analysis.simplify import Simplifier, made_by, reshape_within, unbroadcast
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.axes import axis_origins
 from tilery_compiler.ir.builder import constant
@@ -84,6 +84,16 @@ def varies(value: Value, axis: int) -> bool:
     """Whether the lanes of `value`, broadcast or not, may differ along `axis`."""
     shape = unbroadcast(value).shape
     return bool(shape) and shape[axis] > 1
+
+
+def range_test(op: Operation) -> tuple[Value, Value] | None:
+    """The `i64` index and the size of `0 <= index and index < size`, as arrays are checked."""
+    if op.kind is not ops.AND:
+        return None
+    low, high = made_by(op["x"], ops.LE), made_by(op["y"], ops.LT)
+    if not (low and high and constant(low["x"]) == 0 and low["y"] is high["x"]):
+        return None
+    return (high["x"], unbroadcast(high["y"])) if high["x"].element is I64 else None
 
 
 class _Guessing(LinearAnalysis):
@@ -275,7 +285,7 @@ class AccessAnalysis:
     def _derive_bounds(self, op: Operation, axis: int, whole: Bounds) -> Bounds | None:
         b = self._b
         if op.kind is ops.AND:
-            x, y = (self.bounds(arg, axis) for arg in op.args)
+            x, y = self._in_range(op, axis, whole) or (self.bounds(arg, axis) for arg in op.args)
             low, high = b.apply(ops.MAX, x.low, y.low), b.apply(ops.MIN, x.high, y.high)
             return Bounds(low, high, self._both(x.rest, y.rest), self._both(x.guard, y.guard))
         if op.kind in (ops.LT, ops.LE) and op.args[0].element.kind in INTEGERS:
@@ -288,15 +298,26 @@ class AccessAnalysis:
                 return Bounds(*(self._follow(op, part) for part in parts))
         return None
 
-    def _compared(self, op: Operation, axis: int, whole: Bounds) -> Bounds | None:
+    def _in_range(self, op: Operation, axis: int, whole: Bounds) -> list[Bounds] | None:
+        """Of the two halves of an array's bounds test. Lanes that wrap fail one or the other."""
+        _, size = range_test(op) or (None, None)
+        if size is None or size.shape or not self._is_small(size):
+            return None
+        halves = [self._compared(arg.op, axis, whole, may_wrap=True) for arg in op.args if arg.op]
+        return None if None in halves else [*filter(None, halves)]
+
+    def _compared(
+        self, op: Operation, axis: int, whole: Bounds, *, may_wrap: bool = False
+    ) -> Bounds | None:
         """`x < y` along a line is `step * i < room`."""
         b, shape = self._b, op.result.shape
         starts, strides, guards = [], [], []
-        for arg in op.args:
+        for arg, other in (op.args, op.args[::-1]):
             form = self.affine(arg, axis)
             if form.stride_along(axis) is None:
                 return None
-            form = self.widened(form, shape)
+            clamped = self._clamped(form, shape, may_wrap) if self._is_small(other) else None
+            form = clamped or self.widened(form, shape)
             if (stride := form.stride_along(axis)) is None:
                 return None
             starts.append(self.line_starts(form, shape, axis))
@@ -312,7 +333,25 @@ class AccessAnalysis:
         whole = replace(whole, guard=self._both(*guards))
         return replace(whole, high=edge) if step > 0 else replace(whole, low=edge)
 
+    def _clamped(self, form: AffineTile, shape: Shape, may_wrap: bool) -> AffineTile | None:
+        """For an `i64` that may be huge, a form that compares alike with any small number."""
+        b, steps = self._b, [*map(constant, form.strides)]
+        if form.base.dtype is not I64 or self._is_small(form.base) or None in steps:
+            return None
+        reaches = [int(step or 0) * (size - 1) for step, size in zip(steps, shape, strict=True)]
+        down, up = sum(min(n, 0) for n in reaches), sum(max(n, 0) for n in reaches)
+        if up - down > _LARGEST_REACH:
+            return None
+        (least, most), far = I64.limits, 2 * _LARGEST_BASE
+        exact = [] if may_wrap else [self._between(form.base, least - down, most - up)]
+        base = b.apply(ops.MIN, b.apply(ops.MAX, form.base, -far), far)
+        return AffineTile(base, form.strides, self._both(form.guard, *exact))
+
     # Building blocks
+
+    def _is_small(self, value: Value) -> bool:
+        low, high, _ = self._b.facts(value)
+        return max(-low, high) <= _LARGEST_BASE
 
     def _advance(self, value: Value, count: Value) -> Value:
         kind = ops.OFFSET if isinstance(value.element, Pointer) else ops.ADD

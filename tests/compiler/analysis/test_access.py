@@ -88,6 +88,23 @@ def test_bounds(mask, across, down):
         assert (constant(run.rest), constant(run.guard)) == (True, True)
 
 
+@pytest.mark.parametrize(
+    ("mask", "is_proven"),
+    [
+        ("(0 <= far + i) & (far + i < n)", True),
+        ("(0 <= far - 3 * i) & (far - 3 * i < n)", True),
+        ("i < far", True),
+        ("far + i < n", False),  # the last lanes may wrap, and be on
+        ("(0 <= far + i) & (far + i < far * far)", False),
+    ],
+)
+def test_a_bounds_test_needs_no_guard_however_far_its_index(mask, is_proven):
+    body = f"far = (i64(n) << 32) + pitch\ni = i64(arange(32))\nstore(x + i, 1.0, mask={mask})"
+    analysis, store, _ = analysed(body)
+    run = analysis.bounds(store["mask"], 0)
+    assert (constant(run.rest), constant(run.guard) is True) == (True, is_proven)
+
+
 def test_what_is_no_run_is_left_in_the_rest():
     analysis, store, _ = analysed("store(x + c, 1.0, mask=(arange(32) < 9) & (load(ids + c) > 0))")
     run = analysis.bounds(store.args[1], 0)

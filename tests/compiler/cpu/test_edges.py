@@ -173,3 +173,23 @@ def test_an_update_in_place_sees_only_what_was_there(shift, period, size):
     want_y[:count] = (x - y)[:count]
     KERNELS.update[(1,)](x, y, SHIFT=shift, PERIOD=period)
     np.testing.assert_array_equal([x, y], [want_x, want_y])
+
+
+FAR = tilery.loads("""
+kernel far(x: i32[N], start: i64, stop: i64, inout y: i32[3, 100], const STEP) {
+    i = arange(100)
+    y[0, i] = x[start + STEP * i] else -1
+    y[1, i] = x[i, mask=STEP * i < stop] else -1
+    y[2, i] = x[i, mask=start + STEP * i < 5] else -1
+}
+""")
+
+
+@pytest.mark.parametrize("step", [1, 3, -2])
+def test_indices_and_limits_near_the_ends_of_i64(step):
+    x, i = guarded(np.arange(100, dtype=np.int32)), np.arange(100)
+    for far in (-(2**63), 40 - 2**63, -(2**62) - 7, -30, 60, 2**62 - 7, 2**63 - 40, 2**63 - 1):
+        y, index = np.zeros((3, 100), np.int32), np.int64(far) + step * i
+        FAR.far[(1,)](x, far, far, y, STEP=step)
+        masks = (index >= 0) & (index < 100), step * i < far, index < 5
+        np.testing.assert_array_equal(y, np.where(masks, [index, i, i], -1))

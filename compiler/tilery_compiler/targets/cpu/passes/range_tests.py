@@ -2,26 +2,21 @@
 
 from __future__ import annotations
 
-from tilery_compiler.analysis.simplify import Simplifier, made_by, unbroadcast
+from tilery_compiler.analysis.access import range_test
+from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.types import I32, I64, U32, U64
+from tilery_compiler.ir.types import I32, U32, U64
 
 
 def merge_range_tests(function: Function) -> None:
     b = Simplifier(function)
 
     def visit(op: Operation) -> list[Value] | None:
-        if op.kind is not ops.AND:
+        if (found := range_test(op)) is None or b.facts(found[1]).low < 0:
             return None
-        low, high = made_by(op.args[0], ops.LE), made_by(op.args[1], ops.LT)
-        if not (low and high and constant(low.args[0]) == 0 and low.args[1] is high.args[0]):
-            return None
-        index, size = high.args[0], unbroadcast(high.args[1])
-        if index.element is not I64 or b.facts(size).low < 0:
-            return None
+        index, size = found
         if not index.shape:
             return [b.apply(ops.LT, b.bitcast(index, U64), b.bitcast(size, U64))]
         if size.shape or not ((cast := made_by(index, ops.CAST)) and cast.args[0].element is I32):
