@@ -31,7 +31,7 @@ from tilery_compiler.targets.nvidia.codegen.copies import Tma, copy_run
 from tilery_compiler.targets.nvidia.codegen.dot import DotWriter
 from tilery_compiler.targets.nvidia.codegen.pointers import strided
 from tilery_compiler.targets.nvidia.codegen.thread import Address, Thread, Tile, computed, zero
-from tilery_compiler.targets.nvidia.codegen.warpgroup import WgmmaWriter, finish
+from tilery_compiler.targets.nvidia.codegen.warpgroup import WgmmaWriter, crowded_dots, finish
 from tilery_compiler.targets.nvidia.exchange import exchange_of, shared_bytes
 from tilery_compiler.targets.nvidia.layout import (
     WARP_SIZE,
@@ -81,7 +81,7 @@ class _ThreadWriter:
         self._writers = [op for op in function.body.walk() if op.kind in ops.WRITERS]
         self._may_be_told = any(map(gpu.observes_other_writers, function.body.walk()))
         self._has_wgmma = any(op.attrs.get("unit") == "wgmma" for op in function.body.walk())
-        self._uses = use_counts(function)
+        self._uses, self._crowded_dots = use_counts(function), crowded_dots(function)
         self.tiles: dict[Value, Tile] = {}
         self.buffers: dict[Value, shared.SharedTile] = {}
         self._cursors: dict[Value, roles.SlotCursor] = {}
@@ -228,7 +228,7 @@ class _ThreadWriter:
             self.tiles[op["accumulator"]],
         )
         if product.unit == "wgmma":
-            dot = WgmmaWriter(self.thread, product, layout)
+            dot = WgmmaWriter(self.thread, product, layout, is_crowded=op in self._crowded_dots)
             return [dot.emit(operands, total, is_zero=constant(op["accumulator"]) == 0)]
         return [DotWriter(self.thread, product, layout).emit(operands, total)]
 

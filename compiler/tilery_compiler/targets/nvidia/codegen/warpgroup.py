@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilery_compiler.ir import ops
+from tilery_compiler.ir.core import Function, Operation
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.nvidia import swizzle
 from tilery_compiler.targets.nvidia.codegen.shared import SharedTile
@@ -24,11 +26,25 @@ _COLUMN_BITS = 8
 #: A descriptor's fields have 14 bits, and count units of 16 bytes.
 _FIELD, _UNIT_BITS = 0x3FFF, 4
 _SWIZZLE_CODES = {128: 1, 64: 2, 32: 3}
+_MOST_HOISTED = 3
+
+
+def crowded_dots(function: Function) -> set[Operation]:
+    """Those of loops with so many that their descriptors must not be hoisted.
+
+    They would overflow a warp's 63 uniform registers, and then take those of its threads.
+    """
+    loops = (op.regions[0] for op in function.body.walk() if op.kind in ops.LOOPS)
+    found = ([op for op in body.ops if op.attrs.get("unit") == "wgmma"] for body in loops)
+    return {op for dots in found if len(dots) > _MOST_HOISTED for op in dots}
 
 
 class WgmmaWriter:
-    def __init__(self, thread: Thread, product: MatrixProduct, layout: TileLayout) -> None:
+    def __init__(
+        self, thread: Thread, product: MatrixProduct, layout: TileLayout, *, is_crowded: bool
+    ) -> None:
         self._thread, self._product, self._layout = thread, product, layout
+        self._is_crowded = is_crowded
         rows, columns = axis_bits(layout.shape, -2), axis_bits(layout.shape, -1)
         more = columns[3 : 3 + leading(columns[3:_COLUMN_BITS], layout.register)]
         #: The accumulator's register bits that one instruction covers, in its order.
@@ -96,10 +112,13 @@ class WgmmaWriter:
         # The leading offset is that between bands, and the stride that between eight rows.
         between_bands = buffer.size // (layout.shape[axis] * size) * band
         # In a cluster, an address has the block's rank in its upper bits.
-        low = (start.lshr(_UNIT_BITS) & _FIELD) + (
-            layout.offset_of(origin) * size >> _UNIT_BITS
-            | (between_bands >> _UNIT_BITS & _FIELD) << 16
-        )
+        first = start.lshr(_UNIT_BITS) & _FIELD
+        rest = layout.offset_of(origin) * size >> _UNIT_BITS
+        rest |= (between_bands >> _UNIT_BITS & _FIELD) << 16
+        if self._is_crowded:
+            (low,) = thread.instruction(f"add.u32 $0, $1, {rest}", [first], [first])
+        else:
+            low = first + rest
         high = thread.e.const(8 * band >> _UNIT_BITS | _SWIZZLE_CODES[band] << 30, "i32")
         return computed("mov.b64 $0, {$1, $2}", "i64", low, high)
 
