@@ -1,4 +1,4 @@
-"""Writes one LLVM function as text.
+"""Writes the instructions of one LLVM function.
 
 A `Reg` is a scalar or a vector. Operations accept any mix of vectors, scalars and Python numbers,
 so the same code serves every width:
@@ -13,7 +13,6 @@ not depend (`scale + 1.0` above), so LLVM's own optimiser has little left to do.
 
 from __future__ import annotations
 
-import itertools
 import operator
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -22,8 +21,16 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import TypeAlias
 
-_BITS = {"half": 16, "bfloat": 16, "float": 32, "double": 64, "ptr": 64}
-_FLOATS = ("half", "bfloat", "float", "double")
+from tilery_compiler.llvm.blocks import (
+    FLOATS,
+    BlockWriter,
+    LineScope,
+    LlvmValue,
+    bit_width,
+    type_text,
+)
+from tilery_compiler.llvm.features import Features
+
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul,
     "and": operator.and_, "or": operator.or_, "xor": operator.xor,
@@ -31,40 +38,6 @@ _FOLDS: dict[str, Callable[[int, int], int]] = {
     "icmp slt": operator.lt, "icmp sle": operator.le,
     "llvm.smin": min, "llvm.smax": max,
 }  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Features:
-    """What the machine does in an instruction. For the rest LLVM would call a library."""
-
-    fma: bool
-    #: floor, ceil, trunc and rint.
-    rounding: bool
-    #: Conversions between f16 and f32.
-    half: bool
-    #: `llvm.ldexp` on vectors.
-    ldexp: bool
-    #: Rounding f32 to bf16, subnormals included.
-    bfloat: bool = False
-    #: Narrowing integers as part of a masked store.
-    truncating_stores: bool = False
-    #: AVX-512's estimates of a reciprocal square root, to 14 bits.
-    root_estimates: bool = False
-    #: `llvm.minnum` and `llvm.maxnum` give NaN for a signalling NaN, whatever the other operand.
-    minimum_signals: bool = False
-    #: Where masks are ordinary vectors, the 32-bit lanes of one. Else 0.
-    mask_lanes: int = 0
-
-
-@dataclass(eq=False)
-class _Scope:
-    """The lines of a loop, a branch or the function. They join the parent's when it closes."""
-
-    depth: int
-    #: The outermost scope into which pure instructions may move from here.
-    floor: int
-    lines: list[str] = field(default_factory=list)
-    is_open: bool = True
 
 
 def _operator(
@@ -79,33 +52,11 @@ def _operator(
     return apply
 
 
-@dataclass(frozen=True, eq=False, slots=True)
-class Reg:
-    """An LLVM value. On integers, `>>` and the comparisons are signed."""
+@dataclass(eq=False, slots=True)
+class Reg(LlvmValue):
+    """On integers, `>>` and the comparisons are signed."""
 
-    emitter: Emitter
-    text: str
-    element: str
-    #: 0 for a scalar.
-    lanes: int
-    scope: _Scope
-    #: The number in every lane of a constant: signed for integers, 0 or 1 for `i1`.
-    number: int | float | None = None
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.text}"
-
-    @property
-    def type(self) -> str:
-        return type_text(self.element, self.lanes)
-
-    @property
-    def is_float(self) -> bool:
-        return self.element in _FLOATS
-
-    @property
-    def bits(self) -> int:
-        return bit_width(self.element)
+    emitter: Emitter = field(kw_only=True)
 
     __add__ = __radd__ = _operator("add", "fadd")
     __mul__ = __rmul__ = _operator("mul", "fmul")
@@ -169,14 +120,6 @@ class Reg:
 Operand: TypeAlias = Reg | int | float
 
 
-def type_text(element: str, lanes: int) -> str:
-    return f"<{lanes} x {element}>" if lanes else element
-
-
-def bit_width(element: str) -> int:
-    return _BITS.get(element) or int(element[1:])
-
-
 class StackVariable:
     """A mutable local, which LLVM turns back into registers."""
 
@@ -194,39 +137,27 @@ class StackVariable:
         self._emitter.line(f"store {self._emitter.match(self._like, value)[1]}, {self._slot}")
 
 
-class Emitter:
+class Emitter(BlockWriter):
     def __init__(self, features: Features) -> None:
+        super().__init__()
         self.features = features
-        self._names = itertools.count()
-        self._scopes = [_Scope(0, 0)]
-        self._allocations: list[str] = []
         self._written: dict[str, Reg] = {}
-        self._conjunctions: dict[Reg, tuple[Reg, Reg]] = {}
         #: The comparisons of 32-bit lanes that take several registers. LLVM would pack their masks
         #: into bytes to combine them, so what is made from them is also written in parts.
         self._comparisons: dict[Reg, tuple[str, Reg, Reg]] = {}
         self.combined: dict[Reg, list[Reg]] = {}
-        #: Follows each new instruction: its source position, as metadata.
-        self.suffix = ""
-
-    def finish(self, header: str, last_line: str) -> str:
-        """The function's text, given all that stands before its opening brace."""
-        (scope,) = self._scopes
-        lines = [*self._allocations, *scope.lines, last_line]
-        body = "\n".join(line if line.endswith(":") else f"  {line}" for line in lines)
-        return f"{header} {{\nentry:\n{body}\n}}\n"
 
     # Values
 
     def named(self, text: str, element: str, lanes: int = 0) -> Reg:
         """A value that is visible everywhere: a parameter, a global or a literal."""
-        return Reg(self, text, element, lanes, self._scopes[0])
+        return Reg(text, element, lanes, self._scopes[0], emitter=self)
 
     def const(self, number: int | float, element: str, lanes: int = 0) -> Reg:
         if element == "ptr":
             assert number == 0
             text = "null"
-        elif element in _FLOATS:
+        elif element in FLOATS:
             number = float(number)
             if element == "float":
                 (number,) = struct.unpack("f", struct.pack("f", number))
@@ -237,7 +168,7 @@ class Emitter:
             number = (int(number) - low) % (1 << bits) + low
             text = str(number)
         text = f"splat ({element} {text})" if lanes else text
-        return Reg(self, text, element, lanes, self._scopes[0], number)
+        return Reg(text, element, lanes, self._scopes[0], number, emitter=self)
 
     def vector(self, numbers: Sequence[int | float], element: str) -> Reg:
         items = ", ".join(str(self.const(number, element)) for number in numbers)
@@ -254,8 +185,10 @@ class Emitter:
 
     def match(self, *operands: Operand) -> list[Reg]:
         """`operands` at one width, with numbers in the type of the first `Reg`."""
-        regs = [operand for operand in operands if isinstance(operand, Reg)]
-        element, lanes = regs[0].element, max(reg.lanes for reg in regs)
+        element, lanes = "", 0
+        for operand in operands:
+            if isinstance(operand, Reg):
+                element, lanes = element or operand.element, operand.lanes or lanes
         return [
             self.splat(operand, lanes)
             if isinstance(operand, Reg)
@@ -264,10 +197,6 @@ class Emitter:
         ]
 
     # Instructions
-
-    def line(self, text: str) -> None:
-        """An instruction without a result, written here."""
-        self._scopes[-1].lines.append(text if text.endswith(":") else text + self.suffix)
 
     def effect(self, text: str, element: str, lanes: int = 0) -> Reg:
         """An instruction with a result, written here."""
@@ -282,13 +211,13 @@ class Emitter:
 
     def movable(self, text: str, element: str, lanes: int, *operands: Reg) -> Reg:
         """An instruction that may leave `hoist` loops, such as a load of what they do not write."""
-        depth = max((self._scopes[-1].floor, *(operand.scope.depth for operand in operands)))
+        depth = max([self._scopes[-1].floor] + [operand.scope.depth for operand in operands])
         return self._define(self._scopes[depth], text, element, lanes)
 
-    def _define(self, scope: _Scope, text: str, element: str, lanes: int) -> Reg:
-        name = f"%v{next(self._names)}"
+    def _define(self, scope: LineScope, text: str, element: str, lanes: int) -> Reg:
+        name = self._name()
         scope.lines.append(f"{name} = {text}{self.suffix}")
-        return Reg(self, name, element, lanes, scope)
+        return Reg(name, element, lanes, scope, emitter=self)
 
     def binary(self, instruction: str, *operands: Operand) -> Reg:
         """A two-operand instruction, comparison or intrinsic."""
@@ -419,7 +348,7 @@ class Emitter:
 
     def allocate(self, type_: str) -> Reg:
         """Room on the stack, for the whole call."""
-        name = f"%v{next(self._names)}"
+        name = self._name()
         self._allocations.append(f"{name} = alloca {type_}")
         return self.named(name, "ptr")
 
@@ -463,62 +392,7 @@ class Emitter:
         fence = self.intrinsic("llvm.arithmetic.fence", padded.reinterpreted("float", words))
         return self.shuffle(fence.reinterpreted(value.element, lanes), range(value.lanes))
 
-    # Control flow
-
-    def _label(self) -> str:
-        return f"b{next(self._names)}"
-
-    def _branch(self, condition: Reg, yes: str, no: str, rarely: bool, usually: bool) -> None:
-        """The weights keep a rare side out of line, and from taking registers from the other."""
-        if usually and (parts := self._conjunctions.get(condition)):
-            # A branch that is not taken costs less than joining two flags.
-            self._branch(parts[0], rest := self._label(), no, rarely, usually)
-            self.line(f"{rest}:")
-            self._branch(parts[1], yes, no, rarely, usually)
-            return
-        odds = "i32 1, i32 2000" if rarely else "i32 2000, i32 1"
-        weights = f', !prof !{{!"branch_weights", {odds}}}' if rarely or usually else ""
-        self.line(f"br {condition}, label %{yes}, label %{no}{weights}")
-
-    @contextmanager
-    def _nested(self, *, hoist: bool) -> Iterator[list[str]]:
-        depth = len(self._scopes)
-        scope = _Scope(depth, self._scopes[-1].floor if hoist else depth)
-        self._scopes.append(scope)
-        yield scope.lines
-        scope.is_open = False
-        self._scopes.pop()
-        self._scopes[-1].lines += scope.lines
-
-    @contextmanager
-    def section(self) -> Iterator[None]:
-        """Straight-line code out of which nothing moves."""
-        with self._nested(hoist=False):
-            yield
-
-    @contextmanager
-    def when(
-        self, condition: Reg, *, rarely: bool = False, usually: bool = False
-    ) -> Iterator[None]:
-        if condition.number == 1:
-            yield
-            return
-        body, end = self._label(), self._label()
-        with self._nested(hoist=False) as lines:
-            self._branch(condition, body, end, rarely, usually)
-            lines.append(f"{body}:")
-            yield
-            lines += [f"br label %{end}", f"{end}:"]
-
-    def branch(self, condition: Reg, yes: Callable[[], None], no: Callable[[], None]) -> None:
-        first, second, end = self._label(), self._label(), self._label()
-        self.line(f"br {condition}, label %{first}, label %{second}")
-        for start, side in ((first, yes), (second, no)):
-            with self._nested(hoist=False) as lines:
-                lines.append(f"{start}:")
-                side()
-                lines.append(f"br label %{end}")
-        self.line(f"{end}:")
+    # Control flow that gives values
 
     def choose(
         self,
@@ -556,7 +430,7 @@ class Emitter:
             yield start
             return
         enter, body, latch, end = (self._label() for _ in range(4))
-        guard, following = start < stop, f"%v{next(self._names)}"
+        guard, following = start < stop, self._name()
         with self._nested(hoist=hoist) as lines:
             lines += [f"br {guard}, label %{enter}, label %{end}", f"{enter}:"]
             lines += [f"br label %{body}", f"{body}:"]
@@ -582,23 +456,3 @@ class Emitter:
             for result, scalar in zip(results, compute(lane), strict=True):
                 result.set(self.with_lane(result.get(), lane, scalar) if lanes else scalar)
         return [result.get() for result in results]
-
-    @contextmanager
-    def repeat(self, *, hoist: bool = False) -> Iterator[Callable[[Reg], None]]:
-        """An endless loop. What it gives leaves the loop unless its argument is true."""
-        head, end = self._label(), self._label()
-
-        def go_on_if(condition: Reg) -> None:
-            rest = self._label()
-            self.line(f"br {condition}, label %{rest}, label %{end}")
-            self.line(f"{rest}:")
-
-        with self._nested(hoist=hoist) as lines:
-            lines += [f"br label %{head}", f"{head}:"]
-            yield go_on_if
-            lines += [f"br label %{head}", f"{end}:"]
-
-    def leave(self, last_line: str) -> None:
-        """Ends the current block with a `ret`; what follows in this scope is never reached."""
-        self.line(last_line)
-        self.line(f"{self._label()}:")

@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 
 from tilery_compiler.cache import code_digest, current_cache, digest
 from tilery_compiler.llvm import jit
-from tilery_compiler.llvm.emitter import Emitter, Features, Reg
+from tilery_compiler.llvm.emitter import Emitter, Reg
+from tilery_compiler.llvm.features import Features
 from tilery_compiler.system import system_of
 
 

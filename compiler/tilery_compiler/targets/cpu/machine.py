@@ -7,7 +7,7 @@ from functools import cache
 
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.llvm import jit
-from tilery_compiler.llvm.emitter import Features
+from tilery_compiler.llvm.features import Features
 from tilery_compiler.system import HOST
 from tilery_compiler.targets.cpu.tuning import Tuning, tuning_for
 

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 
 from tilery_compiler.diagnostics import CallError
-from tilery_compiler.llvm.emitter import Features
+from tilery_compiler.llvm.features import Features
 from tilery_compiler.llvm.jit import Processor
 
 #: By compute capability: the oldest PTX that has all that we use of it.
