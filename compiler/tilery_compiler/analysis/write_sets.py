@@ -74,6 +74,7 @@ class WriteSetAnalysis:
         self.linear = LinearAnalysis(RangeAnalysis(function))
         stores = (op for op in function.body.walk() if op.kind is ops.STORE)
         self.stores = {op: self._store(op) for op in stores}
+        self.exact = set(filter(_is_exact, function.body.walk()))
 
     def _store(self, op: Operation) -> _Store | None:
         store = _Store(self.linear(op["pointers"]), [], [])
@@ -133,15 +134,18 @@ class _Launch:
                 axis = op.attrs["axis"]
                 ids = _counting(self._grid[axis], axis).astype(np.int32)
                 values[op.result] = ids if op.kind is ops.PROGRAM_ID else ids.max() + np.int32(1)
-            elif op.kind.evaluate and _is_exact(op) and all(arg in values for arg in op.args):
+            elif op.kind.evaluate and op in self._analysis.exact and values.keys() >= {*op.args}:
                 values[op.result] = op.kind.evaluate(op, [values[arg] for arg in op.args])
 
     def _branch(self, op: Operation, live: Array | None, shape: Shape) -> None:
         condition = self.values.get(op["condition"])
         if condition is None or live is None:
             return self._either_branch(op, live, shape)
-        for region, holds in zip(op.regions, (condition, ~condition), strict=True):
-            self.run(region, live & holds, shape)
+        if condition.ndim:
+            for region, holds in zip(op.regions, (condition, ~condition), strict=True):
+                self.run(region, live & holds, shape)
+        else:
+            self.run(op.regions[not condition], live, shape)
         for result, *pair in zip(op.results, *(each.results for each in op.regions), strict=True):
             yes, no = map(self.values.get, pair)
             yes, no = (yes, yes) if condition.all() else (yes, no) if condition.any() else (no, no)
@@ -245,8 +249,8 @@ class _Launch:
             product = math.prod(parts, start=np.array(coefficient))
             if not isinstance(lane := term[0], Index):
                 base = base + product
-            elif isinstance(lane.name, int) and product.min() == product.max():
-                steps[lane.name] = steps.get(lane.name, 0) + int(product.max())
+            elif isinstance(lane.name, int) and (not product.ndim or not np.ptp(product)):
+                steps[lane.name] = steps.get(lane.name, 0) + product.item(0)
             else:
                 raise _Unknown
         if not _are_small(base) or any(abs(step) >= _LARGEST_STEP for step in steps.values()):
@@ -278,7 +282,8 @@ def _are_small(*arrays: Array) -> bool:
 
 def _is_exact(op: Operation) -> bool:
     """Targets may round floats differently, and the addresses of arguments are not known."""
+    if not (op.kind.elementwise or op.kind is ops.CONST):
+        return False
     kinds = {value.element.kind for value in (*op.args, op.result)}
-    is_lanewise = op.kind.elementwise or op.kind is ops.CONST
     reads_address = "pointer" in kinds and op.result.element.kind != "pointer"
-    return is_lanewise and "float" not in kinds and not reads_address
+    return "float" not in kinds and not reads_address

@@ -6,7 +6,7 @@ In an export, sizes and strides are terms, and so then is each answer about them
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tilery_compiler.host_memory import array_at
@@ -76,13 +76,15 @@ class Layout:
 
     def merged(self, stop: int, start: int = 0) -> tuple[Layout, Any]:
         """With its axes from `start` to `stop` seen as one, and whether a stride can walk them."""
+        if stop - start == 1:
+            return self, True
         size, stride, walks = 1, 0, []
         for outer_size, outer_stride in reversed(self.axes[start:stop]):
             walks.append(any_of([outer_size <= 1, size <= 1, equal(outer_stride, size * stride)]))
             size, stride = size * outer_size, where(size <= 1, outer_stride, stride)
         shape = (*self.shape[:start], size, *self.shape[stop:])
         strides = (*self.strides[:start], stride, *self.strides[stop:])
-        return replace(self, shape=shape, strides=strides), any_of([all_of(walks), self.is_empty])
+        return self._with_axes(shape, strides), any_of([all_of(walks), self.is_empty])
 
     def at(self, address: int) -> Array:
         """The memory there as a NumPy array, which does not keep it alive."""
@@ -100,4 +102,9 @@ class Layout:
         for axis, (size, (own, stride)) in enumerate(zip(shape, self.axes, strict=True)):
             usual, stepped = int(axis == len(shape) - 1), where(equal(own, size), stride, 0)
             strides.append(where(where(size <= 1, True, is_empty), usual, stepped))
-        return replace(self, shape=shape, strides=tuple(strides))
+        return self._with_axes(shape, tuple(strides))
+
+    def _with_axes(self, shape: Shape, strides: tuple[int, ...]) -> Layout:
+        if shape == self.shape and strides == self.strides:
+            return self
+        return Layout(self.dtype, shape, strides, self.writable, self.native, self.aligned)

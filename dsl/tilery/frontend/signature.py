@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 from tilery.frontend import habits
@@ -57,16 +58,16 @@ class Parameter:
     #: An array or a pointer that was given `= none`.
     optional: bool = False
 
-    @property
+    @cached_property
     def is_array(self) -> bool:
         """Whether its argument is one, as a pointer's is too."""
         return self.kind in ("array", "pointer")
 
-    @property
-    def names(self) -> set[str]:
+    @cached_property
+    def names(self) -> frozenset[str]:
         """Its type variable and its sizes."""
         found = (self.element, *(axis.name or axis.solves for axis in self.shape))
-        return {name for name in found if isinstance(name, str)}
+        return frozenset(name for name in found if isinstance(name, str))
 
     def axes_of(self, shape: tuple[Any, ...]) -> Iterator[tuple[Dimension, tuple[Any, ...]]]:
         """Each declared axis, with the sizes that it stands for in an array's shape."""

@@ -31,6 +31,7 @@ from tilery_compiler.ir.types import DType
 
 #: Plans kept for each op or kernel. The oldest goes first; compiled code stays.
 PLANS_KEPT = 1024
+_NOTHING = frozenset[str]()
 
 
 class Call(NamedTuple):
@@ -47,14 +48,15 @@ class Call(NamedTuple):
 
     def results(self) -> list[Any]:
         """After `run`, an op's `out` arrays, with None for an optional one that is absent."""
-        values, first = self.values, self.plan.first_array
-        kinds, handles, _ = self.frame
-        like = None if first is None else values[first]
-
-        def result(slot: int) -> Any:
-            return values[slot] if slot < len(values) else kinds[slot].export(handles[slot], like)
-
-        return [None if slot is None else result(slot) for slot in self.plan.results]
+        _, values, (kinds, handles, _), plan = self
+        like = None if plan.first_array is None else values[plan.first_array]
+        results: list[Any] = []
+        for slot in plan.results:
+            if slot is None or slot < len(values):
+                results.append(None if slot is None else values[slot])
+            else:
+                results.append(kinds[slot].export(handles[slot], like))
+        return results
 
 
 class Dispatcher:
@@ -75,7 +77,7 @@ class Dispatcher:
     def _start(self, variants: dict[AnyKernel, Variants]) -> None:
         self.variants, self.settings = variants, current_settings()
         self._watched = [v for v in variants.values() if v.kernel.language == "python"]
-        self._uses_divisibility = next(iter(variants.values())).uses_divisibility
+        self._is_pinned = next(iter(variants.values())).is_pinned
         self._plans: dict[Hashable, Plan] = {}
 
     def prepare(
@@ -98,7 +100,7 @@ class Dispatcher:
         self, target: Target, names: tuple[str, ...], values: Sequence[Any]
     ) -> tuple[CallFrame, Plan]:
         frame, key = self._open(target, names, values)
-        copied: frozenset[str] = frozenset()
+        copied = _NOTHING
         while True:
             plan = self._plans.get((target, key, copied))
             plan = plan or self._make_plan(target, names, values, frame, copied)
@@ -109,7 +111,7 @@ class Dispatcher:
     def _open(
         self, target: Target, names: tuple[str, ...], values: Sequence[Any]
     ) -> tuple[CallFrame, Hashable]:
-        divisors = DIVISORS if self._uses_divisibility(target.name) else NO_DIVISORS
+        divisors = DIVISORS if target.uses_divisibility or self._is_pinned else NO_DIVISORS
         return open_call(names, values, self.unread, divisors)
 
     def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -133,7 +135,8 @@ class Dispatcher:
     ) -> tuple[tuple[str, ...], tuple[Any, ...]]:
         if len(args) > len(self._positional):
             raise self._too_many(len(args))
-        return (*self._positional[: len(args)], *kwargs), (*args, *kwargs.values())
+        names = self._positional[: len(args)]
+        return ((*names, *kwargs), (*args, *kwargs.values())) if kwargs else (names, tuple(args))
 
     def _make_plan(
         self,

@@ -12,7 +12,6 @@ from tilery.arrays.device_views import DeviceView
 from tilery.arrays.kinds import NUMPY, ArrayKind
 from tilery.arrays.layout import Layout
 from tilery.launch import moves
-from tilery.plan.evaluation import Evaluation
 from tilery.plan.inspection import attach_layouts
 from tilery.plan.plan import CallFrame, Fill, Plan, PlannedLaunch
 from tilery.plan.variants import Variant
@@ -41,14 +40,12 @@ def execute(
         handles.append(handle)
         addresses.append(address)
 
-    work = [step for copy in plan.copies for step in queue.copy(*copy)]
+    work: list[_Work] = []
+    for copy in plan.copies:
+        work += queue.copy(*copy)
     written: dict[int, Array] = {}
     for action in plan.actions:
-        if isinstance(action, Fill):
-            work.append(partial(fill, kinds[action.slot], handles[action.slot], action.value))
-        elif isinstance(action, Evaluation):
-            work.append(action.prepare(handles, addresses))
-        else:
+        if isinstance(action, PlannedLaunch):
             variant, arguments = action.prepare(frame)
             if action.inspected:
                 attach_layouts(arguments, action.inspected, written)
@@ -56,6 +53,10 @@ def execute(
                 work.append(partial(stand_in, action, variant, arguments))
             else:
                 work.append(queue.launch(variant, grid or action.grid, arguments))
+        elif isinstance(action, Fill):
+            work.append(partial(fill, kinds[action.slot], handles[action.slot], action.value))
+        else:
+            work.append(action.prepare(handles, addresses))
     for source, slot, _ in plan.copies:
         if slot in plan.written:
             work += queue.copy(slot, source, kinds[source].layout("", handles[source]).shape)

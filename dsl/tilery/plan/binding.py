@@ -51,6 +51,8 @@ class Binding:
         #: The arrays that were passed, as they were passed.
         self.passed: dict[str, View] = {}
         self._types = types
+        #: Those that have been checked.
+        self._sizes: dict[str, Any] = {}
         #: The array that gave a size or a type.
         self._origins: dict[str, Parameter] = {}
         #: The caller's axes for each `...M`.
@@ -116,9 +118,12 @@ class Binding:
         return CallError("missing-argument", message, span, help=f"pass `{name}=` by keyword")
 
     def size(self, name: str) -> Any:
-        if name not in self.scope:
-            raise self.missing(name)
-        return self._checks.size(f"the size `{name}`", self.scope[name], self.signature.sizes[name])
+        if name not in self._sizes:
+            if name not in self.scope:
+                raise self.missing(name)
+            span = self.signature.sizes[name]
+            self._sizes[name] = self._checks.size(f"the size `{name}`", self.scope[name], span)
+        return self._sizes[name]
 
     def dtype(self, element: DType | str | None) -> DType:
         assert element is not None

@@ -40,9 +40,10 @@ class OverlapCheck:
                 (start, stop), (first, last) = one.layout.extent, other.layout.extent
                 self._pairs.append((one, other, range(start - last + 1, stop - first)))
         self._verdicts: dict[tuple[int, int, int], bool] = {}
+        self.is_needed = bool(self._pairs)
 
     def __call__(self, frame: CallFrame) -> frozenset[str]:
-        return frozenset(self._overwritten(frame)) if self._pairs else frozenset()
+        return frozenset(self._overwritten(frame))
 
     def _overwritten(self, frame: CallFrame) -> Iterator[str]:
         for one, other, near in self._pairs:

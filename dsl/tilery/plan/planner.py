@@ -334,9 +334,8 @@ class Planner(ABC):
         if view := binding.passed.get(parameter.name):
             if parameter.kind == "pointer":
                 return view
-            return replace(
-                view, layout=_seen(binding, parameter).broadcast(binding.shape(parameter))
-            )
+            layout = _seen(binding, parameter).broadcast(binding.shape(parameter))
+            return View(view.name, view.slot, layout, view.is_output)
         if parameter.optional:
             return None
         name = step.array_for(parameter) or parameter.name
@@ -384,7 +383,8 @@ class _CallPlanner(Planner):
         plan.known = {n: op.scope[n] for n in op.signature.names if n not in self._given}
         if not self._spec.is_bare:
             guard_new_arrays(plan, op.signature, len(self._given))
-            plan.overwritten = OverlapCheck(plan, op.signature, op.passed)
+            check = OverlapCheck(plan, op.signature, op.passed)
+            plan.overwritten = check if check.is_needed else None
         return plan
 
     def _allocate(self, name: str, layout: Layout, *, is_result: bool = False) -> int:

@@ -17,6 +17,7 @@ from tilery.plan.plan import PlannedLaunch, PointerArgument
 from tilery.plan.scope import ScalarArgument, View
 from tilery.plan.variants import Variants
 from tilery_compiler.backend import Grid, Options
+from tilery_compiler.backend.target import target_named
 from tilery_compiler.ir.core import Number, Promise
 from tilery_compiler.ir.types import I64, DType, Pointer
 from tilery_compiler.terms import Term
@@ -40,7 +41,7 @@ class Specializer:
         self._scalars: list[tuple[int, int, Callable[[Any], Number]]] = []
         # With raw pointers, any integer may be a stride.
         self._has_raw_pointers = any(p.kind == "pointer" for p in signature.parameters)
-        self._uses_divisibility = variants.uses_divisibility(target)
+        self._uses_divisibility = target_named(target).uses_divisibility or variants.is_pinned
         # Eight elements fill a 16-byte access, unless they are single bytes.
         self._uses_eights = any(view and view.layout.dtype.size > 1 for view in views.values())
         self.entries: dict[str, object] = {}

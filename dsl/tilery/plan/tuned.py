@@ -23,7 +23,7 @@ def model_of(target: Target | str) -> str:
 
 def fitted(spec: Spec, target: Target | str) -> Spec:
     """The spec with its heuristics' choices for the target's device."""
-    return spec.fitted(as_target(target).properties) if spec.advised_names else spec
+    return spec.fitted(as_target(target).properties)
 
 
 def as_target(target: Target | str) -> Target:

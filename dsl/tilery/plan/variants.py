@@ -76,6 +76,9 @@ def written_by(function: Function) -> frozenset[int]:
 class Variants:
     """The variants of one kernel. Each is made once, whichever threads ask for it."""
 
+    #: Whether calls are held against the promises of one variant, and so must tell their divisors.
+    is_pinned = False
+
     def __init__(
         self,
         kernel: Definition | AnyKernel,
@@ -92,9 +95,6 @@ class Variants:
 
     def __len__(self) -> int:
         return len(self._made)
-
-    def uses_divisibility(self, target: str) -> bool:
-        return target_named(target).uses_divisibility
 
     def get(
         self, specialization: Specialization, target: str, options: Options | None = None

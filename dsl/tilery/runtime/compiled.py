@@ -103,12 +103,11 @@ class _Stages(Mapping[str, str | bytes]):
 class Pinned(Variants):
     """Gives one variant to every call that keeps its promises, and compiles for the others."""
 
+    is_pinned = True
+
     def __init__(self, variants: Variants, variant: Variant) -> None:
         super().__init__(variants.kernel, variants.policy)
         self._variant = variant
-
-    def uses_divisibility(self, target: str) -> bool:
-        return True
 
     def get(
         self, specialization: Specialization, target: str, options: Options | None = None

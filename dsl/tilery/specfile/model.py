@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias
 
 from tilery.frontend.expressions import Expression
@@ -259,15 +260,15 @@ class Spec:
     def input_arrays(self) -> list[str]:
         return [p.name for p in self.signature.arrays if p.access != "out"]
 
-    @property
-    def keywords(self) -> list[str]:
+    @cached_property
+    def keywords(self) -> tuple[str, ...]:
         """Every name that a call may give."""
         names = self.signature.names
         for step in self.steps:
             constants = (p.name for p in step.kernel.parameters if p.kind == "const")
             names += (name for name in constants if name not in step.bind)
             names += (name for launch in step.launches.values() for name in launch.constants)
-        return list(dict.fromkeys([*names, *OPTIONS]))
+        return tuple(dict.fromkeys([*names, *OPTIONS]))
 
     @property
     def launch_names(self) -> set[str]:
@@ -319,8 +320,14 @@ class Spec:
 
     def fitted(self, device: DeviceProperties) -> Spec:
         """A spec is read for a typical device of each kind. This one is for `device`."""
-        steps = (
-            replace(step, launches={n: x.fitted(device) for n, x in step.launches.items()})
-            for step in self.steps
-        )
-        return replace(self, steps=tuple(steps))
+        if device not in self._fitted:
+            steps = (
+                replace(step, launches={n: x.fitted(device) for n, x in step.launches.items()})
+                for step in self.steps
+            )
+            self._fitted[device] = replace(self, steps=tuple(steps)) if self.advised_names else self
+        return self._fitted[device]
+
+    @cached_property
+    def _fitted(self) -> dict[DeviceProperties, Spec]:
+        return {}
