@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias
 
 from tilery_compiler.analysis.ranges import RangeAnalysis
 from tilery_compiler.ir import ops
-from tilery_compiler.ir.axes import axis_origins
+from tilery_compiler.ir.axes import axis_origins, trace_back
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Operation, Origins, Value
 from tilery_compiler.ir.rules import INTEGERS
@@ -260,8 +260,7 @@ class LinearAnalysis:
         if len(factor.terms) == 1 and not factor.constant:
             ((scalars, number),) = factor.terms.items()
             return form.times(number, scalars).provided(*factor.conditions)
-        while by.op is not None and by.op.kind is ops.BROADCAST:
-            by = by.op["x"]
+        by, _ = trace_back(by, ops.BROADCAST)
         return None if by.shape else form.times(1, (Part(by),))
 
 

@@ -7,6 +7,7 @@ work is done before a broadcast rather than after it, so a uniform tile is `broa
 from __future__ import annotations
 
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable
 from typing import TypeAlias
@@ -75,7 +76,7 @@ def _known_from_ranges(op: Operation, b: Simplifier) -> Value | None:
 
 
 def _constant_operands(op: Operation, b: Simplifier) -> Value | None:
-    numbers = [constant(arg) for arg in op.args]
+    numbers = [*map(constant, op.args)]
     # An approximated function must give one answer whether or not its argument was a constant.
     if None in numbers or not isinstance(op.result.element, DType) or op.kind.approximated:
         return None
@@ -87,7 +88,9 @@ def _constant_operands(op: Operation, b: Simplifier) -> Value | None:
 
 
 def _work_before_broadcast(op: Operation, b: Simplifier) -> Value | None:
-    sources = [unbroadcast(arg) for arg in op.args]
+    sources = [*map(unbroadcast, op.args)]
+    if any(map(operator.is_, sources, op.args)):
+        return None
     if common_shape(*(source.shape for source in sources)) == op.result.shape:
         return None
     return b.broadcast(b.apply(op.kind, *sources, **op.attrs), op.result.shape)

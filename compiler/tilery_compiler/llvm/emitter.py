@@ -18,7 +18,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import TypeAlias
 
 from tilery_compiler.llvm.blocks import (
@@ -120,6 +120,22 @@ class Reg(LlvmValue):
 Operand: TypeAlias = Reg | int | float
 
 
+def _float(number: float, element: str) -> tuple[str, float]:
+    """As LLVM spells it, and as the type holds it."""
+    if element == "float":
+        (number,) = struct.unpack("f", struct.pack("f", number))
+    return f"0x{struct.pack('>d', number).hex().upper()}", float(number)
+
+
+@lru_cache(maxsize=1024)
+def _integer(number: float, element: str) -> tuple[str, int]:
+    assert element != "ptr" or number == 0
+    bits = bit_width(element)
+    low = -(1 << (bits - 1)) if bits > 1 else 0
+    number = (int(number) - low) % (1 << bits) + low
+    return "null" if element == "ptr" else str(number), number
+
+
 class StackVariable:
     """A mutable local, which LLVM turns back into registers."""
 
@@ -154,19 +170,7 @@ class Emitter(BlockWriter):
         return Reg(text, element, lanes, self._scopes[0], emitter=self)
 
     def const(self, number: int | float, element: str, lanes: int = 0) -> Reg:
-        if element == "ptr":
-            assert number == 0
-            text = "null"
-        elif element in FLOATS:
-            number = float(number)
-            if element == "float":
-                (number,) = struct.unpack("f", struct.pack("f", number))
-            text = f"0x{struct.pack('>d', number).hex().upper()}"
-        else:
-            bits = bit_width(element)
-            low = -(1 << (bits - 1)) if bits > 1 else 0
-            number = (int(number) - low) % (1 << bits) + low
-            text = str(number)
+        text, number = (_float if element in FLOATS else _integer)(number, element)
         text = f"splat ({element} {text})" if lanes else text
         return Reg(text, element, lanes, self._scopes[0], number, emitter=self)
 
@@ -256,14 +260,14 @@ class Emitter(BlockWriter):
             return self.const(_FOLDS[instruction](int(x.number), int(y.number)), element, x.lanes)
         if x.number is not None and instruction != "sub":
             x, y = y, x
+        if y.number is None:
+            return x if x is y and instruction.startswith("llvm.") else None
         ones = 1 if x.element == "i1" else -1
-        neutral = {"add": 0, "sub": 0, "or": 0, "xor": 0, "mul": 1, "and": ones}
-        absorbing = {"mul": 0, "and": 0, "or": ones}
-        if y.number is not None and y.number == neutral.get(instruction):
+        if y.number == {"add": 0, "sub": 0, "or": 0, "xor": 0, "mul": 1, "and": ones}.get(
+            instruction
+        ):
             return x
-        if y.number is not None and y.number == absorbing.get(instruction):
-            return y
-        return x if x is y and instruction.startswith("llvm.") else None
+        return y if y.number == {"mul": 0, "and": 0, "or": ones}.get(instruction) else None
 
     def intrinsic(self, name: str, *operands: Operand, element: str = "", flag: str = "") -> Reg:
         """A pure lanewise intrinsic, named without type suffixes, with any last literal `flag`."""

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from tilery_compiler.ir.core import Function
 from tilery_compiler.passes.arrays import lower_arrays
 from tilery_compiler.passes.branches import speculate_branches
-from tilery_compiler.passes.breakpoints import refuse_breakpoints
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fold import fold
 from tilery_compiler.passes.fuse import accumulate_in_dot
@@ -16,6 +15,7 @@ from tilery_compiler.passes.hoist import hoist_invariants
 from tilery_compiler.passes.inline import inline
 from tilery_compiler.passes.offsets import carry_offsets
 from tilery_compiler.passes.polling import make_polls_volatile
+from tilery_compiler.passes.refusals import refuse_breakpoints
 from tilery_compiler.passes.runner import Pass, run_passes
 from tilery_compiler.passes.subexpressions import merge_common
 

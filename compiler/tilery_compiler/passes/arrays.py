@@ -5,7 +5,9 @@
     pointers = base + rows * stride0 + cols * stride1
     mask = (0 <= rows) & (rows < size0) & (0 <= cols) & (cols < size1) & mask
 
-All of it is computed in i64, so that nothing wraps for a lane that is inside.
+What the array knows stays in that form, for the analyses that Python kernels need anyway. Pointers
+are computed in i64, so their linear form has no condition. Each pair of tests stays together, as
+`range_test` finds it, and so needs no guard. Sizes and strides keep their promises.
 """
 
 from __future__ import annotations

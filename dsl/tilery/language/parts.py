@@ -7,7 +7,7 @@ from typing import Any
 from tilery.language import arguments
 from tilery.language.context import builder, current, error
 from tilery.language.semantic import convert, of_kind, stretch, to_tensor, where
-from tilery.language.shapes import gather, reshaped, take, with_axes, with_new_axes
+from tilery.language.shapes import gather, is_whole, reshaped, take, with_axes, with_new_axes
 from tilery.language.values import Operand, tensor
 from tilery_compiler.ir import rules
 from tilery_compiler.ir.builder import constant
@@ -18,7 +18,7 @@ def subscript(x: tensor, indices: tuple[Any, ...]) -> tensor:
     """As in NumPy. Slices need compile-time bounds."""
     if not x.shape:
         # As in Triton, so that code written for a tile also takes a scalar.
-        indices = tuple(i for i in indices if not (isinstance(i, slice) and _is_whole(i)))
+        indices = tuple(i for i in indices if not (isinstance(i, slice) and is_whole(i)))
     spare = _spare_axes(x, indices)
     if any(isinstance(index, tensor) and index.shape for index in indices):
         return _picked_lanes(x, indices)
@@ -111,10 +111,6 @@ def _picked_lanes(x: tensor, indices: tuple[Any, ...]) -> tensor:
     picks = where(inside, flat, -1)
     lanes = gather(reshaped(x, (x.numel,)), reshaped(picks, (picks.numel,)), 0)
     return reshaped(lanes, picks.shape)
-
-
-def _is_whole(index: slice) -> bool:
-    return index.start is None and index.stop is None and index.step is None
 
 
 def _lanes(index: object, size: int) -> range:

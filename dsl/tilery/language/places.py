@@ -10,7 +10,7 @@ from typing import ClassVar
 from tilery.language import borders, dtypes
 from tilery.language.context import builder, current, error
 from tilery.language.semantic import convert, joint_shape, of_kind, stretch, to_tensor
-from tilery.language.shapes import with_axes
+from tilery.language.shapes import is_whole, with_axes
 from tilery.language.values import Aggregate, Operand, describe, tensor
 from tilery_compiler.ir import ops, rules
 from tilery_compiler.ir.core import Operation, Value
@@ -215,7 +215,7 @@ class ArrayParameter(Strided):
             hint = "index with integers and tiles of them, such as `start + arange(BLOCK)`"
             if current().is_declared:
                 hint = f"an axis takes all its indices at once: write {current().elements_of(self)}"
-                if isinstance(index, slice) and not _is_whole(index):
+                if isinstance(index, slice) and not is_whole(index):
                     hint = "compute the index from an axis `i`, as `i + 1`, `2 * i` or `N - 1 - i`"
             raise error("bad-index", f"{shown} cannot index the array `{self.name}`", hint)
         if type(index) is int and index != I64.wrap(index):
@@ -237,7 +237,3 @@ def place_of(pointer: Operand, what: str) -> Place:
         raise error("bad-type", f"{what} cannot take the whole array `{pointer.name}`", hint)
     pointers = of_kind(pointer, ("pointer",), what)
     return Place(pointers, pointers.shape)
-
-
-def _is_whole(part: slice) -> bool:
-    return part.start is None and part.stop is None and part.step is None

@@ -196,3 +196,7 @@ def gather(src: Operand, index: Operand, axis: Any) -> tensor:
     place = arguments.axis(axis, len(source.shape))
     _require_agreement(source, picks, place, "gather")
     return tensor(builder().emit(ops.GATHER, source.handle, picks.handle, axis=place))
+
+
+def is_whole(index: slice) -> bool:
+    return index.start is None and index.stop is None and index.step is None

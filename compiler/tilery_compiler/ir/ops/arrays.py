@@ -1,4 +1,4 @@
-"""Arrays, and accesses to them by index. They reach no back end: `lower_arrays` makes pointers.
+"""Arrays, and accesses to them by index. `lower_arrays` makes pointers and masks of them.
 
 An access takes one integer index for each axis of its array. The indices broadcast to the shape of
 its mask. A lane is off if its mask is false or if an index is outside its axis, unless that axis is

@@ -17,7 +17,7 @@ from tilery_compiler.ir import numerics, ops
 from tilery_compiler.ir.core import Block, Function, OpDef, Operation, Value
 from tilery_compiler.ir.types import F64, Array
 from tilery_compiler.passes.arrays import with_pointers
-from tilery_compiler.passes.assembly import refuse_assembly
+from tilery_compiler.passes.refusals import refuse_assembly
 from tilery_compiler.progress import (
     MOST_RESIDENT,
     Coroutine,

@@ -22,6 +22,7 @@ from tilery.frontend.padding.presence import Direction, Presence, joined
 from tilery.language.context import Sort
 from tilery_compiler.graphs import reachable
 from tilery_compiler.ir import ops
+from tilery_compiler.ir.axes import trace_back
 from tilery_compiler.ir.builder import Builder, constant
 from tilery_compiler.ir.core import Number, OpDef, Operation, Value
 from tilery_compiler.ir.rules import with_size
@@ -205,9 +206,7 @@ def _halving(masker: Masker, op: Operation) -> Operation | None:
 
 
 def _before_reshapes(value: Value) -> Value:
-    while value.op is not None and value.op.kind is ops.RESHAPE:
-        value = value.op.args[0]
-    return value
+    return trace_back(value, ops.RESHAPE)[0]
 
 
 def _followed(masker: Masker, presence: Presence, value: Value) -> Presence:

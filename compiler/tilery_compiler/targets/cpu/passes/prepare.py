@@ -6,9 +6,9 @@ from functools import partial
 
 from tilery_compiler.ir.core import Function
 from tilery_compiler.passes import CLEAN_UP
-from tilery_compiler.passes.assembly import refuse_assembly
 from tilery_compiler.passes.dead import remove_dead
 from tilery_compiler.passes.fuse import fuse_multiply_add
+from tilery_compiler.passes.refusals import refuse_assembly
 from tilery_compiler.passes.runner import Pass, run_passes
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import DIALECT

@@ -58,9 +58,8 @@ class _Trimmer:
             op["pointers"] = unwrapped(b, op["pointers"], axis, needed)
             op["mask"] = b.apply(ops.AND, op["mask"], b.apply(ops.LT, places, needed))
         elif op in self._destinations:
-            op.args += [self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS)]
-            op.args.append(self._depth(op))
-            op.kind = PRODUCT
+            rows, columns = (self._stored(op, side, at=op) for side in (_ROWS, _COLUMNS))
+            op.kind, op.args = PRODUCT, [*op.args, rows, columns, self._depth(op)]
 
     def _stored(self, dot: Operation, side: int, at: Operation) -> Value:
         (stores, loops), shape = self._destinations[dot], dot.result.shape
