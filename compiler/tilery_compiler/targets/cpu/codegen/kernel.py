@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
+from tilery_compiler.analysis.simplify import Simplifier
 from tilery_compiler.analysis.spin_loops import spin_loops
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.core import Block, Function, Operation, Value
@@ -52,6 +54,7 @@ class _ModuleWriter:
         self.manifest = CpuManifest([str(param.element) for param in function.params])
         sizes = [self._read_slot(Slot.GRID + axis, "i64") for axis in range(3)]
         self.grid = GridWalk(self.e, function, sizes)
+        self._facts = Simplifier(function).facts
         self._spin_loops = spin_loops(function)
         #: Of the spin loops that are being written.
         self._spinners: list[Spinner] = []
@@ -274,7 +277,8 @@ class _ModuleWriter:
         if op.kind is ops.FOR:
             start, stop, step = (self.ctx.scalars[arg] for arg in op.args[:3])
             signed = op.args[0].element.kind == "signed"
-            with self.checks.loop(0, _trip_count(start, stop, step, signed=signed), work) as count:
+            trips = _trip_count(start, stop, step, signed=signed)
+            with self.checks.loop(0, trips, work, self._most_trips(op)) as count:
                 trip(start + count.to("trunc", start.element) * step)
         elif op in self._spin_loops:
             with e.when(self.ctx.scalars[op.args[0]]):
@@ -284,6 +288,10 @@ class _ModuleWriter:
                 self.checks.spend(work)
                 go_on_if(trip()[0])
         self._receive(op.results, variables)
+
+    def _most_trips(self, loop: Operation) -> float:
+        start, stop, step = map(self._facts, loop.args[:3])
+        return stop.high - start.low if step.low > 0 else math.inf
 
     def _spin(self, op: Operation, trip: Callable[[], list[Reg]], work: int) -> None:
         e, loop = self.e, self._spin_loops[op]

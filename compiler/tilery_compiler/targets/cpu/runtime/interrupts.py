@@ -8,6 +8,7 @@ So a handler that does not raise costs the launch nothing but time.
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from ctypes import c_int64, c_void_p
@@ -21,6 +22,7 @@ INTERRUPTED = -1
 
 #: Roughly, in instructions.
 _WORK_BETWEEN_CHECKS = 2**18
+_SHORT_LOOP = 2**23
 #: Taking the GIL from a busy thread takes 5 ms, so this is seldom.
 _NANOSECONDS_BETWEEN_POLLS = 10**8
 _EXCEPTION = ("type", "value", "traceback")
@@ -48,19 +50,36 @@ class InterruptChecks:
     def __init__(self, e: Emitter, record: Reg) -> None:
         self._e, self._record = e, record
         self._allowance = StackVariable(e, e.const(_WORK_BETWEEN_CHECKS, "i64"))
+        #: Whether a short loop has spent work in this trip, and made no check.
+        self._is_owed = False
 
     @contextmanager
-    def loop(self, start: Reg | int, stop: Reg, work: int) -> Iterator[Reg]:
+    def loop(self, start: Reg | int, stop: Reg, work: int, most: float = math.inf) -> Iterator[Reg]:
         """As `Emitter.loop`. A trip's `work` leaves out the loops within, which count their own.
 
-        Trips are counted in runs, so that the inner loop has no call to spill its registers.
+        Trips are counted in runs, so that the inner loop has no call to spill its registers. If its
+        `most` trips are little work, the call is left to the end of the enclosing loop's trip.
         """
         e, run = self._e, max(_WORK_BETWEEN_CHECKS // work, 1)
+        if most * work <= _SHORT_LOOP:
+            self._allowance.set(self._allowance.get() - (stop - start) * work)
+            with e.loop(start, stop) as index, self._trip():
+                yield index
+            self._is_owed = True
+            return
         with e.loop(start, stop, run) as first:
             trips = e.min(stop - first, run)
             self.spend(trips * work)
-            with e.loop(first, first + trips) as index:
+            with e.loop(first, first + trips) as index, self._trip():
                 yield index
+
+    @contextmanager
+    def _trip(self) -> Iterator[None]:
+        was_owed, self._is_owed = self._is_owed, False
+        yield
+        if self._is_owed:
+            self.spend(0)
+        self._is_owed = was_owed
 
     def spend(self, work: Reg | int) -> None:
         e, left = self._e, self._allowance.get() - work
