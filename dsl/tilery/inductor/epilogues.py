@@ -30,7 +30,7 @@ _FORMULAS = {
 class Epilogue(NamedTuple):
     #: Of the arrays that it reads, as in `e0: f32[N]`.
     parameters: tuple[str, ...] = ()
-    #: The lines that are the same all along the result's last axis.
+    #: The lines that depend on no axis but that of the weights' columns.
     invariant: tuple[str, ...] = ()
     #: The others, which give the variable `total` its new value.
     varying: tuple[str, ...] = ()
@@ -47,10 +47,10 @@ class NotFusible(Exception):
 class EpilogueWriter:
     """Takes the calls of Inductor's `ops`. A value is the name of a variable."""
 
-    def __init__(self, load: Callable[[str, Any], str], dtype: torch.dtype, last_axis: str) -> None:
+    def __init__(self, load: Callable[[str, Any], str], dtype: torch.dtype, column: str) -> None:
         """The type and the axis are those of the product."""
         _require_float(dtype)
-        self.load, self._last_axis = load, last_axis
+        self.load, self._column = load, column
         self._parameters: list[str] = []
         self._variables: dict[str, str] = {}
         self._varying: set[str] = set()
@@ -77,7 +77,8 @@ class EpilogueWriter:
         name = f"e{len(self._parameters)}"
         element = "bool" if dtype is torch.bool else _require_float(dtype)
         self._parameters.append(f"{name}: {element}[{', '.join(axes).upper()}]")
-        return name, self._bound(f"f32({name}[{', '.join(axes)}])", self._last_axis in axes)
+        varies = any(axis != self._column for axis in axes)
+        return name, self._bound(f"f32({name}[{', '.join(axes)}])", varies)
 
     def constant(self, number: float, dtype: torch.dtype) -> str:
         _require_float(dtype)

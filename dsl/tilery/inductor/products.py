@@ -1,27 +1,29 @@
 """Tilery's kernels for the products that Inductor leaves to PyTorch's libraries.
 
-Each takes the arguments of the call that it stands for, and raises `CallError` before it writes
-anything if they do not suit it. Its further keywords are an epilogue and the arrays that it reads.
+Each function takes the arguments of the call that it stands for, and gives a function that makes
+calls with those sizes and strides. Either may raise `CallError`, before it writes anything, if they
+do not suit it. Further keywords are an epilogue and the arrays that it reads, and where to keep the
+packed weights if they are constant.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tilery import cdiv, ops
-from tilery.inductor import convolutions, templates
-from tilery.inductor.contests import Contest, Rival, require, require_floats
+from tilery.inductor import convolutions, panels, templates
+from tilery.inductor.constants import PackedWeights, suits_onednn
+from tilery.inductor.contests import Contest, require, require_floats
 from tilery.inductor.epilogues import Epilogue
-from tilery.inductor.shares import shared_out
+from tilery.inductor.tensors import allocator, viewer
 
-#: The tiles of a large product. Its three operands fit the second-level cache.
-_HEIGHTS, _WIDTH, _DEPTH = (132, 204), 192, 128
-_SHORT_SIDE = 96
+#: Fewer rows do not repay packing weights in each call. Fewer columns fill no vector.
+_LEAST_ROWS, _LEAST_COLUMNS = 48, 8
 #: Of attention's queries and keys.
 _SHORT_BLOCK, _LONG_BLOCK = 32, 128
 #: The tile of an epilogue that is a kernel of its own.
@@ -32,68 +34,72 @@ def _with_axes(x: Tensor, count: int) -> Tensor:
     return x[(None,) * (count - x.ndim)]
 
 
-def _multiply(
-    a: Tensor,
-    b: Tensor,
-    addend: Tensor | None,
-    y: Tensor,
+def mm(
+    *matrices: Tensor,
+    packed: PackedWeights | None,
     epilogue: Epilogue,
-    operands: dict[str, Tensor],
-) -> None:
-    require_floats(a)
-    addend = None if addend is None else _with_axes(addend, 2)
-    depth, columns = b.shape
-    rows = math.prod(a.shape[:-1])
-    if min(rows, columns, depth) < _SHORT_SIDE:
-        templates.kernel(templates.PRODUCT, epilogue)(a, b, addend, y=y, **operands)
-        return
-    grid, height, width = shared_out(rows, columns, _HEIGHTS[-1], _WIDTH)
-    tile = next(most for most in _HEIGHTS if height <= most), _WIDTH, _DEPTH
-    kernel = templates.kernel(templates.LARGE_PRODUCT, epilogue)
-    kernel[grid](a, b, addend, *operands.values(), y, height, width, *tile)
-
-
-def mm(a: Tensor, b: Tensor, *, out: Tensor, epilogue: Epilogue, **operands: Tensor) -> None:
-    _multiply(a, b, None, out, epilogue, operands)
-
-
-def addmm(
-    addend: Tensor,
-    a: Tensor,
-    b: Tensor,
-    *,
     alpha: float = 1,
     beta: float = 1,
-    out: Tensor,
-    epilogue: Epilogue,
-    **operands: Tensor,
-) -> None:
-    require(alpha == beta == 1, "an `alpha` and a `beta` of 1")
-    _multiply(a, b, addend, out, epilogue, operands)
-
-
-def bmm(a: Tensor, b: Tensor, *, out: Tensor, epilogue: Epilogue, **operands: Tensor) -> None:
+    **_: Tensor,
+) -> Callable[..., None]:
+    """Also `addmm`, whose first matrix is an addend."""
+    *addends, a, b = matrices
     require_floats(a)
-    templates.kernel(templates.BATCHED_PRODUCT, epilogue)(a, b, y=out, **operands)
+    require(alpha == beta == 1, "an `alpha` and a `beta` of 1")
+    (rows, depth), columns, names = a.shape, b.shape[1], epilogue.operands
+    as_matrix = viewer(partial(_with_axes, count=2), addends[0]) if addends else None
+    least_rows = _LEAST_ROWS if packed is None else 1
+    launch: Callable[..., Any]
+    if rows >= least_rows and columns >= _LEAST_COLUMNS and 0 < depth <= panels.MOST_DEPTH:
+        is_in_place = a.dtype is torch.float32 and a.stride(1) == 1
+        most = panels.MOST_CHUNK if is_in_place else panels.most_copied(depth)
+        tasks = panels.shared_out(rows, 1, columns, depth, most, packed is not None)
+        strips = [] if is_in_place else [allocator((tasks.programs * tasks.chunk, depth))]
+        kernel = templates.kernel(templates.PANEL_PRODUCT, epilogue)
+        launch = panels.PanelLaunch(kernel, tasks, b, packed, strips)
+    else:
+        launch = partial(_declared, templates.kernel(templates.PRODUCT, epilogue), names)
+
+    def call(*matrices: Tensor, out: Tensor, **keywords: Any) -> None:
+        addend = as_matrix(matrices[0]) if as_matrix else None
+        launch(matrices[-1], matrices[-2], addend, *[keywords[name] for name in names], out)
+
+    return call
 
 
-def frozen_linear(
-    x: Tensor,
-    packed: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    rows: int,
-    *,
-    epilogue: Epilogue,
-    **operands: Tensor,
+def _declared(kernel: Any, names: list[str], b: Tensor, a: Tensor, addend: Any, *rest: Any) -> None:
+    kernel(a, b, addend, **dict(zip((*names, "y"), rest, strict=True)))
+
+
+def pytorch_mm(
+    *operands: Tensor, out: Tensor, packed: PackedWeights | None, **scales: float
 ) -> Any:
-    """Only MKL can read `packed`."""
-    y = x.new_empty(*x.shape[:-1], len(weight))
-    _multiply(x, weight.t(), bias, y, epilogue, operands)
-    return y
+    """Also `addmm`. Packing gains MKL little, but oneDNN multiplies narrow floats much faster."""
+    *addend, a, b = operands
+    is_linear = all(x.shape == b.shape[1:] for x in addend) and {*scales.values()} <= {1}
+    if packed is not None and is_linear and a.itemsize < 4 and a.numel() and suits_onednn(a.dtype):
+        return out.copy_(_onednn_linear(a, b.T, addend[0] if addend else None, packed))
+    multiply: Any = torch.addmm if addend else torch.mm
+    return multiply(*operands, out=out, **scales)
 
 
-def attention(
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, packed: PackedWeights) -> Any:
+    onednn = torch.ops.mkldnn
+    columns = packed.get("oneDNN", lambda: onednn._reorder_linear_weight(weight, len(x)))
+    return onednn._linear_pointwise(x, columns, bias, "none", [], "")
+
+
+def bmm(a: Tensor, b: Tensor, *, epilogue: Epilogue, **_: Tensor) -> Callable[..., Any]:
+    require_floats(a)
+    kernel = templates.kernel(templates.BATCHED_PRODUCT, epilogue)
+    return lambda a, b, out, **operands: kernel(a, b, y=out, **operands)
+
+
+def attention(*_: Any, **__: Any) -> Callable[..., Any]:
+    return _attend
+
+
+def _attend(
     q: Tensor,
     k: Tensor,
     v: Tensor,
@@ -115,73 +121,63 @@ def attention(
     return ops.attention(q, k, v, bias, scale, CAUSAL=is_causal, o=o, **blocks), None
 
 
-# The multiply-adds of each kind of call.
+class Rivals(NamedTuple):
+    ours: Callable[..., Any]
+    theirs: Callable[..., Any]
+    #: A letter for each axis of the result, if they take an epilogue, and that of the columns.
+    axes: str = ""
+    column: str = ""
+    #: The place of the operand that they pack, if it is constant.
+    weight: int | None = None
 
 
-def _of_product(*operands: Tensor, out: Tensor, **_: Any) -> int:
-    return out.numel() * operands[-1].shape[-2]
-
-
-def _of_frozen_linear(x: Tensor, packed: Tensor, weight: Tensor, *_: Any, **__: Any) -> int:
-    return x.numel() * weight.shape[0]
-
-
-def _of_attention(
-    q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0, is_causal: bool = False, **_: Any
-) -> int:
-    keys = min(q.shape[-2], k.shape[-2]) // 2 if is_causal else k.shape[-2]
-    return math.prod(q.shape[:-1]) * keys * (q.shape[-1] + v.shape[-1])
-
-
-#: By the name under which Inductor's code calls PyTorch's.
+_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default
+CONVOLUTION = "convolution"
+#: By the name under which Inductor's code would call PyTorch's.
 KERNELS = {
-    "extern_kernels.mm": Rival(mm, _of_product, "mn"),
-    "extern_kernels.addmm": Rival(addmm, _of_product, "mn"),
-    "extern_kernels.bmm": Rival(bmm, _of_product, "bmn"),
-    "extern_kernels.convolution": Rival(
-        convolutions.convolution, convolutions.multiply_adds, "bfpq"
+    "extern_kernels.mm": Rivals(mm, pytorch_mm, "mn", "n", weight=1),
+    "extern_kernels.addmm": Rivals(mm, pytorch_mm, "mn", "n", weight=2),
+    "extern_kernels.bmm": Rivals(bmm, torch.bmm, "bmn", "n"),
+    CONVOLUTION: Rivals(
+        convolutions.convolution, convolutions.pytorch_convolution, "bfpq", "f", weight=1
     ),
-    "torch.ops.mkl._mkl_linear.default": Rival(frozen_linear, _of_frozen_linear, "mn"),
-    "torch.ops.aten._scaled_dot_product_flash_attention_for_cpu.default": Rival(
-        attention, _of_attention
-    ),
+    f"torch.ops.{_ATTENTION}": Rivals(attention, _ATTENTION),
 }
 
 
 def product(
-    name: str,
-    theirs: Callable[..., Any],
-    choice: str,
-    text: tuple[Any, ...],
-    *,
-    varies: bool,
-    **fixed: Any,
+    name: str, choice: str, text: tuple[Any, ...], *, varies: bool, is_constant: bool
 ) -> Contest:
     """What one place in a graph calls. `varies` says whether its sizes or strides can change.
 
-    `text` is its epilogue. Only Tilery's kernel gets the keywords in `fixed`.
+    `text` is its epilogue, and `is_constant` is about its weights.
     """
-    ours, epilogue = KERNELS[name], Epilogue(*text)
-    if ours.axes:
-        fixed["epilogue"] = epilogue
+    ours, theirs, axes, column, weight = KERNELS[name]
+    epilogue, packed = Epilogue(*text), PackedWeights() if is_constant else None
+    if axes:
+        ours = partial(ours, epilogue=epilogue)
+    if weight is not None:
+        ours, theirs = partial(ours, packed=packed), partial(theirs, packed=packed)
+    after = None
     if epilogue.varying:
-        inner = 1 if fixed.get("layout") is torch.channels_last else -1
-        theirs = _followed(theirs, epilogue, ours.axes, inner)
-    return Contest(ours, theirs, choice == "fastest", varies, fixed)
+        theirs, after = _without(epilogue, theirs), _alone(epilogue, axes, column)
+    title = KERNELS[name].ours.__name__
+    return Contest(title, ours, theirs, choice == "fastest", varies, after, text, packed)
 
 
-def _followed(
-    theirs: Callable[..., Tensor], epilogue: Epilogue, axes: str, inner: int
-) -> Callable[..., Any]:
-    """PyTorch's kernel, and then the epilogue as a kernel of its own. Axis `inner` is dense."""
-    template, names = templates.alone(axes, axes[inner]), epilogue.operands
+def _without(epilogue: Epilogue, theirs: Callable[..., Any]) -> Callable[..., Any]:
+    names = epilogue.operands
+    return lambda *args, **kwargs: theirs(*args, **{k: kwargs[k] for k in kwargs if k not in names})
 
-    def call(*args: Any, **kwargs: Any) -> Tensor:
-        operands = [kwargs.pop(name) for name in names]
-        result = theirs(*args, **kwargs)
-        columns = max(result.shape[inner], 1)
+
+def _alone(epilogue: Epilogue, axes: str, column: str) -> Callable[..., None]:
+    """The epilogue as a kernel of its own, for PyTorch's result and the keywords of its call."""
+    template, names = templates.alone(axes, column), epilogue.operands
+
+    def call(result: Tensor, keywords: dict[str, Any]) -> None:
+        columns = max(result.shape[axes.index(column)], 1)
         grid = cdiv(columns, _COLUMNS), cdiv(result.numel() // columns, _ROWS)
+        operands = (keywords[name] for name in names)
         templates.kernel(template, epilogue)[grid](result, *operands, _ROWS, _COLUMNS)
-        return result
 
     return call

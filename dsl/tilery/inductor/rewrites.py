@@ -105,7 +105,14 @@ def fold_padding(graph: Graph) -> None:
 
 def _margins(pad: Node) -> list[int] | None:
     """For each of the last axes, the zeros that are put on both of its sides."""
-    sides: Any = pad.args[1]
-    is_zero = pad.args[2:] in ((), (0,)) and not pad.kwargs
+    sides = zeros_added(pad)
+    return sides[::-2] if sides and sides[::2] == sides[1::2] else None
+
+
+def zeros_added(node: Node) -> list[int] | None:
+    """If that is all that it does, how many go before and after each axis, from the last."""
+    if node.target is not aten.constant_pad_nd.default or node.kwargs:
+        return None
+    sides: Any = node.args[1]
     is_fixed = all(isinstance(n, int) and n >= 0 for n in sides)
-    return sides[::-2] if is_zero and is_fixed and sides[::2] == sides[1::2] else None
+    return sides if is_fixed and node.args[2:] in ((), (0,)) else None

@@ -34,3 +34,14 @@ def launched(monkeypatch):
         CompiledKernel, "launch_enter_hook", lambda x: names.append(x.get()["name"])
     )
     return names
+
+
+@pytest.fixture(params=["tilery", "pytorch"])
+def raced(request, compiled, monkeypatch):
+    """Compiles with the races fixed. Also gives a test of what was launched."""
+    from tilery.inductor import contests
+
+    monkeypatch.setattr(contests.Contest, "_wins", lambda *_: request.param == "tilery")
+    kinds = {"product", "batched_product", "convolution", "depthwise", "winograd"}
+    allowed = kinds if request.param == "tilery" else {"epilogue"}
+    return lambda function, **keywords: compiled(function, options={}, **keywords), allowed

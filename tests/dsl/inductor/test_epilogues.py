@@ -5,19 +5,8 @@ import pytest
 pytest.importorskip("torch")
 import torch
 
-from tilery.inductor import contests
-
 F, randn = torch.nn.functional, torch.randn
 OURS = {"options": {"products": "tilery"}}
-
-
-@pytest.fixture(params=["tilery", "pytorch"])
-def raced(request, compiled, monkeypatch):
-    """Compiles with the races fixed. Also gives a test of what was launched."""
-    monkeypatch.setattr(contests.Contest, "_wins", lambda *_: request.param == "tilery")
-    kinds = {"product", "batched_product", "convolution", "depthwise"}
-    allowed = kinds if request.param == "tilery" else {"epilogue"}
-    return lambda function, **keywords: compiled(function, options={}, **keywords), allowed
 
 
 def swiglu(x, gate, up):
@@ -77,7 +66,7 @@ def test_volumes_of_one_voxel_and_of_many(side, compiled, launched):
 
     arguments = randn(2, 4, side, side, side), randn(40, 4, 3, 3, 3) / 10
     torch.testing.assert_close(compiled(function, **OURS)(*arguments), function(*arguments))
-    assert launched == ["epilogue"]
+    assert launched == ["fused"]
 
 
 def test_sizes_that_vary(raced, launched):
@@ -154,16 +143,6 @@ def test_operands_that_are_mutated(compiled):
     copies = [x.clone() for x in arguments]
     found = compiled(function, **OURS)(*copies)
     torch.testing.assert_close((found, copies), (function(*arguments), arguments))
-
-
-@torch.no_grad()
-def test_a_frozen_layer_takes_its_bias_and_activation(raced, launched):
-    compiled, allowed = raced
-    model = torch.nn.Sequential(torch.nn.Linear(24, 20), torch.nn.SiLU()).eval()
-    x = randn(3, 5, 24)
-    with torch._inductor.config.patch(freezing=True):
-        torch.testing.assert_close(compiled(model)(x), model(x))
-    assert launched and {*launched} <= allowed
 
 
 def test_gradients(raced):

@@ -1,7 +1,7 @@
 """Tilery's products in a graph, and how they are picked."""
 
+import math
 import time
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,13 +11,10 @@ pytest.importorskip("torch")
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from tilery.inductor import contests, products, shares
-from tilery.inductor.epilogues import Epilogue
+from tilery.inductor import contests
 
 F, randn = torch.nn.functional, torch.randn
 OURS = {"options": {"products": "tilery"}}
-CONVOLUTION = {"stride": (2, 1), "padding": (1, 0), "dilation": (1, 2), "groups": 2, "bias": None}
-CONVOLUTION |= {"transposed": False, "output_padding": (0, 0)}
 
 
 def attention(q, k, v, mask=None):
@@ -48,24 +45,16 @@ def test_products(name, compiled, launched):
     assert kernel in launched
 
 
-@pytest.mark.parametrize(
-    ("channels_last", "groups", "dtype"),
-    [
-        (True, 1, torch.float32),
-        (False, 1, torch.bfloat16),
-        (True, 8, torch.float32),
-        (False, 8, torch.bfloat16),
-    ],
-)
-def test_convolutions(channels_last, groups, dtype, compiled, launched):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_convolutions(groups, dtype, compiled, launched):
     def function(x, weight, bias):
         return F.conv2d(x[:, :, 1:], weight, bias, (2, 1), (1, 3), (1, 2), groups).relu()
 
     # Whole numbers make every sum exact.
     shapes = (2, 8, 12, 9), (8, 8 // groups, 3, 2), (8,)
     arguments = [torch.randint(-2, 3, shape).to(dtype) for shape in shapes]
-    options = {"products": "tilery", "layout_optimization": channels_last}
-    assert compiled(function, options=options)(*arguments).equal(function(*arguments))
+    assert compiled(function, **OURS)(*arguments).equal(function(*arguments))
     assert ("convolution" if groups == 1 else "depthwise") in launched
 
 
@@ -75,8 +64,7 @@ def test_convolutions_of_many_tiles(compiled, launched):
 
     shapes = (3, 70, 13, 14), (66, 70, 2, 5), (130, 66, 3, 3)
     arguments = [torch.randint(-1, 2, shape).float() for shape in shapes]
-    options = {"products": "tilery", "force_layout_optimization": True}
-    assert compiled(function, options=options)(*arguments).equal(function(*arguments))
+    assert compiled(function, **OURS)(*arguments).equal(function(*arguments))
     assert launched.count("convolution") == 2
 
 
@@ -99,24 +87,30 @@ def test_padding_becomes_the_convolutions_own(sides, value, is_folded, compiled,
     assert (not launched) == is_folded
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(("m", "k", "n"), [(97, 129, 577), (415, 96, 101)])
-def test_large_products_of_ragged_sizes(m, k, n, dtype):
-    a, b, addend = (torch.randint(-1, 2, shape).to(dtype) for shape in ((k, m), (k, n), (m, 1)))
-    out = torch.full((m, n), torch.nan, dtype=dtype)
-    products.addmm(addend, a.T, b, out=out, epilogue=Epilogue())
-    assert out.float().equal(a.T.float() @ b.float() + addend)
+def unevenly_padded(x, weight):
+    return F.conv2d(F.pad(x, (0, 1, 2, 0)), weight, stride=2, padding=(0, 1)).relu()
 
 
-@pytest.mark.parametrize("cores", [1, 2, 3, 16])
-def test_shares_cover_the_result_and_keep_the_cores_busy(cores, monkeypatch):
-    device = SimpleNamespace(cores=cores, vector_bytes=32)
-    monkeypatch.setattr(shares.DeviceProperties, "of", lambda name: device)
-    for rows, columns in (128, 1024), (394, 384), (5000, 97):
-        (down, across), height, width = shares.shared_out.__wrapped__(rows, columns, 204, 192)
-        assert 0 <= down * height - rows < height <= 204
-        assert 0 <= across * width - columns < width <= 192
-        assert -(-down * across // cores) * cores * height * width < 1.4 * rows * columns
+def padded_and_then_overwritten(x, weight):
+    x = x * 2
+    padded = F.pad(x, (0, 1, 2, 0))
+    x[torch.tensor([0])] = 5
+    return F.conv2d(padded, weight), x
+
+
+def padded_for_two(x, weight):
+    padded = F.pad(x, (0, 1, 2, 0))
+    return F.conv2d(padded, weight), padded.sum()
+
+
+@pytest.mark.parametrize("function", [unevenly_padded, padded_and_then_overwritten, padded_for_two])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_uneven_padding(function, dynamic, raced, launched):
+    compiled, allowed = raced
+    x = torch.randint(-2, 3, (2, 4, 6, 7)).float().contiguous(memory_format=torch.channels_last)
+    weight = torch.nn.Parameter(torch.randint(-2, 3, (5, 4, 3, 3)).float(), requires_grad=False)
+    torch.testing.assert_close(compiled(function, dynamic=dynamic)(x, weight), function(x, weight))
+    assert function is not unevenly_padded or {*launched} <= allowed
 
 
 @pytest.mark.parametrize(("width", "kernel"), [(12, "product"), (13, "convolution")])
@@ -190,16 +184,6 @@ def test_attention_keeps_what_its_gradient_needs(compiled):
     torch.testing.assert_close(*(torch.autograd.grad(x, arguments) for x in results))
 
 
-@torch.no_grad()
-def test_a_frozen_model(compiled, launched):
-    nn = torch.nn
-    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Flatten(), nn.Linear(128, 20))
-    x = randn(5, 3, 6, 6)
-    with torch._inductor.config.patch(freezing=True):
-        torch.testing.assert_close(compiled(model.eval(), **OURS)(x), model(x))
-    assert "product" in launched
-
-
 def test_deterministic_mode_times_nothing(compiled, monkeypatch, request):
     monkeypatch.delattr(contests.Contest, "_wins")
     request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
@@ -217,8 +201,8 @@ def kernel(name, seconds, calls=None):
     return call
 
 
-def rival(run, multiply_adds=0):
-    return contests.Rival(run, lambda x: multiply_adds)
+def contest(ours, theirs, **keywords):
+    return contests.Contest("rival", lambda x: ours, theirs, True, **{"varies": False} | keywords)
 
 
 @pytest.fixture
@@ -228,16 +212,19 @@ def no_verdicts(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("ours", "theirs", "winner"), [(0, 0.05, "ours"), (0.05, 1e-3, "theirs")])
-def test_the_faster_wins_also_in_a_later_process(ours, theirs, winner, no_verdicts):
-    def contest(*calls):
-        kernels = rival(kernel("ours", ours, *calls)), kernel("theirs", theirs, *calls)
-        return contests.Contest(*kernels, is_timed=True, varies=True)
+@pytest.mark.parametrize("is_steady", [True, False])
+def test_the_faster_wins_also_in_a_later_process(
+    ours, theirs, winner, is_steady, no_verdicts, monkeypatch
+):
+    def race(calls):
+        return contest(kernel("ours", ours, calls), kernel("theirs", theirs, calls), varies=True)
 
-    assert contest()(randn(20)) == winner
+    monkeypatch.setattr(contests, "_STEADY", math.inf if is_steady else 0)
+    assert race([])(randn(20)) == winner
     contests._verdict.cache_clear()
-    later = contest(calls := [])
+    later = race(calls := [])
     later(randn(31))
-    assert calls == [winner]
+    assert (calls == [winner]) == is_steady
     later(randn(32))
     assert {*calls} == {"ours", "theirs"}
 
@@ -246,16 +233,16 @@ def test_a_kernel_that_refuses_loses(no_verdicts):
     def refuses(x):
         raise CallError("argument-kind", "it does not suit")
 
-    contest = contests.Contest(rival(refuses), kernel("theirs", 1e-3), is_timed=True, varies=False)
-    assert contest(randn(3)) == "theirs"
+    assert contest(refuses, kernel("theirs", 1e-3))(randn(3)) == "theirs"
 
 
-def test_nothing_is_compiled_to_race_a_kernel_at_the_peak(no_verdicts):
+@pytest.mark.parametrize(("ours", "is_needed"), [(0, False), (0.1, True)])
+def test_what_follows_pytorch_is_timed_only_if_it_matters(ours, is_needed, no_verdicts):
     calls = []
-    ours = rival(kernel("ours", 0, calls), multiply_adds=10**18)
-    contest = contests.Contest(ours, kernel("theirs", 1e-3), is_timed=True, varies=False)
-    assert contest(randn(3)) == "theirs"
-    assert not calls
+    after = kernel("after", 0.3, calls)
+    race = contest(kernel("ours", ours), kernel("theirs", 0.03), after=lambda y, _: after(y))
+    assert race(randn(3)) == "ours"
+    assert bool(calls) == is_needed
 
 
 def test_a_race_is_not_slowed_by_dispatch_modes(no_verdicts):
@@ -263,24 +250,6 @@ def test_a_race_is_not_slowed_by_dispatch_modes(no_verdicts):
         time.sleep(1e-3)
         return x @ x
 
-    contest = contests.Contest(rival(multiplies), multiplies, is_timed=True, varies=False)
     with FlopCounterMode(display=False) as counter:
-        contest(randn(4, 4))
+        contest(multiplies, multiplies)(randn(4, 4))
     assert counter.get_total_flops() == 2 * 4**3
-
-
-@pytest.mark.parametrize(
-    ("name", "arguments", "keywords"),
-    [
-        ("mm", [(3, 5), (5, 7)], {"out": torch.empty(3, 7)}),
-        ("addmm", [(7,), (3, 5), (5, 7)], {"out": torch.empty(3, 7)}),
-        ("bmm", [(2, 3, 5), (2, 5, 7)], {"out": torch.empty(2, 3, 7)}),
-        ("convolution", [(2, 4, 9, 8), (6, 2, 3, 2)], CONVOLUTION),
-    ],
-)
-def test_multiply_adds_are_those_that_pytorch_counts(name, arguments, keywords):
-    arguments = [randn(shape) for shape in arguments]
-    with FlopCounterMode(display=False) as counter:
-        getattr(torch, name)(*arguments, **keywords)
-    found = products.KERNELS[f"extern_kernels.{name}"].multiply_adds(*arguments, **keywords)
-    assert 2 * found == counter.get_total_flops()

@@ -11,8 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 import sympy
-import torch
-from torch._inductor import ir
+from torch._inductor import config, ir
 from torch._inductor.codegen.common import Kernel
 from torch._inductor.scheduler import FusedSchedulerNode, SchedulerNode
 from torch._inductor.utils import sympy_index_symbol, sympy_product
@@ -61,37 +60,38 @@ def _only_loop_after(node: Any) -> Any:
 
 
 def _redirect(call: Any, choice: str, epilogue: Epilogue) -> None:
-    theirs = call.python_kernel_name
+    name = call.python_kernel_name
     varies = any(x.get_layout().get_free_symbol_uses() for x in call.inputs)
-    site = f"{theirs!r}, {theirs}, {choice!r}, {tuple(epilogue)}, varies={varies}"
-    if theirs == "extern_kernels.convolution":
-        # The result has one of two layouts. If both fit, they mean the same.
-        is_last = len(call.get_size()) == 4 and call.get_stride()[1] == 1
-        site += f", layout={torch.channels_last if is_last else torch.contiguous_format}"
+    place = products.KERNELS[name].weight
+    is_constant = place is not None and _is_frozen(call.inputs[place])
+    site = f"{name!r}, {choice!r}, {tuple(epilogue)}, {varies=}, {is_constant=}"
     call.python_kernel_name = f"tilery_product_{V.graph.wrapper_code.next_kernel_suffix()}"
     define(call.python_kernel_name, products.product, site)
+
+
+def _is_frozen(weight: Any) -> bool:
+    name = weight.get_name()
+    is_fixed = (
+        name not in V.graph.mutated_buffers and not weight.get_layout().get_free_symbol_uses()
+    )
+    return bool(config.freezing and name in V.graph.constants and is_fixed)
 
 
 class _Tracer:
     """Evaluates a loop's body at the indices of a product's result, whose place it will take."""
 
     def __init__(self, call: Any, loop: Any) -> None:
-        axes = products.KERNELS[call.python_kernel_name].axes
+        _, _, axes, column, _ = products.KERNELS[call.python_kernel_name]
         layouts = call.layout, loop.layout
         if not all(type(layout) is ir.FixedLayout for layout in layouts):
             raise NotFusible
         first, second = ((x.dtype, x.device, sympy_product(x.size)) for x in layouts)
-        if first != second or len(call.get_size()) < len(axes) or not axes:
+        if first != second or not axes:
             raise NotFusible
         self._call, self._loop = call, loop
-        self._writer: Any = EpilogueWriter(self._load, call.dtype, axes[-1])
-        # Further axes in front count as rows.
-        leading = len(call.get_size()) - len(axes) + 1
-        if leading > 1 and not call.layout.is_contiguous():
-            raise NotFusible
-        sizes = sympy_product(call.get_size()[:leading]), *call.get_size()[leading:]
-        self._axes = dict(zip(map(sympy_index_symbol, axes), sizes, strict=True))
-        self._strides = dict(zip(self._axes, call.get_stride()[leading - 1 :], strict=True))
+        self._writer: Any = EpilogueWriter(self._load, call.dtype, column)
+        self._axes = dict(zip(map(sympy_index_symbol, axes), call.get_size(), strict=True))
+        self._strides = dict(zip(self._axes, call.get_stride(), strict=True))
         self._operands: dict[str, Any] = {}
 
     def absorb(self) -> Epilogue:

@@ -28,7 +28,7 @@ from torch._inductor.virtualized import V
 
 from tilery.inductor import checks, fallbacks, layouts, rewrites
 from tilery.inductor.garbage import without_collections
-from tilery.inductor.hooks import calls, loops
+from tilery.inductor.hooks import calls, convolutions, freezing, loops
 from tilery_compiler.cache import code_digest, digest
 from tilery_compiler.diagnostics import CallError
 
@@ -92,6 +92,12 @@ def _register() -> None:
         return loops.Scheduling(scheduler) if is_ours else others(scheduler)
 
     entry.scheduling = scheduling
+    convolutions.register()
+
+
+def _takes_products() -> bool:
+    mark = config._post_fusion_custom_pass
+    return isinstance(mark, _Mark) and mark.choice != "pytorch"
 
 
 def _copied(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
@@ -109,11 +115,17 @@ def _compile_part(graph: torch.fx.GraphModule, inputs: Sequence[Any], **keywords
     left: frozenset[str] = frozenset()
     passes = get_custom_graph_passes(config.post_grad_custom_post_pass)
     may_keep = keywords.get("is_inference") and not config.force_layout_optimization
-    keeps_layouts = may_keep and layouts.channels_last_costs_more(graph.graph)
+    takes = _takes_products() and config.layout_optimization
+    is_taken = convolutions.suits if takes else lambda node: False
+    keeps_layouts = may_keep and layouts.channels_last_costs_more(graph.graph, is_taken)
     settings = {"layout_optimization": False, "conv_1x1_as_mm": False} if keeps_layouts else {}
+    convolves = takes and not keeps_layouts and keywords.get("layout_opt") is not False
+    if convolves and any(map(convolutions.suits, graph.graph.nodes)):
+        settings["force_layout_optimization"] = True
     while True:
         spare = _copied(graph)
-        patch = config.patch({**settings, "post_grad_custom_post_pass": [*passes, _LatePass(left)]})
+        late = _LatePass(left, convolves)
+        patch = config.patch({**settings, "post_grad_custom_post_pass": [*passes, late]})
         try:
             with patch, without_collections(), V.set_choices_handler(loops.Choices()):
                 return compile_fx_inner(graph, inputs, **keywords)
@@ -131,14 +143,17 @@ class _EarlyPass(CustomGraphPass):
 
     def __call__(self, graph: torch.fx.Graph) -> None:
         rewrites.fold_padding(graph)
+        if config.freezing:
+            freezing.register(_takes_products)
 
 
 @dataclass(frozen=True)
 class _LatePass(CustomGraphPass):
     left: frozenset[str]
+    takes_convolutions: bool
 
     def uuid(self) -> str:
-        return digest(*sorted(self.left))
+        return digest(*sorted(self.left), str(self.takes_convolutions))
 
     def __call__(self, graph: torch.fx.Graph) -> None:
         rewrites.multiply_patches(graph)
@@ -149,6 +164,8 @@ class _LatePass(CustomGraphPass):
             is_unsafe = checks.may_divide_by_zero(node) or checks.takes_empty_moments(node)
             if is_op and (is_unsafe or fallbacks.is_left(node, self.left)):
                 node.meta["should_fallback"] = True
+        if self.takes_convolutions and config.force_layout_optimization:
+            convolutions.take(graph)
 
 
 @dataclass(frozen=True)
