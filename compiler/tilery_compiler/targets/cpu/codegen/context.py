@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg
@@ -14,6 +15,9 @@ from tilery_compiler.targets.cpu.codegen.storage import Storage
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, ScratchBuffer, vector_axis
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.tuning import Tuning
+
+#: How many bytes `CpuContext.zeros` has.
+ZEROS = 1024
 
 
 @dataclass
@@ -28,11 +32,18 @@ class CpuContext:
     scalars: dict[Value, Reg] = field(default_factory=dict)
     #: The results of the `cpu.extent`s in scope, rounded up to whole steps.
     extents: dict[Value, Reg] = field(default_factory=dict)
+    #: The module's definitions of constants.
+    constants: list[str] = field(default_factory=list)
     _stack: dict[range, Reg] = field(default_factory=dict)
 
     @property
     def tuning(self) -> Tuning:
         return self.machine.tuning
+
+    @cached_property
+    def zeros(self) -> Reg:
+        self.constants.append(f"@zeros = private constant [{ZEROS} x i8] zeroinitializer, align 64")
+        return self.e.named("@zeros", "ptr")
 
     def at(self, origin: Operation | str) -> AbstractContextManager[None]:
         """What the block writes comes from an op, or from where the emitter had this `suffix`."""

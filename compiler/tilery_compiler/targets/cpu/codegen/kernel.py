@@ -94,7 +94,7 @@ class _ModuleWriter:
         )
         lines = self.ctx.lines
         body = e.finish(f"{header} {lines.subprogram}" if lines else header, "ret void")
-        return f"{self.manifest.to_llvm()}\n{body}{lines or ''}"
+        return "\n".join([self.manifest.to_llvm(), *self.ctx.constants, f"{body}{lines or ''}"])
 
     def _split_body(self) -> tuple[Block, Block]:
         """The scalars that all programs share, such as a power of an argument, and the rest."""

@@ -5,8 +5,9 @@ A result is a scalar wherever its lanes are all alike, and the emitter hoists th
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from tilery_compiler.analysis.access import varies
@@ -23,7 +24,7 @@ from tilery_compiler.llvm.math.division import divide_all
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.targets.cpu import ops as cpu
 from tilery_compiler.targets.cpu.codegen import probes, vectors
-from tilery_compiler.targets.cpu.codegen.context import CpuContext
+from tilery_compiler.targets.cpu.codegen.context import ZEROS, CpuContext
 from tilery_compiler.targets.cpu.codegen.probes import WITHIN_I32
 from tilery_compiler.targets.cpu.codegen.vectors import Addresses
 from tilery_compiler.targets.cpu.layout import vector_axis
@@ -393,8 +394,28 @@ class Lanes:
             other = to_memory(self.get(op["other"], place))
             if self._is_looked_up(op["pointers"]):
                 self.look_ahead(op["pointers"], place)
-        loaded = self.access(op.args[0], place, lambda at: vectors.load(self.ctx, at, mask, other))
-        return from_memory(loaded, op.result.element)
+
+        def load(at: Addresses) -> Reg:
+            return vectors.load(self.ctx, *self._diverted(op, place, at, mask), other)
+
+        return from_memory(self.access(op.args[0], place, load), op.result.element)
+
+    def _diverted(
+        self, load: Operation, place: Position, at: Addresses, mask: Reg
+    ) -> tuple[Addresses, Reg]:
+        """Sends a row that is all masked off to zeros, and gives the mask that it needs there.
+
+        Even an idle lane costs hundreds of cycles if its page is not mapped. Besides, loads of
+        different rows then share one mask.
+        """
+        hint = made_by(self._form(load["mask"], place), cpu.INTERVAL)
+        is_near = at.lanes and not at.pointer.lanes and 0 < at.lanes * at.step * at.size <= ZEROS
+        if hint is None or not is_near or (hint, place.row.key) in self._assumed:
+            return at, mask
+        guard, (is_open, stop) = self.get(hint["guard"], place.row), self._end(hint, place)
+        if guard.number == 1 and _is_zero_bits(load["other"]):
+            mask = self._up_to(stop, hint, place) & self.live
+        return replace(at, pointer=self.e.select(is_open | ~guard, at.pointer, self.ctx.zeros)), mask
 
     def _shared(self, op: Operation, place: Position) -> Reg | None:
         """The one element that all lanes load. It leaves the loop, and so does work on it."""
@@ -426,12 +447,18 @@ class Lanes:
             return self.get(op["within"], place) if covers else self.e.const(0, "i1")
         if self.get(op["guard"], place.row).number != 1:
             return self.get(op.args[0], place)
-        is_open, stop = self.stop(op["high"], place.row)
-        low = self.get(op["low"], place.row).to("trunc", "i32")
-        high = self.e.select(is_open, stop.to("trunc", "i32"), 0)
+        return self._up_to(self.e.select(*self._end(op, place), 0), op, place)
+
+    def _end(self, interval: Operation, place: Position) -> tuple[Reg, Reg]:
+        is_open, stop = self.stop(interval["high"], place.row)
+        return is_open, stop.to("trunc", "i32")
+
+    def _up_to(self, high: Reg, interval: Operation, place: Position) -> Reg:
+        assert place.axis is not None
+        low = self.get(interval["low"], place.row).to("trunc", "i32")
         positions = self.positions(place, place.axis, "i32")
         inside = positions < high if low.number == 0 else (positions < high) & (positions >= low)
-        return inside & self.get(op["within"], place)
+        return inside & self.get(interval["within"], place)
 
     def _prefetching(self, op: Operation, place: Position) -> Reg:
         if place.axis is None:
@@ -508,6 +535,10 @@ def _has_long_nans(single: Value) -> bool:
     op = made_by(single, ops.ADD, ops.SUB, ops.MUL)
     casts = [made_by(unbroadcast(arg), ops.CAST) for arg in op.args] if op else [None]
     return not all(x and (x["x"].element is BF16 or x["x"].dtype.is_integer) for x in casts)
+
+
+def _is_zero_bits(tile: Value) -> bool:
+    return (number := constant(tile)) == 0 and math.copysign(1, number) > 0
 
 
 def _stays_a_vector(place: Position, shape: Shape) -> bool:
