@@ -277,7 +277,7 @@ class AddressKind(ArrayKind):
     @staticmethod
     def describe(name: str, value: Any) -> tuple[int, tuple[int, int], tuple[Any, ...]]:
         """Its address, its allocation and the parts of its key. With no shape, it is one row."""
-        if (device := getattr(getattr(value, "device", None), "type", "cpu")) != "cpu":
+        if hasattr(value, "device") and (device := getattr(value.device, "type", "cpu")) != "cpu":
             message = f"`{name}` is an address on `{device}`, and only the host's are taken"
             raise CallError("argument-device", message, help="pass the tensor itself")
         # A repeated launch comes here too, so the usual case takes the fewest steps.
@@ -299,8 +299,8 @@ class AddressKind(ArrayKind):
         if hasattr(value, "shape") and hasattr(value, "stride"):
             shape, strides = tuple(value.shape), tuple(value.stride())
         else:
-            size = max(0, allocation[1] - address) // dtype.size if is_bounded else 0
-            shape, strides = (size,), (1,)
+            size = (allocation[1] - address) // dtype.size if is_bounded else 0
+            shape, strides = (size if size > 0 else 0,), (1,)
         return address, allocation, (dtype, shape, strides, is_bounded, False)
 
     def layout(self, name: str, handle: Any) -> Layout:

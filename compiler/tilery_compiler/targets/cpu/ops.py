@@ -255,9 +255,16 @@ def _migrate(op: Operation) -> list[Operation]:
 LIKELY_STEP = "likely_step"
 #: On a sum of products, which multiply-adds may then make.
 FUSED = "fused"
+#: On a select, whose first choice is then computed only for the vectors that need it.
+RARE = "rare"
 DIALECT = Dialect(
     "cpu",
-    {ops.LOAD: {LIKELY_STEP: int}, ops.STORE: {LIKELY_STEP: int}, ops.REDUCE: {FUSED: bool}},
+    {
+        ops.LOAD: {LIKELY_STEP: int},
+        ops.STORE: {LIKELY_STEP: int},
+        ops.REDUCE: {FUSED: bool},
+        ops.SELECT: {RARE: bool},
+    },
     renamed={
         "cpu.run": "cpu.interval",
         "cpu.spaced": "cpu.strided",

@@ -20,7 +20,9 @@ def address_words(value: object) -> bytes:
     address, (start, stop), parts = AddressKind.describe("", value)
     words, first, last = _words_and_extent(parts)
     if first < last:
-        start, stop = min(start, address + first), max(stop, address + last)
+        # Calls of `min` and `max` would take a tenth of the launch.
+        start = start if start < address + first else address + first
+        stop = stop if stop > address + last else address + last
     stop = stop if stop < _LAST_ADDRESS else _LAST_ADDRESS
     return _pack(address, start, stop, address and DIVISORS[address & 15]) + words
 

@@ -26,6 +26,7 @@ from tilery_compiler.targets.cpu.codegen.sinks import (
     CopySink,
     HistogramSink,
     InterleavedStoreSink,
+    InterleaveSink,
     KeepSink,
     PrefetchSink,
     StoreSink,
@@ -163,6 +164,8 @@ class _ModuleWriter:
             buffer, axis = self.storage.buffers[op.result], op.attrs["axis"]
             for tile, start in zip(op.args, (0, op.args[0].shape[axis]), strict=True):
                 self.fuser.add(CopySink(ctx, tile, buffer, buffer.part(tile.type, axis, start)))
+        elif kind is cpu.INTERLEAVED:
+            self.fuser.add(InterleaveSink(ctx, op))
         elif kind is ops.PREFETCH:
             self.fuser.add(PrefetchSink(ctx, op))
         elif kind is ops.STORE:

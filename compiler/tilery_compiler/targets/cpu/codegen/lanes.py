@@ -55,7 +55,7 @@ class Position:
         return self.axis, *(position.text for position in self.index)
 
 
-#: A hint at one row.
+#: A hint at one row or, in a step of scalars, at one lane.
 RowHint: TypeAlias = tuple[Operation, tuple[object, ...]]
 
 
@@ -286,6 +286,8 @@ class Lanes:
         kind = op.kind
         if kind is ops.SELECT and (taken := self.get(op.args[0], place).number) is not None:
             return self.get(op.args[1 if taken else 2], place)
+        if kind is ops.SELECT and op.attrs.get(cpu.RARE):
+            return self._rare_select(op, place)
         if kind in (ops.LT, ops.LE) and (less := self._narrow_comparison(op, place)) is not None:
             return less
         if kind in (ops.EQ, ops.NE) and (equal := self._narrow_equality(op, place)) is not None:
@@ -300,6 +302,8 @@ class Lanes:
             return self._load(op, place)
         if kind is cpu.INTERVAL and place.axis is not None:
             return self._interval(op, place)
+        if kind is cpu.INTERVAL and self._assumed.get((op, place.key)):
+            return self.get(op["within"], place)
         if kind in cpu.HINTS or kind is cpu.STREAMED:
             return self.get(op.args[0], place)
         if kind is cpu.INTERIOR:
@@ -308,11 +312,17 @@ class Lanes:
             return self._prefetching(op, place)
         if kind is ops.SLICE:
             return self._slice(op, place)
-        if kind is cpu.INTERLEAVED:
-            return self._interleaved(op, place)
         if kind is ops.GATHER:
             return self._gather(op, place)
         return self.get(op.args[0], operand_place(op, place, self.e.const(0, "i64")))
+
+    def _rare_select(self, op: Operation, place: Position) -> Reg:
+        condition, no = self.get(op.args[0], place), self.whole(op.args[2], place)
+        return self.e.choose(
+            self.e.any(condition),
+            lambda: self.e.select(condition, self.get(op.args[1], place), no),
+            lambda: no,
+        )
 
     def _through_bfloat(self, cast: Operation) -> Value | None:
         """The f32 that it widens again. Its lanes then need not be packed in between."""
@@ -415,7 +425,9 @@ class Lanes:
         guard, (is_open, stop) = self.get(hint["guard"], place.row), self._end(hint, place)
         if guard.number == 1 and _is_zero_bits(load["other"]):
             mask = self._up_to(stop, hint, place) & self.live
-        return replace(at, pointer=self.e.select(is_open | ~guard, at.pointer, self.ctx.zeros)), mask
+        return replace(
+            at, pointer=self.e.select(is_open | ~guard, at.pointer, self.ctx.zeros)
+        ), mask
 
     def _shared(self, op: Operation, place: Position) -> Reg | None:
         """The one element that all lanes load. It leaves the loop, and so does work on it."""
@@ -484,21 +496,6 @@ class Lanes:
             source, place, axis, self.positions(place, axis) * step + start, self.live
         )
 
-    def _interleaved(self, op: Operation, place: Position) -> Reg:
-        e, ctx, (*row, position) = self.e, self.ctx, place.index
-        buffers, half = [ctx.storage.buffers[arg] for arg in op.args], self._count(place) // 2
-
-        def every_other(start: Reg) -> Reg:
-            even, odd = (ctx.address(buffer, (*row, start.lshr(1))) for buffer in buffers)
-            pointer = e.select((start & 1).eq(0), even, odd)
-            return e.load(pointer, memory_type(op.result.element), half)
-
-        lanes = every_other(position)
-        if half:
-            picks = [i // 2 + i % 2 * half for i in range(2 * half)]
-            lanes = e.shuffle(lanes, picks, every_other(position + 1))
-        return from_memory(lanes, op.result.element)
-
     def _gather(self, op: Operation, place: Position) -> Reg:
         (source, indices), axis = op.args, op.attrs["axis"]
         index = self.get(indices, place).resized("i64", signed=indices.element.kind == "signed")
@@ -532,7 +529,7 @@ class Lanes:
 
 def _has_long_nans(single: Value) -> bool:
     """Arithmetic gives an operand's NaN or the default one, so bf16 operands leave it short."""
-    op = made_by(single, ops.ADD, ops.SUB, ops.MUL)
+    op = made_by(single, ops.ADD, ops.SUB, ops.MUL, ops.FMA)
     casts = [made_by(unbroadcast(arg), ops.CAST) for arg in op.args] if op else [None]
     return not all(x and (x["x"].element is BF16 or x["x"].dtype.is_integer) for x in casts)
 

@@ -403,7 +403,7 @@ class _OneStep(_Rows):
 
     def _edge(self) -> None:
         sinks, zero = [sink for sink, _ in self.tasks], self.e.const(0, "i64")
-        intervals = [(op, at.row) for op, at in self.hints if op.kind is INTERVAL]
+        intervals = [(op, at) for op, at in self.hints if op.kind is INTERVAL]
         # In one vector, idle lanes cost less than a loop whose length is hard to foresee.
         if intervals and self.size > self.width and _is_quicker_by_lanes(self.ctx, sinks):
             self._lane_by_lane(intervals)
@@ -411,24 +411,33 @@ class _OneStep(_Rows):
             self._part(self.tasks, zero, zero + self.size, self.size, {})
 
     def _lane_by_lane(self, intervals: Sequence[tuple[Operation, Position]]) -> None:
-        e, scalars = self.e, Lanes(self.ctx)
-        ends = (
-            e.select(scalars.get(op["guard"], row), scalars.get(op["high"], row), self.size)
-            for op, row in intervals
-        )
-        end, size = reduce(e.max, ends), e.const(self.size, "i64")
+        """First the lanes that lie in every interval, and then any that lie in some."""
+        e, scalars, size = self.e, Lanes(self.ctx), self.e.const(self.size, "i64")
+        common, end = size, e.const(0, "i64")
+        for op, at in intervals:
+            guard, low, high = (scalars.get(op[name], at.row) for name in ("guard", "low", "high"))
+            common = e.min(common, e.select(guard & low.eq(0), high, 0))
+            end = e.max(end, e.select(guard, high, size))
 
-        def take(tasks: Sequence[_Task], start: Reg | int, stop: Reg) -> None:
+        def take(tasks: Sequence[_Task], start: Reg | int, stop: Reg, *, holds: bool) -> None:
             with e.loop(start, stop) as lane:
-                lanes = Lanes(self.ctx)
+
+                def scalar(place: Position) -> Position:
+                    assert place.axis is not None
+                    return Position(place.moved(place.axis, lane).index)
+
+                lanes = Lanes(
+                    self.ctx, assumed={(op, scalar(at).key): holds for op, at in intervals}
+                )
                 for sink, place in tasks:
                     with self.ctx.at(sink.origin):
-                        sink.step(lanes, Position(place.moved(self.axis, lane).index))
+                        sink.step(lanes, scalar(place))
 
-        take(self.tasks, 0, end)
+        take(self.tasks, 0, common, holds=True)
+        take(self.tasks, common, end, holds=False)
         with e.when(end < size):
             if busy := self._take_at_once(end, size):
-                take(busy, end, size)
+                take(busy, end, size, holds=False)
 
 
 def _is_quicker_by_lanes(ctx: CpuContext, sinks: Sequence[Sink]) -> bool:

@@ -103,6 +103,25 @@ class CopySink(Sink):
         lanes.ctx.write(self._view, place.index, lanes.whole(self._value, place))
 
 
+class InterleaveSink(Sink):
+    """Puts the lanes of two tiles in a buffer in turn."""
+
+    def __init__(self, ctx: CpuContext, op: Operation) -> None:
+        self._tiles, self._buffer = op.args, ctx.storage.buffers[op.result]
+        self.shape, self.roots, self.yields = op.args[0].shape, [op], [self._buffer]
+        self.reads = ctx.storage.reads(op.args)
+
+    def step(self, lanes: Lanes, place: Position) -> None:
+        e, width, (*row, position) = lanes.e, lanes.width, place.index
+        even, odd = (to_memory(lanes.whole(tile, place)) for tile in self._tiles)
+        both = e.shuffle(even, [i // 2 + i % 2 * width for i in range(2 * width)], odd)
+        for number, half in enumerate(e.split(both, width)):
+            start = position * 2 + number * width
+            # The buffer's rows are padded to one vector, not two.
+            with e.when((start < self._buffer.type.shape[-1]) | int(lanes.live.number == 1)):
+                e.store(lanes.ctx.address(self._buffer, (*row, start)), half)
+
+
 class StoreSink(Sink):
     may_repeat = True
 

@@ -42,6 +42,8 @@ from tilery_compiler.targets.cpu.machine import Machine
 _CHEAP = 6
 #: Of a division that many lanes share the divisor of.
 _RECIPROCAL_COST = 7
+#: What rounding to a float narrower than f32 adds to a cast.
+_ROUNDING_COST = 4
 #: Lazy tiles are evaluated by recursion, so a longer chain is cut.
 _LONGEST_CHAIN = 48
 _MOST_STACKED = 64
@@ -50,7 +52,7 @@ _FEW_LANES = 4
 #: Their users read their operands, whose buffers live that long only if these stay lazy.
 _ALWAYS_LAZY = (*cpu.HINTS, cpu.INTERIOR, cpu.UPCOMING)
 _IN_STEP = (ops.LOAD, *cpu.IN_STEP)
-_LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER, cpu.INTERLEAVED)
+_LANEWISE = (*_IN_STEP, ops.IOTA, ops.SLICE, ops.GATHER)
 
 
 def is_lanewise(op: Operation) -> bool:
@@ -259,6 +261,8 @@ class Storage:
                 own = (a for a in lazy if self._uses[a] == 1 and self._loops[a] == self._loops[op])
                 counted = {*own, *(a for a in lazy if costs[a] <= _CHEAP)}
                 below = 0 if op.kind in _ALWAYS_LAZY else sum(costs[arg] for arg in counted)
+                if op.kind is ops.CAST and op.result.dtype.is_narrow_float:
+                    below += _ROUNDING_COST
                 costs[op.result] = self._own_cost(op) + (0 if op.kind is ops.BROADCAST else below)
         return costs
 
@@ -390,5 +394,5 @@ def _needed_whole(op: Operation, machine: Machine) -> Iterator[Value]:
             yield op["accumulator"]
     elif op.kind in (ops.SLICE, ops.GATHER) or (op.kind is ops.PERMUTE and not is_lanewise(op)):
         yield op.args[0]
-    elif op.kind in (ops.PRINT, cpu.INTERLEAVED):
+    elif op.kind is ops.PRINT:
         yield from op.args

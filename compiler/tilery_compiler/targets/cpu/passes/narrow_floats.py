@@ -7,6 +7,7 @@ Every result is still rounded to its own type.
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from tilery_compiler.analysis.simplify import Simplifier, made_by
@@ -14,11 +15,13 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, Operation, Value
 from tilery_compiler.ir.rewrite import rewrite
-from tilery_compiler.ir.types import BF16, F16, F32, I32
+from tilery_compiler.ir.types import BF16, F16, F32, I32, float_info
 from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.ops import RARE
 
 #: Up to this size, integers are exact in `f32`.
 _EXACT = 2**24
+_LARGEST_QUANTISED = 255
 _ARITHMETIC = (ops.ADD, ops.SUB, ops.MUL)
 
 
@@ -28,7 +31,7 @@ def widen_narrow_floats(function: Function, machine: Machine) -> None:
     def in_singles(op: Operation) -> list[Value] | None:
         singles = (b.cast(arg, F32) for arg in op.args)
         if op.kind is ops.FMA and _is_narrow(op) and machine.features.fma:
-            return [b.cast(_fused_to_odd(b, *singles), op.result.dtype)]
+            return [b.cast(_fused(b, op), op.result.dtype)]
         is_chain = op.kind in _ARITHMETIC and any(made_by(arg, ops.CAST) for arg in op.args)
         if is_chain and _is_narrow(op):
             return [b.cast(b.apply(op.kind, *singles, exact=True), op.result.dtype)]
@@ -36,7 +39,7 @@ def widen_narrow_floats(function: Function, machine: Machine) -> None:
 
     def through_singles(op: Operation) -> None:
         """Other integers pass through `f64`, lest they be rounded twice."""
-        if op.kind is ops.CAST and _is_narrow(op) and _is_small_integer(op["x"], b):
+        if op.kind is ops.CAST and _is_narrow(op) and _largest(op["x"], b) <= _EXACT:
             op["x"] = b.cast(op["x"], F32)
 
     if any(op.kind.elementwise and _is_narrow(op) for op in function.body.walk()):
@@ -48,8 +51,30 @@ def _is_narrow(op: Operation) -> bool:
     return bool(op.result.shape) and op.result.element in (F16, BF16)
 
 
-def _is_small_integer(value: Value, b: Simplifier) -> bool:
-    return value.dtype.is_integer and max(map(abs, b.facts(value)[:2])) <= _EXACT
+def _largest(value: Value, b: Simplifier) -> float:
+    """A bound on its size if it is an integer, and else infinity."""
+    return max(map(abs, b.facts(value)[:2])) if value.dtype.is_integer else math.inf
+
+
+def _fused(b: Simplifier, op: Operation) -> Value:
+    """A quantised weight times its scale, plus an offset, is mostly exact in f32 as it is."""
+    dtype, (x, y, z) = op.result.dtype, (b.cast(arg, F32) for arg in op.args)
+    safe = _fused_to_odd(b, x, y, z)
+    for factor, scale in zip(op.args, (y, x), strict=False):
+        cast = made_by(factor, ops.CAST)
+        if cast and (most := _largest(cast["x"], b)) <= _LARGEST_QUANTISED:
+            may_round = _may_round(b, most + 1, scale, z, float_info(dtype).nmant + 1)
+            return b.emit(ops.SELECT, may_round, safe, b.apply(ops.FMA, x, y, z), **{RARE: True})
+    return safe
+
+
+def _may_round(b: Builder, most: float, scale: Value, offset: Value, digits: int) -> Value:
+    """Whether, for some integer up to `most`, `integer * scale + offset` needs over 24 digits."""
+    scale, offset = b.apply(ops.ABS, scale), b.apply(ops.ABS, offset)
+    largest = b.apply(ops.ADD, b.apply(ops.MUL, scale, most), offset)
+    least = b.apply(ops.MIN, scale, offset)
+    is_far = b.apply(ops.LE, least, b.apply(ops.MUL, largest, 2.0 ** (digits - 24)))
+    return b.apply(ops.AND, is_far, b.apply(ops.LT, 0, least))
 
 
 def _fused_to_odd(b: Builder, x: Value, y: Value, z: Value) -> Value:
