@@ -30,6 +30,7 @@ launch:
       BC: where(C > 16, 32, 16)
     num_warps: where(BF * BP * BQ >= 8192, 8, 4)
   cpu:
+    prefer_declared: true
     # Images often have three channels, and short rows. Several rows share each read of the filters.
     constants:
       BP: min(next_power_of_2(P), 256 // BQ)

@@ -179,7 +179,7 @@ class Dispatcher:
         return plan
 
     def _new_plan(self, target: Target, given: dict[str, Any], copied: frozenset[str]) -> Plan:
-        return plan_call(self.spec, self.variants, target, given, copied)
+        return plan_call(self.spec, self.variants, target, given, copied, will_run=True)
 
     def loses_gradients(self, written: Iterable[DType]) -> bool:
         """Whether a call that writes these types must refuse a tensor that needs a gradient."""

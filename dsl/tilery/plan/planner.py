@@ -50,13 +50,18 @@ def plan_call(
     target: Target | str,
     given: Mapping[str, Any],
     copied: frozenset[str] = frozenset(),
+    *,
+    will_run: bool = False,
 ) -> Plan:
     """`given` holds the arguments by slot, as `View`s, `ScalarArgument`s and values.
 
     The kernels get contiguous copies of the arrays in `copied`, and of any others that need it.
+    Only a call that `will_run` prefers a declared kernel, so that tools see the spec's own steps.
     """
     target = as_target(target)
     spec = with_tuning(fitted(spec, target), target, given)
+    if will_run and not target.interprets:
+        spec = spec.preferred(target.kind, given)
     while True:
         try:
             return _CallPlanner(spec, variants, target, given, copied).plan()

@@ -185,7 +185,8 @@ class Variants:
 
 def variants_of(spec: Spec) -> dict[AnyKernel, Variants]:
     """New ones for each of its kernels."""
-    return {step.kernel: Variants(step.kernel) for step in spec.steps}
+    kernels = (*(step.kernel for step in spec.steps), spec.declared)
+    return {kernel: Variants(kernel) for kernel in kernels if kernel}
 
 
 def front_end_digest() -> str:

@@ -31,6 +31,7 @@ def meaning_findings(spec: Spec, root: YamlNode) -> list[Diagnostic]:
         findings += _check_backward(spec, spec.backward, root.value["backward"])
     if spec.declared:
         findings += _check_declared(spec, spec.declared.signature, root.value["declared"])
+    findings += _check_preference(spec, root)
     findings += _check_testing(spec, YamlNode(root.entries("test"), root.span))
     return list({(found.span, found.message): found for found in findings}.values())
 
@@ -261,6 +262,14 @@ def _check_declared(spec: Spec, declared: Signature, node: YamlNode) -> Findings
         else:
             message = f"`{node.value}` takes `{parameter}`, but the op takes `{own}`"
         yield Diagnostic("spec-backward", message, node.span, labels=labels)
+
+
+def _check_preference(spec: Spec, root: YamlNode) -> Findings:
+    for launch in map(launch_of, root.listed("steps") or [root]):
+        for section in (launch.value, *map(launch.entries, DEVICES)):
+            if (node := section.get("prefer_declared")) and (spec.steps[1:] or not spec.declared):
+                message = "`prefer_declared` needs a spec of one step that has the key `declared`"
+                yield Diagnostic("spec-conflict", message, node.key)
 
 
 def _is_alike(one: Parameter, other: Parameter) -> bool:

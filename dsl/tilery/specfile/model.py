@@ -95,6 +95,7 @@ class Launch:
     advised: Advised | None = None
     #: For a declared kernel, by axis.
     tiles: Formulas = field(default_factory=dict)
+    prefers_declared: bool = False
 
     def with_settings(self, settings: Formulas, axes: Collection[str] = ()) -> Launch:
         """With other constants, options and tiles of `axes`, which no heuristic will change."""
@@ -157,6 +158,7 @@ class Step:
 
     def with_settings(self, device: str, settings: Formulas) -> Step:
         launch = self.launches[device].with_settings(settings, self.axes)
+        launch = replace(launch, prefers_declared=False) if settings else launch
         return replace(self, launches={**self.launches, device: launch})
 
     def with_free_tuning(self, op: Signature) -> Step:
@@ -205,7 +207,7 @@ class Spec:
     backward: Spec | None = None
     #: What `backward` puts before an array's name. A derived one may have to avoid the usual.
     gradient_prefix: str = GRADIENT
-    #: A declared kernel that computes what the steps do. It never runs, but gives the gradient.
+    #: A declared kernel that computes what the steps do. It gives the gradient.
     declared: TileKernel | None = None
 
     @classmethod
@@ -289,6 +291,16 @@ class Spec:
     def constants(self, device: str) -> Formulas:
         """The constants that the op's own shapes and conditions may use."""
         return self.steps[0].launches[device].constants if len(self.steps) == 1 else {}
+
+    def preferred(self, device: str, given: Collection[str]) -> Spec:
+        """With its declared kernel as the only step, if its launch and these keywords allow."""
+        if self.declared is None or not self.steps[0].launches[device].prefers_declared:
+            return self
+        own = {*self.keywords} - {*self.declared.signature.names, *OPTIONS}
+        if not own.isdisjoint(given):
+            return self
+        launch = Launch(constants=self.constants(device))  # The op's own signature needs them.
+        return replace(self, steps=(Step(self.declared, {device: launch}),))
 
     def tune_of(self, winner: Winner, device: str) -> Tune | None:
         """The tuning that a winner came from; None if that has changed since."""

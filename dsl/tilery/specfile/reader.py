@@ -200,6 +200,7 @@ class SpecReader:
             self._formulas({name: settings[name] for name in OPTIONS if name in settings}),
             self._tune(settings["tune"]) if "tune" in settings else None,
             tiles=self._formulas(node.entries("tiles") | override.entries("tiles")),
+            prefers_declared=bool((wish := settings.get("prefer_declared")) and wish.value),
         )
 
     def _completed(self, step: Step, node: YamlNode, op: Signature) -> Step | None:

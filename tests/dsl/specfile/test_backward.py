@@ -75,6 +75,28 @@ def test_a_gradient_from_a_declared_kernel(tmp_path, scale):
         assert pullback(y)["x"].tolist() == [factor**2] * 3
 
 
+def test_calls_prefer_the_declared_kernel_unless_they_steer_the_explicit_one(tmp_path):
+    """The explicit kernel stops at its block, which tells the two apart."""
+    path = write_with_declared(tmp_path, "x: f32[N], const scale, out y: f32[N]")
+    path.write_text(path.read_text().replace("grid: 1,", "grid: 1, cpu: {prefer_declared: true},"))
+    op, x = tilery.load(path), np.ones(12, np.float32)
+
+    def written(scale, **constants):
+        return op(x, scale, y=np.zeros_like(x), **constants).sum() / scale
+
+    with tilery.target("cpu"):
+        assert [written(scale) for scale in (2.0, 2.0, 2.0, 3.0)] == [12] * 4
+        assert (written(2.0, BLOCK=4), written(2.0, ODD=True)) == (4, 8)
+    with tilery.target("interpreter"):
+        assert written(2.0) == 8
+
+
+def test_there_is_no_declared_kernel_to_prefer(tmp_path):
+    rest = "launch: {grid: 1, prefer_declared: true, constants: {BLOCK: 8, WIDTH: 4}}"
+    with refused("spec-conflict", "k.yaml:4", "has the key `declared`"):
+        load_spec(write_spec(tmp_path, FORWARD, rest))
+
+
 @pytest.mark.parametrize(
     ("parameters", "words"),
     [

@@ -16,11 +16,9 @@ from tilery.declared.graph import (
     Range,
     Reduce,
     Scan,
-    Scan,
     Store,
     all_of,
     apply,
-    axes_of,
     axes_of,
     cast,
     conjuncts,
@@ -65,8 +63,6 @@ class GraphSimplifier:
             return apply(
                 "*", self._reshaped(frozen, unrolls, replace_part(node, operands=(weights,))), scale
             )
-        if frozen.isdisjoint(node.binds) and (scan := _scan_of_totals(node)):
-            return replace_part(scan, operands=(self._reshaped(frozen, unrolls, scan.operands[0]),))  # type: ignore[no-any-return]
         if frozen.isdisjoint(node.binds) and (scan := _scan_of_totals(node)):
             return replace_part(scan, operands=(self._reshaped(frozen, unrolls, scan.operands[0]),))  # type: ignore[no-any-return]
         if not frozen.isdisjoint((merged := _merged(node)).binds):
@@ -165,18 +161,6 @@ def _scan_of_totals(node: Reduce) -> Scan | None:
     inner = axes_of([scan.index, scan.guard, *scan.range])
     outer = axes_of([node.guard, *itertools.chain(*node.ranges)])
     if scan.range.axis in outer or not inner.isdisjoint(node.binds):
-        return None
-    return replace_part(scan, operands=(replace_part(node, operands=scan.operands),))  # type: ignore[no-any-return]
-
-
-def _scan_of_totals(node: Reduce) -> Scan | None:
-    """A total of many scans of its own kind, as one scan of totals."""
-    scan = node.operands[0]
-    if not (isinstance(scan, Scan) and scan.kind == node.kind == "sum"):
-        return None
-    along, own = {scan.range.axis}, axes_of([scan.index, scan.guard, *scan.range[1:]])
-    bounds = (bound for each in node.ranges for bound in each[1:])
-    if not (own.isdisjoint(node.binds) and along.isdisjoint(axes_of([node.guard, *bounds]))):
         return None
     return replace_part(scan, operands=(replace_part(node, operands=scan.operands),))  # type: ignore[no-any-return]
 

@@ -212,7 +212,7 @@ class Lanes:
             pointers = op.args[0]
         return pointers, place, steps
 
-    def look_ahead(self, pointers: Value, place: Position) -> None:
+    def look_ahead(self, pointers: Value, place: Position, *, writes: bool = False) -> None:
         """Prefetches what the loops will reach a little later."""
         hint = made_by(self._form(pointers, place), cpu.CONTIGUOUS, cpu.STRIDED)
         if hint is None or place.axis is None or not self.prefetches:
@@ -245,10 +245,10 @@ class Lanes:
             # The next trip starts elsewhere, and another thread may be writing what follows.
             ahead = e.min(ahead, counts[place.axis] - self.width)
         first = e.address(self.get(hint["starts"], row), ahead, size)
-        vectors.prefetch(first, self.width * size, level=1)
+        vectors.prefetch(first, self.width * size, level=1, writes=writes)
         if is_looked_up:
             # No next row brings in the line that an unaligned one ends in.
-            vectors.prefetch(e.address(first, self.width * size - 1), 1, level=1)
+            vectors.prefetch(e.address(first, self.width * size - 1), 1, level=1, writes=writes)
 
     def _is_looked_up(self, pointers: Value) -> bool:
         hint = made_by(pointers, cpu.CONTIGUOUS, cpu.STRIDED)

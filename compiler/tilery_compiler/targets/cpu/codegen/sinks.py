@@ -109,6 +109,7 @@ class InterleaveSink(Sink):
     def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._tiles, self._buffer = op.args, ctx.storage.buffers[op.result]
         self.shape, self.roots, self.yields = op.args[0].shape, [op], [self._buffer]
+        self.counts = ctx.counts(op.args[0])
         self.reads = ctx.storage.reads(op.args)
 
     def step(self, lanes: Lanes, place: Position) -> None:
@@ -257,6 +258,9 @@ class AtomicSink(Sink):
         ctx, op, result = lanes.ctx, self._op, self._op.result
         mask = lanes.mask(op["mask"], place)
         values = [to_memory(lanes.whole(arg, place)) for arg in op.args[2:]]
+        if mask.number == 1 and op.attrs["scope"] != "program":
+            # A locked instruction waits for its line, and lets no later one start meanwhile.
+            lanes.look_ahead(op.args[0], place, writes=True)
         old = lanes.access(op.args[0], place, lambda at: atomics(ctx, op, at, mask, values))
         if not result.shape:
             ctx.scalars[result] = from_memory(old, result.element)

@@ -332,13 +332,12 @@ def bytes_to_next_line(pointer: Reg) -> Reg:
     return -pointer.to("ptrtoint", "i64") & (CACHE_LINE - 1)
 
 
-def prefetch(pointer: Reg, size: int, *, level: int = 2) -> None:
+def prefetch(pointer: Reg, size: int, *, level: int = 2, writes: bool = False) -> None:
     """Asks for `size` bytes to be brought into a level of the cache. Any address will do."""
     e = pointer.emitter
     for offset in range(0, size, CACHE_LINE):
-        e.line(
-            f"call void @llvm.prefetch({e.address(pointer, offset)}, i32 0, i32 {4 - level}, i32 1)"
-        )
+        line = e.address(pointer, offset)
+        e.line(f"call void @llvm.prefetch({line}, i32 {writes:d}, i32 {4 - level}, i32 1)")
 
 
 def _reversed(x: Reg) -> Reg:
