@@ -6,14 +6,19 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilery_compiler.analysis.linear import Linear, LinearAnalysis
+from tilery_compiler.analysis.linear import Linear, LinearAnalysis, is_uniform
 from tilery_compiler.analysis.simplify import made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, OpDef, Operation
-from tilery_compiler.ir.types import long_axes
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
-from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, usual
+from tilery_compiler.targets.cpu.ops import (
+    CONTIGUOUS,
+    INTERVAL,
+    LIKELY_STEP,
+    STRIDED,
+    usual,
+)
 
 #: With fewer loads, shuffles save nothing.
 _FEWEST_TAPS = 4
@@ -73,16 +78,18 @@ def windows(block: Block) -> dict[Operation, Window]:
 
 
 def interleaved(block: Block) -> dict[Operation, tuple[Operation, ...]]:
-    """Strided stores of one row that fill each other's gaps. Each has all, by their addresses."""
+    """Strided stores that fill each other's gaps. Each has all, by their addresses."""
     found: dict[Operation, tuple[Operation, ...]] = {}
     for group in _alike(block, ops.STORE, STRIDED):
-        like = usual(next(iter(group))["pointers"])
+        first, conditions = next((op, start.conditions) for op, start in group.items())
+        like = usual(first["pointers"])
         assert like.op is not None
         step, size = like.op.attrs["step"], like.pointee.size
         at = {
             start.constant: op
             for op, start in group.items()
-            if op["pointers"].type == like.type and not start.conditions and _is_one_run(op)
+            if op["pointers"].type == like.type and start.conditions == conditions
+            if _is_interval(op) and _keeps_to_its_gaps(start, step * size)
         }
         for low in sorted(at) if step > 1 else ():
             if all(low + n * size in at for n in range(step)):
@@ -92,12 +99,16 @@ def interleaved(block: Block) -> dict[Operation, tuple[Operation, ...]]:
     return found
 
 
-def _is_one_run(access: Operation) -> bool:
-    """Whether its lanes are an interval of a single row."""
+def _is_interval(access: Operation) -> bool:
+    """Whether the lanes that it takes are an interval of each row."""
     hint, interval = made_by(access["pointers"], STRIDED), made_by(access["mask"], INTERVAL)
     is_whole = constant(interval["within"] if interval else access["mask"]) is True
-    is_row = len(long_axes(access["pointers"].shape)) == 1
-    return is_row and is_whole and hint is not None
+    return is_whole and hint is not None
+
+
+def _keeps_to_its_gaps(start: Linear, period: int) -> bool:
+    """Whether rows start whole periods apart, so that one's lanes miss the gaps of all others."""
+    return all(n % period == 0 for term, n in start.terms.items() if not is_uniform(term))
 
 
 def _has_its_step(access: Operation) -> bool:

@@ -109,7 +109,7 @@ class InterleaveSink(Sink):
     def __init__(self, ctx: CpuContext, op: Operation) -> None:
         self._tiles, self._buffer = op.args, ctx.storage.buffers[op.result]
         self.shape, self.roots, self.yields = op.args[0].shape, [op], [self._buffer]
-        self.counts = ctx.counts(op.args[0])
+        self.counts = ctx.counts(op)
         self.reads = ctx.storage.reads(op.args)
 
     def step(self, lanes: Lanes, place: Position) -> None:
