@@ -139,13 +139,20 @@ class Compilation:
         """Compiles all that a launch needs, without loading it."""
         return self.artifact(self._target.loads)
 
-    def make_all_but_loadable(self) -> None:
-        """The stages that lead to it, unless it is made already or kept on disk."""
-        last = self._target.loads
-        if last in self._artifacts or last == self._start:
+    @property
+    def is_finished(self) -> bool:
+        """Whether `loadable` is made already, or kept on disk."""
+        if self._target.loads in (*self._artifacts, self._start):
+            return True
+        return self._version is not None and current_cache().get(self.known_key) is not None
+
+    def finish_with(self, code: Artifact) -> None:
+        """Takes the `loadable` that another process has made."""
+        if self._dump_folder:
             return
-        if self._version is None or current_cache().get(self.known_key) is None:
-            self.artifact(self._stages[last].source)
+        self._artifacts[self._target.loads] = code
+        if self._version is not None:
+            current_cache().put(self.key, _as_bytes(code))
 
     @cached_property
     def executable(self) -> Executable:

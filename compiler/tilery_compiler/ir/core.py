@@ -83,6 +83,9 @@ class OpDef:
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[Callable[[str], OpDef], tuple[str]]:
+        return _op_named, (self.name,)
+
     @cached_property
     def places(self) -> dict[str, int]:
         """Of the operands that every such op has."""
@@ -90,6 +93,10 @@ class OpDef:
 
 
 OP_DEFS: dict[str, OpDef] = {}
+
+
+def _op_named(name: str) -> OpDef:
+    return OP_DEFS[name]
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ from tilery.runtime.compiled import CompiledKernel, GridLike
 from tilery.runtime.decorators import Config, Decorated, Hook, Named, parameters_of
 from tilery.runtime.decorators import Heuristics as Heuristics  # Stored pickles find it here.
 from tilery.runtime.kernel import Kernel
-from tilery.runtime.postponing import finish_together, postponing
+from tilery.runtime.postponing import postponing
 from tilery.runtime.snapshots import Snapshots
 from tilery.runtime.timing import repeated
 from tilery.runtime.tuner import Tuner
@@ -48,9 +48,12 @@ from tilery_compiler.ir.ops import WRITERS, writes_by_assembly
 from tilery_compiler.ir.types import Array, float_info
 from tilery_compiler.settings import flag
 from tilery_compiler.system import HOST
+from tilery_compiler.workers import Batch
 
 #: The default timer runs a config for this long, after a first launch.
 SECONDS_PER_CANDIDATE = 0.05
+#: It stops after so many runs if each took this many times as long as the best config does.
+_FIRST_RUNS, _CLEARLY_SLOWER = 8, 1.1
 _QUANTILES = (0.5, 0.2, 0.8)
 #: The errors that rule out one config rather than the call.
 _UNFIT = ("out-of-resources", "out-of-memory", "static-assert", "limit")
@@ -330,11 +333,10 @@ class _Trials:
 
     def _compile_ahead(self, configs: list[Config]) -> None:
         """Errors wait for each config's own turn."""
-        with postponing() as waiting:
-            for config in (config for config in configs if not config.pre_hook):
+        with Batch() as batch, postponing(batch.add):
+            for config in configs:
                 with suppress(TileryError):
                     self.compile(config)
-        finish_together(waiting)
 
     def first_that_fits(self, configs: list[Config]) -> Config:
         """Launches none of them."""
@@ -383,7 +385,10 @@ class _Trials:
         same = code, identity(config.kwargs), config.pre_hook
         if code is None or same not in self._by_code:
             launch()
-            times = repeated(launch, SECONDS_PER_CANDIDATE)
+            times = repeated(launch, SECONDS_PER_CANDIDATE, _FIRST_RUNS)
+            best = min((known[0] for known in self._by_code.values()), default=math.inf) / 1000
+            if len(times) == _FIRST_RUNS and min(times) < _CLEARLY_SLOWER * best:
+                times += repeated(launch, SECONDS_PER_CANDIDATE)
             self._by_code[same] = (1000 * np.quantile(times, _QUANTILES)).tolist()
         return self._by_code[same]
 
