@@ -35,13 +35,13 @@ _START = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve;
 _Job: TypeAlias = tuple[Compilation, Future[Artifact | None]]
 
 
-class Batch:
+class CompileBatch:
     """Compilations that are finished when its `with` block ends."""
 
     def __init__(self) -> None:
         self._jobs: dict[Compilation, Future[Artifact | None]] = {}
 
-    def __enter__(self) -> Batch:
+    def __enter__(self) -> CompileBatch:
         return self
 
     def __exit__(self, error: object, *_: object) -> None:

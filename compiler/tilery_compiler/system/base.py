@@ -72,6 +72,10 @@ class System(ABC):
         """The extensions that an Arm processor here may use, as LLVM names them."""
         return set()
 
+    def grants_amx(self) -> bool:
+        """Asks that this process may use Intel's tile registers."""
+        return False
+
     # Threads
 
     @abstractmethod

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from ctypes import c_int, c_size_t, c_ulong, c_void_p
+from ctypes import c_int, c_long, c_size_t, c_ulong, c_void_p
 from functools import partial
 from pathlib import Path
 
@@ -26,6 +26,8 @@ _ARM_FEATURES = {
     "i8mm": (_AT_HWCAP2, 13),
     "bf16": (_AT_HWCAP2, 14),
 }
+#: The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`.
+AMX_REQUEST = 158, 0x1023, 18
 _PAUSE_SOFT = 1
 _FORKED_WITHOUT_EXEC = 0x40
 
@@ -47,6 +49,9 @@ class Linux(Posix):
     def arm_features(self) -> set[str]:
         read = function(libc(), "getauxval", c_ulong, c_ulong)
         return {name for name, (word, bit) in _ARM_FEATURES.items() if read(word) >> bit & 1}
+
+    def grants_amx(self) -> bool:
+        return bool(function(libc(), "syscall", *[c_long] * 4)(*AMX_REQUEST) == 0)
 
     @contextmanager
     def unpinned(self) -> Iterator[None]:

@@ -48,7 +48,7 @@ from tilery_compiler.ir.ops import WRITERS, writes_by_assembly
 from tilery_compiler.ir.types import Array, float_info
 from tilery_compiler.settings import flag
 from tilery_compiler.system import HOST
-from tilery_compiler.workers import Batch
+from tilery_compiler.workers import CompileBatch
 
 #: The default timer runs a config for this long, after a first launch.
 SECONDS_PER_CANDIDATE = 0.05
@@ -332,11 +332,12 @@ class _Trials:
         return winner.candidate
 
     def _compile_ahead(self, configs: list[Config]) -> None:
-        """Errors wait for each config's own turn."""
-        with Batch() as batch, postponing(batch.add):
-            for config in configs:
+        """Errors wait for each config's own turn, and so do hooks, which may change descriptors."""
+        has_descriptor = any(isinstance(x, TensorDescriptor) for x in self._named.values())
+        with CompileBatch() as batch, postponing(batch.add):
+            for config in (c for c in configs if not (c.pre_hook and has_descriptor)):
                 with suppress(TileryError):
-                    self.compile(config)
+                    self._run(config, warmup=True)
 
     def first_that_fits(self, configs: list[Config]) -> Config:
         """Launches none of them."""

@@ -69,6 +69,22 @@ kernel ragged(starts: i32[R], at: i32[Z], x: f32[N], inout sums: f32[R], inout p
     sums[r], peaks[r] = sum(total), max(peak)
 }
 
+kernel rows_around(x: f32[H, W], inout y: f32[H, W], const OTHER) {
+    row, cols = program_id(0), arange(128)
+    y[row, cols] = (x[row - 1, cols + 1] else OTHER) + (x[row + 1, cols - 1] else OTHER)
+}
+
+kernel zip(a: T[H, const W], b: T[H, W], inout y: T[H, 2 * W]) {
+    rows, cols = arange(3), arange(W)
+    y[rows, arange(2 * W)] = interleave(a[rows, cols], b[rows, cols])
+}
+
+kernel pairs(y: *i32, const PITCH) {
+    at = y + arange(4)[:, None] * PITCH + 2 * arange(32)[None, :]
+    store(at, 1 + arange(4)[:, None] + zeros([4, 32], i32))
+    store(at + 1, -1 - arange(4)[:, None] + zeros([4, 32], i32))
+}
+
 kernel scale(factors: f32[F], x: f32[N], inout y: f32[N]) {
     i = arange(128)
     y[i] = x[i] * factors[zeros([128], i64)]
@@ -97,6 +113,33 @@ def test_only_the_edges_of_a_row_are_clamped_or_wrapped(form, dtype):
             np.testing.assert_array_equal(y, x.take(np.arange(width) + by, 1, mode=mode))
     assert "cpu.merged" in compiled.asm["cpu"]
     assert ("while" if form == "wrap" else "cpu.interior") in compiled.asm["cpu"]
+
+
+@pytest.mark.parametrize("other", [0.0, -0.0, 7.0])
+@pytest.mark.parametrize("shape", [(1, 37), (3, 128)])
+def test_a_row_outside_the_array_gives_its_padding(shape, other):
+    x, y = numbers(shape, np.float32), numbers(shape, np.float32)
+    KERNELS.rows_around[shape[:1]](x, y, OTHER=other)
+    padded = np.pad(x, 1, constant_values=other)
+    assert y.tobytes() == (padded[:-2, 2:] + padded[2:, :-2]).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+@pytest.mark.parametrize("width", [2, 3, 12, 17, 64])
+def test_interleaved_rows_keep_apart(dtype, width):
+    a, b, y = numbers((3, width), dtype), numbers((3, width), dtype), numbers((3, 2 * width), dtype)
+    KERNELS.zip[(1,)](a, b, y)
+    np.testing.assert_array_equal(y, np.stack([a, b], -1).reshape(y.shape))
+
+
+@pytest.mark.parametrize("pitch", [64, 66, 63])
+def test_a_later_store_wins_where_rows_fall_into_each_other_s_gaps(pitch):
+    y, expected = np.zeros((2, 300), np.int32)
+    KERNELS.pairs[(1,)](y, PITCH=pitch)
+    for start, sign in (0, 1), (1, -1):
+        for row in range(4):
+            expected[start + row * pitch :][:64:2] = sign * (row + 1)
+    np.testing.assert_array_equal(y, expected)
 
 
 @pytest.mark.parametrize(("channels", "pitch"), [(2, 2), (3, 3), (3, 4), (4, 4)])

@@ -12,12 +12,26 @@ from tilery_compiler.diagnostics import CallError
 from tilery_compiler.driver import Compilation
 from tilery_compiler.ir.types import I8, I16, U8, Type
 from tilery_compiler.llvm import jit
+from tilery_compiler.passes import optimize
 from tilery_compiler.targets.cpu.codegen.kernel import generate
 from tilery_compiler.targets.cpu.dot_instructions import choose
-from tilery_compiler.targets.cpu.machine import MODELS, machine_for
+from tilery_compiler.targets.cpu.machine import AMX, MODELS, machine_for
 from tilery_compiler.targets.cpu.passes.prepare import prepare
 
 TARGETS = ["cpu", *(f"cpu:{model}" for model in MODELS if machine_for(model).runs_here)]
+
+
+def extended(model, *features, more=()):
+    machine = machine_for(model)
+    listed = ",".join(filter(None, [machine.processor.features, *(f"+{x}" for x in features)]))
+    processor = replace(machine.processor, features=listed)
+    return replace(
+        machine, processor=processor, instructions=(*machine.instructions, *features, *more)
+    )
+
+
+WITH_VNNI = extended("x86-64-v3", "avxvnni")
+WITH_AMX = extended("x86-64-v4", "avx512vnni", "amx-int8", "amx-bf16", more=[AMX])
 #: The strides are constants, so that rows can be read where they lie.
 KERNEL = """
 kernel k(a: *A, b: *B, c: *i32, const M, const K, const N, const TILES, const TURNED) {
@@ -74,6 +88,7 @@ def test_each_pair_of_types_is_exact(target, types):
         ((14, 96, 96), (7, 48, 48)),  # whole rows that end at the guard page, in odd blocks
         ((5, 23, 9), (3, 7, 5)),  # a last word that is part empty, and rows of part of a vector
         ((5, 24, 6), (5, 12, 6)),  # an odd row, and a depth of one and a half 64-bit words
+        ((50, 70, 43), (48, 64, 40)),  # whole tile registers, in odd blocks
         ((2, 8, 4), (2, 4, 2)),  # the smallest
         ((1, 40, 300), (1, 8, 64)),  # one row
     ],
@@ -133,6 +148,23 @@ def test_arm_takes_the_widest_instruction_that_it_has(features, types, instructi
     machine = replace(machine, processor=processor, instructions=("aarch64", *names))
     prepared = prepare(compiled("cpu:aarch64", types).artifact("optimized"), machine)
     assert instruction in jit.assembly(generate(prepared, machine), processor)
+
+
+@pytest.mark.parametrize(
+    ("machine", "types", "tiles", "instruction"),
+    [
+        (WITH_VNNI, "bb", (16, 64, 32), "{vex}\tvpdpbusd"),
+        (WITH_AMX, "bB", (32, 64, 32), "tdpbsud"),
+        (WITH_AMX, "bb", (16, 64, 32), "vpdpbusd"),
+        (WITH_AMX, "bb", (32, 32, 32), "vpdpbusd"),
+    ],
+)
+def test_x86_takes_the_widest_instruction_that_fits(machine, types, tiles, instruction):
+    """tests/emulated_x86.py runs them."""
+    function, _ = lowered(KERNEL, **operands(types, tiles, tiles, turned=False)[0])
+    text = generate(prepare(optimize(function), machine), machine)
+    assert instruction in jit.assembly(text, machine.processor)
+    assert (f"{AMX}\\22" in text) == instruction.startswith("tdp")
 
 
 def test_bytes_are_flipped_only_where_no_order_of_the_operands_fits():

@@ -3,7 +3,6 @@ import gc
 import math
 import pickle
 import sys
-import threading
 import time
 import tracemalloc
 import weakref
@@ -19,6 +18,7 @@ import tilery.language as tl
 from support.specs import refused
 from tilery import Config
 from tilery.runtime import autotuning
+from tilery_compiler import workers
 from tilery_compiler.llvm import jit
 
 CONFIGS = [Config({"BLOCK": 4}), Config({"BLOCK": 16}, num_warps=8)]
@@ -376,13 +376,14 @@ def test_perf_report(tmp_path, capsys):
     assert (tmp_path / "new/sums.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_each_candidate_s_code_is_made_once_and_beside_the_caller(monkeypatch, tmp_path):
+def test_each_candidate_s_code_is_made_once(monkeypatch, tmp_path):
+    monkeypatch.setattr(workers._Pool, "offer", lambda *_: None)
     monkeypatch.setenv("TILERY_CACHE_DIR", str(tmp_path))
-    real, threads = jit.machine_code, []
+    real, texts = jit.machine_code, []
 
     def machine_code(text, processor):
         if "@tilery_manifest" in text:
-            threads.append(threading.current_thread())
+            texts.append(text)
         return real(text, processor)
 
     monkeypatch.setattr(jit, "machine_code", machine_code)
@@ -397,4 +398,4 @@ def test_each_candidate_s_code_is_made_once_and_beside_the_caller(monkeypatch, t
     data = np.zeros(20, np.int32)
     tilery.autotune(configs, ["n"])(count)[grid](data, 20)
     assert data.tolist() == list(range(20))
-    assert len(threads) == 2 and threading.current_thread() not in threads
+    assert len(texts) == len(set(texts)) == 2

@@ -26,6 +26,8 @@ _X86_LEVELS["x86-64-v4"] = (
 MODELS = (*_X86_LEVELS, "aarch64")
 #: No machine has more `lanes`.
 MOST_LANES = 16
+#: Among `instructions` if the processor has tile registers, and the system lets them be used.
+AMX = "amx"
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,8 @@ def machine_for(model: str | None) -> Machine:
     present = {name[1:] for name in host.features.split(",") if name.startswith("+")}
     host_is_x86 = host.triple.startswith("x86_64")
     if model is None:
+        if {"amx-int8", "amx-bf16"} <= present and HOST.grants_amx():
+            present.add(AMX)
         machine = _x86(host, present) if host_is_x86 else _arm(host, present - {"neon"})
         tuning = tuning_for(host.cpu) if host_is_x86 else machine.tuning
         share = tuning.streamed_share

@@ -34,6 +34,7 @@ class CpuContext:
     extents: dict[Value, Reg] = field(default_factory=dict)
     #: The module's definitions of constants.
     constants: list[str] = field(default_factory=list)
+    uses_amx: bool = False
     _stack: dict[range, Reg] = field(default_factory=dict)
 
     @property

@@ -17,11 +17,12 @@ from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Operation, Value
 from tilery_compiler.llvm.emitter import Emitter, Reg, StackVariable
 from tilery_compiler.llvm.types import literal
-from tilery_compiler.targets.cpu.codegen import vectors
+from tilery_compiler.targets.cpu.codegen import amx, vectors
 from tilery_compiler.targets.cpu.codegen.context import CpuContext, count_steps
 from tilery_compiler.targets.cpu.codegen.lanes import Lanes, Position
 from tilery_compiler.targets.cpu.codegen.nest import loops_over
 from tilery_compiler.targets.cpu.codegen.packing import PackedOperands
+from tilery_compiler.targets.cpu.dot_instructions import AMX_SIDE
 from tilery_compiler.targets.cpu.layout import CACHE_LINE, vector_width
 from tilery_compiler.targets.cpu.machine import Machine
 from tilery_compiler.targets.cpu.ops import is_packed
@@ -82,8 +83,15 @@ class _ProductWriter:
         down, across = self.rows / self.block_rows, self.vectors / self.block_vectors
         #: Along the inner dimension, by all blocks together.
         self.steps = math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth
+        if self.packed and self.packed.takes_amx:
+            blocks = math.ceil(self.rows / AMX_SIDE / amx.BLOCK) * math.ceil(
+                self.vectors / amx.BLOCK
+            )
+            self.steps = math.prod(self.batch) * blocks * self.depth
         lines = max((x["starts"].type.count * _lines_in_row(x) for x in self.upcoming), default=1)
-        if not self.streams:
+        if self.packed and self.packed.takes_amx:
+            longest = AMX_SIDE
+        elif not self.streams:
             longest = min(longest, max(_LONGEST_BURST * self.steps // lines, 2))
         self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
         #: Whether the code that is being written widens packed words, and takes no dot instruction.
@@ -102,7 +110,10 @@ class _ProductWriter:
                 whole_chunks = _divide(depth + (self.chunk - 1), self.chunk)[0] * self.chunk
                 underflows = self.packed.pack(outer, e.min(rows, self.rows), columns, whole_chunks)
             with e.when(~underflows):
-                self._sweep(outer, rows, vectors, depth)
+                if self.packed and self.packed.takes_amx:
+                    self._sweep_with_amx(self.packed, outer, rows, vectors, depth)
+                else:
+                    self._sweep(outer, rows, vectors, depth)
             if underflows.number is None:
                 self.widens, (self.block_rows, self.block_vectors) = True, _WIDENED_BLOCK
                 self.upcoming = []
@@ -116,6 +127,29 @@ class _ProductWriter:
                 excess = self._excess(places, depth)
                 for row, down in _blocks(self.e, self.rows, height, rows):
                     self._block(outer, [row + i for i in range(down)], places, band, excess)
+
+    def _sweep_with_amx(
+        self, packed: PackedOperands, outer: Sequence[Reg], rows: Reg, vectors: Reg, depth: Reg
+    ) -> None:
+        e, ctx, start = self.e, self.ctx, self.op["accumulator"]
+        tiles = amx.TileRegisters(ctx, packed, self.op.result.type)
+        result, bands = ctx.storage.buffers[self.op.result], count_steps(rows, AMX_SIDE)
+        for vector, across in _blocks(e, self.vectors, amx.BLOCK, vectors):
+            columns = [(vector + j) * self.step for j in range(across)]
+            for band, down in _blocks(e, self.rows // AMX_SIDE, amx.BLOCK, bands):
+                tops = [(band + i) * AMX_SIDE for i in range(down)]
+                # From zero, since the instruction for bf16 would flush a subnormal accumulator.
+                tiles.clear(down, across)
+                with e.loop(0, depth, self.chunk, hoist=True) as word:
+                    self._prefetch_upcoming()
+                    tiles.multiply_add(tops, word, columns)
+                tiles.store(down, across)
+                with e.loop(0, down * AMX_SIDE) as row:
+                    for j, column in enumerate(columns):
+                        place, own = (*outer, tops[0] + row, column), e.const(j * AMX_SIDE, "i64")
+                        sums = ctx.read(tiles.sums, (row, own), self.width, movable=False)
+                        ctx.write(result, place, self._read(start, place, self.width) + sums)
+        tiles.release()
 
     def _panels(self, needed: Reg) -> Iterator[tuple[Reg, int, int]]:
         """In loops, the first vector of a panel of B, and the vectors and rows of its blocks."""

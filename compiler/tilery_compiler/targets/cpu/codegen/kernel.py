@@ -36,7 +36,7 @@ from tilery_compiler.targets.cpu.codegen.spinning import Spinner
 from tilery_compiler.targets.cpu.codegen.storage import Storage, is_lanewise
 from tilery_compiler.targets.cpu.codegen.transpose import emit_transpose
 from tilery_compiler.targets.cpu.layout import ScratchBuffer
-from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.machine import AMX, Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, ENTRY_SYMBOL, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime.interrupts import InterruptChecks
 
@@ -78,7 +78,9 @@ class _ModuleWriter:
             self._run_region(each, [])
         if any(op.kind is cpu.STREAMED for op in self.function.body.walk()):
             e.line("call void @llvm.x86.sse.sfence()")
-        self.manifest.instructions = list(self.ctx.machine.instructions)
+        self.manifest.instructions = [
+            name for name in self.ctx.machine.instructions if name != AMX or self.ctx.uses_amx
+        ]
         self.manifest.scratch_bytes, self.manifest.merges = (
             self.storage.scratch.size,
             self.storage.merges,

@@ -21,6 +21,7 @@ from tilery_compiler.targets.cpu.codegen.context import CpuContext
 from tilery_compiler.targets.cpu.codegen.transpose import turn
 from tilery_compiler.targets.cpu.dot_instructions import choose
 from tilery_compiler.targets.cpu.layout import ScratchBuffer, round_up, vector_width
+from tilery_compiler.targets.cpu.machine import AMX
 
 #: The top bit of each byte.
 _FLIPPED_ZEROS = 0x8080808080808080
@@ -38,6 +39,7 @@ class PackedOperands:
             raise CallError("wrong-machine", message, help="compile it again from an earlier stage")
         self._choice, self.is_flipped, instruction = choice, choice.is_flipped, choice.instruction
         self.group, self.rows, self._lanes = instruction.group, instruction.rows, instruction.lanes
+        self.intrinsic, self.takes_amx = instruction.intrinsic, instruction.feature == AMX
         self._element, self._word = map(register_type, (instruction.types[0], instruction.word))
         self.flipped_zeros = ctx.e.const(_FLIPPED_ZEROS, self._word)
         self._sources = ctx.storage.buffers[a], ctx.storage.buffers[b]

@@ -13,9 +13,10 @@ from tilery_compiler.llvm.convert import cast
 from tilery_compiler.llvm.emitter import Emitter, Reg
 from tilery_compiler.llvm.types import from_memory, memory_type, to_memory
 from tilery_compiler.progress import DEADLOCK_SECONDS
+from tilery_compiler.system.linux import AMX_REQUEST
 from tilery_compiler.targets.cpu.export.calculator import LlvmCalculator
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
-from tilery_compiler.targets.cpu.machine import Machine
+from tilery_compiler.targets.cpu.machine import AMX, Machine
 from tilery_compiler.targets.cpu.manifest import DEADLOCK, CpuManifest, Slot
 from tilery_compiler.targets.cpu.runtime import cooperative
 from tilery_compiler.targets.cpu.runtime.launch_code import Job
@@ -30,6 +31,7 @@ _SMALL_LAUNCH = 500_000
 _DECLARATIONS = """
 declare ptr @malloc(i64)
 declare void @free(ptr)
+declare i64 @syscall(i64, ...)
 declare i64 @system_cores()
 declare ptr @share(ptr)
 declare void @clear_counters(ptr)
@@ -56,6 +58,11 @@ class ExportedFunction:
         ]
         for condition, status in launcher.checks.items():
             self._return_if(~self._terms.holds(condition), status)
+        if any(AMX in kernel.manifest.instructions for kernel in self._kernels.values()):
+            # Linux refuses if a thread's signal stack has no room for the tile registers.
+            request = ", ".join(f"i64 {number}" for number in AMX_REQUEST)
+            refusal = e.effect(f"call i64 (i64, ...) @syscall({request})", "i64")
+            self._return_if(refusal.ne(0), ExportStatus.MEMORY)
         self._threads = self._thread_count()
         # Each thread's scratch comes first, and then the workspace.
         most = max((kernel.manifest.scratch_bytes for kernel in self._kernels.values()), default=0)
