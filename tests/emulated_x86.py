@@ -69,7 +69,7 @@ end:
 """
 SETTINGS = """
 cpu: model={model}, reset_on_triple_fault=0
-memory: guest=64, host=64
+memory: guest=64, host=64, block_size=8192
 floppya: 1_44=boot.bin, status=inserted
 boot: floppy
 optramimage1: file=main.bin, address=0x100000
