@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -57,6 +58,9 @@ def tune_command(
     for formulas in cases:
         best = spec
         for step, tune in tunes.items():
+            if not _is_launched(spec, step, device, given, formulas):
+                left -= 1
+                continue
             search = (TileSearch if tune.free else Search)(best, step, target, given, formulas)
             if (slot := _slot(search.entry({}))) not in done:
                 done.append(slot)
@@ -65,6 +69,15 @@ def tune_command(
                 best = best.with_settings(step, device, winner.candidate)
             left -= 1
     print(f"saved {file}")
+
+
+def _is_launched(
+    spec: Spec, step: int, device: str, given: Mapping[str, Any], case: Formulas
+) -> bool:
+    from tilery.plan.samples import Sample
+
+    launch = spec.steps[step].launches[device]
+    return launch.when is None or launch.is_made(Sample(spec, device, given, case).scope)
 
 
 def _slot(entry: Winner) -> tuple[object, ...]:

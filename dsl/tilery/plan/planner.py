@@ -138,7 +138,8 @@ class Planner(ABC):
             if self._checks.fails(has_work, ExportStatus.OK):
                 return
         for step in spec.steps:
-            self._plan_step(step, self._scope)
+            if step.launches[self._device].is_made(self._scope):
+                self._plan_step(step, self._scope)
 
     def _require(self, condition: Expression, scope: Scope) -> None:
         if self._checks.fails(condition.evaluate(scope), ExportStatus.REQUIRE):

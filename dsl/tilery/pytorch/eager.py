@@ -75,10 +75,9 @@ class Eager:
         if len(self._plans) >= PLANS_KEPT:
             self._plans.clear()
         wanted = [n for n in operator.schema.arrays if n in tensors and named[n].requires_grad]
-        saving = None
         if isinstance(operator.gradient, DerivedGradients):
             self._operators.dry_run(named)  # Only a call that is right has a derivative.
-            saving = operator.gradient.saving(named, wanted)
+        saving = operator.gradient.saving(named, wanted)
         gradient = operator.gradient.for_call(named, wanted)
         self._plans[key] = plan = _CallPlan(self._op, gradient, (*named,), len(args), saving)
         return plan

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -83,6 +84,17 @@ class AutogradRule:
     def for_call(self, named: Mapping[str, Any], wanted: Sequence[str]) -> AutogradRule:
         """One that is written serves every call."""
         return self
+
+    def saving(
+        self, named: Mapping[str, Any], wanted: Sequence[str]
+    ) -> tuple[Op, AutogradRule] | None:
+        """An op that also gives residuals, and the quicker gradient that reads them."""
+        return self._saving
+
+    @cached_property
+    def _saving(self) -> tuple[Op, AutogradRule] | None:
+        spec = self._spec.with_residuals()
+        return (Op(spec), AutogradRule(spec, self._schema, self.call)) if spec else None
 
     def kept(self, named: Mapping[str, Any]) -> Kept:
         """`named` leaves out the arrays that are absent."""

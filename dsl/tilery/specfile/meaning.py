@@ -121,12 +121,25 @@ def _unbound(parameter: Parameter, candidates: Iterable[str]) -> Diagnostic:
     return Diagnostic("spec-unbound", message, parameter.span, help=hint)
 
 
+def _check_when(spec: Spec, when: Expression) -> Findings:
+    """An export has one list of launches for all its calls, so no size or scalar may decide it."""
+    signature = spec.signature
+    yield from _check_names([when], signature.names)
+    fixed = [p.name for p in signature.parameters if p.kind == "const" or p.optional]
+    fixed += signature.type_variables
+    for name in (name for name in when.names if name in signature.names and name not in fixed):
+        hint = "it may use constants, types and `is none`; a `grid` of 0 also launches nothing"
+        yield Diagnostic("spec-value", f"`when` cannot depend on `{name}`", when.span, help=hint)
+
+
 def _check_launch(
     spec: Spec, step: Step, node: YamlNode, device: str, arrays: Collection[str]
 ) -> Findings:
     launch, signature = step.launches[device], step.kernel.signature
     declared = [*spec.signature.names, *signature.names]
     known = [*declared, *arrays, *launch.constants]
+    if launch.when:
+        yield from _check_when(spec, launch.when)
     if launch.advised and (findings := list(_check_heuristic(spec, step, node, launch, known))):
         yield from findings
         return
@@ -265,10 +278,13 @@ def _check_declared(spec: Spec, declared: Signature, node: YamlNode) -> Findings
 
 
 def _check_preference(spec: Spec, root: YamlNode) -> Findings:
-    for launch in map(launch_of, root.listed("steps") or [root]):
+    """The first step says it, for all of them."""
+    for number, launch in enumerate(map(launch_of, root.listed("steps") or [root])):
         for section in (launch.value, *map(launch.entries, DEVICES)):
-            if (node := section.get("prefer_declared")) and (spec.steps[1:] or not spec.declared):
-                message = "`prefer_declared` needs a spec of one step that has the key `declared`"
+            if (node := section.get("prefer_declared")) and (number or not spec.declared):
+                message = (
+                    "`prefer_declared` needs the first step of a spec that has the key `declared`"
+                )
                 yield Diagnostic("spec-conflict", message, node.key)
 
 

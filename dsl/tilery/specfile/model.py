@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from tilery.frontend.expressions import Expression
 from tilery.frontend.python_kernel import AnyKernel
@@ -96,6 +96,11 @@ class Launch:
     #: For a declared kernel, by axis.
     tiles: Formulas = field(default_factory=dict)
     prefers_declared: bool = False
+    #: A condition on the op's names. Unless it holds, the step is left out.
+    when: Expression | None = None
+
+    def is_made(self, op: Mapping[str, Any]) -> bool:
+        return self.when is None or bool(self.when.evaluate(op))
 
     def with_settings(self, settings: Formulas, axes: Collection[str] = ()) -> Launch:
         """With other constants, options and tiles of `axes`, which no heuristic will change."""
@@ -287,6 +292,19 @@ class Spec:
             return ()
         offered = set(self.signature.names) - self.chosen_names - self.backward.launch_names
         return tuple(name for name in self.backward.signature.names if name in offered)
+
+    def with_residuals(self) -> Spec | None:
+        """As an op that also returns what `backward` may take of its steps' optional outputs."""
+        if self.backward is None:
+            return None
+        made = {
+            p.name for s in self.steps for p in s.kernel.signature.outputs.values() if p.optional
+        }
+        made -= self.signature.by_name.keys()
+        taken = (p for p in self.backward.signature.arrays if p.optional and p.name in made)
+        if not (residuals := [replace(p, access="out", optional=False) for p in taken]):
+            return None
+        return replace(self, signature=Signature([*self.signature.parameters, *residuals]))
 
     def constants(self, device: str) -> Formulas:
         """The constants that the op's own shapes and conditions may use."""

@@ -201,6 +201,7 @@ class SpecReader:
             self._tune(settings["tune"]) if "tune" in settings else None,
             tiles=self._formulas(node.entries("tiles") | override.entries("tiles")),
             prefers_declared=bool((wish := settings.get("prefer_declared")) and wish.value),
+            when=self._expression(settings["when"]) if "when" in settings else None,
         )
 
     def _completed(self, step: Step, node: YamlNode, op: Signature) -> Step | None:

@@ -279,6 +279,36 @@ def test_steps_pass_scratch_on_and_may_reuse_a_kernel(load):
     assert op(x[:0]) == 0
 
 
+OPTIONAL_STEP = """
+kernel squares(x: f32[N], out extra: f32[N]) { extra[program_id(0)] = x[program_id(0)] ** 2 }
+kernel total(x: f32[N], extra: f32[N] = none, out y: f32[N]) {
+    i = program_id(0)
+    y[i] = x[i]
+    if extra is not none { y[i] = x[i] + extra[i] }
+}
+"""
+WITH_WHEN = """
+params: {x: "f32[N]", y: "out f32[N]", MORE: const = false}
+steps:
+  - {kernel: squares, launch: {grid: N, when: %s, cuda: {when: true}}}
+  - {kernel: total, launch: {grid: N}}
+"""
+
+
+def test_a_step_and_its_scratch_may_be_left_out(load):
+    op, x = load(OPTIONAL_STEP, WITH_WHEN % "MORE"), np.float32([2, 3])
+    assert (op(x).tolist(), op(x, MORE=True).tolist()) == ([2, 3], [6, 12])
+    with tilery.target("sim:sm_80"):
+        assert op(x).tolist() == [6, 12]
+
+
+def test_no_size_decides_whether_a_step_is_left_out(load):
+    with refused("spec-value", "`when` cannot depend on `N`"):
+        load(OPTIONAL_STEP, WITH_WHEN % "N > 1")
+    with refused("unknown-name", "MOAR"):
+        load(OPTIONAL_STEP, WITH_WHEN % "MOAR")
+
+
 def test_a_failed_assertion_is_a_kernel_error(load):
     op = load('kernel k(n: i32) { assert n > 0, "n is small" }')
     assert op(1) is None

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tilery.frontend.expressions import Expression
-from tilery.frontend.signature import Signature
+from tilery.frontend.signature import Parameter, Signature
 from tilery.frontend.tile_file import TileKernel
 from tilery.specfile.model import Spec, Step
 from tilery.specfile.origins import beside
@@ -77,6 +77,7 @@ def _declared_lints(kernel: TileKernel) -> Iterator[Diagnostic]:
 def _unused_parameters(spec: Spec) -> Iterator[Diagnostic]:
     """A parameter is used if a body or an expression names it, or a size that only it has."""
     for_op = {name for formula in spec.require for name in formula.names}
+    for_op.update(p.name for p in spec.signature.parameters if _steers_gradient(spec, p))
     for step in spec.steps:
         used = {name for formula in _formulas_of(step) for name in formula.names}
         if isinstance(step.kernel, TileKernel):
@@ -88,11 +89,15 @@ def _unused_parameters(spec: Spec) -> Iterator[Diagnostic]:
         yield from _unused(spec.signature, for_op, False)
 
 
+def _steers_gradient(spec: Spec, parameter: Parameter) -> bool:
+    return parameter.kind == "const" and parameter.name in spec.saved_for_backward
+
+
 def _formulas_of(step: Step) -> Iterator[Expression]:
     yield from step.bind.values()
     for launch in step.launches.values():
         yield from (*launch.grid, *launch.constants.values(), *launch.options.values())
-        yield from launch.tiles.values()
+        yield from (*launch.tiles.values(), *filter(None, [launch.when]))
 
 
 def _unused(signature: Signature, used: set[str], is_bare: bool) -> Iterator[Diagnostic]:
