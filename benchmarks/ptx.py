@@ -54,7 +54,13 @@ CASES = (
         "attention",
         "*fp16 *fp16 *fp16 *fp16 i32 fp32",
         {"BM": 128, "BN": 64, "D": 64},
-        shapes=((2, 2, 256, 64),) * 3,
+        shapes=((2, 256, 64),) * 3,
+    ),
+    Case(
+        "conv2d",
+        "*fp16 *fp16 *fp16 i32 i32 i32 i32",
+        {"BF": 128, "PIXELS": 128, "BC": 32},
+        shapes=((8, 128, 66, 66), (128, 128, 3, 3)),
     ),
 )
 
@@ -129,13 +135,15 @@ def compile_to_ptx(compiler: Any, case: Case, capability: int) -> str:
 
 
 def library_ptx(case: Case, capability: int) -> str:
-    settings = case.options | {name: n for name, n in case.constants.items() if name != "D"}
-    return _op_ptx(getattr(tilery.ops, case.name), case.shapes, settings, capability)
+    op = getattr(tilery.ops, case.name)
+    known = {*op.dispatcher.spec.keywords} - {*op.dispatcher.spec.signature.sizes}
+    settings = case.options | {name: n for name, n in case.constants.items() if name in known}
+    return _op_ptx(op, case.shapes, settings, capability)
 
 
 def declared_ptx(case: Case, capability: int) -> str:
     op: Any = tilery.load(Path(__file__).parent / "kernels" / f"{case.name}.yaml")
-    return _op_ptx(op, [shape[-3:] for shape in case.shapes], case.options, capability)
+    return _op_ptx(op, case.shapes, case.options, capability)
 
 
 def _op_ptx(
@@ -143,7 +151,8 @@ def _op_ptx(
 ) -> str:
     arrays = tuple(np.zeros(shape, np.float16) for shape in shapes)
     settings = {"num_warps": 4, "num_stages": 3} | settings
-    (launch,) = op.dispatcher.prepare(arrays, settings, f"cuda:sm_{capability}").plan.launches
+    # Any earlier ones pack its operands.
+    *_, launch = op.dispatcher.prepare(arrays, settings, f"cuda:sm_{capability}").plan.launches
     return str(launch.variant().compilation.text("ptx"))
 
 

@@ -69,3 +69,20 @@ def attention(q, k, v, out, S, scale, BM: tl.constexpr, BN: tl.constexpr, D: tl.
         acc = tl.dot(p.to(tl.float16), tl.load(v + at), acc * shrink[:, None])
         top = new_top
     tl.store(out + rows, (acc / total[:, None]).to(tl.float16))
+
+
+def conv2d(x, w, y, H, W, C, F, BF: tl.constexpr, PIXELS: tl.constexpr, BC: tl.constexpr):
+    """3x3 with a padding of 1, and the channels last everywhere."""
+    p = tl.program_id(0) * PIXELS + tl.arange(0, PIXELS)[:, None]
+    f = tl.program_id(1) * BF + tl.arange(0, BF)[None, :]
+    image, i, j, chunks = x + tl.program_id(2) * H * W * C, p // W, p % W, tl.cdiv(C, BC)
+    acc = tl.zeros((PIXELS, BF), tl.float32)
+    for step in range(9 * chunks):
+        tap, c = step // chunks, step % chunks * BC + tl.arange(0, BC)
+        u, v = i + tap // 3 - 1, j + tap % 3 - 1
+        inside = (u >= 0) & (u < H) & (v >= 0) & (v < W) & (c[None, :] < C)
+        pixels = tl.load(image + (u * W + v) * C + c[None, :], inside, 0.0)
+        taps = tl.load(w + (f * 9 + tap) * C + c[:, None], (f < F) & (c[:, None] < C), 0.0)
+        acc = tl.dot(pixels, taps, acc)
+    out = y + (tl.program_id(2) * H * W + p) * F + f
+    tl.store(out, acc.to(tl.float16), (p < H * W) & (f < F))

@@ -7,35 +7,57 @@ source: conv2d.tile
 declared: conv2d_declared
 types:
   T: [f32, f16, bf16]
+params:
+  x: T[...B, C, H, W]
+  weight: T[F, C, R, S]
+  bias: T[F] = none
+  stride: i64 = 1
+  padding: i64 = 0
+  dilation: i64 = 1
+  y: >-
+    out T[...B, F, P = (H + 2 * padding - dilation * (R - 1) - 1) // stride + 1,
+    Q = (W + 2 * padding - dilation * (S - 1) - 1) // stride + 1]
 require:
   - stride > 0 and dilation > 0 and padding >= 0
   - R > 0 and S > 0
-launch:
-  heuristic:
-    kind: template
-    blocks: {BF: F, BQ: Q}
-    reduce: {BC: C}
-    batch: [B, P]
-  grid:
-    - B * cdiv(P, BP)
-    - cdiv(Q, BQ)
-    - cdiv(F, BF)
-  constants: {BP: 1}
-  cuda:
-    # Operands are gathered lane by lane, so each read should serve as large a tile as there is.
-    constants:
-      BF: min(max(next_power_of_2(F), 16), 128)
-      BP: where(T != f32 and B * P * Q >= 65536, 256, 64) // BQ
-      BQ: min(max(next_power_of_2(Q), 16), 64)
-      BC: where(C > 16, 32, 16)
-    num_warps: where(BF * BP * BQ >= 8192, 8, 4)
-  cpu:
-    prefer_declared: true
-    # Images often have three channels, and short rows. Several rows share each read of the filters.
-    constants:
-      BP: min(next_power_of_2(P), 256 // BQ)
-      BQ: min(next_power_of_2(Q), 128)
-      BC: min(next_power_of_2(C), 128)
+steps:
+  - kernel: conv2d
+    launch:
+      heuristic: &tiles
+        kind: template
+        blocks: {BF: F, BQ: Q}
+        reduce: {BC: C}
+        batch: [B, P]
+      grid: &grid
+        - B * cdiv(P, BP)
+        - cdiv(Q, BQ)
+        - cdiv(F, BF)
+      # Images often have three channels, and short rows. Several rows share each read of the filters.
+      constants:
+        BP: min(next_power_of_2(P), 256 // BQ)
+        BQ: min(next_power_of_2(Q), 128)
+        BC: min(next_power_of_2(C), 128)
+      cpu: {prefer_declared: true}
+      cuda: {when: false}
+  - kernel: channels_last
+    bind: {planes: x, packed: pixels}
+    launch: {cpu: {when: false}}
+  - kernel: channels_last
+    bind: {planes: weight, packed: taps}
+    launch: {cpu: {when: false}}
+  - kernel: conv2d_packed
+    launch:
+      heuristic: *tiles
+      grid: *grid
+      constants:
+        BF: min(max(next_power_of_2(F), 16), 128)
+        BP: where(B * P * Q * F >= 1048576, 128, 64) // BQ
+        BQ: min(max(next_power_of_2(Q), 8), 64)
+        BC: min(max(next_power_of_2(C), 16), where(T == f32, 32, 64))
+        DENSE: stride == 1
+      num_warps: where(BF * BP * BQ >= 16384, 8, 4)
+      num_stages: 3
+      cpu: {when: false}
 test:
   reference: references.py:conv2d
   cases:
