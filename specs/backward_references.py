@@ -94,6 +94,8 @@ def attention(
     bias: Array | None,
     scale: float,
     offset: int,
+    peaks: Array | None,
+    totals: Array | None,
     *,
     CAUSAL: bool,
 ) -> Arrays:
@@ -110,6 +112,9 @@ def attention(
     if CAUSAL:
         scores = np.where(np.tri(*scores.shape[-2:], offset, dtype=bool), scores, -np.inf)
     weights = _chances(scores)
+    if peaks is not None and totals is not None:
+        shifts = peaks * np.log(2) if bias is None else peaks
+        weights = np.exp(scores - shifts[..., None]) / totals[..., None]
     grad_scores = weights * (grad_o @ v.mT - (grad_o * o).sum(axis=-1, keepdims=True))
     grad_k, grad_v = by_group(scale * grad_scores.mT @ q), by_group(weights.mT @ grad_o)
     return scale * grad_scores @ k, grad_k, grad_v, grad_scores

@@ -1,4 +1,7 @@
-"""Producer warps, persistent blocks and multicast, each beside the same tiles without them."""
+"""What is off unless a call asks for it, beside the same call without it.
+
+That is producer warps, persistent blocks, multicast, and atomics in the gradient of attention.
+"""
 
 from __future__ import annotations
 
@@ -52,6 +55,18 @@ def _causal(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     return library.attention(q[None], k[None], v[None], CAUSAL=True)[0]
 
 
+def _atomic_gradients(n: int, depth: int, causal: bool) -> Contest:
+    """Five products beside seven."""
+    shapes, pytorch = [(1, n // 128, n, depth)] * 3, partial(library.attention, CAUSAL=causal)
+    calls: dict[str, Function] = {
+        "Tilery": partial(tilery.ops.attention, CAUSAL=causal, ATOMIC=True),
+        "Default": partial(tilery.ops.attention, CAUSAL=causal),
+    }
+    calls |= {"PyTorch": pytorch} if DEVICE == "cuda" else {}
+    title = library.title_of("causal " * causal + "attention", shapes, bfloat16)
+    return library.of_gradients(Contest(f"{title} atomic", shapes, bfloat16, pytorch, calls))
+
+
 def contests(n: int) -> Iterator[Contest]:
     """`n` is the side of a large matrix."""
     ops, tile = tilery.ops, {"BM": 128, "BK": 64, "num_warps": 8, "num_stages": 4}
@@ -63,6 +78,7 @@ def contests(n: int) -> Iterator[Contest]:
         name, shapes = "causal " * causal + "attention", [(1, n // 128, n, depth)] * 3
         pytorch = partial(library.attention, CAUSAL=causal)
         yield from _forms(name, ops.attention, shapes, float16, pytorch, CAUSAL=causal, **tile)
+        yield _atomic_gradients(n, depth, causal)
     declared: Any = tilery.load(Path(__file__).parents[1] / "kernels" / "attention.yaml")
     heads = [(n // 128, n, 128)] * 3
     yield from _forms("declared attention", declared, heads, float16, _causal, num_warps=8)

@@ -115,7 +115,7 @@ def contests(n: int) -> Iterator[Contest]:
         _beside("linear", [(n, n), (n, n), (n,)], bfloat16, linear),
         _beside("attention", [(1, n // 128, n, 64)] * 3, bfloat16, attention),
     ]:
-        yield _of_gradients(forward)
+        yield of_gradients(forward)
 
 
 class _Gradients:
@@ -135,7 +135,7 @@ class _Gradients:
         return torch.autograd.grad(*self._kept, retain_graph=True)
 
 
-def _of_gradients(forward: Contest) -> Contest:
+def of_gradients(forward: Contest) -> Contest:
     calls = {name: _Gradients(each) for name, each in forward.contenders.items()}
     title, reference = f"gradients of {forward.title}", _Gradients(forward.reference)
     return Contest(title, forward.shapes, forward.dtype, reference, calls)

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.ptx_library import compilations
 
 import tilery
-from support.gpu import GPUS
+from support.gpu import GPUS, capability, whole_numbers
 from support.library import check_results, small_call
 from tilery.specfile.library import library_specs
 from tilery_compiler.ir.types import F16
@@ -56,3 +56,27 @@ def test_many_short_rows_of_a_softmax_share_programs(rng):
     with tilery.target(GPUS[0]), np.errstate(invalid="ignore"):
         expected = np.exp(x) / np.exp(x).sum(1, keepdims=True)
         np.testing.assert_allclose(tilery.ops.softmax(x), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("is_atomic", "has_residuals", "count"), [(0, 0, 7), (1, 0, 6), (1, 1, 5)])
+def test_the_products_of_attentions_gradient(is_atomic, has_residuals, count):
+    rows = np.zeros((1, 64), np.float32) if has_residuals else None
+    settings = {"ATOMIC": bool(is_atomic), "peaks": rows, "totals": rows}
+    arrays = (np.zeros((1, 64, 64), np.float16),) * 5
+    plan = tilery.ops.attention_backward.dispatcher.prepare(arrays, settings, "sim:sm_90").plan
+    assert (
+        sum(x.variant().compilation.text("cuda").count(" = dot ") for x in plan.launches) == count
+    )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_convolution_copies_both_operands_ahead(gpu, rng, stride):
+    x, weight = (whole_numbers(rng, np.float16, *s) for s in ((2, 70, 9, 13), (72, 70, 3, 2)))
+    settings = {"stride": stride, "padding": 2, "dilation": 2}
+    with tilery.target("interpreter"):
+        expected = tilery.ops.conv2d(x, weight, **settings)
+    np.testing.assert_array_equal(tilery.ops.conv2d(x, weight, **settings), expected)
+    *_, launch = tilery.ops.conv2d.dispatcher.prepare((x, weight), settings).plan.launches
+    ptx = launch.variant().compilation.text("ptx")
+    assert "ld.global" not in ptx
+    assert ("cp.async.cg" in ptx) == (stride > 1 or capability(gpu) < 90)

@@ -3,11 +3,14 @@
 import re
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 pytest.importorskip("triton")
 
 from benchmarks import ptx
+
+import tilery
 
 
 @pytest.mark.parametrize("capability", [80, 90])
@@ -44,3 +47,10 @@ def test_a_persistent_block_keeps_no_registers_for_its_next_program():
     case = ptx.Case("attention", "", settings, options, ((1, 32, 4096, 128),) * 3)
     code = ptx.assemble(ptx.library_ptx(case, 90))
     assert "USETMAXREG" in code.text and " 0 bytes spill stores" in code.log
+
+
+def test_five_products_in_a_loop_leave_registers_for_a_long_head():
+    arrays = (np.zeros((2, 256, 128), np.float16),) * 5
+    call = tilery.ops.attention_backward.dispatcher.prepare(arrays, {"ATOMIC": True}, "cuda:sm_90")
+    code = ptx.assemble(call.plan.launches[1].variant().compilation.text("ptx"))
+    assert code.count(r"(\d+) bytes spill stores") == 0

@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from support.gpu import GPUS
 from tilery import ops
 
 torch = pytest.importorskip("torch")
@@ -252,3 +253,45 @@ def test_attention_with_an_offset(offset, interpreted):
         lambda q, k, v, bias: F.scaled_dot_product_attention(q, k, v, bias + hidden),
         draw((1, 43, 6), (1, 140, 6), (1, 140, 6), (1, 43, 140)),
     )
+
+
+def by_operator(*inputs, **settings):
+    """As a compiled graph calls it, whose forward pass keeps no residuals."""
+    from tilery.pytorch.operators import operators_of
+
+    return operators_of(ops.attention)(*inputs, **settings)
+
+
+@pytest.mark.parametrize("target", GPUS)
+@pytest.mark.parametrize("function", [ops.attention, by_operator])
+@pytest.mark.parametrize(("is_causal", "depth"), [(False, 64), (True, 16)])
+def test_attention_with_atomics(target, function, is_causal, depth, monkeypatch):
+    monkeypatch.setenv("TILERY_TARGET", target)
+    inputs = draw((1, 2, 70, depth), (1, 1, 90, depth), (1, 1, 90, depth), dtype=torch.float16)
+    theirs = partial(F.scaled_dot_product_attention, is_causal=is_causal, enable_gqa=True)
+    check(partial(function, CAUSAL=is_causal, ATOMIC=True), theirs, inputs)
+
+
+@pytest.mark.parametrize("target", ["cpu", GPUS[-1]])
+def test_attention_whose_scores_are_all_far_below_zero(target, monkeypatch):
+    """The padding after the last key scores 0, so its weight overflows."""
+    monkeypatch.setenv("TILERY_TARGET", target)
+    q, k, v = draw((1, 20, 16), (1, 21, 16), (1, 21, 16))
+    q.detach()[..., 0], k.detach()[..., 0] = -400, 1
+    (grad_q,) = torch.autograd.grad(ops.attention(q, k, v, ATOMIC=True).sum(), q)
+    (expected,) = torch.autograd.grad(F.scaled_dot_product_attention(q, k, v).sum(), q)
+    torch.testing.assert_close(grad_q, expected, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("function", [ops.attention, by_operator])
+def test_attention_with_a_row_of_the_lowest_bias(function, interpreted):
+    """Its weights are all equal, since the scores are rounded away."""
+    q, k, v = draw((1, 5, 8), (1, 7, 8), (1, 7, 8))
+    bias = torch.full((1, 5, 7), torch.finfo(torch.float32).min)
+    function(q, k, v, bias).sum().backward()
+    torch.testing.assert_close(v.grad, torch.full_like(v, 5 / 7))
+
+
+def test_attention_keeps_its_softmax_for_the_gradient():
+    result = ops.attention(*draw(*[(2, 5, 8)] * 3))
+    assert [x.shape for x in result.grad_fn.saved_tensors].count((2, 5)) == 2
