@@ -33,7 +33,8 @@ def test_at_most_a_quarter_more_than_triton(case, capability, monkeypatch, tmp_p
 @pytest.mark.parametrize("make", [ptx.library_ptx, ptx.declared_ptx])
 def test_a_softmax_stays_beside_the_product_that_is_put_off(make):
     """LLVM and the assembler would each move it below the wait for that product."""
-    case = replace(ptx.CASES[-1], options={"num_warps": 8, "enable_warp_specialization": True})
+    (attention,) = (case for case in ptx.CASES if case.name == "attention")
+    case = replace(attention, options={"num_warps": 8, "enable_warp_specialization": True})
     code = ptx.assemble(make(case, 90))
     beside = re.search(r"(?s)DEPBAR.LE gsb0, 0x1(.*?)DEPBAR.LE gsb0, 0x0", code.text)[1]
     assert beside.count("MUFU.EX2") >= 128 * 64 // 256
