@@ -23,12 +23,12 @@ require:
 steps:
   - kernel: conv2d
     launch:
-      heuristic: &tiles
+      heuristic:
         kind: template
         blocks: {BF: F, BQ: Q}
         reduce: {BC: C}
         batch: [B, P]
-      grid: &grid
+      grid:
         - B * cdiv(P, BP)
         - cdiv(Q, BQ)
         - cdiv(F, BF)
@@ -47,16 +47,20 @@ steps:
     launch: {cpu: {when: false}}
   - kernel: conv2d_packed
     launch:
-      heuristic: *tiles
-      grid: *grid
+      heuristic:
+        kind: template
+        hint: transposed
+        blocks: {BF: F, PIXELS: P * Q}
+        reduce: {BC: C}
+        batch: B
+      grid:
+        - B * cdiv(P, PIXELS // BQ)
+        - cdiv(Q, BQ)
+        - cdiv(F, BF)
       constants:
-        BF: min(max(next_power_of_2(F), 16), 128)
-        BP: where(B * P * Q * F >= 1048576, 128, 64) // BQ
-        BQ: min(max(next_power_of_2(Q), 8), 64)
+        BQ: min(max(next_power_of_2(Q), 8), 64, PIXELS)
         BC: min(max(next_power_of_2(C), 16), where(T == f32, 32, 64))
         DENSE: stride == 1
-      num_warps: where(BF * BP * BQ >= 16384, 8, 4)
-      num_stages: 3
       cpu: {when: false}
 test:
   reference: references.py:conv2d

@@ -91,13 +91,15 @@ def _planned(
         return Export(spec, target, symbol, given, case, aliases)
     except CallError as error:
         # Any of a heuristic's choices is right for every size, if not the fastest.
-        is_many = error.diagnostic.code == "too-many-variants"
-        if not (settings := is_many and as_advised_for(spec, target, given, case)):
+        if error.diagnostic.code != "too-many-variants":
+            raise
+        step, settings = as_advised_for(spec, target, given, case)
+        if not settings:
             raise
     chosen = " ".join(f"{name}={value}" for name, value in settings.items())
     print(f"the heuristic has too many choices, so those for the test case are used: {chosen}")
     return Export(
-        spec.with_settings(0, target.kind, settings), target, symbol, given, case, aliases
+        spec.with_settings(step, target.kind, settings), target, symbol, given, case, aliases
     )
 
 

@@ -248,19 +248,25 @@ class Export(Planner):
 
 def as_advised_for(
     spec: Spec, target: Target, given: Mapping[str, Any], case: Formulas
-) -> Formulas:
-    """The constants and options that the heuristic of an op of one launch chooses for one call."""
-    spec = fitted(spec, target)
-    if spec.steps[1:]:
-        return {}
-    scope, launch = (
-        Sample(spec, target.kind, given, case).scope,
-        spec.steps[0].launches[target.kind],
-    )
-    return {
+) -> tuple[int, Formulas]:
+    """The step that has a heuristic, and what that chooses for one call.
+
+    Nothing if several are launched, since the sizes of their scratch are not known here.
+    """
+    spec, scope = fitted(spec, target), Scope()
+    outer = Sample(spec, target.kind, given, case).scope
+    launches = enumerate(step.launches[target.kind] for step in spec.steps)
+    advised = [(number, x) for number, x in launches if x.advised and x.is_made(outer)]
+    if len(advised) != 1:
+        return 0, {}
+    ((number, launch),) = advised
+    scope.inherit(outer)
+    scope.define_all(launch.constants)
+    return number, {
         name: Expression(formula.evaluate(scope), formula.span)
         for name, formula in {**launch.constants, **launch.options}.items()
-        if name in spec.advised_names and name not in given
+        if launch.advised and name in launch.advised.names and name not in given
+        if all(each in scope for each in formula.names)
     }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from tilery.export.constants import MOST_VARIANTS, outcomes_of
@@ -17,7 +18,7 @@ from tilery.plan.variants import Variants
 from tilery_compiler.diagnostics import CallError
 from tilery_compiler.ir.core import Promise
 from tilery_compiler.ir.types import DType
-from tilery_compiler.terms import Term, parts_of
+from tilery_compiler.terms import COMPARISONS, Term, parts_of
 
 
 class ExportSpecializer(Specializer):
@@ -53,20 +54,28 @@ def constant_choices(
     sizes: Collection[Term],
     known: Sequence[Mapping[Term, Any]],
 ) -> list[dict[str, Any]]:
-    """The values that `constants` take together. They may depend on nothing but `sizes`."""
-    signature = kernel.signature
+    """The values that `constants` take together.
+
+    They may depend on nothing but `sizes`, unless they are comparisons such as `stride == 1`.
+    """
+    signature, flags = kernel.signature, list[str]()
     for name, term in constants.items():
         inputs = {part for part in parts_of([term], sizes) if part.operator == "input"}
-        if inputs.difference(sizes) or (term in inputs and name in signature.sizes):
+        if inputs.difference(sizes) and term.operator in COMPARISONS:
+            flags.append(name)
+        elif inputs.difference(sizes) or (term in inputs and name in signature.sizes):
             span = signature.sizes.get(name) or signature.by_name.get(name, kernel).span
             message = f"`{name}` must be known to compile, but it comes with each call"
             hint = f"fix it, or what it depends on, as in `{name}=64` on the command line"
             raise CallError("not-exportable", message, span, help=hint)
-    if (outcomes := outcomes_of(tuple(constants.values()), known)) is None:
+    sized = {name: term for name, term in constants.items() if name not in flags}
+    outcomes = outcomes_of(tuple(sized.values()), known)
+    if outcomes is None or len(outcomes) << len(flags) > MOST_VARIANTS:
         used = (part for part in parts_of(constants.values()) if part.operator == "input")
         message = (
             f"the constants of `{kernel.name}` ({', '.join(constants)}) depend on "
             f"{', '.join(map(str, used))} in more than {MOST_VARIANTS} ways"
         )
         raise CallError("too-many-variants", message, kernel.span, help=FIX_HINT)
-    return [dict(zip(constants, outcome, strict=True)) for outcome in outcomes]
+    choices = product(outcomes, product((False, True), repeat=len(flags)))
+    return [dict(zip([*sized, *flags], (*own, *held), strict=True)) for own, held in choices]

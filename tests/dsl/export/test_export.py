@@ -217,6 +217,21 @@ def test_a_heuristic_s_choices_are_compiled_unless_too_many(command, rng, monkey
     assert_allclose(c, a @ b, atol=1e-4)
 
 
+def test_a_comparison_of_a_scalar_is_compiled_both_ways(command, tmp_path):
+    kernel = "kernel k(n: i32, out y: i32[], const LOW) { if LOW { y[] = n } else { y[] = 7 } }"
+    write_spec(tmp_path, kernel, "launch: {grid: 1, constants: {LOW: n < 0}}")
+    command("export k.yaml")
+    k, y = link("k"), np.zeros((), np.int32)
+    assert (k(n=-3, y=y), y) == ("OK", -3)
+    assert (k(n=3, y=y), y) == ("OK", 7)
+
+
+def test_the_heuristic_of_the_one_step_that_is_launched_gives_way(command, monkeypatch):
+    monkeypatch.setattr("tilery.export.constants.MOST_VARIANTS", 1)
+    printed = command("export conv2d --case 2 C=3 H=5 W=5 R=2 S=2 stride=1 padding=0 dilation=1")
+    assert "too many choices" in printed and "PIXELS" not in printed
+
+
 def test_a_size_is_solved(command, tmp_path):
     write_spec(tmp_path, "kernel k(x: i8[M + 2], out y: i32[]) { y[] = M }", "launch: {grid: 1}")
     command("export k.yaml")
