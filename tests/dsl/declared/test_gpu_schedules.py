@@ -56,6 +56,16 @@ def test_a_sum_down_columns_has_threads_for_the_whole_device(shape):
     assert threads(first) >= 132 * 256
 
 
+def test_a_long_reduction_within_one_tile_of_another_is_split():
+    body = "axis n < N, q < Q, l < L, d < D; y[n] = max(min(sum(a[q, d] * x[n, l, d], d), l), q)"
+    op = op_of("a: T[Q, D], x: T[N, L, D], out y: T[N]", body)
+    (first, *_), _ = planned(op, (16, 64), (100, 300, 64))
+    assert math.prod(first.grid) >= 66
+    a, x = whole(16, 16), whole(20, 70, 16)
+    assert planned(op, a, x)[0][1:]
+    agree(op, a, x)
+
+
 def test_a_short_sum_of_long_ones_is_split():
     body = "axis k < 5, m < M, n < N; y[k] = sum(w[m + k] * sqrt(sum(x[m, n], n)), m)"
     launches, _ = planned(op_of("x: T[M, N], w: T[M], out y: T[5]", body), (2000, 800), (2000,))

@@ -75,7 +75,9 @@ class Splitter:
         """The innermost first, each with what is to replace it."""
         if any(write.array in self._partials for write in stage.writes):
             return {}
-        nodes = [x for x in exposed(stores_of(stage.writes)) if isinstance(x, Reduce)]
+        # A GPU needs so many programs that one within a reduction of a single tile is cut too.
+        whole = stage.tiling.whole if self._domain.facts.is_gpu and wanted > 1 else ()
+        nodes = [x for x in exposed(stores_of(stage.writes), whole) if isinstance(x, Reduce)]
         # Apart from its peak, a product of a softmax's powers would compute the scores again.
         peaks = {softmax_peak(x) for x in nodes if x in stage.tiling.products} - {None}
         nodes = [x for x in nodes if x not in peaks and softmax_peak(x) not in peaks]
