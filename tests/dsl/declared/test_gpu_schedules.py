@@ -174,3 +174,12 @@ def test_a_convolution_copies_its_image_with_the_channels_last(target, made, cha
     assert "k_x_packed: f16[H, W, C]" in text
     (product,) = (ptx for x in launches if "mma" in (ptx := x.variant().compilation.text("ptx")))
     assert "ld.global" not in product
+
+
+@pytest.mark.parametrize("target", ["cpu", GPUS[0]])
+def test_a_reduction_over_an_axis_and_a_short_one_that_moves_with_it(target):
+    axes = "axis i < N, j in range(i // 4 * 4, minimum(N, i // 4 * 4 + 4)), c < C"
+    op = op_of(
+        "x: T[C, const N, N], out y: T[C]", f"{axes}; y[c] = min(x[c % 3, i - c, j], [i, j])"
+    )
+    agree(op, whole(769, 4, 4) - 2, target=target)

@@ -168,6 +168,8 @@ class Tiler:
                 work[last] += 1 + sum(own_cost(x) for x in inside if tiling.dims(x.axes))
                 is_plain = node not in tiling.products and not any(x.binds for x in inside)
                 is_scalar = not tiling.dims([last, *self._domain.parents(last)])
+                # A tile that moves with each step has no place between the steps.
+                is_plain &= not any(last in self._domain.parents(axis) for axis in node.binds)
                 rows = tiling.dims(node.axes)
                 if not (is_plain and is_scalar and rows) or (
                     rows[1:] and self._costs.is_held(rows, tiling)
