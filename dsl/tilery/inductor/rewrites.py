@@ -26,6 +26,12 @@ _SEE_LAYOUTS = (
 )
 
 
+_BAGS = aten._embedding_bag.default, aten._embedding_bag_forward_only.default
+#: Their arguments after the offsets, and the reductions by their numbers.
+_BAG_DEFAULTS = False, 0, False, None, False, -1
+_BAG_MODES = {0: aten.sum.dim_IntList, 1: aten.mean.dim}
+
+
 def split_group_moments(graph: Graph) -> None:
     """With the channels last, a group is many short runs. So each channel's moments come first."""
     traced = GraphAppendingTracer(graph).proxy
@@ -83,6 +89,31 @@ def multiply_patches(graph: Graph) -> None:
             y = aten.permute.default(aten.reshape.default(y, [-1, p, q, filters]), [0, 3, 1, 2])
         y.node.meta["val"] = node.meta["val"]
         node.replace_all_uses_with(y.node)
+        graph.erase_node(node)
+
+
+def sum_equal_bags(graph: Graph) -> None:
+    """Bags of embeddings that are the rows of a matrix of indices are a lookup and a reduction."""
+    traced = GraphAppendingTracer(graph).proxy
+    for node in [node for node in graph.nodes if node.target in _BAGS]:
+        arguments = *node.args, *_BAG_DEFAULTS[len(node.args) - 3 :]
+        table, indices, offsets, _, mode, _, weights, has_end, padding = arguments
+        if offsets.target is not torch.ops.prims.iota.default or node.kwargs:
+            continue
+        start, length = offsets.kwargs["start"], offsets.kwargs["step"]
+        if not (start == 0 and isinstance(length, int) and length > 0):
+            continue
+        count = indices.meta["val"].numel()
+        is_equal = statically_known_true(count == offsets.meta["val"].numel() * length)
+        is_plain = mode in _BAG_MODES and weights is None and not has_end and padding == -1
+        if not (is_equal and is_plain and all(user.args[1:] == (0,) for user in node.users)):
+            continue
+        with graph.inserting_before(node):
+            matrix = aten.reshape.default(traced(indices), [-1, length])
+            result = _BAG_MODES[mode](aten.embedding.default(traced(table), matrix), [1])
+        for user in list(node.users):
+            user.replace_all_uses_with(result.node)
+            graph.erase_node(user)
         graph.erase_node(node)
 
 

@@ -175,3 +175,36 @@ def test_bad_values_raise_what_pytorch_raises(function, bad, compiled):
     check(ours(x, good), function(x, good))
     with pytest.raises(eager.type):
         ours(x, wrong)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_fused"),
+    [
+        ({"mode": "sum"}, True),
+        ({"mode": "mean"}, True),
+        ({"mode": "max"}, False),
+        ({"mode": "mean", "padding_idx": 1}, False),
+        ({"mode": "sum", "per_sample_weights": torch.arange(60.0).view(6, 10)}, False),
+    ],
+)
+def test_equal_bags_of_embeddings(options, is_fused, compiled):
+    def function(ids, table):
+        return torch.nn.functional.embedding_bag(ids, table, **options)
+
+    ids, table = torch.randint(5, (6, 10)), torch.randn(5, 32)
+    found, (code,) = torch._inductor.utils.run_and_get_code(compiled(function), ids, table)
+    torch.testing.assert_close(found, function(ids, table))
+    assert ("= torch.ops.aten._embedding_bag" not in code) == is_fused
+    for bad in -1, 5:
+        with pytest.raises(RuntimeError):
+            compiled(function)(ids.fill_(bad), table)
+
+
+@pytest.mark.parametrize(("width", "length"), [(16, 9), (48, 2000), (50, 9), (2048, 9)])
+def test_reductions_whose_kept_axes_are_flattened(width, length, compiled):
+    def function(x, scales):
+        y = x * scales
+        return y.sum(2), y.argmax(2), scales.expand_as(x).amax(2)
+
+    x, scales = torch.randint(9, (2, 3, length, width)), torch.randint(9, (2, 1, length, 1))
+    torch.testing.assert_close(compiled(function)(x, scales), function(x, scales))

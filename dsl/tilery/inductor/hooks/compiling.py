@@ -158,6 +158,7 @@ class _LatePass(CustomGraphPass):
     def __call__(self, graph: torch.fx.Graph) -> None:
         rewrites.multiply_patches(graph)
         rewrites.split_group_moments(graph)
+        rewrites.sum_equal_bags(graph)
         for node in list(graph.nodes):
             checks.refuse_negative_indices(node)
             is_op = isinstance(node.target, torch._ops.OpOverload) and not node.target.is_view

@@ -99,6 +99,24 @@ class _Kernel(TritonKernel):
         arguments = [f"({grid})", *wrapper.prepare_triton_kernel_call(arguments)]
         wrapper.generate_kernel_call(name, arguments, triton=False)
 
+    def codegen_iteration_ranges_entry(self, entry: Any) -> None:
+        is_kept = self.features.is_reduction() and not entry.root.is_reduction
+        if is_kept and not entry.expr.is_Symbol and (index := self._within_run(entry)):
+            self.body.writeline(f"{entry.name} = {index}")
+        else:
+            super().codegen_iteration_ranges_entry(entry)
+
+    def _within_run(self, entry: Any) -> str | None:
+        """One of several axes that were made one, if it stands still or counts up in a block."""
+        root, is_multiple = entry.root, V.graph.sizevars.statically_known_multiple_of
+        index = self.kexpr(self.rename_indexing(entry.expr))
+        first, block = index.replace(root.name, f"{root.prefix}offset"), self.max_block(root.prefix)
+        if is_multiple(entry.divisor, block):
+            return self.iteration_ranges_scalar_code(root, first)
+        if entry.divisor == 1 and is_multiple(entry.length, block):
+            return f"{first} + {self.iteration_ranges_ranges_code(root)}"
+        return None
+
     @staticmethod
     def _get_persistent_RBLOCK(rnumel: Any) -> int:
         return int(rnumel)
