@@ -103,8 +103,9 @@ class Contest:
 
     def _decide(self, args: Sequence[Any], kwargs: Mapping[str, Any], what: object) -> _Outcome:
         bare, whole = (partial(f, *args, **kwargs) for f in (self.theirs, self._all_of_theirs))
-        charge = _PLANNING if self.varies else 0
-        if min(wall_seconds(bare), wall_seconds(bare)) < _LEAST_GAIN + charge:
+        # What follows theirs is also Tilery's, so it too is planned and compiled.
+        charge = _PLANNING if self.varies and not self.after else 0
+        if not self.after and min(wall_seconds(bare), wall_seconds(bare)) < _LEAST_GAIN + charge:
             return _Outcome(is_ours=False, is_sure=True)
         ours = partial(self.ours(*args, **kwargs), *args, **kwargs)
         # The first call compiles, and the second is recorded for native code to repeat.

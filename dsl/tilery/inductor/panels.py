@@ -22,7 +22,7 @@ from tilery_compiler.backend.target import DeviceProperties
 #: As in `panels.tile`.
 MOST_DEPTH, RUN = 16384, 32
 #: With fewer rows, a block has too few sums to keep the vector units busy.
-_HEIGHTS = 6, 5, 4
+HEIGHTS = 6, 5, 4
 MOST_CHUNK = 408
 #: A chunk that is copied is at most so many numbers, unless it would have fewer rows than this.
 _STRIP, _LEAST_CHUNK = 1 << 18, 108
@@ -69,7 +69,7 @@ def shared_out(
 
 def _height(rows: int) -> int:
     """Each is a variant to compile, so lower blocks are only for a few rows."""
-    heights = _HEIGHTS if rows < 4 * _HEIGHTS[0] else _HEIGHTS[:1]
+    heights = HEIGHTS if rows < 4 * HEIGHTS[0] else HEIGHTS[:1]
     return min(min(heights, key=lambda height: -rows % height), rows)
 
 

@@ -24,6 +24,8 @@ from tilery.inductor.tensors import allocator, viewer
 
 #: Fewer rows do not repay packing weights in each call. Fewer columns fill no vector.
 _LEAST_ROWS, _LEAST_COLUMNS = 48, 8
+#: Fewer rows are sums along the weights' own. A task takes a chunk of the weights' rows.
+_LEAST_TURNED_ROWS, _TURNED_CHUNK = 3, 48
 #: Of attention's queries and keys.
 _SHORT_BLOCK, _LONG_BLOCK = 32, 128
 #: The tile of an epilogue that is a kernel of its own.
@@ -46,19 +48,8 @@ def mm(
     *addends, a, b = matrices
     require_floats(a)
     require(alpha == beta == 1, "an `alpha` and a `beta` of 1")
-    (rows, depth), columns, names = a.shape, b.shape[1], epilogue.operands
     as_matrix = viewer(partial(_with_axes, count=2), addends[0]) if addends else None
-    least_rows = _LEAST_ROWS if packed is None else 1
-    launch: Callable[..., Any]
-    if rows >= least_rows and columns >= _LEAST_COLUMNS and 0 < depth <= panels.MOST_DEPTH:
-        is_in_place = a.dtype is torch.float32 and a.stride(1) == 1
-        most = panels.MOST_CHUNK if is_in_place else panels.most_copied(depth)
-        tasks = panels.shared_out(rows, 1, columns, depth, most, packed is not None)
-        strips = [] if is_in_place else [allocator((tasks.programs * tasks.chunk, depth))]
-        kernel = templates.kernel(templates.PANEL_PRODUCT, epilogue)
-        launch = panels.PanelLaunch(kernel, tasks, b, packed, strips)
-    else:
-        launch = partial(_declared, templates.kernel(templates.PRODUCT, epilogue), names)
+    launch, names = _launch(a, b, packed, epilogue), epilogue.operands
 
     def call(*matrices: Tensor, out: Tensor, **keywords: Any) -> None:
         addend = as_matrix(matrices[0]) if as_matrix else None
@@ -67,8 +58,47 @@ def mm(
     return call
 
 
-def _declared(kernel: Any, names: list[str], b: Tensor, a: Tensor, addend: Any, *rest: Any) -> None:
-    kernel(a, b, addend, **dict(zip((*names, "y"), rest, strict=True)))
+def _launch(
+    a: Tensor, b: Tensor, packed: PackedWeights | None, epilogue: Epilogue
+) -> Callable[..., Any]:
+    """It takes `b`, `a`, the addend, the epilogue's operands and the result."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    if columns >= _LEAST_COLUMNS and 0 < depth <= panels.MOST_DEPTH:
+        is_linear = packed is None and b.dtype is torch.float32 and b.stride(0) == 1
+        if is_linear and _LEAST_TURNED_ROWS <= rows <= depth * columns / (depth + columns) / 2:
+            return _turned(a, b, epilogue)
+        if rows >= (_LEAST_ROWS if packed is None else 1):
+            return _by_panels(a, b, packed, epilogue)
+    kernel, names = templates.kernel(templates.PRODUCT, epilogue), (*epilogue.operands, "y")
+    return lambda b, a, addend, *rest: kernel(a, b, addend, **dict(zip(names, rest, strict=True)))
+
+
+def _by_panels(
+    a: Tensor, b: Tensor, packed: PackedWeights | None, epilogue: Epilogue
+) -> Callable[..., Any]:
+    (rows, depth), columns = a.shape, b.shape[1]
+    is_in_place = a.dtype is torch.float32 and a.stride(1) == 1
+    most = panels.MOST_CHUNK if is_in_place else panels.most_copied(depth)
+    tasks = panels.shared_out(rows, 1, columns, depth, most, packed is not None)
+    strips = [] if is_in_place else [allocator((tasks.programs * tasks.chunk, depth))]
+    kernel = templates.kernel(templates.PANEL_PRODUCT, epilogue)
+    return panels.PanelLaunch(kernel, tasks, b, packed, strips)
+
+
+def _turned(a: Tensor, b: Tensor, epilogue: Epilogue) -> Callable[..., Any]:
+    (rows, depth), columns = a.shape, b.shape[1]
+    programs, _, _, width = panels.shared_out(columns, 1, rows, depth, _TURNED_CHUNK, True)
+    count, weight = cdiv(rows, width), viewer(torch.t, b)
+    room = allocator((count, depth, width))
+    totals = allocator((programs, _TURNED_CHUNK + panels.RUN, width))
+    pack = templates.kernel(templates.PACK, Epilogue())[count,]
+    kernel = templates.kernel(templates.TURNED_PRODUCT, epilogue)[programs,]
+
+    def launch(b: Tensor, a: Tensor, *rest: Any) -> None:
+        pack(a, own := room())
+        kernel(weight(b), own, *rest, totals(), _TURNED_CHUNK, panels.HEIGHTS[0])
+
+    return launch
 
 
 def pytorch_mm(

@@ -96,7 +96,7 @@ def sum_equal_bags(graph: Graph) -> None:
     """Bags of embeddings that are the rows of a matrix of indices are a lookup and a reduction."""
     traced = GraphAppendingTracer(graph).proxy
     for node in [node for node in graph.nodes if node.target in _BAGS]:
-        arguments = *node.args, *_BAG_DEFAULTS[len(node.args) - 3 :]
+        arguments: Any = (*node.args, *_BAG_DEFAULTS[len(node.args) - 3 :])
         table, indices, offsets, _, mode, _, weights, has_end, padding = arguments
         if offsets.target is not torch.ops.prims.iota.default or node.kwargs:
             continue

@@ -105,6 +105,46 @@ kernel product(
         }
     }
 }
+$helpers
+"""
+
+# For a few rows and a linear layer's weights, it is cheaper to exchange the operands: the weights
+# are read in place, `a` is packed first, and the sums are transposed.
+PACK = """
+kernel pack(weight: T[G, K], inout own: f32[J, K, const BN]) {
+    fetch((none, weight, none, own), program_id(0))
+}
+$helpers
+"""
+
+TURNED_PRODUCT = """
+kernel product(
+    weight: f32[N, K],
+    packed: f32[J, K, const BN],
+    addend: f32[M|1, N|1] = none,
+    $operands
+    out y: f32[M, N],
+    inout totals: f32[CORES, Y, BN],
+    const CHUNK,
+    const BM,
+) {
+    core, tasks, pace = program_id(0), cdiv(N, CHUNK) * J, cdiv(BM, J)
+    for task in range(tasks * core // CORES, tasks * (core + 1) // CORES) {
+        first, j = task // J * CHUNK, task % J
+        for top in range(0, minimum(CHUNK, N - first), BM) {
+            ahead = weight, first + CHUNK, (j * CHUNK + top) // BM * pace * K, pace
+            keep(multiply(weight, rows_from(first + top, N, BM), (packed, j), ahead), totals, top)
+        }
+        down, across = arange(BN)[:, None], arange(CHUNK)[None, :]
+        m, n, total = j * BN + down, first + across, totals[core, across, down, unchecked=[0, 1, 2]]
+        if addend is not none {
+            total += addend[m, n]
+        }
+        $epilogue
+        y[m, n] = total
+    }
+}
+$helpers
 """
 
 # The parameters of all convolutions. Their rows are lines of the result.
@@ -183,6 +223,7 @@ kernel convolution($images) {
         }
     }
 }
+$helpers
 """
 
 # Winograd's F(2x2, 3x3) makes a square of four results from 16 products for each channel, not 36.
@@ -233,6 +274,7 @@ kernel winograd(
     }
     is_finite[core] = all(zero == 0)
 }
+$helpers
 """
 
 # One filter for each channel. A block is BM pixels of a line.
@@ -259,6 +301,7 @@ kernel depthwise($images) {
         }
     }
 }
+$helpers
 """
 
 
@@ -291,10 +334,10 @@ def kernel(template: str, epilogue: Epilogue) -> Any:
         "images": _IMAGES,
         "pad_chunk": _PAD_CHUNK,
         "finish_pixel": _FINISH_PIXEL,
+        "helpers": Path(__file__).with_name("panels.tile").read_text(encoding="utf-8"),
     }
     text = template
     while "$" in text:
         text = Template(text).substitute(parts)
     name = template.removeprefix("\nkernel ").partition("(")[0]
-    helpers = Path(__file__).with_name("panels.tile").read_text() if "$tasks" in template else ""
-    return getattr(tilery.loads(text + helpers), name)
+    return getattr(tilery.loads(text), name)

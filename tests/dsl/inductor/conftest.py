@@ -42,6 +42,6 @@ def raced(request, compiled, monkeypatch):
     from tilery.inductor import contests
 
     monkeypatch.setattr(contests.Contest, "_wins", lambda *_: request.param == "tilery")
-    kinds = {"product", "batched_product", "convolution", "depthwise", "winograd"}
+    kinds = {"product", "batched_product", "convolution", "depthwise", "winograd", "pack"}
     allowed = kinds if request.param == "tilery" else {"epilogue"}
     return lambda function, **keywords: compiled(function, options={}, **keywords), allowed

@@ -37,6 +37,10 @@ CASES = {
         lambda x, w, b, skip: F.linear(x, w, b).relu() * skip,
         lambda: (randn(211, 131) / 8, randn(200, 131), randn(200), randn(211, 1)),
     ),
+    "turned": (
+        lambda x, w, b, skip, rows: F.linear(x, w, b).relu() * rows + skip,
+        lambda: (randn(11, 70) / 8, randn(101, 70), randn(101), randn(11, 101), randn(11, 1)),
+    ),
     "swiglu": (swiglu, lambda: (randn(33, 8), randn(8, 50), randn(8, 50))),
     "one_row": (swiglu, lambda: (randn(1, 1, 8), randn(8, 50), randn(8, 50))),
     "broadcasts": (

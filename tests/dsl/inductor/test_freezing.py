@@ -29,7 +29,7 @@ def test_a_frozen_model(dynamic, raced, launched, monkeypatch):
     (compiled, allowed), model = raced, network()
     function = compiled(model, dynamic=dynamic)
     torch.testing.assert_close(function(x := torch.randn(5, 3, 10, 10)), model(x))
-    assert {*launched} - {"fused"} == allowed - {"batched_product"}
+    assert {*launched} - {"fused"} == allowed - {"batched_product", "pack"}
     monkeypatch.delattr(panels, "_panels")
     torch.testing.assert_close(function(x := torch.randn(5 + dynamic, 3, 10, 10)), model(x))
 

@@ -62,6 +62,13 @@ def test_products(turned, dtype, device):
         assert multiplied(addend, a, b, None).equal(addend + a @ b)
 
 
+def test_few_rows_are_packed_in_place_of_the_weights(device, launched):
+    for m, k, n in (3, 13, 49), (19, 129, 101), (64, 300, 250):
+        addend, a, b = whole(n), whole(k, m).T, whole(n, k + 2)[:, 2:].T
+        assert multiplied(addend, a, b, None).equal(addend + a @ b)
+    assert launched == ["pack", "product"] * 3
+
+
 @pytest.mark.parametrize("rows", [1, 3, 8, 31])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_products_of_constant_weights(rows, dtype, device):
