@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import os
 import pickle
-import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
+from subprocess import DEVNULL, PIPE, Popen
 from threading import Thread
 from typing import IO, Any, TypeAlias
 
@@ -55,6 +56,7 @@ class CompileBatch:
     def add(self, compilation: Compilation) -> None:
         """A worker that is running may start on it at once."""
         if compilation not in self._jobs and not compilation.is_finished:
+            compilation.function()  # Lowering runs the user's code, which belongs on this thread.
             self._jobs[compilation] = job = Future[Artifact | None]()
             _pool(os.getpid()).offer(compilation, job)
 
@@ -73,14 +75,15 @@ class CompileBatch:
 
 
 class _Pool:
-    """Each process has a thread that feeds it."""
+    """The workers of one process. Each has a thread here that feeds it jobs from the queue."""
 
     def __init__(self) -> None:
         self._queue = SimpleQueue[_Job]()
         self._feeders: list[Thread] = []
+        #: The seconds that callers have compiled with no worker running.
         self._unhelped = 0.0
         # A program that embeds Python may name itself here.
-        self._works = Path(sys.executable or "").name.lower().startswith("python")
+        self._can_start = Path(sys.executable or "").name.lower().startswith("python")
 
     def offer(self, compilation: Compilation, job: Future[Artifact | None]) -> None:
         if any(feeder.is_alive() for feeder in self._feeders):
@@ -91,26 +94,39 @@ class _Pool:
         self._unhelped += seconds
         if self._unhelped + seconds * len(jobs) < WORTH_STARTING:
             return
-        had = self._feeders = [feeder for feeder in self._feeders if feeder.is_alive()]
-        count = min(target_named("cpu").properties.cores - 1, len(jobs), _MOST_WORKERS)
-        new = [Thread(target=self._feed, daemon=True) for _ in range(len(had), count * self._works)]
-        self._feeders, self._unhelped = had + new, 0.0 if new or had else self._unhelped
+        running = [feeder for feeder in self._feeders if feeder.is_alive()]
+        most = _MOST_WORKERS if self._can_start else 0
+        count = min(target_named("cpu").properties.cores - 1, len(jobs), most)
+        new = [Thread(target=self._feed, daemon=True) for _ in range(len(running), count)]
+        self._feeders = running + new
+        if self._feeders:
+            self._unhelped = 0.0
         for feeder in new:
             feeder.start()
-        for job in () if had else jobs:
+        for job in () if running else jobs:
             self.offer(*job)
 
     def _feed(self) -> None:
-        command, pipe = [sys.executable, "-c", _START, *map(str, sys.path)], subprocess.PIPE
+        """Until no job comes, or one fails. Only a worker that cannot start rules out others."""
+        is_ready = False
+        with suppress(Exception), _worker() as (to, back):
+            pickle.load(back)
+            is_ready = True
+            while True:
+                _delegate(*self._queue.get(timeout=_PATIENCE), to, back)
+        self._can_start &= is_ready
+
+
+@contextmanager
+def _worker() -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    """The pipes to a new one, and back."""
+    command = [sys.executable, "-c", _START, *map(str, sys.path)]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as process:
+        assert process.stdin and process.stdout
         try:
-            with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as p:
-                assert p.stdin and p.stdout
-                pickle.load(p.stdout)  # It takes no job before it is ready.
-                with suppress(Empty):
-                    while True:
-                        _delegate(*self._queue.get(timeout=_PATIENCE), p.stdin, p.stdout)
-        except (OSError, EOFError, pickle.PickleError):
-            self._works = False
+            yield process.stdin, process.stdout
+        finally:
+            process.kill()  # Its input would not end while a forked child holds the pipe.
 
 
 @cache
@@ -153,7 +169,7 @@ def _send(message: Any, pipe: IO[bytes]) -> None:
 
 
 def serve() -> None:
-    """A worker's life, which ends with its input."""
+    """A worker's life. Its first message says that it is ready."""
     _send(None, sys.stdout.buffer)
     while True:
         _send(_compile(*pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
