@@ -263,11 +263,11 @@ class Emitter(BlockWriter):
         if y.number is None:
             return x if x is y and instruction.startswith("llvm.") else None
         ones = 1 if x.element == "i1" else -1
-        if y.number == {"add": 0, "sub": 0, "or": 0, "xor": 0, "mul": 1, "and": ones}.get(
-            instruction
-        ):
+        neutral = {"add": 0, "sub": 0, "or": 0, "xor": 0, "mul": 1, "and": ones}
+        absorbing = {"mul": 0, "and": 0, "or": ones}
+        if y.number == neutral.get(instruction):
             return x
-        return y if y.number == {"mul": 0, "and": 0, "or": ones}.get(instruction) else None
+        return y if y.number == absorbing.get(instruction) else None
 
     def intrinsic(self, name: str, *operands: Operand, element: str = "", flag: str = "") -> Reg:
         """A pure lanewise intrinsic, named without type suffixes, with any last literal `flag`."""

@@ -16,6 +16,8 @@ from tilery_compiler.targets.cpu.layout import ScratchBuffer
 
 #: The registers along each side of a block.
 BLOCK = 2
+#: Its rows, and the vectors in each.
+BLOCK_SHAPE = BLOCK * AMX_SIDE, BLOCK
 _FIRST_OF_A, _FIRST_OF_B = BLOCK * BLOCK, BLOCK * BLOCK + BLOCK
 #: In 16-bit fields: palette 1, the bytes in a row of each register, and then its rows in a byte.
 _CONFIGURATION = [1, *[0] * 7, *[4 * AMX_SIDE] * 8, *[0] * 8, *[AMX_SIDE * 0x101] * 4, *[0] * 4]

@@ -78,21 +78,19 @@ class _ProductWriter:
         is_long = columns * op.result.element.size >= ctx.tuning.fast_stream_bytes
         #: Whether B is read from memory, best a few whole rows at a time, with the sums in scratch.
         self.streams = is_borrowed and not self.packed and start == result and is_long
-        longest = ctx.tuning.fast_streams if self.streams else _CHUNK
         self.upcoming = [tile.op for tile in op.rest if tile.op]
-        down, across = self.rows / self.block_rows, self.vectors / self.block_vectors
+        takes_amx = bool(self.packed and self.packed.takes_amx)
+        block = amx.BLOCK_SHAPE if takes_amx else (self.block_rows, self.block_vectors)
+        down, across = self.rows / block[0], self.vectors / block[1]
         #: Along the inner dimension, by all blocks together.
         self.steps = math.prod(self.batch) * math.ceil(down) * math.ceil(across) * self.depth
-        if self.packed and self.packed.takes_amx:
-            blocks = math.ceil(self.rows / AMX_SIDE / amx.BLOCK) * math.ceil(
-                self.vectors / amx.BLOCK
-            )
-            self.steps = math.prod(self.batch) * blocks * self.depth
         lines = max((x["starts"].type.count * _lines_in_row(x) for x in self.upcoming), default=1)
-        if self.packed and self.packed.takes_amx:
+        if takes_amx:
             longest = AMX_SIDE
-        elif not self.streams:
-            longest = min(longest, max(_LONGEST_BURST * self.steps // lines, 2))
+        elif self.streams:
+            longest = ctx.tuning.fast_streams
+        else:
+            longest = min(_CHUNK, max(_LONGEST_BURST * self.steps // lines, 2))
         self.chunk = max(n for n in range(1, longest + 1) if self.depth % n == 0)
         #: Whether the code that is being written widens packed words, and takes no dot instruction.
         self.widens = False

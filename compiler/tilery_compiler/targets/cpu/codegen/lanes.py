@@ -425,9 +425,8 @@ class Lanes:
         guard, (is_open, stop) = self.get(hint["guard"], place.row), self._end(hint, place)
         if guard.number == 1 and _is_zero_bits(load["other"]):
             mask = self._up_to(stop, hint, place) & self.live
-        return replace(
-            at, pointer=self.e.select(is_open | ~guard, at.pointer, self.ctx.zeros)
-        ), mask
+        pointer = self.e.select(is_open | ~guard, at.pointer, self.ctx.zeros)
+        return replace(at, pointer=pointer), mask
 
     def _shared(self, op: Operation, place: Position) -> Reg | None:
         """The one element that all lanes load. It leaves the loop, and so does work on it."""

@@ -12,13 +12,7 @@ from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import constant
 from tilery_compiler.ir.core import Block, OpDef, Operation
 from tilery_compiler.targets.cpu.layout import CACHE_LINE
-from tilery_compiler.targets.cpu.ops import (
-    CONTIGUOUS,
-    INTERVAL,
-    LIKELY_STEP,
-    STRIDED,
-    usual,
-)
+from tilery_compiler.targets.cpu.ops import CONTIGUOUS, INTERVAL, LIKELY_STEP, STRIDED, usual
 
 #: With fewer loads, shuffles save nothing.
 _FEWEST_TAPS = 4
