@@ -9,6 +9,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any
 
 import torch
@@ -78,16 +79,16 @@ def _first_calls(result: Result) -> str:
 
 def main(
     names: Annotated[
-        list[str] | None, typer.Argument(help="models, functions, or the names of some.")
+        list[str] | None, typer.Argument(help="models, held_out, functions, or the names of some.")
     ] = None,
     rounds: Annotated[int, typer.Option(help="Turns that each contender gets.", min=1)] = 7,
 ) -> None:
     """Times the back end `tilery` beside eager PyTorch and Inductor's C++, from empty caches."""
-    from benchmarks.models import cases
+    from benchmarks.models import cases, held_out
 
-    groups = {"models": cases.MODELS, "functions": cases.FUNCTIONS}
+    groups = {"models": cases.MODELS, "held_out": held_out.MODELS, "functions": cases.FUNCTIONS}
     wanted = set(names or groups)
-    if unknown := wanted - {*groups, *cases.MODELS, *cases.FUNCTIONS}:
+    if unknown := wanted - {*groups, *chain(*groups.values())}:
         raise typer.BadParameter(f"there is no {', '.join(sorted(unknown))}")
     keep_freed_memory()
     console = Console(width=200, highlight=False)

@@ -7,6 +7,7 @@ panel at a time. A task is a chunk of the rows and a panel, and each core takes 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from tilery_compiler.backend.target import DeviceProperties
 
 #: As in `panels.tile`.
 MOST_DEPTH, RUN = 16384, 32
-#: With fewer rows, a block has too few sums to keep the vector units busy.
+#: Of a block. With fewer rows, it has too few sums to keep the vector units busy.
 HEIGHTS = 6, 5, 4
 MOST_CHUNK = 408
 #: A chunk that is copied is at most so many numbers, unless it would have fewer rows than this.
@@ -102,19 +103,15 @@ class PanelLaunch:
         totals: int = 0,
     ) -> None:
         programs, chunk, height, width = tasks
-        self._kernel, depth = (
-            kernel[programs,],
-            weight.numel() // len(weight.T if weight.ndim == 2 else weight),
-        )
+        depth = len(weight) if weight.ndim == 2 else math.prod(weight.shape[1:])
+        self._kernel = kernel[programs,]
         self._rows, panels, places = None, None, None
         # Spare rows keep the cores from each other's cache lines.
         self._work = [allocator((programs, max(totals, height) + RUN, width)), *work]
         if packed is not None:
             panels = packed.get(width, lambda: _panels(_in_order(weight), width))
         else:
-            is_in_order = weight.ndim == 2 or weight.is_contiguous(
-                memory_format=torch.channels_last
-            )
+            is_in_order = weight.ndim == 2 or weight.permute(0, 2, 3, 1).is_contiguous()
             self._rows = viewer(_in_order if is_in_order else lambda x: x.flatten(1), weight)
             places = None if is_in_order else _places(weight.shape[1], depth // weight.shape[1])
             self._own = allocator((programs, depth, width))

@@ -54,7 +54,7 @@ _WEIGHTS = """
     inout totals: f32[CORES, Y, const BN],
 """
 
-# What such a kernel does for each of its tasks, which is a chunk of its rows and a panel.
+# Opens such a kernel's loop over its tasks, each of which is a chunk of its rows and a panel.
 _TASKS = """
     core, count, weights = program_id(0), cdiv(columns, BN), (packed, weight, places, own)
     tasks = cdiv(all_rows, chunk) * count

@@ -6,7 +6,7 @@ pytest.importorskip("torch")
 import torch
 from torch import nn
 
-from tilery.inductor import panels, products
+from tilery.inductor import matrices, panels
 from tilery.inductor.constants import PackedWeights
 
 OURS = {"options": {"products": "tilery"}}
@@ -66,4 +66,4 @@ def test_a_linear_layer_in_onednn():
     x, weight, bias, packed = torch.randn(3, 8), torch.randn(8, 5), torch.randn(5), PackedWeights()
     expected = x @ weight + bias
     for each in weight, weight * 0:
-        torch.testing.assert_close(products._onednn_linear(x, each.T, bias, packed), expected)
+        torch.testing.assert_close(matrices._onednn_linear(x, each.T, bias, packed), expected)

@@ -11,7 +11,7 @@ import tilery
 pytest.importorskip("torch")
 import torch
 
-from tilery.inductor import convolutions, panels, products, tensors
+from tilery.inductor import convolutions, matrices, panels, tensors
 from tilery.inductor.constants import PackedWeights
 from tilery.inductor.epilogues import Epilogue
 
@@ -48,7 +48,7 @@ def device(request, monkeypatch):
 
 def multiplied(addend, a, b, packed):
     out = torch.full((len(a), b.shape[1]), torch.nan, dtype=a.dtype)
-    products.mm(addend, a, b, packed=packed, epilogue=Epilogue())(addend, a, b, out=out)
+    matrices.mm(addend, a, b, packed=packed, epilogue=Epilogue())(addend, a, b, out=out)
     return out
 
 
