@@ -196,6 +196,18 @@ def to_same_type(op: Operation, b: Simplifier) -> Value | None:
 
 
 @rule(ops.CAST)
+def low_bits_after_widening(op: Operation, b: Simplifier) -> Value | None:
+    """A number that only fills low bits which are 0 cannot wrap, so neighbours share the rest."""
+    inner, dtype = made_by(op.args[0], ops.ADD), op.result.dtype
+    if inner is None or op.result.shape or not (dtype.is_integer and inner.result.dtype.is_integer):
+        return None
+    number, multiple = constant(inner["y"]), b.facts(inner["x"]).multiple
+    if number is None or not 0 < number < multiple & -multiple:
+        return None
+    return b.apply(ops.ADD, b.cast(inner["x"], dtype), number)
+
+
+@rule(ops.CAST)
 def through_exact_float(op: Operation, b: Simplifier) -> Value | None:
     """Small integers need not pass through a narrow float that holds each of them."""
     inner, between = made_by(op.args[0], ops.CAST), op.args[0].dtype

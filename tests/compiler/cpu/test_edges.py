@@ -85,6 +85,30 @@ kernel pairs(y: *i32, const PITCH) {
     store(at + 1, -1 - arange(4)[:, None] + zeros([4, 32], i32))
 }
 
+kernel turn_pairs(x: *f32, y: *f32, n: i32, const IS_FLAT) {
+    i = program_id(0) * 64 + arange(64)
+    at = 2 * i[:, None] + arange(2)[None, :]
+    flat = program_id(0) * 128 + arange(128)
+    a, b = split(load(x + at, mask=i[:, None] < n))
+    if IS_FLAT {
+        store(y + flat, interleave(-b, a), mask=flat < 2 * n)
+    } else {
+        store(y + at, join(-b, a), mask=i[:, None] < n)
+    }
+}
+
+kernel blur(x: f32[H, W], inout y: f32[H, W]) {
+    rows, cols = arange(8), arange(64)
+    total, last = zeros([8, 64], f32), 0
+    for dy in range(1, -2, -1) {
+        for dx in range(0, 6, 2) {
+            total = 2 * total + (x[rows + dy, cols + dx] else 0)
+            last = dy + dx
+        }
+    }
+    y[rows, cols] = total + last
+}
+
 kernel scale(factors: f32[F], x: f32[N], inout y: f32[N]) {
     i = arange(128)
     y[i] = x[i] * factors[zeros([128], i64)]
@@ -130,6 +154,24 @@ def test_interleaved_rows_keep_apart(dtype, width):
     a, b, y = numbers((3, width), dtype), numbers((3, width), dtype), numbers((3, 2 * width), dtype)
     KERNELS.zip[(1,)](a, b, y)
     np.testing.assert_array_equal(y, np.stack([a, b], -1).reshape(y.shape))
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_pairs_that_are_split_and_joined_get_a_row_each(is_flat):
+    x, y = numbers((150, 2), np.float32), numbers((150, 2), np.float32)
+    compiled = KERNELS.turn_pairs[(3,)](x, y, 150, IS_FLAT=is_flat)
+    np.testing.assert_array_equal(y, x[:, ::-1] * [-1, 1])
+    assert "[64, 2]" not in compiled.asm["cpu"]
+
+
+def test_short_loops_over_taps_are_unrolled_in_their_order():
+    x, y = numbers((7, 50), np.float32), numbers((7, 50), np.float32)
+    compiled, padded, total = KERNELS.blur[(1,)](x, y), np.pad(x, ((1, 1), (0, 4))), 0
+    for dy in (2, 1, 0):
+        for dx in (0, 2, 4):
+            total = 2 * total + padded[dy : dy + 7, dx : dx + 50]
+    np.testing.assert_array_equal(y, total + 3)
+    assert " for " not in compiled.asm["cpu"]
 
 
 @pytest.mark.parametrize("pitch", [64, 66, 63])

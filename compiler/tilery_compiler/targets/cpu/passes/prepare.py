@@ -26,6 +26,7 @@ from tilery_compiler.targets.cpu.passes.retiling.merging import merge_programs
 from tilery_compiler.targets.cpu.passes.retiling.narrowing import narrow_products, narrow_row_loops
 from tilery_compiler.targets.cpu.passes.retiling.segments import cut_into_segments
 from tilery_compiler.targets.cpu.passes.retiling.unrolling import unroll_short_rows
+from tilery_compiler.targets.cpu.passes.short_loops import unroll_short_loops
 from tilery_compiler.targets.cpu.passes.streaming import stream_large_outputs
 from tilery_compiler.targets.cpu.passes.trim import trim_products
 
@@ -41,6 +42,7 @@ def pipeline(machine: Machine, enable_fp_fusion: bool = True) -> list[Pass]:
     also_gathers = partial(reduce_early, gathered_lanes=machine.lanes)
     return [
         count_into_bins,
+        partial(unroll_short_loops, lanes=machine.lanes),
         reduce_early if machine.has_mask_registers else also_gathers,
         remove_dead,  # resizing needs every value to be used
         narrow_products,

@@ -18,7 +18,8 @@ from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Block, Function, Operation, Value
 from tilery_compiler.ir.rewrite import builder_position
 from tilery_compiler.ir.types import I32, Shape, Type, long_axes
-from tilery_compiler.targets.cpu.ops import LIKELY_STEP, LONGEST_UNROLLED
+from tilery_compiler.passes.dead import remove_dead
+from tilery_compiler.targets.cpu.ops import INTERLEAVED, LIKELY_STEP, LONGEST_UNROLLED
 from tilery_compiler.targets.cpu.passes.hints import Contiguity
 from tilery_compiler.targets.cpu.passes.retiling.resizing import Unsuitable, operands, require
 
@@ -36,10 +37,16 @@ def unroll_short_rows(function: Function) -> None:
         with suppress(Unsuitable):
             require(size * len(results) <= _MOST_OPS)
             function.body.ops = _Unroller(function, size).copy_ops(function.body.ops)
+            remove_dead(function)
 
 
 def _without(shape: Shape, axis: int | None) -> Shape:
     return tuple(size for other, size in enumerate(shape) if other != axis)
+
+
+def _splits(flat: Shape, split: Shape, size: int) -> bool:
+    is_long = split[-1:] == (size,) and len(split) > 1 and split[-2] > 1
+    return is_long and flat == (*split[:-2], split[-2] * size)
 
 
 class _Unroller:
@@ -93,6 +100,8 @@ class _Unroller:
             return [b.const(place, I32) for place in range(self._size)]
         if op.kind in (ops.REDUCE, ops.SLICE) and op.attrs["axis"] == self._axis(op.args[0].shape):
             return [self._reshaped(self._along(op), op.result.shape)]
+        if op.kind is ops.RESHAPE and (parts := self._regrouped(op)):
+            return parts
         axis = self._axis((*op.results, *op.args)[0].shape)
         require(axis is not None and op.kind is not ops.DOT)
         uses, attrs = operands(op, axis), {n: x for n, x in op.attrs.items() if n != "widths"}
@@ -117,6 +126,19 @@ class _Unroller:
             else:
                 copies.append(b.op(op.kind, args, [*map(self._region, op.regions)], **attrs))
         return [part for parts in zip(*copies, strict=True) for part in parts]
+
+    def _regrouped(self, reshape: Operation) -> list[Value] | None:
+        """For one that splits the short axis off the last, or joins pairs with the one before."""
+        b, size, (source,), shape = self._b, self._size, reshape.args, reshape.result.shape
+        if _splits(source.shape, shape, size) and self._count(source) == 1:
+            (flat,) = self._parts[source]
+            if size == 2 and (pairs := made_by(flat, INTERLEAVED)):
+                return pairs.args
+            lanes = {"axis": len(flat.shape) - 1, "step": size, "size": shape[-2]}
+            return [b.emit(ops.SLICE, flat, start=place, **lanes) for place in range(size)]
+        if size == 2 and _splits(shape, source.shape, size) and self._count(reshape.result) == 1:
+            return [b.emit(INTERLEAVED, *self._parts[source])]
+        return None
 
     def _part(self, value: Value, axis: int | None, place: int) -> Value:
         """At a place along `axis`, which may have size 1 and be about to be stretched."""
