@@ -162,8 +162,9 @@ class Step:
         return not isinstance(self.kernel, TileKernel) or array in self.kernel.used_names
 
     def with_settings(self, device: str, settings: Formulas) -> Step:
-        launch = self.launches[device].with_settings(settings, self.axes)
-        launch = replace(launch, prefers_declared=False) if settings else launch
+        return self.with_launch(device, self.launches[device].with_settings(settings, self.axes))
+
+    def with_launch(self, device: str, launch: Launch) -> Step:
         return replace(self, launches={**self.launches, device: launch})
 
     def with_free_tuning(self, op: Signature) -> Step:
@@ -334,6 +335,9 @@ class Spec:
         """With other constants, options and tiles for one of the steps."""
         steps = list(self.steps)
         steps[number] = steps[number].with_settings(device, settings)
+        if settings:  # The declared kernel would ignore them.
+            launch = replace(steps[0].launches[device], prefers_declared=False)
+            steps[0] = steps[0].with_launch(device, launch)
         return replace(self, steps=tuple(steps))
 
     @property

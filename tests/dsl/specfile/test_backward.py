@@ -3,6 +3,8 @@ import pytest
 
 import tilery
 from support.specs import refused, write_spec
+from tilery.frontend.expressions import Expression
+from tilery.runtime.op import Op
 from tilery.specfile.origins import Embedded, Origin
 from tilery.specfile.reader import load_spec
 
@@ -89,6 +91,27 @@ def test_calls_prefer_the_declared_kernel_unless_they_steer_the_explicit_one(tmp
         assert (written(2.0, BLOCK=4), written(2.0, ODD=True)) == (4, 8)
     with tilery.target("interpreter"):
         assert written(2.0) == 8
+
+
+@pytest.mark.parametrize("tuned", [0, 1])
+def test_tuning_any_step_sets_the_declared_kernel_aside(tmp_path, tuned):
+    source = """
+    kernel k(x: f32[N], out y: f32[N], const BLOCK) { y[arange(BLOCK)] = x[arange(BLOCK)] }
+    kernel same(x: f32[N], out y: f32[N]) {
+        axis i < N
+        y[i] = x[i]
+    }"""
+    rest = """
+    declared: same
+    params: {x: "f32[N]", y: "out f32[N]"}
+    steps:
+      - {kernel: k, launch: {grid: 1, prefer_declared: true, constants: {BLOCK: 2}}}
+      - {kernel: k, launch: {grid: 1, constants: {BLOCK: 2}}}
+    """
+    spec, x = load_spec(write_spec(tmp_path, source, rest)), np.ones(12, np.float32)
+    specs = spec, spec.with_settings(tuned, "cpu", {"BLOCK": Expression(8, spec.span)})
+    with tilery.target("cpu"):
+        assert [Op(each)(x, y=np.zeros_like(x)).sum() for each in specs] == [12, 8]
 
 
 def test_there_is_no_declared_kernel_to_prefer(tmp_path):
