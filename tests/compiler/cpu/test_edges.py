@@ -109,6 +109,12 @@ kernel blur(x: f32[H, W], inout y: f32[H, W]) {
     y[rows, cols] = total + last
 }
 
+kernel columns(x: T[const M, const N], inout y: T[3, M]) {
+    rows = arange(M)
+    v = x[rows, arange(N)] + 1
+    y[0, rows], y[1, rows], y[2, arange(N)] = v[:, 0], v[:, N - 1], permute(v, [1, 0])[:, 1]
+}
+
 kernel scale(factors: f32[F], x: f32[N], inout y: f32[N]) {
     i = arange(128)
     y[i] = x[i] * factors[zeros([128], i64)]
@@ -162,6 +168,15 @@ def test_pairs_that_are_split_and_joined_get_a_row_each(is_flat):
     compiled = KERNELS.turn_pairs[(3,)](x, y, 150, IS_FLAT=is_flat)
     np.testing.assert_array_equal(y, x[:, ::-1] * [-1, 1])
     assert "[64, 2]" not in compiled.asm["cpu"]
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+@pytest.mark.parametrize("shape", [(40, 3), (21, 7), (33, 20)])
+def test_a_column_of_a_tile(shape, dtype):
+    x, y = numbers(shape, dtype), numbers((3, shape[0]), dtype)
+    KERNELS.columns[(1,)](x, y)
+    np.testing.assert_array_equal(y[:2], x.T[[0, -1]] + 1)
+    np.testing.assert_array_equal(y[2, : shape[1]], x[1] + 1)
 
 
 def test_short_loops_over_taps_are_unrolled_in_their_order():

@@ -486,14 +486,14 @@ class Lanes:
         first = place.moved(axis, place.index[axis] * step + start)
         if _stays_a_vector(place, source.shape) and (axis != place.axis or step == 1):
             return self.get(source, first)
-        if axis == place.axis and abs(step) <= cpu.WIDEST_STEPS[source.element.size]:
-            start = self.ctx.address(self.ctx.storage.buffers[source], first.index)
-            return self._read(
-                source, Addresses(start, self.width, source.element.size, step), self.live
-            )
-        return self._pick(
-            source, place, axis, self.positions(place, axis) * step + start, self.live
-        )
+        assert place.axis is not None
+        buffer, size = self.ctx.storage.buffers[source], source.element.size
+        pointer = self.ctx.address(buffer, first.index)
+        pitch = buffer.strides[place.axis] * (step if axis == place.axis else 1)
+        if abs(pitch) <= cpu.WIDEST_STEPS[size]:
+            return self._read(source, Addresses(pointer, self.width, size, pitch), self.live)
+        column = Addresses.in_column(pointer, self.width, size, self.e.const(pitch, "i64"))
+        return self._read(source, column, self.live)
 
     def _gather(self, op: Operation, place: Position) -> Reg:
         (source, indices), axis = op.args, op.attrs["axis"]

@@ -8,7 +8,7 @@ from tilery_compiler.analysis.simplify import Simplifier, made_by
 from tilery_compiler.ir import ops
 from tilery_compiler.ir.builder import Builder
 from tilery_compiler.ir.core import Function, OpDef, Operation, Value
-from tilery_compiler.ir.types import F32
+from tilery_compiler.ir.types import F32, long_axes
 from tilery_compiler.passes.expand import Expansion, concat_by_gather, expand, nothing_to_combine
 from tilery_compiler.targets.cpu.layout import vector_axis
 from tilery_compiler.targets.cpu.machine import MOST_LANES, Machine
@@ -45,6 +45,19 @@ def _lies_by_columns(tile: Value, b: Simplifier) -> bool:
     return Contiguity(b)(load.args[0]) == 0
 
 
+def _slice(op: Operation, b: Builder) -> list[Value] | None:
+    return _slice_before_turning(op, b) or _slice_with_step(op, b)
+
+
+def _slice_before_turning(op: Operation, b: Builder) -> list[Value] | None:
+    """A column of a transposed matrix is a row of the matrix, which then need not be turned."""
+    turn = made_by(op.args[0], ops.PERMUTE)
+    if turn is None or len(long_axes(op.result.shape)) > 1 or op.attrs["size"] > 1:
+        return None
+    row = b.emit(ops.SLICE, turn["x"], **op.attrs | {"axis": turn.attrs["order"][op.attrs["axis"]]})
+    return [b.reshape(row, op.result.shape)]
+
+
 def _slice_with_step(op: Operation, b: Builder) -> list[Value] | None:
     """For `split`: one place of a short last axis is every few lanes of a long one."""
     shape, reshape = op.args[0].shape, made_by(op.args[0], ops.RESHAPE)
@@ -75,7 +88,7 @@ def _ends_with_a_vector(length: int) -> bool:
 
 _EXPANSIONS: dict[OpDef, Expansion] = {
     ops.CONCAT: _concat,
-    ops.SLICE: _slice_with_step,
+    ops.SLICE: _slice,
     ops.REDUCE: nothing_to_combine,
     ops.SCAN: nothing_to_combine,
 }
