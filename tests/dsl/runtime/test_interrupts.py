@@ -37,6 +37,19 @@ def long_for(flags, n):
 
 
 @tilery.jit
+def short_loops(flags, n):
+    """None is long by itself."""
+    tl.atomic_add(flags + STARTED, 1)
+    x, trips = tl.zeros([8], tl.float32), min(n, 10_000)
+    for _ in range(trips):
+        for _ in range(trips):
+            for _ in range(trips):
+                for i in range(trips):
+                    x = tl.sqrt(x + i)
+    tl.store(flags + 2, tl.sum(x))
+
+
+@tilery.jit
 def no_loop(flags, n):
     tl.store(flags + STARTED, 1)
 
@@ -87,7 +100,8 @@ def interrupt_every_kind(with_torch):
 
         torch.ones(10**6).exp()
     launches = [(endless_while, (1,)), (long_for, (9,)), (no_loop, (2**31 - 1, 2**20))]
-    for kernel, grid in [*launches, (last_one_is_endless, (2,)), (last_one_is_endless, (20,))]:
+    launches += [(short_loops, (1,)), (last_one_is_endless, (2,)), (last_one_is_endless, (20,))]
+    for kernel, grid in launches:
         interrupt(kernel, grid, is_repeat=False)
         for _ in range(3):
             flags = np.zeros(3, np.int32)
