@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate
+from operator import or_
 
 from tilery_compiler.llvm.emitter import Reg
 from tilery_compiler.targets.cpu.codegen.context import CpuContext
@@ -93,9 +94,10 @@ def load(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
         return _load_within_a_page(ctx, at, mask, other)
     if at.step > 1:
         return _load_with_gaps(ctx, at, mask, other)
-    # For fewer lanes, the tests take longer than the gather.
     if at.creeps and at.size <= 4 and lanes >= ctx.machine.lanes >= 16:
         return _load_nearby(ctx, at, mask, other)
+    if at.creeps and at.size == 4 and ctx.machine.gathers and lanes >= ctx.machine.lanes == 8:
+        return _load_unaligned_nearby(ctx, at, mask, other)
     if at.pointer.lanes and at.size < 4 and _gathers_words(ctx, mask):
         return e.select(mask, _gather_in_words(ctx, at, mask, other), other)
     if at.pointer.lanes and mask.number != 1 and not ctx.machine.gathers:
@@ -164,6 +166,31 @@ def _load_nearby(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
 
     return e.choose(
         fits,
+        lambda: e.select(mask, e.join([permuted(*each) for each in windows]), other),
+        lambda: load(ctx, replace(at, creeps=False), mask, other),
+    )
+
+
+def _load_unaligned_nearby(ctx: CpuContext, at: Addresses, mask: Reg, other: Reg) -> Reg:
+    """As `_load_nearby`, for AVX2, whose gathers are too short to repay as many tests."""
+    assert at.indexed
+    e, lanes, (base, counts) = ctx.e, ctx.machine.lanes, at.indexed
+    windows, misses, fits = list[tuple[Reg, Reg]](), list[Reg](), e.const(1, "i1")
+    for part, live in zip(e.split(counts, lanes), e.split(mask, lanes), strict=True):
+        first = e.address(base, count := e.lane(part, 0), at.size)
+        # Within the page of a live lane, the others may be read too.
+        fits &= (first.to("ptrtoint", "i64") & (_PAGE - 1)) <= _PAGE - 2 * lanes * at.size
+        fits &= count.below(_NEAR) & e.lane(live, 0)
+        misses.append(e.select(live, (part - count) & -2 * lanes, 0))
+        windows.append((first, (part - count).to("trunc", "i32").frozen()))
+
+    def permuted(start: Reg, places: Reg) -> Reg:
+        halves = e.split(e.load(start, "i32", 2 * lanes), lanes)
+        low, high = (e.intrinsic("llvm.x86.avx2.permd", half, places) for half in halves)
+        return e.select(places < lanes, low, high).to("bitcast", other.element)
+
+    return e.choose(
+        fits & ~e.any(reduce(or_, misses).ne(0)),
         lambda: e.select(mask, e.join([permuted(*each) for each in windows]), other),
         lambda: load(ctx, replace(at, creeps=False), mask, other),
     )
