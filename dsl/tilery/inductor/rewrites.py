@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -32,6 +33,18 @@ _BAG_DEFAULTS = False, 0, False, None, False, -1
 _BAG_MODES = {0: aten.sum.dim_IntList, 1: aten.mean.dim}
 
 
+def _replace(node: Node, results: Node | Sequence[Node]) -> None:
+    """By one node, or one for each of its results. Later passes need their example values."""
+    if isinstance(results, Node):
+        results.meta["val"] = node.meta["val"]
+        node.replace_all_uses_with(results)
+    else:
+        users: list[Any] = [*node.users]
+        for user in users:
+            _replace(user, results[user.args[1]])
+    node.graph.erase_node(node)
+
+
 def split_group_moments(graph: Graph) -> None:
     """With the channels last, a group is many short runs. So each channel's moments come first."""
     traced = GraphAppendingTracer(graph).proxy
@@ -49,11 +62,8 @@ def split_group_moments(graph: Graph) -> None:
             mean = aten.mean.dim(means, [2], True)
             gaps = aten.sub.Tensor(means, mean)
             squares = aten.add.Tensor(variances, aten.mul.Tensor(gaps, gaps))
-            results = aten.mean.dim(squares, [2], True), mean
-        for user in list(node.users):
-            user.replace_all_uses_with(results[user.args[1]].node)
-            graph.erase_node(user)
-        graph.erase_node(node)
+            variance = aten.mean.dim(squares, [2], True)
+        _replace(node, [variance.node, mean.node])
 
 
 def multiply_patches(graph: Graph) -> None:
@@ -87,9 +97,7 @@ def multiply_patches(graph: Graph) -> None:
             else:
                 y = aten.mm.default(left, right)
             y = aten.permute.default(aten.reshape.default(y, [-1, p, q, filters]), [0, 3, 1, 2])
-        y.node.meta["val"] = node.meta["val"]
-        node.replace_all_uses_with(y.node)
-        graph.erase_node(node)
+        _replace(node, y.node)
 
 
 def sum_equal_bags(graph: Graph) -> None:
@@ -111,10 +119,7 @@ def sum_equal_bags(graph: Graph) -> None:
         with graph.inserting_before(node):
             matrix = aten.reshape.default(traced(indices), [-1, length])
             result = _BAG_MODES[mode](aten.embedding.default(traced(table), matrix), [1])
-        for user in list(node.users):
-            user.replace_all_uses_with(result.node)
-            graph.erase_node(user)
-        graph.erase_node(node)
+        _replace(node, [result.node])
 
 
 def fold_padding(graph: Graph) -> None:

@@ -200,6 +200,13 @@ def test_equal_bags_of_embeddings(options, is_fused, compiled):
             compiled(function)(ids.fill_(bad), table)
 
 
+def test_a_norm_of_equal_bags(compiled):
+    model = torch.nn.Sequential(torch.nn.EmbeddingBag(9, 16), torch.nn.LayerNorm(16))
+    ids = torch.randint(9, (5, 3))
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(model)(ids), model(ids))
+
+
 @pytest.mark.parametrize(("width", "length"), [(16, 9), (48, 2000), (50, 9), (2048, 9)])
 def test_reductions_whose_kept_axes_are_flattened(width, length, compiled):
     def function(x, scales):
