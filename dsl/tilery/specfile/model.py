@@ -298,8 +298,12 @@ class Spec:
         """As an op that also returns what `backward` may take of its steps' optional outputs."""
         if self.backward is None:
             return None
+        always = (s for s in self.steps if not any(each.when for each in s.launches.values()))
         made = {
-            p.name for s in self.steps for p in s.kernel.signature.outputs.values() if p.optional
+            s.array_for(p)
+            for s in always
+            for p in s.kernel.signature.outputs.values()
+            if p.optional
         }
         made -= self.signature.by_name.keys()
         taken = (p for p in self.backward.signature.arrays if p.optional and p.name in made)

@@ -142,3 +142,38 @@ def test_declared_names_a_declared_kernel_and_excludes_backward(tmp_path):
     write_pair(tmp_path, "out grad_x: f32[N]")
     with refused("spec-backward", "each give the gradient"):
         load_spec(write_with_declared(tmp_path, parameters, more="\n    backward: back/back.yaml"))
+
+
+SQUARE = """
+kernel saving(x: f32[N], out y: f32[N], out slope: f32[N] = none) {
+    i = program_id(0)
+    y[i] = x[i] ** 2
+    if slope is not none { slope[i] = 2 * x[i] }
+}
+kernel plain(x: f32[N], out y: f32[N]) { y[program_id(0)] = x[program_id(0)] ** 2 }
+"""
+SQUARE_BACK = """
+kernel back(x: f32[N], grad_y: f32[N], slope: f32[N] = none, out grad_x: f32[N], const BLOCK) {
+    i = arange(BLOCK)
+    if slope is none { grad_x[i] = 2 * x[i] * grad_y[i] } else { grad_x[i] = slope[i] * grad_y[i] }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("steps", "saved"),
+    [
+        ("{kernel: saving, launch: {grid: N}}", 2),
+        ("{kernel: saving, launch: {grid: N}, bind: {slope: none}}", 1),
+        ("{kernel: saving, launch: {grid: N, when: false}}, {kernel: plain, launch: {grid: N}}", 1),
+    ],
+)
+def test_only_residuals_that_a_step_writes_are_handed_on(tmp_path, steps, saved):
+    torch = pytest.importorskip("torch")
+    (tmp_path / "back.tile").write_text(SQUARE_BACK)
+    (tmp_path / "back.yaml").write_text(BACK)
+    rest = f'backward: back.yaml\nparams: {{x: "f32[N]", y: "out f32[N]"}}\nsteps: [{steps}]'
+    x = torch.tensor([2.0, 3.0], requires_grad=True)
+    y = tilery.load(write_spec(tmp_path, SQUARE, rest))(x)
+    assert len(y.grad_fn.saved_tensors) == saved
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [4, 6]
