@@ -215,3 +215,14 @@ def test_reductions_whose_kept_axes_are_flattened(width, length, compiled):
 
     x, scales = torch.randint(9, (2, 3, length, width)), torch.randint(9, (2, 1, length, 1))
     torch.testing.assert_close(compiled(function)(x, scales), function(x, scales))
+
+
+def test_a_scatter_beside_a_reduction_adds_every_element(compiled):
+    """A whole block of the reduction's rows adds the same numbers to the same place."""
+
+    def function(x, row, scales):
+        totals = x.new_zeros(3, 7, 16).index_add(1, row.expand(2048), scales.expand_as(x))
+        return totals, (x * scales).amax(2)
+
+    arguments = torch.randn(3, 2048, 16), torch.tensor([2]), torch.randint(9, (3, 1, 16)).float()
+    torch.testing.assert_close(compiled(function)(*arguments), function(*arguments))

@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 import torch
+from torch._inductor import ir
 from torch._inductor.choices import InductorChoices
 from torch._inductor.codegen import common
 from torch._inductor.codegen.triton import FixedTritonConfig, TritonKernel, TritonScheduling
@@ -111,11 +112,16 @@ class _Kernel(TritonKernel):
         root, is_multiple = entry.root, V.graph.sizevars.statically_known_multiple_of
         index = self.kexpr(self.rename_indexing(entry.expr))
         first, block = index.replace(root.name, f"{root.prefix}offset"), self.max_block(root.prefix)
-        if is_multiple(entry.divisor, block):
+        if is_multiple(entry.divisor, block) and not self._scatters():
             return self.iteration_ranges_scalar_code(root, first)
         if entry.divisor == 1 and is_multiple(entry.length, block):
             return f"{first} + {self.iteration_ranges_ranges_code(root)}"
         return None
+
+    def _scatters(self) -> bool:
+        """Then each element needs a lane, even if all of a block's go to one place."""
+        nodes: Any = self.features.scheduler_nodes()
+        return any(isinstance(node.node.data, ir.Scatter) for node in nodes)
 
     @staticmethod
     def _get_persistent_RBLOCK(rnumel: Any) -> int:
