@@ -227,13 +227,13 @@ $helpers
 """
 
 # Winograd's F(2x2, 3x3) makes a square of four results from 16 products for each channel, not 36.
-# Its rows are lines of squares. An infinity would turn into NaN, which `is_finite` tells.
+# Its rows are lines of squares. It is not sound for a masked filter, and turns infinities into NaN.
 WINOGRAD = """
 kernel winograd(
     $images
     inout points: f32[A, L],
     inout filters: f32[POINTS, C, BN],
-    out is_finite: bool[CORES],
+    out is_sound: bool[CORES],
 ) {
     down, across, zero = cdiv(P, 2), cdiv(Q, 2), zeros([BN], f32)
     all_rows, columns, most = B * down, F, A // POINTS
@@ -250,6 +250,7 @@ kernel winograd(
             }
         }
         spread_filters(panel, filters)
+        zero += f32(has_weak_tap(panel, C, BN) & (j * BN + arange(BN) < F))
         blocks = cdiv(squares, BM)
         pace = cdiv(9 * BN, 16 * blocks)
         for point in range(16) {
@@ -272,7 +273,7 @@ kernel winograd(
             }
         }
     }
-    is_finite[core] = all(zero == 0)
+    is_sound[core] = all(zero == 0)
 }
 $helpers
 """

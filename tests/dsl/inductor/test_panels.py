@@ -134,6 +134,13 @@ def test_winograd_leaves_what_is_not_finite_to_the_plain_kernel(number, launched
     assert launched == ["winograd", "convolution"]
 
 
+def test_a_masked_filter_does_not_see_what_it_masks():
+    x, weight = torch.rand(1, 16, 8, 8), torch.rand(17, 16, 3, 3)
+    x[:, :, 5], weight[:, :, 2] = 1e6, 0
+    found, expected = convolved(x, weight, whole(17), padding=(1, 1, 1, 1))
+    torch.testing.assert_close(found, expected.float())
+
+
 @pytest.mark.parametrize("cores", [1, 2, 3, 16])
 def test_tasks_keep_the_cores_busy(cores, monkeypatch):
     other = replace(panels.DeviceProperties.of("cpu"), cores=cores, vector_bytes=32)
